@@ -1,0 +1,244 @@
+# The other 910B chips extend this file. docs/chips.md explains each key.
+format_version: 1
+description: Atlas A2, 20 AI cores, 64 GiB
+
+sources:
+  platform: Huawei's platform files, github.com/hicann/runtime at 681ef761
+  manual: Huawei's Ascend C manual, github.com/cannmirror/asc-devkit at 0da921b9
+  profiler: Constants of Huawei's profiler, github.com/Ascend/msopprof at d6c29dfa
+  unmeasured: No public figure was found
+  samples: Measurements in Huawei's samples, github.com/cannmirror/asc-devkit at 0da921b9
+  mskpp: Measured tables of github.com/Ascend/mskpp at 065b75cc
+  pto: Cost model of github.com/hw-native-sys/pto-isa at 3186c381
+  vtriton: Microbenchmarks of github.com/shane-kshongmo/vTriton at c54407b2
+  notebook: A public notebook of 910B2 experiments (CANN 9.1.0), entries 0018 and 0025
+  kernels: Kernels of known tiling measured on 910B chips, listed in reports/accuracy.md
+  vector_rates: >-
+    Types and rates from the Ascend C manual. Latencies of add, mul, max and the transcendentals
+    from vTriton's microbenchmarks; the others keep their distance from add in Huawei's TileSim tables
+  dual_issue: The profiler counts single and dual scalar issue; no cost per operation is public
+
+clock_mhz: {value: 1800, confidence: documented, source: platform}
+
+cores:
+  confidence: documented
+  source: platform
+  ai_cores: 20
+  vector_cores_per_ai_core: 2
+  extra_vector_cores: 0
+  queue_entries: {value: 32, source: "The Ascend C manual, for MTE1 and the cube; taken for every pipe"}
+  event_ids: {value: 8, source: manual}
+
+buffers:
+  confidence: documented
+  source: platform
+  ub_kib: 192
+  l1_kib: 512
+  l0a_kib: 64
+  l0b_kib: 64
+  l0c_kib: 128
+  bias_kib: 1
+
+features:
+  value: [data_copy_pad, fixpipe, cross_core_flags, l2_bypass]
+  confidence: documented
+  source: manual
+atomic_dtypes: {value: [int8, int16, int32, float16, bfloat16, float32], confidence: documented, source: manual}
+
+launch:
+  task_us: {value: 0.55, confidence: fitted, source: kernels}
+  per_core_us: {value: 0.03, confidence: fitted, source: kernels}
+  core_start_cycles: {value: 600, confidence: fitted, source: kernels}
+  block_dispatch_cycles: {value: 1000, confidence: fitted, source: kernels}
+
+scalar:
+  integer_cycles: {value: 0.5, confidence: assumed, source: dual_issue}
+  float_cycles: {value: 2.5, confidence: measured, source: vtriton}
+  branch_cycles: {value: 1, confidence: assumed, source: dual_issue}
+  issue_cycles: {value: 1, confidence: measured, source: vtriton}
+  queue_call_cycles: {value: 8, confidence: assumed, source: unmeasured}
+  access_cycles: {value: 9.5, confidence: fitted, source: kernels}
+  cache_miss_cycles: {value: 160, confidence: measured, source: notebook}
+  cache_line_bytes: {value: 64, confidence: documented, source: manual}
+
+sync:
+  flag_cycles: {value: 1, confidence: assumed, source: pto}
+  cross_core_cycles: {value: 400, confidence: fitted, source: kernels}
+
+vector:
+  saturates: {value: false, confidence: documented, source: manual}
+  approximation_bits: {value: 9, confidence: assumed, source: unmeasured}
+  min_cycles: {value: 3, confidence: measured, source: mskpp}
+  bank_groups: {value: 16, confidence: documented, source: platform}
+  bank_span_kib: {value: 64, confidence: documented, source: manual}
+  read_conflict_cycles: {value: 1, confidence: measured, source: samples}
+  write_conflict_cycles: {value: 1, confidence: documented, source: manual}
+  read_write_conflict_cycles: {value: 0.77, confidence: measured, source: samples}
+  instructions:
+    confidence: measured
+    source: vector_rates
+    add: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    sub: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    mul: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 23}
+    div: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 4, latency_cycles: 29}
+    max: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    min: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    and: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    or: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    not: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    add_relu: {dtypes: [float16, float32, int16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    sub_relu: {dtypes: [float16, float32, int16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    adds: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    muls: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 23}
+    maxs: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    mins: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    leaky_relu: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 23}
+    shift: {dtypes: [int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    axpy: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 27}
+    mul_add_dst: {dtypes: [float16, float32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 27}
+    fused_mul_add: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 27}
+    abs: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    relu: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 29}
+    ln: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 31}
+    sqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 29}
+    rsqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    reciprocal: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    cast: {dtypes: [], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 21}
+    compare: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 26}
+    select: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 18}
+    duplicate: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
+    copy: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
+    brcb: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 18}
+    gather: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 24, cycles_per_repeat_32bit: 12, latency_cycles: 22}
+    gatherb: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 3, cycles_per_repeat_32bit: 3, latency_cycles: 22}
+    gather_mask: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 24}
+    transpose: {dtypes: [float16, int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 19}
+    trans_data_to_5hd: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 19}
+    repeat_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 36}
+    repeat_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 25}
+    block_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 28}
+    block_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 21}
+    pair_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    sort: {dtypes: [float16, float32], cycles_per_repeat_16bit: 16, cycles_per_repeat_32bit: 16, latency_cycles: 20}
+  casts:
+    confidence: documented
+    source: manual
+    float16:
+      float32: [none]
+      int32: [rint, round, floor, ceil, trunc]
+      int16: [rint, round, floor, ceil, trunc]
+      int8: [none, rint, round, floor, ceil, trunc]
+      uint8: [none, rint, round, floor, ceil, trunc]
+      int4: [none, rint, round, floor, ceil, trunc]
+    bfloat16:
+      float32: [none]
+      int32: [rint, round, floor, ceil, trunc]
+    float32:
+      float16: [none, rint, round, floor, ceil, trunc, odd]
+      bfloat16: [rint, round, floor, ceil, trunc]
+      float32: [rint, round, floor, ceil, trunc]
+      int16: [rint, round, floor, ceil, trunc]
+      int32: [rint, round, floor, ceil, trunc]
+      int64: [rint, round, floor, ceil, trunc]
+    int4: {float16: [none]}
+    int8: {float16: [none]}
+    uint8: {float16: [none]}
+    int16:
+      float16: [none, rint, round, floor, ceil, trunc]
+      float32: [none]
+    int32:
+      float16: [none, rint, round, floor, ceil, trunc]
+      float32: [none, rint, round, floor, ceil, trunc]
+      int16: [none]
+      int64: [none]
+    int64:
+      int32: [none]
+      float32: [rint, round, floor, ceil, trunc]
+
+cube:
+  issue_cycles: {value: 2, confidence: measured, source: mskpp}
+  latency_cycles: {value: 60, confidence: measured, source: vtriton}
+  inputs:
+    confidence: documented
+    source: manual
+    int4: {k_per_cycle: 64, outputs: [int32]}
+    int8: {k_per_cycle: 32, outputs: [int32]}
+    float16: {k_per_cycle: 16, outputs: [float32]}
+    bfloat16: {k_per_cycle: 16, outputs: [float32]}
+    hfloat32: {k_per_cycle: 8, outputs: [float32]}
+    float32: {k_per_cycle: 4, outputs: [float32]}
+
+paths:
+  confidence: documented
+  source: manual
+  gm_to_ub:
+    pipe: MTE2
+    bytes_per_cycle: {value: 128, source: profiler}
+    issue_cycles: {value: 9, confidence: measured, source: notebook}
+    latency_cycles: {value: 215, confidence: fitted, source: kernels}
+    request_cycles: {value: 2, confidence: fitted, source: kernels}
+    miss_bytes_per_cycle: {value: 60, confidence: fitted, source: kernels}
+  gm_to_l1:
+    pipe: MTE2
+    bytes_per_cycle: {value: 150, confidence: fitted, source: kernels}
+    issue_cycles: {value: 9, confidence: assumed, source: notebook}
+    latency_cycles: {value: 215, confidence: fitted, source: kernels}
+    request_cycles: {value: 2, confidence: assumed, source: unmeasured}
+    miss_bytes_per_cycle: {value: 78, confidence: fitted, source: kernels}
+  gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 78, confidence: measured, source: mskpp}
+  gm_to_l0b: {pipe: MTE2, bytes_per_cycle: 128, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 78, confidence: assumed, source: mskpp}
+  ub_to_gm:
+    pipe: MTE3
+    bytes_per_cycle: {value: 100, confidence: fitted, source: kernels}
+    issue_cycles: {value: 9, confidence: assumed, source: notebook}
+    latency_cycles: {value: 230, confidence: fitted, source: kernels}
+    request_cycles: {value: 2, confidence: fitted, source: kernels}
+  l1_to_gm: {pipe: MTE3, bytes_per_cycle: 115, issue_cycles: 9, latency_cycles: 230, request_cycles: 2, confidence: assumed, source: profiler}
+  l0c_to_gm:
+    pipe: Fixpipe
+    bytes_per_cycle: {value: 82, confidence: fitted, source: kernels}
+    issue_cycles: {value: 9, confidence: assumed, source: notebook}
+    latency_cycles: {value: 45, confidence: fitted, source: kernels}
+    request_cycles: {value: 2, confidence: assumed, source: unmeasured}
+  l1_to_l0a:
+    pipe: MTE1
+    bytes_per_cycle: 256
+    issue_cycles: {value: 1, confidence: measured, source: vtriton}
+    latency_cycles: {value: 22, confidence: measured, source: vtriton}
+  l1_to_l0b:
+    pipe: MTE1
+    bytes_per_cycle: 128
+    issue_cycles: {value: 1, confidence: measured, source: mskpp}
+    latency_cycles: {value: 22, confidence: measured, source: vtriton}
+  l1_to_bias: {pipe: MTE1, bytes_per_cycle: 32, issue_cycles: 1, latency_cycles: 22, confidence: measured, source: mskpp}
+  l0c_to_l1:
+    pipe: Fixpipe
+    bytes_per_cycle: 128
+    issue_cycles: {value: 1, confidence: assumed, source: unmeasured}
+    latency_cycles: {value: 45, confidence: assumed, source: unmeasured}
+  ub_to_ub: {pipe: Vector, bytes_per_cycle: 256, issue_cycles: 0, latency_cycles: 17, confidence: measured, source: mskpp}
+
+dma:
+  sector_bytes: {value: 128, confidence: documented, source: manual}
+  nd2nz_request_cycles: {value: 4, confidence: fitted, source: kernels}
+  nd2nz_unaligned_row_cycles: {value: 20, confidence: fitted, source: kernels}
+
+l2:
+  size_mib: {value: 192, confidence: documented, source: platform}
+  line_bytes: {value: 512, confidence: documented, source: manual}
+  bandwidth_gb_s: {value: 7000, confidence: fitted, source: kernels}
+  write_cost_ratio: {value: 1.3, confidence: fitted, source: kernels}
+  requests_per_ns: {value: 13, confidence: fitted, source: kernels}
+  replacement_spread_ratio: {value: 0.1, confidence: assumed, source: unmeasured}
+  shared_line_cost_ratio: {value: 0.25, confidence: fitted, source: kernels}
+  saturation_exponent: {value: 4, confidence: fitted, source: kernels}
+
+dram:
+  size_gib: {value: 64, confidence: documented, source: platform}
+  bandwidth_gb_s: {value: 1540, confidence: fitted, source: kernels}
+  latency_cycles: {value: 180, confidence: fitted, source: kernels}
+  turnaround_cost_ratio: {value: 0.45, confidence: fitted, source: kernels}
+  unaligned_overfetch_ratio: {value: 1, confidence: fitted, source: kernels}
+  blocking_ratio: {value: 0.2, confidence: fitted, source: kernels}
+  saturation_exponent: {value: 3, confidence: fitted, source: kernels}

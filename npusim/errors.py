@@ -1,0 +1,86 @@
+"""What npusim raises and reports: bad input, and faults in a kernel."""
+
+import difflib
+import linecache
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Kind = Literal[
+    "race",
+    "deadlock",
+    "flag",
+    "queue",
+    "capacity",
+    "out_of_bounds",
+    "alignment",
+    "uninitialized",
+    "unsupported",
+]
+
+
+class InputError(ValueError):
+    """A name, parameter or file that npusim cannot use. The message says why."""
+
+
+class Line(NamedTuple):
+    """A line of the user's source."""
+
+    file: str
+    number: int
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.number}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong with a kernel. Errors can fault, hang or give a wrong result on the chip."""
+
+    kind: Kind
+    message: str
+    lines: tuple[Line, ...] = ()
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        places = "".join(f"\n  {line}: {line.text}" for line in self.lines)
+        return f"{self.severity} [{self.kind}]: {self.message}{places}"
+
+
+class KernelError(Exception):
+    """The kernel would fail on the chip. `findings` holds everything found so far."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        self.findings = list(findings)
+        super().__init__("\n".join(map(str, self.findings)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KernelError, (self.findings,)
+
+
+class Fault(Exception):
+    """An error raised where the source line is not known. The stager or the tracer adds it."""
+
+    def __init__(self, kind: Kind, message: str) -> None:
+        super().__init__(message)
+        self.kind: Kind = kind
+
+    def at(self, *lines: Line) -> Finding:
+        return Finding(self.kind, str(self), lines)
+
+
+def unknown_name(what: str, name: str, valid: Iterable[str]) -> str:
+    """Say that `name` is not a valid `what`, and offer the nearest one that is."""
+    choices = sorted(valid)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.0)
+    message = f"unknown {what} '{name}'"
+    if nearest:
+        message += f"; did you mean '{nearest[0]}'?"
+    if 1 < len(choices) <= 16:
+        message += f" Choose from: {', '.join(choices)}."
+    return message

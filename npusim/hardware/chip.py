@@ -1,0 +1,213 @@
+"""The schema of a chip file. docs/chips.md explains each key."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+def _whole(value: Any) -> Any:
+    # YAML reads 1.6e3 as text.
+    return float(value) if isinstance(value, str) else _not_a_truth_value(value)
+
+
+Positive = Annotated[float, BeforeValidator(_not_a_truth_value), Field(ge=1e-6, le=1e9)]
+Amount = Annotated[float, BeforeValidator(_not_a_truth_value), Field(ge=0, le=1e9)]
+Count = Annotated[int, BeforeValidator(_whole), Field(gt=0, le=65536)]
+CountOrZero = Annotated[int, BeforeValidator(_whole), Field(ge=0, le=65536)]
+
+Confidence = Literal["documented", "measured", "fitted", "assumed"]
+Feature = Literal["data_copy_pad", "fixpipe", "cross_core_flags", "l2_bypass"]
+DTypeName = Literal[
+    "int4", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
+    "float16", "bfloat16", "float32", "hfloat32",
+]  # fmt: skip
+Rounding = Literal["none", "rint", "floor", "ceil", "round", "trunc", "odd"]
+PathName = Literal[
+    "gm_to_ub", "gm_to_l1", "gm_to_l0a", "gm_to_l0b", "ub_to_gm", "l1_to_gm", "l0c_to_gm",
+    "l1_to_l0a", "l1_to_l0b", "l1_to_bias", "l1_to_ub", "l0c_to_l1", "l0c_to_ub",
+    "ub_to_ub", "ub_to_l1", "ub_to_l0c",
+]  # fmt: skip
+VectorName = Literal[
+    "add", "sub", "mul", "div", "max", "min", "and", "or", "not", "add_relu", "sub_relu",
+    "adds", "muls", "maxs", "mins", "leaky_relu", "shift", "axpy", "mul_add_dst", "fused_mul_add",
+    "abs", "relu", "exp", "ln", "sqrt", "rsqrt", "reciprocal", "cast", "compare", "select",
+    "duplicate", "copy", "brcb", "gather", "gatherb", "gather_mask", "transpose", "trans_data_to_5hd",
+    "repeat_sum", "repeat_max", "block_sum", "block_max", "pair_sum", "sort",
+]  # fmt: skip
+
+
+class Provenance(NamedTuple):
+    confidence: Confidence
+    source: str
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Cores(Section):
+    ai_cores: Annotated[Count, Field(le=1024)]
+    vector_cores_per_ai_core: Annotated[CountOrZero, Field(le=2)]
+    extra_vector_cores: CountOrZero
+    queue_entries: Count
+    event_ids: Count
+
+
+class Buffers(Section):
+    ub_kib: Count
+    l1_kib: Count
+    l0a_kib: Count
+    l0b_kib: Count
+    l0c_kib: Count
+    bias_kib: CountOrZero
+
+
+class Launch(Section):
+    task_us: Amount
+    per_core_us: Amount
+    core_start_cycles: Amount
+    block_dispatch_cycles: Amount
+
+
+class Scalar(Section):
+    integer_cycles: Amount
+    float_cycles: Amount
+    branch_cycles: Amount
+    issue_cycles: Positive
+    queue_call_cycles: Amount
+    access_cycles: Amount
+    cache_miss_cycles: Amount
+    cache_line_bytes: Count
+
+
+class Sync(Section):
+    flag_cycles: Amount
+    cross_core_cycles: Amount
+
+
+class VectorInstruction(Section):
+    dtypes: tuple[DTypeName, ...]
+    cycles_per_repeat_16bit: Positive
+    cycles_per_repeat_32bit: Positive
+    latency_cycles: Amount
+
+
+class Vector(Section):
+    saturates: bool
+    approximation_bits: Annotated[Count, Field(le=23)]
+    min_cycles: Amount
+    bank_groups: Count
+    bank_span_kib: Count
+    read_conflict_cycles: Amount
+    write_conflict_cycles: Amount
+    read_write_conflict_cycles: Amount
+    instructions: dict[VectorName, VectorInstruction]
+    casts: dict[DTypeName, dict[DTypeName, tuple[Rounding, ...]]]
+
+
+class CubeInput(Section):
+    k_per_cycle: Positive
+    outputs: tuple[DTypeName, ...]
+
+
+class Cube(Section):
+    issue_cycles: Amount
+    latency_cycles: Amount
+    inputs: dict[DTypeName, CubeInput]
+
+
+class Path(Section):
+    pipe: Literal["MTE1", "MTE2", "MTE3", "Vector", "Fixpipe"]
+    bytes_per_cycle: Positive
+    issue_cycles: Amount
+    latency_cycles: Amount
+    request_cycles: Amount = 0
+    miss_bytes_per_cycle: Positive | None = None
+
+
+class Dma(Section):
+    sector_bytes: Count
+    nd2nz_request_cycles: Amount
+    nd2nz_unaligned_row_cycles: Amount
+
+
+class L2(Section):
+    size_mib: Positive
+    line_bytes: Count
+    bandwidth_gb_s: Positive
+    write_cost_ratio: Positive
+    requests_per_ns: Positive
+    shared_line_cost_ratio: Amount
+    replacement_spread_ratio: Annotated[Positive, Field(le=1)]
+    saturation_exponent: Annotated[Positive, Field(ge=1, le=32)]
+
+
+class Dram(Section):
+    size_gib: Positive
+    bandwidth_gb_s: Positive
+    latency_cycles: Amount
+    turnaround_cost_ratio: Amount
+    unaligned_overfetch_ratio: Amount
+    blocking_ratio: Amount
+    saturation_exponent: Annotated[Positive, Field(ge=1, le=32)]
+
+
+class Chip(Section):
+    """One chip. Nothing else in npusim knows which chip it is simulating."""
+
+    name: str
+    description: str = ""
+    clock_mhz: Positive
+    cores: Cores
+    buffers: Buffers
+    features: tuple[Feature, ...]
+    atomic_dtypes: tuple[DTypeName, ...]
+    launch: Launch
+    scalar: Scalar
+    sync: Sync
+    vector: Vector
+    cube: Cube
+    paths: dict[PathName, Path]
+    dma: Dma
+    l2: L2
+    dram: Dram
+    provenance: dict[str, Provenance] = Field(default_factory=dict, repr=False)
+
+    def __repr__(self) -> str:
+        return f"Chip({self.name!r})"
+
+    @property
+    def coupled(self) -> bool:
+        """Whether one core holds both the cube and the vector unit."""
+        return self.cores.vector_cores_per_ai_core == 0
+
+    @property
+    def cube_cores(self) -> int:
+        return self.cores.ai_cores
+
+    @property
+    def vector_cores(self) -> int:
+        """The cores that a vector kernel runs on."""
+        return self.cores.ai_cores * max(1, self.cores.vector_cores_per_ai_core)
+
+    def buffer_bytes(self, memory: str) -> int:
+        """Return the size of UB, L1, L0A, L0B, L0C or BIAS."""
+        return int(getattr(self.buffers, f"{memory.lower()}_kib")) * 1024
+
+    def bytes_per_cycle(self, gb_s: float) -> float:
+        return gb_s * 1000 / self.clock_mhz
+
+    def cube_tflops(self, dtype: DTypeName = "float16") -> float:
+        """Return the peak of all cube units; a multiply-add counts as two."""
+        per_cycle = 2 * 16 * 16 * self.cube.inputs[dtype].k_per_cycle
+        return self.cube_cores * per_cycle * self.clock_mhz / 1e6
+
+    def vector_tflops(self, element_bytes: int = 2) -> float:
+        """Return the peak of all vector units, at one multiply-add per lane and cycle."""
+        return 2 * self.vector_cores * 256 / element_bytes * self.clock_mhz / 1e6
