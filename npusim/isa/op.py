@@ -1,0 +1,151 @@
+"""What the tracer records and the engine schedules: one instruction with concrete operands."""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from npusim.errors import Line
+from npusim.hardware.chip import Path
+from npusim.isa.dtypes import DataType
+
+BLOCK_BYTES = 32
+REPEAT_BYTES = 256
+FRACTAL_BYTES = 512
+
+
+class Pipe(StrEnum):
+    S = "Scalar"
+    MTE2 = "MTE2"
+    MTE1 = "MTE1"
+    M = "Cube"
+    FIX = "Fixpipe"
+    V = "Vector"
+    MTE3 = "MTE3"
+
+
+class Memory(StrEnum):
+    GM = "GM"
+    UB = "UB"
+    L1 = "L1"
+    L0A = "L0A"
+    L0B = "L0B"
+    L0C = "L0C"
+    BIAS = "BIAS"
+
+
+class CoreKind(StrEnum):
+    CUBE = "aic"
+    VECTOR = "aiv"
+    COUPLED = "core"
+
+
+PIPES = {
+    CoreKind.CUBE: (Pipe.S, Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.FIX, Pipe.MTE3),
+    CoreKind.VECTOR: (Pipe.S, Pipe.MTE2, Pipe.V, Pipe.MTE3),
+    CoreKind.COUPLED: (Pipe.S, Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.V, Pipe.MTE3),
+}
+
+# How the engine treats an op. Plain integers, because its inner loop compares them.
+WORK, SET, WAIT, TRANSFER, BARRIER, BARRIER_ALL, SIGNAL, AWAIT = range(8)
+
+
+class Tensor(NamedTuple):
+    """An operand. `base` and `end` bound the buffer that it is a view of.
+
+    In global memory `base` numbers the launch's array, and the address comes with each execution.
+    """
+
+    memory: Memory
+    dtype: DataType
+    address: int
+    base: int
+    end: int
+    bypass_l2: tuple[bool, bool] = (False, False)  # for reads, for writes
+
+    def access(self, write: bool, burst: int, *dims: tuple[int, int], offset: int = 0) -> "Access":
+        start = self.address + offset
+        return Access(self.memory, write, start, burst, dims, self.base, self.end, self.bypass_l2[write])
+
+
+class Access(NamedTuple):
+    """The bytes that an op touches: bursts, repeated along `dims` of (count, stride), outermost first."""
+
+    memory: Memory
+    write: bool
+    start: int
+    burst: int
+    dims: tuple[tuple[int, int], ...]
+    base: int
+    end: int
+    bypass_l2: bool = False
+
+    @property
+    def bursts(self) -> int:
+        return math.prod(count for count, _ in self.dims)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.burst * self.bursts
+
+    @property
+    def span(self) -> int:
+        """Bytes from the first that it touches to just past the last."""
+        return self.burst + sum((count - 1) * stride for count, stride in self.dims)
+
+
+class Flag(NamedTuple):
+    """A flag between two pipes. A unit flag's id is the L0C address that it guards."""
+
+    source: Pipe
+    target: Pipe
+    id: int
+    unit: bool = False
+
+    def __str__(self) -> str:
+        event = f"{self.source.name}_{self.target.name}"
+        return f"unit flag {event} on L0C address {self.id}" if self.unit else f"{event} id {self.id}"
+
+
+class Route(NamedTuple):
+    """What the memory model needs to cost a transfer, beside its addresses."""
+
+    path: Path
+    request_cycles: float
+    unaligned_row_cycles: float = 0.0
+    atomic: bool = False
+
+
+Execute = Callable[[Any, Any, tuple[Any, ...]], Any]
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    """One instruction. Equal instructions of a launch are the same object."""
+
+    name: str
+    pipe: Pipe
+    kind: int = WORK
+    busy: float = 0.0  # cycles for which it occupies its pipe
+    latency: float = 0.0  # further cycles until its result can be used
+    accesses: tuple[Access, ...] = ()  # at fixed addresses
+    moving: Access | None = None  # relative to an address that comes with each execution
+    execute: Execute | None = None  # (storage, address, data operands) -> value read back
+    flag: Hashable = None
+    lead: float = 0.0  # cycles by which the work after a unit flag may overlap the work before it
+    route: Route | None = None
+    conflict: float = 0.0  # the part of `busy` that bank conflicts cause
+    size_bytes: int = 0
+    flops: int = 0
+    peak_cycles: float = 0.0  # what its flops would take at the unit's peak
+    issue: float = 0.0  # scalar cycles up to and including its dispatch
+    line: Line = Line("", 0)  # noqa: RUF009
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return (a + b - 1) // b
+
+
+def round_up(a: Any, multiple: Any) -> Any:
+    return ceil_div(a, multiple) * multiple

@@ -1,0 +1,182 @@
+"""Vector instructions that move elements between lanes: broadcast, gather, transpose and sort."""
+
+from typing import Any
+
+import numpy as np
+
+from npusim.errors import Fault
+from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
+from npusim.isa.op import BLOCK_BYTES, Memory, Tensor, ceil_div
+from npusim.isa.repeats import Extent, Repeats, Strides, Sweep, emit_vector
+from npusim.isa.storage import Storage
+
+# The built-in patterns of gather_mask: keep one element in so many, starting at this one.
+_PATTERNS = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}
+
+
+def _check(name: str, dst: Tensor, src: Tensor, *others: Tensor) -> None:
+    need_same_dtype(name, dst, src)
+    need_memory(name, (Memory.UB,), dst, src, *others)
+    need_aligned(name, dst, src, *others)
+
+
+def _unmasked(ctx: Context, name: str, dst: Tensor, repeats: int, strides: Strides) -> Sweep:
+    """Return a sweep over every lane that leaves the mask registers alone."""
+    modes = ctx.state.modes
+    ctx.set_modes(counter_mask=False)
+    sweep = Sweep(ctx, name, Repeats(None, repeats, (strides,)), dst.dtype)
+    ctx.update(modes=modes)
+    return sweep
+
+
+def brcb(ctx: Context, dst: Tensor, src: Tensor, repeats: int, strides: Strides) -> None:
+    """Fill one block with each of eight source elements per repeat."""
+    _check("brcb", dst, src)
+    target = _unmasked(ctx, "brcb", dst, repeats, strides).operand(dst, 0)
+    source = src.access(False, src.dtype.bytes(8 * repeats))
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        target.write(storage, storage.view(source).view(src.dtype.numpy).repeat(src.dtype.per_block, axis=1))
+
+    emit_vector(ctx, "brcb", "brcb", dst.dtype, repeats, execute, writes=[target], accesses=[source])
+
+
+def gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, extent: Extent) -> None:
+    name, dtype = "gather", dst.dtype
+    _check(name, dst, src, offsets)
+    ctx.need_dtype(f"the offsets of {name}", offsets.dtype, ("uint32", "int32"))
+    sweep = Sweep(ctx, name, extent, dtype)
+    target, src = sweep.operand(dst, 0), src._replace(address=src.address + base)
+    table = offsets.access(False, 4 * sweep.elements)
+    if len(sweep.runs) > 1 or (sweep.repeats > 1 and sweep.runs != [(0, sweep.width)]):
+        table = offsets.access(False, 4 * (int(sweep.positions[-1]) + 1))
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        raw = storage.view(table).view(np.uint32)
+        active = raw if raw.shape[1] == sweep.elements else raw[:, sweep.positions]
+        index = _addresses(name, active, src, dtype.sizeof()) // dtype.sizeof()
+        target.write(storage, np.take_along_axis(storage.elements(Memory.UB, dtype), index, 1))
+
+    anywhere = src.access(False, src.end - src.address)
+    emit_vector(ctx, name, name, dtype, sweep.repeats, execute, writes=[target], accesses=[table, anywhere])
+
+
+def gather_blocks(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, repeats: int, strides: Strides) -> None:
+    name, dtype = "gatherb", dst.dtype
+    _check(name, dst, src, offsets)
+    target = _unmasked(ctx, name, dst, repeats, strides).operand(dst, 0)
+    table = offsets.access(False, 32 * repeats)
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        first = _addresses(name, storage.view(table).view(np.uint32), src, BLOCK_BYTES) // dtype.sizeof()
+        index = (first[..., None] + np.arange(dtype.per_block)).reshape(storage.lanes, -1)
+        target.write(storage, np.take_along_axis(storage.elements(Memory.UB, dtype), index, 1))
+
+    anywhere = src.access(False, src.end - src.address)
+    emit_vector(ctx, name, name, dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
+
+
+def _addresses(name: str, offsets: np.ndarray, src: Tensor, item_bytes: int) -> np.ndarray:
+    addresses = offsets.astype(np.int64) + src.address
+    if addresses.max() + item_bytes > src.end:
+        raise Fault("out_of_bounds", f"{name} reads UB byte {addresses.max()}, past its tensor's end at {src.end}")
+    if (addresses % item_bytes).any():
+        raise Fault("alignment", f"{name} offsets count bytes, and must be multiples of {item_bytes}")
+    return addresses
+
+
+def gather_mask(
+    ctx: Context, dst: Tensor, src: Tensor, pattern: Tensor | int, count: int | None, repeats: int,
+    strides: Strides, pattern_stride: int,
+) -> None:  # fmt: skip
+    """Pack the chosen elements together. Each repeat covers `count` elements, or 256 B if that is None."""
+    name, dtype = "gather_mask", dst.dtype
+    _check(name, dst, src, *([pattern] if isinstance(pattern, Tensor) else []))
+    need_range(name, 0, 65535, repeat_times=repeats, src0_block_stride=strides[0], src0_repeat_stride=strides[1])
+    count = 8 * dtype.per_block if count is None else count
+    need_range(name, 0, 2**31 - 1, mask=count)
+    dims = (repeats, strides[1] * BLOCK_BYTES), (ceil_div(count, dtype.per_block), strides[0] * BLOCK_BYTES)
+    source = src.access(False, BLOCK_BYTES, *dims)
+    if isinstance(pattern, Tensor):
+        bits = [pattern.access(False, ceil_div(count, 8), (repeats, pattern_stride * BLOCK_BYTES))]
+        target = dst.access(True, min(dtype.bytes(repeats * count), dst.end - dst.address))
+    else:
+        need_range(name, 1, 7, src1_pattern=pattern)
+        bits, (period, phase) = [], _PATTERNS[pattern]
+        target = dst.access(True, dtype.bytes(repeats * len(range(phase, count, period))))
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        values = storage.view(source).reshape(storage.lanes, repeats, -1).view(dtype.numpy)[..., :count]
+        if bits:
+            keep = np.unpackbits(storage.view(bits[0]), axis=2, count=count, bitorder="little").astype(bool)
+        else:
+            keep = np.broadcast_to(np.arange(count) % period == phase, values.shape)
+        kept = storage.registers["remain_count"] = keep.sum(axis=(1, 2))
+        if dtype.bytes(kept.max()) > target.burst:
+            raise Fault("out_of_bounds", f"{name} keeps {kept.max()} elements, more than its destination holds")
+        for lane, room in enumerate(storage.view(target).view(dtype.numpy)):
+            room[: kept[lane]] = values[lane][keep[lane]]
+
+    steps = repeats * ceil_div(count, 8 * dtype.per_block)
+    emit_vector(ctx, name, name, dtype, steps, execute, accesses=[source, *bits, target])
+
+
+def transpose(ctx: Context, dst: Tensor, src: Tensor) -> None:
+    """Transpose one 16 x 16 matrix of a 16-bit type."""
+    _check("transpose", dst, src)
+    source, target = src.access(False, 512), dst.access(True, 512)
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        matrix = storage.view(source).view(np.uint16).reshape(-1, 16, 16)
+        storage.write(target, matrix.swapaxes(1, 2).reshape(-1, 256).view(np.uint8))
+
+    emit_vector(ctx, "transpose", "transpose", dst.dtype, 2, execute, accesses=[source, target])
+
+
+def transpose_blocks(
+    ctx: Context, dsts: tuple[Tensor, ...], srcs: tuple[Tensor, ...], repeats: int, dst_stride: int, src_stride: int
+) -> None:
+    """Transpose the matrix whose 16 rows are the blocks at `srcs` into the 16 blocks at `dsts`."""
+    name, dtype = "trans_data_to_5hd", dsts[0].dtype
+    if len(dsts) != 16 or len(srcs) != 16:
+        raise Fault("unsupported", f"{name} takes two lists of 16 tensors")
+    _check(name, dsts[0], srcs[0], *dsts, *srcs)
+    need_range(name, 0, 255, repeat_times=repeats)
+    need_range(name, 0, 65535, dst_rep_stride=dst_stride, src_rep_stride=src_stride)
+    sources = [src.access(False, BLOCK_BYTES, (repeats, src_stride * BLOCK_BYTES)) for src in srcs]
+    targets = [dst.access(True, BLOCK_BYTES, (repeats, dst_stride * BLOCK_BYTES)) for dst in dsts]
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        rows = np.stack([storage.view(source) for source in sources], axis=2).view(dtype.numpy)
+        blocks = rows.swapaxes(2, 3).reshape(rows.shape).view(np.uint8)
+        for row, target in enumerate(targets):
+            storage.write(target, blocks[:, :, row])
+
+    emit_vector(ctx, name, name, dtype, repeats, execute, accesses=[*sources, *targets])
+
+
+def sort(ctx: Context, dst: Tensor, scores: Tensor, indices: Tensor, repeats: int, merge: bool) -> None:
+    """Sort runs of 32 in descending order, or everything if `merge`, into 8-byte (score, index) records."""
+    name, dtype = "sort", scores.dtype
+    _check(name, dst, scores, indices)
+    ctx.need_dtype(f"the indices of {name}", indices.dtype, ("uint32", "int32"))
+    need_range(name, 0, 255, repeat_times=repeats)
+    count = 32 * repeats
+    keys, payload, target = (
+        scores.access(False, dtype.bytes(count)),
+        indices.access(False, 4 * count),
+        dst.access(True, 8 * count),
+    )
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        shape = (storage.lanes, -1, count if merge else 32)
+        values = storage.view(keys).view(dtype.numpy).reshape(shape)
+        order = np.argsort(-values, axis=2, kind="stable")
+        columns = values.view(f"u{dtype.sizeof()}"), storage.view(payload).view(np.uint32).reshape(shape)
+        records = np.stack([np.take_along_axis(column, order, 2) for column in columns], axis=-1)
+        storage.write(target, records.reshape(storage.lanes, -1).view(np.uint8))
+
+    passes = 1
+    while merge and 4 ** (passes - 1) < repeats:  # each merge joins four sorted runs
+        passes += 1
+    emit_vector(ctx, name, "sort", dtype, repeats * passes, execute, accesses=[keys, payload, target], passes=passes)

@@ -1,0 +1,143 @@
+"""The bytes that instructions work on: global memory, and the buffers of a group of cores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim.errors import Fault
+from npusim.hardware.chip import Chip
+from npusim.isa.dtypes import DataType
+from npusim.isa.op import Access, Memory
+
+# Fresh buffers hold NaN in every float type, so that reading one cannot look right by luck.
+POISON = 0xFF
+
+
+class _Atomic(NamedTuple):
+    block: int
+    address: int
+    access: Access
+    values: np.ndarray
+    combine: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class GlobalMemory:
+    """The arrays of a launch, as bytes.
+
+    Atomic updates wait until something needs their bytes, and are then applied in block order. Float
+    sums therefore do not depend on how blocks were grouped.
+    """
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        self.arrays = list(arrays)
+        self.originals: dict[int, np.ndarray] = {}
+        self._atomics: list[_Atomic] = []
+
+    def read(self, access: Access, addresses: Any) -> np.ndarray:
+        """Return [lanes or 1, *dims, burst]."""
+        self._settle(access, addresses)
+        return self._windows(access)[addresses if type(addresses) is np.ndarray else [addresses]]
+
+    def write(self, access: Access, addresses: Any, data: np.ndarray) -> None:
+        self._before_write(access)
+        self._settle(access, addresses)
+        self._windows(access)[addresses] = data if type(addresses) is np.ndarray else data[-1]
+
+    def update(self, access: Access, addresses: Any, values: np.ndarray, blocks: Any, combine: Any) -> None:
+        self._before_write(access)
+        addresses, blocks = (np.broadcast_to(a, len(values)).tolist() for a in (addresses, blocks))
+        for block, address, lane in zip(blocks, addresses, values.copy()):
+            self._atomics.append(_Atomic(block, address, access, lane, combine))
+
+    def finish(self) -> None:
+        self._apply(self._atomics)
+        self._atomics = []
+
+    def roll_back(self) -> None:
+        """Put every array back as the launch found it."""
+        self._atomics = []
+        for index, original in reversed(self.originals.items()):
+            self.arrays[index][:] = original
+
+    def _before_write(self, access: Access) -> None:
+        if access.base not in self.originals:
+            if not self.arrays[access.base].flags.writeable:
+                raise Fault("unsupported", "the kernel writes to an array that NumPy marks as read-only")
+            self.originals[access.base] = self.arrays[access.base].copy()
+
+    def _settle(self, access: Access, addresses: Any) -> None:
+        array = self.arrays[access.base]
+        if not self._atomics or not any(np.may_share_memory(array, self.arrays[i]) for i in self.originals):
+            return
+        origins = [a.ctypes.data - array.ctypes.data for a in self.arrays]
+        starts = np.array([origins[a.access.base] + a.address for a in self._atomics])[:, None]
+        stops = starts + np.array([a.access.span for a in self._atomics])[:, None]
+        needed = ((starts < addresses + access.span) & (addresses < stops)).any(axis=1)
+        self._apply([atomic for atomic, now in zip(self._atomics, needed) if now])
+        self._atomics = [atomic for atomic, now in zip(self._atomics, needed) if not now]
+
+    def _apply(self, atomics: list[_Atomic]) -> None:
+        for atomic in sorted(atomics, key=lambda a: a.block):
+            target = self._windows(atomic.access)[atomic.address].view(atomic.values.dtype)
+            if atomic.access.span < atomic.access.size_bytes:  # bursts overlap, and each must count
+                for index in np.ndindex(target.shape[:-1]):
+                    target[index] = atomic.combine(target[index], atomic.values[index])
+            else:
+                target[...] = atomic.combine(target, atomic.values)
+
+    def _windows(self, access: Access) -> np.ndarray:
+        """View the array as the access would see it from every possible address."""
+        array = self.arrays[access.base]
+        shape = (array.size - access.span + 1, *(count for count, _ in access.dims), access.burst)
+        return np.ndarray(shape, np.uint8, array, 0, (1, *(stride for _, stride in access.dims), 1))
+
+
+class Storage:
+    """The buffers and data registers of a group of cores, with one lane per core."""
+
+    def __init__(self, chip: Chip, gm: GlobalMemory, lanes: int, poison: int = POISON) -> None:
+        self.chip = chip
+        self.gm = gm
+        self.lanes = lanes
+        self.poison = poison
+        self.blocks: Any = 0  # the block that each lane is running
+        self.buffers: dict[Memory, np.ndarray] = {}
+        self.registers: dict[str, np.ndarray] = {}  # each with a first axis of lanes
+
+    def select(self, lanes: np.ndarray) -> "Storage":
+        part = Storage(self.chip, self.gm, len(lanes), self.poison)
+        part.buffers = {memory: buffer[lanes] for memory, buffer in self.buffers.items()}
+        part.registers = {name: register[lanes] for name, register in self.registers.items()}
+        return part
+
+    def buffer(self, memory: Memory) -> np.ndarray:
+        if memory not in self.buffers:
+            self.buffers[memory] = np.full((self.lanes, self.chip.buffer_bytes(memory)), self.poison, np.uint8)
+        return self.buffers[memory]
+
+    def elements(self, memory: Memory, dtype: DataType) -> np.ndarray:
+        return self.buffer(memory).view(dtype.numpy)
+
+    def view(self, access: Access) -> np.ndarray:
+        """Return the bytes of a local access in place, as [lanes, *dims, burst]."""
+        buffer = self.buffer(access.memory)
+        shape = (self.lanes, *(count for count, _ in access.dims), access.burst)
+        strides = (buffer.shape[1], *(stride for _, stride in access.dims), 1)
+        return np.ndarray(shape, np.uint8, buffer, access.start, strides)
+
+    def read(self, access: Access, address: Any = None) -> np.ndarray:
+        return self.gm.read(access, address) if access.memory is Memory.GM else self.view(access)
+
+    def write(self, access: Access, data: np.ndarray, address: Any = None) -> None:
+        if access.memory is Memory.GM:
+            self.gm.write(access, address, data)
+        elif access.burst <= 64 and data.strides[-1] == 1:
+            # Moving each short burst as one item is several times faster than byte by byte.
+            self.view(access).view(f"V{access.burst}")[...] = data.view(f"V{access.burst}")
+        else:
+            self.view(access)[...] = data
+
+    def column(self, value: Any, dtype: DataType) -> np.ndarray:
+        """Return a scalar operand, which may differ by lane, as [lanes or 1, 1] in the operands' type."""
+        return np.asarray(value).astype(dtype.numpy).reshape(-1, 1)

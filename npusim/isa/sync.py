@@ -1,0 +1,123 @@
+"""Flags and barriers, within a core and between cores."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from npusim.errors import Fault
+from npusim.isa.context import Context, need_range
+from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT, CoreKind, Flag, Op, Pipe
+from npusim.isa.state import Event
+
+SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE = range(4)
+SYNC_ALL_FLAG_ID = 14
+
+
+class CrossCoreFlag(NamedTuple):
+    """A wait goes by the id alone; only a set has a mode."""
+
+    id: int
+    mode: int | None = None
+
+    def __str__(self) -> str:
+        return f"cross-core flag {self.id}"
+
+
+def _flag(ctx: Context, name: str, event: Event, event_id: int) -> Flag:
+    need_range(name, 0, ctx.chip.cores.event_ids - 1, event_id=event_id)
+    for pipe in event:
+        ctx.need_pipe(pipe, f"{name} on {event[0].name}_{event[1].name}")
+    return Flag(*event, event_id)
+
+
+def set_flag(ctx: Context, event: Event, event_id: int, name: str = "set_flag") -> None:
+    flag = _flag(ctx, name, event, event_id)
+    ctx.emit(Op(name, flag.source, SET, flag=flag, latency=ctx.chip.sync.flag_cycles))
+
+
+def wait_flag(ctx: Context, event: Event, event_id: int, name: str = "wait_flag") -> None:
+    flag = _flag(ctx, name, event, event_id)
+    ctx.emit(Op(name, flag.target, WAIT, flag=flag))
+
+
+def pipe_barrier(ctx: Context, pipe: Pipe | None, name: str = "pipe_barrier") -> None:
+    """Drain one pipe, or all of them if `pipe` is None."""
+    if pipe is Pipe.S:
+        raise Fault("unsupported", "pipe_barrier does not take PIPE_S: the scalar pipe is always in order")
+    ctx.emit(Op(name, pipe, BARRIER) if pipe else Op(name, Pipe.S, BARRIER_ALL))
+
+
+def cross_core_set_flag(ctx: Context, flag_id: int, mode: int, pipe: Pipe | None) -> None:
+    name = "cross_core_set_flag"
+    ctx.need("cross_core_flags", "cross-core flags; its cube and vector units share a core and use set_flag")
+    need_range(name, 0, 2, mode_id=mode)
+    if pipe is None or pipe is Pipe.S:
+        raise Fault("unsupported", f"{name} does not take PIPE_S or PIPE_ALL; name the pipe that did the work")
+    if mode == SIBLINGS and ctx.core is CoreKind.CUBE:
+        raise Fault("unsupported", f"{name} in mode 1 joins two vector cores, but this is a cube core")
+    flag = CrossCoreFlag(flag_id & 15, mode)
+    ctx.emit(Op(name, pipe, SIGNAL, flag=flag, latency=ctx.chip.sync.cross_core_cycles))
+
+
+def cross_core_wait_flag(ctx: Context, flag_id: int) -> None:
+    ctx.need("cross_core_flags", "cross-core flags; its cube and vector units share a core and use wait_flag")
+    ctx.emit(Op("cross_core_wait_flag", Pipe.S, AWAIT, flag=CrossCoreFlag(flag_id & 15)))
+
+
+def sync_all(ctx: Context, vector_only: bool, in_software: bool) -> None:
+    if vector_only and ctx.core is CoreKind.CUBE:
+        return
+    if in_software:
+        # Each core stores its mark to global memory and polls for the others'.
+        latency = ctx.chip.paths["ub_to_gm"].latency_cycles + 2 * ctx.chip.paths["gm_to_ub"].latency_cycles
+    else:
+        ctx.need("cross_core_flags", "hardware sync_all; pass it a GM and a UB workspace for the software form")
+        latency = ctx.chip.sync.cross_core_cycles
+    pipe_barrier(ctx, None, "sync_all")
+    flag = CrossCoreFlag(SYNC_ALL_FLAG_ID, SAME_KIND if vector_only else EVERY_CORE)
+    ctx.emit(Op("sync_all", Pipe.S, SIGNAL, flag=flag, latency=latency))
+    ctx.emit(Op("sync_all", Pipe.S, AWAIT, flag=CrossCoreFlag(SYNC_ALL_FLAG_ID)))
+
+
+class Core(NamedTuple):
+    """A core: AI core number `unit` itself, its cube core, or its vector core `sub`."""
+
+    kind: CoreKind
+    unit: int
+    sub: int = 0
+
+
+class Semaphores:
+    """The counters behind cross-core flags.
+
+    A round is complete when every sender has set the flag. Each receiver then gets a token: the list
+    of the payloads that the senders gave.
+    """
+
+    def __init__(self, cores: Iterable[Core]) -> None:
+        self._cores = list(cores)
+        self._parties: dict[tuple[Core, int | None], tuple[Core, int, list[Core]]] = {}
+        self._sent: Counter[tuple[Core, CrossCoreFlag]] = Counter()
+        self.rounds: dict[tuple[Core, CrossCoreFlag, int], list[Any]] = defaultdict(list)
+        self.tokens: dict[tuple[Core, int], deque[list[Any]]] = defaultdict(deque)
+
+    def signal(self, core: Core, flag: CrossCoreFlag, payload: Any = None) -> list[Core]:
+        """Record a set, and return the cores that it releases."""
+        if (core, flag.mode) not in self._parties:
+            self._parties[core, flag.mode] = self._party(core, flag.mode)
+        first_sender, senders, receivers = self._parties[core, flag.mode]
+        self._sent[core, flag] += 1
+        key = (first_sender, flag, self._sent[core, flag])
+        self.rounds[key].append(payload)
+        if len(self.rounds[key]) < senders:
+            return []
+        token = self.rounds.pop(key)
+        for receiver in receivers:
+            self.tokens[receiver, flag.id].append(token)
+        return receivers
+
+    def _party(self, core: Core, mode: int | None) -> tuple[Core, int, list[Core]]:
+        near = [c for c in self._cores if mode in (SAME_KIND, EVERY_CORE) or c.unit == core.unit]
+        senders = [c for c in near if mode == EVERY_CORE or c.kind is core.kind]
+        receivers = [c for c in near if c.kind is not core.kind] if mode == CUBE_AND_VECTORS else senders
+        return senders[0], len(senders), receivers
