@@ -1,0 +1,172 @@
+"""Instruction traces. Loops stay loops, and equal stretches of instructions are one object."""
+
+import functools
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim.isa.op import AWAIT, SET, SIGNAL, TRANSFER, WAIT, WORK, Op, Pipe
+from npusim.isa.sync import Core
+
+MAX_PERIOD = 12
+_MIN_REPEATS = 4
+
+
+class Stretch:
+    """A sequence of ops and repeats."""
+
+    def __init__(self, items: tuple["Op | Repeat", ...]) -> None:
+        self.items = items
+
+    @functools.cached_property
+    def counts(self) -> Counter[Op]:
+        """How often each op runs."""
+        counts: Counter[Op] = Counter()
+        for item, times in Counter(self.items).items():
+            if isinstance(item, Repeat):
+                for op, count in item.body.counts.items():
+                    counts[op] += count * item.times * times
+            else:
+                counts[item] += times
+        return counts
+
+    @functools.cached_property
+    def size(self) -> int:
+        return self.counts.total()
+
+    @functools.cached_property
+    def transfers(self) -> int:
+        return sum(count for op, count in self.counts.items() if op.kind == TRANSFER)
+
+    @functools.cached_property
+    def pipes(self) -> frozenset[Pipe]:
+        return frozenset(op.pipe for op in self.counts)
+
+    @functools.cached_property
+    def scalar_only(self) -> bool:
+        return all(op.pipe is Pipe.S and op.kind == WORK for op in self.counts)
+
+    @functools.cached_property
+    def leaves_flags_as_found(self) -> bool:
+        balance: Counter[Hashable] = Counter()
+        for op, count in self.counts.items():
+            if op.kind in (SET, WAIT):
+                balance[op.flag] += count if op.kind == SET else -count
+        return not any(balance.values())
+
+    @functools.cached_property
+    def cross_core(self) -> Counter[tuple[int, Any]]:
+        """How often it sets and awaits each cross-core flag."""
+        found: Counter[tuple[int, Any]] = Counter()
+        for op, count in self.counts.items():
+            if op.kind in (SIGNAL, AWAIT):
+                found[op.kind, op.flag] += count
+        return found
+
+    def ops(self) -> Iterator[Op]:
+        """Yield every op in program order, with repeats written out."""
+        for item in self.items:
+            if isinstance(item, Repeat):
+                for _ in range(item.times):
+                    yield from item.body.ops()
+            else:
+                yield item
+
+    def transfer_numbers(self, numbers: dict[Op, int], known: dict["Stretch", np.ndarray]) -> np.ndarray:
+        """Return, for each transfer in program order, its op's entry in `numbers`, which grows as needed."""
+        if self not in known:
+            parts: list[Any] = [[]]
+            for item in self.items:
+                if isinstance(item, Repeat):
+                    if item.body.transfers:
+                        parts += [np.tile(item.body.transfer_numbers(numbers, known), item.times), []]
+                elif item.kind == TRANSFER:
+                    parts[-1].append(numbers.setdefault(item, len(numbers)))
+            known[self] = np.concatenate([np.asarray(part, np.int32) for part in parts])
+        return known[self]
+
+
+class Repeat(NamedTuple):
+    body: Stretch
+    times: int
+
+
+class Stretches(dict[tuple[Op | Repeat, ...], Stretch]):
+    """Gives equal sequences the same Stretch."""
+
+    def __missing__(self, items: tuple[Op | Repeat, ...]) -> Stretch:
+        stretch = self[items] = Stretch(items)
+        return stretch
+
+
+class Iterations:
+    """Collects a loop's iterations, and folds those that repeat with a short period."""
+
+    def __init__(self, stretches: Stretches) -> None:
+        self._stretches = stretches
+        self._items: list[Op | Repeat] = []
+        self._loose: list[Stretch] = []
+        self.pattern: list[Stretch] = []
+        self.repeats = 0
+        self.phase = 0
+
+    def copy(self) -> "Iterations":
+        other = Iterations(self._stretches)
+        other._items, other._loose = list(self._items), list(self._loose)
+        other.pattern, other.repeats, other.phase = self.pattern, self.repeats, self.phase
+        return other
+
+    def add(self, iteration: Stretch) -> None:
+        if self.pattern and iteration is self.pattern[self.phase]:
+            self.phase = (self.phase + 1) % len(self.pattern)
+            self.repeats += not self.phase
+            return
+        self._end_pattern()
+        loose = self._loose
+        loose.append(iteration)
+        for period in range(1, min(MAX_PERIOD, len(loose) // 2) + 1):
+            if loose[-1 - period] is iteration and loose[-period:] == loose[-2 * period : -period]:
+                self.pattern, self.repeats = loose[-period:], 2
+                del loose[-2 * period :]
+                return
+
+    def finish(self) -> list[Op | Repeat]:
+        self._end_pattern()
+        self._flush()
+        return self._items
+
+    def _end_pattern(self) -> None:
+        if self.repeats >= _MIN_REPEATS:
+            self._flush()
+            body = self._stretches[tuple(item for iteration in self.pattern for item in iteration.items)]
+            self._items.append(Repeat(body, self.repeats))
+        else:
+            self._loose += self.pattern * self.repeats
+        self._loose += self.pattern[: self.phase]
+        self.pattern, self.repeats, self.phase = [], 0, 0
+
+    def _flush(self) -> None:
+        for iteration in self._loose:
+            self._items += iteration.items
+        self._loose = []
+
+
+@dataclass(eq=False)
+class Trace:
+    """What a group of cores did. They ran the same ops; only their addresses differ."""
+
+    cores: list[Core]
+    body: Stretch
+    addresses: np.ndarray  # [transfers, cores]: byte offsets into the array that each transfer names
+    transfer_ops: list[Op]
+    transfer_numbers: np.ndarray  # [transfers]: places in transfer_ops
+    scalar_addresses: np.ndarray  # [scalar accesses, cores]; complete only in a run with numerics
+
+    def walk(self) -> Iterator[tuple[Op, np.ndarray | None]]:
+        """Yield each op in program order, with each core's address if the op has a moving access."""
+        transfers, scalars = iter(self.addresses), iter(self.scalar_addresses)
+        for op in self.body.ops():
+            yield op, op.moving and next(transfers if op.kind == TRANSFER else scalars, None)
