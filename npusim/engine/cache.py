@@ -1,0 +1,222 @@
+"""L2 as a least-recently-used, write-back cache that allocates on reads and writes.
+
+A touch hits if less than the capacity has been touched since the last touch of its region. That amount
+is estimated from the time between the two, through the launch's average footprint, so that a whole
+launch is a few array operations.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from npusim.engine.regions import Regions, expand
+from npusim.hardware import Chip
+
+_SLABS = 32  # the parts of an allocation whose state is kept between launches
+_WRITE_BACK_KNOTS = 32  # per capacity
+
+
+class Allocation(NamedTuple):
+    number: int
+    size_bytes: int
+
+
+class Transfers(NamedTuple):
+    """A launch's transfers through L2, in the order in which the cores reach them."""
+
+    size: np.ndarray
+    write: np.ndarray
+    core: np.ndarray
+    progress: np.ndarray  # bytes that the core has moved so far
+
+
+class Outcome(NamedTuple):
+    """For each transfer."""
+
+    missed: np.ndarray  # the share of its bytes that are not there yet
+    sharers: np.ndarray  # cores that touch the same bytes at the same time, and share one fetch
+    written_back: np.ndarray  # bytes of dirty data that it pushes out
+
+
+@dataclass
+class _Resident:
+    """What is left of one allocation, by slab."""
+
+    slab_bytes: float
+    present: np.ndarray  # share of the slab
+    dirty: np.ndarray  # share of the slab
+    depth: np.ndarray  # bytes used since
+
+
+class L2Cache:
+    def __init__(self, chip: Chip) -> None:
+        self.capacity = chip.l2.size_mib * 2**20
+        self.spread = chip.l2.replacement_spread_ratio
+        self._resident: dict[int, _Resident] = {}
+
+    def copy(self) -> "L2Cache":
+        other = copy.copy(self)
+        other._resident = {
+            number: _Resident(r.slab_bytes, r.present.copy(), r.dirty.copy(), r.depth.copy())
+            for number, r in self._resident.items()
+        }
+        return other
+
+    def flush(self) -> None:
+        self._resident.clear()
+
+    def forget(self, allocation: Allocation) -> None:
+        self._resident.pop(allocation.number, None)
+
+    def place(self, allocation: Allocation, dirty: bool) -> None:
+        """Leave an allocation as a kernel that has just read or written it from front to back would."""
+        size = allocation.size_bytes
+        self.forget(allocation)
+        for other in self._resident.values():
+            other.depth += size
+        depth = size * (1 - (np.arange(_SLABS) + 0.5) / _SLABS)
+        self._resident[allocation.number] = _Resident(
+            size / _SLABS, np.ones(_SLABS), np.full(_SLABS, float(dirty)), depth
+        )
+        self._evict()
+
+    def access(self, allocations: list[Allocation], regions: Regions, transfers: Transfers) -> Outcome:
+        """Pass a launch through the cache. `regions.allocation` indexes `allocations`."""
+        region, owner = regions.touch_region, regions.touch_transfer
+        size = regions.size[region].astype(np.float64)
+        if len(owner) > len(transfers.size):
+            size *= (transfers.size / np.bincount(owner, size))[owner]
+        clock = np.cumsum(size)
+        order = np.argsort(region.astype(np.uint16) if len(regions.size) < 2**16 else region, kind="stable")
+        again = np.r_[False, region[order[1:]] == region[order[:-1]]]
+        previous = np.empty_like(order)
+        previous[order] = np.where(again, np.roll(order, 1), -1)
+        first = previous < 0
+        since = np.where(first, clock[-1], clock - clock[previous])
+        footprint = _Footprint(since, size, float(size[first].sum()))
+
+        slabs = _Slabs(self, allocations, regions)
+        present, dirty, depth = (column[region[first]] for column in slabs.by_region())
+        held = sum(float(r.present.sum()) * r.slab_bytes for r in self._resident.values())
+        brought = np.cumsum(size[first] * (1 - present))
+        hit = self._survives(footprint.after(since))
+        hit[first] = present * self._survives(np.minimum(depth + np.cumsum(size[first]), held + brought))
+
+        # A write makes new dirty data unless the region is still dirty from an earlier one.
+        write = transfers.write[owner]
+        was_dirty = np.zeros(len(size))
+        was_dirty[first] = dirty / np.maximum(present, 1e-9)
+        position = np.arange(len(order))
+        last_write = np.maximum.accumulate(np.where(write[order], position, -1))
+        run_start = np.maximum.accumulate(np.where(again, 0, position))
+        was_dirty[order[again & (np.roll(last_write, 1) >= run_start)]] = 1
+        allocated = size * (1 - hit)
+        written_back = self._write_backs(allocated, size * write * (1 - hit * was_dirty), held)
+
+        core, progress = transfers.core[owner], transfers.progress[owner]
+        together = ~first & (core != core[previous]) & (progress - progress[previous] <= transfers.size[owner] / 2)
+        party = np.empty_like(order)
+        party[order] = np.cumsum(~together[order]) - 1
+        missed, sharers = (1 - hit[order[~together[order]]])[party], np.bincount(party)[party]
+
+        last = order[np.r_[~again[1:], True]]
+        new_depth = footprint.after(clock[-1] - clock[last] + size[last] / 2)
+        for other in self._resident.values():
+            other.depth = np.minimum(other.depth + footprint.total, held + brought[-1])
+        slabs.record(new_depth, np.bincount(region, write) > 0)
+        self._evict()
+        if len(owner) == len(transfers.size):
+            return Outcome(missed, sharers, written_back)
+        share = size / transfers.size[owner]
+        return Outcome(
+            np.bincount(owner, missed * share), np.bincount(owner, sharers * share), np.bincount(owner, written_back)
+        )
+
+    def _survives(self, distance: np.ndarray) -> np.ndarray:
+        """Sets fill unevenly, so data is lost over a range of distances around the capacity."""
+        return np.clip(0.5 + (1 - distance / self.capacity) / (2 * self.spread), 0, 1)
+
+    def _write_backs(self, allocated: np.ndarray, dirtied: np.ndarray, held: float) -> np.ndarray:
+        """Dirty bytes leave once the capacity has been allocated after them, those of earlier launches first."""
+        filled = np.cumsum(allocated)
+        if held + filled[-1] <= self.capacity:
+            return np.zeros(len(allocated))
+        knots = np.linspace(0, filled[-1], 2 + int(_WRITE_BACK_KNOTS * min(filled[-1] / self.capacity, 1e4)))
+        places, amounts = knots, np.interp(knots, np.r_[0, filled], np.r_[0, np.cumsum(dirtied)])
+        if self._resident:
+            old = np.concatenate(
+                [[-r.depth, r.present * r.slab_bytes, r.dirty * r.slab_bytes] for r in self._resident.values()], axis=1
+            )
+            _, sizes, dirty = old[:, np.argsort(old[0], kind="stable")]
+            places = np.r_[-held, np.cumsum(sizes) - held, knots[1:]]
+            amounts = np.r_[0, np.cumsum(dirty), dirty.sum() + amounts[1:]]
+        return np.diff(np.interp(np.r_[0, filled] - self.capacity, places, amounts))
+
+    def _evict(self) -> None:
+        for number, resident in list(self._resident.items()):
+            gone = resident.depth > self.capacity * (1 + self.spread)
+            resident.present[gone] = resident.dirty[gone] = 0
+            resident.dirty[resident.depth > self.capacity] = 0
+            if not resident.present.any():
+                del self._resident[number]
+
+
+class _Footprint:
+    """The distinct bytes in a window of so many touched bytes, on average over the launch."""
+
+    def __init__(self, since: np.ndarray, size: np.ndarray, total: float) -> None:
+        self.total = total
+        bins = (np.log2(since) * 8).astype(np.int64)
+        weight = np.bincount(bins, size)
+        used = weight > 0
+        self._windows = np.r_[0, np.bincount(bins, size * since)[used] / weight[used]]
+        # A window grows by the touches whose previous touch lies further back than its length.
+        further_back = 1 - np.r_[0, np.cumsum(weight[used])[:-1]] / weight.sum()
+        self._distinct = np.r_[0, np.cumsum(np.diff(self._windows) * further_back)]
+
+    def after(self, window: np.ndarray) -> np.ndarray:
+        return np.minimum(np.interp(window, self._windows, self._distinct), self.total)
+
+
+class _Slabs:
+    """Relates a launch's regions to the slabs that outlast it."""
+
+    def __init__(self, cache: L2Cache, allocations: list[Allocation], regions: Regions) -> None:
+        self._cache, self._allocations, self._regions = cache, allocations, regions
+        self._slab_bytes = np.array([max(allocation.size_bytes, 1) / _SLABS for allocation in allocations])
+        slab_bytes = self._slab_bytes[regions.allocation]
+        first = np.minimum(regions.start // slab_bytes, _SLABS - 1).astype(np.int64)
+        last = np.minimum((regions.stop - 1) // slab_bytes, _SLABS - 1).astype(np.int64)
+        self._region, nth = expand(last - first + 1)
+        slab, width = first[self._region] + nth, slab_bytes[self._region]
+        overlap = np.minimum(regions.stop[self._region], (slab + 1) * width) - np.maximum(
+            regions.start[self._region], slab * width
+        )
+        self._share = np.maximum(overlap, 0) / (regions.stop - regions.start)[self._region]
+        self._slab = regions.allocation[self._region] * _SLABS + slab
+        self._before = np.zeros((3, len(allocations), _SLABS))
+        for index, allocation in enumerate(allocations):
+            if resident := cache._resident.get(allocation.number):
+                self._before[:, index] = resident.present, resident.dirty, resident.depth
+
+    def by_region(self) -> list[np.ndarray]:
+        """Return each region's present share, dirty share and depth, as earlier launches left them."""
+        return [np.bincount(self._region, column.ravel()[self._slab] * self._share) for column in self._before]
+
+    def record(self, depth: np.ndarray, written: np.ndarray) -> None:
+        size = self._regions.size[self._region] * self._share
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return np.bincount(self._slab, values, self._before[0].size).reshape(-1, _SLABS)
+
+        touched, dirtied, depths = total(size), total(size * written[self._region]), total(size * depth[self._region])
+        for index, allocation in enumerate(self._allocations):
+            slab_bytes, used = self._slab_bytes[index], touched[index] > 0
+            resident = self._cache._resident.setdefault(
+                allocation.number, _Resident(slab_bytes, *np.zeros((3, _SLABS)))
+            )
+            resident.present = np.maximum(resident.present, np.minimum(touched[index] / slab_bytes, 1))
+            resident.dirty = np.maximum(resident.dirty, np.minimum(dirtied[index] / slab_bytes, 1))
+            resident.depth[used] = depths[index, used] / touched[index, used]

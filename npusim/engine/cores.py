@@ -1,0 +1,155 @@
+"""A group of cores that do the same thing: its scalar unit, which issues the trace in order to its pipes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import simpy
+
+from npusim.engine.memory import MemorySystem, Port
+from npusim.engine.pipes import DONE, END, LINK, OP, Flags, PipeProcess, Process, Row
+from npusim.engine.steady import SteadyLoop
+from npusim.hardware import Chip
+from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, Op, Pipe
+from npusim.isa.sync import Core, Semaphores
+from npusim.program.trace import Repeat, Stretch
+
+
+class Crossbar:
+    """Carries cross-core flags between groups. A token's entries are [device time, group, row]."""
+
+    def __init__(self, members: Sequence[Core]) -> None:
+        self.semaphores = Semaphores(members)
+        self.waiters: dict[tuple[Core, int], simpy.Event] = {}
+        self.teams: dict[int, list[CoreGroup]] = {}
+        self.cores_of_kind: Counter[CoreKind] = Counter()
+
+    def signal(self, group: "CoreGroup", row: Row) -> None:
+        flag = row[OP].flag
+        for member in self.semaphores.signal(group.member, flag, [row[DONE] + group.port.offset, group, row]):
+            if (member, flag.id) in self.waiters:
+                self.waiters.pop((member, flag.id)).succeed()
+
+    def delay(self, team: int, cycles: float) -> None:
+        """Move a team's flags in flight along with its frozen clocks."""
+        tokens = [token for queue in self.semaphores.tokens.values() for token in queue]
+        entries = {id(entry): entry for token in (*tokens, *self.semaphores.rounds.values()) for entry in token}
+        for entry in entries.values():
+            if entry[1].member.unit == team:
+                entry[0] += cycles
+
+
+class CoreGroup:
+    """`member` is the group's place in a model chip that has one AI core for each team of like AI cores."""
+
+    def __init__(
+        self, chip: Chip, memory: MemorySystem, crossbar: Crossbar, member: Core, cores: list[Core], body: Stretch,
+        demands: np.ndarray, shortcuts: bool,
+    ) -> None:  # fmt: skip
+        self.env, self.memory, self.crossbar = memory.env, memory, crossbar
+        self.member, self.cores, self.body, self.demands, self.shortcuts = member, cores, body, demands, shortcuts
+        self.queue_entries = chip.cores.queue_entries
+        self.port = Port(len(cores), self.env.now)
+        self.flags = Flags()
+        self.pipes: dict[Pipe, PipeProcess] = {
+            pipe: PipeProcess(memory, self.port, self.flags, demands, lambda row: crossbar.signal(self, row))
+            for pipe in Pipe
+            if pipe in body.pipes and pipe is not Pipe.S
+        }
+        self.rows: list[Row] = []
+        self.loops: list[SteadyLoop] = []
+        self.clock = chip.launch.core_start_cycles
+        self.skipped = 0.0  # cycles skipped before the instruction that is being issued
+        self.transfer = 0  # the number of the next one
+        crossbar.teams.setdefault(member.unit, []).append(self)
+        crossbar.cores_of_kind[member.kind] += len(cores)
+        self.process = self.env.process(self._run())
+
+    def _run(self) -> Process:
+        yield from self.issue(self.body)
+        yield self.env.timeout(max(self.clock + self.port.offset - self.env.now, 0))
+
+    def issue(self, stretch: Stretch) -> Process:
+        pipes, entries, record = self.pipes, self.queue_entries, self.rows.append
+        clock = self.clock
+        for op in stretch.items:
+            if type(op) is not Op:
+                self.clock = clock
+                yield from self._repeat(op)  # type: ignore[arg-type]
+                clock = self.clock
+                continue
+            clock += op.issue
+            pipe = pipes.get(op.pipe)
+            if pipe is None:
+                row: Row = [op, clock, clock, None, None, None, 0.0]
+                record(row)
+                clock = clock + op.busy if op.kind == WORK else (yield from self._synchronise(row, clock))
+                row[END] = clock
+                row[DONE] = row[DONE] or clock
+                continue
+            rows = pipe.rows
+            if len(rows) >= entries:
+                oldest = rows[-entries]
+                if oldest[END] is None:
+                    yield self._watch(pipe, len(rows) - entries)
+                if oldest[END] > clock:
+                    clock = oldest[END]
+            row = [op, clock, None, None, None, None, 0.0]
+            if op.kind == TRANSFER:
+                row[LINK] = self.transfer
+                self.transfer += 1
+            record(row)
+            rows.append(row)
+            if pipe.idle is not None:
+                pipe.idle.succeed()
+                pipe.idle = None
+        self.clock = clock
+
+    def _repeat(self, repeat: Repeat) -> Process:
+        if self.shortcuts and repeat.body.leaves_flags_as_found:
+            yield from SteadyLoop(self, repeat).run()
+        else:
+            for _ in range(repeat.times):
+                yield from self.issue(repeat.body)
+
+    def _watch(self, pipe: PipeProcess, index: int) -> simpy.Event:
+        event = self.env.event()
+        pipe.watcher = (index, event)
+        return event
+
+    def _synchronise(self, row: Row, clock: float) -> Any:
+        """Run a flag or barrier on the scalar pipe, and return the scalar unit's clock after it."""
+        op = row[OP]
+        if op.kind == WAIT:
+            if not self.flags.raised[op.flag]:
+                self.flags.waiters[op.flag] = event = self.env.event()
+                yield event
+            row[LINK] = self.flags.raised[op.flag].popleft()
+            return max(clock, row[LINK][DONE])
+        if op.kind == BARRIER_ALL:
+            for pipe in self.pipes.values():
+                if pipe.rows and pipe.rows[-1][END] is None:
+                    yield self._watch(pipe, len(pipe.rows) - 1)
+                if pipe.rows and max(pipe.done, pipe.rows[-1][END]) > clock:
+                    clock, row[LINK] = max(pipe.done, pipe.rows[-1][END]), pipe.rows[-1]
+            return clock
+        if op.kind == AWAIT:
+            key = self.member, op.flag.id
+            if not self.crossbar.semaphores.tokens[key]:
+                self.crossbar.waiters[key] = event = self.env.event()
+                yield event
+            time, _, row[LINK] = max(self.crossbar.semaphores.tokens[key].popleft(), key=lambda entry: entry[0])
+            return max(clock, time - self.port.offset)
+        row[DONE] = clock + op.latency
+        if op.kind == SET:
+            self.flags.set(row)
+        else:
+            self.crossbar.signal(self, row)
+        return clock
+
+    def blocked(self) -> list[Op]:
+        """Return the waits that the group is stuck at."""
+        heads = [pipe.rows[pipe.next] for pipe in self.pipes.values() if pipe.next < len(pipe.rows)]
+        heads += [row for row in self.rows[-1:] if row[END] is None and row[OP].pipe is Pipe.S]
+        return [row[OP] for row in heads if row[OP].kind in (WAIT, AWAIT)]

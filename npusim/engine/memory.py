@@ -1,0 +1,181 @@
+"""L2 and DRAM bandwidth as a fluid that transfers share. There is an event only when one starts or ends."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import simpy
+
+from npusim.hardware import Chip
+
+_EPSILON = 1e-6
+
+
+class Load(NamedTuple):
+    """Bandwidth asked for, as shares of what there is; it can pass one."""
+
+    l2: float = 0.0
+    dram: float = 0.0
+    dram_waiting: float = 0.0  # `dram`, weighted by how far a queue at DRAM holds the transfer up
+
+
+@dataclass(eq=False, slots=True)
+class Port:
+    """A group of cores. Its own clock runs `offset` behind the device's, by the time that it has skipped."""
+
+    cores: int
+    offset: float
+    thaws_at: float = 0.0
+
+
+@dataclass(eq=False, slots=True)
+class _Flow:
+    port: Port
+    event: simpy.Event
+    left: float  # cycles, at full speed
+    l2: float
+    dram: float
+    exposure: float  # to a queue at DRAM
+    slowdown: float = 1.0
+    l2_delay: float = 0.0
+
+
+class MemorySystem:
+    """A transfer takes its time alone, stretched as the load on L2 and on DRAM nears and passes capacity."""
+
+    def __init__(self, env: simpy.Environment, chip: Chip) -> None:
+        self.env = env
+        self._l2_exponent, self._dram_exponent = chip.l2.saturation_exponent, chip.dram.saturation_exponent
+        self._active: list[_Flow] = []
+        self._pending: list[tuple[float, int, _Flow]] = []
+        self._steady: list[Load] = []
+        self._order = itertools.count()
+        self._updated_at = 0.0
+        self._l2_slowdown = 1.0
+        self._l2_load = self._dram_load = self._l2_integral = self._dram_integral = 0.0
+        self._timer: simpy.Event | None = None
+        self._timer_at = math.inf
+
+    def transfer(self, port: Port, start: float, solo: float, l2: float, dram: float, dram_wait: float) -> simpy.Event:
+        """Start at `start` on the port's clock. The event gives the end on that clock, and the delay due to L2."""
+        flow = _Flow(port, self.env.event(), solo, l2 * port.cores / solo, dram * port.cores / solo, dram_wait / solo)
+        self._enqueue(max(start + port.offset, port.thaws_at), flow)
+        return flow.event
+
+    def freeze(self, port: Port, cycles: float, load: Load) -> simpy.Event:
+        """Stop a port's clock, and let a steady load stand in for the loop iterations that it skips."""
+        self._advance()
+        now = self.env.now
+        begin = max(now, port.thaws_at)
+        port.offset += cycles
+        port.thaws_at = begin + cycles
+        held = [(now, flow) for flow in self._active if flow.port is port]
+        held += [(start, flow) for start, _, flow in self._pending if flow.port is port]
+        self._active = [flow for flow in self._active if flow.port is not port]
+        self._pending = sorted(entry for entry in self._pending if entry[2].port is not port)
+        for start, flow in held:
+            self._enqueue(start + cycles, flow)
+        self._arm(now)
+        return self.env.process(self.steady_load(load, cycles, begin - now))
+
+    def steady_load(self, load: Load, cycles: float, delay: float = 0.0) -> Generator[simpy.Event, Any, None]:
+        """Take bandwidth for a fixed time, as a process."""
+        if delay:
+            yield self.env.timeout(delay)
+        self._steady.append(load)
+        self._arm(self.env.now)
+        yield self.env.timeout(cycles)
+        self._steady.remove(load)
+        self._arm(self.env.now)
+
+    def load_integrals(self) -> tuple[float, float, float]:
+        """Return the time, and the load on L2 and on DRAM summed over time."""
+        elapsed = self.env.now - self._updated_at
+        return (
+            self.env.now,
+            self._l2_integral + self._l2_load * elapsed,
+            self._dram_integral + self._dram_load * elapsed,
+        )
+
+    def mean_slowdowns(self, before: tuple[float, ...], after: tuple[float, ...]) -> tuple[float, float]:
+        """Return what the mean load between two readings of `load_integrals` does to L2 and to DRAM."""
+        elapsed = max(after[0] - before[0], _EPSILON)
+        l2, dram = (max(after[i] - before[i], 0) / elapsed for i in (1, 2))
+        return _saturation(l2, self._l2_exponent), _saturation(dram, self._dram_exponent)
+
+    def _enqueue(self, start: float, flow: _Flow) -> None:
+        heapq.heappush(self._pending, (start, next(self._order), flow))
+        self._arm(start)
+
+    def _arm(self, time: float) -> None:
+        if time < self._timer_at:
+            self._timer_at = time
+            self._timer = self.env.timeout(max(time - self.env.now, 0))
+            self._timer.callbacks.append(self._on_timer)
+
+    def _advance(self) -> None:
+        elapsed = self.env.now - self._updated_at
+        if elapsed > 0:
+            self._updated_at = self.env.now
+            self._l2_integral += self._l2_load * elapsed
+            self._dram_integral += self._dram_load * elapsed
+            extra = self._l2_slowdown - 1
+            for flow in self._active:
+                done = elapsed / flow.slowdown
+                flow.left -= done
+                flow.l2_delay += done * extra
+
+    def _on_timer(self, timer: simpy.Event) -> None:
+        if timer is not self._timer:
+            return
+        self._advance()
+        now, pending = self.env.now, self._pending
+        tolerance = _EPSILON + now * 1e-14
+        active = []
+        for flow in self._active:
+            if flow.left > tolerance:
+                active.append(flow)
+            else:
+                flow.event.succeed((now - flow.port.offset, flow.l2_delay))
+        while pending and pending[0][0] <= now + tolerance:
+            active.append(heapq.heappop(pending)[2])
+        self._active = active
+        self._timer, self._timer_at = None, math.inf
+        self._arm(min(now + self._share(), pending[0][0] if pending else math.inf))
+
+    def _share(self) -> float:
+        """Set each flow's slowdown, and return the time until the first ends."""
+        l2 = dram = waiting = 0.0
+        for load in self._steady:
+            l2, dram, waiting = l2 + load[0], dram + load[1], waiting + load[2]
+        for flow in self._active:
+            l2 += flow.l2
+            dram += flow.dram
+            waiting += flow.dram * flow.exposure
+        self._l2_load, self._dram_load = l2, dram
+        # The tighter limit comes first, and the other sees only what gets past it.
+        reaching_l2 = l2 / _saturation(dram, self._dram_exponent) * _saturation(min(l2, dram), self._dram_exponent)
+        by_l2 = self._l2_slowdown = _saturation(reaching_l2, self._l2_exponent)
+        queueing = by_l2 * (_saturation(dram / by_l2, self._dram_exponent) - 1) * dram / waiting if waiting else 0.0
+        if queueing * waiting > 0.1 * dram:
+            # Flows that mostly hit are slowed less than the mean, which must not let DRAM pass its peak.
+            for _ in range(4):
+                served = sum([flow.dram / (by_l2 + queueing * flow.exposure) for flow in self._active])
+                served += sum([load[1] / (by_l2 + queueing * load[2] / load[1]) for load in self._steady if load[1]])
+                if served <= 1.001:
+                    break
+                queueing *= served**1.5
+        soonest = math.inf
+        for flow in self._active:
+            flow.slowdown = slowdown = by_l2 + queueing * flow.exposure
+            if flow.left * slowdown < soonest:
+                soonest = flow.left * slowdown
+        return soonest
+
+
+def _saturation(load: float, exponent: float) -> float:
+    """A slowdown of one at no load that bends, more sharply for a larger exponent, into the load itself."""
+    return float((1 + load**exponent) ** (1 / exponent))

@@ -1,0 +1,111 @@
+"""One pipe of a group of cores: a SimPy process with its own clock, which yields only when it must."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Hashable
+from typing import Any
+
+import numpy as np
+import simpy
+
+from npusim.engine.memory import MemorySystem, Port
+from npusim.engine.traffic import DRAM_WAIT
+from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK
+
+# A row records one instruction. It is a list, because millions are made.
+# LINK is the row that set an awaited flag, the last work before a set, or a transfer's number.
+OP, ISSUED, START, END, DONE, LINK, L2_DELAY = range(7)
+Row = list[Any]
+Process = Generator[simpy.Event, Any, None]
+
+
+class Flags:
+    """The flags of one core. Each keeps the rows that set it, until they are awaited."""
+
+    def __init__(self) -> None:
+        self.raised: dict[Hashable, deque[Row]] = defaultdict(deque)
+        self.waiters: dict[Hashable, simpy.Event] = {}
+
+    def set(self, row: Row) -> None:
+        flag = row[OP].flag
+        self.raised[flag].append(row)
+        if flag in self.waiters:
+            self.waiters.pop(flag).succeed()
+
+
+class PipeProcess:
+    """Starts its instructions in order. One may start when the one before has left the pipe, before it is done."""
+
+    def __init__(
+        self, memory: MemorySystem, port: Port, flags: Flags, demands: np.ndarray, signal: Callable[[Row], None]
+    ) -> None:
+        self.rows: list[Row] = []
+        self.next = 0  # rows before this one have their times
+        self.done = 0.0  # when all of them are complete
+        self.transferring = False
+        self.idle: simpy.Event | None = None  # set while it has nothing to do
+        self.watcher: tuple[int, simpy.Event] | None = None  # the scalar unit, waiting for `next` to pass a row
+        memory.env.process(self._run(memory, port, flags, demands, signal))
+
+    def _run(
+        self, memory: MemorySystem, port: Port, flags: Flags, demands: np.ndarray, signal: Callable[[Row], None]
+    ) -> Process:
+        env, rows, raised, waiters = memory.env, self.rows, flags.raised, flags.waiters
+        clock = done = 0.0
+        index, last_work = 0, None
+        while True:
+            if index == len(rows):
+                self.idle = env.event()
+                yield self._pause(index, done, self.idle)
+            row = rows[index]
+            op = row[OP]
+            if row[ISSUED] > clock:
+                clock = row[ISSUED]
+            row[START] = clock
+            kind = op.kind
+            if kind == WAIT:
+                sets = raised[op.flag]
+                if not sets:
+                    waiters[op.flag] = event = env.event()
+                    yield self._pause(index, done, event)
+                setter = row[LINK] = sets.popleft()
+                ready = setter[DONE]
+                if op.lead and setter[LINK]:
+                    ready = max(ready - op.lead, setter[LINK][START] + setter[LINK][OP].latency)
+                if ready > clock:
+                    clock = ready
+                row[DONE] = clock
+            elif kind == SET:
+                row[DONE], row[LINK] = (done if done > clock else clock) + op.latency, last_work
+                raised[op.flag].append(row)
+                if op.flag in waiters:
+                    waiters.pop(op.flag).succeed()
+            elif kind in (WORK, TRANSFER):
+                if kind == WORK:
+                    clock += op.busy
+                    latency = op.latency
+                else:
+                    solo, latency, l2, dram, dram_wait = demands[row[LINK], : DRAM_WAIT + 1].tolist()
+                    self.transferring = True
+                    clock, row[L2_DELAY] = yield self._pause(
+                        index, done, memory.transfer(port, clock, solo, l2, dram, dram_wait)
+                    )
+                    self.transferring = False
+                row[DONE], last_work = clock + latency, row
+                if clock + latency > done:
+                    done = clock + latency
+            elif kind == BARRIER:
+                row[DONE] = clock = max(clock, done)
+                row[LINK] = last_work
+            else:
+                row[DONE], row[LINK] = max(clock, done) + op.latency, last_work
+                signal(row)
+            row[END] = clock
+            index += 1
+
+    def _pause(self, index: int, done: float, event: simpy.Event) -> simpy.Event:
+        """Publish how far the pipe has got, before it yields."""
+        self.next, self.done = index, done
+        if self.watcher and self.watcher[0] < index:
+            self.watcher[1].succeed()
+            self.watcher = None
+        return event

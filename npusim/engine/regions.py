@@ -1,0 +1,99 @@
+"""The regions that L2 is tracked by: the tiles that a launch moves, split where they overlap."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_MAX_REGIONS_PER_TILE = 16
+
+
+class Shapes(NamedTuple):
+    """One entry for each kind of transfer in a launch."""
+
+    allocation: np.ndarray
+    rows: np.ndarray
+    burst: np.ndarray
+    pitch: np.ndarray  # 0 where the rows are not evenly spaced
+    span: np.ndarray
+
+
+class Regions(NamedTuple):
+    """Regions, and the touches of them. A transfer's touches are consecutive."""
+
+    allocation: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    size: np.ndarray
+    touch_region: np.ndarray
+    touch_transfer: np.ndarray
+
+
+def expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return (i, j) for every j below counts[i]."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+
+
+def find_regions(shapes: Shapes, shape: np.ndarray, address: np.ndarray) -> Regions:
+    """`shape` and `address` describe each transfer; addresses count from the start of the allocation."""
+    table, same = np.unique(np.stack(shapes, axis=1), axis=0, return_inverse=True)
+    keys, tile_of_transfer = np.unique(same.ravel()[shape] << 40 | address, return_inverse=True)
+    tiles, start = Shapes(*table[keys >> 40].T), keys & (1 << 40) - 1
+    parts, counts, members, total = [], [], [], 0
+    bounds = np.searchsorted(tiles.allocation, np.unique(tiles.allocation)).tolist()
+    for low, high in zip(bounds, [*bounds[1:], len(keys)]):
+        chosen = Shapes(*(column[low:high] for column in tiles))
+        *extents, count, member = _split_overlaps(chosen, start[low:high])
+        parts.append((np.full(len(extents[0]), chosen.allocation[0]), *extents))
+        counts.append(count)
+        members.append(member + total)
+        total += len(extents[0])
+    count, member = np.concatenate(counts), np.concatenate(members)
+    if len(member) == len(count):
+        touches = member[tile_of_transfer], np.arange(len(address))
+    else:
+        transfer, nth = expand(count[tile_of_transfer])
+        touches = member[(np.cumsum(count) - count)[tile_of_transfer][transfer] + nth], transfer
+    allocation, first, stop, size = (np.concatenate(column) for column in zip(*parts))
+    return Regions(allocation, first, stop, size, *touches)
+
+
+def _split_overlaps(tiles: Shapes, start: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the regions' starts, stops and sizes, then how many and which make up each tile.
+
+    The array is seen as a matrix with its commonest row pitch, and cut along every edge of a tile. A tile
+    that is no rectangle in that matrix is a region by itself.
+    """
+    size = tiles.rows * tiles.burst
+    whole = start, start + tiles.span, size, np.ones(len(start), np.int64), np.arange(len(start))
+    strided = (tiles.rows > 1) & (tiles.pitch > tiles.burst)
+    width = 1 << 40
+    if strided.any():
+        pitches, which = np.unique(tiles.pitch[strided], return_inverse=True)
+        width = int(pitches[np.bincount(which, size[strided]).argmax()])
+    top, left = np.divmod(start, width)
+    wraps = left + tiles.burst > width
+    fits = np.where(tiles.rows > 1, (tiles.pitch == width) & ~wraps, True)
+    bottom = np.where(wraps, (start + tiles.burst + width - 1) // width, top + tiles.rows)
+    left, right = np.where(wraps, 0, left), np.where(wraps, width, left + tiles.burst)
+    if not fits.any():
+        return whole
+    ys, xs = np.unique([top[fits], bottom[fits]]), np.unique([left[fits], right[fits]])
+    y, x = np.searchsorted(ys, top), np.searchsorted(xs, left)
+    across = np.where(fits, np.searchsorted(xs, right) - x, 1)
+    count = np.where(fits, np.searchsorted(ys, bottom) - y, 1) * across
+    if count.max() == 1 and not (wraps & fits).any() and len(np.unique(start)) == len(start):
+        return whole
+    if count.sum() > max(_MAX_REGIONS_PER_TILE * len(start), 4096):
+        return whole
+    tile, nth = expand(count)
+    cell = (y[tile] + nth // across[tile]) * len(xs) + x[tile] + nth % across[tile]
+    cells, member = np.unique(np.where(fits[tile], cell, -1 - tile), return_inverse=True)
+    loose, (row, column) = -1 - cells[cells < 0], np.divmod(cells[cells >= 0], len(xs))
+    return (
+        np.concatenate([start[loose], ys[row] * width + xs[column]]),
+        np.concatenate([whole[1][loose], (ys[row + 1] - 1) * width + xs[column + 1]]),
+        np.concatenate([size[loose], (ys[row + 1] - ys[row]) * (xs[column + 1] - xs[column])]),
+        count,
+        member,
+    )

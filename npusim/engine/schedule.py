@@ -1,0 +1,148 @@
+"""The engine's record of a launch. Views read this and nothing else."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npusim.engine.pipes import DONE, ISSUED, L2_DELAY, LINK, OP, START, Row
+from npusim.engine.steady import Skip
+from npusim.engine.traffic import COLUMNS
+from npusim.isa.op import TRANSFER, WORK, Op, Pipe
+from npusim.isa.sync import Core
+
+
+class GroupSchedule:
+    """What one group of like cores did, with one row per simulated instruction, in program order.
+
+    Periods of a steady loop that were skipped appear as one Skip row. `weight` says how many instructions
+    each row stands for, and `expand` writes them all out.
+    """
+
+    def __init__(self, cores: list[Core], rows: list[Row], demands: np.ndarray, begin: float, end: float) -> None:
+        self.cores, self.rows, self.begin, self.end = cores, rows, begin, end
+        self._demands = demands
+
+    @functools.cached_property
+    def ops(self) -> list[Op]:
+        return list(dict.fromkeys(row[OP] for row in self.rows if type(row[OP]) is Op))
+
+    @functools.cached_property
+    def op_numbers(self) -> np.ndarray:
+        """Each row's place in `ops`, or -1 for a Skip."""
+        numbers = {op: number for number, op in enumerate(self.ops)}
+        return np.array([numbers.get(row[OP], -1) for row in self.rows])
+
+    def by_row(self, attribute: str, for_skips: Any = 0) -> np.ndarray:
+        return np.array([*(getattr(op, attribute) for op in self.ops), for_skips])[self.op_numbers]
+
+    @functools.cached_property
+    def skips(self) -> dict[int, Skip]:
+        return {int(index): self.rows[index][OP] for index in np.flatnonzero(self.op_numbers < 0)}
+
+    @functools.cached_property
+    def own_times(self) -> np.ndarray:
+        """[rows, 4]: issued, start, end and done, on the group's own clock, which leaves skipped time out."""
+        return np.array([row[ISSUED : DONE + 1] for row in self.rows], np.float64)
+
+    @functools.cached_property
+    def times(self) -> np.ndarray:
+        """The same in cycles from the start of the launch."""
+        skipped = np.zeros(len(self.rows))
+        for index, skip in self.skips.items():
+            skipped[index] = skip.frozen * skip.copies * skip.cycles
+        return np.asarray(self.own_times + (self.begin + np.cumsum(skipped) - skipped)[:, None])
+
+    @functools.cached_property
+    def weight(self) -> np.ndarray:
+        weight = np.ones(len(self.rows), np.int64)
+        for index, skip in reversed(self.skips.items()):
+            weight[skip.first : skip.stop] += skip.copies * weight[index]
+        return np.where(self.op_numbers < 0, 0, weight)
+
+    @functools.cached_property
+    def demands(self) -> np.ndarray:
+        """[rows, traffic.COLUMNS] for one core; zero where the row is no transfer."""
+        table = np.zeros((len(self.rows), COLUMNS))
+        transfers = np.flatnonzero(self.by_row("kind", -1) == TRANSFER)
+        table[transfers] = self._demands[[self.rows[index][LINK] for index in transfers]]
+        return table
+
+    @functools.cached_property
+    def traffic(self) -> np.ndarray:
+        """[traffic.COLUMNS] for one core, summed over every transfer."""
+        return np.asarray(self._demands.sum(axis=0))
+
+    @functools.cached_property
+    def l2_delay(self) -> np.ndarray:
+        """Cycles by which other traffic at L2 stretched each row. The rest of its stretch is due to DRAM."""
+        return np.array([row[L2_DELAY] for row in self.rows])
+
+    @functools.cached_property
+    def active(self) -> np.ndarray:
+        """Cycles that each row adds to the time in which its pipe has work under way, as the profiler counts."""
+        added = np.zeros(len(self.rows))
+        pipes, works = self.by_row("pipe", ""), np.isin(self.by_row("kind", -1), (WORK, TRANSFER))
+        for pipe in {op.pipe for op in self.ops}:
+            chosen = np.flatnonzero(works & (pipes == pipe))
+            start, done = self.own_times[chosen, START - 1], np.maximum.accumulate(self.own_times[chosen, DONE - 1])
+            added[chosen] = done - np.maximum(start, np.r_[0, done[:-1]])
+        return added
+
+    @functools.cached_property
+    def busy_cycles(self) -> dict[Pipe, float]:
+        """For each pipe that was used. The scalar unit is also busy while it dispatches for the others."""
+        pipes, cycles = self.by_row("pipe", ""), self.active * self.weight
+        busy = {pipe: float(cycles[pipes == pipe].sum()) for pipe in Pipe if any(op.pipe is pipe for op in self.ops)}
+        busy[Pipe.S] += float(self.by_row("issue") @ self.weight)
+        return busy
+
+    def expand(self, first: int = 0, stop: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for every instruction, the row that stands for it and the cycles to add to that row's times."""
+        stop = len(self.rows) if stop is None else stop
+        rows, shifts = [], []
+        for index in [*(index for index in self.skips if first <= index < stop), stop]:
+            rows.append(np.arange(first, index))
+            shifts.append(np.zeros(index - first))
+            if index < stop:
+                skip = self.skips[index]
+                original, shift = self.expand(skip.first, skip.stop)
+                rows.append(np.tile(original, skip.copies))
+                shifts.append((shift + skip.distance + skip.cycles * np.arange(skip.copies)[:, None]).ravel())
+            first = index + 1
+        return np.concatenate(rows), np.concatenate(shifts)
+
+
+class Schedule:
+    def __init__(self, groups: list[GroupSchedule]) -> None:
+        self.groups = groups
+        self.cycles = max(group.end for group in groups)
+
+    @classmethod
+    def of(cls, groups: Sequence[Any], launch_cycles: float) -> "Schedule":
+        ends = [launch_cycles + group.clock + group.skipped for group in groups]
+        return cls([GroupSchedule(g.cores, g.rows, g.demands, launch_cycles, end) for g, end in zip(groups, ends)])
+
+    @classmethod
+    def in_sequence(cls, schedules: Sequence["Schedule"]) -> "Schedule":
+        groups, start = [], 0.0
+        for schedule in schedules:
+            groups += [
+                GroupSchedule(g.cores, g.rows, g._demands, start + g.begin, start + g.end) for g in schedule.groups
+            ]
+            start += schedule.cycles
+        return cls(groups)
+
+    @property
+    def instructions(self) -> int:
+        return sum(int(group.weight.sum()) * len(group.cores) for group in self.groups)
+
+    def flops(self, pipe: Pipe) -> int:
+        return sum(
+            int((g.by_row("flops") * g.weight)[g.by_row("pipe", "") == pipe].sum()) * len(g.cores) for g in self.groups
+        )
+
+    def traffic(self, column: int) -> float:
+        """Return a column of engine.traffic, summed over every transfer of every core."""
+        return sum(float(group.traffic[column]) * len(group.cores) for group in self.groups)

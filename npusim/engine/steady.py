@@ -1,0 +1,251 @@
+"""Skips the periods of a loop once its timing and its cache behaviour repeat.
+
+A loop is steady when the scalar unit and all its pipes advance by the same time over a window of periods.
+Later periods with like memory demands are then taken out of the trace, and the group's clock stands still
+for as long as they would take, while their mean traffic goes on loading L2 and DRAM.
+"""
+
+import math
+from collections.abc import Generator
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from npusim.engine.memory import Load
+from npusim.engine.pipes import END, LINK, OP, START, Process
+from npusim.engine.traffic import DRAM, DRAM_WAIT, L2, LATENCY, SOLO
+from npusim.isa.op import AWAIT, SIGNAL, TRANSFER
+from npusim.isa.sync import CUBE_AND_VECTORS
+from npusim.program.trace import Repeat
+
+if TYPE_CHECKING:
+    from npusim.engine.cores import CoreGroup
+
+_PIPE_TOLERANCE = 0.005  # between the pipes' advances over the window
+_DRIFT_TOLERANCE = 0.01  # between the halves of the window, and of the skipped periods' mean demand
+_PERIOD_TOLERANCE = 0.15  # of any one skipped period's demand
+_LOAD_TOLERANCE = 0.03  # of the slowdown that the other cores cause
+_GROWTH = 4  # a skip is at most so many times the periods behind it, so that a change elsewhere is seen
+_SELF_AVERAGING_OPS = 256  # a period this long is a window by itself
+
+
+class Skip(NamedTuple):
+    """Stands in a row's place for `copies` repetitions of the rows from `first` to `stop`."""
+
+    first: int
+    stop: int
+    copies: int
+    cycles: float  # of one copy
+    distance: float  # from the original to the first copy
+    load: Load = Load()
+    frozen: bool = True  # whether the group's clock left this time out
+
+
+class _Mark(NamedTuple):
+    """The start of a period."""
+
+    time: float
+    skipped: float
+    row: int
+    pipe_rows: list[int]
+    transfer: int
+    load: tuple[float, float, float]
+
+
+class _Window(NamedTuple):
+    first: _Mark
+    last: _Mark
+    periods: int
+    cycles: float
+
+
+class SteadyLoop:
+    def __init__(self, group: "CoreGroup", repeat: Repeat) -> None:
+        self.group, self.body, self.left = group, repeat.body, repeat.times
+        self.behind = 0
+        self.next_transfer = group.transfer  # the first of the next period
+        self.pipes = [pipe for name, pipe in group.pipes.items() if name in self.body.pipes]
+        self.marks: list[_Mark] = []
+        self.owed: list[tuple[_Window, int, Load]] = []
+
+    def run(self) -> Process:
+        group, body = self.group, self.body
+        if body.scalar_only:
+            yield from self._run_scalar()
+            return
+        group.loops.append(self)
+        next_try = 2
+        while True:
+            self._settle()
+            if not self.left:
+                break
+            pipe_rows = [len(pipe.rows) for pipe in self.pipes]
+            mark = _Mark(
+                group.clock, group.skipped, len(group.rows), pipe_rows, group.transfer, group.memory.load_integrals()
+            )
+            self.marks.append(mark)
+            if len(self.marks) > next_try:
+                next_try += 1 + next_try // 8
+                if (yield from self._skip()):
+                    next_try = 2
+                    continue
+            self.left, self.behind, self.next_transfer = (
+                self.left - 1,
+                self.behind + 1,
+                self.next_transfer + body.transfers,
+            )
+            yield from group.issue(body)
+        group.loops.pop()
+
+    def _run_scalar(self) -> Process:
+        """Nothing in the body can wait, so every period takes the same time."""
+        group = self.group
+        first, start = len(group.rows), group.clock
+        yield from group.issue(self.body)
+        cycles = group.clock - start
+        self._record(Skip(first, len(group.rows), self.left - 1, cycles, cycles, frozen=False))
+        group.clock += cycles * (self.left - 1)
+
+    def _record(self, skip: Skip) -> None:
+        self.group.rows.append(
+            [skip, self.group.clock, self.group.clock, self.group.clock, self.group.clock, None, 0.0]
+        )
+
+    def _settle(self) -> None:
+        """Enter the skips that were decided since the last period began."""
+        group = self.group
+        for window, copies, load in self.owed:
+            distance = group.clock + group.skipped - window.first.time - window.first.skipped
+            self._record(Skip(window.first.row, window.last.row, copies, window.cycles, distance, load))
+            group.skipped += copies * window.cycles
+            group.transfer = self.next_transfer
+            self.marks = []
+        self.owed = []
+
+    def _skip(self) -> Generator[Any, Any, bool]:
+        """Skip as far as is safe, with the cores that this loop trades flags with. Return whether it did."""
+        mine = self._window()
+        party = mine and self._party(mine)
+        if not mine or not party:
+            return False
+        memory = self.group.memory
+        expected = memory.mean_slowdowns(mine.first.load, mine.last.load)
+        skipped = False
+        loads: list[Load] = []
+        while all(loop in loop.group.loops for loop, _, _ in party):
+            spans = min(loop._alike(window) // copies for loop, window, copies in party)
+            if not spans:
+                break
+            loads = loads or [loop._load(window) for loop, window, _ in party]
+            cycles, before = spans * party[0][2] * mine.cycles, memory.load_integrals()
+            thaws = []
+            for (loop, window, copies), load in zip(party, loads):
+                periods = spans * copies * window.periods
+                loop.owed.append((window._replace(cycles=cycles / (spans * copies)), spans * copies, load))
+                loop.left, loop.behind = loop.left - periods, loop.behind + periods
+                loop.next_transfer += periods * loop.body.transfers
+                thaws.append(memory.freeze(loop.group.port, cycles, load))
+            if len(party) > 1:
+                self.group.crossbar.delay(self.group.member.unit, cycles)
+            skipped = True
+            yield thaws[0]
+            found = memory.mean_slowdowns(before, memory.load_integrals())
+            if self.body.transfers and any(abs(a / b - 1) > _LOAD_TOLERANCE for a, b in zip(found, expected)):
+                break
+        return skipped
+
+    def _window(self) -> _Window | None:
+        """Return the latest window of complete periods, if the loop is steady over it."""
+        marks, group = self.marks, self.group
+        last = len(marks) - 1
+        while last > 0 and any(pipe.next < count for pipe, count in zip(self.pipes, marks[last].pipe_rows)):
+            last -= 1
+        periods = max(1 if self.body.size >= _SELF_AVERAGING_OPS else 2, 1 << max(last // 2, 1).bit_length() - 1)
+        if last < periods or periods > self.left or not all(marks[last - periods].pipe_rows):
+            return None
+        first, middle = marks[last - periods], marks[last - periods // 2]
+        advances = self._advances(first, marks[last])
+        cycles = max(advances)
+        if cycles - min(advances) > _PIPE_TOLERANCE * cycles:
+            return None
+        if periods > 1 and abs(2 * max(self._advances(first, middle)) - cycles) > _DRIFT_TOLERANCE * cycles:
+            return None
+        # Another pipe's work would go on during the skipped time, so it must be over.
+        for pipe in group.pipes.values():
+            if pipe not in self.pipes and (pipe.transferring or pipe.done > group.clock):
+                return None
+        return _Window(first, marks[last], periods, cycles)
+
+    def _advances(self, first: _Mark, last: _Mark) -> list[float]:
+        skipped = last.skipped - first.skipped
+        ends = zip(self.pipes, first.pipe_rows, last.pipe_rows)
+        return [last.time - first.time + skipped] + [
+            pipe.rows[b - 1][END] - pipe.rows[a - 1][END] + skipped for pipe, a, b in ends
+        ]
+
+    def _alike(self, window: _Window) -> int:
+        """Return how many of the coming windows ask as much of memory as `window` did."""
+        count, transfers = min(self.left, _GROWTH * self.behind) // window.periods, self.body.transfers * window.periods
+        if not transfers or not count:
+            return count
+        demands, cores = self.group.demands, self.group.crossbar.cores_of_kind[self.group.member.kind]
+        weights = np.zeros(demands.shape[1])
+        weights[[SOLO, LATENCY, L2, DRAM]] = 1, 1, cores, cores
+        sample = (demands[window.first.transfer : window.last.transfer] @ weights).sum()
+        coming = demands[self.next_transfer : self.next_transfer + count * transfers] @ weights
+        excess = (coming.reshape(count, -1).sum(axis=1) - sample) / max(sample, window.cycles)
+        outliers = np.flatnonzero(np.abs(excess) > _PERIOD_TOLERANCE)
+        excess = excess[: outliers[0] if len(outliers) else count]
+        fitting = np.flatnonzero(np.abs(np.cumsum(excess)) <= _DRIFT_TOLERANCE * np.arange(1, len(excess) + 1))
+        return int(fitting[-1]) + 1 if len(fitting) else 0
+
+    def _load(self, window: _Window) -> Load:
+        group, total = self.group, np.zeros(3)
+        numbers, durations = [], []
+        for row in group.rows[window.first.row : window.last.row] if self.body.transfers else ():
+            op = row[OP]
+            if type(op) is Skip:
+                total += np.array(op.load) * op.copies * op.cycles
+            elif op.kind == TRANSFER:
+                numbers.append(row[LINK])
+                durations.append(row[END] - row[START])
+        demands = group.demands[numbers]
+        time = np.array(durations) * len(group.cores) / demands[:, SOLO]
+        total += (
+            time @ demands[:, L2],
+            time @ demands[:, DRAM],
+            time @ (demands[:, DRAM] * demands[:, DRAM_WAIT] / demands[:, SOLO]),
+        )
+        return Load(*(total / window.cycles).tolist())
+
+    def _party(self, mine: _Window) -> list[tuple["SteadyLoop", _Window, int]] | None:
+        """Return the loops that must skip together, each with its window and how many of them make one span."""
+        flags = self.body.cross_core
+        if any(kind == SIGNAL and flag.mode != CUBE_AND_VECTORS for kind, flag in flags):
+            return None
+        found = [(self, mine, Fraction(1))]
+        for other in self.group.crossbar.teams[self.group.member.unit] if flags else ():
+            if other is not self.group:
+                matches = (self._match(mine, loop) for loop in reversed(other.loops))
+                match = next(filter(None, matches), None)
+                if match is None:
+                    return None
+                found.append(match)
+        span = math.lcm(*(ratio.denominator for _, _, ratio in found))
+        return [(loop, window, int(ratio * span)) for loop, window, ratio in found]
+
+    def _match(self, mine: _Window, other: "SteadyLoop") -> tuple["SteadyLoop", _Window, Fraction] | None:
+        """Pair this loop with one that answers its flags at the same pace."""
+        opposite = other.group.member.kind is not self.group.member.kind
+        answer = {SIGNAL: AWAIT, AWAIT: SIGNAL} if opposite else {SIGNAL: SIGNAL, AWAIT: AWAIT}
+        asked = {(answer[kind], flag.id): count for (kind, flag), count in self.body.cross_core.items()}
+        given = {(kind, flag.id): count for (kind, flag), count in other.body.cross_core.items()}
+        ratios = (
+            {Fraction(count, given[key]) for key, count in asked.items()} if asked.keys() == given.keys() else set()
+        )
+        window = len(ratios) == 1 and Fraction(1, 4) <= min(ratios) <= 4 and not other.owed and other._window()
+        if not window:
+            return None
+        ratio = ratios.pop() * mine.periods / window.periods
+        return (other, window, ratio) if abs(window.cycles * ratio / mine.cycles - 1) < 2 * _DRIFT_TOLERANCE else None

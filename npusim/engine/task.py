@@ -1,0 +1,105 @@
+"""One launch on the device's clock: groups the cores, runs them, and gives the schedule or the deadlock."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npusim.engine.cores import CoreGroup, Crossbar
+from npusim.engine.memory import MemorySystem
+from npusim.engine.pipes import Process
+from npusim.engine.schedule import Schedule
+from npusim.engine.traffic import LATENCY, SOLO
+from npusim.errors import Finding
+from npusim.hardware import Chip
+from npusim.isa.sync import Core
+from npusim.program.trace import Trace
+
+# Cores with the same trace are folded only if their transfers take as long, to within this share.
+_FOLD_TOLERANCE = 0.04
+
+
+class Task:
+    """Starts at once. `process` ends with the last core, or never if the kernel deadlocks."""
+
+    def __init__(
+        self, chip: Chip, memory: MemorySystem, traces: Sequence[Trace], demands: Sequence[np.ndarray], fold: bool,
+        shortcuts: bool,
+    ) -> None:  # fmt: skip
+        self.chip, self.memory, self.shortcuts = chip, memory, shortcuts
+        self.started = memory.env.now
+        self.groups: list[CoreGroup] = []
+        self._members = _fold(traces, demands, fold)
+        cores = sum(len(trace.cores) for trace in traces)
+        self.launch_cycles = (chip.launch.task_us + chip.launch.per_core_us * cores) * chip.clock_mhz
+        self.process = memory.env.process(self._run())
+
+    def _run(self) -> Process:
+        env = self.memory.env
+        yield env.timeout(self.launch_cycles)
+        crossbar = Crossbar(list(self._members))
+        for member, (cores, body, table) in self._members.items():
+            self.groups.append(CoreGroup(self.chip, self.memory, crossbar, member, cores, body, table, self.shortcuts))
+        yield env.all_of([group.process for group in self.groups])
+
+    def schedule(self) -> Schedule:
+        return Schedule.of(self.groups, self.launch_cycles)
+
+    def deadlock(self) -> Finding:
+        """Say who waits for what, once nothing is left to happen."""
+        waits: dict[Any, list[Core]] = {}
+        for group in self.groups:
+            for op in group.blocked():
+                waits.setdefault((op.pipe, op.name, op.flag, op.line), []).extend(group.cores)
+        parts = []
+        for (pipe, name, flag, line), cores in waits.items():
+            who = core_name(self.chip, min(cores)) + (f" and {len(cores) - 1} more" if len(cores) > 1 else "")
+            parts.append(f"the {pipe} pipe of {who} waits in {name} at {line} for {flag}")
+        message = (
+            "the kernel hangs: "
+            + "; ".join(parts)
+            + ". Nothing that can still run sets "
+            + ("it" if len(parts) == 1 else "them")
+        )
+        return Finding("deadlock", message, tuple(dict.fromkeys(line for *_, line in waits)))
+
+
+def core_name(chip: Chip, core: Core) -> str:
+    per_unit = chip.cores.vector_cores_per_ai_core if core.kind == "aiv" else 1
+    return f"{core.kind}{core.unit * per_unit + core.sub}"
+
+
+def _fold(
+    traces: Sequence[Trace], demands: Sequence[np.ndarray], fold: bool
+) -> dict[Core, tuple[list[Core], Any, np.ndarray]]:
+    """Return each group's place in the model chip, with its cores, their trace and their mean demands."""
+    times = [(table[SOLO] + table[LATENCY]).sum(axis=0) + 1 for table in demands]
+    fastest: dict[Any, float] = {}
+    for trace, time in zip(traces, times):
+        fastest[trace.body] = min(fastest.get(trace.body, np.inf), time.min())
+    kinds, sources = {}, {}
+    for number, (trace, time) in enumerate(zip(traces, times)):
+        pace = (np.log(time / fastest[trace.body]) / _FOLD_TOLERANCE).astype(int).tolist()
+        for lane, core in enumerate(trace.cores):
+            kinds[core] = (core.kind, trace.body, pace[lane] if fold else core)
+            sources[core] = (number, lane)
+    # Cores that trade flags fold only together with their partners.
+    coupled = any(trace.body.cross_core for trace in traces)
+    units: dict[Any, list[Core]] = {}
+    for core in sorted(kinds):
+        units.setdefault(core.unit if coupled else core, []).append(core)
+    teams: dict[Any, int] = {}
+    members: dict[Core, list[Core]] = {}
+    for cores in units.values():
+        signature = tuple(kinds[core] for core in cores)
+        team = teams.setdefault(signature, len(teams))
+        for core in cores:
+            members.setdefault(Core(core.kind, team, signature.index(kinds[core])), []).append(core)
+    folded = {}
+    for member, cores in members.items():
+        lanes: dict[int, list[int]] = {}
+        for core in cores:
+            lanes.setdefault(sources[core][0], []).append(sources[core][1])
+        total = sum(demands[n] @ np.bincount(chosen, minlength=demands[n].shape[2]) for n, chosen in lanes.items())
+        folded[member] = (sorted(cores), kinds[cores[0]][1], np.ascontiguousarray(np.transpose(total) / len(cores)))
+    return folded

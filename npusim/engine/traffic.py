@@ -1,0 +1,155 @@
+"""What each transfer asks of its core's port, of L2 and of DRAM, from its addresses and the cache's state."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim.engine.cache import Allocation, L2Cache, Transfers
+from npusim.engine.regions import Shapes, find_regions
+from npusim.hardware import Chip
+from npusim.isa.op import BLOCK_BYTES, Op
+from npusim.program.trace import Trace
+
+# The columns of a table of demands, for one core. The first five are in cycles.
+SOLO, LATENCY, L2, DRAM, DRAM_WAIT, MISSED_BYTES, DRAM_READ_BYTES, DRAM_WRITE_BYTES = range(8)
+COLUMNS = 8
+
+_MIX_WINDOWS = 64
+
+
+class Placed(NamedTuple):
+    """Where an array of the launch lies."""
+
+    allocation: Allocation
+    offset: int
+
+
+class _Kind(NamedTuple):
+    """What the memory model needs of a transfer op. In a table, each field is an array."""
+
+    allocation: Any
+    offset: Any
+    rows: Any
+    burst: Any
+    pitch: Any
+    span: Any
+    stride_gcd: Any
+    write: Any
+    bypass: Any
+    atomic: Any
+    least_cycles: Any
+    latency: Any
+    port_rate: Any
+    miss_rate: Any
+    request_cycles: Any
+    unaligned_row_cycles: Any
+
+
+def _kind(op: Op, arrays: Sequence[Placed], allocations: list[Allocation], line_bytes: int) -> _Kind:
+    access: Any = op.moving
+    route: Any = op.route
+    dims = [(count, stride) for count, stride in access.dims if count > 1]
+    even = len(dims) == 1 or (len(dims) == 2 and dims[0][1] == dims[1][0] * dims[1][1])
+    placed, path = arrays[access.base], route.path
+    return _Kind(
+        allocations.index(placed.allocation), placed.offset + access.start, access.bursts, access.burst,
+        dims[-1][1] if even else 0, access.span, math.gcd(line_bytes, *(stride for _, stride in dims)),
+        access.write, access.bypass_l2, route.atomic, op.busy, op.latency, path.bytes_per_cycle,
+        path.miss_bytes_per_cycle or path.bytes_per_cycle, route.request_cycles, route.unaligned_row_cycles,
+    )  # fmt: skip
+
+
+def demands(
+    chip: Chip, cache: L2Cache, arrays: Sequence[Placed], traces: Sequence[Trace], warm: bool
+) -> list[np.ndarray]:
+    """Pass a launch through `cache`, twice if `warm`. Return [COLUMNS, transfers, cores] for each trace."""
+    if not any(trace.addresses.size for trace in traces):
+        return [np.zeros((COLUMNS, 0, len(trace.cores))) for trace in traces]
+    allocations = list(dict.fromkeys(placed.allocation for placed in arrays))
+    numbers = {op: None for trace in traces for op in trace.transfer_ops}
+    kinds = _Kind(*map(np.array, zip(*(_kind(op, arrays, allocations, chip.l2.line_bytes) for op in numbers))))
+    index = {op: number for number, op in enumerate(numbers)}
+    rows = [np.array([index[op] for op in t.transfer_ops], np.int32)[t.transfer_numbers] for t in traces]
+    sizes = kinds.rows * kinds.burst
+
+    # Cores of a kind move bytes at the same pace, and the kinds of a mixed kernel finish together.
+    moved = [np.cumsum(sizes[row]) - sizes[row] for row in rows]
+    longest: dict[Any, int] = {}
+    for trace, row in zip(traces, rows):
+        longest[trace.cores[0].kind] = max(longest.get(trace.cores[0].kind, 1), int(sizes[row].sum()))
+    progress = np.concatenate([m * (max(longest.values()) / longest[t.cores[0].kind]) for m, t in zip(moved, traces)])
+    lanes = np.repeat([len(trace.cores) for trace in traces], [len(row) for row in rows])
+    core_numbers = {core: number for number, core in enumerate(sorted(c for t in traces for c in t.cores))}
+    core = np.concatenate(
+        [np.tile(np.array([core_numbers[c] for c in t.cores], np.int16), len(r)) for t, r in zip(traces, rows)]
+    )
+    kind, progress = np.repeat(np.concatenate(rows), lanes), np.repeat(progress, lanes)
+    address = np.concatenate([trace.addresses.ravel() for trace in traces]) + kinds.offset[kind]
+
+    order = np.lexsort((core, progress)) if len(traces) > 1 else np.arange(len(kind))
+    missed, sharers, written_back = np.ones(len(kind)), np.ones(len(kind)), np.zeros(len(kind))
+    cached = order[~kinds.bypass[kind[order]]]
+    if len(cached):
+        shapes = Shapes(kinds.allocation, kinds.rows, kinds.burst, kinds.pitch, kinds.span)
+        regions = find_regions(shapes, kind[cached], address[cached])
+        transfers = Transfers(sizes[kind[cached]], kinds.write[kind[cached]], core[cached], progress[cached])
+        for _ in range(1 + warm):
+            missed[cached], sharers[cached], written_back[cached] = cache.access(allocations, regions, transfers)
+    window = (progress * (_MIX_WINDOWS / (progress.max() + sizes.max()))).astype(np.int32)
+    table = _costs(chip, kinds, kind, address, missed, sharers, written_back, window)
+    parts = np.split(table, np.cumsum([trace.addresses.size for trace in traces])[:-1], axis=1)
+    return [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, traces)]
+
+
+def _pieces(kinds: _Kind, misalignment: np.ndarray, piece_bytes: int) -> np.ndarray:
+    """Return how many aligned pieces the rows touch. Their starts are evenly spread over the multiples of a gcd."""
+    step = np.gcd(kinds.stride_gcd, piece_bytes)
+    return np.asarray(kinds.rows * ((misalignment % step + kinds.burst - 1) // step * step / piece_bytes + 1))
+
+
+def _off_boundary(kinds: _Kind, misalignment: np.ndarray, boundary: int) -> np.ndarray:
+    """Return the share of rows that do not start on a multiple of `boundary`."""
+    step = np.gcd(kinds.stride_gcd, boundary)
+    return np.asarray(1 - (misalignment % step == 0) * step / boundary)
+
+
+def _costs(
+    chip: Chip, kinds: _Kind, kind: np.ndarray, address: np.ndarray, missed: np.ndarray, sharers: np.ndarray,
+    written_back: np.ndarray, window: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    line, sector, dram = chip.l2.line_bytes, chip.dma.sector_bytes, chip.dram
+    # What does not depend on the cache is worked out once for each op and alignment.
+    pair = kind.astype(np.int64) * line + address % line
+    used = np.flatnonzero(np.bincount(pair))
+    case = np.searchsorted(used, pair)
+    k, misalignment = _Kind(*(column[used // line] for column in kinds)), used % line
+    size, requests = k.rows * k.burst, _pieces(k, misalignment, line)
+    port_bytes = _pieces(k, misalignment, sector) * sector
+    hit_cycles = np.maximum.reduce([k.least_cycles, port_bytes / k.port_rate, requests * k.request_cycles])
+    hit_cycles += k.rows * _off_boundary(k, misalignment, BLOCK_BYTES) * k.unaligned_row_cycles
+    overfetch = np.minimum(requests * line - size, size) * _off_boundary(k, misalignment, sector)
+    dram_bytes = size + overfetch * dram.unaligned_overfetch_ratio
+    miss_cycles = np.maximum(hit_cycles, dram_bytes / k.miss_rate)
+    l2_weight = np.where(k.write, chip.l2.write_cost_ratio, 1) + k.atomic
+    l2_byte_cycles = port_bytes * l2_weight / chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
+    l2_request_cycles = requests * l2_weight / chip.bytes_per_cycle(chip.l2.requests_per_ns)
+
+    # A plain write allocates without fetching, so only reads and atomics wait for DRAM.
+    waits = missed * (~k.write | k.atomic)[case]
+    table = np.empty((COLUMNS, len(kind)))
+    table[SOLO] = hit_cycles[case] + waits * (miss_cycles - hit_cycles)[case]
+    table[LATENCY] = k.latency[case] + waits * dram.latency_cycles
+    contended = 1 + chip.l2.shared_line_cost_ratio * np.log2(sharers)
+    table[L2] = np.maximum(l2_byte_cycles[case], l2_request_cycles[case] * contended)
+    table[MISSED_BYTES] = waits * size[case] / sharers
+    reads = table[DRAM_READ_BYTES] = waits * dram_bytes[case] / sharers
+    writes = table[DRAM_WRITE_BYTES] = written_back + (k.write * k.bypass * dram_bytes)[case]
+    # The bus loses time when it turns round, most of all when reads and writes are evenly mixed.
+    read_sum, write_sum = np.bincount(window, reads), np.bincount(window, writes)
+    mix = 2 * read_sum * write_sum / np.maximum(read_sum + write_sum, 1) ** 2
+    dram_rate = chip.bytes_per_cycle(dram.bandwidth_gb_s)
+    table[DRAM] = (reads + writes) * (1 + dram.turnaround_cost_ratio * mix)[window] / dram_rate
+    table[DRAM_WAIT] = table[DRAM] + size[case] * (dram.blocking_ratio / dram_rate)
+    return table
