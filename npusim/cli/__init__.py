@@ -1,0 +1,68 @@
+"""The command line: parse, call, print."""
+
+import importlib.util
+import os
+import sys
+import traceback
+
+import typer
+
+from npusim.errors import InputError, KernelError, Line
+
+# Each command, and the module of this package that has a function of its name.
+_COMMANDS = {
+    "run": "run",
+    "sweep": "sweep",
+    "tune": "tune",
+    "compare": "compare",
+    "replay": "replay",
+    "calibrate": "calibrate",
+    "model": "model",
+    "collective": "collective",
+    "new": "new",
+    "chips": "catalog",
+    "workloads": "catalog",
+}
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    """Load only the command that is asked for, because start-up is most of a small run."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="A cycle-approximate simulator of Huawei's Ascend NPUs.")(lambda: None)
+    for name in [command for command in arguments[:1] if command in _COMMANDS] or _COMMANDS:
+        if importlib.util.find_spec(f"npusim.cli.{_COMMANDS[name]}"):
+            app.command(name)(getattr(importlib.import_module(f"npusim.cli.{_COMMANDS[name]}"), name))
+    return app
+
+
+def main() -> None:
+    """Exit with 0 if all is well, 1 if the kernel has errors or wrong results, and 2 for bad usage or input."""
+    try:
+        _app(sys.argv[1:])()
+    except KernelError as error:
+        _exit(1, str(error))
+    except InputError as error:
+        _exit(2, f"error: {error}")
+    except MemoryError:
+        _exit(2, "error: out of memory; use --timing-only, or a smaller problem")
+    except Exception as error:
+        line = _users_line(error)
+        if line is None:
+            raise
+        _exit(2, f"error: {type(error).__name__}: {error}\n  {line}: {line.text}")
+
+
+def _exit(status: int, message: str) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(status)
+
+
+def _users_line(error: Exception) -> Line | None:
+    """Return the innermost line of the user's own files that the error passed through."""
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return Line(error.filename, error.lineno)
+    installed = (sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<")
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__)[1:] if not frame.filename.startswith(installed)
+    ]
+    return Line(frames[-1].filename, frames[-1].lineno or 0) if frames else None

@@ -1,0 +1,72 @@
+"""Options that mean the same in every command, and how their values are read."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from npusim.errors import InputError
+
+Workload = Annotated[str, typer.Argument(help="A shipped workload, FILE.py or FILE.py:NAME.", show_default=False)]
+Chip = Annotated[str, typer.Option("--chip", help="A chip's name, or a YAML file.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a workload parameter.")]
+Hw = Annotated[list[str] | None, typer.Option("--hw", metavar="KEY=VALUE", help="Change a key of the chip.")]
+TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Skip the numerics and the checks that need them.")]
+Cache = Annotated[str, typer.Option("--cache", metavar="cold|warm", help="The state in which a launch finds L2.")]
+OutDir = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Save the results in this folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_NUMBER = r"[+-]?(\d[\d_]*\.?\d*|\.\d+)(e[+-]?\d{1,3})?"
+
+
+def parse_value(text: str) -> Any:
+    """Read 4096, 1.6e3, 2**20, true, none, a tuple as 128x256x64 or 128,256,64, or else plain text."""
+    text = text.strip()
+    lowered = text.lower()
+    if lowered in _WORDS:
+        return _WORDS[lowered]
+    if re.fullmatch(r"[+-]?\d{1,30}", text):
+        return int(text)
+    if re.fullmatch(_NUMBER, lowered):
+        number = float(lowered.replace("_", ""))
+        return int(number) if number.is_integer() and ("e" in lowered or "." not in lowered) else number
+    if power := re.fullmatch(r"(\d{1,6})(?:\*\*|\^)(\d{1,2})", text):
+        return int(power[1]) ** int(power[2])
+    if text[:1] + text[-1:] in ("()", "[]"):
+        return tuple(parse_value(part) for part in text[1:-1].split(",") if part.strip())
+    if re.fullmatch(r"-?\d+(\s*[x,]\s*-?\d+)+", lowered):
+        return tuple(int(part) for part in re.split("[x,]", lowered))
+    return text
+
+
+def split_assignments(option: str, assignments: list[str] | None) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for assignment in assignments or ():
+        name, separator, text = (part.strip() for part in assignment.partition("="))
+        if not (name and separator and text):
+            raise InputError(f"{option} takes NAME=VALUE, but got '{assignment}'")
+        if name in texts:
+            raise InputError(f"{option} gives '{name}' twice")
+        texts[name] = text
+    return texts
+
+
+def parse_assignments(option: str, assignments: list[str] | None) -> dict[str, Any]:
+    return {name: parse_value(text) for name, text in split_assignments(option, assignments).items()}
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_finite(value), default=str))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

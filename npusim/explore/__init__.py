@@ -1,0 +1,1 @@
+"""Workloads, and the ways to explore them."""

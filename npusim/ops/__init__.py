@@ -1,0 +1,1 @@
+"""The operator library: ordinary asc kernels with their host tilings."""

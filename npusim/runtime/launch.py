@@ -1,0 +1,98 @@
+"""A kernel with its arguments, and how it becomes traces."""
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npusim.engine.cache import L2Cache
+from npusim.engine.traffic import Placed
+from npusim.errors import Finding, InputError, KernelError
+from npusim.hardware import Chip
+from npusim.isa.autosync import Policy
+from npusim.isa.op import SIGNAL
+from npusim.isa.storage import GlobalMemory
+from npusim.isa.sync import EVERY_CORE, SAME_KIND
+from npusim.program.statements import Program
+from npusim.program.trace import Trace
+from npusim.program.tracer import ArrayInfo, Tracer
+from npusim.runtime.arrays import Argument, to_argument
+from npusim.runtime.placement import KernelType, infer_kernel_type, place
+
+MAX_BLOCKS = 65535
+SYSTEM_WORKSPACE_BYTES = 16 * 2**20
+
+
+@dataclass(eq=False)
+class Launch:
+    """What a front end hands to a device."""
+
+    program: Program
+    blocks: int
+    arrays: list[Argument]
+    scalars: list[Any]
+    kernel_type: KernelType | None = None
+    auto_sync: bool = True
+    insert_sync: bool = False  # order every pair of pipes automatically, not only those that Ascend C does
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.blocks, "__index__") or not 1 <= self.blocks <= MAX_BLOCKS:
+            raise InputError(
+                f"{self.program.name}: the block count must be from 1 to {MAX_BLOCKS}, not {self.blocks!r}"
+            )
+        self.blocks = operator.index(self.blocks)
+        if self.program.workspace == len(self.arrays):
+            self.arrays.append(to_argument("the system workspace", np.zeros(SYSTEM_WORKSPACE_BYTES, np.uint8)))
+        if self.kernel_type is None:
+            self.kernel_type = infer_kernel_type(self.program)
+
+    @property
+    def policy(self) -> Policy:
+        if self.insert_sync:
+            return Policy.between_all_pipes()
+        return Policy.of_compiler(self.program.scalar_accesses) if self.auto_sync else Policy()
+
+    @contextmanager
+    def global_memory(self) -> Iterator[GlobalMemory]:
+        """Lend the arrays to the kernel. If the block fails, they are left as they were."""
+        gm = GlobalMemory([argument.as_bytes() for argument in self.arrays])
+        try:
+            yield gm
+        except BaseException:
+            gm.roll_back()
+            raise
+        for index in gm.originals:
+            self.arrays[index].write_back(gm.arrays[index])
+
+    def trace(
+        self, chip: Chip, gm: GlobalMemory | None, fold: bool, shortcuts: bool
+    ) -> tuple[list[Trace], list[Finding]]:
+        """Return each group's trace, and the warnings. Without `gm`, nothing is computed."""
+        assert self.kernel_type is not None
+        arrays = [ArrayInfo(argument.name, argument.size_bytes) for argument in self.arrays]
+        tracer = Tracer(self.program, chip, arrays, gm, self.policy, shortcuts)
+        groups = place(chip, self.kernel_type, self.blocks, fold)
+        traces = tracer.trace(groups, self.scalars)
+        resident = groups[0].placement["block_step"]
+        for op in (op for trace in traces for op in trace.body.counts) if self.blocks > resident else ():
+            if op.kind == SIGNAL and op.flag.mode in (SAME_KIND, EVERY_CORE):  # type: ignore[attr-defined]
+                message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
+                raise KernelError([*tracer.warnings, Finding("deadlock", message, (op.line,))])
+        return traces, tracer.warnings
+
+
+@dataclass(eq=False)
+class Execution:
+    """All that went into a launch's schedule, so that it can be timed again with something changed."""
+
+    launch: Launch
+    traces: list[Trace]
+    placed: list[Placed]
+    l2_before: L2Cache
+    warm: bool
+    fold: bool
+    shortcuts: bool
+    numerics: bool

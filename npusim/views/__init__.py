@@ -1,0 +1,1 @@
+"""Tables, plots and reports. They only read the engine's record."""

@@ -1,0 +1,65 @@
+"""A run's headline figures, without pandas, so that the command line starts quickly."""
+
+from typing import Any
+
+from npusim.engine.schedule import Schedule
+from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+from npusim.errors import Finding
+from npusim.hardware import Chip
+from npusim.isa.op import Pipe
+from npusim.isa.sync import Core
+
+
+def busy_cycles(schedule: Schedule) -> dict[Core, dict[Pipe, float]]:
+    busy: dict[Core, dict[Pipe, float]] = {}
+    for group in schedule.groups:
+        for core in group.cores:
+            pipes = busy.setdefault(core, {})
+            for pipe, cycles in group.busy_cycles.items():
+                pipes[pipe] = pipes.get(pipe, 0) + cycles
+    return dict(sorted(busy.items()))
+
+
+def mean_busy_cycles(schedule: Schedule) -> dict[str, dict[str, float]]:
+    """Return each pipe's busy cycles, averaged over the cores of each kind that ran."""
+    kinds: dict[str, list[dict[Pipe, float]]] = {}
+    for core, pipes in busy_cycles(schedule).items():
+        kinds.setdefault(core.kind.value, []).append(pipes)
+    return {
+        kind: {
+            p.value: sum(core.get(p, 0) for core in cores) / len(cores)
+            for p in Pipe
+            if any(p in core for core in cores)
+        }
+        for kind, cores in kinds.items()
+    }
+
+
+def figures(chip: Chip, schedule: Schedule) -> dict[str, Any]:
+    time_us = schedule.cycles / chip.clock_mhz
+    dram_gb_s = (schedule.traffic(DRAM_READ_BYTES) + schedule.traffic(DRAM_WRITE_BYTES)) / time_us / 1e3
+    at_peak = dict.fromkeys((Pipe.M, Pipe.V), 0.0)
+    for group in schedule.groups:
+        cycles, pipes = group.by_row("peak_cycles") * group.weight * len(group.cores), group.by_row("pipe", "")
+        for pipe in at_peak:
+            at_peak[pipe] += float(cycles[pipes == pipe].sum())
+    return {
+        "instructions": schedule.instructions,
+        "utilization": {
+            kind: {pipe: cycles / schedule.cycles for pipe, cycles in pipes.items()}
+            for kind, pipes in mean_busy_cycles(schedule).items()
+        },
+        "cube_tflops": schedule.flops(Pipe.M) / time_us / 1e6,
+        "vector_tflops": schedule.flops(Pipe.V) / time_us / 1e6,
+        "dram_gb_s": dram_gb_s,
+        "share_of_peak": {
+            "cube": at_peak[Pipe.M] / chip.cube_cores / schedule.cycles,
+            "vector": at_peak[Pipe.V] / chip.vector_cores / schedule.cycles,
+            "dram": dram_gb_s / chip.dram.bandwidth_gb_s,
+        },
+    }
+
+
+def finding(found: Finding) -> dict[str, Any]:
+    lines = [{"file": line.file, "line": line.number, "text": line.text} for line in found.lines]
+    return {"kind": found.kind, "severity": found.severity, "message": found.message, "lines": lines}

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+import npusim
+
+CASES = [
+    ("sinh", {}),
+    ("sinh", {"length": 5000, "cores": 3, "tile_num": 2, "buffers": 1}),
+    ("add", {"length": 1}),
+    ("add", {"length": 100_003, "dtype": "float32", "tile": 1000}),
+    ("add", {"length": 70_001, "dtype": "int32", "cores": 100}),
+    ("matmul", {"m": 1, "n": 1, "k": 1}),
+    ("matmul", {"m": 200, "n": 300, "k": 333}),
+    ("matmul", {"m": 129, "n": 65, "k": 600, "dtype": "int8"}),
+    ("matmul", {"m": 150, "n": 140, "k": 100, "l1_tile": (128, 128, 64), "l0_tile": (64, 32, 32), "l0_buffers": 1}),
+    ("matmul_relu", {"m": 400, "n": 700, "k": 100, "cores": 2}),
+]
+
+
+@pytest.mark.parametrize("chip", ["910b", "310p"])
+@pytest.mark.parametrize(("name", "params"), CASES)
+def test_workloads_match_numpy_and_folding_changes_nothing(name, params, chip):
+    folded, unfolded = (npusim.run(name, chip, fold=fold, **params) for fold in (True, False))
+    assert folded.correct
+    assert folded.findings == []
+    for key, array in folded.arrays.items():
+        np.testing.assert_array_equal(array, unfolded.arrays[key])
+    assert folded.time_us == pytest.approx(unfolded.time_us, rel=0.03)
+    assert npusim.run(name, chip, timing_only=True, **params).cycles == folded.cycles
