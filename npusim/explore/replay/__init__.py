@@ -1,0 +1,1 @@
+"""Predicting the rows of a profile with the operator library."""
