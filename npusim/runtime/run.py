@@ -10,7 +10,7 @@ from npusim.engine.schedule import Schedule
 from npusim.errors import Finding
 from npusim.hardware import Chip
 from npusim.runtime.launch import Execution
-from npusim.views import summary
+from npusim.views import limits, summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,6 +52,11 @@ class Run:
         return self.schedule.cycles / self.chip.clock_mhz
 
     @functools.cached_property
+    def limit(self) -> str:
+        """What limits the run, in a few words, such as "DRAM bandwidth" or "Cube pipe"."""
+        return limits.find_limit(self.chip, self.schedule).phrase
+
+    @functools.cached_property
     def timeline(self) -> "pd.DataFrame":
         """A row per instruction and core. `start`, `end` and `done` count cycles."""
         from npusim.views import tables
@@ -79,6 +84,7 @@ class Run:
             "time_us": self.time_us,
             "cycles": self.cycles,
             "blocks": self.blocks,
+            "limit": self.limit,
         }
         checks = {
             "max_error": self.max_error,

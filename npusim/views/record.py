@@ -1,0 +1,93 @@
+"""What views need of a run, and a group's rows as columns."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from npusim.engine.schedule import GroupSchedule, Schedule
+from npusim.engine.task import core_name
+from npusim.errors import Finding, InputError, unknown_name
+from npusim.hardware import Chip
+from npusim.isa.op import TRANSFER, WORK, Pipe
+from npusim.isa.sync import Core
+
+PIPE_ORDER = list(Pipe)
+
+
+class Recorded(Protocol):
+    """A Run, as far as views know it."""
+
+    name: str
+    chip: Chip
+    schedule: Schedule
+    findings: list[Finding]
+    blocks: int
+    params: dict[str, Any]
+    max_error: float | None
+    correct: bool | None
+
+
+class Columns:
+    """A group's rows, an array for each field. Times are on the group's own clock."""
+
+    def __init__(self, group: GroupSchedule) -> None:
+        self.issued, self.start, self.end, self.done = group.own_times.T
+        self.kind = group.by_row("kind", -1)
+        self.pipe = np.array([*(PIPE_ORDER.index(op.pipe) for op in group.ops), -1])[group.op_numbers]
+        self.works = np.isin(self.kind, (WORK, TRANSFER))
+        self.pipes = [pipe for pipe in Pipe if pipe is Pipe.S or (self.pipe == PIPE_ORDER.index(pipe)).any()]
+
+    def on(self, pipe: Pipe) -> np.ndarray:
+        return np.flatnonzero(self.pipe == PIPE_ORDER.index(pipe))
+
+
+class Span(NamedTuple):
+    """One launch within a schedule. Its cores are started at `begin`."""
+
+    start: float
+    begin: float
+    end: float
+    groups: list[GroupSchedule]
+
+
+def launch_spans(schedule: Schedule) -> list[Span]:
+    spans, start = [], 0.0
+    for begin, found in itertools.groupby(schedule.groups, lambda group: group.begin):
+        groups = list(found)
+        spans.append(Span(min(start, begin), begin, max(group.end for group in groups), groups))
+        start = max(start, spans[-1].end)
+    return spans
+
+
+def core_cycles(schedule: Schedule) -> dict[Core, float]:
+    """Return how long each core ran."""
+    cycles: dict[Core, float] = {}
+    for group in schedule.groups:
+        for core in group.cores:
+            cycles[core] = cycles.get(core, 0) + group.end - group.begin
+    return dict(sorted(cycles.items()))
+
+
+def choose_cores(run: Recorded, cores: str | Iterable[str] | None) -> list[Core]:
+    """Read a core's name, several, or "all". The default is the slowest core of each kind."""
+    cycles = core_cycles(run.schedule)
+    if cores is None:
+        return sorted({core.kind: core for core in sorted(reversed(cycles), key=cycles.__getitem__)}.values())
+    names = {core_name(run.chip, core): core for core in cycles}
+    asked = [str(name).strip().lower() for name in ([cores] if isinstance(cores, str | int) else cores)]
+    if asked == ["all"]:
+        return list(cycles)
+    for name in asked or [""]:
+        if name not in names:
+            raise InputError(unknown_name("core", name, names))
+    return [names[name] for name in dict.fromkeys(asked)]
+
+
+def title(run: Recorded) -> str:
+    return f"{run.name} on {run.chip.name}"
+
+
+def time_us(run: Recorded) -> float:
+    return run.schedule.cycles / run.chip.clock_mhz

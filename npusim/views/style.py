@@ -1,0 +1,36 @@
+"""The look that all plots share."""
+
+from typing import Any
+
+from npusim.isa.op import Pipe
+
+# Okabe and Ito's palette, which stays distinct with colour blindness.
+PIPE_COLOURS = {
+    Pipe.S: "#777777", Pipe.MTE2: "#0072B2", Pipe.MTE1: "#56B4E9", Pipe.M: "#D55E00", Pipe.FIX: "#CC79A7",
+    Pipe.V: "#009E73", Pipe.MTE3: "#E69F00",
+}  # fmt: skip
+INK, FAINT = "#1c2126", "#e6e8ea"
+WIDTH_INCHES = 10
+
+
+def axes(ax: Any, title: str, height_inches: float = 3.2) -> Any:
+    """Return `ax`, or new axes, with a title that is taken as plain text."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(WIDTH_INCHES, height_inches), layout="constrained")[1]
+    ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def offscreen_axes(height_inches: float = 3.2) -> Any:
+    """Return axes for a file or a page. Pyplot does not know of them, so no window or notebook shows them."""
+    from matplotlib.figure import Figure
+
+    return Figure((WIDTH_INCHES, height_inches), layout="constrained").subplots()
+
+
+def legend(ax: Any, **options: Any) -> None:
+    ax.legend(loc="upper left", bbox_to_anchor=(1.005, 1), frameon=False, fontsize="small", borderaxespad=0, **options)
