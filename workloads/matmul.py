@@ -4,7 +4,7 @@ import numpy as np
 
 import npusim
 from npusim import Size, asc
-from npusim.ops.block_mmad import BlockMmad, MatmulTiling, swizzle
+from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, swizzle
 
 
 @asc.jit
@@ -16,22 +16,19 @@ def matmul_kernel(
     n: asc.int64,
     k: asc.int64,
     c_pitch: asc.int64,
-    tiling: asc.ConstExpr[MatmulTiling],
+    shape: asc.ConstExpr[BlockShape],
 ):
-    a_gm, b_gm, c_gm = asc.GlobalTensor(), asc.GlobalTensor(), asc.GlobalTensor()
-    a_gm.set_global_buffer(a)
-    b_gm.set_global_buffer(b)
-    c_gm.set_global_buffer(c)
-    block = BlockMmad(asc.TPipe(), tiling, a.dtype, c.dtype)
+    a_gm, b_gm, c_gm = Matrix.over(a, k), Matrix.over(b, n), Matrix.over(c, c_pitch)
+    block = BlockMmad(asc.TPipe(), shape, a.dtype, c.dtype)
 
-    tile_m, tile_n, _ = tiling.l1_tile
+    tile_m, tile_n, _ = shape.l1_tile
     grid = asc.ceildiv(m, tile_m), asc.ceildiv(n, tile_n)
     for task in range(asc.get_block_idx(), grid[0] * grid[1], asc.get_block_num()):
         i, j = swizzle(task, *grid)
         top, left = i * tile_m, j * tile_n
         rows, columns = min(tile_m, m - top), min(tile_n, n - left)
-        block.multiply(a_gm[top * k :], k, b_gm[left:], n, rows, columns, k)
-        block.store(c_gm[top * c_pitch + left :], c_pitch, rows, columns)
+        block.multiply(a_gm.at(top, 0), b_gm.at(0, left), rows, columns, k)
+        block.store(c_gm.at(top, left), rows, columns)
     block.finish()
 
 
@@ -59,13 +56,13 @@ def matmul(
 ):
     """Matrix product of row-major A (m x k) and B (k x n)."""
     element = asc.DataType(dtype)
-    tiling = MatmulTiling.choose(host.chip, m, n, k, element, l1_tile, l0_tile, l1_buffers, l0_buffers)
-    cores = cores or min(host.chip.cube_cores, asc.ceildiv(m, tiling.l1_tile[0]) * asc.ceildiv(n, tiling.l1_tile[1]))
-    host.choose(cores=cores, l1_tile=tiling.l1_tile, l0_tile=tiling.l0_tile)
+    shape = BlockShape.choose(m, n, k, element, l1_tile, l0_tile, l1_buffers, l0_buffers)
+    cores = cores or min(host.chip.cube_cores, asc.ceildiv(m, shape.l1_tile[0]) * asc.ceildiv(n, shape.l1_tile[1]))
+    host.choose(cores=cores, l1_tile=shape.l1_tile, l0_tile=shape.l0_tile)
     # Without Fixpipe only whole blocks reach global memory, so the rows of C are padded.
-    c_pitch = n if tiling.has_fixpipe else asc.ceildiv(n, 16) * 16
+    c_pitch = n if "fixpipe" in host.chip.features else asc.ceildiv(n, 16) * 16
     a, b = host.random("a", (m, k), dtype), host.random("b", (k, n), dtype)
     c = host.zeros("c", (m, c_pitch), dtype if element.is_float() else "int32")
-    matmul_kernel[cores](a, b, c, m, n, k, c_pitch, tiling)
+    matmul_kernel[cores](a, b, c, m, n, k, c_pitch, shape)
     exact = np.float32 if element.is_float() else np.float64
     host.expect("c", c, lambda: a.astype(exact) @ b.astype(exact))

@@ -8,55 +8,48 @@ import numpy as np
 
 import npusim
 from npusim import Size, asc
-from npusim.ops.block_mmad import BlockMmad, MatmulTiling, swizzle
+from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, swizzle
 
 FILLED, EMPTIED = 0, 1  # cross-core flag ids
 CUBE_WITH_VECTORS = 2  # cross-core mode
 
 
 @asc.jit
-def relu_in_place(tensor, count):
-    asc.relu(tensor, tensor, count)
-
-
-@asc.jit
-def relu_rows(out, pitch, slot, width, rows, columns, queues):
+def relu_rows(out, slot, rows, columns, queues):
     tile = queues[0].alloc_tensor(asc.float16)
-    asc.data_copy_pad(tile, slot, asc.DataCopyExtParams(rows, columns * 2, (width - columns) * 2, 0))
+    asc.data_copy_pad(tile, slot.tensor, asc.DataCopyExtParams(rows, columns * 2, (slot.pitch - columns) * 2, 0))
     queues[0].enque(tile)
     tile, result = queues[0].deque(asc.float16), queues[1].alloc_tensor(asc.float16)
     asc.relu(result, tile, rows * asc.ceildiv(columns, 16) * 16)
     queues[0].free_tensor(tile)
     queues[1].enque(result)
     result = queues[1].deque(asc.float16)
-    asc.data_copy_pad(out, result, asc.DataCopyExtParams(rows, columns * 2, 0, (pitch - columns) * 2))
+    asc.data_copy_pad(out.tensor, result, asc.DataCopyExtParams(rows, columns * 2, 0, (out.pitch - columns) * 2))
     queues[1].free_tensor(result)
 
 
 @asc.jit
-def matmul_relu_kernel(a, b, c, ring, m: int, n: int, k: int, pitch: int, tiling, slots: asc.ConstExpr[int]):
-    a_gm, b_gm, c_gm, ring_gm = asc.GlobalTensor(), asc.GlobalTensor(), asc.GlobalTensor(), asc.GlobalTensor()
-    tile_m, tile_n, _ = tiling.l1_tile
+def matmul_relu_kernel(a, b, c, ring, m: int, n: int, k: int, pitch: int, shape, slots: asc.ConstExpr[int]):
+    tile_m, tile_n, _ = shape.l1_tile
     core, cores = asc.get_block_idx() // asc.get_task_ratio(), asc.get_block_num()
-    a_gm.set_global_buffer(a)
-    b_gm.set_global_buffer(b)
-    c_gm.set_global_buffer(c)
-    ring_gm.set_global_buffer(ring + core * slots * tile_m * tile_n)
+    a_gm, b_gm, c_gm = Matrix.over(a, k), Matrix.over(b, n), Matrix.over(c, pitch)
+    if ring is not None:
+        ring_gm = Matrix.over(ring + core * slots * tile_m * tile_n, tile_n)
     grid = asc.ceildiv(m, tile_m), asc.ceildiv(n, tile_n)
     pipe, tasks = asc.TPipe(), asc.ceildiv(grid[0] * grid[1] - core, cores)
 
     if asc.ascend_is_aic():
-        block = BlockMmad(pipe, tiling, a.dtype, c.dtype)
+        block = BlockMmad(pipe, shape, a.dtype, c.dtype)
         for turn in range(tasks):
             i, j = swizzle(core + turn * cores, *grid)
             rows, columns = min(tile_m, m - i * tile_m), min(tile_n, n - j * tile_n)
-            block.multiply(a_gm[i * tile_m * k :], k, b_gm[j * tile_n :], n, rows, columns, k)
-            if not tiling.has_fixpipe:
-                block.store(c_gm[i * tile_m * pitch + j * tile_n :], pitch, rows, columns, relu_in_place)
+            block.multiply(a_gm.at(i * tile_m, 0), b_gm.at(0, j * tile_n), rows, columns, k)
+            if ring is None:
+                block.store(c_gm.at(i * tile_m, j * tile_n), rows, columns, relu=True)
             else:
                 if turn >= slots:
                     asc.cross_core_wait_flag(EMPTIED, CUBE_WITH_VECTORS, asc.PipeID.PIPE_FIX)
-                block.store(ring_gm[turn % slots * tile_m * tile_n :], tile_n, rows, columns)
+                block.store(ring_gm.at(turn % slots * tile_m, 0), rows, columns)
                 asc.cross_core_set_flag(FILLED, CUBE_WITH_VECTORS, asc.PipeID.PIPE_FIX)
         block.finish()
     else:
@@ -69,8 +62,8 @@ def matmul_relu_kernel(a, b, c, ring, m: int, n: int, k: int, pitch: int, tiling
             rows, columns = min(tile_m // 2, m - i * tile_m - first), min(tile_n, n - j * tile_n)
             asc.cross_core_wait_flag(FILLED, CUBE_WITH_VECTORS, asc.PipeID.PIPE_MTE2)
             if rows > 0:
-                out, slot = c_gm[(i * tile_m + first) * pitch + j * tile_n :], turn % slots * tile_m + first
-                relu_rows(out, pitch, ring_gm[slot * tile_n :], tile_n, rows, columns, queues)
+                out, slot = c_gm.at(i * tile_m + first, j * tile_n), turn % slots * tile_m + first
+                relu_rows(out, ring_gm.at(slot, 0), rows, columns, queues)
             if turn + slots < tasks:
                 asc.cross_core_set_flag(EMPTIED, CUBE_WITH_VECTORS, asc.PipeID.PIPE_MTE2)
 
@@ -86,12 +79,12 @@ def matmul_relu(
     slots: Size = 2,
 ):
     """A float16 matrix product on the cube, followed by ReLU on the vector unit."""
-    tiling = MatmulTiling.choose(host.chip, m, n, k, asc.float16, l1_tile, None, 2, 2)
-    tile_m, tile_n, _ = tiling.l1_tile
+    shape = BlockShape.choose(m, n, k, asc.float16, l1_tile)
+    tile_m, tile_n, _ = shape.l1_tile
     cores = cores or min(host.chip.cube_cores, asc.ceildiv(m, tile_m) * asc.ceildiv(n, tile_n))
-    host.choose(cores=cores, l1_tile=tiling.l1_tile)
-    pitch = n if tiling.has_fixpipe else asc.ceildiv(n, 16) * 16
+    host.choose(cores=cores, l1_tile=shape.l1_tile)
+    pitch = asc.ceildiv(n, 16) * 16 if host.chip.coupled else n
     a, b, c = host.random("a", (m, k)), host.random("b", (k, n)), host.zeros("c", (m, pitch))
-    ring = host.zeros("ring", (cores, slots, tile_m, tile_n))
-    matmul_relu_kernel[cores](a, b, c, ring, m, n, k, pitch, tiling, slots)
+    ring = None if host.chip.coupled else host.zeros("ring", (cores, slots, tile_m, tile_n))
+    matmul_relu_kernel[cores](a, b, c, ring, m, n, k, pitch, shape, slots)
     host.expect("c", c, lambda: np.maximum(a.astype(np.float32) @ b.astype(np.float32), 0))

@@ -1,0 +1,97 @@
+"""Moves rows of a matrix between global memory and UB, and out of L0C on chips that have no Fixpipe."""
+
+from typing import Any
+
+from npusim import asc
+from npusim.isa.op import round_up
+from npusim.ops.matmul.tiles import Matrix, local_buffer
+from npusim.program.builder import current
+
+CHUNK_ELEMENTS = 8192  # of a tile, in UB at a time
+
+
+def has(feature: str) -> bool:
+    """Whether the chip that the kernel is staged for has a feature."""
+    return feature in current().chip.features
+
+
+def chunk_rows(width: int, unit: int = 8) -> int:
+    """Rows of a tile that the vector unit takes at a time. One instruction repeats at most 255 times."""
+    return min(240, max(unit, CHUNK_ELEMENTS // width // unit * unit))
+
+
+def read_rows(ub: Any, source: Matrix, rows: Any, columns: Any, width: Any) -> None:
+    """Copy rows x columns into UB, where rows are `width` apart. `width` is whole blocks, and pads with zeros."""
+    dtype = ub.dtype
+    if has("data_copy_pad"):
+        gaps = dtype.bytes(source.pitch - columns), (width - columns) // dtype.per_block
+        asc.data_copy_pad(ub, source.tensor, asc.DataCopyExtParams(rows, dtype.bytes(columns), *gaps))
+    else:  # of the other copies, only this one stops at the last element
+        blocks = width // dtype.per_block
+        asc.data_copy(ub, source.tensor, asc.Nd2NzParams(1, rows, columns, 0, source.pitch, 1, blocks, 0))
+
+
+def write_rows(out: Matrix, ub: Any, rows: Any, columns: Any, width: Any) -> None:
+    """The inverse of `read_rows`. Without data_copy_pad, the rows of `out` must be padded to whole blocks."""
+    dtype, c0 = ub.dtype, ub.dtype.per_block
+    if has("data_copy_pad"):
+        gaps = (width - columns) // c0, dtype.bytes(out.pitch - columns)
+        asc.data_copy_pad(out.tensor, ub, asc.DataCopyExtParams(rows, dtype.bytes(columns), *gaps))
+    else:
+        blocks = asc.ceildiv(columns, c0)
+        asc.data_copy(out.tensor, ub, asc.DataCopyParams(rows, blocks, width // c0 - blocks, out.pitch // c0 - blocks))
+
+
+class RowWriter:
+    """A ping-pong pair of UB buffers on the way to global memory."""
+
+    def __init__(self, pipe: asc.TPipe, elements: int, dtype: asc.DataType) -> None:
+        self.queue, self.dtype = asc.TQue(asc.TPosition.VECOUT, 1), dtype
+        pipe.init_buffer(self.queue, 2, dtype.bytes(elements))
+
+    def take(self) -> Any:
+        return self.queue.alloc_tensor(self.dtype)
+
+    def send(self, tensor: Any, out: Matrix, rows: Any, columns: Any, width: Any = None) -> None:
+        self.queue.enque(tensor)
+        tensor = self.queue.deque(self.dtype)
+        if out.nz:
+            gaps = round_up(rows, 16) - rows, out.pitch - rows
+            asc.data_copy(out.tensor, tensor, asc.DataCopyParams(asc.ceildiv(columns, 16), rows, *gaps))
+        else:
+            write_rows(out, tensor, rows, columns, round_up(columns, 16) if width is None else width)
+        self.queue.free_tensor(tensor)
+
+
+class UbDrain:
+    """The way out of L0C on a coupled core: to UB as NZ, into rows, through any epilogue, and on to global memory."""
+
+    def __init__(self, pipe: asc.TPipe, width: int, output: asc.DataType, carried: asc.DataType | None) -> None:
+        """`carried` is the type in which an epilogue gets the rows."""
+        self.height = chunk_rows(width, 16)
+        self.nz = local_buffer(pipe, asc.TPosition.VECCALC, self.height * width, carried or output)
+        self.nd = carried and local_buffer(pipe, asc.TPosition.VECCALC, self.height * width, carried)
+        self.writer = RowWriter(pipe, self.height * width, output)
+
+    @asc.jit
+    def store(self, out: Matrix, c: Any, corner: Any, m: Any, n: Any, relu: bool, epilogue: Any) -> None:
+        strips, fractals = asc.ceildiv(n, 16), asc.ceildiv(m, 16)
+        mode = asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX, is_relu_in=relu)
+        for top in range(0, m, self.height):
+            rows, result = min(self.height, m - top), self.writer.take()
+            taken = asc.ceildiv(rows, 16)
+            where = asc.DataCopyParams(strips, taken, fractals - taken, 0)
+            asc.data_copy(result if out.nz else self.nz, c[top * 16 :], where, mode)
+            if epilogue:
+                self._into_rows(self.nd, rows, strips)
+                epilogue(result, self.nd, corner[0] + top, corner[1], rows, n)
+            elif not out.nz:
+                self._into_rows(result, rows, strips)
+            self.writer.send(result, out.at(top, 0), rows, n)
+
+    @asc.jit
+    def _into_rows(self, nd: Any, rows: Any, strips: Any) -> None:
+        blocks = 16 // nd.dtype.per_block  # in one row of a fractal
+        for strip in range(strips):
+            where = asc.DataCopyParams(rows, blocks, 0, (strips - 1) * blocks)
+            asc.data_copy(nd[strip * 16 :], self.nz[strip * 16 * round_up(rows, 16) :], where)

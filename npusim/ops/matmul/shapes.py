@@ -1,0 +1,81 @@
+"""What a block is instantiated by: tile shapes, stages and the scalar work that it states."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from npusim import asc
+from npusim.errors import InputError
+from npusim.isa.op import round_up
+
+Tile = tuple[int, int, int]
+MAX_STAGES = 6  # a pair of pipes has eight event ids; the bias takes one and the compiler another
+
+
+class ScalarWork(NamedTuple):
+    """Cycles that a library spends on bookkeeping which these templates settle while they are staged."""
+
+    start: int = 0  # once: reading the tiling and laying out buffers
+    tile: int = 0  # for each output tile
+    fetch: int = 0  # for each copy into L1
+    step: int = 0  # for each multiplication
+
+
+@dataclass(frozen=True)
+class BlockShape:
+    """Tiles are (m, n, k). `a_depth` gives A its own k in L1, a multiple or a divisor of B's."""
+
+    l1_tile: Tile
+    l0_tile: Tile
+    l1_buffers: int = 2
+    l0_buffers: int = 2
+    l0c_buffers: int = 1
+    a_depth: int | None = None
+    unit_flag: bool = False
+    scalar: ScalarWork = ScalarWork()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        if any(inner > outer for inner, outer in zip(self.l0_tile, self.l1_tile)):
+            raise InputError(f"l0_tile={self.l0_tile} is larger than l1_tile={self.l1_tile}")
+        shallow, deep = sorted(self.depths)
+        if deep % shallow:
+            raise InputError(f"the depths of A and B in L1, {self.depths}, must divide one another")
+        l1_limit = MAX_STAGES if shallow == deep else MAX_STAGES // 2
+        for name, limit in (("l1_buffers", l1_limit), ("l0_buffers", MAX_STAGES), ("l0c_buffers", MAX_STAGES)):
+            if not 1 <= getattr(self, name) <= limit:
+                raise InputError(f"{name}={getattr(self, name)}: there are event ids for 1 to {limit} buffers")
+
+    @staticmethod
+    def choose(
+        m: int, n: int, k: int, dtype: Any, l1_tile: Tile | None = None, l0_tile: Tile | None = None,
+        l1_buffers: int = 2, l0_buffers: int = 2, *, transpose_a: bool = False, transpose_b: bool = False, **rest: Any,
+    ) -> "BlockShape":  # fmt: skip
+        """Fill in tiles that were left open as catlass does: 128 x 256, with 512 B of K in L1 and 128 B in L0."""
+        dtype = asc.DataType(dtype)
+        units, depth = tile_units(dtype, transpose_a, transpose_b), 4 * dtype.per_block
+        if l1_tile is None and l0_tile is None:
+            m, n, k = map(round_up, (m, n, k), units)
+            l1_tile = (min(128, m), min(256, n), min(4 * depth, k))
+        elif l1_tile is None:
+            assert l0_tile
+            l1_tile = (l0_tile[0], l0_tile[1], l0_tile[2] * max(1, 4 * depth // max(1, l0_tile[2])))
+        l0_tile = l0_tile or (l1_tile[0], l1_tile[1], min(depth, l1_tile[2]))
+        for name, tile in (("l1_tile", l1_tile), ("l0_tile", l0_tile)):
+            if len(tile) != 3 or any(side < 1 or side % unit for side, unit in zip(tile, units)):
+                raise InputError(f"{name}={tile}: m, n and k must be multiples of {units} for {dtype}")
+        return BlockShape(tuple(l1_tile), tuple(l0_tile), l1_buffers, l0_buffers, **rest)  # type: ignore[arg-type]
+
+    @property
+    def depths(self) -> tuple[int, int]:
+        return self.a_depth or self.l1_tile[2], self.l1_tile[2]
+
+    @property
+    def parts(self) -> list[tuple[int, int]]:
+        """The corners of the L0 tiles within an L1 tile. Each has its own place in L0C."""
+        (m1, n1, _), (m0, n0, _) = self.l1_tile, self.l0_tile
+        return [(i, j) for i in range(0, m1, m0) for j in range(0, n1, n0)]
+
+
+def tile_units(dtype: asc.DataType, transpose_a: bool, transpose_b: bool) -> Tile:
+    """What the sides of a tile are multiples of. Narrow types are transposed in whole squares."""
+    square = max(16, dtype.per_block)
+    return square if transpose_a else 16, 16 if transpose_b else square, square
