@@ -37,7 +37,9 @@ atomic_dtypes: {value: [int16, float16, float32], confidence: documented, source
 launch:
   task_us: {value: 0.55, confidence: assumed, source: borrowed}
   per_core_us: {value: 0.03, confidence: assumed, source: borrowed}
-  core_start_cycles: {value: 600, confidence: assumed, source: borrowed}
+  cold_code_per_core_us: {value: 0.03, confidence: assumed, source: borrowed}
+  core_start_cycles: {value: 420, confidence: assumed, source: borrowed}
+  mixed_start_cycles: {value: 1200, confidence: assumed, source: borrowed}
   block_dispatch_cycles: {value: 1000, confidence: assumed, source: borrowed}
 
 scalar:
@@ -52,6 +54,7 @@ scalar:
 
 sync:
   flag_cycles: {value: 1, confidence: assumed, source: borrowed}
+  barrier_cycles: {value: 4, confidence: assumed, source: borrowed}
   cross_core_cycles: {value: 400, confidence: assumed, source: borrowed}
 
 vector:
@@ -87,11 +90,11 @@ vector:
     fused_mul_add: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 27}
     abs: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
     relu: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 29}
-    ln: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 31}
-    sqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 29}
-    rsqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
-    reciprocal: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 26}
+    ln: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 27}
+    sqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 26}
+    rsqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    reciprocal: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
     cast: {dtypes: [], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 21}
     compare: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 26}
     select: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 18}
@@ -219,7 +222,8 @@ l2:
   bandwidth_gb_s: {value: 1380, confidence: assumed, source: The sum of the per-core rates in Huawei's platform files}
   write_cost_ratio: 1
   requests_per_ns: {value: 2.7, confidence: assumed, source: One request per line at the L2 bandwidth}
-  replacement_spread_ratio: 0.1
+  keeps_all_ratio: {value: 0.9, confidence: assumed, source: borrowed}
+  keeps_none_ratio: {value: 1.4, confidence: assumed, source: borrowed}
   shared_line_cost_ratio: 0.25
   saturation_exponent: 4
 
@@ -229,6 +233,7 @@ dram:
   size_gib: {value: 22.35, confidence: documented, source: platform}
   bandwidth_gb_s: {value: 179, confidence: measured, source: profiles}
   latency_cycles: 180
+  burst_overhead_bytes: {value: 60, confidence: assumed, source: borrowed}
   turnaround_cost_ratio: {value: 0.08, confidence: measured, source: profiles}
   unaligned_overfetch_ratio: 1
   blocking_ratio: 0.2

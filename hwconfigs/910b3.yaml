@@ -48,7 +48,9 @@ atomic_dtypes: {value: [int8, int16, int32, float16, bfloat16, float32], confide
 launch:
   task_us: {value: 0.55, confidence: fitted, source: kernels}
   per_core_us: {value: 0.03, confidence: fitted, source: kernels}
-  core_start_cycles: {value: 600, confidence: fitted, source: kernels}
+  cold_code_per_core_us: {value: 0.08, confidence: fitted, source: kernels}
+  core_start_cycles: {value: 420, confidence: fitted, source: kernels}
+  mixed_start_cycles: {value: 1200, confidence: fitted, source: kernels}
   block_dispatch_cycles: {value: 1000, confidence: fitted, source: kernels}
 
 scalar:
@@ -63,6 +65,7 @@ scalar:
 
 sync:
   flag_cycles: {value: 1, confidence: assumed, source: pto}
+  barrier_cycles: {value: 4, confidence: measured, source: vtriton}
   cross_core_cycles: {value: 400, confidence: fitted, source: kernels}
 
 vector:
@@ -99,11 +102,11 @@ vector:
     fused_mul_add: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 27}
     abs: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
     relu: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 29}
-    ln: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 31}
-    sqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 29}
-    rsqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
-    reciprocal: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 26}
+    ln: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 27}
+    sqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 26}
+    rsqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    reciprocal: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
     cast: {dtypes: [], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 21}
     compare: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 26}
     select: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 18}
@@ -230,14 +233,16 @@ l2:
   bandwidth_gb_s: {value: 7000, confidence: fitted, source: kernels}
   write_cost_ratio: {value: 1.3, confidence: fitted, source: kernels}
   requests_per_ns: {value: 13, confidence: fitted, source: kernels}
-  replacement_spread_ratio: {value: 0.1, confidence: assumed, source: unmeasured}
+  keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
+  keeps_none_ratio: {value: 1.4, confidence: fitted, source: kernels}
   shared_line_cost_ratio: {value: 0.25, confidence: fitted, source: kernels}
   saturation_exponent: {value: 4, confidence: fitted, source: kernels}
 
 dram:
   size_gib: {value: 64, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 1540, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 1580, confidence: fitted, source: kernels}
   latency_cycles: {value: 180, confidence: fitted, source: kernels}
+  burst_overhead_bytes: {value: 60, confidence: fitted, source: kernels}
   turnaround_cost_ratio: {value: 0.45, confidence: fitted, source: kernels}
   unaligned_overfetch_ratio: {value: 1, confidence: fitted, source: kernels}
   blocking_ratio: {value: 0.2, confidence: fitted, source: kernels}

@@ -1,5 +1,8 @@
 """A cycle-approximate simulator of Huawei's Ascend NPUs."""
 
+import importlib
+from typing import Any
+
 from npusim.errors import Finding, InputError, KernelError
 from npusim.explore.catalog import run
 from npusim.explore.host import Host
@@ -23,3 +26,22 @@ __all__ = [
     "run",
     "workload",
 ]
+
+# Imported on first use, because they bring in pandas and other slow libraries.
+_LAZY = {
+    "sweep": "explore.sweeping",
+    "tune": "explore.tuning",
+    "compare": "explore.comparing",
+    "replay": "explore.replay",
+    "calibrate": "explore.replay.calibration",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'npusim' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"npusim.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_LAZY]

@@ -53,7 +53,8 @@ class _Resident:
 class L2Cache:
     def __init__(self, chip: Chip) -> None:
         self.capacity = chip.l2.size_mib * 2**20
-        self.spread = chip.l2.replacement_spread_ratio
+        self._keeps_all, self._keeps_none = chip.l2.keeps_all_ratio, chip.l2.keeps_none_ratio
+        self.code: object = None  # of the last kernel, which the cores still have
         self._resident: dict[int, _Resident] = {}
 
     def copy(self) -> "L2Cache":
@@ -66,6 +67,7 @@ class L2Cache:
 
     def flush(self) -> None:
         self._resident.clear()
+        self.code = None
 
     def forget(self, allocation: Allocation) -> None:
         self._resident.pop(allocation.number, None)
@@ -136,7 +138,7 @@ class L2Cache:
 
     def _survives(self, distance: np.ndarray) -> np.ndarray:
         """Sets fill unevenly, so data is lost over a range of distances around the capacity."""
-        return np.clip(0.5 + (1 - distance / self.capacity) / (2 * self.spread), 0, 1)
+        return np.clip((self._keeps_none - distance / self.capacity) / (self._keeps_none - self._keeps_all), 0, 1)
 
     def _write_backs(self, allocated: np.ndarray, dirtied: np.ndarray, held: float) -> np.ndarray:
         """Dirty bytes leave once the capacity has been allocated after them, those of earlier launches first."""
@@ -156,7 +158,7 @@ class L2Cache:
 
     def _evict(self) -> None:
         for number, resident in list(self._resident.items()):
-            gone = resident.depth > self.capacity * (1 + self.spread)
+            gone = resident.depth > self.capacity * self._keeps_none
             resident.present[gone] = resident.dirty[gone] = 0
             resident.dirty[resident.depth > self.capacity] = 0
             if not resident.present.any():

@@ -53,20 +53,24 @@ class CoreGroup:
         self.port = Port(len(cores), self.env.now)
         self.flags = Flags()
         self.pipes: dict[Pipe, PipeProcess] = {
-            pipe: PipeProcess(memory, self.port, self.flags, demands, lambda row: crossbar.signal(self, row))
+            pipe: PipeProcess(
+                chip.sync.barrier_cycles, memory, self.port, self.flags, demands, lambda row: crossbar.signal(self, row)
+            )
             for pipe in Pipe
             if pipe in body.pipes and pipe is not Pipe.S
         }
         self.rows: list[Row] = []
         self.loops: list[SteadyLoop] = []
-        self.clock = chip.launch.core_start_cycles
+        self.clock = 0.0
         self.skipped = 0.0  # cycles skipped before the instruction that is being issued
         self.transfer = 0  # the number of the next one
         crossbar.teams.setdefault(member.unit, []).append(self)
         crossbar.cores_of_kind[member.kind] += len(cores)
-        self.process = self.env.process(self._run())
+        self.process = self.env.process(self._run(chip.launch.core_start_cycles))
 
-    def _run(self) -> Process:
+    def _run(self, start_cycles: float) -> Process:
+        kernel = next(reversed(self.body.counts)).line
+        yield from self.issue(Stretch((Op("core_start", Pipe.S, busy=start_cycles, line=kernel),)))
         yield from self.issue(self.body)
         yield self.env.timeout(max(self.clock + self.port.offset - self.env.now, 0))
 

@@ -36,8 +36,15 @@ class PipeProcess:
     """Starts its instructions in order. One may start when the one before has left the pipe, before it is done."""
 
     def __init__(
-        self, memory: MemorySystem, port: Port, flags: Flags, demands: np.ndarray, signal: Callable[[Row], None]
+        self,
+        barrier_cycles: float,
+        memory: MemorySystem,
+        port: Port,
+        flags: Flags,
+        demands: np.ndarray,
+        signal: Callable[[Row], None],
     ) -> None:
+        self.barrier_cycles = barrier_cycles
         self.rows: list[Row] = []
         self.next = 0  # rows before this one have their times
         self.done = 0.0  # when all of them are complete
@@ -94,7 +101,7 @@ class PipeProcess:
                 if clock + latency > done:
                     done = clock + latency
             elif kind == BARRIER:
-                row[DONE] = clock = max(clock, done)
+                row[DONE] = clock = max(clock, done + self.barrier_cycles) if last_work else clock
                 row[LINK] = last_work
             else:
                 row[DONE], row[LINK] = max(clock, done) + op.latency, last_work

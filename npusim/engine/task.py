@@ -9,7 +9,7 @@ from npusim.engine.cores import CoreGroup, Crossbar
 from npusim.engine.memory import MemorySystem
 from npusim.engine.pipes import Process
 from npusim.engine.schedule import Schedule
-from npusim.engine.traffic import LATENCY, SOLO
+from npusim.engine.traffic import LATENCY, SOLO, Demands
 from npusim.errors import Finding
 from npusim.hardware import Chip
 from npusim.isa.sync import Core
@@ -23,7 +23,7 @@ class Task:
     """Starts at once. `process` ends with the last core, or never if the kernel deadlocks."""
 
     def __init__(
-        self, chip: Chip, memory: MemorySystem, traces: Sequence[Trace], demands: Sequence[np.ndarray], fold: bool,
+        self, chip: Chip, memory: MemorySystem, traces: Sequence[Trace], demands: Demands, fold: bool,
         shortcuts: bool,
     ) -> None:  # fmt: skip
         self.chip, self.memory, self.shortcuts = chip, memory, shortcuts
@@ -31,7 +31,12 @@ class Task:
         self.groups: list[CoreGroup] = []
         self._members = _fold(traces, demands, fold)
         cores = sum(len(trace.cores) for trace in traces)
-        self.launch_cycles = (chip.launch.task_us + chip.launch.per_core_us * cores) * chip.clock_mhz
+        launch = chip.launch
+        # Cores that lack the code all fetch the same addresses, one after another.
+        per_core_us = launch.per_core_us + (0 if demands.code_cached else launch.cold_code_per_core_us)
+        self.launch_cycles = (launch.task_us + per_core_us * cores) * chip.clock_mhz
+        if len({trace.cores[0].kind for trace in traces}) > 1:
+            self.launch_cycles += launch.mixed_start_cycles
         self.process = memory.env.process(self._run())
 
     def _run(self) -> Process:

@@ -26,6 +26,12 @@ class Placed(NamedTuple):
     offset: int
 
 
+class Demands(list[np.ndarray]):
+    """[COLUMNS, transfers, cores] for each trace, and whether the cores already have the kernel's code."""
+
+    code_cached: bool
+
+
 class _Kind(NamedTuple):
     """What the memory model needs of a transfer op. In a table, each field is an array."""
 
@@ -61,10 +67,17 @@ def _kind(op: Op, arrays: Sequence[Placed], allocations: list[Allocation], line_
     )  # fmt: skip
 
 
-def demands(
+def demands(chip: Chip, cache: L2Cache, arrays: Sequence[Placed], traces: Sequence[Trace], warm: bool) -> Demands:
+    """Pass a launch through `cache`, twice if `warm`."""
+    tables = Demands(_tables(chip, cache, arrays, traces, warm))
+    code = {op.line for trace in traces for op in trace.body.counts}
+    tables.code_cached, cache.code = warm or code == cache.code, code
+    return tables
+
+
+def _tables(
     chip: Chip, cache: L2Cache, arrays: Sequence[Placed], traces: Sequence[Trace], warm: bool
 ) -> list[np.ndarray]:
-    """Pass a launch through `cache`, twice if `warm`. Return [COLUMNS, transfers, cores] for each trace."""
     if not any(trace.addresses.size for trace in traces):
         return [np.zeros((COLUMNS, 0, len(trace.cores))) for trace in traces]
     allocations = list(dict.fromkeys(placed.allocation for placed in arrays))
@@ -97,8 +110,15 @@ def demands(
         transfers = Transfers(sizes[kind[cached]], kinds.write[kind[cached]], core[cached], progress[cached])
         for _ in range(1 + warm):
             missed[cached], sharers[cached], written_back[cached] = cache.access(allocations, regions, transfers)
+    # Short rows contend for a line with whoever wants any part of it, and each takes a whole turn.
+    rivals, short = sharers.copy(), np.flatnonzero((kinds.burst < chip.l2.line_bytes)[kind] & (kinds.rows > 1)[kind])
+    if len(short):
+        place = (kinds.allocation[kind[short]] << 32 | address[short] // chip.l2.line_bytes) * 1000003
+        _, which, count = np.unique(place + progress[short].astype(np.int64), return_inverse=True, return_counts=True)
+        turns = chip.l2.line_bytes / np.maximum(kinds.burst[kind[short]], chip.dma.sector_bytes)
+        rivals[short] = np.where(count[which] > 1, count[which] * turns, sharers[short])
     window = (progress * (_MIX_WINDOWS / (progress.max() + sizes.max()))).astype(np.int32)
-    table = _costs(chip, kinds, kind, address, missed, sharers, written_back, window)
+    table = _costs(chip, kinds, kind, address, missed, sharers, rivals, written_back, window)
     parts = np.split(table, np.cumsum([trace.addresses.size for trace in traces])[:-1], axis=1)
     return [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, traces)]
 
@@ -117,7 +137,7 @@ def _off_boundary(kinds: _Kind, misalignment: np.ndarray, boundary: int) -> np.n
 
 def _costs(
     chip: Chip, kinds: _Kind, kind: np.ndarray, address: np.ndarray, missed: np.ndarray, sharers: np.ndarray,
-    written_back: np.ndarray, window: np.ndarray,
+    rivals: np.ndarray, written_back: np.ndarray, window: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     line, sector, dram = chip.l2.line_bytes, chip.dma.sector_bytes, chip.dram
     # What does not depend on the cache is worked out once for each op and alignment.
@@ -141,7 +161,7 @@ def _costs(
     table = np.empty((COLUMNS, len(kind)))
     table[SOLO] = hit_cycles[case] + waits * (miss_cycles - hit_cycles)[case]
     table[LATENCY] = k.latency[case] + waits * dram.latency_cycles
-    contended = 1 + chip.l2.shared_line_cost_ratio * np.log2(sharers)
+    contended = 1 + chip.l2.shared_line_cost_ratio * np.log2(rivals)
     table[L2] = np.maximum(l2_byte_cycles[case], l2_request_cycles[case] * contended)
     table[MISSED_BYTES] = waits * size[case] / sharers
     reads = table[DRAM_READ_BYTES] = waits * dram_bytes[case] / sharers
@@ -150,6 +170,7 @@ def _costs(
     read_sum, write_sum = np.bincount(window, reads), np.bincount(window, writes)
     mix = 2 * read_sum * write_sum / np.maximum(read_sum + write_sum, 1) ** 2
     dram_rate = chip.bytes_per_cycle(dram.bandwidth_gb_s)
-    table[DRAM] = (reads + writes) * (1 + dram.turnaround_cost_ratio * mix)[window] / dram_rate
+    opening = 1 + dram.burst_overhead_bytes / np.maximum(k.burst, line)
+    table[DRAM] = (reads * opening[case] + writes) * (1 + dram.turnaround_cost_ratio * mix)[window] / dram_rate
     table[DRAM_WAIT] = table[DRAM] + size[case] * (dram.blocking_ratio / dram_rate)
     return table

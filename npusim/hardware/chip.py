@@ -71,7 +71,9 @@ class Buffers(Section):
 class Launch(Section):
     task_us: Amount
     per_core_us: Amount
+    cold_code_per_core_us: Amount
     core_start_cycles: Amount
+    mixed_start_cycles: Amount
     block_dispatch_cycles: Amount
 
 
@@ -88,6 +90,7 @@ class Scalar(Section):
 
 class Sync(Section):
     flag_cycles: Amount
+    barrier_cycles: Amount
     cross_core_cycles: Amount
 
 
@@ -144,7 +147,8 @@ class L2(Section):
     write_cost_ratio: Positive
     requests_per_ns: Positive
     shared_line_cost_ratio: Amount
-    replacement_spread_ratio: Annotated[Positive, Field(le=1)]
+    keeps_all_ratio: Annotated[Positive, Field(le=1)]
+    keeps_none_ratio: Annotated[Positive, Field(gt=1, le=4)]
     saturation_exponent: Annotated[Positive, Field(ge=1, le=32)]
 
 
@@ -152,6 +156,7 @@ class Dram(Section):
     size_gib: Positive
     bandwidth_gb_s: Positive
     latency_cycles: Amount
+    burst_overhead_bytes: Amount
     turnaround_cost_ratio: Amount
     unaligned_overfetch_ratio: Amount
     blocking_ratio: Amount

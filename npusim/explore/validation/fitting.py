@@ -1,0 +1,88 @@
+"""Fits chip figures to measurements, with as few simulations as it can.
+
+Figures move by factors, so the search runs on their logarithms. Errors are weighed by their size rather
+than its square, because a few measurements are always of something that the model lacks.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+# Given values and the numbers of some cases, returns each case's residuals, such as log(predicted / measured).
+Residuals = Callable[[Mapping[str, float], Sequence[int]], Sequence[Sequence[float]]]
+
+_PROBE = 0.08  # the change in a logarithm by which slopes are measured
+_MAX_STEP = 0.4
+_SMALL_ERROR = 0.02  # below this, an error counts by its square
+
+
+class Fit:
+    """`prior` holds the values to fall back on where the cases say nothing; `pull` is how hard they draw."""
+
+    def __init__(
+        self, residuals: Residuals, cases: int, start: Mapping[str, float], prior: Mapping[str, float] | None = None,
+        bounds: Mapping[str, tuple[float, float]] | None = None, pull: float = 0.02,
+    ) -> None:  # fmt: skip
+        self._residuals, self._keys, self._pull = residuals, list(start), pull
+        self._point = np.log([start[key] for key in self._keys])
+        self._prior = np.log([(prior or start)[key] for key in self._keys])
+        self._bounds = np.log([(bounds or {}).get(key, (1e-6, 1e9)) for key in self._keys]).T
+        found = residuals(start, range(cases))
+        self._owner = np.repeat(np.arange(cases), [len(part) for part in found])
+        self._errors = np.concatenate(found)
+        self._affected = [np.arange(cases) for _ in self._keys]
+        self._slopes = np.zeros((len(self._errors), len(self._keys)))
+
+    @property
+    def values(self) -> dict[str, float]:
+        return self._values(self._point)
+
+    @property
+    def loss(self) -> float:
+        return self._loss(self._errors, self._point)
+
+    def measure_slopes(self) -> None:
+        """Probe each figure. A case that it does not move is not simulated for it again."""
+        for column, cases in enumerate(self._affected):
+            if not len(cases):
+                continue
+            step = _PROBE if self._point[column] + _PROBE < self._bounds[1, column] else -_PROBE
+            rows = np.isin(self._owner, cases)
+            probed = self._residuals(self._values(self._point + step * np.eye(len(self._keys))[column]), cases.tolist())
+            self._slopes[rows, column] = (np.concatenate(probed) - self._errors[rows]) / step
+            self._affected[column] = np.unique(self._owner[np.abs(self._slopes[:, column]) > 2e-3])
+
+    def improve(self, tries: int = 4) -> bool:
+        """Measure the slopes, then step for as long as that lowers the loss. Return whether it did."""
+        self.measure_slopes()
+        before, reach = self.loss, _MAX_STEP
+        for _ in range(tries):
+            point = self._best_point(np.ones(len(self._errors), bool), reach)
+            errors = np.concatenate(self._residuals(self._values(point), range(self._owner[-1] + 1)))
+            if self._loss(errors, point) < self.loss:
+                self._point, self._errors = point, errors
+            reach /= 2
+        return self.loss < 0.995 * before
+
+    def without(self, cases: Iterable[int]) -> dict[str, float]:
+        """Return the values that the other cases alone give, to first order around the present ones."""
+        return self._values(self._best_point(~np.isin(self._owner, list(cases)), 1.0))
+
+    def _values(self, point: np.ndarray) -> dict[str, float]:
+        return dict(zip(self._keys, np.exp(point).tolist()))
+
+    def _loss(self, errors: np.ndarray, point: np.ndarray) -> float:
+        return float(np.hypot(errors, _SMALL_ERROR).sum() + self._pull * ((point - self._prior) ** 2).sum())
+
+    def _best_point(self, rows: np.ndarray, reach: float) -> np.ndarray:
+        from scipy.optimize import minimize
+
+        errors, slopes = self._errors[rows], self._slopes[rows]
+
+        def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+            moved = errors + slopes @ (point - self._point)
+            gradient = (moved / np.hypot(moved, _SMALL_ERROR)) @ slopes + 2 * self._pull * (point - self._prior)
+            return self._loss(moved, point), gradient
+
+        limits = np.clip([self._point - reach, self._point + reach], *self._bounds).T
+        return np.asarray(minimize(loss_and_gradient, self._point, jac=True, bounds=limits).x)

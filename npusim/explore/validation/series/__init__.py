@@ -1,0 +1,1 @@
+"""One kernel for each measured series, written from its description. Each module has a dict named SERIES."""
