@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npusim.engine.schedule import Schedule
-from npusim.errors import Finding
+from npusim.errors import Finding, InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.runtime.launch import Execution
 from npusim.views import limits, summary
@@ -70,11 +70,13 @@ class Run:
 
         return tables.utilization(self.chip, self.schedule)
 
-    def plot(self, **options: Any) -> Any:
-        """Draw the pipes' timeline, and return the axes."""
-        from npusim.views import gantt
+    def plot(self, kind: str = "timeline", ax: Any = None, **options: Any) -> Any:
+        """Draw the timeline, utilization, activity, stalls, buffers, bandwidth or roofline, and return the axes."""
+        from npusim.views.plots import KINDS
 
-        return gantt.plot_timeline(self.chip, self.schedule, title=self.name, **options)
+        if kind not in KINDS:
+            raise InputError(unknown_name("plot", str(kind), KINDS))
+        return KINDS[kind](self, ax, **options)
 
     def summary(self) -> dict[str, Any]:
         """Return the headline figures, ready for JSON."""

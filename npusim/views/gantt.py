@@ -1,41 +1,114 @@
-"""The timeline of the pipes as a Gantt chart."""
+"""Lanes of a timeline. They are drawn again for each view, so that zooming in brings out single instructions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgba
 
-from npusim.engine.schedule import Schedule
+from npusim.engine.schedule import GroupSchedule
 from npusim.engine.task import core_name
-from npusim.hardware import Chip
-from npusim.isa.op import TRANSFER, WORK, Pipe
+from npusim.isa.op import Pipe
+from npusim.isa.sync import Core
+from npusim.views.record import PIPE_ORDER, Columns, Recorded, launch_spans, time_us
+from npusim.views.style import FAINT, PIPE_COLOURS
+from npusim.views.unroll import Unrolled, unroll
 
-# Okabe and Ito's palette, which stays distinct with colour blindness.
-PIPE_COLOURS = {
-    Pipe.S: "#999999", Pipe.MTE2: "#0072B2", Pipe.MTE1: "#56B4E9", Pipe.M: "#D55E00", Pipe.FIX: "#CC79A7",
-    Pipe.V: "#009E73", Pipe.MTE3: "#E69F00",
-}  # fmt: skip
+_BINS = 600
+_MAX_BARS = 1200  # in a lane; past that it is shaded by how busy it is
+_MAX_LABELLED_LANES = 64
+_LATENCY_OPACITY = 0.3
+
+Marks = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # starts and ends in cycles, and opacities
 
 
-def plot_timeline(chip: Chip, schedule: Schedule, ax: Any = None, title: str = "") -> Any:
-    """Draw the first core of each kind."""
-    ax = ax or plt.subplots(figsize=(10, 3.5), layout="constrained")[1]
-    shown = {core.kind: core for core in sorted((c for g in schedule.groups for c in g.cores), reverse=True)}
-    lanes: dict[str, int] = {}
-    for core in sorted(shown.values()):
-        for group in (group for group in schedule.groups if core in group.cores):
-            rows, shift = group.expand()
-            times = (group.times[rows] + shift[:, None]) / chip.clock_mhz
-            pipes, works = group.by_row("pipe", "")[rows], np.isin(group.by_row("kind", -1), (WORK, TRANSFER))[rows]
-            for pipe in group.busy_cycles:
-                lane = lanes.setdefault(f"{core_name(chip, core)} {pipe}", len(lanes))
-                start, done = times[works & (pipes == pipe)][:, [1, 3]].T
-                ax.broken_barh(list(zip(start, done - start)), (lane - 0.4, 0.8), color=PIPE_COLOURS[pipe], linewidth=0)
-    ax.set_yticks(range(len(lanes)), list(lanes))
-    ax.set(
-        xlim=(0, schedule.cycles / chip.clock_mhz),
-        ylim=(len(lanes) - 0.5, -0.5),
-        xlabel="time (µs)",
-        title=f"{title} on {chip.name}",
-    )
-    return ax
+class _Lane(NamedTuple):
+    run: Recorded
+    pipe: Pipe
+    groups: tuple[GroupSchedule, ...]
+    y: float
+
+
+class Gantt:
+    def __init__(self, ax: Any) -> None:
+        self.ax = ax
+        self._lanes: list[_Lane] = []
+        self._labels: dict[float, str] = {}
+        self._core_labels: dict[float, str] = {}
+        self._drawn: list[Any] = []
+        self._columns: dict[GroupSchedule, Columns] = {}
+        self._y = 0.0
+
+    def add(self, run: Recorded, cores: list[Core], heading: str = "") -> None:
+        if heading:
+            place = self.ax.get_yaxis_transform()
+            self.ax.text(0.005, self._y + 0.15, heading, transform=place, va="center", weight="bold", parse_math=False)
+            self._y += 1
+        top = self._y - 0.5
+        for core in cores:
+            groups, name = tuple(g for g in run.schedule.groups if core in g.cores), core_name(run.chip, core)
+            self._columns |= {group: Columns(group) for group in groups if group not in self._columns}
+            self._core_labels[self._y] = name
+            for pipe in Pipe:
+                if any(pipe in self._columns[group].pipes for group in groups):
+                    self._lanes.append(_Lane(run, pipe, groups, self._y))
+                    self._labels[self._y] = f"{name} {pipe}"
+                    self._y += 1
+            self._y += 0.4
+        clock, start_up = run.chip.clock_mhz, run.chip.launch.core_start_cycles
+        launches = [(s.start / clock, (s.begin + start_up - s.start) / clock) for s in launch_spans(run.schedule)]
+        self.ax.broken_barh(launches, (top, self._y - 0.9 - top), color=FAINT, linewidth=0, zorder=0)
+        if launches[0][1] > 0.06 * time_us(run):
+            middle = launches[0][1] / 2, (top + self._y - 0.9) / 2
+            self.ax.text(*middle, "launch", ha="center", va="center", color="#666", fontsize="small", clip_on=True)
+
+    def show(self, start_us: float, end_us: float) -> Any:
+        labels = self._labels if len(self._labels) <= _MAX_LABELLED_LANES else self._core_labels
+        self.ax.set_yticks(list(labels), list(labels.values()), fontsize="small")
+        self.ax.tick_params(axis="y", length=0)
+        self.ax.set(ylim=(self._y - 0.8, -0.6), xlabel="time (µs)")
+        # Matplotlib keeps only weak references to methods, but keeps a function alive.
+        self.ax.callbacks.connect("xlim_changed", lambda _: self._draw())
+        self.ax.set_xlim(start_us, end_us)
+        return self.ax
+
+    def _draw(self) -> None:
+        while self._drawn:
+            self._drawn.pop().remove()
+        views: dict[GroupSchedule, Unrolled] = {}
+        known: dict[tuple[Any, ...], list[np.ndarray]] = {}
+        for run, pipe, groups, y in self._lanes:
+            clock = run.chip.clock_mhz
+            edges = np.linspace(*sorted(self.ax.get_xlim()), _BINS + 1) * clock
+            if (pipe, groups) not in known:
+                views |= {g: unroll(g, edges[0], edges[-1], edges[1] - edges[0]) for g in groups if g not in views}
+                marks = self._marks([views[group] for group in groups], pipe, edges)
+                known[pipe, groups] = [np.concatenate(column) for column in zip(*marks)]
+            start, end, opacity = known[pipe, groups]
+            corners = np.empty((len(start), 4, 2))
+            corners[..., 0], corners[..., 1] = np.c_[start, start, end, end] / clock, y + np.r_[-1, 1, 1, -1] * 0.4
+            colours = np.tile(to_rgba(PIPE_COLOURS[pipe]), (len(start), 1))
+            colours[:, 3] = opacity
+            shaded = len(start) == _BINS and start[0] == edges[0]
+            # Only a bar that is wide enough to survive it gets a white edge.
+            widths = 0.5 * (end - start > 3 * (edges[1] - edges[0]))
+            bars = PolyCollection(corners, facecolors=colours, edgecolors="white", linewidths=widths)  # type: ignore[arg-type]
+            bars.set(antialiased=not shaded, snap=shaded)
+            self._drawn.append(self.ax.add_collection(bars, autolim=False))
+
+    def _marks(self, views: list[Unrolled], pipe: Pipe, edges: np.ndarray) -> Marks:
+        marks: Marks = []
+        for group, rows, shifts in views:
+            columns = self._columns[group]
+            issued, start, end, done = (group.times[rows] + shifts[:, None]).T
+            mine = (columns.works & (columns.pipe == PIPE_ORDER.index(pipe)))[rows]
+            if pipe is Pipe.S:
+                marks.append((issued - group.by_row("issue")[rows], issued, np.ones(len(rows))))
+            else:
+                marks.append((end[mine], done[mine], np.full(mine.sum(), _LATENCY_OPACITY)))
+            marks.append((start[mine], end[mine], np.ones(mine.sum())))
+        folded = any((view.group.op_numbers[view.rows] < 0).any() for view in views)
+        if not folded and sum(len(start) for start, _, _ in marks) <= 2 * _MAX_BARS:
+            return marks
+        share = np.sum([view.busy_share(pipe, edges) for view in views], axis=0)
+        return [(edges[:-1], edges[1:], share.clip(0, 1))]

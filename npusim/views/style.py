@@ -33,4 +33,9 @@ def offscreen_axes(height_inches: float = 3.2) -> Any:
 
 
 def legend(ax: Any, **options: Any) -> None:
-    ax.legend(loc="upper left", bbox_to_anchor=(1.005, 1), frameon=False, fontsize="small", borderaxespad=0, **options)
+    """Put the legend beside the axes. Labels are plain text."""
+    box = ax.legend(
+        loc="upper left", bbox_to_anchor=(1.005, 1), frameon=False, fontsize="small", borderaxespad=0, **options
+    )
+    for text in box.get_texts():
+        text.set_parse_math(False)

@@ -1,0 +1,241 @@
+"""Plots of runs. Each draws on the axes that it is given, or on new ones, and returns them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+from npusim.errors import InputError
+from npusim.isa.op import Memory, Pipe
+from npusim.views import resources
+from npusim.views import stalls as accounting
+from npusim.views.gantt import Gantt
+from npusim.views.record import Recorded, choose_cores, time_us, title
+from npusim.views.stalls import Cause
+from npusim.views.style import INK, PIPE_COLOURS, axes, legend
+from npusim.views.summary import busy_cycles
+from npusim.views.unroll import Unrolled, unroll
+
+Cores = str | Iterable[str] | None
+
+# Hues belong to the pipes, so other causes and the buffers differ by shade and pattern.
+_CAUSE_STYLES: dict[Cause, tuple[str, str]] = {
+    Cause.BUSY: (INK, ""), Cause.BANK_CONFLICT: ("#F0E442", "xxxx"), Cause.L2: ("#F0E442", "...."),
+    Cause.DRAM: ("#F0E442", ""), Cause.BARRIER: ("#5b2a86", ""), Cause.NO_FREE_BUFFER: ("#c9b3de", ""),
+    Cause.ANOTHER_CORE: ("#c9b3de", "xxxx"), Cause.FULL_QUEUE: ("#b8bdc2", "...."),
+    Cause.NOT_ISSUED: ("#b8bdc2", "\\\\\\\\"), Cause.LAUNCH: ("#d5d8db", ""), Cause.FINISHED: ("#f3f4f5", ""),
+    **{Cause(f"flag from {pipe}"): (colour, "////") for pipe, colour in PIPE_COLOURS.items()},
+}  # fmt: skip
+_BUFFER_STYLES = {
+    Memory.UB: (Pipe.V, "-"), Memory.L1: (Pipe.MTE2, "-"), Memory.L0A: (Pipe.MTE1, "-"), Memory.L0B: (Pipe.MTE1, "--"),
+    Memory.L0C: (Pipe.M, "-"), Memory.BIAS: (Pipe.S, ":"),
+}  # fmt: skip
+
+
+def timeline(
+    run: Recorded, ax: Any = None, *, cores: Cores = None, start_us: float = 0.0, end_us: float | None = None
+) -> Any:
+    """A lane for each pipe of the chosen cores. A pale tail is the time until a result can be used."""
+    window, chosen = _window(run, start_us, end_us), choose_cores(run, cores)
+    chart = Gantt(axes(ax, f"{title(run)}: {time_us(run):,.2f} µs", lanes_height(len(chosen))))
+    chart.add(run, chosen)
+    return chart.show(*window)
+
+
+def side_by_side(
+    first: Recorded, second: Recorded, ax: Any = None, *, labels: Sequence[str] | None = None, cores: Cores = None,
+    start_us: float = 0.0, end_us: float | None = None,
+) -> Any:  # fmt: skip
+    """Two timelines on one time axis."""
+    runs = first, second
+    window, chosen = _window(max(runs, key=time_us), start_us, end_us), [choose_cores(run, cores) for run in runs]
+    chart = Gantt(axes(ax, "", lanes_height(sum(map(len, chosen))) + 0.4))
+    for run, shown, label in zip(runs, chosen, labels or tell_apart(runs)):
+        chart.add(run, shown, f"{label}: {time_us(run):,.2f} µs")
+    return chart.show(*window)
+
+
+def lanes_height(cores: int) -> float:
+    return min(1.2 + 1.3 * cores, 14)
+
+
+def tell_apart(runs: Sequence[Recorded]) -> list[str]:
+    """Label runs by what differs among them."""
+    facts = [
+        {"": run.name, " ": run.chip.name}
+        | {f"{k}=": "x".join(map(str, v)) if isinstance(v, tuple) else str(v) for k, v in run.params.items()}
+        for run in runs
+    ]
+    differing = [key for key in facts[0] if all(key in f for f in facts) and len({f[key] for f in facts}) > 1]
+    labels = [" ".join(key.strip() + fact[key] for key in differing) or fact[""] for fact in facts]
+    return labels if len(set(labels)) == len(labels) else [f"{label} ({n})" for n, label in enumerate(labels, 1)]
+
+
+def utilization(run: Recorded, ax: Any = None) -> Any:
+    """Each pipe's busy share of the run: the mean over cores, and a line from the least to the most busy."""
+    shares: dict[tuple[str, Pipe], list[float]] = {}
+    for core, pipes in busy_cycles(run.schedule).items():
+        for pipe in (pipe for pipe in Pipe if pipe in pipes):
+            shares.setdefault((core.kind.value, pipe), []).append(pipes[pipe] / run.schedule.cycles)
+    ax = axes(ax, f"{title(run)}: how busy each pipe is", 1.1 + 0.3 * len(shares))
+    for y, ((_, pipe), found) in enumerate(shares.items()):
+        ax.barh(y, np.mean(found), color=PIPE_COLOURS[pipe])
+        ax.hlines(y, min(found), max(found), color=INK, linewidth=1)
+        ax.annotate(f"{np.mean(found):.0%}", (max(found), y), (4, 0), textcoords="offset points", va="center")
+    return _share_axes(ax, shares)
+
+
+def stalls(run: Recorded, ax: Any = None) -> Any:
+    """Where each pipe's time goes, as the mean over the cores of each kind."""
+    pipes = accounting.by_kind(accounting.by_core(run.schedule, accounting.accounts(run.chip, run.schedule)))
+    shares = np.array(list(pipes.values())) / run.schedule.cycles
+    ax = axes(ax, f"{title(run)}: where each pipe's time goes", max(1.2 + 0.35 * len(pipes), 3))
+    keys = []
+    for cause, share, left in zip(Cause, shares.T, (np.cumsum(shares, axis=1) - shares).T):
+        colour, hatch = _CAUSE_STYLES[cause]
+        style = {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0.5}
+        ax.barh(range(len(pipes)), share, left=left, **style)
+        keys += [Patch(label=cause, **style)] if share.max() >= 0.005 else []  # type: ignore[arg-type]
+    legend(ax, handles=keys)
+    return _share_axes(ax, pipes)
+
+
+def _share_axes(ax: Any, rows: Iterable[tuple[str, Pipe]]) -> Any:
+    labels = [f"{kind} {pipe}" for kind, pipe in rows]
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set(xlim=(0, 1), ylim=(len(labels) - 0.4, -0.6), xlabel="share of the run")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+class _Intervals:
+    """Equal intervals of a run, for the plots over time."""
+
+    def __init__(self, run: Recorded, start_us: float, end_us: float | None, bins: int) -> None:
+        if not isinstance(bins, int) or not 1 <= bins <= 10_000:
+            raise InputError(f"bins must be a whole number from 1 to 10,000, not {bins!r}")
+        self.run, self.edges_us = run, np.linspace(*_window(run, start_us, end_us), bins + 1)
+        self.edges = self.edges_us * run.chip.clock_mhz
+
+    def views(self, cores: Cores) -> list[tuple[Unrolled, int]]:
+        """Return each group that has some of the cores, and how many."""
+        chosen, edges = set(choose_cores(self.run, cores)), self.edges
+        counts = {group: len(chosen.intersection(group.cores)) for group in self.run.schedule.groups}
+        return [(unroll(g, edges[0], edges[-1], edges[1] - edges[0]), count) for g, count in counts.items() if count]
+
+    def draw(self, ax: Any, values: Any, **style: Any) -> None:
+        ax.stairs(values, self.edges_us, baseline=None, linewidth=1.5, **style)
+
+    def finish(self, ax: Any, label: str, shares: bool = True) -> Any:
+        ax.set(xlim=self.edges_us[[0, -1]], ylim=(0, 1.04 if shares else None), xlabel="time (µs)", ylabel=label)
+        if shares:
+            ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.grid(axis="y", alpha=0.3)
+        if ax.get_legend_handles_labels()[0]:
+            legend(ax)
+        return ax
+
+
+def activity(
+    run: Recorded, ax: Any = None, *, cores: Cores = "all", start_us: float = 0.0, end_us: float | None = None,
+    bins: int = 100,
+) -> Any:  # fmt: skip
+    """Each pipe's busy share over time, as the mean over the chosen cores of each kind."""
+    intervals, chosen = _Intervals(run, start_us, end_us, bins), choose_cores(run, cores)
+    views, ax = intervals.views(cores), axes(ax, f"{title(run)}: how busy each pipe is over time")
+    for kind, dashes in zip(sorted({core.kind for core in chosen}), ("-", "--")):
+        for pipe in Pipe:
+            mine = [(v, n) for v, n in views if v.group.cores[0].kind is kind and pipe in v.group.busy_cycles]
+            if mine:
+                share = sum(view.busy_share(pipe, intervals.edges) * count for view, count in mine)
+                share /= sum(core.kind is kind for core in chosen)
+                intervals.draw(ax, np.minimum(share, 1), color=PIPE_COLOURS[pipe], ls=dashes, label=f"{kind} {pipe}")
+    return intervals.finish(ax, "busy")
+
+
+def buffers(
+    run: Recorded, ax: Any = None, *, cores: Cores = None, start_us: float = 0.0, end_us: float | None = None,
+    bins: int = 100,
+) -> Any:  # fmt: skip
+    """The share of each buffer that holds data which is being written or still to be read."""
+    intervals, chosen = _Intervals(run, start_us, end_us, bins), choose_cores(run, cores)
+    views, ax = intervals.views(cores), axes(ax, f"{title(run)}: live data in each buffer")
+    for memory, peak in resources.peak_buffer_bytes(run.schedule).items():
+        size, live, kinds = run.chip.buffer_bytes(memory), np.zeros(bins), set()
+        for view, count in views:
+            done = view.group.times[:, 3]
+            for part_bytes, rows, cycles in resources.live_spans(view.group, memory):
+                life = np.bincount(rows, cycles, len(done))
+                live += view.rate(done - life, done, life, intervals.edges) * part_bytes * count
+                kinds.add(view.group.cores[0].kind)
+        if kinds:
+            pipe, dashes = _BUFFER_STYLES[memory]
+            live /= sum(core.kind in kinds for core in chosen)
+            label = f"{memory}: {peak / 1024:,.4g} of {size // 1024:,} KiB taken"
+            intervals.draw(ax, np.minimum(live, peak) / size, color=PIPE_COLOURS[pipe], ls=dashes, label=label)
+    return intervals.finish(ax, "share of the buffer")
+
+
+def bandwidth(
+    run: Recorded, ax: Any = None, *, start_us: float = 0.0, end_us: float | None = None, bins: int = 100
+) -> Any:
+    """Traffic between the cores and L2, and between L2 and DRAM, over time."""
+    intervals, chip = _Intervals(run, start_us, end_us, bins), run.chip
+    ax, (l2, dram) = axes(ax, f"{title(run)}: memory traffic"), np.zeros((2, bins))
+    for view, count in intervals.views("all"):
+        group = view.group
+        start, end = group.times[:, 1:3].T
+        sizes = np.array([*map(resources.transferred_bytes, group.ops), 0])[group.op_numbers]
+        l2 += view.rate(start, end, sizes, intervals.edges) * count
+        dram += (
+            view.rate(start, end, group.demands[:, [DRAM_READ_BYTES, DRAM_WRITE_BYTES]].sum(1), intervals.edges) * count
+        )
+    for name, rate, peak, colour in (("L2", l2, chip.l2, "#a67bd0"), ("DRAM", dram, chip.dram, INK)):
+        intervals.draw(ax, rate * chip.clock_mhz / 1e3, color=colour, label=name)
+        ax.axhline(peak.bandwidth_gb_s, color=colour, ls=":", linewidth=1, label=f"{name} peak")
+    return intervals.finish(ax, "GB/s", shares=False)
+
+
+def roofline(runs: Recorded | Sequence[Recorded] | Mapping[str, Recorded], ax: Any = None) -> Any:
+    """Runs under the roofs of their chips. One with no DRAM traffic is an arrow at the right edge."""
+    if not isinstance(runs, Mapping):
+        listed = list(runs) if isinstance(runs, Sequence) else [runs]
+        runs = dict(zip(tell_apart(listed), listed)) if listed else {}
+    ax = axes(ax, "roofline", 3.6)
+    places = {label: place for label, run in runs.items() if (place := resources.roofline(run.chip, run.schedule))}
+    if not places:
+        ax.text(0.5, 0.5, "no arithmetic", ha="center", transform=ax.transAxes)
+        return ax
+    roofs = {(runs[label].chip.name, p.unit, float(f"{p.peak_tflops:.3g}"), p.dram_gb_s) for label, p in places.items()}
+    marked = [p.flops_per_byte for p in places.values() if p.flops_per_byte < np.inf]
+    marked += [peak * 1e3 / gb_s for *_, peak, gb_s in roofs]
+    left, right = min(marked) / 8, max(marked) * 8
+    for number, (chip, unit, peak, gb_s) in enumerate(sorted(roofs)):
+        style = {"color": PIPE_COLOURS[Pipe.M if unit == "cube" else Pipe.V], "ls": ("-", "--", ":", "-.")[number % 4]}
+        label = f"{chip} {unit}: {peak:g} TFLOPS, {gb_s:,.0f} GB/s"
+        ax.plot([left, peak * 1e3 / gb_s, right], [left * gb_s / 1e3, peak, peak], label=label, **style)
+    for number, (label, place) in enumerate(places.items()):
+        marker = "osD^vPX*"[number % 8] if place.flops_per_byte < np.inf else ">"
+        label = f"{label}: {place.tflops / place.roof_tflops:.0%} of its roof"
+        ax.plot(min(place.flops_per_byte, right), place.tflops, marker, color=INK, label=label, clip_on=False)
+    ax.set(
+        xscale="log", yscale="log", xlim=(left, right), xlabel="operations per byte of DRAM traffic", ylabel="TFLOPS"
+    )
+    ax.grid(alpha=0.3)
+    legend(ax)
+    return ax
+
+
+def _window(run: Recorded, start_us: float, end_us: float | None) -> tuple[float, float]:
+    end_us = time_us(run) if end_us is None else end_us
+    if not 0 <= start_us < min(end_us, time_us(run)) or not np.isfinite(end_us):
+        raise InputError(f"nothing lies from {start_us:g} to {end_us:g} us: the run takes {time_us(run):,.2f} us")
+    return start_us, end_us
+
+
+KINDS: dict[str, Callable[..., Any]] = {
+    plot.__name__: plot for plot in (timeline, utilization, activity, stalls, buffers, bandwidth, roofline)
+}

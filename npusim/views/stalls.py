@@ -1,0 +1,211 @@
+"""Accounts for every cycle of every pipe: busy, or held up for a named cause."""
+
+from collections import defaultdict
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim.engine.schedule import GroupSchedule, Schedule
+from npusim.engine.traffic import SOLO
+from npusim.hardware import Chip
+from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, Flag, Op, Pipe
+from npusim.isa.sync import Core
+from npusim.views.record import Columns, launch_spans
+
+
+class Cause(StrEnum):
+    BUSY = "busy"
+    BANK_CONFLICT = "bank conflict"
+    L2 = "L2"
+    DRAM = "DRAM"
+    BARRIER = "barrier"
+    NO_FREE_BUFFER = "no free buffer"
+    FLAG_S = "flag from Scalar"
+    FLAG_MTE2 = "flag from MTE2"
+    FLAG_MTE1 = "flag from MTE1"
+    FLAG_M = "flag from Cube"
+    FLAG_FIX = "flag from Fixpipe"
+    FLAG_V = "flag from Vector"
+    FLAG_MTE3 = "flag from MTE3"
+    ANOTHER_CORE = "another core"
+    FULL_QUEUE = "full queue"
+    NOT_ISSUED = "not issued yet"
+    LAUNCH = "launch"
+    FINISHED = "finished"
+
+
+CAUSES = list(Cause)
+_NUMBER = {cause: number for number, cause in enumerate(Cause)}
+
+# A flag that runs against the flow of data hands a buffer back to the pipe that fills it.
+_RELEASES = {
+    (Pipe.MTE1, Pipe.MTE2), (Pipe.M, Pipe.MTE2), (Pipe.V, Pipe.MTE2), (Pipe.MTE3, Pipe.MTE2), (Pipe.M, Pipe.MTE1),
+    (Pipe.FIX, Pipe.M), (Pipe.V, Pipe.M), (Pipe.MTE3, Pipe.V),
+}  # fmt: skip
+
+
+def releases_buffer(op: Op) -> bool:
+    """Whether the op sets or awaits a flag that says that a buffer is free again."""
+    if not isinstance(op.flag, Flag) or op.name in ("enque", "deque"):
+        return False
+    return op.name in ("alloc_tensor", "free_tensor") or (op.flag.source, op.flag.target) in _RELEASES
+
+
+def cause_of(op: Op) -> Cause:
+    """Return what the time that an op spends on its pipe counts as."""
+    if op.kind == WAIT:
+        if op.name == "block_end":
+            return Cause.FINISHED
+        return Cause.NO_FREE_BUFFER if releases_buffer(op) else Cause(f"flag from {op.flag.source}")  # type: ignore[attr-defined]
+    if op.kind in (BARRIER, BARRIER_ALL):
+        return Cause.FINISHED if op.name == "block_end" else Cause.BARRIER
+    return Cause.ANOTHER_CORE if op.kind == AWAIT else Cause.BUSY
+
+
+class _Share(NamedTuple):
+    """Cycles that some rows spend on a cause, or on a cause each, and the ops to charge them to."""
+
+    cause: Any
+    cycles: np.ndarray
+    ops: np.ndarray
+
+
+def account(chip: Chip, group: GroupSchedule) -> dict[Pipe, np.ndarray]:
+    """Return [ops + 1, causes] for each pipe, in cycles from the start of the group to its end.
+
+    Time is charged to the op that spends it or holds things up. The last row is for time that has no op.
+    """
+    ledger = _Ledger(chip, group)
+    return {pipe: ledger.of_scalar() if pipe is Pipe.S else ledger.of_pipe(pipe) for pipe in ledger.rows.pipes}
+
+
+class _Ledger:
+    def __init__(self, chip: Chip, group: GroupSchedule) -> None:
+        self.group, self.rows, self.started = group, Columns(group), chip.launch.core_start_cycles
+        rows = self.rows
+        self.cause = np.array([*(_NUMBER[cause_of(op)] for op in group.ops), _NUMBER[Cause.BUSY]])[group.op_numbers]
+        # The scalar unit takes each row from `taken` until `free`, and is held up from `held`.
+        self.scalar = rows.pipe == list(Pipe).index(Pipe.S)
+        self.free = np.where(self.scalar, rows.end, rows.issued)
+        for index, skip in group.skips.items():
+            self.free[index] += (not skip.frozen) * skip.copies * skip.cycles
+        self.taken = np.r_[self.started, self.free[:-1]]
+        self.held = np.where(self.scalar, rows.start, np.minimum(self.taken + group.by_row("issue"), self.free))
+        self.holder = np.where(self.scalar | (rows.kind < 0), self.cause, _NUMBER[Cause.FULL_QUEUE])
+
+    def of_scalar(self) -> np.ndarray:
+        ops = self.group.op_numbers
+        shares = [
+            _Share(_NUMBER[Cause.BUSY], self.held - self.taken, ops),
+            _Share(self.holder, self.free - self.held, ops),
+        ]
+        return self._total(shares, self.group.weight, {})
+
+    def of_pipe(self, pipe: Pipe) -> np.ndarray:
+        group, rows, mine = self.group, self.rows, self.rows.on(pipe)
+        start, end, works, cause = rows.start[mine], rows.end[mine], rows.works[mine], self.cause[mine]
+        ops, busy = group.op_numbers[mine], _NUMBER[Cause.BUSY]
+        before = np.r_[self.started, end[:-1]]
+        drained = np.maximum.accumulate(np.where(works, rows.done[mine], self.started))
+        last_work = np.r_[-1, ops][np.maximum.accumulate(np.where(works, np.arange(len(mine)) + 1, 0))]
+        drained_before, work_before = np.r_[self.started, drained[:-1]], np.r_[-1, last_work[:-1]]
+
+        # Results still under way keep a pipe busy, as the profiler counts, unless a barrier waits for them.
+        idle_from = np.clip(drained_before, before, start)
+        waits_from = np.where(rows.kind[mine] == WAIT, np.clip(drained_before, start, end), start)
+        transfers = rows.kind[mine] == TRANSFER
+        queueing = np.maximum(end - start - group.demands[mine, SOLO], 0) * transfers
+        at_l2 = np.minimum(group.l2_delay[mine], queueing)
+        conflict = group.by_row("conflict")[mine]
+        shares = [
+            _Share(busy, idle_from - before + waits_from - start, work_before),
+            _Share(cause, end - waits_from - queueing - conflict, ops),
+            _Share(_NUMBER[Cause.L2], at_l2, ops),
+            _Share(_NUMBER[Cause.DRAM], queueing - at_l2, ops),
+            _Share(_NUMBER[Cause.BANK_CONFLICT], conflict, ops),
+        ]
+
+        # An empty pipe shares what holds up the scalar unit, unless its next instruction has to wait anyway.
+        excused = (rows.kind[mine] == WAIT) & ((end > start) | (cause == _NUMBER[Cause.FINISHED]))
+        unissued = np.where(cause == _NUMBER[Cause.FINISHED], cause, _NUMBER[Cause.NOT_ISSUED])
+        elsewhere = np.where(excused, cause, _NUMBER[Cause.NOT_ISSUED])
+        rest = start - idle_from
+        for holder in np.unique(self.holder[self.holder != busy]):
+            held, culprit = self._held(holder, idle_from, start)
+            rest = rest - held
+            if holder == _NUMBER[Cause.FULL_QUEUE]:
+                shares.append(_Share(np.where(excused, cause, holder), held, np.where(excused, ops, culprit)))
+            else:
+                shares.append(_Share(holder, held, culprit))
+        shares.append(_Share(unissued, rest, ops))
+
+        # The group's clock leaves skipped periods out, even for a pipe that has no part in their loop.
+        missed = np.zeros(len(mine) + 1)
+        for index, skip in group.skips.items():
+            first, stop, following = np.searchsorted(mine, (skip.first, skip.stop, index))
+            missed[following] += (skip.frozen and first == stop) * skip.copies * skip.cycles
+        shares.append(_Share(elsewhere, missed[:-1], ops))
+        over = min(max(drained[-1], end[-1]), self.free[-1])
+        tail = {
+            (last_work[-1], Cause.BUSY): over - end[-1],
+            (-1, Cause.FINISHED): self.free[-1] - over + missed[-1],
+        }
+        return self._total(shares, group.weight[mine], tail)
+
+    def _held(self, holder: int, begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return for how long `holder` stopped the scalar unit in each interval, and the last op at which it did."""
+        chosen = np.flatnonzero(self.holder == holder)
+        held, free = self.held[chosen], self.free[chosen]
+        total = np.cumsum(free - held)
+        curve = np.c_[held, free].ravel(), np.c_[total - (free - held), total].ravel()
+        latest = np.maximum.accumulate(np.where(free > held, chosen, chosen[0]))
+        culprit = latest[np.maximum(np.searchsorted(held, end) - 1, 0)]
+        return np.interp(end, *curve) - np.interp(begin, *curve), self.group.op_numbers[culprit]
+
+    def _total(self, shares: list[_Share], weight: np.ndarray, tail: dict[tuple[int, Cause], float]) -> np.ndarray:
+        height = len(self.group.ops) + 1
+        simulated, skipped = np.zeros((2, height, len(CAUSES)))
+        for cause, cycles, ops in shares:
+            cells = ops % height * len(CAUSES) + cause
+            for table, times in ((simulated, np.minimum(weight, 1)), (skipped, np.maximum(weight - 1, 0))):
+                table += np.bincount(cells, cycles * times, table.size).reshape(table.shape)
+        simulated[-1, _NUMBER[Cause.LAUNCH]] = self.started
+        for (op, cause), left in tail.items():
+            simulated[op, _NUMBER[cause]] += left
+        # Pipes advance through a steady loop at nearly, not exactly, the pace at which it was skipped.
+        if skipped.any():
+            skipped *= (self.group.end - self.group.begin - simulated.sum()) / skipped.sum()
+        return np.asarray(np.maximum(simulated + skipped, 0))
+
+
+Accounts = dict[GroupSchedule, dict[Pipe, np.ndarray]]
+
+
+def accounts(chip: Chip, schedule: Schedule) -> Accounts:
+    return {group: account(chip, group) for group in schedule.groups}
+
+
+def by_core(schedule: Schedule, found: Accounts) -> dict[Core, dict[Pipe, np.ndarray]]:
+    """Return cycles by cause for each pipe of each core. Each adds up to the whole run."""
+    cores: dict[Core, dict[Pipe, np.ndarray]] = defaultdict(lambda: defaultdict(lambda: np.zeros(len(CAUSES))))
+    for span in launch_spans(schedule):
+        for group in span.groups:
+            for pipe, table in found[group].items():
+                cycles = table.sum(axis=0)
+                cycles[_NUMBER[Cause.LAUNCH]] += span.begin - span.start
+                for core in group.cores:
+                    cores[core][pipe] += cycles
+    for pipes in cores.values():
+        for cycles in pipes.values():
+            cycles[_NUMBER[Cause.FINISHED]] += max(schedule.cycles - cycles.sum(), 0)
+    return {core: {pipe: cores[core][pipe] for pipe in Pipe if pipe in cores[core]} for core in sorted(cores)}
+
+
+def by_kind(cores: dict[Core, dict[Pipe, np.ndarray]]) -> dict[tuple[str, Pipe], np.ndarray]:
+    """Average over the cores of each kind that used the pipe."""
+    found = defaultdict(list)
+    for core, pipes in cores.items():
+        for pipe, cycles in pipes.items():
+            found[core.kind.value, pipe].append(cycles)
+    return {key: np.mean(cycles, axis=0) for key, cycles in found.items()}
