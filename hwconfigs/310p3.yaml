@@ -211,6 +211,9 @@ dma:
   confidence: assumed
   source: borrowed
   sector_bytes: 128
+  copies_in_flight: {value: 19, confidence: assumed, source: borrowed}
+  miss_request_cycles: {value: 2, confidence: assumed, source: borrowed}
+  img2col_setup_cycles: {value: 25, confidence: assumed, source: borrowed}
   nd2nz_request_cycles: 8
   nd2nz_unaligned_row_cycles: 20
 
@@ -234,6 +237,8 @@ dram:
   bandwidth_gb_s: {value: 179, confidence: measured, source: profiles}
   latency_cycles: 180
   burst_overhead_bytes: {value: 60, confidence: assumed, source: borrowed}
+  drift_cycles: {value: 1500, confidence: assumed, source: borrowed}
+  drift_recovery_ratio: {value: 0.8, confidence: assumed, source: borrowed}
   turnaround_cost_ratio: {value: 0.08, confidence: measured, source: profiles}
   unaligned_overfetch_ratio: 1
   blocking_ratio: 0.2

@@ -55,7 +55,7 @@ launch:
 
 scalar:
   integer_cycles: {value: 0.5, confidence: assumed, source: dual_issue}
-  float_cycles: {value: 2.5, confidence: measured, source: vtriton}
+  float_cycles: {value: 2.25, confidence: measured, source: vtriton}
   branch_cycles: {value: 1, confidence: assumed, source: dual_issue}
   issue_cycles: {value: 1, confidence: measured, source: vtriton}
   queue_call_cycles: {value: 8, confidence: assumed, source: unmeasured}
@@ -181,16 +181,16 @@ paths:
     issue_cycles: {value: 9, confidence: measured, source: notebook}
     latency_cycles: {value: 215, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: fitted, source: kernels}
-    miss_bytes_per_cycle: {value: 60, confidence: fitted, source: kernels}
+    miss_bytes_per_cycle: {value: 62, confidence: fitted, source: kernels}
   gm_to_l1:
     pipe: MTE2
     bytes_per_cycle: {value: 150, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
     latency_cycles: {value: 215, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 78, confidence: fitted, source: kernels}
-  gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 78, confidence: measured, source: mskpp}
-  gm_to_l0b: {pipe: MTE2, bytes_per_cycle: 128, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 78, confidence: assumed, source: mskpp}
+    miss_bytes_per_cycle: {value: 112, confidence: fitted, source: kernels}
+  gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: measured, source: mskpp}
+  gm_to_l0b: {pipe: MTE2, bytes_per_cycle: 128, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: assumed, source: mskpp}
   ub_to_gm:
     pipe: MTE3
     bytes_per_cycle: {value: 100, confidence: fitted, source: kernels}
@@ -224,7 +224,10 @@ paths:
 
 dma:
   sector_bytes: {value: 128, confidence: documented, source: manual}
-  nd2nz_request_cycles: {value: 4, confidence: fitted, source: kernels}
+  copies_in_flight: {value: 19, confidence: fitted, source: kernels}
+  miss_request_cycles: {value: 2, confidence: fitted, source: kernels}
+  img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
+  nd2nz_request_cycles: {value: 2.5, confidence: fitted, source: kernels}
   nd2nz_unaligned_row_cycles: {value: 20, confidence: fitted, source: kernels}
 
 l2:
@@ -240,9 +243,11 @@ l2:
 
 dram:
   size_gib: {value: 64, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 1580, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 1560, confidence: fitted, source: kernels}
   latency_cycles: {value: 180, confidence: fitted, source: kernels}
   burst_overhead_bytes: {value: 60, confidence: fitted, source: kernels}
+  drift_cycles: {value: 1500, confidence: assumed, source: unmeasured}
+  drift_recovery_ratio: {value: 0.8, confidence: fitted, source: kernels}
   turnaround_cost_ratio: {value: 0.45, confidence: fitted, source: kernels}
   unaligned_overfetch_ratio: {value: 1, confidence: fitted, source: kernels}
   blocking_ratio: {value: 0.2, confidence: fitted, source: kernels}

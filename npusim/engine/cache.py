@@ -6,6 +6,7 @@ launch is a few array operations.
 """
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 from npusim.engine.regions import Regions, expand
 from npusim.hardware import Chip
 
-_SLABS = 32  # the parts of an allocation whose state is kept between launches
+_SLABS = 512  # the parts of an allocation whose state is kept between launches
 _WRITE_BACK_KNOTS = 32  # per capacity
 
 
@@ -55,13 +56,22 @@ class L2Cache:
         self.capacity = chip.l2.size_mib * 2**20
         self._keeps_all, self._keeps_none = chip.l2.keeps_all_ratio, chip.l2.keeps_none_ratio
         self.code: object = None  # of the last kernel, which the cores still have
-        self._resident: dict[int, _Resident] = {}
+        self._recorded: dict[int, _Resident] = {}
+        self._unrecorded: Callable[[], None] | None = None
+
+    @property
+    def _resident(self) -> dict[int, _Resident]:
+        """What the last launch left is worked out only if something comes after it."""
+        record, self._unrecorded = self._unrecorded, None
+        if record:
+            record()
+        return self._recorded
 
     def copy(self) -> "L2Cache":
-        other = copy.copy(self)
-        other._resident = {
+        resident, other = self._resident, copy.copy(self)
+        other._recorded = {
             number: _Resident(r.slab_bytes, r.present.copy(), r.dirty.copy(), r.depth.copy())
-            for number, r in self._resident.items()
+            for number, r in resident.items()
         }
         return other
 
@@ -99,8 +109,11 @@ class L2Cache:
         since = np.where(first, clock[-1], clock - clock[previous])
         footprint = _Footprint(since, size, float(size[first].sum()))
 
-        slabs = _Slabs(self, allocations, regions)
-        present, dirty, depth = (column[region[first]] for column in slabs.by_region())
+        slabs = None
+        present = dirty = depth = np.zeros(int(first.sum()))
+        if any(allocation.number in self._resident for allocation in allocations):
+            slabs = _Slabs(self, allocations, regions)
+            present, dirty, depth = (column[region[first]] for column in slabs.by_region())
         held = sum(float(r.present.sum()) * r.slab_bytes for r in self._resident.values())
         brought = np.cumsum(size[first] * (1 - present))
         hit = self._survives(footprint.after(since))
@@ -125,10 +138,16 @@ class L2Cache:
 
         last = order[np.r_[~again[1:], True]]
         new_depth = footprint.after(clock[-1] - clock[last] + size[last] / 2)
-        for other in self._resident.values():
-            other.depth = np.minimum(other.depth + footprint.total, held + brought[-1])
-        slabs.record(new_depth, np.bincount(region, write) > 0)
-        self._evict()
+        written, newer = np.bincount(region, write) > 0, held + brought[-1]
+        regions = regions._replace(touch_region=region[:0], touch_transfer=owner[:0])
+
+        def record() -> None:
+            for other in self._resident.values():
+                other.depth = np.minimum(other.depth + footprint.total, newer)
+            (slabs or _Slabs(self, allocations, regions)).record(new_depth, written)
+            self._evict()
+
+        self._unrecorded = record
         if len(owner) == len(transfers.size):
             return Outcome(missed, sharers, written_back)
         share = size / transfers.size[owner]

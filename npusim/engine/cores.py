@@ -45,7 +45,7 @@ class CoreGroup:
 
     def __init__(
         self, chip: Chip, memory: MemorySystem, crossbar: Crossbar, member: Core, cores: list[Core], body: Stretch,
-        demands: np.ndarray, shortcuts: bool,
+        demands: np.ndarray, shortcuts: bool, start_cycles: float,
     ) -> None:  # fmt: skip
         self.env, self.memory, self.crossbar = memory.env, memory, crossbar
         self.member, self.cores, self.body, self.demands, self.shortcuts = member, cores, body, demands, shortcuts
@@ -66,7 +66,7 @@ class CoreGroup:
         self.transfer = 0  # the number of the next one
         crossbar.teams.setdefault(member.unit, []).append(self)
         crossbar.cores_of_kind[member.kind] += len(cores)
-        self.process = self.env.process(self._run(chip.launch.core_start_cycles))
+        self.process = self.env.process(self._run(start_cycles))
 
     def _run(self, start_cycles: float) -> Process:
         kernel = next(reversed(self.body.counts)).line
@@ -86,7 +86,7 @@ class CoreGroup:
             clock += op.issue
             pipe = pipes.get(op.pipe)
             if pipe is None:
-                row: Row = [op, clock, clock, None, None, None, 0.0]
+                row: Row = [op, clock, clock, None, None, None, 0.0, 1.0]
                 record(row)
                 clock = clock + op.busy if op.kind == WORK else (yield from self._synchronise(row, clock))
                 row[END] = clock
@@ -99,7 +99,7 @@ class CoreGroup:
                     yield self._watch(pipe, len(rows) - entries)
                 if oldest[END] > clock:
                     clock = oldest[END]
-            row = [op, clock, None, None, None, None, 0.0]
+            row = [op, clock, None, None, None, None, 0.0, 1.0]
             if op.kind == TRANSFER:
                 row[LINK] = self.transfer
                 self.transfer += 1

@@ -41,6 +41,7 @@ class _Flow:
     exposure: float  # to a queue at DRAM
     slowdown: float = 1.0
     l2_delay: float = 0.0
+    dram_share: float = 1.0
 
 
 class MemorySystem:
@@ -56,6 +57,8 @@ class MemorySystem:
         self._updated_at = 0.0
         self._l2_slowdown = 1.0
         self._l2_load = self._dram_load = self._l2_integral = self._dram_integral = 0.0
+        self._drift_cycles, self._drift_recovery = chip.dram.drift_cycles, chip.dram.drift_recovery_ratio
+        self._slack: float | None = None  # idle DRAM time that drifting cores would have used; None before any queue
         self._timer: simpy.Event | None = None
         self._timer_at = math.inf
 
@@ -64,6 +67,11 @@ class MemorySystem:
         flow = _Flow(port, self.env.event(), solo, l2 * port.cores / solo, dram * port.cores / solo, dram_wait / solo)
         self._enqueue(max(start + port.offset, port.thaws_at), flow)
         return flow.event
+
+    def align_cores(self) -> None:
+        """A launch starts its cores together."""
+        self._advance()
+        self._slack = None
 
     def freeze(self, port: Port, cycles: float, load: Load) -> simpy.Event:
         """Stop a port's clock, and let a steady load stand in for the loop iterations that it skips."""
@@ -122,6 +130,9 @@ class MemorySystem:
             self._updated_at = self.env.now
             self._l2_integral += self._l2_load * elapsed
             self._dram_integral += self._dram_load * elapsed
+            if self._slack is not None and self._dram_load < 1:
+                idle = (1 - self._dram_load) * elapsed * self._drift_recovery
+                self._slack = min(self._slack + idle, self._drift_cycles)
             extra = self._l2_slowdown - 1
             for flow in self._active:
                 done = elapsed / flow.slowdown
@@ -139,12 +150,31 @@ class MemorySystem:
             if flow.left > tolerance:
                 active.append(flow)
             else:
-                flow.event.succeed((now - flow.port.offset, flow.l2_delay))
+                flow.event.succeed((now - flow.port.offset, flow.l2_delay, flow.dram_share))
+        running = len(active)
         while pending and pending[0][0] <= now + tolerance:
             active.append(heapq.heappop(pending)[2])
+        if self._slack and len(active) > running:
+            self._use_slack(active, running)
         self._active = active
         self._timer, self._timer_at = None, math.inf
         self._arm(min(now + self._share(), pending[0][0] if pending else math.inf))
+
+    def _use_slack(self, active: list[_Flow], first_new: int) -> None:
+        """Real cores that queue at DRAM drift apart, so that one loads while another computes.
+
+        Simulated cores stay in step, and would leave DRAM idle together. That idle time is credited to the
+        transfers that follow, for as much as they overload it.
+        """
+        load = sum([flow.dram for flow in active]) + sum([steady.dram for steady in self._steady])
+        fresh = [flow for flow in active[first_new:] if flow.dram_share == 1]
+        work = sum([flow.dram * flow.left for flow in fresh])
+        if load > 1 and work and self._slack:
+            credited = min(self._slack / work, 1 - 1 / load)
+            self._slack -= credited * work
+            for flow in fresh:
+                flow.dram_share = share = 1 - credited
+                flow.dram, flow.exposure = flow.dram * share, flow.exposure * share
 
     def _share(self) -> float:
         """Set each flow's slowdown, and return the time until the first ends."""
@@ -156,6 +186,8 @@ class MemorySystem:
             dram += flow.dram
             waiting += flow.dram * flow.exposure
         self._l2_load, self._dram_load = l2, dram
+        if dram > 1 and self._slack is None:
+            self._slack = 0.0
         # The tighter limit comes first, and the other sees only what gets past it.
         reaching_l2 = l2 / _saturation(dram, self._dram_exponent) * _saturation(min(l2, dram), self._dram_exponent)
         by_l2 = self._l2_slowdown = _saturation(reaching_l2, self._l2_exponent)

@@ -13,7 +13,8 @@ from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK
 
 # A row records one instruction. It is a list, because millions are made.
 # LINK is the row that set an awaited flag, the last work before a set, or a transfer's number.
-OP, ISSUED, START, END, DONE, LINK, L2_DELAY = range(7)
+# DRAM_SHARE is the part of a transfer's DRAM work that had to queue.
+OP, ISSUED, START, END, DONE, LINK, L2_DELAY, DRAM_SHARE = range(8)
 Row = list[Any]
 Process = Generator[simpy.Event, Any, None]
 
@@ -93,7 +94,7 @@ class PipeProcess:
                 else:
                     solo, latency, l2, dram, dram_wait = demands[row[LINK], : DRAM_WAIT + 1].tolist()
                     self.transferring = True
-                    clock, row[L2_DELAY] = yield self._pause(
+                    clock, row[L2_DELAY], row[DRAM_SHARE] = yield self._pause(
                         index, done, memory.transfer(port, clock, solo, l2, dram, dram_wait)
                     )
                     self.transferring = False

@@ -34,13 +34,19 @@ def expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
 
 
+def _distinct(values: np.ndarray) -> np.ndarray:
+    # np.unique hashes when asked for the values alone, which is many times slower on large arrays.
+    ordered = np.sort(values, axis=None)
+    return np.asarray(ordered[np.r_[True, ordered[1:] != ordered[:-1]]])
+
+
 def find_regions(shapes: Shapes, shape: np.ndarray, address: np.ndarray) -> Regions:
     """`shape` and `address` describe each transfer; addresses count from the start of the allocation."""
     table, same = np.unique(np.stack(shapes, axis=1), axis=0, return_inverse=True)
     keys, tile_of_transfer = np.unique(same.ravel()[shape] << 40 | address, return_inverse=True)
     tiles, start = Shapes(*table[keys >> 40].T), keys & (1 << 40) - 1
     parts, counts, members, total = [], [], [], 0
-    bounds = np.searchsorted(tiles.allocation, np.unique(tiles.allocation)).tolist()
+    bounds = np.searchsorted(tiles.allocation, _distinct(tiles.allocation)).tolist()
     for low, high in zip(bounds, [*bounds[1:], len(keys)]):
         chosen = Shapes(*(column[low:high] for column in tiles))
         *extents, count, member = _split_overlaps(chosen, start[low:high])
@@ -78,11 +84,11 @@ def _split_overlaps(tiles: Shapes, start: np.ndarray) -> tuple[np.ndarray, ...]:
     left, right = np.where(wraps, 0, left), np.where(wraps, width, left + tiles.burst)
     if not fits.any():
         return whole
-    ys, xs = np.unique([top[fits], bottom[fits]]), np.unique([left[fits], right[fits]])
+    ys, xs = _distinct(np.r_[top[fits], bottom[fits]]), _distinct(np.r_[left[fits], right[fits]])
     y, x = np.searchsorted(ys, top), np.searchsorted(xs, left)
     across = np.where(fits, np.searchsorted(xs, right) - x, 1)
     count = np.where(fits, np.searchsorted(ys, bottom) - y, 1) * across
-    if count.max() == 1 and not (wraps & fits).any() and len(np.unique(start)) == len(start):
+    if count.max() == 1 and not (wraps & fits).any() and len(_distinct(start)) == len(start):
         return whole
     if count.sum() > max(_MAX_REGIONS_PER_TILE * len(start), 4096):
         return whole

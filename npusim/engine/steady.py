@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from npusim.engine.memory import Load
-from npusim.engine.pipes import END, LINK, OP, START, Process
+from npusim.engine.pipes import DRAM_SHARE, END, LINK, OP, START, Process
 from npusim.engine.traffic import DRAM, DRAM_WAIT, L2, LATENCY, SOLO
 from npusim.isa.op import AWAIT, SIGNAL, TRANSFER
 from npusim.isa.sync import CUBE_AND_VECTORS
@@ -109,7 +109,7 @@ class SteadyLoop:
 
     def _record(self, skip: Skip) -> None:
         self.group.rows.append(
-            [skip, self.group.clock, self.group.clock, self.group.clock, self.group.clock, None, 0.0]
+            [skip, self.group.clock, self.group.clock, self.group.clock, self.group.clock, None, 0.0, 1.0]
         )
 
     def _settle(self) -> None:
@@ -202,7 +202,7 @@ class SteadyLoop:
 
     def _load(self, window: _Window) -> Load:
         group, total = self.group, np.zeros(3)
-        numbers, durations = [], []
+        numbers, durations, shares = [], [], []
         for row in group.rows[window.first.row : window.last.row] if self.body.transfers else ():
             op = row[OP]
             if type(op) is Skip:
@@ -210,7 +210,9 @@ class SteadyLoop:
             elif op.kind == TRANSFER:
                 numbers.append(row[LINK])
                 durations.append(row[END] - row[START])
+                shares.append(row[DRAM_SHARE])
         demands = group.demands[numbers]
+        demands[:, [DRAM, DRAM_WAIT]] *= np.array(shares)[:, None]
         time = np.array(durations) * len(group.cores) / demands[:, SOLO]
         total += (
             time @ demands[:, L2],

@@ -35,16 +35,21 @@ class Task:
         # Cores that lack the code all fetch the same addresses, one after another.
         per_core_us = launch.per_core_us + (0 if demands.code_cached else launch.cold_code_per_core_us)
         self.launch_cycles = (launch.task_us + per_core_us * cores) * chip.clock_mhz
-        if len({trace.cores[0].kind for trace in traces}) > 1:
-            self.launch_cycles += launch.mixed_start_cycles
+        mixed = len({trace.cores[0].kind for trace in traces}) > 1
+        self._start_cycles = launch.core_start_cycles + mixed * launch.mixed_start_cycles
         self.process = memory.env.process(self._run())
 
     def _run(self) -> Process:
         env = self.memory.env
         yield env.timeout(self.launch_cycles)
+        self.memory.align_cores()
         crossbar = Crossbar(list(self._members))
         for member, (cores, body, table) in self._members.items():
-            self.groups.append(CoreGroup(self.chip, self.memory, crossbar, member, cores, body, table, self.shortcuts))
+            self.groups.append(
+                CoreGroup(
+                    self.chip, self.memory, crossbar, member, cores, body, table, self.shortcuts, self._start_cycles
+                )
+            )
         yield env.all_of([group.process for group in self.groups])
 
     def schedule(self) -> Schedule:

@@ -151,7 +151,7 @@ def _costs(
     hit_cycles += k.rows * _off_boundary(k, misalignment, BLOCK_BYTES) * k.unaligned_row_cycles
     overfetch = np.minimum(requests * line - size, size) * _off_boundary(k, misalignment, sector)
     dram_bytes = size + overfetch * dram.unaligned_overfetch_ratio
-    miss_cycles = np.maximum(hit_cycles, dram_bytes / k.miss_rate)
+    miss_cycles = np.maximum(hit_cycles, dram_bytes / k.miss_rate + requests * chip.dma.miss_request_cycles)
     l2_weight = np.where(k.write, chip.l2.write_cost_ratio, 1) + k.atomic
     l2_byte_cycles = port_bytes * l2_weight / chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
     l2_request_cycles = requests * l2_weight / chip.bytes_per_cycle(chip.l2.requests_per_ns)
@@ -159,8 +159,9 @@ def _costs(
     # A plain write allocates without fetching, so only reads and atomics wait for DRAM.
     waits = missed * (~k.write | k.atomic)[case]
     table = np.empty((COLUMNS, len(kind)))
-    table[SOLO] = hit_cycles[case] + waits * (miss_cycles - hit_cycles)[case]
     table[LATENCY] = k.latency[case] + waits * dram.latency_cycles
+    moving = hit_cycles[case] + waits * (miss_cycles - hit_cycles)[case]
+    table[SOLO] = np.maximum(moving, table[LATENCY] / chip.dma.copies_in_flight)
     contended = 1 + chip.l2.shared_line_cost_ratio * np.log2(rivals)
     table[L2] = np.maximum(l2_byte_cycles[case], l2_request_cycles[case] * contended)
     table[MISSED_BYTES] = waits * size[case] / sharers

@@ -136,6 +136,9 @@ class Path(Section):
 
 class Dma(Section):
     sector_bytes: Count
+    copies_in_flight: Positive
+    miss_request_cycles: Amount
+    img2col_setup_cycles: Amount
     nd2nz_request_cycles: Amount
     nd2nz_unaligned_row_cycles: Amount
 
@@ -157,6 +160,8 @@ class Dram(Section):
     bandwidth_gb_s: Positive
     latency_cycles: Amount
     burst_overhead_bytes: Amount
+    drift_cycles: Amount
+    drift_recovery_ratio: Annotated[Amount, Field(le=1)]
     turnaround_cost_ratio: Amount
     unaligned_overfetch_ratio: Amount
     blocking_ratio: Amount

@@ -141,7 +141,9 @@ def load_3d(ctx: Context, dst: Tensor, src: Tensor, window: Window) -> None:
         return np.concatenate([values, pad], axis=1).take(gather_index(), axis=1).view(np.uint8)
 
     cycles = target.burst // FRACTAL_BYTES * _cycles_per_fractal(ctx, dst.memory, w)
-    ctx.emit(move(ctx, name, target, source, dtype, img2col, cycles=cycles))
+    op = move(ctx, name, target, source, dtype, img2col, cycles=cycles)
+    op.latency += ctx.chip.dma.img2col_setup_cycles
+    ctx.emit(op)
 
 
 def _check_window(name: str, w: Window, c0: int) -> None:

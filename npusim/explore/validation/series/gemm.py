@@ -140,5 +140,5 @@ def gemm(case: Case) -> None:
 SERIES = {
     "matmul_basic_api": Series(gemm, "cold"),
     "matmul_gelu": Series(gemm, "cold"),
-    "pto_gemm": Series(gemm, "warm"),
+    "pto_gemm": Series(gemm, "cold"),
 }

@@ -11,6 +11,9 @@ from npusim.runtime.arrays import placeholder
 
 _SIDE = 128
 _TILE = _SIDE * _SIDE
+# Scalar cycles per iteration that the descriptions do not show, read off the measured scalar times.
+_CUBE_STEP_SCALAR_CYCLES = 590
+_VECTOR_STEP_SCALAR_CYCLES = 8.5
 
 
 def _local(position: TPosition, elements: int, address: Any = 0, dtype: asc.DataType = asc.float16) -> asc.LocalTensor:
@@ -63,6 +66,7 @@ def _cube_steps(a: Any, b: Any, c: Any, steps: Any) -> None:
         _sync(HardEvent.M_FIX)
         asc.fixpipe(global_tensor(c), total, asc.FixpipeParamsV220(_SIDE, _SIDE, _SIDE, _SIDE))
         asc.set_flag(HardEvent.FIX_M)
+        asc.scalar_work(_CUBE_STEP_SCALAR_CYCLES)
     for event in released:
         asc.wait_flag(event)
 
@@ -94,6 +98,7 @@ def _multiply_adds(out: Any, factor: float) -> None:
 def _vector_loop(names: Any) -> None:
     x, y, z = [_local(TPosition.VECCALC, 256, 512 * place) for place in (0, 1, 2)]
     for _ in range(10_000):
+        asc.scalar_work(_VECTOR_STEP_SCALAR_CYCLES)
         for name in names:
             getattr(asc, name)(*((z, x, y) if len(names) == 1 else (z, z)), 256)
 
