@@ -1,5 +1,6 @@
 """A kernel with its arguments, and how it becomes traces."""
 
+import functools
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from npusim.checks.hazards import find_hazards
+from npusim.checks.listing import Array, Record
+from npusim.checks.order import Stuck
 from npusim.engine.cache import L2Cache
+from npusim.engine.task import core_name
 from npusim.engine.traffic import Placed
 from npusim.errors import Finding, InputError, KernelError
 from npusim.hardware import Chip
@@ -70,7 +75,7 @@ class Launch:
     def trace(
         self, chip: Chip, gm: GlobalMemory | None, fold: bool, shortcuts: bool
     ) -> tuple[list[Trace], list[Finding]]:
-        """Return each group's trace, and the warnings. Without `gm`, nothing is computed."""
+        """Return each group's trace, and the warnings. Without `gm`, nothing is computed and only flags are checked."""
         assert self.kernel_type is not None
         arrays = [ArrayInfo(argument.name, argument.size_bytes) for argument in self.arrays]
         tracer = Tracer(self.program, chip, arrays, gm, self.policy, shortcuts)
@@ -81,7 +86,19 @@ class Launch:
             if op.kind == SIGNAL and op.flag.mode in (SAME_KIND, EVERY_CORE):  # type: ignore[attr-defined]
                 message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
                 raise KernelError([*tracer.warnings, Finding("deadlock", message, (op.line,))])
-        return traces, tracer.warnings
+        try:
+            findings = tracer.warnings + find_hazards(self.record(chip, traces), self.policy, gm is not None)
+        except Stuck:
+            return traces, tracer.warnings
+        if any(finding.severity == "error" for finding in findings):
+            raise KernelError(findings)
+        return traces, findings
+
+    def record(self, chip: Chip, traces: list[Trace]) -> Record:
+        """Return the traces as the checks read them."""
+        owners = [id(argument.owner) for argument in self.arrays]
+        arrays = [Array(a.name, owners.index(id(a.owner)), a.offset) for a in self.arrays]
+        return Record(traces, arrays, functools.partial(core_name, chip))
 
 
 @dataclass(eq=False)

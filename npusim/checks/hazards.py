@@ -1,0 +1,113 @@
+"""Runs the flag and race checks on a launch, and puts what they find into words."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from npusim.checks import flags, races
+from npusim.checks.listing import Record
+from npusim.checks.order import Order, Stuck
+from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
+from npusim.checks.races import FLUSH, Race, Side
+from npusim.errors import Finding
+from npusim.isa.autosync import Policy
+from npusim.isa.op import AWAIT, Memory, Pipe
+
+MAX_FINDINGS = 10
+# An op's latest execution is the least ordered one, so two periods of a repeat show all its races.
+PERIODS = 2
+
+
+def find_hazards(record: Record, policy: Policy, with_races: bool) -> list[Finding]:
+    """Return one finding for each kind of fault and set of lines. Raise Stuck if the kernel deadlocks."""
+    found: dict[object, Finding] = {}
+    for finding in _findings(record, policy, with_races):
+        found.setdefault((finding.kind, finding.severity, frozenset(finding.lines)), finding)
+    return sorted(found.values(), key=lambda finding: (finding.severity, finding.kind != "race"))[:MAX_FINDINGS]
+
+
+def _findings(record: Record, policy: Policy, with_races: bool) -> Iterator[Finding]:
+    @functools.cache
+    def full_order() -> Order:
+        return Order({core: record.listing(trace.body) for trace in record.traces for core in trace.cores})
+
+    if any(getattr(item, "kind", None) == AWAIT for trace in record.traces for item in trace.body.items[-1:]):
+        raise Stuck
+    misused = {}
+    for body in dict.fromkeys(trace.body for trace in record.traces):
+        misused[body] = list(flags.local_flags(body, record.listing(body, PERIODS)))
+        yield from misused[body]
+    if not with_races:
+        return
+
+    @functools.cache
+    def looks_racy(body: object) -> bool:
+        """Short repeats and no cross-core flags give less order than there is, so this misses nothing."""
+        core, listing = record.traces[0].cores[0], record.listing(body, PERIODS)
+        try:
+            return any(races.local_races(Order({core: listing}, cross_core=False), [core], listing))
+        except Stuck:
+            return True
+
+    # Auto-sync orders the scalar unit against every pipe that reaches UB.
+    scalars = [] if (Pipe.V, Pipe.S) in policy.pairs else [m for m in record.moves if m.access.memory is Memory.UB]
+    for trace in record.traces:
+        mine = [moves for moves in scalars if moves.trace is trace]
+        if mine or misused[trace.body] or looks_racy(trace.body):
+            found = races.local_races(full_order(), trace.cores, record.listing(trace.body), mine)
+            yield from (_report(record, race) for race in found)
+    if suspects := races.contested(record):
+        yield from (_report(record, race) for race in races.global_races(record, full_order(), suspects))
+    if any(trace.body.cross_core for trace in record.traces):
+        yield from flags.cross_core_counters(record, full_order())
+
+
+def _report(record: Record, race: Race) -> Finding:
+    first, second = race.first, race.second
+    memory, lines = first.access.memory, tuple(dict.fromkeys((first.op.line, second.op.line)))
+    if memory is Memory.GM:
+        array, alias = record.arrays[first.access.base], record.arrays[second.access.base]
+        shift = alias.offset - array.offset
+        place = f"'{array.name}'" + ("" if alias.name == array.name else f", which '{alias.name}' overlaps")
+    else:
+        shift, place = 0, memory
+    starts = np.array([first.start]), np.array([second.start + shift])
+    shared = shared_bytes(Footprints(first.access, starts[0]), Footprints(second.access, starts[1]))
+    hazard = f"{'write' if second.access.write else 'read'} after {'write' if first.access.write else 'read'}"
+    where = f"{describe_bytes(*shared)} of {place}"
+
+    def actor(side: Side) -> str:
+        core = "" if first.core == second.core else f" of {record.core_name(side.core)}"
+        return f"{side.op.name} ({side.op.line}, pipe {side.op.pipe.name}{core})"
+
+    if race.inverted:
+        message = (
+            f"flags make {actor(second)} run before {actor(first)} on {where}, but npusim computes values in "
+            "program order; write the two in the order in which they run"
+        )
+        return Finding("unsupported", message, lines)
+    verbs = ["write" if side.access.write else "read" for side in (second, first)]
+    clash = f"{actor(second)} can {verbs[0]} them before {actor(first)} has {verbs[1].replace('write', 'written')} them"
+    return Finding("race", f"{hazard} on {where}: {clash}. {_remedy(first, second)}", lines)
+
+
+def _remedy(first: Side, second: Side) -> str:
+    source, target = first.op.pipe, second.op.pipe
+    if first.unflushed:
+        then = ", then synchronise the cores" if first.core != second.core else ""
+        return f"A scalar write stays in its core's data cache until a flush; call {FLUSH} after it{then}"
+    if first.core != second.core:
+        options = "Give each core its own bytes" + (
+            ", use atomics" if first.access.write == second.access.write else ""
+        )
+        pipe = "" if source is Pipe.S else f" on PIPE_{source.name}"
+        return f"{options}, or order the cores with sync_all or with cross_core_set_flag{pipe} and its wait"
+    if source is target:
+        reason = {
+            Pipe.V: "Auto-sync is off, and vector instructions overlap",
+            Pipe.M: "An mmad of fewer than 10 fractals overlaps the next",
+        }.get(source, "Copies in one pipe can finish out of order")
+        return f"{reason}; put pipe_barrier(PIPE_{source.name}) between them"
+    reason = "Auto-sync is off; put" if Pipe.S in (source, target) and first.access.memory is Memory.UB else "Put"
+    return f"{reason} set_flag and wait_flag of {source.name}_{target.name} between them"

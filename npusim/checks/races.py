@@ -1,0 +1,186 @@
+"""Accesses to the same bytes that nothing orders: within a pipe, between pipes and between cores."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npusim.checks.listing import Listing, Moves, Record
+from npusim.checks.order import COLUMNS, ISSUE, SCALAR, Order
+from npusim.checks.overlaps import ATOMIC, READ, WRITE, Bursts, Footprints, neighbours, ranges
+from npusim.isa.op import Access, Memory, Op, Pipe
+from npusim.isa.sync import Core
+
+FLUSH = "data_cache_clean_and_invalid"
+_SPACE = 2**44  # each memory, and each array in global memory, gets an address range of its own
+_MEMORIES = {memory: number * _SPACE for number, memory in enumerate(Memory)}
+_SMALL_TILE_FRACTALS = 10
+_NEVER = 2**62
+
+
+class Side(NamedTuple):
+    """One of the two accesses of a race. `start` counts from the start of its memory, or of its argument."""
+
+    core: Core
+    op: Op
+    access: Access
+    start: int
+    unflushed: bool
+
+
+class Race(NamedTuple):
+    first: Side
+    second: Side
+    inverted: bool  # flags do order the two, but against the order in which npusim computes them
+
+
+class _Accesses(NamedTuple):
+    """Columns with a row for each access, in an order that agrees with happens-before."""
+
+    core: np.ndarray
+    event: np.ndarray
+    kind: np.ndarray
+    footprint: np.ndarray
+    column: np.ndarray  # it is complete once this column of a clock ...
+    done: np.ndarray  # ... is past this position
+
+
+def _overtakes(op: Op) -> int:
+    """Return the kinds of access, from this one up, in which a later op of the same pipe can overtake `op`."""
+    if op.pipe is Pipe.V:
+        return READ
+    if op.pipe is Pipe.M and op.flops:
+        result = next(access for access in op.accesses if access.write)
+        return WRITE if result.size_bytes < _SMALL_TILE_FRACTALS * 1024 else WRITE + 1
+    return ATOMIC if op.pipe in (Pipe.MTE2, Pipe.MTE3) else WRITE + 1
+
+
+def _search(
+    order: Order, groups: Sequence[Footprints], rows: _Accesses, lanes: Sequence[int], origin: Callable[[Access], int]
+) -> Iterator[Race]:
+    """Yield a race for each pair of source lines. Each of `lanes` is added to the cores' numbers in turn."""
+    pipes, overtakes = order.column(lambda op: COLUMNS[op.pipe]), order.column(_overtakes)
+    for a, b in neighbours(Bursts.of(groups), rows.footprint, rows.kind):
+        event, later = rows.event[a], rows.event[b]
+        in_order = (np.minimum(rows.kind[a], rows.kind[b]) < overtakes[event]) | (event == later)
+        exposed = ~(in_order & (pipes[event] == pipes[later]) & (rows.core[a] == rows.core[b]))
+        a, b = a[exposed], b[exposed]
+        for lane in lanes:
+            unordered = ~_precedes(order, rows, a, b, lane)
+            if unordered.any():
+                yield from _examples(order, groups, rows, a[unordered], b[unordered], lane, origin)
+                break
+
+
+def _precedes(order: Order, rows: _Accesses, a: np.ndarray, b: np.ndarray, lane: int) -> np.ndarray:
+    completed = order.completed(rows.core[b] + lane, rows.event[b], rows.core[a] + lane, rows.column[a])
+    return np.asarray(completed > rows.done[a])
+
+
+def _examples(
+    order: Order, groups: Sequence[Footprints], rows: _Accesses, a: np.ndarray, b: np.ndarray, lane: int,
+    origin: Callable[[Access], int],
+) -> Iterator[Race]:  # fmt: skip
+    numbers: dict[object, int] = {}
+    lines = order.column(lambda op: numbers.setdefault((op.line, op.name), len(numbers)))
+    by_time = np.lexsort((-a, b))
+    a, b = a[by_time], b[by_time]
+    firsts = np.sort(np.unique(lines[rows.event[a]] * len(numbers) + lines[rows.event[b]], return_index=True)[1])
+    a, b = a[firsts], b[firsts]
+    group_of = np.repeat(np.arange(len(groups)), [len(group.starts) for group in groups])
+    starts = np.concatenate([group.starts for group in groups])
+
+    def side(row: int, other: int) -> Side:
+        footprint, core, event = rows.footprint[row], rows.core[row] + lane, rows.event[row]
+        access = groups[group_of[footprint]].access
+        known = order.completed(rows.core[other] + lane, rows.event[other], core, rows.column[row])
+        unflushed = rows.done[row] == _NEVER or order.positions[event] < known <= rows.done[row]
+        return Side(order.cores[core], order.ops[event], access, int(starts[footprint]) - origin(access), unflushed)
+
+    for first, second, inverted in zip(a, b, _precedes(order, rows, b, a, lane)):
+        yield Race(side(first, second), side(second, first), inverted)
+
+
+def local_races(order: Order, cores: Sequence[Core], listing: Listing, scalars: Sequence[Moves] = ()) -> Iterator[Race]:
+    """Check the buffers of `cores`, which all ran `listing` and are neighbours in `order`."""
+    numbers: dict[Access, int] = {}
+    entries, counts = [], []
+    for op in listing.ops:
+        touched = sorted(op.accesses, key=lambda access: access.write)
+        entries += [(numbers.setdefault(a, len(numbers)), WRITE * a.write, COLUMNS[op.pipe]) for a in touched]
+        counts.append(len(touched))
+    if not entries:
+        return
+    groups = [Footprints(access, np.array([_MEMORIES[access.memory] + access.start])) for access in numbers]
+    sizes = np.array(counts)
+    position, entry = ranges((np.cumsum(sizes) - sizes)[listing.numbers], sizes[listing.numbers])
+    table = np.vstack([position, np.array(entries)[entry].T])
+    if scalars:
+        parts, taken = [table], len(groups)
+        for moves in scalars:
+            # All cores have the same other accesses, so each core's address can be tried against them in one go.
+            starts, footprint = np.unique(moves.addresses.ravel(), return_inverse=True)
+            groups.append(Footprints(moves.access, _MEMORIES[moves.access.memory] + starts))
+            columns = moves.positions.repeat(len(cores)), taken + footprint, WRITE * moves.access.write, SCALAR
+            parts.append(np.array(np.broadcast_arrays(*columns)))
+            taken += len(starts)
+        table = np.hstack(parts)
+        table = table[:, np.argsort(table[0], kind="stable")]
+    position, footprint, kind, column = table
+    core = np.full(len(position), order.numbers[cores[0]])
+    rows = _Accesses(core, order.first_event(cores[0]) + position, kind, footprint, column, position)
+    yield from _search(order, groups, rows, range(len(cores)), lambda access: _MEMORIES[access.memory])
+
+
+def contested(record: Record) -> list[Moves]:
+    """Return the accesses to those arrays in which some byte is touched twice, and may be changed."""
+    by_owner: dict[int, list[Moves]] = defaultdict(list)
+    for moves in record.global_moves:
+        by_owner[record.arrays[moves.access.base].owner].append(moves)
+    found = []
+    for some in by_owner.values():
+        if {_kind(moves) for moves in some} not in ({READ}, {ATOMIC}):
+            groups = [Footprints(m.access, m.addresses.ravel() + record.arrays[m.access.base].offset) for m in some]
+            found += [] if Bursts.of(groups).disjoint() else some
+    return found
+
+
+def _kind(moves: Moves) -> int:
+    return ATOMIC if moves.atomic else WRITE * moves.access.write
+
+
+def global_races(record: Record, order: Order, suspects: Sequence[Moves]) -> Iterator[Race]:
+    def origin(access: Access) -> int:
+        return record.arrays[access.base].owner * _SPACE + record.arrays[access.base].offset
+
+    groups, parts, taken = [], [], 0
+    for moves in suspects:
+        trace, done, column = moves.trace, moves.positions, COLUMNS[moves.op.pipe]
+        if column == SCALAR:
+            column = ISSUE
+            if moves.access.write:  # it stays in the data cache until the next flush
+                flushes = np.append(record.listing(trace.body).where(lambda op: op.name == FLUSH), _NEVER)
+                done = flushes[np.searchsorted(flushes, done)]
+        starts, footprint = np.unique(moves.addresses, return_inverse=True)
+        groups.append(Footprints(moves.access, origin(moves.access) + starts))
+        core = order.numbers[trace.cores[0]] + np.arange(len(trace.cores))
+        event = order.first_event(trace.cores[0]) + moves.positions[:, None]
+        part = np.empty((6, *moves.addresses.shape), np.int64)
+        footprint = taken + footprint.reshape(moves.addresses.shape)
+        part[0], part[1], part[2], part[3], part[4], part[5] = (
+            core,
+            event,
+            _kind(moves),
+            footprint,
+            column,
+            done[:, None],
+        )
+        parts.append(part.reshape(6, -1))
+        taken += len(starts)
+    table = np.hstack(parts)
+    core, event = table[:2]
+    rows = _Accesses(
+        *table[:, np.argsort((order.epoch(core, event) * len(order.cores) + core) * len(order.ops) + event)]
+    )
+    yield from _search(order, groups, rows, [0], origin)
