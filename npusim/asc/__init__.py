@@ -5,6 +5,13 @@ import importlib
 from typing import Any
 
 from npusim.asc import enums, unsupported
+from npusim.asc.bits import (
+    count_bits_cnt_same_as_sign_bit,
+    scalar_cast,
+    scalar_count_leading_zero,
+    scalar_get_count_of_value,
+    scalar_get_sff_value,
+)
 from npusim.asc.control import (
     ascend_is_aic,
     ascend_is_aiv,
@@ -28,23 +35,30 @@ from npusim.asc.control import (
 )
 from npusim.asc.enums import (
     CMPMODE,
+    BatchMode,
     BlockMode,
     CacheLine,
     CacheMode,
     CacheRwMode,
     CO2Layout,
     CubeFormat,
+    DataFormat,
     DcciDst,
     DeqScale,
     GatherMaskMode,
     HardEvent,
     Hardware,
+    IterateMode,
+    IterateOrder,
     KernelType,
+    LayoutMode,
     MaskMode,
+    MatmulConfigMode,
     PipeID,
     QuantModes,
     ReduceOrder,
     RoundMode,
+    ScheduleType,
     SelMode,
     TPosition,
 )
@@ -77,6 +91,7 @@ from npusim.asc.moves import (
     set_atomic_type,
     set_hf32_mode,
     set_hf32_trans_mode,
+    set_load_data_padding_value,
     set_pad_value,
 )
 from npusim.asc.params import (
@@ -102,8 +117,17 @@ from npusim.asc.params import (
     TransDataTo5HDParams,
     UnaryRepeatParams,
 )
-from npusim.asc.pipe import TBuf, TPipe, TQue, TQueBind, get_tpipe_ptr
-from npusim.asc.tensors import GlobalAddress, GlobalTensor, LocalMemAllocator, LocalTensor, LocalTensorAuto
+from npusim.asc.pipe import TBuf, TBufPool, TPipe, TQue, TQueBind, get_tpipe_ptr
+from npusim.asc.sorting import MrgSort4Info, MrgSortSrcList, get_sort_len, get_sort_offset, mrg_sort, sort, sort32
+from npusim.asc.tensors import (
+    GlobalAddress,
+    GlobalTensor,
+    LocalMemAllocator,
+    LocalTensor,
+    LocalTensorAuto,
+    ShapeInfo,
+    get_shape_size,
+)
 from npusim.asc.vector import (
     abs,
     add,
@@ -157,8 +181,6 @@ from npusim.asc.vector import (
     set_vector_mask,
     shift_left,
     shift_right,
-    sort,
-    sort32,
     sqrt,
     sub,
     sub_relu,

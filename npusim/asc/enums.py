@@ -102,3 +102,32 @@ class DcciDst(IntEnum):
 
 class Property(Enum):
     DEFAULT_C0_SIZE, ONE_BLK_SIZE, TOTAL_L1_SIZE, TOTAL_L0C_SIZE = range(4)
+
+
+class DataFormat(IntEnum):
+    ND, NZ, NCHW, NC1HWC0, NHWC = range(5)
+
+
+class IterateOrder(IntEnum):
+    ORDER_M, ORDER_N, UNDEF = range(3)
+
+
+class IterateMode(IntEnum):
+    ITERATE_MODE_NORMAL, ITERATE_MODE_ALL, ITERATE_MODE_BATCH, ITERATE_MODE_N_BATCH = 1, 2, 4, 8
+    ITERATE_MODE_DEFAULT = 255
+
+
+class BatchMode(IntEnum):
+    NONE, BATCH_LESS_THAN_L1, BATCH_LARGE_THAN_L1, SINGLE_LARGE_THAN_L1 = range(4)
+
+
+class LayoutMode(IntEnum):
+    NONE, NORMAL, BSNGD, SBNGD, BNGS1S2 = range(5)
+
+
+class MatmulConfigMode(IntEnum):
+    CONFIG_NORM, CONFIG_MDL, CONFIG_SPECIALMDL, CONFIG_IBSHARE = range(1, 5)
+
+
+class ScheduleType(IntEnum):
+    INNER_PRODUCT, OUTER_PRODUCT = range(2)

@@ -17,7 +17,8 @@ from npusim.asc.staging import Stager
 from npusim.asc.tensors import GlobalAddress
 from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip
-from npusim.isa.dtypes import DataType, float32, int32
+from npusim.isa import dtypes
+from npusim.isa.dtypes import DataType, float16, float32, float64, int32
 from npusim.program import arithmetic
 from npusim.program.builder import Builder, building
 from npusim.program.statements import Program
@@ -38,6 +39,10 @@ _COMPILER_OPTIONS = (
     "bisheng_options",
 )
 _MAX_PROGRAMS = 64
+# What annotations mean where `from __future__ import annotations` has left them as text.
+_SCALAR_TYPES = {"int": int, "float": float, "half": float16, "float_": float32, "double": float64} | {
+    name: dtype for name, dtype in vars(dtypes).items() if isinstance(dtype, DataType)
+}
 
 
 class Options(NamedTuple):
@@ -126,6 +131,8 @@ class Kernel:
     def _classify(self, name: str, value: Any, arrays: list[Any], scalars: list[Any]) -> Any:
         """Return what the program needs to know of an argument, and collect what the launch needs."""
         annotation = self._signature.parameters[name].annotation
+        if isinstance(annotation, str):
+            annotation = _SCALAR_TYPES.get(annotation.rpartition(".")[2], annotation)
         where = f"{self.name}: argument '{name}'"
         if isinstance(value, ConstExpr) or "ConstExpr" in str(annotation):
             value = ConstExpr.unwrap(value)
@@ -143,9 +150,7 @@ class Kernel:
         if isinstance(value, Struct):
             return _structure(where, value, scalars)
         if isinstance(value, int | float | np.number | np.bool_) and not isinstance(value, Enum):
-            is_float = annotation in (float, "float") or (
-                isinstance(value, float | np.floating) and annotation not in (int, "int")
-            )
+            is_float = annotation is float or (isinstance(value, float | np.floating) and annotation is not int)
             return _scalar(
                 where,
                 value,
@@ -185,9 +190,11 @@ class Kernel:
 
 
 def _scalar(where: str, value: Any, dtype: DataType, scalars: list[Any]) -> _Scalar:
+    if not isinstance(value, int | float | np.number | np.bool_):
+        raise InputError(f"{where} must be a number, not {type(value).__name__}")
     converted = arithmetic.cast(dtype)(value.item() if isinstance(value, np.generic) else value, None)
     if not dtype.is_float() and converted != value:
-        advice = "; declare it asc.int64" if dtype is int32 and value == int(value) else ""
+        advice = "; declare it asc.int64" if dtype is int32 and float(value).is_integer() else ""
         raise InputError(f"{where} is {value}, which {dtype} cannot hold{advice}")
     scalars.append(converted)
     return _Scalar(dtype)

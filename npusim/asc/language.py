@@ -101,7 +101,7 @@ def array(dtype: DataType, length_or_values: Any, fill_value: Any = None) -> Arr
 
 
 class Field:
-    def __init__(self, dtype: DataType, default: Any = 0, name: str | None = None) -> None:
+    def __init__(self, dtype: DataType, default: Any = 0, name: str | None = None, enum: Any = None) -> None:
         self.dtype, self.default = dtype, default
 
 
@@ -115,7 +115,7 @@ class Struct(Record):
 
     _fields: ClassVar[dict[str, Field | StructField]] = {}
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, pack: int = 8) -> None:
         cls._fields = cls._fields | {name: f for name, f in vars(cls).items() if isinstance(f, Field | StructField)}
 
     def __init__(self, **values: Any) -> None:
@@ -129,6 +129,10 @@ class Struct(Record):
         if name not in self._fields:
             raise InputError(f"{type(self).__name__}: " + unknown_name("field", name, self._fields))
         super().__setattr__(name, value)
+
+    def create_local(self) -> Any:
+        """Return a copy that the kernel may change."""
+        return self._with()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._fields)})"

@@ -7,7 +7,7 @@ from npusim.asc.enums import BlockMode, CO2Layout, DeqScale
 from npusim.asc.tensors import LocalTensor, global_address, operand
 from npusim.errors import Fault
 from npusim.isa import copies, cube, loads, scalar
-from npusim.isa.dtypes import DataType
+from npusim.isa.dtypes import DataType, float32
 from npusim.isa.op import Memory, Tensor
 from npusim.program.builder import current
 from npusim.program.values import is_scalar
@@ -63,6 +63,8 @@ def init_const_value(dst: Any, init_const_value_params: params.InitConstValuePar
 def load_data(dst: Any, src: Any, params: Any) -> None:
     """Load whole fractals (LoadData2DParams), or through img2col (LoadData3DParamsV2)."""
     p = params
+    if not hasattr(p, "if_transpose") and not hasattr(p, "pad_list"):
+        raise Fault("unsupported", f"load_data takes LoadData2DParams or LoadData3DParamsV2, not {type(p).__name__}")
     if hasattr(p, "if_transpose"):
         first = src[p.start_index * 16 * src.dtype.per_block :]
         _move(loads.load_2d, dst, first, p.repeat_times, p.src_stride, p.dst_gap, p.if_transpose)
@@ -151,3 +153,8 @@ def set_atomic_type(dtype: DataType | None = None) -> None:
 
 def set_atomic_none() -> None:
     current().call(scalar.set_modes, ("atomic", None))
+
+
+def set_load_data_padding_value(pad_value: Any) -> None:
+    """Set the padding register. As on the chip, the next load_data overwrites it with its own `pad_value`."""
+    current().call(scalar.write_register, "set_load_data_padding_value", "load_padding", float32, data=[pad_value])

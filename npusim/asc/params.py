@@ -1,6 +1,6 @@
 """pyasc's parameter structures. Units and ranges are those of the Ascend C manual."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from npusim.asc.enums import BlockMode, CO2Layout, DeqScale, QuantModes
@@ -186,6 +186,7 @@ class MmadParams(Record):
     m: Any = 0
     n: Any = 0
     k: Any = 0
+    _: KW_ONLY  # pyasc documents two orders for the rest
     unit_flag: Any = 0
     cmatrix_source: Any = False
     cmatrix_init_val: Any = True

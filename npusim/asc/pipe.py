@@ -106,20 +106,42 @@ class TBuf:
         return LocalTensor.over(dtype, self.position, base, end)._with(size=size)
 
 
-class TPipe:
-    def __init__(self) -> None:
-        current().notes["pipe"] = self
+class _Allocator:
+    number = 0  # of the pool; the TPipe has none
 
     def init_buffer(self, que: Any = None, num: Any = None, len: Any = None, *, buf: TBuf | None = None) -> None:
         """Take (queue, number of buffers, bytes each), or (TBuf, bytes)."""
-        que = buf or que
-        memory = memory_of(que.position)
+        que, call = buf or que, current().call
         if isinstance(que, TBuf) and (num is None) != (len is None):
-            current().call(queues.init_plain_buffer, que.number, memory, len if num is None else num)
+            size = len if num is None else num
+            call(queues.init_plain_buffer, que.number, memory_of(que.position), size, self.number)
         elif isinstance(que, TQueBind) and num is not None and len is not None:
-            current().call(queues.init_queue, que.number, memory, que.forward, que.depth, num, len)
+            call(queues.init_queue, que.number, memory_of(que.position), que.forward, que.depth, num, len, self.number)
         else:
             raise Fault("unsupported", "init_buffer takes (queue, number of buffers, bytes each) or (TBuf, bytes)")
+
+    def init_buf_pool(self, buf_pool: "TBufPool", len: Any = 0, share_buf: "TBufPool | None" = None) -> None:
+        """Give a pool `len` bytes: new ones, or those of `share_buf`."""
+        shares = share_buf.number if share_buf else 0
+        current().call(queues.init_pool, buf_pool.number, memory_of(buf_pool.position), len, shares, self.number)
+
+
+class TBufPool(_Allocator):
+    """A part of a memory that is laid out on its own, and again after `reset`."""
+
+    def __init__(self, pos: TPosition = TPosition.VECCALC, buf_id_size: int = 4) -> None:
+        self.number, self.position = _next_number(), pos
+
+    def reset(self) -> None:
+        current().call(queues.reset_pool, self.number)
+
+
+class TPipe(_Allocator):
+    def __init__(self) -> None:
+        self.init()
+
+    def init(self) -> None:
+        current().notes["pipe"] = self
 
     def alloc_event_id(self, event: HardEvent = HardEvent.V_S) -> Any:
         return current().call(queues.alloc_event_id, event.pipes, results=(int32,))[0]

@@ -27,10 +27,14 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Not: lambda x: x == 0 if isinstance(x, Value) else not x,
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq,
     ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not,
-    ast.In: lambda x, items: x in items, ast.NotIn: lambda x, items: x not in items,
+    ast.In: lambda x, items: _contains(items, x), ast.NotIn: lambda x, items: _OPERATORS[ast.Not](_contains(items, x)),
 }  # fmt: skip
 _SPELLINGS = {"FunctionDef": "a nested function", "ImportFrom": "import", "ClassDef": "a class", "NamedExpr": ":="}
 _RETURNED = "<returned>"
+
+
+def _contains(items: Any, x: Any) -> Any:
+    return functools.reduce(operator.or_, (x == item for item in items), False) if isinstance(x, Value) else x in items
 
 
 class _Unset(str):
@@ -297,7 +301,14 @@ class Stager:
 
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner = self._value(node.value)
-        value = getattr(owner, node.attr)
+        try:
+            value = getattr(owner, node.attr)
+        except AttributeError as error:
+            if type(owner) is type(ast) or error.name != node.attr:
+                raise
+            known = [name for name in dir(owner) if not name.startswith("_")]
+            what = f"attribute of {getattr(owner, '__name__', type(owner).__name__)}"
+            raise Fault("unsupported", unknown_name(what, node.attr, known)) from None
         if type(owner) is type(ast) and not owner.__name__.startswith("npusim"):
             self.builder.notes["inputs"].append((functools.partial(getattr, owner, node.attr), value))
         return value.load() if type(value) is Cell else value

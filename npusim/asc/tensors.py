@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from npusim.asc.enums import CacheMode, CacheRwMode, Hardware, TPosition
+from npusim.asc.enums import CacheMode, CacheRwMode, DataFormat, Hardware, TPosition
 from npusim.asc.records import Record
 from npusim.errors import Fault
 from npusim.isa import scalar
@@ -41,9 +41,28 @@ class GlobalAddress(Record):
         return self + -elements
 
 
+class ShapeInfo(Record):
+    """A shape that a tensor carries for the kernel's own use. No instruction reads it."""
+
+    def __init__(self, shape: Any = (), original_shape: Any = None, data_format: DataFormat = DataFormat.ND) -> None:
+        self.dims, self.data_format = tuple(shape), data_format
+        self.original_dims = self.dims if original_shape is None else tuple(original_shape)
+
+    def shape(self, dim: int) -> Any:
+        return self.dims[dim]
+
+    def original_shape(self, dim: int) -> Any:
+        return self.original_dims[dim]
+
+
+def get_shape_size(shape_info: ShapeInfo) -> Any:
+    return math.prod(shape_info.dims)
+
+
 class BaseTensor(Record):
     dtype: DataType
     address: Any
+    shape_info = ShapeInfo()
 
     def __getattr__(self, name: str) -> Any:
         if name in ("address", "dtype", "array", "base", "memory"):
@@ -51,7 +70,7 @@ class BaseTensor(Record):
                 "call set_global_buffer first" if isinstance(self, GlobalTensor) else "get it from a queue or a TBuf"
             )
             raise Fault("unsupported", f"this {type(self).__name__} has no memory yet; {remedy}")
-        raise AttributeError(f"npusim's {type(self).__name__} has no '{name}'")
+        raise AttributeError(name)
 
     def __getitem__(self, index: Any) -> Any:
         """tensor[offset:] is a view that starts `offset` elements on."""
@@ -71,16 +90,22 @@ class BaseTensor(Record):
     def get_size(self) -> Any:
         return self.size
 
-    def get_value(self, index: Any) -> Any:
-        whole = self.operand()._replace(address=0)
+    def get_shape_info(self) -> ShapeInfo:
+        return self.shape_info
+
+    def set_shape_info(self, shape_info: ShapeInfo) -> None:
+        self.shape_info = shape_info
+
+    def get_value(self, index: Any = None, *, offset: Any = None) -> Any:
+        """pyasc calls the place `index` in a local tensor, and `offset` in a global one."""
+        whole, index = self.operand()._replace(address=0), offset if index is None else index
         return current().call(scalar.get_value, whole, address=self._address_of(index), read_back=self.dtype)[0]
 
     __call__ = get_value
 
-    def set_value(self, index: Any, value: Any) -> None:
-        current().call(
-            scalar.set_value, self.operand()._replace(address=0), address=self._address_of(index), data=[value]
-        )
+    def set_value(self, index: Any = None, value: Any = None, *, offset: Any = None) -> None:
+        whole, index = self.operand()._replace(address=0), offset if index is None else index
+        current().call(scalar.set_value, whole, address=self._address_of(index), data=[value])
 
     def reinterpret_cast(self, dtype: DataType) -> Any:
         return self._with(dtype=dtype, size=current().cast(self.size, int64) * self.dtype.bits // dtype.bits)
@@ -146,6 +171,14 @@ class LocalTensor(BaseTensor):
 
     def set_size(self, size: Any = 0) -> None:
         self.size = size
+
+    def set_buffer_len(self, data_len: Any) -> None:
+        self.size = data_len * 8 // self.dtype.bits
+
+    def set_addr_with_offset(self, src: "LocalTensor", offset: Any) -> None:
+        self._place(src.position, src.base, src.end)
+        self.address = src._address_of(offset)
+        self.size = (self.end - self.address) * 8 // self.dtype.bits
 
     def get_length(self) -> Any:
         return self.dtype.bytes(self.size)

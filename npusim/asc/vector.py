@@ -111,6 +111,8 @@ def copy(
 
 
 def cast(dst: Any, src: Any, round_mode: RoundMode, *arguments: Any, **keywords: Any) -> None:
+    if not isinstance(round_mode, RoundMode):
+        raise Fault("unsupported", "cast takes a rounding mode after its operands, such as asc.RoundMode.CAST_NONE")
     current().call(
         elementwise.cast, operand(dst), operand(src), round_mode.rounding, extent_of("cast", arguments, keywords)
     )
@@ -151,11 +153,14 @@ def set_cmp_mask(src: Any) -> None:
 def select(*arguments: Any, **keywords: Any) -> None:
     """select(dst, sel_mask, src0, src1, sel_mode, ...), where `src1` may be a scalar."""
     bound = _bind(arguments, keywords, "dst src0 src1 repeat_times repeat_params sel_mode")
+    bound = bound if bound and isinstance(bound[5], SelMode) else None
     if bound and bound[5] is SelMode.VSEL_CMPMASK_SPR:
         extent = _repeats(None, bound[3], _strides(bound[4]), False)
         current().call(
             elementwise.select, operand(bound[0]), None, (operand(bound[1]), operand(bound[2])), True, extent
         )
+    elif bound or _bind(arguments, keywords, "dst sel_mask src0 repeat_times repeat_params"):
+        raise Fault("unsupported", "a select that takes an address or a scalar from set_cmp_mask is not simulated")
     else:
         _select(*arguments, **keywords)
 
@@ -320,20 +325,16 @@ def get_gather_mask_remain_count() -> Any:
     return current().call(scalar.read_register, "get_gather_mask_remain_count", "remain_count", read_back=int64)[0]
 
 
-def transpose(dst: Any, src: Any) -> None:
+def transpose(dst: Any, src: Any, shared_tmp_buffer: Any = None, params: Any = None) -> None:
+    if params is not None:
+        raise Fault("unsupported", "only the 16 x 16 transpose is simulated; use trans_data_to_5hd for other shapes")
     current().call(permutes.transpose, operand(dst), operand(src))
 
 
 def trans_data_to_5hd(dst_list: Any, src_list: Any, params: params.TransDataTo5HDParams) -> None:
+    if not isinstance(dst_list, list | tuple):
+        raise Fault("unsupported", "trans_data_to_5hd takes lists of tensors; tensors of addresses are not simulated")
     dsts, srcs = tuple(map(operand, dst_list)), tuple(map(operand, src_list))
     current().call(
         permutes.transpose_blocks, dsts, srcs, params.repeat_times, params.dst_rep_stride, params.src_rep_stride
     )
-
-
-def sort32(dst: Any, src0: Any, src1: Any, repeat_time: Any) -> None:
-    current().call(permutes.sort, operand(dst), operand(src0), operand(src1), repeat_time, False)
-
-
-def sort(dst: Any, concat: Any, index: Any, tmp: Any, repeat_time: Any, is_full_sort: bool = False) -> None:
-    current().call(permutes.sort, operand(dst), operand(concat), operand(index), repeat_time, is_full_sort)

@@ -82,14 +82,13 @@ class Context:
                 f"{op.name} {verb} {memory} bytes {start} to {stop}, "
                 f"outside its tensor at bytes {access.base} to {access.end}",
             )
-        for _, queue in self.state.queues:
-            for slot in queue.slots:
-                if slot.base == access.base and slot.status == "free" and queue.memory is memory:
-                    raise Fault(
-                        "queue",
-                        f"{op.name} {verb} the buffer at {memory} byte {slot.base} after free_tensor; "
-                        "free a tensor only after its last use",
-                    )
+        queues = (queue for _, queue in self.state.queues if queue.memory is memory)
+        if {slot.status for queue in queues for slot in queue.slots if slot.base == access.base} == {"free"}:
+            raise Fault(
+                "queue",
+                f"{op.name} {verb} the buffer at {memory} byte {access.base} after free_tensor; "
+                "free a tensor only after its last use",
+            )
 
 
 def need_aligned(name: str, *tensors: Tensor, to: int | None = None) -> None:

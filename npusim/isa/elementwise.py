@@ -81,7 +81,7 @@ def arithmetic(ctx: Context, name: str, dst: Tensor, sources: tuple[Tensor, ...]
     entry, vector = ARITHMETIC[name], ctx.chip.vector
     widens = entry.can_widen and (dst.dtype, sources[0].dtype) == (float32, float16)
     need_same_dtype(name, *sources, *(() if widens else (dst,)))
-    sweep = Sweep(ctx, name, extent, dst.dtype)
+    sweep = Sweep(ctx, name, extent, dst.dtype, 4095 if name == "copy" else 255)
     target = sweep.operand(dst, 0)
     operands = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
     chained = sweep.elements and any(operand.reads_earlier_repeats_of(target) for operand in operands)

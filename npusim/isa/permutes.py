@@ -1,4 +1,4 @@
-"""Vector instructions that move elements between lanes: broadcast, gather, transpose and sort."""
+"""Vector instructions that move elements between lanes: broadcast, gather and transpose."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from npusim.isa.storage import Storage
 _PATTERNS = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}
 
 
-def _check(name: str, dst: Tensor, src: Tensor, *others: Tensor) -> None:
+def check_operands(name: str, dst: Tensor, src: Tensor, *others: Tensor) -> None:
     need_same_dtype(name, dst, src)
     need_memory(name, (Memory.UB,), dst, src, *others)
     need_aligned(name, dst, src, *others)
@@ -24,14 +24,14 @@ def _unmasked(ctx: Context, name: str, dst: Tensor, repeats: int, strides: Strid
     """Return a sweep over every lane that leaves the mask registers alone."""
     modes = ctx.state.modes
     ctx.set_modes(counter_mask=False)
-    sweep = Sweep(ctx, name, Repeats(None, repeats, (strides,)), dst.dtype)
+    sweep = Sweep(ctx, name, Repeats(None, repeats, (strides,)), dst.dtype, 4095)
     ctx.update(modes=modes)
     return sweep
 
 
 def brcb(ctx: Context, dst: Tensor, src: Tensor, repeats: int, strides: Strides) -> None:
     """Fill one block with each of eight source elements per repeat."""
-    _check("brcb", dst, src)
+    check_operands("brcb", dst, src)
     target = _unmasked(ctx, "brcb", dst, repeats, strides).operand(dst, 0)
     source = src.access(False, src.dtype.bytes(8 * repeats))
 
@@ -43,9 +43,9 @@ def brcb(ctx: Context, dst: Tensor, src: Tensor, repeats: int, strides: Strides)
 
 def gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, extent: Extent) -> None:
     name, dtype = "gather", dst.dtype
-    _check(name, dst, src, offsets)
+    check_operands(name, dst, src, offsets)
     ctx.need_dtype(f"the offsets of {name}", offsets.dtype, ("uint32", "int32"))
-    sweep = Sweep(ctx, name, extent, dtype)
+    sweep = Sweep(ctx, name, extent, dtype, 4095)
     target, src = sweep.operand(dst, 0), src._replace(address=src.address + base)
     table = offsets.access(False, 4 * sweep.elements)
     if len(sweep.runs) > 1 or (sweep.repeats > 1 and sweep.runs != [(0, sweep.width)]):
@@ -63,7 +63,7 @@ def gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, e
 
 def gather_blocks(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, repeats: int, strides: Strides) -> None:
     name, dtype = "gatherb", dst.dtype
-    _check(name, dst, src, offsets)
+    check_operands(name, dst, src, offsets)
     target = _unmasked(ctx, name, dst, repeats, strides).operand(dst, 0)
     table = offsets.access(False, 32 * repeats)
 
@@ -91,7 +91,7 @@ def gather_mask(
 ) -> None:  # fmt: skip
     """Pack the chosen elements together. Each repeat covers `count` elements, or 256 B if that is None."""
     name, dtype = "gather_mask", dst.dtype
-    _check(name, dst, src, *([pattern] if isinstance(pattern, Tensor) else []))
+    check_operands(name, dst, src, *([pattern] if isinstance(pattern, Tensor) else []))
     need_range(name, 0, 65535, repeat_times=repeats, src0_block_stride=strides[0], src0_repeat_stride=strides[1])
     count = 8 * dtype.per_block if count is None else count
     need_range(name, 0, 2**31 - 1, mask=count)
@@ -123,7 +123,7 @@ def gather_mask(
 
 def transpose(ctx: Context, dst: Tensor, src: Tensor) -> None:
     """Transpose one 16 x 16 matrix of a 16-bit type."""
-    _check("transpose", dst, src)
+    check_operands("transpose", dst, src)
     source, target = src.access(False, 512), dst.access(True, 512)
 
     def execute(storage: Storage, _: Any, __: Any) -> None:
@@ -140,7 +140,7 @@ def transpose_blocks(
     name, dtype = "trans_data_to_5hd", dsts[0].dtype
     if len(dsts) != 16 or len(srcs) != 16:
         raise Fault("unsupported", f"{name} takes two lists of 16 tensors")
-    _check(name, dsts[0], srcs[0], *dsts, *srcs)
+    check_operands(name, dsts[0], srcs[0], *dsts, *srcs)
     need_range(name, 0, 255, repeat_times=repeats)
     need_range(name, 0, 65535, dst_rep_stride=dst_stride, src_rep_stride=src_stride)
     sources = [src.access(False, BLOCK_BYTES, (repeats, src_stride * BLOCK_BYTES)) for src in srcs]
@@ -153,30 +153,3 @@ def transpose_blocks(
             storage.write(target, blocks[:, :, row])
 
     emit_vector(ctx, name, name, dtype, repeats, execute, accesses=[*sources, *targets])
-
-
-def sort(ctx: Context, dst: Tensor, scores: Tensor, indices: Tensor, repeats: int, merge: bool) -> None:
-    """Sort runs of 32 in descending order, or everything if `merge`, into 8-byte (score, index) records."""
-    name, dtype = "sort", scores.dtype
-    _check(name, dst, scores, indices)
-    ctx.need_dtype(f"the indices of {name}", indices.dtype, ("uint32", "int32"))
-    need_range(name, 0, 255, repeat_times=repeats)
-    count = 32 * repeats
-    keys, payload, target = (
-        scores.access(False, dtype.bytes(count)),
-        indices.access(False, 4 * count),
-        dst.access(True, 8 * count),
-    )
-
-    def execute(storage: Storage, _: Any, __: Any) -> None:
-        shape = (storage.lanes, -1, count if merge else 32)
-        values = storage.view(keys).view(dtype.numpy).reshape(shape)
-        order = np.argsort(-values, axis=2, kind="stable")
-        columns = values.view(f"u{dtype.sizeof()}"), storage.view(payload).view(np.uint32).reshape(shape)
-        records = np.stack([np.take_along_axis(column, order, 2) for column in columns], axis=-1)
-        storage.write(target, records.reshape(storage.lanes, -1).view(np.uint8))
-
-    passes = 1
-    while merge and 4 ** (passes - 1) < repeats:  # each merge joins four sorted runs
-        passes += 1
-    emit_vector(ctx, name, "sort", dtype, repeats * passes, execute, accesses=[keys, payload, target], passes=passes)

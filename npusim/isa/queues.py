@@ -4,42 +4,92 @@ from npusim.errors import Fault
 from npusim.isa import sync
 from npusim.isa.context import Context, need_range
 from npusim.isa.op import BLOCK_BYTES, WAIT, Memory, Op, Pipe, round_up
-from npusim.isa.state import CoreState, Event, Queue, Slot, with_entry
+from npusim.isa.state import CoreState, Event, Pool, Queue, Slot, with_entry
 
 MAX_BUFFERS = 64
 _ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64}
 
 
-def reserve(ctx: Context, memory: Memory, count: int, size_bytes: int) -> list[tuple[int, int]]:
-    """Take `count` consecutive buffers from a memory's bump pointer."""
+def reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: int = 0) -> list[tuple[int, int]]:
+    """Take `count` consecutive buffers from the bump pointer of a memory, or of the TBufPool of that number."""
     need_range("init_buffer", 0, 2**32 - 1, len=size_bytes)
-    size = round_up(size_bytes, BLOCK_BYTES)
-    pitch = round_up(size, _ALIGNMENT.get(memory, BLOCK_BYTES))
-    top = dict(ctx.state.tops).get(memory, 0)
-    available = ctx.chip.buffer_bytes(memory)
-    if top + count * pitch > available:
+    size, alignment = round_up(size_bytes, BLOCK_BYTES), _ALIGNMENT.get(memory, BLOCK_BYTES)
+    pitch = round_up(size, alignment)
+    whole = Pool(memory, 0, dict(ctx.state.tops).get(memory, 0), ctx.chip.buffer_bytes(memory))
+    space = _pool(ctx, pool) if pool else whole
+    if space.memory is not memory:
+        raise Fault("queue", f"a TBufPool in {space.memory} cannot hold a buffer in {memory}")
+    taken, available, top = space.top - space.base, space.end - space.base, space.top + count * pitch
+    if top > space.end:
         raise Fault(
             "capacity",
-            f"{memory} overflows: {top + count * pitch} bytes needed, {available} available. {top} are taken "
-            f"and this asks for {count} x {size}; at most {(available - top) // count // 32 * 32} bytes each would fit",
+            f"{'the TBufPool' if pool else memory} overflows: {top - space.base} bytes needed, {available} available. "
+            f"{taken} are taken and this asks for {count} x {size}; "
+            f"at most {(available - taken) // count // alignment * alignment} bytes each would fit",
         )
-    ctx.update(tops=with_entry(ctx.state.tops, memory, top + count * pitch))
+    if pool:
+        _store_pool(ctx, pool, space._replace(top=top))
+    else:
+        ctx.update(tops=with_entry(ctx.state.tops, memory, top))
     ctx.scalar_cycles += ctx.chip.scalar.queue_call_cycles
-    return [(top + i * pitch, top + i * pitch + size) for i in range(count)]
+    return [(space.top + i * pitch, space.top + i * pitch + size) for i in range(count)]
 
 
-def init_queue(ctx: Context, number: int, memory: Memory, forward: Event, depth: int, count: int, size: int) -> None:
+def init_queue(
+    ctx: Context, number: int, memory: Memory, forward: Event, depth: int, count: int, size: int, pool: int = 0
+) -> None:
     need_range("init_buffer", 1, MAX_BUFFERS, num=count)
-    if count + sum(len(queue.slots) for _, queue in ctx.state.queues) > MAX_BUFFERS:
-        raise Fault("queue", f"a kernel can have at most {MAX_BUFFERS} buffers")
-    slots = tuple(Slot(*extent) for extent in reserve(ctx, memory, count, size))
-    _store(ctx, number, Queue(memory, forward, depth, slots))
+    slots = tuple(Slot(*extent) for extent in reserve(ctx, memory, count, size, pool))
+    _add(ctx, number, Queue(memory, forward, depth, slots), pool)
 
 
-def init_plain_buffer(ctx: Context, number: int, memory: Memory, size: int) -> None:
+def init_plain_buffer(ctx: Context, number: int, memory: Memory, size: int, pool: int = 0) -> None:
     """A TBuf is a queue of one buffer that is held for good."""
-    (extent,) = reserve(ctx, memory, 1, size)
-    _store(ctx, number, Queue(memory, (Pipe.S, Pipe.S), 0, (Slot(*extent, "held"),)))
+    (extent,) = reserve(ctx, memory, 1, size, pool)
+    _add(ctx, number, Queue(memory, (Pipe.S, Pipe.S), 0, (Slot(*extent, "held"),)), pool)
+
+
+def _add(ctx: Context, number: int, queue: Queue, pool: int) -> None:
+    _store(ctx, number, queue)
+    if sum(len(known.slots) for _, known in ctx.state.queues) > MAX_BUFFERS:
+        raise Fault("queue", f"a kernel can have at most {MAX_BUFFERS} buffers")
+    if pool:
+        space = _pool(ctx, pool)
+        _store_pool(ctx, pool, space._replace(queues=(*space.queues, number)))
+
+
+def init_pool(ctx: Context, number: int, memory: Memory, size: int, shares: int, parent: int) -> None:
+    """Give a TBufPool bytes of its own, or the same bytes as the pool that it `shares`."""
+    if shares:
+        other = _pool(ctx, shares)
+        base, end = other.base, other.base + round_up(size, BLOCK_BYTES)
+        if other.memory is not memory or end > other.end:
+            raise Fault(
+                "capacity",
+                f"a TBufPool of {size} bytes of {memory} cannot share one of {other.end - base} of {other.memory}",
+            )
+    else:
+        ((base, end),) = reserve(ctx, memory, 1, size, parent)
+    _store_pool(ctx, number, Pool(memory, base, base, end))
+
+
+def reset_pool(ctx: Context, number: int) -> None:
+    pool = _pool(ctx, number)
+    for queue in pool.queues:
+        free_all_events(ctx, queue, "reset")
+    ctx.update(queues=tuple(entry for entry in ctx.state.queues if entry[0] not in pool.queues))
+    _store_pool(ctx, number, pool._replace(top=pool.base, queues=()))
+
+
+def _pool(ctx: Context, number: int) -> Pool:
+    pool: Pool | None = dict(ctx.state.pools).get(number)
+    if pool is None:
+        raise Fault("queue", "this TBufPool has no memory yet; pass it to init_buf_pool first")
+    return pool
+
+
+def _store_pool(ctx: Context, number: int, pool: Pool) -> None:
+    ctx.update(pools=with_entry(ctx.state.pools, number, pool))
 
 
 def plain_buffer(ctx: Context, number: int) -> tuple[int, int]:
@@ -117,7 +167,7 @@ def reset(ctx: Context, name: str) -> None:
     for number, _ in ctx.state.queues:
         free_all_events(ctx, number, name)
     sync.pipe_barrier(ctx, None, name)
-    ctx.update(tops=(), queues=(), events=frozenset())
+    ctx.update(tops=(), queues=(), pools=(), events=frozenset())
 
 
 def next_block(ctx: Context) -> None:

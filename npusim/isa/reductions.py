@@ -25,8 +25,10 @@ def _tree_sum(values: np.ndarray, dtype: DataType, saturate: bool) -> np.ndarray
 
 
 def _extreme(values: np.ndarray, how: str, fields: tuple[str, ...]) -> np.ndarray:
-    """Return the value and the index along the last axis, as the chip stores them: both in the data's type."""
+    """Return the value and the index along the last axis, as wide as the data. An index alone takes 32 bits."""
     index = (values.argmax if how == "max" else values.argmin)(axis=-1, keepdims=True)
+    if fields == ("index",):
+        return index.astype(np.uint32)
     columns = {
         "value": np.take_along_axis(values, index, -1),
         "index": index.astype(f"u{values.itemsize}").view(values.dtype),
@@ -43,14 +45,15 @@ def reduce_groups(
     need_same_dtype(name, dst, src)
     need_memory(name, (Memory.UB,), dst)
     need_range(name, 0, 65535, dst_rep_stride=dst_stride)
-    sweep = Sweep(ctx, name, extent, dtype)
+    sweep = Sweep(ctx, name, extent, dtype, 65535)
     source = sweep.operand(src, 1)
     members = {"pair": 2, "block": dtype.per_block, "repeat": sweep.width}[group]
-    result_bytes = dtype.bytes(sweep.width // members * len(fields))
+    group_bytes = 4 if fields == ("index",) else dtype.bytes(len(fields))
+    result_bytes = sweep.width // members * group_bytes
     need_aligned(name, dst, to=min(32, result_bytes))
     # Groups past the last active lane are not written.
     groups = ceil_div(sum(sweep.runs[-1]), members) if sweep.runs else 0
-    pitch, group_bytes = dst_stride * result_bytes, dtype.bytes(len(fields))
+    pitch = dst_stride * result_bytes
     targets = [dst.access(True, groups * group_bytes, (sweep.whole, pitch))] if sweep.whole else []
     if sweep.tail:
         targets.append(
@@ -79,7 +82,7 @@ def reduce_all(
     need_same_dtype(name, dst, src)
     need_memory(name, (Memory.UB,), dst, work)
     need_aligned(name, dst, to=dtype.bytes(1 if how == "sum" else 2))
-    sweep = Sweep(ctx, name, extent, dtype)
+    sweep = Sweep(ctx, name, extent, dtype, 65535)
     source = sweep.operand(src, 1)
     # A core with its own accumulator register adds the repeats' sums one after another.
     accumulates = how == "sum" and isinstance(extent, Count) and not ctx.chip.coupled

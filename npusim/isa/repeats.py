@@ -38,7 +38,7 @@ Extent = Count | Repeats
 class Sweep:
     """An extent resolved against the mask registers: the lanes that are active in each repeat."""
 
-    def __init__(self, ctx: Context, name: str, extent: Extent, widest: DataType) -> None:
+    def __init__(self, ctx: Context, name: str, extent: Extent, widest: DataType, max_repeat_stride: int = 255) -> None:
         self.name = name
         self.width = REPEAT_BYTES * 8 // max(widest.bits, 16)
         self.runs = [(0, self.width)]
@@ -50,7 +50,8 @@ class Sweep:
         else:
             self.strides = extent.strides
             for block_stride, repeat_stride in self.strides:
-                need_range(name, 0, 65535, blk_stride=block_stride, rep_stride=repeat_stride)
+                need_range(name, 0, 65535, blk_stride=block_stride)
+                need_range(name, 0, max_repeat_stride, rep_stride=repeat_stride)
             if extent.set_mask:
                 ctx.set_modes(mask=extent.mask)
             mask = ctx.state.modes.mask

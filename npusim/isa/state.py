@@ -27,6 +27,16 @@ class Queue(NamedTuple):
     fifo: tuple[int, ...] = ()
 
 
+class Pool(NamedTuple):
+    """A stretch of one memory that hands out buffers of its own."""
+
+    memory: Memory
+    base: int
+    top: int
+    end: int
+    queues: tuple[int, ...] = ()
+
+
 class Modes(NamedTuple):
     """Special registers that change what later instructions do."""
 
@@ -57,6 +67,7 @@ class CoreState(NamedTuple):
     events: frozenset[tuple[Event, int]] = frozenset()
     hazards: frozenset[Hazard] = frozenset()
     unit_flags: frozenset[Any] = frozenset()
+    pools: Pairs = ()  # pool number -> Pool
 
 
 def with_entry(pairs: Pairs, key: Any, value: Any) -> Pairs:

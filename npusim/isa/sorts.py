@@ -1,0 +1,70 @@
+"""Sorting and merging, in descending order of score."""
+
+from typing import Any
+
+import numpy as np
+
+from npusim.errors import Fault
+from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
+from npusim.isa.op import Memory, Tensor, ceil_div
+from npusim.isa.permutes import check_operands
+from npusim.isa.repeats import emit_vector
+from npusim.isa.storage import Storage
+
+RECORD_BYTES = 8
+_RUNS = {0b11: 2, 0b111: 3, 0b1111: 4}
+
+
+def sort(ctx: Context, dst: Tensor, scores: Tensor, indices: Tensor, repeats: int, merge: bool) -> None:
+    """Sort runs of 32 in descending order, or everything if `merge`, into 8-byte (score, index) records."""
+    name, dtype = "sort", scores.dtype
+    check_operands(name, dst, scores, indices)
+    ctx.need_dtype(f"the indices of {name}", indices.dtype, ("uint32", "int32"))
+    need_range(name, 0, 255, repeat_times=repeats)
+    count = 32 * repeats
+    keys, payload, target = (
+        scores.access(False, dtype.bytes(count)),
+        indices.access(False, 4 * count),
+        dst.access(True, RECORD_BYTES * count),
+    )
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        shape = (storage.lanes, -1, count if merge else 32)
+        values = storage.view(keys).view(dtype.numpy).reshape(shape)
+        order = np.argsort(-values, axis=2, kind="stable")
+        columns = values.view(f"u{dtype.sizeof()}"), storage.view(payload).view(np.uint32).reshape(shape)
+        records = np.stack([np.take_along_axis(column, order, 2) for column in columns], axis=-1)
+        storage.write(target, records.reshape(storage.lanes, -1).view(np.uint8))
+
+    passes = 1
+    while merge and 4 ** (passes - 1) < repeats:  # each merge joins four sorted runs
+        passes += 1
+    emit_vector(ctx, name, "sort", dtype, repeats * passes, execute, accesses=[keys, payload, target], passes=passes)
+
+
+def merge(
+    ctx: Context, dst: Tensor, runs: tuple[Tensor, ...], lengths: tuple[int, ...], valid_bit: int, repeats: int
+) -> None:
+    """Merge sorted runs of records. Each further repeat takes the records that follow those of the last."""
+    name, dtype, used = "mrg_sort", dst.dtype, _RUNS.get(valid_bit, 0)
+    if not 2 <= used <= min(len(runs), len(lengths)):
+        raise Fault("unsupported", f"{name}: valid_bit must be 3, 7 or 15, with a run and a length for each bit")
+    need_same_dtype(name, dst, *runs)
+    need_memory(name, (Memory.UB,), dst, *runs)
+    need_aligned(name, dst)
+    need_aligned(name, *runs, to=RECORD_BYTES)
+    need_range(name, 0, 255, repeat_times=repeats)
+    for length in lengths[:used]:
+        need_range(name, 0, 4095, element_lengths=length)
+    total = sum(lengths[:used])
+    over_repeats = (repeats, total * RECORD_BYTES)
+    sources = [run.access(False, n * RECORD_BYTES, over_repeats) for run, n in zip(runs, lengths[:used]) if n]
+    target = dst.access(True, total * RECORD_BYTES, over_repeats)
+
+    def execute(storage: Storage, _: Any, __: Any) -> None:
+        raw = np.concatenate([storage.view(source) for source in sources], axis=2)
+        records = raw.reshape(storage.lanes, repeats, total, RECORD_BYTES)
+        order = np.argsort(-records.view(dtype.numpy)[..., :1], axis=2, kind="stable")
+        storage.write(target, np.take_along_axis(records, order, 2).reshape(raw.shape))
+
+    emit_vector(ctx, name, "sort", dtype, repeats * ceil_div(total, 32), execute, accesses=[*sources, target])
