@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
 from npusim.asc.enums import Property
-from npusim.asc.records import Record
+from npusim.asc.records import Record, checked_index
 from npusim.errors import Fault, InputError, unknown_name
-from npusim.isa import scalar
 from npusim.isa.dtypes import DataType, float32, int32
 from npusim.program.builder import current
 from npusim.program.values import Value
@@ -72,14 +71,10 @@ class Array:
     def __len__(self) -> int:
         return len(self._variables)
 
-    def _check(self, index: Value) -> None:
-        with current().branch((index < 0) | (index >= len(self))):
-            current().call(scalar.fail, f"an index is outside this array of {len(self)} elements", "out_of_bounds")
-
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, Value):
             return self._variables[index].load()
-        self._check(index)
+        index = checked_index(current(), index, len(self))
         value = self._variables[0].load()
         for place, variable in enumerate(self._variables[1:], 1):
             value = current().choose(index == place, variable.load(), value)
@@ -89,7 +84,7 @@ class Array:
         if not isinstance(index, Value):
             self._variables[index].store(value)
             return
-        self._check(index)
+        index = checked_index(current(), index, len(self))
         for place, variable in enumerate(self._variables):
             variable.store(current().choose(index == place, value, variable.load()))
 

@@ -4,6 +4,8 @@ import copy
 from enum import Enum
 from typing import Any
 
+import numpy as np
+
 from npusim.errors import Fault
 from npusim.program.builder import Builder, building, common_dtype, dtype_of
 from npusim.program.values import is_scalar
@@ -93,13 +95,24 @@ def _rebuild(example: Any, leaves: Any) -> Any:
     return example._with(**parts) if isinstance(example, Record) else example
 
 
+def _within(index: Any, length: int) -> Any:
+    if np.any((index < 0) | (index >= length)):
+        raise Fault("out_of_bounds", f"a run-time index is outside 0 to {length - 1}")
+    return index
+
+
+def checked_index(builder: Builder, index: Any, length: int) -> Any:
+    """The chip would not check, so this costs no time."""
+    return builder._compute(_within, (index, length), index.dtype, "free", "other", can_fault=True)
+
+
 def choose(builder: Builder, index: Any, options: Any) -> Any:
     """Return options[index] for a run-time index, without a branch."""
     if any(_shape(option) != _shape(options[0]) for option in options):
         raise Fault(
             "unsupported", "a run-time index needs items of one kind: numbers, or tensors of one type and position"
         )
-    chosen = _leaves(options[-1])
+    index, chosen = checked_index(builder, index, len(options)), _leaves(options[-1])
     for place in range(len(options) - 1):
         chosen = [builder.choose(index == place, new, old) for new, old in zip(_leaves(options[place]), chosen)]
     return _rebuild(options[0], iter(chosen))

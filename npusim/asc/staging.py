@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from npusim.asc import language
 from npusim.asc.records import Cell, Record, Restage, adopt, assign, choose
 from npusim.asc.source import Source
@@ -315,8 +317,8 @@ class Stager:
 
     def _Subscript(self, node: ast.Subscript) -> Any:
         owner, index = self._value(node.value), self._value(node.slice)
-        if isinstance(index, Value) and isinstance(owner, tuple | list):
-            return choose(self.builder, index, owner)
+        if isinstance(index, Value) and isinstance(owner, tuple | list | np.ndarray):
+            return choose(self.builder, index, owner.tolist() if isinstance(owner, np.ndarray) else owner)
         return owner[index]
 
     def _Slice(self, node: ast.Slice) -> slice:

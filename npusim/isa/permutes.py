@@ -148,7 +148,7 @@ def transpose_blocks(
 
     def execute(storage: Storage, _: Any, __: Any) -> None:
         rows = np.stack([storage.view(source) for source in sources], axis=2).view(dtype.numpy)
-        blocks = rows.swapaxes(2, 3).reshape(rows.shape).view(np.uint8)
+        blocks = np.ascontiguousarray(rows.swapaxes(2, 3)).reshape(rows.shape).view(np.uint8)
         for row, target in enumerate(targets):
             storage.write(target, blocks[:, :, row])
 
