@@ -159,7 +159,8 @@ def mmad(c: Any, a: Any, b: Any, size: Any, first: Any, bias: Any = None, unit_f
     m, n, k = size
     if asc.ceildiv(m, 16) * asc.ceildiv(n, 16) < 10:
         asc.pipe_barrier(asc.PipeID.PIPE_M)
-    fields = asc.MmadParams(max(m, 2), n, k, unit_flag, False, first)  # one row would be read as a plain vector
+    # One row would make the cube read A as a plain vector.
+    fields = asc.MmadParams(max(m, 2), n, k, unit_flag=unit_flag, cmatrix_init_val=first)
     if bias and first:
         asc.mmad(c, a, b, bias, fields)
     else:
