@@ -1,8 +1,15 @@
-"""Matrix products: templates in three layers (kernel, block, tile), and the operators built from them."""
+"""Matrix products: templates in three layers (kernel, block, tile), and the operator that is built from them."""
 
 from npusim.ops.matmul.block import BlockMmad, Stages
-from npusim.ops.matmul.order import swizzle
+from npusim.ops.matmul.epilogue import ACTIVATIONS, Epilogue, Terms
+from npusim.ops.matmul.operands import Nz, quantisation_words
+from npusim.ops.matmul.operators import matmul
+from npusim.ops.matmul.order import Grid, Task, swizzle
+from npusim.ops.matmul.ring import Ring
 from npusim.ops.matmul.shapes import BlockShape, ScalarWork
 from npusim.ops.matmul.tiles import Matrix, Panel
 
-__all__ = ["BlockMmad", "BlockShape", "Matrix", "Panel", "ScalarWork", "Stages", "swizzle"]
+__all__ = [
+    "ACTIVATIONS", "BlockMmad", "BlockShape", "Epilogue", "Grid", "Matrix", "Nz", "Panel", "Ring", "ScalarWork",
+    "Stages", "Task", "Terms", "matmul", "quantisation_words", "swizzle",
+]  # fmt: skip

@@ -1,6 +1,6 @@
 """The order in which cores visit the grid of output tiles."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from npusim import asc
 
@@ -17,3 +17,53 @@ def swizzle(task: Any, rows: Any, columns: Any, band: int = 3, direction: int = 
     height = min(band, rows - number * band)
     column = place // height
     return number * band + place % height, columns - 1 - column if number % 2 else column
+
+
+class Task(NamedTuple):
+    """One output tile of one batch item or group, over one part of K. A group's `top` counts from the first group."""
+
+    item: Any
+    top: Any
+    left: Any
+    rows: Any
+    columns: Any
+    split: Any
+
+
+class Grid(NamedTuple):
+    """The tasks of a launch. `groups` holds the rows of each group, which then stand in for `items` and `m`."""
+
+    items: Any
+    m: Any
+    n: Any
+    tile: tuple[int, int]
+    splits: int = 1
+    band: int = 3
+    direction: int = 0
+    groups: tuple[int, ...] = ()
+
+    @asc.jit
+    def walk(self, visit: Any, core: Any, cores: Any) -> None:
+        """Deal the tasks out in turn, and call `visit(task)` for those of this core."""
+        columns = asc.ceildiv(self.n, self.tile[1])
+        if self.groups:
+            top, first = 0, core
+            for group in range(len(self.groups)):
+                m = self.groups[group]
+                tasks = asc.ceildiv(m, self.tile[0]) * columns
+                for number in range(first, tasks, cores):
+                    visit(self._task(group, number, top, m, 0))
+                top, first = top + m, (first + cores - tasks % cores) % cores
+        else:
+            tiles = asc.ceildiv(self.m, self.tile[0]) * columns
+            for number in range(core, self.items * tiles * self.splits, cores):
+                tile, split = divmod(number, self.splits) if self.splits > 1 else (number, 0)
+                item, tile = (0, tile) if isinstance(self.items, int) and self.items == 1 else divmod(tile, tiles)
+                visit(self._task(item, tile, 0, self.m, split))
+
+    @asc.jit
+    def _task(self, item: Any, number: Any, top: Any, m: Any, split: Any) -> Task:
+        height, width = self.tile
+        i, j = swizzle(number, asc.ceildiv(m, height), asc.ceildiv(self.n, width), self.band, self.direction)
+        size = min(height, m - i * height), min(width, self.n - j * width)
+        return Task(item, top + i * height, j * width, *size, split)  # type: ignore[call-arg]

@@ -7,7 +7,7 @@ from npusim.isa.op import round_up
 from npusim.ops.matmul.tiles import Matrix, local_buffer
 from npusim.program.builder import current
 
-CHUNK_ELEMENTS = 8192  # of a tile, in UB at a time
+CHUNK_ELEMENTS = 6144  # of a tile, in UB at a time
 
 
 def has(feature: str) -> bool:
@@ -15,13 +15,13 @@ def has(feature: str) -> bool:
     return feature in current().chip.features
 
 
-def chunk_rows(width: int, unit: int = 8) -> int:
+def chunk_rows(width: int, elements: int = CHUNK_ELEMENTS, unit: int = 8) -> int:
     """Rows of a tile that the vector unit takes at a time. One instruction repeats at most 255 times."""
-    return min(240, max(unit, CHUNK_ELEMENTS // width // unit * unit))
+    return min(240, max(unit, elements // width // unit * unit))
 
 
 def read_rows(ub: Any, source: Matrix, rows: Any, columns: Any, width: Any) -> None:
-    """Copy rows x columns into UB, where rows are `width` apart. `width` is whole blocks, and pads with zeros."""
+    """Copy rows x columns into UB, where rows are `width` apart. `width` is whole blocks."""
     dtype = ub.dtype
     if has("data_copy_pad"):
         gaps = dtype.bytes(source.pitch - columns), (width - columns) // dtype.per_block
@@ -40,6 +40,56 @@ def write_rows(out: Matrix, ub: Any, rows: Any, columns: Any, width: Any) -> Non
     else:
         blocks = asc.ceildiv(columns, c0)
         asc.data_copy(out.tensor, ub, asc.DataCopyParams(rows, blocks, width // c0 - blocks, out.pitch // c0 - blocks))
+
+
+class RowReader:
+    """A ping-pong pair of UB buffers on the way from global memory."""
+
+    def __init__(self, pipe: asc.TPipe, size_bytes: int) -> None:
+        self.queue = asc.TQue(asc.TPosition.VECIN, 1)
+        pipe.init_buffer(self.queue, 2, size_bytes)
+        # Without data_copy_pad, what lies beside a ragged row is written out with it.
+        for tensor in [] if has("data_copy_pad") else [self.queue.alloc_tensor(asc.int32) for _ in range(2)]:
+            asc.duplicate(tensor, 0, size_bytes // 4)
+            self.free(tensor)
+
+    def read(self, source: Matrix, rows: Any, columns: Any, width: Any) -> Any:
+        dtype = source.tensor.dtype
+        tensor = self.queue.alloc_tensor(dtype)
+        read_rows(tensor, source, rows, columns, width)
+        self.queue.enque(tensor)
+        return self.queue.deque(dtype)
+
+    def free(self, tensor: Any) -> None:
+        self.queue.free_tensor(tensor)
+
+    def read_as(self, target: Any, source: Matrix, rows: Any, columns: Any, width: Any) -> None:
+        """Read into `target`, in its type."""
+        tensor = self.read(source, rows, columns, width)
+        convert(target, tensor, rows * width)
+        self.free(tensor)
+
+
+def convert(target: Any, source: Any, count: Any) -> None:
+    if target.dtype is source.dtype:
+        asc.data_copy(target, source, count)
+    else:
+        rounds = target.dtype is asc.bfloat16
+        asc.cast(target, source, asc.RoundMode.CAST_RINT if rounds else asc.RoundMode.CAST_NONE, count)
+
+
+@asc.jit
+def broadcast(operation: Any, x: Any, vector: Any, rows: Any, width: Any, by_row: bool = False) -> None:
+    """Combine x in place with one value for each column or, `by_row`, with one block for each row."""
+    lanes, blocks = 8 * x.dtype.per_block, width // x.dtype.per_block
+    strides = asc.BinaryRepeatParams(1, 1, int(not by_row), blocks, blocks, int(by_row))
+    for left in range(0, width, lanes):
+        operation(x[left:], x[left:], vector if by_row else vector[left:], min(lanes, width - left), rows, strides)
+
+
+def spread(blocks: Any, values: Any, count: Any) -> None:
+    """Fill one block with each value."""
+    asc.brcb(blocks, values, asc.ceildiv(count, 8), asc.BrcbRepeatParams())
 
 
 class RowWriter:
@@ -68,10 +118,14 @@ class UbDrain:
 
     def __init__(self, pipe: asc.TPipe, width: int, output: asc.DataType, carried: asc.DataType | None) -> None:
         """`carried` is the type in which an epilogue gets the rows."""
-        self.height = chunk_rows(width, 16)
+        self.height = self.rows_at_once(width, carried is not None)
         self.nz = local_buffer(pipe, asc.TPosition.VECCALC, self.height * width, carried or output)
         self.nd = carried and local_buffer(pipe, asc.TPosition.VECCALC, self.height * width, carried)
         self.writer = RowWriter(pipe, self.height * width, output)
+
+    @staticmethod
+    def rows_at_once(width: int, epilogue: bool) -> int:
+        return chunk_rows(width, CHUNK_ELEMENTS if epilogue else 8192, 16)
 
     @asc.jit
     def store(self, out: Matrix, c: Any, corner: Any, m: Any, n: Any, relu: bool, epilogue: Any) -> None:

@@ -1,0 +1,143 @@
+"""What the vector unit does to a tile's sums: dequantisation, bias, activation and a residual."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from npusim import asc
+from npusim.isa.op import round_up
+from npusim.ops.matmul.rows import RowReader, RowWriter, broadcast, convert, spread
+from npusim.ops.matmul.tiles import Matrix, local_buffer
+
+LEAK = 0.01
+
+
+def _over_logistic(x: Any, exponent: Any, count: Any) -> None:
+    """x / (1 + exp(exponent))."""
+    asc.exp(exponent, exponent, count)
+    asc.adds(exponent, exponent, 1.0, count)
+    asc.div(x, x, exponent, count)
+
+
+def _swish(x: Any, spare: Any, count: Any, slope: float) -> None:
+    asc.muls(spare, x, -slope, count)
+    _over_logistic(x, spare, count)
+
+
+def _gelu(x: Any, spare: Any, count: Any) -> None:
+    slope = math.sqrt(8 / math.pi)
+    asc.mul(spare, x, x, count)
+    asc.muls(spare, spare, -slope * 0.044715, count)
+    asc.adds(spare, spare, -slope, count)
+    asc.mul(spare, spare, x, count)
+    _over_logistic(x, spare, count)
+
+
+def _sigmoid(x: Any, spare: Any, count: Any) -> None:
+    asc.muls(spare, x, -1.0, count)
+    asc.duplicate(x, 1.0, count)
+    _over_logistic(x, spare, count)
+
+
+# Each works in place on float32, given a spare tensor and a count.
+ACTIVATIONS: dict[str, Callable[[Any, Any, Any], None]] = {
+    "relu": lambda x, _, count: asc.relu(x, x, count),
+    "leaky_relu": lambda x, _, count: asc.leaky_relu(x, x, LEAK, count),
+    "gelu": _gelu,
+    "fast_gelu": functools.partial(_swish, slope=1.702),
+    "silu": functools.partial(_swish, slope=1.0),
+    "sigmoid": _sigmoid,
+}
+
+
+class Terms(NamedTuple):
+    """The result is activation(sums * scale * token_scale + bias) + residual. An int32 bias is added first.
+
+    Each is a Matrix or None. `scale` and `bias` are one row, and `token_scale` is one row with a value for each token.
+    """
+
+    scale: Any = None
+    token_scale: Any = None
+    bias: Any = None
+    residual: Any = None
+
+    def at(self, top: Any, left: Any, vector_row: Any = 0) -> "Terms":
+        corners = (vector_row, left), (0, top), (vector_row, left), (top, left)
+        return Terms(*(term and term.at(*corner) for term, corner in zip(self, corners)))
+
+
+class Epilogue:
+    """Works on up to `height` rows of `width` at a time. `activation` is a name in ACTIVATIONS, or such a function."""
+
+    def __init__(self, pipe: asc.TPipe, height: int, width: int, terms: Terms, activation: Any = None) -> None:
+        def buffer(elements: int, dtype: asc.DataType = asc.float32) -> Any:
+            return local_buffer(pipe, asc.TPosition.VECCALC, elements, dtype)
+
+        self.height, self.activation = height, ACTIVATIONS.get(activation, activation)
+        self.reader = RowReader(pipe, 4 * height * width)
+        self.x, self.spare = buffer(height * width), buffer(height * width)
+        self.scale = terms.scale and buffer(width)
+        self.bias = terms.bias and buffer(width, asc.int32 if terms.bias.tensor.dtype is asc.int32 else asc.float32)
+
+    def load_columns(self, terms: Terms, columns: Any) -> None:
+        for target, source in ((self.scale, terms.scale), (self.bias, terms.bias)):
+            if source:
+                self.reader.read_as(target, source, 1, columns, round_up(columns, 16))
+
+    def apply(self, terms: Terms, result: Any, sums: Any, rows: Any, columns: Any, spent: Any = None) -> None:
+        """Turn sums into the result, after `load_columns`. `spent(sums)` is called once they are no longer needed."""
+        x, width = self.x, round_up(columns, 16)
+        count = rows * width
+        if terms.bias and self.bias.dtype is asc.int32:
+            broadcast(asc.add, sums, self.bias, rows, width)
+        changes = self.activation or any(term and term.tensor.dtype.is_float() for term in terms)
+        convert(x if changes else result, sums, count)
+        if spent:
+            spent(sums)
+        if not changes:
+            return
+        if terms.scale:
+            broadcast(asc.mul, x, self.scale, rows, width)
+        if terms.token_scale:
+            values = self.reader.read(terms.token_scale, 1, rows, round_up(rows, 8))
+            spread(self.spare, values, rows)
+            self.reader.free(values)
+            broadcast(asc.mul, x, self.spare, rows, width, True)
+        if terms.bias and self.bias.dtype is asc.float32:
+            broadcast(asc.add, x, self.bias, rows, width)
+        if self.activation:
+            self.activation(x, self.spare, count)
+        if terms.residual:
+            self.reader.read_as(self.spare, terms.residual, rows, columns, width)
+            asc.add(x, x, self.spare, count)
+        convert(result, x, count)
+
+    def in_core(self, terms: Terms, result: Any, sums: Any, row: Any, column: Any, rows: Any, columns: Any) -> None:
+        """With the tile's `terms` bound, this is an epilogue for BlockMmad.store."""
+        terms = terms.at(row, column)
+        self.load_columns(terms, columns)
+        self.apply(terms, result, sums, rows, columns)
+
+    @asc.jit
+    def from_memory(
+        self, writer: RowWriter, out: Matrix, parts: Matrix, terms: Terms, span: Any, columns: Any, splits: int = 1,
+        part_stride: Any = 0,
+    ) -> None:  # fmt: skip
+        """Finish the rows in `span` (start, stop) of a tile whose sums lie in global memory, in `splits` parts."""
+        width = round_up(columns, 16)
+        self.load_columns(terms, columns)
+        for top in range(*span, self.height):  # type: ignore[call-overload]
+            rows = min(self.height, span[1] - top)
+            if splits == 1:
+                sums, spent = self.reader.read(parts.at(top, 0), rows, columns, width), self.reader.free
+            else:
+                sums, spent = self.spare.reinterpret_cast(parts.tensor.dtype), None
+                self.reader.read_as(sums, parts.at(top, 0), rows, columns, width)
+                for split in range(1, splits):
+                    part = self.reader.read(parts.skip(split * part_stride).at(top, 0), rows, columns, width)
+                    asc.add(sums, sums, part, rows * width)
+                    self.reader.free(part)
+            result = writer.take()
+            self.apply(terms.at(top, 0), result, sums, rows, columns, spent)
+            writer.send(result, out.at(top, 0), rows, columns)

@@ -1,0 +1,100 @@
+"""The arrays that a product takes, and how they are stored."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim import asc
+from npusim.errors import InputError
+from npusim.isa.op import ceil_div, round_up
+from npusim.ops.matmul.kernel import Layout
+from npusim.runtime.arrays import Placeholder, is_array
+
+
+class Nz(NamedTuple):
+    """An array in FRACTAL_NZ, (..., columns / C0, rows / 16, 16, C0), with the shape that it has in ND."""
+
+    array: Any
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> Any:
+        return self.array.dtype
+
+    @staticmethod
+    def stored_shape(shape: tuple[int, ...], dtype: Any) -> tuple[int, ...]:
+        c0 = asc.DataType(dtype).per_block
+        return (*shape[:-2], ceil_div(shape[-1], c0), ceil_div(shape[-2], 16), 16, c0)
+
+    @staticmethod
+    def pack(array: Any) -> "Nz":
+        """Convert on the host, as is done once for weights. It takes no simulated time."""
+        *batch, strips, fractals, _, c0 = stored = Nz.stored_shape(array.shape, array.dtype)
+        if isinstance(array, Placeholder):
+            return Nz(Placeholder(stored, array.dtype), array.shape)
+        padded = np.zeros((*batch, fractals * 16, strips * c0), array.dtype)
+        padded[..., : array.shape[-2], : array.shape[-1]] = array
+        return Nz(padded.reshape(*batch, -1, strips, c0).swapaxes(-2, -3).copy().reshape(stored), array.shape)
+
+    def unpack(self) -> np.ndarray:
+        *batch, strips, fractals, _, c0 = self.array.shape
+        rows = self.array.reshape(*batch, strips, -1, c0).swapaxes(-2, -3).reshape(*batch, fractals * 16, -1)
+        return np.asarray(rows[..., : self.shape[-2], : self.shape[-1]])
+
+
+class Operand(NamedTuple):
+    """A batch of matrices of `stored` rows and columns, which the product may take transposed."""
+
+    array: Any
+    batch: tuple[int, ...]
+    stored: tuple[int, int]
+    transposed: bool = False
+    nz: bool = False
+
+    @staticmethod
+    def of(name: str, value: Any, transposed: bool) -> "Operand":
+        nz = isinstance(value, Nz)
+        if not is_array(value.array if nz else value):
+            raise InputError(f"matmul: {name} must be an array or a placeholder, not {type(value).__name__}")
+        shape = tuple(value.shape)
+        if len(shape) < 2 or 0 in shape:
+            raise InputError(f"matmul: {name} must have at least two axes and no empty one, but has the shape {shape}")
+        if nz and value.array.size != math.prod(Nz.stored_shape(shape, value.dtype)):
+            raise InputError(f"matmul: {name} has the shape {value.array.shape}, which is not the NZ form of {shape}")
+        if asc.DataType(value.dtype).bits < 8 and not nz and shape[-1] % 2:
+            raise InputError(f"matmul: the rows of {name} must be whole bytes, but have {shape[-1]} int4 elements")
+        return Operand(value.array if nz else value, shape[:-2], (shape[-2], shape[-1]), bool(transposed), nz)
+
+    @property
+    def dtype(self) -> asc.DataType:
+        return asc.DataType(self.array.dtype)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.stored[::-1] if self.transposed else self.stored
+
+    @property
+    def pitch(self) -> int:
+        return round_up(self.stored[0], 16) if self.nz else self.stored[1]
+
+    @property
+    def matrix_size(self) -> int:
+        return int(self.array.size) // math.prod(self.batch)
+
+    def layout(self, batch: tuple[int, ...]) -> Layout:
+        """Say which matrix belongs to each item of the batch that this one is broadcast to."""
+        own = (1,) * (len(batch) - len(self.batch)) + self.batch
+        if own == batch:
+            terms = [(1, 2**31 - 1, 1)] * (math.prod(batch) > 1)
+        else:
+            axes = [axis for axis, size in enumerate(own) if size > 1]
+            terms = [(math.prod(batch[axis + 1 :]), own[axis], math.prod(own[axis + 1 :])) for axis in axes]
+        return Layout(self.transposed, self.nz, tuple(terms))
+
+
+def quantisation_words(scales: Any) -> Any:
+    """Pack float scales as Fixpipe takes them, on the host. It uses only 10 bits of each mantissa."""
+    if isinstance(scales, Placeholder):
+        return Placeholder(scales.shape, "uint64")
+    return np.asarray(scales, np.float32).view(np.uint32).astype(np.uint64)

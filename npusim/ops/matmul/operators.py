@@ -1,0 +1,156 @@
+"""The host function: it checks the operands, chooses a plan and launches the kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npusim import asc
+from npusim.errors import InputError, unknown_name
+from npusim.hardware import Chip
+from npusim.isa.op import round_up
+from npusim.ops.matmul.epilogue import ACTIVATIONS
+from npusim.ops.matmul.kernel import Plan, Sizes, matmul_kernel
+from npusim.ops.matmul.operands import Nz, Operand
+from npusim.ops.matmul.tiles import accumulator_of
+from npusim.ops.matmul.tiling import Problem, choose_tiling, split_depth
+from npusim.ops.matmul.weights import slab_shape
+from npusim.runtime.device import Device
+
+_FLOATS = ("float16", "bfloat16", "float32")
+
+
+def matmul(
+    a: Any, b: Any, bias: Any = None, *, transpose_a: bool = False, transpose_b: bool = False,
+    scale: Any = None, token_scale: Any = None, activation: str | None = None, residual: Any = None,
+    weight_scale: Any = None, weight_offset: Any = None, group_sizes: Sequence[int] | None = None,
+    out_dtype: Any = None, out_nz: bool = False, hf32: bool = False, cores: int | None = None, **knobs: Any,
+) -> Any:  # fmt: skip
+    """Return activation(a b * scale * token_scale + bias) + residual. Leading axes are broadcast as in NumPy.
+
+    docs/operators/matmul.md explains the arguments. `knobs` are fields of BlockShape and of Tiling.
+    """
+    device = Device.current()
+    chip, groups = device.chip, tuple(map(int, () if group_sizes is None else group_sizes))
+    left, right = Operand.of("a", a, transpose_a), Operand.of("b", b, transpose_b)
+    batch = _batch_of(left, right, groups if group_sizes is not None else None)
+    (m, k), n = left.shape, right.shape[1]
+    shape = (*batch, m, n)
+    if math.prod(right.batch) == 1 and not (left.transposed or left.nz or out_nz):  # one tall matrix
+        m, batch = m * math.prod(batch), ()
+        left, right = left._replace(batch=(), stored=(m, k)), right._replace(batch=())
+    items, rows = math.prod(batch), math.prod(shape[:-1])
+
+    words = scale if scale is not None and asc.DataType(scale.dtype) is asc.uint64 else None
+    scale = None if words is not None else scale
+    scaled = any(term is not None for term in (scale, words, token_scale))
+    output = asc.DataType(out_dtype or (left.dtype if left.dtype.is_float() else "float16" if scaled else "int32"))
+    channels = n * max(1, len(groups))
+    _check_types(chip, left, right, output, weight_scale is not None, words is not None, scaled)
+    _check("bias", bias, _FLOATS if left.dtype.is_float() else ("int32", *_FLOATS * output.is_float()), channels)
+    _check("scale", scale, _FLOATS, channels)
+    _check("scale", words, ("uint64",), channels)
+    _check("token_scale", token_scale, ("float32",), rows)
+    _check("residual", residual, _FLOATS * output.is_float(), rows * n)
+    _check("weight_scale", weight_scale, (left.dtype.name, "float32"), channels)
+    _check("weight_offset", weight_offset, (left.dtype.name, "float32") * (weight_scale is not None), channels)
+    if activation is not None and activation not in ACTIVATIONS:
+        raise InputError("matmul: " + unknown_name("activation", str(activation), ACTIVATIONS))
+    if cores is not None and (not isinstance(cores, int | np.integer) or cores < 1):
+        raise InputError(f"matmul: cores={cores!r}: it must be a whole number above zero")
+
+    cores = min(cores or chip.cube_cores, chip.cube_cores)
+    problem = Problem(
+        max(groups, default=m), n, k, left.dtype, left.transposed, right.transposed, sum(map(bool, groups)) or items,
+        bias is not None or words is not None, not (groups or out_nz or words is not None),
+    )  # fmt: skip
+    tiling = choose_tiling(chip, problem, cores, knobs)
+    tile_m, tile_n, depth = tiling.shape.l1_tile
+    cores = min(cores, problem.tiles(tile_m, tile_n) * tiling.split_k)
+
+    # The cube starts from the bias where it can, so that no vector core is needed.
+    in_table = ("float16", "float32") * (not scaled) if left.dtype.is_float() else ("int32",)
+    early = bias is not None and asc.DataType(bias.dtype).name in in_table and tiling.split_k == 1
+    table_bias, bias = (bias, None) if early and 4 * tile_n <= chip.buffer_bytes("BIAS") else (None, bias)
+    terms = (scale, token_scale, bias, residual)
+    direct = all(term is None for term in terms) and activation in (None, "relu") and tiling.split_k == 1
+    if not direct and (out_nz or words is not None or (activation and not output.is_float())):
+        raise InputError("matmul: NZ output, integer output and quantisation words do not go with a vector epilogue")
+    if out_nz and output.bits != 16:
+        raise InputError(f"matmul: NZ output needs a 16-bit type, not {output}")
+
+    pitch = n if "data_copy_pad" in chip.features else round_up(n, output.per_block)
+    array = device.zeros(Nz.stored_shape(shape, output) if out_nz else (*shape[:-1], pitch), output)
+    out = Operand(array, batch, (m, pitch), nz=out_nz)
+    plan = Plan(
+        tiling, left.layout(batch), right.layout(right.batch if groups else batch), out.layout(batch),
+        "direct" if direct else "split" if tiling.split_k > 1 else "epilogue", activation, groups, bool(hf32),
+        n % 16 != 0 and (out_nz or "data_copy_pad" not in chip.features),
+    )  # fmt: skip
+    sums, workspace, slabs = accumulator_of(left.dtype), None, None
+    if plan.finish == "split":
+        workspace = device.zeros((tiling.split_k, rows, round_up(n, 16)), sums)
+    elif plan.finish == "epilogue" and not chip.coupled:
+        workspace = device.zeros((cores, tiling.slots, tile_m, tile_n), sums)
+    if weight_scale is not None:
+        slabs = device.zeros((cores, tiling.slots, *slab_shape(tile_n, depth, right.transposed)), left.dtype)
+    sizes = Sizes(
+        items=items, m=m, n=n, k=k, split_depth=split_depth(problem, tiling.split_k),
+        a_pitch=left.pitch, b_pitch=right.pitch, c_pitch=out.pitch,
+        a_size=left.matrix_size, b_size=right.matrix_size, c_size=out.matrix_size,
+    )  # fmt: skip
+    matmul_kernel[cores](
+        left.array, right.array, array, table_bias, words, *terms, weight_scale, weight_offset, workspace, slabs,
+        sizes, plan,
+    )  # fmt: skip
+    return Nz(array, shape) if out_nz else array if pitch == n else array[..., :n]
+
+
+def _batch_of(a: Operand, b: Operand, groups: tuple[int, ...] | None) -> tuple[int, ...]:
+    shapes = f"a is {(*a.batch, *a.shape)} and b is {(*b.batch, *b.shape)}, after any transposes"
+    if a.shape[1] != b.shape[0]:
+        raise InputError(f"matmul: the inner sizes differ: {shapes}")
+    if groups is not None:
+        if a.batch or b.batch != (len(groups),) or min(groups) < 0 or sum(groups) != a.shape[0]:
+            raise InputError(f"matmul: group_sizes must share out the rows of a, one for each matrix of b: {shapes}")
+        if a.transposed or a.nz:
+            raise InputError("matmul: with group_sizes, a must be stored row by row")
+        return ()
+    try:
+        return tuple(np.broadcast_shapes(a.batch, b.batch))
+    except ValueError:
+        raise InputError(f"matmul: the batches do not broadcast: {shapes}") from None
+
+
+def _check_types(
+    chip: Chip, a: Operand, b: Operand, output: asc.DataType, widened: bool, words: bool, scaled: bool
+) -> None:
+    known = [name for name in chip.cube.inputs if name != "hfloat32"]
+    if a.dtype.name not in known:
+        raise InputError(f"matmul: the {chip.name} multiplies {', '.join(known)}, not {a.dtype}")
+    if widened and (b.dtype is not asc.int8 or a.dtype.bits != 16 or b.nz):
+        raise InputError("matmul: weight_scale is for int8 weights in ND, under float16 or bfloat16 activations")
+    if not widened and a.dtype is not b.dtype:
+        raise InputError(f"matmul: a is {a.dtype} but b is {b.dtype}; int8 weights need a weight_scale")
+    if a.dtype is asc.int4 and (a.transposed or not b.transposed):
+        raise InputError("matmul: int4 cannot be transposed on the chip; store b as n x k and pass transpose_b=True")
+    if words and "fixpipe" not in chip.features:
+        raise InputError(f"matmul: the {chip.name} has no Fixpipe for quantisation words; pass float32 scales")
+    if words:
+        outputs = ["int8"] if a.dtype.is_float() else ["float16", "int8"]
+    else:
+        outputs = [t for t in _FLOATS if t in chip.vector.casts] if a.dtype.is_float() or scaled else ["int32"]
+    if output.name not in outputs:
+        raise InputError(f"matmul: on the {chip.name} this product can give {', '.join(outputs)}, not {output}")
+
+
+def _check(name: str, array: Any, dtypes: Sequence[str], size: int) -> None:
+    if array is None:
+        return
+    if not dtypes:
+        raise InputError(f"matmul: this product takes no {name}")
+    if asc.DataType(array.dtype).name not in dtypes or array.size != size:
+        raise InputError(
+            f"matmul: {name} must hold {size} values of {' or '.join(dtypes)}, but is {array.dtype} {array.shape}"
+        )

@@ -1,0 +1,164 @@
+"""Host tiling: the public rules of the vendor's MatMulV3, and a search where its rules are not public."""
+
+import dataclasses
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from npusim import asc
+from npusim.errors import InputError, unknown_name
+from npusim.hardware import Chip
+from npusim.isa.op import ceil_div, round_up
+from npusim.ops.matmul.ring import MAX_SLOTS
+from npusim.ops.matmul.shapes import BlockShape, ScalarWork, tile_units
+
+# The Matmul API's bookkeeping, from the scalar times of profiled kernels that are built on it.
+LIBRARY_WORK = ScalarWork(start=1500, tile=300, fetch=165, step=165)
+_SPLIT_DEPTH = 384  # of K for each core, from which K is split
+_L2_SHARE = 100 / 192  # of L2 that the operands may fill before tiles are visited in blocks
+
+
+class Problem(NamedTuple):
+    m: int
+    n: int
+    k: int
+    dtype: asc.DataType
+    transpose_a: bool = False
+    transpose_b: bool = False
+    items: int = 1  # of a batch, or groups of `m` rows on average
+    vectors: bool = False  # whether a bias or scales need room in L1
+    can_split: bool = True
+
+    def tiles(self, tile_m: int, tile_n: int) -> int:
+        return self.items * ceil_div(self.m, tile_m) * ceil_div(self.n, tile_n)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`band` and `direction` are the swizzle's. `slots` is the length of a ring between cube and vector cores."""
+
+    shape: BlockShape
+    band: int = 3
+    direction: int = 0
+    split_k: int = 1
+    slots: int = 2
+
+    def __post_init__(self) -> None:
+        for name, low, high in (
+            ("band", 1, 2**15),
+            ("direction", 0, 1),
+            ("split_k", 1, 2**10),
+            ("slots", 1, MAX_SLOTS),
+        ):
+            if not isinstance(getattr(self, name), int) or not low <= getattr(self, name) <= high:
+                raise InputError(f"{name}={getattr(self, name)!r}: it must be a whole number from {low} to {high}")
+
+
+_BLOCK_KNOBS = tuple(field.name for field in dataclasses.fields(BlockShape))
+_ORDER_KNOBS = tuple(field.name for field in dataclasses.fields(Tiling))[1:]
+
+
+def choose_tiling(chip: Chip, problem: Problem, cores: int, knobs: dict[str, Any]) -> Tiling:
+    """Return the library's tiling, with any knobs that are not None in place of its choices."""
+    for name in knobs.keys() - {*_BLOCK_KNOBS, *_ORDER_KNOBS}:
+        raise InputError("matmul: " + unknown_name("keyword", name, (*_BLOCK_KNOBS, *_ORDER_KNOBS)))
+    block, order = ({n: knobs[n] for n in names if knobs.get(n) is not None} for names in (_BLOCK_KNOBS, _ORDER_KNOBS))
+    p = problem
+    if "l1_tile" in block or "l0_tile" in block:
+        shape = BlockShape.choose(*p[:4], transpose_a=p.transpose_a, transpose_b=p.transpose_b, **block)
+        tiling = Tiling(shape, **order)
+    else:
+        tiling = library_tiling(chip, p, cores, order.get("split_k"))
+        tiling = dataclasses.replace(tiling, shape=dataclasses.replace(tiling.shape, **block), **order)
+    if tiling.split_k > 1 and not p.can_split:
+        raise InputError("split_k does not combine with groups, NZ output or quantisation words")
+    return dataclasses.replace(tiling, split_k=ceil_div(p.k, split_depth(p, tiling.split_k)))
+
+
+def split_depth(problem: Problem, splits: int) -> int:
+    """Parts of K start on 512 B, or else on whole fractals."""
+    share, line = ceil_div(problem.k, splits), 16 * problem.dtype.per_block
+    return round_up(share, line if share >= line else max(16, problem.dtype.per_block))
+
+
+def library_tiling(chip: Chip, p: Problem, cores: int, splits: int | None = None) -> Tiling:
+    if splits is None:
+        few = p.tiles(128, 128) < cores // 2 and p.k >= _SPLIT_DEPTH * cores
+        splits = cores // p.tiles(128, 128) if few and p.can_split and p.transpose_a >= p.transpose_b else 1
+    tile_m, tile_n = _default_tile(chip, p, cores)
+    if p.tiles(tile_m, tile_n) * splits < cores or min(p.m, p.n) < 256:
+        tile_m, tile_n = _occupying_tile(chip, p, max(1, cores // max(1, splits)))
+    return Tiling(fill_buffers(chip, p, tile_m, tile_n), *_order(chip, p, tile_m, tile_n), splits)
+
+
+def _default_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
+    """The tile that fills L0C."""
+    short = max(16, min(256, chip.buffer_bytes("L0C") // 4 // 256 // 32 * 32))
+    large_m, large_n = (side >= cores // 2 * 256 for side in (p.m, p.n))
+    tall = p.transpose_a and p.transpose_b
+    if p.transpose_a != p.transpose_b and large_m and large_n:
+        tall = p.tiles(256, short) < p.tiles(short, 256)
+    elif p.transpose_a != p.transpose_b:
+        tall = large_m or (not large_n and p.m > p.n)
+    return (256, short) if tall else (short, 256)
+
+
+def sides(length: int, unit: int, longest: int) -> list[int]:
+    """Return the shortest side for each number of tiles that can cover `length`."""
+    tried = range(unit, min(longest, round_up(length, unit)) + 1, unit)
+    return sorted({round_up(ceil_div(length, ceil_div(length, side)), unit) for side in tried})
+
+
+def estimate_cycles(chip: Chip, p: Problem, tile_m: int, tile_n: int, cores: int) -> float:
+    """A rough time, to rank tiles by: the waves, times the slowest of a tile's cube time, loads and store."""
+    size = p.dtype.bits / 8
+
+    def line_cost(side: int, length: int, along_rows: bool) -> float:
+        """A side that cuts stored rows is read in whole sectors."""
+        sector = chip.dma.sector_bytes * 2
+        return round_up(int(side * size), sector) if along_rows and side < length else side * size
+
+    loaded = p.k * (line_cost(tile_m, p.m, p.transpose_a) + line_cost(tile_n, p.n, not p.transpose_b))
+    cube = tile_m * tile_n * p.k / (256 * chip.cube.inputs[p.dtype.name].k_per_cycle)
+    to_l0 = p.k * size * sum(s / chip.paths[f"l1_to_l0{x}"].bytes_per_cycle for s, x in ((tile_m, "a"), (tile_n, "b")))
+    load = loaded / chip.paths["gm_to_l1"].bytes_per_cycle
+    tile = max(cube, to_l0, load) + tile_m * tile_n / 32 + chip.paths["gm_to_l1"].latency_cycles
+    shared = p.tiles(tile_m, tile_n) * loaded / chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
+    return float(ceil_div(p.tiles(tile_m, tile_n), cores) * tile + shared)
+
+
+def _occupying_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
+    unit_m, unit_n, _ = tile_units(p.dtype, p.transpose_a, p.transpose_b)
+    pairs = itertools.product(sides(p.m, unit_m, 256), sides(p.n, unit_n, 256))
+    fitting = [(m, n) for m, n in pairs if 4 * m * n <= chip.buffer_bytes("L0C")] or [(unit_m, unit_n)]
+    return min(fitting, key=lambda tile: estimate_cycles(chip, p, *tile, cores))
+
+
+def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape:
+    """Make the L0 tile as deep as ping-pong allows, and give A and B half of L1 each."""
+    unit, bits = max(16, p.dtype.per_block), p.dtype.bits
+    whole = round_up(p.k, unit)
+
+    def deepest(room_bytes: int, side: int, least: int) -> int:
+        fitting = max(1, room_bytes // 2 * 8 // (side * bits * least))
+        return min(least << fitting.bit_length() - 1, least << (ceil_div(whole, least) - 1).bit_length())
+
+    base = min(deepest(chip.buffer_bytes("L0A"), tile_m, unit), deepest(chip.buffer_bytes("L0B"), tile_n, unit))
+    half = chip.buffer_bytes("L1") // 2
+    a_depth, b_depth = (deepest(half, side, base) for side in (tile_m, tile_n))
+    if p.vectors and (tile_m * a_depth + tile_n * b_depth) * bits // 4 + 20 * round_up(tile_n, 32) > 2 * half:
+        a_depth, b_depth = (a_depth // 2, b_depth) if tile_m <= tile_n else (a_depth, b_depth // 2)
+    line = 16 * p.dtype.per_block
+    a_depth, b_depth = (max(base, min(depth, 2 * line)) for depth in (a_depth, b_depth))
+    pairs = 1 + (8 * tile_m * tile_n <= chip.buffer_bytes("L0C"))
+    return BlockShape((tile_m, tile_n, b_depth), (tile_m, tile_n, base), 2, 2, pairs, a_depth, True, LIBRARY_WORK)
+
+
+def _order(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> tuple[int, int]:
+    """Bands of four rows, or of as many as stay in L2 when the operands do not."""
+    room = chip.l2.size_mib * 2**20 * _L2_SHARE
+    if p.dtype.bytes((p.m + p.n) * p.k) + 2 * p.m * p.n <= room:
+        return 4, 0
+    rows = ceil_div(p.m, tile_m)
+    most = max(4, int(room / 2 // p.dtype.bytes(tile_m * p.k)))
+    return ceil_div(rows, ceil_div(rows, most)), 0
