@@ -30,7 +30,7 @@ def find_hazards(record: Record, policy: Policy, with_races: bool) -> list[Findi
 def _findings(record: Record, policy: Policy, with_races: bool) -> Iterator[Finding]:
     @functools.cache
     def full_order() -> Order:
-        return Order({core: record.listing(trace.body) for trace in record.traces for core in trace.cores})
+        return Order.of(record)
 
     if any(getattr(item, "kind", None) == AWAIT for trace in record.traces for item in trace.body.items[-1:]):
         raise Stuck

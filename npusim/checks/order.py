@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from npusim.checks.listing import Listing
+from npusim.checks.listing import Listing, Record
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
 
@@ -94,6 +94,10 @@ class Order:
         if cross_core and any(op.kind in (SIGNAL, AWAIT) for listing in self._first for op in listing.ops):
             self._follow_cross_core_flags()
 
+    @classmethod
+    def of(cls, record: Record) -> "Order":
+        return cls({core: record.listing(trace.body) for trace in record.traces for core in trace.cores})
+
     def column(self, field: Any) -> np.ndarray:
         """Return something about the op of each event."""
         return np.concatenate([listing.column(field) for listing in self._first])
@@ -114,7 +118,7 @@ class Order:
             return known
         return np.asarray(np.maximum(known, self._heard[self._row(core, event), other_core, column]))
 
-    def epoch(self, core: np.ndarray, event: np.ndarray) -> np.ndarray:
+    def epoch(self, core: Any, event: Any) -> np.ndarray:
         """Return numbers that grow along every cross-core flag."""
         return np.zeros_like(event) if self._heard is None else self._epochs[self._row(core, event)]
 

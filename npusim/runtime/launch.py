@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,19 +12,21 @@ import numpy as np
 from npusim.checks.hazards import find_hazards
 from npusim.checks.listing import Array, Record
 from npusim.checks.order import Stuck
+from npusim.checks.writers import Writer, last_write, writer_of
 from npusim.engine.cache import L2Cache
 from npusim.engine.task import core_name
 from npusim.engine.traffic import Placed
 from npusim.errors import Finding, InputError, KernelError
 from npusim.hardware import Chip
 from npusim.isa.autosync import Policy
+from npusim.isa.debug import printing
 from npusim.isa.op import SIGNAL
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND
 from npusim.program.statements import Program
 from npusim.program.trace import Trace
 from npusim.program.tracer import ArrayInfo, Tracer
-from npusim.runtime.arrays import Argument, to_argument
+from npusim.runtime.arrays import Argument, is_array, to_argument
 from npusim.runtime.placement import KernelType, infer_kernel_type, place
 
 MAX_BLOCKS = 65535
@@ -80,7 +82,8 @@ class Launch:
         arrays = [ArrayInfo(argument.name, argument.size_bytes) for argument in self.arrays]
         tracer = Tracer(self.program, chip, arrays, gm, self.policy, shortcuts)
         groups = place(chip, self.kernel_type, self.blocks, fold)
-        traces = tracer.trace(groups, self.scalars)
+        with printing():
+            traces = tracer.trace(groups, self.scalars)
         resident = groups[0].placement["block_step"]
         for op in (op for trace in traces for op in trace.body.counts) if self.blocks > resident else ():
             if op.kind == SIGNAL and op.flag.mode in (SAME_KIND, EVERY_CORE):  # type: ignore[attr-defined]
@@ -113,3 +116,40 @@ class Execution:
     fold: bool
     shortcuts: bool
     numerics: bool
+
+
+def find_writer(chip: Chip, executions: Sequence[Execution], array: Any, index: Any) -> Writer | None:
+    """Return what last wrote an element of an array that launches took, or None if nothing did."""
+    if not executions or not all(execution.numerics for execution in executions):
+        raise InputError("only a run with numerics, made in this process, knows what wrote an element")
+    view = to_argument("the array", array).array if is_array(array) else None
+    if view is None:
+        raise InputError(f"expected an array that the kernel took, but got {type(array).__name__}")
+    try:
+        place = np.unravel_index(index, view.shape) if np.ndim(index) == 0 else index
+        place = tuple(range(size)[i] for i, size in zip(place, view.shape, strict=True))
+    except (IndexError, TypeError, ValueError):
+        raise InputError(f"{index!r} is not the index of one element of an array of shape {view.shape}") from None
+    taken = False
+    for execution in reversed(executions):
+        record = execution.launch.record(chip, execution.traces)
+        for argument, known in zip(execution.launch.arrays, record.arrays):
+            byte = _byte_of(argument, view, place)
+            taken |= byte is not None
+            if byte is not None and (write := last_write(record, known.owner, known.offset + byte)):
+                return writer_of(record, write)
+    if not taken:
+        raise InputError("no launch of this run took that array, or a view of it that holds the element")
+    return None
+
+
+def _byte_of(argument: Argument, view: np.ndarray, place: tuple[int, ...]) -> int | None:
+    """Return where an element of a host array lies in an argument, as the kernel sees it."""
+    held = argument.array
+    assert held is not None
+    byte = view.ctypes.data - held.ctypes.data + sum(map(operator.mul, place, view.strides))
+    if held.flags.c_contiguous:
+        return byte * argument.dtype.bits // (8 * held.itemsize) if 0 <= byte < held.nbytes else None
+    if (view.ctypes.data, view.shape, view.strides) != (held.ctypes.data, held.shape, held.strides):
+        return None
+    return int(np.ravel_multi_index(place, view.shape)) * argument.dtype.bits // 8

@@ -1,0 +1,99 @@
+"""Which instruction wrote a byte of global memory, and which one made the value that it wrote."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from npusim.checks.listing import Moves, Record
+from npusim.checks.order import Order
+from npusim.checks.overlaps import burst_offsets, touches
+from npusim.errors import Line
+from npusim.isa.op import Access, Memory, Op
+
+_PLAIN_COPIES = ("data_copy", "data_copy_pad", "data_copy_nz2nd")
+
+
+class Writer(NamedTuple):
+    """An instruction that wrote an element. If it only moved the value, `source` is what wrote it before."""
+
+    name: str
+    line: Line
+    core: str
+    source: "Writer | None" = None
+
+    def __str__(self) -> str:
+        text, step = f"written on {self.core} by {self.name} at {self.line}: {self.line.text}", self.source
+        while step:
+            text, step = f"{text}\n  from {step.name} at {step.line}: {step.line.text}", step.source
+        return text
+
+
+class Write(NamedTuple):
+    """One execution of a write to global memory, and the place of a byte in it, counted from its address."""
+
+    moves: Moves
+    position: int
+    lane: int
+    offset: int
+
+
+def last_write(record: Record, owner: int, byte: int) -> Write | None:
+    writes = []
+    for moves in record.global_moves:
+        array = record.arrays[moves.access.base]
+        if moves.access.write and array.owner == owner:
+            offsets = byte - array.offset - moves.addresses
+            for row, lane in np.argwhere((offsets >= 0) & (offsets < moves.access.span)).tolist():
+                offset = int(offsets[row, lane])
+                if touches(moves.access, offset, offset + 1):
+                    writes.append(Write(moves, int(moves.positions[row]), lane, offset))
+    if len({write.moves.trace.cores[write.lane] for write in writes}) < 2:
+        return max(writes, key=lambda write: write.position, default=None)
+    order = Order.of(record)
+
+    def turn(write: Write) -> tuple[int, int, int]:
+        core = write.moves.trace.cores[write.lane]
+        return (
+            int(order.epoch(order.numbers[core], order.first_event(core) + write.position)),
+            write.position,
+            write.lane,
+        )
+
+    return max(writes, key=turn)
+
+
+def writer_of(record: Record, write: Write) -> Writer:
+    trace = write.moves.trace
+    listing, core = record.listing(trace.body), record.core_name(trace.cores[write.lane])
+    scalars = [m for m in record.moves if m.trace is trace and m.access.write and m.access.memory is Memory.UB]
+
+    def describe(op: Op, position: int, target: Access, offset: int, steps_left: int) -> Writer:
+        writer = Writer(op.name, op.line, core)
+        source = next((access for access in op.accesses if not access.write), None)
+        if source is None or not steps_left or not (op.moving or op.name in _PLAIN_COPIES):
+            return writer
+        first, stop = source.start, source.start + source.span
+        if op.name in _PLAIN_COPIES and source.size_bytes == target.size_bytes:
+            starts = burst_offsets(target)
+            burst = np.flatnonzero((starts <= offset) & (offset < starts + target.burst))[-1]
+            burst, within = divmod(int(burst * target.burst + offset - starts[burst]), source.burst)
+            first += int(burst_offsets(source)[burst]) + within
+            stop = first + 1
+
+        def covering(other: Op) -> Access | None:
+            writes = (a for a in other.accesses if a.write and a.memory is source.memory)
+            return next((a for a in writes if touches(a, first - a.start, stop - a.start)), None)
+
+        found = [listing.where(covering)]
+        for moves in scalars if source.memory is Memory.UB else ():
+            addresses = moves.addresses[:, write.lane]
+            found.append(moves.positions[(addresses < stop) & (first < addresses + moves.access.burst)])
+        earlier = np.concatenate(found)
+        if not (earlier < position).any():
+            return writer
+        position = earlier[earlier < position].max()
+        op = listing.ops[listing.numbers[position]]
+        target = covering(op) or source
+        return writer._replace(source=describe(op, position, target, max(0, first - target.start), steps_left - 1))
+
+    return describe(write.moves.op, write.position, write.moves.access, write.offset, 3)
