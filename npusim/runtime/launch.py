@@ -153,3 +153,18 @@ def _byte_of(argument: Argument, view: np.ndarray, place: tuple[int, ...]) -> in
     if (view.ctypes.data, view.shape, view.strides) != (held.ctypes.data, held.shape, held.strides):
         return None
     return int(np.ravel_multi_index(place, view.shape)) * argument.dtype.bits // 8
+
+
+def describe_mismatch(
+    chip: Chip, executions: Sequence[Execution], name: str, actual: np.ndarray, expected: np.ndarray, wrong: np.ndarray
+) -> str:
+    """Say which element is the first that `wrong` marks, and what wrote it."""
+    index = tuple(map(int, np.unravel_index(wrong.argmax(), actual.shape)))
+    text = (
+        f"{name}{list(index)} is {actual[index]!s}, not {expected[index]!s} "
+        f"({np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong)"
+    )
+    try:
+        return f"{text}; {find_writer(chip, executions, actual, index) or 'no instruction wrote it'}"
+    except InputError:  # the host made this array
+        return text
