@@ -18,7 +18,18 @@ TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Skip the numeri
 Cache = Annotated[str, typer.Option("--cache", metavar="cold|warm", help="The state in which a launch finds L2.")]
 OutDir = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Save the results in this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Chips = Annotated[
+    list[str] | None, typer.Option("--chip", help="A chip's name, or a YAML file. Repeat it for several.")
+]
+Vary = Annotated[
+    list[str] | None,
+    typer.Option("--vary", metavar="NAME=VALUES", help="Values to try: 1,2,4 or 1..8 or 16..256:16 or 1024..65536:x2."),
+]
+Trials = Annotated[int | None, typer.Option("--trials", min=1, help="How many legal candidates to try.")]
+Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Worker processes. By default, one per core.")]
+Cluster = Annotated[str | None, typer.Option("--cluster", metavar="ADDRESS", help="The scheduler of a Dask cluster.")]
 
+_MAX_VALUES = 100_000
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _NUMBER = r"[+-]?(\d[\d_]*\.?\d*|\.\d+)(e[+-]?\d{1,3})?"
 
@@ -38,8 +49,8 @@ def parse_value(text: str) -> Any:
         return int(power[1]) ** int(power[2])
     if text[:1] + text[-1:] in ("()", "[]"):
         return tuple(parse_value(part) for part in text[1:-1].split(",") if part.strip())
-    if re.fullmatch(r"-?\d+(\s*[x,]\s*-?\d+)+", lowered):
-        return tuple(int(part) for part in re.split("[x,]", lowered))
+    if re.fullmatch(r"-?\d{1,30}(\s*[x×,]\s*-?\d{1,30})+", lowered):
+        return tuple(int(part) for part in re.split("[x×,]", lowered))
     return text
 
 
@@ -57,6 +68,40 @@ def split_assignments(option: str, assignments: list[str] | None) -> dict[str, s
 
 def parse_assignments(option: str, assignments: list[str] | None) -> dict[str, Any]:
     return {name: parse_value(text) for name, text in split_assignments(option, assignments).items()}
+
+
+def parse_lists(option: str, assignments: list[str] | None) -> dict[str, list[Any]]:
+    """Read values and ranges between commas. A tuple among them is 128x256x64 or (128,256,64)."""
+    lists: dict[str, list[Any]] = {}
+    for name, text in split_assignments(option, assignments).items():
+        lists[name] = []
+        for item in re.findall(r"(?:\([^()]*\)|\[[^\[\]]*\]|[^,;，])+", text):
+            span = re.fullmatch(r"\s*(\d[^/:]*?)\.\.([^/:]+)(?::\s*([x*]?)(.+))?", item)
+            lists[name] += (
+                _range(f"{option} {name}={item}", *span.groups()) if span else [parse_value(item)] * bool(item.strip())
+            )
+    return lists
+
+
+def _range(where: str, first: str, last: str, times: str | None, by: str | None) -> list[int]:
+    value, stop, step = map(parse_value, (first, last, by or "1"))
+    if {type(value), type(stop), type(step)} != {int} or value > stop or step < 1 or (times and value * step <= value):
+        raise InputError(f"{where}: a range is FIRST..LAST, FIRST..LAST:STEP or FIRST..LAST:xFACTOR, whole and rising")
+    values = []
+    while value <= stop:
+        values.append(value)
+        value = value * step if times else value + step
+        if len(values) > _MAX_VALUES:
+            raise InputError(f"{where}: more values than the limit of {_MAX_VALUES:,} points")
+    return values
+
+
+def parse_choices(set_: list[str] | None, vary: list[str] | None) -> dict[str, Any]:
+    """Return the single values of --set and the lists of --vary together."""
+    fixed, varied = parse_assignments("--set", set_), parse_lists("--vary", vary)
+    for name in fixed.keys() & varied.keys():
+        raise InputError(f"'{name}' is given by both --set and --vary")
+    return fixed | varied
 
 
 def print_json(value: Any) -> None:

@@ -3,6 +3,7 @@
 import functools
 import os
 import runpy
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -29,7 +30,10 @@ def find_workload(workload: WorkloadLike) -> Workload:
     text = os.fspath(workload)
     file, separator, name = text.rpartition(".py:")
     if separator or text.endswith(".py"):
-        return _in_file(Path(file + ".py" if separator else text), name if separator else None)
+        path = Path(file + ".py" if separator else text).expanduser()
+        if str(path.resolve().parent) not in sys.path:
+            sys.path.append(str(path.resolve().parent))  # as a script can, the file may import its neighbours
+        return _in_file(path, name if separator else None)
     if text.lower() not in workload_names():
         raise InputError(unknown_name("workload", text, workload_names()) + " A workload file's name ends in .py.")
     return _shipped(text.lower())

@@ -16,6 +16,10 @@ from npusim.runtime.run import Run
 MAX_ARRAY_BYTES = 2**30  # over all arrays of a run with numerics
 
 
+class TooLargeForNumerics(InputError):
+    """The problem can still be timed."""
+
+
 class _Expectation(NamedTuple):
     name: str
     actual: np.ndarray
@@ -46,7 +50,7 @@ class Host:
             return blank
         self._bytes += blank.nbytes
         if self._bytes > MAX_ARRAY_BYTES:
-            raise InputError(
+            raise TooLargeForNumerics(
                 f"'{name}' takes the arrays to {self._bytes / 2**20:,.0f} MiB, past the limit of "
                 f"{MAX_ARRAY_BYTES // 2**20:,} MiB for a run with numerics; run it timing-only"
             )

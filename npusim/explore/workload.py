@@ -3,9 +3,10 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import pydantic
 
 from npusim.errors import InputError, unknown_name
@@ -17,7 +18,8 @@ from npusim.runtime.run import Run
 Size = Annotated[int, pydantic.Field(gt=0)]
 """Annotates a parameter that is a whole number above zero."""
 
-Space = Mapping[str, Sequence[Any]] | Callable[[Chip, dict[str, Any]], Mapping[str, Sequence[Any]]]
+Choices = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
+Space = Choices | Callable[[Chip, dict[str, Any]], Choices]
 
 
 class Workload:
@@ -27,38 +29,61 @@ class Workload:
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.function, self.name, self._space = function, function.__name__, space
         self.description = (inspect.getdoc(function) or "").partition("\n")[0]
-        self.parameters = dict(list(inspect.signature(function).parameters.items())[1:])
+        arguments = inspect.signature(function).parameters
+        if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments.values()):
+            raise InputError(f"a workload takes a Host and then named parameters, as in {self.name}(host, length=1024)")
+        self.parameters = dict(list(arguments.items())[1:])
 
     def __repr__(self) -> str:
         return f"<workload {self.name}>"
 
-    def space(self, chip: Chip, params: dict[str, Any]) -> dict[str, list[Any]]:
-        """Return the values worth trying for each tunable parameter."""
+    def __call__(self, host: Host, /, **params: Any) -> None:
+        """Run as a part of another workload."""
+        self.function(host, **self.bind(params))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process gets only the globals that the code uses, which may not be enough to read annotations.
+        return {"_annotations": self._annotations, **vars(self)}
+
+    def space(self, chip: Chip, params: dict[str, Any]) -> Any:
+        """Return the values worth trying for each tunable parameter, or else a list of whole candidates."""
         space = self._space(chip, params) if callable(self._space) else self._space
-        return {name: list(values) for name, values in space.items()}
+        try:
+            if isinstance(space, Mapping):
+                return {name: list(values) for name, values in space.items()}
+            return [dict(candidate) for candidate in space]
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{self.name}: a space is a dict with a list of values for each parameter, or a list of dicts"
+            ) from None
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return every parameter's value: the given ones, checked and converted, and the defaults."""
-        for name in given:
-            if name not in self.parameters:
-                raise InputError(f"{self.name}: " + unknown_name("parameter", name, self.parameters))
-        values = {}
+        values = {name: self.convert(name, value) for name, value in given.items()}
         for name, parameter in self.parameters.items():
             if name not in given and parameter.default is parameter.empty:
                 raise InputError(f"{self.name}: the parameter '{name}' has no default, and needs a value")
-            values[name] = self._convert(name, given[name]) if name in given else parameter.default
-        return values
+        return {name: values.get(name, parameter.default) for name, parameter in self.parameters.items()}
 
-    def _convert(self, name: str, value: Any) -> Any:
-        annotation = self.parameters[name].annotation
-        if annotation is inspect.Parameter.empty:
+    @functools.cached_property
+    def _annotations(self) -> dict[str, Any]:
+        given = {name: p.annotation for name, p in self.parameters.items() if p.annotation is not p.empty}
+        if any(isinstance(annotation, str) for annotation in given.values()):
+            return typing.get_type_hints(self.function, include_extras=True)
+        return given
+
+    def convert(self, name: str, value: Any) -> Any:
+        """Return a value as the parameter's type, or raise InputError."""
+        if name not in self.parameters:
+            raise InputError(f"{self.name}: " + unknown_name("parameter", name, self.parameters))
+        if isinstance(value, np.generic):
+            value = value.item()
+        if name not in self._annotations:
             return value
-        if isinstance(annotation, str):
-            annotation = typing.get_type_hints(self.function, include_extras=True)[name]
         if name == "dtype" and value is not None:
             value = Host.dtype_name(value)
         try:
-            return _adapter(annotation).validate_python(value)
+            return _adapter(self._annotations[name]).validate_python((value,))[0]
         except pydantic.ValidationError as error:
             raise InputError(f"{self.name}: {name}={value!r}: {error.errors()[0]['msg']}") from None
 
@@ -73,9 +98,14 @@ class Workload:
         shortcuts: bool = True,
         hw: Mapping[str, Any] | None = None,
     ) -> Run:
-        values = self.bind(params or {})
+        device = Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw)
+        return self.run_on(device, params or {})
+
+    def run_on(self, device: Device, params: Mapping[str, Any]) -> Run:
+        """Run on a device that has not been used yet."""
+        values = self.bind(params)
         launches: list[Run] = []
-        with Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw) as device:
+        with device:
             device.on_launch.append(launches.append)
             host = Host(device)
             self.function(host, **values)
@@ -89,9 +119,14 @@ class Workload:
 
 @functools.cache
 def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(annotation)
+    # Wrapped, because pydantic takes no configuration for a bare dataclass.
+    return pydantic.TypeAdapter(tuple[annotation], config=pydantic.ConfigDict(arbitrary_types_allowed=True))
 
 
 def workload(function: Callable[..., None] | None = None, *, space: Space | None = None) -> Any:
-    """Mark a function as a workload. `space` holds the values to tune over, or makes them from (chip, params)."""
+    """Mark a function as a workload.
+
+    `space` is what tune searches: a list of values for each parameter, or a list of whole candidates with the most
+    promising first, or a function of (chip, params) that returns either.
+    """
     return Workload(function, space or {}) if function else lambda decorated: Workload(decorated, space or {})

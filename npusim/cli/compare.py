@@ -1,0 +1,41 @@
+"""npusim compare."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from npusim.cli import options
+from npusim.explore import comparing
+from npusim.explore.trial import exit_status
+
+
+def compare(
+    workload: options.Workload,
+    chip: options.Chips = None,
+    set_: options.Set = None,
+    vary: options.Vary = None,
+    hw: options.Hw = None,
+    tune: Annotated[bool, typer.Option(help="Give each chip its best tiling, or else the workload's default.")] = True,
+    timing_only: options.TimingOnly = False,
+    cache: options.Cache = "cold",
+    trials: options.Trials = None,
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    out: options.OutDir = None,
+    json: options.Json = False,
+) -> None:
+    """Set chips side by side, by default 910b3 and 310p3, and say what limits each."""
+    found = comparing.compare(
+        workload, chip or comparing.DEFAULT_CHIPS, hw=options.parse_assignments("--hw", hw), tune=tune,
+        timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,  # type: ignore[arg-type]
+        params=options.parse_choices(set_, vary),
+    )  # fmt: skip
+    if json:
+        options.print_json(found.summary())
+    else:
+        print(found)
+    if out:
+        found.save(out)
+        print(f"saved in {out}", file=sys.stderr)
+    raise typer.Exit(exit_status(found.rows))

@@ -1,0 +1,65 @@
+"""npusim sweep."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npusim.cli import options
+from npusim.errors import InputError
+from npusim.explore import sweeping
+from npusim.explore.catalog import find_workload
+from npusim.explore.trial import exit_status
+from npusim.hardware import DEFAULT_CHIP, Chip
+from npusim.views import choices
+
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        "--out", metavar="DIR|FILE.csv", help="Save the table and a page here, and resume from what is there."
+    ),
+]
+
+
+def sweep(
+    workload: options.Workload,
+    vary: options.Vary = None,
+    chip: options.Chips = None,
+    set_: options.Set = None,
+    hw: options.Hw = None,
+    timing_only: options.TimingOnly = False,
+    cache: options.Cache = "cold",
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    out: Out = None,
+    json: options.Json = False,
+) -> None:
+    """Run every combination of choices. --vary takes a parameter, a chip key such as dram.bandwidth_gb_s, or chip."""
+    found, params, changes = find_workload(workload), options.parse_choices(set_, vary), options.parse_lists("--hw", hw)
+    chips = [*(chip or []), *map(str, params.pop("chip") if isinstance(params.get("chip"), list) else [])]
+    for name in [name for name in params if name not in found.parameters and isinstance(params[name], list)]:
+        key = name.removeprefix("hw.")
+        if key in changes:
+            raise InputError(f"'{key}' is given by both --hw and --vary")
+        if "." in name or key in Chip.model_fields:
+            changes[key] = params.pop(name)
+    try:
+        table = sweeping.sweep(
+            found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,  # type: ignore[arg-type]
+            cluster=cluster, params=params,
+        )  # fmt: skip
+    except sweeping.Interrupted as interruption:
+        if len(interruption.table) and not json:
+            print(choices.describe_sweep(interruption.table))
+        print(interruption if out else "interrupted; with --out, a sweep can resume", file=sys.stderr)
+        raise typer.Exit(130) from None
+    rows = choices.records(table)
+    best = choices.quickest(rows)
+    if json:
+        options.print_json({"name": found.name, "time_us": best and best["time_us"], "best": best, "points": rows})
+    else:
+        print(choices.describe_sweep(table))
+    if out:
+        print(f"saved in {out}", file=sys.stderr)
+    raise typer.Exit(exit_status(rows))

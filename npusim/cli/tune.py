@@ -1,0 +1,39 @@
+"""npusim tune."""
+
+import sys
+
+import typer
+
+from npusim.cli import options
+from npusim.explore import tuning
+from npusim.hardware import DEFAULT_CHIP
+
+
+def tune(
+    workload: options.Workload,
+    chip: options.Chip = DEFAULT_CHIP,
+    set_: options.Set = None,
+    vary: options.Vary = None,
+    hw: options.Hw = None,
+    timing_only: options.TimingOnly = False,
+    cache: options.Cache = "cold",
+    trials: options.Trials = None,
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    out: options.OutDir = None,
+    json: options.Json = False,
+) -> None:
+    """Find the quickest tiling, and run it with all checks. --set fixes a parameter; --vary replaces its choices."""
+    found = tuning.tune(
+        workload, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,  # type: ignore[arg-type]
+        trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary),
+    )  # fmt: skip
+    if json:
+        options.print_json(found.summary())
+    else:
+        print(found)
+    if out:
+        found.save(out)
+        print(f"saved in {out}", file=sys.stderr)
+    if found.best.correct is False:
+        raise typer.Exit(1)

@@ -1,0 +1,65 @@
+"""A time that a launch cannot beat, known from its trace before it is scheduled."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from npusim.engine.traffic import DRAM, L2, SOLO
+from npusim.hardware import Chip
+from npusim.isa.op import WORK, Pipe
+from npusim.program.trace import Stretch, Trace
+from npusim.runtime.device import Device
+from npusim.runtime.run import Run
+
+
+class Hopeless(BaseException):
+    """Abandons a run. It is no Exception, so that a workload's own handlers let it pass."""
+
+
+class LowerBound:
+    """Follows a device's launches, and raises Hopeless once they must take longer than `cutoff_us`."""
+
+    def __init__(self, device: Device, cutoff_us: float) -> None:
+        self.time_us = 0.0
+        self._device, self._cutoff_us, self._finished = device, cutoff_us, 0.0
+        device.on_demands.append(self._before_launch)
+        device.on_launch.append(self._after_launch)
+
+    def _before_launch(self, traces: Sequence[Trace], demands: Sequence[np.ndarray]) -> None:
+        chip = self._device.chip
+        # Launches on several streams overlap, and then the clock is behind the sum of their times.
+        start = min(self._finished, self._device.env.now)
+        self.time_us = max(self.time_us, (start + least_cycles(chip, traces, demands)) / chip.clock_mhz)
+        if self.time_us > self._cutoff_us:
+            raise Hopeless
+
+    def _after_launch(self, run: Run) -> None:
+        self._finished += run.schedule.cycles
+
+
+def least_cycles(chip: Chip, traces: Sequence[Trace], demands: Sequence[np.ndarray]) -> float:
+    """Return the start-up plus the work of the busiest pipe, of L2 or of DRAM, as if nothing ever waited."""
+    cores: Counter[Stretch] = Counter()
+    work: dict[tuple[Stretch, Pipe], float] = {}
+    for trace, table in zip(traces, demands):
+        cores[trace.body] += len(trace.cores)
+        for pipe, cycles in _work_of_all_cores(trace, table).items():
+            work[trace.body, pipe] = work.get((trace.body, pipe), 0.0) + cycles
+    # The engine may give cores with one trace their mean demands, so only the mean is certain.
+    busiest_pipe = max(cycles / cores[body] for (body, _), cycles in work.items())
+    memory = max(sum(float(table[column].sum()) for table in demands) for column in (L2, DRAM))
+    start_up = (chip.launch.task_us + chip.launch.per_core_us * cores.total()) * chip.clock_mhz
+    return start_up + chip.launch.core_start_cycles + max(busiest_pipe, memory)
+
+
+def _work_of_all_cores(trace: Trace, demands: np.ndarray) -> dict[Pipe, float]:
+    work = dict.fromkeys(Pipe, 0.0)
+    for op, count in trace.body.counts.items():
+        work[Pipe.S] += op.issue * count * len(trace.cores)
+        if op.kind == WORK:
+            work[op.pipe] += op.busy * count * len(trace.cores)
+    alone = np.bincount(trace.transfer_numbers, demands[SOLO].sum(axis=1))
+    for op, cycles in zip(trace.transfer_ops, alone.tolist()):
+        work[op.pipe] += cycles
+    return work

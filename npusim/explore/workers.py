@@ -1,0 +1,134 @@
+"""Evaluates points in this process, on all cores through joblib, or on a Dask cluster."""
+
+import contextlib
+import functools
+import multiprocessing
+import pickle
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from typing import Any
+
+from npusim.errors import InputError
+from npusim.explore.sources import pack
+from npusim.explore.trial import Outcome, Point, evaluate
+from npusim.explore.workload import Workload
+
+_START_UP_SECONDS = 0.8  # of worker processes; less work than twice this is done here
+
+
+class Workers:
+    """`jobs` is the number of processes. `cluster` is a Dask client, a Dask cluster or a scheduler's address."""
+
+    def __init__(self, workload: Workload, jobs: int | None = None, cluster: Any = None) -> None:
+        if jobs is not None and (not isinstance(jobs, int) or not 1 <= jobs <= 1024):
+            raise InputError(f"jobs must be a whole number from 1 to 1024, not {jobs!r}; by default all cores work")
+        self.workload, self._jobs, self._cluster = workload, jobs, cluster
+        self._parallel = cluster is not None or (jobs or 1) > 1
+        self._seconds_here, self._points_here = 0.0, 0
+        self._deaths: tuple[type[BaseException], ...] = (BrokenExecutor,)
+        self._stack = contextlib.ExitStack()
+
+    def __enter__(self) -> "Workers":
+        if self._cluster is not None:
+            self._join_cluster()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _join_cluster(self) -> None:
+        import joblib
+
+        try:
+            import distributed
+        except ImportError:
+            raise InputError("a cluster needs Dask: pip install 'npusim[cluster]'") from None
+        client = self._cluster
+        if not isinstance(client, distributed.Client):
+            try:
+                client = self._stack.enter_context(distributed.Client(client, timeout=10, set_as_default=False))
+            except (OSError, ValueError, TypeError) as error:
+                raise InputError(f"cannot join the Dask cluster {self._cluster}: {error}") from None
+        self._stack.enter_context(joblib.parallel_config(backend="dask", client=client))
+        self._deaths = (distributed.KilledWorker,)
+
+    def outcomes(self, points: Sequence[Point], to_follow: int = 0) -> Iterator[tuple[int, Outcome]]:
+        """Yield each point's place and outcome as it ends. `to_follow` says how many later calls will bring."""
+        pending = dict(enumerate(points))
+        while pending and not self._parallel:
+            place, began = len(points) - len(pending), time.perf_counter()
+            outcome = evaluate(self.workload, pending.pop(place))
+            self._count(time.perf_counter() - began, len(pending) + to_follow)
+            yield place, outcome
+        while pending:
+            try:
+                yield from self._dispatch(pending, list(pending))
+            except self._deaths:
+                # The earliest unfinished points were running. Alone, each shows whether it was the cause.
+                for place in list(pending)[: self._processes]:
+                    try:
+                        yield from self._dispatch(pending, [place])
+                    except self._deaths:
+                        del pending[place]
+                        yield place, Outcome("crashed", "its worker process died twice, perhaps for lack of memory")
+
+    def _count(self, seconds: float, left: int) -> None:
+        self._seconds_here += seconds
+        self._points_here += 1
+        # The first point also pays for imports and staging, so a short one says little.
+        if self._jobs is None and left > 1 and self._seconds_here > _START_UP_SECONDS / 4:
+            ahead = self._seconds_here / self._points_here * left
+            if ahead > 2 * _START_UP_SECONDS and self._processes > 1:
+                try:
+                    self._parallel = bool(self._packed)
+                except InputError as error:
+                    warnings.warn(str(error), stacklevel=2)
+                    self._jobs = 1
+
+    @functools.cached_property
+    def _processes(self) -> int:
+        import joblib
+
+        return int(joblib.effective_n_jobs(self._jobs or -1))
+
+    @functools.cached_property
+    def _packed(self) -> bytes:
+        try:
+            return pack(self.workload)
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"{self.workload.name} cannot be sent to other processes ({error}), so it runs only with jobs=1"
+            ) from None
+
+    def _dispatch(self, pending: dict[int, Point], places: list[int]) -> Iterator[tuple[int, Outcome]]:
+        import joblib
+
+        # Batches would hold finished points back, where an interruption loses them.
+        parallel = joblib.Parallel(
+            self._jobs or -1, return_as="generator_unordered", batch_size=1, pre_dispatch="4 * n_jobs", max_nbytes=None
+        )
+        results = parallel(joblib.delayed(_in_worker)(self._packed, place, pending[place]) for place in places)
+        try:
+            for place, outcome in results:
+                del pending[place]
+                yield place, outcome
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # joblib's advice on tasks that were given up
+                results.close()
+
+
+@functools.lru_cache(maxsize=4)
+def _unpack(packed: bytes) -> Workload:
+    """Keep the workload between points, and with it the programs that its kernels have staged."""
+    workload: Workload = pickle.loads(packed)
+    return workload
+
+
+def _in_worker(packed: bytes, place: int, point: Point) -> tuple[int, Outcome]:
+    if multiprocessing.parent_process() and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    return place, evaluate(_unpack(packed), point)

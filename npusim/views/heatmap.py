@@ -1,0 +1,105 @@
+"""The times of a sweep or a tuning over two of its choices, as a heat map."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps, colors, ticker
+
+from npusim.errors import InputError, unknown_name
+from npusim.views.choices import value_text, varied
+from npusim.views.style import FAINT, INK, axes
+
+_MAX_TICKS = 24
+_MAX_LABELLED = (16, 24)  # columns, rows
+
+
+def choice(table: pd.DataFrame, name: str) -> pd.Series:
+    """Return a column, or a part of a column of tuples, such as l1_tile[0]. A tile's parts are also .m, .n and .k."""
+    available = {column: table[column] for column in table} | _parts(table)
+    if name not in available:
+        raise InputError(unknown_name("column", name, available))
+    return available[name]
+
+
+def _parts(table: pd.DataFrame) -> dict[str, pd.Series]:
+    parts = {}
+    for name, column in table.select_dtypes("object", exclude="string").items():
+        length = max((len(value) for value in column if isinstance(value, tuple)), default=0)
+        for index in range(length):
+            values = [v[index] if isinstance(v, tuple) and len(v) > index else None for v in column]
+            for label in [f"{name}.{'mnk'[index]}"] * (length == 3) + [f"{name}[{index}]"]:
+                parts[label] = pd.Series(values, table.index, object)
+    return parts
+
+
+def levels(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Number the distinct values, in order if they have one. A missing value comes last, as 'auto'."""
+    items = [None if pd.isna(value) is True else value for value in values]
+    found = list({repr(item): item for item in items if item is not None}.values())
+    if all(isinstance(item, numbers.Real) for item in found) or all(isinstance(item, tuple) for item in found):
+        found.sort()
+    places = {repr(item): place for place, item in enumerate(found)}
+    return np.array([places.get(repr(item), len(found)) for item in items]), found + ["auto"] * (None in items)
+
+
+def default_axes(table: pd.DataFrame) -> list[str]:
+    """Return the varied choices, the two best for x and y first: the sides of a tile, or those with most values."""
+    names, parts = varied(table), _parts(table)
+    for name in names:
+        sides = [f"{name}.n", f"{name}.m"] if f"{name}.m" in parts else [f"{name}[1]", f"{name}[0]"]
+        if all(side in parts and parts[side].nunique() > 1 for side in sides):
+            return sides
+    return sorted(names, key=lambda name: -len(levels(table[name])[1]))
+
+
+def heatmap(table: pd.DataFrame, x: str | None = None, y: str | None = None, ax: Any = None) -> Any:
+    """Draw the least time at each x and y, over the other choices. A cell where nothing ran says why."""
+    spare = [name for name in default_axes(table) if name not in (x, y)]
+    if not (x or spare):
+        raise InputError("a heat map needs a sweep in which something varies")
+    x = x or spare.pop(0)
+    y = y or (spare[0] if spare else "chip")
+    (columns, x_levels), (rows, y_levels) = levels(choice(table, x)), levels(choice(table, y))
+    times = np.full((len(y_levels), len(x_levels)), np.nan)
+    np.fmin.at(times, (rows, columns), table.time_us.where(table.status == "ok").to_numpy(float))
+
+    title = f"{table.attrs.get('workload', 'sweep')}: least time (µs) by {y} and {x}"
+    ax = axes(ax, title, min(1.5 + 0.4 * len(y_levels), 6))
+    low, high = (np.nanmin(times), np.nanmax(times)) if np.isfinite(times).any() else (1, 1)
+    # The scale stops short of hopeless cells, so that the good ones stay apart.
+    scale = colors.LogNorm(low, float(np.clip(high, 1.05 * low, 4 * low)))
+    palette = colormaps["viridis_r"].with_extremes(bad=FAINT)
+    image = ax.imshow(times, palette, scale, aspect="auto", interpolation="nearest")
+    bar = ax.figure.colorbar(image, ax=ax, label="time (µs)", pad=0.015, extend="max" if high > 4 * low else "neither")
+    bar.minorticks_off()
+    bar.set_ticks(np.geomspace(scale.vmin, scale.vmax, 4))
+    bar.ax.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: time_text(value)))
+    for axis, name, values in ((ax.xaxis, x, x_levels), (ax.yaxis, y, y_levels)):
+        label_levels(axis, values)
+        axis.set_label_text(name, parse_math=False)
+    if len(x_levels) <= _MAX_LABELLED[0] and len(y_levels) <= _MAX_LABELLED[1]:
+        statuses = dict(reversed(list(zip(zip(rows, columns), table.status))))
+        for (row, column), status in statuses.items():
+            time = times[row, column]
+            text, dark = (status, False) if np.isnan(time) else (time_text(time), scale(time) > 0.45)
+            style = {"color": "white" if dark else INK, "weight": "bold" if time == low else "normal"}
+            ax.text(
+                column, row, text, ha="center", va="center", fontsize="x-small" if np.isnan(time) else "small", **style
+            )
+    for row, column in np.argwhere(times == low)[:1]:
+        corners = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) / 2
+        ax.plot(column + corners[0], row + corners[1], color=INK, clip_on=False, scalex=False, scaley=False)
+    return ax
+
+
+def time_text(time_us: float) -> str:
+    return f"{time_us:,.{0 if time_us >= 1000 else 1 if time_us >= 100 else 2}f}"
+
+
+def label_levels(axis: Any, values: list[Any]) -> None:
+    places = range(0, len(values), -(-len(values) // _MAX_TICKS))
+    labels = [value_text(values[place]) for place in places]
+    crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 70
+    axis.set_ticks(places, labels, parse_math=False, **({"rotation": 40, "ha": "right"} if crowded else {}))
