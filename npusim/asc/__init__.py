@@ -29,6 +29,7 @@ from npusim.asc.control import (
     pipe_barrier,
     scalar_work,
     set_flag,
+    set_sys_workspace,
     sync_all,
     trap,
     wait_flag,

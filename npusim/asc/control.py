@@ -89,9 +89,16 @@ def get_data_block_size_in_bytes() -> int:
     return BLOCK_BYTES
 
 
+def set_sys_workspace(workspace: GlobalAddress) -> None:
+    current().notes["workspace"] = GlobalAddress(workspace.array, workspace.address, uint8)
+
+
 def get_sys_workspace() -> GlobalAddress:
-    """Return 16 MiB of zeroed bytes that the launch provides."""
+    """Return what set_sys_workspace was given, or else 16 MiB of zeroed bytes that the launch provides."""
     builder = current()
+    given: GlobalAddress | None = builder.notes.get("workspace")
+    if given:
+        return given
     if builder.workspace is None:
         builder.workspace = builder.array()
     return GlobalAddress(builder.workspace, 0, uint8)

@@ -19,7 +19,7 @@ NAMES = frozenset(
     metrics_prof_start metrics_prof_stop mmad_with_sparse mrg_sort4 mul_cast notify_next_block pad_t
     print_time_stamp printf proposal_concat proposal_extract rp_sort16 scatter set_aipp_functions
     set_fix_pipe_pre_quant_flag set_hccl_context set_load_data_boundary set_load_data_repeat
-    set_mm_layout_transform set_store_atomic_config set_sys_workspace sub_relu_cast void wait_pre_block
+    set_mm_layout_transform set_store_atomic_config sub_relu_cast void wait_pre_block
     """.split()  # noqa: SIM905
 )
 

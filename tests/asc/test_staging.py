@@ -185,7 +185,8 @@ def test_scalar_bit_instructions_and_casts():
             asc.scalar_get_count_of_value(word, 1), asc.scalar_get_count_of_value(word, 0),
             asc.scalar_get_sff_value(word, 1), asc.scalar_get_sff_value(word, 0), asc.scalar_get_sff_value(0, 1),
             asc.scalar_count_leading_zero(word), asc.count_bits_cnt_same_as_sign_bit(-word),
-            asc.scalar_cast(x, asc.int32, asc.RoundMode.CAST_ROUND), asc.scalar_cast(x, asc.int32, asc.RoundMode.CAST_RINT),
+            asc.scalar_cast(x, asc.int32, asc.RoundMode.CAST_ROUND),
+            asc.scalar_cast(x, asc.int32, asc.RoundMode.CAST_RINT),
         )  # fmt: skip
 
     assert computed(bits, 0b11100, 2.5) == [3, 61, 2, 0, -1, 59, 58, 3, 2]
