@@ -214,6 +214,8 @@ dma:
   copies_in_flight: {value: 19, confidence: assumed, source: borrowed}
   miss_request_cycles: {value: 2, confidence: assumed, source: borrowed}
   img2col_setup_cycles: {value: 25, confidence: assumed, source: borrowed}
+  duplex_ratio: {value: 1.5, confidence: assumed, source: borrowed}
+  nd2nz_miss_rate_ratio: {value: 0.7, confidence: assumed, source: borrowed}
   nd2nz_request_cycles: 8
   nd2nz_unaligned_row_cycles: 20
 

@@ -46,11 +46,11 @@ features:
 atomic_dtypes: {value: [int8, int16, int32, float16, bfloat16, float32], confidence: documented, source: manual}
 
 launch:
-  task_us: {value: 0.55, confidence: fitted, source: kernels}
+  task_us: {value: 0.5, confidence: measured, source: vtriton}
   per_core_us: {value: 0.03, confidence: fitted, source: kernels}
-  cold_code_per_core_us: {value: 0.08, confidence: fitted, source: kernels}
+  cold_code_per_core_us: {value: 0.1, confidence: fitted, source: kernels}
   core_start_cycles: {value: 420, confidence: fitted, source: kernels}
-  mixed_start_cycles: {value: 1200, confidence: fitted, source: kernels}
+  mixed_start_cycles: {value: 1750, confidence: fitted, source: kernels}
   block_dispatch_cycles: {value: 1000, confidence: fitted, source: kernels}
 
 scalar:
@@ -59,7 +59,7 @@ scalar:
   branch_cycles: {value: 1, confidence: assumed, source: dual_issue}
   issue_cycles: {value: 1, confidence: measured, source: vtriton}
   queue_call_cycles: {value: 8, confidence: assumed, source: unmeasured}
-  access_cycles: {value: 9.5, confidence: fitted, source: kernels}
+  access_cycles: {value: 8.25, confidence: fitted, source: kernels}
   cache_miss_cycles: {value: 160, confidence: measured, source: notebook}
   cache_line_bytes: {value: 64, confidence: documented, source: manual}
 
@@ -184,23 +184,23 @@ paths:
     miss_bytes_per_cycle: {value: 62, confidence: fitted, source: kernels}
   gm_to_l1:
     pipe: MTE2
-    bytes_per_cycle: {value: 150, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 130, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
     latency_cycles: {value: 215, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 112, confidence: fitted, source: kernels}
+    miss_bytes_per_cycle: {value: 135, confidence: fitted, source: kernels}
   gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: measured, source: mskpp}
   gm_to_l0b: {pipe: MTE2, bytes_per_cycle: 128, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: assumed, source: mskpp}
   ub_to_gm:
     pipe: MTE3
     bytes_per_cycle: {value: 100, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 230, confidence: fitted, source: kernels}
-    request_cycles: {value: 2, confidence: fitted, source: kernels}
+    latency_cycles: {value: 190, confidence: fitted, source: kernels}
+    request_cycles: {value: 2, confidence: assumed, source: unmeasured}
   l1_to_gm: {pipe: MTE3, bytes_per_cycle: 115, issue_cycles: 9, latency_cycles: 230, request_cycles: 2, confidence: assumed, source: profiler}
   l0c_to_gm:
     pipe: Fixpipe
-    bytes_per_cycle: {value: 82, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 80, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
     latency_cycles: {value: 45, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
@@ -224,11 +224,13 @@ paths:
 
 dma:
   sector_bytes: {value: 128, confidence: documented, source: manual}
-  copies_in_flight: {value: 19, confidence: fitted, source: kernels}
-  miss_request_cycles: {value: 2, confidence: fitted, source: kernels}
+  copies_in_flight: {value: 17, confidence: fitted, source: kernels}
+  miss_request_cycles: {value: 2.8, confidence: fitted, source: kernels}
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
+  duplex_ratio: {value: 1.15, confidence: fitted, source: kernels}
+  nd2nz_miss_rate_ratio: {value: 0.7, confidence: fitted, source: kernels}
   nd2nz_request_cycles: {value: 2.5, confidence: fitted, source: kernels}
-  nd2nz_unaligned_row_cycles: {value: 20, confidence: fitted, source: kernels}
+  nd2nz_unaligned_row_cycles: {value: 11, confidence: fitted, source: kernels}
 
 l2:
   size_mib: {value: 192, confidence: documented, source: platform}
@@ -238,17 +240,17 @@ l2:
   requests_per_ns: {value: 13, confidence: fitted, source: kernels}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
   keeps_none_ratio: {value: 1.4, confidence: fitted, source: kernels}
-  shared_line_cost_ratio: {value: 0.25, confidence: fitted, source: kernels}
+  shared_line_cost_ratio: {value: 0.2, confidence: fitted, source: kernels}
   saturation_exponent: {value: 4, confidence: fitted, source: kernels}
 
 dram:
   size_gib: {value: 64, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 1560, confidence: fitted, source: kernels}
-  latency_cycles: {value: 180, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 1540, confidence: fitted, source: kernels}
+  latency_cycles: {value: 136, confidence: fitted, source: kernels}
   burst_overhead_bytes: {value: 60, confidence: fitted, source: kernels}
   drift_cycles: {value: 1500, confidence: assumed, source: unmeasured}
-  drift_recovery_ratio: {value: 0.8, confidence: fitted, source: kernels}
+  drift_recovery_ratio: {value: 0.5, confidence: fitted, source: kernels}
   turnaround_cost_ratio: {value: 0.45, confidence: fitted, source: kernels}
   unaligned_overfetch_ratio: {value: 1, confidence: fitted, source: kernels}
   blocking_ratio: {value: 0.2, confidence: fitted, source: kernels}
-  saturation_exponent: {value: 3, confidence: fitted, source: kernels}
+  saturation_exponent: {value: 3.5, confidence: fitted, source: kernels}

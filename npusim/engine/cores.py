@@ -66,12 +66,15 @@ class CoreGroup:
         self.transfer = 0  # the number of the next one
         crossbar.teams.setdefault(member.unit, []).append(self)
         crossbar.cores_of_kind[member.kind] += len(cores)
+        memory.groups.append(self)
         self.process = self.env.process(self._run(start_cycles))
 
     def _run(self, start_cycles: float) -> Process:
         kernel = next(reversed(self.body.counts)).line
         yield from self.issue(Stretch((Op("core_start", Pipe.S, busy=start_cycles, line=kernel),)))
         yield from self.issue(self.body)
+        self.memory.groups.remove(self)
+        self.memory.last_departure = self.env.now
         yield self.env.timeout(max(self.clock + self.port.offset - self.env.now, 0))
 
     def issue(self, stretch: Stretch) -> Process:

@@ -29,6 +29,7 @@ class Port:
     cores: int
     offset: float
     thaws_at: float = 0.0
+    load: float = 0.0
 
 
 @dataclass(eq=False, slots=True)
@@ -36,6 +37,7 @@ class _Flow:
     port: Port
     event: simpy.Event
     left: float  # cycles, at full speed
+    own: float  # its share of its own core's port, which loads and stores have in common
     l2: float
     dram: float
     exposure: float  # to a queue at DRAM
@@ -50,21 +52,30 @@ class MemorySystem:
     def __init__(self, env: simpy.Environment, chip: Chip) -> None:
         self.env = env
         self._l2_exponent, self._dram_exponent = chip.l2.saturation_exponent, chip.dram.saturation_exponent
+        self.groups: list[Any] = []  # the groups of cores that are running
+        self.last_departure = 0.0  # when one last finished
         self._active: list[_Flow] = []
         self._pending: list[tuple[float, int, _Flow]] = []
         self._steady: list[Load] = []
         self._order = itertools.count()
         self._updated_at = 0.0
-        self._l2_slowdown = 1.0
+        self._queueing = 0.0
         self._l2_load = self._dram_load = self._l2_integral = self._dram_integral = 0.0
         self._drift_cycles, self._drift_recovery = chip.dram.drift_cycles, chip.dram.drift_recovery_ratio
         self._slack: float | None = None  # idle DRAM time that drifting cores would have used; None before any queue
         self._timer: simpy.Event | None = None
         self._timer_at = math.inf
 
-    def transfer(self, port: Port, start: float, solo: float, l2: float, dram: float, dram_wait: float) -> simpy.Event:
-        """Start at `start` on the port's clock. The event gives the end on that clock, and the delay due to L2."""
-        flow = _Flow(port, self.env.event(), solo, l2 * port.cores / solo, dram * port.cores / solo, dram_wait / solo)
+    def transfer(
+        self, port: Port, start: float, solo: float, own: float, l2: float, dram: float, dram_wait: float
+    ) -> simpy.Event:
+        """Start at `start` on the port's clock, with demands in cycles of each resource, per core.
+
+        The event gives the end on that clock, the delay due to L2, and the share of DRAM work that queued.
+        """
+        flow = _Flow(
+            port, self.env.event(), solo, own / solo, l2 * port.cores / solo, dram * port.cores / solo, dram_wait / solo
+        )
         self._enqueue(max(start + port.offset, port.thaws_at), flow)
         return flow.event
 
@@ -133,11 +144,10 @@ class MemorySystem:
             if self._slack is not None and self._dram_load < 1:
                 idle = (1 - self._dram_load) * elapsed * self._drift_recovery
                 self._slack = min(self._slack + idle, self._drift_cycles)
-            extra = self._l2_slowdown - 1
             for flow in self._active:
                 done = elapsed / flow.slowdown
                 flow.left -= done
-                flow.l2_delay += done * extra
+                flow.l2_delay += elapsed - done * (1 + self._queueing * flow.exposure)
 
     def _on_timer(self, timer: simpy.Event) -> None:
         if timer is not self._timer:
@@ -182,6 +192,7 @@ class MemorySystem:
         for load in self._steady:
             l2, dram, waiting = l2 + load[0], dram + load[1], waiting + load[2]
         for flow in self._active:
+            flow.port.load = 0.0
             l2 += flow.l2
             dram += flow.dram
             waiting += flow.dram * flow.exposure
@@ -190,7 +201,7 @@ class MemorySystem:
             self._slack = 0.0
         # The tighter limit comes first, and the other sees only what gets past it.
         reaching_l2 = l2 / _saturation(dram, self._dram_exponent) * _saturation(min(l2, dram), self._dram_exponent)
-        by_l2 = self._l2_slowdown = _saturation(reaching_l2, self._l2_exponent)
+        by_l2 = _saturation(reaching_l2, self._l2_exponent)
         queueing = by_l2 * (_saturation(dram / by_l2, self._dram_exponent) - 1) * dram / waiting if waiting else 0.0
         if queueing * waiting > 0.1 * dram:
             # Flows that mostly hit are slowed less than the mean, which must not let DRAM pass its peak.
@@ -200,11 +211,15 @@ class MemorySystem:
                 if served <= 1.001:
                     break
                 queueing *= served**1.5
-        soonest = math.inf
+        soonest, self._queueing = math.inf, queueing
         for flow in self._active:
-            flow.slowdown = slowdown = by_l2 + queueing * flow.exposure
-            if flow.left * slowdown < soonest:
-                soonest = flow.left * slowdown
+            flow.slowdown = by_l2 + queueing * flow.exposure
+            flow.port.load += flow.own / flow.slowdown
+        for flow in self._active:
+            if flow.port.load > 1:
+                flow.slowdown *= flow.port.load
+            if flow.left * flow.slowdown < soonest:
+                soonest = flow.left * flow.slowdown
         return soonest
 
 

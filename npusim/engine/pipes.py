@@ -92,10 +92,10 @@ class PipeProcess:
                     clock += op.busy
                     latency = op.latency
                 else:
-                    solo, latency, l2, dram, dram_wait = demands[row[LINK], : DRAM_WAIT + 1].tolist()
+                    solo, latency, *shared = demands[row[LINK], : DRAM_WAIT + 1].tolist()
                     self.transferring = True
                     clock, row[L2_DELAY], row[DRAM_SHARE] = yield self._pause(
-                        index, done, memory.transfer(port, clock, solo, l2, dram, dram_wait)
+                        index, done, memory.transfer(port, clock, solo, *shared)
                     )
                     self.transferring = False
                 row[DONE], last_work = clock + latency, row

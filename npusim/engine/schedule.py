@@ -76,7 +76,7 @@ class GroupSchedule:
 
     @functools.cached_property
     def l2_delay(self) -> np.ndarray:
-        """Cycles by which other traffic at L2 stretched each row. The rest of its stretch is due to DRAM."""
+        """Cycles by which other traffic at L2 and on its own port stretched each row. The rest of its stretch is due to DRAM."""
         return np.array([row[L2_DELAY] for row in self.rows])
 
     @functools.cached_property

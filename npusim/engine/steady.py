@@ -11,6 +11,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import simpy
 
 from npusim.engine.memory import Load
 from npusim.engine.pipes import DRAM_SHARE, END, LINK, OP, START, Process
@@ -26,7 +27,9 @@ _PIPE_TOLERANCE = 0.005  # between the pipes' advances over the window
 _DRIFT_TOLERANCE = 0.01  # between the halves of the window, and of the skipped periods' mean demand
 _PERIOD_TOLERANCE = 0.15  # of any one skipped period's demand
 _LOAD_TOLERANCE = 0.03  # of the slowdown that the other cores cause
-_GROWTH = 4  # a skip is at most so many times the periods behind it, so that a change elsewhere is seen
+_HEAVY_CONTENTION = 0.3  # past this slowdown, groups skip all together or not at all
+_BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
+_LOOK_AHEAD = 16  # demands are compared for at most so many times the periods behind
 _SELF_AVERAGING_OPS = 256  # a period this long is a window by itself
 
 
@@ -58,6 +61,45 @@ class _Window(NamedTuple):
     last: _Mark
     periods: int
     cycles: float
+
+
+class _Party:
+    """Loops that skip together, each with its window and how many of those make one span."""
+
+    def __init__(self, members: list[tuple["SteadyLoop", _Window, int]]) -> None:
+        self.members = members
+        self.groups = [loop.group for loop, _, _ in members]
+        self.cycles = members[0][1].cycles * members[0][2]
+        self.moves_data = any(loop.body.transfers for loop, _, _ in members)
+        self._spans = 0
+        self._loads: list[Load] = []
+
+    @property
+    def under_way(self) -> bool:
+        return all(loop in loop.group.loops for loop, _, _ in self.members)
+
+    def spans(self) -> int:
+        """Return how many spans can be skipped."""
+        left = min(loop.left // (window.periods * copies) for loop, window, copies in self.members)
+        self._spans = min(
+            left, self._spans or min(loop._alike(window) // copies for loop, window, copies in self.members)
+        )
+        return self._spans
+
+    def skip(self, spans: int) -> simpy.Event:
+        self._spans -= spans
+        self._loads = self._loads or [loop._load(window) for loop, window, _ in self.members]
+        thaws = []
+        for (loop, window, copies), load in zip(self.members, self._loads):
+            periods = spans * copies * window.periods
+            earlier = loop.owed.pop()[1] if loop.owed else 0
+            loop.owed.append((window._replace(cycles=self.cycles / copies), earlier + spans * copies, load))
+            loop.left, loop.behind = loop.left - periods, loop.behind + periods
+            loop.next_transfer += periods * loop.body.transfers
+            thaws.append(loop.group.memory.freeze(loop.group.port, spans * self.cycles, load))
+        if len(self.members) > 1:
+            self.groups[0].crossbar.delay(self.groups[0].member.unit, spans * self.cycles)
+        return thaws[0]
 
 
 class SteadyLoop:
@@ -124,34 +166,40 @@ class SteadyLoop:
         self.owed = []
 
     def _skip(self) -> Generator[Any, Any, bool]:
-        """Skip as far as is safe, with the cores that this loop trades flags with. Return whether it did."""
-        mine = self._window()
-        party = mine and self._party(mine)
-        if not mine or not party:
+        """Skip as far as is safe. Return whether anything was skipped."""
+        group, memory = self.group, self.group.memory
+        party = self._party()
+        if not party:
             return False
-        memory = self.group.memory
-        expected = memory.mean_slowdowns(mine.first.load, mine.last.load)
+        window = party.members[0][1]
+        expected = memory.mean_slowdowns(window.first.load, window.last.load) if party.moves_data else (1.0, 1.0)
+        others = [other for other in memory.groups if other not in party.groups]
+        parties, contention = [party], max(expected) - 1 if others else 0.0
+        if contention > _HEAVY_CONTENTION:
+            # Their bursts decide each other's pace, which a mean load cannot stand in for.
+            while others:
+                found = [] if others[0].port.thaws_at > group.env.now else [loop._party() for loop in others[0].loops]
+                best = max(filter(None, found), key=lambda p: p.spans() * p.cycles, default=None)
+                if best is None:
+                    return False
+                parties.append(best)
+                others = [other for other in others if other not in best.groups]
+            contention = 0.0
         skipped = False
-        loads: list[Load] = []
-        while all(loop in loop.group.loops for loop, _, _ in party):
-            spans = min(loop._alike(window) // copies for loop, window, copies in party)
-            if not spans:
+        while all(p.under_way for p in parties):
+            horizon = min(p.spans() * p.cycles for p in parties)
+            if contention:  # the others may finish meanwhile
+                horizon = min(horizon, max(party.cycles, _BLIND_SHARE * (group.clock + group.skipped) / contention))
+            spans = [min(p.spans(), round(horizon / p.cycles)) for p in parties]
+            if not all(spans):
                 break
-            loads = loads or [loop._load(window) for loop, window, _ in party]
-            cycles, before = spans * party[0][2] * mine.cycles, memory.load_integrals()
-            thaws = []
-            for (loop, window, copies), load in zip(party, loads):
-                periods = spans * copies * window.periods
-                loop.owed.append((window._replace(cycles=cycles / (spans * copies)), spans * copies, load))
-                loop.left, loop.behind = loop.left - periods, loop.behind + periods
-                loop.next_transfer += periods * loop.body.transfers
-                thaws.append(memory.freeze(loop.group.port, cycles, load))
-            if len(party) > 1:
-                self.group.crossbar.delay(self.group.member.unit, cycles)
+            before, thaws = memory.load_integrals(), [p.skip(count) for p, count in zip(parties, spans)]
             skipped = True
             yield thaws[0]
-            found = memory.mean_slowdowns(before, memory.load_integrals())
-            if self.body.transfers and any(abs(a / b - 1) > _LOAD_TOLERANCE for a, b in zip(found, expected)):
+            found_now = memory.mean_slowdowns(before, memory.load_integrals())
+            if len(parties) > 1 or (
+                party.moves_data and max(abs(a / b - 1) for a, b in zip(found_now, expected)) > _LOAD_TOLERANCE
+            ):
                 break
         return skipped
 
@@ -165,6 +213,8 @@ class SteadyLoop:
         if last < periods or periods > self.left or not all(marks[last - periods].pipe_rows):
             return None
         first, middle = marks[last - periods], marks[last - periods // 2]
+        if self.body.transfers and first.load[0] < group.memory.last_departure:
+            return None
         advances = self._advances(first, marks[last])
         cycles = max(advances)
         if cycles - min(advances) > _PIPE_TOLERANCE * cycles:
@@ -186,7 +236,10 @@ class SteadyLoop:
 
     def _alike(self, window: _Window) -> int:
         """Return how many of the coming windows ask as much of memory as `window` did."""
-        count, transfers = min(self.left, _GROWTH * self.behind) // window.periods, self.body.transfers * window.periods
+        count, transfers = (
+            min(self.left, _LOOK_AHEAD * self.behind) // window.periods,
+            self.body.transfers * window.periods,
+        )
         if not transfers or not count:
             return count
         demands, cores = self.group.demands, self.group.crossbar.cores_of_kind[self.group.member.kind]
@@ -221,10 +274,11 @@ class SteadyLoop:
         )
         return Load(*(total / window.cycles).tolist())
 
-    def _party(self, mine: _Window) -> list[tuple["SteadyLoop", _Window, int]] | None:
-        """Return the loops that must skip together, each with its window and how many of them make one span."""
+    def _party(self) -> "_Party | None":
+        """Return this loop with those that answer its cross-core flags, if all are steady."""
         flags = self.body.cross_core
-        if any(kind == SIGNAL and flag.mode != CUBE_AND_VECTORS for kind, flag in flags):
+        mine = None if self.owed else self._window()
+        if not mine or any(kind == SIGNAL and flag.mode != CUBE_AND_VECTORS for kind, flag in flags):
             return None
         found = [(self, mine, Fraction(1))]
         for other in self.group.crossbar.teams[self.group.member.unit] if flags else ():
@@ -235,7 +289,7 @@ class SteadyLoop:
                     return None
                 found.append(match)
         span = math.lcm(*(ratio.denominator for _, _, ratio in found))
-        return [(loop, window, int(ratio * span)) for loop, window, ratio in found]
+        return _Party([(loop, window, int(ratio * span)) for loop, window, ratio in found])
 
     def _match(self, mine: _Window, other: "SteadyLoop") -> tuple["SteadyLoop", _Window, Fraction] | None:
         """Pair this loop with one that answers its flags at the same pace."""

@@ -59,6 +59,8 @@ class Task:
         """Say who waits for what, once nothing is left to happen."""
         waits: dict[Any, list[Core]] = {}
         for group in self.groups:
+            if group in self.memory.groups:
+                self.memory.groups.remove(group)
             for op in group.blocked():
                 waits.setdefault((op.pipe, op.name, op.flag, op.line), []).extend(group.cores)
         parts = []

@@ -12,9 +12,9 @@ from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Op
 from npusim.program.trace import Trace
 
-# The columns of a table of demands, for one core. The first five are in cycles.
-SOLO, LATENCY, L2, DRAM, DRAM_WAIT, MISSED_BYTES, DRAM_READ_BYTES, DRAM_WRITE_BYTES = range(8)
-COLUMNS = 8
+# The columns of a table of demands, for one core. The first six are in cycles.
+SOLO, LATENCY, PORT, L2, DRAM, DRAM_WAIT, MISSED_BYTES, DRAM_READ_BYTES, DRAM_WRITE_BYTES = range(9)
+COLUMNS = 9
 
 _MIX_WINDOWS = 64
 
@@ -63,7 +63,7 @@ def _kind(op: Op, arrays: Sequence[Placed], allocations: list[Allocation], line_
         allocations.index(placed.allocation), placed.offset + access.start, access.bursts, access.burst,
         dims[-1][1] if even else 0, access.span, math.gcd(line_bytes, *(stride for _, stride in dims)),
         access.write, access.bypass_l2, route.atomic, op.busy, op.latency, path.bytes_per_cycle,
-        path.miss_bytes_per_cycle or path.bytes_per_cycle, route.request_cycles, route.unaligned_row_cycles,
+        (path.miss_bytes_per_cycle or path.bytes_per_cycle) * route.miss_rate_ratio, route.request_cycles, route.unaligned_row_cycles,
     )  # fmt: skip
 
 
@@ -162,6 +162,7 @@ def _costs(
     table[LATENCY] = k.latency[case] + waits * dram.latency_cycles
     moving = hit_cycles[case] + waits * (miss_cycles - hit_cycles)[case]
     table[SOLO] = np.maximum(moving, table[LATENCY] / chip.dma.copies_in_flight)
+    table[PORT] = (port_bytes / k.port_rate / chip.dma.duplex_ratio)[case]
     contended = 1 + chip.l2.shared_line_cost_ratio * np.log2(rivals)
     table[L2] = np.maximum(l2_byte_cycles[case], l2_request_cycles[case] * contended)
     table[MISSED_BYTES] = waits * size[case] / sharers

@@ -139,6 +139,8 @@ class Dma(Section):
     copies_in_flight: Positive
     miss_request_cycles: Amount
     img2col_setup_cycles: Amount
+    duplex_ratio: Annotated[Positive, Field(ge=1, le=3)]
+    nd2nz_miss_rate_ratio: Positive
     nd2nz_request_cycles: Amount
     nd2nz_unaligned_row_cycles: Amount
 

@@ -74,7 +74,7 @@ def read_document(path: Path, locate: Callable[[str, Path], Path], chain: tuple[
         raise InputError("'extends' goes in a cycle: " + " -> ".join(p.name for p in (*chain, path)))
     if len(chain) >= MAX_EXTENDS:
         raise InputError(f"{path}: 'extends' goes deeper than the limit of {MAX_EXTENDS} files")
-    tree = copy.copy(_parse(read_text(path, MAX_FILE_BYTES), str(path)))
+    tree = copy.copy(_parse(read_text(path, MAX_FILE_BYTES).replace("\xa0", " "), str(path)))
     version = tree.pop("format_version", FORMAT_VERSION)
     if str(version) not in (f"{FORMAT_VERSION}", f"{FORMAT_VERSION}.0"):
         raise InputError(f"{path}: format_version {version} is not one that this npusim reads ({FORMAT_VERSION})")
@@ -91,8 +91,10 @@ def read_document(path: Path, locate: Callable[[str, Path], Path], chain: tuple[
     if not isinstance(sources, dict):
         raise InputError(f"{path}: 'sources' must map short names to citations")
     document.sources.update({str(name): str(text) for name, text in sources.items()})
-    document.values.pop("description", None)
-    document.override(tree | {"name": str(tree.get("name", path.stem))}, str(path))
+    document.override(
+        tree | {"name": str(tree.get("name") or path.stem), "description": str(tree.get("description") or "")},
+        str(path),
+    )
     return document
 
 
@@ -103,7 +105,8 @@ def _parse(text: str, origin: str) -> dict[str, Any]:
         tree = yaml.load(text, Loader=yaml.CSafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{origin}, line {line}: not valid YAML: {error.problem}") from None
+        hint = "; indent with spaces, not tabs" if "\t" in text else ""
+        raise InputError(f"{origin}, line {line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}") from None
     if not isinstance(tree, dict):

@@ -191,7 +191,12 @@ def copy_nd_to_nz(
         return raw.reshape(-1, matrices, rows, blocks, BLOCK_BYTES).swapaxes(2, 3)
 
     dma = ctx.chip.dma
-    route = Route(ctx.path(src.memory, dst.memory), dma.nd2nz_request_cycles, dma.nd2nz_unaligned_row_cycles)
+    route = Route(
+        ctx.path(src.memory, dst.memory),
+        dma.nd2nz_request_cycles,
+        dma.nd2nz_unaligned_row_cycles,
+        dma.nd2nz_miss_rate_ratio,
+    )
     ctx.emit(move(ctx, name, target, source, dtype, to_nz, route=route))
 
 

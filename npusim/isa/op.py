@@ -114,6 +114,7 @@ class Route(NamedTuple):
     path: Path
     request_cycles: float
     unaligned_row_cycles: float = 0.0
+    miss_rate_ratio: float = 1.0
     atomic: bool = False
 
 

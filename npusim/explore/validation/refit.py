@@ -16,7 +16,7 @@ from npusim.hardware import load_chip
 # falls back on that where the measurements say nothing, as when its only series is left out.
 PRIORS = {
     "910b3": {
-        "launch.task_us": 0.6, "launch.per_core_us": 0.03, "launch.cold_code_per_core_us": 0.08,
+        "launch.per_core_us": 0.03, "launch.cold_code_per_core_us": 0.08,
         "launch.core_start_cycles": 450, "launch.mixed_start_cycles": 1000, "launch.block_dispatch_cycles": 1000,
         "scalar.access_cycles": 10, "sync.cross_core_cycles": 500,
         "paths.gm_to_ub.latency_cycles": 210, "paths.gm_to_ub.request_cycles": 2, "paths.gm_to_ub.miss_bytes_per_cycle": 60,
@@ -24,7 +24,7 @@ PRIORS = {
         "paths.ub_to_gm.bytes_per_cycle": 108, "paths.ub_to_gm.latency_cycles": 200,
         "paths.l0c_to_gm.bytes_per_cycle": 100, "paths.l0c_to_gm.latency_cycles": 80,
         "dma.copies_in_flight": 22, "dma.miss_request_cycles": 2, "dma.nd2nz_request_cycles": 2.5,
-        "dma.nd2nz_unaligned_row_cycles": 15,
+        "dma.nd2nz_unaligned_row_cycles": 15, "dma.duplex_ratio": 1.4, "dma.nd2nz_miss_rate_ratio": 0.8,
         "l2.bandwidth_gb_s": 7000, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 13, "l2.keeps_none_ratio": 1.3,
         "l2.shared_line_cost_ratio": 0.2, "l2.saturation_exponent": 3,
         "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 150, "dram.burst_overhead_bytes": 50,
@@ -32,7 +32,15 @@ PRIORS = {
         "dram.blocking_ratio": 0.2, "dram.saturation_exponent": 2.5,
     },
 }  # fmt: skip
-_BOUNDS = {"drift_recovery_ratio": (0.01, 1), "saturation_exponent": (1.5, 16), "keeps_none_ratio": (1.05, 2)}
+_BOUNDS = {
+    "drift_recovery_ratio": (0.01, 1),
+    "saturation_exponent": (1.5, 16),
+    "keeps_none_ratio": (1.05, 2),
+    "duplex_ratio": (1, 2),
+    "request_cycles": (0.5, 4),
+    "nd2nz_miss_rate_ratio": (0.2, 1),
+    "cold_code_per_core_us": (0.01, 0.12),
+}
 _TRUST_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.5}
 _PIPE_WEIGHT = 0.15
 # What users most come to learn is how one variant compares with the next.
