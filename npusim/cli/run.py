@@ -1,7 +1,9 @@
 """npusim run."""
 
+import contextlib
 import sys
-from typing import Any
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -9,8 +11,12 @@ from npusim.cli import options
 from npusim.explore.catalog import find_workload
 from npusim.hardware import DEFAULT_CHIP
 from npusim.runtime.run import Run
+from npusim.views.report import describe
 
-_CORES = {"aic": "cube cores", "aiv": "vector cores", "core": "AI cores"}
+Explain = Annotated[bool, typer.Option("--explain", help="Say where the time goes, and what would make it shorter.")]
+Against = Annotated[
+    Path | None, typer.Option("--against", metavar="RUN", help="Compare with a saved run, or with a folder from --out.")
+]
 
 
 def run(
@@ -20,51 +26,26 @@ def run(
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
     cache: options.Cache = "cold",
+    explain: Explain = False,
+    against: Against = None,
     out: options.OutDir = None,
     json: options.Json = False,
 ) -> None:
     """Simulate a workload once."""
     params, changes = options.parse_assignments("--set", set_), options.parse_assignments("--hw", hw)
-    result = find_workload(workload).run(chip, params, timing_only=timing_only, cache=cache, hw=changes)  # type: ignore[arg-type]
+    before = Run.load(against) if against else None
+    # What the kernel prints must not end up in the JSON.
+    with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
+        result = find_workload(workload).run(chip, params, timing_only=timing_only, cache=cache, hw=changes)  # type: ignore[arg-type]
+    extras = {"explanation": result.explain() if explain else None, "comparison": before and before.compare(result)}
     if json:
-        options.print_json(result.summary())
+        options.print_json(result.summary() | {name: extra.to_dict() for name, extra in extras.items() if extra})
     else:
-        print(describe(result))
+        print(describe(result), *filter(None, extras.values()), sep="\n\n")
     if out:
         from npusim.runtime.folder import write_folder
 
-        write_folder(result, out)
-        print(f"saved in {out}", file=sys.stderr)
+        note = write_folder(result, out)
+        print(f"saved in {out}; open report.html" + (f"\n{note}" if note else ""), file=sys.stderr)
     if result.correct is False:
         raise typer.Exit(1)
-
-
-def _text(value: Any) -> str:
-    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
-
-
-def describe(run: Run) -> str:
-    figures = run.summary()
-    settings = " ".join(f"{name}={_text(value)}" for name, value in run.params.items() if value is not None)
-    verdict = (
-        "not computed"
-        if run.correct is None
-        else f"{'matches' if run.correct else 'WRONG: differs from'} the reference"
-    )
-    if run.max_error is not None:
-        verdict += f", largest error {run.max_error:.3g}"
-    rows = [("time", f"{run.time_us:,.2f} us ({run.cycles:,} cycles)"), ("result", verdict)]
-    for kind, pipes in figures["utilization"].items():
-        shares = "  ".join(f"{pipe} {share:.0%}" for pipe, share in pipes.items())
-        rows.append((_CORES[kind], f"{shares} busy"))
-    reached = {
-        "cube": f"{figures['cube_tflops']:,.1f} TFLOPS",
-        "vector": f"{figures['vector_tflops']:,.2f} TFLOPS",
-        "dram": f"{figures['dram_gb_s']:,.0f} GB/s",
-    }
-    names = {"cube": "cube", "vector": "vector", "dram": "DRAM"}
-    peaks = [
-        f"{names[unit]} {share:.1%} ({reached[unit]})" for unit, share in figures["share_of_peak"].items() if share
-    ]
-    rows.append(("of peak", "  ".join(peaks) or "none"))
-    return "\n".join([f"{run.name} on {run.chip.name}  {settings}", *(f"  {label:<14}{text}" for label, text in rows)])

@@ -1,19 +1,32 @@
 """The result of a launch, or of a workload's launches."""
 
 import functools
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from npusim.checks.writers import Writer
 from npusim.engine.schedule import Schedule
 from npusim.errors import Finding, InputError, unknown_name
+from npusim.files import replacing
 from npusim.hardware import Chip
-from npusim.runtime.launch import Execution
-from npusim.views import limits, summary
+from npusim.runtime.launch import Execution, find_writer
+from npusim.views import limits, report, summary
+from npusim.views.record import Operand
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from npusim.runtime.whatif import Simulator
+    from npusim.views.comparison import RunComparison
+    from npusim.views.explanation import Explanation
+
+MAX_TRACE_INSTRUCTIONS = 50_000
+
+PathLike = str | os.PathLike[str]
 
 
 class Run:
@@ -27,6 +40,7 @@ class Run:
         self.arrays: dict[str, np.ndarray] = {}
         self.max_error: float | None = None  # against the reference; None if there was nothing to compare
         self.correct: bool | None = None
+        self.mismatch: str | None = None  # the first wrong element, and what wrote it
 
     @classmethod
     def of_sequence(cls, name: str, runs: Sequence["Run"]) -> "Run":
@@ -43,6 +57,25 @@ class Run:
         return joined
 
     @property
+    def parts(self) -> list["Run"]:
+        """The single launches: this run itself, if it is one."""
+        return [part for launch in self.launches for part in launch.parts] or [self]
+
+    @functools.cached_property
+    def operands(self) -> list[Operand]:
+        """The arrays of a single launch."""
+        if self.execution is None:
+            return []
+        moves = [op.moving for group in self.schedule.groups for op in group.ops if op.moving]
+        written = {access.base for access in moves if access.write and access.memory == "GM"}
+        found = []
+        for number, argument in enumerate(self.execution.launch.arrays):
+            array = argument.owner if argument.array is None else argument.array
+            if number != self.execution.launch.program.workspace:
+                found.append(Operand(argument.name, tuple(array.shape), argument.dtype.name, number in written))
+        return found
+
+    @property
     def cycles(self) -> int:
         """From the start of the task to its end, launch included: the profiler's task duration."""
         return round(self.schedule.cycles)
@@ -54,7 +87,7 @@ class Run:
     @functools.cached_property
     def limit(self) -> str:
         """What limits the run, in a few words, such as "DRAM bandwidth" or "Cube pipe"."""
-        return limits.find_limit(self.chip, self.schedule).phrase
+        return limits.find_limit(self.schedule).phrase
 
     @functools.cached_property
     def timeline(self) -> "pd.DataFrame":
@@ -69,6 +102,55 @@ class Run:
         from npusim.views import tables
 
         return tables.utilization(self.chip, self.schedule)
+
+    def writer(self, array: Any, index: Any) -> Writer | None:
+        """Return the instruction and line that last wrote an element of an array, or of a workload's named array."""
+        executions = [part.execution for part in self.parts if part.execution]
+        return find_writer(
+            self.chip, executions, self.arrays.get(array, array) if isinstance(array, str) else array, index
+        )
+
+    def explain(self, what_if: bool = True) -> "Explanation":
+        """Say where the time goes and what limits the run. With `what_if`, simulate changes that might help."""
+        from npusim.views.explanation import Explanation
+
+        can_retime = all(part.execution for part in self.parts)
+        return Explanation(self, self._simulator if what_if and can_retime else None)
+
+    def compare(self, after: "Run", labels: Sequence[str] | None = None) -> "RunComparison":
+        """Say where the time went from this run to another."""
+        from npusim.views.comparison import RunComparison
+
+        if not isinstance(after, Run):
+            raise InputError(f"compare takes another Run, not {type(after).__name__}; Run.load reads a saved one")
+        return RunComparison(self, after, labels)
+
+    def what_if(
+        self, *, hw: Mapping[str, Any] | None = None, warm: bool = False, speed: Mapping[str, float] | None = None,
+        without: str | int | Iterable[str | int] = (),
+    ) -> "Run":  # fmt: skip
+        """Time the same instructions again with something changed. Nothing is computed or checked.
+
+        `hw` changes DRAM, L2 bandwidth or launch keys, `warm` puts the data in L2, and `speed` multiplies the
+        throughput of pipes, as in {"Vector": 2}. `without` takes "bank conflicts", "latency", "buffer waits",
+        "auto-sync", "barriers", "waits", or the line of a barrier, as 57 or "kernel.py:57".
+        """
+        change = self._simulator.change(hw=hw, warm=warm, speed=speed, without=without)
+        parts = [
+            Run(part.name, change.chip, change.schedule(execution), [], part.blocks)
+            for part, execution in zip(self.parts, self._simulator.executions)
+        ]
+        changed = Run.of_sequence(self.name, parts)
+        changed.params = dict(self.params)
+        return changed
+
+    @functools.cached_property
+    def _simulator(self) -> "Simulator":
+        from npusim.runtime.whatif import Simulator
+
+        if not all(part.execution for part in self.parts):
+            raise InputError("this run has no traces to time again: it was loaded from a file, or made by what_if")
+        return Simulator(self.chip, [part.execution for part in self.parts if part.execution])
 
     def plot(self, kind: str = "timeline", ax: Any = None, **options: Any) -> Any:
         """Draw the timeline, utilization, activity, stalls, buffers, bandwidth or roofline, and return the axes."""
@@ -91,9 +173,55 @@ class Run:
         checks = {
             "max_error": self.max_error,
             "correct": self.correct,
+            "mismatch": self.mismatch,
             "findings": [summary.finding(f) for f in self.findings],
         }
         return head | {"params": self.params} | summary.figures(self.chip, self.schedule) | checks
+
+    def save(self, path: PathLike, arrays: bool = True) -> None:
+        """Write the run to a file that `Run.load` reads, in this release and in later ones."""
+        from npusim.runtime import archive
+
+        archive.save(self, path, arrays)
+
+    @staticmethod
+    def load(path: PathLike) -> "Run":
+        """Read a saved run, or the one in a folder that `export` wrote."""
+        from npusim.runtime import archive
+
+        return archive.load(Path(path, "run.npusim") if Path(path).is_dir() else path)
+
+    def export(self, folder: PathLike) -> None:
+        """Write all that `npusim run --out` does."""
+        from npusim.runtime.folder import write_folder
+
+        write_folder(self, folder)
+
+    def export_html(self, path: PathLike) -> None:
+        """Write the explanation and the plots as one self-contained page."""
+        page = report.report_html(self, self.explain())
+        with replacing(path) as scratch:
+            scratch.write_text(page, encoding="utf-8")
+
+    def export_trace(
+        self, path: PathLike, cores: str | Iterable[str] | None = None, max_instructions: int = MAX_TRACE_INSTRUCTIONS
+    ) -> None:
+        """Write a Chrome trace. A run with too many instructions is cut to a core of each kind, and then in time."""
+        from npusim.views import chrome, unroll
+
+        with replacing(path) as scratch:
+            chrome.write_trace(self, scratch, unroll.excerpt(self, cores, max_instructions))
+
+    def export_msprof(self, folder: PathLike) -> None:
+        """Write op_summary.csv and PipeUtilization.csv, with the profiler's columns."""
+        from npusim.views import msprof
+        from npusim.views.spreadsheet import write_csv
+
+        write_csv(msprof.op_summary(self), Path(folder, "op_summary.csv"), na_rep="N/A")
+        write_csv(msprof.pipe_utilization(self), Path(folder, "PipeUtilization.csv"), na_rep="NA")
+
+    def _repr_html_(self) -> str:
+        return report.notebook_html(self)
 
     def __repr__(self) -> str:
         return f"<Run {self.name} on {self.chip.name}: {self.time_us:,.2f} us>"

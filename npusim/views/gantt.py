@@ -55,12 +55,12 @@ class Gantt:
                     self._labels[self._y] = f"{name} {pipe}"
                     self._y += 1
             self._y += 0.4
-        clock, start_up = run.chip.clock_mhz, run.chip.launch.core_start_cycles
-        launches = [(s.start / clock, (s.begin + start_up - s.start) / clock) for s in launch_spans(run.schedule)]
+        clock = run.chip.clock_mhz
+        launches = [(s.start / clock, (s.begin + s.start_up - s.start) / clock) for s in launch_spans(run.schedule)]
         self.ax.broken_barh(launches, (top, self._y - 0.9 - top), color=FAINT, linewidth=0, zorder=0)
-        if launches[0][1] > 0.06 * time_us(run):
-            middle = launches[0][1] / 2, (top + self._y - 0.9) / 2
-            self.ax.text(*middle, "launch", ha="center", va="center", color="#666", fontsize="small", clip_on=True)
+        if launches[0][1] > 0.025 * time_us(run):
+            middle, look = (launches[0][1] / 2, (top + self._y - 0.9) / 2), {"color": "#666", "fontsize": "small"}
+            self.ax.text(*middle, "launch", ha="center", va="center", rotation=90, clip_on=True, **look)
 
     def show(self, start_us: float, end_us: float) -> Any:
         labels = self._labels if len(self._labels) <= _MAX_LABELLED_LANES else self._core_labels

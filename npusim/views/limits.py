@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from npusim.engine.schedule import Schedule
 from npusim.engine.traffic import DRAM, L2
-from npusim.hardware import Chip
-from npusim.isa.op import TRANSFER, Pipe
+from npusim.isa.op import TRANSFER, WORK, Pipe
 from npusim.views.record import launch_spans
 from npusim.views.summary import busy_cycles
 
@@ -13,38 +14,55 @@ LAUNCH, DRAM_BANDWIDTH, L2_BANDWIDTH = "launch overhead", "DRAM bandwidth", "L2 
 WAITS, SCALAR = "waits between pipes", "scalar unit"
 
 _SATURATED = 0.75  # of the time for which the cores run
+_NEARLY = 0.04
 
 
 class Limit(NamedTuple):
     phrase: str
     sentence: str
-    pipe: Pipe  # the busiest
 
 
-def launch_cycles(chip: Chip, schedule: Schedule) -> float:
+def launch_cycles(schedule: Schedule) -> float:
     """Return the time before the first instruction, summed over the launches."""
-    return sum(span.begin - span.start + chip.launch.core_start_cycles for span in launch_spans(schedule))
+    return sum(span.begin - span.start + span.start_up for span in launch_spans(schedule))
 
 
-def find_limit(chip: Chip, schedule: Schedule) -> Limit:
-    launch = launch_cycles(chip, schedule)
+def find_limit(schedule: Schedule) -> Limit:
+    launch = launch_cycles(schedule)
     running = max(schedule.cycles - launch, 1)
-    busy = {pipe: 0.0 for pipe in Pipe}
+    busy, start_up = dict.fromkeys(Pipe, 0.0), sum(span.start_up for span in launch_spans(schedule))
     for pipes in busy_cycles(schedule).values():
+        pipes[Pipe.S] -= start_up
         busy |= {pipe: max(busy[pipe], min(cycles / running, 1)) for pipe, cycles in pipes.items()}
-    pipe = max(busy, key=busy.__getitem__)
+    # A pipe that moves data also looks busy while it waits for an answer, or queues for bandwidth.
+    movers = {op.pipe for group in schedule.groups for op in group.ops if op.kind == TRANSFER}
+    pipe = max(busy, key=lambda pipe: busy[pipe] - _NEARLY * (pipe in movers))
     if launch > running:
         share = launch / schedule.cycles
-        return Limit(LAUNCH, f"{share:.0%} of the time passes before the first instruction.", pipe)
+        return Limit(LAUNCH, f"{share:.0%} of the time passes before the first instruction.")
 
     after = "of the time after launch"
-    # A pipe that moves data looks busy while it queues for bandwidth.
-    movers = {op.pipe for group in schedule.groups for op in group.ops if op.kind == TRANSFER}
     load, phrase = max((schedule.traffic(DRAM), DRAM_BANDWIDTH), (schedule.traffic(L2), L2_BANDWIDTH))
     load = min(load / running, 1)
     if load >= _SATURATED and (pipe in movers or load >= busy[pipe]):
-        return Limit(phrase, f"The transfers keep {phrase.split()[0]} busy for {load:.0%} {after}.", pipe)
+        return Limit(phrase, f"The transfers keep {phrase.split()[0]} busy for {load:.0%} {after}.")
     name = SCALAR if pipe is Pipe.S else f"{pipe} pipe"
+    if busy[pipe] >= _SATURATED and (waiting := _latency_share(schedule, pipe)) > 0.5:
+        sentence = (
+            f"The {name} is busy for {busy[pipe]:.0%} {after}, but for {waiting:.0%} of that only awaits results."
+        )
+        return Limit(f"{pipe} latency", sentence)
     if busy[pipe] >= _SATURATED:
-        return Limit(name, f"On the busiest core it works for {busy[pipe]:.0%} {after}.", pipe)
-    return Limit(WAITS, f"Nothing is saturated: even the {name} works for only {busy[pipe]:.0%} {after}.", pipe)
+        return Limit(name, f"On the busiest core it works for {busy[pipe]:.0%} {after}.")
+    return Limit(WAITS, f"Nothing is saturated: the {name} works for only {busy[pipe]:.0%} {after}.")
+
+
+def _latency_share(schedule: Schedule, pipe: Pipe) -> float:
+    """Return the share of a pipe's busy time in which no instruction occupies it."""
+    occupied = active = 0.0
+    for group in schedule.groups:
+        mine = (group.by_row("pipe", "") == pipe) & np.isin(group.by_row("kind", -1), (WORK, TRANSFER))
+        weight = group.weight * mine * len(group.cores)
+        occupied += (group.own_times[:, 2] - group.own_times[:, 1]) @ weight
+        active += group.active @ weight
+    return 1 - occupied / active if active else 0.0

@@ -5,6 +5,7 @@ import functools
 import io
 import numbers
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import pandas as pd
 from npusim.files import replacing
 
 MAX_TABLE_ROWS = 2000
+_TEXT_COLUMNS = 108
 
 
 class Code(NamedTuple):
@@ -46,6 +48,27 @@ def write_page(path: str | os.PathLike[str], title: str, sections: Sections, sub
     page = render_page(title, sections, subtitle)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
+
+
+def render_text(title: str, sections: Sections) -> str:
+    """Return the same content for a terminal. The blocks must not be plots."""
+    lines = [title]
+    for heading, blocks in sections.items():
+        lines += ["", heading] if heading and blocks else []
+        for block in blocks:
+            lines += [f"  {line}".rstrip() for line in _text_lines(_block(block, heading))]
+    return "\n".join(lines)
+
+
+def _text_lines(block: dict[str, Any]) -> list[str]:
+    if block["kind"] in ("text", "code"):
+        return textwrap.wrap(block["text"], _TEXT_COLUMNS) if block["kind"] == "text" else block["text"].splitlines()
+    if block["kind"] == "facts":
+        rows = [[(name, False), (value, False)] for name, value in block["facts"]]
+    else:
+        rows = [[(str(name), right) for name, right in block["columns"]], *block["rows"]]
+    widths = [max(len(text) for text, _ in column) for column in zip(*rows)]
+    return ["  ".join(t.rjust(w) if right else t.ljust(w) for (t, right), w in zip(row, widths)) for row in rows]
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.errors import InputError
@@ -13,9 +13,9 @@ from npusim.isa.op import Memory, Pipe
 from npusim.views import resources
 from npusim.views import stalls as accounting
 from npusim.views.gantt import Gantt
-from npusim.views.record import Recorded, choose_cores, time_us, title
+from npusim.views.record import PIPE_ORDER, Recorded, choose_cores, tell_apart, time_us, title
 from npusim.views.stalls import Cause
-from npusim.views.style import INK, PIPE_COLOURS, axes, legend
+from npusim.views.style import FAINT, INK, PIPE_COLOURS, axes, legend
 from npusim.views.summary import busy_cycles
 from npusim.views.unroll import Unrolled, unroll
 
@@ -62,18 +62,6 @@ def lanes_height(cores: int) -> float:
     return min(1.2 + 1.3 * cores, 14)
 
 
-def tell_apart(runs: Sequence[Recorded]) -> list[str]:
-    """Label runs by what differs among them."""
-    facts = [
-        {"": run.name, " ": run.chip.name}
-        | {f"{k}=": "x".join(map(str, v)) if isinstance(v, tuple) else str(v) for k, v in run.params.items()}
-        for run in runs
-    ]
-    differing = [key for key in facts[0] if all(key in f for f in facts) and len({f[key] for f in facts}) > 1]
-    labels = [" ".join(key.strip() + fact[key] for key in differing) or fact[""] for fact in facts]
-    return labels if len(set(labels)) == len(labels) else [f"{label} ({n})" for n, label in enumerate(labels, 1)]
-
-
 def utilization(run: Recorded, ax: Any = None) -> Any:
     """Each pipe's busy share of the run: the mean over cores, and a line from the least to the most busy."""
     shares: dict[tuple[str, Pipe], list[float]] = {}
@@ -90,7 +78,7 @@ def utilization(run: Recorded, ax: Any = None) -> Any:
 
 def stalls(run: Recorded, ax: Any = None) -> Any:
     """Where each pipe's time goes, as the mean over the cores of each kind."""
-    pipes = accounting.by_kind(accounting.by_core(run.schedule, accounting.accounts(run.chip, run.schedule)))
+    pipes = accounting.by_kind(accounting.by_core(run.schedule, accounting.accounts(run.schedule)))
     shares = np.array(list(pipes.values())) / run.schedule.cycles
     ax = axes(ax, f"{title(run)}: where each pipe's time goes", max(1.2 + 0.35 * len(pipes), 3))
     keys = []
@@ -103,10 +91,15 @@ def stalls(run: Recorded, ax: Any = None) -> Any:
     return _share_axes(ax, pipes)
 
 
-def _share_axes(ax: Any, rows: Iterable[tuple[str, Pipe]]) -> Any:
+def _label_pipes(ax: Any, rows: Iterable[tuple[str, Pipe]]) -> None:
     labels = [f"{kind} {pipe}" for kind, pipe in rows]
     ax.set_yticks(range(len(labels)), labels)
-    ax.set(xlim=(0, 1), ylim=(len(labels) - 0.4, -0.6), xlabel="share of the run")
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+
+
+def _share_axes(ax: Any, rows: Iterable[tuple[str, Pipe]]) -> Any:
+    _label_pipes(ax, rows)
+    ax.set(xlim=(0, 1), xlabel="share of the run")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     return ax
 
@@ -145,15 +138,21 @@ def activity(
 ) -> Any:  # fmt: skip
     """Each pipe's busy share over time, as the mean over the chosen cores of each kind."""
     intervals, chosen = _Intervals(run, start_us, end_us, bins), choose_cores(run, cores)
-    views, ax = intervals.views(cores), axes(ax, f"{title(run)}: how busy each pipe is over time")
-    for kind, dashes in zip(sorted({core.kind for core in chosen}), ("-", "--")):
-        for pipe in Pipe:
-            mine = [(v, n) for v, n in views if v.group.cores[0].kind is kind and pipe in v.group.busy_cycles]
-            if mine:
-                share = sum(view.busy_share(pipe, intervals.edges) * count for view, count in mine)
-                share /= sum(core.kind is kind for core in chosen)
-                intervals.draw(ax, np.minimum(share, 1), color=PIPE_COLOURS[pipe], ls=dashes, label=f"{kind} {pipe}")
-    return intervals.finish(ax, "busy")
+    lanes: dict[tuple[str, Pipe], np.ndarray] = {}
+    for view, count in intervals.views(cores):
+        kind = view.group.cores[0].kind
+        for pipe in view.group.busy_cycles:
+            share = view.busy_share(pipe, intervals.edges) * count / sum(core.kind is kind for core in chosen)
+            lanes[kind, pipe] = lanes.get((kind, pipe), 0) + share
+    order = sorted(lanes, key=lambda lane: (lane[0], PIPE_ORDER.index(lane[1])))
+    ax = axes(ax, f"{title(run)}: how busy each pipe is over time (a full lane is 100%)", 1.2 + 0.4 * len(lanes))
+    for y, lane in enumerate(order):
+        ax.axhspan(y - 0.42, y + 0.42, color=FAINT, alpha=0.5, linewidth=0, zorder=0)
+        tops = y + 0.42 - 0.84 * np.minimum(lanes[lane], 1)
+        ax.stairs(tops, intervals.edges_us, baseline=y + 0.42, fill=True, color=PIPE_COLOURS[lane[1]])
+    _label_pipes(ax, order)
+    ax.set(xlim=intervals.edges_us[[0, -1]], xlabel="time (µs)")
+    return ax
 
 
 def buffers(
@@ -224,6 +223,9 @@ def roofline(runs: Recorded | Sequence[Recorded] | Mapping[str, Recorded], ax: A
     ax.set(
         xscale="log", yscale="log", xlim=(left, right), xlabel="operations per byte of DRAM traffic", ylabel="TFLOPS"
     )
+    ax.set_ylim(top=max(peak for _, _, peak, _ in roofs) * 2)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set(major_formatter="{x:,g}", minor_formatter=NullFormatter())
     ax.grid(alpha=0.3)
     legend(ax)
     return ax

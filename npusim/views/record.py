@@ -1,11 +1,12 @@
 """What views need of a run, and a group's rows as columns."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from npusim.engine.pipes import LINK
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.task import core_name
 from npusim.errors import Finding, InputError, unknown_name
@@ -14,6 +15,16 @@ from npusim.isa.op import TRANSFER, WORK, Pipe
 from npusim.isa.sync import Core
 
 PIPE_ORDER = list(Pipe)
+CORE_START = "core_start"  # the op that stands for a core's start-up
+
+
+class Operand(NamedTuple):
+    """An array that a launch took."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    written: bool
 
 
 class Recorded(Protocol):
@@ -27,6 +38,13 @@ class Recorded(Protocol):
     params: dict[str, Any]
     max_error: float | None
     correct: bool | None
+    mismatch: str | None
+
+    @property
+    def parts(self) -> Sequence["Recorded"]: ...
+
+    @property
+    def operands(self) -> list[Operand]: ...
 
 
 class Columns:
@@ -38,6 +56,10 @@ class Columns:
         self.pipe = np.array([*(PIPE_ORDER.index(op.pipe) for op in group.ops), -1])[group.op_numbers]
         self.works = np.isin(self.kind, (WORK, TRANSFER))
         self.pipes = [pipe for pipe in Pipe if pipe is Pipe.S or (self.pipe == PIPE_ORDER.index(pipe)).any()]
+        self.scalar = self.pipe == PIPE_ORDER.index(Pipe.S)
+        self.free = np.where(self.scalar, self.end, self.issued)  # when the scalar unit goes on to the next row
+        for index, skip in group.skips.items():
+            self.free[index] += (not skip.frozen) * skip.copies * skip.cycles
 
     def on(self, pipe: Pipe) -> np.ndarray:
         return np.flatnonzero(self.pipe == PIPE_ORDER.index(pipe))
@@ -51,6 +73,11 @@ class Span(NamedTuple):
     end: float
     groups: list[GroupSchedule]
 
+    @property
+    def start_up(self) -> float:
+        """Cycles from `begin` to the first instruction of the kernel."""
+        return sum(op.busy for op in self.groups[0].ops if op.name == CORE_START)
+
 
 def launch_spans(schedule: Schedule) -> list[Span]:
     spans, start = [], 0.0
@@ -59,6 +86,15 @@ def launch_spans(schedule: Schedule) -> list[Span]:
         spans.append(Span(min(start, begin), begin, max(group.end for group in groups), groups))
         start = max(start, spans[-1].end)
     return spans
+
+
+def links(schedule: Schedule) -> dict[GroupSchedule, dict[int, tuple[GroupSchedule, int]]]:
+    """Return, for each row that has one, the group and number of the row that it waited for."""
+    places = {id(row): (group, index) for group in schedule.groups for index, row in enumerate(group.rows)}
+    return {
+        group: {index: places[id(row[LINK])] for index, row in enumerate(group.rows) if type(row[LINK]) is list}
+        for group in schedule.groups
+    }
 
 
 def core_cycles(schedule: Schedule) -> dict[Core, float]:
@@ -91,3 +127,17 @@ def title(run: Recorded) -> str:
 
 def time_us(run: Recorded) -> float:
     return run.schedule.cycles / run.chip.clock_mhz
+
+
+def settings(run: Recorded) -> list[str]:
+    """Return the workload's parameters as they are typed after --set."""
+    values = {name: "x".join(map(str, v)) if isinstance(v, tuple) else v for name, v in run.params.items()}
+    return [f"{name}={value}" for name, value in values.items() if value is not None]
+
+
+def tell_apart(runs: Sequence[Recorded]) -> list[str]:
+    """Label runs by what differs among them."""
+    same_workload = len({run.name for run in runs}) == 1
+    facts = [[run.name, run.chip.name, *(settings(run) if same_workload else ())] for run in runs]
+    labels = [" ".join(f for f in mine if not all(f in other for other in facts)) or mine[0] for mine in facts]
+    return labels if len(set(labels)) == len(labels) else [f"{label} #{n}" for n, label in enumerate(labels, 1)]

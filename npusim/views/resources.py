@@ -1,5 +1,6 @@
 """Bytes moved, buffers filled and the place on the roofline."""
 
+import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -87,7 +88,7 @@ def live_spans(group: GroupSchedule, memory: Memory) -> list[tuple[int, np.ndarr
     if len(edges) > _MAX_SEGMENTS:
         edges = edges[np.linspace(0, len(edges) - 1, _MAX_SEGMENTS).astype(int)]
     parts = []
-    for low, high in zip(edges, edges[1:]):
+    for low, high in itertools.pairwise(edges):
         inside = (starts < high) & (stops > low)
         touches, reads = np.zeros((2, len(group.ops) + 1), bool)
         touches[numbers[inside]], reads[numbers[inside & ~writes]] = True, True

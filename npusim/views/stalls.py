@@ -8,10 +8,9 @@ import numpy as np
 
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.traffic import SOLO
-from npusim.hardware import Chip
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, Flag, Op, Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import Columns, launch_spans
+from npusim.views.record import CORE_START, Columns, launch_spans
 
 
 class Cause(StrEnum):
@@ -54,6 +53,8 @@ def releases_buffer(op: Op) -> bool:
 
 def cause_of(op: Op) -> Cause:
     """Return what the time that an op spends on its pipe counts as."""
+    if op.name in (CORE_START, "block_dispatch"):
+        return Cause.LAUNCH
     if op.kind == WAIT:
         if op.name == "block_end":
             return Cause.FINISHED
@@ -61,6 +62,14 @@ def cause_of(op: Op) -> Cause:
     if op.kind in (BARRIER, BARRIER_ALL):
         return Cause.FINISHED if op.name == "block_end" else Cause.BARRIER
     return Cause.ANOTHER_CORE if op.kind == AWAIT else Cause.BUSY
+
+
+def hindrances(group: GroupSchedule) -> dict[Cause, np.ndarray]:
+    """Return the cycles for which each row held its pipe longer than it would have alone and without conflicts."""
+    length = group.own_times[:, 2] - group.own_times[:, 1]
+    queueing = np.maximum(length - group.demands[:, SOLO], 0) * (group.by_row("kind", -1) == TRANSFER)
+    at_l2 = np.minimum(group.l2_delay, queueing)
+    return {Cause.L2: at_l2, Cause.DRAM: queueing - at_l2, Cause.BANK_CONFLICT: group.by_row("conflict")}
 
 
 class _Share(NamedTuple):
@@ -71,26 +80,23 @@ class _Share(NamedTuple):
     ops: np.ndarray
 
 
-def account(chip: Chip, group: GroupSchedule) -> dict[Pipe, np.ndarray]:
+def account(group: GroupSchedule) -> dict[Pipe, np.ndarray]:
     """Return [ops + 1, causes] for each pipe, in cycles from the start of the group to its end.
 
     Time is charged to the op that spends it or holds things up. The last row is for time that has no op.
     """
-    ledger = _Ledger(chip, group)
+    ledger = _Ledger(group)
     return {pipe: ledger.of_scalar() if pipe is Pipe.S else ledger.of_pipe(pipe) for pipe in ledger.rows.pipes}
 
 
 class _Ledger:
-    def __init__(self, chip: Chip, group: GroupSchedule) -> None:
-        self.group, self.rows, self.started = group, Columns(group), chip.launch.core_start_cycles
+    def __init__(self, group: GroupSchedule) -> None:
+        self.group, self.rows = group, Columns(group)
         rows = self.rows
         self.cause = np.array([*(_NUMBER[cause_of(op)] for op in group.ops), _NUMBER[Cause.BUSY]])[group.op_numbers]
         # The scalar unit takes each row from `taken` until `free`, and is held up from `held`.
-        self.scalar = rows.pipe == list(Pipe).index(Pipe.S)
-        self.free = np.where(self.scalar, rows.end, rows.issued)
-        for index, skip in group.skips.items():
-            self.free[index] += (not skip.frozen) * skip.copies * skip.cycles
-        self.taken = np.r_[self.started, self.free[:-1]]
+        self.scalar, self.free = rows.scalar, rows.free
+        self.taken = np.r_[0, self.free[:-1]]
         self.held = np.where(self.scalar, rows.start, np.minimum(self.taken + group.by_row("issue"), self.free))
         self.holder = np.where(self.scalar | (rows.kind < 0), self.cause, _NUMBER[Cause.FULL_QUEUE])
 
@@ -106,24 +112,19 @@ class _Ledger:
         group, rows, mine = self.group, self.rows, self.rows.on(pipe)
         start, end, works, cause = rows.start[mine], rows.end[mine], rows.works[mine], self.cause[mine]
         ops, busy = group.op_numbers[mine], _NUMBER[Cause.BUSY]
-        before = np.r_[self.started, end[:-1]]
-        drained = np.maximum.accumulate(np.where(works, rows.done[mine], self.started))
+        before = np.r_[0, end[:-1]]
+        drained = np.maximum.accumulate(np.where(works, rows.done[mine], 0))
         last_work = np.r_[-1, ops][np.maximum.accumulate(np.where(works, np.arange(len(mine)) + 1, 0))]
-        drained_before, work_before = np.r_[self.started, drained[:-1]], np.r_[-1, last_work[:-1]]
+        drained_before, work_before = np.r_[0, drained[:-1]], np.r_[-1, last_work[:-1]]
 
         # Results still under way keep a pipe busy, as the profiler counts, unless a barrier waits for them.
         idle_from = np.clip(drained_before, before, start)
         waits_from = np.where(rows.kind[mine] == WAIT, np.clip(drained_before, start, end), start)
-        transfers = rows.kind[mine] == TRANSFER
-        queueing = np.maximum(end - start - group.demands[mine, SOLO], 0) * transfers
-        at_l2 = np.minimum(group.l2_delay[mine], queueing)
-        conflict = group.by_row("conflict")[mine]
+        delays = {_NUMBER[cause]: cycles[mine] for cause, cycles in hindrances(group).items()}
         shares = [
             _Share(busy, idle_from - before + waits_from - start, work_before),
-            _Share(cause, end - waits_from - queueing - conflict, ops),
-            _Share(_NUMBER[Cause.L2], at_l2, ops),
-            _Share(_NUMBER[Cause.DRAM], queueing - at_l2, ops),
-            _Share(_NUMBER[Cause.BANK_CONFLICT], conflict, ops),
+            _Share(cause, end - waits_from - sum(delays.values()), ops),
+            *(_Share(number, cycles, ops) for number, cycles in delays.items()),
         ]
 
         # An empty pipe shares what holds up the scalar unit, unless its next instruction has to wait anyway.
@@ -170,7 +171,6 @@ class _Ledger:
             cells = ops % height * len(CAUSES) + cause
             for table, times in ((simulated, np.minimum(weight, 1)), (skipped, np.maximum(weight - 1, 0))):
                 table += np.bincount(cells, cycles * times, table.size).reshape(table.shape)
-        simulated[-1, _NUMBER[Cause.LAUNCH]] = self.started
         for (op, cause), left in tail.items():
             simulated[op, _NUMBER[cause]] += left
         # Pipes advance through a steady loop at nearly, not exactly, the pace at which it was skipped.
@@ -182,8 +182,8 @@ class _Ledger:
 Accounts = dict[GroupSchedule, dict[Pipe, np.ndarray]]
 
 
-def accounts(chip: Chip, schedule: Schedule) -> Accounts:
-    return {group: account(chip, group) for group in schedule.groups}
+def accounts(schedule: Schedule) -> Accounts:
+    return {group: account(group) for group in schedule.groups}
 
 
 def by_core(schedule: Schedule, found: Accounts) -> dict[Core, dict[Pipe, np.ndarray]]:

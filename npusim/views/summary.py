@@ -9,6 +9,8 @@ from npusim.hardware import Chip
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
 
+CORE_KINDS = {"aic": "cube cores", "aiv": "vector cores", "core": "AI cores"}
+
 
 def busy_cycles(schedule: Schedule) -> dict[Core, dict[Pipe, float]]:
     busy: dict[Core, dict[Pipe, float]] = {}

@@ -8,26 +8,27 @@ from npusim.engine.task import core_name
 from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.op import Pipe
+from npusim.views.record import core_cycles
 from npusim.views.summary import busy_cycles
+from npusim.views.unroll import Excerpt, instructions
 
 MAX_TIMELINE_ROWS = 2**24
 
 
-def timeline(chip: Chip, schedule: Schedule) -> pd.DataFrame:
+def timeline(chip: Chip, schedule: Schedule, excerpt: Excerpt | None = None) -> pd.DataFrame:
     """An instruction occupies its pipe from `start` to `end`, and its result can be used from `done`."""
-    if schedule.instructions > MAX_TIMELINE_ROWS:
+    if excerpt is None and schedule.instructions > MAX_TIMELINE_ROWS:
         raise InputError(
             f"the timeline would have {schedule.instructions:,} rows, past the limit of {MAX_TIMELINE_ROWS:,}; "
             "use the utilisation table or the plot, or a smaller problem"
         )
-    cores = sorted({core for group in schedule.groups for core in group.cores})
+    cores, until = excerpt or (list(core_cycles(schedule)), np.inf)
     ops = {op: number for number, op in enumerate(dict.fromkeys(op for group in schedule.groups for op in group.ops))}
     parts = []
-    for group in schedule.groups:
-        rows, shift = group.expand()
+    for group in (group for group in schedule.groups if not set(cores).isdisjoint(group.cores)):
+        rows, times = instructions(group, until)
         op = np.array([ops[op] for op in group.ops], np.int32)[group.op_numbers[rows]]
-        times = group.times[rows, 1:] + shift[:, None]
-        parts += [(cores.index(core), op, times) for core in group.cores]
+        parts += [(cores.index(core), op, times) for core in group.cores if core in cores]
     parts.sort(key=lambda part: part[0])
     op, times = np.concatenate([part[1] for part in parts]), np.concatenate([part[2] for part in parts])
     core = np.repeat([part[0] for part in parts], [len(part[1]) for part in parts])

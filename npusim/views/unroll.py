@@ -1,13 +1,17 @@
 """Writes out skipped loop periods, but only those in view and large enough to see."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from npusim.engine.schedule import GroupSchedule
+from npusim.errors import InputError
 from npusim.isa.op import Pipe
-from npusim.views.record import Columns
+from npusim.isa.sync import Core
+from npusim.views.record import Columns, Recorded, choose_cores
 
+MAX_EXCERPT_INSTRUCTIONS = 2_000_000
 _ROW_BUDGET = 2**18  # for one skip
 _FEW_COPIES = 8
 
@@ -98,3 +102,27 @@ def instructions(group: GroupSchedule, until: float = np.inf) -> tuple[np.ndarra
         mine = np.flatnonzero(pipes == pipe)
         times[mine, :2] = np.minimum.accumulate(times[mine, :2].ravel()[::-1])[::-1].reshape(-1, 2)
     return rows, times
+
+
+class Excerpt(NamedTuple):
+    """Some cores of a run, and their instructions that were issued by the cycle `until`."""
+
+    cores: list[Core]
+    until: float
+
+
+def excerpt(run: Recorded, cores: str | Iterable[str] | None, max_instructions: int) -> Excerpt:
+    """Take the cores that are asked for, or else all if they fit, and stop where the instructions run out."""
+    if not 1 <= max_instructions <= MAX_EXCERPT_INSTRUCTIONS:
+        raise InputError(f"max_instructions must be from 1 to {MAX_EXCERPT_INSTRUCTIONS:,}, not {max_instructions!r}")
+    chosen = choose_cores(run, "all" if cores is None and run.schedule.instructions <= max_instructions else cores)
+    counts = {group: count for group in run.schedule.groups if (count := len(set(chosen).intersection(group.cores)))}
+    if sum(group.weight.sum() * count for group, count in counts.items()) <= max_instructions:
+        return Excerpt(chosen, np.inf)
+    first = min(group.begin + group.own_times[0, 2] for group in counts)
+    edges = first + np.geomspace(1, run.schedule.cycles, 4000)
+    issued = np.zeros(len(edges))
+    for group, count in counts.items():
+        view, times = unroll(group, 0, group.end, resolution=np.inf), group.times[:, 0]
+        issued += view.cumulative(times, times, np.ones(len(times)), edges) * count
+    return Excerpt(chosen, float(edges[max(np.searchsorted(issued, max_instructions) - 1, 0)]))

@@ -1,0 +1,77 @@
+"""Which changes are worth simulating for a run, and what a user can do to bring each about."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES, L2
+from npusim.isa.op import BARRIER, BARRIER_ALL, Op, Pipe
+from npusim.views.record import Recorded
+from npusim.views.stalls import releases_buffer
+
+PERFECT_OVERLAP = "no flags or barriers at all"
+_NEGLIGIBLE = 0.02  # of the run
+
+_SPEED_HINTS = {
+    Pipe.S: "issue fewer, larger instructions, and move scalar work out of loops",
+    Pipe.MTE2: "copy longer, 512-byte aligned rows, reuse more on chip, or use more cores",
+    Pipe.MTE1: "use larger L0 tiles",
+    Pipe.M: "use a narrower type, whole 16 x 16 fractals, or more cores",
+    Pipe.FIX: "write longer, aligned rows or a narrower type",
+    Pipe.V: "use fewer vector instructions, full masks, or more cores",
+    Pipe.MTE3: "write longer, 512-byte aligned rows, or use more cores",
+}
+
+
+class Simulator(Protocol):
+    """Times a run again. The keywords are those of Run.what_if."""
+
+    def speedup(self, **changes: Any) -> float: ...
+
+    def is_safe(self, **changes: Any) -> bool | None: ...
+
+
+class Idea(NamedTuple):
+    label: str
+    changes: dict[str, Any]
+    hint: str
+
+
+def is_inserted(op: Op) -> bool:
+    """Whether auto-sync put the op there."""
+    return op.name.startswith("auto_")
+
+
+def is_barrier(op: Op) -> bool:
+    """Whether the op is part of a barrier that the kernel asks for."""
+    return op.name == "sync_all" or (
+        op.kind in (BARRIER, BARRIER_ALL) and op.name != "block_end" and not is_inserted(op)
+    )
+
+
+def ideas(run: Recorded, path: dict[str, float]) -> Iterator[Idea]:
+    """`path` holds the critical path's cycles by part. What is not on it cannot be gained by itself."""
+    chip, schedule = run.chip, run.schedule
+    ops = {op for group in schedule.groups for op in group.ops}
+    matters = {part for part, cycles in path.items() if cycles > _NEGLIGIBLE * schedule.cycles}
+    yield Idea(PERFECT_OVERLAP, {"without": "waits"}, "the most that better overlap can give")
+    if any(map(releases_buffer, ops)):
+        yield Idea(
+            "no waiting for a free buffer", {"without": "buffer waits"}, "add buffers: double buffering, or more"
+        )
+    if any(map(is_inserted, ops)):
+        hint = "put independent instructions between dependent ones"
+        yield Idea("nothing inserted by auto-sync", {"without": "auto-sync"}, hint)
+    if any(op.conflict for op in ops):
+        yield Idea("no bank conflicts", {"without": "bank conflicts"}, "shift operands apart in UB, or change strides")
+    if any(part.endswith("latency") for part in matters):
+        yield Idea("no instruction latency", {"without": "latency"}, "use larger tiles or more buffers to hide it")
+    if schedule.traffic(DRAM_READ_BYTES) + schedule.traffic(DRAM_WRITE_BYTES):
+        twice = {"dram.bandwidth_gb_s": 2 * chip.dram.bandwidth_gb_s}
+        yield Idea("twice the DRAM bandwidth", {"hw": twice}, "move fewer bytes: fuse kernels, or use a narrower type")
+        yield Idea("data and code already in L2", {"warm": True}, "run it just after the kernel that makes its inputs")
+    if schedule.traffic(L2) > 10 * _NEGLIGIBLE * schedule.cycles:
+        twice = {"l2.bandwidth_gb_s": 2 * chip.l2.bandwidth_gb_s, "l2.requests_per_ns": 2 * chip.l2.requests_per_ns}
+        yield Idea("twice the L2 bandwidth", {"hw": twice}, "use larger tiles, so that less is read twice")
+    for pipe in Pipe:
+        if f"{pipe} work" in matters:
+            yield Idea(f"{pipe} twice as fast", {"speed": {pipe.value: 2}}, _SPEED_HINTS[pipe])

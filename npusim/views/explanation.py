@@ -1,0 +1,258 @@
+"""Why a run takes as long as it does: as tables, as text, and as HTML in a notebook."""
+
+import functools
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from npusim.engine.task import core_name
+from npusim.errors import Line
+from npusim.isa.op import SET, SIGNAL, CoreKind, Op
+from npusim.views import advice, path, resources, stalls
+from npusim.views.limits import find_limit
+from npusim.views.page import Sections, Table, render_page, render_text
+from npusim.views.record import CORE_START, Recorded, core_cycles, time_us, title
+from npusim.views.stalls import CAUSES, Cause
+from npusim.views.summary import CORE_KINDS
+
+MAX_SIMULATED_BARRIERS = 8
+_WORTH_TRYING = 1.02  # smaller gains are within the error of skipping loop periods
+_SHOWN_ROWS = 8
+_WORKING = np.isin(CAUSES, (Cause.BUSY, Cause.BANK_CONFLICT, Cause.L2, Cause.DRAM))
+# A full or empty queue only echoes a hold-up at another line.
+_STALLED = ~_WORKING & ~np.isin(CAUSES, (Cause.LAUNCH, Cause.FINISHED, Cause.FULL_QUEUE, Cause.NOT_ISSUED))
+
+
+class Explanation:
+    """Print it, or read its tables. Each part is worked out when it is first needed."""
+
+    def __init__(self, run: Recorded, simulator: advice.Simulator | None) -> None:
+        self.run, self._simulator = run, simulator
+        self.limit, self._evidence = find_limit(run.schedule)
+        self.bytes_moved = resources.bytes_moved(run.schedule)
+        self.l2_hit_rate = resources.l2_hit_rate(run.schedule)
+        self.peak_buffer_bytes = {m.value: size for m, size in resources.peak_buffer_bytes(run.schedule).items()}
+        self.roofline = resources.roofline(run.chip, run.schedule)
+
+    @functools.cached_property
+    def _accounts(self) -> stalls.Accounts:
+        return stalls.accounts(self.run.schedule)
+
+    @functools.cached_property
+    def _steps(self) -> list[path.Step]:
+        return path.critical_path(self.run.schedule)
+
+    @functools.cached_property
+    def stalls(self) -> pd.DataFrame:
+        """Cycles by cause (columns) for each core and pipe. Every row adds up to the run's cycles."""
+        cores = stalls.by_core(self.run.schedule, self._accounts)
+        return _causes({(core_name(self.run.chip, c), p): row for c in cores for p, row in cores[c].items()}, "core")
+
+    @functools.cached_property
+    def mean_stalls(self) -> pd.DataFrame:
+        """The same, as the mean over the cores of each kind."""
+        return _causes(stalls.by_kind(stalls.by_core(self.run.schedule, self._accounts)), "cores")
+
+    @functools.cached_property
+    def critical_path(self) -> pd.DataFrame:
+        """Its steps in order. `cycles` times `repeats` adds up to the run; `reason` is why a step came no sooner."""
+        cores = {group: core_name(self.run.chip, group.cores[0]) for group in self.run.schedule.groups}
+        return pd.DataFrame(
+            [(cores[s.group], s.pipe.value, s.op.name, str(s.op.line), s.start, s.cycles, s.repeats, s.reason) for s in self._steps],
+            columns=["core", "pipe", "name", "line", "start", "cycles", "repeats", "reason"],
+        )  # fmt: skip
+
+    @functools.cached_property
+    def path_cycles(self) -> dict[str, float]:
+        """The critical path by what its time is spent on."""
+        return path.by_part(self._steps)
+
+    @functools.cached_property
+    def _op_costs(self) -> dict[Op, np.ndarray]:
+        """Each op's count, and its cycles by cause over all pipes, for the mean core of its kind."""
+        kinds = Counter(core.kind for core in core_cycles(self.run.schedule))
+        costs: dict[Op, np.ndarray] = defaultdict(lambda: np.zeros(1 + len(CAUSES)))
+        for group, pipes in self._accounts.items():
+            counts, cycles = np.bincount(group.op_numbers + 1, group.weight)[1:], np.sum(list(pipes.values()), axis=0)
+            for op, row in zip(group.ops, np.c_[counts, cycles[:-1]]):
+                costs[op] += row * len(group.cores) / kinds[group.cores[0].kind]
+        return costs
+
+    @functools.cached_property
+    def lines(self) -> pd.DataFrame:
+        """For each source line: cycles on the critical path, and on the mean core its cycles of work and of stalls."""
+        costs: dict[Line, np.ndarray] = defaultdict(lambda: np.zeros(1 + len(CAUSES)))
+        for op, cost in self._op_costs.items():
+            costs[op.line] += cost * (op.name != CORE_START)
+        critical: dict[Line, float] = defaultdict(float)
+        for step in self._steps:
+            critical[step.op.line] += (step.cycles - step.parts.get(Cause.LAUNCH, 0)) * step.repeats
+        rows = []
+        for line, cost in costs.items():
+            stalled = cost[1:] * _STALLED
+            cause = CAUSES[stalled.argmax()].value if stalled.max() >= 0.5 else ""
+            rows.append((str(line), cost[0], critical[line], cost[1:] @ _WORKING, stalled.sum(), cause, line.text))
+        table = pd.DataFrame(rows, columns=["line", "instructions", "critical", "busy", "stalled", "cause", "source"])
+        return table.sort_values(["critical", "busy"], ascending=False, ignore_index=True)
+
+    @functools.cached_property
+    def barriers(self) -> pd.DataFrame:
+        """The kernel's barriers and what auto-sync inserted, with the cycles for which each holds pipes up.
+
+        For the costliest of the kernel's own: the time that dropping it alone saves, and whether that makes a race.
+        """
+        found: dict[tuple[Line, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
+        own = set()
+        for op, cost in self._op_costs.items():
+            if (advice.is_barrier(op) or advice.is_inserted(op)) and op.kind not in (SET, SIGNAL):
+                name = f"{op.name} {op.flag}" if op.name == "auto_wait_flag" else op.name
+                found[op.line, name] += cost[0] * (op.name != "sync_all" or op.flag is None), cost[1:] @ _STALLED
+                own |= {(op.line, name)} if advice.is_barrier(op) else set()
+        rows, budget = [], MAX_SIMULATED_BARRIERS
+        for (line, name), (count, stalled) in sorted(found.items(), key=lambda item: -item[1][1]):
+            saved, needed = np.nan, None
+            if self._simulator and (line, name) in own and (budget := budget - 1) >= 0:
+                saved = time_us(self.run) * (1 - 1 / self._simulator.speedup(without=str(line)))
+                needed = {True: False, False: True, None: None}[self._simulator.is_safe(without=str(line))]
+            rows.append((str(line), name, count, stalled, saved, needed))
+        return pd.DataFrame(rows, columns=["line", "name", "count", "stalled", "saved_us", "needed"])
+
+    @functools.cached_property
+    def what_ifs(self) -> pd.DataFrame:
+        """Changes, each simulated by itself, with the greatest gain first."""
+        rows, now = [], time_us(self.run)
+        if self._simulator:
+            ideas = advice.ideas(self.run, self.path_cycles)
+            rows = [(idea.label, self._simulator.speedup(**idea.changes), idea.hint) for idea in ideas]
+            hints = {
+                True: "needed: flags between the pipes in question may cost less",
+                False: "drop it: no race follows",
+            }
+            for row in self.barriers.dropna(subset="saved_us").itertuples():
+                rows.append((f"no {row.name} at {row.line}", now / (now - row.saved_us), hints.get(row.needed, "")))
+        rows.sort(key=lambda row: -row[1])
+        columns = ["change", "time_us", "speedup", "hint"]
+        return pd.DataFrame([(label, now / speedup, speedup, hint) for label, speedup, hint in rows], columns=columns)
+
+    @functools.cached_property
+    def cores(self) -> pd.DataFrame:
+        """For each kind: how many ran, how many the chip has, their times, and by what share the slowest passes the mean."""
+        chip, times = self.run.chip, defaultdict(list)
+        for core, cycles in core_cycles(self.run.schedule).items():
+            times[core.kind].append(cycles / chip.clock_mhz)
+        rows = [
+            (kind.value, len(t), chip.vector_cores if kind is CoreKind.VECTOR else chip.cube_cores, min(t), np.mean(t), max(t))
+            for kind, t in times.items()
+        ]  # fmt: skip
+        table = pd.DataFrame(rows, columns=["cores", "used", "available", "min_us", "mean_us", "max_us"])
+        return table.assign(imbalance=table.max_us / table.mean_us - 1).set_index("cores")
+
+    @property
+    def verdict(self) -> str:
+        """What limits the run and how much there is to gain, in plain words."""
+        article = "the " if self.limit.endswith(("pipe", "unit")) else ""
+        sentences = [f"Limited by {article}{self.limit}.", self._evidence]
+        for kind, used, available in self.cores[["used", "available"]].itertuples():
+            sentences += [f"It uses {used} of {available} {CORE_KINDS[kind]}."] if used < available else []
+        for row in self.what_ifs[self.what_ifs.change == advice.PERFECT_OVERLAP].itertuples():
+            gain = f"{row.time_us:,.2f} us, {row.speedup:.2f} times as fast"
+            sentences.append(
+                f"With its pipes overlapped perfectly it would take {gain}."
+                if row.speedup >= _WORTH_TRYING
+                else "Overlapping its pipes better would gain nothing."
+            )
+        return " ".join(sentences)
+
+    def sections(self) -> Sections:
+        """Return the content, for text and HTML alike."""
+        total = self.run.schedule.cycles
+        shares = {
+            f"{cores} {pipe}": _shares(row.to_dict(), total) for (cores, pipe), row in self.mean_stalls.iterrows()
+        }
+        steps = self.critical_path.assign(share=self.critical_path.cycles * self.critical_path.repeats / total)
+        steps = steps.groupby(["pipe", "name", "line", "reason"]).share.sum().nlargest(_SHOWN_ROWS).reset_index()
+        steps = steps[["share", "pipe", "name", "line", "reason"]].rename(columns={"reason": "waited for"})
+        lines = self.lines.head(_SHOWN_ROWS).drop(columns="instructions")
+        lines = lines.assign(source=lines.source.map(lambda text: text if len(text) <= 44 else text[:41] + "..."))
+        barriers = self.barriers.head(_SHOWN_ROWS).assign(needed=lambda t: t.needed.map({True: "yes", False: "no"}))
+        whole = dict.fromkeys(("critical", "busy", "stalled", "count"), ",.0f")
+        return {
+            "": [self.verdict],
+            "What if (each simulated by itself)": self._what_if_blocks(),
+            "Where each pipe's time goes": [shares],
+            "Critical path": [_shares(self.path_cycles, total), Table(steps, {"share": ".1%"})],
+            "Cycles by source line": [Table(lines, whole)],
+            "Barriers and auto-sync": [Table(barriers.dropna(axis=1, how="all"), whole | {"saved_us": "z,.2f"})]
+            * (not barriers.empty),
+            "Memory, cores and roofline": [self._facts()],
+        }
+
+    def _what_if_blocks(self) -> list[Any]:
+        if not self._simulator:
+            return ["Not simulated: what_if is off, or the run was loaded from a file and has no traces."]
+        gains = self.what_ifs.speedup >= _WORTH_TRYING
+        blocks: list[Any] = [Table(self.what_ifs[gains], {"speedup": ".2f", "time_us": ",.2f"})] if gains.any() else []
+        return blocks + [f"Less than 2% from: {'; '.join(self.what_ifs.change[~gains])}."] * (not gains.all())
+
+    def _facts(self) -> dict[str, str]:
+        chip = self.run.chip
+        facts = {"moved": ", ".join(f"{route} {_size(size)}" for route, size in self.bytes_moved.items() if size)}
+        facts["L2 hits"] = "" if self.l2_hit_rate is None else f"{self.l2_hit_rate:.1%} of the bytes read"
+        facts["buffers"] = ", ".join(
+            f"{memory} {size / 1024:,.4g} of {chip.buffer_bytes(memory) // 1024:,} KiB"
+            for memory, size in self.peak_buffer_bytes.items()
+        )
+        for row in self.cores.itertuples():
+            spread = f"{row.min_us:,.2f} to {row.max_us:,.2f} us, the slowest {row.imbalance:z.0%} above the mean"
+            facts[CORE_KINDS[row.Index]] = f"{row.used} of {row.available}, running {spread}"
+        if place := self.roofline:
+            roof = f"the {place.unit} peak" if place.roof_tflops == place.peak_tflops else "the DRAM roof"
+            where = (
+                f"{place.flops_per_byte:,.1f} operations per DRAM byte"
+                if place.flops_per_byte < np.inf
+                else "no DRAM traffic"
+            )
+            facts["roofline"] = (
+                f"{place.tflops:,.3g} TFLOPS with {where}: "
+                f"{place.tflops / place.roof_tflops:.1%} of {roof}, {place.roof_tflops:,.3g} TFLOPS"
+            )
+        return {name: text for name, text in facts.items() if text}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return everything but the rows for single cores and single steps, ready for JSON."""
+        tables = {"what_ifs": self.what_ifs, "lines": self.lines, "barriers": self.barriers}
+        tables |= {"stalls": self.mean_stalls.reset_index(), "cores": self.cores.reset_index()}
+        roofline = self.roofline and {k: None if v == np.inf else v for k, v in self.roofline._asdict().items()}
+        return {
+            "limit": self.limit, "verdict": self.verdict, "path_cycles": self.path_cycles,
+            "bytes_moved": self.bytes_moved, "l2_hit_rate": self.l2_hit_rate,
+            "peak_buffer_bytes": self.peak_buffer_bytes, "roofline": roofline,
+        } | {name: json.loads(table.to_json(orient="records")) for name, table in tables.items()}  # fmt: skip
+
+    @property
+    def _title(self) -> str:
+        return f"Why {title(self.run)} takes {time_us(self.run):,.2f} us"
+
+    def __repr__(self) -> str:
+        return render_text(self._title, self.sections())
+
+    def _repr_html_(self) -> str:
+        return render_page(self._title, self.sections(), fragment=True)
+
+
+def _causes(rows: dict[Any, np.ndarray], first_level: str) -> pd.DataFrame:
+    index = pd.MultiIndex.from_tuples([(cores, pipe.value) for cores, pipe in rows], names=[first_level, "pipe"])
+    return pd.DataFrame(list(rows.values()), index, pd.Index([cause.value for cause in Cause], name="cause"))
+
+
+def _shares(cycles: dict[str, float], total: float) -> str:
+    ranked = sorted(cycles.items(), key=lambda item: (item[0] != Cause.BUSY, -item[1]))
+    return ", ".join(f"{name} {part / total:.0%}" for name, part in ranked if part > 0.005 * total)
+
+
+def _size(size_bytes: float) -> str:
+    power = min(max(int(size_bytes).bit_length() - 1, 0) // 10, 4)
+    return f"{size_bytes / 1024**power:,.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -1,0 +1,208 @@
+"""The critical path: from the last instruction back, always to whatever made it wait."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from npusim.engine.schedule import GroupSchedule, Schedule
+from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, WORK, Op, Pipe
+from npusim.views.record import CORE_START, Columns, Span, launch_spans, links
+from npusim.views.stalls import Cause, cause_of, hindrances
+
+SYNCHRONISATION = "flags and barriers"
+IN_ORDER, ISSUED, PIPE_IN_USE = "next in the program", "issued", "pipe in use"
+
+_ISSUED, _START, _END, _DONE = range(4)
+_EPSILON = 1e-3
+
+
+@dataclass
+class Step:
+    """An instruction's time on the path, and the reason why it could not come sooner.
+
+    In a loop whose periods were skipped, one step stands for `repeats` like it.
+    """
+
+    group: GroupSchedule
+    op: Op
+    pipe: Pipe  # the scalar unit, while it issues the op
+    start: float
+    repeats: float
+    parts: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    reason: str = ""
+
+    @property
+    def cycles(self) -> float:
+        return sum(self.parts.values())
+
+
+def critical_path(schedule: Schedule) -> list[Step]:
+    """Return the steps in order. Their cycles, times their repeats, add up to the run."""
+    waited_for = links(schedule)
+    steps = []
+    for span in launch_spans(schedule):
+        found = _Walk(span, waited_for).steps[::-1]
+        first = found[0]
+        first.parts[Cause.LAUNCH.value] += span.begin - span.start
+        first.start, first.reason = span.start, "the launch before" if steps else "start"
+        # The path crosses a window of periods in about, not exactly, the time for which the window was skipped.
+        skipped = sum(step.cycles * (step.repeats - 1) for step in found)
+        missing = span.end - span.start - sum(step.cycles for step in found)
+        for step in found if skipped else ():
+            step.repeats = 1 + (step.repeats - 1) * missing / skipped
+        steps += found
+    return steps
+
+
+class _Rows:
+    """A group's rows as lists, which are quicker than arrays to read one at a time."""
+
+    def __init__(self, group: GroupSchedule) -> None:
+        columns = self.columns = Columns(group)
+        self.times, self.free = group.own_times.tolist(), columns.free.tolist()
+        self.delays = [(cause.value, cycles) for cause, cycles in hindrances(group).items() if cycles.any()]
+        self.before, self.last_done = np.full((2, len(group.rows)), -1)
+        for pipe in columns.pipes:
+            mine = columns.on(pipe)
+            done = np.where(columns.works[mine], columns.done[mine], -1)
+            self.before[mine[1:]] = mine[:-1]
+            self.last_done[mine] = np.maximum.accumulate(np.where(done == np.maximum.accumulate(done), mine, -1))
+
+
+class _Walk:
+    """Goes from point to point, where a point is one of a row's four times."""
+
+    def __init__(self, span: Span, waited_for: dict[GroupSchedule, dict[int, tuple[GroupSchedule, int]]]) -> None:
+        self.steps: list[Step] = []
+        self._waited_for, self._last_row = waited_for, -1
+        self._known: dict[GroupSchedule, _Rows] = {}
+        last = max(span.groups, key=lambda group: group.end)
+        self._enter(last, len(last.rows) - 1, None)
+        while self.index >= 0:
+            (self._issue, self._start, self._end, self._done)[self.point]()
+
+    def _enter(self, group: GroupSchedule, index: int, point: int | None) -> None:
+        """Go to a row whose clock has nothing to do with the last one's. No `point` means the scalar unit's last."""
+        if group not in self._known:
+            self._known[group] = _Rows(group)
+        self.group, self.rows, self.index = group, self._known[group], index
+        self.point = (_END if self.rows.columns.scalar[index] else _ISSUED) if point is None else point
+        self.now = self.rows.times[index][self.point]
+
+    @property
+    def op(self) -> Op:
+        return self.group.ops[self.group.op_numbers[self.index]]
+
+    def _go(self, index: int, point: int, part: str, reason: str = "") -> None:
+        self._spend(self.rows.times[index][point], part, self.op.pipe)
+        self._because(reason)
+        self.index, self.point = index, point
+
+    def _spend(self, since: float, part: str, pipe: Pipe) -> None:
+        cycles, self.now = self.now - since, min(self.now, since)
+        if cycles <= _EPSILON:
+            return
+        repeats = float(self.group.weight[self.index])
+        step = self.steps[-1] if self.steps else None
+        if not (step and step.group is self.group and step.repeats == repeats and self._continues(step, part, pipe)):
+            step = Step(self.group, self.op, pipe, 0, repeats)
+            self.steps.append(step)
+        if part != SYNCHRONISATION:
+            step.op, step.pipe, step.reason, self._last_row = self.op, pipe, "", self.index
+        step.start = since + self.group.times[self.index, 0] - self.rows.times[self.index][0]
+        for name, share in self._split(cycles, part):
+            step.parts[name] += share
+
+    def _continues(self, step: Step, part: str, pipe: Pipe) -> bool:
+        """Flags and barriers count with the step after them, and a line's scalar work is one step."""
+        if part == SYNCHRONISATION or list(step.parts) == [SYNCHRONISATION]:
+            return True
+        if pipe is Pipe.S and step.reason == IN_ORDER and self.op.name != CORE_START:
+            return step.pipe is pipe and step.op.line == self.op.line
+        return step.pipe is pipe and self._last_row == self.index
+
+    def _split(self, cycles: float, part: str) -> Iterator[tuple[str, float]]:
+        for cause, delays in self.rows.delays if part.endswith("work") and self.point == _END else ():
+            delay = min(float(delays[self.index]), cycles)
+            cycles -= delay
+            yield cause, delay
+        yield part, cycles
+
+    def _because(self, reason: str) -> None:
+        """Keep the nearest reason, but let a wait or a barrier speak for the plain order that follows it."""
+        plain = ("", IN_ORDER, ISSUED, PIPE_IN_USE)
+        if reason and self.steps:
+            step = self.steps[-1]
+            if not step.reason or (step.reason in plain and reason not in plain):
+                step.reason = reason
+
+    def _done(self) -> None:
+        op, times = self.op, self.rows.times
+        earlier = self.rows.last_done[self.index]
+        if op.kind in (WORK, TRANSFER):
+            self._go(self.index, _END, f"{op.pipe} latency")
+        elif op.pipe is not Pipe.S and earlier != self.index and times[earlier][_DONE] > times[self.index][_END]:
+            self._go(earlier, _DONE, SYNCHRONISATION)
+        else:
+            self._go(self.index, _END, SYNCHRONISATION)
+
+    def _end(self) -> None:
+        op, index, times = self.op, self.index, self.rows.times
+        group, link = self._waited_for[self.group].get(index, (self.group, -1))
+        if op.kind in (WORK, TRANSFER):
+            self._go(index, _START, Cause.LAUNCH.value if cause_of(op) is Cause.LAUNCH else f"{op.pipe} work")
+            return
+        if link < 0 or times[index][_END] - times[index][_START] <= _EPSILON:
+            self._go(index, _START, SYNCHRONISATION)
+            return
+        reason = "end of the block" if op.name == "block_end" else f"{cause_of(op)} ({op.name}, {op.line})"
+        if op.kind == AWAIT:
+            self._because(reason)
+            self._enter(group, link, _DONE)
+        elif op.kind == WAIT:
+            self._go(link, _DONE, SYNCHRONISATION, reason)
+        elif op.kind in (BARRIER, BARRIER_ALL):
+            work = self.rows.last_done[link]
+            drained = op.kind == BARRIER or times[work][_DONE] > times[link][_END]
+            self._go(work if drained else link, _DONE if drained else _END, SYNCHRONISATION, reason)
+        else:
+            self._go(index, _START, SYNCHRONISATION)
+
+    def _start(self) -> None:
+        issued, start = self.rows.times[self.index][:2]
+        if start > issued + _EPSILON and self.rows.before[self.index] >= 0:
+            self._go(self.rows.before[self.index], _END, SYNCHRONISATION, PIPE_IN_USE)
+        else:
+            self._go(self.index, _ISSUED, SYNCHRONISATION, "" if self.op.pipe is Pipe.S else ISSUED)
+
+    def _issue(self) -> None:
+        index, rows = self.index, self.rows
+        if self.group.op_numbers[index] >= 0:
+            op, issued, taken = self.op, rows.times[index][_ISSUED], rows.free[index - 1] if index else 0
+            if op.pipe is not Pipe.S and issued > taken + op.issue + _EPSILON:
+                self._wait_for_queue(issued)
+                return
+            self._spend(taken, f"{Pipe.S} work", Pipe.S)
+            self._because(IN_ORDER)
+        self.index = index - 1
+        if index:
+            now = self.now
+            self._enter(self.group, index - 1, None)
+            self.now = min(now, self.now)
+
+    def _wait_for_queue(self, issued: float) -> None:
+        columns, oldest = self.rows.columns, self.rows.before[self.index]
+        while columns.end[oldest] > issued + _EPSILON and self.rows.before[oldest] >= 0:
+            oldest = self.rows.before[oldest]
+        self._go(oldest, _END, SYNCHRONISATION, f"{Cause.FULL_QUEUE} of {self.op.pipe}")
+
+
+def by_part(steps: list[Step]) -> dict[str, float]:
+    """Return the path's cycles by what they are spent on, largest first."""
+    parts: dict[str, float] = defaultdict(float)
+    for step in steps:
+        for part, cycles in step.parts.items():
+            parts[part] += cycles * step.repeats
+    return dict(sorted(((part, cycles) for part, cycles in parts.items() if cycles), key=lambda item: -item[1]))
