@@ -1,0 +1,138 @@
+"""TransData: between the plain formats and the blocked ones that the cube reads."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from npusim.errors import InputError, unknown_name
+from npusim.isa.op import BLOCK_BYTES, ceil_div
+from npusim.ops.layout.boxes import Box, Dim, strides_of
+from npusim.ops.layout.kernel import ScalarWork, move_boxes
+from npusim.ops.layout.operators import transpose
+from npusim.runtime.device import Device
+
+# Where each plain format keeps N (or O), C (or I), H and W.
+_PLAIN = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2), "HWCN": (3, 2, 0, 1)}
+_BLOCKED = ("NZ", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_C04")
+_ALIASES = {"FRACTAL_NZ": "NZ", "OIHW": "NCHW", "OHWI": "NHWC", "HWIO": "HWCN"}
+
+# Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what they stand for.
+TRANS_DATA_WORK = ScalarWork(start=1000, start_per_block=400)
+FILTER_WORK = TRANS_DATA_WORK._replace(per_32_bytes=18)
+
+
+class _Axis(NamedTuple):
+    """An axis of the plain array, which the blocked one cuts into blocks."""
+
+    size: int
+    stride: int
+    block: int
+    between: int  # strides in the blocked array
+    within: int = 0
+
+
+def format_name(name: str) -> str:
+    spelt = str(name).strip().upper()
+    spelt = _ALIASES.get(spelt, spelt)
+    if spelt not in ("ND", *_PLAIN, *_BLOCKED):
+        raise InputError(unknown_name("format", str(name), ("ND", *_PLAIN, *_BLOCKED, *_ALIASES)))
+    return spelt
+
+
+def default_c0(item_bytes: int) -> int:
+    return BLOCK_BYTES // item_bytes
+
+
+def _blocking(
+    shape: Sequence[int], plain: str, blocked: str, c0: int, groups: int
+) -> tuple[tuple[int, ...], list[_Axis]]:
+    """Return the blocked shape, and how the plain axes map to it."""
+    strides = strides_of(shape)
+    if blocked == "NZ":
+        if len(shape) < 2:
+            raise InputError(f"NZ holds matrices, but the shape is {tuple(shape)}")
+        *batch, rows, columns = shape
+        strip = ceil_div(rows, 16) * 16 * c0
+        return (*batch, ceil_div(columns, c0), ceil_div(rows, 16), 16, c0), [
+            _Axis(math.prod(batch), rows * columns, 1, ceil_div(columns, c0) * strip),
+            _Axis(rows, columns, 16, 16 * c0, c0),
+            _Axis(columns, 1, c0, strip, 1),
+        ]
+    if len(shape) != 4:
+        raise InputError(f"{blocked} holds arrays of four dimensions, but the shape is {tuple(shape)}")
+    order = _PLAIN.get(plain, _PLAIN["NCHW"])
+    (n, c, h, w), (n_stride, c_stride, _, pixel_stride) = ([part[axis] for axis in order] for part in (shape, strides))
+    c1, pixels = ceil_div(c, c0), h * w
+    if blocked == "NC1HWC0":
+        return (n, c1, h, w, c0), [
+            _Axis(n, n_stride, 1, c1 * pixels * c0),
+            _Axis(c, c_stride, c0, pixels * c0, 1),
+            _Axis(pixels, pixel_stride, 1, c0),
+        ]
+    n1 = ceil_div(n // groups, 16)
+    filters, row = _Axis(n // groups, n_stride, 16, 16 * c0, c0), n1 * 16 * c0
+    if blocked == "FRACTAL_Z":
+        return (groups * c1 * pixels, n1, 16, c0), [
+            _Axis(groups, n // groups * n_stride, 1, c1 * pixels * row),
+            filters,
+            _Axis(c, c_stride, c0, pixels * row, 1),
+            _Axis(pixels, pixel_stride, 1, row),
+        ]
+    if c > 4:
+        raise InputError(f"FRACTAL_Z_C04 holds up to 4 input channels, but the filter has {c}")
+    taps = _Axis(pixels, pixel_stride, c0 // 4, row, 4)
+    return (ceil_div(pixels * 4, c0), n1, 16, c0), [filters, _Axis(c, c_stride, 4, 0, 1), taps]
+
+
+def blocked_shape(shape: Sequence[int], src: str, dst: str, c0: int = 16, groups: int = 1) -> tuple[int, ...]:
+    """Return the shape that an array in the plain format `src` has in the blocked format `dst`."""
+    return _blocking(shape, format_name(src), format_name(dst), c0, groups)[0]
+
+
+def _boxes(axes: Sequence[_Axis], to_blocked: bool) -> list[Box]:
+    """Each axis has its whole blocks, and may have a last one that zeros complete."""
+
+    def parts(axis: _Axis) -> list[tuple[list[Dim], int, int]]:
+        whole, rest = divmod(axis.size, axis.block)
+        body = [Dim(whole, axis.block * axis.stride, axis.between), Dim(axis.block, axis.stride, axis.within)]
+        last = [Dim(rest, axis.stride, axis.within, axis.block - rest)]
+        return [(body, 0, 0)] * bool(whole) + [(last, (axis.size - rest) * axis.stride, whole * axis.between)] * bool(
+            rest
+        )
+
+    boxes = []
+    for chosen in itertools.product(*map(parts, axes)):
+        dims = tuple(dim for part in chosen for dim in part[0])
+        plain, blocked = sum(part[1] for part in chosen), sum(part[2] for part in chosen)
+        back = Box(tuple(Dim(dim.size, dim.dst, dim.src) for dim in dims), blocked, plain)
+        boxes.append(Box(dims, plain, blocked) if to_blocked else back)
+    return boxes
+
+
+def trans_data(
+    x: Any, src: str, dst: str, shape: Sequence[int] | None = None, *, c0: int | None = None, groups: int = 1,
+    **knobs: Any,
+) -> Any:  # fmt: skip
+    """Convert between ND, NCHW, NHWC or HWCN and NZ, NC1HWC0, FRACTAL_Z or FRACTAL_Z_C04.
+
+    From a blocked format, `shape` is the plain result's, which says how much is padding. Into one, `c0` is the
+    length of a block's row, by default 32 bytes. FRACTAL_Z holds `groups` equal filter banks one after another.
+    """
+    src, dst, device = format_name(src), format_name(dst), Device.current()
+    if src in _PLAIN and dst in _PLAIN:
+        return transpose(x, [_PLAIN[src][_PLAIN[dst].index(axis)] for axis in range(4)], **knobs)
+    if (src in _BLOCKED) == (dst in _BLOCKED):
+        raise InputError(f"trans_data converts between a plain format and a blocked one, not from {src} to {dst}")
+    if c0 is not None and c0 < 1:
+        raise InputError(f"trans_data: c0 must be at least 1, but is {c0}")
+    work = FILTER_WORK if "FRACTAL_Z" in src + dst else TRANS_DATA_WORK
+    if dst in _BLOCKED:
+        result, axes = _blocking(x.shape, src, dst, c0 or default_c0(x.itemsize), groups)
+    elif shape is None:
+        raise InputError(f"trans_data from {src} needs the result's shape, to know what is padding")
+    else:
+        result, (expected, axes) = tuple(shape), _blocking(shape, dst, src, x.shape[-1], groups)
+        if expected != x.shape:
+            raise InputError(f"trans_data: {result} in {dst} is {expected} in {src}, but the array is {x.shape}")
+    return move_boxes(device.zeros(result, x.dtype), [x], _boxes(axes, dst in _BLOCKED), work=work, **knobs)

@@ -1,0 +1,112 @@
+"""Transpose, concat, slice, gather, copy and fill. All take `cores`, `tile_bytes` and `buffers`."""
+
+import builtins
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npusim.errors import InputError
+from npusim.ops.layout.boxes import Box, Dim, strides_of
+from npusim.ops.layout.kernel import MAX_SOURCES, ScalarWork, move_boxes
+from npusim.runtime.device import Device
+
+# Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what it stands for.
+TRANSPOSE_WORK = ScalarWork(start=2000, start_per_block=400)
+
+
+def _axis(name: str, axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InputError(f"{name}: axis {axis} is outside an array of {rank} dimensions")
+    return axis % rank
+
+
+def as_strided(x: Any, shape: Sequence[int], strides: Sequence[int], offset: int = 0, **knobs: Any) -> Any:
+    """Return a contiguous copy of a view of `x`. Strides and the offset count elements; a stride of 0 broadcasts."""
+    if len(shape) != len(strides) or min((offset, *strides, *shape)) < 0:
+        raise InputError(f"as_strided: the shape {shape} needs as many strides, none negative, but has {strides}")
+    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides))
+    if math.prod(shape) and last >= x.size:
+        raise InputError(f"as_strided: the view reaches element {last:,} of an array of {x.size:,}")
+    box = Box(tuple(Dim(*map(int, dim)) for dim in zip(shape, strides, strides_of(shape))), int(offset))
+    return move_boxes(Device.current().zeros(shape, x.dtype), [x], [box], **knobs)
+
+
+def transpose(x: Any, perm: Sequence[int] | None = None, **knobs: Any) -> Any:
+    """Permute the axes, or reverse them without `perm`."""
+    axes = list(range(x.ndim))[::-1] if perm is None else [_axis("transpose", axis, x.ndim) for axis in perm]
+    if sorted(axes) != list(range(x.ndim)):
+        raise InputError(f"transpose: {perm} is no permutation of the axes of {x.shape}")
+    strides = strides_of(x.shape)
+    return as_strided(x, [x.shape[a] for a in axes], [strides[a] for a in axes], work=TRANSPOSE_WORK, **knobs)
+
+
+def slice(x: Any, index: Any, **knobs: Any) -> Any:
+    """Return a copy of x[index], where `index` holds slices with positive steps, as from np.s_[2:, ::2]."""
+    parts = index if isinstance(index, tuple | list) else (index,)
+    if len(parts) > x.ndim or not all(isinstance(p, builtins.slice) and (p.step is None or p.step > 0) for p in parts):
+        raise InputError(f"slice takes up to {x.ndim} slices with positive steps, but got {index}")
+    parts = (*parts, *[builtins.slice(None)] * (x.ndim - len(parts)))
+    kept = [(range(size)[part], stride) for part, size, stride in zip(parts, x.shape, strides_of(x.shape))]
+    offset = sum(taken.start * stride for taken, stride in kept)
+    return as_strided(x, [len(taken) for taken, _ in kept], [taken.step * s for taken, s in kept], offset, **knobs)
+
+
+def broadcast_to(x: Any, shape: Sequence[int], **knobs: Any) -> Any:
+    sizes = (1,) * (len(shape) - x.ndim) + x.shape
+    if len(sizes) != len(shape) or any(size not in (1, wanted) for size, wanted in zip(sizes, shape)):
+        raise InputError(f"broadcast_to: {x.shape} does not broadcast to {tuple(shape)}")
+    return as_strided(x, shape, [stride * (size > 1) for size, stride in zip(sizes, strides_of(sizes))], **knobs)
+
+
+def copy(x: Any, **knobs: Any) -> Any:
+    return as_strided(x, x.shape, strides_of(x.shape), **knobs)
+
+
+def concat(arrays: Sequence[Any], axis: int = 0, **knobs: Any) -> Any:
+    """Join arrays along an axis. Each launch takes up to eight of them."""
+    if not len(arrays):
+        raise InputError("concat needs at least one array")
+    first = arrays[0]
+    axis = _axis("concat", axis, first.ndim)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for x in arrays:
+        if (x.dtype, x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (first.dtype, first.ndim, before, after):
+            raise InputError(f"concat: {x.dtype} {x.shape} does not join {first.dtype} {first.shape} along axis {axis}")
+    y = Device.current().zeros((*before, sum(x.shape[axis] for x in arrays), *after), first.dtype)
+    pitch, start = math.prod(y.shape[axis:]), 0
+    for batch in range(0, len(arrays), MAX_SOURCES):
+        sources, boxes = arrays[batch : batch + MAX_SOURCES], []
+        for number, x in enumerate(sources):
+            width = math.prod(x.shape[axis:])
+            boxes.append(Box((Dim(math.prod(before), width, pitch), Dim(width, 1, 1)), 0, start, number))
+            start += width
+        move_boxes(y, sources, boxes, **knobs)
+    return y
+
+
+def gather(x: Any, indices: Any, axis: int = 0, **knobs: Any) -> Any:
+    """Return np.take(x, indices, axis). A timing-only run assumes indices that are scattered evenly."""
+    axis = _axis("gather", axis, x.ndim)
+    before, choices, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if indices.dtype not in (np.int32, np.int64):
+        raise InputError(f"gather takes indices of int32 or int64, not {indices.dtype}")
+    if indices.size and not choices:
+        raise InputError(f"gather: axis {axis} of {x.shape} is empty")
+    if isinstance(indices, np.ndarray):
+        for index in indices[(indices < -choices) | (indices >= choices)][:1]:
+            raise InputError(f"gather: the index {index} is outside axis {axis} of {x.shape}")
+    row = math.prod(after)
+    dims = Dim(math.prod(before), choices * row, indices.size * row), Dim(indices.size, row, row, indexed=True)
+    y = Device.current().zeros((*before, *indices.shape, *after), x.dtype)
+    return move_boxes(y, [x, indices], [Box((Dim(row, 1, 1), *dims[::-1]))], index_range=choices, **knobs)
+
+
+def fill(shape: Any, value: float, dtype: Any = "float16", **knobs: Any) -> Any:
+    y = Device.current().zeros(shape, dtype)
+    try:
+        low, high = np.full(8 // y.itemsize, np.array(value, y.dtype)).view(np.int32).tolist()
+    except (OverflowError, ValueError):
+        raise InputError(f"fill: {y.dtype} cannot hold {value}") from None
+    return move_boxes(y, [], [Box((Dim(y.size, 1, 1),))], fill=(low, high), **knobs)

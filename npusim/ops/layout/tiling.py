@@ -1,0 +1,218 @@
+"""How a tile lies in UB on its way in and on its way out, and what turns the one into the other."""
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from npusim.errors import InputError
+from npusim.hardware import Chip
+from npusim.isa.op import BLOCK_BYTES, Memory, round_up
+from npusim.ops.layout.boxes import Box, Dim, Grid, choose_tile, grids, source_order
+from npusim.ops.strided import Rows, Step
+
+_LONG_ROW_BYTES = 256  # rows this long are worth a burst each
+_SHORT_ROW_BYTES = 64
+_HOLE_BYTES = 128  # reading across a gap of this size is cheaper than a new burst
+_LEAST_TILE_BYTES = 4096
+
+
+class Shuffle(Enum):
+    NONE = "the tile leaves as it came"
+    BLOCKS = "copies within UB move whole blocks"
+    SQUARES = "trans_data_to_5hd transposes 16 rows at a time"
+    WORDS = "gather fetches each word through a table of offsets"
+
+
+class Piece(NamedTuple):
+    """A grid of like tiles, and the way of each through UB. Sizes and strides count words."""
+
+    grid: Grid
+    shuffle: Shuffle
+    inner: tuple[int, ...]  # each dim's stride in the buffer that is loaded
+    outer: tuple[int, ...]  # and in the one that is stored
+    inner_size: int
+    outer_size: int
+    load: Rows
+    store: Rows
+    matrix: tuple[int, int] = (0, 0)  # the rows and columns that SQUARES transposes
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(self.grid.counts)
+
+    @property
+    def clears(self) -> bool:
+        return any(dim.zeros for dim in self.grid.tile.dims)
+
+    @property
+    def block_moves(self) -> list[Step]:
+        return list(map(Step, (dim.padded for dim in self.grid.tile.dims), self.outer, self.inner))
+
+
+class Tiling(NamedTuple):
+    pieces: tuple[Piece, ...]
+    word_bytes: int
+    buffers: int
+    to_the_byte: bool
+
+    @property
+    def direct(self) -> bool:
+        return all(piece.shuffle is Shuffle.NONE for piece in self.pieces)
+
+    @property
+    def buffer_words(self) -> tuple[int, int, int]:
+        """The sizes of a buffer to load, of one to store, and of the table of offsets."""
+        inner, outer = max(p.inner_size for p in self.pieces), max(p.outer_size for p in self.pieces)
+        table = max((p.outer_size for p in self.pieces if p.shuffle is Shuffle.WORDS), default=0)
+        return inner, 0 if self.direct else outer, table
+
+    @property
+    def ub_bytes(self) -> int:
+        inner, outer, table = self.buffer_words
+        widened = 2 * (inner + outer) if table and self.word_bytes == 1 else 0
+        return (inner + outer) * self.word_bytes * self.buffers + 4 * table + widened
+
+    @staticmethod
+    def choose(
+        chip: Chip, boxes: Sequence[Box], word_bytes: int, cores: int, tile_bytes: int | None, buffers: int
+    ) -> "Tiling":
+        """Take the largest tile that UB holds and that leaves work for every core."""
+        room, to_the_byte = chip.buffer_bytes(Memory.UB), "data_copy_pad" in chip.features
+        share = max(_LEAST_TILE_BYTES, sum(box.size for box in boxes) * word_bytes // cores)
+        budget = tile_bytes or min(share, room // buffers)
+        while True:
+            pieces = []
+            for box in boxes:
+                tile = choose_tile(box, budget // word_bytes, both_sides=box.run * word_bytes < _LONG_ROW_BYTES)
+                pieces += [_piece(grid, word_bytes, to_the_byte) for grid in grids(box, tile, word_bytes)]
+            tiling = Tiling(tuple(pieces), word_bytes, buffers, to_the_byte)
+            if tiling.ub_bytes <= room:
+                return tiling
+            if tile_bytes or budget < BLOCK_BYTES:
+                raise InputError(
+                    f"{buffers} buffers for tiles of {budget:,} bytes need {tiling.ub_bytes:,} bytes of UB, "
+                    f"and the {chip.name} has {room:,}"
+                )
+            budget = budget * 2 // 3
+
+    def needs_scalar_copy(self, source_words: Sequence[int]) -> bool:
+        """Whether a chip that moves only whole blocks would write past a row, or read past a source."""
+        per_block = BLOCK_BYTES // self.word_bytes
+        for piece in () if self.to_the_byte else self.pieces:
+            tile, counts, _ = piece.grid
+            if piece.store.length < per_block:
+                return True
+            if piece.load.length < per_block and source_words:
+                last = tile.src_offset + sum((d.size * count - 1) * d.src for d, count in zip(tile.dims, counts))
+                overrun = last + 1 - piece.load.length + per_block > source_words[tile.source]
+                if overrun or any(dim.indexed for dim in tile.dims):
+                    return True
+        return False
+
+    def offsets(self) -> np.ndarray:
+        """Return the tables of all pieces that gather words, one after another."""
+        return np.concatenate([self._table(piece) for piece in self.pieces if piece.shuffle is Shuffle.WORDS])
+
+    def _table(self, piece: Piece) -> np.ndarray:
+        per_block, dims = BLOCK_BYTES // self.word_bytes, piece.grid.tile.dims
+        places = np.indices([dim.size for dim in dims]).reshape(len(dims), -1)
+        source = np.dot(piece.inner, places)
+        table = np.full(piece.outer_size, piece.inner_size - 1 if piece.clears else 0)
+        # Without data_copy_pad, the last block of a ragged row holds the row's last 32 B.
+        length = piece.load.length
+        if not self.to_the_byte and length > per_block:
+            source += (source % round_up(length, per_block) >= length - length % per_block) * (-length % per_block)
+        table[np.dot(piece.outer, places)] = source
+        length = piece.store.length
+        if not self.to_the_byte and length % per_block:
+            rows = table.reshape(-1, round_up(length, per_block))
+            rows[:, -per_block:] = rows[:, length - per_block : length].copy()
+        return (table * max(2, self.word_bytes)).astype(np.uint32)
+
+
+def _piece(grid: Grid, word_bytes: int, to_the_byte: bool) -> Piece:
+    dims, per_block = grid.tile.dims, BLOCK_BYTES // word_bytes
+    by_output, by_source = list(range(len(dims))), source_order(dims)
+
+    def build(shuffle: Shuffle, inner: "_Layout", outer: "_Layout", hole: int = 0) -> Piece:
+        loads = [Step(d.size, ub, d.src) for d, ub in zip(dims, inner.strides) if not d.indexed]
+        stores = [Step(d.padded, d.dst, ub) for d, ub in zip(dims, outer.strides)]
+        load, store = Rows.of(loads, word_bytes, to_the_byte, hole), Rows.of(stores, word_bytes, to_the_byte)
+        return Piece(grid, shuffle, inner.strides, outer.strides, inner.size, outer.size, load, store)
+
+    run, clears = grid.tile.run, any(dim.zeros for dim in dims)
+    if run % per_block == 0 or run * word_bytes >= _SHORT_ROW_BYTES or (len(dims) == 1 and run == dims[0].padded):
+        inner = outer = _stack(dims, [([0], per_block), (by_output[1:], 1)])
+        if run % per_block == 0 and run * word_bytes < _LONG_ROW_BYTES:
+            inner = _stack(dims, [([0], per_block), ([axis for axis in by_source if axis], 1)])
+        return build(Shuffle.NONE if inner == outer and not clears else Shuffle.BLOCKS, inner, outer)
+
+    hole = _HOLE_BYTES // word_bytes
+    read, written = [(d.size, d.src) for d in dims], [(d.padded, d.dst) for d in dims]
+    inner = _as_in_memory(read, by_source, per_block, hole, [d.indexed for d in dims])
+    outer = _as_in_memory(written, by_output, per_block, 0, [False] * len(dims))
+    by_words = build(Shuffle.WORDS, inner._replace(size=inner.size + per_block * clears), outer, hole)
+    if word_bytes == 1 or by_source[0] == 0 or any(dim.indexed for dim in dims):
+        return by_words
+    # The source's innermost dims become the columns of a matrix, and the output's its rows.
+    rows = _leading(written, by_output, by_source[:1])
+    columns = _leading(read, by_source, rows)
+    if not rows or not columns or any(dims[axis].zeros for axis in columns):
+        return by_words
+    others = [axis for axis in by_output if axis not in rows + columns]
+    inner = _stack(dims, [(columns, per_block), (rows, 16), (others, 1)])
+    outer = _stack(dims, [(rows, 16), (columns, per_block), (others, 1)])
+    by_squares = build(Shuffle.SQUARES, inner, outer)
+    for ours, theirs in ((by_squares.load, by_words.load), (by_squares.store, by_words.store)):
+        short = ours.length < min(theirs.length, 2 * _SHORT_ROW_BYTES // word_bytes)
+        if short or (ours.length % per_block and not to_the_byte) or inner.size > 4 * grid.tile.size:
+            return by_words
+    return by_squares._replace(matrix=(outer.strides[columns[0]], inner.strides[rows[0]]))
+
+
+class _Layout(NamedTuple):
+    strides: tuple[int, ...]
+    size: int
+
+
+def _stack(dims: Sequence[Dim], groups: Sequence[tuple[Sequence[int], int]]) -> _Layout:
+    """Lay out groups of axes, innermost first, padding each group to its multiple."""
+    strides, size = [0] * len(dims), 1
+    for axes, multiple in groups:
+        count = 1
+        for axis in axes:
+            strides[axis], count = size * count, count * dims[axis].padded
+        size *= round_up(count, multiple)
+    return _Layout(tuple(strides), size)
+
+
+def _as_in_memory(
+    dims: Sequence[tuple[int, int]], order: Sequence[int], per_block: int, hole: int, apart: Sequence[bool]
+) -> _Layout:
+    """Keep the strides of global memory for as long as they make one row, and stack such rows."""
+    strides, size, in_row = [0] * len(dims), 1, True
+    for axis in order:
+        count, stride = dims[axis]
+        if count == 1:
+            continue
+        if in_row and not apart[axis] and stride <= size + hole:
+            strides[axis], size = stride, size + (count - 1) * stride
+        else:
+            strides[axis], in_row = round_up(size, per_block), False
+            size = strides[axis] * count
+    return _Layout(tuple(strides), round_up(size, per_block))
+
+
+def _leading(dims: Sequence[tuple[int, int]], order: Sequence[int], taken: Sequence[int]) -> list[int]:
+    """Return the first axes of `order` that are contiguous in memory, up to one that is taken."""
+    axes, length = list[int](), 1
+    for axis in order:
+        count, stride = dims[axis]
+        if axis in taken or stride != length:
+            break
+        axes.append(axis)
+        length *= count
+    return axes

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+
+import npusim
+from npusim.errors import InputError
+from npusim.ops import layout
+
+DTYPES = ["float16", "float32", "int8", "int64"]
+SIZES = [1, 2, 3, 5, 16, 17, 32, 48, 67, 130]
+
+
+@pytest.fixture(params=["910b3", "310p3"])
+def device(request):
+    with npusim.Device(request.param) as opened:
+        yield opened
+
+
+def numbers(shape, dtype, seed=0):
+    return np.random.default_rng(seed).integers(-120, 120, shape).astype(dtype)
+
+
+def random_case(seed, most=30_000):
+    random = np.random.default_rng(seed)
+    while np.prod(shape := random.choice(SIZES, random.integers(2, 5))) > most:
+        pass
+    return random, numbers(shape, DTYPES[seed % 4], seed), {"cores": int(random.integers(1, 4))}
+
+
+def padded(x, multiples):
+    return np.pad(x, [(0, -size % multiple) for size, multiple in zip(x.shape, multiples)])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_transpose_by_any_permutation(device, seed):
+    random, x, knobs = random_case(seed)
+    perm = random.permutation(x.ndim)
+    np.testing.assert_array_equal(layout.transpose(x, perm, **knobs), x.transpose(perm))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_an_aligned_transpose_uses_the_transposing_instruction(device, dtype):
+    runs, x = [], numbers((96, 160), dtype)
+    device.on_launch.append(runs.append)
+    np.testing.assert_array_equal(layout.transpose(x, cores=2), x.T)
+    assert "trans_data_to_5hd" in set(runs[0].timeline.name)
+
+
+@pytest.mark.parametrize("seed", range(8, 12))
+def test_slice(device, seed):
+    random, x, knobs = random_case(seed)
+    index = tuple(slice(random.integers(size) // 2, None, random.choice([1, 1, 2])) for size in x.shape)
+    np.testing.assert_array_equal(layout.slice(x, index, **knobs), x[index])
+
+
+@pytest.mark.parametrize("seed", range(12, 16))
+def test_concat(device, seed):
+    random, x, knobs = random_case(seed, 4000)
+    axis = int(random.integers(x.ndim))
+    parts = [x, x.take([0], axis), x.repeat(2, axis)]
+    np.testing.assert_array_equal(layout.concat(parts, axis, **knobs), np.concatenate(parts, axis))
+
+
+@pytest.mark.parametrize("seed", range(16, 20))
+def test_gather(device, seed):
+    random, x, knobs = random_case(seed, 4000)
+    axis = int(random.integers(x.ndim))
+    indices = random.integers(-x.shape[axis], x.shape[axis], (2, 5))
+    np.testing.assert_array_equal(layout.gather(x, indices, axis, **knobs), x.take(indices, axis))
+
+
+@pytest.mark.parametrize("seed", range(20, 24))
+def test_copy_fill_and_broadcast(device, seed):
+    _, x, knobs = random_case(seed, 4000)
+    np.testing.assert_array_equal(layout.copy(x, **knobs), x)
+    np.testing.assert_array_equal(layout.fill(x.shape, -3, x.dtype, **knobs), np.full_like(x, -3))
+    column = np.ascontiguousarray(x[..., :1])
+    np.testing.assert_array_equal(layout.broadcast_to(column, x.shape), np.broadcast_to(column, x.shape))
+
+
+@pytest.mark.parametrize("seed", range(24, 28))
+def test_nz_there_and_back(device, seed):
+    _, x, knobs = random_case(seed, 4000)
+    c0 = 32 // x.itemsize
+    whole = padded(x, [1] * (x.ndim - 2) + [16, c0])
+    expected = np.moveaxis(whole.reshape(*x.shape[:-2], -1, 16, whole.shape[-1] // c0, c0), -2, -4)
+    np.testing.assert_array_equal(layout.trans_data(x, "ND", "NZ", **knobs), expected)
+    np.testing.assert_array_equal(layout.trans_data(expected.copy(), "NZ", "ND", x.shape, **knobs), x)
+
+
+@pytest.mark.parametrize(
+    ("plain", "perm", "dtype"), [("NCHW", (0, 1, 2, 3), "float16"), ("NHWC", (0, 2, 3, 1), "int8")]
+)
+def test_feature_maps_and_filters_there_and_back(device, plain, perm, dtype):
+    nchw = numbers((18, 35, 3, 3), dtype)
+    x, c0 = nchw.transpose(perm).copy(), 32 // nchw.itemsize
+    maps = padded(nchw, [1, c0, 1, 1]).reshape(18, -1, c0, 3, 3).transpose(0, 1, 3, 4, 2)
+    filters = padded(nchw, [16, c0, 1, 1]).reshape(2, 16, -1, c0, 9).transpose(2, 4, 0, 1, 3).reshape(-1, 2, 16, c0)
+    for blocked, expected in (("NC1HWC0", maps), ("FRACTAL_Z", filters)):
+        np.testing.assert_array_equal(layout.trans_data(x, plain, blocked, cores=2), expected)
+        np.testing.assert_array_equal(layout.trans_data(expected.copy(), blocked, plain, x.shape, cores=2), x)
+
+
+def test_a_timing_only_gather_takes_as_long_as_one_with_scattered_indices():
+    def time_us(timing_only):
+        runs, indices = [], np.random.default_rng(0).permutation(2048)[:256]
+        with npusim.Device("910b3", timing_only=timing_only) as device:
+            device.on_launch.append(runs.append)
+            layout.gather(np.zeros((2048, 512), np.float16), indices, cores=4)
+        return runs[0].time_us
+
+    assert time_us(True) == pytest.approx(time_us(False), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: layout.transpose(x, (0, 0)), "no permutation"),
+        (lambda x: layout.concat([x, x.T.copy()]), "does not join"),
+        (lambda x: layout.slice(x, np.s_[::-1]), "positive steps"),
+        (lambda x: layout.gather(x, np.array([4])), "index 4 is outside"),
+        (lambda x: layout.trans_data(x, "ND", "NC1HWC0"), "four dimensions"),
+        (lambda x: layout.trans_data(x, "NZ", "ND"), "needs the result's shape"),
+        (lambda x: layout.fill(3, 300, "int8"), "cannot hold"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call(numbers((4, 6), "float16"))
