@@ -50,6 +50,8 @@ class Device:
         self.l2 = L2Cache(self.chip)
         self.memory = MemorySystem(self.env, self.chip)
         self.on_launch: list[Any] = []  # called with each Run
+        self.on_demands: list[Any] = []  # called with each launch's traces and demands, before it is scheduled
+        self.print_warnings = True
         self._allocations: dict[int, tuple[Any, Allocation]] = {}
         self._allocated = 0
 
@@ -85,13 +87,15 @@ class Device:
                 launch, traces, placed, self.l2.copy(), warm, self.fold, self.shortcuts, gm is not None
             )
             tables = demands(chip, self.l2, placed, traces, warm)
+            for listener in self.on_demands:
+                listener(traces, tables)
             task = Task(chip, self.memory, traces, tables, self.fold, self.shortcuts)
             self.env.run()
             if not task.process.triggered:
                 raise KernelError([*warnings, task.deadlock()])
             run = Run(launch.program.name, chip, task.schedule(), warnings, launch.blocks)
             run.execution = execution
-        for finding in warnings:
+        for finding in warnings if self.print_warnings else ():
             print(finding, file=sys.stderr)
         for listener in self.on_launch:
             listener(run)
