@@ -104,7 +104,7 @@ def compare(
             outcomes[name] = Outcome.of_error(error, found)
         else:
             outcomes[name] = Outcome.of_run(runs[name], {})
-            outcomes[name].figures["limit_detail"] = find_limit(loaded, runs[name].schedule).sentence
+            outcomes[name].figures["limit_detail"] = find_limit(runs[name].schedule).sentence
     least_us = min(outcome.time_us for outcome in outcomes.values())
     for outcome in (outcome for outcome in outcomes.values() if outcome.status == "ok"):
         outcome.figures["relative_time"] = outcome.time_us / least_us

@@ -11,6 +11,7 @@ from npusim.errors import InputError
 from npusim.isa.dtypes import DataType
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
+from npusim.runtime.launch import describe_mismatch
 from npusim.runtime.run import Run
 
 MAX_ARRAY_BYTES = 2**30  # over all arrays of a run with numerics
@@ -100,11 +101,15 @@ class Host:
             is_float = DataType(actual.dtype).is_float()
             if tolerance is None:
                 tolerance = max(4 * float(ml_dtypes.finfo(actual.dtype).eps), 1e-5) if is_float else 0
-            error, correct = _compare(actual, expected, tolerance, np.float32 if is_float else np.float64)
+            error, wrong = _compare(actual, expected, tolerance, np.float32 if is_float else np.float64)
+            correct = not wrong.any()
+            if not correct and run.correct is not False:
+                executions = [part.execution for part in run.parts if part.execution]
+                run.mismatch = describe_mismatch(self.chip, executions, name, actual, expected, wrong)
             run.max_error, run.correct = max(error, run.max_error or 0), correct and run.correct is not False
 
 
-def _compare(actual: np.ndarray, expected: np.ndarray, tolerance: float, precision: Any) -> tuple[float, bool]:
+def _compare(actual: np.ndarray, expected: np.ndarray, tolerance: float, precision: Any) -> tuple[float, np.ndarray]:
     with np.errstate(all="ignore"):
         got, wanted = actual.astype(precision).reshape(-1), expected.astype(precision, copy=False).reshape(-1)
         error, size = np.abs(got - wanted), np.abs(wanted)
@@ -113,4 +118,4 @@ def _compare(actual: np.ndarray, expected: np.ndarray, tolerance: float, precisi
             agree = (got == rounded) | (np.isnan(got) & np.isnan(wanted))
             error = np.where(np.isfinite(error), error, np.where(agree, 0, np.inf))
             size = np.where(np.isfinite(size), size, 0)
-        return float(error.max(initial=0)), bool((error <= tolerance * (size + size.mean())).all())
+        return float(error.max(initial=0)), ~(error <= tolerance * (size + size.mean()))

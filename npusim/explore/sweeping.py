@@ -16,7 +16,7 @@ from npusim.explore.catalog import WorkloadLike, find_workload
 from npusim.explore.journal import Journal
 from npusim.explore.progress import Progress
 from npusim.explore.sources import fingerprint
-from npusim.explore.trial import Outcome, Point
+from npusim.explore.trial import Outcome, Point, lean
 from npusim.explore.workers import Workers
 from npusim.explore.workload import Workload
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
@@ -116,14 +116,13 @@ class _Plan:
         digests = [fingerprint(values) for values in settings]
         code = fingerprint((workload, timing_only, cache, importlib.metadata.version("npusim")))
         self.points: dict[str, tuple[dict[str, Any], Point]] = {}
-        for name, base in named.items():
+        for name, loaded in named.items():
+            chip, figures = lean(loaded), fingerprint((code, loaded.model_dump_json(exclude={"provenance"})))
             for choice in grid.combinations(hw_axes):
-                place = {"chip": name, **fixed_hw, **choice}
-                # Provenance is most of a chip's size, and every point takes its chip to a worker.
-                chip = load_chip(base, fixed_hw | choice).model_copy(update={"provenance": {}})
-                prefix = fingerprint((code, place, chip.model_dump_json()))
+                place, changes = {"chip": name, **fixed_hw, **choice}, fixed_hw | choice
+                prefix = fingerprint((figures, place))
                 for digest, values in zip(digests, settings):
-                    self.points[fingerprint(prefix + digest)] = place, Point(chip, values, timing_only, cache)
+                    self.points[fingerprint(prefix + digest)] = place, Point(chip, values, timing_only, cache, changes)
 
     def table(self, done: Mapping[str, Outcome]) -> "pd.DataFrame":
         finished = ((place, point.params, done[key]) for key, (place, point) in self.points.items() if key in done)

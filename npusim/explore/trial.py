@@ -22,6 +22,7 @@ class Point(NamedTuple):
     params: dict[str, Any]
     timing_only: bool
     cache: Literal["cold", "warm"]
+    hw: dict[str, Any] | None = None
     cutoff_us: float | None = None  # if given, bound the time from below, and give up past this
 
 
@@ -52,7 +53,9 @@ class Outcome:
             name: value for name, value in run.params.items() if name not in given or repr(value) != repr(given[name])
         }
         if run.correct is False:
-            return cls("wrong", f"differs from the reference by up to {run.max_error:.3g}", figures, chosen)
+            return cls(
+                "wrong", f"differs from the reference by up to {run.max_error:.3g}. {run.mismatch}", figures, chosen
+            )
         return cls("ok", "", figures, chosen)
 
     @classmethod
@@ -75,16 +78,21 @@ def exit_status(rows: Sequence[Mapping[str, Any]]) -> int:
     return 2 if statuses == {"invalid"} else int(statuses - set(MISFITS) != {"ok"})
 
 
+def lean(chip: Chip) -> Chip:
+    """Drop the provenance, which is most of a chip's size, since every point takes its chip to a worker."""
+    return chip.model_copy(update={"provenance": {}})
+
+
 def quiet_device(point: Point) -> Device:
-    device = Device(point.chip, timing_only=point.timing_only, cache=point.cache)
+    device = Device(point.chip, timing_only=point.timing_only, cache=point.cache, hw=point.hw)
     device.print_warnings = False
     return device
 
 
 def evaluate(workload: Workload, point: Point) -> Outcome:
-    device = quiet_device(point)
-    bound = None if point.cutoff_us is None else LowerBound(device, point.cutoff_us)
     try:
+        device = quiet_device(point)
+        bound = None if point.cutoff_us is None else LowerBound(device, point.cutoff_us)
         outcome = Outcome.of_run(workload.run_on(device, point.params), workload.bind(point.params))
     except Hopeless:
         outcome = Outcome("pruned", "its lower bound is above the leaders' times")

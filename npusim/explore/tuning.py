@@ -15,7 +15,7 @@ from npusim.explore.catalog import WorkloadLike, find_workload
 from npusim.explore.host import TooLargeForNumerics
 from npusim.explore.progress import Progress
 from npusim.explore.search import Search
-from npusim.explore.trial import MISFITS, Outcome, Point, evaluate, quiet_device
+from npusim.explore.trial import MISFITS, Outcome, Point, evaluate, lean, quiet_device
 from npusim.explore.workers import Workers
 from npusim.explore.workload import Workload
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
@@ -121,12 +121,13 @@ def tune(
         raise InputError(f"trials must be a whole number above zero, not {trials!r}")
     found = find_workload(workload)
     fixed, axes = grid.split({**(params or {}), **keywords}, found.convert)
-    loaded = load_chip(chip, hw).model_copy(update={"provenance": {}})
+    loaded = load_chip(chip, hw)
     with Workers(found, jobs, cluster) as workers:
-        tuner = _Tuner(workers, Point(loaded, fixed, True, cache), axes, timing_only)
+        tuner = _Tuner(workers, Point(lean(loaded), fixed, True, cache), axes, timing_only)
         tuner.search(trials, progress)
         tuning = tuner.conclude()
-    tuning.best.chip = load_chip(chip, hw)
+    for run in (tuning.best, *tuning.best.launches):
+        run.chip = loaded
     return tuning
 
 

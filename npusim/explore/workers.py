@@ -108,9 +108,7 @@ class Workers:
         import joblib
 
         # Batches would hold finished points back, where an interruption loses them.
-        parallel = joblib.Parallel(
-            self._jobs or -1, return_as="generator_unordered", batch_size=1, pre_dispatch="4 * n_jobs", max_nbytes=None
-        )
+        parallel = joblib.Parallel(self._jobs or -1, return_as="generator_unordered", batch_size=1, max_nbytes=None)
         results = parallel(joblib.delayed(_in_worker)(self._packed, place, pending[place]) for place in places)
         try:
             for place, outcome in results:

@@ -26,7 +26,7 @@ class Workload:
     """The function's first argument is a Host. The others, with their defaults and types, are the parameters."""
 
     def __init__(self, function: Callable[..., None], space: Space) -> None:
-        functools.update_wrapper(self, function)  # type: ignore[arg-type]
+        functools.update_wrapper(self, function)
         self.function, self.name, self._space = function, function.__name__, space
         self.description = (inspect.getdoc(function) or "").partition("\n")[0]
         arguments = inspect.signature(function).parameters

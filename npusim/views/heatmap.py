@@ -69,12 +69,13 @@ def heatmap(table: pd.DataFrame, x: str | None = None, y: str | None = None, ax:
     ax = axes(ax, title, min(1.5 + 0.4 * len(y_levels), 6))
     low, high = (np.nanmin(times), np.nanmax(times)) if np.isfinite(times).any() else (1, 1)
     # The scale stops short of hopeless cells, so that the good ones stay apart.
-    scale = colors.LogNorm(low, float(np.clip(high, 1.05 * low, 4 * low)))
+    top = float(np.clip(high, 1.05 * low, 4 * low))
+    scale = colors.LogNorm(low, top)
     palette = colormaps["viridis_r"].with_extremes(bad=FAINT)
     image = ax.imshow(times, palette, scale, aspect="auto", interpolation="nearest")
     bar = ax.figure.colorbar(image, ax=ax, label="time (µs)", pad=0.015, extend="max" if high > 4 * low else "neither")
     bar.minorticks_off()
-    bar.set_ticks(np.geomspace(scale.vmin, scale.vmax, 4))
+    bar.set_ticks(np.geomspace(low, top, 4))
     bar.ax.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: time_text(value)))
     for axis, name, values in ((ax.xaxis, x, x_levels), (ax.yaxis, y, y_levels)):
         label_levels(axis, values)
