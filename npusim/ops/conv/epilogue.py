@@ -1,0 +1,207 @@
+"""The ways from a tile's sums to the output: Fixpipe, the vector cores after it, or UB on a coupled core."""
+
+from typing import Any
+
+from npusim import asc
+from npusim.asc import HardEvent, PipeID, RoundMode, TPosition
+from npusim.isa.op import round_up
+from npusim.ops.conv.block import Tile
+from npusim.ops.conv.tiling import Problem, Tiling
+from npusim.ops.matmul import Stages
+from npusim.ops.matmul.tiles import accumulator_of, local_buffer
+from npusim.ops.strided import Step, copy_blocks
+
+_WRITTEN, _TAKEN = 0, 1  # cross-core flags
+_TILES_AHEAD = 2  # that a cube core may be of its vector cores
+
+
+def _barrier() -> None:
+    asc.pipe_barrier(PipeID.PIPE_V)
+
+
+def _add_and_activate(result: Any, values: Any, residual: Any, count: Any, slope: float | None) -> None:
+    """Without a residual, `values` must be `result`."""
+    if residual:
+        _barrier()
+        (asc.add_relu if slope == 0 else asc.add)(result, values, residual, count)
+    if slope:
+        _barrier()
+        asc.leaky_relu(result, result, slope, count)
+    elif slope == 0 and not residual:
+        _barrier()
+        asc.relu(result, result, count)
+
+
+class FixpipeDrain:
+    """Converts, scales and applies ReLU on the way out. For more than that, it calls on the vector cores."""
+
+    def __init__(self, pipe: asc.TPipe, p: Problem, t: Tiling, y: Any, scales: Any) -> None:
+        self.p, self.t, self.y, self.scales = p, t, y, scales
+        if scales:
+            self.words = local_buffer(pipe, TPosition.C1, 2 * t.channels, asc.uint64)
+            self.stages = Stages(HardEvent.MTE2_FIX, 2)
+
+    def store(self, tile: Tile, sums: Any, l0c: Stages, unit_flag: bool) -> None:
+        p, t, words = self.p, self.t, []
+        modes = {"float16": asc.QuantModes.F322F16, "bfloat16": asc.QuantModes.F322BF16}
+        mode = asc.QuantModes.VDEQF16 if self.scales else modes.get(p.output.name, asc.QuantModes.NoQuant)
+        if self.scales:
+            words = [self.stages.slot(self.words, t.channels)]
+            self.stages.acquire()
+            asc.data_copy(words[0], self.scales[tile.output_channel(p) :], tile.channels)
+            self.stages.hand_over()
+        rows = round_up(tile.pixels, 16)
+        fields = asc.FixpipeParamsV220(
+            tile.channels, tile.pixels, t.images * rows, p.pixels * p.out_c0 // p.output.per_block, mode,
+            relu_en=p.slope == 0 and not p.needs_vector, unit_flag=3 * unit_flag, is_channel_split=p.out_c0 == 8,
+        )  # fmt: skip
+        for image in range(t.images):
+            out = self.y[tile.output_offset(p) + image * p.channels * p.pixels :]
+            asc.fixpipe(out, sums[image * 16 * rows :], *words, fields, asc.FixpipeConfig.cfg_nz())
+        l0c.release(not unit_flag)
+        if self.scales:
+            self.stages.release()
+        if p.needs_vector:
+            asc.cross_core_wait_flag(_TAKEN)
+            asc.cross_core_set_flag(_WRITTEN, 2, PipeID.PIPE_FIX)
+
+    def finish(self) -> None:
+        if self.scales:
+            self.stages.finish()
+        for _ in range(_TILES_AHEAD * self.p.needs_vector):
+            asc.cross_core_wait_flag(_TAKEN)
+
+
+class VectorFinish:
+    """A vector core reads its share of a tile's planes back, adds the residual and applies the activation."""
+
+    def __init__(self, pipe: asc.TPipe, p: Problem, t: Tiling, y: Any, residual: Any) -> None:
+        self.p, self.t, self.y, self.residual = p, t, y, residual
+        self.size = t.rows * t.columns * p.out_c0
+        self.values, self.others = (local_buffer(pipe, TPosition.VECIN, 2 * self.size, p.output) for _ in range(2))
+        if p.output is asc.bfloat16:  # which has no arithmetic
+            self.wide = [local_buffer(pipe, TPosition.VECCALC, self.size, asc.float32) for _ in range(2)]
+        self.stages = Stages(HardEvent.MTE2_MTE3, 2)
+        for _ in range(_TILES_AHEAD):
+            asc.cross_core_set_flag(_TAKEN, 2, PipeID.PIPE_MTE2)
+
+    @asc.jit
+    def visit(self, tile: Tile) -> None:
+        p, count = self.p, tile.pixels * self.p.out_c0
+        asc.cross_core_wait_flag(_WRITTEN)
+        for image in range(self.t.images):
+            for channel in range(asc.get_sub_block_idx() * p.out_c0, tile.channels, asc.get_task_ratio() * p.out_c0):
+                offset = tile.output_offset(p) + (image * p.channels + channel) * p.pixels
+                values, others = self.stages.slot(self.values, self.size), self.stages.slot(self.others, self.size)
+                self.stages.acquire()
+                asc.data_copy(values, self.y[offset:], count)
+                if self.residual:
+                    asc.data_copy(others, self.residual[offset:], count)
+                _signal(HardEvent.MTE2_V, self.stages.stage)
+                self._compute(values, others if self.residual else None, count)
+                _signal(HardEvent.V_MTE3, self.stages.stage)
+                asc.data_copy(self.y[offset:], values, count)
+                self.stages.release()
+        asc.cross_core_set_flag(_TAKEN, 2, PipeID.PIPE_MTE2)
+
+    def _compute(self, values: Any, others: Any, count: Any) -> None:
+        if self.p.output is not asc.bfloat16:
+            _add_and_activate(values, values, others, count, self.p.slope)
+            return
+        _barrier()
+        for wide, narrow in zip(self.wide, (values, others) if others else (values,)):
+            asc.cast(wide, narrow, RoundMode.CAST_NONE, count)
+        _add_and_activate(self.wide[0], self.wide[0], others and self.wide[1], count, self.p.slope)
+        _barrier()
+        asc.cast(values, self.wide[0], RoundMode.CAST_RINT, count)
+
+    def finish(self) -> None:
+        self.stages.finish()
+
+
+def _signal(event: HardEvent, event_id: Any) -> None:
+    asc.set_flag(event, event_id)
+    asc.wait_flag(event, event_id)
+
+
+class UbDrain:
+    """On a coupled core the whole epilogue runs in UB. The residual is loaded into the buffer that will be stored."""
+
+    def __init__(self, pipe: asc.TPipe, p: Problem, t: Tiling, y: Any, bias: Any, scales: Any, residual: Any) -> None:
+        self.p, self.t, self.y, self.bias, self.scales, self.residual = p, t, y, bias, scales, residual
+        self.size = t.m * t.channels
+        self.out = local_buffer(pipe, TPosition.VECOUT, t.buffers * self.size, p.output)
+        if scales or residual:
+            self.work = local_buffer(
+                pipe, TPosition.VECCALC, self.size, accumulator_of(p.dtype) if scales else p.output
+            )
+        if bias:
+            self.biases = local_buffer(pipe, TPosition.VECIN, t.buffers * t.channels, bias.dtype)
+        if scales:
+            self.factors = local_buffer(pipe, TPosition.VECIN, t.buffers * t.channels, scales.dtype)
+        self.stages = Stages(HardEvent.MTE2_MTE3, t.buffers)
+
+    @asc.jit
+    def store(self, tile: Tile, sums: Any, l0c: Stages, unit_flag: bool) -> None:
+        p, t, stages = self.p, self.t, self.stages
+        rows, out = t.images * round_up(tile.pixels, 16), stages.slot(self.out, self.size)
+        count, values = rows * tile.channels, self.work if self.scales or self.residual else out
+        stages.acquire()
+        if self.bias:
+            biases = stages.slot(self.biases, t.channels)
+            asc.data_copy(biases, self.bias[tile.output_channel(p) :], tile.channels)
+        if self.scales:
+            factors = stages.slot(self.factors, t.channels)
+            asc.data_copy(factors, self.scales[tile.output_channel(p) :], tile.channels)
+        if self.residual:
+            self._copy(tile, out, self.residual, False)
+        _signal(HardEvent.MTE2_V, stages.stage)
+
+        # A ReLU comes free with the last step before it.
+        early_relu = p.slope == 0 and not self.residual and not self.scales
+        mode = asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX, is_relu_in=early_relu and not self.bias)
+        _barrier()
+        asc.data_copy(values, sums, asc.DataCopyParams(1, count // 256), mode)
+        l0c.release()
+        if self.bias:
+            early_relu = early_relu and p.output.is_float()
+            _by_channel(asc.add_relu if early_relu else asc.add, values, biases, rows, tile.channels)
+        if self.scales:
+            wide = values.reinterpret_cast(asc.float32)
+            _barrier()
+            asc.cast(wide, values, RoundMode.CAST_NONE, count)
+            _by_channel(asc.mul, wide, factors, rows, tile.channels)
+            values = wide.reinterpret_cast(p.output) if self.residual else out
+            _barrier()
+            asc.cast(values, wide, RoundMode.CAST_NONE, count)
+        _add_and_activate(out, values, out if self.residual else None, count, None if early_relu else p.slope)
+        _signal(HardEvent.V_MTE3, stages.stage)
+        self._copy(tile, out, self.y, True)
+        stages.release()
+
+    def _copy(self, tile: Tile, ub: Any, gm: Any, outward: bool) -> None:
+        p, rows = self.p, round_up(tile.pixels, 16)
+        planes, blocks = tile.channels // 16, tile.pixels * (16 // p.output.per_block)
+        pitches = self.t.images * 16 * rows, p.pixels * 16
+        for image in range(self.t.images):
+            local, place = ub[image * 16 * rows :], gm[tile.output_offset(p) + image * p.channels * p.pixels :]
+            if outward:
+                copy_blocks(place, local, blocks, Step(planes, *pitches[::-1]))
+            else:
+                copy_blocks(local, place, blocks, Step(planes, *pitches))
+
+    def finish(self) -> None:
+        self.stages.finish()
+
+
+@asc.jit
+def _by_channel(operation: Any, values: Any, vector: Any, rows: Any, channels: Any) -> None:
+    """Combine each of an NZ tile's columns with its element of `vector`. A repeat takes one block of eight rows."""
+    per_block = values.dtype.per_block
+    parts = 16 // per_block
+    strides = asc.BinaryRepeatParams(parts, parts, 0, 8 * parts, 8 * parts, 0)
+    _barrier()
+    for channel in range(0, channels, 16):
+        for part in asc.static_range(0, 16, per_block):
+            column = values[channel * rows + part :]
+            operation(column, column, vector[channel + part :], 8 * per_block, rows // 8, strides)

@@ -1,0 +1,44 @@
+"""Batches of images in the layouts that convolution and pooling take."""
+
+from typing import Any, NamedTuple
+
+from npusim.errors import InputError, unknown_name
+from npusim.ops.layout import trans_data
+
+LAYOUTS = ("NCHW", "NHWC", "NC1HWC0")
+
+
+class Images(NamedTuple):
+    array: Any
+    layout: str
+    batch: int
+    channels: int  # with the padding, in NC1HWC0
+    height: int
+    width: int
+
+    @staticmethod
+    def of(operator: str, x: Any, layout: str | None) -> "Images":
+        """Without a layout, five dimensions mean NC1HWC0 and four NCHW."""
+        name = (layout or ("NC1HWC0" if x.ndim == 5 else "NCHW")).strip().upper()
+        if name not in LAYOUTS:
+            raise InputError(unknown_name("layout", str(layout), LAYOUTS))
+        if x.ndim != 4 + (name == "NC1HWC0") or not x.size:
+            raise InputError(f"{operator}: the shape {x.shape} is no batch of images in {name}")
+        if name == "NHWC":
+            return Images(x, name, x.shape[0], x.shape[3], *x.shape[1:3])
+        return Images(x, name, x.shape[0], x.shape[1] * (x.shape[4] if x.ndim == 5 else 1), *x.shape[2:4])
+
+    def blocked(self, c0: int) -> Any:
+        return self.array if self.layout == "NC1HWC0" else trans_data(self.array, self.layout, "NC1HWC0", c0=c0)
+
+    def shape_for(self, channels: int, height: int, width: int, c0: int) -> tuple[int, ...]:
+        """Return the shape of a result in the same layout."""
+        if self.layout == "NC1HWC0":
+            return self.batch, -(-channels // c0), height, width, c0
+        return (self.batch, channels, height, width) if self.layout == "NCHW" else (self.batch, height, width, channels)
+
+    def like(self, blocked: Any, channels: int) -> Any:
+        """Return an NC1HWC0 result in the same layout."""
+        if self.layout == "NC1HWC0":
+            return blocked
+        return trans_data(blocked, "NC1HWC0", self.layout, self.shape_for(channels, *blocked.shape[2:]))

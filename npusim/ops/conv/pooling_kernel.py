@@ -1,0 +1,261 @@
+"""The pooling kernel, on the vector unit: down the rows of each window, then along them."""
+
+import math
+from typing import Any, NamedTuple
+
+from npusim import asc
+from npusim.asc import HardEvent, PipeID, RoundMode, TPosition
+from npusim.hardware import Chip
+from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
+from npusim.ops.conv.windows import Axis, even_part, part_of
+from npusim.ops.matmul import Stages
+from npusim.ops.matmul.tiles import global_tensor, local_buffer
+from npusim.ops.strided import MAX_BURSTS, Step, copy_blocks
+
+_MAX_REPEATS = 255
+_MAX_REPEAT_STRIDE = 255
+
+
+class Pooling(NamedTuple):
+    """A tile is `planes` x `rows` x `columns` output pixels. A pixel is the C0 channels of one block."""
+
+    dtype: asc.DataType
+    average: bool
+    all_planes: int  # N x C1
+    height: Axis
+    width: Axis
+    planes: int = 1
+    rows: int = 1
+    columns: int = 1
+
+    @property
+    def work(self) -> asc.DataType:
+        return asc.float32 if self.average or self.dtype is asc.bfloat16 else self.dtype
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """From one window to the next in UB, in rows and in pixels. With one window, that is the next plane or row."""
+        down, along = self.height.stride, self.width.stride
+        return down if self.rows > 1 else self.height.window, along if self.columns > 1 else self.width.window
+
+    @property
+    def room(self) -> tuple[int, int]:
+        """The windows that a plane has room for in UB, down and along. Those past the tile's are wasted."""
+        return ceil_div(self.height.span(self.rows), self.steps[0]), ceil_div(
+            self.width.span(self.columns), self.steps[1]
+        )
+
+    @property
+    def pitch(self) -> int:
+        return self.room[1] * self.steps[1]
+
+    @property
+    def lines(self) -> int:
+        return (self.planes - 1) * self.room[0] + self.rows
+
+    @property
+    def pixels(self) -> tuple[int, int, int]:
+        """Of the buffers for the input, for the rows once combined, and for the result."""
+        results = self.lines * self.room[1]
+        return self.planes * self.room[0] * self.steps[0] * self.pitch, self.lines * self.pitch, results
+
+    @property
+    def ub_bytes(self) -> int:
+        loaded, combined, results = self.pixels
+        wide = self.work.bits // self.dtype.bits
+        converted = (loaded + results) * wide * (self.work is not self.dtype)
+        divisors = self.average * self.rows * self.room[1] * wide
+        return BLOCK_BYTES * (2 * (loaded + results + divisors) + combined * wide + converted)
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        totals = self.all_planes, self.height.outputs, self.width.outputs
+        return tuple(map(ceil_div, totals, (self.planes, self.rows, self.columns)))  # type: ignore[return-value]
+
+    def tiled(self, chip: Chip, cores: int) -> "Pooling | None":
+        """Grow the tile along a row, down, and through the planes, while it fits and each core has work."""
+        p, room = self, chip.buffer_bytes(Memory.UB)
+        if p.ub_bytes > room:
+            return None
+        for name, total in (("columns", p.width.outputs), ("rows", p.height.outputs), ("planes", p.all_planes)):
+            while (size := getattr(p, name)) < min(total, MAX_BURSTS // 2):
+                grown = p._replace(**{name: even_part(total, 2 * size)})
+                if grown.ub_bytes > room or (name != "columns" and math.prod(grown.counts) < cores):
+                    return p
+                p = grown
+        return p
+
+
+class _Pooler:
+    def __init__(self, p: Pooling, uneven: bool) -> None:
+        pipe, self.p, self.c0 = asc.TPipe(), p, p.dtype.per_block
+        self.loaded_size, combined, self.result_size = (pixels * self.c0 for pixels in p.pixels)
+        self.loaded = local_buffer(pipe, TPosition.VECIN, 2 * self.loaded_size, p.dtype)
+        self.results = local_buffer(pipe, TPosition.VECOUT, 2 * self.result_size, p.dtype)
+        self.combined = local_buffer(pipe, TPosition.VECCALC, combined, p.work)
+        if p.work is not p.dtype:
+            self.wide_loaded = local_buffer(pipe, TPosition.VECCALC, self.loaded_size, p.work)
+            self.wide_results = local_buffer(pipe, TPosition.VECCALC, self.result_size, p.work)
+        self.factor_size = p.rows * p.room[1] * self.c0
+        if uneven:
+            self.factors = local_buffer(pipe, TPosition.VECIN, 2 * self.factor_size, p.work)
+        self._pad(self.loaded, 2 * self.loaded_size)
+        self.inward, self.outward = Stages(HardEvent.MTE2_V, 2), Stages(HardEvent.V_MTE3, 2)
+
+    def _pad(self, tensor: Any, count: int) -> None:
+        if any((self.p.height.before, self.p.height.after, self.p.width.before, self.p.width.after)):
+            asc.duplicate(tensor, 0.0 if self.p.average else -math.inf, count)
+
+    @asc.jit
+    def pool(self, x: Any, y: Any, factors: Any, factor: float, corner: Any) -> None:
+        p, c0, (plane, top, left) = self.p, self.c0, corner
+        height, width = p.height, p.width
+        planes, rows = part_of(p.all_planes, plane, p.planes), part_of(height.outputs, top, p.rows)
+        columns = part_of(width.outputs, left, p.columns)
+        down, along = height.reach(top, rows), width.reach(left, columns)
+        extent = (
+            planes,
+            min(down.length, height.span(rows) - down.before),
+            min(along.length, width.span(columns) - along.before),
+        )
+        loaded, results = (
+            self.inward.slot(self.loaded, self.loaded_size),
+            self.outward.slot(self.results, self.result_size),
+        )
+        self.inward.acquire()
+        source = x[((plane * height.size + down.first) * width.size + along.first) * c0 :]
+        pitches = (p.room[0] * p.steps[0] * p.pitch, height.size * width.size), (p.pitch, width.size)
+        self._copy(loaded[(down.before * p.pitch + along.before) * c0 :], source, extent, pitches, p.pitch)
+        if factors:
+            table, wide = self.inward.slot(self.factors, self.factor_size), p.work.bits // p.dtype.bits
+            each_row = Step(rows, p.room[1] * c0, width.outputs * c0)
+            copy_blocks(table, factors[(top * width.outputs + left) * c0 :], columns * wide, each_row)
+        self.inward.hand_over()
+        self.outward.acquire()
+        values, pooled = (loaded, results) if p.work is p.dtype else (self.wide_loaded, self.wide_results)
+        asc.pipe_barrier(PipeID.PIPE_V)
+        if p.work is not p.dtype:
+            asc.cast(values, loaded, RoundMode.CAST_NONE, self.loaded_size)
+        self._down(values)
+        self._along(pooled)
+        self._pad(loaded, self.loaded_size)
+        asc.pipe_barrier(PipeID.PIPE_V)
+        if factors:
+            for i in range(planes):
+                part = pooled[i * p.room[0] * p.room[1] * c0 :]
+                asc.mul(part, part, table, self.factor_size)
+        elif p.average:
+            asc.muls(pooled, pooled, factor, self.result_size)
+        self.inward.release()
+        if p.work is not p.dtype:
+            asc.pipe_barrier(PipeID.PIPE_V)
+            asc.cast(
+                results,
+                pooled,
+                RoundMode.CAST_RINT if p.dtype is asc.bfloat16 else RoundMode.CAST_NONE,
+                self.result_size,
+            )
+        self.outward.hand_over()
+        target = y[((plane * height.outputs + top) * width.outputs + left) * c0 :]
+        pitches = (height.outputs * width.outputs, p.room[0] * p.room[1]), (width.outputs, p.room[1])
+        self._copy(target, results, (planes, rows, columns), pitches, p.room[1])
+        self.outward.release()
+
+    @asc.jit
+    def _copy(self, dst: Any, src: Any, extent: Any, pitches: Any, ub_pitch: int) -> None:
+        """Copy (planes, rows, pixels). `pitches` holds the (dst, src) pixels between planes, and between rows."""
+        planes, rows = [Step(count, to * self.c0, of * self.c0) for count, (to, of) in zip(extent, pitches)]
+        if rows.dst == rows.src and extent[2] == ub_pitch:
+            copy_blocks(dst, src, rows.count * extent[2], planes)
+        else:
+            outer, inner = (rows, planes) if self.p.planes > self.p.rows else (planes, rows)
+            for i in range(outer.count):
+                copy_blocks(dst[i * outer.dst :], src[i * outer.src :], extent[2], inner)
+
+    def _down(self, values: Any) -> None:
+        """Combine the rows of each window. The repeats run down the lines if those are many and short."""
+        p, per_repeat = self.p, 8 * self.p.work.per_block
+        line = p.pitch * self.c0
+        strips, lines = _whole_and_rest(line, per_repeat), Step(p.lines, line, p.steps[0] * line)
+        if lines.src * 8 <= _MAX_REPEAT_STRIDE * per_repeat and p.lines > ceil_div(line, per_repeat):
+            sweeps = [
+                _Sweep(Step(count, per_repeat, per_repeat), start, start, mask, lines) for start, count, mask in strips
+            ]
+        else:
+            sweeps = [
+                _Sweep(lines, start, start, mask, Step(count, per_repeat, per_repeat)) for start, count, mask in strips
+            ]
+        self._combine(self.combined, values, p.height.kernel, p.height.dilation * line, sweeps, (1, 1))
+
+    def _along(self, pooled: Any) -> None:
+        """Combine the pixels of each window, taking all lines as one. A repeat holds one block of eight pixels."""
+        p, c0, per_block = self.p, self.c0, self.p.work.per_block
+        step, parts = p.steps[1], c0 // per_block
+        outputs = (p.lines - 1) * p.room[1] + p.columns
+        at_once = 8 if 8 * step * parts <= _MAX_REPEAT_STRIDE else 1
+        sweeps = [
+            _Sweep(Step(parts, per_block, per_block), start * c0, start * step * c0, pixels * per_block, repeats)
+            for start, count, pixels in _whole_and_rest(outputs, at_once)
+            for repeats in [Step(count, at_once * c0, at_once * step * c0)]
+        ]
+        self._combine(pooled, self.combined, p.width.kernel, p.width.dilation * c0, sweeps, (parts, step * parts))
+
+    @asc.jit
+    def _combine(self, dst: Any, src: Any, taps: int, tap_stride: int, sweeps: Any, block_strides: Any) -> None:
+        asc.pipe_barrier(PipeID.PIPE_V)
+        if taps == 1:
+            self._apply(None, dst, src, src, sweeps, block_strides)
+        else:
+            self._apply(asc.add if self.p.average else asc.max, dst, src, src[tap_stride:], sweeps, block_strides)
+        for tap in range(2, taps):
+            asc.pipe_barrier(PipeID.PIPE_V)
+            self._apply(
+                asc.add if self.p.average else asc.max, dst, None, src[tap * tap_stride :], sweeps, block_strides
+            )
+
+    @asc.jit
+    def _apply(self, operation: Any, dst: Any, left: Any, right: Any, sweeps: Any, block_strides: Any) -> None:
+        """dst = operation(left, right). Without `left` it is `dst`, and the maximum of a value and itself copies it."""
+        per_block, (dst_block, src_block) = dst.dtype.per_block, block_strides
+        for loop, dst_start, src_start, mask, repeats in sweeps:
+            dst_repeat, src_repeat = repeats.dst // per_block, repeats.src // per_block
+            left_block, left_repeat = (src_block, src_repeat) if left else (dst_block, dst_repeat)
+            strides = asc.BinaryRepeatParams(dst_block, left_block, src_block, dst_repeat, left_repeat, src_repeat)
+            for i in range(loop.count):
+                for first in asc.static_range(0, repeats.count, _MAX_REPEATS):
+                    to = dst[i * loop.dst + (dst_start + first * repeats.dst) :]
+                    of = i * loop.src + (src_start + first * repeats.src)
+                    count = min(_MAX_REPEATS, repeats.count - first)
+                    (operation or asc.max)(to, left[of:] if left else to, right[of:], mask, count, strides)
+
+
+class _Sweep(NamedTuple):
+    """A loop of vector instructions, each of `repeats` with `mask` lanes. Strides and starts count elements."""
+
+    loop: Step
+    dst: int
+    src: int
+    mask: int
+    repeats: Step
+
+
+def _whole_and_rest(length: int, unit: int) -> list[tuple[int, int, int]]:
+    """Return (start, how many, size) for the whole units of a length and for what is left."""
+    whole, rest = divmod(length, unit)
+    return [part for part in ((0, whole, unit), (whole * unit, 1, rest)) if part[1] and part[2]]
+
+
+@asc.jit(auto_sync=False)
+def pool2d_kernel(
+    x: asc.GlobalAddress, y: asc.GlobalAddress, factors: Any, factor: float, p: asc.ConstExpr[Pooling]
+) -> None:
+    """Planes are innermost, so that the cores work on like tiles at the same time."""
+    pooler, (deep, down, along) = _Pooler(p, factors is not None), p.counts
+    x, y, factors = [array and global_tensor(array) for array in (x, y, factors)]
+    for number in range(asc.get_block_idx().cast(asc.int64), deep * down * along, asc.get_block_num()):
+        place = number // deep
+        pooler.pool(
+            x, y, factors, factor, (number % deep * p.planes, place // along * p.rows, place % along * p.columns)
+        )
+    pooler.inward.finish()
+    pooler.outward.finish()

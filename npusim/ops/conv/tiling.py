@@ -1,0 +1,211 @@
+"""The host's tiling of a convolution: tiles, what stays in L1, and the grid of cores."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from npusim.errors import InputError
+from npusim.hardware import Chip
+from npusim.isa.dtypes import DataType
+from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Memory, ceil_div, round_up
+from npusim.ops.conv.windows import Axis, even_part
+
+_PIXELS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_CHANNELS = (16, 32, 48, 64, 96, 128, 192, 256)
+_FETCH_BYTES = 128 * 1024  # of both operands, into L1 at a time
+_VECTOR_BYTES = 8 * 1024  # kept free for the bias and the scales
+_TILE_CYCLES, _STEP_CYCLES = 150, 20  # what the search expects a tile and a step to cost in flags and latency
+
+
+class Problem(NamedTuple):
+    """A convolution as the kernel sees it. Groups are already joined so that each fills whole planes."""
+
+    dtype: DataType
+    output: DataType
+    batch: int
+    planes: int  # C1 of the input
+    c0: int
+    channels: int  # of the output, padded to its C0
+    height: Axis
+    width: Axis
+    row_pitch: int  # pixels from one row of the input to the next that is used
+    plane_pitch: int
+    groups: int
+    group_planes: int
+    group_channels: int  # padded to 16
+    hf32: bool = False
+    bias: bool = False
+    scaled: bool = False
+    residual: bool = False
+    slope: float | None = None  # of the activation below zero
+
+    @property
+    def pixels(self) -> int:
+        return self.height.outputs * self.width.outputs
+
+    @property
+    def out_c0(self) -> int:
+        return 8 if self.output.name == "float32" else 16
+
+    @property
+    def needs_vector(self) -> bool:
+        """Whether the epilogue is more than Fixpipe can do."""
+        return self.residual or bool(self.slope)
+
+    def fractals(self, planes: Any) -> Any:
+        """The depth of the product over so many planes, in fractals."""
+        depth = planes * self.height.kernel * self.width.kernel
+        return depth if self.c0 == self.dtype.per_block else ceil_div(depth * self.c0, self.dtype.per_block)
+
+
+class Tiling(NamedTuple):
+    """A tile is `images` x `rows` x `columns` output pixels of `channels` channels. It has whole rows, or one row."""
+
+    images: int
+    rows: int
+    columns: int
+    channels: int
+    planes: int  # of the input, into L1 at a time
+    fetch_fractals: int  # of the depth of the weights, into L1 at a time
+    step_fractals: int  # of the depth, into L0 at a time
+    image_bytes: int  # of one image's planes in L1
+    buffers: int
+    l0c_buffers: int
+    input_slots: int = 2
+    weight_slots: int = 2
+    input_stays: bool = False  # in L1, from one tile of channels to the next
+    weights_stay: bool = False  # in L1, from one tile of pixels to the next
+    shares: tuple[int, ...] = ()  # of one core: groups, tiles of channels, tiles of images, tiles of pixels
+    grid: tuple[int, ...] = ()  # the cores along each of those
+
+    @property
+    def m(self) -> int:
+        return int(self.images * round_up(self.rows * self.columns, 16))
+
+    @property
+    def input_bytes(self) -> int:
+        return self.images * self.image_bytes
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.fetch_fractals * self.channels * BLOCK_BYTES
+
+    def counts(self, p: Problem) -> tuple[int, ...]:
+        pixels = ceil_div(p.height.outputs, self.rows) * ceil_div(p.width.outputs, self.columns)
+        return p.groups, ceil_div(p.group_channels, self.channels), p.batch // self.images, pixels
+
+
+@functools.lru_cache(maxsize=1024)
+def _divisors(number: int) -> list[int]:
+    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+
+
+def _pixel_tile(p: Problem, most: int) -> tuple[int, int, int]:
+    rows, columns = p.height.outputs, p.width.outputs
+    if most < columns:
+        return 1, 1, min(columns, round_up(even_part(columns, most), 16))
+    if most < p.pixels:
+        return 1, even_part(rows, most // columns), columns
+    room = max(1, most // round_up(p.pixels, 16))
+    return max(images for images in range(1, room + 1) if p.batch % images == 0), rows, columns
+
+
+def _tile(chip: Chip, p: Problem, pixels: tuple[int, int, int], channels: int, buffers: int) -> Tiling | None:
+    """Complete a tile with the depths that the buffers allow, or return None if they cannot hold it."""
+    images, rows, columns = pixels
+    m, room = images * round_up(rows * columns, 16), chip.buffer_bytes
+    step = min(room(Memory.L0A) // m, room(Memory.L0B) // channels) // (buffers * BLOCK_BYTES)
+    l0c_buffers = min(buffers, room(Memory.L0C) // (4 * m * channels))
+    if "fixpipe" in chip.features:
+        fits = not p.bias or 4 * channels <= room(Memory.BIAS)
+    else:
+        carried = 4 if p.scaled else p.output.sizeof() * p.residual
+        fits = m * channels * (buffers * p.output.sizeof() + carried) + _VECTOR_BYTES <= room(Memory.UB)
+    if not (step and l0c_buffers and fits) or (p.c0 < p.dtype.per_block and columns < p.width.outputs):
+        return None
+    plane_bytes = p.height.longest_reach(rows) * p.width.longest_reach(columns) * p.dtype.bytes(p.c0)
+    per_plane = images * plane_bytes + p.fractals(1) * channels * BLOCK_BYTES
+    planes = even_part(p.group_planes, 2 ** max(0, (_FETCH_BYTES // per_plane).bit_length() - 1))
+    fetch = even_part(p.fractals(planes), _FETCH_BYTES // (channels * BLOCK_BYTES))
+    step = even_part(fetch, min(step, 4095 // p.dtype.per_block))
+    tiling = Tiling(
+        images, rows, columns, channels, planes, fetch, step, round_up(planes * plane_bytes, FRACTAL_BYTES), buffers,
+        l0c_buffers, buffers, buffers,
+    )  # fmt: skip
+    return tiling if buffers * (tiling.input_bytes + tiling.weight_bytes) + _VECTOR_BYTES <= room(Memory.L1) else None
+
+
+def _shares(counts: tuple[int, ...], cores: int) -> Iterator[tuple[int, ...]]:
+    """Yield each core's share of the tiles, for every grid of cores."""
+    if len(counts) == 1:
+        yield (ceil_div(counts[0], cores),)
+        return
+    fewest = {ceil_div(counts[0], parts): parts for parts in reversed([*_divisors(cores), min(cores, counts[0])])}
+    for share in fewest:
+        for rest in _shares(counts[1:], cores // ceil_div(counts[0], share)):
+            yield share, *rest
+
+
+class _Estimate:
+    """A roofline over the pipes of one core. It only ranks tilings; the simulation gives the time."""
+
+    def __init__(self, chip: Chip, p: Problem, cores: int) -> None:
+        rates = {name: path.bytes_per_cycle for name, path in chip.paths.items()}
+        self.p, self.l1_bytes = p, chip.buffer_bytes(Memory.L1) - _VECTOR_BYTES
+        self.to_a, self.to_b = FRACTAL_BYTES / rates["l1_to_l0a"], FRACTAL_BYTES / rates["l1_to_l0b"]
+        self.port = min(rates["gm_to_l1"], chip.bytes_per_cycle(chip.l2.bandwidth_gb_s) / cores)
+        self.mmad = p.dtype.per_block / chip.cube.inputs["hfloat32" if p.hf32 else p.dtype.name].k_per_cycle
+        self.overlaps_drain = "fixpipe" in chip.features  # by the unit flag
+
+    def rank(self, tiling: Tiling, counts: tuple[int, ...], shares: tuple[int, ...]) -> tuple[float, Tiling]:
+        p, t = self.p, tiling
+        fetches = ceil_div(p.group_planes, t.planes)
+        channel_tiles, pixel_tiles = shares[1], shares[2] * shares[3]
+        weight_slots = channel_tiles * fetches
+        spare = self.l1_bytes - t.buffers * t.input_bytes
+        whole = p.groups == 1 and t.fetch_fractals == p.fractals(t.planes)
+        weights_stay = whole and pixel_tiles > 1 and weight_slots * t.weight_bytes <= spare
+        weight_slots = weight_slots if weights_stay else t.buffers
+        spare = self.l1_bytes - weight_slots * t.weight_bytes
+        input_stays = whole and channel_tiles > 1 and fetches * t.input_bytes <= spare
+
+        m, n, k = t.m // 16, t.channels // 16, p.fractals(p.group_planes)
+        straddles = 30 / t.columns if t.rows > 1 and t.columns % 16 else 0
+        img2col = min(8 * self.to_a, self.to_a * p.width.stride + straddles)
+        result = t.m * t.channels * p.output.sizeof() / self.port
+        inputs = fetches * t.input_bytes / (channel_tiles if input_stays else 1)
+        weights = k * n * FRACTAL_BYTES / (pixel_tiles if weights_stay else 1)
+        loads = (inputs + weights) / self.port + result * p.residual
+        pipes = m * n * k * self.mmad, k * (m * img2col + n * self.to_b), loads, result
+        tile = max(pipes) + 0.15 * sum(pipes) + _TILE_CYCLES + _STEP_CYCLES * k / t.step_fractals
+        if t.l0c_buffers == 1 and not (self.overlaps_drain and t.images == 1):
+            tile += result
+        ends = (t.input_bytes + t.weight_bytes) / self.port + result
+        return math.prod(shares) * tile + ends, t._replace(
+            input_slots=max(t.buffers, fetches) if input_stays else t.buffers, weight_slots=weight_slots,
+            input_stays=input_stays, weights_stay=weights_stay, shares=shares,
+            grid=tuple(map(ceil_div, counts, shares)),
+        )  # fmt: skip
+
+
+def choose_tiling(chip: Chip, p: Problem, cores: int, tile: tuple[int, int] | None, buffers: int) -> Tiling:
+    """`tile` is the most pixels and output channels that a tile may have. Without it, all usual sizes compete."""
+    if tile and (len(tile) != 2 or min(tile) < 16 or tile[0] % 16 or tile[1] % 16):
+        raise InputError(f"tile={tile}: give (pixels, channels), both multiples of 16")
+    pixel_tiles = dict.fromkeys(_pixel_tile(p, most) for most in (tile[:1] if tile else _PIXELS))
+    widths = dict.fromkeys(
+        round_up(even_part(p.group_channels, most), 16) for most in (tile[1:] if tile else _CHANNELS)
+    )
+    tilings = [t for pixels in pixel_tiles for width in widths if (t := _tile(chip, p, pixels, width, buffers))]
+    if not tilings:
+        what = f"tile={tile} with {buffers} buffers" if tile else f"a window of {p.height.window} x {p.width.window}"
+        raise InputError(f"conv2d: {what} does not fit the buffers of the {chip.name}")
+    estimate = _Estimate(chip, p, cores)
+    ranked = (
+        estimate.rank(t, counts, shares)
+        for t in tilings
+        for counts in [t.counts(p)]
+        for shares in _shares(counts, cores)
+    )
+    return min(ranked, key=lambda entry: entry[0])[1]
