@@ -6,9 +6,9 @@ import importlib.util
 import re
 from collections.abc import Callable
 
-from npusim.explore.replay.row import Row
+from npusim.explore.replay.row import Row, Sample
 
-Adapter = Callable[[Row], None]
+Adapter = Callable[[Row], Sample | None]
 
 # Modules of this package. Each has OPERATORS, a dictionary of adapters by operator name.
 FAMILIES = ("matmul", "attention", "conv", "elementwise", "reduction", "layout")

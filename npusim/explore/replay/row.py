@@ -16,12 +16,19 @@ class Tensor(NamedTuple):
     format: str = "ND"
 
 
+class Sample(NamedTuple):
+    """What an adapter returns if it launched only the first of many like parts of the work."""
+
+    repeats: float = 1  # the whole, in units of what was launched
+    once_cycles: float = 0  # scalar work at the kernel's start, which does not repeat
+
+
 @dataclass(frozen=True)
 class Row:
     """All that a prediction may depend on, so no measured time. Equal rows take equal times.
 
-    An adapter, `Callable[[Row], None]`, launches the row's operator on the current device. It raises InputError
-    for a case that it cannot run, and the row is then estimated.
+    An adapter takes a row and launches its operator on the current device. It raises InputError for a case that
+    it cannot run, and the row is then estimated.
     """
 
     op_type: str  # as written, such as MatMulV3

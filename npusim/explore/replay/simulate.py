@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from npusim.errors import InputError
 from npusim.explore.replay.registry import find_operator
-from npusim.explore.replay.row import Row
+from npusim.explore.replay.row import Row, Sample
 from npusim.hardware import Chip
 from npusim.runtime.device import Device
 from npusim.runtime.run import Run
@@ -31,6 +31,10 @@ class Prediction:
 
 def run_row(row: Row, chip: Chip) -> Run:
     """Run the row's operator on a fresh device, with L2 as `row.cache` says."""
+    return _launch(row, chip)[0]
+
+
+def _launch(row: Row, chip: Chip) -> tuple[Run, Sample]:
     found = find_operator(row.op_type)
     if found is None:
         raise InputError("not in the operator library")
@@ -41,17 +45,25 @@ def run_row(row: Row, chip: Chip) -> Run:
         for array in row.inputs[_ACTIVATIONS.get(name, slice(None))] if row.cache == "model" else ():
             if array is not None and array.size:
                 device.preload(array, dirty=True)
-        adapter(row)
+        sample = adapter(row)
     if not runs:
         raise InputError("the operator has nothing to do")
-    return runs[0] if len(runs) == 1 else Run.of_sequence(name, runs)
+    return Run.of_sequence(name, runs), sample if isinstance(sample, Sample) else Sample()
 
 
 def simulate(row: Row, chip: Chip) -> Prediction:
-    run = run_row(row, chip)
+    run, (repeats, once_cycles) = _launch(row, chip)
+
+    def whole_us(cycles: float, once: float) -> float:
+        return (once + (cycles - once) * repeats) / chip.clock_mhz
+
     pipes = {
-        f"{kind}_{_PIPE_NAMES.get(pipe, pipe.lower())}_time(us)".removeprefix("core_"): cycles / chip.clock_mhz
+        f"{kind}_{_PIPE_NAMES.get(pipe, pipe.lower())}_time(us)".removeprefix("core_"): whole_us(
+            cycles, once_cycles * (pipe == "Scalar")
+        )
         for kind, busy in mean_busy_cycles(run.schedule).items()
         for pipe, cycles in busy.items()
     }
-    return Prediction(run.time_us, pipes_us=pipes)
+    lead_in = run.schedule.groups[0].begin + chip.launch.core_start_cycles + once_cycles
+    note = f"the first {1 / repeats:.1%} of the work was simulated, and the rest repeats it" if repeats > 1 else ""
+    return Prediction(whole_us(run.schedule.cycles, lead_in), "simulated", pipes, note)

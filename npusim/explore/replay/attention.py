@@ -1,0 +1,74 @@
+"""Attention rows. The profiler records neither the layout nor the mask's kind, so both are inferred if not given."""
+
+from typing import Any
+
+from npusim.errors import InputError
+from npusim.explore.replay.row import Row, Sample
+from npusim.isa.op import ceil_div
+from npusim.ops.attention.host import Attention
+from npusim.runtime.device import Device
+
+_CAUSAL_MASK = (2048, 2048)  # the fixed triangle that Huawei's kernels take for any length
+_USUAL_HEAD_SIZE = 128
+_SAMPLE_STEPS = 12  # of each core; enough that filling the pipeline and the cache weighs little
+_FOUR_AXES = {"BSH": "BSND", "SBH": "SBND", "TND": "BSND"}
+
+
+def _statistics(row: Row) -> tuple[int, ...] | None:
+    """The training kernel also writes each row's peak, as batch x heads x queries x 8."""
+    first = row.outputs[0] if len(row.outputs) > 2 else None
+    return first.shape[:3] if first is not None and first.ndim == 4 and first.shape[3] == 8 else None
+
+
+def _layout(row: Row) -> str:
+    if given := row.attributes.get("layout") or row.attributes.get("input_layout"):
+        return str(given).upper()
+    q, k, known = row.inputs[0].shape, row.inputs[1].shape, _statistics(row)
+    if len(q) == 3:
+        if known:
+            return "BSH" if q[0] == known[0] else "SBH"
+        return "TND" if q[2] == k[2] <= 2 * _USUAL_HEAD_SIZE else "BSH"
+    if known:
+        return "BNSD" if q[:3] == known else "BSND"
+    # Key heads divide query heads, and there are usually fewer heads than keys.
+    return "BSND" if q[1] % k[1] or (q[2] % k[2] == 0 and k[2] <= k[1]) else "BNSD"
+
+
+def _operands(row: Row, layout: str) -> list[Any]:
+    arrays, known = row.inputs[:3], _statistics(row)
+    if layout == "TND":
+        return [array.reshape(1, *array.shape) for array in arrays]
+    if arrays[0].ndim == 3:
+        heads = row.attributes.get("num_heads") or (known and known[1])
+        size = arrays[0].shape[2] // heads if heads else _USUAL_HEAD_SIZE
+        return [array.reshape(*array.shape[:2], -1, size) for array in arrays]
+    return arrays
+
+
+def _attention(row: Row) -> Sample | None:
+    if len(row.inputs) < 3 or any(array is None or array.ndim not in (3, 4) for array in row.inputs[:3]):
+        raise InputError("attention needs q, k and v with three or four axes")
+    layout, masks = _layout(row), [array.shape[-2:] for array in row.inputs[3:] if array is not None]
+    causal = bool(row.attributes.get("causal", _CAUSAL_MASK in masks))
+    tiled = Attention(*_operands(row, layout), causal=causal, layout=_FOUR_AXES.get(layout, layout), cores=row.blocks)
+    problem, device = tiled.problem, Device.current()
+    units, steps = problem.units, ceil_div(problem.keys, tiled.tiling.keys)
+    wave_steps = problem.wave_units * tiled.blocks // tiled.cores * steps
+    sampled = problem.wave_units * ceil_div(_SAMPLE_STEPS, wave_steps)
+    if tiled.blocks * steps * units < 2 * _SAMPLE_STEPS * tiled.cores or not tiled.tiling.drains or sampled >= units:
+        tiled.launch()
+        return None
+    # Waves of heads are alike, so only the first are simulated. They must find L2 as the whole would leave it.
+    capacity = int(device.l2.capacity)
+    if sum(array.nbytes for array in (*tiled.arrays, tiled.out)) > capacity:
+        device.cache = "cold"
+        device.preload(device.zeros(capacity, "uint8"))
+    problem.units = sampled
+    tiled.launch()
+    turns, all_turns = (ceil_div(count * tiled.blocks, tiled.cores) for count in (sampled, units))
+    return Sample(all_turns / turns, tiled.tiling.scalar.start)
+
+
+OPERATORS = dict.fromkeys(
+    ("FusedInferAttentionScore", "FlashAttentionScore", "PromptFlashAttention", "IncreFlashAttention"), _attention
+)

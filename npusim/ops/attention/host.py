@@ -1,0 +1,138 @@
+"""The host side of flash attention: checks, tiling and launch."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim.errors import InputError, unknown_name
+from npusim.hardware import Chip
+from npusim.isa.op import ceil_div, round_up
+from npusim.ops.attention.kernel import attention_kernel
+from npusim.ops.attention.products import SIDE
+from npusim.ops.attention.softmax import CHUNK, HIDDEN, MAX_ROWS
+from npusim.ops.attention.tasks import LANES, Problem, ScalarWork, Strides, Tiling
+from npusim.ops.matmul.tiles import MAX_PITCH
+from npusim.runtime.device import Device
+
+LAYOUTS = ("BSND", "BNSD", "SBND")
+MAX_HEAD_SIZE = 1024
+MAX_VALUE_SIZE = 512
+_MAX_KEYS = 8 * LANES  # two reductions span a row of scores
+_MAX_LAG = 4
+_DECODE_TOKENS = 16
+
+# Huawei's kernels take this long over reading their tiling and over each task's addresses. Fitted to their profiles.
+LIBRARY_PREFILL = ScalarWork(start=25000, task=1000, step=0)
+LIBRARY_DECODE = ScalarWork(start=25000, task=3000, step=0)
+
+
+class _Sizes(NamedTuple):
+    batch: int
+    tokens: int
+    heads: int
+    size: int
+
+
+def _sizes(array: Any, layout: str) -> _Sizes:
+    return _Sizes(*(array.shape[layout.index(axis)] for axis in "BSND"))
+
+
+def _strides(array: Any, layout: str) -> Strides:
+    batch, token, head = (math.prod(array.shape[layout.index(axis) + 1 :]) for axis in "BSN")
+    return Strides(batch=batch, token=token, head=head)
+
+
+def _check(chip: Chip, arrays: tuple[Any, Any, Any], layout: str) -> None:
+    if layout not in LAYOUTS:
+        raise InputError(unknown_name("attention layout", layout, LAYOUTS))
+    shapes = ", ".join(str(array.shape) for array in arrays)
+    if any(len(array.shape) != 4 or not array.size for array in arrays):
+        raise InputError(f"attention takes q, k and v with the four axes {layout}, none empty, but got {shapes}")
+    q, k, v = (_sizes(array, layout) for array in arrays)
+    if k[:3] != v[:3] or (q.batch, q.size) != (k.batch, k.size) or q.heads % k.heads:
+        raise InputError(
+            f"q, k and v of {shapes} do not fit as {layout}: k needs the batch and head size of q and a divisor of "
+            "its heads, and v the batch, length and heads of k"
+        )
+    types, known = [a.dtype.name for a in arrays], [t for t in ("float16", "bfloat16") if t in chip.cube.inputs]
+    if len(set(types)) > 1 or types[0] not in known:
+        raise InputError(f"attention on the {chip.name} takes {' or '.join(known)} throughout, not {', '.join(types)}")
+    if q.size > MAX_HEAD_SIZE or v.size > MAX_VALUE_SIZE:
+        raise InputError(f"heads are limited to {MAX_HEAD_SIZE} elements, and {MAX_VALUE_SIZE} in v, but got {shapes}")
+    if v.size % 16 and "data_copy_pad" not in chip.features:
+        raise InputError(f"the {chip.name} stores whole blocks, so v needs heads of a multiple of 16, not {v.size}")
+
+
+def _knob(name: str, value: int | None, default: int, unit: int, most: int, least: int | None = None) -> int:
+    least = unit if least is None else least
+    if value is not None and (value % unit or not least <= value <= most):
+        raise InputError(f"{name}={value}: here it must be from {least} to {most}, in steps of {unit}")
+    return default if value is None else value
+
+
+class Attention:
+    """One attention, tiled for the current device. Arguments are those of `flash_attention`."""
+
+    def __init__(
+        self, q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None, layout: str = "BSND",
+        cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None, lag: int | None = None,
+        scalar: ScalarWork | None = None,
+    ) -> None:  # fmt: skip
+        chip, self.arrays, layout = Device.current().chip, (q, k, v), layout.upper()
+        _check(chip, self.arrays, layout)
+        (batch, queries, heads, size), (_, keys, key_heads, value_size) = _sizes(q, layout), _sizes(v, layout)
+        self.out = Device.current().zeros((*q.shape[:3], value_size), q.dtype)
+        strides = dict(zip(("q", "k", "v", "out"), (_strides(array, layout) for array in (q, k, v, self.out))))
+
+        sharing, group = max(1, chip.cores.vector_cores_per_ai_core), heads // key_heads
+        most_rows = min(MAX_ROWS, CHUNK // round_up(value_size, 16) // 16 * 16) * sharing
+        rows = _knob("query_tile", query_tile, most_rows, 16, most_rows)
+        most_keys, most_lag = (SIDE, 0) if chip.coupled else (_MAX_KEYS, _MAX_LAG)
+        decodes = queries <= _DECODE_TOKENS
+        # While decoding, the heads that share their keys are rows of one product.
+        room = rows // (round_up(queries, sharing) if queries > 1 else 1)
+        packs = decodes and strides["q"].head <= MAX_PITCH
+        packed = max(count for count in range(1, max(1, min(group, room) * packs) + 1) if group % count == 0)
+        masked = causal and queries > 1
+        self.tiling = Tiling(
+            rows, _knob("key_tile", key_tile, most_keys, LANES, most_keys), packed, size, value_size,
+            _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, masked and not decodes, keys % LANES,
+            scalar or (LIBRARY_DECODE if decodes else LIBRARY_PREFILL),
+        )  # fmt: skip
+
+        tokens, units = min(queries, rows), batch * heads // packed
+        self.blocks = ceil_div(queries, tokens)
+        self.cores = min(_knob("cores", cores, chip.cube_cores, 1, 65535), units * self.blocks)
+        # A wave fills whole turns of the cores, and its keys and values stay in L2 if any wave's do.
+        waves = [count for count in range(1, self.cores + 1) if count * self.blocks % self.cores == 0]
+        fitting = [count for count in waves if count * (k.nbytes + v.nbytes) / units <= chip.l2.size_mib * 2**20 * 0.6]
+        self.problem = Problem(
+            units=units, wave_units=max(fitting, default=waves[0]), sequence_units=heads // packed, group=group,
+            queries=queries, task_tokens=tokens, keys=keys, scale=size**-0.5 if scale is None else scale, **strides,
+        )  # fmt: skip
+
+    def launch(self) -> Any:
+        device, tiling = Device.current(), self.tiling
+        mask = device.zeros((tiling.rows, tiling.mask_pitch), "float32")
+        if not device.timing_only:
+            row, column = np.indices(mask.shape)
+            mask[column > tiling.keys + row // tiling.heads] = HIDDEN
+        slots = (self.cores, tiling.lag + 1, tiling.rows)
+        rings = (tiling.keys, "float32"), (tiling.keys, self.out.dtype), (tiling.value_size, "float32")
+        workspaces = [device.zeros((*slots, width), dtype) for width, dtype in rings]
+        attention_kernel[self.cores](*self.arrays, self.out, mask, *workspaces, self.problem, tiling)
+        return self.out
+
+
+def flash_attention(
+    q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None, layout: str = "BSND",
+    cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None, lag: int | None = None,
+) -> Any:  # fmt: skip
+    """Return softmax(scale q k') v for each head, in the layout of q. k and v may have a divisor of q's heads.
+
+    `layout` orders the axes batch (B), sequence (S), heads (N) and head size (D). Under `causal`, the queries are the
+    last tokens of the sequence. `lag` is the number of key tiles by which the scores run ahead.
+    """
+    tiles = {"query_tile": query_tile, "key_tile": key_tile, "lag": lag}
+    return Attention(q, k, v, causal=causal, scale=scale, layout=layout, cores=cores, **tiles).launch()

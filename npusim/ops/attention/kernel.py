@@ -1,0 +1,172 @@
+"""The kernel, and what each kind of core does in a step."""
+
+from typing import Any, NamedTuple
+
+from npusim import asc
+from npusim.asc import HardEvent, PipeID, TPosition
+from npusim.isa.op import round_up
+from npusim.isa.sync import CUBE_AND_VECTORS
+from npusim.ops.attention.products import SIDE, Products, Resident
+from npusim.ops.attention.softmax import CHUNK, MAX_ROWS, Softmax
+from npusim.ops.attention.tasks import Problem, Step, Task, Tiling, walk
+from npusim.ops.matmul import Matrix, Stages
+from npusim.ops.matmul.rows import has, read_rows, write_rows
+from npusim.ops.matmul.tiles import local_buffer
+
+_SCORES, _WEIGHTS, _PRODUCTS = range(3)  # cross-core flags
+
+
+class _Ring(NamedTuple):
+    """An AI core's lag + 1 slots in global memory. The flags of a later stage prove that a slot is free again."""
+
+    matrix: Matrix
+    rows: int
+
+    @staticmethod
+    def over(address: Any, core: Any, tiling: Tiling, pitch: int) -> "_Ring":
+        return _Ring(Matrix.over(address, pitch).at(core * (tiling.lag + 1) * tiling.rows, 0), tiling.rows)
+
+    def at(self, step: Step, row: Any = 0, column: Any = 0) -> Matrix:
+        return self.matrix.at(step.slot * self.rows + row, column)
+
+
+class _CubeCore:
+    def __init__(self, products: Products, rings: tuple[_Ring, ...]) -> None:
+        self.products, self.rings, self.finish = products, rings, products.finish
+
+    def advance(self) -> None:
+        pass
+
+    @asc.jit
+    def scores(self, step: Step) -> None:
+        for left in range(0, step.columns, SIDE):
+            columns = min(SIDE, step.columns - left)
+            self.products.scores(step, columns, left)
+            self._store(self.rings[_SCORES].at(step, 0, left), step.task, columns)
+        asc.cross_core_set_flag(_SCORES, CUBE_AND_VECTORS, PipeID.PIPE_FIX)
+
+    @asc.jit
+    def values(self, step: Step) -> None:
+        size = self.products.tiling.value_size
+        asc.cross_core_wait_flag(_WEIGHTS)
+        for left in range(0, size, SIDE):
+            columns = min(SIDE, size - left)
+            self.products.values(step, self.rings[_WEIGHTS].at(step), columns, left)
+            self._store(self.rings[_PRODUCTS].at(step, 0, left), step.task, columns)
+        asc.cross_core_set_flag(_PRODUCTS, CUBE_AND_VECTORS, PipeID.PIPE_FIX)
+
+    def _store(self, out: Matrix, task: Task, columns: Any) -> None:
+        self.products.store(out, task.tokens * self.products.tiling.heads, columns)
+
+
+class _VectorCore:
+    def __init__(self, pipe: asc.TPipe, softmax: Softmax, rings: tuple[_Ring, ...]) -> None:
+        self.softmax, self.rings, self.advance = softmax, rings, softmax.advance
+        self.chunks = local_buffer(pipe, TPosition.VECCALC, 2 * CHUNK, asc.float32)
+        self.stages = Stages(HardEvent.MTE2_V, 2)
+
+    @asc.jit
+    def _share(self, task: Task) -> tuple[Any, Any]:
+        """Return this core's first row and how many it has: whole tokens, unless there is only one."""
+        heads, cores = self.softmax.tiling.heads, asc.get_task_ratio()
+        share = asc.ceildiv(heads, cores) if task.tokens == 1 else asc.ceildiv(task.tokens, cores) * heads
+        top = asc.get_sub_block_idx() * share
+        return top, min(share, task.tokens * heads - top)
+
+    @asc.jit
+    def scores(self, step: Step) -> None:
+        softmax, (top, rows), height = self.softmax, self._share(step.task), CHUNK // step.width // 8 * 8
+        asc.cross_core_wait_flag(_SCORES)
+        softmax.begin(step)
+        for done in range(0, rows, height):
+            chunk, size = self.stages.slot(self.chunks, CHUNK), (min(height, rows - done), step.columns, step.width)
+            self.stages.acquire()
+            read_rows(chunk, self.rings[_SCORES].at(step, top + done), *size)
+            self.stages.hand_over()
+            weights = softmax.weigh(chunk, step, top, done, size[0])
+            self.stages.release()
+            write_rows(self.rings[_WEIGHTS].at(step, top + done), weights, *size)
+            softmax.outgoing_stages.release()
+        asc.cross_core_set_flag(_WEIGHTS, CUBE_AND_VECTORS, PipeID.PIPE_MTE3)
+        softmax.end()
+
+    @asc.jit
+    def values(self, step: Step) -> None:
+        softmax, (top, rows) = self.softmax, self._share(step.task)
+        asc.cross_core_wait_flag(_PRODUCTS)
+        if rows > 0:
+            softmax.incoming_stages.acquire()
+            read_rows(
+                softmax.incoming, self.rings[_PRODUCTS].at(step, top), rows, softmax.tiling.value_size, softmax.pitch
+            )
+            softmax.incoming_stages.hand_over()
+            softmax.accumulate(softmax.incoming, step, rows)
+            softmax.incoming_stages.release()
+            if step.last:
+                softmax.write(step.task, top, rows)
+
+    def finish(self) -> None:
+        self.stages.finish()
+        self.softmax.finish()
+
+
+class _CoupledCore:
+    """Both units are on one core, so a tile goes from L0C to UB to L1 and never leaves it."""
+
+    def __init__(self, pipe: asc.TPipe, products: Products, softmax: Softmax) -> None:
+        self.products, self.softmax, self.advance = products, softmax, softmax.advance
+        self.chunk = local_buffer(pipe, TPosition.VECCALC, CHUNK, asc.float32)
+        self.weights = local_buffer(pipe, TPosition.A1, MAX_ROWS * SIDE, softmax.outgoing.dtype)
+        self.stages = Stages(HardEvent.MTE3_MTE1, 1)
+
+    @asc.jit
+    def scores(self, step: Step) -> None:
+        softmax, rows = self.softmax, step.task.tokens * self.softmax.tiling.heads
+        self.products.scores(step, step.columns, 0)
+        self.products.into_rows(self.chunk, step.width, rows, step.columns)
+        softmax.begin(step)
+        weights = softmax.weigh(self.chunk, step, 0, 0, rows)
+        self.stages.acquire()
+        for left in range(0, step.columns, 16):
+            strip = asc.DataCopyParams(rows, 1, step.width // 16 - 1, 0)
+            asc.data_copy(self.weights[left * round_up(rows, 16) :], weights[left:], strip)
+        self.stages.hand_over()
+        softmax.outgoing_stages.release()
+        softmax.end()
+
+    @asc.jit
+    def values(self, step: Step) -> None:
+        softmax, rows = self.softmax, step.task.tokens * self.softmax.tiling.heads
+        for left in range(0, softmax.pitch, SIDE):
+            columns = min(SIDE, softmax.pitch - left)
+            self.products.values(step, Resident(self.weights, round_up(rows, 16)), columns, left)
+            self.products.into_rows(self.chunk[left:], softmax.pitch, rows, columns)
+        self.stages.release()
+        softmax.accumulate(self.chunk, step, rows)
+        if step.last:
+            softmax.write(step.task, 0, rows)
+
+    def finish(self) -> None:
+        for part in (self.stages, self.products, self.softmax):
+            part.finish()
+
+
+@asc.jit(auto_sync=False)
+def attention_kernel(
+    q: Any, k: Any, v: Any, out: Any, mask: Any, scores: Any, weights: Any, products: Any, problem: Problem,
+    tiling: asc.ConstExpr[Tiling],
+) -> None:  # fmt: skip
+    pipe, core = asc.TPipe(), asc.get_block_idx() // asc.get_task_ratio()
+    if not has("fixpipe"):
+        units = Products(pipe, tiling, problem, q, k, v), Softmax(pipe, tiling, problem, mask, out)
+        walk(problem, tiling, core, _CoupledCore(pipe, *units))
+        return
+    rings = (
+        _Ring.over(scores, core, tiling, tiling.keys),
+        _Ring.over(weights, core, tiling, tiling.keys),
+        _Ring.over(products, core, tiling, tiling.value_size),
+    )
+    if asc.ascend_is_aic():
+        walk(problem, tiling, core, _CubeCore(Products(pipe, tiling, problem, q, k, v), rings))
+    else:
+        walk(problem, tiling, core, _VectorCore(pipe, Softmax(pipe, tiling, problem, mask, out), rings))

@@ -1,0 +1,83 @@
+"""The cube's part: queries times keys, and weights times values."""
+
+from typing import Any, NamedTuple
+
+from npusim import asc
+from npusim.asc import HardEvent, TPosition
+from npusim.isa.op import round_up
+from npusim.ops.attention.tasks import Step, Task, Tiling
+from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, Panel
+from npusim.ops.matmul.tiles import local_buffer
+
+SIDE = 128  # of a tile in L0
+_SHAPE = BlockShape((SIDE, SIDE, 2 * SIDE), (SIDE, SIDE, SIDE), l1_buffers=3, l0c_buffers=2, unit_flag=True)
+
+
+class Resident(NamedTuple):
+    """An operand of BlockMmad that is in L1 already."""
+
+    tensor: Any
+    height: Any
+
+    def at(self, _: int, column: Any) -> "Resident":
+        return self._replace(tensor=self.tensor[column * self.height :])
+
+    def fetch(self, _: Any, __: Any, depth: Any) -> Panel:
+        return Panel(self.tensor, self.height, round_up(depth, 16))
+
+
+class Products(BlockMmad):
+    """Each product leaves a tile of up to SIDE columns in L0C, for `store` or `into_rows`."""
+
+    def __init__(self, pipe: asc.TPipe, tiling: Tiling, problem: Any, q: Any, k: Any, v: Any) -> None:
+        super().__init__(pipe, _SHAPE, q.dtype, asc.float32)
+        self.tiling, self.problem = tiling, problem
+        self.q = Matrix.over(q, problem.q.token if tiling.heads == 1 else problem.q.head)
+        self.k, self.v = Matrix.over(k, problem.k.token), Matrix.over(v, problem.v.token)
+        self.queries = local_buffer(pipe, TPosition.A1, tiling.rows * round_up(tiling.head_size, 16), q.dtype)
+        self.query_stages = self._stages(HardEvent.MTE2_MTE1, 1, _SHAPE.l1_buffers)
+
+    @asc.jit
+    def scores(self, step: Step, columns: Any, left: Any) -> None:
+        """Multiply the task's queries by `columns` of the step's keys, from `left` on."""
+        task, problem = step.task, self.problem
+        rows = task.tokens * self.tiling.heads
+        if step.start + left == 0:
+            self._fetch_queries(task, rows)
+        keys = self.k.skip(task.key_offset(problem.k, problem.group)).at(step.start + left, 0)
+        self.multiply(Resident(self.queries, round_up(rows, 16)), keys.T, rows, columns, self.tiling.head_size)
+        if step.start + left + columns == task.keys:
+            self.query_stages.release()
+
+    @asc.jit
+    def _fetch_queries(self, task: Task, rows: Any) -> None:
+        heads, size, strides = self.tiling.heads, self.tiling.head_size, self.problem.q
+        queries = self.q.skip(task.query_offset(strides))
+        self.query_stages.acquire()
+        if heads == 1:
+            queries.fetch(self.queries, rows, size)
+        else:
+            one_token = asc.Nd2NzParams(1, heads, size, 0, queries.pitch, round_up(rows, 16), 1, 0)
+            for token in range(task.tokens):
+                asc.data_copy(self.queries[token * heads * 16 :], queries.tensor[token * strides.token :], one_token)
+        self.query_stages.hand_over()
+
+    def values(self, step: Step, weights: Any, columns: Any, left: Any) -> None:
+        """Multiply the step's weights by `columns` of its values, from `left` on."""
+        task, problem = step.task, self.problem
+        values = self.v.skip(task.key_offset(problem.v, problem.group)).at(step.start, left)
+        self.multiply(weights, values, task.tokens * self.tiling.heads, columns, step.columns)
+
+    @asc.jit
+    def into_rows(self, ub: Any, pitch: Any, rows: Any, columns: Any) -> None:
+        """Move the tile to UB, on a core that has both units."""
+        height, strips = round_up(rows, 16), asc.ceildiv(columns, 16)
+        self.l0c.hand_over()
+        matrix_mode = asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX)
+        asc.data_copy(self.drain.nz, self._sums(0), asc.DataCopyParams(1, height * strips // 16), matrix_mode)
+        self.l0c.release()
+        asc.pipe_barrier(asc.PipeID.PIPE_V)
+        for strip in range(strips):
+            where = asc.DataCopyParams(rows, 2, 0, pitch // 8 - 2)
+            asc.data_copy(ub[strip * 16 :], self.drain.nz[strip * 16 * height :], where)
+        asc.pipe_barrier(asc.PipeID.PIPE_V)

@@ -1,0 +1,158 @@
+"""The vector unit's part: an online softmax, and the running sum of weighted values that it rescales."""
+
+from typing import Any
+
+from npusim import asc
+from npusim.asc import HardEvent, TPosition
+from npusim.isa.op import round_up
+from npusim.ops.attention.tasks import LANES, Step, Task, Tiling
+from npusim.ops.matmul import Matrix, Stages
+from npusim.ops.matmul.rows import read_rows, write_rows
+from npusim.ops.matmul.tiles import local_buffer
+
+CHUNK = 8192  # elements of scores, or of output, in UB at a time
+MAX_ROWS = 64  # of one vector unit
+HIDDEN = -1e30  # the score of a key that a query must not see
+_RECORD = 2 * MAX_ROWS  # a step's factors for the older sums, then its totals
+
+
+def _drain() -> None:
+    asc.pipe_barrier(asc.PipeID.PIPE_V)
+
+
+class Softmax:
+    """Works on `rows` rows of a task from `top` on. Rows of scores are `Step.width` apart."""
+
+    def __init__(self, pipe: asc.TPipe, tiling: Tiling, problem: Any, mask: Any, out: Any) -> None:
+        def floats(count: int) -> Any:
+            return local_buffer(pipe, TPosition.VECCALC, count, asc.float32)
+
+        self.tiling, self.problem = tiling, problem
+        self.mask = Matrix.over(mask, tiling.mask_pitch)
+        self.out = Matrix.over(out, problem.out.token if tiling.heads == 1 else problem.out.head)
+        self.pitch = round_up(tiling.value_size, 16)
+        self.incoming, self.incoming_stages = floats(CHUNK), Stages(HardEvent.MTE2_V, 1, 2)
+        self.outgoing = local_buffer(pipe, TPosition.VECCALC, 2 * CHUNK, out.dtype)
+        self.outgoing_stages = Stages(HardEvent.V_MTE3, 2)
+        self.sums, self.scratch = floats(CHUNK), floats(CHUNK // 8)
+        statistics = floats(3 * MAX_ROWS + (tiling.lag + 1) * _RECORD)
+        self.old_peak, self.peak, self.subtotal, self.records = (statistics[i * MAX_ROWS :] for i in range(4))
+        asc.duplicate(statistics, 0.0, 3 * MAX_ROWS + (tiling.lag + 1) * _RECORD)
+        _drain()
+
+    def advance(self) -> None:
+        """Age the records, so that the last is always that of the step whose values come next."""
+        for age in reversed(range(self.tiling.lag)):
+            asc.adds(self.records[(age + 1) * _RECORD :], self.records[age * _RECORD :], 0.0, _RECORD)
+            _drain()
+
+    @asc.jit
+    def begin(self, step: Step) -> None:
+        if step.first:
+            asc.duplicate(self.old_peak, HIDDEN, MAX_ROWS)
+            asc.duplicate(self.records[MAX_ROWS:], 0.0, MAX_ROWS)
+        else:
+            asc.adds(self.old_peak, self.peak, 0.0, MAX_ROWS)
+
+    @asc.jit
+    def weigh(self, scores: Any, step: Step, top: Any, done: Any, rows: Any) -> Any:
+        """Turn the chunk after the first `done` rows into weights, and hand them to MTE3. The caller releases them."""
+        width, peak = step.width, self.peak[done:]
+        asc.muls(scores, scores, self.problem.scale, rows * width)
+        _drain()
+        self._hide(scores, step, top + done, rows)
+        asc.block_reduce_max(self.scratch, scores, rows * width // LANES, LANES, 1, 1, 8)
+        _drain()
+        asc.whole_reduce_max(
+            peak, self.scratch, width // 8, rows, 1, 1, width // LANES, asc.ReduceOrder.ORDER_ONLY_VALUE
+        )
+        _drain()
+        asc.max(peak, peak, self.old_peak[done:], rows)
+        _drain()
+        self._by_row(asc.sub, scores, peak, rows, width, width)
+        asc.exp(scores, scores, rows * width)
+        _drain()
+        weights = self._send(scores, rows * width)
+        asc.block_reduce_sum(self.scratch, scores, rows * width // LANES, LANES, 1, 1, 8)
+        _drain()
+        asc.whole_reduce_sum(self.subtotal[done:], self.scratch, width // 8, rows, 1, 1, width // LANES)
+        return weights
+
+    @asc.jit
+    def _hide(self, scores: Any, step: Step, top: Any, rows: Any) -> None:
+        tiling, task, width = self.tiling, step.task, step.width
+        if tiling.ragged and step.columns < width:
+            past_the_end = [2**LANES - 2**tiling.ragged, 0]
+            asc.duplicate(scores[width - LANES :], HIDDEN, past_the_end, rows, 1, width // 8)
+            _drain()
+        if tiling.masked and step.start + step.columns > task.seen:
+            first = max(task.seen - step.start, 0) // LANES * LANES
+            shift = min(max(tiling.keys + step.start - task.position, 0), tiling.mask_pitch - tiling.keys)
+            self.incoming_stages.acquire()
+            read_rows(self.incoming, self.mask.at(top, shift + first), rows, width - first, width - first)
+            self.incoming_stages.hand_over()
+            strides = asc.BinaryRepeatParams(1, 1, 1, width // 8, width // 8, (width - first) // 8)
+            for column in range(first, width, LANES):
+                asc.add(scores[column:], scores[column:], self.incoming[column - first :], LANES, rows, strides)
+            self.incoming_stages.release()
+            _drain()
+
+    def end(self) -> None:
+        factors, totals = self.records, self.records[MAX_ROWS:]
+        _drain()
+        for instruction, *operands in (
+            (asc.sub, factors, self.old_peak, self.peak),
+            (asc.mins, factors, factors, 0.0),  # rows that this task lacks hold old peaks
+            (asc.exp, factors, factors),
+            (asc.fused_mul_add, totals, factors, self.subtotal),
+        ):
+            instruction(*operands, MAX_ROWS)
+            _drain()
+
+    @asc.jit
+    def accumulate(self, products: Any, step: Step, rows: Any) -> None:
+        if step.first:
+            asc.adds(self.sums, products, 0.0, rows * self.pitch)
+        else:
+            factors = self.records[self.tiling.lag * _RECORD :]
+            self._by_row(asc.mul, self.sums, factors, rows, self.tiling.value_size, self.pitch)
+            asc.add(self.sums, self.sums, products, rows * self.pitch)
+        _drain()
+
+    @asc.jit
+    def write(self, task: Task, top: Any, rows: Any) -> None:
+        """Divide the sums by their totals, and store them."""
+        size, heads, strides = self.tiling.value_size, self.tiling.heads, self.problem.out
+        self._by_row(asc.div, self.sums, self.records[self.tiling.lag * _RECORD + MAX_ROWS :], rows, size, self.pitch)
+        result, out = self._send(self.sums, rows * self.pitch), self.out.skip(task.query_offset(strides))
+        if heads == 1 or task.tokens == 1:
+            write_rows(out.at(top, 0), result, rows, size, self.pitch)
+        else:
+            for row in range(0, rows, heads):
+                corner = out.skip((top + row) // heads * strides.token)
+                write_rows(corner, result[row * self.pitch :], heads, size, self.pitch)
+        self.outgoing_stages.release()
+        _drain()
+
+    def _send(self, tensor: Any, count: Any) -> Any:
+        narrow = self.outgoing_stages.slot(self.outgoing, CHUNK)
+        self.outgoing_stages.acquire()
+        mode = asc.RoundMode.CAST_RINT if narrow.dtype is asc.bfloat16 else asc.RoundMode.CAST_NONE
+        asc.cast(narrow, tensor, mode, count)
+        self.outgoing_stages.hand_over()
+        return narrow
+
+    @asc.jit
+    def _by_row(self, instruction: Any, matrix: Any, figures: Any, rows: Any, columns: Any, pitch: Any) -> None:
+        """Combine each row of `matrix` with its own figure."""
+        asc.brcb(self.scratch, figures, asc.ceildiv(rows, 8), asc.BrcbRepeatParams())
+        _drain()
+        strides = asc.BinaryRepeatParams(1, 1, 0, pitch // 8, pitch // 8, 1)
+        for column in range(0, columns, LANES):
+            strip = matrix[column:]
+            instruction(strip, strip, self.scratch, min(LANES, columns - column), rows, strides)
+        _drain()
+
+    def finish(self) -> None:
+        self.incoming_stages.finish()
+        self.outgoing_stages.finish()

@@ -1,0 +1,141 @@
+"""How the work is cut into tasks (a tile of queries) and steps (a tile of keys), and the order in which they run."""
+
+from typing import Any, NamedTuple
+
+from npusim import asc
+
+LANES = 64  # float32 elements in one repeat of a vector instruction
+
+
+class ScalarWork(NamedTuple):
+    """Cycles that a library spends on bookkeeping which this kernel settles on the host or while it is staged."""
+
+    start: int = 0
+    task: int = 0
+    step: int = 0
+
+
+class Tiling(NamedTuple):
+    """What the kernel is specialised by. A task's rows are `heads` query heads for each of its tokens."""
+
+    rows: int
+    keys: int
+    heads: int
+    head_size: int
+    value_size: int
+    lag: int  # steps by which the scores run ahead of the values
+    masked: bool
+    drains: bool  # whether a task ends before the next begins
+    ragged: int  # keys past the last whole repeat
+    scalar: ScalarWork
+
+    @property
+    def mask_pitch(self) -> int:
+        return 2 * self.keys + 128
+
+
+class Strides(asc.Struct):
+    batch = asc.Field(asc.int64)
+    token = asc.Field(asc.int64)
+    head = asc.Field(asc.int64)
+
+
+class Problem(asc.Struct):
+    """A unit is one sequence's group of `Tiling.heads` query heads. A wave of units shares the cores."""
+
+    units = asc.Field(asc.int32)
+    wave_units = asc.Field(asc.int32)
+    sequence_units = asc.Field(asc.int32)
+    group = asc.Field(asc.int32)  # query heads for each key head
+    queries = asc.Field(asc.int32)
+    task_tokens = asc.Field(asc.int32)
+    keys = asc.Field(asc.int32)
+    scale = asc.Field(asc.float32)
+    q = asc.StructField(Strides)
+    k = asc.StructField(Strides)
+    v = asc.StructField(Strides)
+    out = asc.StructField(Strides)
+
+
+class Task(NamedTuple):
+    """The cores of a turn take the same steps, so `seen` and `keys` hold for all of their tasks."""
+
+    sequence: Any
+    head: Any
+    token: Any
+    tokens: Any
+    position: Any  # of its first token among the keys
+    seen: Any  # keys that no mask hides
+    keys: Any
+
+    def query_offset(self, strides: Any) -> Any:
+        return self.sequence * strides.batch + self.head * strides.head + self.token * strides.token
+
+    def key_offset(self, strides: Any, group: Any) -> Any:
+        return self.sequence * strides.batch + self.head // group * strides.head
+
+
+class Step(NamedTuple):
+    task: Task
+    start: Any  # its first key
+    columns: Any
+    slot: Any  # in the rings between cube and vector cores
+
+    @property
+    def first(self) -> Any:
+        return self.start == 0
+
+    @property
+    def last(self) -> Any:
+        return self.start + self.columns == self.task.keys
+
+    @property
+    def width(self) -> Any:
+        """The pitch of its scores in UB."""
+        return asc.ceildiv(self.columns, LANES) * LANES
+
+
+@asc.jit
+def _task(p: Any, tiling: Tiling, turn: Any, core: Any) -> Task:
+    """Within a wave the last queries, which see the most keys, go first."""
+    cores, blocks = asc.get_block_num(), asc.ceildiv(p.queries, p.task_tokens)
+    wave, place = divmod(turn * cores, p.wave_units * blocks)
+    units = min(p.wave_units, p.units - wave * p.wave_units)
+    sequence, head = divmod(wave * p.wave_units + (place + core) % units, p.sequence_units)
+    token, earlier = (blocks - 1 - (place + core) // units) * p.task_tokens, max(p.keys - p.queries, 0)
+    seen = keys = p.keys
+    if tiling.masked:
+        seen = earlier + max(blocks - 1 - (place + cores - 1) // units, 0) * p.task_tokens + 1
+        keys = min(asc.ceildiv(earlier + (blocks - place // units) * p.task_tokens, LANES) * LANES, p.keys)
+    tokens = min(p.task_tokens, p.queries - token)
+    return Task(sequence, head * tiling.heads, token, tokens, earlier + token, seen, keys)
+
+
+@asc.jit
+def _step(task: Task, tiling: Tiling, number: Any, count: Any) -> Step:
+    start = number * tiling.keys
+    return Step(task, start, min(tiling.keys, task.keys - start), count % (tiling.lag + 1))
+
+
+@asc.jit
+def walk(p: Any, tiling: Tiling, core: Any, worker: Any) -> None:
+    """Call `worker.scores` for each step, and `worker.values` for it `lag` steps later."""
+    lag, work = tiling.lag, tiling.scalar
+    turns = asc.ceildiv(p.units * asc.ceildiv(p.queries, p.task_tokens) - core, asc.get_block_num())
+    asc.scalar_work(work.start)
+    for turn in range(turns):
+        asc.scalar_work(work.task)
+        task = _task(p, tiling, turn, core)
+        # Tasks that overlap all take the same number of steps.
+        steps = asc.ceildiv(task.keys if tiling.drains else p.keys, tiling.keys)
+        before = 0 if tiling.drains else turn * steps
+        for number in range(steps + (lag if tiling.drains or turn == turns - 1 else 0)):
+            worker.advance()
+            if number < steps:
+                asc.scalar_work(work.step)
+                worker.scores(_step(task, tiling, number, before + number))
+            behind = before + number - lag
+            if behind >= 0:
+                owner = task if tiling.drains else _task(p, tiling, behind // steps, core)
+                worker.values(_step(owner, tiling, behind % steps, behind))
+    worker.finish()
