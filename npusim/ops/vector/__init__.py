@@ -1,0 +1,28 @@
+"""Vector operators, all from one generator. docs/operators/vector.md describes them.
+
+`vector.gelu(x)` runs an operator on arrays. `vector.expr.gelu(x)` only builds its expression, to be fused with
+others by `evaluate`, or issued on UB tensors inside another kernel by a `Formula`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from npusim.errors import unknown_name
+from npusim.ops.vector import expr
+from npusim.ops.vector.evaluation import evaluate
+from npusim.ops.vector.expression import Expr, tensor
+from npusim.ops.vector.lowering import Kind
+from npusim.ops.vector.operators import EXPRESSIONS, OPERATORS
+from npusim.ops.vector.routine import Formula
+
+__all__ = ["EXPRESSIONS", "OPERATORS", "Expr", "Formula", "Kind", "evaluate", "expr", "tensor"]
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name not in OPERATORS:
+        raise AttributeError(unknown_name("vector operator", name, OPERATORS))
+    return OPERATORS[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *OPERATORS]

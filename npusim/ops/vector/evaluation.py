@@ -1,0 +1,187 @@
+"""Cuts expressions into as few kernels as their reductions and reshapes allow, and launches those."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from npusim.isa.op import BLOCK_BYTES
+from npusim.ops.vector import kernel, transfers
+from npusim.ops.vector.expression import (
+    Expr,
+    Shape,
+    constant,
+    dense_strides,
+    in_order,
+    storage_type,
+    substitute,
+    tensor,
+    written_at,
+)
+from npusim.ops.vector.lowering import Kind
+from npusim.ops.vector.tiling import Axis, Options, Space, arrange
+from npusim.runtime.arrays import Placeholder
+from npusim.runtime.device import Device
+
+
+def evaluate(*expressions: Any, **options: Any) -> Any:
+    """Compute expressions on the current device. Return an array for one, and a tuple for several.
+
+    The options are cores, tile, rows, buffers, name, setup_cycles and tile_cycles.
+    """
+    with Device.current():
+        results = _evaluate([tensor(x) for x in expressions], Options(**options))
+    arrays = tuple(result.detail.array for result in results)
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+def _blank(shape: Shape, dtype: str) -> Expr:
+    device, kind = Device.current(), storage_type(dtype)
+    size, slack = math.prod(shape), 0 if transfers.copies_bytes(device.chip) else BLOCK_BYTES // kind.sizeof()
+    flat = device.zeros(size + slack, kind)
+    if isinstance(flat, Placeholder):
+        return tensor(Placeholder(shape, kind, flat), dtype)
+    return tensor(flat[:size].reshape(shape).view(bool if dtype == "bool" else kind.numpy))
+
+
+def _evaluate(roots: Sequence[Expr], options: Options) -> list[Expr]:
+    """Return new dense tensors that hold the roots' values."""
+    inner = [root.args[0] if root.op == "reshape" else root for root in roots]
+    blanks = [_blank(root.shape, root.dtype) for root in inner]
+    sources, targets = [], []
+    for root, blank in zip(inner, blanks):
+        start = 0
+        for part in root.args if root.op == "concatenate" else [root]:
+            length = part.shape[root.detail] if root.op == "concatenate" else 0
+            if part.size:
+                sources.append(part)
+                targets.append(blank if part is root else blank.narrow(root.detail, start, length))
+            start += length
+    _Stores(options).compute(sources, targets)
+    return [tensor(blank.detail.array.reshape(root.shape), root.dtype) for root, blank in zip(roots, blanks)]
+
+
+def _stored(node: Expr, options: Options) -> Expr:
+    with written_at(node.line):
+        if node.op == "narrow":
+            source = node.args[0]
+            return (source if source.op == "tensor" else _stored(source, options)).narrow(*node.detail)
+        if node.op == "reshape" and node.args[0].op == "tensor" and node.args[0].reshape(node.shape).op == "tensor":
+            return node.args[0].reshape(node.shape)
+        return _evaluate([node], options)[0]
+
+
+def _space(domain: Shape, reduced: Shape, tensors: Sequence[Expr]) -> Space:
+    strides = [
+        (0,) * (len(domain) - x.ndim) + tuple(s if n > 1 else 0 for n, s in zip(x.shape, x.detail.strides))
+        for x in tensors
+    ]
+    return arrange([Axis(n, along, n != left) for n, along, left in zip(domain, zip(*strides), reduced)], len(tensors))
+
+
+class _Stores:
+    """Computes expressions into tensors."""
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.chip = options, Device.current().chip
+        self._cleared: set[int] = set()
+
+    def compute(self, roots: list[Expr], targets: list[Expr]) -> None:
+        """Launch one kernel for all the roots, after others for whatever stands in its way."""
+        if not roots:
+            return
+        nodes = in_order(roots)
+        leaves = [node for node in nodes if node.op == "tensor"]
+        reductions = [node for node in nodes if node.op == "reduce"]
+
+        def first(node: Expr, value: Expr | None = None) -> None:
+            self.compute(substitute(roots, node, _stored(node, self.options) if value is None else value), targets)
+
+        def apart() -> None:
+            for root, target in zip(roots, targets):
+                self.compute([root], [target])
+
+        for node in nodes:
+            if node.op in ("reshape", "narrow", "concatenate"):
+                return first(node)
+        domain = reductions[0].args[0].shape if reductions else roots[0].shape
+        reduced = reductions[0].shape if reductions else domain
+        alike = all((node.args[0].shape, node.shape) == (domain, reduced) for node in reductions)
+        if not alike or any(root.shape not in (domain, reduced) for root in roots):
+            return first(reductions[0]) if reductions else apart()
+        space = _space(domain, reduced, [*leaves, *targets])
+        alone = len(roots) == 1 and roots == reductions
+        if sum(axis.reduced for axis in (*space.outer, space.rows, space.columns)) > 1:
+            return first(reductions[0], self._innermost_first(reductions[0]) if alone else None)
+        for index, leaf in enumerate(leaves):
+            if space.kind(index) is Kind.PER_ROW and space.rows.strides[index] > 1:  # no copy could gather these
+                dense = leaf.detail.strides == dense_strides(leaf.shape)
+                return first(leaf, _stored(leaf.broadcast_to(domain) if dense else leaf, self.options))
+        for index in range(len(leaves), len(leaves) + len(roots)):
+            if space.kind(index) is Kind.PER_ROW and space.rows.strides[index] > 1:
+                return first(roots[index - len(leaves)])
+        most = self.chip.cores.event_ids // min(self.options.buffers, 2)
+        if len(roots) > most:
+            return apart()
+        if len(leaves) > most:
+            part = _largest_part(nodes, most)
+            if part is not None and part not in roots:
+                return first(part)
+            if len(roots) > 1:
+                return apart()
+        plan = kernel.Plan(self.chip, space, leaves, roots, self.options)
+        if plan.pieces > 1:
+            return first(reductions[0], self._in_pieces(plan) if alone else None)
+        adds = [plan.spills(index, target.detail.array.size) for index, target in zip(plan.stores, targets)]
+        for root, target, added in zip(roots, targets, adds):
+            if added and storage_type(root.dtype).bits == 8:
+                return self._bytes_last(roots, targets, target)
+        self._launch(plan, targets, adds)
+
+    def _launch(self, plan: kernel.Plan, targets: Sequence[Expr], adds: Sequence[bool]) -> None:
+        for target, added in zip(targets, adds):
+            array = target.detail.array
+            if added and id(array) not in self._cleared:
+                self._cleared.add(id(array))
+                whole = tensor(array).reshape(-1)
+                zeros = constant(0, whole.dtype).broadcast_to(whole.shape)
+                _Stores(Options(name="clear")).compute([zeros], [whole])
+        kernel.launch(plan, [target.detail for target in targets], adds)
+
+    def _innermost_first(self, node: Expr) -> Expr:
+        """Split a reduction whose axes do not run together."""
+        (source,) = node.args
+        axes = [axis for axis, size in enumerate(node.shape) if size != source.shape[axis]]
+        run = [axis for place, axis in enumerate(axes) if axes[-1] - axis == len(axes) - 1 - place]
+        with written_at(node.line):
+            inner = source if run == axes else source.reduce(node.detail, run, keepdims=True)
+            return _stored(inner, self.options).reduce(node.detail, axes, keepdims=True)
+
+    def _in_pieces(self, plan: kernel.Plan) -> Expr:
+        """Reduce each tile of a long axis, and return the reduction of those results."""
+        (node,) = plan.roots
+        with written_at(node.line):
+            partial = _blank((plan.pieces, *node.shape), node.dtype)
+            self._launch(plan, [partial], [plan.spills(plan.stores[0], partial.size)])
+            return _stored(partial.reduce(node.detail, 0), Options(name=self.options.name))
+
+    def _bytes_last(self, roots: list[Expr], targets: list[Expr], target: Expr) -> None:
+        """Ragged rows of bytes cannot be added into place, so they are written as float16 and cast in one run."""
+        whole = tensor(target.detail.array, target.dtype)
+        wide = _blank(whole.shape, "float16")
+        for place, (root, other) in enumerate(zip(roots, targets)):
+            if other.detail.array is whole.detail.array:
+                roots[place] = root.astype("float16")
+                targets[place] = dataclasses.replace(
+                    other, dtype="float16", detail=other.detail._replace(array=wide.detail.array)
+                )
+        self.compute(roots, targets)
+        self.compute([wide.astype(whole.dtype)], [whole])
+
+
+def _largest_part(nodes: Sequence[Expr], most: int) -> Expr | None:
+    """Return the node that reads the most tensors, but no more than `most`, and at least two."""
+    reads: dict[Expr, set[Expr]] = {}
+    for node in nodes:
+        reads[node] = {node} if node.op == "tensor" else set().union(*(reads[arg] for arg in node.args))
+    return max((node for node in nodes if 2 <= len(reads[node]) <= most), key=lambda x: len(reads[x]), default=None)

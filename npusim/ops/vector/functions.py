@@ -1,0 +1,186 @@
+"""Functions of expressions. Those made of several instructions work in float32 and round once, at the end."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from npusim.ops.vector.expression import Expr, binary, compare, tensor, unary, unify, where
+
+
+def in_float32(function: Callable[..., Any]) -> Callable[..., Expr]:
+    """Give a function its first argument as float32, and its result that argument's own float type."""
+
+    @functools.wraps(function)
+    def widened(x: Any, *arguments: Any, **keywords: Any) -> Expr:
+        x = tensor(x)
+        result: Expr = function(x.astype("float32"), *arguments, **keywords)
+        return result.astype(x.dtype) if x.is_float else result
+
+    return widened
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Any:
+    """The coefficients start with the constant term."""
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+exp, log, sqrt, relu = (functools.partial(unary, op) for op in ("exp", "ln", "sqrt", "relu"))
+fast_rsqrt, fast_reciprocal = (functools.partial(unary, op) for op in ("rsqrt", "reciprocal"))
+maximum, minimum = (functools.partial(binary, op) for op in ("max", "min"))
+equal, not_equal = (functools.partial(compare, mode) for mode in ("EQ", "NE"))
+floor, ceil, trunc, rint, round_away = (
+    functools.partial(unary, "round", detail=mode) for mode in ("floor", "ceil", "trunc", "rint", "round")
+)
+
+
+def leaky_relu(x: Any, slope: float = 0.01) -> Expr:
+    return unary("leaky_relu", x, slope)
+
+
+def shift_left(x: Any, bits: int) -> Expr:
+    return unary("shift_left", x, bits)
+
+
+def shift_right(x: Any, bits: int) -> Expr:
+    return unary("shift_right", x, bits)
+
+
+def bitwise_xor(a: Any, b: Any) -> Expr:
+    a, b = unify(a, b)
+    return (a | b) & ~(a & b)
+
+
+def clip(x: Any, low: Any, high: Any) -> Expr:
+    return minimum(maximum(x, low), high)
+
+
+def square(x: Any) -> Expr:
+    x = tensor(x)
+    return binary("mul", x, x)
+
+
+def reciprocal(x: Any) -> Expr:
+    return binary("div", 1, x)
+
+
+@in_float32
+def rsqrt(x: Expr) -> Expr:
+    return 1 / sqrt(x)
+
+
+def sign(x: Any) -> Expr:
+    x = tensor(x)
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def mod(a: Any, b: Any) -> Expr:
+    """The remainder with the divisor's sign, computed in float32."""
+    a, b = unify(a, b)
+    x, y = a.astype("float32"), b.astype("float32")
+    return (x - floor(x / y) * y).astype(a.dtype, "rint")
+
+
+def power(x: Any, y: Any) -> Expr:
+    if isinstance(y, int | float) and y in (2, 3):
+        x = tensor(x)
+        return square(x) if y == 2 else square(x) * x
+    x, y = unify(x, y)
+    base, exponent = x.astype("float32"), y.astype("float32")
+    size = where(equal(exponent, 0), 1, exp(log(abs(base)) * exponent))
+    parity = exponent - 2 * floor(exponent * 0.5)
+    negative = where(equal(parity, 0), size, where(equal(parity, 1), -size, math.nan))
+    return where(base < 0, negative, size).astype(x.dtype, "rint")
+
+
+# Activations
+
+_LARGEST_EXPONENT = 40.0  # its exponential can be squared in float32, and makes 1 + e equal e
+
+
+@in_float32
+def sigmoid(x: Expr) -> Expr:
+    return 1 / (exp(-x) + 1)
+
+
+@in_float32
+def silu(x: Expr, beta: float = 1.0) -> Expr:
+    return x / (exp(x * -beta) + 1)
+
+
+def fast_gelu(x: Any) -> Expr:
+    return silu(x, 1.702)
+
+
+@in_float32
+def gelu(x: Expr, approximate: str = "tanh") -> Expr:
+    """The tanh form, as Ascend's Gelu, or with approximate="none" the one with erf."""
+    if approximate == "none":
+        return x * 0.5 * erfc(x * -math.sqrt(0.5))
+    return x / (exp((x * x * 0.044715 + 1) * x * -math.sqrt(8 / math.pi)) + 1)
+
+
+@in_float32
+def expm1(x: Expr) -> Expr:
+    return where(abs(x) < 0.25, x * polynomial(x, [1 / math.factorial(n) for n in range(1, 7)]), exp(x) - 1)
+
+
+@in_float32
+def log1p(x: Expr) -> Expr:
+    rounded = x + 1
+    # Scaling by x / (rounded - 1) undoes the rounding of the sum.
+    return where(equal(rounded, 1), x, log(rounded) * where(x < 1, x / (rounded - 1), 1))
+
+
+@in_float32
+def tanh(x: Expr) -> Expr:
+    grown = expm1(minimum(x * 2, _LARGEST_EXPONENT))
+    return grown / (grown + 2)
+
+
+@in_float32
+def softplus(x: Expr) -> Expr:
+    return relu(x) + log1p(exp(-abs(x)))
+
+
+@in_float32
+def mish(x: Expr) -> Expr:
+    grown = exp(minimum(x, _LARGEST_EXPONENT))
+    ratio = grown * (grown + 2)
+    return x * (ratio / (ratio + 2))
+
+
+@in_float32
+def elu(x: Expr, alpha: float = 1.0) -> Expr:
+    return relu(x) + expm1(minimum(x, 0)) * alpha
+
+
+@in_float32
+def hard_sigmoid(x: Expr, slope: float = 1 / 6, offset: float = 0.5) -> Expr:
+    return clip(x * slope + offset, 0, 1)
+
+
+@in_float32
+def hard_swish(x: Expr) -> Expr:
+    return x * hard_sigmoid(x)
+
+
+def relu6(x: Any) -> Expr:
+    return clip(x, 0, 6)
+
+
+@in_float32
+def erfc(x: Expr) -> Expr:
+    """Abramowitz and Stegun's formula 7.1.26, which is off by at most 1.5e-7."""
+    t = 1 / (abs(x) * 0.3275911 + 1)
+    tail = t * polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * exp(-(x * x))
+    return where(x < 0, 2 - tail, tail)
+
+
+@in_float32
+def erf(x: Expr) -> Expr:
+    series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(5)]
+    return where(abs(x) < 0.4, x * polynomial(x * x, series), 1 - erfc(x))

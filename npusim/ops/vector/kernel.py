@@ -1,0 +1,208 @@
+"""The one kernel behind every vector operator: for each tile, load, run a routine, and store."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from npusim import asc
+from npusim.errors import Fault, KernelError, Line
+from npusim.hardware import Chip
+from npusim.isa.op import ceil_div
+from npusim.ops.vector import transfers
+from npusim.ops.vector.expression import Expr, View, storage_type
+from npusim.ops.vector.instructions import Tile
+from npusim.ops.vector.lowering import Kind, Slot
+from npusim.ops.vector.routine import Routine, slot_bytes
+from npusim.ops.vector.tiling import Axis, Options, Space, Tiling, choose_tiling
+from npusim.ops.vector.transfers import Bursts
+from npusim.program.builder import Builder, current
+from npusim.runtime.arrays import to_argument
+from npusim.runtime.device import Device
+from npusim.runtime.launch import Launch
+from npusim.runtime.run import Run
+
+
+class Plan:
+    """How one launch computes `roots`. The operands of `space` are the `leaves`, then the roots."""
+
+    def __init__(self, chip: Chip, space: Space, leaves: Sequence[Expr], roots: Sequence[Expr], options: Options):
+        self.chip, self.space, self.leaves, self.roots, self.options = chip, space, leaves, roots, options
+        self.stores = range(len(leaves), len(leaves) + len(roots))
+        # Operands that are the same for all rows are loaded once, unless rows turn out to be cut.
+        self._compile(whole_rows=True)
+        if self.tiling.columns < space.columns.size and any(
+            slot.fixed and slot.kind is Kind.PER_COLUMN for slot in self.routine.inputs
+        ):
+            self._compile(whole_rows=False)
+
+    def _compile(self, whole_rows: bool) -> None:
+        space, inputs = self.space, {}
+        for index, leaf in enumerate(self.leaves):
+            kind = space.kind(index)
+            moves = Kind.PER_ROW in kind or any(axis.strides[index] for axis in space.outer)
+            inputs[leaf] = Slot(storage_type(leaf.dtype), kind, fixed=not moves and (whole_rows or not kind))
+        kinds = [space.kind(index) for index in self.stores]
+        routine = self.routine = Routine(self.chip, self.roots, kinds, inputs, space.reduced, roomy=True)
+        self.slots = [*routine.inputs, *routine.outputs]
+        wide = [*self.slots, *(step.target for step in (*routine.prologue, *routine.body))]
+        block = max((s.dtype.per_block for s in wide if Kind.PER_COLUMN in s.kind and s.form == "dense"), default=8)
+        self.tiling: Tiling = choose_tiling(space, self.chip, self.options, max(8, block), self._ub_bytes)
+
+    def _ub_bytes(self, rows: int, pitch: int) -> int:
+        queued = sum(slot_bytes(s, rows, pitch) * (1 if s.fixed else self.options.buffers) for s in self.slots)
+        return queued + self.routine.scratch_bytes(rows, pitch)
+
+    @property
+    def pieces(self) -> int:
+        """Into how many tiles the reduced axis is cut. Each of them then gives a partial result."""
+        if self.space.rows.reduced:
+            return ceil_div(self.space.rows.size, self.tiling.rows)
+        return ceil_div(self.space.columns.size, self.tiling.columns) if self.space.columns.reduced else 1
+
+    def bursts(self, operand: int, rows: int, columns: int) -> Bursts:
+        kind = self.slots[operand].kind
+        if kind is Kind.FULL:
+            return Bursts(rows, columns, self.space.rows.strides[operand], self.tiling.pitch)
+        return Bursts(1, columns if kind is Kind.PER_COLUMN else rows if kind is Kind.PER_ROW else 1, 0, 0)
+
+    def is_ragged(self, operand: int) -> bool:
+        """Whether a copy of this operand ends inside a block, on a chip that copies only whole ones."""
+        space, tiling, block = self.space, self.tiling, self.slots[operand].dtype.per_block
+        extents = (tiling.rows, tiling.columns), (space.rows.size, space.columns.size)
+        ragged = any(self.bursts(operand, *extent).length % block for extent in extents)
+        return ragged and not transfers.copies_bytes(self.chip)
+
+    def spills(self, operand: int, size: int) -> bool:
+        """Whether whole blocks would overwrite other results in an array of `size` elements."""
+        space, block = self.space, self.slots[operand].dtype.per_block
+        whole = self.bursts(operand, space.rows.size, space.columns.size)
+        cut = self.bursts(operand, self.tiling.rows, self.tiling.columns).length
+        return self.is_ragged(operand) and (whole.length != size or (cut < size and cut % block != 0))
+
+
+class _Port(NamedTuple):
+    number: int
+    slot: Slot
+    memory: Any
+    queue: Any
+    line: Line
+    adds: bool
+
+
+def launch(plan: Plan, outputs: Sequence[View], adds: Sequence[bool]) -> Run:
+    """Run the plan. Partial results of a reduction go along the outputs' first axis."""
+    views = [*(leaf.detail for leaf in plan.leaves), *outputs]
+    arrays = [transfers.with_slack(v.array) if plan.is_ragged(i) else v.array for i, v in enumerate(views)]
+    builder = Builder(plan.options.name, plan.chip, plan.roots[-1].line)
+    builder.notes["lessons"] = {}
+    try:
+        with builder.kernel():
+            _Kernel(plan, views, [False] * len(plan.leaves) + list(adds)).run()
+    except Fault as fault:
+        raise KernelError([fault.at(builder.line)]) from None
+    names = [f"input {i}" for i in range(len(plan.leaves))] + [f"output {i}" for i in range(len(outputs))]
+    arguments = [to_argument(name, array) for name, array in zip(names, arrays)]
+    return Device.current().launch(Launch(builder.finish(), plan.tiling.blocks, arguments, []))
+
+
+class _Kernel:
+    def __init__(self, plan: Plan, views: Sequence[View], adds: Sequence[bool]) -> None:
+        self.plan, self.views, self.builder = plan, views, current()
+        tiling, pipe = plan.tiling, asc.TPipe()
+        if plan.options.setup_cycles:
+            asc.scalar_work(plan.options.setup_cycles)
+        self.ports = []
+        for number, (slot, node) in enumerate(zip(plan.slots, [*plan.leaves, *plan.roots])):
+            memory = asc.GlobalTensor()
+            memory.set_global_buffer(asc.GlobalAddress(self.builder.array(), 0, slot.dtype) + views[number].offset)
+            queue = asc.TQue(asc.TPosition.VECOUT if number in plan.stores else asc.TPosition.VECIN, 1)
+            size = slot_bytes(slot, tiling.rows, tiling.pitch)
+            pipe.init_buffer(queue, 1 if slot.fixed else plan.options.buffers, size)
+            self.ports.append(_Port(number, slot, memory, queue, node.line, adds[number]))
+        scratch = asc.TBuf(asc.TPosition.VECCALC)
+        size = plan.routine.scratch_bytes(tiling.rows, tiling.pitch)
+        if size:
+            pipe.init_buffer(scratch, size)
+        self.tensors = plan.routine.place(scratch.get(asc.uint8).address if size else 0, tiling.rows, tiling.pitch)
+
+    def run(self) -> None:
+        plan, builder, tiling, space = self.plan, self.builder, self.plan.tiling, self.plan.space
+        tile = Tile(tiling.rows, tiling.columns, tiling.pitch, tiling.rows)
+        self._load([port for port in self.ports if port.slot.fixed], [0] * len(self.ports), tile)
+        plan.routine.issue(plan.routine.prologue, self.tensors, tile, own_lines=True)
+        block = builder.cast(asc.get_block_idx(), asc.int64)
+        first_strip = block // tiling.tile_groups * tiling.strips
+        self.first_tile = block % tiling.tile_groups * tiling.tiles if tiling.tile_groups > 1 else 0
+        per_slab = ceil_div(space.rows.size, tiling.rows)
+        strips = per_slab * math.prod(axis.size for axis in space.outer)
+        with builder.range(first_strip, builder.binary("min", first_strip + tiling.strips, strips)) as strip:
+            slab, down = (strip // per_slab, strip % per_slab) if space.outer else (0, strip)
+            starts = [down * step for step in self._steps(space.rows, tiling.rows)]
+            for axis in reversed(space.outer):
+                slab, place = slab // axis.size, slab % axis.size
+                starts = [start + place * stride if stride else start for start, stride in zip(starts, axis.strides)]
+            last_rows = space.rows.size % tiling.rows
+            if not last_rows:
+                self._strip(starts, tiling.rows)
+                return
+            for rows, test in ((tiling.rows, down < per_slab - 1), (last_rows, down == per_slab - 1)):
+                with builder.branch(test):
+                    self._strip(starts, rows)
+
+    def _steps(self, axis: Axis, length: int) -> list[int]:
+        """Return how far each operand moves from one tile to the next along an axis."""
+        steps = [stride * length for stride in axis.strides]
+        if axis.reduced and self.plan.pieces > 1:
+            steps[-1] = self.views[-1].strides[0]
+        return steps
+
+    def _strip(self, starts: list[Any], rows: int) -> None:
+        builder, tiling, columns = self.builder, self.plan.tiling, self.plan.space.columns
+        whole, last_columns = divmod(columns.size, tiling.columns)
+        steps, stop = self._steps(columns, tiling.columns), self.first_tile + tiling.tiles
+
+        def run(index: Any, width: int) -> None:
+            places = [start + index * step if step else start for start, step in zip(starts, steps)]
+            self._tile(places, Tile(rows, width, tiling.pitch, rows))
+
+        if tiling.columns == columns.size:
+            run(0, columns.size)
+            return
+        with builder.range(builder.cast(self.first_tile, asc.int64), builder.binary("min", stop, whole)) as index:
+            run(builder.cast(index, asc.int64), tiling.columns)
+        if last_columns and tiling.tile_groups == 1:
+            run(whole, last_columns)
+        elif last_columns:
+            with builder.branch(stop > whole):
+                run(whole, last_columns)
+
+    def _load(self, ports: Sequence[_Port], places: Sequence[Any], tile: Tile) -> None:
+        for port in ports:
+            self.builder.line = port.line
+            local = port.queue.alloc_tensor(port.slot.dtype)
+            bursts = self.plan.bursts(port.number, tile.rows, tile.columns)
+            transfers.copy(local, port.memory[places[port.number] :], bursts)
+            port.queue.enque(local)
+        for port in ports:
+            self.tensors[port.slot] = port.queue.deque(port.slot.dtype)
+
+    def _tile(self, places: Sequence[Any], tile: Tile) -> None:
+        plan = self.plan
+        loads = [port for port in self.ports[: plan.stores.start] if not port.slot.fixed]
+        stores = [(port, plan.bursts(port.number, tile.rows, tile.columns)) for port in self.ports[plan.stores.start :]]
+        if plan.options.tile_cycles:
+            asc.scalar_work(plan.options.tile_cycles)
+        self._load(loads, places, tile)
+        for port, _ in stores:
+            self.tensors[port.slot] = port.queue.alloc_tensor(port.slot.dtype)
+        plan.routine.issue(plan.routine.body, self.tensors, tile, own_lines=True)
+        for port in loads:
+            port.queue.free_tensor(self.tensors[port.slot])
+        for port, bursts in stores:
+            self.builder.line = port.line
+            if port.adds:
+                transfers.clear_padding(self.tensors[port.slot], bursts)
+            port.queue.enque(self.tensors[port.slot])
+            local = port.queue.deque(port.slot.dtype)
+            (transfers.add_into if port.adds else transfers.copy)(port.memory[places[port.number] :], local, bursts)
+            port.queue.free_tensor(local)

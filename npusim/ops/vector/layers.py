@@ -1,0 +1,86 @@
+"""The layers of neural networks that run on the vector unit, as expressions."""
+
+from typing import Any
+
+from npusim.ops.vector.expression import Axes, Expr, concatenate, tensor
+from npusim.ops.vector.functions import exp, in_float32, log, maximum, rsqrt, silu, sqrt
+
+_SMALLEST_SCALE = 1e-30  # keeps a row of zeros from dividing by zero
+
+
+def _wide(x: Any) -> Expr:
+    return tensor(x).astype("float32")
+
+
+@in_float32
+def softmax(x: Expr, axis: Axes = -1) -> Expr:
+    grown = exp(x - x.max(axis, keepdims=True))
+    return grown * (1 / grown.sum(axis, keepdims=True))
+
+
+@in_float32
+def log_softmax(x: Expr, axis: Axes = -1) -> Expr:
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+
+
+@in_float32
+def l2_norm(x: Expr, axis: Axes = None, keepdims: bool = False) -> Expr:
+    norm = sqrt((x * x).sum(axis, keepdims=True))
+    return norm if keepdims else norm.reshape(x.sum(axis).shape)
+
+
+def _last_axes(gamma: Expr) -> range:
+    return range(-max(1, gamma.ndim), 0)
+
+
+def rms_norm(x: Any, gamma: Any, epsilon: Any = 1e-6) -> tuple[Expr, Expr]:
+    """Normalise over the axes that gamma has. Return the result and the float32 reciprocal of the root mean square."""
+    x, gamma = tensor(x), _wide(gamma)
+    wide = _wide(x)
+    scale = rsqrt((wide * wide).mean(_last_axes(gamma), keepdims=True) + epsilon)
+    return (wide * scale * gamma).astype(x.dtype), scale
+
+
+def add_rms_norm(x: Any, residual: Any, gamma: Any, epsilon: float = 1e-6) -> tuple[Expr, Expr, Expr]:
+    """Return what rms_norm does for the sum, and then the sum."""
+    total = tensor(x) + residual
+    return *rms_norm(total, gamma, epsilon), total
+
+
+def layer_norm(x: Any, gamma: Any, beta: Any = None, epsilon: float = 1e-5) -> tuple[Expr, Expr, Expr]:
+    """Return the result, and in float32 the mean and the reciprocal of the standard deviation."""
+    x, gamma = tensor(x), _wide(gamma)
+    mean = _wide(x).mean(_last_axes(gamma), keepdims=True)
+    scaled, scale = rms_norm(_wide(x) - mean, gamma, epsilon)
+    return (scaled if beta is None else scaled + _wide(beta)).astype(x.dtype), mean, scale
+
+
+def swiglu(x: Any, axis: int = -1) -> Expr:
+    """The first half along the axis gates the second."""
+    gate, value = tensor(x).split(2, axis)
+    return (silu(_wide(gate)) * _wide(value)).astype(gate.dtype)
+
+
+def rotary_embedding(x: Any, cos: Any, sin: Any) -> Expr:
+    """Return x * cos + rotate_half(x) * sin, where the last axis holds the two halves."""
+    x = tensor(x)
+    (first, second), cosines, sines = ([_wide(half) for half in tensor(y).split(2)] for y in (x, cos, sin))
+    halves = first * cosines[0] - second * sines[0], second * cosines[1] + first * sines[1]
+    return concatenate([half.astype(x.dtype) for half in halves])
+
+
+def quantize(x: Any, scale: Any, offset: Any = 0.0) -> Expr:
+    """Return x * scale + offset as int8, rounded to nearest even and saturated."""
+    return (_wide(x) * scale + offset).astype("int8", "rint")
+
+
+def dequantize(x: Any, scale: Any, dtype: Any = "float16") -> Expr:
+    return (_wide(x) * scale).astype(dtype)
+
+
+def dynamic_quant(x: Any) -> tuple[Expr, Expr]:
+    """Scale each row to fill int8. Return the rows, and the float32 factors that restore them."""
+    wide = _wide(x)
+    scale = abs(wide).max(-1, keepdims=True) * (1 / 127)
+    return (wide * (1 / maximum(scale, _SMALLEST_SCALE))).astype("int8", "rint"), scale.reshape(wide.shape[:-1])

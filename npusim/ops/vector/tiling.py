@@ -1,0 +1,152 @@
+"""The host tiling: lays an expression's axes out as outer axes, rows and columns, and cuts those into tiles."""
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from npusim.errors import InputError
+from npusim.hardware import Chip
+from npusim.isa.op import ceil_div, round_up
+from npusim.ops.vector.expression import Shape
+from npusim.ops.vector.lowering import Kind
+
+MAX_ROWS = 224  # under the 255 repeats of an instruction, and whole blocks of any type
+BYTES_PER_CORE = 4096  # the least work worth another core, as in Huawei's elementwise template
+LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on cache lines
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB.
+
+    `setup_cycles` and `tile_cycles` state scalar work, once per core and once per tile.
+    """
+
+    cores: int | None = None
+    tile: int | None = None
+    rows: int | None = None
+    buffers: int = 2
+    setup_cycles: int = 0
+    tile_cycles: int = 0
+    name: str = "vector"
+
+    def __post_init__(self) -> None:
+        for name in ("cores", "tile", "rows", "buffers"):
+            value = getattr(self, name)
+            if value is not None and (not hasattr(value, "__index__") or value < 1):
+                raise InputError(f"{self.name}: {name} must be a whole number above zero, not {value!r}")
+
+
+class Axis(NamedTuple):
+    size: int
+    strides: Shape  # of each operand, in elements; 0 where it is broadcast
+    reduced: bool = False
+
+
+class Space(NamedTuple):
+    outer: tuple[Axis, ...]
+    rows: Axis
+    columns: Axis
+
+    def kind(self, operand: int) -> Kind:
+        per_row = Kind.PER_ROW if self.rows.strides[operand] else Kind.SINGLE
+        return per_row | (Kind.PER_COLUMN if self.columns.strides[operand] else Kind.SINGLE)
+
+    @property
+    def reduced(self) -> Kind:
+        """The kind of value that a reduction leaves."""
+        return Kind.PER_COLUMN if self.rows.reduced else Kind.PER_ROW
+
+
+def arrange(axes: Sequence[Axis], operands: int) -> Space:
+    """Merge the axes that every operand walks through as one. At most one of the merged axes may be reduced."""
+    merged: list[Axis] = []
+    for axis in (axis for axis in axes if axis.size > 1):
+        if merged and merged[-1][1:] == (tuple(stride * axis.size for stride in axis.strides), axis.reduced):
+            axis = axis._replace(size=axis.size * merged.pop().size)
+        merged.append(axis)
+    if not merged or max(merged[-1].strides) > 1:
+        merged.append(Axis(1, (1,) * operands))
+    *others, columns = merged
+    if not others:
+        return Space(
+            (), Axis(1, tuple(columns.size if stride else int(columns.reduced) for stride in columns.strides)), columns
+        )
+    # Rows are the reduced axis, or else the next one, unless that would make tiles tiny.
+    choice = next((place for place, axis in enumerate(others) if axis.reduced), None)
+    if choice is None:
+        choice = len(others) - 1
+        for place, axis in enumerate(others):
+            dense = all(along or down <= 1 for along, down in zip(columns.strides, axis.strides))
+            if dense and others[choice].size * columns.size < BYTES_PER_CORE and axis.size > others[choice].size:
+                choice = place
+    rows = others.pop(choice)
+    return Space(tuple(others), rows, columns)
+
+
+class Tiling(NamedTuple):
+    """A strip is the tiles of the same rows. A core takes `strips` of them, and `tiles` tiles of each."""
+
+    rows: int
+    columns: int
+    pitch: int
+    strips: int
+    tiles: int
+    strip_groups: int
+    tile_groups: int
+
+    @property
+    def blocks(self) -> int:
+        return self.strip_groups * self.tile_groups
+
+
+def _even(length: int, parts: int, most: int, multiple: int) -> int:
+    """Return a piece of at most `most` that cuts each of `parts` shares into near-equal pieces."""
+    share = ceil_div(length, parts)
+    multiple = multiple if most >= multiple else 1
+    return min(length, round_up(ceil_div(share, ceil_div(share, most // multiple * multiple)), multiple))
+
+
+def choose_tiling(
+    space: Space, chip: Chip, options: Options, block: int, ub_bytes: Callable[[int, int], int]
+) -> Tiling:
+    """`block` is the narrowest type's elements in 32 bytes, and ub_bytes(rows, pitch) what a tile needs."""
+    height, width, outer = space.rows.size, space.columns.size, math.prod(axis.size for axis in space.outer)
+    room, limit = chip.buffer_bytes("UB"), options.tile or math.inf
+    cores = options.cores or min(chip.vector_cores, ceil_div(outer * height * width * 32 // block, BYTES_PER_CORE))
+
+    def widest(rows: int) -> int:
+        blocks = range(1, min(ceil_div(width, block), room // 32) + 1)
+        fitting = bisect.bisect(blocks, room, key=lambda n: ub_bytes(rows, n * block))
+        return int(min(fitting, max(1, limit // (rows * block)))) * block
+
+    def tallest(pitch: int) -> int:
+        counts = range(1, min(height, options.rows or MAX_ROWS, MAX_ROWS) + 1)
+        return int(min(bisect.bisect(counts, room, key=lambda n: ub_bytes(n, pitch)), max(1, limit // pitch)))
+
+    most_columns = widest(1)
+    if not most_columns:
+        raise InputError(f"{options.name}: the expression has too many live values for UB; evaluate it in parts")
+    if space.rows.reduced:
+        # All of the rows if they fit beside a fair width, and else tall tiles, whose results are reduced again.
+        rows = tallest(min(round_up(width, block), most_columns, 2 * block if height <= MAX_ROWS else LINE_ELEMENTS))
+        rows = rows if rows == height else max(2, _even(height, ceil_div(cores, outer), rows, 1))
+        most_columns, sharers = widest(rows), cores // (outer * ceil_div(height, rows))
+    else:
+        rows, sharers = 1, 1 if space.columns.reduced and width <= most_columns else cores // (outer * height)
+    cut = LINE_ELEMENTS if min(most_columns, width // max(1, sharers)) >= LINE_ELEMENTS else block
+    columns = width if sharers <= 1 and width <= most_columns else _even(width, max(1, sharers), most_columns, cut)
+    pitch = round_up(columns, block)
+    if not space.rows.reduced and columns == width:
+        most_rows = tallest(pitch)
+        # Without byte-exact copies, a value per row is cheapest to store in whole blocks.
+        multiple = 8 if space.columns.reduced and "data_copy_pad" not in chip.features else 1
+        rows = _even(height, ceil_div(cores, outer), most_rows, multiple)
+        if outer > 1:  # equal tiles keep the cores in step
+            rows = next((n for n in range(rows, rows // 2, -1) if height % n == 0), rows)
+    all_strips, all_tiles = outer * ceil_div(height, rows), ceil_div(width, columns)
+    strips = ceil_div(all_strips, cores)
+    tiles = ceil_div(all_tiles, max(1, cores // all_strips))
+    return Tiling(rows, columns, pitch, strips, tiles, ceil_div(all_strips, strips), ceil_div(all_tiles, tiles))
