@@ -34,6 +34,7 @@ from npusim.asc.control import (
     trap,
     wait_flag,
 )
+from npusim.asc.debug import dump_acc_chk_point, dump_tensor, printf
 from npusim.asc.enums import (
     CMPMODE,
     BatchMode,
