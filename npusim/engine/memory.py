@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import simpy
@@ -12,6 +12,7 @@ import simpy
 from npusim.hardware import Chip
 
 _EPSILON = 1e-6
+_RATE_TOLERANCE = 0.01  # transfers keep their pace until the load has changed by this share
 
 
 class Load(NamedTuple):
@@ -29,21 +30,29 @@ class Port:
     cores: int
     offset: float
     thaws_at: float = 0.0
-    load: float = 0.0
+    flows: list["_Flow"] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
 class _Flow:
     port: Port
     event: simpy.Event
-    left: float  # cycles, at full speed
+    left: float  # cycles at full speed, as of `since`
     own: float  # its share of its own core's port, which loads and stores have in common
     l2: float
     dram: float
     exposure: float  # to a queue at DRAM
-    slowdown: float = 1.0
+    since: float = 0.0
+    end: float = math.inf
+    slowdown: float = math.inf
     l2_delay: float = 0.0
+    l2_delay_rate: float = 0.0
     dram_share: float = 1.0
+
+    def advance(self, now: float) -> None:
+        elapsed, self.since = now - self.since, now
+        self.left -= elapsed / self.slowdown
+        self.l2_delay += elapsed * self.l2_delay_rate
 
 
 class MemorySystem:
@@ -59,8 +68,10 @@ class MemorySystem:
         self._steady: list[Load] = []
         self._order = itertools.count()
         self._updated_at = 0.0
-        self._queueing = 0.0
-        self._l2_load = self._dram_load = self._l2_integral = self._dram_integral = 0.0
+        self._by_l2, self._queueing = 1.0, 0.0
+        self._rated_for = (0.0, 0.0, 0.0)
+        self._changed: list[Port] = []
+        self._l2_load = self._dram_load = self._dram_waiting = self._l2_integral = self._dram_integral = 0.0
         self._drift_cycles, self._drift_recovery = chip.dram.drift_cycles, chip.dram.drift_recovery_ratio
         self._slack: float | None = None  # idle DRAM time that drifting cores would have used; None before any queue
         self._timer: simpy.Event | None = None
@@ -91,9 +102,10 @@ class MemorySystem:
         begin = max(now, port.thaws_at)
         port.offset += cycles
         port.thaws_at = begin + cycles
-        held = [(now, flow) for flow in self._active if flow.port is port]
+        held = [(now, flow) for flow in port.flows]
+        for _, flow in held:
+            self._stop(flow, now)
         held += [(start, flow) for start, _, flow in self._pending if flow.port is port]
-        self._active = [flow for flow in self._active if flow.port is not port]
         self._pending = sorted(entry for entry in self._pending if entry[2].port is not port)
         for start, flow in held:
             self._enqueue(start + cycles, flow)
@@ -105,9 +117,11 @@ class MemorySystem:
         if delay:
             yield self.env.timeout(delay)
         self._steady.append(load)
+        self._add_load(*load)
         self._arm(self.env.now)
         yield self.env.timeout(cycles)
         self._steady.remove(load)
+        self._add_load(-load.l2, -load.dram, -load.dram_waiting)
         self._arm(self.env.now)
 
     def load_integrals(self) -> tuple[float, float, float]:
@@ -144,83 +158,111 @@ class MemorySystem:
             if self._slack is not None and self._dram_load < 1:
                 idle = (1 - self._dram_load) * elapsed * self._drift_recovery
                 self._slack = min(self._slack + idle, self._drift_cycles)
-            for flow in self._active:
-                done = elapsed / flow.slowdown
-                flow.left -= done
-                flow.l2_delay += elapsed - done * (1 + self._queueing * flow.exposure)
+
+    def _add_load(self, l2: float, dram: float, waiting: float) -> None:
+        self._advance()
+        self._l2_load += l2
+        self._dram_load += dram
+        self._dram_waiting += waiting
+
+    def _stop(self, flow: _Flow, now: float) -> None:
+        flow.advance(now)
+        flow.slowdown, flow.l2_delay_rate = math.inf, 0.0
+        self._active.remove(flow)
+        flow.port.flows.remove(flow)
+        self._changed.append(flow.port)
+        self._add_load(-flow.l2, -flow.dram, -flow.dram * flow.exposure)
 
     def _on_timer(self, timer: simpy.Event) -> None:
         if timer is not self._timer:
             return
-        self._advance()
         now, pending = self.env.now, self._pending
-        tolerance = _EPSILON + now * 1e-14
-        active = []
-        for flow in self._active:
-            if flow.left > tolerance:
-                active.append(flow)
-            else:
-                flow.event.succeed((now - flow.port.offset, flow.l2_delay, flow.dram_share))
-        running = len(active)
-        while pending and pending[0][0] <= now + tolerance:
-            active.append(heapq.heappop(pending)[2])
-        if self._slack and len(active) > running:
-            self._use_slack(active, running)
-        self._active = active
+        due = now + _EPSILON + now * 1e-14
         self._timer, self._timer_at = None, math.inf
-        self._arm(min(now + self._share(), pending[0][0] if pending else math.inf))
+        ended = [flow for flow in self._active if flow.end <= due]
+        for flow in ended:
+            self._stop(flow, now)
+            flow.event.succeed((now - flow.port.offset, flow.l2_delay, flow.dram_share))
+        if ended:  # let their pipes start the next transfers before the bandwidth is shared out again
+            self._arm(now)
+            return
+        started = []
+        while pending and pending[0][0] <= due:
+            started.append(heapq.heappop(pending)[2])
+        self._advance()
+        if self._slack and started:
+            self._use_slack(started)
+        for flow in started:
+            self._active.append(flow)
+            flow.port.flows.append(flow)
+            self._changed.append(flow.port)
+            self._add_load(flow.l2, flow.dram, flow.dram * flow.exposure)
+        self._share(now)
+        self._arm(min([pending[0][0] if pending else math.inf, *[flow.end for flow in self._active]]))
 
-    def _use_slack(self, active: list[_Flow], first_new: int) -> None:
+    def _use_slack(self, started: list[_Flow]) -> None:
         """Real cores that queue at DRAM drift apart, so that one loads while another computes.
 
         Simulated cores stay in step, and would leave DRAM idle together. That idle time is credited to the
         transfers that follow, for as much as they overload it.
         """
-        load = sum([flow.dram for flow in active]) + sum([steady.dram for steady in self._steady])
-        fresh = [flow for flow in active[first_new:] if flow.dram_share == 1]
+        load = self._dram_load + sum([flow.dram for flow in started])
+        if load <= 1:
+            return
+        fresh = [flow for flow in started if flow.dram_share == 1]
         work = sum([flow.dram * flow.left for flow in fresh])
-        if load > 1 and work and self._slack:
+        if work and self._slack:
             credited = min(self._slack / work, 1 - 1 / load)
             self._slack -= credited * work
             for flow in fresh:
                 flow.dram_share = share = 1 - credited
                 flow.dram, flow.exposure = flow.dram * share, flow.exposure * share
 
-    def _share(self) -> float:
-        """Set each flow's slowdown, and return the time until the first ends."""
-        l2 = dram = waiting = 0.0
-        for load in self._steady:
-            l2, dram, waiting = l2 + load[0], dram + load[1], waiting + load[2]
-        for flow in self._active:
-            flow.port.load = 0.0
-            l2 += flow.l2
-            dram += flow.dram
-            waiting += flow.dram * flow.exposure
-        self._l2_load, self._dram_load = l2, dram
+    def _share(self, now: float) -> None:
+        """Set the pace of the transfers whose port has changed, or of all if the load has."""
+        l2, dram, waiting = self._rated_for
+        ports, self._changed = self._changed, []
+        if (
+            abs(self._l2_load - l2) > _RATE_TOLERANCE * l2
+            or abs(self._dram_load - dram) > _RATE_TOLERANCE * (dram if dram > 0.5 else 1)
+            or abs(self._dram_waiting - waiting) > _RATE_TOLERANCE * (waiting if dram > 0.5 else 1)
+        ):
+            before = self._by_l2, self._queueing
+            self._find_slowdowns()
+            if before != (self._by_l2, self._queueing):
+                ports = [flow.port for flow in self._active]
+        by_l2, queueing = self._by_l2, self._queueing
+        for port in ports if len(ports) < 2 else dict.fromkeys(ports):
+            crowding = 1.0
+            if len(port.flows) > 1:
+                crowding = max(1.0, sum([flow.own / (by_l2 + queueing * flow.exposure) for flow in port.flows]))
+            for flow in port.flows:
+                flow.advance(now)
+                by_dram = queueing * flow.exposure
+                flow.slowdown = slowdown = (by_l2 + by_dram) * crowding
+                flow.l2_delay_rate = 1 - (1 + by_dram) / slowdown
+                flow.end = now + flow.left * slowdown
+
+    def _find_slowdowns(self) -> None:
+        if not self._active and not self._steady:
+            self._l2_load = self._dram_load = self._dram_waiting = 0.0  # rounding would pile up otherwise
+        l2, dram, waiting = max(self._l2_load, 0), max(self._dram_load, 0), max(self._dram_waiting, 0)
+        self._rated_for = (l2, dram, waiting)
         if dram > 1 and self._slack is None:
             self._slack = 0.0
         # The tighter limit comes first, and the other sees only what gets past it.
-        reaching_l2 = l2 / _saturation(dram, self._dram_exponent) * _saturation(min(l2, dram), self._dram_exponent)
+        exponent = self._dram_exponent
+        reaching_l2 = l2 if l2 >= dram else l2 / _saturation(dram, exponent) * _saturation(l2, exponent)
         by_l2 = _saturation(reaching_l2, self._l2_exponent)
-        queueing = by_l2 * (_saturation(dram / by_l2, self._dram_exponent) - 1) * dram / waiting if waiting else 0.0
-        if queueing * waiting > 0.1 * dram:
-            # Flows that mostly hit are slowed less than the mean, which must not let DRAM pass its peak.
-            for _ in range(4):
-                served = sum([flow.dram / (by_l2 + queueing * flow.exposure) for flow in self._active])
-                served += sum([load[1] / (by_l2 + queueing * load[2] / load[1]) for load in self._steady if load[1]])
-                if served <= 1.001:
-                    break
-                queueing *= served**1.5
-        soonest, self._queueing = math.inf, queueing
-        for flow in self._active:
-            flow.slowdown = by_l2 + queueing * flow.exposure
-            flow.port.load += flow.own / flow.slowdown
-        for flow in self._active:
-            if flow.port.load > 1:
-                flow.slowdown *= flow.port.load
-            if flow.left * flow.slowdown < soonest:
-                soonest = flow.left * flow.slowdown
-        return soonest
+        queueing = by_l2 * (_saturation(dram / by_l2, exponent) - 1) * dram / waiting if waiting > _EPSILON else 0.0
+        # Flows that mostly hit are slowed less than the mean, which must not let DRAM pass its peak.
+        for _ in range(4 if dram > by_l2 else 0):
+            served = sum([flow.dram / (by_l2 + queueing * flow.exposure) for flow in self._active])
+            served += sum([load[1] / (by_l2 + queueing * load[2] / load[1]) for load in self._steady if load[1]])
+            if served <= 1.001:
+                break
+            queueing *= served**1.5
+        self._by_l2, self._queueing = by_l2, queueing
 
 
 def _saturation(load: float, exponent: float) -> float:

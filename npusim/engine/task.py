@@ -16,7 +16,7 @@ from npusim.isa.sync import Core
 from npusim.program.trace import Trace
 
 # Cores with the same trace are folded only if their transfers take as long, to within this share.
-_FOLD_TOLERANCE = 0.04
+_FOLD_TOLERANCE = 0.06
 
 
 class Task:

@@ -54,7 +54,7 @@ def _tile(a: Any, b: Any, k: Any, gemm: Gemm, stages: Any) -> Any:
                 asc.set_flag(HardEvent.MTE1_M, step % 2)
                 asc.wait_flag(HardEvent.MTE1_M, step % 2)
                 unit_flag = 2 + (a_start + column + k0 == k) if gemm.unit_flag else 0
-                asc.mmad(total, a2, b2, asc.MmadParams(m0, n0, k0, unit_flag, cmatrix_init_val=a_start + column == 0))
+                asc.mmad(total, a2, b2, asc.MmadParams(m0, n0, k0, unit_flag=unit_flag, cmatrix_init_val=a_start + column == 0))
                 asc.set_flag(HardEvent.M_MTE1, step % 2)
             asc.set_flag(HardEvent.MTE1_MTE2, 2 + b_stage)
             b_stage = 1 - b_stage
