@@ -7,7 +7,7 @@ import numpy as np
 
 from npusim.checks import flags, races
 from npusim.checks.listing import Record
-from npusim.checks.order import Order, Stuck
+from npusim.checks.order import Order, Stuck, full_order
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
 from npusim.checks.races import FLUSH, Race, Side
 from npusim.errors import Finding
@@ -27,11 +27,11 @@ def find_hazards(record: Record, policy: Policy, with_races: bool) -> list[Findi
     return sorted(found.values(), key=lambda finding: (finding.severity, finding.kind != "race"))[:MAX_FINDINGS]
 
 
-def _findings(record: Record, policy: Policy, with_races: bool) -> Iterator[Finding]:
-    @functools.cache
-    def full_order() -> Order:
-        return Order.of(record)
+def has_errors(findings: list[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
 
+
+def _findings(record: Record, policy: Policy, with_races: bool) -> Iterator[Finding]:
     if any(getattr(item, "kind", None) == AWAIT for trace in record.traces for item in trace.body.items[-1:]):
         raise Stuck
     misused = {}
@@ -50,17 +50,15 @@ def _findings(record: Record, policy: Policy, with_races: bool) -> Iterator[Find
         except Stuck:
             return True
 
-    # Auto-sync orders the scalar unit against every pipe that reaches UB.
-    scalars = [] if (Pipe.V, Pipe.S) in policy.pairs else [m for m in record.moves if m.access.memory is Memory.UB]
     for trace in record.traces:
-        mine = [moves for moves in scalars if moves.trace is trace]
+        # Auto-sync orders the scalar unit against every pipe that reaches UB.
+        mine = [] if (Pipe.V, Pipe.S) in policy.pairs else record.scalar_moves(trace)
         if mine or misused[trace.body] or looks_racy(trace.body):
-            found = races.local_races(full_order(), trace.cores, record.listing(trace.body), mine)
+            found = races.local_races(full_order(record), trace.cores, record.listing(trace.body), mine)
             yield from (_report(record, race) for race in found)
-    if suspects := races.contested(record):
-        yield from (_report(record, race) for race in races.global_races(record, full_order(), suspects))
+    yield from (_report(record, race) for race in races.global_races(record))
     if any(trace.body.cross_core for trace in record.traces):
-        yield from flags.cross_core_counters(record, full_order())
+        yield from flags.cross_core_counters(record, full_order(record))
 
 
 def _report(record: Record, race: Race) -> Finding:

@@ -17,6 +17,8 @@ class Array(NamedTuple):
     name: str
     owner: int
     offset: int
+    itemsize: int
+    scratch: bool  # the host never sees it
 
 
 class Listing:
@@ -70,16 +72,28 @@ class Record:
     def __init__(self, traces: Sequence[Trace], arrays: Sequence[Array], core_name: Callable[[Core], str]) -> None:
         self.traces, self.arrays, self.core_name = traces, arrays, core_name
         self.listing = functools.cache(Listing)
+        self.order: Any = None  # kept here by order.full_order
+        self._moves: dict[Trace, list[Moves]] = {}
 
-    @functools.cached_property
-    def moves(self) -> list[Moves]:
-        return [moves for trace in self.traces for moves in self._moves_of(trace)]
+    def with_traces(self, traces: Sequence[Trace]) -> "Record":
+        other = Record(traces, self.arrays, self.core_name)
+        other.listing = self.listing
+        return other
+
+    def moves_of(self, trace: Trace) -> list[Moves]:
+        if trace not in self._moves:
+            self._moves[trace] = list(self._find_moves(trace))
+        return self._moves[trace]
+
+    def scalar_moves(self, trace: Trace) -> list[Moves]:
+        """Return the trace's get_value and set_value on UB."""
+        return [moves for moves in self.moves_of(trace) if moves.access.memory is Memory.UB]
 
     @functools.cached_property
     def global_moves(self) -> list[Moves]:
-        return [moves for moves in self.moves if moves.access.memory is Memory.GM]
+        return [moves for trace in self.traces for moves in self.moves_of(trace) if moves.access.memory is Memory.GM]
 
-    def _moves_of(self, trace: Trace) -> Iterator[Moves]:
+    def _find_moves(self, trace: Trace) -> Iterator[Moves]:
         listing = self.listing(trace.body)
         for transfers, addresses in ((True, trace.addresses), (False, trace.scalar_addresses)):
             if not len(addresses):

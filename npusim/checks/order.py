@@ -94,10 +94,6 @@ class Order:
         if cross_core and any(op.kind in (SIGNAL, AWAIT) for listing in self._first for op in listing.ops):
             self._follow_cross_core_flags()
 
-    @classmethod
-    def of(cls, record: Record) -> "Order":
-        return cls({core: record.listing(trace.body) for trace in record.traces for core in trace.cores})
-
     def column(self, field: Any) -> np.ndarray:
         """Return something about the op of each event."""
         return np.concatenate([listing.column(field) for listing in self._first])
@@ -174,3 +170,9 @@ class Order:
             own = heard[self.numbers[sender]]
             np.maximum(own, (*self._clocks[self.first_event(sender) + position], position), out=own)
         return heard, self._epochs[rows].max()
+
+
+def full_order(record: Record) -> Order:
+    if record.order is None:
+        record.order = Order({core: record.listing(trace.body) for trace in record.traces for core in trace.cores})
+    return record.order  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """Accesses to the same bytes that nothing orders: within a pipe, between pipes and between cores."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.checks.listing import Listing, Moves, Record
-from npusim.checks.order import COLUMNS, ISSUE, SCALAR, Order
+from npusim.checks.order import COLUMNS, ISSUE, SCALAR, Order, full_order
 from npusim.checks.overlaps import ATOMIC, READ, WRITE, Bursts, Footprints, neighbours, ranges
 from npusim.isa.op import Access, Memory, Op, Pipe
 from npusim.isa.sync import Core
@@ -133,7 +134,7 @@ def local_races(order: Order, cores: Sequence[Core], listing: Listing, scalars: 
     yield from _search(order, groups, rows, range(len(cores)), lambda access: _MEMORIES[access.memory])
 
 
-def contested(record: Record) -> list[Moves]:
+def _contested(record: Record) -> list[Moves]:
     """Return the accesses to those arrays in which some byte is touched twice, and may be changed."""
     by_owner: dict[int, list[Moves]] = defaultdict(list)
     for moves in record.global_moves:
@@ -150,11 +151,29 @@ def _kind(moves: Moves) -> int:
     return ATOMIC if moves.atomic else WRITE * moves.access.write
 
 
-def global_races(record: Record, order: Order, suspects: Sequence[Moves]) -> Iterator[Race]:
-    def origin(access: Access) -> int:
-        return record.arrays[access.base].owner * _SPACE + record.arrays[access.base].offset
+def global_races(record: Record) -> Iterator[Race]:
+    if suspects := _contested(record):
+        groups, rows = _global_accesses(record, suspects)
+        yield from _search(full_order(record), groups, rows, [0], functools.partial(_origin, record))
 
-    groups, parts, taken = [], [], 0
+
+def is_read_back(record: Record, owner: int) -> bool:
+    """Whether the launch reads what it has written to an array, as it does with a workspace."""
+    suspects = [moves for moves in _contested(record) if record.arrays[moves.access.base].owner == owner]
+    if not suspects:
+        return False
+    groups, rows = _global_accesses(record, suspects)
+    return any(
+        (rows.kind[later] == READ).any() for _, later in neighbours(Bursts.of(groups), rows.footprint, rows.kind)
+    )
+
+
+def _origin(record: Record, access: Access) -> int:
+    return record.arrays[access.base].owner * _SPACE + record.arrays[access.base].offset
+
+
+def _global_accesses(record: Record, suspects: Sequence[Moves]) -> tuple[list[Footprints], _Accesses]:
+    order, groups, parts, taken = full_order(record), [], [], 0
     for moves in suspects:
         trace, done, column = moves.trace, moves.positions, COLUMNS[moves.op.pipe]
         if column == SCALAR:
@@ -163,24 +182,15 @@ def global_races(record: Record, order: Order, suspects: Sequence[Moves]) -> Ite
                 flushes = np.append(record.listing(trace.body).where(lambda op: op.name == FLUSH), _NEVER)
                 done = flushes[np.searchsorted(flushes, done)]
         starts, footprint = np.unique(moves.addresses, return_inverse=True)
-        groups.append(Footprints(moves.access, origin(moves.access) + starts))
+        groups.append(Footprints(moves.access, _origin(record, moves.access) + starts))
         core = order.numbers[trace.cores[0]] + np.arange(len(trace.cores))
         event = order.first_event(trace.cores[0]) + moves.positions[:, None]
-        part = np.empty((6, *moves.addresses.shape), np.int64)
-        footprint = taken + footprint.reshape(moves.addresses.shape)
-        part[0], part[1], part[2], part[3], part[4], part[5] = (
-            core,
-            event,
-            _kind(moves),
-            footprint,
-            column,
-            done[:, None],
-        )
-        parts.append(part.reshape(6, -1))
+        part = np.empty((len(_Accesses._fields), *moves.addresses.shape), np.int64)
+        for field, values in zip(part, (core, event, _kind(moves), taken + footprint, column, done[:, None])):
+            field[...] = values
+        parts.append(part.reshape(len(part), -1))
         taken += len(starts)
     table = np.hstack(parts)
     core, event = table[:2]
-    rows = _Accesses(
-        *table[:, np.argsort((order.epoch(core, event) * len(order.cores) + core) * len(order.ops) + event)]
-    )
-    yield from _search(order, groups, rows, [0], origin)
+    turn = (order.epoch(core, event) * len(order.cores) + core) * len(order.ops) + event
+    return groups, _Accesses(*table[:, np.argsort(turn)])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.checks.listing import Moves, Record
-from npusim.checks.order import Order
+from npusim.checks.order import full_order
 from npusim.checks.overlaps import burst_offsets, touches
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op
@@ -49,7 +49,7 @@ def last_write(record: Record, owner: int, byte: int) -> Write | None:
                     writes.append(Write(moves, int(moves.positions[row]), lane, offset))
     if len({write.moves.trace.cores[write.lane] for write in writes}) < 2:
         return max(writes, key=lambda write: write.position, default=None)
-    order = Order.of(record)
+    order = full_order(record)
 
     def turn(write: Write) -> tuple[int, int, int]:
         core = write.moves.trace.cores[write.lane]
@@ -65,7 +65,7 @@ def last_write(record: Record, owner: int, byte: int) -> Write | None:
 def writer_of(record: Record, write: Write) -> Writer:
     trace = write.moves.trace
     listing, core = record.listing(trace.body), record.core_name(trace.cores[write.lane])
-    scalars = [m for m in record.moves if m.trace is trace and m.access.write and m.access.memory is Memory.UB]
+    scalars = [moves for moves in record.scalar_moves(trace) if moves.access.write]
 
     def describe(op: Op, position: int, target: Access, offset: int, steps_left: int) -> Writer:
         writer = Writer(op.name, op.line, core)

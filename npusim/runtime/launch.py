@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from npusim.checks.hazards import find_hazards
+from npusim.checks.hazards import find_hazards, has_errors
 from npusim.checks.listing import Array, Record
 from npusim.checks.order import Stuck
+from npusim.checks.pitfalls import find_pitfalls
+from npusim.checks.uninitialized import SecondRun
 from npusim.checks.writers import Writer, last_write, writer_of
 from npusim.engine.cache import L2Cache
 from npusim.engine.task import core_name
@@ -82,25 +84,37 @@ class Launch:
         arrays = [ArrayInfo(argument.name, argument.size_bytes) for argument in self.arrays]
         tracer = Tracer(self.program, chip, arrays, gm, self.policy, shortcuts)
         groups = place(chip, self.kernel_type, self.blocks, fold)
-        with printing():
-            traces = tracer.trace(groups, self.scalars)
+        try:
+            with printing():
+                traces = tracer.trace(groups, self.scalars)
+        except KernelError as error:
+            causes = SecondRun(tracer, groups, self.scalars, self.record(chip, [])).explain_failure() if gm else []
+            raise KernelError(error.findings + causes) from None
         resident = groups[0].placement["block_step"]
         for op in (op for trace in traces for op in trace.body.counts) if self.blocks > resident else ():
             if op.kind == SIGNAL and op.flag.mode in (SAME_KIND, EVERY_CORE):  # type: ignore[attr-defined]
                 message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
                 raise KernelError([*tracer.warnings, Finding("deadlock", message, (op.line,))])
+        findings, record = tracer.warnings, self.record(chip, traces)
         try:
-            findings = tracer.warnings + find_hazards(self.record(chip, traces), self.policy, gm is not None)
+            findings += find_hazards(record, self.policy, gm is not None)
         except Stuck:
-            return traces, tracer.warnings
-        if any(finding.severity == "error" for finding in findings):
+            return traces, findings
+        if gm:
+            findings += find_pitfalls(record, chip)
+            if not has_errors(findings):  # the values of a racy kernel mean nothing
+                findings += SecondRun(tracer, groups, self.scalars, record).findings()
+        if has_errors(findings):
             raise KernelError(findings)
         return traces, findings
 
     def record(self, chip: Chip, traces: list[Trace]) -> Record:
         """Return the traces as the checks read them."""
         owners = [id(argument.owner) for argument in self.arrays]
-        arrays = [Array(a.name, owners.index(id(a.owner)), a.offset) for a in self.arrays]
+        arrays = [
+            Array(a.name, owners.index(id(a.owner)), a.offset, a.dtype.numpy.itemsize, number == self.program.workspace)
+            for number, a in enumerate(self.arrays)
+        ]
         return Record(traces, arrays, functools.partial(core_name, chip))
 
 

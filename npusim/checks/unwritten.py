@@ -1,0 +1,107 @@
+"""Reads of buffer bytes that nothing has written. Most are padding that is thrown away, so these are only suspects."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim.checks.listing import Record
+from npusim.checks.overlaps import burst_offsets
+from npusim.hardware import Chip
+from npusim.isa.op import Access, Memory, Op
+from npusim.isa.storage import POISON, GlobalMemory, Storage
+from npusim.program.trace import Trace
+
+
+class Suspect(NamedTuple):
+    """An op that reads unwritten bytes, or that writes padding with no value, and the first such byte."""
+
+    op: Op
+    access: Access
+    byte: int
+
+
+def _view(written: bytearray, access: Access) -> np.ndarray:
+    shape, strides = zip(*access.dims, (access.burst, 1))
+    return np.ndarray(shape, np.bool_, written, access.start, strides)
+
+
+def _first_unset(access: Access, marks: np.ndarray) -> int:
+    burst, within = divmod(int(marks.argmin()), access.burst)
+    return access.start + int(burst_offsets(access)[burst]) + within
+
+
+def find_suspects(chip: Chip, record: Record, trace: Trace) -> list[Suspect]:
+    """Written bytes only grow in number, so each access needs to be looked at only when it first happens."""
+    buffers = {memory: bytearray(chip.buffer_bytes(memory)) for memory in _memories(trace)}
+    seen: set[Access] = set()
+    suspects = []
+    for op, access in _accesses(record, trace):
+        if access.write and op.name == "data_copy_pad" and op.size_bytes < access.size_bytes:
+            defined = _defined_bytes(chip, op, access)
+            suspects += [] if defined.all() else [Suspect(op, access, _first_unset(access, defined))]
+        if access in seen:
+            continue
+        seen.add(access)
+        written = buffers[access.memory]
+        gap = written.find(0, access.start, access.start + access.span)
+        if gap < 0:
+            continue
+        marks = _view(written, access)
+        if access.write:
+            marks[...] = True
+        elif not marks.all():
+            suspects.append(Suspect(op, access, _first_unset(access, marks)))
+    return suspects
+
+
+def _memories(trace: Trace) -> set[Memory]:
+    return {a.memory for op in trace.body.counts for a in (*op.accesses, op.moving) if a} - {Memory.GM}
+
+
+def _accesses(record: Record, trace: Trace) -> Iterator[tuple[Op, Access]]:
+    """Yield the local accesses in the order of their first executions, with an op's reads before its writes."""
+    listing = record.listing(trace.body)
+    scalars: dict[int, list[tuple[Op, Access]]] = defaultdict(list)
+    for moves in record.scalar_moves(trace):
+        # A write counts only where all cores make it; a read counts wherever any core makes it.
+        alike = (moves.addresses == moves.addresses[:, :1]).all(axis=1)
+        rows = np.flatnonzero(alike | (not moves.access.write))
+        starts, firsts = np.unique(moves.addresses[rows], return_index=True)
+        for start, position in zip(starts.tolist(), moves.positions[rows[firsts // len(trace.cores)]].tolist()):
+            scalars[position].append((moves.op, moves.access._replace(start=start)))
+    turns = np.unique(listing.numbers, return_index=True)[1].tolist() if scalars else range(len(listing.ops))
+    fixed = {turn: op for turn, op in zip(turns, listing.ops) if op.accesses}
+    for turn in sorted(fixed | scalars):
+        if turn in fixed:
+            yield from ((fixed[turn], access) for access in sorted(fixed[turn].accesses, key=lambda a: a.write))
+        else:
+            yield from scalars[turn]
+
+
+class _Zeros(GlobalMemory):
+    def read(self, access: Access, addresses: Any) -> np.ndarray:
+        return np.zeros((1, *(count for count, _ in access.dims), access.burst), np.uint8)
+
+
+def _defined_bytes(chip: Chip, op: Op, target: Access) -> np.ndarray:
+    """Let a padding copy move zeros, and see which of its bytes get a value."""
+    storage = Storage(chip, _Zeros([]), 1)
+    storage.buffers[target.memory] = np.empty((1, target.start + target.span), np.uint8)
+    assert op.execute
+    op.execute(storage, 0, (0,))
+    return np.asarray(storage.view(target) != POISON)
+
+
+def likeliest(suspects: Sequence[Suspect], ops: Sequence[Op], sinks: Sequence[Op]) -> Suspect:
+    """Return the first suspect among those from which data can flow, buffer by buffer, to one of the sinks."""
+
+    def tensors(op: Op, write: bool) -> set[tuple[Memory, int]]:
+        return {(a.memory, a.base) for a in (*op.accesses, op.moving) if a and a.write == write}
+
+    reached, wanted = set(sinks), set().union(*(tensors(op, False) for op in sinks))
+    while sources := [op for op in ops if op not in reached and tensors(op, True) & wanted]:
+        reached.update(sources)
+        wanted.update(*(tensors(op, False) for op in sources))
+    return next((suspect for suspect in suspects if suspect.op in reached), suspects[0])
