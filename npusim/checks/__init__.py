@@ -1,1 +1,23 @@
-"""Finds what would go wrong on the chip, from the traces alone and whatever the timing."""
+"""Finds what would go wrong on the chip, whatever the timing."""
+
+from npusim.checks.hazards import find_hazards, has_errors
+from npusim.checks.listing import Record
+from npusim.checks.order import Stuck
+from npusim.checks.pitfalls import find_pitfalls
+from npusim.checks.second_run import SecondRun
+from npusim.checks.uninitialized import find_uninitialized
+from npusim.errors import Finding
+from npusim.isa.autosync import Policy
+
+
+def check(record: Record, policy: Policy, second_run: SecondRun | None) -> list[Finding]:
+    """Without a way to run the numerics again, as in a timing-only run, only flags within a core are checked."""
+    try:
+        findings = find_hazards(record, policy, second_run is not None, second_run)
+    except Stuck:
+        return []
+    if second_run:
+        findings += find_pitfalls(record, second_run.chip)
+        if not has_errors(findings):  # the values of a racy kernel mean nothing
+            findings += find_uninitialized(second_run)
+    return findings

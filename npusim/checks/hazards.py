@@ -1,5 +1,6 @@
 """Runs the flag and race checks on a launch, and puts what they find into words."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from npusim.checks.listing import Record
 from npusim.checks.order import Order, Stuck, full_order
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
 from npusim.checks.races import FLUSH, Race, Side
+from npusim.checks.second_run import SecondRun
 from npusim.errors import Finding
 from npusim.isa.autosync import Policy
 from npusim.isa.op import AWAIT, Memory, Pipe
@@ -19,10 +21,12 @@ MAX_FINDINGS = 10
 PERIODS = 2
 
 
-def find_hazards(record: Record, policy: Policy, with_races: bool) -> list[Finding]:
+def find_hazards(
+    record: Record, policy: Policy, with_races: bool, second_run: SecondRun | None = None
+) -> list[Finding]:
     """Return one finding for each kind of fault and set of lines. Raise Stuck if the kernel deadlocks."""
     found: dict[object, Finding] = {}
-    for finding in _findings(record, policy, with_races):
+    for finding in _findings(record, policy, with_races, second_run):
         found.setdefault((finding.kind, finding.severity, frozenset(finding.lines)), finding)
     return sorted(found.values(), key=lambda finding: (finding.severity, finding.kind != "race"))[:MAX_FINDINGS]
 
@@ -31,7 +35,7 @@ def has_errors(findings: list[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
-def _findings(record: Record, policy: Policy, with_races: bool) -> Iterator[Finding]:
+def _findings(record: Record, policy: Policy, with_races: bool, second_run: SecondRun | None) -> Iterator[Finding]:
     if any(getattr(item, "kind", None) == AWAIT for trace in record.traces for item in trace.body.items[-1:]):
         raise Stuck
     misused = {}
@@ -56,9 +60,25 @@ def _findings(record: Record, policy: Policy, with_races: bool) -> Iterator[Find
         if mine or misused[trace.body] or looks_racy(trace.body):
             found = races.local_races(full_order(record), trace.cores, record.listing(trace.body), mine)
             yield from (_report(record, race) for race in found)
-    yield from (_report(record, race) for race in races.global_races(record))
+    for race in races.global_races(record):
+        finding = _report(record, race)
+        if second_run and _is_moved_back_tail(race, second_run):
+            message = f"{finding.message}. Both write the same values here, so the result stands"
+            finding = dataclasses.replace(finding, message=message, severity="warning")
+        yield finding
     if any(trace.body.cross_core for trace in record.traces):
         yield from flags.cross_core_counters(record, full_order(record))
+
+
+def _is_moved_back_tail(race: Race, second_run: SecondRun) -> bool:
+    """A common way to end on a whole block is to move the last copy back, over results that are already out."""
+    first, second = race.first, race.second
+    return (
+        (first.core, first.op.pipe, first.access.base) == (second.core, second.op.pipe, second.access.base)
+        and (first.start, first.access.span) != (second.start, second.access.span)
+        and not any(side.op.route and side.op.route.atomic for side in (first, second))
+        and second_run.repeats_its_values(first.core, first.access.base)
+    )
 
 
 def _report(record: Record, race: Race) -> Finding:

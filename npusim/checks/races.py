@@ -87,7 +87,8 @@ def _examples(
     lines = order.column(lambda op: numbers.setdefault((op.line, op.name), len(numbers)))
     by_time = np.lexsort((-a, b))
     a, b = a[by_time], b[by_time]
-    firsts = np.sort(np.unique(lines[rows.event[a]] * len(numbers) + lines[rows.event[b]], return_index=True)[1])
+    sorts = (lines[rows.event[a]] * len(numbers) + lines[rows.event[b]]) * 2 + (rows.core[a] == rows.core[b])
+    firsts = np.sort(np.unique(sorts, return_index=True)[1])
     a, b = a[firsts], b[firsts]
     group_of = np.repeat(np.arange(len(groups)), [len(group.starts) for group in groups])
     starts = np.concatenate([group.starts for group in groups])

@@ -4,116 +4,76 @@ That needs no rule for each instruction. It is done only if such bytes are read,
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from npusim.checks import races
+from npusim.checks.hazards import has_errors
 from npusim.checks.listing import Moves, Record
+from npusim.checks.second_run import SecondRun
 from npusim.checks.unwritten import Suspect, find_suspects, likeliest
 from npusim.checks.writers import last_write
 from npusim.errors import Finding, KernelError
-from npusim.isa.op import BLOCK_BYTES, SIGNAL, Op
+from npusim.isa.op import BLOCK_BYTES, Op
 from npusim.isa.storage import GlobalMemory
-from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
+from npusim.isa.sync import Core
 from npusim.program.trace import Trace
-from npusim.program.tracer import MAX_STEPPED_OPS, Group, Tracer
 
-# The first run's bytes are NaN or -1. These are huge and positive, so that max and compare, which can hide those, differ.
+# The first fill is NaN or -1, which a maximum or a comparison can hide. This one is huge and positive.
 OTHER_FILL = 0x7B
-_SPARE_STEPS = 2**14  # before a second run that the fill has sent into a long loop is stopped
 _DATA_STEERED = ("get_value", "gather", "gatherb", "gather_mask", "select", "scatter")
 _ADVICE = "Fill the buffer first, or work only on the elements that were copied in"
 
 
-class _Retracer(Tracer):
-    """Traces a launch again. It shares the first run's ops, so that equal traces are the same objects."""
+def explain_failure(second_run: SecondRun) -> list[Finding]:
+    """After a fault: say so if the kernel would have got through with zeros in its fresh buffers."""
+    try:
+        with second_run.on(None, fill=0) as (record, _):
+            for trace in record.traces:
+                if suspects := find_suspects(second_run.chip, record, trace):
+                    return [_steering(suspects, trace, "whether that fault happens", ())]
+    except KernelError:
+        pass
+    return []
 
-    def __init__(self, first: Tracer, fill: int, steps: int) -> None:
-        super().__init__(first.program, first.chip, first.arrays, first.gm, first.decoder.auto_sync, poison=fill)
-        self.decoder, self.stretches = first.decoder, first.stretches
-        self._stepped = MAX_STEPPED_OPS - steps
 
-    def _charge_cache_misses(self, *_: Any) -> None:
-        """The first run has charged them."""
-
-
-class SecondRun:
-    def __init__(self, tracer: Tracer, groups: Sequence[Group], scalars: Sequence[Any], record: Record) -> None:
-        assert tracer.gm is not None
-        self.tracer, self.gm, self.groups, self.scalars, self.record = tracer, tracer.gm, groups, scalars, record
-        self.traces = {core: trace for trace in record.traces for core in trace.cores}
-
-    def explain_failure(self) -> list[Finding]:
-        """After a fault: say so if the kernel would have got through with zeros in its fresh buffers."""
-        self.gm.roll_back()
-        try:
-            traces = _Retracer(self.tracer, 0, 4 * _SPARE_STEPS).trace(self.groups, self.scalars)
-        except KernelError:
-            return []
-        record = self.record.with_traces(traces)
-        for trace in traces:
-            if suspects := find_suspects(self.tracer.chip, record, trace):
-                return [_steering(suspects, trace, "the fault above", ())]
+def find_uninitialized(second_run: SecondRun) -> list[Finding]:
+    record, known = second_run.record, {}
+    suspects: dict[Trace, list[Suspect]] = {}
+    chosen: list[Core] = []
+    for trace in record.traces:
+        # One core stands for all that run the same ops, unless their data has a say in what moves where.
+        steered = any(op.name in _DATA_STEERED for op in trace.body.counts)
+        key = trace if len(trace.scalar_addresses) else trace.body
+        if key in known and not steered:
+            continue
+        known[key] = known[key] if key in known else find_suspects(second_run.chip, record, trace)
+        if known[key]:
+            suspects[trace] = known[key]
+            chosen += trace.cores if steered else trace.cores[:1]
+    if not suspects:
         return []
+    comparison, witnesses = _Comparison(second_run, suspects), second_run.with_partners(chosen)
+    found = comparison.findings(witnesses)
+    return comparison.findings(None) if witnesses and has_errors(found) else found
 
-    def findings(self) -> list[Finding]:
-        self.suspects, known = {}, {}  # type: ignore[var-annotated]
-        for trace in self.record.traces:
-            key = trace if len(trace.scalar_addresses) else trace.body
-            if key not in known:
-                known[key] = find_suspects(self.tracer.chip, self.record, trace)
-                if known[key]:
-                    self.suspects[trace] = known[key]
-        if not self.suspects:
-            return []
-        witnesses = self._witnesses()
-        found = self._compare(witnesses)
-        # Only a run of all cores gives the whole damage.
-        return self._compare(set(self.traces)) if found and len(witnesses) < len(self.traces) else found
 
-    def _witnesses(self) -> set[Core]:
-        """Return a core for each suspect trace, or all if their data steers them, with those that they depend on."""
-        chosen = set()
-        for trace in self.suspects:
-            steered = any(op.name in _DATA_STEERED for op in trace.body.counts)
-            chosen.update(trace.cores if steered else trace.cores[:1])
-        modes = {flag.mode for trace in self.record.traces for kind, flag in trace.body.cross_core if kind == SIGNAL}
-        if modes & {SAME_KIND, EVERY_CORE} or any(moves.atomic for moves in self.record.global_moves):
-            return set(self.traces)
-        units = {core.unit for core in chosen} if modes else set()
-        return chosen | {core for core in self.traces if core.unit in units}
+class _Comparison:
+    def __init__(self, second_run: SecondRun, suspects: dict[Trace, list[Suspect]]) -> None:
+        self.second_run, self.record, self.gm, self.suspects = second_run, second_run.record, second_run.gm, suspects
+        self.traces = {core: trace for trace in self.record.traces for core in trace.cores}
 
-    @contextmanager
-    def _from_the_start(self) -> Iterator[GlobalMemory]:
-        """Put global memory back for the length of the block, and lend it what the first run left there."""
-        results = {index: self.gm.arrays[index].copy() for index in self.gm.originals}
-        self.gm.roll_back()
-        yield GlobalMemory([results.get(index, array) for index, array in enumerate(self.gm.arrays)])
-        for index, result in results.items():
-            self.gm.arrays[index][:] = result
-
-    def _compare(self, cores: set[Core]) -> list[Finding]:
-        groups = []
-        for group in self.groups:
-            if lanes := [lane for lane, core in enumerate(group.cores) if core in cores]:
-                placement = {name: v[lanes] if isinstance(v, np.ndarray) else v for name, v in group.placement.items()}
-                groups.append(Group([group.cores[lane] for lane in lanes], placement))
-        # An op is counted once for each loop around it at most, and decoding has been done.
-        steps = sum(trace.body.size for trace in self.record.traces) * 4 + _SPARE_STEPS
-        with self._from_the_start() as first:
-            try:
-                traces = _Retracer(self.tracer, OTHER_FILL, steps).trace(groups, self.scalars)
-            except KernelError as error:
-                trace, suspects = next(iter(self.suspects.items()))
-                return [_steering(suspects, trace, "whether the kernel faults or ends", error.findings[-1].lines)]
-            second = self.record.with_traces(traces)
-            for trace in traces:
-                if steered := self._first_difference(second, trace):
-                    return [steered]
-            writes = [moves for moves in second.global_moves if moves.access.write]
-            return list(self._leaks(first, writes))
+    def findings(self, cores: set[Core] | None) -> list[Finding]:
+        try:
+            with self.second_run.on(cores, OTHER_FILL) as (second, first):
+                for trace in second.traces:
+                    if steered := self._first_difference(second, trace):
+                        return [steered]
+                return list(self._leaks(first, [moves for moves in second.global_moves if moves.access.write]))
+        except KernelError as error:
+            trace, suspects = next(iter(self.suspects.items()))
+            return [_steering(suspects, trace, "whether the kernel faults or ends", error.findings[-1].lines)]
 
     def _first_difference(self, second: Record, trace: Trace) -> Finding | None:
         for lane, core in enumerate(trace.cores):
@@ -132,7 +92,7 @@ class SecondRun:
 
     def _suspects_of(self, trace: Trace) -> list[Suspect]:
         """A trace without suspects of its own got the bytes from another core."""
-        return find_suspects(self.tracer.chip, self.record, trace) or [
+        return find_suspects(self.second_run.chip, self.record, trace) or [
             s for some in self.suspects.values() for s in some
         ]
 
@@ -150,9 +110,10 @@ class SecondRun:
             sink, trace = write.moves.op, write.moves.trace
             ops = [op for other in dict.fromkeys((trace, *self.suspects)) for op in other.body.counts]
             suspect = likeliest(self._suspects_of(trace), ops, [sink])
+            extent = "" if only_tails else f" in {count:,} elements"
             message = (
-                f"{_describe(suspect)}, and they reach {count:,} elements of '{array.name}', first element "
-                f"{byte // array.itemsize}, through {sink.name} ({sink.line}). "
+                f"{_describe(suspect)}, and through {sink.name} ({sink.line}) they reach '{array.name}'{extent}, "
+                f"starting at element {byte // array.itemsize}. "
             ) + ("They only fill up the last 32-byte block of a copy; ignore those elements" if only_tails else _ADVICE)
             lines = tuple(dict.fromkeys((suspect.op.line, sink.line)))
             yield Finding("uninitialized", message, lines, "warning" if only_tails else "error")

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from npusim.checks.hazards import find_hazards, has_errors
+from npusim.checks import check
+from npusim.checks.hazards import has_errors
 from npusim.checks.listing import Array, Record
-from npusim.checks.order import Stuck
-from npusim.checks.pitfalls import find_pitfalls
-from npusim.checks.uninitialized import SecondRun
+from npusim.checks.second_run import SecondRun
+from npusim.checks.uninitialized import explain_failure
 from npusim.checks.writers import Writer, last_write, writer_of
 from npusim.engine.cache import L2Cache
 from npusim.engine.task import core_name
@@ -88,22 +88,16 @@ class Launch:
             with printing():
                 traces = tracer.trace(groups, self.scalars)
         except KernelError as error:
-            causes = SecondRun(tracer, groups, self.scalars, self.record(chip, [])).explain_failure() if gm else []
+            causes = explain_failure(SecondRun(tracer, groups, self.scalars, self.record(chip, []))) if gm else []
             raise KernelError(error.findings + causes) from None
         resident = groups[0].placement["block_step"]
         for op in (op for trace in traces for op in trace.body.counts) if self.blocks > resident else ():
             if op.kind == SIGNAL and op.flag.mode in (SAME_KIND, EVERY_CORE):  # type: ignore[attr-defined]
                 message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
                 raise KernelError([*tracer.warnings, Finding("deadlock", message, (op.line,))])
-        findings, record = tracer.warnings, self.record(chip, traces)
-        try:
-            findings += find_hazards(record, self.policy, gm is not None)
-        except Stuck:
-            return traces, findings
-        if gm:
-            findings += find_pitfalls(record, chip)
-            if not has_errors(findings):  # the values of a racy kernel mean nothing
-                findings += SecondRun(tracer, groups, self.scalars, record).findings()
+        record = self.record(chip, traces)
+        second_run = SecondRun(tracer, groups, self.scalars, record) if gm else None
+        findings = tracer.warnings + check(record, self.policy, second_run)
         if has_errors(findings):
             raise KernelError(findings)
         return traces, findings

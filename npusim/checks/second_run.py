@@ -1,0 +1,100 @@
+"""Runs a launch's numerics again, for the few questions that traces cannot answer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from npusim.checks.listing import Record
+from npusim.isa.op import SIGNAL, Access
+from npusim.isa.storage import POISON, GlobalMemory
+from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
+from npusim.program.tracer import MAX_STEPPED_OPS, Group, Tracer
+
+_SPARE_STEPS = 2**16  # before a second run that has strayed into a long loop is stopped
+
+
+class _Retracer(Tracer):
+    """It shares the first run's ops, so that equal traces are the same objects."""
+
+    def __init__(self, first: Tracer, gm: GlobalMemory, fill: int, steps: int) -> None:
+        super().__init__(first.program, first.chip, first.arrays, gm, first.decoder.auto_sync, poison=fill)
+        self.decoder, self.stretches = first.decoder, first.stretches
+        self._stepped = max(0, MAX_STEPPED_OPS - steps)
+
+    def _charge_cache_misses(self, *_: Any) -> None:
+        """The first run has charged them."""
+
+
+class _Rewrites(GlobalMemory):
+    """Notes the bytes of one array that are written again, with their old values and their new."""
+
+    def __init__(self, gm: GlobalMemory, index: int) -> None:
+        super().__init__(gm.arrays)
+        self.originals, self.index = gm.originals, index
+        self.written = GlobalMemory([np.zeros_like(gm.arrays[index])] * (index + 1))
+        self.old: list[np.ndarray] = []
+        self.new: list[np.ndarray] = []
+
+    def write(self, access: Access, addresses: Any, data: np.ndarray) -> None:
+        if access.base != self.index:
+            return super().write(access, addresses, data)
+        again = self.written.read(access, addresses).view(bool)
+        self.written.write(access, addresses, np.ones_like(again))
+        self.old.append(self.read(access, addresses)[again])
+        super().write(access, addresses, data)
+        self.new.append(self.read(access, addresses)[again])
+
+
+class SecondRun:
+    def __init__(self, tracer: Tracer, groups: Sequence[Group], scalars: Sequence[Any], record: Record) -> None:
+        assert tracer.gm is not None
+        self.chip, self.gm, self.record = tracer.chip, tracer.gm, record
+        self._tracer, self._groups, self._scalars = tracer, groups, scalars
+
+    def with_partners(self, cores: Iterable[Core]) -> set[Core] | None:
+        """Add the cores without which these would not get the same results. None is all of them."""
+        traces, chosen = self.record.traces, set(cores)
+        modes = {flag.mode for trace in traces for kind, flag in trace.body.cross_core if kind == SIGNAL}
+        if modes & {SAME_KIND, EVERY_CORE} or any(moves.atomic for moves in self.record.global_moves):
+            return None
+        units = {core.unit for core in chosen} if modes else set()
+        chosen.update(core for trace in traces for core in trace.cores if core.unit in units)
+        return chosen if len(chosen) < sum(len(trace.cores) for trace in traces) else None
+
+    @contextmanager
+    def on(
+        self, cores: set[Core] | None, fill: int, gm: GlobalMemory | None = None
+    ) -> Iterator[tuple[Record, GlobalMemory]]:
+        """Run these cores from the start, and yield their record and the first run's results.
+
+        Global memory holds the second run's results until the block ends.
+        """
+        groups = []
+        for group in self._groups:
+            if lanes := [lane for lane, core in enumerate(group.cores) if cores is None or core in cores]:
+                placement = {name: v[lanes] if isinstance(v, np.ndarray) else v for name, v in group.placement.items()}
+                groups.append(Group([group.cores[lane] for lane in lanes], placement))
+        # The tracer counts an op once for each loop around it.
+        steps = 16 * sum(trace.body.size for trace in self.record.traces) + _SPARE_STEPS
+        results = {index: self.gm.arrays[index].copy() for index in self.gm.originals}
+        self.gm.roll_back()
+        try:
+            traces = _Retracer(self._tracer, gm or self.gm, fill, steps).trace(groups, self._scalars)
+            first = GlobalMemory([results.get(index, array) for index, array in enumerate(self.gm.arrays)])
+            yield self.record.with_traces(traces), first
+        finally:
+            for index, result in results.items():
+                self.gm.arrays[index][:] = result
+
+    def repeats_its_values(self, core: Core, index: int) -> bool:
+        """Whether a core writes elements of an array again only with the values that they hold.
+
+        Values that are all alike could agree by luck, and do not count.
+        """
+        rewrites = _Rewrites(self.gm, index)
+        with self.on(self.with_partners([core]), POISON, rewrites):
+            old, new = (np.concatenate([np.zeros(0, np.uint8), *parts]) for parts in (rewrites.old, rewrites.new))
+        size = self.record.arrays[index].itemsize
+        return np.array_equal(old, new) and not np.array_equal(new[size:], new[:-size])
