@@ -117,12 +117,12 @@ class L2Cache:
         held = sum(float(r.present.sum()) * r.slab_bytes for r in self._resident.values())
         brought = np.cumsum(size[first] * (1 - present))
         hit = self._survives(footprint.after(since))
-        hit[first] = present * self._survives(np.minimum(depth + np.cumsum(size[first]), held + brought))
+        hit[first] = np.minimum(present, 1) * self._survives(np.minimum(depth + np.cumsum(size[first]), held + brought))
 
         # A write makes new dirty data unless the region is still dirty from an earlier one.
         write = transfers.write[owner]
         was_dirty = np.zeros(len(size))
-        was_dirty[first] = dirty / np.maximum(present, 1e-9)
+        was_dirty[first] = np.minimum(dirty / np.maximum(present, 1e-9), 1)
         position = np.arange(len(order))
         last_write = np.maximum.accumulate(np.where(write[order], position, -1))
         run_start = np.maximum.accumulate(np.where(again, 0, position))
@@ -173,7 +173,7 @@ class L2Cache:
             _, sizes, dirty = old[:, np.argsort(old[0], kind="stable")]
             places = np.r_[-held, np.cumsum(sizes) - held, knots[1:]]
             amounts = np.r_[0, np.cumsum(dirty), dirty.sum() + amounts[1:]]
-        return np.diff(np.interp(np.r_[0, filled] - self.capacity, places, amounts))
+        return np.maximum(np.diff(np.interp(np.r_[0, filled] - self.capacity, places, amounts)), 0)
 
     def _evict(self) -> None:
         for number, resident in list(self._resident.items()):

@@ -19,6 +19,17 @@ from npusim.program.trace import Trace
 _FOLD_TOLERANCE = 0.06
 
 
+def start_up(chip: Chip, traces: Sequence[Trace], demands: Demands) -> tuple[float, float]:
+    """Return the cycles before the cores start, and those that each then spends before the kernel's first line."""
+    launch, cores = chip.launch, sum(len(trace.cores) for trace in traces)
+    # Cores that lack the code all fetch the same addresses, one after another.
+    per_core_us = launch.per_core_us + (0 if demands.code_cached else launch.cold_code_per_core_us)
+    mixed = len({trace.cores[0].kind for trace in traces}) > 1
+    return (
+        launch.task_us + per_core_us * cores
+    ) * chip.clock_mhz, launch.core_start_cycles + mixed * launch.mixed_start_cycles
+
+
 class Task:
     """Starts at once. `process` ends with the last core, or never if the kernel deadlocks."""
 
@@ -30,13 +41,7 @@ class Task:
         self.started = memory.env.now
         self.groups: list[CoreGroup] = []
         self._members = _fold(traces, demands, fold)
-        cores = sum(len(trace.cores) for trace in traces)
-        launch = chip.launch
-        # Cores that lack the code all fetch the same addresses, one after another.
-        per_core_us = launch.per_core_us + (0 if demands.code_cached else launch.cold_code_per_core_us)
-        self.launch_cycles = (launch.task_us + per_core_us * cores) * chip.clock_mhz
-        mixed = len({trace.cores[0].kind for trace in traces}) > 1
-        self._start_cycles = launch.core_start_cycles + mixed * launch.mixed_start_cycles
+        self.launch_cycles, self._start_cycles = start_up(chip, traces, demands)
         self.process = memory.env.process(self._run())
 
     def _run(self) -> Process:
@@ -85,7 +90,7 @@ def _fold(
     traces: Sequence[Trace], demands: Sequence[np.ndarray], fold: bool
 ) -> dict[Core, tuple[list[Core], Any, np.ndarray]]:
     """Return each group's place in the model chip, with its cores, their trace and their mean demands."""
-    times = [(table[SOLO] + table[LATENCY]).sum(axis=0) + 1 for table in demands]
+    times = [(table[SOLO] + table[LATENCY]).sum(axis=0, dtype=np.float64) + 1 for table in demands]
     fastest: dict[Any, float] = {}
     for trace, time in zip(traces, times):
         fastest[trace.body] = min(fastest.get(trace.body, np.inf), time.min())
@@ -112,6 +117,9 @@ def _fold(
         lanes: dict[int, list[int]] = {}
         for core in cores:
             lanes.setdefault(sources[core][0], []).append(sources[core][1])
-        total = sum(demands[n] @ np.bincount(chosen, minlength=demands[n].shape[2]) for n, chosen in lanes.items())
-        folded[member] = (sorted(cores), kinds[cores[0]][1], np.ascontiguousarray(np.transpose(total) / len(cores)))
+        total: Any = sum(
+            demands[n] @ np.bincount(chosen, minlength=demands[n].shape[2]).astype(np.float32)
+            for n, chosen in lanes.items()
+        )
+        folded[member] = (sorted(cores), kinds[cores[0]][1], total.T.astype(np.float64, order="C") / len(cores))
     return folded

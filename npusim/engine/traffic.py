@@ -93,6 +93,7 @@ def _tables(
     for trace, row in zip(traces, rows):
         longest[trace.cores[0].kind] = max(longest.get(trace.cores[0].kind, 1), int(sizes[row].sum()))
     progress = np.concatenate([m * (max(longest.values()) / longest[t.cores[0].kind]) for m, t in zip(moved, traces)])
+    progress = progress.astype(np.int64)
     lanes = np.repeat([len(trace.cores) for trace in traces], [len(row) for row in rows])
     core_numbers = {core: number for number, core in enumerate(sorted(c for t in traces for c in t.cores))}
     core = np.concatenate(
@@ -101,8 +102,8 @@ def _tables(
     kind, progress = np.repeat(np.concatenate(rows), lanes), np.repeat(progress, lanes)
     address = np.concatenate([trace.addresses.ravel() for trace in traces]) + kinds.offset[kind]
 
-    order = np.lexsort((core, progress)) if len(traces) > 1 else np.arange(len(kind))
-    missed, sharers, written_back = np.ones(len(kind)), np.ones(len(kind)), np.zeros(len(kind))
+    order = np.argsort(progress * len(core_numbers) + core, kind="stable") if len(traces) > 1 else np.arange(len(kind))
+    missed, sharers, written_back = (np.full(len(kind), value, np.float32) for value in (1, 1, 0))
     cached = order[~kinds.bypass[kind[order]]]
     if len(cached):
         shapes = Shapes(kinds.allocation, kinds.rows, kinds.burst, kinds.pitch, kinds.span)
@@ -114,10 +115,10 @@ def _tables(
     rivals, short = sharers.copy(), np.flatnonzero((kinds.burst < chip.l2.line_bytes)[kind] & (kinds.rows > 1)[kind])
     if len(short):
         place = (kinds.allocation[kind[short]] << 32 | address[short] // chip.l2.line_bytes) * 1000003
-        _, which, count = np.unique(place + progress[short].astype(np.int64), return_inverse=True, return_counts=True)
+        _, which, count = np.unique(place + progress[short], return_inverse=True, return_counts=True)
         turns = chip.l2.line_bytes / np.maximum(kinds.burst[kind[short]], chip.dma.sector_bytes)
         rivals[short] = np.where(count[which] > 1, count[which] * turns, sharers[short])
-    window = (progress * (_MIX_WINDOWS / (progress.max() + sizes.max()))).astype(np.int32)
+    window = (progress * (_MIX_WINDOWS / (progress.max() + sizes.max()))).astype(np.intp)
     table = _costs(chip, kinds, kind, address, missed, sharers, rivals, written_back, window)
     parts = np.split(table, np.cumsum([trace.addresses.size for trace in traces])[:-1], axis=1)
     return [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, traces)]
@@ -141,9 +142,9 @@ def _costs(
 ) -> np.ndarray:  # fmt: skip
     line, sector, dram = chip.l2.line_bytes, chip.dma.sector_bytes, chip.dram
     # What does not depend on the cache is worked out once for each op and alignment.
-    pair = kind.astype(np.int64) * line + address % line
-    used = np.flatnonzero(np.bincount(pair))
-    case = np.searchsorted(used, pair)
+    pair = kind * np.intp(line) + address % line
+    occurs = np.bincount(pair) > 0
+    used, case = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[pair]
     k, misalignment = _Kind(*(column[used // line] for column in kinds)), used % line
     size, requests = k.rows * k.burst, _pieces(k, misalignment, line)
     port_bytes = _pieces(k, misalignment, sector) * sector
@@ -156,23 +157,28 @@ def _costs(
     l2_byte_cycles = port_bytes * l2_weight / chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
     l2_request_cycles = requests * l2_weight / chip.bytes_per_cycle(chip.l2.requests_per_ns)
 
+    def each(by_case: np.ndarray) -> np.ndarray:
+        return by_case.astype(np.float32).take(case)
+
     # A plain write allocates without fetching, so only reads and atomics wait for DRAM.
-    waits = missed * (~k.write | k.atomic)[case]
-    table = np.empty((COLUMNS, len(kind)))
-    table[LATENCY] = k.latency[case] + waits * dram.latency_cycles
-    moving = hit_cycles[case] + waits * (miss_cycles - hit_cycles)[case]
+    waits = missed * each(~k.write | k.atomic)
+    table = np.empty((COLUMNS, len(kind)), np.float32)
+    table[LATENCY] = each(k.latency) + waits * dram.latency_cycles
+    moving = each(hit_cycles) + waits * each(miss_cycles - hit_cycles)
     table[SOLO] = np.maximum(moving, table[LATENCY] / chip.dma.copies_in_flight)
-    table[PORT] = (port_bytes / k.port_rate / chip.dma.duplex_ratio)[case]
+    table[PORT] = each(port_bytes / k.port_rate / chip.dma.duplex_ratio)
     contended = 1 + chip.l2.shared_line_cost_ratio * np.log2(rivals)
-    table[L2] = np.maximum(l2_byte_cycles[case], l2_request_cycles[case] * contended)
-    table[MISSED_BYTES] = waits * size[case] / sharers
-    reads = table[DRAM_READ_BYTES] = waits * dram_bytes[case] / sharers
-    writes = table[DRAM_WRITE_BYTES] = written_back + (k.write * k.bypass * dram_bytes)[case]
+    table[L2] = np.maximum(each(l2_byte_cycles), each(l2_request_cycles) * contended)
+    fetched = waits / sharers
+    table[MISSED_BYTES] = fetched * each(size)
+    reads = table[DRAM_READ_BYTES] = fetched * each(dram_bytes)
+    writes = table[DRAM_WRITE_BYTES] = written_back + each(k.write * k.bypass * dram_bytes)
     # The bus loses time when it turns round, most of all when reads and writes are evenly mixed.
     read_sum, write_sum = np.bincount(window, reads), np.bincount(window, writes)
     mix = 2 * read_sum * write_sum / np.maximum(read_sum + write_sum, 1) ** 2
     dram_rate = chip.bytes_per_cycle(dram.bandwidth_gb_s)
+    cycles_per_byte = ((1 + dram.turnaround_cost_ratio * mix) / dram_rate).astype(np.float32)
     opening = 1 + dram.burst_overhead_bytes / np.maximum(k.burst, line)
-    table[DRAM] = (reads * opening[case] + writes) * (1 + dram.turnaround_cost_ratio * mix)[window] / dram_rate
-    table[DRAM_WAIT] = table[DRAM] + size[case] * (dram.blocking_ratio / dram_rate)
+    table[DRAM] = (reads * each(opening) + writes) * cycles_per_byte.take(window)
+    table[DRAM_WAIT] = table[DRAM] + each(size * (dram.blocking_ratio / dram_rate))
     return table
