@@ -216,4 +216,6 @@ DEFAULT_C0_SIZE, ONE_BLK_SIZE, TOTAL_L1_SIZE, TOTAL_L0C_SIZE = enums.Property
 def __getattr__(name: str) -> Any:
     if name == "adv":  # it is built on the operator library, which is built on this package
         return importlib.import_module("npusim.adv")
+    if name in ("lib", "runtime"):
+        return importlib.import_module(f"{__name__}.{name}")
     return unsupported.look_up(name, [known for known in globals() if not known.startswith("_")])

@@ -60,6 +60,7 @@ class _Pointer:
 @dataclasses.dataclass(frozen=True)
 class _Scalar:
     dtype: DataType
+    known: Any = None  # its value, where the program is specialised on it
 
 
 class _Structure(NamedTuple):
@@ -100,7 +101,14 @@ class Kernel:
 
     def __getitem__(self, where: Any) -> Callable[..., Run]:
         blocks, stream = where if isinstance(where, tuple) else (where, None)
-        return lambda *arguments, **keywords: Device.current().launch(self.prepare(blocks, arguments, keywords), stream)
+
+        def launch(*arguments: Any, **keywords: Any) -> Run:
+            try:
+                return Device.current().launch(self.prepare(blocks, arguments, keywords), stream)
+            except KernelError as error:  # its findings say where; the simulator's frames would only bury them
+                raise error.with_traceback(None) from error.__cause__
+
+        return launch
 
     def prepare(self, blocks: int, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Launch:
         """Stage the kernel for these arguments on the current device, without running it."""
@@ -181,6 +189,8 @@ class Kernel:
             except Fault as fault:
                 raise KernelError([fault.at(builder.line)]) from None
         program, inputs, inserts_sync = builder.finish(), builder.notes["inputs"], "automatic_top" in builder.notes
+        for rewrite in builder.notes.get("rewrites", ()):
+            program = rewrite(program)
         # A program that rests on something mutable is staged again for each launch.
         if reusable and all(_is_immutable(value) for _, value in inputs):
             if len(self._programs) >= _MAX_PROGRAMS:
@@ -204,14 +214,12 @@ def _structure(where: str, value: Struct, scalars: list[Any]) -> _Structure:
     fields = []
     for name, field in value._fields.items():
         part, place = getattr(value, name), f"{where}.{name}"
-        fields.append(
-            (
-                name,
-                _scalar(place, part, field.dtype, scalars)
-                if isinstance(field, Field)
-                else _structure(place, part, scalars),
-            )
-        )
+        kind: Any
+        if isinstance(field, Field):
+            kind = _Scalar(_scalar(place, part, field.dtype, scalars).dtype, scalars[-1] if field.specialises else None)
+        else:
+            kind = _structure(place, part, scalars)
+        fields.append((name, kind))
     return _Structure(type(value), tuple(fields))
 
 
@@ -219,7 +227,9 @@ def _declare(builder: Builder, kind: Any) -> Any:
     if isinstance(kind, _Pointer):
         return GlobalAddress(builder.array(), 0, kind.dtype)
     if isinstance(kind, _Scalar):
-        return builder.parameter(kind.dtype)
+        value = builder.parameter(kind.dtype)
+        vars(value)["known"] = kind.known
+        return value
     if isinstance(kind, _Structure):
         return kind.cls(**{name: _declare(builder, part) for name, part in kind.fields})
     return kind.value

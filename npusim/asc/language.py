@@ -96,6 +96,8 @@ def array(dtype: DataType, length_or_values: Any, fill_value: Any = None) -> Arr
 
 
 class Field:
+    specialises: ClassVar[bool] = False  # whether the kernel is staged for each value, which it reads as `known`
+
     def __init__(self, dtype: DataType, default: Any = 0, name: str | None = None, enum: Any = None) -> None:
         self.dtype, self.default = dtype, default
 

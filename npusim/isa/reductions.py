@@ -82,7 +82,7 @@ def reduce_all(
     need_same_dtype(name, dst, src)
     need_memory(name, (Memory.UB,), dst, work)
     need_aligned(name, dst, to=dtype.bytes(1 if how == "sum" else 2))
-    sweep = Sweep(ctx, name, extent, dtype, 65535)
+    sweep = Sweep(ctx, name, extent, dtype, 65535, max_repeats=4095)
     source = sweep.operand(src, 1)
     # A core with its own accumulator register adds the repeats' sums one after another.
     accumulates = how == "sum" and isinstance(extent, Count) and not ctx.chip.coupled

@@ -38,7 +38,15 @@ Extent = Count | Repeats
 class Sweep:
     """An extent resolved against the mask registers: the lanes that are active in each repeat."""
 
-    def __init__(self, ctx: Context, name: str, extent: Extent, widest: DataType, max_repeat_stride: int = 255) -> None:
+    def __init__(
+        self,
+        ctx: Context,
+        name: str,
+        extent: Extent,
+        widest: DataType,
+        max_repeat_stride: int = 255,
+        max_repeats: int = 255,
+    ) -> None:
         self.name = name
         self.width = REPEAT_BYTES * 8 // max(widest.bits, 16)
         self.runs = [(0, self.width)]
@@ -58,7 +66,7 @@ class Sweep:
             if ctx.state.modes.counter_mask:
                 count = mask[0] if isinstance(mask, tuple) else mask or 0
             else:
-                need_range(name, 0, 255, repeat_times=extent.times)
+                need_range(name, 0, max_repeats, repeat_times=extent.times)
                 self.runs = self._runs(mask)
                 self.whole, self.tail = extent.times if self.runs else 0, 0
         if count is not None:

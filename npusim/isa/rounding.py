@@ -19,6 +19,15 @@ _TO_INTEGER: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def widen(values: np.ndarray) -> np.ndarray:
     """Return 16-bit floats as float32, in which one operation and a rounding give the 16-bit result."""
+    if values.dtype == np.float16 and values.size >= 4096:
+        # Moving the bits is several times faster than NumPy's conversion, but turns inf and NaN into numbers.
+        bits = values.view(np.int16).astype(np.int32)
+        bits <<= 13
+        bits &= -0x70002000  # the sign, and the exponent and mantissa in their new places
+        wide = bits.view(np.float32)
+        wide *= np.float32(2.0**112)  # the difference between the exponents' biases
+        if wide.max() < 65536 and wide.min() > -65536:
+            return wide
     if values.dtype.itemsize == 2 and values.dtype.kind not in "iu":
         return values.astype(np.float32)
     return values

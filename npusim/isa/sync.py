@@ -9,7 +9,8 @@ from npusim.isa.context import Context, need_range
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT, CoreKind, Flag, Op, Pipe
 from npusim.isa.state import Event
 
-SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE = range(4)
+# CUBE_AND_ONE_VECTOR + n pairs a cube core with its vector core n, as the messages of a Matmul do.
+SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE, CUBE_AND_ONE_VECTOR = range(5)
 SYNC_ALL_FLAG_ID = 14
 
 
@@ -118,6 +119,9 @@ class Semaphores:
 
     def _party(self, core: Core, mode: int | None) -> tuple[Core, int, list[Core]]:
         near = [c for c in self._cores if mode in (SAME_KIND, EVERY_CORE) or c.unit == core.unit]
+        if mode is not None and mode >= CUBE_AND_ONE_VECTOR:
+            others = [c for c in near if c.kind is not core.kind]
+            return core, 1, [c for c in others if c.kind is CoreKind.CUBE or c.sub == mode - CUBE_AND_ONE_VECTOR]
         senders = [c for c in near if mode == EVERY_CORE or c.kind is core.kind]
         receivers = [c for c in near if c.kind is not core.kind] if mode == CUBE_AND_VECTORS else senders
         return senders[0], len(senders), receivers

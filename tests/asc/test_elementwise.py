@@ -8,6 +8,7 @@ from on_chip import CHIPS, assert_same, both_chips, failure, in_gm, in_ub, sampl
 import npusim
 from npusim import asc
 from npusim.asc import CMPMODE, RoundMode, SelMode
+from npusim.isa import rounding
 from npusim.isa.elementwise import ARITHMETIC
 
 S = 3  # the scalar operand
@@ -265,3 +266,9 @@ def test_vector_cycles_are_repeats_times_the_rate():
     hw = {"vector.instructions.exp.cycles_per_repeat_16bit": 5}
     row = in_gm(body, hw=hw).timeline.query("name == 'exp'").iloc[0]
     assert row.end - row.start == pytest.approx(8 * 5)
+
+
+def test_every_float16_widens_exactly():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    for values in (halves, halves[np.isfinite(halves)], halves[:0x7C01]):
+        assert rounding.widen(values).tobytes() == values.astype(np.float32).tobytes()
