@@ -39,6 +39,7 @@ _DEMANDS = {
     for n in ("solo", "latency", "l2", "dram", "missed_bytes", "dram_read_bytes", "dram_write_bytes")
 }
 _NUMBERS = ("busy", "latency", "lead", "conflict", "size_bytes", "flops", "peak_cycles", "issue")
+_SKIP_FIELDS = ("first", "stop", "copies", "cycles", "distance", "frozen")
 _ACCESS_NUMBERS = ("write", "start", "burst", "base", "end")
 
 
@@ -91,7 +92,7 @@ def _pack_launch(run: Run, prefix: str, stored: dict[str, np.ndarray]) -> dict[s
             },
         }
         stored |= {f"{prefix}/group{number}/{name}": array for name, array in fields.items()}
-        skips = [[row, s.first, s.stop, s.copies, s.cycles, s.distance, s.frozen] for row, s in group.skips.items()]
+        skips = [[row, *(getattr(skip, name) for name in _SKIP_FIELDS)] for row, skip in group.skips.items()]
         packed.append({"cores": group.cores, "begin": group.begin, "end": group.end, "skips": skips})
     findings = [[f.kind, f.message, [(*line, line.text) for line in f.lines], f.severity] for f in run.findings]
     head = {"name": run.name, "blocks": run.blocks, "operands": run.operands, "findings": findings}
@@ -115,9 +116,9 @@ def load(path: str | os.PathLike[str]) -> Run:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"it unpacks to more than the limit of {MAX_BYTES // 2**30} GiB")
             header = json.loads(archive.read("run.json"))
-            if header["format"] != FORMAT or header["format_version"] > FORMAT_VERSION:
+            if header["format_version"] > FORMAT_VERSION:
                 raise InputError(
-                    f"its format version is {header['format_version']}, and this npusim reads up to {FORMAT_VERSION}; upgrade npusim"
+                    f"its format version is {header['format_version']}, past {FORMAT_VERSION}; upgrade npusim"
                 )
             names = [name for name in archive.namelist() if name.endswith(".npy")]
             return _unpack(header, {name[:-4]: np.load(archive.open(name), allow_pickle=False) for name in names})
@@ -158,7 +159,7 @@ def _unpack_launch(chip: Chip, launch: dict[str, Any], prefix: str, stored: Mapp
     ops, groups = list(map(_unpack_op, launch["ops"])), []
     for number, group in enumerate(launch["groups"]):
         place = f"{prefix}/group{number}"
-        skips = {row: Skip(*fields, frozen=frozen) for row, *fields, frozen in group["skips"]}
+        skips = {row: Skip(**dict(zip(_SKIP_FIELDS, fields))) for row, *fields in group["skips"]}
         if not all(0 <= skip.first < skip.stop <= row and skip.copies >= 0 for row, skip in skips.items()):
             raise ValueError("a skipped stretch lies outside its rows")
         columns = (stored[f"{place}/{name}"].tolist() for name in ("ops", "times", "l2_delay"))

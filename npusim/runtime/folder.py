@@ -40,4 +40,4 @@ def write_folder(run: Run, folder: str | os.PathLike[str]) -> str | None:
         return None
     cut = "" if part.until == np.inf else f" up to {part.until / run.chip.clock_mhz:,.1f} us"
     cores = " and ".join(core_name(run.chip, core) for core in part.cores)
-    return f"trace.json and timeline.csv hold only {cores}{cut}; run.npusim has all {run.schedule.instructions:,} instructions"
+    return f"trace.json and timeline.csv hold only {cores}{cut}; run.npusim has the whole run"

@@ -40,7 +40,7 @@ def _events(run: Recorded, excerpt: Excerpt) -> Iterator[Event]:
     for span in launch_spans(run.schedule):
         slices = _slices(run, span, excerpt)
         sources = _sources(slices)
-        numbers = {id(source): [] for source in sources.values()}  # type: ignore[var-annotated]
+        numbers = defaultdict(list)
         for number, source in enumerate(sources.values(), arrows + 1):
             numbers[id(source)].append(number)
         arrivals = {target: number for number, target in enumerate(sources, arrows + 1)}
@@ -73,7 +73,7 @@ def _events(run: Recorded, excerpt: Excerpt) -> Iterator[Event]:
 
 def _look(op: Op) -> Event:
     cause = cause_of(op)
-    details = {"line": str(op.line), "bytes": op.size_bytes, "flag": op.flag and str(op.flag)}
+    details: Event = {"line": str(op.line), "bytes": op.size_bytes, "flag": op.flag and str(op.flag)}
     details["stall"] = cause is not Cause.BUSY and cause
     return {"name": op.name, "cat": op.pipe, "args": {key: value for key, value in details.items() if value}}
 

@@ -61,7 +61,10 @@ class Explanation:
         """Its steps in order. `cycles` times `repeats` adds up to the run; `reason` is why a step came no sooner."""
         cores = {group: core_name(self.run.chip, group.cores[0]) for group in self.run.schedule.groups}
         return pd.DataFrame(
-            [(cores[s.group], s.pipe.value, s.op.name, str(s.op.line), s.start, s.cycles, s.repeats, s.reason) for s in self._steps],
+            [
+                (cores[s.group], s.pipe.value, s.op.name, str(s.op.line), s.start, s.cycles, s.repeats, s.reason)
+                for s in self._steps
+            ],
             columns=["core", "pipe", "name", "line", "start", "cycles", "repeats", "reason"],
         )  # fmt: skip
 
@@ -139,14 +142,12 @@ class Explanation:
 
     @functools.cached_property
     def cores(self) -> pd.DataFrame:
-        """For each kind: how many ran, how many the chip has, their times, and by what share the slowest passes the mean."""
+        """For each kind: how many ran, for how long, and by what share the slowest passes the mean."""
         chip, times = self.run.chip, defaultdict(list)
         for core, cycles in core_cycles(self.run.schedule).items():
             times[core.kind].append(cycles / chip.clock_mhz)
-        rows = [
-            (kind.value, len(t), chip.vector_cores if kind is CoreKind.VECTOR else chip.cube_cores, min(t), np.mean(t), max(t))
-            for kind, t in times.items()
-        ]  # fmt: skip
+        available = dict.fromkeys(CoreKind, chip.cube_cores) | {CoreKind.VECTOR: chip.vector_cores}
+        rows = [(kind.value, len(t), available[kind], min(t), np.mean(t), max(t)) for kind, t in times.items()]
         table = pd.DataFrame(rows, columns=["cores", "used", "available", "min_us", "mean_us", "max_us"])
         return table.assign(imbalance=table.max_us / table.mean_us - 1).set_index("cores")
 

@@ -79,7 +79,7 @@ class Gantt:
         known: dict[tuple[Any, ...], list[np.ndarray]] = {}
         for run, pipe, groups, y in self._lanes:
             clock = run.chip.clock_mhz
-            edges = np.linspace(*sorted(self.ax.get_xlim()), _BINS + 1) * clock
+            edges = np.linspace(min(self.ax.get_xlim()), max(self.ax.get_xlim()), _BINS + 1) * clock
             if (pipe, groups) not in known:
                 views |= {g: unroll(g, edges[0], edges[-1], edges[1] - edges[0]) for g in groups if g not in views}
                 marks = self._marks([views[group] for group in groups], pipe, edges)

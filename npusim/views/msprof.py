@@ -48,7 +48,8 @@ _OPERANDS = [f"{side} {what}" for side in ("Input", "Output") for what in ("Shap
 OP_SUMMARY = [
     "Device_id", "Model ID", "Task ID", "Stream ID", "Op Name", "OP Type", "OP State", "Task Type",
     "Task Start Time(us)", "Task Duration(us)", "Task Wait Time(us)", "Block Num", "Mix Block Num", "HF32 Eligible",
-    *_OPERANDS, "Context ID", "aicore_time(us)", *_columns("aic_", "total_cycles mac scalar mte1 mte2 fixpipe icache_miss_rate"),
+    *_OPERANDS, "Context ID", "aicore_time(us)",
+    *_columns("aic_", "total_cycles mac scalar mte1 mte2 fixpipe icache_miss_rate"),
     *_columns("aiv_", "time total_cycles vec scalar mte2 mte3 icache_miss_rate"), "cube_utilization(%)",
 ]  # fmt: skip
 OP_SUMMARY_COUPLED = [

@@ -41,7 +41,7 @@ class Step:
 def critical_path(schedule: Schedule) -> list[Step]:
     """Return the steps in order. Their cycles, times their repeats, add up to the run."""
     waited_for = links(schedule)
-    steps = []
+    steps: list[Step] = []
     for span in launch_spans(schedule):
         found = _Walk(span, waited_for).steps[::-1]
         first = found[0]

@@ -57,7 +57,8 @@ class Columns:
         self.works = np.isin(self.kind, (WORK, TRANSFER))
         self.pipes = [pipe for pipe in Pipe if pipe is Pipe.S or (self.pipe == PIPE_ORDER.index(pipe)).any()]
         self.scalar = self.pipe == PIPE_ORDER.index(Pipe.S)
-        self.free = np.where(self.scalar, self.end, self.issued)  # when the scalar unit goes on to the next row
+        # When the scalar unit goes on to the next row.
+        self.free: np.ndarray = np.where(self.scalar, self.end, self.issued)
         for index, skip in group.skips.items():
             self.free[index] += (not skip.frozen) * skip.copies * skip.cycles
 

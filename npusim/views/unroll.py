@@ -65,7 +65,7 @@ def unroll(group: GroupSchedule, begin: float, end: float, resolution: float = 0
 
     def visit(first: int, stop: int, shifts: np.ndarray) -> None:
         kept = np.ones(stop - first, bool)
-        for index in first + np.flatnonzero(group.op_numbers[first:stop] < 0):
+        for index in (first + np.flatnonzero(group.op_numbers[first:stop] < 0)).tolist():
             skip = group.skips[index]
             if resolution and skip.cycles < resolution:
                 continue
