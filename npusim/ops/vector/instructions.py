@@ -110,7 +110,7 @@ def _reduce_each_row(how: str, vectorised: bool, target: Any, source: Any, work:
         reduce, stride = getattr(asc, f"whole_reduce_{name}"), rows.pitch // 8 * (tile.most_rows > 1)
         _in_batches(
             tile.rows, tile.most_rows,
-            lambda first, n: reduce(target[first:], rows.tensor[first * rows.pitch :], columns, n, 1, 1, stride, *order),
+            lambda row, n: reduce(target[row:], rows.tensor[row * rows.pitch :], columns, n, 1, 1, stride, *order),
         )  # fmt: skip
         return
     with current().range(0, tile.rows) as row:

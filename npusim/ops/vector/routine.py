@@ -13,6 +13,7 @@ from npusim.ops.vector.instructions import Tile, issue, work_elements
 from npusim.ops.vector.lowering import Kind, Lowering, Slot, Step
 from npusim.program.builder import current
 
+_SOME_ROWS = 2  # a formula sees this many rows, whatever the tile has
 _LANES = 128  # compare works on whole repeats, so buffers hold a multiple of this many elements
 
 
@@ -112,15 +113,16 @@ class Formula:
         leaves: dict[Expr, Slot] = {}
         for given in inputs:
             dtype, kind = given if isinstance(given, tuple) else (given, Kind.FULL)
-            shape = (2 if Kind.PER_ROW in kind else 1, columns if Kind.PER_COLUMN in kind else 1)
+            width = columns if Kind.PER_COLUMN in kind else 1
+            shape = (_SOME_ROWS, width) if Kind.PER_ROW in kind else (width,)
             leaves[Expr("tensor", (), shape, dtype_name(dtype))] = Slot(storage_type(dtype_name(dtype)), kind)
         results = function(*leaves)
         roots = list(results) if isinstance(results, tuple | list) else [results]
         for node in in_order(roots):
-            whole_rows = node.op != "reduce" or node.shape == (2, 1)
+            whole_rows = node.op != "reduce" or node.shape == (_SOME_ROWS, 1)
             if not whole_rows or (node.op in ("tensor", "reshape", "narrow", "concatenate") and node not in leaves):
                 raise InputError("a formula is elementwise in its inputs, with reductions over axis -1 and keepdims")
-        kinds = [Kind.PER_ROW if root.shape == (2, 1) and columns > 1 else Kind.FULL for root in roots]
+        kinds = [Kind.PER_ROW if root.shape == (_SOME_ROWS, 1) and columns > 1 else Kind.FULL for root in roots]
         self._routine = Routine(chip, roots, kinds, leaves, Kind.PER_ROW, roomy=False)
         self.dtypes = [slot.dtype for slot in self._routine.outputs]
         self.scratch_bytes = self._routine.scratch_bytes(rows, self.pitch)
