@@ -88,13 +88,14 @@ def test_nz_there_and_back(device, seed):
 
 
 @pytest.mark.parametrize(
-    ("plain", "perm", "dtype"), [("NCHW", (0, 1, 2, 3), "float16"), ("NHWC", (0, 2, 3, 1), "int8")]
+    ("plain", "perm", "dtype"),
+    [("NCHW", (0, 1, 2, 3), "float16"), ("NCHW", (0, 1, 2, 3), "float32"), ("NHWC", (0, 2, 3, 1), "int8")],
 )
 def test_feature_maps_and_filters_there_and_back(device, plain, perm, dtype):
-    nchw = numbers((18, 35, 3, 3), dtype)
+    nchw = numbers((18, 35, 4, 4), dtype)
     x, c0 = nchw.transpose(perm).copy(), 32 // nchw.itemsize
-    maps = padded(nchw, [1, c0, 1, 1]).reshape(18, -1, c0, 3, 3).transpose(0, 1, 3, 4, 2)
-    filters = padded(nchw, [16, c0, 1, 1]).reshape(2, 16, -1, c0, 9).transpose(2, 4, 0, 1, 3).reshape(-1, 2, 16, c0)
+    maps = padded(nchw, [1, c0, 1, 1]).reshape(18, -1, c0, 4, 4).transpose(0, 1, 3, 4, 2)
+    filters = padded(nchw, [16, c0, 1, 1]).reshape(2, 16, -1, c0, 16).transpose(2, 4, 0, 1, 3).reshape(-1, 2, 16, c0)
     for blocked, expected in (("NC1HWC0", maps), ("FRACTAL_Z", filters)):
         np.testing.assert_array_equal(layout.trans_data(x, plain, blocked, cores=2), expected)
         np.testing.assert_array_equal(layout.trans_data(expected.copy(), blocked, plain, x.shape, cores=2), x)

@@ -14,7 +14,7 @@ from npusim.runtime.device import Device
 
 # Where each plain format keeps N (or O), C (or I), H and W.
 _PLAIN = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2), "HWCN": (3, 2, 0, 1)}
-_BLOCKED = ("NZ", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_C04")
+BLOCKED = ("NZ", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_C04")
 _ALIASES = {"FRACTAL_NZ": "NZ", "OIHW": "NCHW", "OHWI": "NHWC", "HWIO": "HWCN"}
 
 # Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what they stand for.
@@ -35,8 +35,8 @@ class _Axis(NamedTuple):
 def format_name(name: str) -> str:
     spelt = str(name).strip().upper()
     spelt = _ALIASES.get(spelt, spelt)
-    if spelt not in ("ND", *_PLAIN, *_BLOCKED):
-        raise InputError(unknown_name("format", str(name), ("ND", *_PLAIN, *_BLOCKED, *_ALIASES)))
+    if spelt not in ("ND", *_PLAIN, *BLOCKED):
+        raise InputError(unknown_name("format", str(name), ("ND", *_PLAIN, *BLOCKED, *_ALIASES)))
     return spelt
 
 
@@ -122,12 +122,12 @@ def trans_data(
     src, dst, device = format_name(src), format_name(dst), Device.current()
     if src in _PLAIN and dst in _PLAIN:
         return transpose(x, [_PLAIN[src][_PLAIN[dst].index(axis)] for axis in range(4)], **knobs)
-    if (src in _BLOCKED) == (dst in _BLOCKED):
+    if (src in BLOCKED) == (dst in BLOCKED):
         raise InputError(f"trans_data converts between a plain format and a blocked one, not from {src} to {dst}")
     if c0 is not None and c0 < 1:
         raise InputError(f"trans_data: c0 must be at least 1, but is {c0}")
-    work = FILTER_WORK if "FRACTAL_Z" in src + dst else TRANS_DATA_WORK
-    if dst in _BLOCKED:
+    work = FILTER_WORK if "FRACTAL_Z" in dst else TRANS_DATA_WORK
+    if dst in BLOCKED:
         result, axes = _blocking(x.shape, src, dst, c0 or default_c0(x.itemsize), groups)
     elif shape is None:
         raise InputError(f"trans_data from {src} needs the result's shape, to know what is padding")
@@ -135,4 +135,4 @@ def trans_data(
         result, (expected, axes) = tuple(shape), _blocking(shape, dst, src, x.shape[-1], groups)
         if expected != x.shape:
             raise InputError(f"trans_data: {result} in {dst} is {expected} in {src}, but the array is {x.shape}")
-    return move_boxes(device.zeros(result, x.dtype), [x], _boxes(axes, dst in _BLOCKED), work=work, **knobs)
+    return move_boxes(device.zeros(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), work=work, **knobs)

@@ -14,6 +14,7 @@ from npusim.runtime.device import Device
 
 MAX_SOURCES = 8
 MAX_BUFFERS = 4
+_CORE_BYTES = 32 * 1024  # less than this does not pay for starting a further core
 _WORDS = {1: asc.int8, 2: asc.int16, 4: asc.int32}
 _STAND_IN_MULTIPLIER = 2654435761  # Knuth's multiplicative hash
 
@@ -121,7 +122,7 @@ class Mover:
     def _shuffle(self, piece: Piece, outer: Any, inner: Any) -> None:
         if piece.shuffle is Shuffle.SQUARES:
             rows, columns = piece.matrix
-            for start in range(0, piece.inner_size, rows * columns):
+            for start in range(0, piece.inner_size, max(rows, 16) * columns):
                 _transpose(outer[start:], inner[start:], rows, columns)
         elif piece.shuffle is not Shuffle.WORDS:
             moves = Rows.of(piece.block_moves, self.tiling.word_bytes, False)
@@ -146,7 +147,8 @@ def _transpose(dst: Any, src: Any, rows: int, columns: int) -> None:
     """One repeat takes a block from each of 16 rows. The repeats run along the longer side."""
     per_block = src.dtype.per_block
     parts = 16 // per_block  # the blocks that 16 elements fill
-    down, across = (rows // 16, 16, 16 * columns), (columns // per_block, per_block * rows, per_block)
+    part_stride = per_block if rows >= 16 else rows * columns  # to the other matrix of a pair
+    down, across = (asc.ceildiv(rows, 16), 16, 16 * columns), (columns // per_block, per_block * rows, per_block)
     (loops, dst_step, src_step), (repeats, dst_stride, src_stride) = sorted([down, across])
     for i in range(loops):
         for first in asc.static_range(0, repeats, 255):
@@ -154,7 +156,7 @@ def _transpose(dst: Any, src: Any, rows: int, columns: int) -> None:
             count = min(255, repeats - first)
             strides = (dst_stride // per_block, src_stride // per_block) if count > 1 else (0, 0)
             asc.trans_data_to_5hd(
-                [to[j // parts * rows + j % parts * per_block :] for j in asc.static_range(16)],
+                [to[j // parts * rows + j % parts * part_stride :] for j in asc.static_range(16)],
                 [of[j * columns :] for j in asc.static_range(16)],
                 asc.TransDataTo5HDParams(False, False, count, *strides),
             )
@@ -264,7 +266,8 @@ def move_boxes(
     if not boxes:
         return y
     job = Job(work, fill, index_range, device.timing_only)
-    tiling = Tiling.choose(device.chip, boxes, word_bytes, cores or device.chip.vector_cores, tile_bytes, buffers)
+    wanted = cores or min(device.chip.vector_cores, asc.ceildiv(sum(b.size for b in boxes) * word_bytes, _CORE_BYTES))
+    tiling = Tiling.choose(device.chip, boxes, word_bytes, wanted, tile_bytes, buffers)
     if tiling.needs_scalar_copy([x.nbytes // word_bytes for x in sources]):
         for box in boxes:
             source, indices = None if fill else sources[box.source], sources[1] if index_range else None
@@ -272,6 +275,6 @@ def move_boxes(
         return y
     entries = sum(piece.outer_size for piece in tiling.pieces if piece.shuffle is Shuffle.WORDS)
     offsets = None if not entries else device.zeros(entries, "uint32") if device.timing_only else tiling.offsets()
-    blocks = cores or min(device.chip.vector_cores, sum(piece.tiles for piece in tiling.pieces))
+    blocks = cores or min(wanted, sum(piece.tiles for piece in tiling.pieces))
     layout_kernel[blocks](y, offsets, tiling, job, *sources)
     return y

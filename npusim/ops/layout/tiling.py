@@ -163,8 +163,10 @@ def _piece(grid: Grid, word_bytes: int, to_the_byte: bool) -> Piece:
     if not rows or not columns or any(dims[axis].zeros for axis in columns):
         return by_words
     others = [axis for axis in by_output if axis not in rows + columns]
-    inner = _stack(dims, [(columns, per_block), (rows, 16), (others, 1)])
-    outer = _stack(dims, [(rows, 16), (columns, per_block), (others, 1)])
+    # Matrices of 32-bit words that have only eight rows are transposed in pairs.
+    height = 8 if per_block == 8 and math.prod(dims[axis].padded for axis in rows) <= 8 else 16
+    inner = _stack(dims, [(columns, per_block), (rows, height), (others, 16 // height)])
+    outer = _stack(dims, [(rows, height), (columns, per_block), (others, 16 // height)])
     by_squares = build(Shuffle.SQUARES, inner, outer)
     for ours, theirs in ((by_squares.load, by_words.load), (by_squares.store, by_words.store)):
         short = ours.length < min(theirs.length, 2 * _SHORT_ROW_BYTES // word_bytes)
