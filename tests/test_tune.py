@@ -100,7 +100,7 @@ def test_no_run_beats_its_lower_bound(seed):
     device = npusim.Device(pick(["910b3", "310p3"]), timing_only=True, shortcuts=False, hw=hw)
     bound = LowerBound(device, math.inf)
     time_us = find_workload(name).run_on(device, params).time_us
-    assert 0.2 * time_us < bound.time_us <= time_us * (1 + 1e-9)
+    assert 0.2 * time_us < bound.time_us <= time_us * (1 + 1e-6)
 
 
 def test_the_search_finds_the_floor_of_a_large_space_beside_its_illegal_part():

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npusim.engine.traffic import DRAM, L2, SOLO
+from npusim.engine.task import start_up
+from npusim.engine.traffic import DRAM, L2, SOLO, Demands
 from npusim.hardware import Chip
 from npusim.isa.op import WORK, Pipe
 from npusim.program.trace import Stretch, Trace
@@ -26,7 +27,7 @@ class LowerBound:
         device.on_demands.append(self._before_launch)
         device.on_launch.append(self._after_launch)
 
-    def _before_launch(self, traces: Sequence[Trace], demands: Sequence[np.ndarray]) -> None:
+    def _before_launch(self, traces: Sequence[Trace], demands: Demands) -> None:
         chip = self._device.chip
         # Launches on several streams overlap, and then the clock is behind the sum of their times.
         start = min(self._finished, self._device.env.now)
@@ -38,7 +39,7 @@ class LowerBound:
         self._finished += run.schedule.cycles
 
 
-def least_cycles(chip: Chip, traces: Sequence[Trace], demands: Sequence[np.ndarray]) -> float:
+def least_cycles(chip: Chip, traces: Sequence[Trace], demands: Demands) -> float:
     """Return the start-up plus the work of the busiest pipe, of L2 or of DRAM, as if nothing ever waited."""
     cores: Counter[Stretch] = Counter()
     work: dict[tuple[Stretch, Pipe], float] = {}
@@ -49,8 +50,7 @@ def least_cycles(chip: Chip, traces: Sequence[Trace], demands: Sequence[np.ndarr
     # The engine may give cores with one trace their mean demands, so only the mean is certain.
     busiest_pipe = max(cycles / cores[body] for (body, _), cycles in work.items())
     memory = max(sum(float(table[column].sum()) for table in demands) for column in (L2, DRAM))
-    start_up = (chip.launch.task_us + chip.launch.per_core_us * cores.total()) * chip.clock_mhz
-    return start_up + chip.launch.core_start_cycles + max(busiest_pipe, memory)
+    return sum(start_up(chip, traces, demands)) + max(busiest_pipe, memory)
 
 
 def _work_of_all_cores(trace: Trace, demands: np.ndarray) -> dict[Pipe, float]:

@@ -9,12 +9,14 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.isa.dtypes import DataType
+from npusim.isa.rounding import widen
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
 from npusim.runtime.launch import describe_mismatch
 from npusim.runtime.run import Run
 
 MAX_ARRAY_BYTES = 2**30  # over all arrays of a run with numerics
+_PIECE = 2**16
 
 
 class TooLargeForNumerics(InputError):
@@ -110,12 +112,22 @@ class Host:
 
 
 def _compare(actual: np.ndarray, expected: np.ndarray, tolerance: float, precision: Any) -> tuple[float, np.ndarray]:
+    """Return the largest error, and which elements are wrong."""
+    actual, expected = actual.reshape(-1), expected.reshape(-1)
+    # Pieces that stay in the processor's cache are several times quicker than whole arrays.
+    pieces = [slice(start, start + _PIECE) for start in range(0, actual.size, _PIECE)]
+    excess, largest, total = np.empty(actual.size, precision), 0.0, 0.0
     with np.errstate(all="ignore"):
-        got, wanted = actual.astype(precision).reshape(-1), expected.astype(precision, copy=False).reshape(-1)
-        error, size = np.abs(got - wanted), np.abs(wanted)
-        if not np.isfinite(error).all():
-            rounded = wanted.astype(actual.dtype).astype(precision)
-            agree = (got == rounded) | (np.isnan(got) & np.isnan(wanted))
-            error = np.where(np.isfinite(error), error, np.where(agree, 0, np.inf))
-            size = np.where(np.isfinite(size), size, 0)
-        return float(error.max(initial=0)), ~(error <= tolerance * (size + size.mean()))
+        for piece in pieces:
+            got, wanted = (widen(array[piece]).astype(precision, copy=False) for array in (actual, expected))
+            error, size = np.abs(got - wanted), np.abs(wanted)
+            if not np.isfinite(error.max()):
+                rounded = wanted.astype(actual.dtype).astype(precision)
+                agree = (got == rounded) | (np.isnan(got) & np.isnan(wanted))
+                error = np.where(np.isfinite(error), error, np.where(agree, 0, np.inf))
+                size = np.where(np.isfinite(size), size, 0)
+            largest, total = max(largest, float(error.max())), total + float(size.sum(dtype=np.float64))
+            excess[piece] = error - tolerance * size
+    if not tolerance and actual.dtype.kind in "iu" and expected.dtype.kind in "iu":
+        return largest, actual != expected  # float64 does not hold every int64
+    return largest, excess > tolerance * total / max(actual.size, 1)

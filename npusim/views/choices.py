@@ -84,7 +84,7 @@ def tuning_facts(summary: Row) -> dict[str, str]:
         if summary["gain"]
         else "none to give, as the default does not run",
         "checks": checks,
-        "search": f"{summary['candidates']:,} candidates; "
+        "search": f"{summary['candidates']:,} candidates; of those tried, "
         + ", ".join(f"{n} {status}" for status, n in counts.items()),
     }
     return facts | ({"warnings": summary["winner"]["warnings"]} if summary["findings"] else {})
