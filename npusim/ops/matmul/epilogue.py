@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from npusim import asc
 from npusim.isa.op import round_up
 from npusim.ops.matmul.rows import RowReader, RowWriter, broadcast, convert, spread
-from npusim.ops.matmul.tiles import Matrix, local_buffer
+from npusim.ops.matmul.tiles import Matrix
+from npusim.ops.stages import local_buffer
 
 LEAK = 0.01
 

@@ -12,9 +12,10 @@ from npusim.ops.matmul.epilogue import Epilogue, Terms
 from npusim.ops.matmul.order import Grid, Task
 from npusim.ops.matmul.ring import Ring, block_number, own_rows
 from npusim.ops.matmul.rows import CHUNK_ELEMENTS, RowWriter, UbDrain, chunk_rows, has
-from npusim.ops.matmul.tiles import Matrix, global_tensor, local_buffer
+from npusim.ops.matmul.tiles import Matrix
 from npusim.ops.matmul.tiling import Tiling
 from npusim.ops.matmul.weights import Slabs, Widener, slab_shape
+from npusim.ops.stages import global_tensor, local_buffer
 
 _WEIGHT_FLAG = 2  # the ring of results has the cross-core flags 0 and 1
 

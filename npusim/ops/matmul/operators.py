@@ -10,6 +10,7 @@ from npusim import asc
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.op import round_up
+from npusim.ops import layout
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 from npusim.ops.matmul.kernel import Plan, Sizes, matmul_kernel
 from npusim.ops.matmul.operands import Nz, Operand
@@ -104,7 +105,9 @@ def matmul(
         left.array, right.array, array, table_bias, words, *terms, weight_scale, weight_offset, workspace, slabs,
         sizes, plan,
     )  # fmt: skip
-    return Nz(array, shape) if out_nz else array if pitch == n else array[..., :n]
+    if out_nz:
+        return Nz(array, shape)
+    return array if pitch == n else layout.slice(array.reshape(rows, pitch), np.s_[:, :n]).reshape(shape)
 
 
 def _batch_of(a: Operand, b: Operand, groups: tuple[int, ...] | None) -> tuple[int, ...]:

@@ -4,7 +4,8 @@ from typing import Any
 
 from npusim import asc
 from npusim.isa.op import round_up
-from npusim.ops.matmul.tiles import Matrix, local_buffer
+from npusim.ops.matmul.tiles import Matrix
+from npusim.ops.stages import local_buffer
 from npusim.program.builder import current
 
 CHUNK_ELEMENTS = 6144  # of a tile, in UB at a time

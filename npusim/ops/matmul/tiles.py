@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from npusim import asc
 from npusim.errors import Fault
 from npusim.isa.op import round_up
+from npusim.ops.stages import global_tensor, local_buffer  # noqa: F401
 
 MAX_PITCH = 65535  # of one copy into L1
 
@@ -130,18 +131,6 @@ class Panel(NamedTuple):
 
 def _product(a: Any, b: Any) -> Any:
     return 0 if isinstance(a, int) and a == 0 else a * b
-
-
-def global_tensor(address: Any) -> asc.GlobalTensor:
-    tensor = asc.GlobalTensor()
-    tensor.set_global_buffer(address)
-    return tensor
-
-
-def local_buffer(pipe: asc.TPipe, position: asc.TPosition, elements: Any, dtype: asc.DataType) -> asc.LocalTensor:
-    buffer = asc.TBuf(position)
-    pipe.init_buffer(buffer, dtype.bytes(elements))
-    return buffer.get(dtype)
 
 
 def accumulator_of(dtype: asc.DataType) -> asc.DataType:

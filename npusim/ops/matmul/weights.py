@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from npusim import asc
 from npusim.isa.op import round_up
 from npusim.ops.matmul.rows import RowReader, RowWriter, broadcast, chunk_rows, convert, spread
-from npusim.ops.matmul.tiles import Matrix, Panel, local_buffer
+from npusim.ops.matmul.tiles import Matrix, Panel
+from npusim.ops.stages import local_buffer
 
 _CHUNK_ELEMENTS = 8192
 
