@@ -1,5 +1,6 @@
 """The block layer: one output tile, from global memory through L1 and L0 to the cube and out, under raw flags."""
 
+import functools
 from typing import Any
 
 from npusim import asc
@@ -24,22 +25,25 @@ class BlockMmad:
     """Call `multiply` and `store` for each tile, and `finish` at the end.
 
     `bias` is the type of a bias, and `scaled` makes room for Fixpipe's scales. On a chip without Fixpipe,
-    `epilogue=True` makes room for an epilogue's rows in UB.
+    `epilogue=True` makes room for an epilogue's rows in UB. Blocks that take turns can share a `drain`, and lie over
+    one another through `allocate(position, elements, dtype)`.
     """
 
     def __init__(
         self, pipe: asc.TPipe, shape: BlockShape, dtype: asc.DataType, output: asc.DataType,
         bias: asc.DataType | None = None, scaled: bool = False, epilogue: bool = False,
+        drain: UbDrain | None = None, allocate: Any = None,
     ) -> None:  # fmt: skip
+        buffer = allocate or functools.partial(local_buffer, pipe)
         (m1, n1, _), (m0, n0, k0), (a_depth, b_depth) = shape.l1_tile, shape.l0_tile, shape.depths
         sums = tiles.accumulator_of(dtype)
         _work(shape.scalar.start)
         self.shape, self.unit_flag = shape, shape.unit_flag and has("fixpipe")
-        self.a1 = local_buffer(pipe, TPosition.A1, shape.l1_buffers * m1 * a_depth, dtype)
-        self.b1 = local_buffer(pipe, TPosition.B1, shape.l1_buffers * b_depth * n1, dtype)
-        self.a2 = local_buffer(pipe, TPosition.A2, shape.l0_buffers * m0 * k0, dtype)
-        self.b2 = local_buffer(pipe, TPosition.B2, shape.l0_buffers * k0 * n0, dtype)
-        self.c = local_buffer(pipe, TPosition.CO1, shape.l0c_buffers * len(shape.parts) * m0 * n0, sums)
+        self.a1 = buffer(TPosition.A1, shape.l1_buffers * m1 * a_depth, dtype)
+        self.b1 = buffer(TPosition.B1, shape.l1_buffers * b_depth * n1, dtype)
+        self.a2 = buffer(TPosition.A2, shape.l0_buffers * m0 * k0, dtype)
+        self.b2 = buffer(TPosition.B2, shape.l0_buffers * k0 * n0, dtype)
+        self.c = buffer(TPosition.CO1, shape.l0c_buffers * len(shape.parts) * m0 * n0, sums)
         self.every: list[Stages] = []
         self.l1 = self._stages(HardEvent.MTE2_MTE1, shape.l1_buffers)
         if a_depth != b_depth:
@@ -47,15 +51,15 @@ class BlockMmad:
         self.l0 = self._stages(HardEvent.MTE1_M, shape.l0_buffers)
         self.l0c = self._stages(HardEvent.M_FIX if has("fixpipe") else HardEvent.M_V, shape.l0c_buffers)
         if bias:
-            self.bias1 = local_buffer(pipe, TPosition.C1, round_up(n1, 32), bias)
-            self.bias2 = local_buffer(pipe, TPosition.C2, round_up(n1, 32), sums)
+            self.bias1 = buffer(TPosition.C1, round_up(n1, 32), bias)
+            self.bias2 = buffer(TPosition.C2, round_up(n1, 32), sums)
             self.bias_l1 = self._stages(HardEvent.MTE2_MTE1, 1, _VECTOR_ID)
             self.bias_table = self._stages(HardEvent.MTE1_M, 1, _VECTOR_ID)
         if scaled:
-            self.scales1 = local_buffer(pipe, TPosition.C1, 2 * n1, asc.uint64)
+            self.scales1 = buffer(TPosition.C1, 2 * n1, asc.uint64)
             self.scales_l1 = self._stages(HardEvent.MTE2_FIX, 2)
         if not has("fixpipe"):
-            self.drain = UbDrain(pipe, n0, output, sums if epilogue else None)
+            self.drain = drain or UbDrain(pipe, n0, output, sums if epilogue else None)
 
     def _stages(self, filled: HardEvent, count: int, first_id: int = 0) -> Stages:
         self.every.append(Stages(filled, count, first_id))
@@ -165,7 +169,7 @@ class BlockMmad:
     def store(
         self, out: Matrix, rows: Any, columns: Any, relu: bool = False, scales: Any = None, epilogue: Any = None
     ) -> None:
-        """Write the tile out in the type of `out`. `scales` holds a 64-bit quantisation word for each column.
+        """Write the tile out in the type of `out`. `scales` is a 64-bit quantisation word, or has one for each column.
 
         Without Fixpipe the rows pass through UB, where `epilogue(result, sums, row, column, rows, columns)` can
         turn the sums into the result. Rows in UB are padded to 16 elements.
@@ -173,7 +177,8 @@ class BlockMmad:
         m0, n0, _ = self.shape.l0_tile
         if epilogue and has("fixpipe"):
             raise Fault("unsupported", "a cube core has no vector unit; hand the tile over with a Ring")
-        if scales:
+        by_column = isinstance(scales, asc.GlobalTensor)
+        if by_column:
             words = self.scales_l1.slot(self.scales1, self.shape.l1_tile[1])
             self.scales_l1.acquire()
             tiles.fetch_vector(words, scales, columns)
@@ -184,9 +189,9 @@ class BlockMmad:
             if (i == 0 or i < rows) and (j == 0 or j < columns):
                 corner, c, m, n = out.at(i, j), self._sums(part), min(m0, rows - i), min(n0, columns - j)
                 if has("fixpipe"):
-                    tiles.fixpipe(corner, c, m, n, relu, words[j:] if scales else None, 3 * self.unit_flag)
+                    tiles.fixpipe(corner, c, m, n, relu, words[j:] if by_column else scales, 3 * self.unit_flag)
                 else:
                     self.drain.store(corner, c, (i, j), m, n, relu, epilogue)
-        if scales:
+        if by_column:
             self.scales_l1.release()
         self.l0c.release(not self.unit_flag)

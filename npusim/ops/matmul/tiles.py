@@ -157,16 +157,18 @@ def mmad(c: Any, a: Any, b: Any, size: Any, first: Any, bias: Any = None, unit_f
 
 
 def fixpipe(out: Matrix, c: Any, m: Any, n: Any, relu: bool = False, scales: Any = None, unit_flag: int = 0) -> None:
-    """Write m x n of L0C out, in the type of `out`. `scales` holds a quantisation word for each column, in L1."""
-    dtype, modes = out.tensor.dtype, asc.QuantModes
+    """Write m x n of L0C out, in the type of `out`. `scales` is a quantisation word, or a tensor of them in L1."""
+    dtype, modes, by_column = out.tensor.dtype, asc.QuantModes, isinstance(scales, asc.LocalTensor)
     if scales is None:
         mode = {"float16": modes.F322F16, "bfloat16": modes.F322BF16}.get(dtype.name, modes.NoQuant)
     else:
-        mode = modes.VDEQF16 if dtype.is_float() else modes.VQF322B8_PRE if c.dtype.is_float() else modes.VREQ8
+        mode = modes["V" * by_column + ("DEQF16" if dtype.is_float() else "QF322B8_PRE" if c.dtype.is_float() else "REQ8")]
     if out.transposed or (out.nz and dtype.bits != 16):
         raise Fault("unsupported", "a product is stored row by row, or as NZ of a 16-bit type")
     fields = asc.FixpipeParamsV220(
         round_up(n, 16) if out.nz else n, m, round_up(m, 16), out.pitch, mode, relu_en=relu, unit_flag=unit_flag
     )
+    if scales is not None and not by_column:
+        fields.deq_scalar = scales
     layout = asc.FixpipeConfig(asc.CO2Layout.NZ if out.nz else asc.CO2Layout.ROW_MAJOR)
-    asc.fixpipe(out.tensor, c, *([] if scales is None else [scales]), fields, layout)
+    asc.fixpipe(out.tensor, c, *[scales] * by_column, fields, layout)

@@ -1,0 +1,88 @@
+"""What the cube does for one Matmul call: some base tiles of a core's share of the product."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from npusim import asc
+from npusim.asc.tensors import memory_of
+from npusim.isa.op import FRACTAL_BYTES, round_up
+from npusim.ops.matmul import BlockMmad, BlockShape, Matrix
+from npusim.ops.matmul.shapes import MAX_STAGES
+
+_ATOMICS = (asc.set_atomic_add, asc.set_atomic_max, asc.set_atomic_min)
+
+
+class Share(NamedTuple):
+    """One core's m x n x k, in base tiles that advance along M first, or along N if `by_rows`."""
+
+    m: Any
+    n: Any
+    k: Any
+    base: tuple[int, int]
+    by_rows: bool
+
+    @property
+    def grid(self) -> tuple[Any, Any]:
+        return asc.ceildiv(self.m, self.base[0]), asc.ceildiv(self.n, self.base[1])
+
+    @property
+    def count(self) -> Any:
+        return self.grid[0] * self.grid[1]
+
+    @asc.jit
+    def tile(self, number: Any) -> tuple[Any, Any, Any, Any]:
+        """Return the top, left, rows and columns of a tile."""
+        i, j = divmod(number, self.grid[1]) if self.by_rows else divmod(number, self.grid[0])[::-1]
+        top, left = i * self.base[0], j * self.base[1]
+        return top, left, min(self.base[0], self.m - top), min(self.base[1], self.n - left)
+
+
+class Request(NamedTuple):
+    """`scales` is None, one quantisation word or a tensor of them. Unless `placed`, a tile goes to the start of `out`."""
+
+    share: Share
+    tiles: tuple[Any, Any]
+    a: Matrix
+    b: Matrix
+    bias: Any
+    scales: Any
+    out: Matrix
+    placed: bool
+    atomic: Any
+    hf32: Any
+
+
+class _Overlay:
+    """Lays buffers out from the bottom of L1 and L0. Requests take turns, so that all can use the same bytes."""
+
+    def __init__(self) -> None:
+        self._tops: Counter[Any] = Counter()
+
+    def __call__(self, position: asc.TPosition, elements: int, dtype: asc.DataType) -> asc.LocalTensor:
+        memory = memory_of(position)
+        tensor = asc.LocalTensor(dtype, position, self._tops[memory], elements)
+        self._tops[memory] += round_up(dtype.bytes(elements), FRACTAL_BYTES)
+        return tensor
+
+
+@asc.jit
+def run(request: Request, shape: BlockShape, drain: Any) -> None:
+    """Every flag that it sets is consumed, and the next request's first flags order it after this one."""
+    r, by_column = request, isinstance(request.scales, asc.GlobalTensor)
+    dtypes = r.a.tensor.dtype, r.out.tensor.dtype, r.bias and r.bias.dtype
+    block = BlockMmad(None, shape, *dtypes, by_column, drain=drain, allocate=_Overlay())  # type: ignore[arg-type]
+    if block.unit_flag:
+        asc.set_flag(asc.HardEvent.FIX_M, MAX_STAGES)
+        asc.wait_flag(asc.HardEvent.FIX_M, MAX_STAGES)
+    asc.set_hf32_mode(r.hf32[0])
+    asc.set_hf32_trans_mode(r.hf32[1])
+    for mode, enable in enumerate(_ATOMICS, 1):
+        if r.atomic == mode:
+            enable(r.out.tensor.dtype)
+    for number in range(*r.tiles):
+        top, left, rows, columns = r.share.tile(number)
+        block.multiply(r.a.at(top, 0), r.b.at(0, left), rows, columns, r.share.k, r.bias and r.bias[left:])
+        scales = r.scales[left:] if by_column else r.scales
+        block.store(r.out.at(top, left) if r.placed else r.out, rows, columns, scales=scales)
+    asc.set_atomic_none()
+    block.finish()

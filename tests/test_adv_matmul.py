@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+
+import npusim
+from npusim import asc
+from npusim.asc.lib import host
+
+GM, ND = asc.TPosition.GM, asc.CubeFormat.ND
+
+
+def host_tiling(m, n, k, cores, fix=(-1, -1, -1), bias=False, flip_b=False):
+    maker, tiling = host.MultiCoreMatmulTiling(host.get_ascendc_platform()), asc.adv.TCubeTiling()
+    maker.set_a_type(host.TPosition.GM, host.CubeFormat.ND, host.DataType.DT_FLOAT16, False)
+    maker.set_b_type(host.TPosition.GM, host.CubeFormat.ND, host.DataType.DT_FLOAT16, flip_b)
+    maker.set_c_type(host.TPosition.GM, host.CubeFormat.ND, host.DataType.DT_FLOAT)
+    maker.set_dim(cores)
+    maker.set_org_shape(m, n, k)
+    maker.set_shape(m, n, k)
+    maker.set_fix_split(*fix)
+    maker.enable_bias(bias)
+    return tiling if maker.get_tiling(tiling) == 0 else None
+
+
+def operands(m, n, k):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in ((m, k), (k, n)))
+    return a, b, random.integers(-9, 9, n).astype(np.float32), np.zeros((m, n), np.float32)
+
+
+@asc.jit
+def tensor(address):
+    result = asc.GlobalTensor()
+    result.set_global_buffer(address)
+    return result
+
+
+@asc.jit
+def prepare(pipe, a, b, bias, tiling, mdl, flip_b=False):
+    kinds = [asc.adv.MatmulType(GM, ND, dtype, True) for dtype in (a.dtype, b.dtype, asc.float32, asc.float32)]
+    product = asc.adv.Matmul(*kinds, asc.adv.get_mdl_config() if mdl else None)
+    asc.adv.register_matmul(pipe, asc.get_sys_workspace(), product, tiling)
+    j, i = divmod(asc.get_block_idx(), tiling.m.ceildiv(tiling.single_core_m))
+    top, left = i * tiling.single_core_m, j * tiling.single_core_n
+    product.set_tensor_a(tensor(a + top * tiling.k_a))
+    product.set_tensor_b(tensor(b + (left * tiling.k_b if flip_b else left)), flip_b)
+    if bias is not None and tiling.is_bias:
+        product.set_bias(tensor(bias + left))
+    size = min(tiling.single_core_m, tiling.m - top), min(tiling.single_core_n, tiling.n - left)
+    product.set_tail(*size)
+    return product, top * tiling.n + left, size
+
+
+@asc.jit
+def whole(a, b, bias, c, tiling: asc.adv.TCubeTiling, mdl: asc.ConstExpr[bool], flip_b: int, atomic: int):
+    product, corner, _ = prepare(asc.TPipe(), a, b, bias, tiling, mdl, flip_b)
+    if asc.get_block_idx() < tiling.used_core_num:
+        product.iterate_all(tensor(c + corner), atomic)
+    product.end()
+
+
+@asc.jit
+def with_relu(a, b, bias, c, tiling: asc.adv.TCubeTiling, sync: asc.ConstExpr[bool]):
+    pipe, queue = asc.TPipe(), asc.TQue(asc.TPosition.VECOUT, 1)
+    pipe.init_buffer(queue, 2, tiling.base_m * tiling.base_n * 4)
+    product, corner, (m, n) = prepare(pipe, a, b, bias, tiling, False)
+    with product.iterate(sync=sync) as count:
+        j, i = divmod(count, m.ceildiv(tiling.base_m))
+        rows, columns = min(tiling.base_m, m - i * tiling.base_m), min(tiling.base_n, n - j * tiling.base_n)
+        tile = queue.alloc_tensor(asc.float32)
+        product.get_tensor_c(tile, en_sequential_write=True, sync=sync)
+        asc.relu(tile, tile, rows * columns)
+        queue.enque(tile)
+        tile = queue.deque(asc.float32)
+        out = tensor(c + corner + i * tiling.base_m * tiling.n + j * tiling.base_n)
+        asc.data_copy(out, tile, asc.DataCopyParams(rows, columns // 8, 0, (tiling.n - columns) // 8))
+        queue.free_tensor(tile)
+    product.end()
+
+
+@pytest.mark.parametrize("cube_only, mdl, flip_b", [(False, False, 0), (False, True, 1), (True, False, 1), (True, True, 0)])
+def test_iterate_all(cube_only, mdl, flip_b):
+    a, b, bias, c = operands(300, 530, 200)
+    tiling = host_tiling(300, 530, 200, 3, bias=mdl, flip_b=flip_b)
+    c += cube_only
+    stored = np.ascontiguousarray(b.T) if flip_b else b
+    run = whole[3 if cube_only else 2](a, stored, bias, c, tiling, mdl, flip_b, int(cube_only), matmul_cube_only=cube_only)
+    assert not run.findings
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b + bias * mdl + cube_only)
+
+
+@pytest.mark.parametrize("chip, blocks", [("910b3", 2), ("310p3", 4)])
+@pytest.mark.parametrize("sync", [True, False])
+def test_tiles_come_to_ub(chip, blocks, sync):
+    a, b, _, c = operands(150, 208, 96)
+    with npusim.Device(chip):
+        tiling = host_tiling(150, 208, 96, 4, (32, 64, -1))
+        assert tiling.used_core_num == 4
+        assert not with_relu[blocks](a, b, None, c, tiling, sync).findings
+    np.testing.assert_array_equal(c, np.maximum(a.astype(np.float32) @ b, 0))
+
+
+def test_a_cube_core_serves_its_two_vector_cores_in_turn():
+    a, b, c = (npusim.placeholder((512, 512), dtype) for dtype in ("float16", "float16", "float32"))
+    with npusim.Device(timing_only=True):
+        timeline = with_relu[1](a, b, None, c, host_tiling(512, 512, 512, 2, (64, 64, -1)), True).timeline
+    relus = timeline[timeline.name == "relu"].sort_values("start").core.tolist()
+    assert len(relus) == 64
+    assert all(first != second for first, second in zip(relus, relus[1:]))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_host_tilings_cover_the_product_and_fit(seed):
+    m, n, k, cores = (int(2**power) for power in np.random.default_rng(seed).uniform(0, (13, 13, 13, 5.5)))
+    t = host_tiling(m, n, k, cores, bias=True)
+    assert -(-m // t.single_core_m) * -(-n // t.single_core_n) == t.used_core_num <= cores
+    assert 2 * t.base_k * max(t.base_m * t.db_l0a, t.base_n * t.db_l0b) <= 2**16
+    assert 4 * t.base_m * t.base_n * t.db_l0c <= 2**17
+    assert 2 * t.base_k * (t.base_m * t.depth_a1 + t.base_n * t.depth_b1) + 4 * t.base_n <= 2**19
+
+
+def test_an_impossible_tiling_says_why(capsys):
+    assert host_tiling(1024, 1024, 1024, 1, (256, 256, -1)) is None
+    assert "no share and base tile fit" in capsys.readouterr().err
+
+
+def test_other_names_are_unsupported():
+    @asc.jit
+    def kernel(x):
+        asc.adv.get_ib_share_norm_config()
+
+    with pytest.raises(npusim.KernelError, match=r"adv\.get_ib_share_norm_config is part of pyasc"):
+        kernel[1](np.zeros(8))
