@@ -3,6 +3,9 @@ import pytest
 
 import npusim
 from npusim.errors import InputError
+from npusim.explore.replay.row import Row, Tensor
+from npusim.explore.replay.simulate import run_row
+from npusim.hardware import load_chip
 from npusim.ops import layout
 
 DTYPES = ["float16", "float32", "int8", "int64"]
@@ -127,3 +130,18 @@ def test_a_timing_only_gather_takes_as_long_as_one_with_scattered_indices():
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call(numbers((4, 6), "float16"))
+
+
+@pytest.mark.parametrize(
+    ("operator", "source", "result", "moved_bytes"),
+    [
+        ("TransData", ((40, 64), "ND"), (4, 3, 16, 16), 4 * 3 * 512),
+        ("TransData", ((2, 2, 4, 4, 16), "NC1HWC0"), (2, 4, 4, 32), 2048),
+        ("SliceD", ((64, 8, 512), "ND"), (64, 8, 128), 2**17),
+        ("BroadcastTo", ((64, 1), "ND"), (64, 32), 4096),
+        ("TensorMove", ((4096,), "ND"), (4096,), 8192),
+    ],
+)
+def test_replay_writes_the_whole_output(operator, source, result, moved_bytes):
+    row = Row(operator, (Tensor(source[0], "float16", source[1]),), (Tensor(result, "float16"),))
+    assert run_row(row, load_chip("910b3")).timeline.query("pipe == 'MTE3'")["bytes"].sum() == moved_bytes

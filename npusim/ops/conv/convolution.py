@@ -9,7 +9,7 @@ from npusim.errors import InputError, unknown_name
 from npusim.isa.dtypes import DataType, float16, int32
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.conv.filters import SMALL_C0, BatchNorm, Filter, Joined, block_diagonal, per_channel
-from npusim.ops.conv.images import Images
+from npusim.ops.conv.images import Images, shape_in
 from npusim.ops.conv.kernel import conv2d_kernel
 from npusim.ops.conv.tiling import Problem, choose_tiling
 from npusim.ops.conv.windows import Axis, Padding, Pair, axes_of
@@ -61,7 +61,7 @@ def conv2d(
         Joined.of(groups, inputs, outputs // groups, dtype.per_block),
         8 if output.name == "float32" else 16,
     )
-    result = images.shape_for(outputs, height.outputs, width.outputs, out_c0)
+    result = shape_in(images.layout, images.batch, outputs, height.outputs, width.outputs, out_c0)
     if residual is not None and (residual.shape, residual.dtype) != (result, output.numpy):
         raise InputError(f"conv2d: the residual is {residual.dtype} {residual.shape}, but the result {output} {result}")
     problem = Problem(

@@ -8,6 +8,12 @@ from npusim.ops.layout import trans_data
 LAYOUTS = ("NCHW", "NHWC", "NC1HWC0")
 
 
+def shape_in(layout: str, batch: int, channels: int, height: int, width: int, c0: int) -> tuple[int, ...]:
+    if layout == "NC1HWC0":
+        return batch, -(-channels // c0), height, width, c0
+    return (batch, channels, height, width) if layout == "NCHW" else (batch, height, width, channels)
+
+
 class Images(NamedTuple):
     array: Any
     layout: str
@@ -31,14 +37,10 @@ class Images(NamedTuple):
     def blocked(self, c0: int) -> Any:
         return self.array if self.layout == "NC1HWC0" else trans_data(self.array, self.layout, "NC1HWC0", c0=c0)
 
-    def shape_for(self, channels: int, height: int, width: int, c0: int) -> tuple[int, ...]:
-        """Return the shape of a result in the same layout."""
-        if self.layout == "NC1HWC0":
-            return self.batch, -(-channels // c0), height, width, c0
-        return (self.batch, channels, height, width) if self.layout == "NCHW" else (self.batch, height, width, channels)
-
     def like(self, blocked: Any, channels: int) -> Any:
         """Return an NC1HWC0 result in the same layout."""
         if self.layout == "NC1HWC0":
             return blocked
-        return trans_data(blocked, "NC1HWC0", self.layout, self.shape_for(channels, *blocked.shape[2:]))
+        return trans_data(
+            blocked, "NC1HWC0", self.layout, shape_in(self.layout, self.batch, channels, *blocked.shape[2:])
+        )

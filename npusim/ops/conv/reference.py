@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from npusim.ops.conv.images import shape_in
 from npusim.ops.conv.windows import Padding, Pair, axes_of
+from npusim.runtime.arrays import Placeholder
 
 
 def _windows(x: np.ndarray, kernel: Pair, stride: Pair, dilation: Pair, padding: Padding, fill: float) -> np.ndarray:
@@ -32,3 +34,13 @@ def avg_pool2d(x: Any, kernel: Pair, stride: Pair, padding: Padding = 0, count_i
     return np.asarray(
         np.nanmean(_windows(x, kernel, stride, 1, padding, 0 if count_include_pad else np.nan), axis=(4, 5))
     )
+
+
+def in_layout(x: Any, layout: str, c0: int) -> Any:
+    """Return NCHW images in NCHW, NHWC or NC1HWC0. A placeholder only changes its shape."""
+    if isinstance(x, Placeholder):
+        return Placeholder(shape_in(layout, *x.shape, c0), x.dtype)
+    if layout != "NC1HWC0":
+        return np.ascontiguousarray(x.transpose(0, 2, 3, 1)) if layout == "NHWC" else x
+    padded = np.pad(x, [(0, 0), (0, -x.shape[1] % c0), (0, 0), (0, 0)])
+    return np.ascontiguousarray(padded.reshape(len(x), -1, c0, *x.shape[2:]).transpose(0, 1, 3, 4, 2))

@@ -133,6 +133,12 @@ class Tiling(NamedTuple):
         return (table * max(2, self.word_bytes)).astype(np.uint32)
 
 
+def tuning_space(chip: Chip, _: object) -> dict[str, list[int]]:
+    """The knobs of every layout workload."""
+    cores = sorted({max(1, chip.vector_cores // share) for share in (1, 2, 4, 8)})
+    return {"tile_bytes": [4096, 8192, 16384, 32768, 65536], "buffers": [1, 2], "cores": cores}
+
+
 def _piece(grid: Grid, word_bytes: int, to_the_byte: bool) -> Piece:
     dims, per_block = grid.tile.dims, BLOCK_BYTES // word_bytes
     by_output, by_source = list(range(len(dims))), source_order(dims)
