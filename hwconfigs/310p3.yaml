@@ -216,6 +216,8 @@ dma:
   img2col_setup_cycles: {value: 25, confidence: assumed, source: borrowed}
   duplex_ratio: {value: 1.5, confidence: assumed, source: borrowed}
   nd2nz_miss_rate_ratio: {value: 0.7, confidence: assumed, source: borrowed}
+  l1_write_stall_ratio: {value: 0.35, confidence: assumed, source: borrowed}
+  l1_read_stall_ratio: {value: 0.27, confidence: assumed, source: borrowed}
   nd2nz_request_cycles: 8
   nd2nz_unaligned_row_cycles: 20
 
@@ -229,6 +231,9 @@ l2:
   requests_per_ns: {value: 2.7, confidence: assumed, source: One request per line at the L2 bandwidth}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: borrowed}
   keeps_none_ratio: {value: 1.4, confidence: assumed, source: borrowed}
+  bank_period_kib: {value: 4, confidence: assumed, source: borrowed}
+  bank_busy_cycles: {value: 30, confidence: assumed, source: borrowed}
+  shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
   shared_line_cost_ratio: 0.25
   saturation_exponent: 4
 

@@ -224,11 +224,13 @@ paths:
 
 dma:
   sector_bytes: {value: 128, confidence: documented, source: manual}
-  copies_in_flight: {value: 17, confidence: fitted, source: kernels}
+  copies_in_flight: {value: 17, confidence: measured, source: samples}
   miss_request_cycles: {value: 2.8, confidence: fitted, source: kernels}
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
   duplex_ratio: {value: 1.15, confidence: fitted, source: kernels}
   nd2nz_miss_rate_ratio: {value: 0.7, confidence: fitted, source: kernels}
+  l1_write_stall_ratio: {value: 0.35, confidence: fitted, source: kernels}
+  l1_read_stall_ratio: {value: 0.27, confidence: fitted, source: kernels}
   nd2nz_request_cycles: {value: 2.5, confidence: fitted, source: kernels}
   nd2nz_unaligned_row_cycles: {value: 11, confidence: fitted, source: kernels}
 
@@ -240,6 +242,9 @@ l2:
   requests_per_ns: {value: 13, confidence: fitted, source: kernels}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
   keeps_none_ratio: {value: 1.4, confidence: fitted, source: kernels}
+  bank_period_kib: {value: 128, confidence: fitted, source: kernels}
+  bank_busy_cycles: {value: 45, confidence: fitted, source: kernels}
+  shared_tile_cost_ratio: {value: 0.05, confidence: fitted, source: kernels}
   shared_line_cost_ratio: {value: 0.2, confidence: fitted, source: kernels}
   saturation_exponent: {value: 4, confidence: fitted, source: kernels}
 

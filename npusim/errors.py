@@ -35,7 +35,9 @@ class Line(NamedTuple):
         return linecache.getline(self.file, self.number).strip()
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.number}"
+        folder, name = os.path.split(self.file)
+        in_notebook = os.path.basename(folder).startswith("ipykernel_") or name.startswith("<ipython-input")
+        return f"{'cell' if in_notebook else name}:{self.number}"
 
 
 @dataclass(frozen=True)

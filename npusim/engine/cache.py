@@ -82,7 +82,7 @@ class L2Cache:
     def forget(self, allocation: Allocation) -> None:
         self._resident.pop(allocation.number, None)
 
-    def place(self, allocation: Allocation, dirty: bool) -> None:
+    def place(self, allocation: Allocation, dirty: float) -> None:
         """Leave an allocation as a kernel that has just read or written it from front to back would."""
         size = allocation.size_bytes
         self.forget(allocation)

@@ -8,7 +8,7 @@ import numpy as np
 import simpy
 
 from npusim.engine.memory import MemorySystem, Port
-from npusim.engine.pipes import DONE, END, LINK, OP, Flags, PipeProcess, Process, Row
+from npusim.engine.pipes import DONE, END, LINK, OP, Flags, L1Banks, PipeProcess, Process, Row
 from npusim.engine.steady import SteadyLoop
 from npusim.hardware import Chip
 from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, Op, Pipe
@@ -51,10 +51,16 @@ class CoreGroup:
         self.member, self.cores, self.body, self.demands, self.shortcuts = member, cores, body, demands, shortcuts
         self.queue_entries = chip.cores.queue_entries
         self.port = Port(len(cores), self.env.now)
-        self.flags = Flags()
+        self.flags, l1 = Flags(), L1Banks(chip)
         self.pipes: dict[Pipe, PipeProcess] = {
             pipe: PipeProcess(
-                chip.sync.barrier_cycles, memory, self.port, self.flags, demands, lambda row: crossbar.signal(self, row)
+                chip.sync.barrier_cycles,
+                l1,
+                memory,
+                self.port,
+                self.flags,
+                demands,
+                lambda row: crossbar.signal(self, row),
             )
             for pipe in Pipe
             if pipe in body.pipes and pipe is not Pipe.S

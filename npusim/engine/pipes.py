@@ -9,7 +9,8 @@ import simpy
 
 from npusim.engine.memory import MemorySystem, Port
 from npusim.engine.traffic import DRAM_WAIT
-from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK
+from npusim.hardware import Chip
+from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Memory, Pipe
 
 # A row records one instruction. It is a list, because millions are made.
 # LINK is the row that set an awaited flag, the last work before a set, or a transfer's number.
@@ -33,19 +34,48 @@ class Flags:
             self.waiters.pop(flag).succeed()
 
 
+class L1Banks:
+    """Loads out of L1 and copies into it hold each other up while both are under way.
+
+    The overlap is known only when a copy ends, so the loads that follow pay for their side of it.
+    """
+
+    def __init__(self, chip: Chip) -> None:
+        self._write_stall, self._read_stall = chip.dma.l1_write_stall_ratio, chip.dma.l1_read_stall_ratio
+        self._reads: deque[tuple[float, float]] = deque()
+        self._owed = 0.0
+
+    def read(self, start: float, cycles: float) -> float:
+        """Return when a load ends."""
+        delay = min(self._owed, cycles * self._read_stall)
+        self._owed -= delay
+        self._reads.append((start, start + cycles))
+        return start + cycles + delay
+
+    def write_delay(self, start: float, end: float) -> float:
+        reads, overlap = self._reads, 0.0
+        while reads and reads[0][0] < end:
+            first, last = reads.popleft()
+            if last > start:
+                overlap += last - (first if first > start else start)
+        self._owed += overlap * self._read_stall
+        return overlap * self._write_stall
+
+
 class PipeProcess:
     """Starts its instructions in order. One may start when the one before has left the pipe, before it is done."""
 
     def __init__(
         self,
         barrier_cycles: float,
+        l1: L1Banks,
         memory: MemorySystem,
         port: Port,
         flags: Flags,
         demands: np.ndarray,
         signal: Callable[[Row], None],
     ) -> None:
-        self.barrier_cycles = barrier_cycles
+        self.barrier_cycles, self.l1 = barrier_cycles, l1
         self.rows: list[Row] = []
         self.next = 0  # rows before this one have their times
         self.done = 0.0  # when all of them are complete
@@ -89,7 +119,7 @@ class PipeProcess:
                     waiters.pop(op.flag).succeed()
             elif kind in (WORK, TRANSFER):
                 if kind == WORK:
-                    clock += op.busy
+                    clock = self.l1.read(clock, op.busy) if op.pipe is Pipe.MTE1 else clock + op.busy
                     latency = op.latency
                 else:
                     solo, latency, *shared = demands[row[LINK], : DRAM_WAIT + 1].tolist()
@@ -98,6 +128,9 @@ class PipeProcess:
                         index, done, memory.transfer(port, clock, solo, *shared)
                     )
                     self.transferring = False
+                    if op.pipe is Pipe.MTE2 and op.accesses[0].memory is Memory.L1:
+                        delay = self.l1.write_delay(row[START], clock)
+                        clock, row[L2_DELAY] = clock + delay, row[L2_DELAY] + delay
                 row[DONE], last_work = clock + latency, row
                 if clock + latency > done:
                     done = clock + latency

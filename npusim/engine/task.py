@@ -111,7 +111,7 @@ def _fold(
         signature = tuple(kinds[core] for core in cores)
         team = teams.setdefault(signature, len(teams))
         for core in cores:
-            members.setdefault(Core(core.kind, team, signature.index(kinds[core])), []).append(core)
+            members.setdefault(Core(core.kind, team, cores[signature.index(kinds[core])].sub), []).append(core)
     folded = {}
     for member, cores in members.items():
         lanes: dict[int, list[int]] = {}

@@ -41,6 +41,7 @@ class _Kind(NamedTuple):
     burst: Any
     pitch: Any
     span: Any
+    runs: Any  # rows that follow on from each other in memory count as one
     stride_gcd: Any
     write: Any
     bypass: Any
@@ -58,10 +59,11 @@ def _kind(op: Op, arrays: Sequence[Placed], allocations: list[Allocation], line_
     route: Any = op.route
     dims = [(count, stride) for count, stride in access.dims if count > 1]
     even = len(dims) == 1 or (len(dims) == 2 and dims[0][1] == dims[1][0] * dims[1][1])
+    unbroken = even and dims[-1][1] == access.burst
     placed, path = arrays[access.base], route.path
     return _Kind(
         allocations.index(placed.allocation), placed.offset + access.start, access.bursts, access.burst,
-        dims[-1][1] if even else 0, access.span, math.gcd(line_bytes, *(stride for _, stride in dims)),
+        dims[-1][1] if even else 0, access.span, 1 if unbroken else access.bursts, math.gcd(line_bytes, *(stride for _, stride in dims)),
         access.write, access.bypass_l2, route.atomic, op.busy, op.latency, path.bytes_per_cycle,
         (path.miss_bytes_per_cycle or path.bytes_per_cycle) * route.miss_rate_ratio, route.request_cycles, route.unaligned_row_cycles,
     )  # fmt: skip
@@ -112,14 +114,15 @@ def _tables(
         for _ in range(1 + warm):
             missed[cached], sharers[cached], written_back[cached] = cache.access(allocations, regions, transfers)
     # Short rows contend for a line with whoever wants any part of it, and each takes a whole turn.
-    rivals, short = sharers.copy(), np.flatnonzero((kinds.burst < chip.l2.line_bytes)[kind] & (kinds.rows > 1)[kind])
+    contended = 1 + chip.l2.shared_tile_cost_ratio * np.log2(sharers)
+    short = np.flatnonzero((kinds.burst < chip.l2.line_bytes)[kind] & (kinds.runs > 1)[kind])
     if len(short):
         place = (kinds.allocation[kind[short]] << 32 | address[short] // chip.l2.line_bytes) * 1000003
         _, which, count = np.unique(place + progress[short], return_inverse=True, return_counts=True)
         turns = chip.l2.line_bytes / np.maximum(kinds.burst[kind[short]], chip.dma.sector_bytes)
-        rivals[short] = np.where(count[which] > 1, count[which] * turns, sharers[short])
+        contended[short] += chip.l2.shared_line_cost_ratio * np.log2(count[which] * turns) * (count[which] > 1)
     window = (progress * (_MIX_WINDOWS / (progress.max() + sizes.max()))).astype(np.intp)
-    table = _costs(chip, kinds, kind, address, missed, sharers, rivals, written_back, window)
+    table = _costs(chip, kinds, kind, address, missed, sharers, contended, written_back, window)
     parts = np.split(table, np.cumsum([trace.addresses.size for trace in traces])[:-1], axis=1)
     return [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, traces)]
 
@@ -138,7 +141,7 @@ def _off_boundary(kinds: _Kind, misalignment: np.ndarray, boundary: int) -> np.n
 
 def _costs(
     chip: Chip, kinds: _Kind, kind: np.ndarray, address: np.ndarray, missed: np.ndarray, sharers: np.ndarray,
-    rivals: np.ndarray, written_back: np.ndarray, window: np.ndarray,
+    contended: np.ndarray, written_back: np.ndarray, window: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     line, sector, dram = chip.l2.line_bytes, chip.dma.sector_bytes, chip.dram
     # What does not depend on the cache is worked out once for each op and alignment.
@@ -146,11 +149,16 @@ def _costs(
     occurs = np.bincount(pair) > 0
     used, case = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[pair]
     k, misalignment = _Kind(*(column[used // line] for column in kinds)), used % line
-    size, requests = k.rows * k.burst, _pieces(k, misalignment, line)
-    port_bytes = _pieces(k, misalignment, sector) * sector
-    hit_cycles = np.maximum.reduce([k.least_cycles, port_bytes / k.port_rate, requests * k.request_cycles])
+    size = k.rows * k.burst
+    run = k._replace(rows=k.runs, burst=size // k.runs, stride_gcd=np.where(k.runs > 1, k.stride_gcd, line))
+    requests, port_bytes = _pieces(run, misalignment, line), _pieces(run, misalignment, sector) * sector
+    # Rows whose pitch is a large power of two fall into few of L2's banks, and take turns there.
+    period = chip.l2.bank_period_kib * 1024
+    bank_cycles = (k.runs - 1) * chip.l2.bank_busy_cycles * (k.pitch > 0) * np.gcd(k.pitch, period) / period
+    row_cycles = _pieces(k, misalignment, line) * k.request_cycles
+    hit_cycles = np.maximum.reduce([k.least_cycles, port_bytes / k.port_rate, row_cycles, bank_cycles])
     hit_cycles += k.rows * _off_boundary(k, misalignment, BLOCK_BYTES) * k.unaligned_row_cycles
-    overfetch = np.minimum(requests * line - size, size) * _off_boundary(k, misalignment, sector)
+    overfetch = np.minimum(requests * line - size, size) * _off_boundary(run, misalignment, sector)
     dram_bytes = size + overfetch * dram.unaligned_overfetch_ratio
     miss_cycles = np.maximum(hit_cycles, dram_bytes / k.miss_rate + requests * chip.dma.miss_request_cycles)
     l2_weight = np.where(k.write, chip.l2.write_cost_ratio, 1) + k.atomic
@@ -167,7 +175,6 @@ def _costs(
     moving = each(hit_cycles) + waits * each(miss_cycles - hit_cycles)
     table[SOLO] = np.maximum(moving, table[LATENCY] / chip.dma.copies_in_flight)
     table[PORT] = each(port_bytes / k.port_rate / chip.dma.duplex_ratio)
-    contended = 1 + chip.l2.shared_line_cost_ratio * np.log2(rivals)
     table[L2] = np.maximum(each(l2_byte_cycles), each(l2_request_cycles) * contended)
     fetched = waits / sharers
     table[MISSED_BYTES] = fetched * each(size)
@@ -178,7 +185,7 @@ def _costs(
     mix = 2 * read_sum * write_sum / np.maximum(read_sum + write_sum, 1) ** 2
     dram_rate = chip.bytes_per_cycle(dram.bandwidth_gb_s)
     cycles_per_byte = ((1 + dram.turnaround_cost_ratio * mix) / dram_rate).astype(np.float32)
-    opening = 1 + dram.burst_overhead_bytes / np.maximum(k.burst, line)
+    opening = 1 + dram.burst_overhead_bytes / np.maximum(run.burst, line / 2)
     table[DRAM] = (reads * each(opening) + writes) * cycles_per_byte.take(window)
     table[DRAM_WAIT] = table[DRAM] + each(size * (dram.blocking_ratio / dram_rate))
     return table

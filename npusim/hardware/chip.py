@@ -141,6 +141,8 @@ class Dma(Section):
     img2col_setup_cycles: Amount
     duplex_ratio: Annotated[Positive, Field(ge=1, le=3)]
     nd2nz_miss_rate_ratio: Positive
+    l1_write_stall_ratio: Amount
+    l1_read_stall_ratio: Annotated[Amount, Field(le=1)]
     nd2nz_request_cycles: Amount
     nd2nz_unaligned_row_cycles: Amount
 
@@ -151,6 +153,9 @@ class L2(Section):
     bandwidth_gb_s: Positive
     write_cost_ratio: Positive
     requests_per_ns: Positive
+    bank_period_kib: Count
+    bank_busy_cycles: Amount
+    shared_tile_cost_ratio: Amount
     shared_line_cost_ratio: Amount
     keeps_all_ratio: Annotated[Positive, Field(le=1)]
     keeps_none_ratio: Annotated[Positive, Field(gt=1, le=4)]

@@ -86,6 +86,7 @@ def mmad(
     op = Op(name, Pipe.M, busy=busy, latency=ctx.chip.cube.latency_cycles, accesses=tuple(accesses), execute=execute)
     op.flops, op.size_bytes = 2 * m * n * k, left.burst + right.burst
     op.peak_cycles = m * n * k / (256 * unit.k_per_cycle)
+    op.extent = (m, dtype.bytes(k))
     _emit_under_unit_flag(ctx, op, dst, unit_flag, Pipe.FIX, lead=busy)
 
 

@@ -72,8 +72,8 @@ class Device:
         blank = Placeholder(shape, dtype)
         return blank if self.timing_only else np.zeros(blank.shape, blank.dtype)
 
-    def preload(self, array: Any, dirty: bool = False) -> None:
-        """Put an array in L2, as a kernel that has just read it, or written it if `dirty`, would."""
+    def preload(self, array: Any, dirty: float = 0) -> None:
+        """Put an array in L2, as a kernel would that has just read it, and written the share `dirty` of it."""
         self.l2.place(self._place(to_argument("array", array)).allocation, dirty)
 
     def launch(self, launch: Launch, stream: Any = None) -> Run:
