@@ -77,13 +77,17 @@ def with_relu(a, b, bias, c, tiling: asc.adv.TCubeTiling, sync: asc.ConstExpr[bo
     product.end()
 
 
-@pytest.mark.parametrize("cube_only, mdl, flip_b", [(False, False, 0), (False, True, 1), (True, False, 1), (True, True, 0)])
+@pytest.mark.parametrize(
+    "cube_only, mdl, flip_b", [(False, False, 0), (False, True, 1), (True, False, 1), (True, True, 0)]
+)
 def test_iterate_all(cube_only, mdl, flip_b):
     a, b, bias, c = operands(300, 530, 200)
     tiling = host_tiling(300, 530, 200, 3, bias=mdl, flip_b=flip_b)
     c += cube_only
     stored = np.ascontiguousarray(b.T) if flip_b else b
-    run = whole[3 if cube_only else 2](a, stored, bias, c, tiling, mdl, flip_b, int(cube_only), matmul_cube_only=cube_only)
+    run = whole[3 if cube_only else 2](
+        a, stored, bias, c, tiling, mdl, flip_b, int(cube_only), matmul_cube_only=cube_only
+    )
     assert not run.findings
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b + bias * mdl + cube_only)
 

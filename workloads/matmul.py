@@ -1,10 +1,13 @@
 """C = A B on the cube cores, with ping-pong buffers in L1 and L0."""
 
+from typing import Annotated
+
 import numpy as np
+from pydantic import Field
 
 import npusim
 from npusim import Size, asc
-from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, swizzle
+from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, place_tile, tiling_space
 
 
 @asc.jit
@@ -17,31 +20,21 @@ def matmul_kernel(
     k: asc.int64,
     c_pitch: asc.int64,
     shape: asc.ConstExpr[BlockShape],
+    band: asc.ConstExpr[int],
+    direction: asc.ConstExpr[int],
 ):
     a_gm, b_gm, c_gm = Matrix.over(a, k), Matrix.over(b, n), Matrix.over(c, c_pitch)
     block = BlockMmad(asc.TPipe(), shape, a.dtype, c.dtype)
 
-    tile_m, tile_n, _ = shape.l1_tile
-    grid = asc.ceildiv(m, tile_m), asc.ceildiv(n, tile_n)
-    for task in range(asc.get_block_idx(), grid[0] * grid[1], asc.get_block_num()):
-        i, j = swizzle(task, *grid)
-        top, left = i * tile_m, j * tile_n
-        rows, columns = min(tile_m, m - top), min(tile_n, n - left)
+    tiles = asc.ceildiv(m, shape.l1_tile[0]) * asc.ceildiv(n, shape.l1_tile[1])
+    for task in range(asc.get_block_idx(), tiles, asc.get_block_num()):
+        top, left, rows, columns = place_tile(task, m, n, shape.l1_tile, band, direction)
         block.multiply(a_gm.at(top, 0), b_gm.at(0, left), rows, columns, k)
         block.store(c_gm.at(top, left), rows, columns)
     block.finish()
 
 
-def matmul_space(chip, params):
-    sides, depths = (64, 128, 256), (128, 256, 512)
-    return {
-        "l1_tile": [(m, n, k) for m in sides for n in sides for k in depths],
-        "l1_buffers": [1, 2],
-        "l0_buffers": [1, 2],
-    }
-
-
-@npusim.workload(space=matmul_space)
+@npusim.workload(space=tiling_space)
 def matmul(
     host: npusim.Host,
     m: Size = 1024,
@@ -53,16 +46,20 @@ def matmul(
     l0_tile: tuple[Size, Size, Size] | None = None,
     l1_buffers: Size = 2,
     l0_buffers: Size = 2,
+    l0c_buffers: Size = 1,
+    unit_flag: bool = False,
+    band: Size = 3,
+    direction: Annotated[int, Field(ge=0, le=1)] = 0,
 ):
     """Matrix product of row-major A (m x k) and B (k x n)."""
     element = asc.DataType(dtype)
-    shape = BlockShape.choose(m, n, k, element, l1_tile, l0_tile, l1_buffers, l0_buffers)
+    shape = BlockShape.choose(m, n, k, element, l1_tile, l0_tile, l1_buffers, l0_buffers, l0c_buffers, unit_flag)
     cores = cores or min(host.chip.cube_cores, asc.ceildiv(m, shape.l1_tile[0]) * asc.ceildiv(n, shape.l1_tile[1]))
     host.choose(cores=cores, l1_tile=shape.l1_tile, l0_tile=shape.l0_tile)
     # Without Fixpipe only whole blocks reach global memory, so the rows of C are padded.
     c_pitch = n if "fixpipe" in host.chip.features else asc.ceildiv(n, 16) * 16
     a, b = host.random("a", (m, k), dtype), host.random("b", (k, n), dtype)
     c = host.zeros("c", (m, c_pitch), dtype if element.is_float() else "int32")
-    matmul_kernel[cores](a, b, c, m, n, k, c_pitch, shape)
+    matmul_kernel[cores](a, b, c, m, n, k, c_pitch, shape, band, direction)
     exact = np.float32 if element.is_float() else np.float64
     host.expect("c", c, lambda: a.astype(exact) @ b.astype(exact))

@@ -176,7 +176,9 @@ class MultiCoreMatmulTiling(MatmulApiTiling):
 
     def get_core_num(self) -> tuple[int, int, int]:
         """Return the cores used, and how many lie along M and along N."""
-        m, n = (ceil_div(size, max(1, single)) for size, single in zip(self._given["shape"][:2], self.get_single_shape()))
+        m, n = (
+            ceil_div(size, max(1, single)) for size, single in zip(self._given["shape"][:2], self.get_single_shape())
+        )
         return self._result.used_core_num, m, n  # type: ignore[attr-defined]
 
 

@@ -101,7 +101,11 @@ class _Server:
         ratio, one = self._constant(len(self.clients)), self._constant(1)
         start: list[Statement] = []
         for number, client in enumerate(self.clients):
-            for register, value in ((place.is_aiv, 1), (place.task_ratio, len(self.clients)), (place.sub_block, number)):
+            for register, value in (
+                (place.is_aiv, 1),
+                (place.task_ratio, len(self.clients)),
+                (place.sub_block, number),
+            ):
                 builder.registers[client(register)] = value
             for register in (place.first_block, place.block_step, place.block_stop):
                 start.append(self._compute(client(register), "mul", register, ratio))

@@ -94,7 +94,7 @@ def block_shape(
     try:
         return BlockShape(
             (*base[:2], steps[1] * base[2]), base, l1_buffers, max(1, min(t["db_l0a"], t["db_l0b"])),
-            max(1, t["db_l0c"]), steps[0] * base[2], config.en_unit_flag, work,
+            max(1, t["db_l0c"]), config.en_unit_flag, steps[0] * base[2], work,
         )  # fmt: skip
     except InputError as error:
         raise Fault("unsupported", f"this TCubeTiling is not valid: {error}") from None

@@ -1,55 +1,35 @@
 """What the vector unit does to a tile's sums: dequantisation, bias, activation and a residual."""
 
-import functools
-import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from npusim import asc
 from npusim.isa.op import round_up
+from npusim.ops import vector
 from npusim.ops.matmul.rows import RowReader, RowWriter, broadcast, convert, spread
 from npusim.ops.matmul.tiles import Matrix
 from npusim.ops.stages import local_buffer
+from npusim.program.builder import current
 
-LEAK = 0.01
-
-
-def _over_logistic(x: Any, exponent: Any, count: Any) -> None:
-    """x / (1 + exp(exponent))."""
-    asc.exp(exponent, exponent, count)
-    asc.adds(exponent, exponent, 1.0, count)
-    asc.div(x, x, exponent, count)
+ACTIVATIONS = (
+    "relu", "relu6", "leaky_relu", "gelu", "fast_gelu", "silu", "sigmoid", "tanh", "mish", "hard_swish", "softplus",
+)  # fmt: skip
 
 
-def _swish(x: Any, spare: Any, count: Any, slope: float) -> None:
-    asc.muls(spare, x, -slope, count)
-    _over_logistic(x, spare, count)
+class _Activation:
+    """The vector library's formula, in place, on as many elements at a time as a spare tensor serves."""
 
+    def __init__(self, name: str, spare_elements: int) -> None:
+        self.piece = round_up(spare_elements, 64)
+        while True:
+            self.formula = vector.Formula(vector.EXPRESSIONS[name], ["float32"], current().chip, self.piece)
+            if self.formula.scratch_bytes <= 4 * spare_elements or self.piece == 64:
+                break
+            self.piece = round_up(self.piece // 2, 64)
 
-def _gelu(x: Any, spare: Any, count: Any) -> None:
-    slope = math.sqrt(8 / math.pi)
-    asc.mul(spare, x, x, count)
-    asc.muls(spare, spare, -slope * 0.044715, count)
-    asc.adds(spare, spare, -slope, count)
-    asc.mul(spare, spare, x, count)
-    _over_logistic(x, spare, count)
-
-
-def _sigmoid(x: Any, spare: Any, count: Any) -> None:
-    asc.muls(spare, x, -1.0, count)
-    asc.duplicate(x, 1.0, count)
-    _over_logistic(x, spare, count)
-
-
-# Each works in place on float32, given a spare tensor and a count.
-ACTIVATIONS: dict[str, Callable[[Any, Any, Any], None]] = {
-    "relu": lambda x, _, count: asc.relu(x, x, count),
-    "leaky_relu": lambda x, _, count: asc.leaky_relu(x, x, LEAK, count),
-    "gelu": _gelu,
-    "fast_gelu": functools.partial(_swish, slope=1.702),
-    "silu": functools.partial(_swish, slope=1.0),
-    "sigmoid": _sigmoid,
-}
+    @asc.jit
+    def __call__(self, x: Any, spare: Any, count: Any) -> None:
+        for start in range(0, count, self.piece):
+            self.formula.emit(x[start:], [x[start:]], spare, columns=min(self.piece, count - start))
 
 
 class Terms(NamedTuple):
@@ -69,15 +49,19 @@ class Terms(NamedTuple):
 
 
 class Epilogue:
-    """Works on up to `height` rows of `width` at a time. `activation` is a name in ACTIVATIONS, or such a function."""
+    """Works on up to `height` rows of `width` at a time.
+
+    `activation` is a name in ACTIVATIONS, or a function of (float32 tensor, spare tensor, count) that works in place.
+    """
 
     def __init__(self, pipe: asc.TPipe, height: int, width: int, terms: Terms, activation: Any = None) -> None:
         def buffer(elements: int, dtype: asc.DataType = asc.float32) -> Any:
             return local_buffer(pipe, asc.TPosition.VECCALC, elements, dtype)
 
-        self.height, self.activation = height, ACTIVATIONS.get(activation, activation)
+        self.height, spare = height, max(height * width, 1024)
+        self.activation = _Activation(activation, spare) if isinstance(activation, str) else activation
         self.reader = RowReader(pipe, 4 * height * width)
-        self.x, self.spare = buffer(height * width), buffer(height * width)
+        self.x, self.spare = buffer(height * width), buffer(spare)
         self.scale = terms.scale and buffer(width)
         self.bias = terms.bias and buffer(width, asc.int32 if terms.bias.tensor.dtype is asc.int32 else asc.float32)
 

@@ -19,6 +19,29 @@ def swizzle(task: Any, rows: Any, columns: Any, band: int = 3, direction: int = 
     return number * band + place % height, columns - 1 - column if number % 2 else column
 
 
+@asc.jit
+def place_tile(
+    task: Any, m: Any, n: Any, tile: Any, band: int = 3, direction: int = 0, edges_last: bool = True
+) -> tuple[Any, Any, Any, Any]:
+    """Return the top, left, rows and columns of a task's tile in an m x n result.
+
+    With `edges_last` the whole tiles come first, then the last column and the last row, so that the small tiles
+    fill the last wave.
+    """
+    height, width = tile[:2]
+    if edges_last:
+        rows, columns = m // height, n // width
+        whole, beside = rows * columns, rows * (n % width > 0)
+        i, j = swizzle(min(task, max(whole - 1, 0)), max(rows, 1), max(columns, 1), band, direction)
+        if task >= whole + beside:
+            i, j = rows, task - whole - beside
+        elif task >= whole:
+            i, j = task - whole, columns
+    else:
+        i, j = swizzle(task, asc.ceildiv(m, height), asc.ceildiv(n, width), band, direction)
+    return i * height, j * width, min(height, m - i * height), min(width, n - j * width)
+
+
 class Task(NamedTuple):
     """One output tile of one batch item or group, over one part of K. A group's `top` counts from the first group."""
 
@@ -40,6 +63,7 @@ class Grid(NamedTuple):
     splits: int = 1
     band: int = 3
     direction: int = 0
+    edges_last: bool = True
     groups: tuple[int, ...] = ()
 
     @asc.jit
@@ -61,9 +85,6 @@ class Grid(NamedTuple):
                 item, tile = (0, tile) if isinstance(self.items, int) and self.items == 1 else divmod(tile, tiles)
                 visit(self._task(item, tile, 0, self.m, split))
 
-    @asc.jit
-    def _task(self, item: Any, number: Any, top: Any, m: Any, split: Any) -> Task:
-        height, width = self.tile
-        i, j = swizzle(number, asc.ceildiv(m, height), asc.ceildiv(self.n, width), self.band, self.direction)
-        size = min(height, m - i * height), min(width, self.n - j * width)
-        return Task(item, top + i * height, j * width, *size, split)  # type: ignore[call-arg]
+    def _task(self, item: Any, number: Any, start: Any, m: Any, split: Any) -> Task:
+        top, left, rows, columns = place_tile(number, m, self.n, self.tile, self.band, self.direction, self.edges_last)
+        return Task(item, start + top, left, rows, columns, split)

@@ -29,8 +29,8 @@ class BlockShape:
     l1_buffers: int = 2
     l0_buffers: int = 2
     l0c_buffers: int = 1
-    a_depth: int | None = None
     unit_flag: bool = False
+    a_depth: int | None = None
     scalar: ScalarWork = ScalarWork()  # noqa: RUF009
 
     def __post_init__(self) -> None:
@@ -47,7 +47,8 @@ class BlockShape:
     @staticmethod
     def choose(
         m: int, n: int, k: int, dtype: Any, l1_tile: Tile | None = None, l0_tile: Tile | None = None,
-        l1_buffers: int = 2, l0_buffers: int = 2, *, transpose_a: bool = False, transpose_b: bool = False, **rest: Any,
+        l1_buffers: int = 2, l0_buffers: int = 2, l0c_buffers: int = 1, unit_flag: bool = False, *,
+        transpose_a: bool = False, transpose_b: bool = False, **rest: Any,
     ) -> "BlockShape":  # fmt: skip
         """Fill in tiles that were left open as catlass does: 128 x 256, with 512 B of K in L1 and 128 B in L0."""
         dtype = asc.DataType(dtype)
@@ -59,10 +60,11 @@ class BlockShape:
             assert l0_tile
             l1_tile = (l0_tile[0], l0_tile[1], l0_tile[2] * max(1, 4 * depth // max(1, l0_tile[2])))
         l0_tile = l0_tile or (l1_tile[0], l1_tile[1], min(depth, l1_tile[2]))
+        l1_tile, l0_tile = tuple(l1_tile), tuple(l0_tile)  # type: ignore[assignment]
         for name, tile in (("l1_tile", l1_tile), ("l0_tile", l0_tile)):
             if len(tile) != 3 or any(side < 1 or side % unit for side, unit in zip(tile, units)):
                 raise InputError(f"{name}={tile}: m, n and k must be multiples of {units} for {dtype}")
-        return BlockShape(tuple(l1_tile), tuple(l0_tile), l1_buffers, l0_buffers, **rest)  # type: ignore[arg-type]
+        return BlockShape(l1_tile, l0_tile, l1_buffers, l0_buffers, l0c_buffers, unit_flag, **rest)
 
     @property
     def depths(self) -> tuple[int, int]:

@@ -162,7 +162,9 @@ def fixpipe(out: Matrix, c: Any, m: Any, n: Any, relu: bool = False, scales: Any
     if scales is None:
         mode = {"float16": modes.F322F16, "bfloat16": modes.F322BF16}.get(dtype.name, modes.NoQuant)
     else:
-        mode = modes["V" * by_column + ("DEQF16" if dtype.is_float() else "QF322B8_PRE" if c.dtype.is_float() else "REQ8")]
+        mode = modes[
+            "V" * by_column + ("DEQF16" if dtype.is_float() else "QF322B8_PRE" if c.dtype.is_float() else "REQ8")
+        ]
     if out.transposed or (out.nz and dtype.bits != 16):
         raise Fault("unsupported", "a product is stored row by row, or as NZ of a 16-bit type")
     fields = asc.FixpipeParamsV220(

@@ -40,6 +40,7 @@ class Tiling:
     shape: BlockShape
     band: int = 3
     direction: int = 0
+    edges_last: bool = True
     split_k: int = 1
     slots: int = 2
 
@@ -151,14 +152,14 @@ def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape
     line = 16 * p.dtype.per_block
     a_depth, b_depth = (max(base, min(depth, 2 * line)) for depth in (a_depth, b_depth))
     pairs = 1 + (8 * tile_m * tile_n <= chip.buffer_bytes("L0C"))
-    return BlockShape((tile_m, tile_n, b_depth), (tile_m, tile_n, base), 2, 2, pairs, a_depth, True, LIBRARY_WORK)
+    return BlockShape((tile_m, tile_n, b_depth), (tile_m, tile_n, base), 2, 2, pairs, True, a_depth, LIBRARY_WORK)
 
 
-def _order(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> tuple[int, int]:
+def _order(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> tuple[int, int, bool]:
     """Bands of four rows, or of as many as stay in L2 when the operands do not."""
     room = chip.l2.size_mib * 2**20 * _L2_SHARE
     if p.dtype.bytes((p.m + p.n) * p.k) + 2 * p.m * p.n <= room:
-        return 4, 0
+        return 4, 0, True
     rows = ceil_div(p.m, tile_m)
     most = max(4, int(room / 2 // p.dtype.bytes(tile_m * p.k)))
-    return ceil_div(rows, ceil_div(rows, most)), 0
+    return ceil_div(rows, ceil_div(rows, most)), 0, False
