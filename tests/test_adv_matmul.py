@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -109,7 +111,7 @@ def test_a_cube_core_serves_its_two_vector_cores_in_turn():
         timeline = with_relu[1](a, b, None, c, host_tiling(512, 512, 512, 2, (64, 64, -1)), True).timeline
     relus = timeline[timeline.name == "relu"].sort_values("start").core.tolist()
     assert len(relus) == 64
-    assert all(first != second for first, second in zip(relus, relus[1:]))
+    assert all(first != second for first, second in itertools.pairwise(relus))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -38,7 +38,7 @@ class Share(NamedTuple):
 
 
 class Request(NamedTuple):
-    """`scales` is None, one quantisation word or a tensor of them. Unless `placed`, a tile goes to the start of `out`."""
+    """`scales` is None, a quantisation word or a tensor of them. Unless `placed`, tiles go to the start of `out`."""
 
     share: Share
     tiles: tuple[Any, Any]

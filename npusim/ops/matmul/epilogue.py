@@ -52,15 +52,18 @@ class Epilogue:
     """Works on up to `height` rows of `width` at a time.
 
     `activation` is a name in ACTIVATIONS, or a function of (float32 tensor, spare tensor, count) that works in place.
+    `scalar_work` states a library's cycles of bookkeeping for each such chunk.
     """
 
-    def __init__(self, pipe: asc.TPipe, height: int, width: int, terms: Terms, activation: Any = None) -> None:
+    def __init__(
+        self, pipe: asc.TPipe, height: int, width: int, terms: Terms, activation: Any = None, scalar_work: int = 0
+    ) -> None:
         def buffer(elements: int, dtype: asc.DataType = asc.float32) -> Any:
             return local_buffer(pipe, asc.TPosition.VECCALC, elements, dtype)
 
         self.height, spare = height, max(height * width, 1024)
         self.activation = _Activation(activation, spare) if isinstance(activation, str) else activation
-        self.reader = RowReader(pipe, 4 * height * width)
+        self.reader, self.scalar_work = RowReader(pipe, 4 * height * width), scalar_work
         self.x, self.spare = buffer(height * width), buffer(spare)
         self.scale = terms.scale and buffer(width)
         self.bias = terms.bias and buffer(width, asc.int32 if terms.bias.tensor.dtype is asc.int32 else asc.float32)
@@ -74,6 +77,8 @@ class Epilogue:
         """Turn sums into the result, after `load_columns`. `spent(sums)` is called once they are no longer needed."""
         x, width = self.x, round_up(columns, 16)
         count = rows * width
+        if self.scalar_work:
+            asc.scalar_work(self.scalar_work)
         if terms.bias and self.bias.dtype is asc.int32:
             broadcast(asc.add, sums, self.bias, rows, width)
         changes = self.activation or any(term and term.tensor.dtype.is_float() for term in terms)

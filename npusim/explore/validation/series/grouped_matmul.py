@@ -1,6 +1,5 @@
 """Huawei's quantised grouped product: the cube fills a ring of int32 tiles, and the vector cores finish them."""
 
-import functools
 from typing import Any, NamedTuple
 
 from npusim import asc
@@ -10,7 +9,6 @@ from npusim.ops.matmul import BlockMmad, BlockShape, Epilogue, Matrix, Terms
 from npusim.ops.matmul.ring import block_number, own_rows
 from npusim.ops.matmul.rows import RowWriter, chunk_rows
 from npusim.ops.matmul.tiling import LIBRARY_WORK
-from npusim.ops.stages import local_buffer
 from npusim.runtime.arrays import placeholder
 
 _FILLED, _EMPTIED, _CUBE_WITH_VECTORS = 0, 1, 2
@@ -22,19 +20,6 @@ class Plan(NamedTuple):
     shape: BlockShape
     single: tuple[int, int]
     slots: int
-
-
-def _fast_gelu(other: Any, x: Any, spare: Any, count: Any) -> None:
-    """Ascend C's form: x exp(0.851 (x - |x|)) / (1 + exp(-1.702 |x|))."""
-    asc.scalar_work(_CHUNK_WORK)
-    asc.abs(spare, x, count)
-    asc.sub(other, x, spare, count)
-    for tensor, slope in ((other, 0.851), (spare, -1.702)):
-        asc.muls(tensor, tensor, slope, count)
-        asc.exp(tensor, tensor, count)
-    asc.adds(spare, spare, 1.0, count)
-    asc.mul(x, x, other, count)
-    asc.div(x, x, spare, count)
 
 
 @asc.jit
@@ -57,8 +42,7 @@ def _grouped(a: Any, b: Any, c: Any, scale: Any, tokens: Any, ring: Any, plan: P
         block.finish()
     else:
         terms, rows = Terms(Matrix.over(scale, n), Matrix.over(tokens, m)), chunk_rows(width)
-        other = local_buffer(pipe, asc.TPosition.VECCALC, rows * width, asc.float32)
-        epilogue = Epilogue(pipe, rows, width, terms, functools.partial(_fast_gelu, other))
+        epilogue = Epilogue(pipe, rows, width, terms, "fast_gelu", _CHUNK_WORK)
         writer = RowWriter(pipe, rows * width, c.dtype)
         for turn in range(turns):
             top, left, slot = _place(turn, ring, plan)
