@@ -193,8 +193,10 @@ class _Kernel:
         if plan.options.tile_cycles:
             asc.scalar_work(plan.options.tile_cycles)
         self._load(loads, places, tile)
-        for port, _ in stores:
+        for port, bursts in stores:
             self.tensors[port.slot] = port.queue.alloc_tensor(port.slot.dtype)
+            if plan.is_ragged(port.number) and not port.adds:
+                transfers.clear_last_block(self.tensors[port.slot], bursts.length)
         plan.routine.issue(plan.routine.body, self.tensors, tile, own_lines=True)
         for port in loads:
             port.queue.free_tensor(self.tensors[port.slot])

@@ -114,17 +114,18 @@ def choose_tiling(
 ) -> Tiling:
     """`block` is the narrowest type's elements in 32 bytes, and ub_bytes(rows, pitch) what a tile needs."""
     height, width, outer = space.rows.size, space.columns.size, math.prod(axis.size for axis in space.outer)
-    room, limit = chip.buffer_bytes("UB"), options.tile or math.inf
+    room = chip.buffer_bytes("UB")
+    limit = options.tile or room
     cores = options.cores or min(chip.vector_cores, ceil_div(outer * height * width * 32 // block, BYTES_PER_CORE))
 
     def widest(rows: int) -> int:
         blocks = range(1, min(ceil_div(width, block), room // 32) + 1)
         fitting = bisect.bisect(blocks, room, key=lambda n: ub_bytes(rows, n * block))
-        return int(min(fitting, max(1, limit // (rows * block)))) * block
+        return min(fitting, max(1, limit // (rows * block))) * block
 
     def tallest(pitch: int) -> int:
         counts = range(1, min(height, options.rows or MAX_ROWS, MAX_ROWS) + 1)
-        return int(min(bisect.bisect(counts, room, key=lambda n: ub_bytes(n, pitch)), max(1, limit // pitch)))
+        return min(bisect.bisect(counts, room, key=lambda n: ub_bytes(n, pitch)), max(1, limit // pitch))
 
     most_columns = widest(1)
     if not most_columns:

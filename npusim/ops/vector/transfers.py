@@ -64,6 +64,13 @@ def copy(target: Any, source: Any, bursts: Bursts) -> None:
             asc.data_copy(target[to:], source[origin:], blocks * dtype.per_block)
 
 
+def clear_last_block(tensor: Any, length: int) -> None:
+    """Give a value to the bytes that will go into an array's slack, before the results are written."""
+    if length % tensor.dtype.per_block:
+        last_block = tensor[length - length % tensor.dtype.per_block :]
+        asc.duplicate(last_block.reinterpret_cast(int16), 0, int16.per_block)
+
+
 def clear_padding(tensor: Any, bursts: Bursts) -> None:
     """Zero what follows each burst in its last block."""
     words = tensor.reinterpret_cast(int16)
