@@ -97,6 +97,8 @@ class CoreGroup:
             if pipe is None:
                 row: Row = [op, clock, clock, None, None, None, 0.0, 1.0]
                 record(row)
+                if op.takes_turn and self.round_cycles:
+                    clock += -(clock + self.skipped) % self.round_cycles
                 clock = clock + op.busy if op.kind == WORK else (yield from self._synchronise(row, clock))
                 row[END] = clock
                 row[DONE] = row[DONE] or clock
