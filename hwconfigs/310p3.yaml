@@ -8,6 +8,7 @@ sources:
   profiler: Constants of Huawei's profiler, github.com/Ascend/msopprof at d6c29dfa
   unmeasured: No public figure was found
   borrowed: Taken from the 910B; no figure for the 310P is public
+  operators: The vendor's operators in github.com/ychy7001/ascend310p-llm at f36f9ce, scored in reports/accuracy.md
   profiles: Profiles of a 310P3 and a 310P1, github.com/ychy7001/ascend310p-llm at f36f9ce
 
 clock_mhz: {value: 1080, confidence: measured, source: profiles}
@@ -35,10 +36,10 @@ features: {value: [], confidence: documented, source: manual}
 atomic_dtypes: {value: [int16, float16, float32], confidence: documented, source: manual}
 
 launch:
-  task_us: {value: 0.55, confidence: assumed, source: borrowed}
+  task_us: {value: 0.35, confidence: fitted, source: operators}
   per_core_us: {value: 0.03, confidence: assumed, source: borrowed}
-  cold_code_per_core_us: {value: 0.03, confidence: assumed, source: borrowed}
-  core_start_cycles: {value: 420, confidence: assumed, source: borrowed}
+  cold_code_per_core_us: {value: 0.03, confidence: fitted, source: operators}
+  core_start_cycles: {value: 220, confidence: fitted, source: operators}
   mixed_start_cycles: {value: 1200, confidence: assumed, source: borrowed}
   block_dispatch_cycles: {value: 1000, confidence: assumed, source: borrowed}
 
@@ -149,7 +150,7 @@ paths:
     pipe: {value: MTE2, confidence: documented, source: manual}
     bytes_per_cycle: {value: 114, confidence: documented, source: platform}
     issue_cycles: 9
-    latency_cycles: 215
+    latency_cycles: {value: 215, confidence: fitted, source: operators}
     request_cycles: 2
   gm_to_l1:
     pipe: {value: MTE2, confidence: documented, source: manual}
@@ -173,7 +174,7 @@ paths:
     pipe: {value: MTE3, confidence: documented, source: manual}
     bytes_per_cycle: {value: 114, confidence: documented, source: platform}
     issue_cycles: 9
-    latency_cycles: 230
+    latency_cycles: {value: 120, confidence: fitted, source: operators}
     request_cycles: 2
   l1_to_l0a:
     pipe: {value: MTE1, confidence: documented, source: manual}
@@ -218,7 +219,7 @@ dma:
   nd2nz_miss_rate_ratio: {value: 0.7, confidence: assumed, source: borrowed}
   l1_write_stall_ratio: {value: 0.35, confidence: assumed, source: borrowed}
   l1_read_stall_ratio: {value: 0.27, confidence: assumed, source: borrowed}
-  nd2nz_request_cycles: 8
+  nd2nz_request_cycles: {value: 8, confidence: fitted, source: operators}
   nd2nz_unaligned_row_cycles: 20
 
 l2:
@@ -226,13 +227,13 @@ l2:
   source: borrowed
   size_mib: {value: 16, confidence: documented, source: platform}
   line_bytes: 512
-  bandwidth_gb_s: {value: 1380, confidence: assumed, source: The sum of the per-core rates in Huawei's platform files}
+  bandwidth_gb_s: {value: 1380, confidence: fitted, source: operators}
   write_cost_ratio: 1
   requests_per_ns: {value: 2.7, confidence: assumed, source: One request per line at the L2 bandwidth}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: borrowed}
   keeps_none_ratio: {value: 1.4, confidence: assumed, source: borrowed}
   bank_period_kib: {value: 4, confidence: assumed, source: borrowed}
-  bank_busy_cycles: {value: 30, confidence: assumed, source: borrowed}
+  bank_busy_cycles: {value: 30, confidence: fitted, source: operators}
   shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
   shared_line_cost_ratio: 0.25
   saturation_exponent: 4
@@ -241,12 +242,12 @@ dram:
   confidence: assumed
   source: borrowed
   size_gib: {value: 22.35, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 179, confidence: measured, source: profiles}
-  latency_cycles: 180
-  burst_overhead_bytes: {value: 60, confidence: assumed, source: borrowed}
+  bandwidth_gb_s: {value: 179, confidence: fitted, source: operators}
+  latency_cycles: {value: 180, confidence: fitted, source: operators}
+  burst_overhead_bytes: {value: 60, confidence: fitted, source: operators}
   drift_cycles: {value: 1500, confidence: assumed, source: borrowed}
   drift_recovery_ratio: {value: 0.8, confidence: assumed, source: borrowed}
-  turnaround_cost_ratio: {value: 0.08, confidence: measured, source: profiles}
+  turnaround_cost_ratio: {value: 0.08, confidence: fitted, source: operators}
   unaligned_overfetch_ratio: 1
   blocking_ratio: 0.2
   saturation_exponent: 3

@@ -12,7 +12,7 @@ sources:
   pto: Cost model of github.com/hw-native-sys/pto-isa at 3186c381
   vtriton: Microbenchmarks of github.com/shane-kshongmo/vTriton at c54407b2
   notebook: A public notebook of 910B2 experiments (CANN 9.1.0), entries 0018 and 0025
-  kernels: Kernels of known tiling measured on 910B chips, listed in reports/accuracy.md
+  kernels: Kernels of known tiling and vendor operators measured on 910B chips, listed in reports/accuracy.md
   vector_rates: >-
     Types and rates from the Ascend C manual. Latencies of add, mul, max and the transcendentals
     from vTriton's microbenchmarks; the others keep their distance from add in Huawei's TileSim tables
@@ -47,11 +47,11 @@ atomic_dtypes: {value: [int8, int16, int32, float16, bfloat16, float32], confide
 
 launch:
   task_us: {value: 0.5, confidence: measured, source: vtriton}
-  per_core_us: {value: 0.03, confidence: fitted, source: kernels}
+  per_core_us: {value: 0.037, confidence: measured, source: vtriton}
   cold_code_per_core_us: {value: 0.1, confidence: fitted, source: kernels}
   core_start_cycles: {value: 420, confidence: fitted, source: kernels}
   mixed_start_cycles: {value: 1750, confidence: fitted, source: kernels}
-  block_dispatch_cycles: {value: 1000, confidence: fitted, source: kernels}
+  block_dispatch_cycles: {value: 900, confidence: fitted, source: kernels}
 
 scalar:
   integer_cycles: {value: 0.5, confidence: assumed, source: dual_issue}
@@ -180,7 +180,7 @@ paths:
     bytes_per_cycle: {value: 128, source: profiler}
     issue_cycles: {value: 9, confidence: measured, source: notebook}
     latency_cycles: {value: 215, confidence: fitted, source: kernels}
-    request_cycles: {value: 2, confidence: fitted, source: kernels}
+    request_cycles: {value: 2, confidence: assumed, source: unmeasured}
     miss_bytes_per_cycle: {value: 62, confidence: fitted, source: kernels}
   gm_to_l1:
     pipe: MTE2
@@ -229,7 +229,7 @@ dma:
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
   duplex_ratio: {value: 1.15, confidence: fitted, source: kernels}
   nd2nz_miss_rate_ratio: {value: 0.7, confidence: fitted, source: kernels}
-  l1_write_stall_ratio: {value: 0.35, confidence: fitted, source: kernels}
+  l1_write_stall_ratio: {value: 0.2, confidence: fitted, source: kernels}
   l1_read_stall_ratio: {value: 0.27, confidence: fitted, source: kernels}
   nd2nz_request_cycles: {value: 2.5, confidence: fitted, source: kernels}
   nd2nz_unaligned_row_cycles: {value: 11, confidence: fitted, source: kernels}
@@ -242,8 +242,8 @@ l2:
   requests_per_ns: {value: 13, confidence: fitted, source: kernels}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
   keeps_none_ratio: {value: 1.4, confidence: fitted, source: kernels}
-  bank_period_kib: {value: 128, confidence: fitted, source: kernels}
-  bank_busy_cycles: {value: 45, confidence: fitted, source: kernels}
+  bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
+  bank_busy_cycles: {value: 35, confidence: fitted, source: kernels}
   shared_tile_cost_ratio: {value: 0.05, confidence: fitted, source: kernels}
   shared_line_cost_ratio: {value: 0.2, confidence: fitted, source: kernels}
   saturation_exponent: {value: 4, confidence: fitted, source: kernels}
@@ -252,7 +252,7 @@ dram:
   size_gib: {value: 64, confidence: documented, source: platform}
   bandwidth_gb_s: {value: 1540, confidence: fitted, source: kernels}
   latency_cycles: {value: 136, confidence: fitted, source: kernels}
-  burst_overhead_bytes: {value: 60, confidence: fitted, source: kernels}
+  burst_overhead_bytes: {value: 45, confidence: fitted, source: kernels}
   drift_cycles: {value: 1500, confidence: assumed, source: unmeasured}
   drift_recovery_ratio: {value: 0.5, confidence: fitted, source: kernels}
   turnaround_cost_ratio: {value: 0.45, confidence: fitted, source: kernels}

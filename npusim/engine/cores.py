@@ -45,11 +45,11 @@ class CoreGroup:
 
     def __init__(
         self, chip: Chip, memory: MemorySystem, crossbar: Crossbar, member: Core, cores: list[Core], body: Stretch,
-        demands: np.ndarray, shortcuts: bool, start_cycles: float,
+        demands: np.ndarray, shortcuts: bool, start_cycles: float, round_cycles: float,
     ) -> None:  # fmt: skip
         self.env, self.memory, self.crossbar = memory.env, memory, crossbar
         self.member, self.cores, self.body, self.demands, self.shortcuts = member, cores, body, demands, shortcuts
-        self.queue_entries = chip.cores.queue_entries
+        self.queue_entries, self.round_cycles = chip.cores.queue_entries, round_cycles
         self.port = Port(len(cores), self.env.now)
         self.flags, l1 = Flags(), L1Banks(chip)
         self.pipes: dict[Pipe, PipeProcess] = {
@@ -98,7 +98,7 @@ class CoreGroup:
                 row: Row = [op, clock, clock, None, None, None, 0.0, 1.0]
                 record(row)
                 if op.takes_turn and self.round_cycles:
-                    clock += -(clock + self.skipped) % self.round_cycles
+                    clock += -clock % self.round_cycles
                 clock = clock + op.busy if op.kind == WORK else (yield from self._synchronise(row, clock))
                 row[END] = clock
                 row[DONE] = row[DONE] or clock

@@ -42,6 +42,8 @@ class Task:
         self.groups: list[CoreGroup] = []
         self._members = _fold(traces, demands, fold)
         self.launch_cycles, self._start_cycles = start_up(chip, traces, demands)
+        # One dispatcher visits the cores in turn, and hands a block to each that is free.
+        self._round_cycles = chip.launch.per_core_us * chip.clock_mhz * sum(len(trace.cores) for trace in traces)
         self.process = memory.env.process(self._run())
 
     def _run(self) -> Process:
@@ -52,7 +54,16 @@ class Task:
         for member, (cores, body, table) in self._members.items():
             self.groups.append(
                 CoreGroup(
-                    self.chip, self.memory, crossbar, member, cores, body, table, self.shortcuts, self._start_cycles
+                    self.chip,
+                    self.memory,
+                    crossbar,
+                    member,
+                    cores,
+                    body,
+                    table,
+                    self.shortcuts,
+                    self._start_cycles,
+                    self._round_cycles,
                 )
             )
         yield env.all_of([group.process for group in self.groups])

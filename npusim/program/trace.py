@@ -47,7 +47,7 @@ class Stretch:
 
     @functools.cached_property
     def scalar_only(self) -> bool:
-        return all(op.pipe is Pipe.S and op.kind == WORK for op in self.counts)
+        return all(op.pipe is Pipe.S and op.kind == WORK and not op.takes_turn for op in self.counts)
 
     @functools.cached_property
     def leaves_flags_as_found(self) -> bool:

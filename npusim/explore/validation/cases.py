@@ -64,6 +64,7 @@ class Series(NamedTuple):
 class Prediction(NamedTuple):
     duration_us: float
     pipes_us: dict[str, float]
+    transfers: int
 
 
 def all_series() -> dict[str, Series]:
@@ -113,7 +114,8 @@ def predict(case: Case, series: Series, hw: Mapping[str, float] | None = None) -
     run = simulate(case, series, chip)
     busy = mean_busy_cycles(run.schedule)
     pipes = {column: busy.get(kind, {}).get(pipe, 0) / chip.clock_mhz for column, (kind, pipe) in PIPE_COLUMNS.items()}
-    return Prediction(run.time_us, pipes)
+    traces = [trace for launch in run.launches if launch.execution for trace in launch.execution.traces]
+    return Prediction(run.time_us, pipes, sum(trace.addresses.size for trace in traces))
 
 
 def busy_pipes(case: Case) -> list[str]:
