@@ -133,3 +133,12 @@ def test_compare_names_what_a_chip_lacks():
     assert list(found.runs) == ["910b3"]
     row = found.table.set_index("chip").loc["310p3"]
     assert row.status == "unsupported" and "bfloat16" in row.reason
+
+
+def test_a_parameter_that_the_space_covers_needs_no_default():
+    @npusim.workload(space={"tile": [256, 1024]})
+    def without_default(host, tile):
+        double(host, tile=tile)
+
+    found = npusim.tune(without_default, jobs=1)
+    assert (found.params, found.gain) == ({"tile": 1024}, None)

@@ -11,6 +11,7 @@ from npusim.errors import InputError, KernelError
 from npusim.explore import grid, tuning
 from npusim.explore.catalog import WorkloadLike, find_workload
 from npusim.explore.trial import Outcome, Point, quiet_device
+from npusim.explore.workers import Workers
 from npusim.hardware import ChipLike
 from npusim.runtime.run import Run
 from npusim.views.choices import describe_comparison, quickest
@@ -85,28 +86,25 @@ def compare(
     if "chips" in given and "chips" not in found.parameters:
         chip = given.pop("chips")
     fixed, axes = grid.split(given, found.convert)
-    values = found.bind(fixed | {name: choices[0] for name, choices in axes.items()})
+    tuning.check_trials(trials)
     if axes and not tune:
         raise InputError(f"'{next(iter(axes))}' has several values; without tuning, give one, or use sweep")
     runs, tunings, outcomes = {}, {}, {}
-    for name, loaded in grid.named_chips(chip, hw).items():
-        device = quiet_device(Point(loaded, fixed, timing_only, cache))
-        try:
-            if tune:
-                tunings[name] = tuning.tune(
-                    found, loaded, timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,
-                    progress=progress, params=fixed | axes,
-                )  # fmt: skip
-            runs[name] = tunings[name].best if tune else found.run_on(device, fixed)
-        except (KernelError, InputError) as error:
-            if tune and not hasattr(error, "__notes__") and isinstance(error, InputError):
-                raise  # about the options, and not about this chip
-            outcomes[name] = Outcome.of_error(error, found)
-        else:
-            outcomes[name] = Outcome.of_run(runs[name], {})
-            outcomes[name].figures["limit_detail"] = find_limit(runs[name].schedule).sentence
+    with Workers(found, jobs, cluster) as workers:
+        for name, loaded in grid.named_chips(chip, hw).items():
+            point = Point(loaded, fixed, timing_only, cache)
+            device = quiet_device(point)
+            try:
+                if tune:
+                    tunings[name] = tuning.tune_with(workers, point, axes, trials, progress)
+                runs[name] = tunings[name].best if tune else found.run_on(device, fixed)
+            except (KernelError, InputError) as error:
+                outcomes[name] = Outcome.of_error(error, found)
+            else:
+                outcomes[name] = Outcome.of_run(runs[name], {})
+                outcomes[name].figures["limit_detail"] = find_limit(runs[name].schedule).sentence
     least_us = min(outcome.time_us for outcome in outcomes.values())
     for outcome in (outcome for outcome in outcomes.values() if outcome.status == "ok"):
         outcome.figures["relative_time"] = outcome.time_us / least_us
-    rows = [grid.row({"chip": name}, values, outcome) for name, outcome in outcomes.items()]
+    rows = [grid.row({"chip": name}, found.defaults | fixed, outcome) for name, outcome in outcomes.items()]
     return Comparison(found.name, rows, runs, tunings)

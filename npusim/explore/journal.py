@@ -1,6 +1,7 @@
 """A sweep's finished points on disk: a header line, then one JSON object for each. docs/exploring.md has the format."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ class Journal:
             raise InputError(f"{self.path}, line {number}: not the record of a sweep; move it, or save elsewhere")
         if header.get("format_version") != FORMAT_VERSION:
             raise InputError(
-                f"{self.path}: format_version {header.get('format_version')} is not one that this npusim reads "
+                f"{self.path}: format_version {header.get('format_version')!r} is not one that this npusim reads "
                 f"({FORMAT_VERSION})"
             )
 
@@ -71,8 +72,8 @@ class Journal:
 def _outcome(record: dict[str, Any]) -> Outcome:
     chosen = {name: _with_tuples(value) for name, value in record["chosen"].items()}
     figures = dict(record["figures"])
-    if record["status"] == "ok":
-        figures["time_us"] = float(figures["time_us"])
+    if record["status"] == "ok" and not 0 <= figures["time_us"] < math.inf:
+        raise ValueError
     return Outcome(record["status"], record["reason"], figures, chosen)
 
 

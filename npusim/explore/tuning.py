@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from npusim.errors import InputError
 from npusim.explore import grid
@@ -117,17 +117,27 @@ def tune(
     Candidates are only timed. The winner then runs with numerics and all checks, unless `timing_only`, and gives
     way to the next if it fails them. `trials` is how many legal candidates to try. The rest is as for sweep.
     """
-    if trials is not None and (not isinstance(trials, int) or trials < 1):
-        raise InputError(f"trials must be a whole number above zero, not {trials!r}")
+    check_trials(trials)
     found = find_workload(workload)
     fixed, axes = grid.split({**(params or {}), **keywords}, found.convert)
-    loaded = load_chip(chip, hw)
     with Workers(found, jobs, cluster) as workers:
-        tuner = _Tuner(workers, Point(lean(loaded), fixed, True, cache), axes, timing_only)
-        tuner.search(trials, progress)
-        tuning = tuner.conclude()
+        return tune_with(workers, Point(load_chip(chip, hw), fixed, timing_only, cache), axes, trials, progress)
+
+
+def check_trials(trials: int | None) -> None:
+    if trials is not None and (not isinstance(trials, int) or trials < 1):
+        raise InputError(f"trials must be a whole number above zero, not {trials!r}")
+
+
+def tune_with(
+    workers: Workers, default: Point, axes: dict[str, list[Any]], trials: int | None, progress: bool | None
+) -> Tuning:
+    """Tune around a point, which holds the chip, the fixed parameters and the options of the winner's run."""
+    tuner = _Tuner(workers, default._replace(chip=lean(default.chip), timing_only=True), axes, default.timing_only)
+    tuner.search(trials, progress)
+    tuning = tuner.conclude()
     for run in (tuning.best, *tuning.best.launches):
-        run.chip = loaded
+        run.chip = default.chip
     return tuning
 
 
@@ -138,7 +148,7 @@ def _candidates(
     ranked, ordered = [], False
     for choice in grid.combinations(axes):
         given = fixed | choice
-        space = workload.space(chip, workload.bind(given))
+        space = workload.space(chip, workload.defaults | given)
         ordered = isinstance(space, list)
         if not ordered:
             space = grid.combinations({name: values for name, values in space.items() if name not in given})
@@ -153,7 +163,12 @@ class _Tuner:
 
     def __init__(self, workers: Workers, base: Point, axes: dict[str, list[Any]], timing_only: bool) -> None:
         self.workers, self.workload, self.base, self.timing_only = workers, workers.workload, base, timing_only
-        self.candidates, self.ordered = _candidates(self.workload, base.chip, base.params, axes)
+        device = quiet_device(base)  # refuses a bad option now, and not at each point
+        try:
+            self.candidates, self.ordered = _candidates(self.workload, base.chip, base.params, axes)
+        except (LookupError, TypeError):
+            self.workload.run_on(device, base.params)  # says better what the chip or the parameters lack
+            raise
         names = {name for candidate in self.candidates for name in candidate}
         for name in names - self.workload.parameters.keys():
             self.workload.convert(name, None)  # names the mistyped parameter
@@ -250,7 +265,7 @@ class _Tuner:
             raise failure
         if wrong:
             return self._result(*wrong, True)
-        raise self._why_nothing_runs()
+        self._raise_commonest_failure()
 
     @functools.cached_property
     def _default_is_sound(self) -> bool:
@@ -264,26 +279,21 @@ class _Tuner:
         except TooLargeForNumerics:
             return self.workload.run_on(quiet_device(self.base), params), False
 
-    def _why_nothing_runs(self) -> Exception:
-        """Return the commonest failure, as the exception that a plain run would raise."""
+    def _raise_commonest_failure(self) -> NoReturn:
+        """Raise what a plain run would, of the default if it fails in that way too."""
         status = Counter(outcome.status for outcome in self.outcomes.values()).most_common(1)[0][0]
-        place = max(p for p, o in self.outcomes.items() if o.status == status) if self.has_default else 0
-        problem = f"none of the {len(self.outcomes)} candidates of {self.workload.name} runs on {self.base.chip.name}"
-        if self.outcomes.get(place, self.default).status != "crashed":
-            try:
-                self.workload.run_on(quiet_device(self.base), self.candidates[place])
-            except Exception as error:
-                error.add_note(problem)
-                return error
-        return InputError(f"{problem}: {self.outcomes.get(place, self.default).reason}")
+        places = [place for place, outcome in self.outcomes.items() if outcome.status == status]
+        place = min(places, key=lambda place: (self.candidates[place] != self.base.params, place))
+        if status != "crashed":
+            self.workload.run_on(quiet_device(self.base), self.candidates[place])
+        raise InputError(f"no candidate of {self.workload.name} runs: {self.outcomes[place].reason}")
 
     def _row(self, place: int, figures: bool = True) -> dict[str, Any]:
-        try:
+        params, outcome = self.workload.defaults | self.candidates[place], self.outcomes[place]
+        if outcome.status != "invalid":
             params = self.workload.bind(self.candidates[place])
-        except InputError:
-            params = dict.fromkeys(self.workload.parameters) | self.candidates[place]
-        outcome = self.outcomes[place] if figures else Outcome("", chosen=self.outcomes[place].chosen)
-        return dict(grid.row({"chip": self.base.chip.name}, params, outcome))
+        shown = outcome if figures else Outcome("", chosen=outcome.chosen)
+        return dict(grid.row({"chip": self.base.chip.name}, params, shown))
 
     def _result(self, winner: int, run: Run, checked: bool) -> Tuning:
         failed = sorted(

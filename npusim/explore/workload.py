@@ -33,6 +33,7 @@ class Workload:
         if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments.values()):
             raise InputError(f"a workload takes a Host and then named parameters, as in {self.name}(host, length=1024)")
         self.parameters = dict(list(arguments.items())[1:])
+        self.defaults = {name: None if p.default is p.empty else p.default for name, p in self.parameters.items()}
 
     def __repr__(self) -> str:
         return f"<workload {self.name}>"
@@ -63,7 +64,7 @@ class Workload:
         for name, parameter in self.parameters.items():
             if name not in given and parameter.default is parameter.empty:
                 raise InputError(f"{self.name}: the parameter '{name}' has no default, and needs a value")
-        return {name: values.get(name, parameter.default) for name, parameter in self.parameters.items()}
+        return self.defaults | values
 
     @functools.cached_property
     def _annotations(self) -> dict[str, Any]:

@@ -76,7 +76,9 @@ def tuning_facts(summary: Row) -> dict[str, str]:
     elif summary["checked"]:
         checks = "passed" + (", and the result matches the reference" if summary["correct"] else "")
     else:
-        checks = "only those of a timing-only run; numerics were turned off, or the arrays are past their limit"
+        checks = (
+            "timing-only (as asked, or since the arrays are too large for numerics): races and results are not checked"
+        )
     facts = {
         "best": settings_text(summary["winner"], summary["tuned"]) or "nothing is left to tune",
         "time": f"{summary['time_us']:,.2f} us, limited by {summary['limit']}",
@@ -84,7 +86,7 @@ def tuning_facts(summary: Row) -> dict[str, str]:
         if summary["gain"]
         else "none to give, as the default does not run",
         "checks": checks,
-        "search": f"{summary['candidates']:,} candidates; of those tried, "
+        "search": f"{summary['candidates']:,} in the space; of those tried, "
         + ", ".join(f"{n} {status}" for status, n in counts.items()),
     }
     return facts | ({"warnings": summary["winner"]["warnings"]} if summary["findings"] else {})
