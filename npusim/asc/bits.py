@@ -1,6 +1,5 @@
 """pyasc's scalar instructions: bit counts of 64-bit words, and casts with a rounding mode."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -59,20 +58,9 @@ def count_bits_cnt_same_as_sign_bit(value_in: Any) -> Any:
     return _leading_sign_copies(value_in)
 
 
-@functools.cache
-def _converter(dtype: DataType, mode: str) -> Callable[[Any, Any], Any]:
-    def convert(value: Any, _: Any) -> Any:
-        result = rounding.convert(np.atleast_1d(value), dtype, mode, saturate=False)
-        if type(value) is np.ndarray:
-            return result
-        return result[0] if dtype.is_float() else int(result[0])
-
-    return convert
-
-
 def scalar_cast(value_in: Any, dtype: DataType, round_mode: RoundMode) -> Any:
     """Round a float32 to int32, float16 or bfloat16."""
     if dtype not in (int32, float16, bfloat16) or (dtype is int32 and round_mode is RoundMode.CAST_ODD):
         raise Fault("unsupported", f"scalar_cast does not turn a float32 into {dtype} with {round_mode.name}")
     operands = current().cast(value_in, float32), 0
-    return current()._compute(_converter(dtype, round_mode.rounding), operands, dtype, "float", "other")
+    return current()._compute(rounding.scalar_converter(dtype, round_mode.rounding), operands, dtype, "float", "other")

@@ -19,7 +19,6 @@ from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip
 from npusim.isa import dtypes
 from npusim.isa.dtypes import DataType, float16, float32, float64, int32
-from npusim.program import arithmetic
 from npusim.program.builder import Builder, building
 from npusim.program.statements import Program
 from npusim.runtime.arrays import is_array, to_argument
@@ -27,6 +26,7 @@ from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 from npusim.runtime.placement import KernelType
 from npusim.runtime.run import Run
+from npusim.runtime.scalars import scalar_argument
 
 # pyasc's options that steer only its compiler.
 _COMPILER_OPTIONS = (
@@ -200,13 +200,7 @@ class Kernel:
 
 
 def _scalar(where: str, value: Any, dtype: DataType, scalars: list[Any]) -> _Scalar:
-    if not isinstance(value, int | float | np.number | np.bool_):
-        raise InputError(f"{where} must be a number, not {type(value).__name__}")
-    converted = arithmetic.cast(dtype)(value.item() if isinstance(value, np.generic) else value, None)
-    if not dtype.is_float() and converted != value:
-        advice = "; declare it asc.int64" if dtype is int32 and float(value).is_integer() else ""
-        raise InputError(f"{where} is {value}, which {dtype} cannot hold{advice}")
-    scalars.append(converted)
+    scalars.append(scalar_argument(where, value, dtype))
     return _Scalar(dtype)
 
 

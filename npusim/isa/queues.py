@@ -10,10 +10,14 @@ MAX_BUFFERS = 64
 _ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64}
 
 
+def buffer_alignment(memory: Memory) -> int:
+    return _ALIGNMENT.get(memory, BLOCK_BYTES)
+
+
 def reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: int = 0) -> list[tuple[int, int]]:
     """Take `count` consecutive buffers from the bump pointer of a memory, or of the TBufPool of that number."""
     need_range("init_buffer", 0, 2**32 - 1, len=size_bytes)
-    size, alignment = round_up(size_bytes, BLOCK_BYTES), _ALIGNMENT.get(memory, BLOCK_BYTES)
+    size, alignment = round_up(size_bytes, BLOCK_BYTES), buffer_alignment(memory)
     pitch = round_up(size, alignment)
     whole = Pool(memory, 0, dict(ctx.state.tops).get(memory, 0), ctx.chip.buffer_bytes(memory))
     space = _pool(ctx, pool) if pool else whole

@@ -68,6 +68,7 @@ class CoreState(NamedTuple):
     hazards: frozenset[Hazard] = frozenset()
     unit_flags: frozenset[Any] = frozenset()
     pools: Pairs = ()  # pool number -> Pool
+    ledger: Any = None  # for a front end that inserts its own flags
 
 
 def with_entry(pairs: Pairs, key: Any, value: Any) -> Pairs:

@@ -58,7 +58,7 @@ def test_annotations_choose_the_type_even_as_text():
     kernel[1](out, 2**20, 3, 0)
     assert out[0] == 2**40 + 1
     for narrow, words in [
-        (2**31, "declare it asc.int64"),
+        (2**31, "declare it as int64"),
         (1.5, "cannot hold"),
         (np.nan, "cannot hold"),
         (out, "array"),

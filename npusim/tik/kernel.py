@@ -1,0 +1,127 @@
+"""What BuildCCE returns: a kernel that is called with its inputs, and then its outputs."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
+from npusim.hardware import Chip
+from npusim.isa.dtypes import DataType
+from npusim.isa.op import Memory
+from npusim.program.builder import Builder
+from npusim.program.statements import Program
+from npusim.runtime.arrays import Argument, is_array, to_argument
+from npusim.runtime.device import Device
+from npusim.runtime.launch import Launch
+from npusim.runtime.run import Run
+from npusim.runtime.scalars import scalar_argument
+from npusim.tik.cube import expand
+from npusim.tik.lowering import Lowering
+from npusim.tik.scalars import Index
+from npusim.tik.script import Step
+from npusim.tik.tensors import Tensor
+
+
+@dataclasses.dataclass(eq=False)
+class Kernel:
+    name: str
+    line: Line
+    steps: list[Step]
+    inputs: Sequence[Tensor | Index]
+    outputs: Sequence[Tensor]
+    hidden: Sequence[Tensor]  # workspaces and constants, which each launch makes
+    blocks: Any
+    _program: tuple[Chip, Program] | None = None
+
+    def __repr__(self) -> str:
+        return f"<TIK kernel {self.name}({', '.join(p.name for p in (*self.inputs, *self.outputs))})>"
+
+    def __call__(self, *arguments: Any, stream: Any = None) -> Run:
+        device, parameters = Device.current(), (*self.inputs, *self.outputs)
+        if len(arguments) != len(parameters):
+            names = ", ".join(parameter.name for parameter in parameters)
+            raise InputError(f"{self.name} takes {len(parameters)} arguments ({names}), but got {len(arguments)}")
+        given = list(zip(parameters, arguments))
+        host = self._host(device.chip, {p: value for p, value in given if isinstance(p, Index)})
+        arrays = [self._array(p, value) for p, value in given if isinstance(p, Tensor)]
+        for tensor in self.hidden:
+            array = device.zeros(self._on_host(host, tensor.size, f"the size of '{tensor.name}'"), tensor.dtype)
+            if tensor.buffer.init_value is not None and not device.timing_only:
+                array[:] = np.ravel(tensor.buffer.init_value)
+            arrays.append(to_argument(tensor.name, array))
+        scalars = [host.bound(p) for p in self.inputs if isinstance(p, Index)]
+        blocks = self._on_host(host, self.blocks, "block_num")
+        zeroed = [
+            (argument.array, argument.array.copy())
+            for tensor, argument in zip(self._tensors, arrays)
+            if tensor.buffer.starts_at_zero and argument.array is not None and not device.timing_only
+        ]
+        try:
+            launch = Launch(self._lowered(device.chip), blocks, arrays, scalars, auto_sync=False)
+            for array, _ in zeroed:
+                array[...] = 0
+            return device.launch(launch, stream)
+        except (KernelError, InputError) as error:
+            for array, before in zeroed:
+                array[...] = before
+            raise error.with_traceback(None) from None
+
+    def start_debug(self, feed_dict: Mapping[str, Any], interactive: bool = False) -> list[np.ndarray]:
+        """Run on inputs given by name, and return the outputs."""
+        names = [parameter.name for parameter in self.inputs]
+        for name in feed_dict.keys() - set(names):
+            raise InputError(f"{self.name}: " + unknown_name("input", name, names))
+        for name in set(names) - feed_dict.keys():
+            raise InputError(f"{self.name}: feed_dict lacks the input '{name}'")
+        host = self._host(Device.current().chip, {p: feed_dict[p.name] for p in self.inputs if isinstance(p, Index)})
+        outputs = [
+            np.zeros(self._on_host(host, tensor.shape, f"the shape of '{tensor.name}'"), tensor.kind.numpy)
+            for tensor in self.outputs
+        ]
+        self(*(feed_dict[name] for name in names), *outputs)
+        return outputs
+
+    @property
+    def _tensors(self) -> list[Tensor]:
+        return [p for p in (*self.inputs, *self.outputs, *self.hidden) if isinstance(p, Tensor)]
+
+    def _host(self, chip: Chip, scalars: dict[Index, Any]) -> Lowering:
+        """Return a Lowering that knows only the InputScalars, and so works expressions out as constants."""
+        host = Lowering(Builder(self.name, chip, self.line))
+        for parameter, value in scalars.items():
+            dtype, where = DataType(parameter.dtype), f"{self.name}: argument '{parameter.name}'"
+            host.bind(parameter, scalar_argument(where, value, dtype))
+        return host
+
+    def _on_host(self, host: Lowering, value: Any, what: str) -> Any:
+        try:
+            return host.value(value)
+        except Fault:
+            raise InputError(f"{self.name}: {what} can depend only on constants and InputScalars") from None
+
+    def _array(self, tensor: Tensor, value: Any) -> Argument:
+        where = f"{self.name}: argument '{tensor.name}'"
+        if not is_array(value):
+            kinds = "a NumPy array, a CPU torch tensor or a placeholder"
+            raise InputError(f"{where} must be {kinds}, not {type(value).__name__}")
+        argument = to_argument(tensor.name, value)
+        if argument.dtype is not tensor.kind:
+            raise InputError(f"{where} is declared as {tensor.dtype}, but the array is {argument.dtype}")
+        return argument
+
+    def _lowered(self, chip: Chip) -> Program:
+        if self._program is None or self._program[0] is not chip:
+            builder = Builder(self.name, chip, self.line)
+            lowering = Lowering(builder, [t.buffer for t in self._tensors if t.buffer.memory is Memory.GM])
+            for parameter in self.inputs:
+                if isinstance(parameter, Index):
+                    lowering.bind(parameter, builder.parameter(DataType(parameter.dtype)))
+            try:
+                with builder.kernel():
+                    lowering.kernel(expand(self.steps, chip))
+            except Fault as fault:
+                raise KernelError([fault.at(builder.line)]) from None
+            self._program = chip, builder.finish()
+        return self._program[1]

@@ -1,0 +1,194 @@
+"""TIK's vector instructions. A vec_ call takes each operand's repeat stride; a v call takes block strides first."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from npusim.errors import unknown_name
+from npusim.isa import elementwise, permutes, reductions, scalar
+from npusim.isa.dtypes import float16
+from npusim.isa.op import Pipe
+from npusim.isa.repeats import Repeats, Strides
+from npusim.tik.scalars import number
+from npusim.tik.script import Script, refuse
+from npusim.tik.tensors import Tensor, record, tensor
+
+_UNARY = {
+    "abs": "abs", "exp": "exp", "ln": "ln", "relu": "relu", "sqrt": "sqrt", "rsqrt": "rsqrt", "rec": "reciprocal",
+    "not": "bitwise_not",
+}  # fmt: skip
+_BINARY = {
+    "add": "add", "sub": "sub", "mul": "mul", "div": "div", "max": "max", "min": "min", "and": "bitwise_and",
+    "or": "bitwise_or", "addrelu": "add_relu", "subrelu": "sub_relu", "mla": "mul_add_dst", "madd": "fused_mul_add",
+    "maddrelu": "fused_mul_add_relu",
+}  # fmt: skip
+_WITH_SCALAR = {
+    "adds": "adds", "muls": "muls", "maxs": "maxs", "mins": "mins", "axpy": "axpy", "lrelu": "leaky_relu",
+    "shl": "shift_left", "shr": "shift_right",
+}  # fmt: skip
+_REDUCTIONS = {
+    "vcadd": ("repeat", "sum"), "vcmax": ("repeat", "max"), "vcmin": ("repeat", "min"), "vcgadd": ("block", "sum"),
+    "vcgmax": ("block", "max"), "vcgmin": ("block", "min"), "vcpadd": ("pair", "sum"),
+}  # fmt: skip
+ROUNDINGS = {
+    "": "none", "none": "none", "round": "rint", "floor": "floor", "ceil": "ceil", "ceiling": "ceil",
+    "away-zero": "round", "to-zero": "trunc", "odd": "odd",
+}  # fmt: skip
+_DENSE = (1, 8)
+
+
+def rounding_mode(name: str) -> str:
+    if name not in ROUNDINGS:
+        raise refuse(unknown_name("round_mode", str(name), ROUNDINGS))
+    return ROUNDINGS[name]
+
+
+def _extent(mask: Any, times: Any, *strides: Strides) -> Repeats:
+    """A mask of bits is [high word, low word]."""
+    mask = (
+        tuple(map(number, reversed(mask))) if isinstance(mask, list | tuple) else None if mask is None else number(mask)
+    )
+    return Repeats(mask, number(times), tuple((number(block), number(repeat)) for block, repeat in strides))
+
+
+class Vector:
+    script: Script
+
+    def _vector(self, instruction: Any, *arguments: Any, **operands: Any) -> None:
+        record(self.script, Pipe.V, instruction, *arguments, **operands)
+
+    def vector_dup(
+        self, mask: Any, dst: Tensor, scalar: Any, repeat_times: Any, dst_blk_stride: Any, dst_rep_stride: Any
+    ) -> None:
+        extent = _extent(mask, repeat_times, (dst_blk_stride, dst_rep_stride))
+        self._vector(elementwise.arithmetic, "duplicate", dst, (), extent, writes=[dst], data=[scalar])
+
+    def vec_dup(self, mask: Any, dst: Tensor, scalar: Any, repeat_times: Any, dst_rep_stride: Any) -> None:
+        self.vector_dup(mask, dst, scalar, repeat_times, 1, dst_rep_stride)
+
+    def vconv(
+        self, mask: Any, round_mode: str, dst: Tensor, src: Tensor, repeat_times: Any, dst_blk_stride: Any,
+        src_blk_stride: Any, dst_rep_stride: Any, src_rep_stride: Any, deqscale: Any = None,
+    ) -> None:  # fmt: skip
+        if deqscale is not None:
+            record(self.script, Pipe.S, scalar.write_register, "set_deq_scale", "deq_scale", float16, data=[deqscale])
+        extent = _extent(mask, repeat_times, (dst_blk_stride, dst_rep_stride), (src_blk_stride, src_rep_stride))
+        self._vector(elementwise.cast, dst, src, rounding_mode(round_mode), extent, writes=[dst], reads=[src])
+
+    def vec_conv(
+        self, mask: Any, round_mode: str, dst: Tensor, src: Tensor, repeat_times: Any, dst_rep_stride: Any,
+        src_rep_stride: Any, deqscale: Any = None,
+    ) -> None:  # fmt: skip
+        self.vconv(mask, round_mode, dst, src, repeat_times, 1, 1, dst_rep_stride, src_rep_stride, deqscale)
+
+    def vec_sel(
+        self, mask: Any, mode: int, dst: Tensor, sel: Tensor, src0: Tensor, src1: Any, repeat_times: Any,
+        dst_rep_stride: Any = 0, src0_rep_stride: Any = 0, src1_rep_stride: Any = 0,
+    ) -> None:  # fmt: skip
+        """Mode 0 uses the first bits of `sel` in every repeat. Modes 1 and 2 go on, with a scalar and a tensor."""
+        if mode not in (0, 1, 2) or (mode == 1) == isinstance(src1, Tensor):
+            raise refuse("vec_sel takes a scalar src1 in mode 1, and a tensor in modes 0 and 2")
+        sources, data = ((src0,), [src1]) if mode == 1 else ((src0, src1), [])
+        extent = _extent(mask, repeat_times, (1, dst_rep_stride), (1, src0_rep_stride), (1, src1_rep_stride))
+        self._vector(
+            elementwise.select, dst, sel, sources, mode == 0, extent, writes=[dst], reads=[sel, *sources], data=data
+        )
+
+    def vec_trans(self, dst: Tensor, src: Tensor, repeat_times: Any, dst_rep_stride: Any, src_rep_stride: Any) -> None:
+        """Transpose 16 x 16 matrices. The strides count matrices."""
+        with self.for_range(0, repeat_times) as i:  # type: ignore[attr-defined]
+            to, source = tensor(dst).shifted(i * dst_rep_stride * 256), tensor(src).shifted(i * src_rep_stride * 256)
+            self._vector(permutes.transpose, to, source, writes=[to], reads=[source])
+
+    def vec_trans_scatter(
+        self, dst_high_half: bool, src_high_half: bool, dst_list: Sequence[Tensor], src_list: Sequence[Tensor],
+        repeat_times: Any, dst_rep_stride: Any, src_rep_stride: Any,
+    ) -> None:  # fmt: skip
+        fields = map(number, (repeat_times, dst_rep_stride, src_rep_stride))
+        self._vector(
+            permutes.transpose_blocks, tuple(dst_list), tuple(src_list), *fields, writes=dst_list, reads=src_list
+        )
+
+    vnchwconv = vec_trans_scatter
+
+
+def _define(name: str, parameters: str, body: Callable[..., None], **defaults: Any) -> None:
+    """Add a method that takes these parameters by place or by name, and passes them on in order."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    names = ["self", *parameters.split(), *defaults]
+    signature = inspect.Signature(
+        [inspect.Parameter(n, kind, default=defaults.get(n, inspect.Parameter.empty)) for n in names]
+    )
+
+    def method(*arguments: Any, **keywords: Any) -> None:
+        try:
+            bound = signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise refuse(f"{name} takes ({', '.join(names[1:])}): {error}") from None
+        bound.apply_defaults()
+        body(*bound.args)
+
+    vars(method).update(__signature__=signature)
+    method.__name__ = method.__qualname__ = name
+    setattr(Vector, name, method)
+
+
+def _define_arithmetic(suffix: str, name: str, sources: list[str], scalars: list[str]) -> None:
+    count, reads_dst = 1 + len(sources), elementwise.ARITHMETIC[name].reads_dst
+
+    def body(self: Vector, mask: Any, dst: Tensor, *rest: Any) -> None:
+        tensors, (*data, times) = rest[: len(sources)], rest[len(sources) : count + len(scalars)]
+        strides = rest[count + len(scalars) :]
+        extent = _extent(mask, times, *zip(strides[:-count] or [1] * count, strides[-count:]))
+        reads = [*tensors, *[dst] * reads_dst]
+        self._vector(elementwise.arithmetic, name, dst, tensors, extent, writes=[dst], reads=reads, data=data)
+
+    head = " ".join(["mask", "dst", *sources, *scalars, "repeat_times"])
+    blocks, repeats = (" ".join(f"{operand}_{unit}_stride" for operand in ("dst", *sources)) for unit in ("blk", "rep"))
+    _define(f"vec_{suffix}", f"{head} {repeats}", body)
+    _define(f"v{suffix}", f"{head} {blocks} {repeats}", body)
+
+
+def _define_comparison(mode: str) -> None:
+    def body(self: Vector, dst: Tensor, src0: Tensor, src1: Tensor, times: Any, stride0: Any, stride1: Any) -> None:
+        extent = _extent(None, times, _DENSE, (1, stride0), (1, stride1))
+        self._vector(elementwise.compare, dst, (src0, src1), mode, extent, writes=[dst], reads=[src0, src1])
+
+    _define(f"vec_cmpv_{mode.lower()}", "dst src0 src1 repeat_times src0_rep_stride src1_rep_stride", body)
+
+
+def _define_group_reduction(name: str, group: str, how: str) -> None:
+    fields = ("value", "index") if group == "repeat" and how != "sum" else ("value",)
+
+    def body(self: Vector, mask: Any, dst: Tensor, src: Tensor, times: Any, dst_stride: Any, *strides: Any) -> None:
+        extent = _extent(mask, times, _DENSE, strides)
+        arguments = name, group, how, dst, src, extent, number(dst_stride), fields
+        self._vector(reductions.reduce_groups, *arguments, writes=[dst], reads=[src])
+
+    _define(name, "mask dst src repeat_times dst_rep_stride src_blk_stride src_rep_stride", body)
+
+
+def _define_whole_reduction(suffix: str, how: str, **defaults: Any) -> None:
+    def body(
+        self: Vector, mask: Any, dst: Tensor, src: Tensor, work: Tensor, times: Any, stride: Any, index: bool = False
+    ) -> None:
+        extent = _extent(mask, times, _DENSE, (1, stride))
+        self._vector(reductions.reduce_all, how, dst, src, work, extent, index, writes=[dst, work], reads=[src])
+
+    _define(f"vec_reduce_{suffix}", "mask dst src work_tensor repeat_times src_rep_stride", body, **defaults)
+
+
+for _table, _sources, _scalars in (
+    (_UNARY, ["src"], []),
+    (_BINARY, ["src0", "src1"], []),
+    (_WITH_SCALAR, ["src"], ["scalar"]),
+):
+    for _suffix, _name in _table.items():
+        _define_arithmetic(_suffix, _name, _sources, _scalars)
+for _name in elementwise.COMPARISONS:
+    _define_comparison(_name)
+for _name, (_group, _how) in _REDUCTIONS.items():
+    _define_group_reduction(_name, _group, _how)
+_define_whole_reduction("add", "sum")
+_define_whole_reduction("max", "max", cal_index=False)
+_define_whole_reduction("min", "min", cal_index=False)
