@@ -176,7 +176,7 @@ def reset(ctx: Context, name: str) -> None:
 
 def next_block(ctx: Context) -> None:
     """A core that has finished one block is handed another."""
-    ctx.emit(Op("block_dispatch", Pipe.S, busy=ctx.chip.launch.block_dispatch_cycles))
+    ctx.emit(Op("block_dispatch", Pipe.S, busy=ctx.chip.launch.block_dispatch_cycles, takes_turn=True))
 
 
 def end_block(ctx: Context) -> None:
