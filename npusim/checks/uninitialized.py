@@ -1,6 +1,6 @@
 """Whether bytes that were never written matter: the kernel is run again with other bytes in its fresh buffers.
 
-That needs no rule for each instruction. It is done only if such bytes are read, and on as few cores as will show it.
+That needs no rule for each instruction. It is the last resort, and is done on as few cores as will show it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from npusim.checks import races
 from npusim.checks.hazards import has_errors
 from npusim.checks.listing import Moves, Record
+from npusim.checks.padding import UNDEFINED, is_thrown_away
 from npusim.checks.second_run import SecondRun
 from npusim.checks.unwritten import Suspect, find_suspects, likeliest
 from npusim.checks.writers import last_write
@@ -20,8 +21,6 @@ from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import Core
 from npusim.program.trace import Trace
 
-# The first fill is NaN or -1, which a maximum or a comparison can hide. This one is huge and positive.
-OTHER_FILL = 0x7B
 _DATA_STEERED = ("get_value", "gather", "gatherb", "gather_mask", "select", "scatter")
 _ADVICE = "Fill the buffer first, or work only on the elements that were copied in"
 
@@ -48,7 +47,9 @@ def find_uninitialized(second_run: SecondRun) -> list[Finding]:
         key = trace if len(trace.scalar_addresses) else trace.body
         if key in known and not steered:
             continue
-        known[key] = known[key] if key in known else find_suspects(second_run.chip, record, trace)
+        if key not in known:
+            some = find_suspects(second_run.chip, record, trace)
+            known[key] = some if some and not is_thrown_away(second_run.chip, trace.body) else []
         if known[key]:
             suspects[trace] = known[key]
             chosen += trace.cores if steered else trace.cores[:1]
@@ -66,7 +67,8 @@ class _Comparison:
 
     def findings(self, cores: set[Core] | None) -> list[Finding]:
         try:
-            with self.second_run.on(cores, OTHER_FILL) as (second, first):
+            # The first fill is NaN or -1, which a maximum or a comparison can hide. This one is the opposite.
+            with self.second_run.on(cores, UNDEFINED) as (second, first):
                 for trace in second.traces:
                     if steered := self._first_difference(second, trace):
                         return [steered]

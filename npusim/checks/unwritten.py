@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from npusim.checks.listing import Record
 from npusim.checks.overlaps import burst_offsets
+from npusim.checks.padding import is_padding_copy, undefined_padding
 from npusim.hardware import Chip
 from npusim.isa.op import Access, Memory, Op
-from npusim.isa.storage import POISON, GlobalMemory, Storage
 from npusim.program.trace import Trace
 
 
@@ -38,8 +38,8 @@ def find_suspects(chip: Chip, record: Record, trace: Trace) -> list[Suspect]:
     seen: set[Access] = set()
     suspects = []
     for op, access in _accesses(record, trace):
-        if access.write and op.name == "data_copy_pad" and op.size_bytes < access.size_bytes:
-            defined = _defined_bytes(chip, op, access)
+        if is_padding_copy(op):
+            defined = ~undefined_padding(chip, op, access)
             suspects += [] if defined.all() else [Suspect(op, access, _first_unset(access, defined))]
         if access in seen:
             continue
@@ -78,20 +78,6 @@ def _accesses(record: Record, trace: Trace) -> Iterator[tuple[Op, Access]]:
             yield from ((fixed[turn], access) for access in sorted(fixed[turn].accesses, key=lambda a: a.write))
         else:
             yield from scalars[turn]
-
-
-class _Zeros(GlobalMemory):
-    def read(self, access: Access, addresses: Any) -> np.ndarray:
-        return np.zeros((1, *(count for count, _ in access.dims), access.burst), np.uint8)
-
-
-def _defined_bytes(chip: Chip, op: Op, target: Access) -> np.ndarray:
-    """Let a padding copy move zeros, and see which of its bytes get a value."""
-    storage = Storage(chip, _Zeros([]), 1)
-    storage.buffers[target.memory] = np.empty((1, target.start + target.span), np.uint8)
-    assert op.execute
-    op.execute(storage, 0, (0,))
-    return np.asarray(storage.view(target) != POISON)
 
 
 def likeliest(suspects: Sequence[Suspect], ops: Sequence[Op], sinks: Sequence[Op]) -> Suspect:
