@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from npusim.checks.listing import Listing, Record
-from npusim.checks.order import ISSUE, Order, Stuck
+from npusim.checks.order import ISSUE, Order, Signal, Stuck
 from npusim.errors import Finding
 from npusim.isa.autosync import AUTO_EVENT_ID
 from npusim.isa.op import SET, WAIT, Op
+from npusim.isa.sync import Core
 from npusim.program.trace import Stretch
 
 COUNTER_LIMIT = 15
@@ -52,27 +53,32 @@ def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
 
 
 def cross_core_counters(record: Record, order: Order) -> Iterator[Finding]:
-    """A round can overflow the counter unless one of its sets comes after the wait for the 15th round before."""
     for (core, flag_id), rounds in order.rounds.items():
-        waits, late = order.waits[core, flag_id], rounds[COUNTER_LIMIT:]
-        name = f"cross-core flag {flag_id}"
-        if late:
-            sets = [(n, order.numbers[c], order.first_event(c) + at) for n, r in enumerate(late) for c, at, _ in r]
-            turn, sender, event = np.array(sets).T
-            needed = np.array(waits + [len(order.ops)] * len(late))[turn]
-            safe = np.bincount(turn, order.completed(sender, event, order.numbers[core], ISSUE) > needed)
-            if not safe.all():
-                message = (
-                    f"{name} can be set more than {COUNTER_LIMIT} times before {record.core_name(core)} waits for it, "
-                    f"which overflows its counter; have the receiver answer with another flag at least every "
-                    f"{COUNTER_LIMIT} sets, and wait for that"
-                )
-                yield Finding("flag", message, (order.ops[event[turn == safe.argmin()][0]].line,))
-                continue
-        if len(rounds) > len(waits):
+        waits, name = order.waits[core, flag_id], f"cross-core flag {flag_id}"
+        if culprit := _overflowing(order, core, rounds[COUNTER_LIMIT:], waits):
+            message = (
+                f"{name} can be set more than {COUNTER_LIMIT} times before {record.core_name(core)} waits for it, "
+                f"which overflows its counter; have the receiver answer with another flag at least every "
+                f"{COUNTER_LIMIT} sets, and wait for that"
+            )
+            yield Finding("flag", message, (culprit.line,))
+        elif len(rounds) > len(waits):
             setter, position, _ = rounds[-1][0]
             message = (
                 f"{name} of {record.core_name(core)} is still set when the kernel ends "
                 f"({len(rounds)} sets, {len(waits)} waits), and may release a wait of the next kernel"
             )
             yield Finding("flag", message, (order.ops[order.first_event(setter) + position].line,), "warning")
+
+
+def _overflowing(order: Order, receiver: Core, late: list[list[Signal]], waits: list[int]) -> Op | None:
+    """Return a set of the first round in which none is sure to come after the wait for the 15th round before."""
+    unsafe = list(zip(late, [*waits, *[len(order.ops)] * len(late)]))
+    for sender in range(max(map(len, late), default=0)):
+        sets = [signals[sender % len(signals)] for signals, _ in unsafe]
+        cores, events = np.array([(order.numbers[core], order.first_event(core) + at) for core, at, _ in sets]).T
+        known = order.completed(cores, events, order.numbers[receiver], ISSUE).tolist()
+        unsafe = [(signals, wait) for (signals, wait), issued in zip(unsafe, known) if issued <= wait]
+        if not unsafe:
+            break
+    return next((order.ops[order.first_event(core) + at] for signals, _ in unsafe for core, at, _ in signals), None)

@@ -15,6 +15,7 @@ from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT, Op, Pi
 from npusim.isa.sync import Core, Semaphores
 
 Clock = tuple[int, ...]
+Signal = tuple[Core, int, int]  # a cross-core set: its core, its position, and the row of what that core had heard
 COLUMNS = {pipe: column for column, pipe in enumerate(Pipe)}
 SCALAR = COLUMNS[Pipe.S]
 ISSUE = len(Pipe)  # a further column, for what is complete as soon as the scalar unit has gone past it
@@ -87,9 +88,9 @@ class Order:
             self.ops += listing.sequence
         self.positions = np.concatenate([np.arange(len(listing.numbers)) for listing in self._first])
         self._clocks = [clock for listing in self._first for clock in pipe_clocks(listing.sequence)]
-        # For each core and flag id: the waits' positions, and the sets of each round as (core, position, row).
+        # For each core and flag id: the waits' positions, and the sets of each round.
         self.waits: dict[tuple[Core, int], list[int]] = defaultdict(list)
-        self.rounds: dict[tuple[Core, int], list[list[tuple[Core, int, int]]]] = defaultdict(list)
+        self.rounds: dict[tuple[Core, int], list[list[Signal]]] = defaultdict(list)
         self._heard: np.ndarray | None = None
         if cross_core and any(op.kind in (SIGNAL, AWAIT) for listing in self._first for op in listing.ops):
             self._follow_cross_core_flags()
@@ -162,7 +163,7 @@ class Order:
                 row += 1
             moved = True
 
-    def _news(self, token: list[tuple[Core, int, int]]) -> tuple[np.ndarray, int]:
+    def _news(self, token: list[Signal]) -> tuple[np.ndarray, int]:
         assert self._heard is not None
         rows = [row for *_, row in token]
         heard = self._heard[rows].max(axis=0)

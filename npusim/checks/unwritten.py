@@ -35,24 +35,25 @@ def _first_unset(access: Access, marks: np.ndarray) -> int:
 def find_suspects(chip: Chip, record: Record, trace: Trace) -> list[Suspect]:
     """Written bytes only grow in number, so each access needs to be looked at only when it first happens."""
     buffers = {memory: bytearray(chip.buffer_bytes(memory)) for memory in _memories(trace)}
-    seen: set[Access] = set()
     suspects = []
-    for op, access in _accesses(record, trace):
+    for op, access, start in _accesses(record, trace):
         if is_padding_copy(op):
             defined = ~undefined_padding(chip, op, access)
             suspects += [] if defined.all() else [Suspect(op, access, _first_unset(access, defined))]
-        if access in seen:
-            continue
-        seen.add(access)
         written = buffers[access.memory]
-        gap = written.find(0, access.start, access.start + access.span)
+        gap = written.find(0, start, start + (access.span if access.dims else access.burst))
         if gap < 0:
             continue
-        marks = _view(written, access)
-        if access.write:
-            marks[...] = True
-        elif not marks.all():
-            suspects.append(Suspect(op, access, _first_unset(access, marks)))
+        if access.dims:
+            marks = _view(written, access)
+            if access.write:
+                marks[...] = True
+            elif not marks.all():
+                suspects.append(Suspect(op, access, _first_unset(access, marks)))
+        elif access.write:
+            written[start : start + access.burst] = b"\1" * access.burst
+        else:
+            suspects.append(Suspect(op, access, gap))
     return suspects
 
 
@@ -60,22 +61,24 @@ def _memories(trace: Trace) -> set[Memory]:
     return {a.memory for op in trace.body.counts for a in (*op.accesses, op.moving) if a} - {Memory.GM}
 
 
-def _accesses(record: Record, trace: Trace) -> Iterator[tuple[Op, Access]]:
-    """Yield the local accesses in the order of their first executions, with an op's reads before its writes."""
+def _accesses(record: Record, trace: Trace) -> Iterator[tuple[Op, Access, int]]:
+    """Yield each local access and its start when it first happens, with an op's reads before its writes."""
     listing = record.listing(trace.body)
-    scalars: dict[int, list[tuple[Op, Access]]] = defaultdict(list)
+    scalars: dict[int, list[tuple[Op, Access, int]]] = defaultdict(list)
     for moves in record.scalar_moves(trace):
         # A write counts only where all cores make it; a read counts wherever any core makes it.
         alike = (moves.addresses == moves.addresses[:, :1]).all(axis=1)
         rows = np.flatnonzero(alike | (not moves.access.write))
         starts, firsts = np.unique(moves.addresses[rows], return_index=True)
         for start, position in zip(starts.tolist(), moves.positions[rows[firsts // len(trace.cores)]].tolist()):
-            scalars[position].append((moves.op, moves.access._replace(start=start)))
+            scalars[position].append((moves.op, moves.access, start))
     turns = np.unique(listing.numbers, return_index=True)[1].tolist() if scalars else range(len(listing.ops))
     fixed = {turn: op for turn, op in zip(turns, listing.ops) if op.accesses}
     for turn in sorted(fixed | scalars):
         if turn in fixed:
-            yield from ((fixed[turn], access) for access in sorted(fixed[turn].accesses, key=lambda a: a.write))
+            yield from (
+                (fixed[turn], access, access.start) for access in sorted(fixed[turn].accesses, key=lambda a: a.write)
+            )
         else:
             yield from scalars[turn]
 

@@ -3,10 +3,14 @@
 import dataclasses
 from collections import Counter
 
+import numpy as np
 import pytest
 import race_oracle
+from on_chip import in_gm
+from small_kernels import arrays, sync, ub
 
 import npusim
+from npusim import asc
 from npusim.checks.hazards import find_hazards
 from npusim.checks.order import Stuck
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT
@@ -93,5 +97,42 @@ def test_the_checker_agrees_with_the_oracle_on_every_mutant(workload, chip, para
     run = npusim.run(workload, chip=chip, **params)
     assert run.correct and not run.findings
     tally = sum((verdicts(launch) for launch in run.launches or [run]), Counter())
-    print(tally)
     assert tally["race"] >= 5 and tally["deadlock"] and tally["ordered"]
+
+
+def random_kernel(seed):
+    """Strided copies, vector ops and scalar accesses on a few hundred bytes, with a flag for each pair of pipes."""
+    random = np.random.default_rng(seed)
+    steps = [(random.integers(4), *random.integers(0, (5, 5, 3, 3)).tolist()) for _ in range(6)]
+
+    def emit(x, turn):
+        last = "S"
+        for number, (kind, here, there, gap, count) in enumerate(steps):
+            pipe, mine = ("MTE2", "MTE3", "V", "S")[kind], x[asc.get_block_idx() * 512 + (there + turn) * 8 :]
+            if pipe != last:
+                sync(asc.HardEvent[f"{last}_{pipe}"], number)
+            elif pipe != "S":
+                asc.pipe_barrier(asc.PipeID[f"PIPE_{pipe}"])
+            tile, bursts, last = ub()[here * 8 :], asc.DataCopyParams(count + 1, 1, gap, 2 - gap), pipe
+            if pipe == "V":
+                asc.abs(tile, ub(512)[there * 8 :], 8 * count + 3)
+            elif pipe == "S":
+                tile.set_value(turn + asc.get_block_idx(), tile.get_value(8 * there))
+            else:
+                asc.data_copy(*((tile, mine) if pipe == "MTE2" else (mine, tile)), bursts)
+        if last != "S":
+            sync(asc.HardEvent[f"{last}_S"], 6)
+
+    @asc.jit
+    def body(x):
+        asc.duplicate(ub(0, 256), 0.0, 256)
+        sync(asc.HardEvent.V_S, 7)
+        for turn in range(5):
+            emit(x, turn)
+
+    return body
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_checker_agrees_with_the_oracle_on_mutants_of_random_kernels(seed):
+    assert verdicts(in_gm(random_kernel(seed), *arrays(1), blocks=2, auto_sync=False))["race"]

@@ -147,3 +147,34 @@ def test_a_second_run_does_not_change_the_time():
         computed = kernel[2](arrays(1)[0], 512)
     with npusim.Device(timing_only=True):
         assert kernel[2](arrays(1)[0], 512).cycles == computed.cycles
+
+
+@asc.jit
+def one_tile(a, b, c, a_rows: int, b_rows: int, b_columns: int, m: int, n: int, k: int, rows: int, columns: int):
+    """Load corners of 32 x 32 operands, multiply m x k by k x n, and store a corner of the product."""
+    a1, b1 = (asc.LocalTensor(asc.float16, asc.TPosition.A1, address, 1024) for address in (0, 2048))
+    a2, b2 = (asc.LocalTensor(asc.float16, position, 0, 1024) for position in (asc.TPosition.A2, asc.TPosition.B2))
+    product = asc.LocalTensor(asc.float32, asc.TPosition.CO1, 0, 1024)
+    asc.data_copy(a1, wrap(a), asc.Nd2NzParams(1, a_rows, 32, 0, 32, 32, 1, 0))
+    asc.data_copy(b1, wrap(b), asc.Nd2NzParams(1, b_rows, b_columns, 0, 32, 32, 1, 0))
+    drain()
+    for l0, l1 in ((a2, a1), (b2, b1)):
+        asc.load_data(l0, l1, asc.LoadData3DParamsV2(l1_w=32, channel_size=32, m_extension=32, k_extension=32))
+    for turn in range(6):
+        drain()
+        asc.mmad(product, a2, b2, asc.MmadParams(m, n, k, cmatrix_init_val=turn == 0))
+    drain()
+    asc.fixpipe(wrap(c), product, asc.FixpipeParamsV220(columns, rows, 32, 32, asc.QuantModes.F322F16))
+
+
+@pytest.mark.parametrize(
+    ("change", "leaks"),
+    [({}, False), ({"rows": 21}, True), ({"k": 26}, True), ({"columns": 17}, True), ({"k": 17, "rows": 1}, False)],
+)
+def test_the_cube_ignores_padding_only_outside_m_n_and_k(change, leaks):
+    sizes = {"a_rows": 20, "b_rows": 25, "b_columns": 16, "m": 30, "n": 32, "k": 25, "rows": 20, "columns": 16} | change
+    a, b, c = np.ones((3, 32, 32), np.float16)
+    if leaks:
+        assert failure(one_tile[1], a, b, c, **sizes).kind == "uninitialized"
+    else:
+        assert not one_tile[1](a, b, c, **sizes).findings and c[0, 15] == 6 * sizes["k"]
