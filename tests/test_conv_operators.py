@@ -7,7 +7,7 @@ from npusim.explore.replay.layout import infer_permutation
 from npusim.explore.replay.row import Row, Tensor
 from npusim.explore.replay.simulate import run_row
 from npusim.hardware import load_chip
-from npusim.ops import conv
+from npusim.ops import conv, layout
 from npusim.ops.conv import reference
 from npusim.ops.conv.reference import in_layout
 from npusim.ops.conv.windows import axes_of
@@ -67,8 +67,8 @@ def test_a_first_layer_with_a_c0_of_four(chip):
     x, w = small_numbers(random, (1, 3, 20, 24), "float16"), small_numbers(random, (32, 3, 7, 7), "float16")
     packed = conv.pack_filter(w, small_channel=True)
     with npusim.Device(chip):
-        np.testing.assert_array_equal(npusim.ops.layout.trans_data(w, "OIHW", "FRACTAL_Z_C04"), packed.data)
-        y = conv.conv2d(npusim.ops.layout.trans_data(x, "NCHW", "NC1HWC0", c0=4), packed, stride=2, padding=3, cores=2)
+        np.testing.assert_array_equal(layout.trans_data(w, "OIHW", "FRACTAL_Z_C04"), packed.data)
+        y = conv.conv2d(layout.trans_data(x, "NCHW", "NC1HWC0", c0=4), packed, stride=2, padding=3, cores=2)
     np.testing.assert_array_equal(y, in_layout(reference.conv2d(x, w, 2, 3), "NC1HWC0", 16))
 
 

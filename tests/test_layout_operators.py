@@ -8,7 +8,7 @@ from npusim.explore.replay.simulate import run_row
 from npusim.hardware import load_chip
 from npusim.ops import layout
 
-DTYPES = ["float16", "float32", "int8", "int64"]
+DTYPES = ["float16", "float32", "int8", "int64", "bool"]
 SIZES = [1, 2, 3, 5, 16, 17, 32, 48, 67, 130]
 
 
@@ -26,7 +26,7 @@ def random_case(seed, most=30_000):
     random = np.random.default_rng(seed)
     while np.prod(shape := random.choice(SIZES, random.integers(2, 5))) > most:
         pass
-    return random, numbers(shape, DTYPES[seed % 4], seed), {"cores": int(random.integers(1, 4))}
+    return random, numbers(shape, DTYPES[seed % 5], seed), {"cores": int(random.integers(1, 4))}
 
 
 def padded(x, multiples):

@@ -47,13 +47,18 @@ class Rows(NamedTuple):
         return Rows(length, bursts or Step(1, 0, 0), tuple(step for step in rest if step is not bursts))
 
 
+def as_int64(index: Any) -> Any:
+    """Widen a loop's index, before its product with a stride can overflow."""
+    return index.cast(asc.int64)
+
+
 @asc.jit
 def copy_rows(dst: Any, src: Any, rows: Rows, to_the_byte: bool) -> None:
     """Without data_copy_pad, a row that ends inside a block is sent as its whole blocks and then its last 32 B."""
     if rows.loops:
         step = rows.loops[-1]
         for i in range(step.count):
-            place = i.cast(asc.int64)
+            place = as_int64(i)
             copy_rows(
                 dst[place * step.dst :], src[place * step.src :], rows._replace(loops=rows.loops[:-1]), to_the_byte
             )
@@ -92,3 +97,9 @@ def copy_blocks(dst: Any, src: Any, blocks: Any, bursts: Step) -> None:
     else:
         for i in range(bursts.count):
             asc.data_copy(dst[i * bursts.dst :], src[i * bursts.src :], asc.DataCopyParams(1, blocks))
+
+
+def signal(event: asc.HardEvent, event_id: Any) -> None:
+    """Make one pipe wait for all that another has been given so far."""
+    asc.set_flag(event, event_id)
+    asc.wait_flag(event, event_id)

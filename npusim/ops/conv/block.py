@@ -7,9 +7,9 @@ from npusim.asc import HardEvent, TPosition
 from npusim.isa.op import round_up
 from npusim.ops.conv.tiling import Problem, Tiling
 from npusim.ops.conv.windows import Reach, part_of
-from npusim.ops.matmul import Stages, tiles
+from npusim.ops.matmul import tiles
 from npusim.ops.matmul.rows import has
-from npusim.ops.matmul.tiles import local_buffer
+from npusim.ops.stages import Stages, local_buffer
 from npusim.ops.strided import Step, copy_blocks
 
 _BIAS_ID = 4
@@ -52,7 +52,8 @@ class BlockConv:
         self.unit_flag = has("fixpipe") and t.l0c_buffers == 1 and t.images == 1 and t.buffers > 1
         self.l1, self.l0 = Stages(HardEvent.MTE2_MTE1, t.buffers), Stages(HardEvent.MTE1_M, t.buffers)
         self.l0c = Stages(HardEvent.M_FIX if has("fixpipe") else HardEvent.M_V, t.l0c_buffers)
-        self.bias, self.bias2 = bias if has("fixpipe") else None, None
+        self.bias: Any = bias if has("fixpipe") else None
+        self.bias2: Any = None
         if self.bias:
             self.bias1 = local_buffer(pipe, TPosition.C1, t.channels, sums)
             self.bias2 = local_buffer(pipe, TPosition.C2, t.channels, sums)

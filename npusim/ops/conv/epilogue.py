@@ -7,9 +7,9 @@ from npusim.asc import HardEvent, PipeID, RoundMode, TPosition
 from npusim.isa.op import round_up
 from npusim.ops.conv.block import Tile
 from npusim.ops.conv.tiling import Problem, Tiling
-from npusim.ops.matmul import Stages
-from npusim.ops.matmul.tiles import accumulator_of, local_buffer
-from npusim.ops.strided import Step, copy_blocks
+from npusim.ops.matmul.tiles import accumulator_of
+from npusim.ops.stages import Stages, local_buffer
+from npusim.ops.strided import Step, copy_blocks, signal
 
 _WRITTEN, _TAKEN = 0, 1  # cross-core flags
 _TILES_AHEAD = 2  # that a cube core may be of its vector cores
@@ -97,9 +97,9 @@ class VectorFinish:
                 asc.data_copy(values, self.y[offset:], count)
                 if self.residual:
                     asc.data_copy(others, self.residual[offset:], count)
-                _signal(HardEvent.MTE2_V, self.stages.stage)
+                signal(HardEvent.MTE2_V, self.stages.stage)
                 self._compute(values, others if self.residual else None, count)
-                _signal(HardEvent.V_MTE3, self.stages.stage)
+                signal(HardEvent.V_MTE3, self.stages.stage)
                 asc.data_copy(self.y[offset:], values, count)
                 self.stages.release()
         asc.cross_core_set_flag(_TAKEN, 2, PipeID.PIPE_MTE2)
@@ -117,11 +117,6 @@ class VectorFinish:
 
     def finish(self) -> None:
         self.stages.finish()
-
-
-def _signal(event: HardEvent, event_id: Any) -> None:
-    asc.set_flag(event, event_id)
-    asc.wait_flag(event, event_id)
 
 
 class UbDrain:
@@ -155,7 +150,7 @@ class UbDrain:
             asc.data_copy(factors, self.scales[tile.output_channel(p) :], tile.channels)
         if self.residual:
             self._copy(tile, out, self.residual, False)
-        _signal(HardEvent.MTE2_V, stages.stage)
+        signal(HardEvent.MTE2_V, stages.stage)
 
         # A ReLU comes free with the last step before it.
         early_relu = p.slope == 0 and not self.residual and not self.scales
@@ -175,7 +170,7 @@ class UbDrain:
             _barrier()
             asc.cast(values, wide, RoundMode.CAST_NONE, count)
         _add_and_activate(out, values, out if self.residual else None, count, None if early_relu else p.slope)
-        _signal(HardEvent.V_MTE3, stages.stage)
+        signal(HardEvent.V_MTE3, stages.stage)
         self._copy(tile, out, self.y, True)
         stages.release()
 

@@ -8,7 +8,7 @@ from npusim.ops.conv.epilogue import FixpipeDrain, UbDrain, VectorFinish
 from npusim.ops.conv.tiling import Problem, Tiling
 from npusim.ops.conv.windows import part_of
 from npusim.ops.matmul.rows import has
-from npusim.ops.matmul.tiles import global_tensor
+from npusim.ops.stages import global_tensor
 
 
 class _Cube:
@@ -61,8 +61,8 @@ def _walk(p: Problem, t: Tiling, block: Any, worker: Any) -> None:
 
 @asc.jit(auto_sync=False)
 def conv2d_kernel(
-    x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, bias: Any, scales: Any, residual: Any,
-    p: asc.ConstExpr[Problem], t: asc.ConstExpr[Tiling], blocks: asc.ConstExpr[int],
+    x: Any, w: Any, y: Any, bias: Any, scales: Any, residual: Any,
+    p: Problem, t: Tiling, blocks: int,
 ) -> None:  # fmt: skip
     """`blocks` have work to do; a launch may have more."""
     x, w, y, bias, scales, residual = [array and global_tensor(array) for array in (x, w, y, bias, scales, residual)]

@@ -45,6 +45,8 @@ def _pool(
         raise InputError(f"{name} on the {chip.name} takes {', '.join(known)}, not {dtype}")
     if x.ndim == 5 and x.shape[4] != dtype.per_block:
         raise InputError(f"{name}: the C0 of {dtype} is {dtype.per_block}, but the input is {x.shape}")
+    if cores is not None and cores < 1:
+        raise InputError(f"{name}: cores must be at least 1, but is {cores}")
     kernel = (images.height, images.width) if kernel is None else kernel
     given = axes_of((images.height, images.width), kernel, kernel if stride is None else stride, dilation, padding)
     height, width = map(_with_last_window, given) if ceil_mode else given

@@ -8,8 +8,7 @@ from npusim.asc import HardEvent, PipeID, RoundMode, TPosition
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
 from npusim.ops.conv.windows import Axis, even_part, part_of
-from npusim.ops.matmul import Stages
-from npusim.ops.matmul.tiles import global_tensor, local_buffer
+from npusim.ops.stages import Stages, global_tensor, local_buffer
 from npusim.ops.strided import MAX_BURSTS, Step, copy_blocks
 
 _MAX_REPEATS = 255
@@ -41,9 +40,8 @@ class Pooling(NamedTuple):
     @property
     def room(self) -> tuple[int, int]:
         """The windows that a plane has room for in UB, down and along. Those past the tile's are wasted."""
-        return ceil_div(self.height.span(self.rows), self.steps[0]), ceil_div(
-            self.width.span(self.columns), self.steps[1]
-        )
+        down, along = self.steps
+        return ceil_div(self.height.span(self.rows), down), ceil_div(self.width.span(self.columns), along)
 
     @property
     def pitch(self) -> int:
@@ -68,9 +66,9 @@ class Pooling(NamedTuple):
         return BLOCK_BYTES * (2 * (loaded + results + divisors) + combined * wide + converted)
 
     @property
-    def counts(self) -> tuple[int, int, int]:
+    def counts(self) -> tuple[int, ...]:
         totals = self.all_planes, self.height.outputs, self.width.outputs
-        return tuple(map(ceil_div, totals, (self.planes, self.rows, self.columns)))  # type: ignore[return-value]
+        return tuple(map(ceil_div, totals, (self.planes, self.rows, self.columns)))
 
     def tiled(self, chip: Chip, cores: int) -> "Pooling | None":
         """Grow the tile along a row, down, and through the planes, while it fits and each core has work."""
@@ -79,7 +77,7 @@ class Pooling(NamedTuple):
             return None
         for name, total in (("columns", p.width.outputs), ("rows", p.height.outputs), ("planes", p.all_planes)):
             while (size := getattr(p, name)) < min(total, MAX_BURSTS // 2):
-                grown = p._replace(**{name: even_part(total, 2 * size)})
+                grown = p._replace(**{name: even_part(total, 2 * size)})  # type: ignore[arg-type]
                 if grown.ub_bytes > room or (name != "columns" and math.prod(grown.counts) < cores):
                     return p
                 p = grown
@@ -113,25 +111,32 @@ class _Pooler:
         planes, rows = part_of(p.all_planes, plane, p.planes), part_of(height.outputs, top, p.rows)
         columns = part_of(width.outputs, left, p.columns)
         down, along = height.reach(top, rows), width.reach(left, columns)
-        extent = (
-            planes,
-            min(down.length, height.span(rows) - down.before),
-            min(along.length, width.span(columns) - along.before),
-        )
-        loaded, results = (
-            self.inward.slot(self.loaded, self.loaded_size),
-            self.outward.slot(self.results, self.result_size),
-        )
+        used = min(down.length, height.span(rows) - down.before), min(along.length, width.span(columns) - along.before)
+        loaded, table = self.inward.slot(self.loaded, self.loaded_size), None
         self.inward.acquire()
         source = x[((plane * height.size + down.first) * width.size + along.first) * c0 :]
         pitches = (p.room[0] * p.steps[0] * p.pitch, height.size * width.size), (p.pitch, width.size)
-        self._copy(loaded[(down.before * p.pitch + along.before) * c0 :], source, extent, pitches, p.pitch)
+        self._copy(loaded[(down.before * p.pitch + along.before) * c0 :], source, (planes, *used), pitches, p.pitch)
         if factors:
             table, wide = self.inward.slot(self.factors, self.factor_size), p.work.bits // p.dtype.bits
             each_row = Step(rows, p.room[1] * c0, width.outputs * c0)
             copy_blocks(table, factors[(top * width.outputs + left) * c0 :], columns * wide, each_row)
         self.inward.hand_over()
+
+        results = self.outward.slot(self.results, self.result_size)
         self.outward.acquire()
+        self._compute(results, loaded, planes, table, factor)
+        self.inward.release()
+        self.outward.hand_over()
+        target = y[((plane * height.outputs + top) * width.outputs + left) * c0 :]
+        pitches = (height.outputs * width.outputs, p.room[0] * p.room[1]), (width.outputs, p.room[1])
+        self._copy(target, results, (planes, rows, columns), pitches, p.room[1])
+        self.outward.release()
+
+    @asc.jit
+    def _compute(self, results: Any, loaded: Any, planes: Any, table: Any, factor: Any) -> None:
+        """An average is scaled by `table`, with a value for each pixel, or else by `factor`."""
+        p = self.p
         values, pooled = (loaded, results) if p.work is p.dtype else (self.wide_loaded, self.wide_results)
         asc.pipe_barrier(PipeID.PIPE_V)
         if p.work is not p.dtype:
@@ -140,26 +145,16 @@ class _Pooler:
         self._along(pooled)
         self._pad(loaded, self.loaded_size)
         asc.pipe_barrier(PipeID.PIPE_V)
-        if factors:
+        if table:
             for i in range(planes):
-                part = pooled[i * p.room[0] * p.room[1] * c0 :]
+                part = pooled[i * p.room[0] * p.room[1] * self.c0 :]
                 asc.mul(part, part, table, self.factor_size)
         elif p.average:
             asc.muls(pooled, pooled, factor, self.result_size)
-        self.inward.release()
         if p.work is not p.dtype:
+            mode = RoundMode.CAST_RINT if p.dtype is asc.bfloat16 else RoundMode.CAST_NONE
             asc.pipe_barrier(PipeID.PIPE_V)
-            asc.cast(
-                results,
-                pooled,
-                RoundMode.CAST_RINT if p.dtype is asc.bfloat16 else RoundMode.CAST_NONE,
-                self.result_size,
-            )
-        self.outward.hand_over()
-        target = y[((plane * height.outputs + top) * width.outputs + left) * c0 :]
-        pitches = (height.outputs * width.outputs, p.room[0] * p.room[1]), (width.outputs, p.room[1])
-        self._copy(target, results, (planes, rows, columns), pitches, p.room[1])
-        self.outward.release()
+            asc.cast(results, pooled, mode, self.result_size)
 
     @asc.jit
     def _copy(self, dst: Any, src: Any, extent: Any, pitches: Any, ub_pitch: int) -> None:
@@ -246,9 +241,7 @@ def _whole_and_rest(length: int, unit: int) -> list[tuple[int, int, int]]:
 
 
 @asc.jit(auto_sync=False)
-def pool2d_kernel(
-    x: asc.GlobalAddress, y: asc.GlobalAddress, factors: Any, factor: float, p: asc.ConstExpr[Pooling]
-) -> None:
+def pool2d_kernel(x: Any, y: Any, factors: Any, factor: float, p: Pooling) -> None:
     """Planes are innermost, so that the cores work on like tiles at the same time."""
     pooler, (deep, down, along) = _Pooler(p, factors is not None), p.counts
     x, y, factors = [array and global_tensor(array) for array in (x, y, factors)]

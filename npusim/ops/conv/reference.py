@@ -22,7 +22,7 @@ def _windows(x: np.ndarray, kernel: Pair, stride: Pair, dilation: Pair, padding:
 def conv2d(x: Any, w: Any, stride: Pair = 1, padding: Padding = 0, dilation: Pair = 1, groups: int = 1) -> np.ndarray:
     inputs = np.split(_windows(x, w.shape[2:], stride, dilation, padding, 0), groups, axis=1)
     filters = np.split(w.astype(np.float64), groups)
-    sums = [np.tensordot(a, b, [(1, 4, 5), (1, 2, 3)]) for a, b in zip(inputs, filters)]
+    sums = [np.tensordot(a, b, ((1, 4, 5), (1, 2, 3))) for a, b in zip(inputs, filters)]
     return np.concatenate(sums, axis=3).transpose(0, 3, 1, 2)
 
 
@@ -39,7 +39,8 @@ def avg_pool2d(x: Any, kernel: Pair, stride: Pair, padding: Padding = 0, count_i
 def in_layout(x: Any, layout: str, c0: int) -> Any:
     """Return NCHW images in NCHW, NHWC or NC1HWC0. A placeholder only changes its shape."""
     if isinstance(x, Placeholder):
-        return Placeholder(shape_in(layout, *x.shape, c0), x.dtype)
+        batch, channels, height, width = x.shape
+        return Placeholder(shape_in(layout, batch, channels, height, width, c0), x.dtype)
     if layout != "NC1HWC0":
         return np.ascontiguousarray(x.transpose(0, 2, 3, 1)) if layout == "NHWC" else x
     padded = np.pad(x, [(0, 0), (0, -x.shape[1] % c0), (0, 0), (0, 0)])

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from npusim.errors import InputError, unknown_name
 from npusim.isa.op import BLOCK_BYTES, ceil_div
 from npusim.ops.layout.boxes import Box, Dim, strides_of
-from npusim.ops.layout.kernel import ScalarWork, move_boxes
+from npusim.ops.layout.kernel import ScalarWork
+from npusim.ops.layout.launch import move_boxes, output
 from npusim.ops.layout.operators import transpose
-from npusim.runtime.device import Device
 
 # Where each plain format keeps N (or O), C (or I), H and W.
 _PLAIN = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2), "HWCN": (3, 2, 0, 1)}
@@ -119,7 +119,7 @@ def trans_data(
     From a blocked format, `shape` is the plain result's, which says how much is padding. Into one, `c0` is the
     length of a block's row, by default 32 bytes. FRACTAL_Z holds `groups` equal filter banks one after another.
     """
-    src, dst, device = format_name(src), format_name(dst), Device.current()
+    src, dst = format_name(src), format_name(dst)
     if src in _PLAIN and dst in _PLAIN:
         return transpose(x, [_PLAIN[src][_PLAIN[dst].index(axis)] for axis in range(4)], **knobs)
     if (src in BLOCKED) == (dst in BLOCKED):
@@ -135,4 +135,4 @@ def trans_data(
         result, (expected, axes) = tuple(shape), _blocking(shape, dst, src, x.shape[-1], groups)
         if expected != x.shape:
             raise InputError(f"trans_data: {result} in {dst} is {expected} in {src}, but the array is {x.shape}")
-    return move_boxes(device.zeros(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), work=work, **knobs)
+    return move_boxes(output(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), work=work, **knobs)

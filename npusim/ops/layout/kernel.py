@@ -5,17 +5,15 @@ from typing import Any, NamedTuple
 
 from npusim import asc
 from npusim.asc import HardEvent, PipeID
-from npusim.errors import InputError
 from npusim.isa.op import BLOCK_BYTES, round_up
-from npusim.ops.layout.boxes import Box, in_words
+from npusim.ops.layout.boxes import Box
 from npusim.ops.layout.tiling import Piece, Shuffle, Tiling
-from npusim.ops.strided import Rows, copy_rows
-from npusim.runtime.device import Device
+from npusim.ops.stages import Stages, global_tensor
+from npusim.ops.strided import Rows, as_int64, copy_rows, signal
 
 MAX_SOURCES = 8
 MAX_BUFFERS = 4
-_CORE_BYTES = 32 * 1024  # less than this does not pay for starting a further core
-_WORDS = {1: asc.int8, 2: asc.int16, 4: asc.int32}
+WORDS = {1: asc.int8, 2: asc.int16, 4: asc.int32}
 _STAND_IN_MULTIPLIER = 2654435761  # Knuth's multiplicative hash
 
 
@@ -37,7 +35,7 @@ class Job(NamedTuple):
 class Mover:
     @asc.jit
     def __init__(self, tiling: Tiling, job: Job) -> None:
-        self.tiling, self.job, self.word, self.stage = tiling, job, _WORDS[tiling.word_bytes], 0
+        self.tiling, self.job, self.word = tiling, job, WORDS[tiling.word_bytes]
         self.inner_size, self.outer_size, table_size = tiling.buffer_words
         ub = asc.LocalMemAllocator()
         self.inner = ub.alloc(asc.TPosition.VECIN, self.word, tiling.buffers * self.inner_size)
@@ -50,13 +48,8 @@ class Mover:
             self.wide = [ub.alloc(asc.TPosition.VECCALC, asc.float16, size) for size in sizes]
         if job.fill:
             self._fill(job.fill)
-        self.on_release_flags(asc.set_flag)
-
-    def on_release_flags(self, action: Any) -> None:
-        events = [HardEvent.MTE3_MTE2] if self.tiling.direct else [HardEvent.V_MTE2, HardEvent.MTE3_V]
-        for event in [] if self.job.fill else events:
-            for stage in range(self.tiling.buffers):
-                action(event, stage)
+        events = [HardEvent.MTE2_MTE3] if tiling.direct else [HardEvent.MTE2_V, HardEvent.V_MTE3]
+        self.stages = [Stages(event, tiling.buffers) for event in events if not job.fill]
 
     def _fill(self, pattern: tuple[int, int]) -> None:
         words, count = self.inner.reinterpret_cast(asc.int32), self.word.bytes(self.inner_size) // 4
@@ -66,7 +59,7 @@ class Mover:
             for first in range(0, count, 64):
                 odd_lanes = 0xAAAAAAAAAAAAAAAA >> max(0, first + 64 - count)
                 asc.duplicate(words[first:], pattern[1], [odd_lanes, 0], 1, 1, 8)
-        _hand_over(HardEvent.V_MTE3, 0)
+        signal(HardEvent.V_MTE3, 0)
 
     @asc.jit
     def prepare(self, piece: Piece, table: Any) -> None:
@@ -77,36 +70,30 @@ class Mover:
         if piece.clears:
             words = self.word.bytes(self.tiling.buffers * self.inner_size) // 4
             asc.duplicate(self.inner.reinterpret_cast(asc.int32), 0, words)
-            _hand_over(HardEvent.V_MTE2, MAX_BUFFERS)
+            signal(HardEvent.V_MTE2, MAX_BUFFERS)
 
     @asc.jit
     def move(self, piece: Piece, dst: Any, src: Any, indices: Any, first_index: Any) -> None:
-        tiling, stage = self.tiling, self.stage
         if self.job.fill:
-            copy_rows(dst, self.inner, piece.store, tiling.to_the_byte)
+            copy_rows(dst, self.inner, piece.store, self.tiling.to_the_byte)
             return
+        inward, outward = self.stages[0], self.stages[-1]
         # A tensor of its own, because gather may read anywhere up to the end of its source.
-        inner = asc.LocalTensor(
-            self.word, asc.TPosition.VECIN, stage * self.word.bytes(self.inner_size), self.inner_size
-        )
-        asc.wait_flag(HardEvent.MTE3_MTE2 if tiling.direct else HardEvent.V_MTE2, stage)
-        self._load(piece, inner, src, indices, first_index)
+        address = inward.stage * self.word.bytes(self.inner_size)
+        tile = asc.LocalTensor(self.word, asc.TPosition.VECIN, address, self.inner_size)
+        inward.acquire()
+        self._load(piece, tile, src, indices, first_index)
         if self.job.work.per_32_bytes:
             asc.scalar_work(round(self.job.work.per_32_bytes * self.word.bytes(piece.grid.tile.size) / BLOCK_BYTES))
-        if tiling.direct:
-            _hand_over(HardEvent.MTE2_MTE3, stage)
-            copy_rows(dst, inner, piece.store, tiling.to_the_byte)
-            asc.set_flag(HardEvent.MTE3_MTE2, stage)
-        else:
-            outer = self.outer[stage * self.outer_size :]
-            _hand_over(HardEvent.MTE2_V, stage)
-            asc.wait_flag(HardEvent.MTE3_V, stage)
-            self._shuffle(piece, outer, inner)
-            asc.set_flag(HardEvent.V_MTE2, stage)
-            _hand_over(HardEvent.V_MTE3, stage)
-            copy_rows(dst, outer, piece.store, tiling.to_the_byte)
-            asc.set_flag(HardEvent.MTE3_V, stage)
-        self.stage = (stage + 1) % tiling.buffers
+        inward.hand_over()
+        if not self.tiling.direct:
+            loaded, tile = tile, outward.slot(self.outer, self.outer_size)
+            outward.acquire()
+            self._shuffle(piece, tile, loaded)
+            inward.release()
+            outward.hand_over()
+        copy_rows(dst, tile, piece.store, self.tiling.to_the_byte)
+        outward.release()
 
     @asc.jit
     def _load(self, piece: Piece, inner: Any, src: Any, indices: Any, first_index: Any) -> None:
@@ -135,11 +122,6 @@ class Mover:
             asc.gather(self.wide[1], self.wide[0], self.table, 0, piece.outer_size)
             asc.pipe_barrier(PipeID.PIPE_V)
             asc.cast(outer, self.wide[1], asc.RoundMode.CAST_NONE, piece.outer_size)
-
-
-def _hand_over(event: HardEvent, stage: Any) -> None:
-    asc.set_flag(event, stage)
-    asc.wait_flag(event, stage)
 
 
 @asc.jit
@@ -171,14 +153,6 @@ def _index(indices: Any, place: Any, job: Job) -> Any:
     return index + job.index_range if index < 0 else index
 
 
-def _tensor(array: Any, dtype: asc.DataType | None = None) -> Any:
-    if array is None:
-        return None
-    tensor = asc.GlobalTensor()
-    tensor.set_global_buffer(array)
-    return tensor.reinterpret_cast(dtype) if dtype else tensor
-
-
 def _locate(box: Box, counts: Sequence[int], number: Any) -> tuple[Any, Any, Any]:
     """Return where copy `number` of a box lies in a grid of them: in the output, in the source, among the indices."""
     dst, src, index = box.dst_offset, box.src_offset, 0
@@ -192,47 +166,52 @@ def _locate(box: Box, counts: Sequence[int], number: Any) -> tuple[Any, Any, Any
 
 @asc.jit(auto_sync=False)
 def layout_kernel(
-    y: asc.GlobalAddress, offsets: Any, tiling: asc.ConstExpr[Tiling], job: asc.ConstExpr[Job], x0: Any = None,
+    y: Any, offsets: Any, tiling: Tiling, job: Job, x0: Any = None,
     x1: Any = None, x2: Any = None, x3: Any = None, x4: Any = None, x5: Any = None, x6: Any = None, x7: Any = None,
 ) -> None:  # fmt: skip
     block, blocks = asc.get_block_idx(), asc.get_block_num()
     if job.work.start:
         asc.scalar_work(job.work.start + job.work.start_per_block * blocks)
     mover = Mover(tiling, job)
-    out, table, indices = _tensor(y, mover.word), _tensor(offsets), _tensor(x1)
+    out, table, indices = (
+        global_tensor(y).reinterpret_cast(mover.word),
+        offsets and global_tensor(offsets),
+        x1 and global_tensor(x1),
+    )
     dealt = 0
     for piece in tiling.pieces:
         tile, counts, first_index = piece.grid
-        source = out if job.fill else _tensor((x0, x1, x2, x3, x4, x5, x6, x7)[tile.source], mover.word)
+        source = global_tensor((x0 or y, x1, x2, x3, x4, x5, x6, x7)[tile.source]).reinterpret_cast(mover.word)
         first = (block + blocks - dealt % blocks) % blocks
         if (piece.clears or piece.shuffle is Shuffle.WORDS) and first < piece.tiles:
             mover.prepare(piece, table)
         for number in range(first, piece.tiles, blocks):
-            dst, src, index = _locate(tile, counts, number.cast(asc.int64))
+            dst, src, index = _locate(tile, counts, as_int64(number))
             mover.move(piece, out[dst:], source[src:], indices, first_index + index)
         dealt += piece.tiles
         if piece.shuffle is Shuffle.WORDS:
             table = table[piece.outer_size :]
-    mover.on_release_flags(asc.wait_flag)
+    for stages in mover.stages:
+        stages.finish()
 
 
 @asc.jit
 def scalar_layout_kernel(
-    y: asc.GlobalAddress, x: Any, indices: Any, box: asc.ConstExpr[Box], word: asc.ConstExpr[asc.DataType],
-    job: asc.ConstExpr[Job],
+    y: Any, x: Any, indices: Any, box: Box, word: asc.DataType,
+    job: Job,
 ) -> None:  # fmt: skip
     """Word by word, for rows that are too short for a chip that moves only whole blocks."""
-    out, source = _tensor(y, word), _tensor(x, word)
+    out, source = [global_tensor(array).reinterpret_cast(word) for array in (y, x or y)]
     one_word = box._replace(dims=tuple([dim._replace(size=1) for dim in box.dims]))
     for number in range(box.size):
-        dst, src, index = _locate(one_word, [dim.padded for dim in box.dims], number.cast(asc.int64))
+        dst, src, index = _locate(one_word, [dim.padded for dim in box.dims], as_int64(number))
         if job.fill:
             bits = job.fill[0] if number % 2 == 0 else job.fill[1]
             out.set_value(dst, bits)
         else:
             for dim in box.dims:
                 if dim.indexed:
-                    src += _index(_tensor(indices), index, job) * dim.src
+                    src += _index(global_tensor(indices), index, job) * dim.src
             if _is_inside(box, number):
                 out.set_value(dst, source.get_value(src))
             else:
@@ -247,34 +226,3 @@ def _is_inside(box: Box, number: Any) -> Any:
             inside = (number % dim.padded < dim.size) & inside
         number = number // dim.padded
     return inside
-
-
-def move_boxes(
-    y: Any, sources: Sequence[Any], boxes: Sequence[Box], *, work: ScalarWork = ScalarWork(),  # noqa: B008
-    fill: tuple[int, int] | None = None, index_range: int = 0, cores: int | None = None,
-    tile_bytes: int | None = None, buffers: int = 2,
-) -> Any:  # fmt: skip
-    """Launch the kernel that moves `boxes` from `sources` to `y`, and return `y`."""
-    device = Device.current()
-    if not 1 <= buffers <= MAX_BUFFERS:
-        raise InputError(f"buffers must be from 1 to {MAX_BUFFERS}, but is {buffers}")
-    if tile_bytes is not None and tile_bytes < BLOCK_BYTES:
-        raise InputError(f"tile_bytes must be at least {BLOCK_BYTES}, but is {tile_bytes}")
-    if cores is not None and cores < 1:
-        raise InputError(f"cores must be at least 1, but is {cores}")
-    boxes, word_bytes = in_words([box for box in boxes if box.size], y.itemsize)
-    if not boxes:
-        return y
-    job = Job(work, fill, index_range, device.timing_only)
-    wanted = cores or min(device.chip.vector_cores, asc.ceildiv(sum(b.size for b in boxes) * word_bytes, _CORE_BYTES))
-    tiling = Tiling.choose(device.chip, boxes, word_bytes, wanted, tile_bytes, buffers)
-    if tiling.needs_scalar_copy([x.nbytes // word_bytes for x in sources]):
-        for box in boxes:
-            source, indices = None if fill else sources[box.source], sources[1] if index_range else None
-            scalar_layout_kernel[1](y, source, indices, box, _WORDS[word_bytes], job)
-        return y
-    entries = sum(piece.outer_size for piece in tiling.pieces if piece.shuffle is Shuffle.WORDS)
-    offsets = None if not entries else device.zeros(entries, "uint32") if device.timing_only else tiling.offsets()
-    blocks = cores or min(wanted, sum(piece.tiles for piece in tiling.pieces))
-    layout_kernel[blocks](y, offsets, tiling, job, *sources)
-    return y

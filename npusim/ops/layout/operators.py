@@ -9,8 +9,8 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.ops.layout.boxes import Box, Dim, strides_of
-from npusim.ops.layout.kernel import MAX_SOURCES, ScalarWork, move_boxes
-from npusim.runtime.device import Device
+from npusim.ops.layout.kernel import MAX_SOURCES, ScalarWork
+from npusim.ops.layout.launch import move_boxes, output
 
 # Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what it stands for.
 TRANSPOSE_WORK = ScalarWork(start=2000, start_per_block=400)
@@ -29,8 +29,11 @@ def as_strided(x: Any, shape: Sequence[int], strides: Sequence[int], offset: int
     last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides))
     if math.prod(shape) and last >= x.size:
         raise InputError(f"as_strided: the view reaches element {last:,} of an array of {x.size:,}")
-    box = Box(tuple(Dim(*map(int, dim)) for dim in zip(shape, strides, strides_of(shape))), int(offset))
-    return move_boxes(Device.current().zeros(shape, x.dtype), [x], [box], **knobs)
+    box = Box(
+        tuple(Dim(int(size), int(src), int(dst)) for size, src, dst in zip(shape, strides, strides_of(shape))),
+        int(offset),
+    )
+    return move_boxes(output(shape, x.dtype), [x], [box], **knobs)
 
 
 def transpose(x: Any, perm: Sequence[int] | None = None, **knobs: Any) -> Any:
@@ -74,7 +77,7 @@ def concat(arrays: Sequence[Any], axis: int = 0, **knobs: Any) -> Any:
     for x in arrays:
         if (x.dtype, x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (first.dtype, first.ndim, before, after):
             raise InputError(f"concat: {x.dtype} {x.shape} does not join {first.dtype} {first.shape} along axis {axis}")
-    y = Device.current().zeros((*before, sum(x.shape[axis] for x in arrays), *after), first.dtype)
+    y = output((*before, sum(x.shape[axis] for x in arrays), *after), first.dtype)
     pitch, start = math.prod(y.shape[axis:]), 0
     for batch in range(0, len(arrays), MAX_SOURCES):
         sources, boxes = arrays[batch : batch + MAX_SOURCES], []
@@ -89,6 +92,7 @@ def concat(arrays: Sequence[Any], axis: int = 0, **knobs: Any) -> Any:
 def gather(x: Any, indices: Any, axis: int = 0, **knobs: Any) -> Any:
     """Return np.take(x, indices, axis). A timing-only run assumes indices that are scattered evenly."""
     axis = _axis("gather", axis, x.ndim)
+    indices = np.asarray(indices) if isinstance(indices, list | tuple | int) else indices
     before, choices, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if indices.dtype not in (np.int32, np.int64):
         raise InputError(f"gather takes indices of int32 or int64, not {indices.dtype}")
@@ -99,12 +103,12 @@ def gather(x: Any, indices: Any, axis: int = 0, **knobs: Any) -> Any:
             raise InputError(f"gather: the index {index} is outside axis {axis} of {x.shape}")
     row = math.prod(after)
     dims = Dim(math.prod(before), choices * row, indices.size * row), Dim(indices.size, row, row, indexed=True)
-    y = Device.current().zeros((*before, *indices.shape, *after), x.dtype)
+    y = output((*before, *indices.shape, *after), x.dtype)
     return move_boxes(y, [x, indices], [Box((Dim(row, 1, 1), *dims[::-1]))], index_range=choices, **knobs)
 
 
 def fill(shape: Any, value: float, dtype: Any = "float16", **knobs: Any) -> Any:
-    y = Device.current().zeros(shape, dtype)
+    y = output(shape, dtype)
     try:
         low, high = np.full(8 // y.itemsize, np.array(value, y.dtype)).view(np.int32).tolist()
     except (OverflowError, ValueError):

@@ -37,6 +37,7 @@ class Piece(NamedTuple):
     outer_size: int
     load: Rows
     store: Rows
+    box: int = 0  # the number of the box that it is cut from
     matrix: tuple[int, int] = (0, 0)  # the rows and columns that SQUARES transposes
 
     @property
@@ -85,9 +86,11 @@ class Tiling(NamedTuple):
         budget = tile_bytes or min(share, room // buffers)
         while True:
             pieces = []
-            for box in boxes:
+            for number, box in enumerate(boxes):
                 tile = choose_tile(box, budget // word_bytes, both_sides=box.run * word_bytes < _LONG_ROW_BYTES)
-                pieces += [_piece(grid, word_bytes, to_the_byte) for grid in grids(box, tile, word_bytes)]
+                pieces += [
+                    _piece(grid, word_bytes, to_the_byte)._replace(box=number) for grid in grids(box, tile, word_bytes)
+                ]
             tiling = Tiling(tuple(pieces), word_bytes, buffers, to_the_byte)
             if tiling.ub_bytes <= room:
                 return tiling
@@ -98,19 +101,17 @@ class Tiling(NamedTuple):
                 )
             budget = budget * 2 // 3
 
-    def needs_scalar_copy(self, source_words: Sequence[int]) -> bool:
-        """Whether a chip that moves only whole blocks would write past a row, or read past a source."""
-        per_block = BLOCK_BYTES // self.word_bytes
+    def too_short(self, source_words: Sequence[int]) -> set[int]:
+        """Return the boxes for which whole blocks would write past a row, or read past a source."""
+        per_block, found = BLOCK_BYTES // self.word_bytes, set()
         for piece in () if self.to_the_byte else self.pieces:
             tile, counts, _ = piece.grid
-            if piece.store.length < per_block:
-                return True
-            if piece.load.length < per_block and source_words:
-                last = tile.src_offset + sum((d.size * count - 1) * d.src for d, count in zip(tile.dims, counts))
-                overrun = last + 1 - piece.load.length + per_block > source_words[tile.source]
-                if overrun or any(dim.indexed for dim in tile.dims):
-                    return True
-        return False
+            last = tile.src_offset + sum((d.size * count - 1) * d.src for d, count in zip(tile.dims, counts))
+            surplus = per_block - piece.load.length
+            overruns = surplus > 0 and source_words and last + surplus >= source_words[tile.source]
+            if piece.store.length < per_block or overruns or (surplus > 0 and any(d.indexed for d in tile.dims)):
+                found.add(piece.box)
+        return found
 
     def offsets(self) -> np.ndarray:
         """Return the tables of all pieces that gather words, one after another."""

@@ -6,8 +6,7 @@ from npusim import asc
 from npusim.asc import HardEvent, TPosition
 from npusim.explore.validation.cases import Case, Series
 from npusim.ops.conv.windows import Axis
-from npusim.ops.matmul import Stages
-from npusim.ops.matmul.tiles import global_tensor, local_buffer
+from npusim.ops.stages import Stages, global_tensor, local_buffer
 from npusim.runtime.arrays import placeholder
 
 _TAPS = 9

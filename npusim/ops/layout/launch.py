@@ -1,0 +1,57 @@
+"""The host side of the layout kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npusim import asc
+from npusim.errors import InputError
+from npusim.isa.op import BLOCK_BYTES
+from npusim.ops.layout.boxes import Box, in_words
+from npusim.ops.layout.kernel import MAX_BUFFERS, WORDS, Job, ScalarWork, layout_kernel, scalar_layout_kernel
+from npusim.ops.layout.tiling import Shuffle, Tiling
+from npusim.runtime.device import Device
+
+_CORE_BYTES = 32 * 1024  # less than this does not pay for starting a further core
+
+
+def output(shape: Any, dtype: Any) -> Any:
+    """Return an operator's output. Kernels see booleans as bytes."""
+    device = Device.current()
+    if dtype not in (bool, "bool"):
+        return device.zeros(shape, dtype)
+    return device.zeros(shape, "uint8") if device.timing_only else np.zeros(shape, bool)
+
+
+def move_boxes(
+    y: Any, sources: Sequence[Any], boxes: Sequence[Box], *, work: ScalarWork = ScalarWork(),  # noqa: B008
+    fill: tuple[int, int] | None = None, index_range: int = 0, cores: int | None = None,
+    tile_bytes: int | None = None, buffers: int = 2,
+) -> Any:  # fmt: skip
+    """Launch the kernel that moves `boxes` from `sources` to `y`, and return `y`."""
+    device = Device.current()
+    if not 1 <= buffers <= MAX_BUFFERS:
+        raise InputError(f"buffers must be from 1 to {MAX_BUFFERS}, but is {buffers}")
+    if tile_bytes is not None and tile_bytes < BLOCK_BYTES:
+        raise InputError(f"tile_bytes must be at least {BLOCK_BYTES}, but is {tile_bytes}")
+    if cores is not None and cores < 1:
+        raise InputError(f"cores must be at least 1, but is {cores}")
+    boxes, word_bytes = in_words([box for box in boxes if box.size], y.itemsize)
+    if not boxes:
+        return y
+    job = Job(work, fill, index_range, device.timing_only)
+    wanted = cores or min(device.chip.vector_cores, asc.ceildiv(sum(b.size for b in boxes) * word_bytes, _CORE_BYTES))
+    tiling = Tiling.choose(device.chip, boxes, word_bytes, wanted, tile_bytes, buffers)
+    too_short = tiling.too_short([x.nbytes // word_bytes for x in sources])
+    for box in (boxes[number] for number in sorted(too_short)):
+        source, indices = None if fill else sources[box.source], sources[1] if index_range else None
+        scalar_layout_kernel[1](y, source, indices, box, WORDS[word_bytes], job)
+    tiling = tiling._replace(pieces=tuple(piece for piece in tiling.pieces if piece.box not in too_short))
+    if not tiling.pieces:
+        return y
+    entries = sum(piece.outer_size for piece in tiling.pieces if piece.shuffle is Shuffle.WORDS)
+    offsets = None if not entries else device.zeros(entries, "uint32") if device.timing_only else tiling.offsets()
+    blocks = cores or min(wanted, sum(piece.tiles for piece in tiling.pieces))
+    layout_kernel[blocks](y, offsets, tiling, job, *sources)
+    return y
