@@ -10,7 +10,13 @@ import typer
 
 from npusim.errors import InputError
 
-Workload = Annotated[str, typer.Argument(help="A shipped workload, FILE.py or FILE.py:NAME.", show_default=False)]
+Workload = Annotated[
+    str,
+    typer.Argument(
+        help="A shipped workload, FILE.py, FILE.py:NAME, an operator project's folder or a pyasc script.",
+        show_default=False,
+    ),
+]
 Chip = Annotated[str, typer.Option("--chip", help="A chip's name, or a YAML file.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a workload parameter.")]
 Hw = Annotated[list[str] | None, typer.Option("--hw", metavar="KEY=VALUE", help="Change a key of the chip.")]

@@ -22,7 +22,7 @@ def workload_names() -> list[str]:
 
 
 def find_workload(workload: WorkloadLike) -> Workload:
-    """Take a workload, a shipped name, 'file.py', or 'file.py:name' where a file has several."""
+    """Take a workload, a shipped name, 'file.py', 'file.py:name' where a file has several, or a project's folder."""
     if isinstance(workload, Workload):
         return workload
     if not isinstance(workload, str | os.PathLike):
@@ -30,13 +30,27 @@ def find_workload(workload: WorkloadLike) -> Workload:
     text = os.fspath(workload)
     file, separator, name = text.rpartition(".py:")
     if separator or text.endswith(".py"):
+        from npusim.explore import scripts
+
         path = Path(file + ".py" if separator else text).expanduser()
         if str(path.resolve().parent) not in sys.path:
             sys.path.append(str(path.resolve().parent))  # as a script can, the file may import its neighbours
+        if scripts.is_script(path):
+            return _resting_on(scripts.Script(path), [path])
         return _in_file(path, name if separator else None)
+    folder = Path(text).expanduser()
+    if text and folder.is_dir() and (text.lower() not in workload_names() or (folder / "op_info.json").is_file()):
+        from npusim.explore.projects import load_project
+
+        return _resting_on(load_project(folder), sorted([*folder.glob("*.py"), *folder.glob("*.json")]))
     if text.lower() not in workload_names():
         raise InputError(unknown_name("workload", text, workload_names()) + " A workload file's name ends in .py.")
     return _shipped(text.lower())
+
+
+def _resting_on(workload: Workload, files: list[Path]) -> Workload:
+    workload.files = [file.resolve() for file in files]
+    return workload
 
 
 @functools.cache

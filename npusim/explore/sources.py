@@ -89,7 +89,7 @@ class _Walk:
 
     def _contents(self, value: Any) -> Any:
         if isinstance(value, Workload):
-            return value.function
+            return value.function, [file.read_bytes() for file in value.files]
         if isinstance(value, Kernel):
             return value.source.function, repr(value.options)
         if isinstance(value, Mapping):

@@ -53,9 +53,7 @@ class Outcome:
             name: value for name, value in run.params.items() if name not in given or repr(value) != repr(given[name])
         }
         if run.correct is False:
-            return cls(
-                "wrong", f"differs from the reference by up to {run.max_error:.3g}. {run.mismatch}", figures, chosen
-            )
+            return cls("wrong", f"differs from the reference: {run.mismatch}", figures, chosen)
         return cls("ok", "", figures, chosen)
 
     @classmethod

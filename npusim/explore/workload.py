@@ -4,6 +4,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -28,6 +29,7 @@ class Workload:
     def __init__(self, function: Callable[..., None], space: Space) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self._space = function, function.__name__, space
+        self.files: list[Path] = []  # that it runs or reads beside its own code, so that a sweep sees them change
         self.description = (inspect.getdoc(function) or "").partition("\n")[0]
         arguments = inspect.signature(function).parameters
         if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments.values()):
