@@ -9,7 +9,7 @@ import typer
 
 from npusim.cli import options
 from npusim.explore.catalog import find_workload
-from npusim.hardware import DEFAULT_CHIP
+from npusim.explore.scripts import default_chip
 from npusim.runtime.run import Run
 from npusim.views.report import describe
 
@@ -21,7 +21,7 @@ Against = Annotated[
 
 def run(
     workload: options.Workload,
-    chip: options.Chip = DEFAULT_CHIP,
+    chip: options.Chip = "",
     set_: options.Set = None,
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
@@ -33,6 +33,7 @@ def run(
 ) -> None:
     """Simulate a workload once."""
     params, changes = options.parse_assignments("--set", set_), options.parse_assignments("--hw", hw)
+    chip = chip or default_chip(workload)
     before = Run.load(against) if against else None
     # What the kernel prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):

@@ -57,7 +57,7 @@ def save(run: Run, path: str | os.PathLike[str], with_arrays: bool) -> None:
     header = {
         "format": FORMAT, "format_version": FORMAT_VERSION, "name": run.name, "time_us": run.time_us,
         "chip": run.chip.model_dump(mode="json", exclude={"provenance"}), "params": run.params,
-        "max_error": run.max_error, "correct": run.correct, "mismatch": run.mismatch,
+        "max_error": run.max_error, "correct": run.correct, "mismatch": run.mismatch, "computed": run.computed,
         "joined": bool(run.launches), "launches": launches,
         "arrays": [[name, array.dtype.name] for name, array in arrays.items()],
     }  # fmt: skip
@@ -136,6 +136,7 @@ def _unpack(header: dict[str, Any], stored: Mapping[str, np.ndarray]) -> Run:
     run = Run.of_sequence(header["name"], parts) if header["joined"] else parts[0]
     run.params = {name: _tuples(value) for name, value in header["params"].items()}
     run.max_error, run.correct, run.mismatch = header["max_error"], header["correct"], header["mismatch"]
+    run.computed = header["computed"]
     for number, (name, dtype) in enumerate(header["arrays"]):
         array = stored[f"array{number}"]
         run.arrays[name] = array if array.dtype.name == dtype else array.astype(DataType(dtype).numpy)

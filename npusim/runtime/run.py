@@ -62,6 +62,11 @@ class Run:
         return [part for launch in self.launches for part in launch.parts] or [self]
 
     @functools.cached_property
+    def computed(self) -> bool:
+        """Whether values were computed, and not only times."""
+        return any(part.execution and part.execution.numerics for part in self.parts)
+
+    @functools.cached_property
     def operands(self) -> list[Operand]:
         """The arrays of a single launch."""
         if self.execution is None:
@@ -150,7 +155,8 @@ class Run:
 
         if not all(part.execution for part in self.parts):
             raise InputError("this run has no traces to time again: it was loaded from a file, or made by what_if")
-        return Simulator(self.chip, [part.execution for part in self.parts if part.execution])
+        rows = sum(len(group.rows) for group in self.schedule.groups)
+        return Simulator(self.chip, [part.execution for part in self.parts if part.execution], rows)
 
     def plot(self, kind: str = "timeline", ax: Any = None, **options: Any) -> Any:
         """Draw the timeline, utilization, activity, stalls, buffers, bandwidth or roofline, and return the axes."""
@@ -198,8 +204,9 @@ class Run:
         write_folder(self, folder)
 
     def export_html(self, path: PathLike) -> None:
-        """Write the explanation and the plots as one self-contained page."""
-        page = report.report_html(self, self.explain())
+        """Write the explanation and the plots as one self-contained page. What-ifs that would be slow are left out."""
+        what_if = all(part.execution for part in self.parts) and self._simulator.quick
+        page = report.report_html(self, self.explain(what_if))
         with replacing(path) as scratch:
             scratch.write_text(page, encoding="utf-8")
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import simpy
@@ -30,6 +30,7 @@ _REMOVABLE = {
     "waits": lambda op: op.flag is not None or is_barrier(op),
 }
 _WITHOUT = ("bank conflicts", "latency", *_REMOVABLE)
+_QUICK_EFFORT = 2**18
 _MAX_CHECKED_OPS = 2**18  # for each group, in a run that did not have its races checked
 
 
@@ -49,15 +50,21 @@ class Change:
             raise InputError(f"a pipe's speed is a factor from 0.001 to 1e6, but got {speed}")
         self.without = {str(name).strip() for name in ([without] if isinstance(without, str | int) else without)}
         self.chip = load_chip(chip, {**(hw or {}), **({"dram.latency_cycles": 0} if "latency" in self.without else {})})
+        self._changes_memory = bool(hw) or warm or "latency" in self.without
         barriers = {str(op.line): op.line for op in ops if is_barrier(op)}
         for name in self.without.difference(_WITHOUT):
             if not any(name in (text, str(line.number)) for text, line in barriers.items()):
                 raise InputError(unknown_name("thing to do without", name, [*_WITHOUT, *barriers]))
 
-    def schedule(self, execution: Execution) -> Schedule:
+    def schedule(self, execution: Execution, plain: list[Any] | None = None) -> Schedule:
+        """`plain` carries the execution's unchanged memory demands from one change to the next."""
         env, traces = simpy.Environment(), self._traces(execution)
-        tables = demands(self.chip, execution.l2_before.copy(), execution.placed, traces, self.warm or execution.warm)
-        task = Task(self.chip, MemorySystem(env, self.chip), traces, tables, execution.fold, execution.shortcuts)
+        moves_faster = any(op.pipe in self.speed for trace in traces for op in trace.transfer_ops)
+        known = [] if plain is None or self._changes_memory or moves_faster else plain
+        if not known:
+            warm = self.warm or execution.warm
+            known.append(demands(self.chip, execution.l2_before.copy(), execution.placed, traces, warm))
+        task = Task(self.chip, MemorySystem(env, self.chip), traces, known[0], execution.fold, execution.shortcuts)
         env.run()
         if not task.process.triggered:
             raise KernelError([task.deadlock()])
@@ -119,26 +126,35 @@ class Change:
 class Simulator:
     """Times the launches of a run again, one after another, and remembers the answers."""
 
-    def __init__(self, chip: Chip, executions: list[Execution]) -> None:
+    def __init__(self, chip: Chip, executions: list[Execution], rows: int) -> None:
         self.chip, self.executions = chip, executions
+        transfers = sum(trace.addresses.size for execution in executions for trace in execution.traces)
+        self.effort = rows + transfers // 4 + 500 * len(executions)  # of one rerun, in simulated instructions
         self._cycles: dict[str, float] = {}
 
     def change(self, **changes: Any) -> Change:
         ops = (op for execution in self.executions for trace in execution.traces for op in trace.body.counts)
         return Change(self.chip, ops, **changes)
 
-    def speedup(self, **changes: Any) -> float:
-        return self._time() / self._time(**changes)
+    @property
+    def quick(self) -> bool:
+        """Whether a dozen reruns would take no more than seconds, or have been made already."""
+        return len(self._cycles) > 1 or self.effort <= _QUICK_EFFORT
+
+    def speedups(self, changes: Sequence[Mapping[str, Any]]) -> list[float]:
+        """Each is against a rerun with no change, which differs from the run itself if that shared the chip."""
+        new = {repr(c): self.change(**c) for c in ({}, *changes) if repr(c) not in self._cycles}
+        cycles = dict.fromkeys(new, 0.0)
+        for execution in self.executions:
+            plain: list[Any] = []
+            for key, change in new.items():
+                cycles[key] += change.schedule(execution, plain).cycles
+        self._cycles |= cycles
+        return [self._cycles["{}"] / self._cycles[repr(c)] for c in changes]
 
     def is_safe(self, **changes: Any) -> bool | None:
         verdicts = set(map(self.change(**changes).is_safe, self.executions))
         return False if False in verdicts else None if None in verdicts else True
-
-    def _time(self, **changes: Any) -> float:
-        if repr(changes) not in self._cycles:
-            schedules = map(self.change(**changes).schedule, self.executions)
-            self._cycles[repr(changes)] = sum(schedule.cycles for schedule in schedules)
-        return self._cycles[repr(changes)]
 
 
 def _pipe(name: str) -> Pipe:

@@ -1,6 +1,6 @@
 """Which changes are worth simulating for a run, and what a user can do to bring each about."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES, L2
@@ -25,7 +25,7 @@ _SPEED_HINTS = {
 class Simulator(Protocol):
     """Times a run again. The keywords are those of Run.what_if."""
 
-    def speedup(self, **changes: Any) -> float: ...
+    def speedups(self, changes: Sequence[Mapping[str, Any]]) -> list[float]: ...
 
     def is_safe(self, **changes: Any) -> bool | None: ...
 

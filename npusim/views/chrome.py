@@ -1,7 +1,8 @@
 """A run as a Chrome trace, which Perfetto opens: a process for each core, a thread for each pipe."""
 
+import itertools
 import json
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npusim.engine.task import core_name
-from npusim.isa.op import AWAIT, SET, SIGNAL, WAIT, Op
+from npusim.isa.op import AWAIT, SET, SIGNAL, WAIT, WORK, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
 from npusim.views.record import PIPE_ORDER, Recorded, Span, launch_spans, title
-from npusim.views.stalls import Cause, cause_of
+from npusim.views.stalls import cause_of
 from npusim.views.unroll import Excerpt, instructions
 
 Event = dict[str, Any]
@@ -27,6 +28,10 @@ class _Slice(NamedTuple):
     end: int
     done: int
 
+    @property
+    def place(self) -> Event:
+        return {"pid": self.process, "tid": 100 * self.process + PIPE_ORDER.index(self.op.pipe)}
+
 
 def write_trace(run: Recorded, path: Path, excerpt: Excerpt) -> None:
     until = None if excerpt.until == np.inf else excerpt.until / run.chip.clock_mhz
@@ -36,75 +41,87 @@ def write_trace(run: Recorded, path: Path, excerpt: Excerpt) -> None:
 
 
 def _events(run: Recorded, excerpt: Excerpt) -> Iterator[Event]:
-    threads, arrows = set(), 0
-    for span in launch_spans(run.schedule):
-        slices = _slices(run, span, excerpt)
-        sources = _sources(slices)
-        numbers = defaultdict(list)
-        for number, source in enumerate(sources.values(), arrows + 1):
-            numbers[id(source)].append(number)
-        arrivals = {target: number for number, target in enumerate(sources, arrows + 1)}
-        arrows += len(sources)
-        looks = {op: _look(op) for group in span.groups for op in group.ops}
-        for piece in (piece for pieces in slices.values() for piece in pieces):
-            place = {"pid": piece.process, "tid": 100 * piece.process + PIPE_ORDER.index(piece.op.pipe)}
-            threads.add((*place.values(), piece.op.pipe))
-            yield {
-                "ph": "X",
-                "ts": piece.start / 1e3,
-                "dur": (piece.end - piece.start) / 1e3,
-                **place,
-                **looks[piece.op],
-            }
-            arrow = {"name": "flag", "cat": "flag", **place}
-            for number in numbers.get(id(piece), ()):
-                yield {"ph": "s", "id": number, "ts": piece.start / 1e3, **arrow}
-            if id(piece) in arrivals:
-                # It must land inside the wait, and not before it left.
-                landing = max(piece.start, piece.end - 1, sources[id(piece)].start)
-                yield {"ph": "f", "bp": "e", "id": arrivals[id(piece)], "ts": landing / 1e3, **arrow}
     for process, core in enumerate(excerpt.cores, 1):
         yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": core_name(run.chip, core)}}
         yield {"ph": "M", "name": "process_sort_index", "pid": process, "args": {"sort_index": process}}
-    for process, thread, pipe in sorted(threads):
-        yield {"ph": "M", "name": "thread_name", "pid": process, "tid": thread, "args": {"name": pipe}}
-        yield {"ph": "M", "name": "thread_sort_index", "pid": process, "tid": thread, "args": {"sort_index": thread}}
+    threads, numbers = {}, itertools.count(1)
+    for span in launch_spans(run.schedule):
+        slices, arrows = _slices(run, span, excerpt)
+        looks = {op: _look(op) for group in span.groups for op in group.ops}
+        for piece in itertools.chain(*slices.values()):
+            threads[piece.process, piece.op.pipe] = place = piece.place
+            # Perfetto turns an arrow round if its target began first, so a wait is its stall and then an instant.
+            start = piece.end - 1 if piece.op.kind in (WAIT, AWAIT) else piece.start
+            if start > piece.start:
+                stall = {"name": cause_of(piece.op), "cat": "stall"}
+                yield _interval(piece.start, start) | place | looks[piece.op] | stall
+            yield _interval(start, piece.end) | place | looks[piece.op]
+        for source, target in (*arrows, *_cross_core_arrows(slices)):
+            if source.start < target.end:
+                arrow = {"name": "flag", "cat": "flag", "id": next(numbers)}
+                yield {"ph": "s", "ts": source.start / 1e3} | arrow | source.place
+                yield {"ph": "f", "bp": "e", "ts": (target.end - 1) / 1e3} | arrow | target.place
+    for (_, pipe), place in threads.items():
+        yield {"ph": "M", "name": "thread_name", "args": {"name": pipe}} | place
+        yield {"ph": "M", "name": "thread_sort_index", "args": {"sort_index": place["tid"]}} | place
+
+
+def _interval(start: int, end: int) -> Event:
+    return {"ph": "X", "ts": start / 1e3, "dur": (end - start) / 1e3}
 
 
 def _look(op: Op) -> Event:
-    cause = cause_of(op)
     details: Event = {"line": str(op.line), "bytes": op.size_bytes, "flag": op.flag and str(op.flag)}
-    details["stall"] = cause is not Cause.BUSY and cause
     return {"name": op.name, "cat": op.pipe, "args": {key: value for key, value in details.items() if value}}
 
 
-def _slices(run: Recorded, span: Span, excerpt: Excerpt) -> dict[Core, list[_Slice]]:
-    slices = {}
+def _slices(
+    run: Recorded, span: Span, excerpt: Excerpt
+) -> tuple[dict[Core, list[_Slice]], list[tuple[_Slice, _Slice]]]:
+    """Return each core's instructions, and each set of a flag with the wait that it ends."""
+    slices, arrows = {}, []
     for group in span.groups:
         if cores := [core for core in group.cores if core in excerpt.cores]:
             rows, times = instructions(group, excerpt.until)
             ops = [group.ops[number] for number in group.op_numbers[rows]]
+            setters = _setters(ops)
+            times[:, 0] -= [op.issue * (op.pipe is Pipe.S and op.kind == WORK) for op in ops]
             nanoseconds = np.rint(times * 1e3 / run.chip.clock_mhz).astype(np.int64).tolist()
+            _spread(ops, nanoseconds, setters)
             for core in cores:
                 process = excerpt.cores.index(core) + 1
-                slices[core] = [_Slice(process, op, *row) for op, row in zip(ops, nanoseconds)]
-    return slices
+                mine = slices[core] = [_Slice(process, op, *row) for op, row in zip(ops, nanoseconds)]
+                arrows += [(mine[source], mine[target]) for target, source in setters.items()]
+    return slices, arrows
 
 
-def _sources(slices: dict[Core, list[_Slice]]) -> dict[int, _Slice]:
-    """Return, by the id of each wait, the set that ends it. Of several cores' sets, that is the last."""
-    semaphores, pairs = Semaphores(slices), []
+def _setters(ops: list[Op]) -> dict[int, int]:
+    """A flag's sets and waits pair off in order."""
+    places = defaultdict(list)
+    for index, op in enumerate(ops):
+        places[op.kind, op.flag].append(index)
+    flags = [flag for kind, flag in places if kind == WAIT]
+    return {wait: source for flag in flags for wait, source in zip(places[WAIT, flag], places[SET, flag])}
+
+
+def _spread(ops: list[Op], times: list[list[int]], setters: dict[int, int]) -> None:
+    """Give instructions that take no time a nanosecond each: viewers tie an arrow to whatever is under its end."""
+    last = dict.fromkeys(Pipe, (-1, 0))
+    for index, (op, row) in enumerate(zip(ops, times)):
+        # Scalar work can come quicker than one a nanosecond, and has no arrows.
+        least = int(op.pipe is not Pipe.S or op.kind != WORK)
+        row[0] = max(row[0], last[op.pipe][0] + least, last[op.pipe][1])
+        row[1] = max(row[1], row[0] + least, times[setters[index]][0] + 1 if index in setters else 0)
+        last[op.pipe] = row[0], row[1]
+
+
+def _cross_core_arrows(slices: dict[Core, list[_Slice]]) -> Iterator[tuple[_Slice, _Slice]]:
+    """Of several cores' sets, the arrow comes from the last."""
+    semaphores = Semaphores(slices)
     for core, pieces in slices.items():
-        sets: dict[Any, deque[_Slice]] = defaultdict(deque)
-        for piece in pieces:
-            if piece.op.kind == SET:
-                sets[piece.op.flag].append(piece)
-            elif piece.op.kind == SIGNAL:
-                semaphores.signal(core, piece.op.flag, piece)  # type: ignore[arg-type]
-        pairs += [(sets[p.op.flag].popleft(), p) for p in pieces if p.op.kind == WAIT and sets[p.op.flag]]
+        for piece in (piece for piece in pieces if piece.op.kind == SIGNAL):
+            semaphores.signal(core, piece.op.flag, piece)  # type: ignore[arg-type]
     for core, pieces in slices.items():
         for piece in (piece for piece in pieces if piece.op.kind == AWAIT):
             if tokens := semaphores.tokens[core, piece.op.flag.id]:  # type: ignore[attr-defined]
-                pairs.append((max(tokens.popleft(), key=lambda source: source.done), piece))
-    # A wait that starts before its set does not always outlast it, where two copies of a period meet.
-    return {id(target): source for source, target in pairs if source.start <= target.end}
+                yield max(tokens.popleft(), key=lambda source: source.done), piece

@@ -114,13 +114,15 @@ class Explanation:
                 name = f"{op.name} {op.flag}" if op.name == "auto_wait_flag" else op.name
                 found[op.line, name] += cost[0] * (op.name != "sync_all" or op.flag is None), cost[1:] @ _STALLED
                 own |= {(op.line, name)} if advice.is_barrier(op) else set()
-        rows, budget = [], MAX_SIMULATED_BARRIERS
-        for (line, name), (count, stalled) in sorted(found.items(), key=lambda item: -item[1][1]):
-            saved, needed = np.nan, None
-            if self._simulator and (line, name) in own and (budget := budget - 1) >= 0:
-                saved = time_us(self.run) * (1 - 1 / self._simulator.speedup(without=str(line)))
-                needed = {True: False, False: True, None: None}[self._simulator.is_safe(without=str(line))]
-            rows.append((str(line), name, count, stalled, saved, needed))
+        ranked = sorted(found, key=lambda key: -found[key][1])
+        trials: dict[tuple[Line, str], tuple[float, bool | None]] = {}
+        if self._simulator:
+            tried = [key for key in ranked if key in own][:MAX_SIMULATED_BARRIERS]
+            changes = [{"without": str(line)} for line, _ in tried]
+            for key, change, speedup in zip(tried, changes, self._simulator.speedups(changes) if tried else ()):
+                safe = self._simulator.is_safe(**change)
+                trials[key] = time_us(self.run) * (1 - 1 / speedup), None if safe is None else not safe
+        rows = [(str(key[0]), key[1], *found[key], *trials.get(key, (np.nan, None))) for key in ranked]
         return pd.DataFrame(rows, columns=["line", "name", "count", "stalled", "saved_us", "needed"])
 
     @functools.cached_property
@@ -128,8 +130,9 @@ class Explanation:
         """Changes, each simulated by itself, with the greatest gain first."""
         rows, now = [], time_us(self.run)
         if self._simulator:
-            ideas = advice.ideas(self.run, self.path_cycles)
-            rows = [(idea.label, self._simulator.speedup(**idea.changes), idea.hint) for idea in ideas]
+            ideas = list(advice.ideas(self.run, self.path_cycles))
+            speedups = self._simulator.speedups([idea.changes for idea in ideas])
+            rows = [(idea.label, speedup, idea.hint) for idea, speedup in zip(ideas, speedups)]
             hints = {
                 True: "needed: flags between the pipes in question may cost less",
                 False: "drop it: no race follows",
@@ -176,7 +179,8 @@ class Explanation:
         steps = self.critical_path.assign(share=self.critical_path.cycles * self.critical_path.repeats / total)
         steps = steps.groupby(["pipe", "name", "line", "reason"]).share.sum().nlargest(_SHOWN_ROWS).reset_index()
         steps = steps[["share", "pipe", "name", "line", "reason"]].rename(columns={"reason": "waited for"})
-        lines = self.lines.head(_SHOWN_ROWS).drop(columns="instructions")
+        costly = self.lines.head(_SHOWN_ROWS - 2).index.union(self.lines.stalled.nlargest(3).index)
+        lines = self.lines.loc[costly].drop(columns="instructions")
         lines = lines.assign(source=lines.source.map(lambda text: text if len(text) <= 44 else text[:41] + "..."))
         barriers = self.barriers.head(_SHOWN_ROWS).assign(needed=lambda t: t.needed.map({True: "yes", False: "no"}))
         whole = dict.fromkeys(("critical", "busy", "stalled", "count"), ",.0f")
@@ -193,7 +197,7 @@ class Explanation:
 
     def _what_if_blocks(self) -> list[Any]:
         if not self._simulator:
-            return ["Not simulated: what_if is off, or the run was loaded from a file and has no traces."]
+            return ["Not simulated. --explain or run.explain() does so, on a run that was not loaded from a file."]
         gains = self.what_ifs.speedup >= _WORTH_TRYING
         blocks: list[Any] = [Table(self.what_ifs[gains], {"speedup": ".2f", "time_us": ",.2f"})] if gains.any() else []
         return blocks + [f"Less than 2% from: {'; '.join(self.what_ifs.change[~gains])}."] * (not gains.all())

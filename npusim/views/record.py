@@ -44,6 +44,9 @@ class Recorded(Protocol):
     def parts(self) -> Sequence["Recorded"]: ...
 
     @property
+    def computed(self) -> bool: ...
+
+    @property
     def operands(self) -> list[Operand]: ...
 
 

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 def headline(run: Recorded) -> dict[str, str]:
     figures = summary.figures(run.chip, run.schedule)
     facts = {"time": f"{time_us(run):,.2f} us ({round(run.schedule.cycles):,} cycles)"}
-    verdicts = {None: "not checked", True: "matches the reference", False: "WRONG: differs from the reference"}
+    unchecked = "computed, with no reference to compare" if run.computed else "not computed"
+    verdicts = {None: unchecked, True: "matches the reference", False: "WRONG: differs from the reference"}
     facts["result"] = verdicts[run.correct] + ("" if run.max_error is None else f", largest error {run.max_error:.3g}")
     facts |= {"mismatch": run.mismatch} if run.mismatch else {}
     for kind, pipes in figures["utilization"].items():
