@@ -1,1 +1,59 @@
 """Predicting the rows of a profile with the operator library."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from npusim.errors import InputError
+from npusim.explore.replay.batch import predict_all
+from npusim.explore.replay.profile import read_profile
+from npusim.explore.replay.results import Result, to_table
+from npusim.explore.replay.targets import assign_chips
+from npusim.hardware import ChipLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def check_destination(out: str | os.PathLike[str], *inputs: Any) -> Path:
+    """Refuse, before the work is done, an output that is a folder or one of the inputs."""
+    path = Path(out).expanduser()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write")
+    for given in inputs:
+        if isinstance(given, str | os.PathLike) and Path(given).expanduser().resolve() == path.resolve():
+            raise InputError(f"{path} is also an input; write to another file")
+    return path
+
+
+def replay_rows(
+    profile: str | os.PathLike[str], chip: ChipLike | None = None, *, measured_on: ChipLike | None = None,
+    hw: Mapping[str, Any] | None = None, cache: str = "model", out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None, progress: bool | None = None,
+) -> list[Result]:  # fmt: skip
+    """Do what `replay` does, and return each row's result without building a table."""
+    destination = out and check_destination(out, profile, chip)
+    entries = read_profile(profile, cache)
+    work = assign_chips(profile, entries, chip, measured_on, hw)
+    results = list(map(Result, entries, work, predict_all(work, jobs, progress)))
+    if destination:
+        from npusim.views.spreadsheet import write_csv
+
+        write_csv(to_table(results), destination)
+    return results
+
+
+def replay(
+    profile: str | os.PathLike[str], chip: ChipLike | None = None, *, measured_on: ChipLike | None = None,
+    hw: Mapping[str, Any] | None = None, cache: str = "model", out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None, progress: bool | None = None,
+) -> "pd.DataFrame":  # fmt: skip
+    """Return a profile's rows in order, with `Predicted(us)`, `Status` and pipe times. `attrs["summary"]` sums them.
+
+    `chip` is where to predict: by default each row's `Chip`, or else `measured_on`, or else the default chip.
+    `cache` is the state of L2 for rows that name none.
+    """
+    return to_table(
+        replay_rows(profile, chip, measured_on=measured_on, hw=hw, cache=cache, out=out, jobs=jobs, progress=progress)
+    )

@@ -36,8 +36,9 @@ class Row:
     output_tensors: tuple[Tensor | None, ...]
     attributes_json: str = "{}"
     blocks: int | None = None  # Block Dim, if given and if it applies to this chip; pass it as `cores`
-    chip: str = "910b3"
+    chip: str = ""
     cache: str = "model"
+    on_cpu: bool = False  # it ran on the card's AI CPU
 
     @functools.cached_property
     def inputs(self) -> list[Any]:

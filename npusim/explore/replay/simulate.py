@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from npusim.errors import InputError
+from npusim.errors import InputError, KernelError
+from npusim.explore.replay.estimate import roofline_us, size_bytes
 from npusim.explore.replay.registry import find_operator
 from npusim.explore.replay.row import Row, Sample
 from npusim.hardware import Chip
@@ -18,6 +19,7 @@ _ACTIVATIONS = {
     "AddRmsNorm": slice(2),
     "Gather": slice(1, None),
 }
+MAX_TENSORS, MAX_AXES = 1024, 16
 _PIPE_NAMES = {"Vector": "vec", "Cube": "mac"}
 
 
@@ -27,6 +29,7 @@ class Prediction:
     status: str = "simulated"
     pipes_us: dict[str, float] = field(default_factory=dict)  # by the profiler's column
     note: str = ""
+    effort: int = 0  # instructions that the engine stepped through
 
 
 def run_row(row: Row, chip: Chip) -> Run:
@@ -38,6 +41,13 @@ def _launch(row: Row, chip: Chip) -> tuple[Run, Sample]:
     found = find_operator(row.op_type)
     if found is None:
         raise InputError("not in the operator library")
+    if row.on_cpu:
+        raise InputError("it ran on the AI CPU")
+    tensors = row.input_tensors + row.output_tensors
+    if len(tensors) > MAX_TENSORS or any(len(tensor.shape) > MAX_AXES for tensor in tensors if tensor):
+        raise InputError(f"past the limit of {MAX_TENSORS} tensors of {MAX_AXES} axes")
+    if size_bytes(tensors) > chip.dram.size_gib * 2**30:
+        raise InputError(f"its tensors do not fit in the {chip.dram.size_gib:g} GiB of the {chip.name}")
     name, adapter = found
     runs: list[Run] = []
     with Device(chip, timing_only=True, cache="warm" if row.cache == "warm" else "cold") as device:
@@ -64,6 +74,23 @@ def simulate(row: Row, chip: Chip) -> Prediction:
         for kind, busy in mean_busy_cycles(run.schedule).items()
         for pipe, cycles in busy.items()
     }
+    effort = sum(len(group.rows) for group in run.schedule.groups)
     lead_in = run.schedule.groups[0].begin + chip.launch.core_start_cycles + once_cycles
     note = f"the first {1 / repeats:.1%} of the work was simulated, and the rest repeats it" if repeats > 1 else ""
-    return Prediction(whole_us(run.schedule.cycles, lead_in), "simulated", pipes, note)
+    return Prediction(whole_us(run.schedule.cycles, lead_in), "simulated", pipes, note, effort)
+
+
+def predict(row: Row, chip: Chip) -> Prediction:
+    """Simulate the row, or else estimate it and say why."""
+    try:
+        return simulate(row, chip)
+    except InputError as error:
+        reason = str(error)
+    except KernelError as error:
+        reason = error.findings[-1].message
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # Operators come in more forms than their adapters know, and one odd row must not cost the whole profile.
+        reason = f"its tensors or attributes are not those of a {row.op_type} ({type(error).__name__}: {error})"
+    if not any(row.input_tensors + row.output_tensors):
+        reason = "the profile has no shapes for it, so only its launch is counted"
+    return Prediction(roofline_us(row, chip), "estimated", note=reason)

@@ -9,9 +9,10 @@ from npusim.isa.sync import CUBE_AND_VECTORS
 from npusim.ops.attention.products import SIDE, Products, Resident
 from npusim.ops.attention.softmax import CHUNK, MAX_ROWS, Softmax
 from npusim.ops.attention.tasks import Problem, Step, Task, Tiling, walk
-from npusim.ops.matmul import Matrix, Stages
+from npusim.ops.matmul import Matrix
+from npusim.ops.matmul.ring import block_number
 from npusim.ops.matmul.rows import has, read_rows, write_rows
-from npusim.ops.matmul.tiles import local_buffer
+from npusim.ops.stages import Stages, local_buffer
 
 _SCORES, _WEIGHTS, _PRODUCTS = range(3)  # cross-core flags
 
@@ -156,7 +157,7 @@ def attention_kernel(
     q: Any, k: Any, v: Any, out: Any, mask: Any, scores: Any, weights: Any, products: Any, problem: Problem,
     tiling: asc.ConstExpr[Tiling],
 ) -> None:  # fmt: skip
-    pipe, core = asc.TPipe(), asc.get_block_idx() // asc.get_task_ratio()
+    pipe, core = asc.TPipe(), block_number()
     if not has("fixpipe"):
         units = Products(pipe, tiling, problem, q, k, v), Softmax(pipe, tiling, problem, mask, out)
         walk(problem, tiling, core, _CoupledCore(pipe, *units))

@@ -7,7 +7,7 @@ from npusim.asc import HardEvent, TPosition
 from npusim.isa.op import round_up
 from npusim.ops.attention.tasks import Step, Task, Tiling
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, Panel
-from npusim.ops.matmul.tiles import local_buffer
+from npusim.ops.stages import local_buffer
 
 SIDE = 128  # of a tile in L0
 _SHAPE = BlockShape((SIDE, SIDE, 2 * SIDE), (SIDE, SIDE, SIDE), l1_buffers=3, l0c_buffers=2, unit_flag=True)

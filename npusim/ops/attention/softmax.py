@@ -6,9 +6,9 @@ from npusim import asc
 from npusim.asc import HardEvent, TPosition
 from npusim.isa.op import round_up
 from npusim.ops.attention.tasks import LANES, Step, Task, Tiling
-from npusim.ops.matmul import Matrix, Stages
-from npusim.ops.matmul.rows import read_rows, write_rows
-from npusim.ops.matmul.tiles import local_buffer
+from npusim.ops.matmul import Matrix
+from npusim.ops.matmul.rows import broadcast, convert, read_rows, spread, write_rows
+from npusim.ops.stages import Stages, local_buffer
 
 CHUNK = 8192  # elements of scores, or of output, in UB at a time
 MAX_ROWS = 64  # of one vector unit
@@ -69,7 +69,7 @@ class Softmax:
         _drain()
         asc.max(peak, peak, self.old_peak[done:], rows)
         _drain()
-        self._by_row(asc.sub, scores, peak, rows, width, width)
+        self._by_row(asc.sub, scores, peak, rows, width)
         asc.exp(scores, scores, rows * width)
         _drain()
         weights = self._send(scores, rows * width)
@@ -115,7 +115,7 @@ class Softmax:
             asc.adds(self.sums, products, 0.0, rows * self.pitch)
         else:
             factors = self.records[self.tiling.lag * _RECORD :]
-            self._by_row(asc.mul, self.sums, factors, rows, self.tiling.value_size, self.pitch)
+            self._by_row(asc.mul, self.sums, factors, rows, self.pitch)
             asc.add(self.sums, self.sums, products, rows * self.pitch)
         _drain()
 
@@ -123,7 +123,7 @@ class Softmax:
     def write(self, task: Task, top: Any, rows: Any) -> None:
         """Divide the sums by their totals, and store them."""
         size, heads, strides = self.tiling.value_size, self.tiling.heads, self.problem.out
-        self._by_row(asc.div, self.sums, self.records[self.tiling.lag * _RECORD + MAX_ROWS :], rows, size, self.pitch)
+        self._by_row(asc.div, self.sums, self.records[self.tiling.lag * _RECORD + MAX_ROWS :], rows, self.pitch)
         result, out = self._send(self.sums, rows * self.pitch), self.out.skip(task.query_offset(strides))
         if heads == 1 or task.tokens == 1:
             write_rows(out.at(top, 0), result, rows, size, self.pitch)
@@ -137,20 +137,15 @@ class Softmax:
     def _send(self, tensor: Any, count: Any) -> Any:
         narrow = self.outgoing_stages.slot(self.outgoing, CHUNK)
         self.outgoing_stages.acquire()
-        mode = asc.RoundMode.CAST_RINT if narrow.dtype is asc.bfloat16 else asc.RoundMode.CAST_NONE
-        asc.cast(narrow, tensor, mode, count)
+        convert(narrow, tensor, count)
         self.outgoing_stages.hand_over()
         return narrow
 
-    @asc.jit
-    def _by_row(self, instruction: Any, matrix: Any, figures: Any, rows: Any, columns: Any, pitch: Any) -> None:
+    def _by_row(self, instruction: Any, matrix: Any, figures: Any, rows: Any, pitch: Any) -> None:
         """Combine each row of `matrix` with its own figure."""
-        asc.brcb(self.scratch, figures, asc.ceildiv(rows, 8), asc.BrcbRepeatParams())
+        spread(self.scratch, figures, rows)
         _drain()
-        strides = asc.BinaryRepeatParams(1, 1, 0, pitch // 8, pitch // 8, 1)
-        for column in range(0, columns, LANES):
-            strip = matrix[column:]
-            instruction(strip, strip, self.scratch, min(LANES, columns - column), rows, strides)
+        broadcast(instruction, matrix, self.scratch, rows, pitch, by_row=True)
         _drain()
 
     def finish(self) -> None:

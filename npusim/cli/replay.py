@@ -1,0 +1,70 @@
+"""npusim replay."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from npusim.cli import options
+from npusim.cli.catalog import print_table
+from npusim.explore.replay import replay_rows
+from npusim.explore.replay.results import summarise
+
+Profile = Annotated[Path, typer.Argument(help="op_summary.csv, kernel_details.csv or a table with their columns.")]
+Cache = Annotated[str, typer.Option("--cache", metavar="model|cold|warm", help="L2's state for rows that name none.")]
+
+
+def replay(
+    profile: Profile,
+    chip: Annotated[str | None, typer.Option("--chip", help="Where to predict. By default each row's Chip.")] = None,
+    measured_on: Annotated[str | None, typer.Option("--from", help="The chip that the profile was taken on.")] = None,
+    hw: options.Hw = None,
+    cache: Cache = "model",
+    jobs: options.Jobs = None,
+    out: Annotated[Path | None, typer.Option("--out", metavar="FILE.csv", help="Save every row here.")] = None,
+    json: options.Json = False,
+    timing_only: Annotated[bool, typer.Option("--timing-only", hidden=True)] = True,
+) -> None:
+    """Predict each row of an msprof table, on the same chip or another."""
+    changes = options.parse_assignments("--hw", hw)
+    results = replay_rows(profile, chip, measured_on=measured_on, hw=changes, cache=cache, out=out, jobs=jobs)
+    summary = summarise(results)
+    if json:
+        options.print_json(summary)
+    else:
+        _print(summary)
+    if out:
+        print(f"saved in {out}", file=sys.stderr)
+
+
+def _cells(totals: dict[str, Any], timed: bool) -> list[str]:
+    cells = [f"{totals['rows']:,}", f"{totals['time_us']:,.1f}"]
+    if totals["measured_us"]:
+        return [*cells, f"{totals['measured_us']:,.1f}", f"{totals['sum_error']:+.1%}", f"{totals['mean_error']:.1%}"]
+    return cells + ["-"] * 3 * timed
+
+
+def _print(summary: dict[str, Any]) -> None:
+    timed = any(one["measured_us"] for one in summary["operators"])
+    header = ["rows", "predicted us", *["measured us", "error of sum", "mean error"] * timed]
+    print(f"{summary['rows']:,} rows on {', '.join(summary['chips'])}: {summary['time_us']:,.1f} us in all")
+    if summary["moved_rows"]:
+        print(
+            f"{summary['moved_rows']:,} rows come from another chip, so their Block Dim is chosen anew"
+            + ", and their errors compare the two chips" * timed
+            + ". --from names the profile's chip."
+        )
+    for status in ("simulated", "estimated"):
+        operators = [one for one in summary["operators"] if one["status"] == status]
+        if operators:
+            lines = [[_printable(o["operator"]), *_cells(o, timed), _printable(o["reason"])] for o in operators]
+            print()
+            print_table(
+                [status, *header, "why" * (status == "estimated")],
+                [*lines, ["all", *_cells(summary[status], timed), ""]],
+            )
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text[:90])
