@@ -167,8 +167,8 @@ def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str)
         attributes = None
     if not isinstance(attributes, dict):
         raise InputError(f'Attributes must be a JSON object, such as {{"axis": -1}}, not {fields["Attributes"][:60]}')
-    if fields["HF32 Eligible"].upper() == "YES":
-        attributes.setdefault("hf32", True)
+    if fields["HF32 Eligible"]:
+        attributes.setdefault("enable_hf32", fields["HF32 Eligible"].upper() == "YES")
     inputs = _tensors(fields, "Input", "")
     # Without a column of their own, outputs have the type of the first input.
     outputs = _tensors(fields, "Output", fields["Input Data Types"].partition(";")[0])

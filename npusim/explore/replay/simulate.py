@@ -52,6 +52,10 @@ def _launch(row: Row, chip: Chip) -> tuple[Run, Sample]:
     runs: list[Run] = []
     with Device(chip, timing_only=True, cache="warm" if row.cache == "warm" else "cold") as device:
         device.on_launch.append(runs.append)
+        if row.cache == "model":
+            # Within a model L2 is full. Its neighbours are taken to write as large a share of their bytes as it does.
+            written = size_bytes(row.output_tensors) / max(size_bytes(tensors), 1)
+            device.preload(device.zeros(int(device.l2.capacity), "uint8"), dirty=written)
         for array in row.inputs[_ACTIVATIONS.get(name, slice(None))] if row.cache == "model" else ():
             if array is not None and array.size:
                 device.preload(array, dirty=True)
