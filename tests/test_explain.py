@@ -10,7 +10,7 @@ import npusim
 SKIPPING = [
     ("add", "910b", {"length": 2**22, "cores": 4}),
     ("sinh", "310p", {"length": 2**18, "tile_num": 64}),
-    ("matmul_relu", "910b", {"m": 2048, "n": 2048, "k": 256, "cores": 2}),
+    ("matmul_relu", "910b", {"m": 512, "n": 512, "k": 16384, "cores": 2}),
     ("matmul", "310p", {"m": 500, "n": 700, "k": 8000}),
 ]
 

@@ -13,6 +13,7 @@ import jinja2
 import pandas as pd
 
 from npusim.files import replacing
+from npusim.views.choices import value_text
 
 MAX_TABLE_ROWS = 2000
 _TEXT_COLUMNS = 108
@@ -104,7 +105,7 @@ def _table(frame: pd.DataFrame, formats: Mapping[str, str]) -> dict[str, Any]:
 
 def _cell(value: Any, specification: str | None = None) -> str:
     if isinstance(value, tuple):
-        return "x".join(map(str, value))
+        return value_text(value)
     if pd.isna(value) is True:
         return ""
     if specification is None and isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):

@@ -13,6 +13,7 @@ from npusim.errors import Finding, InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.op import TRANSFER, WORK, Pipe
 from npusim.isa.sync import Core
+from npusim.views.choices import value_text
 
 PIPE_ORDER = list(Pipe)
 CORE_START = "core_start"  # the op that stands for a core's start-up
@@ -61,7 +62,7 @@ class Columns:
         self.pipes = [pipe for pipe in Pipe if pipe is Pipe.S or (self.pipe == PIPE_ORDER.index(pipe)).any()]
         self.scalar = self.pipe == PIPE_ORDER.index(Pipe.S)
         # When the scalar unit goes on to the next row.
-        self.free: np.ndarray = np.where(self.scalar, self.end, self.issued)
+        self.free = np.asarray(np.where(self.scalar, self.end, self.issued), float)
         for index, skip in group.skips.items():
             self.free[index] += (not skip.frozen) * skip.copies * skip.cycles
 
@@ -135,8 +136,7 @@ def time_us(run: Recorded) -> float:
 
 def settings(run: Recorded) -> list[str]:
     """Return the workload's parameters as they are typed after --set."""
-    values = {name: "x".join(map(str, v)) if isinstance(v, tuple) else v for name, v in run.params.items()}
-    return [f"{name}={value}" for name, value in values.items() if value is not None]
+    return [f"{name}={value_text(value)}" for name, value in run.params.items() if value is not None]
 
 
 def tell_apart(runs: Sequence[Recorded]) -> list[str]:
