@@ -14,7 +14,7 @@ from npusim.checks.races import FLUSH, Race, Side
 from npusim.checks.second_run import SecondRun
 from npusim.errors import Finding
 from npusim.isa.autosync import Policy
-from npusim.isa.op import AWAIT, Memory, Pipe
+from npusim.isa.op import Memory, Pipe
 
 MAX_FINDINGS = 10
 # An op's latest execution is the least ordered one, so two periods of a repeat show all its races.
@@ -36,8 +36,6 @@ def has_errors(findings: list[Finding]) -> bool:
 
 
 def _findings(record: Record, policy: Policy, with_races: bool, second_run: SecondRun | None) -> Iterator[Finding]:
-    if any(getattr(item, "kind", None) == AWAIT for trace in record.traces for item in trace.body.items[-1:]):
-        raise Stuck
     misused = {}
     for body in dict.fromkeys(trace.body for trace in record.traces):
         misused[body] = list(flags.local_flags(body, record.listing(body, PERIODS)))

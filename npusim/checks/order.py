@@ -176,4 +176,4 @@ class Order:
 def full_order(record: Record) -> Order:
     if record.order is None:
         record.order = Order({core: record.listing(trace.body) for trace in record.traces for core in trace.cores})
-    return record.order  # type: ignore[no-any-return]
+    return record.order

@@ -4,10 +4,12 @@ The trace is run on one core's buffers, in which a defined byte is zero and any 
 that meets such bytes and has no rule here ends the proof.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from npusim.checks.listing import Moves
 from npusim.hardware import Chip
 from npusim.isa.elementwise import ARITHMETIC
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Access, Memory, Op
@@ -62,28 +64,35 @@ def is_padding_copy(op: Op) -> bool:
     return op.name == "data_copy_pad" and op.accesses[0].write and op.size_bytes < op.accesses[0].size_bytes
 
 
-def is_thrown_away(chip: Chip, body: Stretch) -> bool:
-    if any(op.moving and op.moving.memory is Memory.UB and not op.moving.write for op in body.counts):
-        return False
+def first_escape(chip: Chip, body: Stretch, scalars: Sequence[Moves]) -> Op | None:
+    """Return the op at which the proof ends, or None if it goes through. `scalars` are the scalar accesses to UB."""
+    proof = _Proof(chip, scalars)
     try:
         with np.errstate(all="ignore"):
-            _Proof(chip).run(body)
+            proof.run(body)
     except _Escapes:
-        return False
-    return True
+        return proof.op
+    return None
 
 
 class _Proof:
-    def __init__(self, chip: Chip) -> None:
+    def __init__(self, chip: Chip, scalars: Sequence[Moves]) -> None:
         self.marks = Storage(chip, _Outside([]), 1, UNDEFINED)
         self.operands: dict[Op, tuple[list[np.ndarray], list[np.ndarray]]] = {}
+        # Every byte that a scalar access touches, on any core and at any time: [addresses, bytes].
+        self.scalars = {m.op: np.unique(m.addresses)[:, None] + np.arange(m.access.burst) for m in scalars}
+        self.op: Op | None = None
 
     def run(self, stretch: Stretch) -> None:
         for item in stretch.items:
             if isinstance(item, Repeat):
                 self._repeat(item)
             elif item.accesses:
+                self.op = item
                 self._step(item)
+            elif item in self.scalars:
+                self.op = item
+                self._scalar(item)
 
     def _repeat(self, repeat: Repeat) -> None:
         """Once a period leaves the marks as it found them, so do all that follow."""
@@ -94,6 +103,14 @@ class _Proof:
             if after == before:
                 return
             before = after
+
+    def _scalar(self, op: Op) -> None:
+        ub, touched = self.marks.buffer(Memory.UB)[0], self.scalars[op]
+        if op.moving and op.moving.write:
+            if len(touched) == 1:
+                ub[touched] = 0
+        elif ub[touched].any():
+            raise _Escapes
 
     def _step(self, op: Op) -> None:
         if op not in self.operands:

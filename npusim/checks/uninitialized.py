@@ -11,7 +11,7 @@ import numpy as np
 from npusim.checks import races
 from npusim.checks.hazards import has_errors
 from npusim.checks.listing import Moves, Record
-from npusim.checks.padding import UNDEFINED, is_thrown_away
+from npusim.checks.padding import UNDEFINED, first_escape
 from npusim.checks.second_run import SecondRun
 from npusim.checks.unwritten import Suspect, find_suspects, likeliest
 from npusim.checks.writers import last_write
@@ -38,9 +38,12 @@ def explain_failure(second_run: SecondRun) -> list[Finding]:
 
 
 def find_uninitialized(second_run: SecondRun) -> list[Finding]:
-    record, known = second_run.record, {}
+    chip, record = second_run.chip, second_run.record
+    known: dict[object, list[Suspect]] = {}
     suspects: dict[Trace, list[Suspect]] = {}
     chosen: list[Core] = []
+    # The first fill is NaN or -1, which a maximum or a comparison can hide. This one is huge and positive.
+    fills = [UNDEFINED]
     for trace in record.traces:
         # One core stands for all that run the same ops, unless their data has a say in what moves where.
         steered = any(op.name in _DATA_STEERED for op in trace.body.counts)
@@ -48,16 +51,23 @@ def find_uninitialized(second_run: SecondRun) -> list[Finding]:
         if key in known and not steered:
             continue
         if key not in known:
-            some = find_suspects(second_run.chip, record, trace)
-            known[key] = some if some and not is_thrown_away(second_run.chip, trace.body) else []
+            some = find_suspects(chip, record, trace)
+            escape = first_escape(chip, trace.body, record.scalar_moves(trace)) if some else None
+            known[key] = some if escape else []
+            if escape and escape.name == "get_value":  # scalar code tests for zero and for signs
+                fills = [UNDEFINED, 0, UNDEFINED | 0x80]
         if known[key]:
             suspects[trace] = known[key]
             chosen += trace.cores if steered else trace.cores[:1]
     if not suspects:
         return []
+    found: list[Finding] = []
     comparison, witnesses = _Comparison(second_run, suspects), second_run.with_partners(chosen)
-    found = comparison.findings(witnesses)
-    return comparison.findings(None) if witnesses and has_errors(found) else found
+    for fill in fills:
+        found = comparison.findings(witnesses, fill) or found
+        if has_errors(found):
+            return comparison.findings(None, fill) if witnesses else found
+    return found
 
 
 class _Comparison:
@@ -65,10 +75,9 @@ class _Comparison:
         self.second_run, self.record, self.gm, self.suspects = second_run, second_run.record, second_run.gm, suspects
         self.traces = {core: trace for trace in self.record.traces for core in trace.cores}
 
-    def findings(self, cores: set[Core] | None) -> list[Finding]:
+    def findings(self, cores: set[Core] | None, fill: int) -> list[Finding]:
         try:
-            # The first fill is NaN or -1, which a maximum or a comparison can hide. This one is the opposite.
-            with self.second_run.on(cores, UNDEFINED) as (second, first):
+            with self.second_run.on(cores, fill) as (second, first):
                 for trace in second.traces:
                     if steered := self._first_difference(second, trace):
                         return [steered]

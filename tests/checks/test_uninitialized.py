@@ -92,12 +92,16 @@ def test_padding_may_pass_through_a_workspace(used):
     assert not in_gm(body, *arrays(3)).findings if used == 64 else "'c'" in failure(in_gm, body, *arrays(3)).message
 
 
-@pytest.mark.parametrize("use", ["branch", "loop", "address", "fault", "nothing"])
+@pytest.mark.parametrize("use", ["branch", "zero", "sign", "loop", "address", "fault", "nothing"])
 def test_they_must_not_steer(use):
     @asc.jit
     def body(x):
         value = ub().reinterpret_cast(asc.int32).get_value(3)  # read
         if use == "branch" and value > 0:
+            x.set_value(0, 0.0)
+        if use == "zero" and value == 0:
+            x.set_value(0, 0.0)
+        if use == "sign" and ub().get_value(3) < 0:
             x.set_value(0, 0.0)
         if use == "loop":
             for _ in range(value):
