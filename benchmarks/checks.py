@@ -32,6 +32,12 @@ CASES: list[tuple[str, str, dict[str, Any]]] = [
     ("matmul_relu", "910b3", {}),
     ("matmul_relu", "910b3", {"m": 333, "n": 777, "k": 555}),
     ("attention", "910b3", {}),
+    ("attention", "310p3", {"queries": 100, "heads": 3}),
+    ("conv2d", "910b3", {}),
+    ("pool2d", "310p3", {}),
+    ("transpose", "910b3", {}),
+    ("transpose", "310p3", {"shape": (300, 1001)}),
+    ("gather", "910b3", {}),
 ]
 
 

@@ -12,6 +12,7 @@ from npusim.checks.order import COLUMNS, ISSUE, SCALAR, Order, full_order
 from npusim.checks.overlaps import ATOMIC, READ, WRITE, Bursts, Footprints, neighbours, ranges
 from npusim.isa.op import Access, Memory, Op, Pipe
 from npusim.isa.sync import Core
+from npusim.program.trace import Trace
 
 FLUSH = "data_cache_clean_and_invalid"
 _SPACE = 2**44  # each memory, and each array in global memory, gets an address range of its own
@@ -144,8 +145,23 @@ def _contested(record: Record) -> list[Moves]:
     for some in by_owner.values():
         if {_kind(moves) for moves in some} not in ({READ}, {ATOMIC}):
             groups = [Footprints(m.access, m.addresses.ravel() + record.arrays[m.access.base].offset) for m in some]
-            found += [] if Bursts.of(groups).disjoint() else some
+            found += [] if Bursts.of(groups).disjoint() else _first_cores_if_apart(some, groups)
     return found
+
+
+def _first_cores_if_apart(some: list[Moves], groups: Sequence[Footprints]) -> list[Moves]:
+    """If each core keeps to a range of its own, and those of a trace use theirs alike, one can stand for them."""
+    extents: dict[Trace, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+    for moves, group in zip(some, groups):
+        starts = group.starts.reshape(moves.addresses.shape)
+        shifts, low, high = starts - starts[:, :1], starts.min(axis=0), starts.max(axis=0) + moves.access.span
+        shift, lowest, highest = extents.get(moves.trace, (shifts[0], low, high))
+        if moves.trace.body.cross_core or (shifts != shift).any():
+            return some
+        extents[moves.trace] = shift, np.minimum(low, lowest), np.maximum(high, highest)
+    _, lows, highs = map(np.concatenate, zip(*extents.values()))
+    apart = Bursts(lows, highs, np.arange(len(lows))).disjoint()
+    return [moves._replace(addresses=moves.addresses[:, :1]) for moves in some] if apart else some
 
 
 def _kind(moves: Moves) -> int:
@@ -184,7 +200,7 @@ def _global_accesses(record: Record, suspects: Sequence[Moves]) -> tuple[list[Fo
                 done = flushes[np.searchsorted(flushes, done)]
         starts, footprint = np.unique(moves.addresses, return_inverse=True)
         groups.append(Footprints(moves.access, _origin(record, moves.access) + starts))
-        core = order.numbers[trace.cores[0]] + np.arange(len(trace.cores))
+        core = order.numbers[trace.cores[0]] + np.arange(moves.addresses.shape[1])
         event = order.first_event(trace.cores[0]) + moves.positions[:, None]
         part = np.empty((len(_Accesses._fields), *moves.addresses.shape), np.int64)
         for field, values in zip(part, (core, event, _kind(moves), taken + footprint, column, done[:, None])):

@@ -102,14 +102,17 @@ def test_small_mmads_need_a_barrier(n, barrier, safe):
     assert not kernel[1]().findings if safe else "PIPE_M)" in failure(kernel[1]).message
 
 
-def test_a_core_needs_a_flag_to_read_back_its_own_output():
+@pytest.mark.parametrize(("pitch", "shared"), [(256, "480 to 512"), (248, "3456 to 3488")])
+def test_a_core_needs_a_flag_to_read_back_its_own_output(pitch, shared):
     @asc.jit
     def body(x, y):
-        asc.data_copy(y, load(ub(), x), 128)
-        asc.data_copy(ub(512), y[120:], 128)
+        mine = y[asc.get_block_idx() * pitch :]
+        asc.data_copy(mine, load(ub(), x), 128)
+        # With the last pitch, only the last core reaches back into what it wrote.
+        asc.data_copy(ub(512), mine[128 if pitch == 248 and asc.get_block_idx() < 3 else 120 :], 64)
 
-    message = failure(in_gm, body, *arrays()).message
-    assert "bytes 480 to 512 of 'b'" in message and "MTE3_MTE2" in message
+    message = failure(in_gm, body, *arrays(), blocks=4).message
+    assert f"bytes {shared} of 'b'" in message and "MTE3_MTE2" in message
 
 
 @pytest.mark.parametrize("fold", [True, False])
