@@ -6,11 +6,13 @@ from npusim.errors import InputError
 from npusim.explore.replay.row import Row, Sample
 from npusim.isa.op import ceil_div
 from npusim.ops.attention.host import Attention
+from npusim.ops.attention.tasks import LANES
 from npusim.runtime.device import Device
 
 _CAUSAL_MASK = (2048, 2048)  # the fixed triangle that Huawei's kernels take for any length
 _USUAL_HEAD_SIZE = 128
 _SAMPLE_STEPS = 12  # of each core; enough that filling the pipeline and the cache weighs little
+_SAMPLE_BLOCKS = 12
 _FOUR_AXES = {"BSH": "BSND", "SBH": "SBND", "TND": "BSND"}
 
 
@@ -45,28 +47,43 @@ def _operands(row: Row, layout: str) -> list[Any]:
     return arrays
 
 
-def _attention(row: Row) -> Sample | None:
+def _attention(row: Row) -> Sample:
     if len(row.inputs) < 3 or any(array is None or array.ndim not in (3, 4) for array in row.inputs[:3]):
         raise InputError("attention needs q, k and v with three or four axes")
     layout, masks = _layout(row), [array.shape[-2:] for array in row.inputs[3:] if array is not None]
     causal = bool(row.attributes.get("causal", _CAUSAL_MASK in masks))
     tiled = Attention(*_operands(row, layout), causal=causal, layout=_FOUR_AXES.get(layout, layout), cores=row.blocks)
-    problem, device = tiled.problem, Device.current()
-    units, steps = problem.units, ceil_div(problem.keys, tiled.tiling.keys)
-    wave_steps = problem.wave_units * tiled.blocks // tiled.cores * steps
-    sampled = problem.wave_units * ceil_div(_SAMPLE_STEPS, wave_steps)
-    if tiled.blocks * steps * units < 2 * _SAMPLE_STEPS * tiled.cores or not tiled.tiling.drains or sampled >= units:
-        tiled.launch()
-        return None
-    # Waves of heads are alike, so only the first are simulated. They must find L2 as the whole would leave it.
-    capacity = int(device.l2.capacity)
-    if sum(array.nbytes for array in (*tiled.arrays, tiled.out)) > capacity:
+    repeats = _keep_sample(tiled) if tiled.tiling.drains else 1
+    device = Device.current()
+    if repeats > 1 and sum(array.nbytes for array in (*tiled.arrays, tiled.out)) > device.l2.capacity:
+        # The whole would push its own inputs out of L2, however warm it started.
         device.cache = "cold"
-        device.preload(device.zeros(capacity, "uint8"))
-    problem.units = sampled
+        device.preload(device.zeros(int(device.l2.capacity), "uint8"))
     tiled.launch()
-    turns, all_turns = (ceil_div(count * tiled.blocks, tiled.cores) for count in (sampled, units))
-    return Sample(all_turns / turns, tiled.tiling.scalar.start)
+    return Sample(repeats, tiled.tiling.scalar.start)
+
+
+def _keep_sample(tiled: Attention) -> float:
+    """Cut a long causal prefill down to a part that stands for it, and return how often that part repeats.
+
+    The engine cannot skip any of it, because each tile of queries sees more keys than the one before.
+    """
+    problem, blocks, cores = tiled.problem, tiled.blocks, tiled.cores
+    units, tokens, turns = problem.units, problem.task_tokens, ceil_div(problem.units * blocks, cores)
+    steps = ceil_div(problem.keys, tiled.tiling.keys)
+    if turns * steps < 2 * _SAMPLE_STEPS:
+        return 1
+    # Waves of heads are alike.
+    wave_steps = problem.wave_units * blocks // cores * steps
+    problem.units = min(units, problem.wave_units * ceil_div(_SAMPLE_STEPS, wave_steps))
+    # The middle tiles of queries see as many keys as the average one.
+    unit = min(problem.units, problem.wave_units)
+    middle = next((count for count in range(_SAMPLE_BLOCKS, blocks // 2, 4) if count * unit % cores == 0), None)
+    if middle is None or problem.keys < problem.queries:
+        return turns / ceil_div(problem.units * blocks, cores)
+    problem.keys -= (blocks - middle) // 2 * tokens // LANES * LANES
+    problem.queries = middle * tokens
+    return units * blocks / (problem.units * middle)
 
 
 OPERATORS = dict.fromkeys(
