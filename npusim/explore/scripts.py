@@ -40,14 +40,13 @@ def is_script(path: Path) -> bool:
 
 
 def default_chip(workload: str) -> str:
-    """Return the chip that a script names in its call of set_platform, or else npusim's default."""
-    for call in _nodes(Path(workload).expanduser()):
-        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("set_platform"):
-            words = {getattr(node, "attr", None) or getattr(node, "value", None) for node in ast.walk(call)}
-            for platform in Platform:
-                if {platform.name, platform.value} & words:
-                    return platform.chip_name
-    return DEFAULT_CHIP
+    """Return the one platform that a pyasc script names, or else npusim's default chip."""
+    path = Path(workload).expanduser()
+    nodes = _nodes(path) if is_script(path) else []
+    words = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    words |= {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    named = [platform for platform in Platform if {platform.name, platform.value} & words]
+    return named[0].chip_name if len(named) == 1 else DEFAULT_CHIP
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from npusim.isa.context import Context
 from npusim.isa.op import BARRIER, SET, WAIT, Access, Flag, Memory, Op, Pipe
 
 _RESERVED_IDS = 2
+_MAX_RANGES = 8  # told apart among one pipe's reads, or writes, of a buffer
 _SELF_ORDERING_TILE_BYTES = 10 * 1024  # an mmad of so many result fractals needs no barrier before the next
 
 
@@ -77,16 +78,26 @@ def synced(
         _note(ctx, new, pipes)
 
 
+def _hull(touch: Touch, other: Touch) -> Touch:
+    return touch._replace(start=min(touch.start, other.start), stop=max(touch.stop, other.stop))
+
+
 def _note(ctx: Context, new: list[Touch], pipes: frozenset[Pipe]) -> None:
     ledger = _ledger(ctx)
     touches = [touch for touch in ledger.touches if not pipes <= touch.behind]
     for touch in new:
-        for old in [old for old in touches if old[:3] == touch[:3] and old.write == touch.write]:
+        alike = [old for old in touches if old[:3] == touch[:3] and old.write == touch.write]
+        if len(alike) >= _MAX_RANGES:  # whatever is behind a pipe's access is behind its earlier ones too
+            first, second, *rest = alike
+            touches.remove(first)
+            touches[touches.index(second)] = _hull(second, first)
+            alike = rest
+        for old in alike:
             # Adjoining accesses with no flag between them count as one, which keeps the ledger short.
             adjoins = not old.carriers and not old.behind and old.start <= touch.stop and touch.start <= old.stop
             if adjoins or (touch.start <= old.start and old.stop <= touch.stop):
                 touches.remove(old)
-                touch = touch._replace(start=min(old.start, touch.start), stop=max(old.stop, touch.stop))
+                touch = _hull(touch, old)
         touches.append(touch)
     ctx.update(ledger=ledger._replace(touches=tuple(touches)))
 

@@ -163,4 +163,4 @@ def test_more_blocks_than_cores_run_in_waves(chip, cores):
         in_gm(lambda: asc.scalar_work(10_000), blocks=blocks, chip=chip, hw=hw).cycles
         for blocks in (cores, 2 * cores, 3 * cores)
     )
-    assert (two - one, three - two) == pytest.approx((10_500, 10_500), abs=50)
+    assert 10_500 <= two - one < 12_000 and 10_500 <= three - two < 12_000

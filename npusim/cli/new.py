@@ -1,0 +1,32 @@
+"""npusim new."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npusim.cli import options
+from npusim.explore.op_info import OpInfo
+from npusim.explore.projects import new_project, snake_case
+
+
+def new(
+    description: Annotated[Path, typer.Argument(metavar="OPERATOR.json", help="An operator, in msopgen's JSON.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder; by default the operator's name.")] = None,
+    language: Annotated[
+        str | None, typer.Option("--language", "--lang", metavar="asc|tik|dsl", help="By default the file's, or asc.")
+    ] = None,
+    op: Annotated[str | None, typer.Option(metavar="NAME", help="The operator, if the file has several.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Start an operator project: a kernel that already runs, its tiling, a reference and a test."""
+    info = OpInfo.load(description, op)
+    folder = out or Path(snake_case(info.name))
+    files = new_project(info, folder, language)
+    if json:
+        options.print_json({"op": info.name, "folder": folder, "files": files})
+        return
+    quoted = shlex.quote(str(folder))
+    print(f"{info.name}: wrote {', '.join(file.name for file in files)} in {folder}")
+    print(f"Edit kernel.py and reference.py, then:\n  npusim run {quoted}\n  pytest {quoted}")

@@ -1,0 +1,56 @@
+import sys
+
+import pytest
+
+import npusim
+from npusim.explore.scripts import default_chip
+
+SCRIPT = """
+import sys
+
+import asc
+import asc.lib.runtime as rt
+import numpy as np
+from asc.runtime import config
+
+
+@asc.jit
+def fill(y: asc.GlobalAddress, value: float):
+    gm, ub = asc.GlobalTensor(), asc.LocalTensorAuto(y.dtype, 64)
+    gm.set_global_buffer(y + 64 * asc.get_block_idx())
+    asc.duplicate(ub, value, 64)
+    asc.data_copy(gm, ub, 64)
+
+
+if __name__ == "__main__":
+    config.set_platform(config.Backend.Model, config.Platform.Ascend910B4_1)
+    y = np.zeros(128, np.float32)
+    fill[2, rt.current_stream()](y, float(sys.argv[-1]) if sys.argv[1:] else 3.0)
+    rt.synchronize()
+    assert (y == 3).all()
+    print("all is well")
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "fill.py").write_text(SCRIPT)
+    return str(tmp_path / "fill.py")
+
+
+def test_a_pyasc_script_runs_unchanged_on_the_platform_that_it_names(script, capsys):
+    run = npusim.run(script, default_chip(script))
+    assert (run.chip.name, run.blocks, run.correct) == ("910b4-1", 2, None)
+    assert capsys.readouterr() == ("all is well\n", "")
+    assert "asc" not in sys.modules
+
+
+def test_another_chip_is_noted(script, capsys):
+    npusim.run(script, "310p")
+    assert "asks for Ascend910B4-1, but the chip simulated is 310p3" in capsys.readouterr().err
+
+
+def test_a_failed_assertion_is_a_wrong_result_unless_nothing_was_computed(script):
+    run = npusim.run(script, args="--value 4")
+    assert (run.correct, run.mismatch.endswith("fill.py:23: assert (y == 3).all()")) == (False, True)
+    assert npusim.run(script, timing_only=True).correct is None
