@@ -5,6 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from npusim.errors import InputError
 from npusim.isa.op import BLOCK_BYTES
 from npusim.ops.vector import kernel, transfers
 from npusim.ops.vector.expression import (
@@ -20,19 +23,51 @@ from npusim.ops.vector.expression import (
 )
 from npusim.ops.vector.lowering import Kind
 from npusim.ops.vector.tiling import Axis, Options, Space, arrange
-from npusim.runtime.arrays import Placeholder
+from npusim.runtime.arrays import Placeholder, to_argument
 from npusim.runtime.device import Device
 
 
-def evaluate(*expressions: Any, **options: Any) -> Any:
+def evaluate(*expressions: Any, out: Sequence[Any] | None = None, **options: Any) -> Any:
     """Compute expressions on the current device. Return an array for one, and a tuple for several.
 
-    The options are cores, tile, rows, buffers, name, setup_cycles and tile_cycles.
+    `out` gives arrays to fill in place of new ones. The options are cores, tile, rows, buffers, name, setup_cycles and tile_cycles.
     """
+    roots = [tensor(x) for x in expressions]
+    for root, array in zip(roots, out or ()):
+        _check_output(root, array)
+    if out is not None and len(out) != len(roots):
+        raise InputError(f"{len(roots)} results need as many output arrays, not {len(out)}")
+    direct = out is not None and all(_can_fill(array, roots) for array in out)
     with Device.current():
-        results = _evaluate([tensor(x) for x in expressions], Options(**options))
-    arrays = tuple(result.detail.array for result in results)
+        results = _evaluate(roots, Options(**options), out if direct else None)
+        for result, array in zip(results, () if direct else out or ()):
+            hand_over(result, array)
+    arrays = tuple(out or (result.detail.array for result in results))
     return arrays[0] if len(arrays) == 1 else arrays
+
+
+def _check_output(root: Expr, array: Any) -> None:
+    given = tensor(array)
+    if (given.shape, storage_type(given.dtype)) != (root.shape, storage_type(root.dtype)):
+        found, wanted = (f"{x.dtype}{list(x.shape)}" for x in (given, root))
+        raise InputError(f"an output array is {found}, but its result is {wanted}")
+
+
+def hand_over(result: Expr, array: Any) -> None:
+    """Give the caller's array the values of a stored result, on the host."""
+    _check_output(result, array)
+    if not Device.current().timing_only:
+        argument = to_argument("an output", array)
+        argument.as_bytes()  # refuses a placeholder
+        argument.array[...] = result.detail.array  # type: ignore[index]
+
+
+def _can_fill(array: Any, roots: Sequence[Expr]) -> bool:
+    """Kernels write straight into a dense array that none of them reads."""
+    argument = to_argument("an output", array)
+    inputs = (to_argument("an operand", node.detail.array) for node in in_order(roots) if node.op == "tensor")
+    dense = isinstance(array, Placeholder) or (isinstance(array, np.ndarray) and argument.in_place)
+    return dense and all(other.owner is not argument.owner for other in inputs)
 
 
 def _blank(shape: Shape, dtype: str) -> Expr:
@@ -41,13 +76,17 @@ def _blank(shape: Shape, dtype: str) -> Expr:
     flat = device.zeros(size + slack, kind)
     if isinstance(flat, Placeholder):
         return tensor(Placeholder(shape, kind, flat), dtype)
-    return tensor(flat[:size].reshape(shape).view(bool if dtype == "bool" else kind.numpy))
+    blank = tensor(flat[:size].reshape(shape).view(bool if dtype == "bool" else kind.numpy))
+    return dataclasses.replace(blank, detail=blank.detail._replace(spare=True))
 
 
-def _evaluate(roots: Sequence[Expr], options: Options) -> list[Expr]:
-    """Return new dense tensors that hold the roots' values."""
+def _evaluate(roots: Sequence[Expr], options: Options, out: Sequence[Any] | None = None) -> list[Expr]:
+    """Return dense tensors that hold the roots' values."""
     inner = [root.args[0] if root.op == "reshape" else root for root in roots]
-    blanks = [_blank(root.shape, root.dtype) for root in inner]
+    if out is None:
+        blanks = [_blank(root.shape, root.dtype) for root in inner]
+    else:
+        blanks = [tensor(array.reshape(root.shape), root.dtype) for array, root in zip(out, inner)]
     sources, targets = [], []
     for root, blank in zip(inner, blanks):
         start = 0

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from npusim.isa.dtypes import DataType
 from npusim.program.values import is_scalar
 from npusim.runtime.arrays import Placeholder, is_array, to_argument
 
+Node = TypeVar("Node")
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
 
@@ -51,6 +52,7 @@ class View(NamedTuple):
     array: Any
     offset: int
     strides: Shape
+    spare: bool = False  # whether the block behind the array is free to be overwritten
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -283,10 +285,10 @@ def concatenate(parts: Sequence[Any], axis: int = -1) -> Expr:
     return Expr("concatenate", tuple(joined), tuple(shape), joined[0].dtype, axis)
 
 
-def in_order(roots: Iterable[Expr]) -> list[Expr]:
+def in_order(roots: Iterable[Node]) -> list[Node]:
     """Return every node once, after its arguments."""
-    done: dict[Expr, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
+    done: dict[Any, None] = {}
+    stack: list[tuple[Any, bool]] = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, ready = stack.pop()
         if ready:

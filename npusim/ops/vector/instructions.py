@@ -39,7 +39,7 @@ class Rows(NamedTuple):
         return self._replace(tensor=self.tensor[columns:]) if self.block_stride else self
 
 
-def _repeat(op: str, operands: list[Rows], mask: Any, times: Any, repeat_strides: list[int]) -> None:
+def in_repeats(op: str, operands: list[Rows], mask: Any, times: Any, repeat_strides: list[int]) -> None:
     strides = [operand.block_stride for operand in operands] + repeat_strides
     params = asc.CopyRepeatParams(*strides) if op == "copy" else asc.BinaryRepeatParams(*strides)
     getattr(asc, op)(*(operand.tensor for operand in operands), mask, times, params)
@@ -51,7 +51,7 @@ def along(op: str, operands: list[Rows], count: Any) -> None:
         getattr(asc, op)(*(operand.tensor for operand in operands), count)
         return
     asc.set_mask_count()
-    _repeat(op, operands, count, 1, [8 * operand.block_stride for operand in operands])
+    in_repeats(op, operands, count, 1, [8 * operand.block_stride for operand in operands])
     asc.set_mask_norm()
 
 
@@ -66,7 +66,7 @@ def across(op: str, operands: list[Rows], tile: Tile, columns: int) -> None:
             along(op, [x._replace(tensor=x.tensor[row * x.pitch :]) if x.pitch else x for x in operands], columns)
     else:
         for first in range(0, columns, lanes):
-            _repeat(op, [x.shifted(first) for x in operands], min(lanes, columns - first), tile.rows, strides)
+            in_repeats(op, [x.shifted(first) for x in operands], min(lanes, columns - first), tile.rows, strides)
 
 
 def _in_batches(repeats: Any, most: int, issue: Callable[[Any, Any], None]) -> None:

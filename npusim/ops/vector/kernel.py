@@ -19,7 +19,6 @@ from npusim.program.builder import Builder, current
 from npusim.runtime.arrays import to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
-from npusim.runtime.run import Run
 
 
 class Plan:
@@ -89,10 +88,15 @@ class _Port(NamedTuple):
     adds: bool
 
 
-def launch(plan: Plan, outputs: Sequence[View], adds: Sequence[bool]) -> Run:
+def launch(plan: Plan, outputs: Sequence[View], adds: Sequence[bool]) -> None:
     """Run the plan. Partial results of a reduction go along the outputs' first axis."""
     views = [*(leaf.detail for leaf in plan.leaves), *outputs]
-    arrays = [transfers.with_slack(v.array) if plan.is_ragged(i) else v.array for i, v in enumerate(views)]
+    padded = {
+        id(view.array): transfers.with_slack(view.array, view.spare or number not in plan.stores)
+        for number, view in enumerate(views)
+        if plan.is_ragged(number)
+    }
+    arrays = [padded.get(id(view.array), view.array) for view in views]
     builder = Builder(plan.options.name, plan.chip, plan.roots[-1].line)
     builder.notes["lessons"] = {}
     try:
@@ -102,7 +106,11 @@ def launch(plan: Plan, outputs: Sequence[View], adds: Sequence[bool]) -> Run:
         raise KernelError([fault.at(builder.line)]) from None
     names = [f"input {i}" for i in range(len(plan.leaves))] + [f"output {i}" for i in range(len(outputs))]
     arguments = [to_argument(name, array) for name, array in zip(names, arrays)]
-    return Device.current().launch(Launch(builder.finish(), plan.tiling.blocks, arguments, []))
+    device = Device.current()
+    device.launch(Launch(builder.finish(), plan.tiling.blocks, arguments, []))
+    for view in outputs:
+        if id(view.array) in padded and not view.spare and not device.timing_only:
+            view.array[...] = padded[id(view.array)][: view.array.size].reshape(view.array.shape)
 
 
 class _Kernel:

@@ -68,13 +68,14 @@ class Routine:
     def scratch_bytes(self, rows: int, pitch: int) -> int:
         return sum(self._layout(rows, pitch)[None])
 
-    def place(self, address: Any, rows: int, pitch: int) -> dict[Any, Any]:
+    def place(self, address: Any, rows: int, pitch: int, stretch: Any = 1) -> dict[Any, Any]:
         """Return the tensors of the intermediate values, in scratch memory that starts at a byte address."""
         layout = self._layout(rows, pitch)
 
         def tensor(home: Slot | None, dtype: DataType) -> Any:
             offset, size = layout[home]
-            return asc.LocalTensor.over(dtype, asc.TPosition.VECCALC, address + offset, address + (offset + size))
+            first, end = address + offset * stretch, address + (offset + size) * stretch
+            return asc.LocalTensor.over(dtype, asc.TPosition.VECCALC, first, end)
 
         tensors: dict[Any, Any] = {slot: tensor(home, slot.dtype) for slot, home in self._homes.items()}
         reductions = [step for step in (*self.prologue, *self.body) if step.op == "reduce"]
@@ -127,17 +128,27 @@ class Formula:
         self.dtypes = [slot.dtype for slot in self._routine.outputs]
         self.scratch_bytes = self._routine.scratch_bytes(rows, self.pitch)
 
-    def emit(self, targets: Any, sources: Sequence[Any], scratch: Any, rows: Any = None, columns: Any = None) -> None:
+    def emit(
+        self,
+        targets: Any,
+        sources: Sequence[Any],
+        scratch: Any,
+        rows: Any = None,
+        columns: Any = None,
+        stretch: Any = 1,
+    ) -> None:
         """Issue the instructions. `scratch` is a LocalTensor of `scratch_bytes`, or its byte address in UB.
 
         `rows` may be fewer than planned, and a run-time value; so may `columns` of one row, if nothing is reduced.
+        Such a row may be `stretch` times as long as planned, given as many times the scratch.
         A single target may be one of the sources, if their elements have the same size.
         """
         routine = self._routine
         given = [*sources, *(targets if isinstance(targets, tuple | list) else [targets])]
-        tensors = routine.place(getattr(scratch, "address", scratch or 0), self.rows, self.pitch)
+        scratch = 0 if scratch is None and not self.scratch_bytes else scratch
+        tensors = routine.place(getattr(scratch, "address", scratch), self.rows, self.pitch, stretch)
         if isinstance(scratch, asc.LocalTensor) and self.scratch_bytes:
-            _need_room(scratch, self.scratch_bytes)
+            current().call(check_room, scratch.end - scratch.address, self.scratch_bytes * stretch)
         for slot, tensor in zip([*routine.inputs, *routine.outputs], given, strict=True):
             if tensor.dtype is not slot.dtype:
                 raise Fault("unsupported", f"expected a tensor of {slot.dtype}, but got one of {tensor.dtype}")
@@ -148,10 +159,6 @@ class Formula:
         routine.issue([*routine.prologue, *routine.body], tensors, tile, own_lines=False)
 
 
-def _need_room(scratch: Any, size_bytes: int) -> None:
-    current().call(_check_room, scratch.end - scratch.address, size_bytes)
-
-
-def _check_room(_: Any, available: int, needed: int) -> None:
+def check_room(_: Any, available: int, needed: int) -> None:
     if available < needed:
-        raise Fault("capacity", f"the scratch tensor has {available} bytes, but this call needs {needed}")
+        raise Fault("capacity", f"this call needs {needed} bytes of scratch memory in UB, but has {available}")

@@ -28,13 +28,16 @@ def copies_bytes(chip: Chip) -> bool:
     return "data_copy_pad" in chip.features
 
 
-def with_slack(array: Any) -> Any:
-    """Return the array with a spare block behind it, as the device's allocator leaves, for copies of whole blocks."""
+def with_slack(array: Any, in_place: bool) -> Any:
+    """Return the array with a spare block behind it, as the device's allocator leaves, for copies of whole blocks.
+
+    It is a copy, unless `in_place` allows the bytes that follow in the array's owner to be used.
+    """
     argument = to_argument("an operand", array)
     size = argument.size_bytes + BLOCK_BYTES
     if argument.array is None:
         return Placeholder(size // argument.dtype.sizeof(), argument.dtype, argument.owner)
-    if isinstance(argument.owner, np.ndarray) and argument.offset + size <= argument.owner_bytes:
+    if in_place and isinstance(argument.owner, np.ndarray) and argument.offset + size <= argument.owner_bytes:
         raw = argument.owner.reshape(-1).view(np.uint8)[argument.offset : argument.offset + size]
     else:
         raw = np.pad(argument.as_bytes(), (0, BLOCK_BYTES))

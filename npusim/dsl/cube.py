@@ -1,0 +1,139 @@
+"""The DSL's matmul, convolution and pooling calls. Each launches the library's operator on stored operands."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from npusim.dsl import calls
+from npusim.dsl.tensors import Shape, Size, Tensor, Var, broadcast_shape, need_tensors
+from npusim.errors import InputError, unknown_name
+from npusim.ops import conv as convolution
+from npusim.ops import matmul as products
+from npusim.ops.conv.windows import axes_of
+from npusim.ops.vector import Expr, evaluate, tensor
+from npusim.ops.vector.expression import dtype_name
+
+_CONV_KEYS = (
+    "bias_tensor", "pad_h", "pad_w", "stride_h", "stride_w", "dilate_h", "dilate_w", "group", "filter_h", "filter_w",
+    "kernel_name",
+)  # fmt: skip
+_POOLING_MODES = ("MAX", "AVG", "GMP", "GAP")
+
+
+def _operator(name: str, shape: Shape, dtype: str, function: Callable[..., Any], *operands: Tensor) -> Tensor:
+    def compute(_: Any, *values: Expr) -> Expr:
+        return tensor(function(*(x.detail.array if x.op == "tensor" else evaluate(x, name=name) for x in values)))
+
+    return Tensor(name, shape, dtype, operands, compute)
+
+
+def _present(*operands: Any) -> list[Any]:
+    return [x for x in operands if x is not None]
+
+
+@calls.call
+def matmul(
+    tensor_a: Tensor, tensor_b: Tensor, trans_a: bool = False, trans_b: bool = False, format_a: str = "ND",
+    format_b: str = "ND", dst_dtype: Any = None, tensor_bias: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """Leading axes are broadcast. The result has the operands' type, or int32 for int8, unless dst_dtype says."""
+    operands = _present(tensor_a, tensor_b, tensor_bias)
+    need_tensors("matmul", *operands)
+    if (format_a, format_b) != ("ND", "ND") or min(len(tensor_a.shape), len(tensor_b.shape)) < 2:
+        raise InputError("matmul takes operands in the ND format, with at least two axes")
+    (m, k), (other_k, n) = (
+        x.shape[-2:][:: -1 if flip else 1] for x, flip in ((tensor_a, trans_a), (tensor_b, trans_b))
+    )
+    if isinstance(k, int) and isinstance(other_k, int) and k != other_k:
+        raise InputError(f"matmul: the inner sizes of {tensor_a.shape} and {tensor_b.shape} differ")
+    dtype = dtype_name(dst_dtype or ("int32" if tensor_a.dtype == "int8" else tensor_a.dtype))
+    shape = (*broadcast_shape([tensor_a.shape[:-2], tensor_b.shape[:-2]]), m, n)
+    settings: dict[str, Any] = {"transpose_a": trans_a, "transpose_b": trans_b, "out_dtype": dtype}
+    return _operator("matmul", shape, dtype, lambda *arrays: products.matmul(*arrays, **settings), *operands)
+
+
+@calls.call
+def gemm(tensor_a: Tensor, tensor_b: Tensor, para_dict: Mapping[str, Any] | None = None) -> Tensor:
+    """alpha * a b + beta * tensor_c. `para_dict` holds those three, if wanted, and any arguments of matmul."""
+    settings = {key: value for key, value in (para_dict or {}).items() if key != "kernel_name"}
+    alpha, beta, addend = (settings.pop(key, None) for key in ("alpha", "beta", "tensor_c"))
+    _check_keys(settings, ("trans_a", "trans_b", "format_a", "format_b", "dst_dtype", "tensor_bias"))
+    result = matmul(tensor_a, tensor_b, **settings)
+    result = result if alpha is None else calls.vmuls(result, alpha)
+    if addend is None:
+        return result
+    return calls.vadd(result, calls.cast_to(addend if beta is None else calls.vmuls(addend, beta), result.dtype))
+
+
+def _check_keys(given: Mapping[str, Any], known: Sequence[str]) -> None:
+    for key in given:
+        if key not in known:
+            raise InputError(unknown_name("key of para_dict", key, known))
+
+
+def _image_shape(name: str, x: Tensor, channels: Size, *window: Any, round_up: bool = False) -> Shape:
+    """Return the shape that a window leaves of NCHW or NC1HWC0 images."""
+    if len(x.shape) not in (4, 5):
+        raise InputError(f"{name} takes NCHW or NC1HWC0 images, not the shape {x.shape}")
+    sizes: Any = x.shape[2:4]
+    if any(isinstance(size, Var) for size in (*sizes, *window[0])):
+        return (x.shape[0], channels, Var(), Var(), *x.shape[4:])
+    outputs = []
+    for axis in axes_of(sizes, *window):
+        inside = axis.before + axis.size
+        one_more = axis.span(axis.outputs) < inside + axis.after and axis.outputs * axis.stride < inside
+        outputs.append(axis.outputs + (round_up and one_more))
+    return (x.shape[0], channels, *outputs, *x.shape[4:])
+
+
+def _both_sides(pad: Any) -> tuple[int, ...]:
+    return tuple(pad) if isinstance(pad, tuple | list) else (pad, pad)
+
+
+@calls.call
+def conv(data: Tensor, weight: Tensor, para_dict: Mapping[str, Any] | None = None) -> Tensor:
+    """Convolve NCHW or NC1HWC0 images with OIHW weights. pad_h and pad_w are a number, or (before, after)."""
+    p = dict(para_dict or {})
+    _check_keys(p, _CONV_KEYS)
+    operands = _present(data, weight, p.get("bias_tensor"))
+    need_tensors("conv", *operands)
+    if len(weight.shape) != 4:
+        raise InputError(f"conv takes OIHW weights, not the shape {weight.shape}")
+    stride, dilation = ((p.get(f"{key}_h", 1), p.get(f"{key}_w", 1)) for key in ("stride", "dilate"))
+    padding = (*_both_sides(p.get("pad_h", 0)), *_both_sides(p.get("pad_w", 0)))
+    channels = weight.shape[0]
+    if len(data.shape) == 5:
+        channels = -(-channels // 16) if isinstance(channels, int) else Var()
+    shape = _image_shape("conv", data, channels, weight.shape[2:], stride, dilation, padding)
+    settings: dict[str, Any] = {"stride": stride, "dilation": dilation, "padding": padding, "groups": p.get("group", 1)}
+    dtype = "int32" if data.dtype == "int8" else data.dtype
+    return _operator("conv", shape, dtype, lambda *arrays: convolution.conv2d(*arrays, **settings), *operands)
+
+
+@calls.call
+def pooling2d(
+    tensor_in: Tensor, window: Any, stride: Any, pooling_mode: str, padding_mode: str = "SAME",
+    pad: Sequence[int] = (0, 0, 0, 0), dilation: Any = (1, 1), data_mode: int = 1, ceil_mode: int = 0,
+) -> Tensor:  # fmt: skip
+    """data_mode 1 pads as TensorFlow, by padding_mode. 0 pads as Caffe, by `pad`, and rounds up if ceil_mode is 0."""
+    need_tensors("pooling2d", tensor_in)
+    if pooling_mode not in _POOLING_MODES:
+        raise InputError(unknown_name("pooling_mode", str(pooling_mode), _POOLING_MODES))
+    channels = tensor_in.shape[1] if len(tensor_in.shape) > 1 else 0
+    pool: Any = convolution.max_pool2d if pooling_mode in ("MAX", "GMP") else convolution.avg_pool2d
+    if pooling_mode in ("GMP", "GAP"):
+        whole = _image_shape("pooling2d", tensor_in, channels, (1, 1), 1, 1, 0)
+        return _operator("pooling2d", (*whole[:2], 1, 1, *whole[4:]), tensor_in.dtype, pool, tensor_in)
+    if pooling_mode == "AVG" and _both_sides(dilation) != (1, 1):
+        raise InputError("pooling2d: average pooling takes no dilation")
+    padding, round_up = (padding_mode, False) if data_mode else (tuple(pad), not ceil_mode)
+    shape = _image_shape(
+        "pooling2d", tensor_in, channels, _both_sides(window), stride, dilation, padding, round_up=round_up
+    )
+    settings = {"dilation": dilation} if pooling_mode == "MAX" else {"count_include_pad": not data_mode}
+    return _operator(
+        "pooling2d",
+        shape,
+        tensor_in.dtype,
+        lambda x: pool(x, window, stride, padding, ceil_mode=round_up, **settings),
+        tensor_in,
+    )

@@ -1,0 +1,208 @@
+"""Schedules, the kernels that are built from them, and the registry of operators."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from npusim.dsl.calls import call
+from npusim.dsl.tensors import Shape, Tensor, Var, need_tensors, reported_at, shape_of
+from npusim.errors import InputError, unknown_name
+from npusim.ops.vector import Expr, evaluate, tensor
+from npusim.ops.vector.evaluation import hand_over
+from npusim.ops.vector.expression import in_order, storage_type
+from npusim.ops.vector.tiling import Options
+from npusim.runtime.device import Device
+from npusim.runtime.run import Run
+
+_OPERATORS: dict[str, Callable[..., "Kernel"]] = {}
+_COMPUTES: dict[str, Callable[..., Any]] = {}
+_BUILT: ContextVar[list["Kernel"] | None] = ContextVar("built", default=None)
+
+
+class Schedule(NamedTuple):
+    outputs: tuple[Tensor, ...]
+    options: dict[str, Any]
+
+
+def _as_tuple(tensors: Any) -> tuple[Any, ...]:
+    return tuple(tensors) if isinstance(tensors, tuple | list) else (tensors,)
+
+
+@call
+def auto_schedule(
+    outs: Any, option: Any = None, *, cores: int | None = None, tile: int | None = None, buffers: int = 2
+) -> Schedule:
+    """The tiling is chosen at each call, from the real shapes. The keywords are npusim's own, and bound it."""
+    outputs = _as_tuple(outs)
+    need_tensors("auto_schedule", *outputs)
+    if not outputs:
+        raise InputError("auto_schedule needs at least one output")
+    Options(cores, tile, buffers=buffers, name="auto_schedule")
+    return Schedule(outputs, {"cores": cores, "tile": tile, "buffers": buffers})
+
+
+class Kernel:
+    """Call it with an array for each input and then for each output. It fills the outputs, and returns the Run."""
+
+    def __init__(self, name: str, schedule: Schedule, tensors: Sequence[Tensor]) -> None:
+        self.name, self.schedule, self.tensors = name, schedule, tuple(tensors)
+        self._nodes = in_order(schedule.outputs)
+        for node in (*self._nodes, *self.tensors):
+            is_argument = node.compute is None or node in schedule.outputs
+            if is_argument != (node in self.tensors):
+                fault = "is missing from" if is_argument else "is neither a placeholder nor an output, but is in"
+                raise InputError(f"{node!r}, made at {node.line}, {fault} the tensor_list")
+            if node.compute is None and node in schedule.outputs:
+                raise InputError(f"the output {node!r} is a placeholder; compute it, as with vadds(x, 0)")
+
+    def __repr__(self) -> str:
+        return f"<dsl kernel {self.name}{self.tensors}>"
+
+    def __call__(self, *arrays: Any) -> Run:
+        if len(arrays) != len(self.tensors):
+            names = ", ".join(node.name for node in self.tensors)
+            raise InputError(f"{self.name} takes {len(self.tensors)} arrays ({names}), but got {len(arrays)}")
+        given, sizes = dict(zip(self.tensors, arrays)), dict[Var, int]()
+        values = {node: self._bind(node, given[node], sizes) for node in self.tensors if node.compute is None}
+        outputs, launches = self.schedule.outputs, list[Run]()
+        for node in outputs:
+            self._bind(node, given[node], dict(sizes))
+        with Device.current() as device:
+            device.on_launch.append(launches.append)
+            try:
+                self._compute(values, sizes)
+                self._store([values[node] for node in outputs], [given[node] for node in outputs])
+            finally:
+                device.on_launch.remove(launches.append)
+        if not launches:
+            raise InputError(f"{self.name} has nothing to compute: its outputs are empty")
+        return launches[0] if len(launches) == 1 else Run.of_sequence(self.name, launches)
+
+    def _bind(self, node: Tensor, array: Any, sizes: dict[Var, int]) -> Expr:
+        """Check an array against its tensor, and learn the dynamic sizes from it."""
+        with reported_at(node.line):
+            found = tensor(array)
+            if storage_type(found.dtype) is not storage_type(node.dtype) or not _matches(
+                node.shape, found.shape, sizes
+            ):
+                known = "".join(
+                    f", {size} = {sizes[size]}" for size in node.shape if size in sizes and size.name != "?"
+                )  # type: ignore[union-attr,index]
+                bounds = "".join(f", {s} within {s.bound}" for s in node.shape if isinstance(s, Var) and s.bound)
+                raise InputError(
+                    f"{self.name}: '{node.name}' is {node.dtype}{list(node.shape)}{known}{bounds}, "
+                    f"but the array is {found.dtype}{list(found.shape)}"
+                )
+            return tensor(array, node.dtype)
+
+    def _compute(self, values: dict[Tensor, Expr], sizes: dict[Var, int]) -> None:
+        for node in self._nodes:
+            if node.compute:
+                shape = tuple(sizes.get(size) if isinstance(size, Var) else size for size in node.shape)
+                with reported_at(node.line):
+                    values[node] = node.compute(None if None in shape else shape, *(values[x] for x in node.args))
+                _matches(node.shape, values[node].shape, sizes)
+
+    def _store(self, results: list[Expr], arrays: list[Any]) -> None:
+        """The results of matmul, convolution and pooling are already in memory, and are only handed over."""
+        pending = []
+        for node, result, array in zip(self.schedule.outputs, results, arrays):
+            if result.op != "tensor" or node.name not in ("matmul", "conv", "pooling2d"):
+                pending.append((result, array))
+                continue
+            with reported_at(node.line):
+                hand_over(result, array)
+        if pending:
+            with reported_at(self.schedule.outputs[-1].line):
+                roots, out = zip(*pending)
+                evaluate(*roots, out=out, name=self.name, **self.schedule.options)
+
+
+def _matches(declared: Shape, real: tuple[int, ...], sizes: dict[Var, int]) -> bool:
+    for size, length in zip(declared, real):
+        if isinstance(size, Var):
+            low, high = size.bound or (0, None)
+            if not low <= length <= (length if high is None else high) or sizes.setdefault(size, length) != length:
+                return False
+        elif size != length:
+            return False
+    return len(declared) == len(real)
+
+
+@call
+def build(sch: Any, config_map: Mapping[str, Any] | None = None) -> Kernel:
+    """`config_map` holds the kernel's "name" and its "tensor_list": the inputs, then the outputs.
+
+    Without a list, the inputs are the placeholders in the order in which they were made.
+    """
+    config = dict(config_map or {})
+    schedule = sch[0] if isinstance(sch, list) and len(sch) == 1 else sch
+    if not isinstance(schedule, Schedule):
+        need_tensors("build", schedule)
+        raise InputError("build takes the result of auto_schedule(outputs)")
+    inputs = sorted((node for node in in_order(schedule.outputs) if node.compute is None), key=lambda x: x.serial)
+    tensors = config.get("tensor_list") or [*inputs, *schedule.outputs]
+    tensors = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], tuple | list) else tensors
+    need_tensors("build", *tensors)
+    kernel = Kernel(config.get("name", "dsl_kernel"), schedule, tensors)
+    if (built := _BUILT.get()) is not None:
+        built.append(kernel)
+    return kernel
+
+
+def register_operator(op_type: str, pattern: Any = None) -> Callable[[Callable[..., Any]], Callable[..., Kernel]]:
+    """Mark the function that builds an operator. Calling it then returns the kernel that it built."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Kernel]:
+        @functools.wraps(function)
+        def operator(*arguments: Any, **keywords: Any) -> Kernel:
+            built: list[Kernel] = []
+            token = _BUILT.set(built)
+            try:
+                result = function(*arguments, **keywords)
+            finally:
+                _BUILT.reset(token)
+            if not built and result is None:
+                raise InputError(f"the operator {op_type} built no kernel; end {function.__name__} with dsl.build")
+            return built[-1] if built else result
+
+        _OPERATORS[op_type] = operator
+        return operator
+
+    return register
+
+
+def register_op_compute(op_type: str, op_mode: str = "dynamic", support_fusion: bool = True) -> Callable[[Any], Any]:
+    """Mark the function that describes an operator on tensors, so that others can fuse it into theirs."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        _COMPUTES[op_type] = function
+        return function
+
+    return register
+
+
+def _look_up(registry: Mapping[str, Any], op_type: str) -> Any:
+    if op_type not in registry:
+        raise InputError(unknown_name("registered operator", op_type, registry))
+    return registry[op_type]
+
+
+get_operator, get_op_compute = (functools.partial(_look_up, registry) for registry in (_OPERATORS, _COMPUTES))
+
+
+def classify(ins: Sequence[Mapping[str, Any]], mode: Any = None, extra_params: Any = None) -> list[Any]:
+    """One class serves all shapes, since the tiling is chosen at each call."""
+    return [list(ins)]
+
+
+def variable_shape(inputs: Sequence[Mapping[str, Any]], op_mode: Any = None) -> list[Shape]:
+    """Return the shape of each input's description. A size of -1 is dynamic, within its entry of "range"."""
+    return [
+        tuple(
+            Var(bound=bound and tuple(bound)) if isinstance(size, Var) else size  # type: ignore[arg-type]
+            for size, bound in zip(shape_of(given["shape"]), given.get("range") or [None] * len(given["shape"]))
+        )
+        for given in inputs
+    ]

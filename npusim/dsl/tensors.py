@@ -1,0 +1,103 @@
+"""The DSL's tensors: a record of each call, which is replayed on arrays when the kernel runs."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from npusim.asc.source import Source
+from npusim.errors import InputError, KernelError, Line
+from npusim.ops.vector.expression import dtype_name, user_line, written_at
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Var:
+    """A size that is known only when the kernel is called."""
+
+    name: str = "?"
+    bound: tuple[int, int | None] | None = None
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+Size = int | Var
+Shape = tuple[Size, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """`compute` takes the result's real shape, if known, and the values of `args`. A placeholder has none."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    args: tuple["Tensor", ...] = ()
+    compute: Callable[..., Any] | None = None
+    line: Line = dataclasses.field(default_factory=user_line)
+    serial: int = dataclasses.field(default_factory=itertools.count().__next__)
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.dtype}{list(self.shape)}>"
+
+
+def var(name: str, bound: tuple[int, int | None] | None = None) -> Var:
+    """A dynamic size, which must be the same wherever it appears, and within `bound` (both ends included)."""
+    return Var(name, bound)
+
+
+def shape_of(sizes: Any) -> Shape:
+    """-1 and None stand for dynamic sizes."""
+    given = sizes if isinstance(sizes, tuple | list) else [sizes]
+    if not all(size is None or isinstance(size, Var) or (hasattr(size, "__index__") and size >= -1) for size in given):
+        raise InputError(f"a shape holds whole numbers, and -1 or dsl.var(...) for dynamic sizes; got {sizes!r}")
+    return tuple(size if isinstance(size, Var) else Var() if size in (None, -1) else int(size) for size in given)
+
+
+def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -> Tensor:
+    """An input of the operator."""
+    with reported_at(user_line()):
+        return Tensor(name, shape_of(shape), dtype_name(dtype))
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    rank, sizes = max(map(len, shapes)), list[Size]()
+    for column in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
+        fixed = {size for size in column if isinstance(size, int) and size != 1}
+        dynamic = {size for size in column if isinstance(size, Var)}
+        if len(fixed) > 1:
+            raise InputError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast together")
+        sizes.append(fixed.pop() if fixed else Var() if len(dynamic) > 1 else dynamic.pop() if dynamic else 1)
+    return tuple(sizes)
+
+
+def need_tensors(call: str, *operands: Any) -> None:
+    for operand in operands:
+        if type(operand).__module__.startswith("npusim.tik"):
+            raise InputError(f"{call} got a TIK {type(operand).__name__}; one operator cannot mix the DSL and TIK")
+        if not isinstance(operand, Tensor):
+            raise InputError(
+                f"{call} takes tensors made by dsl.placeholder and dsl calls, not {type(operand).__name__}"
+            )
+
+
+@contextmanager
+def reported_at(line: Line) -> Iterator[None]:
+    """Make what goes wrong inside point at a line of the user's."""
+    try:
+        with written_at(line):
+            yield
+    except InputError as error:
+        if hasattr(error, "line"):
+            raise
+        placed = InputError(f"{error}\n  {line}: {line.text}")
+        placed.line = line  # type: ignore[attr-defined]
+        raise placed from None
+    except KernelError as error:
+        raise KernelError([_with_line(finding, line) for finding in error.findings]) from None
+
+
+def _with_line(finding: Any, line: Line) -> Any:
+    from_user = any(not Source.is_library(known.file) for known in finding.lines)
+    return finding if from_user else dataclasses.replace(finding, lines=(line, *finding.lines))
