@@ -79,8 +79,8 @@ def simulate(row: Row, chip: Chip) -> Prediction:
         for pipe, cycles in busy.items()
     }
     effort = sum(len(group.rows) for group in run.schedule.groups)
-    lead_in = run.schedule.groups[0].begin + chip.launch.core_start_cycles + once_cycles
-    note = f"the first {1 / repeats:.1%} of the work was simulated, and the rest repeats it" if repeats > 1 else ""
+    lead_in = max(group.times[0, 2] for group in run.schedule.groups) + once_cycles if repeats > 1 else 0
+    note = f"{1 / repeats:.1%} of the work was simulated, and stands for the rest" if repeats > 1 else ""
     return Prediction(whole_us(run.schedule.cycles, lead_in), "simulated", pipes, note, effort)
 
 
