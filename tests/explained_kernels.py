@@ -69,6 +69,18 @@ def steered(counts: asc.GlobalAddress):
 
 
 @asc.jit
+def meeting(y: asc.GlobalAddress):
+    """Block 0 works for 3000 cycles, and the others wait for it at another line."""
+    if asc.get_block_idx() == 0:
+        for _ in range(1000):
+            asc.scalar_work(2)
+        asc.sync_all()
+    else:
+        asc.sync_all()
+        asc.scalar_work(700)
+
+
+@asc.jit
 def long_loop(y: asc.GlobalAddress, outer: int, inner: int):
     local = buffer(asc.TPipe(), 1280)
     for _ in range(outer):

@@ -90,6 +90,17 @@ def test_barriers_are_costed_and_told_from_needed_ones():
     assert "drop it" in str(run.explain())
 
 
+def test_the_path_crosses_cores_and_half_a_sync_all_is_needed():
+    hw = PAPER | {"sync.cross_core_cycles": 400}
+    explanation = launch(kernels.meeting, np.zeros(16, np.float16), blocks=3, hw=hw).explain()
+    assert explanation.path_cycles["Scalar work"] == pytest.approx(3000 + 700, abs=10)
+    assert explanation.path_cycles["flags and barriers"] == pytest.approx(400, abs=3)
+    assert list(explanation.critical_path.core.unique()) == ["aiv0", "aiv1"]
+    assert explanation.stalls["another core"]["aiv2", "Scalar"] == pytest.approx(3400, abs=10)
+    assert list(explanation.barriers.needed) == [True, True]
+    assert "sync_all" in str(explanation)
+
+
 def test_what_auto_sync_inserted_is_listed_with_its_cost():
     explanation = npusim.run("sinh", tile_num=4, buffers=2).explain()
     assert list(explanation.barriers.name) == ["auto_barrier"] * 3

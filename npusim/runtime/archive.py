@@ -38,6 +38,7 @@ _DEMANDS = {
     n: getattr(traffic, n.upper())
     for n in ("solo", "latency", "l2", "dram", "missed_bytes", "dram_read_bytes", "dram_write_bytes")
 }
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError, AttributeError)
 _NUMBERS = ("busy", "latency", "lead", "conflict", "size_bytes", "flops", "peak_cycles", "issue")
 _SKIP_FIELDS = ("first", "stop", "copies", "cycles", "distance", "frozen")
 _ACCESS_NUMBERS = ("write", "start", "burst", "base", "end")
@@ -126,7 +127,7 @@ def load(path: str | os.PathLike[str]) -> Run:
         raise InputError(f"{path}: {error.strerror or error}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path}: not a run that Run.save wrote, or a damaged one ({error})") from None
 
 

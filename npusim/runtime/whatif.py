@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -142,13 +143,19 @@ class Simulator:
         return len(self._cycles) > 1 or self.effort <= _QUICK_EFFORT
 
     def speedups(self, changes: Sequence[Mapping[str, Any]]) -> list[float]:
-        """Each is against a rerun with no change, which differs from the run itself if that shared the chip."""
+        """Each is against a rerun with no change, which differs from the run itself if that shared the chip.
+
+        A change that makes the kernel hang, such as dropping one side of a sync_all, gives NaN.
+        """
         new = {repr(c): self.change(**c) for c in ({}, *changes) if repr(c) not in self._cycles}
         cycles = dict.fromkeys(new, 0.0)
         for execution in self.executions:
             plain: list[Any] = []
             for key, change in new.items():
-                cycles[key] += change.schedule(execution, plain).cycles
+                try:
+                    cycles[key] += change.schedule(execution, plain).cycles
+                except KernelError:
+                    cycles[key] = math.nan
         self._cycles |= cycles
         return [self._cycles["{}"] / self._cycles[repr(c)] for c in changes]
 

@@ -120,7 +120,7 @@ class Explanation:
             tried = [key for key in ranked if key in own][:MAX_SIMULATED_BARRIERS]
             changes = [{"without": str(line)} for line, _ in tried]
             for key, change, speedup in zip(tried, changes, self._simulator.speedups(changes) if tried else ()):
-                safe = self._simulator.is_safe(**change)
+                safe = not np.isnan(speedup) and self._simulator.is_safe(**change)
                 trials[key] = time_us(self.run) * (1 - 1 / speedup), None if safe is None else not safe
         rows = [(str(key[0]), key[1], *found[key], *trials.get(key, (np.nan, None))) for key in ranked]
         return pd.DataFrame(rows, columns=["line", "name", "count", "stalled", "saved_us", "needed"])
@@ -139,7 +139,7 @@ class Explanation:
             }
             for row in self.barriers.dropna(subset="saved_us").itertuples():
                 rows.append((f"no {row.name} at {row.line}", now / (now - row.saved_us), hints.get(row.needed, "")))
-        rows.sort(key=lambda row: -row[1])
+        rows = sorted((row for row in rows if not np.isnan(row[1])), key=lambda row: -row[1])
         columns = ["change", "time_us", "speedup", "hint"]
         return pd.DataFrame([(label, now / speedup, speedup, hint) for label, speedup, hint in rows], columns=columns)
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
+from matplotlib.patches import Patch
 
 from npusim.engine.schedule import GroupSchedule
 from npusim.engine.task import core_name
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
 from npusim.views.record import PIPE_ORDER, Columns, Recorded, launch_spans, time_us
-from npusim.views.style import FAINT, PIPE_COLOURS
+from npusim.views.style import FAINT, PIPE_COLOURS, legend
 from npusim.views.unroll import Unrolled, unroll
 
 _BINS = 600
@@ -65,6 +66,9 @@ class Gantt:
     def show(self, start_us: float, end_us: float) -> Any:
         labels = self._labels if len(self._labels) <= _MAX_LABELLED_LANES else self._core_labels
         self.ax.set_yticks(list(labels), list(labels.values()), fontsize="small")
+        if labels is self._core_labels:
+            pipes = [pipe for pipe in Pipe if any(lane.pipe is pipe for lane in self._lanes)]
+            legend(self.ax, handles=[Patch(color=PIPE_COLOURS[pipe], label=pipe) for pipe in pipes])
         self.ax.tick_params(axis="y", length=0)
         self.ax.set(ylim=(self._y - 0.8, -0.6), xlabel="time (µs)")
         # Matplotlib keeps only weak references to methods, but keeps a function alive.

@@ -43,7 +43,10 @@ def critical_path(schedule: Schedule) -> list[Step]:
     waited_for = links(schedule)
     steps: list[Step] = []
     for span in launch_spans(schedule):
-        found = _Walk(span, waited_for).steps[::-1]
+        walk = _Walk(span, waited_for)
+        found = walk.steps[::-1]
+        if not found or found[0].op.name != CORE_START:  # it takes no time on this chip
+            found.insert(0, Step(walk.group, walk.group.ops[0], Pipe.S, 0, 1))
         first = found[0]
         first.parts[Cause.LAUNCH.value] += span.begin - span.start
         first.start, first.reason = span.start, "the launch before" if steps else "start"
@@ -205,4 +208,4 @@ def by_part(steps: list[Step]) -> dict[str, float]:
     for step in steps:
         for part, cycles in step.parts.items():
             parts[part] += cycles * step.repeats
-    return dict(sorted(((part, cycles) for part, cycles in parts.items() if cycles), key=lambda item: -item[1]))
+    return dict(sorted(((part, cycles) for part, cycles in parts.items() if cycles > _EPSILON), key=lambda item: -item[1]))

@@ -29,6 +29,7 @@ _CAUSE_STYLES: dict[Cause, tuple[str, str]] = {
     Cause.NOT_ISSUED: ("#b8bdc2", "\\\\\\\\"), Cause.LAUNCH: ("#d5d8db", ""), Cause.FINISHED: ("#f3f4f5", ""),
     **{Cause(f"flag from {pipe}"): (colour, "////") for pipe, colour in PIPE_COLOURS.items()},
 }  # fmt: skip
+_UNIT_COLOURS = {"cube": PIPE_COLOURS[Pipe.M], "vector": PIPE_COLOURS[Pipe.V]}
 _BUFFER_STYLES = {
     Memory.UB: (Pipe.V, "-"), Memory.L1: (Pipe.MTE2, "-"), Memory.L0A: (Pipe.MTE1, "-"), Memory.L0B: (Pipe.MTE1, "--"),
     Memory.L0C: (Pipe.M, "-"), Memory.BIAS: (Pipe.S, ":"),
@@ -213,19 +214,20 @@ def roofline(runs: Recorded | Sequence[Recorded] | Mapping[str, Recorded], ax: A
     marked += [peak * 1e3 / gb_s for *_, peak, gb_s in roofs]
     left, right = min(marked) / 8, max(marked) * 8
     for number, (chip, unit, peak, gb_s) in enumerate(sorted(roofs)):
-        style = {"color": PIPE_COLOURS[Pipe.M if unit == "cube" else Pipe.V], "ls": ("-", "--", ":", "-.")[number % 4]}
+        style = {"color": _UNIT_COLOURS[unit], "ls": ("-", "--", ":", "-.")[number % 4]}
         label = f"{chip} {unit}: {peak:g} TFLOPS, {gb_s:,.0f} GB/s"
         ax.plot([left, peak * 1e3 / gb_s, right], [left * gb_s / 1e3, peak, peak], label=label, **style)
     for number, (label, place) in enumerate(places.items()):
         marker = "osD^vPX*"[number % 8] if place.flops_per_byte < np.inf else ">"
+        style = {"color": _UNIT_COLOURS[place.unit], "markeredgecolor": INK}
         label = f"{label}: {place.tflops / place.roof_tflops:.0%} of its roof"
-        ax.plot(min(place.flops_per_byte, right), place.tflops, marker, color=INK, label=label, clip_on=False)
+        ax.plot(min(place.flops_per_byte, right), place.tflops, marker, label=label, clip_on=False, **style)
     ax.set(
         xscale="log", yscale="log", xlim=(left, right), xlabel="operations per byte of DRAM traffic", ylabel="TFLOPS"
     )
     ax.set_ylim(top=max(peak for _, _, peak, _ in roofs) * 2)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set(major_formatter="{x:,g}", minor_formatter=NullFormatter())
+        axis.set(major_formatter="{x:,.12g}", minor_formatter=NullFormatter())
     ax.grid(alpha=0.3)
     legend(ax)
     return ax

@@ -141,7 +141,11 @@ def settings(run: Recorded) -> list[str]:
 
 def tell_apart(runs: Sequence[Recorded]) -> list[str]:
     """Label runs by what differs among them."""
-    same_workload = len({run.name for run in runs}) == 1
-    facts = [[run.name, run.chip.name, *(settings(run) if same_workload else ())] for run in runs]
-    labels = [" ".join(f for f in mine if not all(f in other for other in facts)) or mine[0] for mine in facts]
+    labels = []
+    for run in runs:
+        words = [run.name] * any(other.name != run.name for other in runs)
+        words += [run.chip.name] * any(other.chip.name != run.chip.name for other in runs)
+        alike = [settings(other) for other in runs if other.name == run.name]
+        words += [setting for setting in settings(run) if not all(setting in other for other in alike)]
+        labels.append(" ".join(words) or run.name)
     return labels if len(set(labels)) == len(labels) else [f"{label} #{n}" for n, label in enumerate(labels, 1)]

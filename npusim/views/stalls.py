@@ -48,7 +48,8 @@ def releases_buffer(op: Op) -> bool:
     """Whether the op sets or awaits a flag that says that a buffer is free again."""
     if not isinstance(op.flag, Flag) or op.name in ("enque", "deque"):
         return False
-    return op.name in ("alloc_tensor", "free_tensor") or (op.flag.source, op.flag.target) in _RELEASES
+    # Any other flag of a queue is that of free_tensor.
+    return not op.name.endswith("_flag") or (op.flag.source, op.flag.target) in _RELEASES
 
 
 def cause_of(op: Op) -> Cause:
