@@ -208,4 +208,6 @@ def by_part(steps: list[Step]) -> dict[str, float]:
     for step in steps:
         for part, cycles in step.parts.items():
             parts[part] += cycles * step.repeats
-    return dict(sorted(((part, cycles) for part, cycles in parts.items() if cycles > _EPSILON), key=lambda item: -item[1]))
+    return dict(
+        sorted(((part, cycles) for part, cycles in parts.items() if cycles > _EPSILON), key=lambda item: -item[1])
+    )
