@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-_SEEDS = 36  # legal candidates that are tried before the model has a say
-_RANGE_LENGTH = 1.5  # in units of a coordinate's whole range: how far a result speaks for its neighbours
-_ANY_CHANGE = 0.06  # added for any difference, since even adjacent tile sizes can fill the cores differently
+_SEEDS = 24  # candidates that are tried before the model has a say
+_RANGE_LENGTH = 4  # in units of a coordinate's whole range: how far a result speaks for its neighbours
+_ANY_CHANGE = 0.04  # added for any difference, since even adjacent tile sizes can fill the cores differently
 _NOISE = 1e-3
 
 
@@ -20,8 +20,9 @@ class Search:
         self._count = len(candidates)
         self._order = np.arange(self._count) if ordered else np.random.default_rng(0).permutation(self._count)
         self._coordinates = list(_coordinates(candidates))
-        if ordered:
-            self._coordinates.append((np.log1p(self._order) / math.log1p(self._count), True))
+        names = dict.fromkeys(name for candidate in candidates for name in candidate)
+        texts = ([repr(candidate.get(name)) for candidate in candidates] for name in names)
+        self._choices = np.array([np.unique(column, return_inverse=True)[1] for column in texts])
         self._times: dict[int, float] = {}
         self._likeness: dict[int, np.ndarray] = {}
 
@@ -34,6 +35,11 @@ class Search:
         legal = sum(map(math.isfinite, self._times.values()))
         if guided and len(untried) > count and legal and len(self._times) >= _SEEDS:
             untried = untried[np.argsort(-self._promise()[untried], kind="stable")]
+            # The model is smooth and the times are not, so a third of a round looks around the leader.
+            leader = min(self._times, key=self._times.__getitem__)
+            changes = (self._choices[:, untried] != self._choices[:, [leader]]).sum(axis=0)
+            near = np.flatnonzero(changes == 1)[: count // 3]
+            untried = np.r_[untried[near], np.delete(untried, near)]
         return [int(candidate) for candidate in untried[:count]]
 
     def _promise(self) -> np.ndarray:

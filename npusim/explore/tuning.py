@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_ENUMERATED = 256  # a space of up to so many candidates is searched whole
-DEFAULT_TRIALS = 96  # legal candidates to try in a larger one
+DEFAULT_TRIALS = 84  # legal candidates to try in a larger one
 MAX_GUIDED_TRIALS = 1000
 _RUNNERS_UP = 4
 _ROUND = 12  # fixed, so that the result does not depend on the number of workers
