@@ -13,11 +13,11 @@ from npusim.errors import Fault, unknown_name
 from npusim.isa.op import Pipe, round_up
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.rows import UbDrain, has, read_rows
-from npusim.ops.matmul.tiling import LIBRARY_WORK
 from npusim.ops.stages import global_tensor
 from npusim.program.builder import current
 from npusim.program.values import Value
 
+_INIT_CYCLES = 700  # to lay out the buffers; assumed
 _SLOT_BYTES = 2**17  # each vector core has two in the workspace, for results on their way to UB
 _NOT_SIMULATED = """
     iterate_batch wait_iterate_batch get_batch_tensor_c iterate_n_batch set_batch_num set_self_define_data
@@ -105,7 +105,7 @@ class Matmul:
         self.set_single_shape(tiling.single_core_m, tiling.single_core_n, tiling.single_core_k)
         if not has("fixpipe"):
             self._known["drain"] = UbDrain(self._known["pipe"], constant(tiling, "base_n"), self._types[2].dtype, None)
-        self._on_cube(lambda: asc.scalar_work(LIBRARY_WORK.start // (2 if self._mixed else 1)))
+        self._on_cube(lambda: asc.scalar_work(_INIT_CYCLES))
 
     def set_tensor_a(self, tensor: Any, transpose: Any = False) -> None:
         self._set_operand(self._a, self._flip_a, self._types[0], tensor, transpose)

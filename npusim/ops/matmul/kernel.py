@@ -67,7 +67,7 @@ class Product:
         self.terms = Terms(*(address and Matrix.over(address, pitch) for address, pitch in zip(terms, pitches)))
         self.grid = Grid(
             sizes.items if plan.c.batch else 1, sizes.m, sizes.n, tiling.shape.l1_tile[:2], tiling.split_k,
-            tiling.band, tiling.direction, tiling.edges_last, plan.groups,
+            tiling.band, tiling.direction, tiling.strip, plan.groups,
         )  # fmt: skip
 
     @staticmethod

@@ -14,12 +14,13 @@ from npusim.ops import layout
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 from npusim.ops.matmul.kernel import Plan, Sizes, matmul_kernel
 from npusim.ops.matmul.operands import Nz, Operand
-from npusim.ops.matmul.tiles import accumulator_of
+from npusim.ops.matmul.tiles import MAX_PITCH, accumulator_of
 from npusim.ops.matmul.tiling import Problem, choose_tiling, split_depth
 from npusim.ops.matmul.weights import slab_shape
 from npusim.runtime.device import Device
 
 _FLOATS = ("float16", "bfloat16", "float32")
+_CONVERTED_FROM_BYTES = 2**18
 
 
 def matmul(
@@ -70,6 +71,9 @@ def matmul(
     tile_m, tile_n, depth = tiling.shape.l1_tile
     cores = min(cores, problem.tiles(tile_m, tile_n) * tiling.split_k)
 
+    if not groups and weight_scale is None:
+        left, right = _for_copying(left, n > tile_n), _for_copying(right, m > tile_m)
+
     # The cube starts from the bias where it can, so that no vector core is needed.
     in_table = ("float16", "float32") * (not scaled) if left.dtype.is_float() else ("int32",)
     early = bias is not None and asc.DataType(bias.dtype).name in in_table and tiling.split_k == 1
@@ -108,6 +112,16 @@ def matmul(
     if out_nz:
         return Nz(array, shape)
     return array if pitch == n else layout.slice(array.reshape(rows, pitch), np.s_[:, :n]).reshape(shape)
+
+
+def _for_copying(operand: Operand, reread: bool) -> Operand:
+    """Convert to NZ first where the copy into L1 would go row by row, or would often meet rows off a block."""
+    rows, length = operand.stored
+    ragged = reread and length % operand.dtype.per_block and operand.array.nbytes >= _CONVERTED_FROM_BYTES
+    if operand.nz or operand.dtype.bits < 8 or rows < 16 or not (ragged or length > MAX_PITCH):
+        return operand
+    converted = layout.trans_data(operand.array.reshape(*operand.batch, rows, length), "ND", "NZ")
+    return operand._replace(array=converted, nz=True)
 
 
 def _batch_of(a: Operand, b: Operand, groups: tuple[int, ...] | None) -> tuple[int, ...]:

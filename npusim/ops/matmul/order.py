@@ -21,15 +21,16 @@ def swizzle(task: Any, rows: Any, columns: Any, band: int = 3, direction: int = 
 
 @asc.jit
 def place_tile(
-    task: Any, m: Any, n: Any, tile: Any, band: int = 3, direction: int = 0, edges_last: bool = True
+    task: Any, m: Any, n: Any, tile: Any, band: int = 3, direction: int = 0, strip: int | None = None
 ) -> tuple[Any, Any, Any, Any]:
     """Return the top, left, rows and columns of a task's tile in an m x n result.
 
-    With `edges_last` the whole tiles come first, then the last column and the last row, so that the small tiles
-    fill the last wave.
+    The whole tiles come first, swizzled, and then the last column and the last row, so that the small tiles fill
+    the last wave. With `strip`, so many columns of tiles are finished at a time instead, to keep their part of B
+    in L2.
     """
     height, width = tile[:2]
-    if edges_last:
+    if strip is None:
         rows, columns = m // height, n // width
         whole, beside = rows * columns, rows * (n % width > 0)
         i, j = swizzle(min(task, max(whole - 1, 0)), max(rows, 1), max(columns, 1), band, direction)
@@ -38,7 +39,10 @@ def place_tile(
         elif task >= whole:
             i, j = task - whole, columns
     else:
-        i, j = swizzle(task, asc.ceildiv(m, height), asc.ceildiv(n, width), band, direction)
+        rows, columns = asc.ceildiv(m, height), asc.ceildiv(n, width)
+        number, place = divmod(task, rows * strip)
+        i, j = swizzle(place, rows, min(strip, columns - number * strip), band, direction)
+        j += number * strip
     return i * height, j * width, min(height, m - i * height), min(width, n - j * width)
 
 
@@ -63,7 +67,7 @@ class Grid(NamedTuple):
     splits: int = 1
     band: int = 3
     direction: int = 0
-    edges_last: bool = True
+    strip: int | None = None
     groups: tuple[int, ...] = ()
 
     @asc.jit
@@ -86,5 +90,5 @@ class Grid(NamedTuple):
                 visit(self._task(item, tile, 0, self.m, split))
 
     def _task(self, item: Any, number: Any, start: Any, m: Any, split: Any) -> Task:
-        top, left, rows, columns = place_tile(number, m, self.n, self.tile, self.band, self.direction, self.edges_last)
+        top, left, rows, columns = place_tile(number, m, self.n, self.tile, self.band, self.direction, self.strip)
         return Task(item, start + top, left, rows, columns, split)

@@ -12,8 +12,14 @@ from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul.ring import MAX_SLOTS
 from npusim.ops.matmul.shapes import BlockShape, ScalarWork, tile_units
 
-# The Matmul API's bookkeeping, from the scalar times of profiled kernels that are built on it.
-LIBRARY_WORK = ScalarWork(start=1500, tile=300, fetch=165, step=165)
+# The vendor's bookkeeping, fitted to profiles: of the Matmul API, on which MatMulV3 is built; of MatMulV2, which
+# takes small products and has a longer path for ragged rows; and of kernels compiled for one shape, as on the 310P.
+LIBRARY_WORK = ScalarWork(start=3500, tile=300, fetch=165, step=165)
+_SMALL_WORK = ScalarWork(start=1500, tile=300, fetch=165, step=230)
+_RAGGED_WORK = _SMALL_WORK._replace(step=330)
+_FIXED_SHAPE_WORK = ScalarWork(start=0, tile=100, fetch=40, step=40)
+_BAND = 4
+_FULL_WAVES = 0.75  # the share of the waves' places below which tiles are resized
 _SPLIT_DEPTH = 384  # of K for each core, from which K is split
 _L2_SHARE = 100 / 192  # of L2 that the operands may fill before tiles are visited in blocks
 
@@ -35,12 +41,12 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """`band` and `direction` are the swizzle's. `slots` is the length of a ring between cube and vector cores."""
+    """`band`, `direction` and `strip` are place_tile's. `slots` is the length of a ring between cube and vector cores."""
 
     shape: BlockShape
     band: int = 3
     direction: int = 0
-    edges_last: bool = True
+    strip: int | None = None
     split_k: int = 1
     slots: int = 2
 
@@ -86,10 +92,16 @@ def library_tiling(chip: Chip, p: Problem, cores: int, splits: int | None = None
     if splits is None:
         few = p.tiles(128, 128) < cores // 2 and p.k >= _SPLIT_DEPTH * cores
         splits = cores // p.tiles(128, 128) if few and p.can_split and p.transpose_a >= p.transpose_b else 1
-    tile_m, tile_n = _default_tile(chip, p, cores)
-    if p.tiles(tile_m, tile_n) * splits < cores or min(p.m, p.n) < 256:
-        tile_m, tile_n = _occupying_tile(chip, p, max(1, cores // max(1, splits)))
-    return Tiling(fill_buffers(chip, p, tile_m, tile_n), *_order(chip, p, tile_m, tile_n), splits)
+    tile, sharing = _default_tile(chip, p, cores), max(1, cores // max(1, splits))
+    count, shorter = p.tiles(*tile), min(p.m, p.n)
+    small = count < sharing or shorter < 256
+    if small or (shorter >= 512 and count < _FULL_WAVES * round_up(count, sharing)):
+        tile = _occupying_tile(chip, p, sharing)
+    work = _FIXED_SHAPE_WORK if chip.coupled else LIBRARY_WORK
+    if small and not chip.coupled:
+        work = _RAGGED_WORK if p.m % 16 else _SMALL_WORK
+    shape = dataclasses.replace(fill_buffers(chip, p, *tile), scalar=work)
+    return Tiling(shape, _BAND, 0, _strip(chip, p, tile[1], cores), splits)
 
 
 def _default_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
@@ -115,9 +127,8 @@ def estimate_cycles(chip: Chip, p: Problem, tile_m: int, tile_n: int, cores: int
     size = p.dtype.bits / 8
 
     def line_cost(side: int, length: int, along_rows: bool) -> float:
-        """A side that cuts stored rows is read in whole sectors."""
-        sector = chip.dma.sector_bytes * 2
-        return round_up(int(side * size), sector) if along_rows and side < length else side * size
+        """A side that cuts stored rows is read in whole lines."""
+        return round_up(int(side * size), chip.l2.line_bytes) if along_rows and side < length else side * size
 
     loaded = p.k * (line_cost(tile_m, p.m, p.transpose_a) + line_cost(tile_n, p.n, not p.transpose_b))
     cube = tile_m * tile_n * p.k / (256 * chip.cube.inputs[p.dtype.name].k_per_cycle)
@@ -125,7 +136,8 @@ def estimate_cycles(chip: Chip, p: Problem, tile_m: int, tile_n: int, cores: int
     load = loaded / chip.paths["gm_to_l1"].bytes_per_cycle
     tile = max(cube, to_l0, load) + tile_m * tile_n / 32 + chip.paths["gm_to_l1"].latency_cycles
     shared = p.tiles(tile_m, tile_n) * loaded / chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
-    return float(ceil_div(p.tiles(tile_m, tile_n), cores) * tile + shared)
+    launch = min(cores, p.tiles(tile_m, tile_n)) * chip.launch.cold_code_per_core_us * chip.clock_mhz
+    return float(ceil_div(p.tiles(tile_m, tile_n), cores) * tile + shared + launch)
 
 
 def _occupying_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
@@ -145,6 +157,7 @@ def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape
         return min(least << fitting.bit_length() - 1, least << (ceil_div(whole, least) - 1).bit_length())
 
     base = min(deepest(chip.buffer_bytes("L0A"), tile_m, unit), deepest(chip.buffer_bytes("L0B"), tile_n, unit))
+    base = min(base, 8 * p.dtype.per_block)
     half = chip.buffer_bytes("L1") // 2
     a_depth, b_depth = (deepest(half, side, base) for side in (tile_m, tile_n))
     if p.vectors and (tile_m * a_depth + tile_n * b_depth) * bits // 4 + 20 * round_up(tile_n, 32) > 2 * half:
@@ -155,11 +168,10 @@ def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape
     return BlockShape((tile_m, tile_n, b_depth), (tile_m, tile_n, base), 2, 2, pairs, True, a_depth, LIBRARY_WORK)
 
 
-def _order(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> tuple[int, int, bool]:
-    """Bands of four rows, or of as many as stay in L2 when the operands do not."""
-    room = chip.l2.size_mib * 2**20 * _L2_SHARE
+def _strip(chip: Chip, p: Problem, tile_n: int, cores: int) -> int | None:
+    """How many columns of tiles keep their part of B in L2, if the whole product does not fit."""
+    room, columns = chip.l2.size_mib * 2**20 * _L2_SHARE, ceil_div(p.n, tile_n)
     if p.dtype.bytes((p.m + p.n) * p.k) + 2 * p.m * p.n <= room:
-        return 4, 0, True
-    rows = ceil_div(p.m, tile_m)
-    most = max(4, int(room / 2 // p.dtype.bytes(tile_m * p.k)))
-    return ceil_div(rows, ceil_div(rows, most)), 0, False
+        return None
+    most = max(ceil_div(cores, _BAND), int(room // p.dtype.bytes(tile_n * p.k)))
+    return ceil_div(columns, ceil_div(columns, most))
