@@ -1,0 +1,78 @@
+"""Times the core against its targets, each row in a fresh process: python benchmarks/speed.py [ROW]"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+
+from yardstick import yardstick
+
+import npusim
+from npusim import asc
+
+
+def matmul(m, n, k, **options):
+    return lambda: npusim.run("matmul", m=m, n=n, k=k, **options)
+
+
+@asc.jit
+def scalar_loop(x: asc.GlobalAddress, y: asc.GlobalAddress, count: int):
+    source, target = asc.GlobalTensor(), asc.GlobalTensor()
+    source.set_global_buffer(x)
+    target.set_global_buffer(y)
+    for i in range(count):
+        target.set_value(i, source.get_value(i) + 1)
+
+
+def run_scalar_loop():
+    with npusim.Device(timing_only=True):
+        scalar_loop[1](npusim.placeholder(2**26), npusim.placeholder(2**26), 2**26)
+
+
+# Each row's work, and its targets in yardsticks and MiB.
+ROWS = {
+    "matmul 4096^3, timing only": (matmul(4096, 4096, 4096, timing_only=True), 0.35, 100),
+    "matmul 4001 x 3999 x 4097, timing only": (matmul(4001, 3999, 4097, timing_only=True), 0.7, None),
+    "matmul 8192^3, timing only": (matmul(8192, 8192, 8192, timing_only=True), 1.0, 150),
+    "add of 2^24 fp16 in 8 KiB tiles, timing only": (lambda: npusim.run("add", length=2**24, tile=4096, timing_only=True), 0.1, None),
+    "2^26 scalar reads and writes, timing only": (run_scalar_loop, 1.0, None),
+    "matmul 2048^3 with numerics and checks": (matmul(2048, 2048, 2048), 3.5, None),
+}  # fmt: skip
+WHOLE_PROCESS = "`npusim run sinh`, whole process"
+REPEATS = 3
+
+
+def measure(name):
+    """Return the CPU seconds of the first call on this shape, and the process's peak MiB."""
+    for workload, tiny in (("matmul", {"m": 16, "n": 16, "k": 16}), ("add", {"length": 16})):  # imports aside
+        npusim.run(workload, **tiny)
+    began = time.process_time()
+    ROWS[name][0]()
+    seconds = time.process_time() - began
+    with open("/proc/self/status") as status:  # unlike ru_maxrss, this does not start at the parent's peak
+        return seconds, next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
+def child(*arguments):
+    """Return a process's CPU seconds and its output."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    output = subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=one_thread).stdout
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, output
+
+
+def main():
+    unit = yardstick()
+    print("| Work | Yardsticks | Target | Peak MiB | Target |\n|---|---|---|---|---|")
+    for name, (_, target, target_mib) in ROWS.items():
+        seconds, mib = min(json.loads(child(__file__, name)[1]) for _ in range(REPEATS))
+        print(f"| {name} | {seconds / unit:.2f} | {target} | {mib:.0f} | {target_mib or ''} |", flush=True)
+    seconds = min(child("-m", "npusim", "run", "sinh")[0] for _ in range(REPEATS))
+    print(f"| {WHOLE_PROCESS} | {seconds / unit:.2f} | 2.5 | | |")
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1]))) if sys.argv[1:] else main()

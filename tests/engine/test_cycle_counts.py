@@ -1,0 +1,177 @@
+"""Cycle counts worked out on paper, on a chip whose figures are round and whose memory never queues."""
+
+import pytest
+
+import npusim
+from npusim import asc
+from npusim.asc import HardEvent, PipeID, TPosition
+
+FREE = [
+    "launch.task_us", "launch.per_core_us", "launch.cold_code_per_core_us", "launch.core_start_cycles",
+    "launch.mixed_start_cycles", "launch.block_dispatch_cycles", "scalar.integer_cycles", "scalar.branch_cycles",
+    "scalar.queue_call_cycles", "sync.flag_cycles", "sync.barrier_cycles", "dram.latency_cycles",
+    "dram.burst_overhead_bytes", "dram.turnaround_cost_ratio", "dram.drift_cycles", "dma.miss_request_cycles",
+    "l2.shared_tile_cost_ratio", "paths.gm_to_ub.request_cycles",
+]  # fmt: skip
+PAPER = dict.fromkeys(FREE, 0) | {
+    "clock_mhz": 1000, "scalar.issue_cycles": 1e-6, "l2.bandwidth_gb_s": 1e9, "l2.requests_per_ns": 1e9,
+    "dram.bandwidth_gb_s": 1e9, "dram.saturation_exponent": 32, "l2.saturation_exponent": 32, "dma.duplex_ratio": 2,
+    "dma.copies_in_flight": 1000, "sync.cross_core_cycles": 500, "cube.issue_cycles": 2, "cube.latency_cycles": 60,
+    "paths.gm_to_ub.bytes_per_cycle": 128, "paths.gm_to_ub.miss_bytes_per_cycle": 64, "paths.gm_to_ub.latency_cycles": 200,
+    "paths.ub_to_gm.bytes_per_cycle": 128, "paths.ub_to_gm.latency_cycles": 100,
+    "vector.instructions.add.latency_cycles": 20,
+}  # fmt: skip
+X = npusim.placeholder(2**26)
+
+
+def cycles(kernel, *arguments, blocks=1, cache="cold", **hw):
+    changes = PAPER | {key.replace("__", "."): value for key, value in hw.items()}
+    with npusim.Device(hw=changes, timing_only=True, cache=cache):
+        return kernel[blocks](*arguments).cycles
+
+
+def ub(address, count=4096):
+    return asc.LocalTensor(asc.float16, TPosition.VECCALC, address, count)
+
+
+def gm(address):
+    tensor = asc.GlobalTensor()
+    tensor.set_global_buffer(address)
+    return tensor
+
+
+@asc.jit
+def loads(x, count: int, barrier: asc.ConstExpr[bool]):
+    for i in range(count):
+        asc.data_copy(ub(i % 2 * 8192), gm(x + (asc.get_block_idx() * count + i) * 4096), 4096)
+        if barrier:
+            asc.pipe_barrier(PipeID.PIPE_MTE2)
+
+
+def test_independent_copies_overlap_their_latency_and_dependent_ones_do_not():
+    assert cycles(loads, X, 10, False) == 10 * 128 + 200
+    assert cycles(loads, X, 10, True) == 10 * (128 + 200)
+
+
+def test_hits_run_at_the_port_rate():
+    assert cycles(loads, X, 10, False, cache="warm") == 10 * 64 + 200
+
+
+def test_cores_share_dram():
+    assert cycles(loads, X, 100, False, blocks=32, dram__bandwidth_gb_s=1024) == 100 * 32 * 8192 // 1024 + 200
+
+
+def test_cores_share_l2():
+    assert cycles(loads, X, 10, False, blocks=32, cache="warm", l2__bandwidth_gb_s=2048) == 10 * 32 * 4 + 200
+
+
+def test_more_blocks_than_cores_run_in_waves():
+    assert cycles(loads, X, 1, False, blocks=81) == 3 * (128 + 200)
+
+
+def test_a_later_block_waits_for_the_dispatchers_round():
+    start = one_round = 40 * 25
+    assert cycles(loads, X, 1, False, blocks=81, launch__per_core_us=0.025) == start + 2 * one_round + 128 + 200
+
+
+def test_l2_is_kept_across_launches_until_it_is_pushed_out():
+    other = npusim.placeholder(2**26)
+    with npusim.Device(hw=PAPER | {"l2.size_mib": 1}, timing_only=True):
+        times = [loads[1](array, count, False).cycles for array, count in ((X, 32), (X, 32), (other, 256), (X, 32))]
+    assert [times[0], times[1], times[3]] == [32 * 128 + 200, 32 * 64 + 200, 32 * 128 + 200]
+
+
+@asc.jit
+def rows(x, row_bytes: int, pitch_bytes: int):
+    asc.data_copy_pad(ub(0, 2**16), gm(x), asc.DataCopyExtParams(100, row_bytes, pitch_bytes - row_bytes, 0))
+
+
+@pytest.mark.parametrize(("offset", "row_bytes", "sectors"), [(0, 256, 2), (16, 256, 3), (0, 32, 1), (60, 16, 2)])
+def test_rows_are_rounded_out_to_sectors(offset, row_bytes, sectors):
+    @asc.jit
+    def shifted(x):
+        rows(x + offset, row_bytes, 1536)
+
+    assert cycles(shifted, X, cache="warm") == 100 * sectors + 200
+
+
+@asc.jit
+def one_add(second: int, block_stride: int):
+    params = asc.BinaryRepeatParams(block_stride, 1, 1, 8 * block_stride, 8, 8)
+    asc.add(ub(131072, 2**15), ub(0), ub(second), 128, 16, params)
+
+
+@pytest.mark.parametrize(("second", "stride", "per_repeat"), [(8192 + 256, 1, 1), (8192, 1, 2), (8192 + 256, 16, 8)])
+def test_bank_conflicts(second, stride, per_repeat):
+    assert cycles(one_add, second, stride) == 16 * per_repeat + 20
+
+
+@asc.jit
+def product(dtype: asc.ConstExpr):
+    a, b = (asc.LocalTensor(dtype, position, 0, 128 * 64) for position in (TPosition.A2, TPosition.B2))
+    c = asc.LocalTensor(asc.float32 if dtype.is_float() else asc.int32, TPosition.CO1, 0, 128 * 128)
+    asc.mmad(c, a, b, asc.MmadParams(120, 128, 64))
+
+
+@pytest.mark.parametrize(("dtype", "steps"), [(asc.float16, 256), (asc.int8, 128), (asc.float32, 1024)])
+def test_cube_rates(dtype, steps):
+    assert cycles(product, dtype) == steps + 2 + 60
+
+
+@asc.jit
+def hand_off(x):
+    if asc.ascend_is_aic():
+        product(asc.float16)
+        asc.cross_core_set_flag(0, 2, PipeID.PIPE_M)
+    else:
+        asc.cross_core_wait_flag(0)
+        loads(x, 1, False)
+
+
+def test_a_vector_core_starts_after_the_cubes_flag_arrives():
+    assert cycles(hand_off, X) == (256 + 2 + 60) + 500 + (128 + 200)
+
+
+@asc.jit
+def pipeline(x, tiles: int, buffers: asc.ConstExpr[int]):
+    pipe, queue = asc.TPipe(), asc.TQue(TPosition.VECIN, 1)
+    pipe.init_buffer(queue, buffers, 8192)
+    for i in range(tiles):
+        tile = queue.alloc_tensor(asc.float16)
+        asc.data_copy(tile, gm(x + i * 4096), 4096)
+        queue.enque(tile)
+        tile = queue.deque(asc.float16)
+        asc.add(ub(131072), tile, tile, 4096)
+        queue.free_tensor(tile)
+
+
+def test_buffers_gain_only_what_the_flags_allow():
+    round_trip = 128 + 200 + 32 + 20
+    assert cycles(pipeline, X, 1000, 1) == 1000 * round_trip
+    assert cycles(pipeline, X, 1000, 2) == 500 * round_trip + 128
+    assert cycles(pipeline, X, 1000, 4) == 999 * 128 + round_trip
+
+
+@asc.jit
+def behind_a_full_queue(x, adds: int):
+    asc.data_copy(ub(0), gm(x), 4096)
+    asc.set_flag(HardEvent.MTE2_V)
+    asc.wait_flag(HardEvent.MTE2_V)
+    for i in range(adds):
+        asc.add(ub(65536 + i * 256, 128), ub(0), ub(0), 128)
+    asc.scalar_work(1000)
+
+
+def test_a_full_queue_stops_issue():
+    assert cycles(behind_a_full_queue, X, 31) == 1000
+    assert cycles(behind_a_full_queue, X, 32) == 128 + 200 + 1000
+
+
+@asc.jit
+def scalar_copy(count: int):
+    for i in range(count):
+        ub(0).set_value(i % 4096, ub(8192).get_value(i % 4096))
+
+
+def test_a_long_scalar_loop_is_counted_exactly():
+    assert cycles(scalar_copy, 10**6, scalar__access_cycles=7) == pytest.approx(14 * 10**6, abs=3)
