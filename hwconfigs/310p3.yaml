@@ -235,7 +235,8 @@ l2:
   bank_period_kib: {value: 4, confidence: assumed, source: borrowed}
   bank_busy_cycles: {value: 30, confidence: fitted, source: operators}
   shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
-  shared_line_cost_ratio: 0.25
+  free_sharers: {value: 6, confidence: assumed, source: borrowed}
+  shared_line_cost_ratio: 1.8
   saturation_exponent: 4
 
 dram:

@@ -239,13 +239,14 @@ l2:
   line_bytes: {value: 512, confidence: documented, source: manual}
   bandwidth_gb_s: {value: 7000, confidence: fitted, source: kernels}
   write_cost_ratio: {value: 1.3, confidence: fitted, source: kernels}
-  requests_per_ns: {value: 13, confidence: fitted, source: kernels}
+  requests_per_ns: {value: 15, confidence: fitted, source: kernels}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
   keeps_none_ratio: {value: 1.4, confidence: fitted, source: kernels}
   bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
   bank_busy_cycles: {value: 35, confidence: fitted, source: kernels}
   shared_tile_cost_ratio: {value: 0.05, confidence: fitted, source: kernels}
-  shared_line_cost_ratio: {value: 0.2, confidence: fitted, source: kernels}
+  free_sharers: {value: 6, confidence: assumed, source: "Matmuls in Huawei's samples lose nothing with 4 to 6 cores on a tile"}
+  shared_line_cost_ratio: {value: 1.8, confidence: fitted, source: kernels}
   saturation_exponent: {value: 4, confidence: fitted, source: kernels}
 
 dram:

@@ -7,7 +7,7 @@ launch is a few array operations.
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +49,7 @@ class _Resident:
     present: np.ndarray  # share of the slab
     dirty: np.ndarray  # share of the slab
     depth: np.ndarray  # bytes used since
+    regions: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # the last launch's, as keys
 
 
 class L2Cache:
@@ -70,7 +71,7 @@ class L2Cache:
     def copy(self) -> "L2Cache":
         resident, other = self._resident, copy.copy(self)
         other._recorded = {
-            number: _Resident(r.slab_bytes, r.present.copy(), r.dirty.copy(), r.depth.copy())
+            number: _Resident(r.slab_bytes, r.present.copy(), r.dirty.copy(), r.depth.copy(), r.regions)
             for number, r in resident.items()
         }
         return other
@@ -206,6 +207,7 @@ class _Slabs:
 
     def __init__(self, cache: L2Cache, allocations: list[Allocation], regions: Regions) -> None:
         self._cache, self._allocations, self._regions = cache, allocations, regions
+        self._keys = regions.start * 1000003 + regions.size
         self._slab_bytes = np.array([max(allocation.size_bytes, 1) / _SLABS for allocation in allocations])
         slab_bytes = self._slab_bytes[regions.allocation]
         first = np.minimum(regions.start // slab_bytes, _SLABS - 1).astype(np.int64)
@@ -224,7 +226,18 @@ class _Slabs:
 
     def by_region(self) -> list[np.ndarray]:
         """Return each region's present share, dirty share and depth, as earlier launches left them."""
-        return [np.bincount(self._region, column.ravel()[self._slab] * self._share) for column in self._before]
+        present, dirty, depth = (
+            np.bincount(self._region, part.ravel()[self._slab] * self._share) for part in self._before
+        )
+        # A slab knows only what share of it is there, but a region that is used again as it was is there whole.
+        for index, allocation in enumerate(self._allocations):
+            resident = self._cache._resident.get(allocation.number)
+            if resident and len(resident.regions):
+                mine = np.flatnonzero(self._regions.allocation == index)
+                places = np.minimum(np.searchsorted(resident.regions, self._keys[mine]), len(resident.regions) - 1)
+                same = mine[(resident.regions[places] == self._keys[mine]) & (present[mine] > 0)]
+                dirty[same], present[same] = dirty[same] / present[same], 1
+        return [present, dirty, depth]
 
     def record(self, depth: np.ndarray, written: np.ndarray) -> None:
         size = self._regions.size[self._region] * self._share
@@ -240,4 +253,6 @@ class _Slabs:
             )
             resident.present = np.maximum(resident.present, np.minimum(touched[index] / slab_bytes, 1))
             resident.dirty = np.maximum(resident.dirty, np.minimum(dirtied[index] / slab_bytes, 1))
+            if used.any():
+                resident.regions = np.sort(self._keys[self._regions.allocation == index])
             resident.depth[used] = depths[index, used] / touched[index, used]

@@ -113,14 +113,14 @@ def _tables(
         transfers = Transfers(sizes[kind[cached]], kinds.write[kind[cached]], core[cached], progress[cached])
         for _ in range(1 + warm):
             missed[cached], sharers[cached], written_back[cached] = cache.access(allocations, regions, transfers)
-    # Short rows contend for a line with whoever wants any part of it, and each takes a whole turn.
-    contended = 1 + chip.l2.shared_tile_cost_ratio * np.log2(sharers)
-    short = np.flatnonzero((kinds.burst < chip.l2.line_bytes)[kind] & (kinds.runs > 1)[kind])
+    # A few cores that want the same lines soon drift apart; many keep meeting. Short rows meet on any part of a line.
+    l2 = chip.l2
+    contended = 1 + l2.shared_tile_cost_ratio * np.log2(np.maximum(sharers / l2.free_sharers, 1))
+    short = np.flatnonzero(((kinds.burst < l2.line_bytes) & (kinds.runs > 1))[kind])
     if len(short):
-        place = (kinds.allocation[kind[short]] << 32 | address[short] // chip.l2.line_bytes) * 1000003
+        place = (kinds.allocation[kind[short]] << 32 | address[short] // l2.line_bytes) * 1000003
         _, which, count = np.unique(place + progress[short], return_inverse=True, return_counts=True)
-        turns = chip.l2.line_bytes / np.maximum(kinds.burst[kind[short]], chip.dma.sector_bytes)
-        contended[short] += chip.l2.shared_line_cost_ratio * np.log2(count[which] * turns) * (count[which] > 1)
+        contended[short] += l2.shared_line_cost_ratio * (1 - np.minimum(l2.free_sharers / count[which], 1))
     window = (progress * (_MIX_WINDOWS / (progress.max() + sizes.max()))).astype(np.intp)
     table = _costs(chip, kinds, kind, address, missed, sharers, contended, written_back, window)
     parts = np.split(table, np.cumsum([trace.addresses.size for trace in traces])[:-1], axis=1)

@@ -156,6 +156,7 @@ class L2(Section):
     bank_period_kib: Count
     bank_busy_cycles: Amount
     shared_tile_cost_ratio: Amount
+    free_sharers: Positive
     shared_line_cost_ratio: Amount
     keeps_all_ratio: Annotated[Positive, Field(le=1)]
     keeps_none_ratio: Annotated[Positive, Field(gt=1, le=4)]
