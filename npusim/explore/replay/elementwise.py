@@ -1,31 +1,51 @@
 """The vendor's elementwise operators, on the vector generator."""
 
 from collections.abc import Callable
-from typing import Any
 
-from npusim.errors import InputError
 from npusim.explore.replay.row import Row
+from npusim.explore.replay.vendor import Manner, launch, operands
 from npusim.ops import vector
 from npusim.ops.vector import Expr, expr
+from npusim.runtime.arrays import placeholder
 
 Adapter = Callable[[Row], None]
 
-
-def operands(row: Row, count: int) -> list[Expr]:
-    """Return the row's first inputs as expressions."""
-    if len(row.inputs) < count or any(x is None for x in row.inputs[:count]) or not any(row.output_tensors[:1]):
-        raise InputError(f"{row.op_type} needs the shapes and types of {count} inputs and of its output")
-    return [vector.tensor(x) for x in row.inputs[:count]]
-
-
-def launch(row: Row, *results: Expr, **options: Any) -> None:
-    """Compute as many results as the row has outputs, in their types."""
-    stored = [result.astype(output.dtype) for result, output in zip(results, row.outputs) if output is not None]
-    vector.evaluate(*stored, cores=row.blocks, name=row.op_type, **options)
+_FLAT = Manner(setup_cycles=100)
+_BROADCAST = Manner(code=1.4, setup_cycles=600)
+_SWIGLU = Manner(code=1.2, setup_cycles=3500)
+_ROTARY = Manner(code=1.5, setup_cycles=2000)
+_REPEAT_CYCLES = 50  # to repeat one value along a row, which the vendor does through the scalar unit
+_RAGGED_CYCLES = 130  # to copy a row that is not whole blocks
 
 
-def _map(function: Callable[..., Expr], count: int = 1, **options: Any) -> Adapter:
-    return lambda row: launch(row, function(*operands(row, count)), **options)
+def _stale(x: Expr) -> Expr:
+    """Return a tensor like `x` that is not in L2."""
+    return vector.tensor(placeholder(x.shape, x.dtype))
+
+
+def _as_in_a_model(row: Row, tensors: list[Expr]) -> list[Expr]:
+    """Of two full operands, the kernel before wrote only one. Parameters and gradients are a whole step old.
+
+    Those are float32, and show themselves by being flat or scaled by a number, or by taking a narrower addend.
+    """
+    first, last = tensors[0], tensors[-1]
+    if row.cache != "model":
+        return tensors
+    if first.dtype == "float32" and (first.ndim == 1 or last.size == 1 or last.dtype != first.dtype):
+        return [_stale(x) for x in tensors]
+    return [_stale(first), last] if len(tensors) == 2 and first.shape == last.shape else tensors
+
+
+def _is_ragged(x: Expr) -> bool:
+    return bool(x.shape and x.shape[-1] * placeholder((), x.dtype).itemsize % 32)
+
+
+def _map(function: Callable[..., Expr], count: int = 1, manner: Manner = _FLAT) -> Adapter:
+    return lambda row: launch(row, manner, function(*operands(row, count)))
+
+
+def _cast(row: Row) -> None:
+    launch(row, _FLAT, *_as_in_a_model(row, operands(row, 1)))
 
 
 def _arithmetic(name: str) -> Adapter:
@@ -33,7 +53,12 @@ def _arithmetic(name: str) -> Adapter:
 
     def adapter(row: Row) -> None:
         tensors = operands(row, 1 if len(row.inputs) < 2 or row.inputs[1] is None else 2)
-        launch(row, vector.EXPRESSIONS[name](*(*tensors, 2)[:2]))
+        result = vector.EXPRESSIONS[name](*(*_as_in_a_model(row, tensors), 2)[:2])
+        repeated = [x for x in tensors if 1 < x.size < result.size]
+        manner = _BROADCAST if repeated else _FLAT
+        if any(x.shape[-1] < result.shape[-1] for x in repeated):
+            manner = manner._replace(row_cycles=_RAGGED_CYCLES if _is_ragged(result) else _REPEAT_CYCLES)
+        launch(row, manner, result)
 
     return adapter
 
@@ -41,26 +66,33 @@ def _arithmetic(name: str) -> Adapter:
 def _fill(value: int) -> Adapter:
     def adapter(row: Row) -> None:
         operands(row, 0)
-        launch(row, expr.constant(value, row.outputs[0].dtype).broadcast_to(row.outputs[0].shape))
+        launch(row, _FLAT, expr.constant(value, row.outputs[0].dtype).broadcast_to(row.outputs[0].shape))
 
     return adapter
 
 
 def _broadcast(row: Row) -> None:
-    launch(row, operands(row, 1)[0].broadcast_to(row.outputs[0].shape))
+    launch(row, _BROADCAST, operands(row, 1)[0].broadcast_to(row.outputs[0].shape))
 
 
 def _swiglu(row: Row) -> None:
     (x,) = operands(row, 1)
     halved = [axis for axis, (a, b) in enumerate(zip(x.shape, row.outputs[0].shape)) if a != b]
-    launch(row, expr.swiglu(x, halved[0] if halved else -1))
+    result = expr.swiglu(x, halved[0] if halved else -1)
+    launch(row, _SWIGLU._replace(row_cycles=_RAGGED_CYCLES * _is_ragged(result)), result)
+
+
+def _mish(x: Expr) -> Expr:
+    """By its definition, as the vendor's is."""
+    wide = x.astype("float32")
+    return wide * expr.tanh(expr.softplus(wide))
 
 
 _UNARY = {
     "Abs": "abs", "Acos": "acos", "Asin": "asin", "Atan": "atan", "Ceil": "ceil", "Cos": "cos", "Cosh": "cosh",
     "Elu": "elu", "Erf": "erf", "Exp": "exp", "Expm1": "expm1", "FastGelu": "fast_gelu", "Floor": "floor",
     "Gelu": "gelu", "HardSigmoid": "hard_sigmoid", "HardSwish": "hard_swish", "LeakyRelu": "leaky_relu", "Log": "log",
-    "Log1p": "log1p", "LogicalNot": "logical_not", "Mish": "mish", "Neg": "neg", "Reciprocal": "reciprocal",
+    "Log1p": "log1p", "LogicalNot": "logical_not", "Neg": "neg", "Reciprocal": "reciprocal",
     "Relu": "relu", "Relu6": "relu6", "Round": "rint", "Rsqrt": "rsqrt", "Sigmoid": "sigmoid", "Sign": "sign",
     "Silu": "silu", "Sin": "sin", "Sinh": "sinh", "Softplus": "softplus", "Sqrt": "sqrt", "Square": "square",
     "Swish": "silu", "Tan": "tan", "Tanh": "tanh",
@@ -79,13 +111,14 @@ OPERATORS: dict[str, Adapter] = {
     "LogicalOr": _map(expr.maximum, 2),
     "Select": _map(expr.where, 3),
     "ClipByValue": _map(expr.clip, 3),
-    "Cast": _map(lambda x: x),
+    "Mish": _map(_mish),
+    "Cast": _cast,
     "TensorMove": _map(lambda x: x),
     "ZerosLike": _fill(0),
     "OnesLike": _fill(1),
     "BroadcastTo": _broadcast,
     "SwiGlu": _swiglu,
-    "RotaryPositionEmbedding": _map(expr.rotary_embedding, 3),
-    "RotaryMul": _map(expr.rotary_embedding, 3),
+    "RotaryPositionEmbedding": _map(expr.rotary_embedding, 3, _ROTARY),
+    "RotaryMul": _map(expr.rotary_embedding, 3, _ROTARY),
     "AscendQuant": _map(lambda x: expr.quantize(x, 2.0, 1.0)),
 }

@@ -4,9 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from npusim.errors import InputError
-from npusim.explore.replay.elementwise import Adapter, launch, operands
+from npusim.explore.replay.elementwise import Adapter
 from npusim.explore.replay.row import Row
+from npusim.explore.replay.vendor import Manner, launch, operands
 from npusim.ops.vector import Expr, expr
+from npusim.ops.vector.transfers import copies_bytes
+from npusim.runtime.device import Device
+
+_REDUCE = Manner(code=2, setup_cycles=2200)
+_SOFTMAX = Manner(code=3, setup_cycles=2000, buffers=1)
+_NORM = Manner(code=1.3, setup_cycles=800, buffers=1)
+_NORM_BY_ROW = _NORM._replace(rows=1, tile_cycles=200)
+_LAYER_NORM = Manner(code=1.8, setup_cycles=2000, buffers=1, row_cycles=200)
+_QUANT = Manner(code=1.1, setup_cycles=2500, rows=1)
+_MANY_ROWS_WIDTH = 2000
 
 
 def reduced_axes(before: tuple[int, ...], after: tuple[int, ...]) -> list[int]:
@@ -25,17 +36,32 @@ def reduced_axes(before: tuple[int, ...], after: tuple[int, ...]) -> list[int]:
 def _reduce(function: Callable[..., Expr]) -> Adapter:
     def adapter(row: Row) -> None:
         (x,) = operands(row, 1)
-        launch(row, function(x, reduced_axes(x.shape, row.outputs[0].shape)))
+        launch(row, _REDUCE if x.size > 1 else Manner(), function(x, reduced_axes(x.shape, row.outputs[0].shape)))
 
     return adapter
 
 
 def _softmax(function: Callable[..., Expr]) -> Adapter:
-    return lambda row: launch(row, function(*operands(row, 1), row.attributes.get("axis", -1)))
+    return lambda row: launch(row, _SOFTMAX, function(*operands(row, 1), row.attributes.get("axis", -1)))
 
 
-def _layer(function: Callable[..., Any], count: int) -> Adapter:
-    return lambda row: launch(row, *function(*operands(row, count)))
+def _rms_norm(function: Callable[..., Any], count: int) -> Adapter:
+    """Wide rows go one at a time, and so do all but rows of 128 where copies must be whole blocks."""
+
+    def adapter(row: Row) -> None:
+        tensors = operands(row, count)
+        width, results = tensors[-1].size, list(function(*tensors))
+        exact = copies_bytes(Device.current().chip)
+        if width <= _MANY_ROWS_WIDTH if exact else width == 128:
+            launch(row, _NORM, *results)
+        else:  # the factors are written only once in 64 rows, which is left out
+            launch(row, _NORM_BY_ROW, *results, unwritten=1)
+
+    return adapter
+
+
+def _layer(function: Callable[..., Any], count: int, manner: Manner) -> Adapter:
+    return lambda row: launch(row, manner, *function(*operands(row, count)))
 
 
 OPERATORS: dict[str, Adapter] = {
@@ -49,8 +75,8 @@ OPERATORS: dict[str, Adapter] = {
     "LpNorm": _reduce(expr.l2_norm),
     "Softmax": _softmax(expr.softmax),
     "LogSoftmax": _softmax(expr.log_softmax),
-    "RmsNorm": _layer(expr.rms_norm, 2),
-    "AddRmsNorm": _layer(expr.add_rms_norm, 3),
-    "LayerNorm": _layer(expr.layer_norm, 3),
-    "DynamicQuant": _layer(expr.dynamic_quant, 1),
+    "RmsNorm": _rms_norm(expr.rms_norm, 2),
+    "AddRmsNorm": _rms_norm(expr.add_rms_norm, 3),
+    "LayerNorm": _layer(expr.layer_norm, 3, _LAYER_NORM),
+    "DynamicQuant": _layer(expr.dynamic_quant, 1, _QUANT),
 }

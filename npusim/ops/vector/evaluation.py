@@ -30,7 +30,7 @@ from npusim.runtime.device import Device
 def evaluate(*expressions: Any, out: Sequence[Any] | None = None, **options: Any) -> Any:
     """Compute expressions on the current device. Return an array for one, and a tuple for several.
 
-    `out` gives arrays to fill in place of new ones. The options are cores, tile, rows, buffers, name, setup_cycles and tile_cycles.
+    `out` gives arrays to fill in place of new ones. The options are the fields of Options.
     """
     roots = [tensor(x) for x in expressions]
     for root, array in zip(roots, out or ()):

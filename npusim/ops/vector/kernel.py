@@ -198,9 +198,9 @@ class _Kernel:
         plan = self.plan
         loads = [port for port in self.ports[: plan.stores.start] if not port.slot.fixed]
         stores = [(port, plan.bursts(port.number, tile.rows, tile.columns)) for port in self.ports[plan.stores.start :]]
-        if plan.options.tile_cycles:
-            asc.scalar_work(plan.options.tile_cycles)
         self._load(loads, places, tile)
+        if cycles := plan.options.tile_cycles + plan.options.row_cycles * tile.rows:
+            asc.scalar_work(cycles)
         for port, bursts in stores:
             self.tensors[port.slot] = port.queue.alloc_tensor(port.slot.dtype)
             if plan.is_ragged(port.number) and not port.adds:

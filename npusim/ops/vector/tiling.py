@@ -21,7 +21,7 @@ LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on
 class Options:
     """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB.
 
-    `setup_cycles` and `tile_cycles` state scalar work, once per core and once per tile.
+    The cycles state scalar work: once per core, per tile and per row.
     """
 
     cores: int | None = None
@@ -30,6 +30,7 @@ class Options:
     buffers: int = 2
     setup_cycles: int = 0
     tile_cycles: int = 0
+    row_cycles: int = 0
     name: str = "vector"
 
     def __post_init__(self) -> None:

@@ -1,0 +1,50 @@
+"""How the vendor's vector kernels differ from the generator's defaults, and how a row is launched in their manner."""
+
+from typing import Any, NamedTuple
+
+from npusim.errors import InputError
+from npusim.explore.replay.row import Row
+from npusim.ops import vector
+from npusim.ops.vector import Expr
+from npusim.runtime.device import Device
+
+
+class Manner(NamedTuple):
+    """Counts of scalar work are fitted to measured profiles.
+
+    `code` is the length of the kernel's code, as a multiple of a flat elementwise kernel's. The chip file has the cost
+    of fetching one such length; the scalar unit stalls for the rest.
+    """
+
+    code: float = 1
+    setup_cycles: int = 0
+    tile_cycles: int = 0
+    row_cycles: int = 0
+    buffers: int = 2
+    rows: int | None = None
+
+
+def operands(row: Row, count: int) -> list[Expr]:
+    """Return the row's first inputs as expressions."""
+    if len(row.inputs) < count or any(x is None for x in row.inputs[:count]) or not any(row.output_tensors[:1]):
+        raise InputError(f"{row.op_type} needs the shapes and types of {count} inputs and of its output")
+    return [vector.tensor(x) for x in row.inputs[:count]]
+
+
+def launch(row: Row, manner: Manner, *results: Expr, unwritten: int | None = None) -> None:
+    """Compute as many results as the row has outputs, in their types, but for the one at `unwritten`."""
+    device = Device.current()
+    chip = device.chip
+    pairs = (pair for place, pair in enumerate(zip(results, row.outputs)) if place != unwritten)
+    stored = [result.astype(output.dtype) for result, output in pairs if output is not None]
+    # A profile may count cores that the chip file leaves out, such as the 310P's extra vector cores.
+    cores = row.blocks and min(row.blocks, chip.vector_cores)
+    fetch_cycles = chip.launch.cold_code_per_core_us * (cores or chip.vector_cores) * chip.clock_mhz
+    options: dict[str, Any] = manner._asdict() | {"cores": cores, "name": row.op_type}
+    options["setup_cycles"] += round((options.pop("code") - 1) * fetch_cycles * (row.cache == "model"))
+    if row.cache == "cold" and manner.code == 1:
+        # A benchmark repeats the kernel between its flushes of L2, and a short one stays in the cores.
+        with Device(chip, timing_only=True) as rehearsal:
+            vector.evaluate(*stored, **options)
+        device.l2.code = rehearsal.l2.code
+    vector.evaluate(*stored, **options)
