@@ -236,7 +236,8 @@ l2:
   bank_busy_cycles: {value: 30, confidence: fitted, source: operators}
   shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
   free_sharers: {value: 6, confidence: assumed, source: borrowed}
-  shared_line_cost_ratio: 1.8
+  in_step_cost_ratio: {value: 1.1, confidence: assumed, source: borrowed}
+  shared_line_cost_ratio: 1.4
   saturation_exponent: 4
 
 dram:

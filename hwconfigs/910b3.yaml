@@ -181,7 +181,7 @@ paths:
     issue_cycles: {value: 9, confidence: measured, source: notebook}
     latency_cycles: {value: 215, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 62, confidence: fitted, source: kernels}
+    miss_bytes_per_cycle: {value: 68, confidence: fitted, source: kernels}
   gm_to_l1:
     pipe: MTE2
     bytes_per_cycle: {value: 130, confidence: fitted, source: kernels}
@@ -227,7 +227,7 @@ dma:
   copies_in_flight: {value: 17, confidence: measured, source: samples}
   miss_request_cycles: {value: 2.8, confidence: fitted, source: kernels}
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
-  duplex_ratio: {value: 1.15, confidence: fitted, source: kernels}
+  duplex_ratio: {value: 1.2, confidence: fitted, source: kernels}
   nd2nz_miss_rate_ratio: {value: 0.7, confidence: fitted, source: kernels}
   l1_write_stall_ratio: {value: 0.2, confidence: fitted, source: kernels}
   l1_read_stall_ratio: {value: 0.27, confidence: fitted, source: kernels}
@@ -243,10 +243,11 @@ l2:
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
   keeps_none_ratio: {value: 1.4, confidence: fitted, source: kernels}
   bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
-  bank_busy_cycles: {value: 35, confidence: fitted, source: kernels}
+  bank_busy_cycles: {value: 22, confidence: fitted, source: kernels}
   shared_tile_cost_ratio: {value: 0.05, confidence: fitted, source: kernels}
   free_sharers: {value: 6, confidence: assumed, source: "Matmuls in Huawei's samples lose nothing with 4 to 6 cores on a tile"}
-  shared_line_cost_ratio: {value: 1.8, confidence: fitted, source: kernels}
+  in_step_cost_ratio: {value: 1.1, confidence: fitted, source: kernels}
+  shared_line_cost_ratio: {value: 1.4, confidence: fitted, source: kernels}
   saturation_exponent: {value: 4, confidence: fitted, source: kernels}
 
 dram:

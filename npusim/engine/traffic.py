@@ -9,7 +9,7 @@ import numpy as np
 from npusim.engine.cache import Allocation, L2Cache, Transfers
 from npusim.engine.regions import Shapes, find_regions
 from npusim.hardware import Chip
-from npusim.isa.op import BLOCK_BYTES, Op
+from npusim.isa.op import BLOCK_BYTES, Memory, Op
 from npusim.program.trace import Trace
 
 # The columns of a table of demands, for one core. The first six are in cycles.
@@ -17,6 +17,7 @@ SOLO, LATENCY, PORT, L2, DRAM, DRAM_WAIT, MISSED_BYTES, DRAM_READ_BYTES, DRAM_WR
 COLUMNS = 9
 
 _MIX_WINDOWS = 64
+_NEARBY_BYTES = 2**20  # cores are at about the same place while their progress differs by less
 
 
 class Placed(NamedTuple):
@@ -44,6 +45,7 @@ class _Kind(NamedTuple):
     runs: Any  # rows that follow on from each other in memory count as one
     stride_gcd: Any
     write: Any
+    through_ub: Any
     bypass: Any
     atomic: Any
     least_cycles: Any
@@ -64,7 +66,7 @@ def _kind(op: Op, arrays: Sequence[Placed], allocations: list[Allocation], line_
     return _Kind(
         allocations.index(placed.allocation), placed.offset + access.start, access.bursts, access.burst,
         dims[-1][1] if even else 0, access.span, 1 if unbroken else access.bursts, math.gcd(line_bytes, *(stride for _, stride in dims)),
-        access.write, access.bypass_l2, route.atomic, op.busy, op.latency, path.bytes_per_cycle,
+        access.write, op.accesses[0].memory is Memory.UB, access.bypass_l2, route.atomic, op.busy, op.latency, path.bytes_per_cycle,
         (path.miss_bytes_per_cycle or path.bytes_per_cycle) * route.miss_rate_ratio, route.request_cycles, route.unaligned_row_cycles,
     )  # fmt: skip
 
@@ -113,18 +115,35 @@ def _tables(
         transfers = Transfers(sizes[kind[cached]], kinds.write[kind[cached]], core[cached], progress[cached])
         for _ in range(1 + warm):
             missed[cached], sharers[cached], written_back[cached] = cache.access(allocations, regions, transfers)
-    # A few cores that want the same lines soon drift apart; many keep meeting. Short rows meet on any part of a line.
-    l2 = chip.l2
-    contended = 1 + l2.shared_tile_cost_ratio * np.log2(np.maximum(sharers / l2.free_sharers, 1))
-    short = np.flatnonzero(((kinds.burst < l2.line_bytes) & (kinds.runs > 1))[kind])
-    if len(short):
-        place = (kinds.allocation[kind[short]] << 32 | address[short] // l2.line_bytes) * 1000003
-        _, which, count = np.unique(place + progress[short], return_inverse=True, return_counts=True)
-        contended[short] += l2.shared_line_cost_ratio * (1 - np.minimum(l2.free_sharers / count[which], 1))
+    contended = _contention(chip, kinds, kind, address, progress, sharers)
     window = (progress * (_MIX_WINDOWS / (progress.max() + sizes.max()))).astype(np.intp)
     table = _costs(chip, kinds, kind, address, missed, sharers, contended, written_back, window)
     parts = np.split(table, np.cumsum([trace.addresses.size for trace in traces])[:-1], axis=1)
     return [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, traces)]
+
+
+def _contention(
+    chip: Chip, kinds: _Kind, kind: np.ndarray, address: np.ndarray, progress: np.ndarray, sharers: np.ndarray
+) -> np.ndarray:
+    """Return what other cores add to the cost of each transfer's requests at L2.
+
+    A few cores that want the same lines soon drift apart, but many keep meeting. Short rows meet on any part
+    of a line: most if the cores go in step, and less if they only pass the same place at about the same time.
+    """
+    l2 = chip.l2
+    cost = 1 + l2.shared_tile_cost_ratio * np.log2(np.maximum(sharers / l2.free_sharers, 1))
+    short = np.flatnonzero(((kinds.burst < l2.line_bytes) & (kinds.runs > 1))[kind])
+    if len(short):
+        place = (kinds.allocation[kind[short]] << 40 | address[short]) * 1000003
+        for moment, ratio in (
+            (progress[short] // _NEARBY_BYTES, l2.shared_line_cost_ratio),
+            (progress[short], l2.in_step_cost_ratio),
+        ):
+            _, which, count = np.unique(place + moment, return_inverse=True, return_counts=True)
+            if count.max() <= l2.free_sharers:
+                break
+            cost[short] += ratio * (1 - np.minimum(l2.free_sharers / count[which], 1))
+    return np.asarray(cost)
 
 
 def _pieces(kinds: _Kind, misalignment: np.ndarray, piece_bytes: int) -> np.ndarray:
@@ -174,7 +193,7 @@ def _costs(
     table[LATENCY] = each(k.latency) + waits * dram.latency_cycles
     moving = each(hit_cycles) + waits * each(miss_cycles - hit_cycles)
     table[SOLO] = np.maximum(moving, table[LATENCY] / chip.dma.copies_in_flight)
-    table[PORT] = each(port_bytes / k.port_rate / chip.dma.duplex_ratio)
+    table[PORT] = each(k.through_ub * port_bytes / k.port_rate / chip.dma.duplex_ratio)
     table[L2] = np.maximum(each(l2_byte_cycles), each(l2_request_cycles) * contended)
     fetched = waits / sharers
     table[MISSED_BYTES] = fetched * each(size)

@@ -157,6 +157,7 @@ class L2(Section):
     bank_busy_cycles: Amount
     shared_tile_cost_ratio: Amount
     free_sharers: Positive
+    in_step_cost_ratio: Amount
     shared_line_cost_ratio: Amount
     keeps_all_ratio: Annotated[Positive, Field(le=1)]
     keeps_none_ratio: Annotated[Positive, Field(gt=1, le=4)]

@@ -30,7 +30,7 @@ PRIORS = {
         "dma.l1_read_stall_ratio": 0.25, "dma.nd2nz_request_cycles": 2.5, "dma.nd2nz_unaligned_row_cycles": 15,
         "dma.nd2nz_miss_rate_ratio": 0.8,
         "l2.bandwidth_gb_s": 7000, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 13, "l2.keeps_none_ratio": 1.3,
-        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.shared_line_cost_ratio": 1,
+        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.in_step_cost_ratio": 0.7, "l2.shared_line_cost_ratio": 0.7,
         "l2.saturation_exponent": 3,
         "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 150, "dram.burst_overhead_bytes": 50,
         "dram.drift_recovery_ratio": 0.7, "dram.turnaround_cost_ratio": 0.4, "dram.unaligned_overfetch_ratio": 1,
