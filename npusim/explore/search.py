@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 _SEEDS = 24  # candidates that are tried before the model has a say
-_RANGE_LENGTH = 4  # in units of a coordinate's whole range: how far a result speaks for its neighbours
-_ANY_CHANGE = 0.04  # added for any difference, since even adjacent tile sizes can fill the cores differently
+_RANGE_LENGTH = 1.5  # in units of a coordinate's whole range: how far a result speaks for its neighbours
+_ANY_CHANGE = 0.06  # added for any difference, since even adjacent tile sizes can fill the cores differently
 _NOISE = 1e-3
 
 
