@@ -3,41 +3,31 @@
 from collections.abc import Callable
 
 from npusim.explore.replay.row import Row
-from npusim.explore.replay.vendor import Manner, launch, operands
+from npusim.explore.replay.vendor import Manner, launch, operands, ragged_cycles
 from npusim.ops import vector
 from npusim.ops.vector import Expr, expr
-from npusim.runtime.arrays import placeholder
+from npusim.runtime.device import Device
 
 Adapter = Callable[[Row], None]
 
 _FLAT = Manner(setup_cycles=100)
 _BROADCAST = Manner(code=1.4, setup_cycles=600)
+_POWER = Manner(code=2, setup_cycles=1400)
 _SWIGLU = Manner(code=1.2, setup_cycles=3500)
 _ROTARY = Manner(code=1.5, setup_cycles=2000)
 _REPEAT_CYCLES = 50  # to repeat one value along a row, which the vendor does through the scalar unit
-_RAGGED_CYCLES = 130  # to copy a row that is not whole blocks
 
 
-def _stale(x: Expr) -> Expr:
-    """Return a tensor like `x` that is not in L2."""
-    return vector.tensor(placeholder(x.shape, x.dtype))
-
-
-def _as_in_a_model(row: Row, tensors: list[Expr]) -> list[Expr]:
-    """Of two full operands, the kernel before wrote only one. Parameters and gradients are a whole step old.
-
-    Those are float32, and show themselves by being flat or scaled by a number, or by taking a narrower addend.
-    """
-    first, last = tensors[0], tensors[-1]
-    if row.cache != "model":
-        return tensors
-    if first.dtype == "float32" and (first.ndim == 1 or last.size == 1 or last.dtype != first.dtype):
-        return [_stale(x) for x in tensors]
-    return [_stale(first), last] if len(tensors) == 2 and first.shape == last.shape else tensors
-
-
-def _is_ragged(x: Expr) -> bool:
-    return bool(x.shape and x.shape[-1] * placeholder((), x.dtype).itemsize % 32)
+def _preload_activations(row: Row, tensors: list[Expr]) -> None:
+    """Put in L2 what a model has just computed. These guesses go by the shapes, as profiles say no more."""
+    name, first, last = row.op_type.lower().removesuffix("v2"), tensors[0], tensors[-1]
+    is_parameter = first.dtype == "float32" and (first.ndim == 1 or (first.ndim == 2 and last.size == 1))
+    # A residual connection, or a sum of gradients, adds something new to something old.
+    accumulates = name == "add" and first.shape == last.shape and first.ndim in (2, 3)
+    if row.cache == "model" and name in ("add", "mul", "cast"):
+        for x in tensors[is_parameter or accumulates :]:
+            if x.size:
+                Device.current().preload(x.detail.array, dirty=True)
 
 
 def _map(function: Callable[..., Expr], count: int = 1, manner: Manner = _FLAT) -> Adapter:
@@ -45,7 +35,8 @@ def _map(function: Callable[..., Expr], count: int = 1, manner: Manner = _FLAT) 
 
 
 def _cast(row: Row) -> None:
-    launch(row, _FLAT, *_as_in_a_model(row, operands(row, 1)))
+    _preload_activations(row, operands(row, 1))
+    launch(row, _FLAT, *operands(row, 1))
 
 
 def _arithmetic(name: str) -> Adapter:
@@ -53,11 +44,12 @@ def _arithmetic(name: str) -> Adapter:
 
     def adapter(row: Row) -> None:
         tensors = operands(row, 1 if len(row.inputs) < 2 or row.inputs[1] is None else 2)
-        result = vector.EXPRESSIONS[name](*(*_as_in_a_model(row, tensors), 2)[:2])
+        _preload_activations(row, tensors)
+        result = vector.EXPRESSIONS[name](*(*tensors, 2)[:2])
         repeated = [x for x in tensors if 1 < x.size < result.size]
-        manner = _BROADCAST if repeated else _FLAT
+        manner = _POWER if name == "power" else _BROADCAST if repeated else _FLAT
         if any(x.shape[-1] < result.shape[-1] for x in repeated):
-            manner = manner._replace(row_cycles=_RAGGED_CYCLES if _is_ragged(result) else _REPEAT_CYCLES)
+            manner = manner._replace(row_cycles=ragged_cycles(result) or _REPEAT_CYCLES)
         launch(row, manner, result)
 
     return adapter
@@ -79,13 +71,13 @@ def _swiglu(row: Row) -> None:
     (x,) = operands(row, 1)
     halved = [axis for axis, (a, b) in enumerate(zip(x.shape, row.outputs[0].shape)) if a != b]
     result = expr.swiglu(x, halved[0] if halved else -1)
-    launch(row, _SWIGLU._replace(row_cycles=_RAGGED_CYCLES * _is_ragged(result)), result)
+    launch(row, _SWIGLU._replace(row_cycles=ragged_cycles(result)), result)
 
 
 def _mish(x: Expr) -> Expr:
     """By its definition, as the vendor's is."""
     wide = x.astype("float32")
-    return wide * expr.tanh(expr.softplus(wide))
+    return wide * expr.tanh(expr.relu(wide) + expr.log(expr.exp(-abs(wide)) + 1))
 
 
 _UNARY = {

@@ -6,16 +6,16 @@ from typing import Any
 from npusim.errors import InputError
 from npusim.explore.replay.elementwise import Adapter
 from npusim.explore.replay.row import Row
-from npusim.explore.replay.vendor import Manner, launch, operands
+from npusim.explore.replay.vendor import Manner, launch, operands, ragged_cycles
 from npusim.ops.vector import Expr, expr
 from npusim.ops.vector.transfers import copies_bytes
 from npusim.runtime.device import Device
 
-_REDUCE = Manner(code=2, setup_cycles=2200)
+_REDUCE = Manner(code=2, setup_cycles=2000)
 _SOFTMAX = Manner(code=3, setup_cycles=2000, buffers=1)
-_NORM = Manner(code=1.3, setup_cycles=800, buffers=1)
-_NORM_BY_ROW = _NORM._replace(rows=1, tile_cycles=200)
-_LAYER_NORM = Manner(code=1.8, setup_cycles=2000, buffers=1, row_cycles=200)
+_NORM = Manner(code=1.3, setup_cycles=800, row_cycles=25, buffers=1)
+_NORM_BY_ROW = _NORM._replace(rows=1, row_cycles=200)
+_LAYER_NORM = Manner(code=1.8, setup_cycles=2000, buffers=1, row_cycles=400)
 _QUANT = Manner(code=1.1, setup_cycles=2500, rows=1)
 _MANY_ROWS_WIDTH = 2000
 
@@ -53,7 +53,7 @@ def _rms_norm(function: Callable[..., Any], count: int) -> Adapter:
         width, results = tensors[-1].size, list(function(*tensors))
         exact = copies_bytes(Device.current().chip)
         if width <= _MANY_ROWS_WIDTH if exact else width == 128:
-            launch(row, _NORM, *results)
+            launch(row, _NORM._replace(row_cycles=_NORM.row_cycles + ragged_cycles(tensors[0])), *results)
         else:  # the factors are written only once in 64 rows, which is left out
             launch(row, _NORM_BY_ROW, *results, unwritten=1)
 

@@ -17,6 +17,7 @@ _ACTIVATIONS = {
     **dict.fromkeys(("BatchMatMul", "Conv2D", "DepthwiseConv2D", "RmsNorm", "LayerNorm"), slice(1)),
     "IncreFlashAttention": slice(1),
     "AddRmsNorm": slice(2),
+    **dict.fromkeys(("Add", "Mul", "Cast"), slice(0)),  # their adapters tell activations from parameters
     "Gather": slice(1, None),
 }
 MAX_TENSORS, MAX_AXES = 1024, 16

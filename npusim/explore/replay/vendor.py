@@ -6,7 +6,10 @@ from npusim.errors import InputError
 from npusim.explore.replay.row import Row
 from npusim.ops import vector
 from npusim.ops.vector import Expr
+from npusim.ops.vector.expression import storage_type
 from npusim.runtime.device import Device
+
+_RAGGED_CYCLES = 130
 
 
 class Manner(NamedTuple):
@@ -29,6 +32,11 @@ def operands(row: Row, count: int) -> list[Expr]:
     if len(row.inputs) < count or any(x is None for x in row.inputs[:count]) or not any(row.output_tensors[:1]):
         raise InputError(f"{row.op_type} needs the shapes and types of {count} inputs and of its output")
     return [vector.tensor(x) for x in row.inputs[:count]]
+
+
+def ragged_cycles(x: Expr) -> int:
+    """Return the scalar work of copying one row, where rows are not whole blocks."""
+    return _RAGGED_CYCLES if x.shape and x.shape[-1] % storage_type(x.dtype).per_block else 0
 
 
 def launch(row: Row, manner: Manner, *results: Expr, unwritten: int | None = None) -> None:
