@@ -1,19 +1,28 @@
 """The host side of the layout kernel."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from npusim import asc
 from npusim.errors import InputError
+from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES
 from npusim.ops.layout.boxes import Box, in_words
 from npusim.ops.layout.kernel import MAX_BUFFERS, WORDS, Job, ScalarWork, layout_kernel, scalar_layout_kernel
 from npusim.ops.layout.tiling import Shuffle, Tiling
 from npusim.runtime.device import Device
 
-_CORE_BYTES = 32 * 1024  # less than this does not pay for starting a further core
+PLAIN_WORK = ScalarWork(start=1200)  # reading the tiling; fitted, like that of Transpose and TransData
+_BYTES_PER_CYCLE = 32  # about what one core moves in and out again when its source is not in L2
+
+
+def _best_cores(chip: Chip, size_bytes: int, work: ScalarWork) -> int:
+    """Each further core takes a share of the work, and adds its start. The sum is least where the two are equal."""
+    alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * work.per_32_bytes
+    start = work.start_per_block + (chip.launch.per_core_us + chip.launch.cold_code_per_core_us) * chip.clock_mhz
+    return min(chip.vector_cores, math.ceil(math.sqrt(alone / max(start, 1))))
 
 
 def output(shape: Any, dtype: Any) -> Any:
@@ -25,7 +34,7 @@ def output(shape: Any, dtype: Any) -> Any:
 
 
 def move_boxes(
-    y: Any, sources: Sequence[Any], boxes: Sequence[Box], *, work: ScalarWork = ScalarWork(),  # noqa: B008
+    y: Any, sources: Sequence[Any], boxes: Sequence[Box], *, work: ScalarWork = PLAIN_WORK,
     fill: tuple[int, int] | None = None, index_range: int = 0, cores: int | None = None,
     tile_bytes: int | None = None, buffers: int = 2,
 ) -> Any:  # fmt: skip
@@ -41,7 +50,7 @@ def move_boxes(
     if not boxes:
         return y
     job = Job(work, fill, index_range, device.timing_only)
-    wanted = cores or min(device.chip.vector_cores, asc.ceildiv(sum(b.size for b in boxes) * word_bytes, _CORE_BYTES))
+    wanted = cores or _best_cores(device.chip, sum(box.size for box in boxes) * word_bytes, work)
     tiling = Tiling.choose(device.chip, boxes, word_bytes, wanted, tile_bytes, buffers)
     too_short = tiling.too_short([x.nbytes // word_bytes for x in sources])
     for box in (boxes[number] for number in sorted(too_short)):
