@@ -14,10 +14,12 @@ from npusim.ops import layout
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 from npusim.ops.matmul.kernel import Plan, Sizes, matmul_kernel
 from npusim.ops.matmul.operands import Nz, Operand
+from npusim.ops.matmul.shapes import need_whole
 from npusim.ops.matmul.tiles import MAX_PITCH, accumulator_of
 from npusim.ops.matmul.tiling import Problem, choose_tiling, split_depth
 from npusim.ops.matmul.weights import slab_shape
 from npusim.runtime.device import Device
+from npusim.runtime.launch import MAX_BLOCKS
 
 _FLOATS = ("float16", "bfloat16", "float32")
 _CONVERTED_FROM_BYTES = 2**18
@@ -59,8 +61,7 @@ def matmul(
     _check("weight_offset", weight_offset, (left.dtype.name, "float32") * (weight_scale is not None), channels)
     if activation is not None and activation not in ACTIVATIONS:
         raise InputError("matmul: " + unknown_name("activation", str(activation), ACTIVATIONS))
-    if cores is not None and (not isinstance(cores, int | np.integer) or cores < 1):
-        raise InputError(f"matmul: cores={cores!r}: it must be a whole number above zero")
+    need_whole("cores", 1 if cores is None else cores, 1, MAX_BLOCKS)
 
     cores = min(cores or chip.cube_cores, chip.cube_cores)
     problem = Problem(

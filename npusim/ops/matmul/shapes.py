@@ -1,5 +1,6 @@
 """What a block is instantiated by: tile shapes, stages and the scalar work that it states."""
 
+import numbers
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,13 +37,14 @@ class BlockShape:
     def __post_init__(self) -> None:
         if any(inner > outer for inner, outer in zip(self.l0_tile, self.l1_tile)):
             raise InputError(f"l0_tile={self.l0_tile} is larger than l1_tile={self.l1_tile}")
+        if self.a_depth is not None:
+            need_whole("a_depth", self.a_depth, self.l0_tile[2], 2**16)
         shallow, deep = sorted(self.depths)
-        if deep % shallow:
-            raise InputError(f"the depths of A and B in L1, {self.depths}, must divide one another")
+        if deep % shallow or (deep > shallow and shallow % self.l0_tile[2]):
+            raise InputError(f"the depths in L1, {self.depths}, must be multiples of L0's and divide one another")
         l1_limit = MAX_STAGES if shallow == deep else MAX_STAGES // 2
         for name, limit in (("l1_buffers", l1_limit), ("l0_buffers", MAX_STAGES), ("l0c_buffers", MAX_STAGES)):
-            if not 1 <= getattr(self, name) <= limit:
-                raise InputError(f"{name}={getattr(self, name)}: there are event ids for 1 to {limit} buffers")
+            need_whole(name, getattr(self, name), 1, limit)
 
     @staticmethod
     def choose(
@@ -81,3 +83,8 @@ def tile_units(dtype: asc.DataType, transpose_a: bool, transpose_b: bool) -> Til
     """What the sides of a tile are multiples of. Narrow types are transposed in whole squares."""
     square = max(16, dtype.per_block)
     return square if transpose_a else 16, 16 if transpose_b else square, square
+
+
+def need_whole(name: str, value: Any, low: int, high: int) -> None:
+    if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name}={value!r}: it must be a whole number from {low} to {high}")

@@ -10,7 +10,7 @@ from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul.ring import MAX_SLOTS
-from npusim.ops.matmul.shapes import BlockShape, ScalarWork, tile_units
+from npusim.ops.matmul.shapes import BlockShape, ScalarWork, need_whole, tile_units
 
 # The vendor's bookkeeping, fitted to profiles: of the Matmul API, on which MatMulV3 is built; of MatMulV2, which
 # takes small products and has a longer path for ragged rows; and of kernels compiled for one shape, as on the 310P.
@@ -41,7 +41,7 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """`band`, `direction` and `strip` are place_tile's. `slots` is the length of a ring between cube and vector cores."""
+    """`band`, `direction` and `strip` are place_tile's. `slots` is the length of a Ring."""
 
     shape: BlockShape
     band: int = 3
@@ -57,8 +57,9 @@ class Tiling:
             ("split_k", 1, 2**10),
             ("slots", 1, MAX_SLOTS),
         ):
-            if not isinstance(getattr(self, name), int) or not low <= getattr(self, name) <= high:
-                raise InputError(f"{name}={getattr(self, name)!r}: it must be a whole number from {low} to {high}")
+            need_whole(name, getattr(self, name), low, high)
+        if self.strip is not None:
+            need_whole("strip", self.strip, 1, 2**15)
 
 
 _BLOCK_KNOBS = tuple(field.name for field in dataclasses.fields(BlockShape))
@@ -71,6 +72,7 @@ def choose_tiling(chip: Chip, problem: Problem, cores: int, knobs: dict[str, Any
         raise InputError("matmul: " + unknown_name("keyword", name, (*_BLOCK_KNOBS, *_ORDER_KNOBS)))
     block, order = ({n: knobs[n] for n in names if knobs.get(n) is not None} for names in (_BLOCK_KNOBS, _ORDER_KNOBS))
     p = problem
+    need_whole("split_k", order.get("split_k", 1), 1, 2**10)
     if "l1_tile" in block or "l0_tile" in block:
         shape = BlockShape.choose(*p[:4], transpose_a=p.transpose_a, transpose_b=p.transpose_b, **block)
         tiling = Tiling(shape, **order)
