@@ -3,7 +3,7 @@
 import builtins
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from npusim.asc.enums import Property
 from npusim.asc.records import Record, checked_index
@@ -95,14 +95,21 @@ def array(dtype: DataType, length_or_values: Any, fill_value: Any = None) -> Arr
     return Array(dtype, list(length_or_values))
 
 
-class Field:
+class _Declaration:
+    if TYPE_CHECKING:  # on an instance of the Struct, the name holds a value
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any: ...
+        def __set__(self, instance: Any, value: Any) -> None: ...
+
+
+class Field(_Declaration):
     specialises: ClassVar[bool] = False  # whether the kernel is staged for each value, which it reads as `known`
 
     def __init__(self, dtype: DataType, default: Any = 0, name: str | None = None, enum: Any = None) -> None:
         self.dtype, self.default = dtype, default
 
 
-class StructField:
+class StructField(_Declaration):
     def __init__(self, struct_cls: type["Struct"], default: Any = None, name: str | None = None) -> None:
         self.struct_cls, self.default = struct_cls, default
 

@@ -32,7 +32,9 @@ _INTRODUCTION = """\
 # The `asc` API
 
 What `npusim.asc` has, and what each family of chips accepts. Arguments are those of pyasc 1.1.1.
-[Kernels](kernels.md) describes the language. `python -m npusim.asc.reference > docs/api.md` writes this page."""
+[Kernels](kernels.md) describes the language, and [matmul](operators/matmul.md) and
+[vector operators](operators/vector.md) describe `asc.adv`.
+`python -m npusim.asc.reference > docs/api.md` writes this page."""
 
 
 def _code(names: Iterable[str]) -> str:

@@ -35,7 +35,7 @@ _BLANKS = {"int": 0, "float": 0.0, "bool": False, "string": ""}
 # Names that a project's own code uses, and the endings that it gives to those of tensors.
 _TAKEN = re.compile(
     "asc|tik|dsl|np|npusim|host|pipe|instance|core|step|start|count|length|padded|dtype|types|cores|blocks|tile|tiling"
-    "|per_core|mine|buffers|kernel|build|launch|reference|schedule|min|range|chip|hw|cache|fold|shortcuts|timing_only"
+    "|shape|per_core|mine|buffers|kernel|build|launch|reference|schedule|min|range|chip|hw|cache|fold|shortcuts|timing_only"
     "|functools|item_bytes|ALIGN|OP|Size|Tiling|Path|OpInfo|make_tiling|.*_(gm|queue|local)"
 )
 

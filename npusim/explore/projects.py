@@ -50,6 +50,8 @@ def new_project(info: OpInfo, folder: Path, language: str | None = None) -> list
     language = (language or info.language).strip().lower()
     if language not in LANGUAGES:
         raise InputError(unknown_name("language", language, LANGUAGES))
+    if language == "dsl" and any("float64" in tensor.types for tensor in (*info.inputs, *info.outputs)):
+        raise InputError(f"{info.name} lists float64, which the DSL does not take; remove it, or choose asc or tik")
     files = {folder / name: text for name, text in _render(dataclasses.replace(info, language=language)).items()}
     if taken := [path.name for path in files if path.exists() or path.is_symlink()]:
         raise InputError(f"{folder} already has {', '.join(taken)}; nothing was written. Choose another --out")

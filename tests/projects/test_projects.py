@@ -32,7 +32,7 @@ AWKWARD = {
         {"name": "alpha", "type": "float", "default_value": "1e-3"},
     ],
 }
-LANGUAGES = ["asc", "tik"]
+LANGUAGES = ["asc", "tik", "dsl"]
 
 
 def described(folder, description):

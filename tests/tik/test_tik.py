@@ -5,7 +5,7 @@ import pytest
 from on_chip import CHIPS, assert_same, both_chips, failure, sample
 
 import npusim
-from npusim import tik
+from npusim import dsl, tik
 from npusim.tik import scope_cbuf, scope_cbuf_out, scope_gm, scope_ubuf
 
 
@@ -348,3 +348,10 @@ def test_arguments_are_checked():
         kernel(x, x)
     with pytest.raises(npusim.InputError, match="'y' is declared as float16, but the array is float32"):
         kernel(x, x.astype(np.float32), x)
+
+
+def test_a_tensor_of_the_dsl_is_refused():
+    t = tik.Tik()
+    ub, x = t.Tensor("float16", (128,), scope_ubuf), dsl.placeholder((128,), "float16")
+    for mix in (lambda: t.vec_abs(128, ub, x, 1, 8, 8), lambda: t.BuildCCE("mixed", [x], [])):
+        assert "cannot mix the DSL and TIK" in failure(mix).message
