@@ -11,7 +11,7 @@ from npusim.runtime.device import Device
 
 _CAUSAL_MASK = (2048, 2048)  # the fixed triangle that Huawei's kernels take for any length
 _USUAL_HEAD_SIZE = 128
-_SAMPLE_STEPS = 12  # of each core; enough that filling the pipeline and the cache weighs little
+_SAMPLE_STEPS = 20  # of each core; enough that filling the pipeline and the cache weighs little
 _SAMPLE_BLOCKS = 12
 _FOUR_AXES = {"BSH": "BSND", "SBH": "SBND", "TND": "BSND"}
 

@@ -64,8 +64,13 @@ def calibrate(
     destination = out and check_destination(out, profile, chip)
     if destination and destination.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"{destination}: a chip file's name ends in .yaml")
-    name, base, cases = _read_cases(profile, chip, hw, cache, jobs)
+    name, base, measured = _read_times(profile, chip, hw, cache)
     start = _starting_values(base, keys)
+    distinct = list(measured)[:: math.ceil(len(measured) / _MAX_SCORED)]
+    found = zip(distinct, predict_all([Job(row, base, False) for row in distinct], jobs, progress, True))
+    cases = [_Case(row, measured[row], before) for row, before in found if before.status == "simulated"]
+    if len(cases) < MIN_CASES:
+        raise InputError(f"{profile}: a fit needs {MIN_CASES} different rows that can be simulated, not {len(cases)}")
     fitted = _choose([case for number, case in enumerate(cases) if number % 3 != 2], rows)
 
     def times(on: Chip, chosen: Sequence[_Case]) -> list[float]:
@@ -94,10 +99,10 @@ def calibrate(
     return Calibration(new_chip, changes, len(fitted), len(held_out), next(errors), next(errors), sum(map(sum, after)))
 
 
-def _read_cases(
-    profile: str | os.PathLike[str], chip: Any, hw: Mapping[str, Any] | None, cache: str, jobs: int | None
-) -> tuple[str, Chip, list[_Case]]:
-    """Return the starting chip's name or path, the chip, and its distinct simulated rows with their median times."""
+def _read_times(
+    profile: str | os.PathLike[str], chip: Any, hw: Mapping[str, Any] | None, cache: str
+) -> tuple[str, Chip, dict[Row, float]]:
+    """Return the starting chip's name or path, the chip, and the median time of each distinct row."""
     entries = [entry for entry in read_profile(profile, cache) if entry.measured_us]
     if not entries:
         raise InputError(f"{profile}: no row has a time in 'Task Duration(us)' or 'Duration(us)' to fit to")
@@ -114,12 +119,7 @@ def _read_cases(
         raise InputError(
             f"{profile}: by its Chip or Block Dim, no row is from a {base.name}; name the card with --chip"
         )
-    distinct = list(measured)[:: math.ceil(len(measured) / _MAX_SCORED)]
-    found = zip(distinct, predict_all([Job(row, base, False) for row in distinct], jobs, False, True))
-    cases = [_Case(row, median(measured[row]), before) for row, before in found if before.status == "simulated"]
-    if len(cases) < MIN_CASES:
-        raise InputError(f"{profile}: a fit needs {MIN_CASES} different rows that can be simulated, not {len(cases)}")
-    return os.fspath(chip), base, cases
+    return os.fspath(chip), base, {row: median(times) for row, times in measured.items()}
 
 
 def _starting_values(chip: Chip, keys: Sequence[str]) -> dict[str, float]:

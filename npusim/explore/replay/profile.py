@@ -22,6 +22,7 @@ MAX_ROWS = 500_000
 CACHE_STATES = ("cold", "warm", "model")
 
 _HEADER_LINES = 50  # the header is sought among so many
+_END = "\uffff"
 _TYPES = {"float": "float32", "bf16": "bfloat16", "double": "float64", "bool": "uint8"}
 _BLANKS = ("", "n/a", "na", "#n/a", "nan", "null", "none", "-", "–", "—")
 # Each column that is read, by its names in the profiler's versions. The first that a file has counts.
@@ -94,10 +95,15 @@ def _lines(file: Path) -> Iterator[tuple[int, list[str], str]]:
             break
     else:
         raise InputError(f"{file}: no header with an 'OP Type' or 'Type' column; give op_summary or kernel_details.csv")
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=False)
+    # Spaces after a closing quote are tolerated, so a quote that never closes is found by swallowing a last line.
+    reader = csv.reader(itertools.chain(stream, [_END]), delimiter=separator, skipinitialspace=True)
     start = first + 1
     try:
         for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("a quote is never closed")
             # Profiles that were joined repeat their header.
             if cells != header and any(cell.strip() for cell in cells):
                 yield start, cells, separator

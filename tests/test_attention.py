@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import npusim
+from npusim import InputError, placeholder
+from npusim.isa.op import Pipe
+from npusim.ops.attention import flash_attention
+
+
+def by_rows(q, k, v, causal, scale):
+    """One query at a time, in float64, over just the keys that it sees."""
+    out = np.zeros((*q.shape[:3], v.shape[3]))
+    q, k, v = (x.astype(np.float64) for x in (q, k, v))
+    for b, token, head in np.ndindex(q.shape[:3]):
+        stop = token + 1 + max(k.shape[1] - q.shape[1], 0) if causal else None
+        shared = head * k.shape[2] // q.shape[2]
+        weights = np.exp(scale * k[b, :stop, shared] @ q[b, token, head])
+        out[b, token, head] = weights @ v[b, :stop, shared] / weights.sum()
+    return out
+
+
+def check(chip, batch, queries, keys, heads, sizes, causal, dtype=np.float16, layout="BSND", **knobs):
+    random = np.random.default_rng(queries + keys)
+    shapes = (queries, heads[0], sizes[0]), (keys, heads[1], sizes[0]), (keys, heads[1], sizes[1])
+    arrays = [random.normal(size=(batch, *shape)).astype(dtype) for shape in shapes]
+    order, runs = ["BSND".index(axis) for axis in layout], []
+    with npusim.Device(chip) as device:
+        device.on_launch.append(runs.append)
+        laid_out = (np.ascontiguousarray(array.transpose(order)) for array in arrays)
+        out = flash_attention(*laid_out, causal=causal, scale=0.2, layout=layout, **knobs)
+    expected = by_rows(*arrays, causal, 0.2).transpose(order)
+    np.testing.assert_allclose(out.astype(float), expected, atol=3e-2 if dtype is bfloat16 else 4e-3)
+    assert not runs[0].findings
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        (1, 200, 1333, (2, 1), (80, 80), True),  # a chunk of a prefill, ragged everywhere
+        (3, 1, 700, (8, 2), (128, 128), False),  # decoding with grouped queries
+        (5, 1, 70, (3, 3), (64, 64), False),  # one row, which leaves a vector core idle
+        (2, 3, 150, (6, 2), (64, 32), True),  # several tokens of packed heads
+        (1, 70, 40, (2, 2), (576, 512), True),  # the widest heads, and more queries than keys
+    ],
+)
+def test_matches_numpy(chip, case):
+    check(chip, *case, cores=2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_shapes_and_tilings(seed):
+    pick = np.random.default_rng(seed).choice
+    chip, key_heads = ("910b3", "310p3")[seed % 4 == 3], int(pick([1, 2]))
+    knobs = {"query_tile": int(pick([16, 48])), "key_tile": int(pick([64, 128])), "cores": int(pick([1, 3, 8]))}
+    if chip == "910b3":
+        knobs |= {"lag": int(pick(5)), "dtype": pick([np.float16, bfloat16])}
+    sizes = int(pick([24, 72, 144])), int(pick([20, 136]) if chip == "910b3" else 48)
+    lengths, heads = (int(pick([1, 2, 9, 17, 100])), int(pick(300) + 1)), (key_heads * int(pick([1, 3])), key_heads)
+    check(chip, 2, *lengths, heads, sizes, bool(seed % 3), layout=str(pick(["BSND", "BNSD", "SBND"])), **knobs)
+
+
+def timed(**params):
+    return npusim.run("attention", chip="910b2", timing_only=True, **params)
+
+
+def test_the_cube_does_the_counted_work_and_a_causal_mask_saves_its_share():
+    block = 2 * 2 * 128**3
+    full, causal = (timed(queries=1024, heads=24, causal=causal) for causal in (False, True))
+    assert full.schedule.flops(Pipe.M) == 24 * 8 * 8 * block
+    assert causal.schedule.flops(Pipe.M) == 24 * (8 * 9 // 2) * block
+
+
+def test_running_ahead_overlaps_the_cube_and_the_vector_cores():
+    serial, ahead = (timed(queries=128, keys=8192, heads=1, causal=False, lag=lag).time_us for lag in (0, 2))
+    assert ahead < 0.7 * serial
+
+
+def test_decoding_reads_shared_keys_once():
+    run = timed(batch=24, queries=1, keys=8192, heads=32, kv_heads=4)
+    from_dram = run.summary()["dram_gb_s"] * run.time_us * 1e3
+    assert from_dram == pytest.approx(24 * 8192 * 4 * 128 * 2 * 2, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("chip", "k", "dtype", "knobs", "message"),
+    [
+        ("910b3", (1, 64, 3, 64), "float16", {}, "a divisor of its heads"),
+        ("910b3", (1, 0, 4, 64), "float16", {}, "none empty"),
+        ("910b3", (1, 64, 4, 64), "float32", {}, "takes float16 or bfloat16"),
+        ("310p3", (1, 64, 4, 64), "bfloat16", {}, "takes float16 throughout"),
+        ("910b3", (1, 64, 4, 64), "float16", {"key_tile": 100}, "key_tile=100: .* from 64 to 512"),
+        ("910b3", (1, 64, 4, 64), "float16", {"layout": "BSDN"}, "unknown attention layout"),
+    ],
+)
+def test_bad_arguments_are_named(chip, k, dtype, knobs, message):
+    with npusim.Device(chip, timing_only=True), pytest.raises(InputError, match=message):
+        flash_attention(placeholder((1, 64, 4, 64), dtype), placeholder(k, dtype), placeholder(k, dtype), **knobs)
