@@ -45,6 +45,7 @@ def test_reads_the_profilers_own_spelling(profile):
         "算子耗时,,\n\n" + PLAIN.replace("\nRelu", f"\n,,,,,\n{HEADER}\nRelu"),
         PLAIN.replace(HEADER, HEADER.upper().replace(",", " , ")).replace("FLOAT16", " float16"),
         PLAIN.replace("1234.5", '"1,234.5"').replace(",8,", ",8.0,").replace("1024,512", "1024，512"),
+        PLAIN.replace("\nAdd", "\n,,,,,us\nAdd") + "Total,,,,,1234.5",
         PLAIN.replace("1234.5", "1.2345e3").replace(",,\n", ",N/A,N/A\n"),
         HEADER.replace(",", ";") + '\nAdd;"1024,512;1024,512";"FLOAT16;FLOAT16";1024,512;8;1234,5\nRelu;64;FLOAT;64',
     ],

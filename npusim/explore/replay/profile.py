@@ -23,6 +23,7 @@ CACHE_STATES = ("cold", "warm", "model")
 
 _HEADER_LINES = 50  # the header is sought among so many
 _END = "\uffff"
+_NO_TASK = ("", "total", "合计", "总计")  # without shapes, such a row holds units, a sum or a remark
 _TYPES = {"float": "float32", "bf16": "bfloat16", "double": "float64", "bool": "uint8"}
 _BLANKS = ("", "n/a", "na", "#n/a", "nan", "null", "none", "-", "–", "—")
 # Each column that is read, by its names in the profiler's versions. The first that a file has counts.
@@ -70,6 +71,8 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model") -> list[Ent
                 raise InputError(f"{len(cells)} cells under a header of {len(names)}; shapes need quotes around them")
             cells += [""] * (len(names) - len(cells))
             fields = dict.fromkeys(_COLUMNS, "") | {name: _clean(cells[place]) for name, place in places.items()}
+            if fields["OP Type"].lower() in _NO_TASK and not any(fields[column] for column in _REQUIRED):
+                continue
             measured = _number("the duration", fields.pop("Task Duration(us)"), separator)
             row = _row(tuple(fields.items()), cache, separator)
         except InputError as error:
@@ -160,7 +163,7 @@ def _number(what: str, text: str, separator: str) -> float | None:
 @functools.lru_cache(maxsize=4096)
 def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str) -> Row:
     fields = dict(items)
-    if not fields["OP Type"] and any(fields[column] for column in _REQUIRED):
+    if not fields["OP Type"]:
         raise InputError("the operator's type is missing")
     cache, blocks = fields["Cache"].lower() or default_cache, _number("Block Dim", fields["Block Dim"], separator)
     if cache not in CACHE_STATES:
@@ -172,7 +175,7 @@ def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str)
     except (ValueError, RecursionError):
         attributes = None
     if not isinstance(attributes, dict):
-        raise InputError(f'Attributes must be a JSON object, such as {{"axis": -1}}, not {fields["Attributes"][:60]}')
+        raise InputError(f'Attributes must be a JSON object, such as {{"axis": -1}}, not {fields["Attributes"][:60]!r}')
     if fields["HF32 Eligible"]:
         attributes.setdefault("enable_hf32", fields["HF32 Eligible"].upper() == "YES")
     inputs = _tensors(fields, "Input", "")
