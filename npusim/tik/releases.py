@@ -52,6 +52,16 @@ def _takers(own: Use, path: Path) -> Iterator[tuple[Step, Pipe, int]]:
                     break
 
 
+def _end_of_stage(steps: list[Step], place: int) -> int:
+    """Return the last of the vector steps that follow without a break. Like a queue's, inputs are held until then."""
+    for later in range(place + 1, len(steps)):
+        pipes = {use.pipe for users in _users(steps[later]).values() for _, use in users}
+        if pipes - {Pipe.V}:
+            break
+        place = later if pipes else place
+    return place
+
+
 def plan(steps: list[Step]) -> dict[Step, list[tuple[Pipe, Pipe]]]:
     """Return the (source, target) of each flag to set after a step."""
     wanted: dict[Step, dict[tuple[Pipe, Pipe], set[Step]]] = defaultdict(lambda: defaultdict(set))
@@ -60,6 +70,8 @@ def plan(steps: list[Step]) -> dict[Step, list[tuple[Pipe, Pipe]]]:
         for use in step.uses:
             for taker, target, depth in _takers(use, path):
                 siblings, place = path[depth]
+                if use.pipe is Pipe.V and not use.write:
+                    place = _end_of_stage(siblings, place)
                 # A step that needs several of one pipe's results takes one flag, after the last of them.
                 key = (id(siblings), use.pipe, target, taker)
                 earlier, earlier_place = latest.get(key, (None, 0))

@@ -38,6 +38,27 @@ def test_the_same_tiling_takes_the_same_time_as_in_asc(length, tile, threads, ch
     assert timing_only or (z == x + y).all()
 
 
+@both_chips
+@pytest.mark.parametrize(("length", "tile_num"), [(2**14, 8), (2**20, 16)])
+def test_sinh_takes_the_same_time_as_in_asc(length, tile_num, chip):
+    t, steps = tik.Tik(), 2 * tile_num
+    tile, (x, y) = length // 8 // steps, (t.Tensor("float16", (8, steps, length // 8 // steps), scope_gm) for _ in "xy")
+    with t.for_range(0, 8, block_num=8) as core, t.for_range(0, steps, thread_num=2) as i:
+        (a, b), repeats = (t.Tensor("float16", (tile,), scope_ubuf) for _ in "ab"), tile // 128
+        t.data_move(a, x[core, i, :], 0, 1, tile // 16, 0, 0)
+        t.vec_muls(128, b, a, -1, repeats, 8, 8)
+        t.vec_exp(128, b, b, repeats, 8, 8)
+        t.vec_exp(128, a, a, repeats, 8, 8)
+        t.vec_sub(128, b, a, b, repeats, 8, 8, 8)
+        t.vec_muls(128, b, b, 0.5, repeats, 8, 8)
+        t.data_move(y[core, i, :], b, 0, 1, tile // 16, 0, 0)
+    in_asc, result = npusim.run("sinh", chip, length=length, tile_num=tile_num), np.zeros(length, np.float16)
+    with npusim.Device(chip):
+        run = t.BuildCCE("sinh", [x], [y])(in_asc.arrays["x"], result)
+    assert run.time_us == pytest.approx(in_asc.time_us, rel=0.05)
+    assert (result == in_asc.arrays["y"]).all()
+
+
 def test_only_the_flags_that_are_needed_are_inserted():
     """Each of the four tiles is handed from MTE2 to the vector unit to MTE3, and back."""
     names = tik_add(512, 1, 128, 2)(*np.zeros((3, 512), np.float16)).timeline.name.value_counts()
