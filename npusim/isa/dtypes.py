@@ -1,8 +1,10 @@
 """Element types."""
 
+import functools
+import importlib
+import re
 from typing import Any, ClassVar
 
-import ml_dtypes
 import numpy as np
 
 from npusim.errors import InputError, unknown_name
@@ -23,7 +25,6 @@ class DataType:
     _instances: ClassVar[dict[str, "DataType"]] = {}
     name: Any
     bits: int
-    numpy: np.dtype[Any]
 
     def __new__(cls, name: Any) -> "DataType":
         if isinstance(name, DataType):
@@ -35,8 +36,7 @@ class DataType:
                 raise InputError(unknown_name("element type", text, _NAMES))
             self = cls._instances[text] = super().__new__(cls)
             self.name = text
-            self.numpy = np.dtype(getattr(ml_dtypes, text, text))
-            self.bits = 4 if text == "int4" else self.numpy.itemsize * 8
+            self.bits = int(re.sub(r"\D", "", text))
         return cls._instances[text]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -45,8 +45,23 @@ class DataType:
     def __repr__(self) -> str:
         return str(self.name)
 
+    @property
+    def _library(self) -> Any:
+        # Importing ml_dtypes would be the largest part of a small run.
+        return importlib.import_module("ml_dtypes") if self.name in ("bfloat16", "int4") else np
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = np.dtype(getattr(self._library, self.name))
+        return dtype
+
+    @functools.cached_property
+    def limits(self) -> Any:
+        """The type's finfo or iinfo."""
+        return (self._library.finfo if self.is_float() else self._library.iinfo)(self.numpy)
+
     def sizeof(self) -> int:
-        return self.numpy.itemsize
+        return max(1, self.bits // 8)
 
     def bytes(self, count: Any) -> Any:
         """Return the bytes that `count` elements take; two int4 share one."""

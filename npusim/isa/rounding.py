@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from npusim.isa.dtypes import DataType
@@ -38,7 +37,7 @@ def widen(values: np.ndarray) -> np.ndarray:
 def finish(values: np.ndarray, dtype: DataType, saturate: bool) -> np.ndarray:
     """Round a result to nearest even. Saturating chips clamp infinities and turn NaN into zero."""
     if saturate and dtype.is_float():
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        largest = float(dtype.limits.max)
         values = np.clip(np.where(np.isnan(values), 0, values), -largest, largest)
     return values.astype(dtype.numpy, copy=False)
 
@@ -54,7 +53,7 @@ def convert(values: np.ndarray, dtype: DataType, mode: str, saturate: bool) -> n
     """Cast with one of the chip's rounding modes. Integer results clamp to their range."""
     from_float = values.dtype.kind not in "iu"
     if not dtype.is_float():
-        limits = ml_dtypes.iinfo(dtype.numpy)
+        limits = dtype.limits
         if not from_float:
             return np.asarray(np.clip(values.astype(np.int64), limits.min, limits.max).astype(dtype.numpy))
         whole = np.nan_to_num(_TO_INTEGER[mode](values.astype(np.float64)))
