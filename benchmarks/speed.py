@@ -59,6 +59,7 @@ def child(*arguments):
     """Return a process's CPU seconds and its output."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    one_thread.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled
     output = subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=one_thread).stdout
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, output

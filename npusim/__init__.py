@@ -12,6 +12,8 @@ from npusim.runtime.arrays import placeholder
 from npusim.runtime.device import Device
 from npusim.runtime.run import Run
 
+load = Run.load
+
 __all__ = [
     "Chip",
     "Device",
@@ -21,6 +23,7 @@ __all__ = [
     "KernelError",
     "Run",
     "Size",
+    "load",
     "load_chip",
     "placeholder",
     "run",

@@ -23,9 +23,9 @@ from npusim.program.trace import Repeat
 if TYPE_CHECKING:
     from npusim.engine.cores import CoreGroup
 
-_PIPE_TOLERANCE = 0.005  # between the pipes' advances over the window
-_DRIFT_TOLERANCE = 0.01  # between the halves of the window, and of the skipped periods' mean demand
-_PERIOD_TOLERANCE = 0.15  # of any one skipped period's demand
+_TIMING_TOLERANCE = 0.01  # between the pipes' advances over the window, and between its halves
+_DRIFT_TOLERANCE = 0.02  # of the skipped periods' mean demand
+_PERIOD_TOLERANCE = 0.3  # of any one skipped period's demand
 _LOAD_TOLERANCE = 0.03  # of the slowdown that the other cores cause
 _HEAVY_CONTENTION = 0.3  # past this slowdown, groups skip all together or not at all
 _BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
@@ -217,9 +217,9 @@ class SteadyLoop:
             return None
         advances = self._advances(first, marks[last])
         cycles = max(advances)
-        if cycles - min(advances) > _PIPE_TOLERANCE * cycles:
+        if cycles - min(advances) > _TIMING_TOLERANCE * cycles:
             return None
-        if periods > 1 and abs(2 * max(self._advances(first, middle)) - cycles) > _DRIFT_TOLERANCE * cycles:
+        if periods > 1 and abs(2 * max(self._advances(first, middle)) - cycles) > _TIMING_TOLERANCE * cycles:
             return None
         # Another pipe's work would go on during the skipped time, so it must be over.
         for pipe in group.pipes.values():
@@ -304,4 +304,4 @@ class SteadyLoop:
         if not window:
             return None
         ratio = ratios.pop() * mine.periods / window.periods
-        return (other, window, ratio) if abs(window.cycles * ratio / mine.cycles - 1) < 2 * _DRIFT_TOLERANCE else None
+        return (other, window, ratio) if abs(window.cycles * ratio / mine.cycles - 1) < _DRIFT_TOLERANCE else None

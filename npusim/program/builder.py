@@ -13,7 +13,19 @@ from npusim.isa import queues, scalar
 from npusim.isa.dtypes import DataType, float32, float64, int32, int64, uint64
 from npusim.isa.op import Memory, Tensor
 from npusim.program import arithmetic
-from npusim.program.statements import Block, Call, Choose, Compute, Cost, Form, If, Loop, Placement, Program
+from npusim.program.statements import (
+    NO_VARIABLE,
+    Block,
+    Call,
+    Choose,
+    Compute,
+    Cost,
+    Form,
+    If,
+    Loop,
+    Placement,
+    Program,
+)
 from npusim.program.values import Value, Variable
 
 _CURRENT: ContextVar["Builder | None"] = ContextVar("builder", default=None)
@@ -169,7 +181,7 @@ class Builder:
         source = self._register(self.cast(value, variable.dtype))
         self.block.statements.append(
             Compute(
-                variable.register, arithmetic.move, (source, source), "free", "sum", self.line, stores=variable.dtype
+                variable.register, arithmetic.move, (source, source), "free", "sum", self.line, stores=variable.depth
             )
         )
 
@@ -267,11 +279,12 @@ class Builder:
             return
         for block in (then, otherwise):
             for statement in block.statements:
-                if isinstance(statement, Compute | Choose) and (dtype := statement.stores):
+                if isinstance(statement, Compute | Choose) and statement.stores <= self.block.depth:
+                    dtype, declared = DataType(self.dtypes[statement.target]), statement.stores
                     new, old = self.new_register(dtype), statement.target
-                    self.block.statements.append(statement._replace(target=new, stores=None))
+                    self.block.statements.append(statement._replace(target=new, stores=NO_VARIABLE))
                     choices = (test, new, old) if block is then else (test, old, new)
-                    statement = Choose(old, choices, dtype, statement.line, dtype)
+                    statement = Choose(old, choices, dtype, statement.line, declared)
                 self.block.statements.append(statement)
 
     @contextmanager

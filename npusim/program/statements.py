@@ -13,6 +13,8 @@ Cost = Literal["free", "integer", "float"]
 # How a result depends on the operands: as their sum, as their product, or in some other way.
 Form = Literal["sum", "product", "other"]
 
+NO_VARIABLE = 2**31
+
 
 class Compute(NamedTuple):
     target: int
@@ -22,7 +24,7 @@ class Compute(NamedTuple):
     form: Form
     line: Line
     can_fault: bool = False
-    stores: DataType | None = None  # set where the target is a variable
+    stores: int = NO_VARIABLE  # if the target is a variable, the depth of the block that declares it
 
 
 class Choose(NamedTuple):
@@ -30,7 +32,7 @@ class Choose(NamedTuple):
     operands: tuple[int, int, int]  # the condition, then the two values
     dtype: DataType
     line: Line
-    stores: DataType | None = None
+    stores: int = NO_VARIABLE
 
 
 class Call(NamedTuple):

@@ -83,6 +83,7 @@ class Variable:
 
     def __init__(self, builder: "Builder", dtype: DataType) -> None:
         self.builder, self.dtype = builder, dtype
+        self.depth = builder.block.depth
         self.register = builder.new_register(dtype)
 
     def load(self) -> Value:
