@@ -6,6 +6,7 @@ import pytest
 import npusim
 from npusim import asc
 from npusim.asc.lib import host
+from npusim.ops.matmul import quantisation_words
 
 GM, ND = asc.TPosition.GM, asc.CubeFormat.ND
 
@@ -136,3 +137,28 @@ def test_other_names_are_unsupported():
 
     with pytest.raises(npusim.KernelError, match=r"adv\.get_ib_share_norm_config is part of pyasc"):
         kernel[1](np.zeros(8))
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+def test_dequantised_share_comes_to_ub(by_column):
+    @asc.jit
+    def kernel(a, b, words, c, tiling: asc.adv.TCubeTiling):
+        product = asc.adv.Matmul(*[asc.adv.MatmulType(GM, ND, x.dtype) for x in (a, b, c)])
+        asc.adv.register_matmul(asc.TPipe(), product, tiling)
+        result = asc.LocalTensor(c.dtype, asc.TPosition.VECOUT, 0, 40 * 64)
+        if asc.get_block_idx() == 1:
+            product.set_tensor_a(tensor(a))
+            product.set_tensor_b(tensor(b))
+            if by_column:
+                product.set_quant_vector(tensor(words))
+            else:
+                product.set_quant_scalar(tensor(words).get_value(0))
+            product.iterate_all(result)
+            asc.data_copy(tensor(c), result, 40 * 64)
+
+    a, b = (x.astype(np.int8) for x in operands(40, 64, 96)[:2])
+    scales, c = 2.0 ** -(np.arange(64) % 3 + 1), np.zeros((40, 64), np.float16)
+    sizes = {"m": 40, "n": 64, "k_a": 96, "k_b": 96, "single_core_m": 40, "single_core_n": 64, "single_core_k": 96}
+    tiling = asc.adv.TCubeTiling(base_m=32, base_n=32, base_k=64, **sizes)
+    assert not kernel[1](a, b, quantisation_words(scales), c, tiling).findings
+    np.testing.assert_array_equal(c, a.astype(np.int32) @ b * (scales if by_column else 0.5))

@@ -4,6 +4,9 @@ import pytest
 
 import npusim
 from npusim.errors import InputError
+from npusim.explore.replay.row import Row, Tensor
+from npusim.explore.replay.simulate import run_row
+from npusim.hardware import load_chip
 from npusim.ops.matmul import Nz, matmul, quantisation_words
 
 BOTH = pytest.mark.parametrize("chip", ["910b3", "310p3"])
@@ -174,3 +177,36 @@ def test_int8_weights(chip, dtype, flip):
 def test_bad_input_is_named(operands, keywords, message):
     with pytest.raises(InputError, match=message):
         matmul(*map(values, operands), **keywords)
+
+
+@pytest.mark.parametrize("band, direction, strip", [(1, 0, None), (3, 1, None), (4, 0, 2), (2, 1, 3)])
+def test_every_order_visits_each_tile(band, direction, strip):
+    a, b = values((100, 16)), values((16, 120))
+    result = run("910b3", a, b, l1_tile=(16, 16, 16), cores=5, band=band, direction=direction, strip=strip)
+    check(result, wide(a) @ wide(b))
+
+
+def test_a_cube_bound_product_takes_the_cycles_of_its_fractals():
+    hw = {"cube.issue_cycles": 0, "paths.gm_to_l1.bytes_per_cycle": 1e4, "paths.gm_to_l1.miss_bytes_per_cycle": 1e4}
+    short, long = (
+        npusim.run("matmul", m=128, n=256, k=k, timing_only=True, cache="warm", hw=hw).cycles for k in (2304, 4352)
+    )
+    assert long - short == pytest.approx(8 * 16 * 128, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "inputs, formats, output, flops",
+    [
+        ([(64, 32), (48, 32)], ["ND", "ND"], (64, 48), 64 * 48 * 32),
+        ([(32, 64), (32, 48)], ["ND", "ND"], (64, 48), 64 * 48 * 32),
+        ([(2, 1, 16, 16), (2, 3, 16, 16)], ["FRACTAL_NZ"] * 2, (2, 48), 2 * 48 * 32),
+        ([(3, 16, 32), (3, 32, 48)], ["ND", "ND"], (3, 16, 48), 3 * 16 * 48 * 32),
+    ],
+)
+def test_replay_finds_the_product_from_the_shapes(inputs, formats, output, flops):
+    tensors = tuple(Tensor(shape, "float16", layout) for shape, layout in zip(inputs, formats))
+    run = run_row(Row("MatMulV2", tensors, (Tensor(output, "float16"),)), load_chip("910b3"))
+    assert (
+        sum(op.flops * count * len(t.cores) for t in run.execution.traces for op, count in t.body.counts.items())
+        == 2 * flops
+    )

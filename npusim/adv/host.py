@@ -130,13 +130,13 @@ class MatmulApiTiling:
         return self._set(db=a and b)
 
     def get_base_m(self) -> int:
-        return int(self._result.base_m)  # type: ignore[attr-defined]
+        return int(self._result.base_m)
 
     def get_base_n(self) -> int:
-        return int(self._result.base_n)  # type: ignore[attr-defined]
+        return int(self._result.base_n)
 
     def get_base_k(self) -> int:
-        return int(self._result.base_k)  # type: ignore[attr-defined]
+        return int(self._result.base_k)
 
     def get_tiling(self, tiling: TCubeTiling) -> int:
         """Fill `tiling` in and return 0, or say why there is none and return -1."""
@@ -179,7 +179,7 @@ class MultiCoreMatmulTiling(MatmulApiTiling):
         m, n = (
             ceil_div(size, max(1, single)) for size, single in zip(self._given["shape"][:2], self.get_single_shape())
         )
-        return self._result.used_core_num, m, n  # type: ignore[attr-defined]
+        return self._result.used_core_num, m, n
 
 
 def _within(values: Any, limits: tuple[int, ...], axis: int) -> list[int]:
@@ -193,7 +193,8 @@ def _search(chip: Chip, given: dict[str, Any]) -> dict[str, int]:
         raise InputError("set_shape and set_dim need sizes above zero")
     if given["dtype"].name not in chip.cube.inputs:
         raise InputError(f"the {chip.name} does not multiply {given['dtype']}")
-    whole = Problem(*shape, given["dtype"], given["flip_a"], given["flip_b"], 1, given["bias"] or given["words"])
+    m, n, k = shape
+    whole = Problem(m, n, k, given["dtype"], given["flip_a"], given["flip_b"], 1, given["bias"] or given["words"])
     units, fixed = tile_units(*whole[3:6]), given["fixed"]
     if any(side > 0 and side % unit for side, unit in zip(fixed, units)):
         raise InputError(f"set_fix_split{fixed} needs multiples of {units}")
@@ -218,14 +219,14 @@ def _search(chip: Chip, given: dict[str, Any]) -> dict[str, int]:
 
     singles = [s for s in itertools.product(*map(shares, range(3))) if cores(s) <= given["cores"]]
     choices = [
-        (whole._replace(m=s[0], n=s[1], k=s[2]), m, n)
+        (whole._replace(m=s[0], n=s[1], k=s[2]), base)
         for s in sorted(singles, key=lambda s: s[0] * s[1] * s[2])[:32]
-        for m, n in itertools.product(bases(0, s[0]), bases(1, s[1]))
-        if m * n <= most
+        for base in itertools.product(bases(0, s[0]), bases(1, s[1]))
+        if base[0] * base[1] <= most
     ]
     if not choices:
         raise InputError("no share and base tile fit the cores, the ranges and the buffers that were given")
-    single, base_m, base_n = min(choices, key=lambda choice: estimate_cycles(chip, *choice, 1))
+    single, (base_m, base_n) = min(choices, key=lambda choice: estimate_cycles(chip, choice[0], choice[1], 1))
     deepest = fill_buffers(chip, single, base_m, base_n).l0_tile[2]
     limit = given["base_range"][2]
     base_k = fixed[2] if fixed[2] > 0 else min(deepest, round_up(single.k, units[2]), *[limit] * (limit > 0))
@@ -239,8 +240,8 @@ def _search(chip: Chip, given: dict[str, Any]) -> dict[str, int]:
     step = min(1 << (room // buffers).bit_length() - 1, ceil_div(single.k, base_k))
     return {
         **dict(zip(("m", "n", "k_a", "k_b"), given.get("whole") or (*shape, shape[2]))),
-        **dict(zip(("single_core_m", "single_core_n", "single_core_k"), single)),
-        "used_core_num": cores(single), "base_m": base_m, "base_n": base_n, "base_k": base_k,
+        **dict(zip(("single_core_m", "single_core_n", "single_core_k"), single[:3])),
+        "used_core_num": cores(single[:3]), "base_m": base_m, "base_n": base_n, "base_k": base_k,
         "step_m": 1, "step_n": 1, "step_k_a": step, "step_k_b": step,
         "depth_a1": buffers * step, "depth_b1": buffers * step, "db_l0a": db_a, "db_l0b": db_b,
         "db_l0c": 1 + (8 * base_m * base_n <= l0c), "is_bias": given["bias"],

@@ -10,6 +10,7 @@ from npusim.adv.requests import Request, Share
 from npusim.adv.tiling import MatmulConfig, MatmulType, TCubeTiling, block_shape, constant
 from npusim.asc.unsupported import Unsupported
 from npusim.errors import Fault, unknown_name
+from npusim.isa import scalar
 from npusim.isa.op import Pipe, round_up
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.rows import UbDrain, has, read_rows
@@ -40,8 +41,10 @@ class _Setting:
     def branch(self, then: Callable[[int], None]) -> None:
         """Stage `then` for each value that is possible so far."""
         value, possible = self._variable.load(), sorted(self.possible)
-        was_set_before_this_call_in_the_source = sum([value == choice for choice in possible])
-        assert was_set_before_this_call_in_the_source
+        if sum([value == choice for choice in possible]) == 0:
+            current().call(
+                scalar.fail, "in a loop, set a Matmul's transposes, bias and scales above the call that runs it"
+            )
         for choice in possible:
             if len(possible) == 1 or value == choice:
                 then(choice)
@@ -51,7 +54,8 @@ class _Pointer:
     """A tensor in global memory that can be set again in loops and branches."""
 
     def __init__(self, setter: str, dtype: asc.DataType | None) -> None:
-        self.setter, self.dtype, self.bypass_l2 = setter, dtype, None
+        self.setter, self.dtype = setter, dtype
+        self.bypass_l2: str | None = None
         self._array, self._address = current().variable(asc.int32), current().variable(asc.int64)
 
     def set(self, tensor: Any) -> None:

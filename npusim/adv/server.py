@@ -151,7 +151,7 @@ class _Server:
                     kept.append(s)
             else:
                 inside = requested or self._is_request(s)
-                s = type(s)(*(self._slice(p, needed, inside) if isinstance(p, Block) else p for p in s))  # type: ignore[arg-type]
+                s = type(s)(*(self._slice(p, needed, inside) if isinstance(p, Block) else p for p in s))
                 if any(child.statements for child in _children(s)):
                     needed.add(s.condition)
                     kept.append(s)

@@ -102,7 +102,7 @@ def _grouped(row: Row) -> None:
     (m, _), groups, n = a.shape, b.shape[0], row.outputs[0].shape[-1]
     sizes = row.attributes.get("group_sizes") or [ceil_div(m - group, groups) for group in range(groups)]
     scale = Placeholder((groups, n), "float32") if b.dtype == "int8" and how["out_dtype"] != "int32" else None
-    scales = {"scale" if a.dtype == b.dtype else "weight_scale": scale}
+    scales: dict[str, Any] = {"scale" if a.dtype == b.dtype else "weight_scale": scale}
     matmul(a, b, group_sizes=sizes, **scales, **how)
 
 

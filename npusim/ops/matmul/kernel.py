@@ -56,15 +56,15 @@ class Sizes(asc.Struct):
 class Product:
     """Finds the operands of a task."""
 
-    def __init__(self, plan: Plan, sizes: Sizes, a: Any, b: Any, c: Any, terms: tuple[Any, ...]) -> None:
+    def __init__(self, plan: Any, sizes: Any, a: Any, b: Any, c: Any, terms: tuple[Any, ...]) -> None:
         self.plan, self.sizes, tiling = plan, sizes, plan.tiling
         layouts, pitches = (plan.a, plan.b, plan.c), (sizes.a_pitch, sizes.b_pitch, sizes.c_pitch)
         self.a, self.b, self.c = (
             Matrix.over(address, pitch, layout.transposed, layout.nz)
             for address, pitch, layout in zip((a, b, c), pitches, layouts)
         )
-        pitches = (sizes.n, sizes.m, sizes.n, sizes.n.cast(asc.int64))
-        self.terms = Terms(*(address and Matrix.over(address, pitch) for address, pitch in zip(terms, pitches)))
+        lengths = (sizes.n, sizes.m, sizes.n, sizes.n.cast(asc.int64))
+        self.terms = Terms(*(address and Matrix.over(address, pitch) for address, pitch in zip(terms, lengths)))
         self.grid = Grid(
             sizes.items if plan.c.batch else 1, sizes.m, sizes.n, tiling.shape.l1_tile[:2], tiling.split_k,
             tiling.band, tiling.direction, tiling.strip, plan.groups,

@@ -12,7 +12,7 @@ def swizzle(task: Any, rows: Any, columns: Any, band: int = 3, direction: int = 
     Direction 1 takes bands of columns. Return the task's row and column.
     """
     if direction:
-        return swizzle(task, columns, rows, band)[::-1]  # type: ignore[no-any-return]
+        return swizzle(task, columns, rows, band)[::-1]
     number, place = task // (band * columns), task % (band * columns)
     height = min(band, rows - number * band)
     column = place // height

@@ -26,7 +26,7 @@ def tiling_space(chip: Chip, params: dict[str, Any]) -> list[dict[str, Any]]:
     unit_m, unit_n, _ = tile_units(dtype, *flips)
     shapes = [tuple(fixed[:2])] if fixed else itertools.product(_lengths(p.m, unit_m), _lengths(p.n, unit_n))
     fitting = [(m, n) for m, n in shapes if fixed or 4 * m * n <= chip.buffer_bytes("L0C")]
-    ranked = sorted(fitting, key=lambda shape: estimate_cycles(chip, p, *shape, cores))[:_SHAPES]
+    ranked = sorted(fitting, key=lambda shape: estimate_cycles(chip, p, shape, cores))[:_SHAPES]
     variants = [list(_variants(chip, p, m, n, cores, params)) for m, n in ranked]
     # The best variant of every shape comes before the second best of any.
     ordered = (choice for row in itertools.zip_longest(*variants) for choice in row if choice)

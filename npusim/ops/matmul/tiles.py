@@ -87,8 +87,8 @@ class Panel(NamedTuple):
         if self.transposed and dtype.bits <= 8:
             squares = asc.ceildiv(k, c0)
             for top in range(0, m, c0):
-                where = asc.LoadData2dTransposeParams(0, squares, 1, 0, squares - 1)
-                asc.load_data_with_transpose(l0a[top * squares * c0 :], self._at(start, row + top), where)
+                squared = asc.LoadData2dTransposeParams(0, squares, 1, 0, squares - 1)
+                asc.load_data_with_transpose(l0a[top * squares * c0 :], self._at(start, row + top), squared)
         elif self.transposed:
             asc.load_data(l0a, self.tensor, self._window(start, row, round_up(k, c0), m, True))
         elif dtype.bits < 8:
@@ -105,8 +105,8 @@ class Panel(NamedTuple):
         if self.transposed and c0 > 16:
             n = round_up(n, c0)
             for top in range(0, k, c0):
-                where = asc.LoadData2dTransposeParams(0, n // c0, self.height // c0, 1, 0)
-                asc.load_data_with_transpose(l0b[top * n :], self._at(start + top, column), where)
+                squared = asc.LoadData2dTransposeParams(0, n // c0, self.height // c0, 1, 0)
+                asc.load_data_with_transpose(l0b[top * n :], self._at(start + top, column), squared)
         elif self.transposed:
             asc.load_data(l0b, self.tensor, self._window(start, column, round_up(k, c0), n, False))
         elif round_up(n, 16) == self.height:

@@ -124,9 +124,9 @@ def sides(length: int, unit: int, longest: int) -> list[int]:
     return sorted({round_up(ceil_div(length, ceil_div(length, side)), unit) for side in tried})
 
 
-def estimate_cycles(chip: Chip, p: Problem, tile_m: int, tile_n: int, cores: int) -> float:
-    """A rough time, to rank tiles by: the waves, times the slowest of a tile's cube time, loads and store."""
-    size = p.dtype.bits / 8
+def estimate_cycles(chip: Chip, p: Problem, tile: tuple[int, ...], cores: int) -> float:
+    """A rough time to rank tiles by: the waves times a tile's slowest pipe and its store, plus L2 and launch."""
+    (tile_m, tile_n), size = tile, p.dtype.bits / 8
 
     def line_cost(side: int, length: int, along_rows: bool) -> float:
         """A side that cuts stored rows is read in whole lines."""
@@ -134,19 +134,20 @@ def estimate_cycles(chip: Chip, p: Problem, tile_m: int, tile_n: int, cores: int
 
     loaded = p.k * (line_cost(tile_m, p.m, p.transpose_a) + line_cost(tile_n, p.n, not p.transpose_b))
     cube = tile_m * tile_n * p.k / (256 * chip.cube.inputs[p.dtype.name].k_per_cycle)
-    to_l0 = p.k * size * sum(s / chip.paths[f"l1_to_l0{x}"].bytes_per_cycle for s, x in ((tile_m, "a"), (tile_n, "b")))
+    to_a, to_b = chip.paths["l1_to_l0a"], chip.paths["l1_to_l0b"]
+    to_l0 = p.k * size * (tile_m / to_a.bytes_per_cycle + tile_n / to_b.bytes_per_cycle)
     load = loaded / chip.paths["gm_to_l1"].bytes_per_cycle
-    tile = max(cube, to_l0, load) + tile_m * tile_n / 32 + chip.paths["gm_to_l1"].latency_cycles
+    each = max(cube, to_l0, load) + tile_m * tile_n / 32 + chip.paths["gm_to_l1"].latency_cycles
     shared = p.tiles(tile_m, tile_n) * loaded / chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
     launch = min(cores, p.tiles(tile_m, tile_n)) * chip.launch.cold_code_per_core_us * chip.clock_mhz
-    return float(ceil_div(p.tiles(tile_m, tile_n), cores) * tile + shared + launch)
+    return float(ceil_div(p.tiles(tile_m, tile_n), cores) * each + shared + launch)
 
 
 def _occupying_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
     unit_m, unit_n, _ = tile_units(p.dtype, p.transpose_a, p.transpose_b)
     pairs = itertools.product(sides(p.m, unit_m, 256), sides(p.n, unit_n, 256))
     fitting = [(m, n) for m, n in pairs if 4 * m * n <= chip.buffer_bytes("L0C")] or [(unit_m, unit_n)]
-    return min(fitting, key=lambda tile: estimate_cycles(chip, p, *tile, cores))
+    return min(fitting, key=lambda tile: estimate_cycles(chip, p, tile, cores))
 
 
 def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape:
