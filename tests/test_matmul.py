@@ -7,6 +7,7 @@ from npusim.errors import InputError
 from npusim.explore.replay.row import Row, Tensor
 from npusim.explore.replay.simulate import run_row
 from npusim.hardware import load_chip
+from npusim.isa.op import Pipe
 from npusim.ops.matmul import Nz, matmul, quantisation_words
 
 BOTH = pytest.mark.parametrize("chip", ["910b3", "310p3"])
@@ -206,7 +207,4 @@ def test_a_cube_bound_product_takes_the_cycles_of_its_fractals():
 def test_replay_finds_the_product_from_the_shapes(inputs, formats, output, flops):
     tensors = tuple(Tensor(shape, "float16", layout) for shape, layout in zip(inputs, formats))
     run = run_row(Row("MatMulV2", tensors, (Tensor(output, "float16"),)), load_chip("910b3"))
-    assert (
-        sum(op.flops * count * len(t.cores) for t in run.execution.traces for op, count in t.body.counts.items())
-        == 2 * flops
-    )
+    assert run.schedule.flops(Pipe.M) == 2 * flops
