@@ -14,7 +14,7 @@ _FLAT = Manner(setup_cycles=100)
 _BROADCAST = Manner(code=1.4, setup_cycles=600)
 _POWER = Manner(code=2, setup_cycles=1400)
 _SWIGLU = Manner(code=1.2, setup_cycles=3500)
-_ROTARY = Manner(code=1.5, setup_cycles=2000)
+_ROTARY = Manner(code=1.2, setup_cycles=2000)
 _REPEAT_CYCLES = 50  # to repeat one value along a row, which the vendor does through the scalar unit
 
 
@@ -67,6 +67,11 @@ def _broadcast(row: Row) -> None:
     launch(row, _BROADCAST, operands(row, 1)[0].broadcast_to(row.outputs[0].shape))
 
 
+def _range(row: Row) -> None:
+    operands(row, 0)
+    launch(row, _BROADCAST, expr.arange(row.outputs[0].size) * 2 + 1)
+
+
 def _swiglu(row: Row) -> None:
     (x,) = operands(row, 1)
     halved = [axis for axis, (a, b) in enumerate(zip(x.shape, row.outputs[0].shape)) if a != b]
@@ -109,6 +114,8 @@ OPERATORS: dict[str, Adapter] = {
     "ZerosLike": _fill(0),
     "OnesLike": _fill(1),
     "BroadcastTo": _broadcast,
+    "Triu": _map(expr.triu, 1, _BROADCAST),
+    "Range": _range,
     "SwiGlu": _swiglu,
     "RotaryPositionEmbedding": _map(expr.rotary_embedding, 3, _ROTARY),
     "RotaryMul": _map(expr.rotary_embedding, 3, _ROTARY),

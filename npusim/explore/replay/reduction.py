@@ -72,6 +72,7 @@ OPERATORS: dict[str, Adapter] = {
     "ReduceProd": _reduce(Expr.prod),
     "ReduceAll": _reduce(lambda x, axes: x.astype("float16").min(axes)),
     "ReduceAny": _reduce(lambda x, axes: x.astype("float16").max(axes)),
+    "ArgMax": _reduce(lambda x, axes: expr.argmax(x, axes[-1] if axes else -1)),
     "LpNorm": _reduce(expr.l2_norm),
     "Softmax": _softmax(expr.softmax),
     "LogSoftmax": _softmax(expr.log_softmax),

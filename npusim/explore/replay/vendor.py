@@ -21,7 +21,6 @@ class Manner(NamedTuple):
 
     code: float = 1
     setup_cycles: int = 0
-    tile_cycles: int = 0
     row_cycles: int = 0
     buffers: int = 2
     rows: int | None = None

@@ -14,8 +14,9 @@ from npusim.ops.vector.expression import Expr, tensor
 from npusim.ops.vector.lowering import Kind
 from npusim.ops.vector.operators import EXPRESSIONS, OPERATORS
 from npusim.ops.vector.routine import Formula
+from npusim.ops.vector.tiling import tuning_space
 
-__all__ = ["EXPRESSIONS", "OPERATORS", "Expr", "Formula", "Kind", "evaluate", "expr", "tensor"]
+__all__ = ["EXPRESSIONS", "OPERATORS", "Expr", "Formula", "Kind", "evaluate", "expr", "tensor", "tuning_space"]
 
 
 def __getattr__(name: str) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Cuts expressions into as few kernels as their reductions and reshapes allow, and launches those."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from npusim.ops.vector import kernel, transfers
 from npusim.ops.vector.expression import (
     Expr,
     Shape,
+    concatenate,
     constant,
     dense_strides,
     in_order,
@@ -82,22 +84,36 @@ def _blank(shape: Shape, dtype: str) -> Expr:
 
 def _evaluate(roots: Sequence[Expr], options: Options, out: Sequence[Any] | None = None) -> list[Expr]:
     """Return dense tensors that hold the roots' values."""
-    inner = [root.args[0] if root.op == "reshape" else root for root in roots]
+    inner = [_joinable(root.args[0] if root.op == "reshape" else root) for root in roots]
     if out is None:
         blanks = [_blank(root.shape, root.dtype) for root in inner]
     else:
         blanks = [tensor(array.reshape(root.shape), root.dtype) for array, root in zip(out, inner)]
-    sources, targets = [], []
+    stores, sources, targets = _Stores(options), [], []
     for root, blank in zip(inner, blanks):
         start = 0
+        if root.size and _joins_ragged_parts(root):
+            stores.clear(blank.detail.array)  # now, since the parts may take several launches
         for part in root.args if root.op == "concatenate" else [root]:
             length = part.shape[root.detail] if root.op == "concatenate" else 0
             if part.size:
                 sources.append(part)
                 targets.append(blank if part is root else blank.narrow(root.detail, start, length))
             start += length
-    _Stores(options).compute(sources, targets)
+    stores.compute(sources, targets)
     return [tensor(blank.detail.array.reshape(root.shape), root.dtype) for root, blank in zip(roots, blanks)]
+
+
+def _joins_ragged_parts(root: Expr) -> bool:
+    if root.op != "concatenate" or transfers.copies_bytes(Device.current().chip):
+        return False
+    return any(part.shape[-1] % storage_type(root.dtype).per_block for part in root.args)
+
+
+def _joinable(root: Expr) -> Expr:
+    if storage_type(root.dtype).bits > 8 or not _joins_ragged_parts(root):
+        return root
+    return concatenate([part.astype("float16") for part in root.args], root.detail).astype(root.dtype)
 
 
 def _stored(node: Expr, options: Options) -> Expr:
@@ -121,9 +137,9 @@ def _space(domain: Shape, reduced: Shape, tensors: Sequence[Expr]) -> Space:
 class _Stores:
     """Computes expressions into tensors."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, cleared: list[Any] | None = None) -> None:
         self.options, self.chip = options, Device.current().chip
-        self._cleared: set[int] = set()
+        self._cleared = [] if cleared is None else cleared
 
     def compute(self, roots: list[Expr], targets: list[Expr]) -> None:
         """Launch one kernel for all the roots, after others for whatever stands in its way."""
@@ -159,32 +175,24 @@ class _Stores:
         for index in range(len(leaves), len(leaves) + len(roots)):
             if space.kind(index) is Kind.PER_ROW and space.rows.strides[index] > 1:
                 return first(roots[index - len(leaves)])
-        most = self.chip.cores.event_ids // min(self.options.buffers, 2)
-        if len(roots) > most:
-            return apart()
-        if len(leaves) > most:
-            part = _largest_part(nodes, most)
-            if part is not None and part not in roots:
-                return first(part)
-            if len(roots) > 1:
-                return apart()
         plan = kernel.Plan(self.chip, space, leaves, roots, self.options)
         if plan.pieces > 1:
-            return first(reductions[0], self._in_pieces(plan) if alone else None)
+            return self._in_pieces(plan, targets) if alone else first(reductions[0])
         adds = [plan.spills(index, target.detail.array.size) for index, target in zip(plan.stores, targets)]
         for root, target, added in zip(roots, targets, adds):
             if added and storage_type(root.dtype).bits == 8:
                 return self._bytes_last(roots, targets, target)
         self._launch(plan, targets, adds)
 
+    def clear(self, array: Any) -> None:
+        if not any(array is done for done in self._cleared):
+            self._cleared.append(array)
+            whole = tensor(array).reshape(-1)
+            _Stores(Options(name="clear")).compute([constant(0, whole.dtype).broadcast_to(whole.shape)], [whole])
+
     def _launch(self, plan: kernel.Plan, targets: Sequence[Expr], adds: Sequence[bool]) -> None:
-        for target, added in zip(targets, adds):
-            array = target.detail.array
-            if added and id(array) not in self._cleared:
-                self._cleared.add(id(array))
-                whole = tensor(array).reshape(-1)
-                zeros = constant(0, whole.dtype).broadcast_to(whole.shape)
-                _Stores(Options(name="clear")).compute([zeros], [whole])
+        for target in itertools.compress(targets, adds):
+            self.clear(target.detail.array)
         kernel.launch(plan, [target.detail for target in targets], adds)
 
     def _innermost_first(self, node: Expr) -> Expr:
@@ -196,31 +204,18 @@ class _Stores:
             inner = source if run == axes else source.reduce(node.detail, run, keepdims=True)
             return _stored(inner, self.options).reduce(node.detail, axes, keepdims=True)
 
-    def _in_pieces(self, plan: kernel.Plan) -> Expr:
-        """Reduce each tile of a long axis, and return the reduction of those results."""
+    def _in_pieces(self, plan: kernel.Plan, targets: list[Expr]) -> None:
+        """Reduce each tile of a long axis, and then those results."""
         (node,) = plan.roots
         with written_at(node.line):
             partial = _blank((plan.pieces, *node.shape), node.dtype)
             self._launch(plan, [partial], [plan.spills(plan.stores[0], partial.size)])
-            return _stored(partial.reduce(node.detail, 0), Options(name=self.options.name))
+            rest = _Stores(Options(name=self.options.name), self._cleared)
+            rest.compute([partial.reduce(node.detail, 0, keepdims=True)], targets)
 
     def _bytes_last(self, roots: list[Expr], targets: list[Expr], target: Expr) -> None:
         """Ragged rows of bytes cannot be added into place, so they are written as float16 and cast in one run."""
-        whole = tensor(target.detail.array, target.dtype)
-        wide = _blank(whole.shape, "float16")
-        for place, (root, other) in enumerate(zip(roots, targets)):
-            if other.detail.array is whole.detail.array:
-                roots[place] = root.astype("float16")
-                targets[place] = dataclasses.replace(
-                    other, dtype="float16", detail=other.detail._replace(array=wide.detail.array)
-                )
+        place, wide = targets.index(target), _blank(target.shape, "float16")
+        roots[place], targets[place] = roots[place].astype("float16"), wide
         self.compute(roots, targets)
-        self.compute([wide.astype(whole.dtype)], [whole])
-
-
-def _largest_part(nodes: Sequence[Expr], most: int) -> Expr | None:
-    """Return the node that reads the most tensors, but no more than `most`, and at least two."""
-    reads: dict[Expr, set[Expr]] = {}
-    for node in nodes:
-        reads[node] = {node} if node.op == "tensor" else set().union(*(reads[arg] for arg in node.args))
-    return max((node for node in nodes if 2 <= len(reads[node]) <= most), key=lambda x: len(reads[x]), default=None)
+        self.compute([wide.astype(target.dtype)], [target])

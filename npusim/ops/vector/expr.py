@@ -47,6 +47,8 @@ from npusim.ops.vector.functions import (
 )  # fmt: skip
 from npusim.ops.vector.layers import (
     add_rms_norm,
+    arange,
+    argmax,
     dequantize,
     dynamic_quant,
     l2_norm,
@@ -57,5 +59,6 @@ from npusim.ops.vector.layers import (
     rotary_embedding,
     softmax,
     swiglu,
+    triu,
 )  # fmt: skip
 from npusim.ops.vector.special import acos, acosh, asin, asinh, atan, atanh, cos, cosh, digamma, lgamma, sin, sinh, tan

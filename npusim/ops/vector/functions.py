@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from npusim.errors import InputError, unknown_name
 from npusim.ops.vector.expression import Expr, binary, compare, tensor, unary, unify, where
 
 
@@ -118,6 +119,8 @@ def fast_gelu(x: Any) -> Expr:
 @in_float32
 def gelu(x: Expr, approximate: str = "tanh") -> Expr:
     """The tanh form, as Ascend's Gelu, or with approximate="none" the one with erf."""
+    if approximate not in ("tanh", "none"):
+        raise InputError(unknown_name("form of gelu", str(approximate), ("tanh", "none")))
     if approximate == "none":
         return x * 0.5 * erfc(x * -math.sqrt(0.5))
     return x / (exp((x * x * 0.044715 + 1) * x * -math.sqrt(8 / math.pi)) + 1)

@@ -1,5 +1,6 @@
 """The one kernel behind every vector operator: for each tile, load, run a routine, and store."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -83,9 +84,34 @@ class _Port(NamedTuple):
     number: int
     slot: Slot
     memory: Any
-    queue: Any
     line: Line
     adds: bool
+
+
+class _Queue:
+    """Operands that travel together share a queue's buffers, so that any number of them need few event ids."""
+
+    def __init__(self, ports: list[_Port], position: asc.TPosition, buffers: int, tiling: Tiling) -> None:
+        self.ports, self.position, self.queue = ports, position, asc.TQue(position, 1)
+        self.offsets = [0, *itertools.accumulate(slot_bytes(port.slot, tiling.rows, tiling.pitch) for port in ports)]
+        if ports:
+            asc.get_tpipe_ptr().init_buffer(self.queue, buffers, self.offsets[-1])
+
+    def allocate(self) -> dict[Slot, Any]:
+        self.buffer = self.queue.alloc_tensor(asc.uint8)
+        bounds = itertools.pairwise(self.buffer.address + offset for offset in self.offsets)
+        return {
+            port.slot: asc.LocalTensor.over(port.slot.dtype, self.position, *extent)
+            for port, extent in zip(self.ports, bounds)
+        }
+
+    def pass_on(self) -> None:
+        self.queue.enque(self.buffer)
+        self.queue.deque(asc.uint8)
+
+    def free(self) -> None:
+        if self.ports:
+            self.queue.free_tensor(self.buffer)
 
 
 def launch(plan: Plan, outputs: Sequence[View], adds: Sequence[bool]) -> None:
@@ -119,14 +145,15 @@ class _Kernel:
         tiling, pipe = plan.tiling, asc.TPipe()
         if plan.options.setup_cycles:
             asc.scalar_work(plan.options.setup_cycles)
-        self.ports = []
+        ports = []
         for number, (slot, node) in enumerate(zip(plan.slots, [*plan.leaves, *plan.roots])):
             memory = asc.GlobalTensor()
             memory.set_global_buffer(asc.GlobalAddress(self.builder.array(), 0, slot.dtype) + views[number].offset)
-            queue = asc.TQue(asc.TPosition.VECOUT if number in plan.stores else asc.TPosition.VECIN, 1)
-            size = slot_bytes(slot, tiling.rows, tiling.pitch)
-            pipe.init_buffer(queue, 1 if slot.fixed else plan.options.buffers, size)
-            self.ports.append(_Port(number, slot, memory, queue, node.line, adds[number]))
+            ports.append(_Port(number, slot, memory, node.line, adds[number]))
+        loads, buffers = ports[: plan.stores.start], plan.options.buffers
+        self.inputs = _Queue([port for port in loads if not port.slot.fixed], asc.TPosition.VECIN, buffers, tiling)
+        self.outputs = _Queue(ports[plan.stores.start :], asc.TPosition.VECOUT, buffers, tiling)
+        self.shared = _Queue([port for port in loads if port.slot.fixed], asc.TPosition.VECIN, 1, tiling)
         scratch = asc.TBuf(asc.TPosition.VECCALC)
         size = plan.routine.scratch_bytes(tiling.rows, tiling.pitch)
         if size:
@@ -136,7 +163,7 @@ class _Kernel:
     def run(self) -> None:
         plan, builder, tiling, space = self.plan, self.builder, self.plan.tiling, self.plan.space
         tile = Tile(tiling.rows, tiling.columns, tiling.pitch, tiling.rows)
-        self._load([port for port in self.ports if port.slot.fixed], [0] * len(self.ports), tile)
+        self._load(self.shared, [0] * len(plan.slots), tile)
         plan.routine.issue(plan.routine.prologue, self.tensors, tile, own_lines=True)
         block = builder.cast(asc.get_block_idx(), asc.int64)
         first_strip = block // tiling.tile_groups * tiling.strips
@@ -184,35 +211,34 @@ class _Kernel:
             with builder.branch(stop > whole):
                 run(whole, last_columns)
 
-    def _load(self, ports: Sequence[_Port], places: Sequence[Any], tile: Tile) -> None:
-        for port in ports:
+    def _load(self, queue: _Queue, places: Sequence[Any], tile: Tile) -> None:
+        if not queue.ports:
+            return
+        self.tensors |= queue.allocate()
+        for port in queue.ports:
             self.builder.line = port.line
-            local = port.queue.alloc_tensor(port.slot.dtype)
             bursts = self.plan.bursts(port.number, tile.rows, tile.columns)
-            transfers.copy(local, port.memory[places[port.number] :], bursts)
-            port.queue.enque(local)
-        for port in ports:
-            self.tensors[port.slot] = port.queue.deque(port.slot.dtype)
+            transfers.copy(self.tensors[port.slot], port.memory[places[port.number] :], bursts)
+        queue.pass_on()
 
     def _tile(self, places: Sequence[Any], tile: Tile) -> None:
-        plan = self.plan
-        loads = [port for port in self.ports[: plan.stores.start] if not port.slot.fixed]
-        stores = [(port, plan.bursts(port.number, tile.rows, tile.columns)) for port in self.ports[plan.stores.start :]]
-        self._load(loads, places, tile)
-        if cycles := plan.options.tile_cycles + plan.options.row_cycles * tile.rows:
+        plan, tensors = self.plan, self.tensors
+        stores = [(port, plan.bursts(port.number, tile.rows, tile.columns)) for port in self.outputs.ports]
+        self._load(self.inputs, places, tile)
+        if cycles := plan.options.row_cycles * tile.rows:
             asc.scalar_work(cycles)
+        tensors |= self.outputs.allocate()
         for port, bursts in stores:
-            self.tensors[port.slot] = port.queue.alloc_tensor(port.slot.dtype)
             if plan.is_ragged(port.number) and not port.adds:
-                transfers.clear_last_block(self.tensors[port.slot], bursts.length)
-        plan.routine.issue(plan.routine.body, self.tensors, tile, own_lines=True)
-        for port in loads:
-            port.queue.free_tensor(self.tensors[port.slot])
+                transfers.clear_last_block(tensors[port.slot], bursts.length)
+        plan.routine.issue(plan.routine.body, tensors, tile, own_lines=True)
+        self.inputs.free()
+        for port, bursts in stores:
+            if port.adds:
+                transfers.clear_padding(tensors[port.slot], bursts)
+        self.outputs.pass_on()
         for port, bursts in stores:
             self.builder.line = port.line
-            if port.adds:
-                transfers.clear_padding(self.tensors[port.slot], bursts)
-            port.queue.enque(self.tensors[port.slot])
-            local = port.queue.deque(port.slot.dtype)
-            (transfers.add_into if port.adds else transfers.copy)(port.memory[places[port.number] :], local, bursts)
-            port.queue.free_tensor(local)
+            store = transfers.add_into if port.adds else transfers.copy
+            store(port.memory[places[port.number] :], tensors[port.slot], bursts)
+        self.outputs.free()

@@ -2,9 +2,13 @@
 
 from typing import Any
 
-from npusim.ops.vector.expression import Axes, Expr, concatenate, tensor
-from npusim.ops.vector.functions import exp, in_float32, log, maximum, rsqrt, silu, sqrt
+import numpy as np
 
+from npusim.errors import InputError
+from npusim.ops.vector.expression import Axes, Expr, axes_of, concatenate, tensor, where
+from npusim.ops.vector.functions import equal, exp, in_float32, log, maximum, rsqrt, silu, sqrt
+
+_MOST_PLACES = 2**24  # float32 counts exactly up to here
 _SMALLEST_SCALE = 1e-30  # keeps a row of zeros from dividing by zero
 
 
@@ -28,6 +32,29 @@ def log_softmax(x: Expr, axis: Axes = -1) -> Expr:
 def l2_norm(x: Expr, axis: Axes = None, keepdims: bool = False) -> Expr:
     norm = sqrt((x * x).sum(axis, keepdims=True))
     return norm if keepdims else norm.reshape(x.sum(axis).shape)
+
+
+def arange(length: int) -> Expr:
+    """Return 0, 1, 2 and so on as float32, from a table that the host provides."""
+    if length > _MOST_PLACES:
+        raise InputError(f"an axis of {length:,} is past the limit of {_MOST_PLACES:,} places that can be numbered")
+    return tensor(np.arange(length, dtype=np.float32))
+
+
+def argmax(x: Any, axis: int = -1, keepdims: bool = False) -> Expr:
+    """Return the int32 place of the first largest element."""
+    x = tensor(x)
+    (axis,) = axes_of(x, axis)
+    places = arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    first = where(equal(x, x.max(axis, keepdims=True)), places, x.shape[axis] - 1).min(axis, keepdims=True)
+    return first.astype("int32") if keepdims else first.astype("int32").reshape(x.max(axis).shape)
+
+
+def triu(x: Any, diagonal: int = 0) -> Expr:
+    """Zero what lies below a diagonal of the last two axes."""
+    x = tensor(x)
+    rows, columns = (arange(x.shape[axis]) for axis in axes_of(x, (-2, -1)))
+    return where(columns >= rows.reshape(-1, 1) + diagonal, x, 0)
 
 
 def _last_axes(gamma: Expr) -> range:

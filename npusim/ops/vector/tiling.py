@@ -3,8 +3,8 @@
 import bisect
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
@@ -13,6 +13,7 @@ from npusim.ops.vector.expression import Shape
 from npusim.ops.vector.lowering import Kind
 
 MAX_ROWS = 224  # under the 255 repeats of an instruction, and whole blocks of any type
+MAX_BUFFERS = 4
 BYTES_PER_CORE = 4096  # the least work worth another core, as in Huawei's elementwise template
 LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on cache lines
 
@@ -21,7 +22,7 @@ LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on
 class Options:
     """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB.
 
-    The cycles state scalar work: once per core, per tile and per row.
+    The cycles state scalar work: once per core and once per row.
     """
 
     cores: int | None = None
@@ -29,7 +30,6 @@ class Options:
     rows: int | None = None
     buffers: int = 2
     setup_cycles: int = 0
-    tile_cycles: int = 0
     row_cycles: int = 0
     name: str = "vector"
 
@@ -38,6 +38,13 @@ class Options:
             value = getattr(self, name)
             if value is not None and (not hasattr(value, "__index__") or value < 1):
                 raise InputError(f"{self.name}: {name} must be a whole number above zero, not {value!r}")
+        if self.buffers > MAX_BUFFERS:
+            raise InputError(f"{self.name}: buffers can be at most {MAX_BUFFERS}, not {self.buffers}")
+
+
+def tuning_space(chip: Chip, params: Mapping[str, Any]) -> dict[str, list[int]]:
+    cores = sorted({max(1, chip.vector_cores // share) for share in (1, 2, 4, 8)})
+    return {"tile": [1024, 2048, 4096, 8192, 16384, 32768], "buffers": [1, 2], "cores": cores}
 
 
 class Axis(NamedTuple):
