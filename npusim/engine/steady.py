@@ -23,8 +23,8 @@ from npusim.program.trace import Repeat
 if TYPE_CHECKING:
     from npusim.engine.cores import CoreGroup
 
-_TIMING_TOLERANCE = 0.01  # between the pipes' advances over the window, and between its halves
-_DRIFT_TOLERANCE = 0.02  # of the skipped periods' mean demand
+_TIMING_TOLERANCE = 0.01  # between the pipes' advances over the window
+_DRIFT_TOLERANCE = 0.02  # between the halves of the window, and of the skipped periods' mean demand
 _PERIOD_TOLERANCE = 0.3  # of any one skipped period's demand
 _LOAD_TOLERANCE = 0.03  # of the slowdown that the other cores cause
 _HEAVY_CONTENTION = 0.3  # past this slowdown, groups skip all together or not at all
@@ -219,7 +219,7 @@ class SteadyLoop:
         cycles = max(advances)
         if cycles - min(advances) > _TIMING_TOLERANCE * cycles:
             return None
-        if periods > 1 and abs(2 * max(self._advances(first, middle)) - cycles) > _TIMING_TOLERANCE * cycles:
+        if periods > 1 and abs(2 * max(self._advances(first, middle)) - cycles) > _DRIFT_TOLERANCE * cycles:
             return None
         # Another pipe's work would go on during the skipped time, so it must be over.
         for pipe in group.pipes.values():
