@@ -51,7 +51,7 @@ def scale(host, folder: str, tile: Size = 64, label: str = ""):
         raise KeyboardInterrupt
     if label == "die":
         os._exit(9)
-    assert tile != 48, "not that one"
+    assert tile != 48, os.getpid() if label == "pid" else "not that one"
     x, y = host.random("x", tile), host.zeros("y", 1 // (tile != 80) * tile)
     scale_kernel[1](x, y, tile)
     host.expect("y", y, lambda: 2 * x)
@@ -197,6 +197,7 @@ def test_a_dask_cluster_gives_the_same_table(mine):
     settings = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
     with distributed.LocalCluster(**settings) as cluster:
         table = mine(tile=[16, 48, 64], cluster=cluster.scheduler_address)
+        assert str(os.getpid()) not in mine(tile=48, label="pid", cluster=cluster).reason[0]
     pd.testing.assert_frame_equal(table, mine(tile=[16, 48, 64]))
 
 

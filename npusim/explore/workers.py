@@ -18,6 +18,7 @@ from npusim.explore.trial import Outcome, Point, evaluate
 from npusim.explore.workload import Workload
 
 _START_UP_SECONDS = 0.8  # of worker processes; less work than twice this is done here
+_CRASHED = Outcome("crashed", "its worker process died each time, perhaps for lack of memory")
 
 
 class Workers:
@@ -27,9 +28,8 @@ class Workers:
         if jobs is not None and (not isinstance(jobs, int) or not 1 <= jobs <= 1024):
             raise InputError(f"jobs must be a whole number from 1 to 1024, not {jobs!r}; by default all cores work")
         self.workload, self._jobs, self._cluster = workload, jobs, cluster
-        self._parallel = cluster is not None or (jobs or 1) > 1
+        self._parallel = (jobs or 1) > 1
         self._seconds_here, self._points_here = 0.0, 0
-        self._deaths: tuple[type[BaseException], ...] = (BrokenExecutor,)
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Workers":
@@ -41,23 +41,37 @@ class Workers:
         self._stack.close()
 
     def _join_cluster(self) -> None:
-        import joblib
-
         try:
             import distributed
         except ImportError:
             raise InputError("a cluster needs Dask: pip install 'npusim[cluster]'") from None
-        client = self._cluster
-        if not isinstance(client, distributed.Client):
+        if not isinstance(self._cluster, distributed.Client):
             try:
-                client = self._stack.enter_context(distributed.Client(client, timeout=10, set_as_default=False))
+                client = distributed.Client(self._cluster, timeout=10, set_as_default=False)
             except (OSError, ValueError, TypeError) as error:
                 raise InputError(f"cannot join the Dask cluster {self._cluster}: {error}") from None
-        self._stack.enter_context(joblib.parallel_config(backend="dask", client=client))
-        self._deaths = (distributed.KilledWorker,)
+            self._cluster = self._stack.enter_context(client)
+
+    def _on_cluster(self, points: Sequence[Point]) -> Iterator[tuple[int, Outcome]]:
+        """Not through joblib, which would run the work in this process if the cluster has only one thread."""
+        import distributed
+
+        client, work = self._cluster, functools.partial(_in_worker, self._packed)
+        places = {client.submit(work, place, point, pure=False): place for place, point in enumerate(points)}
+        try:
+            for future in distributed.as_completed(list(places), loop=client.loop):
+                try:
+                    yield future.result()
+                except distributed.KilledWorker:
+                    yield places[future], _CRASHED
+        finally:
+            client.cancel(list(places))
 
     def outcomes(self, points: Sequence[Point], to_follow: int = 0) -> Iterator[tuple[int, Outcome]]:
         """Yield each point's place and outcome as it ends. `to_follow` says how many later calls will bring."""
+        if self._cluster is not None:
+            yield from self._on_cluster(points)
+            return
         pending = dict(enumerate(points))
         while pending and not self._parallel:
             place, began = len(points) - len(pending), time.perf_counter()
@@ -67,14 +81,14 @@ class Workers:
         while pending:
             try:
                 yield from self._dispatch(pending, list(pending))
-            except self._deaths:
+            except BrokenExecutor:
                 # The earliest unfinished points were running. Alone, each shows whether it was the cause.
                 for place in list(pending)[: self._processes]:
                     try:
                         yield from self._dispatch(pending, [place])
-                    except self._deaths:
+                    except BrokenExecutor:
                         del pending[place]
-                        yield place, Outcome("crashed", "its worker process died twice, perhaps for lack of memory")
+                        yield place, _CRASHED
 
     def _count(self, seconds: float, left: int) -> None:
         self._seconds_here += seconds
