@@ -64,7 +64,7 @@ def conv2d(row: Row) -> None:
         x.array, w, bias, stride=strides, padding=_padding(row, x, y, windows, strides), dilation=dilations,
         groups=groups, layout=x.layout, cores=row.blocks,
         scale=Placeholder(y.channels, "float32") if quantised and y.array.dtype != "int32" else None,
-        hf32=x.array.dtype == "float32" and bool(row.attributes.get("hf32", True)),
+        hf32=x.array.dtype == "float32" and bool(row.attributes.get("enable_hf32", True)),
     )  # fmt: skip
 
 
