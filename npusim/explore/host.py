@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from npusim.errors import InputError
@@ -102,7 +101,7 @@ class Host:
             run.arrays |= {name: actual, f"{name}_expected": expected}
             is_float = DataType(actual.dtype).is_float()
             if tolerance is None:
-                tolerance = max(4 * float(ml_dtypes.finfo(actual.dtype).eps), 1e-5) if is_float else 0
+                tolerance = max(4 * float(DataType(actual.dtype).limits.eps), 1e-5) if is_float else 0
             error, wrong = _compare(actual, expected, tolerance, np.float32 if is_float else np.float64)
             correct = not wrong.any()
             if not correct and run.correct is not False:
