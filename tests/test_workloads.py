@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -27,3 +30,10 @@ def test_workloads_match_numpy_and_folding_changes_nothing(name, params, chip):
         np.testing.assert_array_equal(array, unfolded.arrays[key])
     assert folded.time_us == pytest.approx(unfolded.time_us, rel=0.03)
     assert npusim.run(name, chip, timing_only=True, **params).cycles == folded.cycles
+
+
+def test_a_small_run_imports_no_heavy_library():
+    code = "import sys, npusim; npusim.run('sinh'); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "simpy" in modules
+    assert not {"ml_dtypes", "pandas", "matplotlib"} & set(modules)

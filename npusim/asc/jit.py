@@ -77,6 +77,8 @@ class Kernel:
     """A jit function. Launch it as kernel[blocks](...), or call it from another one."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        if not isinstance(function, types.FunctionType) or function.__name__ == "<lambda>":
+            raise InputError(f"asc.jit marks a function or a method made by def, not {function!r}")
         functools.update_wrapper(self, function)
         self.name, self.options = function.__name__, options
         self.source, self._signature = Source(function), inspect.signature(function)
@@ -100,7 +102,9 @@ class Kernel:
         return Stager(builder, self.source, self._bind(arguments, keywords)).run()
 
     def __getitem__(self, where: Any) -> Callable[..., Run]:
-        blocks, stream = where if isinstance(where, tuple) else (where, None)
+        blocks, stream, *surplus = (*where, None) if isinstance(where, tuple) and where else (where, None)
+        if len(surplus) > 1:
+            raise InputError(f"launch the kernel as {self.name}[blocks](...) or {self.name}[blocks, stream](...)")
 
         def launch(*arguments: Any, **keywords: Any) -> Run:
             try:
@@ -243,6 +247,8 @@ def _is_immutable(value: Any) -> bool:
 def _options(base: Options, given: dict[str, Any]) -> Options:
     for name in given.keys() - {*Options._fields, *_COMPILER_OPTIONS}:
         raise InputError(unknown_name("jit option", name, (*Options._fields, *_COMPILER_OPTIONS)))
+    if not isinstance(given.get("kernel_type"), KernelType | None):
+        raise InputError(f"kernel_type must be an asc.KernelType, such as AIV_ONLY, not {given['kernel_type']!r}")
     return base._replace(**{name: value for name, value in given.items() if name in Options._fields})
 
 

@@ -36,6 +36,9 @@ class range:
     def __iter__(self) -> Iterator[Any]:
         return iter(builtins.range(self.start, self.stop, self.step))
 
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(list(self))
+
 
 def static_range(*bounds: int) -> builtins.range:
     """A loop that is unrolled, so that its index is a constant."""

@@ -1,6 +1,8 @@
 """Objects whose attributes a kernel may assign, in run-time loops and branches too."""
 
 import copy
+import types
+from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
@@ -150,3 +152,35 @@ def adopt(builder: Builder, created: Any) -> None:
         if (id(created), name) not in builder.notes.setdefault("homes", {}):
             del vars(created)[name]
             assign(builder, created, name, value)
+
+
+def _users_objects(values: Iterable[Any], found: dict[int, Any]) -> dict[int, Any]:
+    for value in values:
+        is_plain = not callable(value) and not isinstance(value, Record | Enum | types.ModuleType)
+        is_users = not type(value).__module__.startswith("npusim.")
+        if is_plain and is_users and hasattr(value, "__dict__") and id(value) not in found:
+            found[id(value)] = value
+            _users_objects(vars(value).values(), found)
+    return found
+
+
+def call_plain(builder: Builder, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    """Call a function that is not jit. What it does to the attributes of its arguments counts as assignments here."""
+    owners = _users_objects([getattr(function, "__self__", None), *arguments, *keywords.values()], {}).values()
+    stored = [(owner, dict(vars(owner))) for owner in owners]
+    shown = [{name: v.load() if type(v) is Cell else v for name, v in fields.items()} for _, fields in stored]
+    for (owner, _), fields in zip(stored, shown):
+        vars(owner).update(fields)
+    changes = []
+    try:
+        result = function(*arguments, **keywords)
+    finally:
+        for (owner, before), fields in zip(stored, shown):
+            changes += [
+                (owner, name, v) for name, v in vars(owner).items() if name not in fields or v is not fields[name]
+            ]
+            vars(owner).clear()
+            vars(owner).update(before)
+    for owner, name, value in changes:
+        assign(builder, owner, name, value)
+    return result

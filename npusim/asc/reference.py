@@ -58,7 +58,7 @@ def _keys(of: Callable[[Chip], Iterable[Any]]) -> list[Any]:
 def _class_entry(name: str, cls: type) -> str:
     methods = [
         m
-        for m, _ in inspect.getmembers(cls, inspect.isroutine)
+        for m, _ in inspect.getmembers(cls, callable)
         if not m.startswith("_") and m not in ("operand", "over")
     ]
     return f"| `{name}` | {_code(getattr(cls, '__dataclass_fields__', methods))} |"

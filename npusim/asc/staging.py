@@ -4,13 +4,14 @@ import ast
 import builtins
 import functools
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from npusim.asc import language
-from npusim.asc.records import Cell, Record, Restage, adopt, assign, choose
+from npusim.asc.records import Cell, Record, Restage, adopt, assign, call_plain, choose
 from npusim.asc.source import Source
 from npusim.errors import Fault, KernelError, Line, unknown_name
 from npusim.isa import scalar
@@ -49,6 +50,7 @@ class Stager:
     def __init__(self, builder: Builder, source: Source, arguments: dict[str, Any]) -> None:
         self.builder, self.source, self.names = builder, source, arguments
         self.caller = builder.line
+        self.receiver = next(iter(arguments.values()), None)
         self.loops = 0
         self.read: list[Any] = []  # every value that a local name has been read as
 
@@ -415,6 +417,11 @@ class Stager:
             self._check_not_mutated_at_run_time(getattr(function, "__self__", None))
         if getattr(builtins, getattr(function, "__name__", ""), None) is function:
             function = language.BUILTINS.get(function, function)
+        if function is super and not arguments:
+            return super(self.source.outer("__class__"), self.receiver)
+        is_plain = isinstance(getattr(function, "__func__", function), types.FunctionType)
+        if is_plain and not Source.is_library(function.__code__.co_filename):
+            return call_plain(self.builder, function, arguments, keywords)
         result = function(*arguments, **keywords)
         if (
             isinstance(function, type)

@@ -5,6 +5,7 @@ from typing import Any
 
 from npusim.asc import params
 from npusim.asc.enums import CMPMODE, MaskMode, ReduceOrder, RoundMode, SelMode
+from npusim.asc.language import Array
 from npusim.asc.tensors import BaseTensor, operand
 from npusim.errors import Fault
 from npusim.isa import elementwise, permutes, reductions, scalar
@@ -37,7 +38,7 @@ def _no_form(name: str, *forms: str) -> Fault:
 
 
 def _repeats(mask: Any, times: Any, strides: tuple[Strides, ...], set_mask: Any = True) -> Repeats:
-    if isinstance(mask, list | tuple):
+    if isinstance(mask, list | tuple | Array):
         mask = (*mask, 0)[:2]
     return Repeats(mask, times, strides, set_mask)
 

@@ -146,6 +146,38 @@ def test_attributes_change_in_run_time_loops_and_branches():
     assert computed(count, 8) == [3, 6, 1, 9, 16]
 
 
+class Tally(Counter):
+    @asc.jit
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+
+    def bump(self):
+        self.count += self.step
+
+
+def test_a_plain_method_changes_attributes_as_often_as_it_is_reached():
+    def count(n):
+        often, never = Tally(2), Tally(2)
+        for _ in range(n):
+            often.bump()
+            often.see(3)
+        if n > 10:
+            never.bump()
+        return often.count, never.count, *reversed(range(2))
+
+    assert computed(count, 4) == [12, 0, 1, 0]
+
+
+def test_misuse_of_jit_is_named():
+    with pytest.raises(npusim.InputError, match="made by def"):
+        asc.jit(Counter)
+    with pytest.raises(npusim.InputError, match=r"asc\.KernelType"):
+        asc.jit(kernel_type="AIV_ONLY")
+    with pytest.raises(npusim.InputError, match="blocks, stream"):
+        uses_globals[1, None, 0]
+
+
 def test_arrays_take_run_time_indices():
     def histogram(n):
         bins = asc.array(asc.int32, 3, 0)
