@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from on_chip import CHIPS, assert_same, both_chips, in_ub, sample
+from on_chip import CHIPS, assert_same, both_chips, failure, in_ub, sample
 
 import npusim
 from npusim import asc
@@ -144,12 +144,19 @@ def test_a_formula_runs_on_tensors_in_ub():
         (lambda x: vector.swiglu(x), "does not split into 2"),
         (lambda x: vector.relu(x.astype(np.float64)), "do not take float64"),
         (lambda x: vector.relu(x, cores=0), "cores must be a whole number above zero"),
+        (lambda x: vector.cast(x, "int8", "nearest"), "unknown rounding 'nearest'"),
+        (lambda x: vector.less(x.astype(np.int16), 100_000), "int16 cannot hold the number 100000"),
         (lambda x: vector.bitwise_and(x, x), "takes integers"),
     ],
 )
 def test_bad_operands_are_explained(call, message):
     with pytest.raises(npusim.InputError, match=message):
         call(np.ones((2, 5), np.float16))
+
+
+def test_a_finding_points_at_the_call():
+    finding = failure(launched, "310p", lambda: vector.relu(sample(8, "bfloat16")))
+    assert "vector.relu" in finding.lines[0].text
 
 
 def test_replay_infers_axes_and_moves_the_rows_bytes():

@@ -88,7 +88,7 @@ class Kernel:
             ):
                 known = "".join(
                     f", {size} = {sizes[size]}" for size in node.shape if size in sizes and size.name != "?"
-                )  # type: ignore[union-attr,index]
+                )
                 bounds = "".join(f", {s} within {s.bound}" for s in node.shape if isinstance(s, Var) and s.bound)
                 raise InputError(
                     f"{self.name}: '{node.name}' is {node.dtype}{list(node.shape)}{known}{bounds}, "
@@ -201,7 +201,7 @@ def variable_shape(inputs: Sequence[Mapping[str, Any]], op_mode: Any = None) -> 
     """Return the shape of each input's description. A size of -1 is dynamic, within its entry of "range"."""
     return [
         tuple(
-            Var(bound=bound and tuple(bound)) if isinstance(size, Var) else size  # type: ignore[arg-type]
+            Var(bound=bound and tuple(bound)) if isinstance(size, Var) else size
             for size, bound in zip(shape_of(given["shape"]), given.get("range") or [None] * len(given["shape"]))
         )
         for given in inputs

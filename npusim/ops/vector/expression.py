@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from npusim.asc.source import Source
-from npusim.errors import InputError, Line
+from npusim.errors import InputError, Line, unknown_name
 from npusim.isa.dtypes import DataType
 from npusim.program.values import is_scalar
 from npusim.runtime.arrays import Placeholder, is_array, to_argument
@@ -22,6 +22,8 @@ Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
 
 _LINE: ContextVar[Line | None] = ContextVar("line", default=None)
+_ROUNDINGS = ("trunc", "rint", "round", "floor", "ceil")
+_UNSUPPORTED = ("float64", "int4")
 _FLOAT_ONLY = ("div", "exp", "ln", "sqrt", "rsqrt", "reciprocal", "leaky_relu")
 _INTEGER_ONLY = ("bitwise_and", "bitwise_or", "bitwise_not", "shift_left", "shift_right")
 
@@ -31,7 +33,8 @@ def user_line() -> Line:
     if line := _LINE.get():
         return line
     frame = sys._getframe(1)
-    while frame.f_back and Source.is_library(frame.f_code.co_filename):
+    # By its module's file, since the code that a dataclass generates has none of its own.
+    while frame.f_back and Source.is_library(frame.f_globals.get("__file__") or ""):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
@@ -125,6 +128,10 @@ class Expr:
     def astype(self, dtype: Any, rounding: str = "trunc") -> "Expr":
         """Cast. `rounding` (trunc, rint, round, floor or ceil) applies from floats to integers, which saturate."""
         name = dtype_name(dtype)
+        if rounding not in _ROUNDINGS:
+            raise InputError(unknown_name("rounding", str(rounding), _ROUNDINGS))
+        if name in _UNSUPPORTED:
+            raise InputError(f"the vector operators cannot cast to {name}")
         if name == self.dtype:
             return self
         if self.op == "constant" and "float" in name:
@@ -169,7 +176,7 @@ class Expr:
         """Reduce by add, mul, max or min. Floats are reduced in float32, and small integers in int32."""
         axes = axes_of(self, axis)
         wide = self.astype("float32" if self.is_float else "int64" if self.dtype in ("int64", "uint32") else "int32")
-        shape = tuple(1 if place in axes else size for place, size in enumerate(self.shape))
+        shape: Shape = tuple(1 if place in axes else size for place, size in enumerate(self.shape))
         if not self.size and math.prod(shape):
             raise InputError(f"cannot reduce an empty axis of the shape {self.shape}")
         result = wide if shape == self.shape else Expr("reduce", (wide,), shape, wide.dtype, how)
@@ -203,8 +210,10 @@ def tensor(array: Any, dtype: Any = None) -> Expr:
         raise InputError(f"expected a NumPy array, a CPU torch tensor or a placeholder, not {type(array).__name__}")
     argument = to_argument("an operand", array)
     name = dtype_name(dtype or (array if argument.array is None else argument.array).dtype)
-    if name in ("float64", "int4") or storage_type(name) is not argument.dtype:
-        raise InputError(f"the vector operators do not take {argument.dtype} as {name}; convert it with astype")
+    if name in _UNSUPPORTED:
+        raise InputError(f"the vector operators do not take {name}; convert it with astype")
+    if storage_type(name) is not argument.dtype:
+        raise InputError(f"an array of {argument.dtype} cannot be read as {name}")
     shape = tuple(array.shape)
     return Expr("tensor", (), shape, name, View(array, 0, dense_strides(shape)))
 
@@ -244,6 +253,9 @@ def unify(*operands: Any, floating: bool = False) -> list[Expr]:
     fractional = any("float" in str(getattr(x, "dtype", type(x))) for x in given)
     if (floating or fractional) and "float" not in dtype:
         dtype = "float32"
+    for number in (x for x in given if isinstance(x, int | np.integer) and dtype.startswith("int")):
+        if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+            raise InputError(f"{dtype} cannot hold the number {number}; cast the tensor to a wider type")
     return [x.astype(dtype) if isinstance(x, Expr) else constant(x, dtype) for x in given]
 
 

@@ -180,7 +180,8 @@ class _Kernel:
             if not last_rows:
                 self._strip(starts, tiling.rows)
                 return
-            for rows, test in ((tiling.rows, down < per_slab - 1), (last_rows, down == per_slab - 1)):
+            cases: Any = (tiling.rows, down < per_slab - 1), (last_rows, down == per_slab - 1)
+            for rows, test in cases:
                 with builder.branch(test):
                     self._strip(starts, rows)
 

@@ -16,9 +16,9 @@ _MAX_GAP_BLOCKS = 65535
 
 
 class Bursts(NamedTuple):
-    """`count` runs of `length` elements, which lie `stride` apart in global memory and `pitch` apart in UB."""
+    """`runs` of `length` elements, which lie `stride` apart in global memory and `pitch` apart in UB."""
 
-    count: int
+    runs: int
     length: int
     stride: int
     pitch: int
@@ -79,8 +79,8 @@ def clear_padding(tensor: Any, bursts: Bursts) -> None:
     words = tensor.reinterpret_cast(int16)
     first, used = divmod(tensor.dtype.bytes(bursts.length) // 2, int16.per_block)
     stride, mask = bursts.pitch // tensor.dtype.per_block, [0xFFFF >> used << used, 0]
-    together = bursts.count if stride <= MAX_REPEATS else 1
-    for row in range(0, bursts.count, together) if used else ():
+    together = bursts.runs if stride <= MAX_REPEATS else 1
+    for row in range(0, bursts.runs, together) if used else ():
         last_block = words[(row * stride + first) * int16.per_block :]
         asc.duplicate(last_block, 0, mask, together, 1, min(stride, MAX_REPEATS))
 

@@ -21,10 +21,8 @@ _PROGRAMS: dict[str, tuple[Callable[..., Any], int, int]] = {
 
 
 @asc.jit
-def _program(
-    x: Any, y: Any, z: Any, out: Any, own: asc.ConstExpr[int], operands: asc.ConstExpr[int], formula: Any
-) -> None:
-    width = formula.columns
+def _program(x: Any, y: Any, z: Any, out: Any, counts: Any, formula: Any) -> None:
+    width, (own, operands) = formula.columns, counts
     first = asc.get_block_idx() * width
     rows = [asc.LocalTensor(x.dtype, TPosition.VECCALC, place * width * 4, width) for place in asc.static_range(4)]
     for place, source in enumerate((x, y, z)[:operands]):
@@ -43,7 +41,7 @@ def triton(case: Case) -> None:
     kinds = ["float32"] * own + [("float32", Kind.PER_COLUMN)] * shared
     formula = Formula(function, kinds, Device.current().chip, width)
     x, y, z = (placeholder((case.blocks, width) if place < own else width, "float32") for place in range(3))
-    _program[case.blocks](x, y, z, placeholder(x.shape, "float32"), own, own + shared, formula)
+    _program[case.blocks](x, y, z, placeholder(x.shape, "float32"), (own, own + shared), formula)
 
 
 SERIES = {"vtriton_triton": Series(triton, "warm")}
