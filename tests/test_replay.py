@@ -180,7 +180,7 @@ def test_calibrate_recovers_a_card_without_the_rows_left_out(profile, tmp_path):
     ("lines", "options", "message"),
     [
         ([HEADER, ADD], {}, "no row has a time"),
-        ([HEADER, f"{ADD},8,5", f"{ADD},8,6"], {}, "needs 3 different rows"),
+        ([HEADER, f"{ADD},8,5", f"{ADD},8,6"], {}, "needs 3 rows"),
         ([f"{HEADER},Chip", f"{ADD},8,5,910b3", f"{ADD},8,5,310p3"], {}, "choose one with --chip"),
         ([HEADER, f"{ADD},8,5"], {"out": "card.txt"}, "ends in .yaml"),
         ([HEADER, f"{ADD},8,5"], {"keys": ["dram.bandwith"]}, "did you mean 'dram.bandwidth_gb_s'"),

@@ -18,7 +18,7 @@ def calibrate(
     hw: options.Hw = None,
     key: Annotated[list[str] | None, typer.Option("--key", help="Fit only this key. Repeat it for several.")] = None,
     cache: Cache = "model",
-    rows: Annotated[int, typer.Option("--rows", min=1, help="How many distinct rows to fit to, at most.")] = 32,
+    rows: Annotated[int, typer.Option("--rows", min=1, help="How many distinct rows to fit to, at most.")] = 48,
     rounds: Annotated[int, typer.Option("--rounds", min=1, help="How often to measure slopes and step.")] = 3,
     jobs: options.Jobs = None,
     out: Annotated[Path | None, typer.Option("--out", metavar="FILE.yaml", help="Save the chip file here.")] = None,
@@ -41,7 +41,9 @@ def calibrate(
         lines = [
             (side.replace("_", " "), count, f"{old:.1%}", f"{new:.1%}") for side, (count, old, new) in sides.items()
         ]
-        print_table(("", "distinct rows", "mean error before", "after"), lines)
+        print_table(("", "rows", "mean error before", "after"), lines)
+    if found.same_shapes:
+        print("warning: with so few different rows, those left out only repeat the fitted ones", file=sys.stderr)
     if found.held_out_errors[1] > found.held_out_errors[0]:
         print("warning: the rows left out got worse; keep the shipped chip, or give more rows", file=sys.stderr)
     print(f"saved in {out}" if out else "nothing was saved; --out FILE.yaml writes the chip file", file=sys.stderr)

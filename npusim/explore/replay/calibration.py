@@ -5,7 +5,6 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -27,7 +26,8 @@ from npusim.hardware.documents import FORMAT_VERSION
 
 MIN_CASES = 3
 _REACH = 4  # a figure moves by at most this factor
-_PULL = 0.003  # towards the starting chip, for each row: figures that the rows say little about stay put
+_PULL = 0.03  # towards the starting chip, for each row: figures that the rows say little about stay put
+_QUICK_EFFORT = 10_000  # instructions stepped through, which take about a tenth of a second
 _MAX_SCORED = 300  # distinct rows that are simulated before and after the fit
 
 
@@ -42,6 +42,7 @@ class Calibration:
     fit_errors: tuple[float, float]
     held_out_errors: tuple[float, float]
     time_us: float  # of the fit and held-out rows together, on the new chip
+    same_shapes: bool  # the rows left out are other runs of the fitted ones, so they show little
 
 
 class _Case(NamedTuple):
@@ -53,7 +54,7 @@ class _Case(NamedTuple):
 def calibrate(
     profile: str | os.PathLike[str], chip: str | os.PathLike[str] | None = None, *,
     out: str | os.PathLike[str] | None = None, hw: Mapping[str, Any] | None = None, keys: Sequence[str] = (),
-    cache: str = "model", rows: int = 32, rounds: int = 3, jobs: int | None = None, progress: bool | None = None,
+    cache: str = "model", rows: int = 48, rounds: int = 3, jobs: int | None = None, progress: bool | None = None,
 ) -> Calibration:  # fmt: skip
     """Fit `keys` of `chip`, by default all that its file marks as fitted, to at most `rows` distinct rows.
 
@@ -68,9 +69,12 @@ def calibrate(
     start = _starting_values(base, keys)
     distinct = list(measured)[:: math.ceil(len(measured) / _MAX_SCORED)]
     found = zip(distinct, predict_all([Job(row, base, False) for row in distinct], jobs, progress, True))
-    cases = [_Case(row, measured[row], before) for row, before in found if before.status == "simulated"]
+    cases = [_Case(row, median(measured[row]), before) for row, before in found if before.status == "simulated"]
+    repeats = len(cases) < MIN_CASES
+    if repeats:  # too few to leave a shape out, so runs of the same shapes are left out
+        cases = [_Case(row, us, before) for row, _, before in cases for us in measured[row][:_MAX_SCORED]]
     if len(cases) < MIN_CASES:
-        raise InputError(f"{profile}: a fit needs {MIN_CASES} different rows that can be simulated, not {len(cases)}")
+        raise InputError(f"{profile}: a fit needs {MIN_CASES} rows that can be simulated, not {len(cases)}")
     fitted = _choose([case for number, case in enumerate(cases) if number % 3 != 2], rows)
 
     def times(on: Chip, chosen: Sequence[_Case]) -> list[float]:
@@ -90,19 +94,20 @@ def calibrate(
             if not fit.improve():
                 break
     values = {key: float(f"{value:.4g}") for key, value in fit.values.items() if abs(value / start[key] - 1) > 1e-3}
-    new_chip, held_out = load_chip(base, values), [case for case in cases if case not in fitted]
+    new_chip, held_out = load_chip(base, values), [case for case in cases if all(case is not other for other in fitted)]
     after = times(new_chip, fitted), times(new_chip, held_out)
     if destination:
         _write(destination, name, hw or {}, values, Path(profile).name)
     changes = {key: (start[key], value) for key, value in values.items()}
     errors = map(_errors, (fitted, held_out), after)
-    return Calibration(new_chip, changes, len(fitted), len(held_out), next(errors), next(errors), sum(map(sum, after)))
+    total_us = sum(map(sum, after))
+    return Calibration(new_chip, changes, len(fitted), len(held_out), next(errors), next(errors), total_us, repeats)
 
 
 def _read_times(
     profile: str | os.PathLike[str], chip: Any, hw: Mapping[str, Any] | None, cache: str
-) -> tuple[str, Chip, dict[Row, float]]:
-    """Return the starting chip's name or path, the chip, and the median time of each distinct row."""
+) -> tuple[str, Chip, dict[Row, list[float]]]:
+    """Return the starting chip's name or path, the chip, and the times of each distinct row."""
     entries = [entry for entry in read_profile(profile, cache) if entry.measured_us]
     if not entries:
         raise InputError(f"{profile}: no row has a time in 'Task Duration(us)' or 'Duration(us)' to fit to")
@@ -119,7 +124,7 @@ def _read_times(
         raise InputError(
             f"{profile}: by its Chip or Block Dim, no row is from a {base.name}; name the card with --chip"
         )
-    return os.fspath(chip), base, {row: median(times) for row, times in measured.items()}
+    return os.fspath(chip), base, measured
 
 
 def _starting_values(chip: Chip, keys: Sequence[str]) -> dict[str, float]:
@@ -157,16 +162,12 @@ def _bounds(chip: Chip, key: str, value: float) -> tuple[float, float]:
 
 
 def _choose(cases: Sequence[_Case], count: int) -> list[_Case]:
-    """Take rows from every operator and size in turn, those that are quickest to simulate first."""
-    kinds = defaultdict(list)
-    for case in sorted(cases, key=lambda case: case.before.effort):
-        kinds[case.row.op_type, case.row.cache, round(math.log10(case.measured_us))].append(case)
-    turns = [[case for case in turn if case] for turn in zip_longest(*kinds.values())]
-    chosen: list[_Case] = []
-    for turn in turns:
-        room = min(len(turn), count - len(chosen))
-        chosen += [turn[place * len(turn) // room] for place in range(room)]
-    return chosen
+    """Take rows evenly from all operators and sizes. Slow ones to simulate are taken only for lack of others."""
+    by_effort = sorted(cases, key=lambda case: case.before.effort)
+    quick = max(count, sum(case.before.effort <= _QUICK_EFFORT for case in cases))
+    ranked = sorted(by_effort[:quick], key=lambda case: (case.row.op_type, case.measured_us))
+    count = min(count, len(ranked))
+    return [ranked[(2 * place + 1) * len(ranked) // (2 * count)] for place in range(count)]
 
 
 def _errors(cases: Sequence[_Case], after: Sequence[float]) -> tuple[float, float]:
