@@ -102,6 +102,7 @@ class Kernel:
         return Stager(builder, self.source, self._bind(arguments, keywords)).run()
 
     def __getitem__(self, where: Any) -> Callable[..., Run]:
+        blocks: Any
         blocks, stream, *surplus = (*where, None) if isinstance(where, tuple) and where else (where, None)
         if len(surplus) > 1:
             raise InputError(f"launch the kernel as {self.name}[blocks](...) or {self.name}[blocks, stream](...)")

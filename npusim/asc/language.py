@@ -74,6 +74,9 @@ class Array:
     def __len__(self) -> int:
         return len(self._variables)
 
+    def __iter__(self) -> Iterator[Any]:
+        return (variable.load() for variable in self._variables)
+
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, Value):
             return self._variables[index].load()

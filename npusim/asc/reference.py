@@ -32,7 +32,7 @@ _INTRODUCTION = """\
 # The `asc` API
 
 What `npusim.asc` has, and what each family of chips accepts. Arguments are those of pyasc 1.1.1.
-[Kernels](kernels.md) describes the language, and [matmul](operators/matmul.md) and
+[Kernels](kernels.md) describes the language, and [matmul](operators/matmul-api.md) and
 [vector operators](operators/vector.md) describe `asc.adv`.
 `python -m npusim.asc.reference > docs/api.md` writes this page."""
 
@@ -57,9 +57,7 @@ def _keys(of: Callable[[Chip], Iterable[Any]]) -> list[Any]:
 
 def _class_entry(name: str, cls: type) -> str:
     methods = [
-        m
-        for m, _ in inspect.getmembers(cls, callable)
-        if not m.startswith("_") and m not in ("operand", "over")
+        m for m, _ in inspect.getmembers(cls, callable) if not m.startswith("_") and m not in ("operand", "over")
     ]
     return f"| `{name}` | {_code(getattr(cls, '__dataclass_fields__', methods))} |"
 
