@@ -10,6 +10,9 @@ from npusim.ops.layout.boxes import strides_of
 from npusim.ops.layout.formats import BLOCKED
 from npusim.runtime.device import Device
 
+# The tiles of the vendor's Transpose and TransData are not known. Of the powers of two, this fits their times best.
+_TILE_BYTES = 8192
+
 
 def infer_permutation(before: Sequence[int], after: Sequence[int]) -> list[int]:
     """Axes of equal size keep their order, unless nothing would move: then the last two that can swap do."""
@@ -29,7 +32,7 @@ def transpose(row: Row) -> None:
     """The vendor's kernel takes all cores, and its pipe times add up to its duration, so it has one buffer."""
     x = row.inputs[0]
     perm = row.attributes.get("perm") or infer_permutation(x.shape, row.outputs[0].shape)
-    layout.transpose(x, perm, cores=row.blocks or Device.current().chip.vector_cores, buffers=1)
+    layout.transpose(x, perm, cores=row.blocks or Device.current().chip.vector_cores, buffers=1, tile_bytes=_TILE_BYTES)
 
 
 def trans_data(row: Row) -> None:
@@ -40,7 +43,7 @@ def trans_data(row: Row) -> None:
         for blocked_format in BLOCKED[:3] if plain.ndim == 4 else ("NZ",):
             if layout.blocked_shape(plain.shape, plain_format, blocked_format, blocked.shape[-1]) == blocked.shape:
                 formats = (plain_format, blocked_format) if inward else (blocked_format, plain_format)
-                layout.trans_data(x, *formats, y.shape, c0=blocked.shape[-1], cores=row.blocks)
+                layout.trans_data(x, *formats, y.shape, c0=blocked.shape[-1], cores=row.blocks, tile_bytes=_TILE_BYTES)
                 return
     raise InputError(f"no known formats turn {x.shape} into {y.shape}")
 

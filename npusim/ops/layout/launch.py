@@ -14,7 +14,7 @@ from npusim.ops.layout.kernel import MAX_BUFFERS, WORDS, Job, ScalarWork, layout
 from npusim.ops.layout.tiling import Shuffle, Tiling
 from npusim.runtime.device import Device
 
-PLAIN_WORK = ScalarWork(start=1200)  # reading the tiling; fitted, like that of Transpose and TransData
+PLAIN_WORK = ScalarWork(start=1600)  # reading the tiling; fitted, like that of Transpose and TransData
 _BYTES_PER_CYCLE = 32  # about what one core moves in and out again when its source is not in L2
 
 

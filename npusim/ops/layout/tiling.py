@@ -80,10 +80,10 @@ class Tiling(NamedTuple):
     def choose(
         chip: Chip, boxes: Sequence[Box], word_bytes: int, cores: int, tile_bytes: int | None, buffers: int
     ) -> "Tiling":
-        """Take the largest tile that UB holds and that leaves work for every core."""
+        """Take the largest tile, up to `tile_bytes`, that UB holds and that leaves work for every core."""
         room, to_the_byte = chip.buffer_bytes(Memory.UB), "data_copy_pad" in chip.features
         share = max(_LEAST_TILE_BYTES, sum(box.size for box in boxes) * word_bytes // cores)
-        budget = tile_bytes or min(share, room // buffers)
+        budget = min(share, tile_bytes or room, room // buffers)
         while True:
             pieces = []
             for number, box in enumerate(boxes):
@@ -94,7 +94,7 @@ class Tiling(NamedTuple):
             tiling = Tiling(tuple(pieces), word_bytes, buffers, to_the_byte)
             if tiling.ub_bytes <= room:
                 return tiling
-            if tile_bytes or budget < BLOCK_BYTES:
+            if budget < BLOCK_BYTES:
                 raise InputError(
                     f"{buffers} buffers for tiles of {budget:,} bytes need {tiling.ub_bytes:,} bytes of UB, "
                     f"and the {chip.name} has {room:,}"
