@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from npusim.explore.replay.row import Row
 from npusim.explore.replay.vendor import Manner, launch, operands, ragged_cycles
+from npusim.isa.op import ceil_div
 from npusim.ops import vector
 from npusim.ops.vector import Expr, expr
 from npusim.runtime.device import Device
@@ -15,7 +16,8 @@ _BROADCAST = Manner(code=1.4, setup_cycles=600)
 _POWER = Manner(code=2, setup_cycles=1400)
 _SWIGLU = Manner(code=1.2, setup_cycles=3500)
 _ROTARY = Manner(code=1.2, setup_cycles=2000)
-_REPEAT_CYCLES = 50  # to repeat one value along a row, which the vendor does through the scalar unit
+# The vendor repeats a value along a row from the scalar unit, 64 elements at a time, within a tile of a row.
+_REPEAT_CYCLES, _MOST_REPEATS = 15, 64
 
 
 def _preload_activations(row: Row, tensors: list[Expr]) -> None:
@@ -49,7 +51,8 @@ def _arithmetic(name: str) -> Adapter:
         repeated = [x for x in tensors if 1 < x.size < result.size]
         manner = _POWER if name == "power" else _BROADCAST if repeated else _FLAT
         if any(x.shape[-1] < result.shape[-1] for x in repeated):
-            manner = manner._replace(row_cycles=ragged_cycles(result) or _REPEAT_CYCLES)
+            repeats = min(ceil_div(result.shape[-1], 64), _MOST_REPEATS)
+            manner = manner._replace(row_cycles=max(ragged_cycles(result), (repeats + 1) * _REPEAT_CYCLES))
         launch(row, manner, result)
 
     return adapter

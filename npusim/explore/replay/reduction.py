@@ -1,5 +1,6 @@
 """The vendor's reductions and norms, on the vector generator."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from npusim.explore.replay.elementwise import Adapter
 from npusim.explore.replay.row import Row
 from npusim.explore.replay.vendor import Manner, launch, operands, ragged_cycles
 from npusim.ops.vector import Expr, expr
+from npusim.ops.vector.expression import axes_of
 from npusim.ops.vector.transfers import copies_bytes
 from npusim.runtime.device import Device
 
@@ -42,7 +44,14 @@ def _reduce(function: Callable[..., Expr]) -> Adapter:
 
 
 def _softmax(function: Callable[..., Expr]) -> Adapter:
-    return lambda row: launch(row, _SOFTMAX, function(*operands(row, 1), row.attributes.get("axis", -1)))
+    def adapter(row: Row) -> None:
+        (x,) = operands(row, 1)
+        axes = axes_of(x, row.attributes.get("axis", -1))
+        inner = x.reshape(-1, math.prod(x.shape[axes[-1] + 1 :]))
+        row_cycles = ragged_cycles(inner) if inner.shape[-1] > 1 else 0
+        launch(row, _SOFTMAX._replace(row_cycles=row_cycles), function(x, axes))
+
+    return adapter
 
 
 def _rms_norm(function: Callable[..., Any], count: int) -> Adapter:

@@ -176,8 +176,8 @@ class Expr:
         """Reduce by add, mul, max or min. Floats are reduced in float32, and small integers in int32."""
         axes = axes_of(self, axis)
         wide = self.astype("float32" if self.is_float else "int64" if self.dtype in ("int64", "uint32") else "int32")
-        shape: Shape = tuple(1 if place in axes else size for place, size in enumerate(self.shape))
-        if not self.size and math.prod(shape):
+        shape = tuple(1 if place in axes else size for place, size in enumerate(self.shape))
+        if not self.size and 0 not in shape:
             raise InputError(f"cannot reduce an empty axis of the shape {self.shape}")
         result = wide if shape == self.shape else Expr("reduce", (wide,), shape, wide.dtype, how)
         result = result.astype(self.dtype) if self.is_float or how in ("max", "min") else result

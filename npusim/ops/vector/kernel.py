@@ -180,9 +180,8 @@ class _Kernel:
             if not last_rows:
                 self._strip(starts, tiling.rows)
                 return
-            cases: Any = (tiling.rows, down < per_slab - 1), (last_rows, down == per_slab - 1)
-            for rows, test in cases:
-                with builder.branch(test):
+            for rows, test in ((tiling.rows, "lt"), (last_rows, "eq")):
+                with builder.branch(builder.binary(test, down, per_slab - 1)):
                     self._strip(starts, rows)
 
     def _steps(self, axis: Axis, length: int) -> list[int]:
