@@ -16,7 +16,7 @@ _BROADCAST = Manner(code=1.4, setup_cycles=600)
 _POWER = Manner(code=2, setup_cycles=1400)
 _SWIGLU = Manner(code=1.2, setup_cycles=3500)
 _ROTARY = Manner(code=1.2, setup_cycles=2000)
-# The vendor repeats a value along a row from the scalar unit, 64 elements at a time, within a tile of a row.
+# The vendor repeats a value along a row from the scalar unit, 256 bytes at a time, within a tile of a row.
 _REPEAT_CYCLES, _MOST_REPEATS = 15, 64
 
 
@@ -51,7 +51,7 @@ def _arithmetic(name: str) -> Adapter:
         repeated = [x for x in tensors if 1 < x.size < result.size]
         manner = _POWER if name == "power" else _BROADCAST if repeated else _FLAT
         if any(x.shape[-1] < result.shape[-1] for x in repeated):
-            repeats = min(ceil_div(result.shape[-1], 64), _MOST_REPEATS)
+            repeats = min(ceil_div(result.shape[-1], 128 if result.dtype == "float16" else 64), _MOST_REPEATS)
             manner = manner._replace(row_cycles=max(ragged_cycles(result), (repeats + 1) * _REPEAT_CYCLES))
         launch(row, manner, result)
 
