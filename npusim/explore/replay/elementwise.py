@@ -66,10 +66,6 @@ def _fill(value: int) -> Adapter:
     return adapter
 
 
-def _broadcast(row: Row) -> None:
-    launch(row, _BROADCAST, operands(row, 1)[0].broadcast_to(row.outputs[0].shape))
-
-
 def _range(row: Row) -> None:
     operands(row, 0)
     launch(row, _BROADCAST, expr.arange(row.outputs[0].size) * 2 + 1)
@@ -116,7 +112,6 @@ OPERATORS: dict[str, Adapter] = {
     "TensorMove": _map(lambda x: x),
     "ZerosLike": _fill(0),
     "OnesLike": _fill(1),
-    "BroadcastTo": _broadcast,
     "Triu": _map(expr.triu, 1, _BROADCAST),
     "Range": _range,
     "SwiGlu": _swiglu,

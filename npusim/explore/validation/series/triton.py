@@ -44,4 +44,4 @@ def triton(case: Case) -> None:
     _program[case.blocks](x, y, z, placeholder(x.shape, "float32"), (own, own + shared), formula)
 
 
-SERIES = {"vtriton_triton": Series(triton, "warm")}
+SERIES = {"vtriton_triton": Series(triton, "cold")}
