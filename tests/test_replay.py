@@ -127,7 +127,8 @@ def attention_row(q, k, outputs):
 @pytest.mark.parametrize(("batch", "tokens", "heads"), [(1, 4096, 5), (8, 1024, 20)])
 def test_a_sampled_prefill_agrees_with_the_whole(profile, batch, tokens, heads):
     shape = f"{batch},{tokens},{heads},128"
-    table = npusim.replay(profile(HEADER, attention_row(shape, shape, shape)), cache="cold")
+    row = attention_row(shape, shape, shape).replace("FlashAttentionScore", "PromptFlashAttention")
+    table = npusim.replay(profile(HEADER, row), cache="cold")
     whole = npusim.run("attention", timing_only=True, batch=batch, queries=tokens, heads=heads)
     assert "stands for the rest" in table["Prediction note"][0]
     assert table["Predicted(us)"][0] == pytest.approx(whole.time_us, rel=0.08)

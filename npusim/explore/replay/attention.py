@@ -1,18 +1,21 @@
 """Attention rows. The profiler records neither the layout nor the mask's kind, so both are inferred if not given."""
 
+import functools
 from typing import Any
 
 from npusim.errors import InputError
 from npusim.explore.replay.row import Row, Sample
 from npusim.isa.op import ceil_div
 from npusim.ops.attention.host import Attention
-from npusim.ops.attention.tasks import LANES
+from npusim.ops.attention.tasks import LANES, ScalarWork
 from npusim.runtime.device import Device
 
 _CAUSAL_MASK = (2048, 2048)  # the fixed triangle that Huawei's kernels take for any length
 _USUAL_HEAD_SIZE = 128
 _SAMPLE_STEPS = 20  # of each core; enough that filling the pipeline and the cache weighs little
 _SAMPLE_BLOCKS = 12
+# The training kernel drives its cube through the Matmul API, which keeps that core's scalar unit busy 90% of the time.
+_TRAINING = ScalarWork(start=36000, task=2600, page=2100)
 _FOUR_AXES = {"BSH": "BSND", "SBH": "SBND", "TND": "BSND"}
 
 
@@ -47,12 +50,16 @@ def _operands(row: Row, layout: str) -> list[Any]:
     return arrays
 
 
-def _attention(row: Row) -> Sample:
+def _attention(row: Row, scalar: ScalarWork | None = None) -> Sample:
     if len(row.inputs) < 3 or any(array is None or array.ndim not in (3, 4) for array in row.inputs[:3]):
         raise InputError("attention needs q, k and v with three or four axes")
     layout, masks = _layout(row), [array.shape[-2:] for array in row.inputs[3:] if array is not None]
     causal = bool(row.attributes.get("causal", _CAUSAL_MASK in masks))
-    tiled = Attention(*_operands(row, layout), causal=causal, layout=_FOUR_AXES.get(layout, layout), cores=row.blocks)
+    axes, paged = _FOUR_AXES.get(layout, layout), bool(row.attributes.get("paged"))
+    q, k, v = _operands(row, layout)
+    if axes[0] == "B" and q.shape[0] != k.shape[0]:
+        raise InputError("its keys are a paged cache, and the profile does not say how much of that is in use")
+    tiled = Attention(q, k, v, causal=causal, layout=axes, cores=row.blocks, paged=paged, scalar=scalar)
     repeats = _keep_sample(tiled) if tiled.tiling.drains else 1
     device = Device.current()
     if repeats > 1 and sum(array.nbytes for array in (*tiled.arrays, tiled.out)) > device.l2.capacity:
@@ -86,6 +93,7 @@ def _keep_sample(tiled: Attention) -> float:
     return units * blocks / (problem.units * middle)
 
 
-OPERATORS = dict.fromkeys(
-    ("FusedInferAttentionScore", "FlashAttentionScore", "PromptFlashAttention", "IncreFlashAttention"), _attention
-)
+OPERATORS = {
+    **dict.fromkeys(("FusedInferAttentionScore", "PromptFlashAttention", "IncreFlashAttention"), _attention),
+    "FlashAttentionScore": functools.partial(_attention, scalar=_TRAINING),
+}

@@ -22,9 +22,10 @@ _MAX_KEYS = 8 * LANES  # two reductions span a row of scores
 _MAX_LAG = 4
 _DECODE_TOKENS = 16
 
-# Huawei's kernels take this long over reading their tiling and over each task's addresses. Fitted to their profiles.
-LIBRARY_PREFILL = ScalarWork(start=25000, task=1000, step=0)
-LIBRARY_DECODE = ScalarWork(start=25000, task=3000, step=0)
+# Huawei has a kernel for each of these cases. The counts are fitted to their measured times.
+_PLAIN = ScalarWork(start=17000, task=4200)
+_CAUSAL_PREFILL = ScalarWork(start=36000, task=2600)
+_PAGED = ScalarWork(start=60000, task=2600, page=700)
 
 
 class _Sizes(NamedTuple):
@@ -77,7 +78,7 @@ class Attention:
     def __init__(
         self, q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None, layout: str = "BSND",
         cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None, lag: int | None = None,
-        scalar: ScalarWork | None = None,
+        paged: bool = False, scalar: ScalarWork | None = None,
     ) -> None:  # fmt: skip
         chip, self.arrays, layout = Device.current().chip, (q, k, v), layout.upper()
         _check(chip, self.arrays, layout)
@@ -95,10 +96,11 @@ class Attention:
         packs = decodes and strides["q"].head <= MAX_PITCH
         packed = max(count for count in range(1, max(1, min(group, room) * packs) + 1) if group % count == 0)
         masked = causal and queries > 1
+        drains = masked and not decodes
         self.tiling = Tiling(
             rows, _knob("key_tile", key_tile, most_keys, LANES, most_keys), packed, size, value_size,
-            _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, masked and not decodes, keys % LANES,
-            scalar or (LIBRARY_DECODE if decodes else LIBRARY_PREFILL),
+            _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, drains, keys % LANES,
+            scalar or (_PAGED if paged else _CAUSAL_PREFILL if drains else _PLAIN),
         )  # fmt: skip
 
         tokens, units = min(queries, rows), batch * heads // packed
@@ -128,11 +130,13 @@ class Attention:
 def flash_attention(
     q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None, layout: str = "BSND",
     cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None, lag: int | None = None,
+    paged: bool = False,
 ) -> Any:  # fmt: skip
     """Return softmax(scale q k') v for each head, in the layout of q. k and v may have a divisor of q's heads.
 
     `layout` orders the axes batch (B), sequence (S), heads (N) and head size (D). Under `causal`, the queries are the
-    last tokens of the sequence. `lag` is the number of key tiles by which the scores run ahead.
+    last tokens of the sequence. `lag` is the number of key tiles by which the scores run ahead. `paged` adds the
+    scalar work of a block table; the keys themselves stay in order.
     """
-    tiles = {"query_tile": query_tile, "key_tile": key_tile, "lag": lag}
+    tiles: dict[str, Any] = {"query_tile": query_tile, "key_tile": key_tile, "lag": lag, "paged": paged}
     return Attention(q, k, v, causal=causal, scale=scale, layout=layout, cores=cores, **tiles).launch()

@@ -42,6 +42,8 @@ class Products(BlockMmad):
         """Multiply the task's queries by `columns` of the step's keys, from `left` on."""
         task, problem = step.task, self.problem
         rows = task.tokens * self.tiling.heads
+        if self.tiling.scalar.page:
+            asc.scalar_work(self.tiling.scalar.page)
         if step.start + left == 0:
             self._fetch_queries(task, rows)
         keys = self.k.skip(task.key_offset(problem.k, problem.group)).at(step.start + left, 0)

@@ -12,7 +12,7 @@ class ScalarWork(NamedTuple):
 
     start: int = 0
     task: int = 0
-    step: int = 0
+    page: int = 0  # on the cube core, for each 128 keys
 
 
 class Tiling(NamedTuple):
@@ -132,7 +132,6 @@ def walk(p: Any, tiling: Tiling, core: Any, worker: Any) -> None:
         for number in range(steps + (lag if tiling.drains or turn == turns - 1 else 0)):
             worker.advance()
             if number < steps:
-                asc.scalar_work(work.step)
                 worker.scores(_step(task, tiling, number, before + number))
             behind = before + number - lag
             if behind >= 0:
