@@ -80,6 +80,14 @@ def test_a_filter_too_large_for_one_fetch():
     np.testing.assert_array_equal(y, in_layout(reference.conv2d(x, w), "NC1HWC0", 16))
 
 
+@pytest.mark.parametrize("chip", CHIPS)
+def test_relu_comes_after_a_negative_scale(chip):
+    x, w = np.array([-3, 3], np.int8).reshape(1, 1, 1, 2), np.ones((2, 1, 1, 1), np.int8)
+    with npusim.Device(chip):
+        y = conv.conv2d(x, w, scale=np.array([2, -2], np.float32), activation="relu")
+    assert y.ravel().tolist() == [0, 6, 6, 0]
+
+
 def test_batch_norm_is_folded():
     x, w = np.full((1, 1, 4, 4), 3, np.float16), np.full((1, 1, 1, 1), 2, np.float16)
     norm = conv.BatchNorm(*np.array([[4], [1], [5], [4]], np.float32), epsilon=0)
@@ -111,7 +119,13 @@ def test_the_cube_does_the_work_of_the_convolution_and_little_more():
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize(
     ("shape", "kernel", "stride", "padding"),
-    [((2, 40, 13, 20), 3, 2, 1), ((1, 16, 6, 700), (2, 5), (1, 3), "SAME"), ((2, 100, 7, 7), 7, 7, 0)],
+    [
+        ((2, 40, 13, 20), 3, 2, 1),
+        ((1, 16, 6, 700), (2, 5), (1, 3), "SAME"),
+        ((2, 100, 7, 7), 7, 7, 0),
+        ((1, 16, 3, 280), (1, 140), (1, 140), 0),
+        ((1, 16, 3, 80), (1, 20), (1, 20), 0),
+    ],
 )
 def test_pooling(chip, shape, kernel, stride, padding):
     x = np.random.default_rng(0).normal(size=shape).astype(np.float16)

@@ -69,6 +69,7 @@ def conv2d(
         *_as_the_kernel_sees(height, width, c0 == SMALL_C0), images.height * images.width, joined.groups,
         ceil_div(joined.inputs, c0), round_up(joined.outputs, 16), hf32, bias is not None or bool(batch_norm),
         scale is not None, residual is not None, slopes[activation],
+        isinstance(scale, np.ndarray) and bool((scale < 0).any()),
     )  # fmt: skip
     tiling = choose_tiling(chip, problem, min(cores or chip.cube_cores, chip.cube_cores), tile, buffers)
 

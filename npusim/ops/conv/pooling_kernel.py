@@ -187,13 +187,18 @@ class _Pooler:
         p, c0, per_block = self.p, self.c0, self.p.work.per_block
         step, parts = p.steps[1], c0 // per_block
         outputs = (p.lines - 1) * p.room[1] + p.columns
-        at_once = 8 if 8 * step * parts <= _MAX_REPEAT_STRIDE else 1
-        sweeps = [
-            _Sweep(Step(parts, per_block, per_block), start * c0, start * step * c0, pixels * per_block, repeats)
-            for start, count, pixels in _whole_and_rest(outputs, at_once)
-            for repeats in [Step(count, at_once * c0, at_once * step * c0)]
-        ]
-        self._combine(pooled, self.combined, p.width.kernel, p.width.dilation * c0, sweeps, (parts, step * parts))
+        if 8 * step * parts <= _MAX_REPEAT_STRIDE:
+            each_part, block_strides = Step(parts, per_block, per_block), (parts, step * parts)
+            sweeps = [
+                _Sweep(each_part, start * c0, start * step * c0, pixels * per_block, Step(count, 8 * c0, 8 * step * c0))
+                for start, count, pixels in _whole_and_rest(outputs, 8)
+            ]
+        else:  # windows this far apart are taken one by one
+            each, once, block_strides = Step(outputs, c0, step * c0), Step(1, 0, 0), (1, 1)
+            sweeps = [
+                _Sweep(once, 0, 0, c0, each) if step * parts <= _MAX_REPEAT_STRIDE else _Sweep(each, 0, 0, c0, once)
+            ]
+        self._combine(pooled, self.combined, p.width.kernel, p.width.dilation * c0, sweeps, block_strides)
 
     @asc.jit
     def _combine(self, dst: Any, src: Any, taps: int, tap_stride: int, sweeps: Any, block_strides: Any) -> None:

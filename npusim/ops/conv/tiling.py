@@ -39,6 +39,7 @@ class Problem(NamedTuple):
     scaled: bool = False
     residual: bool = False
     slope: float | None = None  # of the activation below zero
+    flips_signs: bool = False  # whether a scale is negative
 
     @property
     def pixels(self) -> int:
@@ -50,8 +51,8 @@ class Problem(NamedTuple):
 
     @property
     def needs_vector(self) -> bool:
-        """Whether the epilogue is more than Fixpipe can do."""
-        return self.residual or bool(self.slope)
+        """Whether the epilogue is more than Fixpipe can do. Its ReLU comes before its scale."""
+        return self.residual or bool(self.slope) or (self.slope == 0 and self.flips_signs)
 
     def fractals(self, planes: Any) -> Any:
         """The depth of the product over so many planes, in fractals."""

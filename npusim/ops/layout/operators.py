@@ -14,6 +14,7 @@ from npusim.ops.layout.launch import move_boxes, output
 
 # Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what it stands for.
 TRANSPOSE_WORK = ScalarWork(start=2000, start_per_block=300)
+COPY_WORK = ScalarWork(start=400)
 
 
 def _axis(name: str, axis: int, rank: int) -> int:
@@ -64,7 +65,7 @@ def broadcast_to(x: Any, shape: Sequence[int], **knobs: Any) -> Any:
 
 
 def copy(x: Any, **knobs: Any) -> Any:
-    return as_strided(x, x.shape, strides_of(x.shape), **knobs)
+    return as_strided(x, x.shape, strides_of(x.shape), work=COPY_WORK, **knobs)
 
 
 def concat(arrays: Sequence[Any], axis: int = 0, **knobs: Any) -> Any:
@@ -113,4 +114,4 @@ def fill(shape: Any, value: float, dtype: Any = "float16", **knobs: Any) -> Any:
         low, high = np.full(8 // y.itemsize, np.array(value, y.dtype)).view(np.int32).tolist()
     except (OverflowError, ValueError):
         raise InputError(f"fill: {y.dtype} cannot hold {value}") from None
-    return move_boxes(y, [], [Box((Dim(y.size, 1, 1),))], fill=(low, high), **knobs)
+    return move_boxes(y, [], [Box((Dim(y.size, 1, 1),))], fill=(low, high), work=COPY_WORK, **knobs)
