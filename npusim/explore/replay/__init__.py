@@ -33,7 +33,7 @@ def replay_rows(
     jobs: int | None = None, progress: bool | None = None,
 ) -> list[Result]:  # fmt: skip
     """Do what `replay` does, and return each row's result without building a table."""
-    destination = out and check_destination(out, profile, chip)
+    destination = check_destination(out, profile, chip) if out else None
     entries = read_profile(profile, cache)
     work = assign_chips(profile, entries, chip, measured_on, hw)
     results = list(map(Result, entries, work, predict_all(work, jobs, progress)))

@@ -155,7 +155,7 @@ class _CoupledCore:
 @asc.jit(auto_sync=False)
 def attention_kernel(
     q: Any, k: Any, v: Any, out: Any, mask: Any, scores: Any, weights: Any, products: Any, problem: Problem,
-    tiling: asc.ConstExpr[Tiling],
+    tiling: Tiling,
 ) -> None:  # fmt: skip
     pipe, core = asc.TPipe(), block_number()
     if not has("fixpipe"):

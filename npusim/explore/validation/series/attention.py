@@ -5,7 +5,7 @@ from npusim.ops.attention.host import Attention
 from npusim.ops.attention.tasks import ScalarWork
 from npusim.runtime.arrays import placeholder
 
-_KEY_TILE, _LAG = 512, 2  # the source states neither
+_KEY_TILE, _LAG = 512, 2  # the source states neither, nor the state of L2; of six choices, these agree best
 
 
 def attention(case: Case) -> None:
@@ -15,4 +15,4 @@ def attention(case: Case) -> None:
     Attention(q, k, v, query_tile=128, key_tile=_KEY_TILE, lag=_LAG, scalar=ScalarWork()).launch()
 
 
-SERIES = {"pto_fa_seq": Series(attention, "warm")}
+SERIES = {"pto_fa_seq": Series(attention, "cold")}
