@@ -73,7 +73,7 @@ class MemorySystem:
         self._changed: list[Port] = []
         self._l2_load = self._dram_load = self._dram_waiting = self._l2_integral = self._dram_integral = 0.0
         self._drift_cycles, self._drift_recovery = chip.dram.drift_cycles, chip.dram.drift_recovery_ratio
-        self._slack: float | None = None  # idle DRAM time that drifting cores would have used; None before any queue
+        self.slack: float | None = None  # idle DRAM time that drifting cores would have used; None before any queue
         self._timer: simpy.Event | None = None
         self._timer_at = math.inf
 
@@ -93,7 +93,7 @@ class MemorySystem:
     def align_cores(self) -> None:
         """A launch starts its cores together."""
         self._advance()
-        self._slack = None
+        self.slack = None
 
     def freeze(self, port: Port, cycles: float, load: Load) -> simpy.Event:
         """Stop a port's clock, and let a steady load stand in for the loop iterations that it skips."""
@@ -155,9 +155,9 @@ class MemorySystem:
             self._updated_at = self.env.now
             self._l2_integral += self._l2_load * elapsed
             self._dram_integral += self._dram_load * elapsed
-            if self._slack is not None and self._dram_load < 1:
+            if self.slack is not None and self._dram_load < 1:
                 idle = (1 - self._dram_load) * elapsed * self._drift_recovery
-                self._slack = min(self._slack + idle, self._drift_cycles)
+                self.slack = min(self.slack + idle, self._drift_cycles)
 
     def _add_load(self, l2: float, dram: float, waiting: float) -> None:
         self._advance()
@@ -190,7 +190,7 @@ class MemorySystem:
         while pending and pending[0][0] <= due:
             started.append(heapq.heappop(pending)[2])
         self._advance()
-        if self._slack and started:
+        if self.slack and started:
             self._use_slack(started)
         for flow in started:
             self._active.append(flow)
@@ -211,9 +211,9 @@ class MemorySystem:
             return
         fresh = [flow for flow in started if flow.dram_share == 1]
         work = sum([flow.dram * flow.left for flow in fresh])
-        if work and self._slack:
-            credited = min(self._slack / work, 1 - 1 / load)
-            self._slack -= credited * work
+        if work and self.slack:
+            credited = min(self.slack / work, 1 - 1 / load)
+            self.slack -= credited * work
             for flow in fresh:
                 flow.dram_share = share = 1 - credited
                 flow.dram, flow.exposure = flow.dram * share, flow.exposure * share
@@ -248,8 +248,8 @@ class MemorySystem:
             self._l2_load = self._dram_load = self._dram_waiting = 0.0  # rounding would pile up otherwise
         l2, dram, waiting = max(self._l2_load, 0), max(self._dram_load, 0), max(self._dram_waiting, 0)
         self._rated_for = (l2, dram, waiting)
-        if dram > 1 and self._slack is None:
-            self._slack = 0.0
+        if dram > 1 and self.slack is None:
+            self.slack = 0.0
         # The tighter limit comes first, and the other sees only what gets past it.
         exponent = self._dram_exponent
         reaching_l2 = l2 if l2 >= dram else l2 / _saturation(dram, exponent) * _saturation(l2, exponent)

@@ -30,6 +30,7 @@ _LOAD_TOLERANCE = 0.03  # of the slowdown that the other cores cause
 _HEAVY_CONTENTION = 0.3  # past this slowdown, groups skip all together or not at all
 _BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
 _LOOK_AHEAD = 16  # demands are compared for at most so many times the periods behind
+_SHORT_PERIOD_OPS = 64  # shorter periods beat against those of other groups, and need longer windows
 _SELF_AVERAGING_OPS = 256  # a period this long is a window by itself
 
 
@@ -54,6 +55,7 @@ class _Mark(NamedTuple):
     pipe_rows: list[int]
     transfer: int
     load: tuple[float, float, float]
+    slack: float
 
 
 class _Window(NamedTuple):
@@ -124,7 +126,13 @@ class SteadyLoop:
                 break
             pipe_rows = [len(pipe.rows) for pipe in self.pipes]
             mark = _Mark(
-                group.clock, group.skipped, len(group.rows), pipe_rows, group.transfer, group.memory.load_integrals()
+                group.clock,
+                group.skipped,
+                len(group.rows),
+                pipe_rows,
+                group.transfer,
+                group.memory.load_integrals(),
+                group.memory.slack or 0.0,
             )
             self.marks.append(mark)
             if len(self.marks) > next_try:
@@ -209,7 +217,10 @@ class SteadyLoop:
         last = len(marks) - 1
         while last > 0 and any(pipe.next < count for pipe, count in zip(self.pipes, marks[last].pipe_rows)):
             last -= 1
-        periods = max(1 if self.body.size >= _SELF_AVERAGING_OPS else 2, 1 << max(last // 2, 1).bit_length() - 1)
+        long_body = self.body.size >= _SELF_AVERAGING_OPS
+        contends = len(group.memory.groups) > 1 and self.body.size < _SHORT_PERIOD_OPS
+        fewest = 1 if long_body else 4 if contends else 2
+        periods = max(fewest, 1 << max(last // 2, 1).bit_length() - 1)
         if last < periods or periods > self.left or not all(marks[last - periods].pipe_rows):
             return None
         first, middle = marks[last - periods], marks[last - periods // 2]
@@ -217,9 +228,16 @@ class SteadyLoop:
             return None
         advances = self._advances(first, marks[last])
         cycles = max(advances)
+        # A window that lives off stored DRAM slack is quicker than the loop can go on.
+        if abs(first.slack - marks[last].slack) > _TIMING_TOLERANCE * cycles and self.body.transfers:
+            return None
         if cycles - min(advances) > _TIMING_TOLERANCE * cycles:
             return None
-        if periods > 1 and abs(2 * max(self._advances(first, middle)) - cycles) > _DRIFT_TOLERANCE * cycles:
+        if (
+            periods > 1
+            and abs(2 * max(self._advances(first, middle)) - cycles)
+            > (_DRIFT_TOLERANCE if long_body else _TIMING_TOLERANCE) * cycles
+        ):
             return None
         # Another pipe's work would go on during the skipped time, so it must be over.
         for pipe in group.pipes.values():

@@ -74,7 +74,7 @@ def _kind(op: Op, arrays: Sequence[Placed], allocations: list[Allocation], line_
 def demands(chip: Chip, cache: L2Cache, arrays: Sequence[Placed], traces: Sequence[Trace], warm: bool) -> Demands:
     """Pass a launch through `cache`, twice if `warm`."""
     tables = Demands(_tables(chip, cache, arrays, traces, warm))
-    code = {op.line for trace in traces for op in trace.body.counts}
+    code = {(op.line, op.name) for trace in traces for op in trace.body.counts}
     tables.code_cached, cache.code = warm or code == cache.code, code
     return tables
 
