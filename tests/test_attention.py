@@ -83,6 +83,11 @@ def test_decoding_reads_shared_keys_once():
     assert from_dram == pytest.approx(24 * 8192 * 4 * 128 * 2 * 2, rel=0.05)
 
 
+def test_a_length_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="past the limit of 524,288"):
+        timed(queries=10**6, heads=64)
+
+
 @pytest.mark.parametrize(
     ("chip", "k", "dtype", "knobs", "message"),
     [

@@ -5,15 +5,12 @@ from typing import Any
 
 from npusim.errors import InputError
 from npusim.explore.replay.row import Row, Sample
-from npusim.isa.op import ceil_div
 from npusim.ops.attention.host import Attention
-from npusim.ops.attention.tasks import LANES, ScalarWork
+from npusim.ops.attention.tasks import ScalarWork
 from npusim.runtime.device import Device
 
 _CAUSAL_MASK = (2048, 2048)  # the fixed triangle that Huawei's kernels take for any length
 _USUAL_HEAD_SIZE = 128
-_SAMPLE_STEPS = 20  # of each core; enough that filling the pipeline and the cache weighs little
-_SAMPLE_BLOCKS = 12
 # The training kernel drives its cube through the Matmul API, which keeps that core's scalar unit busy 90% of the time.
 _TRAINING = ScalarWork(start=36000, task=2600, page=2100)
 _FOUR_AXES = {"BSH": "BSND", "SBH": "SBND", "TND": "BSND"}
@@ -60,7 +57,7 @@ def _attention(row: Row, scalar: ScalarWork | None = None) -> Sample:
     if axes[0] == "B" and q.shape[0] != k.shape[0]:
         raise InputError("its keys are a paged cache, and the profile does not say how much of that is in use")
     tiled = Attention(q, k, v, causal=causal, layout=axes, cores=row.blocks, paged=paged, scalar=scalar)
-    repeats = _keep_sample(tiled) if tiled.tiling.drains else 1
+    repeats = tiled.keep_sample()
     device = Device.current()
     if repeats > 1 and sum(array.nbytes for array in (*tiled.arrays, tiled.out)) > device.l2.capacity:
         # The whole would push its own inputs out of L2, however warm it started.
@@ -68,29 +65,6 @@ def _attention(row: Row, scalar: ScalarWork | None = None) -> Sample:
         device.preload(device.zeros(int(device.l2.capacity), "uint8"))
     tiled.launch()
     return Sample(repeats, tiled.tiling.scalar.start)
-
-
-def _keep_sample(tiled: Attention) -> float:
-    """Cut a long causal prefill down to a part that stands for it, and return how often that part repeats.
-
-    The engine cannot skip any of it, because each tile of queries sees more keys than the one before.
-    """
-    problem, blocks, cores = tiled.problem, tiled.blocks, tiled.cores
-    units, tokens, turns = problem.units, problem.task_tokens, ceil_div(problem.units * blocks, cores)
-    steps = ceil_div(problem.keys, tiled.tiling.keys)
-    if turns * steps < 2 * _SAMPLE_STEPS:
-        return 1
-    # Waves of heads are alike.
-    wave_steps = problem.wave_units * blocks // cores * steps
-    problem.units = min(units, problem.wave_units * ceil_div(_SAMPLE_STEPS, wave_steps))
-    # The middle tiles of queries see as many keys as the average one.
-    unit = min(problem.units, problem.wave_units)
-    middle = next((count for count in range(_SAMPLE_BLOCKS, blocks // 2, 4) if count * unit % cores == 0), None)
-    if middle is None or problem.keys < problem.queries:
-        return turns / ceil_div(problem.units * blocks, cores)
-    problem.keys -= (blocks - middle) // 2 * tokens // LANES * LANES
-    problem.queries = middle * tokens
-    return units * blocks / (problem.units * middle)
 
 
 OPERATORS = {

@@ -81,7 +81,8 @@ def _training(results: Sequence[Result]) -> str:
         f"One training step of a language model on a 910B4 has {len(results):,} rows. Without communication and the "
         f"backward and optimiser operators, {share:.1%} of its time is simulated (target: 90%), and the sum of those "
         f"rows is off by {simulated['sum_error']:+.1%} (target: 5%). Many of its shapes are also among the fit rows "
-        "above.\n\n" + _table(("Operator", "Status", "Rows", "Measured, us", "Error of the sum"), rows)
+        "above, and the scalar work of FlashAttentionScore was fitted to this profile.\n\n"
+        + _table(("Operator", "Status", "Rows", "Measured, us", "Error of the sum"), rows)
     )
 
 

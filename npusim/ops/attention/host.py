@@ -21,6 +21,9 @@ MAX_VALUE_SIZE = 512
 _MAX_KEYS = 8 * LANES  # two reductions span a row of scores
 _MAX_LAG = 4
 _DECODE_TOKENS = 16
+_MAX_KEYS_READ = 2**28  # by all tasks; each 128 take about eight copies
+_SAMPLE_STEPS = 20  # of each core; enough that filling the pipeline and the cache weighs little
+_SAMPLE_BLOCKS = 12
 
 # Huawei has a kernel for each of these cases. The counts are fitted to their measured times.
 _PLAIN = ScalarWork(start=17000, task=4200)
@@ -114,7 +117,42 @@ class Attention:
             queries=queries, task_tokens=tokens, keys=keys, scale=size**-0.5 if scale is None else scale, **strides,
         )  # fmt: skip
 
+    def keep_sample(self) -> float:
+        """Cut a long causal prefill down to a part that stands for it, and return how often that part repeats.
+
+        The engine cannot skip any of it, because each tile of queries sees more keys than the one before.
+        Only the time of the launch means anything afterwards; `tiling.scalar.start` does not repeat.
+        """
+        problem, blocks, cores = self.problem, self.blocks, self.cores
+        units, tokens, turns = problem.units, problem.task_tokens, ceil_div(problem.units * blocks, cores)
+        steps = ceil_div(problem.keys, self.tiling.keys)
+        if not self.tiling.drains or turns * steps < 2 * _SAMPLE_STEPS:
+            return 1
+        # Waves of heads are alike.
+        wave_steps = problem.wave_units * blocks // cores * steps
+        problem.units = min(units, problem.wave_units * ceil_div(_SAMPLE_STEPS, wave_steps))
+        # The middle tiles of queries see as many keys as the average one.
+        unit = min(problem.units, problem.wave_units)
+        middle = next((count for count in range(_SAMPLE_BLOCKS, blocks // 2, 4) if count * unit % cores == 0), None)
+        if middle is None or problem.keys < problem.queries:
+            return turns / ceil_div(problem.units * blocks, cores)
+        problem.keys -= (blocks - middle) // 2 * tokens // LANES * LANES
+        problem.queries = middle * tokens
+        return units * blocks / (problem.units * middle)
+
+    def _check_length(self) -> None:
+        """Refuse at once what the tracer would refuse after a while."""
+        problem, tiling = self.problem, self.tiling
+        seen = problem.keys - tiling.masked * min(problem.queries, problem.keys) // 2
+        steps = problem.units * ceil_div(problem.queries, problem.task_tokens) * ceil_div(seen, tiling.keys)
+        if steps * tiling.keys > _MAX_KEYS_READ:
+            raise InputError(
+                f"this attention takes {steps:,} steps of {tiling.keys} keys, past the limit of "
+                f"{_MAX_KEYS_READ // tiling.keys:,}; run fewer sequences or heads, whose times add up"
+            )
+
     def launch(self) -> Any:
+        self._check_length()
         device, tiling = Device.current(), self.tiling
         mask = device.zeros((tiling.rows, tiling.mask_pitch), "float32")
         if not device.timing_only:
