@@ -208,7 +208,7 @@ class _Kernel:
         if last_columns and tiling.tile_groups == 1:
             run(whole, last_columns)
         elif last_columns:
-            with builder.branch(stop > whole):
+            with builder.branch(builder.binary("gt", stop, whole)):
                 run(whole, last_columns)
 
     def _load(self, queue: _Queue, places: Sequence[Any], tile: Tile) -> None:
