@@ -1,12 +1,13 @@
 """A simulated chip: its clock, its cache and its memory."""
 
+import functools
 import gc
 import sys
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import simpy
@@ -17,9 +18,15 @@ from npusim.engine.task import Task
 from npusim.engine.traffic import Placed, demands
 from npusim.errors import InputError, KernelError, unknown_name
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
+from npusim.program.trace import Trace
 from npusim.runtime.arrays import Argument, Placeholder, to_argument
 from npusim.runtime.launch import Execution, Launch
 from npusim.runtime.run import Run
+
+if TYPE_CHECKING:
+    from npusim.runtime.cluster import Cluster
+    from npusim.runtime.heap import Heap
+    from npusim.runtime.streams import Scheduler, Stream
 
 _OPEN: ContextVar[tuple["Device", ...]] = ContextVar("devices", default=())
 
@@ -30,6 +37,7 @@ class Device:
     `timing_only` skips the numerics. With `cache="warm"` each launch finds L2 as a run of the same launch
     would leave it. `fold` simulates like cores once, and `shortcuts` does the same for the periods of steady
     loops. `hw` changes keys of the chip, such as {"dram.bandwidth_gb_s": 2000}.
+    Kernels on streams overlap instead; see `stream`.
     """
 
     def __init__(
@@ -54,6 +62,7 @@ class Device:
         self.print_warnings = True
         self._allocations: dict[int, tuple[Any, Allocation]] = {}
         self._allocated = 0
+        self.index = 0  # among the cards of its cluster
 
     def __enter__(self) -> "Device":
         _OPEN.set((*_OPEN.get(), self))
@@ -76,30 +85,79 @@ class Device:
         """Put an array in L2, as a kernel would that has just read it, and written the share `dirty` of it."""
         self.l2.place(self._place(to_argument("array", array)).allocation, dirty)
 
+    @functools.cached_property
+    def cluster(self) -> "Cluster":
+        """The cards that share this one's clock. A device made on its own is the only card of a server."""
+        from npusim.runtime.cluster import Cluster
+
+        return Cluster.around(self)
+
+    @functools.cached_property
+    def scheduler(self) -> "Scheduler":
+        from npusim.runtime.streams import Scheduler
+
+        return Scheduler(self)
+
+    @functools.cached_property
+    def heap(self) -> "Heap":
+        """Device memory: what `malloc` has handed out, and the capacity."""
+        from npusim.runtime.heap import Heap
+
+        return Heap(self)
+
+    def malloc(self, shape: Any, dtype: Any = "float16") -> Any:
+        """Return zeros that count against the device's memory until they are freed or dropped."""
+        return self.heap.allocate(shape, dtype)
+
+    def free(self, array: Any) -> None:
+        self.heap.free(array)
+
+    def stream(self, name: str | None = None) -> "Stream":
+        """Create a stream. Launch on it with `kernel[blocks, stream](...)`, or inside `with stream:`."""
+        return self.scheduler.create_stream(name)
+
+    def graph(self) -> AbstractContextManager[None]:
+        """The host dispatches all that is submitted inside this block as one graph, for the cost of one launch."""
+        return self.scheduler.graph()
+
+    def host_work(self, time_us: float, name: str = "host") -> None:
+        """Keep the host busy, so that what it submits next comes later."""
+        self.scheduler.host_work(time_us, name)
+
+    def synchronize(self) -> None:
+        """Wait for all of the device's streams."""
+        self.cluster.wait(self.scheduler.streams)
+
     def launch(self, launch: Launch, stream: Any = None) -> Run:
         """Compute, time and check one launch. If it fails, the arrays keep their old values."""
-        chip = self.chip
+        queue = self.scheduler.choose(stream) if stream or "scheduler" in vars(self) else None
         with _without_cycle_collection(), nullcontext() if self.timing_only else launch.global_memory() as gm:
-            traces, warnings = launch.trace(chip, gm, self.fold, self.shortcuts)
+            traces, warnings = launch.trace(self.chip, gm, self.fold, self.shortcuts)
             placed = [self._place(argument) for argument in launch.arrays]
-            warm = self.cache == "warm"
-            execution = Execution(
-                launch, traces, placed, self.l2.copy(), warm, self.fold, self.shortcuts, gm is not None
-            )
-            tables = demands(chip, self.l2, placed, traces, warm)
-            for listener in self.on_demands:
-                listener(traces, tables)
-            task = Task(chip, self.memory, traces, tables, self.fold, self.shortcuts)
-            self.env.run()
-            if not task.process.triggered:
-                raise KernelError([*warnings, task.deadlock()])
-            run = Run(launch.program.name, chip, task.schedule(), warnings, launch.blocks)
-            run.execution = execution
+            if queue:
+                run: Run = queue.launch(launch, traces, placed, warnings)
+            else:
+                task, execution = self.start(launch, traces, placed)
+                self.env.run()
+                if not task.process.triggered:
+                    raise KernelError([*warnings, task.deadlock()])
+                run = Run(launch.program.name, self.chip, task.schedule(), warnings, launch.blocks)
+                run.execution = execution
         for finding in warnings if self.print_warnings else ():
             print(finding, file=sys.stderr)
         for listener in self.on_launch:
             listener(run)
         return run
+
+    def start(self, launch: Launch, traces: list[Trace], placed: list[Placed]) -> tuple[Task, Execution]:
+        """Put a traced launch on the cores now, with L2 as it is."""
+        warm = self.cache == "warm"
+        numerics = not self.timing_only
+        execution = Execution(launch, traces, placed, self.l2.copy(), warm, self.fold, self.shortcuts, numerics)
+        tables = demands(self.chip, self.l2, placed, traces, warm)
+        for listener in self.on_demands:
+            listener(traces, tables)
+        return Task(self.chip, self.memory, traces, tables, self.fold, self.shortcuts), execution
 
     def _place(self, argument: Argument) -> Placed:
         """Arrays get allocations in the order of their first use, so addresses repeat from run to run."""
