@@ -124,12 +124,13 @@ def attention_row(q, k, outputs):
     return f'FlashAttentionScore,"{q};{k};{k};;;;2048,2048",FLOAT16;FLOAT16;FLOAT16;;;;BOOL,"{outputs}"'
 
 
-@pytest.mark.parametrize(("batch", "tokens", "heads"), [(1, 4096, 5), (8, 1024, 20)])
-def test_a_sampled_prefill_agrees_with_the_whole(profile, batch, tokens, heads):
+@pytest.mark.parametrize(("batch", "tokens", "heads", "causal"), [(1, 4096, 5, 1), (8, 1024, 20, 1), (410, 256, 20, 0)])
+def test_a_sampled_prefill_agrees_with_the_whole(profile, batch, tokens, heads, causal):
     shape = f"{batch},{tokens},{heads},128"
     row = attention_row(shape, shape, shape).replace("FlashAttentionScore", "PromptFlashAttention")
+    row = row if causal else row.replace("2048,2048", "")
     table = npusim.replay(profile(HEADER, row), cache="cold")
-    whole = npusim.run("attention", timing_only=True, batch=batch, queries=tokens, heads=heads)
+    whole = npusim.run("attention", timing_only=True, batch=batch, queries=tokens, heads=heads, causal=bool(causal))
     assert "stands for the rest" in table["Prediction note"][0]
     assert table["Predicted(us)"][0] == pytest.approx(whole.time_us, rel=0.08)
 

@@ -118,25 +118,31 @@ class Attention:
         )  # fmt: skip
 
     def keep_sample(self) -> float:
-        """Cut a long causal prefill down to a part that stands for it, and return how often that part repeats.
+        """Cut a long attention down to a part that stands for it, and return how often that part repeats.
 
-        The engine cannot skip any of it, because each tile of queries sees more keys than the one before.
+        The engine can skip nothing of a causal prefill, where each tile of queries sees more keys than the one before.
         Only the time of the launch means anything afterwards; `tiling.scalar.start` does not repeat.
         """
         problem, blocks, cores = self.problem, self.blocks, self.cores
         units, tokens, turns = problem.units, problem.task_tokens, ceil_div(problem.units * blocks, cores)
         steps = ceil_div(problem.keys, self.tiling.keys)
-        if not self.tiling.drains or turns * steps < 2 * _SAMPLE_STEPS:
+        # Where tasks overlap the pipeline drains only once, so it takes more steps to make that weigh little.
+        enough, worthwhile = (_SAMPLE_STEPS, 2) if self.tiling.drains else (5 * _SAMPLE_STEPS, 8)
+        if turns * steps < worthwhile * enough:
             return 1
         # Waves of heads are alike.
         wave_steps = problem.wave_units * blocks // cores * steps
-        problem.units = min(units, problem.wave_units * ceil_div(_SAMPLE_STEPS, wave_steps))
+        problem.units = min(units, problem.wave_units * ceil_div(enough, wave_steps))
         # The middle tiles of queries see as many keys as the average one.
         unit = min(problem.units, problem.wave_units)
-        middle = next((count for count in range(_SAMPLE_BLOCKS, blocks // 2, 4) if count * unit % cores == 0), None)
-        if middle is None or problem.keys < problem.queries:
+        fewest = max(_SAMPLE_BLOCKS, 0 if self.tiling.drains else ceil_div(enough * cores, unit * steps))
+        middle = next(
+            (count for count in range(round_up(fewest, 4), blocks // 2, 4) if count * unit % cores == 0), None
+        )
+        if middle is None or (self.tiling.masked and problem.keys < problem.queries):
             return turns / ceil_div(problem.units * blocks, cores)
-        problem.keys -= (blocks - middle) // 2 * tokens // LANES * LANES
+        if self.tiling.masked:
+            problem.keys -= (blocks - middle) // 2 * tokens // LANES * LANES
         problem.queries = middle * tokens
         return units * blocks / (problem.units * middle)
 
