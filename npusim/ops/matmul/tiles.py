@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from npusim import asc
 from npusim.errors import Fault
 from npusim.isa.op import round_up
-from npusim.ops.stages import global_tensor, local_buffer  # noqa: F401
+from npusim.ops.stages import global_tensor
 
 MAX_PITCH = 65535  # of one copy into L1
 

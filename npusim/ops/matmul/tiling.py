@@ -14,12 +14,11 @@ from npusim.ops.matmul.shapes import BlockShape, ScalarWork, need_whole, tile_un
 
 # The vendor's bookkeeping, fitted to profiles: of the Matmul API, on which MatMulV3 is built; of MatMulV2, which
 # takes small products and has a longer path for ragged rows; and of kernels compiled for one shape, as on the 310P.
-LIBRARY_WORK = ScalarWork(start=3500, tile=300, fetch=165, step=165)
-_SMALL_WORK = ScalarWork(start=1500, tile=300, fetch=165, step=230)
-_RAGGED_WORK = _SMALL_WORK._replace(step=330)
+LIBRARY_WORK = ScalarWork(start=4500, tile=300, fetch=165, step=165)
+_SMALL_WORK = ScalarWork(start=2000, tile=1000, fetch=250, step=170)
+_RAGGED_WORK = _SMALL_WORK._replace(step=310)
 _FIXED_SHAPE_WORK = ScalarWork(start=0, tile=100, fetch=40, step=40)
 _BAND = 4
-_FULL_WAVES = 0.75  # the share of the waves' places below which tiles are resized
 _SPLIT_DEPTH = 384  # of K for each core, from which K is split
 _L2_SHARE = 100 / 192  # of L2 that the operands may fill before tiles are visited in blocks
 
@@ -95,9 +94,8 @@ def library_tiling(chip: Chip, p: Problem, cores: int, splits: int | None = None
         few = p.tiles(128, 128) < cores // 2 and p.k >= _SPLIT_DEPTH * cores
         splits = cores // p.tiles(128, 128) if few and p.can_split and p.transpose_a >= p.transpose_b else 1
     tile, sharing = _default_tile(chip, p, cores), max(1, cores // max(1, splits))
-    count, shorter = p.tiles(*tile), min(p.m, p.n)
-    small = count < sharing or shorter < 256
-    if small or (shorter >= 512 and count < _FULL_WAVES * round_up(count, sharing)):
+    small = p.tiles(*tile) < sharing or min(p.m, p.n) < 256
+    if small:
         tile = _occupying_tile(chip, p, sharing)
     work = _FIXED_SHAPE_WORK if chip.coupled else LIBRARY_WORK
     if small and not chip.coupled:
