@@ -143,7 +143,9 @@ def estimate_cycles(chip: Chip, p: Problem, tile: tuple[int, ...], cores: int) -
 
 def _occupying_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
     unit_m, unit_n, _ = tile_units(p.dtype, p.transpose_a, p.transpose_b)
-    pairs = itertools.product(sides(p.m, unit_m, 256), sides(p.n, unit_n, 256))
+    pairs: Any = itertools.product(sides(p.m, unit_m, 256), sides(p.n, unit_n, 256))
+    if min(p.m, p.n) >= 256:  # profiles show such tiles halved, not cut to fit
+        pairs = itertools.product((32, 64, 128, 256), repeat=2)
     fitting = [(m, n) for m, n in pairs if 4 * m * n <= chip.buffer_bytes("L0C")] or [(unit_m, unit_n)]
     return min(fitting, key=lambda tile: estimate_cycles(chip, p, tile, cores))
 
