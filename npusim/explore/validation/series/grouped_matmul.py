@@ -1,5 +1,6 @@
 """Huawei's quantised grouped product: the cube fills a ring of int32 tiles, and the vector cores finish them."""
 
+import math
 from typing import Any, NamedTuple
 
 from npusim import asc
@@ -55,13 +56,13 @@ def _grouped(a: Any, b: Any, c: Any, scale: Any, tokens: Any, ring: Any, plan: P
 
 
 def _place(turn: Any, ring: Any, plan: Plan) -> tuple[Any, Any, Matrix]:
+    """The order is not stated. This is the diagonal one of Huawei's matmul operators, over each group."""
     task, (height, share) = block_number() + turn * asc.get_block_num(), plan.single
-    across, slot = plan.sizes[2] // share, block_number() * plan.slots + turn % plan.slots
-    return (
-        task // across * height,
-        task % across * share,
-        Matrix.over(ring + slot * height * share, plan.shape.l1_tile[1]),
-    )
+    down, across = plan.sizes[1] // height, plan.sizes[2] // share
+    group, place = task // (down * across), task % (down * across)
+    row, column = group * down + place % down, (place + place // math.lcm(down, across)) % across
+    slot = ring + (block_number() * plan.slots + turn % plan.slots) * height * share
+    return row * height, column * share, Matrix.over(slot, plan.shape.l1_tile[1])
 
 
 def grouped(case: Case) -> None:
