@@ -38,7 +38,7 @@ atomic_dtypes: {value: [int16, float16, float32], confidence: documented, source
 launch:
   task_us: {value: 0.35, confidence: fitted, source: operators}
   per_core_us: {value: 0.03, confidence: assumed, source: borrowed}
-  cold_code_per_core_us: {value: 0.03, confidence: fitted, source: operators}
+  cold_code_per_core_us: {value: 0.05, confidence: fitted, source: operators}
   core_start_cycles: {value: 220, confidence: fitted, source: operators}
   mixed_start_cycles: {value: 1200, confidence: assumed, source: borrowed}
   block_dispatch_cycles: {value: 1000, confidence: assumed, source: borrowed}
@@ -219,6 +219,7 @@ dma:
   nd2nz_miss_rate_ratio: {value: 0.7, confidence: assumed, source: borrowed}
   l1_write_stall_ratio: {value: 0.35, confidence: assumed, source: borrowed}
   l1_read_stall_ratio: {value: 0.27, confidence: assumed, source: borrowed}
+  nd2nz_rate_ratio: {value: 1, confidence: assumed, source: borrowed}
   nd2nz_request_cycles: {value: 8, confidence: fitted, source: operators}
   nd2nz_unaligned_row_cycles: 20
 
@@ -233,7 +234,7 @@ l2:
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: borrowed}
   keeps_none_ratio: {value: 1.4, confidence: assumed, source: borrowed}
   bank_period_kib: {value: 4, confidence: assumed, source: borrowed}
-  bank_busy_cycles: {value: 30, confidence: fitted, source: operators}
+  bank_busy_cycles: {value: 60, confidence: fitted, source: operators}
   shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
   free_sharers: {value: 6, confidence: assumed, source: borrowed}
   in_step_cost_ratio: {value: 1.1, confidence: assumed, source: borrowed}
@@ -244,12 +245,12 @@ dram:
   confidence: assumed
   source: borrowed
   size_gib: {value: 22.35, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 179, confidence: fitted, source: operators}
-  latency_cycles: {value: 180, confidence: fitted, source: operators}
+  bandwidth_gb_s: {value: 188, confidence: fitted, source: operators}
+  latency_cycles: {value: 140, confidence: fitted, source: operators}
   burst_overhead_bytes: {value: 60, confidence: fitted, source: operators}
   drift_cycles: {value: 1500, confidence: assumed, source: borrowed}
   drift_recovery_ratio: {value: 0.8, confidence: assumed, source: borrowed}
-  turnaround_cost_ratio: {value: 0.08, confidence: fitted, source: operators}
+  turnaround_cost_ratio: {value: 0.14, confidence: fitted, source: operators}
   unaligned_overfetch_ratio: 1
   blocking_ratio: 0.2
   saturation_exponent: 3

@@ -49,8 +49,8 @@ launch:
   task_us: {value: 0.5, confidence: measured, source: vtriton}
   per_core_us: {value: 0.037, confidence: measured, source: vtriton}
   cold_code_per_core_us: {value: 0.1, confidence: fitted, source: kernels}
-  core_start_cycles: {value: 420, confidence: fitted, source: kernels}
-  mixed_start_cycles: {value: 1750, confidence: fitted, source: kernels}
+  core_start_cycles: {value: 700, confidence: fitted, source: kernels}
+  mixed_start_cycles: {value: 1520, confidence: fitted, source: kernels}
   block_dispatch_cycles: {value: 900, confidence: fitted, source: kernels}
 
 scalar:
@@ -66,7 +66,7 @@ scalar:
 sync:
   flag_cycles: {value: 1, confidence: assumed, source: pto}
   barrier_cycles: {value: 4, confidence: measured, source: vtriton}
-  cross_core_cycles: {value: 400, confidence: fitted, source: kernels}
+  cross_core_cycles: {value: 320, confidence: fitted, source: kernels}
 
 vector:
   saturates: {value: false, confidence: documented, source: manual}
@@ -181,21 +181,21 @@ paths:
     issue_cycles: {value: 9, confidence: measured, source: notebook}
     latency_cycles: {value: 215, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 68, confidence: fitted, source: kernels}
+    miss_bytes_per_cycle: {value: 64, confidence: fitted, source: kernels}
   gm_to_l1:
     pipe: MTE2
-    bytes_per_cycle: {value: 130, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 155, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 215, confidence: fitted, source: kernels}
+    latency_cycles: {value: 230, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 135, confidence: fitted, source: kernels}
+    miss_bytes_per_cycle: {value: 133, confidence: fitted, source: kernels}
   gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: measured, source: mskpp}
   gm_to_l0b: {pipe: MTE2, bytes_per_cycle: 128, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: assumed, source: mskpp}
   ub_to_gm:
     pipe: MTE3
-    bytes_per_cycle: {value: 100, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 85, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 190, confidence: fitted, source: kernels}
+    latency_cycles: {value: 200, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
   l1_to_gm: {pipe: MTE3, bytes_per_cycle: 115, issue_cycles: 9, latency_cycles: 230, request_cycles: 2, confidence: assumed, source: profiler}
   l0c_to_gm:
@@ -227,37 +227,38 @@ dma:
   copies_in_flight: {value: 17, confidence: measured, source: samples}
   miss_request_cycles: {value: 2.8, confidence: fitted, source: kernels}
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
-  duplex_ratio: {value: 1.2, confidence: fitted, source: kernels}
+  duplex_ratio: {value: 1.4, confidence: fitted, source: kernels}
   nd2nz_miss_rate_ratio: {value: 0.7, confidence: fitted, source: kernels}
-  l1_write_stall_ratio: {value: 0.2, confidence: fitted, source: kernels}
-  l1_read_stall_ratio: {value: 0.27, confidence: fitted, source: kernels}
-  nd2nz_request_cycles: {value: 2.5, confidence: fitted, source: kernels}
-  nd2nz_unaligned_row_cycles: {value: 11, confidence: fitted, source: kernels}
+  l1_write_stall_ratio: {value: 0.35, confidence: fitted, source: kernels}
+  l1_read_stall_ratio: {value: 0.35, confidence: fitted, source: kernels}
+  nd2nz_rate_ratio: {value: 0.78, confidence: fitted, source: kernels}
+  nd2nz_request_cycles: {value: 2.6, confidence: fitted, source: kernels}
+  nd2nz_unaligned_row_cycles: {value: 15, confidence: fitted, source: kernels}
 
 l2:
   size_mib: {value: 192, confidence: documented, source: platform}
   line_bytes: {value: 512, confidence: documented, source: manual}
-  bandwidth_gb_s: {value: 7000, confidence: fitted, source: kernels}
-  write_cost_ratio: {value: 1.3, confidence: fitted, source: kernels}
-  requests_per_ns: {value: 15, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 7600, confidence: fitted, source: kernels}
+  write_cost_ratio: {value: 1.2, confidence: fitted, source: kernels}
+  requests_per_ns: {value: 24, confidence: fitted, source: kernels}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
   keeps_none_ratio: {value: 1.4, confidence: fitted, source: kernels}
   bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
-  bank_busy_cycles: {value: 22, confidence: fitted, source: kernels}
+  bank_busy_cycles: {value: 34, confidence: fitted, source: kernels}
   shared_tile_cost_ratio: {value: 0.05, confidence: fitted, source: kernels}
   free_sharers: {value: 6, confidence: assumed, source: "Matmuls in Huawei's samples lose nothing with 4 to 6 cores on a tile"}
-  in_step_cost_ratio: {value: 1.1, confidence: fitted, source: kernels}
-  shared_line_cost_ratio: {value: 1.4, confidence: fitted, source: kernels}
+  in_step_cost_ratio: {value: 2, confidence: fitted, source: kernels}
+  shared_line_cost_ratio: {value: 2.4, confidence: fitted, source: kernels}
   saturation_exponent: {value: 4, confidence: fitted, source: kernels}
 
 dram:
   size_gib: {value: 64, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 1540, confidence: fitted, source: kernels}
-  latency_cycles: {value: 136, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 1530, confidence: fitted, source: kernels}
+  latency_cycles: {value: 125, confidence: fitted, source: kernels}
   burst_overhead_bytes: {value: 45, confidence: fitted, source: kernels}
   drift_cycles: {value: 1500, confidence: assumed, source: unmeasured}
-  drift_recovery_ratio: {value: 0.5, confidence: fitted, source: kernels}
+  drift_recovery_ratio: {value: 0.35, confidence: fitted, source: kernels}
   turnaround_cost_ratio: {value: 0.45, confidence: fitted, source: kernels}
   unaligned_overfetch_ratio: {value: 1, confidence: fitted, source: kernels}
-  blocking_ratio: {value: 0.2, confidence: fitted, source: kernels}
+  blocking_ratio: {value: 0.3, confidence: fitted, source: kernels}
   saturation_exponent: {value: 3.5, confidence: fitted, source: kernels}

@@ -1,12 +1,14 @@
 """The engine's record of a launch. Views read this and nothing else."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from npusim.engine.pipes import DONE, ISSUED, L2_DELAY, LINK, OP, START, Row
+from npusim.engine.pipes import DONE, END, ISSUED, L2_DELAY, LINK, OP, START, Row
 from npusim.engine.steady import Skip
 from npusim.engine.traffic import COLUMNS
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe
@@ -44,7 +46,8 @@ class GroupSchedule:
     @functools.cached_property
     def own_times(self) -> np.ndarray:
         """[rows, 4]: issued, start, end and done, on the group's own clock, which leaves skipped time out."""
-        return np.array([row[ISSUED : DONE + 1] for row in self.rows], np.float64)
+        times = itertools.chain.from_iterable(map(operator.itemgetter(ISSUED, START, END, DONE), self.rows))
+        return np.fromiter(times, np.float64, 4 * len(self.rows)).reshape(-1, 4)
 
     @functools.cached_property
     def times(self) -> np.ndarray:

@@ -66,7 +66,7 @@ def _kind(op: Op, arrays: Sequence[Placed], allocations: list[Allocation], line_
     return _Kind(
         allocations.index(placed.allocation), placed.offset + access.start, access.bursts, access.burst,
         dims[-1][1] if even else 0, access.span, 1 if unbroken else access.bursts, math.gcd(line_bytes, *(stride for _, stride in dims)),
-        access.write, op.accesses[0].memory is Memory.UB, access.bypass_l2, route.atomic, op.busy, op.latency, path.bytes_per_cycle,
+        access.write, op.accesses[0].memory is Memory.UB, access.bypass_l2, route.atomic, op.busy, op.latency, path.bytes_per_cycle * route.rate_ratio,
         (path.miss_bytes_per_cycle or path.bytes_per_cycle) * route.miss_rate_ratio, route.request_cycles, route.unaligned_row_cycles,
     )  # fmt: skip
 
@@ -173,7 +173,8 @@ def _costs(
     requests, port_bytes = _pieces(run, misalignment, line), _pieces(run, misalignment, sector) * sector
     # Rows whose pitch is a large power of two fall into few of L2's banks, and take turns there.
     period = chip.l2.bank_period_kib * 1024
-    bank_cycles = (k.runs - 1) * chip.l2.bank_busy_cycles * (k.pitch > 0) * np.gcd(k.pitch, period) / period
+    lines = (k.runs - 1) * np.clip(k.burst, sector, line) / line
+    bank_cycles = lines * chip.l2.bank_busy_cycles * (k.pitch > 0) * np.gcd(k.pitch, period) / period
     row_cycles = _pieces(k, misalignment, line) * k.request_cycles
     hit_cycles = np.maximum.reduce([k.least_cycles, port_bytes / k.port_rate, row_cycles, bank_cycles])
     hit_cycles += k.rows * _off_boundary(k, misalignment, BLOCK_BYTES) * k.unaligned_row_cycles

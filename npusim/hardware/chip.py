@@ -143,6 +143,7 @@ class Dma(Section):
     nd2nz_miss_rate_ratio: Positive
     l1_write_stall_ratio: Amount
     l1_read_stall_ratio: Annotated[Amount, Field(le=1)]
+    nd2nz_rate_ratio: Positive
     nd2nz_request_cycles: Amount
     nd2nz_unaligned_row_cycles: Amount
 

@@ -196,6 +196,8 @@ def copy_nd_to_nz(
         dma.nd2nz_request_cycles,
         dma.nd2nz_unaligned_row_cycles,
         dma.nd2nz_miss_rate_ratio,
+        dma.nd2nz_rate_ratio,
+        dst.memory is Memory.L1,
     )
     ctx.emit(move(ctx, name, target, source, dtype, to_nz, route=route))
 

@@ -35,7 +35,7 @@ from npusim.program.trace import Iterations, Stretch, Stretches, Trace
 
 MAX_STEPPED_OPS = 2**22  # traced one by one, over all groups of a launch
 MAX_OPS = 2**32  # per group, with steady loops
-MAX_TRANSFERS = 2**24  # over all cores
+MAX_TRANSFERS = 2**23  # over all cores
 
 
 class ArrayInfo(NamedTuple):
@@ -63,7 +63,7 @@ class Tracer:
         self.code = compile_program(program, gm is not None)
         self.decoder = Decoder(chip, auto_sync)
         self.stretches = Stretches()
-        self._stepped = 0
+        self._stepped = self._transfers = 0
 
     @property
     def warnings(self) -> list[Finding]:
@@ -260,15 +260,22 @@ class Tracer:
     def _check_size(self, thread: Thread, parts: Sequence[Stretch], repeats: int) -> None:
         if sum(part.size for part in parts) * repeats > MAX_OPS:
             raise Fault("capacity", f"a core passes the limit of {MAX_OPS:,} instructions; check the loop's condition")
-        if sum(part.transfers for part in parts) * repeats * len(thread.cores) > MAX_TRANSFERS:
-            raise Fault(
-                "capacity", f"the launch passes the limit of {MAX_TRANSFERS:,} copies to and from global memory"
-            )
+        self._check_transfers(sum(part.transfers for part in parts) * repeats * len(thread.cores))
+
+    def _check_transfers(self, count: int) -> None:
+        if count > MAX_TRANSFERS:
+            message = f"the launch passes the limit of {MAX_TRANSFERS:,} copies to and from global memory"
+            raise Fault("capacity", f"{message}; use larger tiles, or several launches")
 
     def _finish(self, thread: Thread) -> Trace:
         while thread.frames:
             self._leave_loop(thread)
         body, lanes = self.stretches[tuple(thread.items)], (len(thread.cores),)
+        self._transfers += body.transfers * len(thread.cores)
+        try:
+            self._check_transfers(self._transfers)
+        except Fault as fault:
+            raise self._error(fault, self.code.lines[0]) from None
         numbers: dict[Op, int] = {}
         order = body.transfer_numbers(numbers, {})
         addresses = pack_addresses(thread.addresses, lanes)

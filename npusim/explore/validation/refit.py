@@ -28,16 +28,15 @@ PRIORS = {
         "paths.l0c_to_gm.bytes_per_cycle": 100, "paths.l0c_to_gm.latency_cycles": 80,
         "dma.miss_request_cycles": 2, "dma.duplex_ratio": 1.4, "dma.l1_write_stall_ratio": 0.25,
         "dma.l1_read_stall_ratio": 0.25, "dma.nd2nz_request_cycles": 2.5, "dma.nd2nz_unaligned_row_cycles": 15,
-        "dma.nd2nz_miss_rate_ratio": 0.8,
-        "l2.bandwidth_gb_s": 7000, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 13, "l2.keeps_none_ratio": 1.3,
-        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.in_step_cost_ratio": 0.7, "l2.shared_line_cost_ratio": 0.7,
+        "dma.nd2nz_miss_rate_ratio": 0.8, "dma.nd2nz_rate_ratio": 0.8,
+        "l2.bandwidth_gb_s": 7800, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 22, "l2.keeps_none_ratio": 1.3,
+        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.in_step_cost_ratio": 1.5, "l2.shared_line_cost_ratio": 1.5,
         "l2.saturation_exponent": 3,
         "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 150, "dram.burst_overhead_bytes": 50,
         "dram.drift_recovery_ratio": 0.7, "dram.turnaround_cost_ratio": 0.4, "dram.unaligned_overfetch_ratio": 1,
         "dram.blocking_ratio": 0.2, "dram.saturation_exponent": 2.5,
     },
     "910b4": {"l2.bandwidth_gb_s": 4000, "dram.bandwidth_gb_s": 800},
-    "910b4-1": {"dram.bandwidth_gb_s": 1250},
     "310p3": {
         "launch.task_us": 0.5, "launch.cold_code_per_core_us": 0.05, "launch.core_start_cycles": 300,
         "paths.gm_to_ub.latency_cycles": 210, "paths.ub_to_gm.latency_cycles": 200, "dma.nd2nz_request_cycles": 8,
@@ -47,18 +46,26 @@ PRIORS = {
 }  # fmt: skip
 _BOUNDS = {
     "drift_recovery_ratio": (0.01, 1), "saturation_exponent": (1.5, 16), "keeps_none_ratio": (1.05, 2),
-    "duplex_ratio": (1, 2), "nd2nz_miss_rate_ratio": (0.2, 1), "l1_read_stall_ratio": (0.01, 1),
+    "duplex_ratio": (1, 2), "nd2nz_miss_rate_ratio": (0.2, 1), "nd2nz_rate_ratio": (0.2, 1),
+    "l1_read_stall_ratio": (0.01, 1),
 }  # fmt: skip
 _TRUST_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.5}
 _PIPE_WEIGHT = 0.15
 # What users most come to learn is how one variant compares with the next.
 _LADDER_WEIGHT = 1.0
 # The vendor's tilings are not known, so its operators count for less.
-_OPERATOR_WEIGHT = 0.25
-_ROWS_PER_GROUP = {"gemm_grid": 36, "decode_grid": 8, "llm_310p": 8}
-_ROWS_PER_OTHER_GROUP = 4
+_OPERATOR_WEIGHT = 0.12
+_ROWS_PER_GROUP = {
+    "gemm_grid": 20,
+    "decode_grid": 4,
+    "prefill_grid": 3,
+    "llm_310p": 8,
+    "small_warm": 4,
+    "llm_training": 4,
+}
+_ROWS_PER_OTHER_GROUP = 1
 # Cases that take long to simulate stay out of the fit, and so test it.
-_MAX_TRANSFERS = 150_000
+_MAX_TRANSFERS = 550_000
 _MAX_OPERATOR_US = 600
 
 
