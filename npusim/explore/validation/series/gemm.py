@@ -19,6 +19,18 @@ class Gemm(NamedTuple):
     hands_off: bool
 
 
+def _a_buffer(gemm: Gemm, stage: Any) -> asc.LocalTensor:
+    elements = gemm.base[0] * gemm.base[2] * gemm.steps[0]
+    return asc.LocalTensor(asc.float16, TPosition.A1, stage * elements * 2, elements)
+
+
+@asc.jit
+def _fetch_a(a: Any, start: Any, k: Any, gemm: Gemm, stage: Any) -> None:
+    rows, columns = gemm.base[0], gemm.base[2] * gemm.steps[0]
+    asc.wait_flag(HardEvent.MTE1_MTE2, stage)
+    asc.data_copy(_a_buffer(gemm, stage), a[start:], asc.Nd2NzParams(1, rows, columns, 0, k, rows, 1, 0))
+
+
 @asc.jit
 def _tile(a: Any, b: Any, k: Any, gemm: Gemm, stages: Any) -> Any:
     """Multiply one base tile over all of K. B is stored transposed."""
@@ -26,17 +38,19 @@ def _tile(a: Any, b: Any, k: Any, gemm: Gemm, stages: Any) -> Any:
     total = asc.LocalTensor(asc.float32, TPosition.CO1, 0, m0 * n0)
     a_stage, b_stage = stages
     for a_start in range(0, k, a_steps * k0):
-        a1 = asc.LocalTensor(asc.float16, TPosition.A1, a_stage * m0 * k0 * a_steps * 2, m0 * k0 * a_steps)
+        a1 = _a_buffer(gemm, a_stage)
         for b_start in range(a_start, a_start + a_steps * k0, b_steps * k0):
             b1 = asc.LocalTensor(
                 asc.float16, TPosition.B1, (2 * m0 * a_steps + b_stage * n0 * b_steps) * k0 * 2, n0 * k0 * b_steps
             )
             asc.wait_flag(HardEvent.MTE1_MTE2, 2 + b_stage)
             asc.data_copy(b1, b[b_start:], asc.Nd2NzParams(1, n0, b_steps * k0, 0, k, n0, 1, 0))
-            if b_start == a_start:
-                asc.wait_flag(HardEvent.MTE1_MTE2, a_stage)
-                asc.data_copy(a1, a[a_start:], asc.Nd2NzParams(1, m0, a_steps * k0, 0, k, m0, 1, 0))
+            if b_start == 0 or a_steps == b_steps:
+                _fetch_a(a, a_start, k, gemm, a_stage)
             asc.set_flag(HardEvent.MTE2_MTE1, b_stage)
+            # A's other buffer is free by the time of the last B that goes with this one.
+            if a_steps > b_steps and b_start + b_steps * k0 == a_start + a_steps * k0 < k:
+                _fetch_a(a, a_start + a_steps * k0, k, gemm, 1 - a_stage)
             asc.wait_flag(HardEvent.MTE2_MTE1, b_stage)
             for step in asc.static_range(b_steps):
                 a2 = asc.LocalTensor(asc.float16, TPosition.A2, step % 2 * 32768, m0 * k0)
@@ -54,7 +68,12 @@ def _tile(a: Any, b: Any, k: Any, gemm: Gemm, stages: Any) -> Any:
                 asc.set_flag(HardEvent.MTE1_M, step % 2)
                 asc.wait_flag(HardEvent.MTE1_M, step % 2)
                 unit_flag = 2 + (a_start + column + k0 == k) if gemm.unit_flag else 0
-                asc.mmad(total, a2, b2, asc.MmadParams(m0, n0, k0, unit_flag=unit_flag, cmatrix_init_val=a_start + column == 0))
+                asc.mmad(
+                    total,
+                    a2,
+                    b2,
+                    asc.MmadParams(m0, n0, k0, unit_flag=unit_flag, cmatrix_init_val=a_start + column == 0),
+                )
                 asc.set_flag(HardEvent.M_MTE1, step % 2)
             asc.set_flag(HardEvent.MTE1_MTE2, 2 + b_stage)
             b_stage = 1 - b_stage
