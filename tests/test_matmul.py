@@ -110,9 +110,11 @@ def test_batches_broadcast(chip):
 
 
 @BOTH
-def test_nz_output(chip):
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_nz_output(chip, dtype):
     a, b = values((2, 40, 64)), values((64, 70))
-    check(run(chip, a, Nz.pack(b), out_nz=True, activation="relu").unpack(), np.maximum(wide(a) @ wide(b), 0))
+    result = run(chip, a, Nz.pack(b), out_nz=True, out_dtype=dtype, activation="relu")
+    check(result.unpack(), np.maximum(wide(a) @ wide(b), 0))
 
 
 @pytest.mark.parametrize("activation", list(ACTIVATIONS)[1:])

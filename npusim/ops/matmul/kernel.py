@@ -63,6 +63,7 @@ class Product:
             Matrix.over(address, pitch, layout.transposed, layout.nz)
             for address, pitch, layout in zip((a, b, c), pitches, layouts)
         )
+        self.c = self.c._replace(result=True)
         lengths = (sizes.n, sizes.m, sizes.n, sizes.n.cast(asc.int64))
         self.terms = Terms(*(address and Matrix.over(address, pitch) for address, pitch in zip(terms, lengths)))
         self.grid = Grid(

@@ -23,14 +23,13 @@ class Nz(NamedTuple):
         return self.array.dtype
 
     @staticmethod
-    def stored_shape(shape: tuple[int, ...], dtype: Any) -> tuple[int, ...]:
-        c0 = asc.DataType(dtype).per_block
+    def stored_shape(shape: tuple[int, ...], c0: int) -> tuple[int, ...]:
         return (*shape[:-2], ceil_div(shape[-1], c0), ceil_div(shape[-2], 16), 16, c0)
 
     @staticmethod
     def pack(array: Any) -> "Nz":
         """Convert on the host, as is done once for weights. It takes no simulated time."""
-        *batch, strips, fractals, _, c0 = stored = Nz.stored_shape(array.shape, array.dtype)
+        *batch, strips, fractals, _, c0 = stored = Nz.stored_shape(array.shape, asc.DataType(array.dtype).per_block)
         if isinstance(array, Placeholder):
             return Nz(Placeholder(stored, array.dtype), array.shape)
         padded = np.zeros((*batch, fractals * 16, strips * c0), array.dtype)
@@ -60,7 +59,7 @@ class Operand(NamedTuple):
         shape = tuple(value.shape)
         if len(shape) < 2 or 0 in shape:
             raise InputError(f"matmul: {name} must have at least two axes and no empty one, but has the shape {shape}")
-        if nz and value.array.size != math.prod(Nz.stored_shape(shape, value.dtype)):
+        if nz and tuple(value.array.shape) != Nz.stored_shape(shape, asc.DataType(value.dtype).per_block):
             raise InputError(f"matmul: {name} has the shape {value.array.shape}, which is not the NZ form of {shape}")
         if asc.DataType(value.dtype).bits < 8 and not nz and shape[-1] % 2:
             raise InputError(f"matmul: the rows of {name} must be whole bytes, but have {shape[-1]} int4 elements")

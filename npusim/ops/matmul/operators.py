@@ -83,11 +83,11 @@ def matmul(
     direct = all(term is None for term in terms) and activation in (None, "relu") and tiling.split_k == 1
     if not direct and (out_nz or words is not None or (activation and not output.is_float())):
         raise InputError("matmul: NZ output, integer output and quantisation words do not go with a vector epilogue")
-    if out_nz and output.bits != 16:
-        raise InputError(f"matmul: NZ output needs a 16-bit type, not {output}")
+    if out_nz and output.bits < 16:
+        raise InputError(f"matmul: NZ output needs a type of 16 or 32 bits, not {output}")
 
     pitch = n if "data_copy_pad" in chip.features else round_up(n, output.per_block)
-    array = device.zeros(Nz.stored_shape(shape, output) if out_nz else (*shape[:-1], pitch), output)
+    array = device.zeros(Nz.stored_shape(shape, 16) if out_nz else (*shape[:-1], pitch), output)
     out = Operand(array, batch, (m, pitch), nz=out_nz)
     plan = Plan(
         tiling, left.layout(batch), right.layout(right.batch if groups else batch), out.layout(batch),

@@ -107,8 +107,10 @@ class RowWriter:
         self.queue.enque(tensor)
         tensor = self.queue.deque(self.dtype)
         if out.nz:
-            gaps = round_up(rows, 16) - rows, out.pitch - rows
-            asc.data_copy(out.tensor, tensor, asc.DataCopyParams(asc.ceildiv(columns, 16), rows, *gaps))
+            blocks = [
+                length * (self.dtype.bits // 16) for length in (rows, round_up(rows, 16) - rows, out.pitch - rows)
+            ]
+            asc.data_copy(out.tensor, tensor, asc.DataCopyParams(asc.ceildiv(columns, 16), *blocks))
         else:
             write_rows(out, tensor, rows, columns, round_up(columns, 16) if width is None else width)
         self.queue.free_tensor(tensor)

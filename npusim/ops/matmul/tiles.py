@@ -21,6 +21,7 @@ class Matrix(NamedTuple):
     pitch: Any
     transposed: bool = False
     nz: bool = False
+    result: bool = False  # in NZ, results keep the cube's strips of 16 whatever their type
 
     @staticmethod
     def over(address: Any, pitch: Any, transposed: bool = False, nz: bool = False) -> "Matrix":
@@ -43,7 +44,7 @@ class Matrix(NamedTuple):
 
     @property
     def strip(self) -> int:
-        return int(self.tensor.dtype.per_block)
+        return 16 if self.result else int(self.tensor.dtype.per_block)
 
     @asc.jit
     def fetch(self, l1: Any, rows: Any, depth: Any) -> "Panel":
@@ -165,10 +166,11 @@ def fixpipe(out: Matrix, c: Any, m: Any, n: Any, relu: bool = False, scales: Any
         mode = modes[
             "V" * by_column + ("DEQF16" if dtype.is_float() else "QF322B8_PRE" if c.dtype.is_float() else "REQ8")
         ]
-    if out.transposed or (out.nz and dtype.bits != 16):
-        raise Fault("unsupported", "a product is stored row by row, or as NZ of a 16-bit type")
+    if out.transposed or (out.nz and out.strip != 16) or (out.nz and dtype.bits < 16):
+        raise Fault("unsupported", "a product is stored row by row, or as NZ in strips of 16")
+    pitch = out.pitch * (dtype.bits // 16) if out.nz else out.pitch
     fields = asc.FixpipeParamsV220(
-        round_up(n, 16) if out.nz else n, m, round_up(m, 16), out.pitch, mode, relu_en=relu, unit_flag=unit_flag
+        round_up(n, 16) if out.nz else n, m, round_up(m, 16), pitch, mode, relu_en=relu, unit_flag=unit_flag
     )
     if scales is not None and not by_column:
         fields.deq_scalar = scales
