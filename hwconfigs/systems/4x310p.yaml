@@ -16,16 +16,18 @@ host:
   confidence: assumed
   source: borrowed
   launch_us: 20
-  collective_us: 130
+  collective_us: 129
   graph_launch_us: 20
   task_gap_us: {value: 0.08, confidence: measured, source: profiles}
+  framework_op_us: 45
+  serving_step_us: 1500
   to_device_gb_s: 24.8
   to_host_gb_s: 27.6
   copy_latency_us: 10
 
 dma:
   copy_gb_s: {value: 87, confidence: measured, source: profiles}
-  copy_latency_us: {value: 5, confidence: assumed, source: borrowed}
+  copy_latency_us: {value: 5.7, confidence: assumed, source: borrowed}
 
 inside:
   confidence: assumed

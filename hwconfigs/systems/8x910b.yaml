@@ -17,16 +17,18 @@ cards_per_server: {value: 8, confidence: documented, source: topology}
 
 host:
   launch_us: {value: 20, confidence: assumed, source: Public figures run from a few us for a bare launch to tens through PyTorch}
-  collective_us: {value: 130, confidence: fitted, source: sweep}
+  collective_us: {value: 129, confidence: fitted, source: sweep}
   graph_launch_us: {value: 20, confidence: assumed, source: Taken to cost as much as one kernel}
   task_gap_us: {value: 0.1, confidence: measured, source: traces}
+  framework_op_us: {value: 45, confidence: assumed, source: unmeasured}
+  serving_step_us: {value: 1500, confidence: assumed, source: unmeasured}
   to_device_gb_s: {value: 24.8, confidence: measured, source: pairs}
   to_host_gb_s: {value: 27.6, confidence: measured, source: pairs}
   copy_latency_us: {value: 10, confidence: assumed, source: unmeasured}
 
 dma:
-  copy_gb_s: {value: 385, confidence: fitted, source: sweep}
-  copy_latency_us: {value: 5, confidence: fitted, source: sweep}
+  copy_gb_s: {value: 448, confidence: fitted, source: sweep}
+  copy_latency_us: {value: 5.7, confidence: fitted, source: sweep}
 
 inside:
   kind: {value: hccs, confidence: documented, source: topology}
@@ -35,7 +37,7 @@ inside:
   latency_us: {value: 1.3, confidence: measured, source: traces}
   handshake_us: {value: 2, confidence: measured, source: traces}
   reduce_rate_ratio: {value: 0.69, confidence: measured, source: traces}
-  unaligned_rate_ratio: {value: 0.665, confidence: fitted, source: sweep}
+  unaligned_rate_ratio: {value: 0.67, confidence: fitted, source: sweep}
 
 across:
   kind: {value: roce, confidence: documented, source: topology}

@@ -26,6 +26,8 @@ class Host(Section):
     collective_us: Amount
     graph_launch_us: Amount
     task_gap_us: Amount
+    framework_op_us: Amount
+    serving_step_us: Amount
     to_device_gb_s: Positive
     to_host_gb_s: Positive
     copy_latency_us: Amount
@@ -115,10 +117,12 @@ def load_system(
     return loaded
 
 
-def system_of(chip: ChipLike, cards: int = 1) -> System:
+def system_of(chip: ChipLike, cards: int = 1, hw: Mapping[str, Any] | None = None) -> System:
     """Return `cards` of a chip, in the shipped server whose own chip is organised like it."""
     chip = load_chip(chip)
-    return load_system(_server_for(chip), chip, {"cards": cards}).model_copy(update={"name": f"{cards}x{chip.name}"})
+    return load_system(_server_for(chip), chip, {"cards": cards, **(hw or {})}).model_copy(
+        update={"name": f"{cards}x{chip.name}"}
+    )
 
 
 def _is_system_key(key: str) -> bool:

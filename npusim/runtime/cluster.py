@@ -104,9 +104,13 @@ class Cluster:
                 raise KernelError([task.deadlock() for task in self.running]) from None
         self.ordering.host_has_seen(clock)
 
+    def device_of(self, array: Any) -> Device | None:
+        """Return the device whose `malloc` an array came from, or None if it lies on the host."""
+        return next((device for device in self.devices if array in device.heap), None)
+
     def plan_copy(self, dst: Any, src: Any, size_bytes: int) -> tuple[str, Callable[[], Process]]:
         """Return a copy's name and its process, from where its arrays lie."""
-        to, source = (next((device for device in self.devices if array in device.heap), None) for array in (dst, src))
+        to, source = self.device_of(dst), self.device_of(src)
         host, links = self.system.host, []
         if to and to is source:
             name, latency_us, gb_s = "device copy", self.system.dma.copy_latency_us, self.system.dma.copy_gb_s

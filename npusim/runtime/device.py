@@ -69,12 +69,18 @@ class Device:
         return self
 
     def __exit__(self, *_: object) -> None:
-        _OPEN.set(_OPEN.get()[:-1])
+        opened = _OPEN.get()
+        last = max((place for place, device in enumerate(opened) if device is self), default=len(opened))
+        _OPEN.set(opened[:last] + opened[last + 1 :])
 
     @staticmethod
     def current() -> "Device":
         """Return the innermost open device, or else a fresh default one."""
-        return _OPEN.get()[-1] if _OPEN.get() else Device()
+        return Device.innermost() or Device()
+
+    @staticmethod
+    def innermost() -> "Device | None":
+        return _OPEN.get()[-1] if _OPEN.get() else None
 
     def zeros(self, shape: Any, dtype: Any = "float16") -> Any:
         """Return an array for an operator's output or workspace: a placeholder if the device only times."""

@@ -108,6 +108,11 @@ class Stream:
     def __repr__(self) -> str:
         return f"stream '{self.name}' of device {self.device.index}"
 
+    @property
+    def handle(self) -> int:
+        """The number by which pyACL knows the stream."""
+        return id(self)
+
     def record(self) -> Event:
         """Return an event that is reached when all that has been submitted so far has ended."""
         event = Event(self)
@@ -159,6 +164,22 @@ class Stream:
         if not self.device.timing_only:
             dst[...] = src
         return activity
+
+    def fill(self, dst: Any, value: Any) -> Activity:
+        """Set every element of an array on the device, which takes as long as a copy within it."""
+        if dst not in self.device.heap:
+            raise InputError(f"fill takes an array from the malloc of device {self.device.index}")
+        use = Use.of("dst", dst, True)
+        _, work = self.device.cluster.plan_copy(dst, dst, use.argument.size_bytes)
+        activity = self.submit("copy", "fill", work, uses=[use], size_bytes=use.argument.size_bytes)
+        if not self.device.timing_only:
+            dst[...] = value
+        return activity
+
+    def hold(self, name: str, time_us: float) -> Activity:
+        """Queue a task of known duration, which takes neither cores nor bandwidth."""
+        cycles = _duration(time_us) * self.device.chip.clock_mhz
+        return self.submit("kernel", name, functools.partial(self.device.cluster.links.carry, [], cycles, []))
 
     def launch(self, launch: Launch, traces: list[Trace], placed: list[Placed], warnings: list[Finding]) -> Run:
         run, running = QueuedRun(launch, self, warnings), self.device.cluster.running
@@ -228,6 +249,12 @@ class Stream:
         self._worker = None
 
 
+def _duration(time_us: float) -> float:
+    if not 0 <= time_us < math.inf:
+        raise InputError(f"a duration is zero or more microseconds, not {time_us!r}")
+    return time_us
+
+
 def _occupy(footprint: Footprint, device: "Device") -> Process:
     yield footprint.occupy(device.memory)
 
@@ -259,6 +286,8 @@ class Scheduler:
         """Return the stream that was given, or else the innermost open one."""
         if not stream:
             return self.open_streams[-1]
+        if isinstance(stream, int):
+            stream = next((known for known in self.streams if known.handle == stream), stream)
         if not isinstance(stream, Stream) or stream.device is not self.device:
             raise InputError(
                 f"expected a stream of device {self.device.index}, made by its stream(), but got {stream!r}"
@@ -266,10 +295,8 @@ class Scheduler:
         return stream
 
     def host_work(self, time_us: float, name: str) -> None:
-        if not 0 <= time_us < math.inf:
-            raise InputError(f"host work takes a time of zero or more microseconds, not {time_us!r}")
         clock_mhz, start = self.device.chip.clock_mhz, max(self.host_free_at, self.device.env.now)
-        self.host_free_at = start + time_us * clock_mhz
+        self.host_free_at = start + _duration(time_us) * clock_mhz
         activity = Activity(self.device.index, "host", "host", name)
         activity.submitted_us = activity.start_us = start / clock_mhz
         activity.end_us = activity.start_us + time_us

@@ -1,1 +1,5 @@
-"""Collectives."""
+"""Collectives over HCCS, RoCE and PCIe: `collective` times one, and a Communicator puts them on streams."""
+
+from npusim.runtime.collectives.benchmark import CollectiveResult, collective
+
+__all__ = ["CollectiveResult", "collective"]

@@ -37,48 +37,48 @@ class Communicator:
         self.prepare = functools.lru_cache(maxsize=16)(self._prepare)
 
     def all_reduce(self, arrays: Any, streams: Streams = None, *, op: str = "sum", algorithm: str | None = None) -> Any:
-        return self._call("all_reduce", arrays, streams, algorithm, op)
+        return self.call("all_reduce", arrays, streams, algorithm, op)
 
     def all_gather(self, arrays: Any, streams: Streams = None, *, algorithm: str | None = None) -> Any:
         """Join the arrays along their first axis."""
-        return self._call("all_gather", arrays, streams, algorithm)
+        return self.call("all_gather", arrays, streams, algorithm)
 
     def reduce_scatter(
         self, arrays: Any, streams: Streams = None, *, op: str = "sum", algorithm: str | None = None
     ) -> Any:
         """Rank r gets part r, along the first axis, of the reduction."""
-        return self._call("reduce_scatter", arrays, streams, algorithm, op)
+        return self.call("reduce_scatter", arrays, streams, algorithm, op)
 
     def broadcast(self, arrays: Any, streams: Streams = None, *, root: int = 0, algorithm: str | None = None) -> Any:
-        return self._call("broadcast", arrays, streams, algorithm, root=self._rank(root))
+        return self.call("broadcast", arrays, streams, algorithm, root=self.rank(root))
 
     def all_to_all(self, arrays: Any, streams: Streams = None, *, algorithm: str | None = None) -> Any:
         """Part d of rank r's array, along the first axis, becomes part r of rank d's result."""
-        return self._call("all_to_all", arrays, streams, algorithm)
+        return self.call("all_to_all", arrays, streams, algorithm)
 
     def send(self, array: Any, src: int, dst: int, streams: Streams = None) -> Any:
         """A send and its receive, on the streams of those two ranks. Return the array that `dst` receives."""
-        if self._rank(src) == self._rank(dst):
+        if self.rank(src) == self.rank(dst):
             raise InputError(f"rank {src} cannot send to itself")
         devices = self.devices if self.cluster.like_cards else [self.devices[src], self.devices[dst]]
         (array,) = self._arrays("send", [array], 1)
         received = devices[-1].zeros(array.shape, array.dtype)
         uses = [[Use.of("array", array, False)], [Use.of("result", received, True)]]
-        _, timing = self.prepare("send", array.nbytes, None, False, src, dst)
+        _, timing = self.prepare("send", array.nbytes, None, devices[0].scheduler.in_graph, src, dst)
         self._submit("send", timing, self._streams(devices, streams), uses, array.nbytes)
         if not devices[0].timing_only:
             received[...] = array
         return received
 
     def _prepare(
-        self, collective: str, size_bytes: int, algorithm: str | None, graph: bool, root: int = 0, peer: int = 0
+        self, collective: str, size_bytes: int, algorithm: str | None, graph: bool, root: int, peer: int
     ) -> tuple[Plan, Timing]:
         if size_bytes > MAX_BYTES:
             raise InputError(f"{collective} of {size_bytes:,} bytes is past the limit of {MAX_BYTES // 2**30} GiB")
         plan = make_plan(self.cluster.system, self.cards, collective, size_bytes, algorithm, graph, root, peer)
         return plan, Timing(self.cluster, self.cards, plan, size_bytes)
 
-    def _call(
+    def call(
         self, collective: str, given: Any, streams: Streams, algorithm: str | None, op: str = "sum", root: int = 0
     ) -> Any:
         single = not isinstance(given, list | tuple)
@@ -86,7 +86,7 @@ class Communicator:
         op, queues = known("reduction", op, list(REDUCTIONS)), self._streams(self.devices, streams)
         shape = result_shape(collective, arrays[0].shape, self.size)
         size_bytes = arrays[0].nbytes * (self.size if collective == "all_gather" else 1)
-        plan, timing = self.prepare(collective, size_bytes, algorithm, self.devices[0].scheduler.in_graph, root)
+        plan, timing = self.prepare(collective, size_bytes, algorithm, self.devices[0].scheduler.in_graph, root, 0)
         in_place = collective in ("all_reduce", "broadcast")
         results = arrays if in_place else [device.zeros(shape, arrays[0].dtype) for device in self.devices]
         uses = [[Use.of("array", a, False), Use.of("result", r, True)] for a, r in zip(arrays, results)]
@@ -121,7 +121,7 @@ class Communicator:
             stream.clock = dict(joined)
         self.cluster.wait([stream for stream in streams if stream.synchronous])
 
-    def _rank(self, rank: int) -> int:
+    def rank(self, rank: int) -> int:
         if rank not in range(self.size):
             raise InputError(f"there is no rank {rank!r}: this communicator has ranks 0 to {self.size - 1}")
         return int(rank)

@@ -1,0 +1,57 @@
+"""The timeline of a cluster by device and stream, as a table and as a plot."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from npusim.errors import InputError
+from npusim.views.style import axes, legend
+
+_COLUMNS = ("device", "stream", "kind", "name", "submitted_us", "start_us", "end_us", "time_us", "size_bytes")
+_COLOURS = {"kernel": "#D55E00", "collective": "#0072B2", "copy": "#009E73", "host": "#999999"}
+_DEFAULT_DEVICES = 8
+_LETTERS_ACROSS = 150  # of the labels' size
+
+
+def timeline(activities: Iterable[Any]) -> pd.DataFrame:
+    return pd.DataFrame(
+        [[getattr(activity, column) for column in _COLUMNS] for activity in activities], columns=_COLUMNS
+    )
+
+
+def plot(
+    table: pd.DataFrame, ax: Any = None, *, devices: int | Iterable[int] | None = None, start_us: float = 0.0,
+    end_us: float | None = None,
+) -> Any:  # fmt: skip
+    """A lane for each stream, and one for the host thread that feeds them. By default, the first eight devices."""
+    from matplotlib.patches import Patch
+
+    used = sorted(set(table["device"].tolist()))
+    chosen = used[:_DEFAULT_DEVICES] if devices is None else [devices] if isinstance(devices, int) else list(devices)
+    if not chosen or not set(chosen) <= set(used):
+        raise InputError(f"nothing to plot: work was submitted to the devices {used}, and {chosen} were asked for")
+    total_us = table["end_us"].max()
+    end_us = total_us if end_us is None else end_us
+    if not start_us < end_us:
+        raise InputError(f"the window from {start_us:g} to {end_us:g} us is empty")
+    table = table[table["device"].isin(chosen)].sort_values("device", kind="stable")
+    lanes = table.groupby(["device", "stream"], sort=False)
+    ax = axes(ax, f"Tasks by device and stream: {total_us:,.1f} µs", min(1.3 + 0.35 * len(lanes), 14))
+    letter_us = (end_us - start_us) / _LETTERS_ACROSS
+    for y, (_, lane) in enumerate(lanes):
+        lane = lane.assign(start_us=lane["start_us"].clip(lower=start_us), end_us=lane["end_us"].clip(upper=end_us))
+        lane = lane[lane["end_us"] > lane["start_us"]]
+        widths = lane["end_us"] - lane["start_us"]
+        ax.broken_barh(
+            list(zip(lane["start_us"], widths)), (y - 0.4, 0.8), facecolors=lane["kind"].map(_COLOURS).tolist(),
+            edgecolors="white", linewidths=((widths > letter_us / 2) * 0.5).tolist(),
+        )  # fmt: skip
+        for task in lane[widths > letter_us * (lane["name"].map(len) + 1)].itertuples():
+            middle = (task.start_us + task.end_us) / 2
+            ax.text(middle, y, task.name, ha="center", va="center", color="white", size="x-small", parse_math=False)
+    ax.set_yticks(range(len(lanes)), [f"{device}: {stream}" for (device, stream), _ in lanes], parse_math=False)
+    ax.set(xlim=(start_us, end_us), ylim=(len(lanes) - 0.5, -0.5), xlabel="time (µs)", ylabel="device: stream")
+    kinds = set(table["kind"])
+    legend(ax, handles=[Patch(color=colour, label=kind) for kind, colour in _COLOURS.items() if kind in kinds])
+    return ax
