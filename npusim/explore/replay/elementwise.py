@@ -12,10 +12,10 @@ from npusim.runtime.device import Device
 Adapter = Callable[[Row], None]
 
 _FLAT = Manner(setup_cycles=100)
-_BROADCAST = Manner(code=1.4, setup_cycles=600)
-_POWER = Manner(code=2, setup_cycles=1400)
-_SWIGLU = Manner(code=1.2, setup_cycles=3500)
-_ROTARY = Manner(code=1.2, setup_cycles=2000)
+_BROADCAST = Manner(setup_cycles=2000)
+_POWER = Manner(setup_cycles=4000)
+_SWIGLU = Manner(setup_cycles=4200)
+_ROTARY = Manner(setup_cycles=3500)
 # The vendor repeats a value along a row from the scalar unit, 256 bytes at a time, within a tile of a row.
 _REPEAT_CYCLES, _MOST_REPEATS = 15, 64
 

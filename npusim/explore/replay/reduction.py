@@ -13,12 +13,12 @@ from npusim.ops.vector.expression import axes_of
 from npusim.ops.vector.transfers import copies_bytes
 from npusim.runtime.device import Device
 
-_REDUCE = Manner(code=2, setup_cycles=2000)
-_SOFTMAX = Manner(code=3, setup_cycles=2000, buffers=1)
-_NORM = Manner(code=1.3, setup_cycles=800, row_cycles=25, buffers=1)
+_REDUCE = Manner(setup_cycles=4000)
+_SOFTMAX = Manner(setup_cycles=10000, buffers=1)
+_NORM = Manner(setup_cycles=2500, row_cycles=25, buffers=1)
 _NORM_BY_ROW = _NORM._replace(rows=1, row_cycles=200)
-_LAYER_NORM = Manner(code=1.8, setup_cycles=2000, buffers=1, row_cycles=400)
-_QUANT = Manner(code=1.1, setup_cycles=2500, rows=1)
+_LAYER_NORM = Manner(setup_cycles=7000, buffers=1, row_cycles=400)
+_QUANT = Manner(setup_cycles=3000, rows=1)
 _MANY_ROWS_WIDTH = 2000
 
 

@@ -13,13 +13,8 @@ _RAGGED_CYCLES = 130
 
 
 class Manner(NamedTuple):
-    """Counts of scalar work are fitted to measured profiles.
+    """Counts of scalar work are fitted to measured profiles. `setup_cycles` covers reading the tiling."""
 
-    `code` is the length of the kernel's code, as a multiple of a flat elementwise kernel's. The chip file has the cost
-    of fetching one such length; the scalar unit stalls for the rest.
-    """
-
-    code: float = 1
     setup_cycles: int = 0
     row_cycles: int = 0
     buffers: int = 2
@@ -46,11 +41,9 @@ def launch(row: Row, manner: Manner, *results: Expr, unwritten: int | None = Non
     stored = [result.astype(output.dtype) for result, output in pairs if output is not None]
     # A profile may count cores that the chip file leaves out, such as the 310P's extra vector cores.
     cores = row.blocks and min(row.blocks, chip.vector_cores)
-    fetch_cycles = chip.launch.cold_code_per_core_us * (cores or chip.vector_cores) * chip.clock_mhz
     options: dict[str, Any] = manner._asdict() | {"cores": cores, "name": row.op_type}
-    options["setup_cycles"] += round((options.pop("code") - 1) * fetch_cycles * (row.cache == "model"))
-    if row.cache == "cold" and manner.code == 1:
-        # A benchmark repeats the kernel between its flushes of L2, and a short one stays in the cores.
+    if row.cache == "cold":
+        # A benchmark repeats the kernel between its flushes of L2, so the cores still have its code.
         with Device(chip, timing_only=True) as rehearsal:
             vector.evaluate(*stored, **options)
         device.l2.code = rehearsal.l2.code
