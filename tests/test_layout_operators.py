@@ -139,7 +139,7 @@ def test_bad_input_is_named(call, message):
         ("TransData", ((2, 2, 4, 4, 16), "NC1HWC0"), (2, 4, 4, 32), 2048),
         ("SliceD", ((64, 8, 512), "ND"), (64, 8, 128), 2**17),
         ("BroadcastTo", ((64, 1), "ND"), (64, 32), 4096),
-        ("TensorMove", ((4096,), "ND"), (4096,), 8192),
+        ("Identity", ((4096,), "ND"), (4096,), 8192),
     ],
 )
 def test_replay_writes_the_whole_output(operator, source, result, moved_bytes):

@@ -120,6 +120,6 @@ OPERATORS = {
     "AsStrided": as_strided,
     "Gather": gather,
     **dict.fromkeys(("Tile", "BroadcastTo"), tile),
-    **dict.fromkeys(("TensorMove", "Identity"), copy),
-    **dict.fromkeys(("Fill", "Fills", "ZerosLike", "OnesLike"), fill),
+    "Identity": copy,
+    **dict.fromkeys(("Fill", "Fills"), fill),
 }

@@ -18,8 +18,8 @@ BLOCKED = ("NZ", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_C04")
 _ALIASES = {"FRACTAL_NZ": "NZ", "OIHW": "NCHW", "OHWI": "NHWC", "HWIO": "HWCN"}
 
 # Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what they stand for.
-TRANS_DATA_WORK = ScalarWork(start=1000, start_per_block=400)
-FILTER_WORK = TRANS_DATA_WORK._replace(per_32_bytes=18)
+TRANS_DATA_WORK = ScalarWork(start=3500)
+FILTER_WORK = TRANS_DATA_WORK._replace(per_32_bytes=24)
 
 
 class _Axis(NamedTuple):

@@ -21,7 +21,6 @@ class ScalarWork(NamedTuple):
     """Scalar cycles that the vendor's kernel spends and ours does not show."""
 
     start: int = 0
-    start_per_block: int = 0  # for each block of the launch
     per_32_bytes: float = 0
 
 
@@ -171,7 +170,7 @@ def layout_kernel(
 ) -> None:  # fmt: skip
     block, blocks = asc.get_block_idx(), asc.get_block_num()
     if job.work.start:
-        asc.scalar_work(job.work.start + job.work.start_per_block * blocks)
+        asc.scalar_work(job.work.start)
     mover = Mover(tiling, job)
     out, table, indices = (
         global_tensor(y).reinterpret_cast(mover.word),

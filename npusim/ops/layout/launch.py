@@ -21,7 +21,7 @@ _BYTES_PER_CYCLE = 32  # about what one core moves in and out again when its sou
 def _best_cores(chip: Chip, size_bytes: int, work: ScalarWork) -> int:
     """Each further core takes a share of the work, and adds its start. The sum is least where the two are equal."""
     alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * work.per_32_bytes
-    start = work.start_per_block + (chip.launch.per_core_us + chip.launch.cold_code_per_core_us) * chip.clock_mhz
+    start = (chip.launch.per_core_us + chip.launch.cold_code_per_core_us) * chip.clock_mhz
     return min(chip.vector_cores, math.ceil(math.sqrt(alone / max(start, 1))))
 
 

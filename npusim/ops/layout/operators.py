@@ -13,7 +13,7 @@ from npusim.ops.layout.kernel import MAX_SOURCES, ScalarWork
 from npusim.ops.layout.launch import move_boxes, output
 
 # Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what it stands for.
-TRANSPOSE_WORK = ScalarWork(start=2000, start_per_block=300)
+TRANSPOSE_WORK = ScalarWork(start=4500)
 COPY_WORK = ScalarWork(start=400)
 
 
