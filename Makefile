@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test notebooks lint
+.PHONY: demo test notebooks lint accuracy speed
 
 demo: $(VENV)/.installed
 	$(BIN)/npusim run sinh
@@ -11,14 +11,21 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
 
+# NBMAKE=--overwrite saves the new outputs.
 notebooks: $(VENV)/.installed-dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n auto --nbmake notebooks
+	env -u MPLBACKEND PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n auto --nbmake $(NBMAKE) notebooks
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+accuracy: $(VENV)/.installed-dev
+	$(BIN)/python -m npusim.explore.validation report $(MEASURED)
+
+speed: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/report.py
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -37,14 +37,21 @@ _LAZY = {
     "compare": "explore.comparing",
     "replay": "explore.replay",
     "calibrate": "explore.replay.calibration",
+    "Cluster": "runtime.cluster",
+    "collective": "runtime.collectives",
+    "load_system": "hardware.system",
+    "model": "graph",
 }
+_PACKAGES = ("acl", "asc", "dsl", "ops", "tik")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"npusim.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'npusim' has no attribute '{name}'")
     return getattr(importlib.import_module(f"npusim.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_LAZY]
+    return [*__all__, *_LAZY, *_PACKAGES]
