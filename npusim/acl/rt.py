@@ -199,7 +199,7 @@ def _take_block(ptr: int, side: str) -> Any:
 
 
 def _stream(handle: int | None) -> Stream:
-    return session().find("stream", handle) if handle else session().device.scheduler.streams[0]  # type: ignore[no-any-return]
+    return session().find("stream", handle) if handle else session().device.scheduler.streams[0]
 
 
 def _recorded(handle: int) -> Event:

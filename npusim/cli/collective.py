@@ -48,8 +48,8 @@ def collective(
         collectives.collective(
             name, size, loaded, ranks=ranks, dtype=dtype, op=op, root=root, algorithm=algorithm, mode=mode, check=check
         )
-        for size in parse_sizes(sizes)
-    ]
+        for size in reversed(parse_sizes(sizes))  # so that one past a limit is refused at once
+    ][::-1]
     rows = [result.summary() for result in results]
     if json:
         options.print_json(rows[-1] | {"rows": rows})

@@ -120,9 +120,8 @@ def load_system(
 def system_of(chip: ChipLike, cards: int = 1, hw: Mapping[str, Any] | None = None) -> System:
     """Return `cards` of a chip, in the shipped server whose own chip is organised like it."""
     chip = load_chip(chip)
-    return load_system(_server_for(chip), chip, {"cards": cards, **(hw or {})}).model_copy(
-        update={"name": f"{cards}x{chip.name}"}
-    )
+    system = load_system(_server_for(chip), chip, {"cards": cards, **(hw or {})})
+    return system.model_copy(update={"name": f"{cards}x{chip.name}", "description": ""})
 
 
 def _is_system_key(key: str) -> bool:
@@ -138,21 +137,18 @@ def _is_path(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml")) or os.sep in name
 
 
-def _locate(name: str, folder: Path) -> Path:
+def _locate(name: str, folder: Path, hint: str = "") -> Path:
     if _is_path(name):
         return folder / Path(name).expanduser()
     if name.strip().lower() not in system_names():
-        raise InputError(
-            unknown_name("system", name, system_names()) + " Any count and chip can be named, as in 64x910b2. "
-            "A system file's name ends in .yaml."
-        )
+        raise InputError(unknown_name("system", name, system_names()) + f" {hint}A system file's name ends in .yaml.")
     return _folder() / f"{name.strip().lower()}.yaml"
 
 
 @functools.cache
 def _servers() -> list[tuple[Path, Chip]]:
-    paths = [_locate(name, Path()) for name in system_names()]
-    return [(path, load_chip(read_document(path, _locate).values["chip"])) for path in paths]
+    values = {path: read_document(path, _locate).values for path in _folder().glob("*.yaml")}
+    return [(path, load_chip(values[path]["chip"])) for path in sorted(values, key=lambda path: values[path]["cards"])]
 
 
 def _server_for(chip: Chip) -> Path:
@@ -162,11 +158,11 @@ def _server_for(chip: Chip) -> Path:
 def _read(name: str) -> Document:
     counted = re.fullmatch(r"(?:(\d{1,9})[x×*])?(\d{1,9})[x×*](.+)", name.lower().replace(" ", ""))
     if _is_path(name) or not counted:
-        path = _locate(name, Path())
+        path = _locate(name, Path(), "Any count and chip can be named, as in 64x910b2. ")
         document = read_document(path, _locate)
         if "chip" in document.values:
-            chip = str(document.values["chip"])
-            document.values["chip"] = path.parent / Path(chip).expanduser() if _is_path(chip) else chip
+            named = str(document.values["chip"])
+            document.values["chip"] = path.parent / Path(named).expanduser() if _is_path(named) else named
         return document
     servers, per_server, chip = int(counted[1] or 1), int(counted[2]), load_chip(counted[3])
     if not 1 <= servers * per_server <= MAX_CARDS:

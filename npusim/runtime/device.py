@@ -136,7 +136,7 @@ class Device:
 
     def launch(self, launch: Launch, stream: Any = None) -> Run:
         """Compute, time and check one launch. If it fails, the arrays keep their old values."""
-        queue = self.scheduler.choose(stream) if stream or "scheduler" in vars(self) else None
+        queue = self.scheduler.choose(stream) if stream or vars(self).keys() & {"scheduler", "cluster"} else None
         with _without_cycle_collection(), nullcontext() if self.timing_only else launch.global_memory() as gm:
             traces, warnings = launch.trace(self.chip, gm, self.fold, self.shortcuts)
             placed = [self._place(argument) for argument in launch.arrays]
@@ -148,7 +148,7 @@ class Device:
                 if not task.process.triggered:
                     raise KernelError([*warnings, task.deadlock()])
                 run = Run(launch.program.name, self.chip, task.schedule(), warnings, launch.blocks)
-                run.execution = execution
+                run.execution, run.started_at = execution, task.started
         for finding in warnings if self.print_warnings else ():
             print(finding, file=sys.stderr)
         for listener in self.on_launch:

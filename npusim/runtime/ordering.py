@@ -3,25 +3,51 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from npusim.errors import Finding, KernelError
 from npusim.program.trace import Trace
 from npusim.runtime.arrays import Argument, to_argument
+
+_MAX_BURSTS = 2**22
 
 Clock = dict[Any, int]  # for each stream, how many of its tasks are known to have ended
 
 
 class Use(NamedTuple):
-    """The bytes from the first to the last that a task reads, or writes, of one array."""
+    """What a task reads, or writes, of one array: bursts at each of `addresses`, laid out by `dims`."""
 
     argument: Argument
+    write: bool
     start: int
     stop: int
-    write: bool
+    addresses: Any
+    dims: tuple[tuple[int, int], ...]
+    burst: int
 
     @classmethod
     def of(cls, name: str, array: Any, write: bool) -> "Use":
         argument = to_argument(name, array)
-        return cls(argument, argument.offset, argument.offset + argument.size_bytes, write)
+        start, size = argument.offset, argument.size_bytes
+        return cls(argument, write, start, start + size, [start], (), size)
+
+    def overlaps(self, other: "Use") -> bool:
+        if max(self.start, other.start) >= min(self.stop, other.stop):
+            return False
+        (mine, my_bytes), (theirs, their_bytes) = self._bursts(), other._bursts()
+        return bool(
+            (np.searchsorted(theirs, mine + my_bytes) > np.searchsorted(theirs, mine - their_bytes, "right")).any()
+        )
+
+    def _bursts(self) -> tuple[np.ndarray, int]:
+        """Return their starts in order, and their size. Past a limit, the innermost ones are taken as one."""
+        starts, size = np.unique(self.addresses), self.burst
+        for count, stride in self.dims:
+            if len(starts) * count > _MAX_BURSTS:
+                size += (count - 1) * stride
+            else:
+                starts = (starts[:, None] + np.arange(count) * stride).ravel()
+        return np.sort(starts), size
 
 
 def kernel_uses(arrays: Sequence[Argument], traces: Sequence[Trace]) -> Iterator[Use]:
@@ -29,10 +55,11 @@ def kernel_uses(arrays: Sequence[Argument], traces: Sequence[Trace]) -> Iterator
     for trace in traces:
         for number, op in enumerate(trace.transfer_ops):
             access: Any = op.moving
-            addresses, argument = trace.addresses[trace.transfer_numbers == number], arrays[access.base]
+            argument, write = arrays[access.base], access.write and not (op.route and op.route.atomic)
+            addresses = trace.addresses[trace.transfer_numbers == number] + (argument.offset + access.start)
             if addresses.size:
-                base, write = argument.offset + access.start, access.write and not (op.route and op.route.atomic)
-                yield Use(argument, base + int(addresses.min()), base + int(addresses.max()) + access.span, write)
+                start, stop = int(addresses.min()), int(addresses.max()) + access.span
+                yield Use(argument, write, start, stop, addresses, access.dims, access.burst)
 
 
 def merge(clock: Clock, other: Clock) -> None:
@@ -47,13 +74,8 @@ class Ordering:
     def check(self, stream: Any, task: str, uses: Iterable[Use]) -> None:
         """Raise if a stream's next task races with an earlier one."""
         for use in uses:
-            for (other, start, stop, write), (count, name, _) in self._open.get(id(use.argument.owner), {}).items():
-                if (
-                    (write or use.write)
-                    and start < use.stop
-                    and use.start < stop
-                    and stream.clock.get(other, 0) < count
-                ):
+            for (other, _, _, write), (count, name, earlier) in self._open.get(id(use.argument.owner), {}).items():
+                if (write or use.write) and stream.clock.get(other, 0) < count and use.overlaps(earlier):
                     verbs = ["writes" if writes else "reads" for writes in (use.write, write)]
                     message = (
                         f"{task} on {stream} {verbs[0]} '{use.argument.name}', which {name} on {other} {verbs[1]}, "

@@ -32,10 +32,14 @@ PathLike = str | os.PathLike[str]
 class Run:
     """Time, timeline and findings. A workload's Run also has its parameters, arrays and error."""
 
+    queued = False  # on a stream, where the host's dispatch and other streams decide when it starts
+
     def __init__(self, name: str, chip: Chip, schedule: Schedule, findings: Sequence[Finding], blocks: int) -> None:
         self.name, self.chip, self.schedule, self.findings, self.blocks = name, chip, schedule, list(findings), blocks
         self.execution: Execution | None = None  # of a single launch
         self.launches: list[Run] = []  # the parts, where there are several
+        self.started_at = 0.0  # on the device's clock
+        self.on_streams: list[Run] = []  # the launches, where they ran on streams
         self.params: dict[str, Any] = {}
         self.arrays: dict[str, np.ndarray] = {}
         self.max_error: float | None = None  # against the reference; None if there was nothing to compare
@@ -46,6 +50,8 @@ class Run:
     def of_sequence(cls, name: str, runs: Sequence["Run"]) -> "Run":
         """Join launches that ran one after another."""
         findings = dict.fromkeys(finding for run in runs for finding in run.findings)
+        if len(runs) > 1 and any(run.queued for run in runs):
+            return cls._of_streams(name, runs, list(findings))
         joined = cls(
             name,
             runs[0].chip,
@@ -54,6 +60,19 @@ class Run:
             max(run.blocks for run in runs),
         )
         joined.launches = list(runs)
+        return joined
+
+    @classmethod
+    def _of_streams(cls, name: str, runs: Sequence["Run"], findings: list[Finding]) -> "Run":
+        """Join launches at the times at which they ran, gaps and overlaps included."""
+        schedules = [run.schedule for run in runs]  # which waits for them
+        first, groups = min(run.started_at for run in runs), []
+        for schedule, run in sorted(zip(schedules, runs), key=lambda pair: pair[1].started_at):
+            for group in Schedule.in_sequence([schedule]).groups:  # copies
+                group.begin, group.end = (time + run.started_at - first for time in (group.begin, group.end))
+                groups.append(group)
+        joined = cls(name, runs[0].chip, Schedule(groups), findings, max(run.blocks for run in runs))
+        joined.on_streams, joined.computed = list(runs), any(run.computed for run in runs)
         return joined
 
     @property
@@ -110,7 +129,7 @@ class Run:
 
     def writer(self, array: Any, index: Any) -> Writer | None:
         """Return the instruction and line that last wrote an element of an array, or of a workload's named array."""
-        executions = [part.execution for part in self.parts if part.execution]
+        executions = [part.execution for part in self.on_streams or self.parts if part.execution]
         return find_writer(
             self.chip, executions, self.arrays.get(array, array) if isinstance(array, str) else array, index
         )
@@ -119,6 +138,8 @@ class Run:
         """Say where the time goes and what limits the run. With `what_if`, simulate changes that might help."""
         from npusim.views.explanation import Explanation
 
+        if self.on_streams:  # no one path leads through launches that overlap
+            return max(self.on_streams, key=lambda run: run.time_us).explain(what_if)
         can_retime = all(part.execution for part in self.parts)
         return Explanation(self, self._simulator if what_if and can_retime else None)
 
@@ -154,7 +175,9 @@ class Run:
         from npusim.runtime.whatif import Simulator
 
         if not all(part.execution for part in self.parts):
-            raise InputError("this run has no traces to time again: it was loaded from a file, or made by what_if")
+            raise InputError(
+                "this run has no traces to time again: it was loaded, made by what_if or joined from streams"
+            )
         rows = sum(len(group.rows) for group in self.schedule.groups)
         return Simulator(self.chip, [part.execution for part in self.parts if part.execution], rows)
 

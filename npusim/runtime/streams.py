@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import simpy
 
@@ -70,11 +70,13 @@ class Event:
     def time_us(self) -> float:
         """When the stream came here. Reading it waits for that."""
         self.synchronize()
-        return float(self.reached.value / self.stream.device.chip.clock_mhz)
+        return cast(float, self.reached.value) / self.stream.device.chip.clock_mhz
 
 
 class QueuedRun(Run):
     """A launch on a stream. Reading any of its timing waits for it to end."""
+
+    queued = True
 
     def __init__(self, launch: Launch, stream: "Stream", findings: list[Finding]) -> None:
         super().__init__(launch.program.name, stream.device.chip, None, findings, launch.blocks)  # type: ignore[arg-type]
@@ -187,6 +189,7 @@ class Stream:
 
         def work() -> Process:
             task, run.execution = self.device.start(launch, traces, placed)
+            run.started_at = task.started
             running.append(task)
             yield task.process
             running.remove(task)
@@ -324,4 +327,4 @@ class Scheduler:
         if schedule not in self._summaries:
             cores = self.count(core for group in schedule.groups for core in group.cores)
             self._summaries[schedule] = Footprint.of(self.device.chip, schedule), cores
-        return self._summaries[schedule]  # type: ignore[no-any-return]
+        return self._summaries[schedule]

@@ -29,6 +29,17 @@ IDEAL = {
 CASES = [(name, algorithm) for name, known in ALGORITHMS.items() if name != "send" for algorithm in (None, *known)]
 
 
+def numpys_result(name, inputs, root):
+    n = len(inputs)
+    return {
+        "all_reduce": lambda: [inputs.sum(0)] * n,
+        "all_gather": lambda: [np.concatenate(inputs)] * n,
+        "reduce_scatter": lambda: np.split(inputs.sum(0), n),
+        "broadcast": lambda: [inputs[root]] * n,
+        "all_to_all": lambda: [np.concatenate([np.split(x, n)[rank] for x in inputs]) for rank in range(n)],
+    }[name]()
+
+
 @pytest.mark.parametrize("system", ["1x910b", "8x910b", "6x910b", "3x3x910b", "4x2x910b", "11x910b", "5x310p"])
 def test_every_algorithm_gives_numpys_result(system):
     cluster, random = Cluster(system, hw={"hccl.small_all_reduce_kib": 0}), np.random.default_rng(1)
@@ -37,13 +48,7 @@ def test_every_algorithm_gives_numpys_result(system):
     for name, algorithm in CASES:
         length = int(random.integers(1, 40)) * (n if name in ("reduce_scatter", "all_to_all") else 1)
         inputs, root = random.integers(-999, 999, (n, length, 3), np.int32), int(random.integers(n))
-        expected = {
-            "all_reduce": lambda: [inputs.sum(0)] * n,
-            "all_gather": lambda: [np.concatenate(inputs)] * n,
-            "reduce_scatter": lambda: np.split(inputs.sum(0), n),
-            "broadcast": lambda: [inputs[root]] * n,
-            "all_to_all": lambda: [np.concatenate([np.split(x, n)[rank] for x in inputs]) for rank in range(n)],
-        }[name]()
+        expected = numpys_result(name, inputs, root)
         options = {"root": root} if name == "broadcast" else {}
         results = getattr(group, name)(list(inputs.copy()), algorithm=algorithm, **options)
         np.testing.assert_array_equal(results, expected, f"{name} by {algorithm}")

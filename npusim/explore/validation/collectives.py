@@ -1,4 +1,4 @@
-"""Collectives against measurements of eight-card servers. As a script, it fits the figures that are marked as fitted."""
+"""Collectives against measurements of eight-card servers. As a script, it prints the fitted figures."""
 
 import sys
 from collections.abc import Mapping
@@ -19,7 +19,8 @@ test: the rates of HCCS and RoCE were read from single transfers in the same pro
 
 {table}
 
-Sources: {sources}.
+The ReduceScatter rows are of low confidence, because their size was not recorded. If it was that of the AllGather
+beside them, npusim is off by {doubtful:+.0%}. Sources: {sources}.
 
 **No measurement covers** Broadcast; ReduceScatter of known size; AllReduce or AllGather at any size but one, so no
 small message; any rank count but eight; ring, halving-doubling, NHR, pipeline or pairwise; any collective across
@@ -42,7 +43,8 @@ def errors(rows: pd.DataFrame, hw: Mapping[str, float] | None = None) -> pd.Seri
 
 
 def section(measured_dir: Path) -> str:
-    rows = read_rows(Path(measured_dir)).query("confidence != 'low'")
+    every = read_rows(Path(measured_dir))
+    rows, doubtful = every.query("confidence != 'low'"), errors(every.query("confidence == 'low'")).mean()
     lines = []
     for name, group in rows.assign(error=errors(rows).abs()).groupby("collective", sort=False):
         error, left_out = group["error"], group.loc[~group["fitted"], "error"]
@@ -59,7 +61,7 @@ def section(measured_dir: Path) -> str:
             )
         )
     header = ("Collective", "Rows", "Sizes", "Mean error", "Worst", "Rows left out of the fit", "Their mean error")
-    return _TEXT.format(table=table(header, lines), sources=", ".join(rows["source"].unique()))
+    return _TEXT.format(table=table(header, lines), doubtful=doubtful, sources=", ".join(rows["source"].unique()))
 
 
 def fit(folder: Path) -> dict[str, float]:

@@ -11,12 +11,12 @@ import numpy as np
 
 
 class Step(NamedTuple):
-    """Transfers that run together. Each moves `count` slices from `first` on, `stride` apart and wrapping round."""
+    """Transfers that run together. Each moves some slices, from `first` on, `stride` apart and wrapping round."""
 
     src: np.ndarray
     dst: np.ndarray
     first: np.ndarray
-    count: np.ndarray
+    slices: np.ndarray
     stride: int = 1
     reduce: bool = False
 
@@ -99,9 +99,9 @@ def all_gather(grid: Grid, algorithm: str, rows_first: bool) -> list[Step]:
         return _pipeline(grid)
     between = GATHERS[algorithm](rows)
     if rows_first:
-        across = [_in_columns(grid, step, step.first * columns, step.count * columns) for step in between]
+        across = [_in_columns(grid, step, step.first * columns, step.slices * columns) for step in between]
         return [*_in_rows(grid, lambda rank: rank, 1), *across]
-    across = [_in_columns(grid, step, step.first * columns + own, step.count, columns) for step in between]
+    across = [_in_columns(grid, step, step.first * columns + own, step.slices, columns) for step in between]
     return [*across, *_in_rows(grid, lambda rank: rank, rows, columns)]
 
 

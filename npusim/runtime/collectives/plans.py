@@ -107,8 +107,8 @@ def move(plan: Plan, buffers: np.ndarray, op: str = "sum") -> np.ndarray:
             received[step.dst, step.src] = buffers[step.src, step.first]
         return received
     for step in plan.steps:
-        transfer = np.repeat(np.arange(len(step.src)), step.count)
-        within = np.arange(len(transfer)) - np.repeat(np.cumsum(step.count) - step.count, step.count)
+        transfer = np.repeat(np.arange(len(step.src)), step.slices)
+        within = np.arange(len(transfer)) - np.repeat(np.cumsum(step.slices) - step.slices, step.slices)
         src, dst = step.src[transfer], step.dst[transfer]
         piece = (step.first[transfer] + within * step.stride) % plan.slices
         if step.reduce:

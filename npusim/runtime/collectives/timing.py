@@ -82,7 +82,7 @@ class Timing:
         for link, chosen in ((system.inside, ~apart), (system.across, apart)):
             if link is None or not chosen.any():
                 continue
-            src, dst, size = all_src[chosen], all_dst[chosen], step.count[chosen] * self._slice_bytes
+            src, dst, size = all_src[chosen], all_dst[chosen], step.slices[chosen] * self._slice_bytes
             peers = np.maximum(np.bincount(src)[src], np.bincount(dst)[dst])
             handshake_us = max(handshake_us, link.handshake_us * int(peers.max()))
             gb_s = np.minimum(link.link_gb_s, link.card_gb_s / (peers if link.point_to_point else np.ones(len(src))))
