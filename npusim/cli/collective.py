@@ -1,5 +1,6 @@
 """npusim collective."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -66,6 +67,8 @@ def collective(
 
 
 def parse_sizes(text: str) -> list[int]:
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text.strip()):
+        raise InputError(f"--bytes {text} could be one size or several; leave out the commas, or add B to each size")
     sizes = []
     for item in text.split(","):
         first, is_range, rest = item.partition("..")

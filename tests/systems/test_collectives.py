@@ -110,6 +110,11 @@ def test_collectives_share_links_but_not_across_groups():
     assert (both([0, 1], [2, 3]), both([0, 1], [0, 1])) == pytest.approx((103, 206), rel=1e-4)
 
 
+def test_each_round_of_the_buffer_pays_the_latencies_again():
+    result = collective("all_gather", 1000 * 2**20, algorithm="ring", hw=IDEAL | {"hccl.buffer_mib": 1})
+    assert result.time_us == pytest.approx(1000 * 7 * (3 + 2**17 / 1e4), rel=1e-4)
+
+
 def test_a_collective_waits_for_its_last_rank():
     cluster = Cluster("2x910b", hw=IDEAL | {"host.launch_us": 0})
     streams = [device.stream() for device in cluster.devices]

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from npusim.runtime.cluster import Cluster
 
 
+_MAX_TRANSFERS = 2**12
+
+
 class _Transfer(NamedTuple):
     links: list[Hashable]
     time_us: float
@@ -54,20 +57,27 @@ class Timing:
         self._phases = before + steps + after
 
     def run(self) -> Process:
-        cluster, env, clock_mhz = self._cluster, self._cluster.env, self._cluster.chip.clock_mhz
-        for handshake_us, transfers in self._phases * self._rounds:
+        cluster, env = self._cluster, self._cluster.env
+        # Rounds are alike, so a long collective takes several in each pass.
+        each_round = sum(len(phase.transfers) for phase in self._phases)
+        passes = min(self._rounds, _MAX_TRANSFERS // (each_round + 1) + 1)
+        scale = self._rounds / passes
+        cycles_per_us = cluster.chip.clock_mhz * scale
+        for handshake_us, transfers in self._phases * passes:
             carried = [
-                cluster.links.carry(links, us * clock_mhz, [(cluster.devices[c].memory, size) for c, size in traffic])
+                cluster.links.carry(
+                    links, us * cycles_per_us, [(cluster.devices[c].memory, size * scale) for c, size in traffic]
+                )
                 for links, us, traffic in transfers
             ]
             if handshake_us:
-                yield env.timeout(handshake_us * clock_mhz)
+                yield env.timeout(handshake_us * cycles_per_us)
             if len(carried) == 1:
                 yield from carried[0]
             else:
                 yield env.all_of([env.process(transfer) for transfer in carried])
             if handshake_us:
-                yield env.timeout(handshake_us * clock_mhz)
+                yield env.timeout(handshake_us * cycles_per_us)
 
     def _copies(self, count: int) -> _Phase:
         dma = self._cluster.system.dma
