@@ -1,0 +1,85 @@
+"""Continuous batching, as in vLLM: which tokens each step of a batch of requests works on."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from npusim.errors import InputError
+
+MAX_STEPS = 200_000
+_TOKEN_RATIO, _KEY_RATIO = 2.0, 1.5  # sizes within these ratios share a simulation
+
+
+class Step(NamedTuple):
+    tokens: int  # all that pass through the layers
+    sampled: int  # requests that get a token
+    decodes: int
+    context: int  # the mean length of the requests that decode
+    prompts: int  # prefill is taken as so many equal pieces,
+    queries: int  # each of so many tokens,
+    keys: int  # which end at this place of their prompt
+
+
+def plan_steps(batch: int, prompt: int, output: int, budget: int, room: int) -> tuple[list[Step], list[int]]:
+    """Return the steps, and how many requests get their first token in each.
+
+    A step gives a token to each running request, and the rest of its budget of tokens to the prompts, in order.
+    A request starts only while fewer than `room` hold a place in the KV cache.
+    """
+    steps, firsts = [], []
+    running: deque[tuple[int, int]] = deque()  # the step in which some requests get their last token, and how many
+    waiting, done, decodes, context = batch, 0, 0, 0
+    while waiting or running:
+        if len(steps) >= MAX_STEPS:
+            raise InputError(
+                f"this batch takes more than the limit of {MAX_STEPS:,} steps; use fewer or shorter requests"
+            )
+        taken = min(budget - decodes, min(waiting, room - decodes) * prompt - done)
+        started, left = divmod(done + taken, prompt)
+        pieces = max(1, round(taken / prompt)) if taken else 0
+        queries = taken // pieces if taken else 0
+        # The pieces get as many pairs of a query and a key as the real ones have.
+        pairs = (started * prompt**2 + left**2 - done**2) / 2
+        keys = max(queries, round(pairs / taken + queries / 2)) if taken else 0
+        context += decodes
+        steps.append(
+            Step(decodes + taken, decodes + started, decodes, context // max(decodes, 1), pieces, queries, keys)
+        )
+        firsts.append(started)
+        waiting, done, decodes, context = waiting - started, left, decodes + started, context + started * prompt
+        if started:
+            running.append((len(steps) + output - 1, started))
+        if running and running[0][0] == len(steps):
+            ended = running.popleft()[1]
+            decodes, context = decodes - ended, context - ended * (prompt + output - 1)
+    return steps, firsts
+
+
+def merge_alike(steps: Sequence[Step]) -> list[Step]:
+    """Give steps of about one size their mean size, so that they share their simulations and the total work stays."""
+
+    def level(size: int, ratio: float) -> int:
+        return math.ceil(math.log(size, ratio) - 1e-9) if size else -1
+
+    def means(field: str, key: Callable[[Step], Hashable]) -> list[int]:
+        groups = defaultdict(list)
+        for step in steps:
+            groups[key(step)].append(getattr(step, field))
+        mean = {name: round(sum(sizes) / len(sizes)) for name, sizes in groups.items()}
+        return [mean[key(step)] for step in steps]
+
+    def decoding(step: Step) -> Hashable:
+        return level(step.decodes, _TOKEN_RATIO), level(step.context, _KEY_RATIO)
+
+    def prefilling(step: Step) -> Hashable:
+        return level(step.prompts, _TOKEN_RATIO), level(step.queries, _TOKEN_RATIO), level(step.keys, _KEY_RATIO)
+
+    # The cube works on 16 rows at a time, and with up to a tile of them it only waits for the weights.
+    columns = [
+        means("tokens", lambda step: level(max(step.tokens, 16), _TOKEN_RATIO)),
+        means("sampled", lambda step: level(step.sampled and max(step.sampled, 16), _TOKEN_RATIO**2)),
+        *(means(field, decoding) for field in ("decodes", "context")),
+        *(means(field, prefilling) for field in ("prompts", "queries", "keys")),
+    ]
+    return [Step(*sizes) for sizes in zip(*columns)]

@@ -1,0 +1,133 @@
+"""A model as tensors and operators, which importers build and passes rewrite."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim.ops.vector.expression import storage_type
+
+Shape = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: str
+    constant: bool = False
+    value: np.ndarray | None = None  # of a constant; a model that is only timed has no weights
+    c0: int = 0  # the channels in a block of NC1HWC0, or 0 for row-major
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored_shape(self) -> Shape:
+        if not self.c0:
+            return self.shape
+        batch, channels, height, width = self.shape
+        return batch, -(-channels // self.c0), height, width, self.c0
+
+    @property
+    def size_bytes(self) -> int:
+        return int(storage_type(self.dtype).bytes(math.prod(self.stored_shape)))
+
+
+def derive(name: str, shape: Shape, dtype: str, function: Callable[..., Any], *sources: Tensor) -> Tensor:
+    """Return a constant that the compiler works out from others. It has a value if they all have."""
+    values = [source.value for source in sources]
+    known = all(value is not None for value in values)
+    return Tensor(name, shape, dtype, True, np.asarray(function(*values)).reshape(shape) if known else None)
+
+
+class Slot(NamedTuple):
+    """A value inside a vector operator: its inputs are counted first, and then the results of its calls."""
+
+    number: int
+
+
+class Call(NamedTuple):
+    """One function of a vector operator. Arguments are slots or numbers."""
+
+    function: str
+    arguments: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+    dtype: str
+
+
+@dataclass(eq=False)
+class Node:
+    """`op` names a function of kernels.py, which takes the inputs and the attributes as keywords."""
+
+    op: str
+    name: str
+    kinds: list[str]  # the model's own operators that went into it
+    inputs: dict[str, Tensor]
+    outputs: list[Tensor]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    lane: int = 0  # its micro-batch; lanes do not wait for each other's collectives
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def call(self) -> Call | None:
+        """The function of a vector operator that has just one."""
+        calls = self.attributes.get("calls", ())
+        return calls[0] if len(calls) == 1 else None
+
+    @property
+    def arguments(self) -> list[Any]:
+        """The tensors and numbers that `call` takes."""
+        inputs = list(self.inputs.values())
+        return [inputs[x.number] if isinstance(x, Slot) else x for x in self.attributes["calls"][0].arguments]
+
+
+def numbered(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    return {f"x{number}": tensor for number, tensor in enumerate(tensors)}
+
+
+def vector_node(
+    name: str, kind: str, function: str, arguments: Sequence[Any], outputs: Sequence[Tensor], **keywords: Any
+) -> Node:
+    inputs = list(dict.fromkeys(x for x in arguments if isinstance(x, Tensor)))
+    slots = tuple(Slot(inputs.index(x)) if isinstance(x, Tensor) else x for x in arguments)
+    call = Call(function, slots, tuple(keywords.items()), outputs[0].dtype)
+    return Node("vector", name, [kind], numbered(inputs), list(outputs), {"calls": (call,)})
+
+
+@dataclass
+class Graph:
+    """Nodes are in the order in which they run."""
+
+    nodes: list[Node]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+    def readers(self) -> defaultdict[Tensor, list[Node | None]]:
+        """None stands for the host, which reads the outputs."""
+        found: defaultdict[Tensor, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.inputs.values()):
+                found[tensor].append(node)
+        for tensor in self.outputs:
+            found[tensor].append(None)
+        return found
+
+    def writers(self) -> dict[Tensor, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def prune(self) -> None:
+        """Drop the nodes whose results nothing needs."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.inputs.values())
+                kept.append(node)
+        self.nodes = kept[::-1]

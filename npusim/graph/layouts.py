@@ -1,0 +1,147 @@
+"""Decides which images stay in NC1HWC0, inserts the conversions, and packs the weights."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from npusim.graph.ir import Graph, Node, Shape, Tensor, derive
+from npusim.isa.dtypes import DataType
+from npusim.ops.conv import pack_filter
+from npusim.ops.conv.filters import SMALL_C0
+from npusim.ops.matmul import Nz
+from npusim.runtime.arrays import Placeholder
+
+_NEED_BLOCKS = ("conv", "max_pool", "avg_pool")
+_MAX_SMALL_CHANNEL_WIDTH = 512
+# These keep the channels that pad a block finite, so that the next convolution's zero weights hide them.
+_KEEP_FINITE = {
+    "abs", "add", "affine", "clip", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "maximum", "minimum", "mish",
+    "mul", "neg", "prelu", "quantize", "relu", "relu6", "sigmoid", "silu", "square", "sub", "tanh",
+}  # fmt: skip
+_NEED_AXES = {"layer_norm", "rms_norm", "add_rms_norm", "dynamic_quant"}
+
+
+def _c0(tensor: Tensor) -> int:
+    return int(DataType(tensor.dtype).per_block)
+
+
+def _takes_either(node: Node) -> bool:
+    """Whether the node gives the same result on blocks as on plain images."""
+    shape, tensors = node.output.shape, [*node.inputs.values(), *node.outputs]
+    if len(shape) != 4 or any(x.dtype != node.output.dtype or "float" not in x.dtype for x in tensors):
+        return False
+    if node.op == "concat":
+        whole = all(x.shape[1] % _c0(x) == 0 for x in list(node.inputs.values())[:-1])
+        return whole or node.attributes["axis"] != 1
+    if node.op != "vector":
+        return node.op == "view" and node.inputs["x"].shape == shape
+    calls = node.attributes["calls"]
+    if any(call.function in _NEED_AXES or "axis" in dict(call.keywords) for call in calls):
+        return False
+    finite = shape[1] % _c0(node.output) == 0 or all(call.function in _KEEP_FINITE for call in calls)
+    return finite and all(x.constant or (len(x.shape), x.shape[1:2]) == (4, shape[1:2]) for x in tensors)
+
+
+def _regions(graph: Graph) -> Iterator[list[Node]]:
+    """Yield the connected sets of nodes that take either layout."""
+    readers, writers = graph.readers(), graph.writers()
+    left = dict.fromkeys(filter(_takes_either, graph.nodes))
+    while left:
+        region = [left.popitem()[0]]
+        for node in region:
+            for neighbour in (*map(writers.get, node.inputs.values()), *readers[node.output]):
+                if neighbour in left:
+                    region.append(neighbour)
+                    del left[neighbour]
+        yield region
+
+
+def _blocked_nodes(graph: Graph) -> set[Node]:
+    """Each region takes the layout in which fewer of the tensors at its edge have to be converted."""
+    readers, writers = graph.readers(), graph.writers()
+    blocked = {node for node in graph.nodes if node.op in _NEED_BLOCKS}
+    for region in _regions(graph):
+        inside, saved = set(region), 0
+        for tensor in {x for node in region for x in (*node.inputs.values(), node.output) if not x.constant}:
+            wanted = {node in blocked for node in (writers.get(tensor), *readers[tensor]) if node not in inside}
+            saved += (True in wanted) - (False in wanted)
+        if saved > 0:
+            blocked |= inside
+    return blocked
+
+
+def assign_layouts(graph: Graph, keep_blocks: bool, small_channel: bool, blocked_inputs: bool) -> None:
+    """Without `keep_blocks`, each operator that needs blocks converts its operands and its result."""
+    blocked = _blocked_nodes(graph) if keep_blocks else {node for node in graph.nodes if node.op in _NEED_BLOCKS}
+    nodes: list[Node] = []
+    forms: dict[tuple[Tensor, int], Tensor] = {}
+
+    def in_form(x: Tensor, c0: int, channels: int = 0) -> Tensor:
+        if x.c0 == c0 or (x, c0) in forms:
+            return forms.get((x, c0), x)
+        if x.constant:
+            return _blocked_constant(x, c0, channels)
+        source = in_form(x, 0) if x.c0 and c0 else x
+        y = forms[x, c0] = dataclasses.replace(x, c0=c0)
+        if blocked_inputs and x in graph.inputs:
+            graph.inputs.append(y)
+        elif x.shape[2:] == (1, 1) and y.size_bytes == source.size_bytes:
+            nodes.append(Node("view", x.name, ["TransData"], {"x": source}, [y]))
+        else:
+            op, attributes = ("to_blocked", {"c0": c0}) if c0 else ("to_plain", {"channels": x.shape[1]})
+            nodes.append(Node(op, x.name, ["TransData"], {"x": source}, [y], attributes))
+        return y
+
+    for node in graph.nodes:
+        for role, x in node.inputs.items():
+            if node.op == "conv" and role not in ("x", "residual"):
+                continue
+            c0 = SMALL_C0 if small_channel and role == "x" and _has_small_channels(node) else 0
+            channels = node.output.shape[1] if node in blocked and node.op != "concat" else 0
+            source = x if keep_blocks else in_form(x, 0)
+            node.inputs[role] = in_form(source, (c0 or _c0(x)) if node in blocked else 0, channels)
+        if node in blocked:
+            node.output.c0 = _c0(node.output)
+        nodes.append(node)
+    graph.outputs = [in_form(x, 0) for x in graph.outputs]
+    graph.nodes = nodes
+
+
+def _has_small_channels(node: Node) -> bool:
+    x = node.inputs["x"]
+    if node.op != "conv" or x.c0 or node.attributes["groups"] > 1 or DataType(x.dtype).bits != 16:
+        return False
+    return x.shape[1] <= SMALL_C0 and x.shape[3] % 4 == 0 and node.output.shape[3] <= _MAX_SMALL_CHANNEL_WIDTH
+
+
+def _blocked_constant(x: Tensor, c0: int, channels: int) -> Tensor:
+    batch, own, height, width = (1,) * (4 - len(x.shape)) + x.shape
+    y = Tensor(x.name, (batch, channels or own, height, width), x.dtype, True, c0=c0)
+    if x.value is not None:
+        padded = np.pad(np.broadcast_to(x.value, y.shape), [(0, 0), (0, -y.shape[1] % c0), (0, 0), (0, 0)])
+        y.value = np.moveaxis(padded.reshape(batch, -1, c0, height, width), 2, -1)
+    return y
+
+
+def pack_weights(graph: Graph) -> None:
+    """Store filters as FRACTAL_Z and matrices as NZ, as a compiler does before the model runs."""
+    packed: dict[Tensor, Tensor] = {}
+    for node in graph.nodes:
+        if node.op == "conv":
+            w, how = node.inputs["w"], (node.attributes["groups"], node.inputs["x"].c0 == SMALL_C0)
+            shape: Shape = pack_filter(Placeholder(w.shape, w.dtype), *how).data.shape
+            node.attributes["filter_shape"] = w.shape
+            node.inputs["w"] = derive(
+                w.name, shape, w.dtype, lambda v, w=w, how=how: pack_filter(_typed(v, w), *how).data, w
+            )
+        elif node.op == "matmul" and node.inputs["b"].constant:
+            b = node.inputs["b"]
+            if b not in packed:
+                shape = Nz.pack(Placeholder(b.shape, b.dtype)).array.shape
+                packed[b] = derive(b.name, shape, b.dtype, lambda v, b=b: Nz.pack(_typed(v, b)).array, b)
+            node.attributes["nz_shape"], node.inputs["b"] = b.shape, packed[b]
+
+
+def _typed(value: np.ndarray, tensor: Tensor) -> np.ndarray:
+    return value.astype(DataType(tensor.dtype).numpy)

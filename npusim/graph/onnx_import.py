@@ -1,0 +1,250 @@
+"""Reads an ONNX file into a graph: settles the shapes, folds the constants and converts each operator."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
+
+from npusim.errors import InputError
+from npusim.graph.ir import Graph, Node, Shape, Tensor
+from npusim.graph.onnx_operators import CONVERTERS, Lacking, Operator
+
+MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights in other files
+MAX_NODES = 100_000
+MAX_ELEMENTS = 2**36
+# A model that is only timed needs the values of scalars, shapes and indices, and of no weights.
+_KEPT_FLOATS, _KEPT_INTEGERS = 16, 2**20
+_OWN_DOMAINS = ("", "ai.onnx")
+
+
+def read_model(path: Path, weights: bool) -> onnx.ModelProto:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: the file is larger than ONNX's limit of 2 GiB")
+        model = onnx.load(path, format="protobuf", load_external_data=weights)
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {error.strerror}") from None
+    except DecodeError:
+        raise InputError(f"{path}: not an ONNX model, or a damaged one; is it a Git LFS pointer?") from None
+    except onnx.checker.ValidationError as error:
+        raise InputError(f"{path}: cannot read the weights: {error}") from None
+    if not model.graph.output:
+        raise InputError(f"{path}: not an ONNX model, or one without outputs")
+    return model
+
+
+class Source:
+    """An ONNX model, from which graphs of any batch are made."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        if not isinstance(model, onnx.ModelProto):
+            raise InputError(
+                f"a model is a file, an onnx.ModelProto or a configuration's dict, not {type(model).__name__}"
+            )
+        self.model = onnx.inliner.inline_local_functions(model) if model.functions else model
+        graph = self.model.graph
+        if len(graph.node) > MAX_NODES:
+            raise InputError(f"the graph has {len(graph.node):,} operators, more than the limit of {MAX_NODES:,}")
+        self.opset = max((entry.version for entry in model.opset_import if entry.domain in _OWN_DOMAINS), default=1)
+        weights = {tensor.name for tensor in graph.initializer}
+        self.inputs = [value for value in graph.input if value.name not in weights]
+        self.symbols = tuple(dict.fromkeys(d.dim_param for x in self.inputs for d in _dims(x) if d.dim_param))
+
+    def input_shapes(self, given: Mapping[str, Any], batch: int | None) -> dict[str, Shape]:
+        """`given` has sizes by their symbols, and whole shapes by the inputs' names. A first axis is the batch."""
+        shapes, open_sizes = {}, []
+        for value in self.inputs:
+            if value.name in given:
+                shapes[value.name] = _sizes(value.name, given[value.name])
+                continue
+            if not value.type.tensor_type.HasField("shape"):
+                open_sizes.append(f"{value.name}=SHAPE")
+            shape = []
+            for axis, dim in enumerate(_dims(value)):
+                if dim.dim_param in given:
+                    shape += _sizes(dim.dim_param, [given[dim.dim_param]])
+                elif dim.dim_value > 0:
+                    shape.append(dim.dim_value)
+                elif axis == 0 or "batch" in dim.dim_param.lower():
+                    shape.append(batch or 1)
+                else:
+                    open_sizes.append(f"{dim.dim_param}=N" if dim.dim_param else f"{value.name}=SHAPE")
+            shapes[value.name] = tuple(shape)
+        if open_sizes:
+            options = " ".join(f"--set {size}" for size in dict.fromkeys(open_sizes))
+            raise InputError(f"the graph leaves sizes of its inputs open; give them with {options}")
+        return shapes
+
+    def rebatched(self, shapes: Mapping[str, Shape], batch: int | None) -> dict[str, Shape]:
+        """Return the shapes with the batch changed, in a graph that was exported with a fixed one."""
+        exported = next((shape[0] for shape in shapes.values() if shape), 1)
+        if batch is None or any(not dim.dim_value > 0 for x in self.inputs for dim in _dims(x)[:1]):
+            return dict(shapes)
+        return {name: (batch, *shape[1:]) if shape[:1] == (exported,) else shape for name, shape in shapes.items()}
+
+    def graph(self, shapes: Mapping[str, Shape], batch: int | None, float_type: str, weights: bool = False) -> Graph:
+        rebatched = self.rebatched(shapes, batch)
+        walk = _Walk(self, shapes, float_type, weights and rebatched == shapes)
+        return (walk if rebatched == shapes else _Walk(self, rebatched, float_type, weights, walk)).graph
+
+
+def _dims(value: onnx.ValueInfoProto) -> Any:
+    return value.type.tensor_type.shape.dim
+
+
+def _sizes(name: str, given: Any) -> Shape:
+    sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(isinstance(size, int | np.integer) and not isinstance(size, bool) and size > 0 for size in sizes):
+        raise InputError(f"{name}={'x'.join(map(str, sizes))}: sizes must be whole numbers, from 1 up")
+    return tuple(map(int, sizes))
+
+
+def _kind(node: onnx.NodeProto) -> str:
+    return str(node.op_type if node.domain in _OWN_DOMAINS else f"{node.domain}.{node.op_type}")
+
+
+class _Walk:
+    """One pass over the nodes. `exported` is the pass at the batch that the graph's constants were written for."""
+
+    def __init__(
+        self, source: Source, shapes: Mapping[str, Shape], float_type: str, weights: bool,
+        exported: "_Walk | None" = None,
+    ) -> None:  # fmt: skip
+        self.source, self.float_type, self.weights, self.exported = source, float_type, weights, exported
+        self.tensors: dict[str, Tensor] = {}
+        self.element_types: dict[str, int] = {}
+        self.nodes: list[Node] = []
+        self.lacking: Counter[str] = Counter()
+        graph = source.model.graph
+        inputs = [self._declare(x.name, x.type.tensor_type.elem_type, shapes[x.name]) for x in source.inputs]
+        for initializer in graph.initializer:
+            self._store(initializer.name, initializer)
+        varying = {tensor.name for tensor in inputs}
+        for node in graph.node:
+            has_body = any(attribute.HasField("g") for attribute in node.attribute)
+            varies = has_body or (_kind(node) not in ("Shape", "Size") and not varying.isdisjoint(node.input))
+            varying.update(node.output if varies else ())
+            if node.domain not in _OWN_DOMAINS or (varies and node.op_type not in CONVERTERS):
+                self.lacking[_kind(node)] += 1
+            elif all(name in self.tensors for name in node.input if name):
+                self._visit(node, varies)
+            elif not self.lacking:
+                raise InputError(f"the operator '{node.name or node.op_type}' reads a tensor that nothing has written")
+        if self.lacking:
+            listed = ", ".join(f"{kind} ({count})" for kind, count in sorted(self.lacking.items()))
+            raise InputError(f"the graph has operators that npusim lacks: {listed}")
+        for name in (value.name for value in graph.output if value.name not in self.tensors):
+            raise InputError(f"no operator writes the output '{name}'")
+        self.graph = Graph(self.nodes, inputs, [self.tensors[value.name] for value in graph.output])
+        self.graph.prune()
+
+    def _declare(self, name: str, element_type: int, shape: Shape, constant: bool = False) -> Tensor:
+        if element_type == TensorProto.STRING or element_type not in helper.get_all_tensor_dtypes():
+            raise InputError(f"'{name}' is not a tensor of numbers")
+        if min(shape, default=0) < 0 or math.prod(shape) > MAX_ELEMENTS:
+            raise InputError(f"'{name}' would have the shape {shape}; the limit is {MAX_ELEMENTS:,} elements")
+        kind = helper.tensor_dtype_to_np_dtype(element_type).name
+        dtype = self.float_type if "float" in kind else "int32" if kind == "int64" else kind
+        self.element_types[name] = element_type
+        self.tensors[name] = Tensor(name, tuple(shape), dtype, constant)
+        return self.tensors[name]
+
+    def _needs_value(self, tensor: Tensor) -> bool:
+        return self.weights or tensor.size <= (_KEPT_FLOATS if "float" in tensor.dtype else _KEPT_INTEGERS)
+
+    def _store(self, name: str, stored: TensorProto) -> None:
+        tensor = self._declare(name, stored.data_type, tuple(stored.dims), constant=True)
+        if self._needs_value(tensor) and stored.data_location != TensorProto.EXTERNAL:
+            try:
+                tensor.value = numpy_helper.to_array(stored)
+            except ValueError:
+                raise InputError(f"the values of '{name}' do not fill its shape, {tensor.shape}") from None
+
+    def _visit(self, node: onnx.NodeProto, varies: bool) -> None:
+        name = node.name or node.output[0]
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        inputs = [self.tensors[x] if x else None for x in node.input]
+        if node.op_type == "Constant" and "value" in attributes:
+            return self._store(node.output[0], attributes["value"])
+        if self.exported and varies:
+            inputs = self._for_new_batch(node, inputs, attributes)
+        try:
+            outputs = self._infer(node, inputs, not varies)
+            if varies:
+                operator = Operator(name, node.op_type, self.source.opset, inputs, outputs, attributes, self.nodes)
+                CONVERTERS[node.op_type](operator)
+            elif all(map(self._needs_value, outputs)):
+                self._fold(node, inputs, outputs)
+        except Lacking as detail:
+            self.lacking[f"{node.op_type} {detail}"] += 1
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
+            shapes = ", ".join(str(x.shape) for x in inputs if x)
+            raise InputError(f"the operator '{name}' ({node.op_type}) cannot take {shapes}: {error}") from None
+
+    def _infer(self, node: onnx.NodeProto, inputs: list[Tensor | None], constant: bool) -> list[Tensor]:
+        given = {name: tensor for name, tensor in zip(node.input, inputs) if tensor}
+        types = {name: helper.make_tensor_type_proto(self.element_types[name], x.shape) for name, x in given.items()}
+        data = {
+            name: numpy_helper.from_array(x.value)
+            for name, x in given.items()
+            if x.value is not None and x.size <= 4 * _KEPT_FLOATS
+        }
+        schema = onnx.defs.get_schema(node.op_type, self.source.opset)
+        found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
+        outputs = []
+        for name in node.output:
+            kind = found[name].tensor_type if name in found else None
+            if kind and kind.HasField("shape") and all(dim.HasField("dim_value") for dim in kind.shape.dim):
+                outputs.append(
+                    self._declare(name, kind.elem_type, tuple(d.dim_value for d in kind.shape.dim), constant)
+                )
+        if not outputs:
+            raise Lacking("with a shape that depends on the data")
+        return outputs
+
+    def _fold(self, node: onnx.NodeProto, inputs: list[Tensor | None], outputs: list[Tensor]) -> None:
+        feeds = {x.name: x.value for x in inputs if x}
+        if node.op_type in ("Shape", "Size"):
+            feeds = {x.name: np.broadcast_to(0, x.shape) for x in inputs if x}
+        if all(value is not None for value in feeds.values()):
+            from onnx.reference import ReferenceEvaluator
+
+            declared = [[helper.make_empty_tensor_value_info(x) for x in names] for names in (feeds, node.output)]
+            evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", *declared), opsets={"": self.source.opset})
+            for tensor, value in zip(outputs, evaluator.run(None, feeds)):
+                tensor.value = np.asarray(value)
+
+    def _for_new_batch(self, node: onnx.NodeProto, inputs: list[Any], attributes: Mapping[str, Any]) -> list[Any]:
+        """Rewrite the constants that have the exported batch in them."""
+        assert self.exported
+        before = self.exported.tensors
+        x = next(x for x in inputs if x and not x.constant)
+        old, wanted = before[x.name].shape, list(before[node.output[0]].shape)
+        axis = next((axis for axis, size in enumerate(old) if size != x.shape[axis]), None)
+        if axis is None:
+            return inputs
+        if node.op_type == "Concat" and attributes["axis"] % len(old) != axis:
+            return [_stretched(part, axis, x.shape[axis]) if part.constant else part for part in inputs]
+        if node.op_type == "Reshape" and len(inputs) == 2:
+            # The batch stays behind as many elements as it was.
+            ahead = [math.prod(wanted[:place]) for place in range(len(wanted))]
+            place = ahead.index(max(count for count in ahead if count <= math.prod(old[:axis]))) if wanted else 0
+            wanted[place : place + 1] = [math.prod(wanted[place : place + 1]) * x.shape[axis] // old[axis]]
+        elif node.op_type == "Resize" and len(inputs) == 4:
+            wanted[axis] = x.shape[axis]
+        else:
+            return inputs
+        return [*inputs[:-1], Tensor(inputs[-1].name, (len(wanted),), "int32", True, np.array(wanted, np.int64))]
+
+
+def _stretched(constant: Tensor, axis: int, size: int) -> Tensor:
+    shape = (*constant.shape[:axis], size, *constant.shape[axis + 1 :])
+    value = None if constant.value is None else np.take(constant.value, np.arange(size), axis, mode="wrap")
+    return Tensor(constant.name, shape, constant.dtype, True, value)

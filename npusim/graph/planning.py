@@ -1,0 +1,142 @@
+"""Plans the order of work and the addresses of tensors: slices of the batch, and the reuse of memory."""
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from npusim.graph.ir import Graph, Node, Tensor
+from npusim.hardware import Chip
+from npusim.isa.op import round_up
+
+_ALIGNMENT_BYTES = 512
+
+
+class Stage(NamedTuple):
+    """Nodes that run once, or `repeats` times, or once for each slice of `samples` out of `batch`."""
+
+    nodes: list[Node]
+    repeats: int = 1
+    samples: int = 0
+    batch: int = 0
+
+
+def owners(nodes: Sequence[Node]) -> dict[Tensor, Tensor]:
+    """Return, for each view, the tensor whose memory it shares."""
+    found: dict[Tensor, Tensor] = {}
+    for node in nodes:
+        if node.op == "view":
+            found[node.output] = found.get(node.inputs["x"], node.inputs["x"])
+    return found
+
+
+def _lifetimes(graph: Graph) -> dict[Tensor, tuple[int, int]]:
+    """Return the places of the first and the last node that need each activation's memory."""
+    owner, last = owners(graph.nodes), len(graph.nodes) - 1
+    uses = [(-1, graph.inputs)]
+    uses += [(place, [*node.inputs.values(), *node.outputs]) for place, node in enumerate(graph.nodes)]
+    spans: dict[Tensor, tuple[int, int]] = {}
+    for place, tensors in [*uses, (last + 1, graph.outputs)]:
+        for tensor in (owner.get(x, x) for x in tensors):
+            if not tensor.constant:
+                spans[tensor] = spans.get(tensor, (place,))[0], place
+    return spans
+
+
+def _is_by_image(node: Node, batch: int) -> bool:
+    tensors = [*node.inputs.values(), *node.outputs]
+    if not any(x.c0 for x in tensors) or node.attributes.get("axis") == 0:
+        return False
+    return all(x.shape[0] == batch for x in tensors if not x.constant) and (
+        node.op == "conv" or all(x.shape[0] == 1 for x in tensors if x.constant)
+    )
+
+
+def slice_batch(graph: Graph, chip: Chip) -> list[Stage]:
+    """Run as many images at a time through a stretch of layers as keep its activations in L2.
+
+    A stretch ends only where one tensor is all that goes on, so a residual block is never cut.
+    """
+    batch = next((x.shape[0] for x in graph.inputs if x.shape), 1)
+    room = chip.l2.size_mib * 2**20 * chip.l2.keeps_all_ratio
+    live, crossing = [0] * (len(graph.nodes) + 2), [0] * (len(graph.nodes) + 2)
+    for tensor, (first, last) in _lifetimes(graph).items():
+        for place in range(max(first, 0), last + 1):
+            live[place] += tensor.size_bytes
+            crossing[place] += place < last
+    stages: list[Stage] = []
+    block: list[Node] = []
+    fitting = batch
+    for place, node in enumerate(graph.nodes):
+        block.append(node)
+        weights = sum(x.size_bytes for x in node.inputs.values() if x.constant)
+        fitting = min(fitting, int((room - weights) * batch // max(live[place], 1)) if _is_by_image(node, batch) else 0)
+        if crossing[place] <= 1 or node is graph.nodes[-1]:
+            samples = 1 << fitting.bit_length() - 1 if 0 < fitting < batch else 0
+            if stages and stages[-1].samples == samples:
+                stages[-1].nodes.extend(block)
+            else:
+                stages.append(Stage(block, 1, samples, batch))
+            block, fitting = [], batch
+    return stages
+
+
+class Memory:
+    """Addresses for all tensors. Activations come first, from zero; constants lie beyond the peak."""
+
+    def __init__(self, graph: Graph, stages: Sequence[Stage], reuse: bool) -> None:
+        self._owner = owners(graph.nodes)
+        self._addresses: dict[Tensor, int] = {}
+        self._within_slice: set[Tensor] = set()
+        self.peak_bytes = self.constant_bytes = 0
+        starts = [0, *itertools.accumulate(len(stage.nodes) for stage in stages)]
+        sliced: dict[int, tuple[Stage, int, int]] = {
+            place: (stage, start, stop - 1)
+            for stage, start, stop in zip(stages, starts, starts[1:])
+            if stage.samples
+            for place in range(start, stop)
+        }
+        born: defaultdict[int, list[tuple[Tensor, int, int]]] = defaultdict(list)
+        for tensor, (first, last) in _lifetimes(graph).items():
+            size = tensor.size_bytes
+            if first in sliced and last <= sliced[first][2]:
+                self._within_slice.add(tensor)
+                size = size // sliced[first][0].batch * sliced[first][0].samples
+            else:  # every slice needs it
+                first, last = (
+                    sliced[first][1] if first in sliced else first,
+                    sliced[last][2] if last in sliced else last,
+                )
+            born[first].append((tensor, round_up(size, _ALIGNMENT_BYTES), last))
+        taken: list[tuple[int, int, int]] = []
+        for place in sorted(born):
+            taken = [entry for entry in taken if entry[2] >= place]
+            for tensor, size, last in born[place]:
+                address = self._addresses[tensor] = _first_gap(taken, size) if reuse else self.peak_bytes
+                bisect.insort(taken, (address, address + size, last))
+                self.peak_bytes = max(self.peak_bytes, address + size)
+        for tensor in dict.fromkeys(x for node in graph.nodes for x in node.inputs.values() if x.constant):
+            self._addresses[tensor] = self.peak_bytes + self.constant_bytes
+            self.constant_bytes += round_up(tensor.size_bytes, _ALIGNMENT_BYTES)
+
+    def span(self, tensor: Tensor, first: int = 0, samples: int = 0) -> tuple[int, int]:
+        """Return where a tensor starts and stops, or so many samples of it."""
+        owner = self._owner.get(tensor, tensor)
+        start, size = self._addresses[owner], tensor.size_bytes
+        if samples and not tensor.constant:
+            each = size // tensor.shape[0]
+            start, size = start + each * first * (owner not in self._within_slice), each * samples
+        return start, start + size
+
+    def outlasts_slice(self, tensor: Tensor) -> bool:
+        return not tensor.constant and self._owner.get(tensor, tensor) not in self._within_slice
+
+
+def _first_gap(taken: Sequence[tuple[int, int, int]], size: int) -> int:
+    address = 0
+    for start, stop, _ in taken:
+        if start - address >= size:
+            break
+        address = stop
+    return address

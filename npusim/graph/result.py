@@ -1,0 +1,213 @@
+"""The result of a model: its figures, the table by operator and the timeline."""
+
+import functools
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+from npusim.errors import InputError, unknown_name
+from npusim.files import replacing
+from npusim.graph.timing import Played, Task
+from npusim.hardware import Chip
+from npusim.hardware.system import System
+from npusim.runtime.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_TIMELINE_ROWS = 1_000_000
+_SHOWN_ROWS = 12
+_PARTS = {"weights": "weights", "activations": "activations", "kv_cache": "KV cache"}
+
+
+def in_units(size_bytes: float) -> str:
+    return f"{size_bytes / 2**30:,.2f} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:,.2f} MiB"
+
+
+def _itemised(needs: Mapping[str, int]) -> str:
+    return ", ".join(f"{_PARTS[part]} {in_units(size)}" for part, size in needs.items())
+
+
+def does_not_fit(name: str, needs: Mapping[str, int], chip: Chip, share: float, advice: str) -> InputError:
+    capacity, total = chip.dram.size_gib * 2**30 * share, sum(needs.values())
+    usable = f" to use (memory_share={share:g})" * (share < 1)
+    return InputError(
+        f"{name} does not fit in memory, by {in_units(total - capacity)}: a card needs {in_units(total)} "
+        f"({_itemised(needs)}), and the {chip.name} has {in_units(capacity)}{usable}. {advice}"
+    )
+
+
+@dataclass(eq=False)
+class Phase:
+    """One step. Steps that are alike are the same object."""
+
+    name: str
+    played: Played
+
+
+class ModelRun:
+    """`time_us` is the time to finish the batch. `memory_bytes` is one card's, at its peak."""
+
+    def __init__(
+        self, name: str, system: System, params: dict[str, Any], steps: Sequence[Phase], memory_bytes: dict[str, int]
+    ) -> None:
+        self.name, self.system, self.chip, self.params = name, system, system.chip, params
+        self.memory_bytes, self._steps = memory_bytes, steps
+        self.time_us = sum(step.played.time_us for step in steps)
+        self.figures: dict[str, float | None] = {}
+        self.notes: list[str] = []
+        self.max_error: float | None = None  # against ONNX's reference, as a share of the largest output
+        self.correct: bool | None = None
+        self.mismatch: str | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("figures", ()):
+            raise AttributeError(f"this model's result has no attribute '{name}'")
+        return self.figures[name]
+
+    @functools.cached_property
+    def _rows(self) -> list[tuple[dict[str, Any], Task]]:
+        """Each row of the table, with the task that took most of its time."""
+        totals: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+        variants: defaultdict[Any, dict[Any, list[Any]]] = defaultdict(dict)
+        # The layers of a language model share their names, and so a row.
+        by_name = self._steps[0].name != "inference"
+        for step, count in Counter(self._steps).items():
+            for task, activities in step.played.tasks:
+                key = step.name, task.node.name if by_name else task.node
+                time_us = count * sum(activity.time_us for activity in activities)
+                totals[key].update(calls=count, time_us=time_us)
+                variant = variants[key].setdefault(task.run or task.node, [0, 0, task])
+                variant[:2] = variant[0] + time_us, variant[1] + count * task.repeats
+        rows = []
+        for key, total in totals.items():
+            task = max(variants[key].values(), key=lambda variant: variant[0])[2]
+            node, runs = task.node, [(calls, t.run.schedule) for _, calls, t in variants[key].values() if t.run]
+            dram = sum(calls * (s.traffic(DRAM_READ_BYTES) + s.traffic(DRAM_WRITE_BYTES)) for calls, s in runs)
+            row = {
+                "phase": key[0], "name": node.name, "type": "+".join(dict.fromkeys(node.kinds)),
+                "shape": "x".join(map(str, (node.outputs or [node.inputs["x"]])[0].shape)), "calls": total["calls"],
+                "time_us": total["time_us"], "share": total["time_us"] / self.time_us, "dram_mib": dram / 2**20,
+                "limit": task.run.limit if task.run else "Links",
+            }  # fmt: skip
+            rows.append((row, task))
+        return rows
+
+    @functools.cached_property
+    def operators(self) -> "pd.DataFrame":
+        """A row for each operator and phase, in the order in which they run. `time_us` is that of all its calls."""
+        import pandas as pd
+
+        return pd.DataFrame([row for row, _ in self._rows])
+
+    def open(self, operator: int | str, phase: str | None = None) -> Run:
+        """Return the Run of an operator, given its row of `operators` or its name: that of its costliest calls."""
+        rows = [(number, *entry) for number, entry in enumerate(self._rows) if phase in (None, entry[0]["phase"])]
+        if not rows:
+            raise InputError(unknown_name("phase", str(phase), {step.name for step in self._steps}))
+        found = [(row, task) for number, row, task in rows if operator in (number, row["name"])]
+        if not found and isinstance(operator, str):
+            raise InputError(unknown_name("operator", operator, {row["name"] for _, row, _ in rows}))
+        if not found:
+            raise InputError(f"there is no operator {operator}: the table has rows 0 to {len(self._rows) - 1}")
+        row, task = max(found, key=lambda entry: entry[0]["time_us"])
+        if task.run is None:
+            raise InputError(f"'{row['name']}' is a collective and runs no kernel; `npusim collective` times those")
+        return task.run
+
+    @functools.cached_property
+    def timeline(self) -> "pd.DataFrame":
+        """A row for each task and each piece of host work, by step, device and stream. A long one is cut short."""
+        import pandas as pd
+
+        from npusim.views.streams import timeline
+
+        tables = {step: timeline(step.played.activities).assign(phase=step.name) for step in set(self._steps)}
+        lengths, cards = np.array([len(tables[step]) for step in self._steps]), self.system.cards
+        kept = max(1, np.searchsorted(np.cumsum(lengths) * cards, MAX_TIMELINE_ROWS, "right"))
+        table = pd.concat([tables[step] for step in self._steps[:kept]], ignore_index=True)
+        table.insert(0, "step", np.repeat(np.arange(kept), lengths[:kept]))
+        starts = np.cumsum([0, *(step.played.time_us for step in self._steps)])[table.step]
+        for column in table.columns.intersection(["submitted_us", "start_us", "end_us"]):
+            table[column] += starts
+        return pd.concat([table.assign(device=card) for card in range(cards)], ignore_index=True)
+
+    def plot(self, ax: Any = None, *, step: int = 0, start_us: float = 0, end_us: float | None = None) -> Any:
+        """Draw the streams of one card in one step, with times from the step's start, and return the axes."""
+        from npusim.views import streams
+
+        if not -len(self._steps) <= step < len(self._steps):
+            raise InputError(f"there is no step {step}: the model took steps 0 to {len(self._steps) - 1}")
+        return streams.plot(streams.timeline(self._steps[step].played.activities), ax, start_us=start_us, end_us=end_us)
+
+    def summary(self) -> dict[str, Any]:
+        """Return the figures and the table by operator, ready for JSON."""
+        return {
+            "name": self.name, "chip": self.chip.name, "cards": self.system.cards, "time_us": self.time_us,
+            **self.figures, "steps": len(self._steps), "peak_memory_bytes": sum(self.memory_bytes.values()),
+            "memory_bytes": self.memory_bytes, "params": self.params, "notes": self.notes, "max_error": self.max_error,
+            "correct": self.correct, "mismatch": self.mismatch, "operators": [row for row, _ in self._rows],
+        }  # fmt: skip
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Write summary.json, operators.csv, timeline.csv and report.html."""
+        from npusim.views.page import write_page
+        from npusim.views.spreadsheet import write_csv
+        from npusim.views.style import offscreen_axes
+
+        with replacing(Path(folder, "summary.json")) as path:
+            finite = json.loads(json.dumps(self.summary()), parse_constant=lambda _: None)
+            path.write_text(json.dumps(finite, indent=2), encoding="utf-8")
+        write_csv(self.operators, Path(folder, "operators.csv"))
+        write_csv(self.timeline.round(3), Path(folder, "timeline.csv"))
+        sections = self._sections(len(self.operators)) | {"The first step": [self.plot(offscreen_axes())]}
+        write_page(Path(folder, "report.html"), self._title, sections)
+
+    @property
+    def _title(self) -> str:
+        shown = [key for key in ("batch", "input", "output", "tp", "dtype", "mode") if key in self.params]
+        return f"{self.name} on {self.chip.name}  " + " ".join(f"{key}={self.params[key]}" for key in shown)
+
+    def _sections(self, rows: int) -> dict[str, list[Any]]:
+        from npusim.views.page import Table
+
+        facts = {"time": f"{self.time_us / 1e3:,.3f} ms"}
+        for name, value in self.figures.items():
+            if value is not None and name.endswith("_us"):
+                facts[name[:-3].replace("_", " ")] = f"{value / 1e3:,.3f} ms"
+            elif value is not None:
+                facts["throughput"] = f"{value:,.1f} {name.replace('_per_', '/')}"
+        facts["peak memory"] = f"{in_units(sum(self.memory_bytes.values()))} a card ({_itemised(self.memory_bytes)})"
+        if self.correct is not None:
+            verdict = "matches ONNX's reference" if self.correct else f"WRONG: {self.mismatch}"
+            facts["result"] = f"{verdict} (largest error {self.max_error:.2g} of the largest value)"
+        table, formats = self.operators, {"share": ".1%", "time_us": ",.1f", "dram_mib": ",.1f"}
+        by_type = table.groupby(["phase", "type"], sort=False)[["calls", "time_us", "share"]].sum().reset_index()
+        longest = [part.nlargest(rows, "time_us") for part in (by_type, table.rename_axis("row"))]
+        if table.phase.nunique() == 1:
+            longest = [part.drop(columns="phase") for part in longest]
+        return {
+            "": [facts, *self.notes],
+            "By type": [Table(longest[0], formats)],
+            f"The {len(longest[1])} longest of {len(table)} operators": [Table(longest[1], formats)],
+        }
+
+    def __str__(self) -> str:
+        from npusim.views.page import render_text
+
+        return render_text(self._title, self._sections(_SHOWN_ROWS))
+
+    def _repr_html_(self) -> str:
+        from npusim.views.page import render_page
+
+        return render_page(self._title, self._sections(_SHOWN_ROWS), fragment=True)
+
+    def __repr__(self) -> str:
+        return f"<ModelRun {self.name} on {self.chip.name}: {self.time_us:,.2f} us>"

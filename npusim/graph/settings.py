@@ -1,0 +1,80 @@
+"""What `--set` can change about a model."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from npusim.errors import InputError, unknown_name
+from npusim.hardware import Chip
+from npusim.hardware.chip import Count
+
+MAX_TOKENS = 2**21
+FUSIONS = ("fuse_conv", "fuse_matmul", "fuse_elementwise")
+_SHORT_NAMES = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32"}
+
+
+def _word(value: Any) -> str:
+    word = getattr(value, "__name__", str(value)).strip().lower()
+    return _SHORT_NAMES.get(word, word)
+
+
+Tokens = Annotated[int, Field(gt=0, le=MAX_TOKENS)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    batch: Count | None = None
+    dtype: Annotated[Literal["float16", "bfloat16", "float32", "int8"], BeforeValidator(_word)] = "float16"
+    mode: Annotated[Literal["graph", "eager"], BeforeValidator(_word)] = "graph"
+    fuse_conv: bool = True
+    fuse_matmul: bool = True
+    fuse_elementwise: bool = True
+    layout: bool = True
+    reuse_memory: bool = True
+    reuse_l2: bool = True
+
+    @property
+    def float_type(self) -> str:
+        """The type of all that is not quantised."""
+        return "float16" if self.dtype == "int8" else self.dtype
+
+
+class OnnxSettings(Settings):
+    slice_batch: bool = True
+    small_channel: bool = True
+    aipp: bool = False
+    cache: Annotated[Literal["warm", "cold"], BeforeValidator(_word)] = "warm"
+
+
+class ServingSettings(Settings):
+    batch: Count = 1
+    input: Tokens = 1024
+    output: Tokens = 128
+    tp: Count = 1
+    chunk: Tokens = 4096
+    overlap: bool = False
+    memory_share: Annotated[float, Field(gt=0, le=1)] = 0.9
+
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def read_settings(kind: type[Kind], given: Mapping[str, Any], chip: Chip, others: tuple[str, ...] = ()) -> Kind:
+    """`fusion` stands for all three fusions. `others` are further names that the caller understands."""
+    values = {name.lower(): value for name, value in given.items() if name not in others or name == "batch"}
+    if "fusion" in values:
+        values = dict.fromkeys(FUSIONS, values.pop("fusion")) | values
+    for name in values.keys() - kind.model_fields:
+        raise InputError(unknown_name("setting", name, [*kind.model_fields, "fusion", *others]))
+    try:
+        settings = kind.model_validate(values)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{problem['loc'][0]}={problem['input']}: {problem['msg'].lower()}") from None
+    if settings.dtype not in chip.cube.inputs:
+        known = [name for name in ("float16", "bfloat16", "float32", "int8") if name in chip.cube.inputs]
+        raise InputError(f"dtype={settings.dtype}: the cube of the {chip.name} multiplies only {', '.join(known)}")
+    return settings

@@ -1,0 +1,151 @@
+"""Times a planned graph: each distinct operator is simulated once, and then replayed on the streams of a card."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from npusim.graph import kernels
+from npusim.graph.ir import Node, Shape, Tensor
+from npusim.graph.planning import Memory, Stage
+from npusim.graph.residency import Found, Residency
+from npusim.graph.settings import Settings
+from npusim.hardware.system import System
+from npusim.ops.attention.host import Attention
+from npusim.ops.vector.expression import storage_type
+from npusim.runtime.arrays import Placeholder
+from npusim.runtime.cluster import Cluster
+from npusim.runtime.device import Device
+from npusim.runtime.run import Run
+from npusim.runtime.streams import Activity, Event, Stream
+
+COLLECTIVES = ("all_reduce", "all_gather")
+_WALKED_SLICES = 2  # the first finds the weights cold, and the second stands for the rest
+
+
+class Task(NamedTuple):
+    node: Node
+    run: Run | None  # None for a collective
+    repeats: float = 1  # above 1 where the run is a sample of a long attention
+
+
+class Played(NamedTuple):
+    """One pass through a graph, from time zero."""
+
+    tasks: list[tuple[Task, list[Activity]]]
+    activities: list[Activity]  # those of the tasks, and the host's
+    time_us: float
+
+
+def _shape(tensor: Tensor, samples: int) -> Shape:
+    return (samples, *tensor.stored_shape[1:]) if samples and not tensor.constant else tensor.stored_shape
+
+
+class Timer:
+    def __init__(self, system: System, settings: Settings) -> None:
+        self.system, self.chip, self.settings = system, system.chip, settings
+        self._simulated: dict[Any, tuple[Run, float]] = {}
+
+    @property
+    def simulations(self) -> int:
+        return len(self._simulated)
+
+    def tasks(self, stages: Sequence[Stage], memory: Memory, warm: bool = False) -> list[Task]:
+        """With `warm`, L2 starts as a pass through the same graph leaves it."""
+        cache = Residency(self.chip)
+        for _ in range(1 + warm):
+            rounds = [found for stage in stages for found in self._walk(stage, memory, cache)]
+        tasks: list[Task] = []
+        for visits, samples, count in rounds:
+            tasks += [self._task(node, samples, found) for node, found in visits] * count
+        return tasks
+
+    def _walk(self, stage: Stage, memory: Memory, cache: Residency) -> Iterator[tuple[list[Any], int, int]]:
+        """Yield each distinct round of a stage: what its nodes find in L2, its samples, and how often it runs."""
+        nodes = [node for node in stage.nodes if node.op != "view"]
+
+        def visit(first: int, samples: int) -> list[tuple[Node, Found]]:
+            visits = []
+            for node in nodes:
+                reads, writes = (
+                    [memory.span(x, first, samples) for x in xs] for xs in (node.inputs.values(), node.outputs)
+                )
+                found = cache.run(reads, writes)
+                visits.append((node, found if self.settings.reuse_l2 else Found((False,) * len(reads), 0)))
+            return visits
+
+        if not stage.samples:
+            yield visit(0, 0), 0, stage.repeats
+            return
+        (whole, rest), size = divmod(stage.batch, stage.samples), stage.samples
+        walked = min(whole, _WALKED_SLICES)
+        for number in range(walked):
+            yield visit(number * size, size), size, 1 if number + 1 < walked else whole - number
+        if skipped := (whole - walked) * size:
+            edges = ([x for node in nodes for x in node.inputs.values()], [x for node in nodes for x in node.outputs])
+            cache.run(
+                *([memory.span(x, walked * size, skipped) for x in xs if memory.outlasts_slice(x)] for xs in edges)
+            )
+        if rest:
+            yield visit(whole * size, rest), rest, 1
+
+    def _task(self, node: Node, samples: int, found: Found) -> Task:
+        if node.op in COLLECTIVES:
+            return Task(node, None)
+        inputs = tuple((role, _shape(x, samples), x.dtype) for role, x in node.inputs.items())
+        # Whether a bias is in L2 matters too little to be worth another simulation.
+        present = tuple(here and len(x.shape) > 1 for here, x in zip(found.inputs, node.inputs.values()))
+        key = node.op, inputs, tuple(node.attributes.items()), present, found.dirty
+        if key not in self._simulated:
+            self._simulated[key] = self._simulate(node, inputs, Found(present, found.dirty))
+        return Task(node, *self._simulated[key])
+
+    def _simulate(self, node: Node, inputs: Sequence[tuple[str, Shape, str]], found: Found) -> tuple[Run, float]:
+        arrays = {role: Placeholder(shape, storage_type(dtype)) for role, shape, dtype in inputs}
+        runs: list[Run] = []
+        repeats = 1.0
+        with Device(self.chip, timing_only=True) as device:
+            device.on_launch.append(runs.append)
+            present = [array for array, here in zip(arrays.values(), found.inputs) if here]
+            older = Placeholder(max(int(device.l2.capacity) - sum(array.nbytes for array in present), 0), "uint8")
+            if found.dirty and older.size:
+                device.preload(older, found.dirty)
+            for array in present:
+                device.preload(array)
+            if node.op == "attention":
+                attention = Attention(**arrays, **node.attributes)
+                repeats = attention.keep_sample()
+                attention.launch()
+            else:
+                kernels.launch(node, arrays)
+        return Run.of_sequence("+".join(node.kinds), runs), repeats
+
+    def play(self, tasks: Sequence[Task], host_us: float = 0) -> Played:
+        """Dispatch the tasks, after `host_us` of the host's own work, and wait for them."""
+        cluster = Cluster(self.system, like_cards=True)
+        device, group = cluster.devices[0], cluster.communicator()
+        compute = device.stream("compute")
+        links = device.stream("collectives") if any(task.run is None for task in tasks) else compute
+        pending: dict[int, Event] = {}
+        played = []
+        if host_us:
+            device.host_work(host_us, "schedule and sample")
+        eager = self.settings.mode == "eager"
+        with contextlib.nullcontext() if eager else cluster.graph():
+            for task in tasks:
+                node = task.node
+                if eager:
+                    device.host_work(self.system.host.framework_op_us, node.name)
+                if task.run is None:
+                    links.wait(compute.record())
+                    getattr(group, node.op)(Placeholder(node.inputs["x"].shape, node.inputs["x"].dtype), links)
+                    pending[node.lane] = links.record()
+                    played.append((task, cluster.activities[-1:]))
+                    continue
+                if node.lane in pending:
+                    compute.wait(pending.pop(node.lane))
+                played.append((task, _replay(compute, task.run, node.name, task.repeats)))
+        return Played(played, cluster.activities, cluster.time_us)
+
+
+def _replay(stream: Stream, run: Run, name: str, repeats: float) -> list[Activity]:
+    return stream.replay(run, name) if repeats == 1 else [stream.hold(name, run.time_us * repeats)]
