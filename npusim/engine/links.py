@@ -8,7 +8,7 @@ import simpy
 from npusim.engine.memory import Load, MemorySystem, Port
 from npusim.engine.pipes import Process
 from npusim.engine.schedule import Schedule
-from npusim.engine.traffic import DRAM, L2
+from npusim.engine.traffic import DRAM, DRAM_WAIT, L2, SOLO
 from npusim.hardware import Chip
 
 _BISECTIONS = 6
@@ -21,6 +21,7 @@ class Links:
         self.env = env
         self._l2_rate = chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
         self._dram_rate = chip.bytes_per_cycle(chip.dram.bandwidth_gb_s)
+        self._exposure = 1 / chip.cores.ai_cores  # to a queue at DRAM: that of one core among all
         self._resources: dict[Hashable, simpy.Resource] = {}
 
     def carry(self, links: Sequence[Hashable], cycles: float, traffic: Iterable[tuple[MemorySystem, float]]) -> Process:
@@ -34,7 +35,8 @@ class Links:
         for memory, size_bytes in traffic:
             if cycles and size_bytes:
                 dram = min(size_bytes / cycles / self._dram_rate, 1)
-                self.env.process(memory.steady_load(Load(size_bytes / cycles / self._l2_rate, dram, dram), cycles))
+                load = Load(size_bytes / cycles / self._l2_rate, dram, dram * self._exposure)
+                self.env.process(memory.steady_load(load, cycles))
         yield self.env.timeout(cycles)
         for request in held:
             request.resource.release(request)
@@ -46,15 +48,17 @@ class Footprint(NamedTuple):
     solo: float
     l2: float
     dram: float
+    exposure: float  # to a queue at DRAM
 
     @classmethod
     def of(cls, chip: Chip, schedule: Schedule) -> "Footprint":
         cycles = schedule.cycles
         l2, dram = schedule.traffic(L2), schedule.traffic(DRAM)
+        exposure = schedule.traffic(DRAM_WAIT) / max(schedule.traffic(SOLO), 1)
 
         def alone(solo: float) -> float:
             memory = MemorySystem(simpy.Environment(), chip)
-            memory.env.run(cls(solo, l2, dram).occupy(memory))
+            memory.env.run(cls(solo, l2, dram, exposure).occupy(memory))
             return float(memory.env.now)
 
         # The memory system slows even a lone transfer, so look for the time at full speed that comes out right.
@@ -63,9 +67,9 @@ class Footprint(NamedTuple):
             solo = (low + high) / 2
             taken = alone(solo)
             low, high = (low, solo) if taken > cycles else (solo, high)
-        return cls(solo * cycles / taken, l2 * cycles / taken, dram * cycles / taken)
+        return cls(solo * cycles / taken, l2 * cycles / taken, dram * cycles / taken, exposure)
 
     def occupy(self, memory: MemorySystem) -> simpy.Event:
         memory.align_cores()
-        waiting = self.solo * self.dram / (self.solo + self.dram)
+        waiting = self.solo * self.exposure
         return memory.transfer(Port(1, 0.0), memory.env.now, self.solo, 0.0, self.l2, self.dram, waiting)

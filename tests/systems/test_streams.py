@@ -3,6 +3,7 @@ import pytest
 
 import npusim
 from npusim import InputError, KernelError, acl, asc, placeholder
+from npusim.ops.matmul import matmul
 from npusim.runtime.cluster import Cluster
 from npusim.runtime.ordering import Use
 from npusim.views.style import offscreen_axes
@@ -203,3 +204,16 @@ def test_acl_reports_errors_by_code(session):
     (device, _), (host, _) = rt.malloc(8, 0), rt.malloc_host(16)
     assert rt.memcpy(device, 16, host, 16, 1) == rt.memcpy(device, 8, host, 8, 2) == rt.free(host) == 107000
     assert (rt.free(device), rt.free(device), rt.synchronize_stream(5)) == (0, 107000, 107000)
+
+
+def test_a_collective_never_speeds_a_kernel_up():
+    def time_us(overlapped):
+        cluster, device = one_card()
+        if overlapped:
+            cluster.communicator().all_reduce(placeholder(2**23), device.stream())
+        with device.stream():
+            matmul(placeholder((16, 8192)), placeholder((8192, 16384)))
+        cluster.synchronize()
+        return cluster.activities[-1].time_us
+
+    assert 1 < time_us(True) / time_us(False) < 1.3  # the links take about a sixth of DRAM's bandwidth
