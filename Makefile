@@ -25,7 +25,7 @@ accuracy: $(VENV)/.installed-dev
 	$(BIN)/python -m npusim.explore.validation report $(MEASURED)
 
 speed: $(VENV)/.installed-dev
-	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/report.py $(if $(MEASURED),$(MEASURED)/operators.csv)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -234,11 +234,11 @@ l2:
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: borrowed}
   keeps_none_ratio: {value: 1.4, confidence: assumed, source: borrowed}
   bank_period_kib: {value: 4, confidence: assumed, source: borrowed}
-  bank_busy_cycles: {value: 60, confidence: fitted, source: operators}
+  bank_busy_cycles: {value: 35, confidence: fitted, source: operators}
   shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
-  free_sharers: {value: 6, confidence: assumed, source: borrowed}
-  in_step_cost_ratio: {value: 1.1, confidence: assumed, source: borrowed}
-  shared_line_cost_ratio: 1.4
+  free_sharers: {value: 10, confidence: assumed, source: borrowed}
+  in_step_cost_ratio: {value: 0.7, confidence: assumed, source: borrowed}
+  shared_line_cost_ratio: 3
   saturation_exponent: 4
 
 dram:

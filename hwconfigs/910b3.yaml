@@ -238,7 +238,7 @@ dma:
 l2:
   size_mib: {value: 192, confidence: documented, source: platform}
   line_bytes: {value: 512, confidence: documented, source: manual}
-  bandwidth_gb_s: {value: 7600, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 7200, confidence: fitted, source: kernels}
   write_cost_ratio: {value: 1.2, confidence: fitted, source: kernels}
   requests_per_ns: {value: 24, confidence: fitted, source: kernels}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
@@ -246,10 +246,10 @@ l2:
   bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
   bank_busy_cycles: {value: 34, confidence: fitted, source: kernels}
   shared_tile_cost_ratio: {value: 0.05, confidence: fitted, source: kernels}
-  free_sharers: {value: 6, confidence: assumed, source: "Matmuls in Huawei's samples lose nothing with 4 to 6 cores on a tile"}
-  in_step_cost_ratio: {value: 2, confidence: fitted, source: kernels}
-  shared_line_cost_ratio: {value: 2.4, confidence: fitted, source: kernels}
-  saturation_exponent: {value: 4, confidence: fitted, source: kernels}
+  free_sharers: {value: 10, confidence: fitted, source: kernels}
+  in_step_cost_ratio: {value: 0.6, confidence: fitted, source: kernels}
+  shared_line_cost_ratio: {value: 2.8, confidence: fitted, source: kernels}
+  saturation_exponent: {value: 3.2, confidence: fitted, source: kernels}
 
 dram:
   size_gib: {value: 64, confidence: documented, source: platform}

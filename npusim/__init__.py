@@ -41,6 +41,7 @@ _LAZY = {
     "collective": "runtime.collectives",
     "load_system": "hardware.system",
     "model": "graph",
+    "ModelRun": "graph",
 }
 _PACKAGES = ("acl", "asc", "dsl", "ops", "tik")
 

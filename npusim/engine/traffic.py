@@ -135,14 +135,15 @@ def _contention(
     short = np.flatnonzero(((kinds.burst < l2.line_bytes) & (kinds.runs > 1))[kind])
     if len(short):
         place = (kinds.allocation[kind[short]] << 40 | address[short]) * 1000003
-        for moment, ratio in (
-            (progress[short] // _NEARBY_BYTES, l2.shared_line_cost_ratio),
-            (progress[short], l2.in_step_cost_ratio),
-        ):
+
+        def crowd(moment: np.ndarray) -> np.ndarray:
             _, which, count = np.unique(place + moment, return_inverse=True, return_counts=True)
-            if count.max() <= l2.free_sharers:
-                break
-            cost[short] += ratio * (1 - np.minimum(l2.free_sharers / count[which], 1))
+            return np.asarray(np.maximum(count / l2.free_sharers, 1)[which])
+
+        nearby = crowd(progress[short] // _NEARBY_BYTES)
+        if nearby.max() > 1:
+            cost[short] += l2.shared_line_cost_ratio * (1 - 1 / nearby)
+            cost[short] += l2.in_step_cost_ratio * np.log2(crowd(progress[short]))
     return np.asarray(cost)
 
 
@@ -192,7 +193,7 @@ def _costs(
     waits = missed * each(~k.write | k.atomic)
     table = np.empty((COLUMNS, len(kind)), np.float32)
     table[LATENCY] = each(k.latency) + waits * dram.latency_cycles
-    moving = each(hit_cycles) + waits * each(miss_cycles - hit_cycles)
+    moving = np.maximum(each(hit_cycles) + waits * each(miss_cycles - hit_cycles), each(row_cycles) * contended)
     table[SOLO] = np.maximum(moving, table[LATENCY] / chip.dma.copies_in_flight)
     table[PORT] = each(k.through_ub * port_bytes / k.port_rate / chip.dma.duplex_ratio)
     table[L2] = np.maximum(each(l2_byte_cycles), each(l2_request_cycles) * contended)

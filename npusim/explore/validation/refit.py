@@ -23,14 +23,14 @@ PRIORS = {
         "scalar.access_cycles": 10, "sync.cross_core_cycles": 500,
         "paths.gm_to_ub.latency_cycles": 210, "paths.gm_to_ub.miss_bytes_per_cycle": 60,
         "paths.gm_to_l1.bytes_per_cycle": 150, "paths.gm_to_l1.latency_cycles": 200,
-        "paths.gm_to_l1.miss_bytes_per_cycle": 100,
+        "paths.gm_to_l1.miss_bytes_per_cycle": 120,
         "paths.ub_to_gm.bytes_per_cycle": 108, "paths.ub_to_gm.latency_cycles": 200,
         "paths.l0c_to_gm.bytes_per_cycle": 100, "paths.l0c_to_gm.latency_cycles": 80,
         "dma.miss_request_cycles": 2, "dma.duplex_ratio": 1.4, "dma.l1_write_stall_ratio": 0.25,
         "dma.l1_read_stall_ratio": 0.25, "dma.nd2nz_request_cycles": 2.5, "dma.nd2nz_unaligned_row_cycles": 15,
         "dma.nd2nz_miss_rate_ratio": 0.8, "dma.nd2nz_rate_ratio": 0.8,
         "l2.bandwidth_gb_s": 7800, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 22, "l2.keeps_none_ratio": 1.3,
-        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.in_step_cost_ratio": 1.5, "l2.shared_line_cost_ratio": 1.5,
+        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.free_sharers": 8, "l2.in_step_cost_ratio": 0.6, "l2.shared_line_cost_ratio": 2,
         "l2.saturation_exponent": 3,
         "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 150, "dram.burst_overhead_bytes": 50,
         "dram.drift_recovery_ratio": 0.7, "dram.turnaround_cost_ratio": 0.4, "dram.unaligned_overfetch_ratio": 1,
@@ -51,6 +51,8 @@ _BOUNDS = {
 }  # fmt: skip
 _TRUST_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.5}
 _PIPE_WEIGHT = 0.15
+# Figures trade off against each other. Moving one by half costs as much as an 8% error in one case, so they stay physical.
+_PULL = 0.5
 # What users most come to learn is how one variant compares with the next.
 _LADDER_WEIGHT = 1.0
 # The vendor's tilings are not known, so its operators count for less.
@@ -163,7 +165,7 @@ class Measurements:
         prior = {f"{owner}:{key}": value for owner, keys in PRIORS.items() for key, value in keys.items()}
         start = {name: chip_value(*name.split(":")) for name in prior}
         bounds = {name: _BOUNDS[last] for name in prior if (last := name.rpartition(".")[2]) in _BOUNDS}
-        return Fit(self.residuals, len(self.cases) + len(self.operators), start, prior, bounds)
+        return Fit(self.residuals, len(self.cases) + len(self.operators), start, prior, bounds, _PULL)
 
 
 def write_values(values: Mapping[str, float]) -> None:
