@@ -24,7 +24,8 @@ HEAD = """# Speed
 
 `make speed MEASURED=FOLDER` regenerates this page; each section is one script in `benchmarks/`. Times are in
 yardsticks: the CPU time that bare SimPy takes to pass the 115,200 instructions of a 4096^3 matmul through three pipes.
-Here that was {unit:.3f} s, on {cores} {machine} cores with Python {python}. They are CPU times unless a section says wall time.
+Here that was {unit:.3f} s, on {cores} {machine} cores with Python {python}.
+They are CPU times unless a section says wall time.
 
 ## One launch
 

@@ -17,6 +17,10 @@ def matmul(m, n, k, **options):
     return lambda: npusim.run("matmul", m=m, n=n, k=k, **options)
 
 
+def run_add():
+    npusim.run("add", length=2**24, tile=4096, timing_only=True)
+
+
 @asc.jit
 def scalar_loop(x: asc.GlobalAddress, y: asc.GlobalAddress, count: int):
     source, target = asc.GlobalTensor(), asc.GlobalTensor()
@@ -36,7 +40,7 @@ ROWS = {
     "matmul 4096^3, timing only": (matmul(4096, 4096, 4096, timing_only=True), 0.35, 100),
     "matmul 4001 x 3999 x 4097, timing only": (matmul(4001, 3999, 4097, timing_only=True), 0.7, None),
     "matmul 8192^3, timing only": (matmul(8192, 8192, 8192, timing_only=True), 1.0, 150),
-    "add of 2^24 fp16 in 8 KiB tiles, timing only": (lambda: npusim.run("add", length=2**24, tile=4096, timing_only=True), 0.1, None),
+    "add of 2^24 fp16 in 8 KiB tiles, timing only": (run_add, 0.1, None),
     "2^26 scalar reads and writes, timing only": (run_scalar_loop, 1.0, None),
     "matmul 2048^3 with numerics and checks": (matmul(2048, 2048, 2048), 3.5, None),
 }  # fmt: skip

@@ -66,7 +66,7 @@ class GroupSchedule:
 
     @functools.cached_property
     def demands(self) -> np.ndarray:
-        """[rows, traffic.COLUMNS] for one core; zero where the row is no transfer."""
+        """[rows, costs.COLUMNS] for one core; zero where the row is no transfer."""
         table = np.zeros((len(self.rows), COLUMNS))
         transfers = np.flatnonzero(self.by_row("kind", -1) == TRANSFER)
         table[transfers] = self._demands[[self.rows[index][LINK] for index in transfers]]
@@ -74,12 +74,12 @@ class GroupSchedule:
 
     @functools.cached_property
     def traffic(self) -> np.ndarray:
-        """[traffic.COLUMNS] for one core, summed over every transfer."""
+        """[costs.COLUMNS] for one core, summed over every transfer."""
         return np.asarray(self._demands.sum(axis=0))
 
     @functools.cached_property
     def l2_delay(self) -> np.ndarray:
-        """Cycles by which other traffic at L2 and on its own port stretched each row. The rest of its stretch is due to DRAM."""
+        """Cycles by which traffic at L2 and within the core stretched each row. The rest is due to DRAM."""
         return np.array([row[L2_DELAY] for row in self.rows])
 
     @functools.cached_property
@@ -147,5 +147,5 @@ class Schedule:
         )
 
     def traffic(self, column: int) -> float:
-        """Return a column of engine.traffic, summed over every transfer of every core."""
+        """Return a column of engine.costs, summed over every transfer of every core."""
         return sum(float(group.traffic[column]) * len(group.cores) for group in self.groups)

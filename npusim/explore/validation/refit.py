@@ -17,7 +17,7 @@ from npusim.hardware import load_chip
 
 # The fitted figures by chip file, each with the value that documents and other models suggest. A figure
 # falls back on that where the measurements say nothing, as when its only series is left out.
-PRIORS = {
+PRIORS: dict[str, dict[str, float]] = {
     "910b3": {
         "launch.cold_code_per_core_us": 0.08, "launch.core_start_cycles": 450, "launch.mixed_start_cycles": 1000,
         "scalar.access_cycles": 10, "sync.cross_core_cycles": 500,
@@ -30,8 +30,8 @@ PRIORS = {
         "dma.l1_read_stall_ratio": 0.25, "dma.nd2nz_request_cycles": 2.5, "dma.nd2nz_unaligned_row_cycles": 15,
         "dma.nd2nz_miss_rate_ratio": 0.8, "dma.nd2nz_rate_ratio": 0.8,
         "l2.bandwidth_gb_s": 7800, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 22, "l2.keeps_none_ratio": 1.3,
-        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.free_sharers": 8, "l2.in_step_cost_ratio": 0.6, "l2.shared_line_cost_ratio": 2,
-        "l2.saturation_exponent": 3,
+        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.free_sharers": 8,
+        "l2.in_step_cost_ratio": 0.6, "l2.shared_line_cost_ratio": 2, "l2.saturation_exponent": 3,
         "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 150, "dram.burst_overhead_bytes": 50,
         "dram.drift_recovery_ratio": 0.7, "dram.turnaround_cost_ratio": 0.4, "dram.unaligned_overfetch_ratio": 1,
         "dram.blocking_ratio": 0.2, "dram.saturation_exponent": 2.5,
@@ -51,7 +51,7 @@ _BOUNDS = {
 }  # fmt: skip
 _TRUST_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.5}
 _PIPE_WEIGHT = 0.15
-# Figures trade off against each other. Moving one by half costs as much as an 8% error in one case, so they stay physical.
+# Figures trade off against each other. To keep them physical, moving one by half costs as much as one error of 8%.
 _PULL = 0.5
 # What users most come to learn is how one variant compares with the next.
 _LADDER_WEIGHT = 1.0

@@ -14,8 +14,9 @@ from npusim.files import replacing
 _ORDER_GAP = 0.05  # cases further apart than this on the chip must come out in the same order
 _WORST = 10
 _PIPE_NAMES = {
-    "mac_us": "the cube", "mte1_us": "MTE1", "aic_mte2_us": "MTE2", "fixpipe_us": "Fixpipe", "aic_scalar_us": "the scalar unit",
-    "vec_us": "the vector unit", "aiv_mte2_us": "MTE2", "mte3_us": "MTE3", "aiv_scalar_us": "the scalar unit",
+    "mac_us": "the cube", "mte1_us": "MTE1", "aic_mte2_us": "MTE2", "fixpipe_us": "Fixpipe",
+    "aic_scalar_us": "the scalar unit", "vec_us": "the vector unit",
+    "aiv_mte2_us": "MTE2", "mte3_us": "MTE3", "aiv_scalar_us": "the scalar unit",
 }  # fmt: skip
 
 
@@ -87,8 +88,8 @@ def plot(scored: Sequence[Scored], path: Path) -> None:
             [s.case.duration_us for s in chosen],
             {"color": colour, "marker": marker, "s": 18, "alpha": 0.8},
         )
-        left.scatter(measured, [s.fitted.duration_us for s in chosen], label=f"trust {trust}", **style)  # type: ignore[arg-type]
-        right.scatter(measured, [100 * s.error for s in chosen], **style)  # type: ignore[arg-type]
+        left.scatter(measured, [s.fitted.duration_us for s in chosen], label=f"trust {trust}", **style)
+        right.scatter(measured, [100 * s.error for s in chosen], **style)
     left.axline((1, 1), (10, 10), color="#999999", linewidth=0.8, zorder=0)
     left.set(xscale="log", yscale="log", xlabel="measured (µs)", ylabel="predicted (µs)", title="Task duration")
     left.legend(frameon=False)
@@ -104,7 +105,7 @@ def section(scored: Sequence[Scored], image: str) -> str:
     pairs = _pairs(tilings)
     swapped = [(a, b) for a, b in pairs if a.fitted.duration_us >= b.fitted.duration_us]
     pipes = [(pipe, error) for s in tilings for pipe, error in s.pipe_errors.items()]
-    headline = []
+    headline: list[tuple[object, ...]] = []
     for trust, target in (("A", "4%"), ("B", "8%")):
         chosen = [s for s in scored if s.case.trust == trust]
         errors = _mean(s.error for s in chosen), _mean(s.left_out_error for s in chosen)
@@ -113,7 +114,7 @@ def section(scored: Sequence[Scored], image: str) -> str:
         (f"Times of pipes busy a fifth of the time or more ({len(pipes)})", "10%", _mean(e for _, e in pipes), ""),
         ("The same without the scalar unit", "", _mean(e for pipe, e in pipes if "scalar" not in pipe), ""),
         (f"Pairs more than 5% apart that swap order (of {len(pairs)})", "0", len(swapped), ""),
-    ]  # type: ignore[list-item]
+    ]
     by_series = []
     for name, group in itertools.groupby(scored, lambda s: s.case.series):
         chosen = list(group)
@@ -153,13 +154,13 @@ def section(scored: Sequence[Scored], image: str) -> str:
     ]
     parts = [
         "## Kernels of known tiling",
-        "Each series is a kernel in `npusim/explore/validation/series/`, written from its description. Trust is A where the "
-        "source states the whole structure, B where something is assumed, and C for library copies timed with events. "
-        "Errors are means of |predicted / measured - 1|.",
+        "Each series is a kernel in `npusim/explore/validation/series/`, written from its description. Trust is A "
+        "where the source states the whole structure, B where something is assumed, and C for library copies "
+        "timed with events. Errors are means of |predicted / measured - 1|.",
         table(("", "Target", "Error", "Series left out"), headline),
-        "For *series left out*, the figures are fitted again without the series, to first order around the shipped ones, "
-        "and the series is simulated with them. The mechanisms themselves were chosen with all series in view. Where a "
-        "kernel states scalar work, that count was read off the measured scalar time, which is then no prediction.",
+        "For *series left out*, the figures are fitted again without the series, to first order around the shipped "
+        "ones, and the series is simulated with them. The mechanisms themselves were chosen with all series in view. "
+        "Where a kernel states scalar work, that count was read off the measured scalar time, which is then no prediction.",
         f"![Predicted against measured]({image})",
         table(("Series", "Trust", "Cases", "Error", "Left out", "Worst", "Pipes", "Measured by"), by_series),
         "### Worst cases",

@@ -50,7 +50,7 @@ def load(case: Case) -> None:
 
 
 @asc.jit
-def _nd_to_nz(x: Any, y: Any, size: int, grid: Any, tile: Any, stride: asc.ConstExpr[int]) -> None:
+def _nd_to_nz(x: Any, y: Any, size: int, grid: Any, tile: Any, stride: int) -> None:
     """Each vector repeat spreads one row of eight blocks, `stride` blocks apart."""
     height, width = asc.ceildiv(size, grid[0]), size // grid[1]
     top, left = asc.get_block_idx() // grid[1] * height, asc.get_block_idx() % grid[1] * width

@@ -147,7 +147,7 @@ def gemm(case: Case) -> None:
     sizes = dict(zip((letter.lower() for letter in case.shape if letter.isalpha()), case.sizes))
     m, n, k = sizes["m"], sizes["n"], sizes["k"]
     share = tiling.get("single_core_mn") or (m // tiling["core_grid"][0], n // tiling["core_grid"][1])
-    steps = tiling.get("stepKa", tiling.get("stepK")), tiling.get("stepKb", tiling.get("stepK"))
+    steps: Any = tiling.get("stepKa", tiling.get("stepK")), tiling.get("stepKb", tiling.get("stepK"))
     # The fused kernel is built on the one of matmul_basic_api, unit flags included.
     unit_flag = tiling.get("unit_flag", case.series == "matmul_gelu")
     plan = Gemm(tuple(tiling["base_mnk"]), steps, tuple(share), unit_flag, "signals" in case.structure)
