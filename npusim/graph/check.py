@@ -36,7 +36,7 @@ def compare(
     expected = _reference(source, shapes, feeds)
     ranges = {name: max(float(np.abs(part).max(initial=0)) for part in parts) for name, parts in expected.items()}
     graph = source.graph(shapes, settings.batch, settings.float_type, weights=True)
-    graph = compile_graph(graph, settings.model_copy(update={"aipp": False}), ranges)
+    graph = compile_graph(graph, settings.model_copy(update={"aipp": False}), chip, ranges)
     worst, mismatch = 0.0, None
     for tensor, actual in zip(graph.outputs, compute(graph, feeds, chip)):
         parts = expected[tensor.name]

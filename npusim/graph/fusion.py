@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from npusim.graph import fractal_matmul
 from npusim.graph.ir import Call, Graph, Node, Slot, Tensor, derive, numbered, vector_node
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 
@@ -22,8 +23,6 @@ def recognise_activations(graph: Graph) -> None:
         return node.arguments if node and node.call and node.call.function == function else []
 
     def factors(value: Any, depth: int = 2) -> list[Any]:
-        if depth and (pair := arguments(value, "div")) and not isinstance(pair[1], Tensor) and pair[1]:
-            return [pair[0], 1 / pair[1]]
         pair = arguments(value, "mul") if depth else []
         return [factor for part in pair for factor in factors(part, depth - 1)] or [value]
 
@@ -58,6 +57,7 @@ def fuse_convolutions(graph: Graph) -> None:
 def fuse_matmuls(graph: Graph) -> None:
     """Take a bias, an activation and a residual into the epilogue."""
     _fuse_epilogues(graph, "matmul", _into_matmul)
+    _fuse_epilogues(graph, "fractal_matmul", _into_matmul)
 
 
 def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Any]], bool]) -> None:
@@ -121,13 +121,14 @@ def _into_conv(node: Node, function: str, others: list[Any]) -> bool:
 
 def _into_matmul(node: Node, function: str, others: list[Any]) -> bool:
     bare = "activation" not in node.attributes and "residual" not in node.inputs
-    if bare and function in ACTIVATIONS and not others:
+    general = node.op == "matmul"
+    if bare and function in (ACTIVATIONS if general else fractal_matmul.ACTIVATIONS) and not others:
         node.attributes["activation"] = function
         return True
     if bare and function == "add" and (shift := _per_channel(node, others[0], -1)):
         _add_bias(node, shift)
         return True
-    return _take_residual(node, function, others)
+    return general and _take_residual(node, function, others)
 
 
 def fuse_elementwise(graph: Graph) -> None:

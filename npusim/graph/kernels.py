@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from npusim.errors import InputError
+from npusim.graph.fractal_matmul import fractal_matmul
 from npusim.graph.ir import Call, Node, Shape, Slot
 from npusim.ops import conv, layout, vector
 from npusim.ops.conv.filters import Filter
@@ -60,6 +61,8 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "vector": _vector,
     "conv": _conv,
     "matmul": _matmul,
+    "fractal_matmul": fractal_matmul,
+    "to_nz": lambda x: layout.trans_data(x.reshape(-1, x.shape[-1]), "ND", "NZ"),
     "max_pool": conv.max_pool2d,
     "avg_pool": conv.avg_pool2d,
     "to_blocked": lambda x, c0: layout.trans_data(x, "NCHW", "NC1HWC0", c0=c0),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from npusim.graph.fractal_matmul import MAX_COLUMNS
 from npusim.graph.ir import Graph, Node, Shape, Tensor, derive
 from npusim.isa.dtypes import DataType
 from npusim.ops.conv import pack_filter
@@ -124,6 +125,33 @@ def _blocked_constant(x: Tensor, c0: int, channels: int) -> Tensor:
     return y
 
 
+def choose_fractal_matmuls(graph: Graph) -> None:
+    """Pick the products of whole fractals with constant weights, whose activations will be NZ too."""
+    for node in (node for node in graph.nodes if node.op == "matmul"):
+        a, b, columns = node.inputs["a"], node.inputs["b"], node.output.shape[-1]
+        whole = all(size % 16 == 0 for size in (*b.shape, a.size // a.shape[-1])) and columns <= MAX_COLUMNS
+        if whole and b.constant and len(b.shape) == 2 and not node.attributes.get("transpose_a"):
+            node.op = "fractal_matmul"
+            node.attributes.pop("transpose_a", None)
+
+
+def assign_fractals(graph: Graph) -> None:
+    """A result that only such products read stays in NZ. Any other operand is converted, once for all of them."""
+    readers, nodes = graph.readers(), []
+    in_nz: dict[Tensor, Tensor] = {}
+    for node in graph.nodes:
+        if node.op == "fractal_matmul":
+            a = node.inputs["a"]
+            if a not in in_nz:
+                in_nz[a] = dataclasses.replace(a)
+                nodes.append(Node("to_nz", a.name, ["TransData"], {"x": a}, [in_nz[a]]))
+            node.inputs["a"] = in_nz[a]
+            if all(reader and reader.op == node.op for reader in readers[node.output]):
+                node.attributes["out_nz"], in_nz[node.output] = True, node.output
+        nodes.append(node)
+    graph.nodes = nodes
+
+
 def pack_weights(graph: Graph) -> None:
     """Store filters as FRACTAL_Z and matrices as NZ, as a compiler does before the model runs."""
     packed: dict[Tensor, Tensor] = {}
@@ -135,7 +163,7 @@ def pack_weights(graph: Graph) -> None:
             node.inputs["w"] = derive(
                 w.name, shape, w.dtype, lambda v, w=w, how=how: pack_filter(_typed(v, w), *how).data, w
             )
-        elif node.op == "matmul" and node.inputs["b"].constant:
+        elif node.op in ("matmul", "fractal_matmul") and node.inputs["b"].constant:
             b = node.inputs["b"]
             if b not in packed:
                 shape = Nz.pack(Placeholder(b.shape, b.dtype)).array.shape

@@ -11,12 +11,15 @@ from npusim.graph.quantise import quantise
 from npusim.graph.result import ModelRun, Phase, does_not_fit
 from npusim.graph.settings import OnnxSettings, read_settings
 from npusim.graph.timing import Timer
+from npusim.hardware import Chip
 from npusim.hardware.system import System
 
 MAX_TASKS = 500_000
 
 
-def compile_graph(graph: Graph, settings: OnnxSettings, ranges: Mapping[str, float]) -> Graph:
+def compile_graph(graph: Graph, settings: OnnxSettings, chip: Chip, ranges: Mapping[str, float]) -> Graph:
+    if settings.layout and settings.dtype == "float16" and "fixpipe" not in chip.features:
+        layouts.choose_fractal_matmuls(graph)
     if settings.fuse_matmul or settings.fuse_elementwise:
         fusion.recognise_activations(graph)
     if settings.fuse_conv:
@@ -26,6 +29,7 @@ def compile_graph(graph: Graph, settings: OnnxSettings, ranges: Mapping[str, flo
     if settings.fuse_elementwise:
         fusion.fuse_elementwise(graph)
     layouts.assign_layouts(graph, settings.layout, settings.small_channel, settings.aipp)
+    layouts.assign_fractals(graph)
     if settings.dtype == "int8":
         quantise(graph, ranges)
     layouts.pack_weights(graph)
@@ -36,7 +40,7 @@ def run_network(name: str, source: Source, system: System, given: Mapping[str, A
     chip, sizes = system.chip, (*source.symbols, *(value.name for value in source.inputs))
     settings = read_settings(OnnxSettings, given, chip, sizes)
     shapes = source.input_shapes(given, settings.batch)
-    graph = compile_graph(source.graph(shapes, settings.batch, settings.float_type), settings, {})
+    graph = compile_graph(source.graph(shapes, settings.batch, settings.float_type), settings, chip, {})
     if all(node.op == "view" for node in graph.nodes):
         raise InputError(f"{name}: the graph computes nothing from its inputs")
     stages = planning.slice_batch(graph, chip) if settings.slice_batch else [planning.Stage(graph.nodes)]

@@ -195,6 +195,14 @@ def _variadic(name: str, op: Operator) -> None:
     op.vector(name, total, others[-1]) if others else op.emit("view", {"x": total})
 
 
+def _div(op: Operator) -> None:
+    divisor = op.inputs[1]
+    if divisor.value is not None and "float" in divisor.dtype and (np.abs(divisor.value) > 1e-4).all():
+        op.vector("mul", op.x, derive(divisor.name, divisor.shape, divisor.dtype, np.reciprocal, divisor))
+    else:
+        op.vector("div", *op.inputs)
+
+
 def _cast(op: Operator) -> None:
     op.emit("view", {"x": op.x}) if op.x.dtype == op.y.dtype else op.vector("cast", op.x, dtype=op.y.dtype)
 
@@ -321,7 +329,7 @@ def _pad(op: Operator) -> None:
     op.emit("view", {"x": x})
 
 
-_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor Greater Less Log Mish Mul
+_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Greater Less Log Mish Mul
     Neg Reciprocal Relu Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Where"""
 _FUNCTIONS = {kind: kind.lower() for kind in _SAME_NAME.split()} | {
     "And": "logical_and", "GreaterOrEqual": "greater_equal", "HardSwish": "hard_swish", "LessOrEqual": "less_equal",
@@ -341,6 +349,7 @@ CONVERTERS: dict[str, Callable[[Operator], Any]] = {
     "Clip": _clip,
     "Concat": _concat,
     "Conv": _conv,
+    "Div": _div,
     "Elu": _with(_function, "elu", alpha=1.0),
     "Gather": _gather,
     "Gelu": lambda op: op.vector("gelu", op.x, approximate=op.get("approximate", "none")),

@@ -36,8 +36,7 @@ def run_serving(name: str, model: Architecture, system: System, settings: Servin
     @functools.cache
     def time_step(step: Step) -> Phase:
         graph, stages = step_graph(shard, step)
-        # PyTorch keeps floats row by row, unless the chip's copies cannot convert them on the way.
-        if settings.layout and (settings.dtype == "int8" or chip.coupled):
+        if settings.layout:
             pack_weights(graph)
         tasks = timer.tasks(stages, Memory(graph, stages, settings.reuse_memory))
         return Phase("prefill" if step.prompts else "decode", timer.play(tasks, system.host.serving_step_us))
