@@ -49,6 +49,13 @@ def recognise_activations(graph: Graph) -> None:
     graph.prune()
 
 
+def use_half_maths(graph: Graph) -> None:
+    """Compute softmax and layer norm in float16, but for their sums."""
+    for node in graph.nodes:
+        if node.call and node.call.function in ("softmax", "layer_norm"):
+            node.attributes["calls"] = (node.call._replace(function=f"half_{node.call.function}"),)
+
+
 def fuse_convolutions(graph: Graph) -> None:
     """Fold batch norms into the weights, and take a residual and an activation into the epilogue."""
     _fuse_epilogues(graph, "conv", _into_conv)

@@ -1,5 +1,6 @@
 """How each kind of node is launched, with the operator library, on the current device."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,11 +25,21 @@ def _add_rms_norm(x: Expr, residual: Expr, gamma: Expr) -> tuple[Expr, Expr]:
     return normalised, total
 
 
+def _half_layer_norm(x: Expr, gamma: Expr, beta: Expr | None = None, *, epsilon: float) -> Expr:
+    axes = range(-gamma.ndim, 0)
+    centred = x - x.mean(axes, keepdims=True)
+    scale = expr.rsqrt((centred * centred).astype("float32").mean(axes, keepdims=True) + epsilon)
+    scaled = centred * scale.astype(x.dtype) * gamma
+    return scaled if beta is None else scaled + beta
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = vector.EXPRESSIONS | {
     "affine": lambda x, scale, shift: x * scale + shift,
     "prelu": lambda x, slope: expr.relu(x) + expr.minimum(x, 0) * slope,
     "layer_norm": lambda *arguments, **keywords: expr.layer_norm(*arguments, **keywords)[0],
     "rms_norm": lambda *arguments, **keywords: expr.rms_norm(*arguments, **keywords)[0],
+    "half_layer_norm": _half_layer_norm,
+    "half_softmax": inspect.unwrap(expr.softmax),
     "add_rms_norm": _add_rms_norm,
     "weighted_sum": lambda x, weights: (x * weights).sum(1),
     "quantize_planes": _quantize_planes,

@@ -20,7 +20,7 @@ _KEEP_FINITE = {
     "abs", "add", "affine", "clip", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "maximum", "minimum", "mish",
     "mul", "neg", "prelu", "quantize", "relu", "relu6", "sigmoid", "silu", "square", "sub", "tanh",
 }  # fmt: skip
-_NEED_AXES = {"layer_norm", "rms_norm", "add_rms_norm", "dynamic_quant"}
+_NEED_AXES = {"layer_norm", "half_layer_norm", "rms_norm", "add_rms_norm", "dynamic_quant"}
 
 
 def _c0(tensor: Tensor) -> int:

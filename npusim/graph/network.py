@@ -18,8 +18,11 @@ MAX_TASKS = 500_000
 
 
 def compile_graph(graph: Graph, settings: OnnxSettings, chip: Chip, ranges: Mapping[str, float]) -> Graph:
-    if settings.layout and settings.dtype == "float16" and "fixpipe" not in chip.features:
-        layouts.choose_fractal_matmuls(graph)
+    # Without Fixpipe every sum leaves the cube through the vector unit, whose time is therefore scarce.
+    if settings.half_maths and settings.float_type == "float16" and "fixpipe" not in chip.features:
+        fusion.use_half_maths(graph)
+        if settings.layout and settings.dtype == "float16":
+            layouts.choose_fractal_matmuls(graph)
     if settings.fuse_matmul or settings.fuse_elementwise:
         fusion.recognise_activations(graph)
     if settings.fuse_conv:

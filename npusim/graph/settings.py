@@ -45,6 +45,7 @@ class Settings(BaseModel):
 class OnnxSettings(Settings):
     slice_batch: bool = True
     small_channel: bool = True
+    half_maths: bool = True
     aipp: bool = False
     cache: Annotated[Literal["warm", "cold"], BeforeValidator(_word)] = "warm"
 
