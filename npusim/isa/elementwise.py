@@ -62,18 +62,26 @@ ARITHMETIC = {
     "copy": Arithmetic("copy", lambda x: x),
     "duplicate": Arithmetic("duplicate", lambda scalar: scalar),
 }
+SELECT_SPARE_BYTES = 8192
 _MOVES = ("copy", "duplicate")
 COMPARISONS = {
     "LT": np.less, "GT": np.greater, "EQ": np.equal, "LE": np.less_equal, "GE": np.greater_equal, "NE": np.not_equal,
 }  # fmt: skip
 
 
-def _overlap_fault(name: str) -> Fault:
-    return Fault(
-        "race",
-        f"{name} reads bytes that an earlier repeat of the same instruction writes; "
-        "source and destination must be the same elements, or not overlap",
-    )
+def _check_overlap(target: Operand, sources: list[Operand], may_chain: bool = False) -> bool:
+    """Refuse the overlaps that the chip leaves undefined. Return whether a repeat reads an earlier one's result."""
+    overlaps = {source.overlap_with(target): source for source in sources}
+    for overlap, source in overlaps.items():
+        if overlap == "another lane" or (overlap and not may_chain):
+            raise Fault(
+                "race",
+                f"{target.sweep.name} reads bytes that {overlap} of the "
+                f"same instruction writes: a source is at UB bytes {source.tensor.address} to {source.stop}, and the "
+                f"destination at {target.tensor.address} to {target.stop}. "
+                "They must be the same elements, or not overlap",
+            )
+    return "an earlier repeat" in overlaps
 
 
 def arithmetic(ctx: Context, name: str, dst: Tensor, sources: tuple[Tensor, ...], extent: Extent) -> None:
@@ -84,9 +92,8 @@ def arithmetic(ctx: Context, name: str, dst: Tensor, sources: tuple[Tensor, ...]
     sweep = Sweep(ctx, name, extent, dst.dtype, 4095 if name == "copy" else 255)
     target = sweep.operand(dst, 0)
     operands = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
-    chained = sweep.elements and any(operand.reads_earlier_repeats_of(target) for operand in operands)
-    if chained and not (entry.can_accumulate and 0 in (target.repeat_stride, operands[-1].repeat_stride)):
-        raise _overlap_fault(name)
+    may_chain = entry.can_accumulate and 0 in (target.repeat_stride, operands[-1].repeat_stride)
+    chained = _check_overlap(target, operands, may_chain)
     per_repeat = max(1, sweep.elements // max(1, sweep.whole) if not sweep.tail else sweep.width)
     one_by_one = chained or (entry.reads_dst and target.repeat_stride == 0)
     parts = [slice(i, i + per_repeat) for i in range(0, sweep.elements, per_repeat)] if one_by_one else [None]
@@ -125,8 +132,7 @@ def cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> N
     widest = max(dst.dtype, src.dtype, key=lambda dtype: dtype.bits)
     sweep = Sweep(ctx, name, extent, widest)
     target, source = sweep.operand(dst, 0), sweep.operand(src, 1)
-    if sweep.elements and source.reads_earlier_repeats_of(target):
-        raise _overlap_fault(name)
+    _check_overlap(target, [source])
     if int4 in (dst.dtype, src.dtype) and not (target.contiguous and source.contiguous and sweep.elements % 2 == 0):
         raise Fault("unsupported", "a cast to or from int4 needs an even number of consecutive elements")
 
@@ -215,6 +221,7 @@ def select(
     sweep = Sweep(ctx, name, extent, dst.dtype)
     target = sweep.operand(dst, 0)
     operands: list[Operand] = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
+    _check_overlap(target, operands)
     bits = []
     if choice and sweep.elements:
         need_memory(name, (Memory.UB,), choice)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from npusim.isa.op import BLOCK_BYTES, REPEAT_BYTES, Access, Execute, Memory, Op
 from npusim.isa.storage import Storage
 
 Strides = tuple[int, int]  # between blocks and between repeats, both in blocks
+Overlap = Literal["an earlier repeat", "another lane"]  # what writes bytes that an instruction also reads
 
 
 class Count(NamedTuple):
@@ -164,19 +165,30 @@ class Operand:
         values[:, sweep.positions] = self.read(storage)
         return values.reshape(storage.lanes, sweep.repeats, sweep.width)
 
-    def reads_earlier_repeats_of(self, dst: "Operand") -> bool:
-        """Whether some repeat reads a block that an earlier repeat wrote."""
-        mine, theirs, repeats = self.stream, dst.stream, self.sweep.repeats
-        if repeats < 2 or self.tensor.base >= dst.tensor.end or dst.tensor.base >= self.tensor.end:
-            return False
-        if self.contiguous and dst.contiguous and mine == theirs:
-            return False
-        written: set[int] = set()
-        for repeat in range(repeats):
-            if written & mine.repeat(repeat):
-                return True
-            written |= theirs.repeat(repeat)
-        return False
+    @functools.cached_property
+    def stop(self) -> int:
+        """The byte just past the last that it touches."""
+        return max(access.start + access.span for access in self.accesses(False))
+
+    def overlap_with(self, dst: "Operand") -> Overlap | None:
+        """Return how this source meets the destination, unless it is the same elements or is read before them."""
+        sweep, mine, theirs = self.sweep, self.tensor, dst.tensor
+        if not sweep.elements or mine.address >= dst.stop or theirs.address >= self.stop:
+            return None
+        alike = self.dtype.bits == dst.dtype.bits
+        if alike and self.contiguous and dst.contiguous and mine.address == theirs.address:
+            return None
+        if self.stop > mine.end or dst.stop > theirs.end:  # refused when the op is emitted
+            return None
+        # Types of different widths are compared by the block.
+        read, written = (o.index if alike else o.index // o.dtype.per_block for o in (self, dst))
+        repeat = sweep.positions // sweep.width
+        places, firsts = np.unique(written, return_index=True)
+        nearest = np.minimum(np.searchsorted(places, read), len(places) - 1)
+        hit, writer = places[nearest] == read, repeat[firsts[nearest]]
+        if (hit & (writer < repeat)).any():
+            return "an earlier repeat"
+        return "another lane" if alike and (hit & (writer == repeat) & (read != written)).any() else None
 
 
 def emit_vector(
