@@ -6,12 +6,13 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
-from npusim.isa.op import BLOCK_BYTES, Memory, Tensor, ceil_div
-from npusim.isa.repeats import Extent, Repeats, Strides, Sweep, emit_vector
+from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
+from npusim.isa.repeats import Extent, Operand, Repeats, Strides, Sweep, emit_vector
 from npusim.isa.storage import Storage
 
 # The built-in patterns of gather_mask: keep one element in so many, starting at this one.
 _PATTERNS = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}
+_MAX_GAPS = 63
 
 
 def check_operands(name: str, dst: Tensor, src: Tensor, *others: Tensor) -> None:
@@ -51,38 +52,73 @@ def gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, e
     if len(sweep.runs) > 1 or (sweep.repeats > 1 and sweep.runs != [(0, sweep.width)]):
         table = offsets.access(False, 4 * (int(sweep.positions[-1]) + 1))
 
+    source = _Scattered(name, src, dtype.sizeof())
+
     def execute(storage: Storage, _: Any, __: Any) -> None:
         raw = storage.view(table).view(np.uint32)
-        active = raw if raw.shape[1] == sweep.elements else raw[:, sweep.positions]
-        index = _addresses(name, active, src, dtype.sizeof()) // dtype.sizeof()
-        target.write(storage, np.take_along_axis(storage.elements(Memory.UB, dtype), index, 1))
+        target.write(storage, source.read(storage, raw if raw.shape[1] == sweep.elements else raw[:, sweep.positions]))
 
-    anywhere = src.access(False, src.end - src.address)
-    emit_vector(ctx, name, name, dtype, sweep.repeats, execute, writes=[target], accesses=[table, anywhere])
+    source.emit(ctx, sweep.repeats, execute, target, table)
 
 
 def gather_blocks(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, repeats: int, strides: Strides) -> None:
-    name, dtype = "gatherb", dst.dtype
+    name = "gatherb"
     check_operands(name, dst, src, offsets)
     target = _unmasked(ctx, name, dst, repeats, strides).operand(dst, 0)
     table = offsets.access(False, 32 * repeats)
 
+    source = _Scattered(name, src, BLOCK_BYTES)
+
     def execute(storage: Storage, _: Any, __: Any) -> None:
-        first = _addresses(name, storage.view(table).view(np.uint32), src, BLOCK_BYTES) // dtype.sizeof()
-        index = (first[..., None] + np.arange(dtype.per_block)).reshape(storage.lanes, -1)
-        target.write(storage, np.take_along_axis(storage.elements(Memory.UB, dtype), index, 1))
+        target.write(storage, source.read(storage, storage.view(table).view(np.uint32)))
 
-    anywhere = src.access(False, src.end - src.address)
-    emit_vector(ctx, name, name, dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
+    source.emit(ctx, repeats, execute, target, table)
 
 
-def _addresses(name: str, offsets: np.ndarray, src: Tensor, item_bytes: int) -> np.ndarray:
-    addresses = offsets.astype(np.int64) + src.address
-    if addresses.max() + item_bytes > src.end:
-        raise Fault("out_of_bounds", f"{name} reads UB byte {addresses.max()}, past its tensor's end at {src.end}")
-    if (addresses % item_bytes).any():
-        raise Fault("alignment", f"{name} offsets count bytes, and must be multiples of {item_bytes}")
-    return addresses
+class _Scattered:
+    """The source of a gather. It counts as read to its end, until the numerics show which items really are."""
+
+    def __init__(self, name: str, src: Tensor, item_bytes: int) -> None:
+        self.name, self.src, self.item_bytes = name, src, item_bytes
+        self.offsets = self.index = np.zeros((0, 0), np.int64)
+
+    def emit(self, ctx: Context, repeats: int, execute: Execute, target: Operand, table: Access) -> None:
+        name, src = self.name, self.src
+        anywhere = src.access(False, src.end - src.address)
+        emit_vector(ctx, name, name, src.dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
+        if repeats:
+            self.op, self.others = ctx.ops[-1], ctx.ops[-1].accesses[:-1]
+            self.seen = np.zeros(src.end // self.item_bytes, bool)
+
+    def read(self, storage: Storage, offsets: np.ndarray) -> np.ndarray:
+        offsets = offsets[:1] if (offsets == offsets[:1]).all() else offsets
+        if not np.array_equal(offsets, self.offsets):
+            self.offsets, self.index = offsets.copy(), self._items(offsets)
+            if not self.seen[self.index].all():
+                self.seen[self.index] = True
+                self.op.accesses = (*self.others, *self._accesses())
+        items = storage.buffer(Memory.UB).view(f"u{self.item_bytes}" if self.item_bytes <= 8 else f"V{self.item_bytes}")
+        found = items.take(self.index[0], 1) if len(self.index) == 1 else np.take_along_axis(items, self.index, 1)
+        return found.view(self.src.dtype.numpy)
+
+    def _items(self, offsets: np.ndarray) -> np.ndarray:
+        name, end, addresses = self.name, self.src.end, offsets.astype(np.int64) + self.src.address
+        if addresses.max() + self.item_bytes > end:
+            raise Fault("out_of_bounds", f"{name} reads UB byte {addresses.max()}, past its tensor's end at {end}")
+        if (addresses % self.item_bytes).any():
+            raise Fault("alignment", f"{name} offsets count bytes, and must be multiples of {self.item_bytes}")
+        return addresses // self.item_bytes
+
+    def _accesses(self) -> list[Access]:
+        """Describe the items seen as evenly spaced rows, or else as a few stretches that leave out the widest gaps."""
+        edges = np.flatnonzero(np.diff(self.seen, prepend=False, append=False)) * self.item_bytes - self.src.address
+        starts, stops = edges[::2], edges[1::2]
+        lengths, pitches = set((stops - starts).tolist()), set(np.diff(starts).tolist())
+        if len(lengths) == len(pitches) == 1:
+            return [self.src.access(False, *lengths, (len(starts), *pitches), offset=int(starts[0]))]
+        gaps = np.sort(np.argsort(stops[:-1] - starts[1:], kind="stable")[:_MAX_GAPS])
+        stretches = zip(starts[[0, *gaps + 1]].tolist(), stops[[*gaps, -1]].tolist())
+        return [self.src.access(False, stop - start, offset=start) for start, stop in stretches]
 
 
 def gather_mask(
