@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from npusim.cli import options
+from npusim.errors import KernelError
 from npusim.explore.catalog import find_workload
 from npusim.explore.scripts import default_chip
 from npusim.runtime.run import Run
+from npusim.views import summary
 from npusim.views.report import describe
 
 Explain = Annotated[bool, typer.Option("--explain", help="Say where the time goes, and what would make it shorter.")]
@@ -36,8 +38,13 @@ def run(
     chip = chip or default_chip(workload)
     before = Run.load(against) if against else None
     # What the kernel prints must not end up in the JSON.
-    with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
-        result = find_workload(workload).run(chip, params, timing_only=timing_only, cache=cache, hw=changes)  # type: ignore[arg-type]
+    try:
+        with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
+            result = find_workload(workload).run(chip, params, timing_only=timing_only, cache=cache, hw=changes)  # type: ignore[arg-type]
+    except KernelError as error:
+        if json:
+            options.print_json({"time_us": None, "findings": [summary.finding(found) for found in error.findings]})
+        raise
     extras = {"explanation": result.explain() if explain else None, "comparison": before and before.compare(result)}
     if json:
         options.print_json(result.summary() | {name: extra.to_dict() for name, extra in extras.items() if extra})

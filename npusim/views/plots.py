@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.patches import Patch
-from matplotlib.ticker import NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.errors import InputError
@@ -228,6 +228,8 @@ def roofline(runs: Recorded | Sequence[Recorded] | Mapping[str, Recorded], ax: A
     ax.set_ylim(top=max(peak for _, _, peak, _ in roofs) * 2)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set(major_formatter="{x:,.12g}", minor_formatter=NullFormatter())
+    if ax.get_ylim()[1] < 200 * ax.get_ylim()[0]:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.grid(alpha=0.3)
     legend(ax)
     return ax
