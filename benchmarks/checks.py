@@ -38,6 +38,8 @@ CASES: list[tuple[str, str, dict[str, Any]]] = [
     ("transpose", "910b3", {}),
     ("transpose", "310p3", {"shape": (300, 1001)}),
     ("gather", "910b3", {}),
+    ("softmax", "910b3", {}),
+    ("layer_norm", "310p3", {"rows": 100, "columns": 1001}),
 ]
 
 

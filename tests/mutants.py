@@ -20,23 +20,36 @@ from npusim.program.trace import Repeat, Stretch
 # Small, but with loops long enough to wrap round their buffers.
 MOVING = {"cores": 2, "tile_bytes": 1024}
 PRODUCT = {"m": 24, "n": 48, "k": 200, "cores": 2, "l1_tile": (16, 32, 32)}
+ROWS = {"rows": 12, "columns": 100, "cores": 2, "tile": 128}
+VALUES = {"shape": (7, 100), "cores": 2, "tile": 64}
 SMALL = {
     "add": {"length": 1000, "cores": 2, "tile": 48},
     "attention": {"queries": 32, "keys": 200, "heads": 1, "head_size": 16, "cores": 1, "key_tile": 64},
+    "binary": VALUES | {"other_shape": (7, 1)},
+    "cast": VALUES,
     "concat": {"shape": (40, 32), "sizes": (32, 19, 16)} | MOVING,
     "conv2d": {"batch": 2, "channels": 32, "height": 8, "width": 8, "filters": 32, "cores": 1, "activation": "relu"},
     "fill": {"length": 5000} | MOVING,
     "gather": {"rows": 20, "width": 128, "count": 24} | MOVING,
+    "gelu": VALUES,
+    "layer_norm": ROWS,
     "linear": PRODUCT | {"k": 96, "bias": True, "activation": "relu"},
     "matmul": PRODUCT,
     "matmul_relu": PRODUCT | {"m": 100, "n": 32, "k": 32, "cores": 1, "l1_tile": (32, 32, 32)},
     "pool2d": {"batch": 2, "channels": 32, "height": 8, "width": 8, "cores": 1},
     "quant_matmul": {"m": 96, "n": 32, "k": 64, "cores": 1, "l1_tile": (32, 32, 32)},
+    "quantize": ROWS,
+    "reduce": VALUES,
+    "rms_norm": ROWS | {"residual": True},
+    "rotary_embedding": {"tokens": 6, "heads": 2, "head_size": 32, "cores": 2, "tile": 32},
     "sinh": {"length": 640, "cores": 2, "tile_num": 5},
     "slice": {"shape": (80, 64), "begin": (0, 16), "size": (80, 40)} | MOVING,
+    "softmax": ROWS,
+    "swiglu": ROWS,
     "tensor_copy": {"length": 5000} | MOVING,
     "trans_data": {"shape": (3, 20, 6, 6), "cores": 1, "tile_bytes": 4096},
     "transpose": {"shape": (70, 48), "cores": 1, "tile_bytes": 4096},
+    "unary": VALUES,
 }
 
 

@@ -3,7 +3,7 @@
 from npusim.checks.hazards import find_hazards, has_errors
 from npusim.checks.listing import Record
 from npusim.checks.order import Stuck
-from npusim.checks.pitfalls import find_pitfalls
+from npusim.checks.packed_rows import find_packed_rows
 from npusim.checks.second_run import SecondRun
 from npusim.checks.uninitialized import find_uninitialized
 from npusim.errors import Finding
@@ -17,7 +17,7 @@ def check(record: Record, policy: Policy, second_run: SecondRun | None) -> list[
     except Stuck:
         return []
     if second_run:
-        findings += find_pitfalls(record, second_run.chip)
+        findings += find_packed_rows(record)
         if not has_errors(findings):  # the values of a racy kernel mean nothing
             findings += find_uninitialized(second_run)
     return findings

@@ -66,9 +66,10 @@ def cross_core_counters(record: Record, order: Order) -> Iterator[Finding]:
             setter, position, _ = rounds[-1][0]
             message = (
                 f"{name} of {record.core_name(core)} is still set when the kernel ends "
-                f"({len(rounds)} sets, {len(waits)} waits), and may release a wait of the next kernel"
+                f"({len(rounds)} sets, {len(waits)} waits), and would release a wait of the next kernel; "
+                "wait once for each set"
             )
-            yield Finding("flag", message, (order.ops[order.first_event(setter) + position].line,), "warning")
+            yield Finding("flag", message, (order.ops[order.first_event(setter) + position].line,))
 
 
 def _overflowing(order: Order, receiver: Core, late: list[list[Signal]], waits: list[int]) -> Op | None:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from npusim.checks import flags, races
+from npusim.checks.data_cache import FLUSH, whole_lines_written
 from npusim.checks.listing import Record
 from npusim.checks.order import Order, Stuck, full_order
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
-from npusim.checks.races import FLUSH, Race, Side
+from npusim.checks.races import Race, Side
 from npusim.checks.second_run import SecondRun
 from npusim.errors import Finding
 from npusim.isa.autosync import Policy
@@ -19,6 +20,10 @@ from npusim.isa.op import Memory, Pipe
 MAX_FINDINGS = 10
 # An op's latest execution is the least ordered one, so two periods of a repeat show all its races.
 PERIODS = 2
+_SHARED_LINE = (
+    "set_value writes back a whole line of the data cache, which can undo another core's values in it; give each "
+    "core lines of its own, or copy the values out from UB"
+)
 
 
 def find_hazards(
@@ -58,12 +63,14 @@ def _findings(record: Record, policy: Policy, with_races: bool, second_run: Seco
         if mine or misused[trace.body] or looks_racy(trace.body):
             found = races.local_races(full_order(record), trace.cores, record.listing(trace.body), mine)
             yield from (_report(record, race) for race in found)
-    for race in races.global_races(record):
+    for race in races.global_races(record, record.global_moves):
         finding = _report(record, race)
         if second_run and _is_moved_back_tail(race, second_run):
             message = f"{finding.message}. Both write the same values here, so the result stands"
             finding = dataclasses.replace(finding, message=message, severity="warning")
         yield finding
+    for race in races.global_races(record, whole_lines_written(record)):
+        yield _report(record, race, _SHARED_LINE)
     if any(trace.body.cross_core for trace in record.traces):
         yield from flags.cross_core_counters(record, full_order(record))
 
@@ -79,7 +86,7 @@ def _is_moved_back_tail(race: Race, second_run: SecondRun) -> bool:
     )
 
 
-def _report(record: Record, race: Race) -> Finding:
+def _report(record: Record, race: Race, remedy: str = "") -> Finding:
     first, second = race.first, race.second
     memory, lines = first.access.memory, tuple(dict.fromkeys((first.op.line, second.op.line)))
     if memory is Memory.GM:
@@ -105,7 +112,7 @@ def _report(record: Record, race: Race) -> Finding:
         return Finding("unsupported", message, lines)
     verbs = ["write" if side.access.write else "read" for side in (second, first)]
     clash = f"{actor(second)} can {verbs[0]} them before {actor(first)} has {verbs[1].replace('write', 'written')} them"
-    return Finding("race", f"{hazard} on {where}: {clash}. {_remedy(first, second)}", lines)
+    return Finding("race", f"{hazard} on {where}: {clash}. {remedy or _remedy(first, second)}", lines)
 
 
 def _remedy(first: Side, second: Side) -> str:
@@ -113,6 +120,8 @@ def _remedy(first: Side, second: Side) -> str:
     if first.unflushed:
         then = ", then synchronise the cores" if first.core != second.core else ""
         return f"A scalar write stays in its core's data cache until a flush; call {FLUSH} after it{then}"
+    if second.stale:
+        return f"Its core's data cache holds their line from an earlier access; call {FLUSH} just before it"
     if first.core != second.core:
         options = "Give each core its own bytes" + (
             ", use atomics" if first.access.write == second.access.write else ""

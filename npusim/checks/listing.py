@@ -69,14 +69,16 @@ class Moves(NamedTuple):
 class Record:
     """What a launch did: its traces, and the names that findings use."""
 
-    def __init__(self, traces: Sequence[Trace], arrays: Sequence[Array], core_name: Callable[[Core], str]) -> None:
-        self.traces, self.arrays, self.core_name = traces, arrays, core_name
+    def __init__(
+        self, traces: Sequence[Trace], arrays: Sequence[Array], core_name: Callable[[Core], str], cache_line_bytes: int
+    ) -> None:
+        self.traces, self.arrays, self.core_name, self.cache_line_bytes = traces, arrays, core_name, cache_line_bytes
         self.listing = functools.cache(Listing)
         self.order: Any = None  # kept here by order.full_order
         self._moves: dict[Trace, list[Moves]] = {}
 
     def with_traces(self, traces: Sequence[Trace]) -> "Record":
-        other = Record(traces, self.arrays, self.core_name)
+        other = Record(traces, self.arrays, self.core_name, self.cache_line_bytes)
         other.listing = self.listing
         return other
 

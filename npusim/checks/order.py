@@ -12,7 +12,7 @@ import numpy as np
 
 from npusim.checks.listing import Listing, Record
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT, Op, Pipe
-from npusim.isa.sync import Core, Semaphores
+from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core, Semaphores
 
 Clock = tuple[int, ...]
 Signal = tuple[Core, int, int]  # a cross-core set: its core, its position, and the row of what that core had heard
@@ -126,18 +126,38 @@ class Order:
         """Fill in what each core has heard of every core's pipes: one row at its start, and one after each wait."""
         awaits = [np.cumsum(listing.column(lambda op: op.kind == AWAIT)) for listing in self._first]
         self._awaits = np.concatenate(awaits)
+        steps = {listing: listing.where(lambda op: op.kind in (SIGNAL, AWAIT)).tolist() for listing in self._first}
+        if self._only_meet_all_together(steps):
+            return self._follow_meetings(steps)
         rows = dict(zip(self._first, (counts[-1] + 1 for counts in awaits)))
         self._first_rows = np.cumsum([0, *(rows[listing] for listing in self._listings.values())])
         self._heard = np.zeros((self._first_rows[-1], len(self.cores), ISSUE + 1), np.int32)
         self._epochs = np.zeros(len(self._heard), np.int64)
         semaphores, news = Semaphores(self.cores), {}  # type: ignore[var-annotated]
-        steps = {listing: listing.where(lambda op: op.kind in (SIGNAL, AWAIT)).tolist() for listing in self._first}
         running = [self._trade(core, steps[listing], semaphores, news) for core, listing in self._listings.items()]
         while running:
             moved = [next(core, None) for core in running]
             if all(step is False for step in moved):
                 raise Stuck
             running = [core for core, step in zip(running, moved) if step is not None]
+
+    def _only_meet_all_together(self, steps: dict[Listing, list[int]]) -> bool:
+        """Whether every core sets one flag for all the others and waits for it, time after time, as sync_all does."""
+        flags: list[Any] = [[listing.sequence[at].flag for at in positions] for listing, positions in steps.items()]
+        modes = (EVERY_CORE, SAME_KIND) if len({core.kind for core in self.cores}) == 1 else (EVERY_CORE,)
+        if not flags[0] or flags[0][0].mode not in modes:
+            return False
+        meeting = [flags[0][0], flags[0][0]._replace(mode=None)]
+        return all(some == meeting * (len(flags[0]) // 2) for some in flags)
+
+    def _follow_meetings(self, steps: dict[Listing, list[int]]) -> None:
+        """All cores hear the same at each meeting, so they can share their rows."""
+        told = {}
+        for listing, positions in steps.items():
+            told[listing] = np.maximum.accumulate(self.clocks[self._first[listing] + np.array(positions[::2])])
+        heard = np.stack([told[listing] for listing in self._listings.values()], axis=1)
+        self._heard = np.concatenate([np.zeros_like(heard[:1]), heard])
+        self._first_rows, self._epochs = np.zeros(len(self.cores), np.int64), np.arange(len(self._heard))
 
     def _trade(self, core: Core, steps: list[int], semaphores: Semaphores, news: dict[int, Any]) -> Iterator[bool]:
         """Run one core's cross-core flags. Whenever it must wait, yield whether it has moved since the last time."""

@@ -27,13 +27,37 @@ class Bursts(NamedTuple):
     @staticmethod
     def of(groups: Sequence[Footprints]) -> "Bursts":
         layouts = [_layout(group.access.burst, group.access.dims) for group in groups]
-        starts = np.concatenate([(g.starts[:, None] + offsets).ravel() for g, (_, offsets) in zip(groups, layouts)])
         lengths, counts, sizes = np.array([(n, len(o), len(g.starts)) for g, (n, o) in zip(groups, layouts)]).T
-        footprints = np.repeat(np.arange(sizes.sum()), np.repeat(counts, sizes))
-        return Bursts(starts, starts + np.repeat(lengths, counts * sizes), footprints)
+        counts, lengths = np.repeat(counts, sizes), np.repeat(lengths, counts * sizes)
+        starts = np.concatenate([o if size == 1 else np.tile(o, size) for (_, o), size in zip(layouts, sizes.tolist())])
+        starts += np.repeat(np.concatenate([group.starts for group in groups]), counts)
+        return Bursts(starts, starts + lengths, np.repeat(np.arange(len(counts)), counts))
 
     def disjoint(self) -> bool:
         return bool((np.sort(self.starts)[1:] >= np.sort(self.stops)[:-1]).all())
+
+
+def disjoint(groups: Sequence[Footprints]) -> bool:
+    """Whether no byte is touched twice."""
+    return (_as_tiles(groups) or Bursts.of(groups)).disjoint()
+
+
+def _as_tiles(groups: Sequence[Footprints]) -> Bursts | None:
+    """If all are tiles of one matrix, let one row stand for each band of rows in which no tile starts or ends."""
+    dims = [[dim for dim in group.access.dims if dim[0] > 1] for group in groups]
+    pitches = {pitch for some in dims for _, pitch in some}
+    if len(pitches) != 1 or 0 in pitches or max(map(len, dims)) > 1:
+        return None
+    shapes = [(some[0][0] if some else 1, group.access.burst) for some, group in zip(dims, groups)]
+    heights, widths = np.repeat(shapes, [len(group.starts) for group in groups], axis=0).T
+    (pitch,) = pitches
+    rows, columns = np.divmod(np.concatenate([group.starts for group in groups]), pitch)
+    if (columns + widths > pitch).any():
+        return None
+    tops, bottoms = np.unique([rows, rows + heights], return_inverse=True)[1].reshape(2, -1)
+    tiles, bands = ranges(tops, bottoms - tops)
+    starts = bands * pitch + columns[tiles]
+    return Bursts(starts, starts + widths[tiles], tiles)
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,18 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npusim.checks import data_cache
 from npusim.checks.listing import Listing, Moves, Record
 from npusim.checks.order import COLUMNS, ISSUE, SCALAR, Order, full_order
-from npusim.checks.overlaps import ATOMIC, READ, WRITE, Bursts, Footprints, neighbours, ranges
+from npusim.checks.overlaps import ATOMIC, READ, WRITE, Bursts, Footprints, disjoint, neighbours, ranges
 from npusim.isa.op import Access, Memory, Op, Pipe
 from npusim.isa.sync import Core
 from npusim.program.trace import Trace
 
-FLUSH = "data_cache_clean_and_invalid"
 _SPACE = 2**44  # each memory, and each array in global memory, gets an address range of its own
 _MEMORIES = {memory: number * _SPACE for number, memory in enumerate(Memory)}
 _SMALL_TILE_FRACTALS = 10
-_NEVER = 2**62
 
 
 class Side(NamedTuple):
@@ -29,6 +28,7 @@ class Side(NamedTuple):
     access: Access
     start: int
     unflushed: bool
+    stale: bool  # it comes after the other, but finds its line in the data cache from before
 
 
 class Race(NamedTuple):
@@ -46,6 +46,7 @@ class _Accesses(NamedTuple):
     footprint: np.ndarray
     column: np.ndarray  # it is complete once this column of a clock ...
     done: np.ndarray  # ... is past this position
+    begun: np.ndarray  # the event at which it takes its bytes from memory, which a cache can make an earlier one
 
 
 def _overtakes(op: Op) -> int:
@@ -76,7 +77,7 @@ def _search(
 
 
 def _precedes(order: Order, rows: _Accesses, a: np.ndarray, b: np.ndarray, lane: int) -> np.ndarray:
-    completed = order.completed(rows.core[b] + lane, rows.event[b], rows.core[a] + lane, rows.column[a])
+    completed = order.completed(rows.core[b] + lane, rows.begun[b], rows.core[a] + lane, rows.column[a])
     return np.asarray(completed > rows.done[a])
 
 
@@ -98,8 +99,10 @@ def _examples(
         footprint, core, event = rows.footprint[row], rows.core[row] + lane, rows.event[row]
         access = groups[group_of[footprint]].access
         known = order.completed(rows.core[other] + lane, rows.event[other], core, rows.column[row])
-        unflushed = rows.done[row] == _NEVER or order.positions[event] < known <= rows.done[row]
-        return Side(order.cores[core], order.ops[event], access, int(starts[footprint]) - origin(access), unflushed)
+        unflushed = rows.done[row] == data_cache.NEVER or order.positions[event] < known <= rows.done[row]
+        stale = order.completed(core, event, rows.core[other] + lane, rows.column[other]) > rows.done[other]
+        start = int(starts[footprint]) - origin(access)
+        return Side(order.cores[core], order.ops[event], access, start, unflushed, stale)
 
     for first, second, inverted in zip(a, b, _precedes(order, rows, b, a, lane)):
         yield Race(side(first, second), side(second, first), inverted)
@@ -132,20 +135,21 @@ def local_races(order: Order, cores: Sequence[Core], listing: Listing, scalars: 
         table = table[:, np.argsort(table[0], kind="stable")]
     position, footprint, kind, column = table
     core = np.full(len(position), order.numbers[cores[0]])
-    rows = _Accesses(core, order.first_event(cores[0]) + position, kind, footprint, column, position)
+    event = order.first_event(cores[0]) + position
+    rows = _Accesses(core, event, kind, footprint, column, position, event)
     yield from _search(order, groups, rows, range(len(cores)), lambda access: _MEMORIES[access.memory])
 
 
-def _contested(record: Record) -> list[Moves]:
+def _contested(record: Record, accesses: Sequence[Moves]) -> list[Moves]:
     """Return the accesses to those arrays in which some byte is touched twice, and may be changed."""
     by_owner: dict[int, list[Moves]] = defaultdict(list)
-    for moves in record.global_moves:
+    for moves in accesses:
         by_owner[record.arrays[moves.access.base].owner].append(moves)
     found = []
     for some in by_owner.values():
         if {_kind(moves) for moves in some} not in ({READ}, {ATOMIC}):
             groups = [Footprints(m.access, m.addresses.ravel() + record.arrays[m.access.base].offset) for m in some]
-            found += [] if Bursts.of(groups).disjoint() else _first_cores_if_apart(some, groups)
+            found += [] if disjoint(groups) else _first_cores_if_apart(some, groups)
     return found
 
 
@@ -168,15 +172,15 @@ def _kind(moves: Moves) -> int:
     return ATOMIC if moves.atomic else WRITE * moves.access.write
 
 
-def global_races(record: Record) -> Iterator[Race]:
-    if suspects := _contested(record):
+def global_races(record: Record, accesses: Sequence[Moves]) -> Iterator[Race]:
+    if suspects := _contested(record, accesses):
         groups, rows = _global_accesses(record, suspects)
         yield from _search(full_order(record), groups, rows, [0], functools.partial(_origin, record))
 
 
 def is_read_back(record: Record, owner: int) -> bool:
     """Whether the launch reads what it has written to an array, as it does with a workspace."""
-    suspects = [moves for moves in _contested(record) if record.arrays[moves.access.base].owner == owner]
+    suspects = _contested(record, [m for m in record.global_moves if record.arrays[m.access.base].owner == owner])
     if not suspects:
         return False
     groups, rows = _global_accesses(record, suspects)
@@ -193,17 +197,17 @@ def _global_accesses(record: Record, suspects: Sequence[Moves]) -> tuple[list[Fo
     order, groups, parts, taken = full_order(record), [], [], 0
     for moves in suspects:
         trace, done, column = moves.trace, moves.positions, COLUMNS[moves.op.pipe]
+        begun = moves.positions[:, None]
         if column == SCALAR:
-            column = ISSUE
-            if moves.access.write:  # it stays in the data cache until the next flush
-                flushes = np.append(record.listing(trace.body).where(lambda op: op.name == FLUSH), _NEVER)
-                done = flushes[np.searchsorted(flushes, done)]
+            column, begun = ISSUE, data_cache.line_filled(record, moves)
+            done = data_cache.written_back(record, moves) if moves.access.write else done
         starts, footprint = np.unique(moves.addresses, return_inverse=True)
         groups.append(Footprints(moves.access, _origin(record, moves.access) + starts))
         core = order.numbers[trace.cores[0]] + np.arange(moves.addresses.shape[1])
         event = order.first_event(trace.cores[0]) + moves.positions[:, None]
         part = np.empty((len(_Accesses._fields), *moves.addresses.shape), np.int64)
-        for field, values in zip(part, (core, event, _kind(moves), taken + footprint, column, done[:, None])):
+        begun = order.first_event(trace.cores[0]) + begun
+        for field, values in zip(part, (core, event, _kind(moves), taken + footprint, column, done[:, None], begun)):
             field[...] = values
         parts.append(part.reshape(len(part), -1))
         taken += len(starts)

@@ -109,7 +109,7 @@ class Launch:
             Array(a.name, owners.index(id(a.owner)), a.offset, a.dtype.numpy.itemsize, number == self.program.workspace)
             for number, a in enumerate(self.arrays)
         ]
-        return Record(traces, arrays, functools.partial(core_name, chip))
+        return Record(traces, arrays, functools.partial(core_name, chip), chip.scalar.cache_line_bytes)
 
 
 @dataclass(eq=False)

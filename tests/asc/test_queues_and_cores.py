@@ -158,7 +158,7 @@ def test_a_mixed_kernel_passes_data_from_vector_cores_to_the_cube_core_and_back(
 
 @pytest.mark.parametrize(("chip", "cores"), [("910b", 40), ("310p", 8)])
 def test_more_blocks_than_cores_run_in_waves(chip, cores):
-    hw = {"launch.block_dispatch_cycles": 500}
+    hw = {"launch.block_dispatch_cycles": 500, "launch.per_core_us": 0}
     one, two, three = (
         in_gm(lambda: asc.scalar_work(10_000), blocks=blocks, chip=chip, hw=hw).cycles
         for blocks in (cores, 2 * cores, 3 * cores)

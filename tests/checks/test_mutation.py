@@ -1,12 +1,16 @@
 """The checker against the oracle, on mutants of workloads and of random kernels."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
-from mutants import verdicts, verdicts_on_workload
+from mutants import SMALL, verdicts, verdicts_on_workload
 from on_chip import in_gm
 from small_kernels import arrays, sync, ub
 
 from npusim import asc
+from npusim.checks.overlaps import Footprints, disjoint
+from npusim.isa.op import Access, Memory
 
 
 @pytest.mark.parametrize(
@@ -53,3 +57,35 @@ def random_kernel(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_checker_agrees_with_the_oracle_on_mutants_of_random_kernels(seed):
     assert verdicts(in_gm(random_kernel(seed), *arrays(1), blocks=2, auto_sync=False))["race"]
+
+
+def test_every_workload_is_mutated():
+    assert set(SMALL) == {path.stem for path in (Path(__file__).parents[2] / "workloads").glob("[!_]*.py")}
+
+
+def test_the_checker_agrees_with_the_oracle_on_rounds_of_sync_all():
+    @asc.jit
+    def body(x):
+        block = asc.get_block_idx()
+        for turn in range(3):
+            asc.data_copy(ub(), x[(turn % 2 * 3 + (block + 1) % 3) * 8 :], 8)
+            sync(asc.HardEvent.MTE2_MTE3)
+            asc.data_copy(x[((turn + 1) % 2 * 3 + block) * 8 :], ub(), 8)
+            if block == 1:
+                asc.scalar_work(1)
+            asc.sync_all()
+
+    assert verdicts(in_gm(body, *arrays(1), blocks=3))["race"] >= 2
+
+
+def test_tiles_of_a_matrix_are_disjoint_if_their_bytes_are():
+    random, outcomes = np.random.default_rng(0), []
+    for _ in range(300):
+        groups, touched = [], []
+        for width, height in random.integers(1, 5, (2, 2)).tolist():
+            starts = random.integers(0, 240, 2)
+            groups.append(Footprints(Access(Memory.GM, True, 0, width, ((height, 24),), 0, 1), starts))
+            touched += (starts[:, None, None] + 24 * np.arange(height)[:, None] + np.arange(width)).ravel().tolist()
+        outcomes.append(disjoint(groups))
+        assert outcomes[-1] == (len(set(touched)) == len(touched))
+    assert 50 < sum(outcomes) < 250

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from on_chip import both_chips, failure, in_gm, wrap
+from on_chip import both_chips, drain, failure, in_gm, wrap
 from small_kernels import arrays, load, marks, sync, ub
 
 import npusim
@@ -252,15 +252,79 @@ def test_a_cross_core_counter_holds_15():
     assert not produce[2](60, 15, 0).findings
     for rounds, ahead in ((16, 99), (60, 16)):
         assert "more than 15 times" in failure(produce[2], rounds, ahead, 0).message
-    (warning,) = produce[2](3, 99, 1).findings
-    assert warning.severity == "warning" and "3 sets, 2 waits" in warning.message
+    assert "3 sets, 2 waits" in failure(produce[2], 3, 99, 1).message
 
 
-@pytest.mark.parametrize(("pitch", "warns"), [(1, True), (16, False)])
-def test_scalar_writes_of_several_cores_to_one_cache_line_warn(pitch, warns):
+@pytest.mark.parametrize(("pitch", "in_turn"), [(1, False), (16, False), (1, True)])
+def test_scalar_writes_of_several_cores_to_one_cache_line_race(pitch, in_turn):
     @asc.jit
     def body(x):
-        x.set_value(asc.get_block_idx() * pitch, 1.0)
+        for turn in range(4):
+            if turn == asc.get_block_idx():
+                x.set_value(turn * pitch, -1.0)  # write
+                asc.data_cache_clean_and_invalid()
+            if in_turn:
+                asc.sync_all()
 
-    run = in_gm(body, *arrays(1), blocks=4, hw={"scalar.cache_line_bytes": 64})
-    assert [finding.severity for finding in run.findings] == ["warning"] * warns
+    options = {"blocks": 4, "hw": {"scalar.cache_line_bytes": 64}}
+    if pitch == 16 or in_turn:
+        assert not in_gm(body, *arrays(1), **options).findings
+    else:
+        finding = failure(in_gm, body, *arrays(1), **options)
+        assert (finding.kind, marks(finding)) == ("race", ["write"])
+        assert "bytes 0 to 64" in finding.message and "whole line" in finding.message
+
+
+@pytest.mark.parametrize(("earlier", "flush"), [(1, False), (1, True), (16, False)])
+def test_a_scalar_read_can_find_a_stale_line(earlier, flush):
+    @asc.jit
+    def body(x, y):
+        asc.duplicate(ub(), x.get_value(earlier), 8)
+        drain()
+        asc.data_copy(x, ub(), 8)  # write
+        drain()
+        if flush:
+            asc.data_cache_clean_and_invalid()
+        y.set_value(0, x.get_value(0))  # read
+
+    x, y = arrays()
+    if earlier == 16 or flush:
+        assert not in_gm(body, x, y, hw={"scalar.cache_line_bytes": 64}).findings and y[0] == earlier
+    else:
+        finding = failure(in_gm, body, x, y)
+        assert marks(finding) == ["write", "read"] and "holds their line" in finding.message
+
+
+@pytest.mark.parametrize("pitch", [4, 8, 12])
+def test_a_gather_reads_only_what_its_offsets_name(pitch):
+    @asc.jit
+    def body(x, offsets):
+        table = load(ub(1024).reinterpret_cast(asc.uint32), offsets, 8)
+        load(ub(), x, 16)
+        asc.data_copy(ub()[16:], x, 8)  # meanwhile
+        asc.gather(ub(2048), ub(), table, 0, 8)  # gather
+        drain()
+        asc.data_copy(x[512:], ub(2048), 8)
+
+    (x,), offsets = arrays(1), np.arange(8, dtype=np.uint32) * pitch
+    if pitch == 12:
+        assert marks(failure(in_gm, body, x, offsets)) == ["meanwhile", "gather"]
+    else:
+        assert not in_gm(body, x, offsets).findings and (x[512:520] == offsets // 4).all()
+
+
+@pytest.mark.parametrize(
+    ("target", "source", "count", "words"),
+    [(104, 0, 100, ""), (0, 104, 100, ""), (0, 0, 100, ""), (0, 64, 128, ""), (0, 32, 32, ""),
+     (64, 0, 128, "an earlier repeat"), (96, 0, 100, "an earlier repeat"), (0, 8, 64, "another lane")],
+)  # fmt: skip
+def test_a_source_and_its_destination_are_the_same_or_apart(target, source, count, words):
+    @asc.jit
+    def body(x):
+        tile = load(ub(0, 256), x, 256)
+        asc.adds(tile[target:], tile[source:], 1.0, count)
+
+    if words:
+        assert words in failure(in_gm, body, *arrays(1)).message
+    else:
+        assert not in_gm(body, *arrays(1)).findings
