@@ -1,5 +1,6 @@
 """Reading users' text files, writing results whole or not at all, and finding shipped data."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,9 +19,11 @@ def shipped(folder: str) -> Path:
 def read_text(path: Path, limit_bytes: int) -> str:
     """Read a UTF-8 file, with or without a byte-order mark."""
     try:
-        if path.stat().st_size > limit_bytes:
+        with path.open("rb") as file:
+            content = file.read(limit_bytes + 1) if path.stat().st_size <= limit_bytes else None
+        if content is None or len(content) > limit_bytes:  # a pipe or a device has no size to ask for
             raise InputError(f"{path}: the file is larger than the limit of {limit_bytes / 2**20:g} MiB")
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     except OSError as error:
@@ -39,5 +42,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
+    except FileExistsError as error:
+        raise InputError(f"cannot write {target}: {error.filename} is a file, not a folder") from None
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from None

@@ -10,21 +10,7 @@ from npusim.checks.listing import Record
 from npusim.isa.op import SIGNAL, Access
 from npusim.isa.storage import POISON, GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
-from npusim.program.tracer import MAX_STEPPED_OPS, Group, Tracer
-
-_SPARE_STEPS = 2**16  # before a second run that has strayed into a long loop is stopped
-
-
-class _Retracer(Tracer):
-    """It shares the first run's ops, so that equal traces are the same objects."""
-
-    def __init__(self, first: Tracer, gm: GlobalMemory, fill: int, steps: int) -> None:
-        super().__init__(first.program, first.chip, first.arrays, gm, first.decoder.auto_sync, poison=fill)
-        self.decoder, self.stretches = first.decoder, first.stretches
-        self._stepped = max(0, MAX_STEPPED_OPS - steps)
-
-    def _charge_cache_misses(self, *_: Any) -> None:
-        """The first run has charged them."""
+from npusim.program.tracer import Group, Tracer
 
 
 class _Rewrites(GlobalMemory):
@@ -76,12 +62,10 @@ class SecondRun:
             if lanes := [lane for lane, core in enumerate(group.cores) if cores is None or core in cores]:
                 placement = {name: v[lanes] if isinstance(v, np.ndarray) else v for name, v in group.placement.items()}
                 groups.append(Group([group.cores[lane] for lane in lanes], placement))
-        # The tracer counts an op once for each loop around it.
-        steps = 16 * sum(trace.body.size for trace in self.record.traces) + _SPARE_STEPS
         results = {index: self.gm.arrays[index].copy() for index in self.gm.originals}
         self.gm.roll_back()
         try:
-            traces = _Retracer(self._tracer, gm or self.gm, fill, steps).trace(groups, self._scalars)
+            traces = self._tracer.again(gm or self.gm, fill).trace(groups, self._scalars)
             first = GlobalMemory([results.get(index, array) for index, array in enumerate(self.gm.arrays)])
             yield self.record.with_traces(traces), first
         finally:

@@ -1,9 +1,10 @@
 """The command line: parse, call, print."""
 
-import importlib.util
+import importlib
 import os
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
@@ -25,20 +26,33 @@ _COMMANDS = {
 }
 
 
+def _npusim(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """A cycle-approximate simulator of Huawei's Ascend NPUs."""
+    if version:
+        from importlib import metadata
+
+        print("npusim", metadata.version("npusim"))
+        raise typer.Exit
+
+
 def _app(arguments: list[str]) -> typer.Typer:
     """Load only the command that is asked for, because start-up is most of a small run."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="A cycle-approximate simulator of Huawei's Ascend NPUs.")(lambda: None)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.callback(invoke_without_command=True)(_npusim)
     for name in [command for command in arguments[:1] if command in _COMMANDS] or _COMMANDS:
-        if importlib.util.find_spec(f"npusim.cli.{_COMMANDS[name]}"):
-            app.command(name)(getattr(importlib.import_module(f"npusim.cli.{_COMMANDS[name]}"), name))
+        app.command(name)(getattr(importlib.import_module(f"npusim.cli.{_COMMANDS[name]}"), name))
     return app
 
 
 def main() -> None:
     """Exit with 0 if all is well, 1 if the kernel has errors or wrong results, and 2 for bad usage or input."""
+    arguments = sys.argv[1:]
     try:
-        _app(sys.argv[1:])()
+        status = _app(arguments)(arguments or ["--help"], "npusim", standalone_mode=False)
+        sys.exit(status if arguments else 2)
+    except typer.TyperException as error:
+        command = " ".join(["npusim", *(name for name in arguments[:1] if name in _COMMANDS)])
+        _exit(2, f"error: {error.format_message().rstrip('.')}; see '{command} --help'")
     except KernelError as error:
         _exit(1, str(error))
     except InputError as error:

@@ -50,7 +50,11 @@ def parse_value(text: str) -> Any:
         return int(text)
     if re.fullmatch(_NUMBER, lowered):
         number = float(lowered.replace("_", ""))
-        return int(number) if number.is_integer() and ("e" in lowered or "." not in lowered) else number
+        return (
+            int(number)
+            if number.is_integer() and abs(number) < 2**64 and ("e" in lowered or "." not in lowered)
+            else number
+        )
     if power := re.fullmatch(r"(\d{1,6})(?:\*\*|\^)(\d{1,2})", text):
         return int(power[1]) ** int(power[2])
     if text[:1] + text[-1:] in ("()", "[]"):

@@ -88,7 +88,9 @@ class Workload:
         try:
             return _adapter(self._annotations[name]).validate_python((value,))[0]
         except pydantic.ValidationError as error:
-            raise InputError(f"{self.name}: {name}={value!r}: {error.errors()[0]['msg']}") from None
+            problem = error.errors()[0]
+            reason = "it has too few numbers" if problem["type"] == "missing" else problem["msg"]
+            raise InputError(f"{self.name}: {name}={value!r}: {reason}") from None
 
     def run(
         self,

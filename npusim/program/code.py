@@ -31,6 +31,7 @@ class LoopInfo:
     counted: bool
     line: Line
     dtypes: dict[int, Any]  # NumPy's, by register
+    open_ended: bool  # it is a while loop, or lies inside one
     head: int = 0
     exit: int = 0
     carried: tuple[int, ...] = ()  # registers that one iteration leaves for the next
@@ -100,7 +101,7 @@ class _Compiler:
         self.meets_unknown = not numerics and any(
             isinstance(s, Call) and s.read_back in self.computed for s in statements
         )
-        self.code = Code([], [])
+        self.code, self.in_while = Code([], []), False
         self.work: Counter[str] = Counter()
         self._block(program.body)
         self._add(Line("", 0), HALT)
@@ -158,7 +159,8 @@ class _Compiler:
         self.work = before
 
     def _loop(self, loop: Loop) -> None:
-        info = LoopInfo(loop.condition, loop.counted, loop.line, self.dtypes)
+        outside, self.in_while = self.in_while, self.in_while or not loop.counted
+        info = LoopInfo(loop.condition, loop.counted, loop.line, self.dtypes, self.in_while)
         self._charge(loop.line)
         info.head = self._add(loop.line, ENTER, info) + 1
         self.work = Counter(branch=1, integer=1)
@@ -167,6 +169,7 @@ class _Compiler:
         self._block(loop.body)
         self._charge(loop.line)
         info.exit = self._add(loop.line, REPEAT, info) + 1
+        self.in_while = outside
         inside = [
             statement
             for statement in (*_walk(loop.head), *_walk(loop.body))

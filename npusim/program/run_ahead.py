@@ -13,6 +13,7 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.program.arithmetic import UNKNOWN
+from npusim.program.budget import PastLimit
 from npusim.program.code import LoopInfo
 from npusim.program.thread import Frame, Rows, Thread, pack_addresses, simplest
 from npusim.program.trace import Stretch
@@ -43,7 +44,7 @@ def cut_at(differs: np.ndarray, depths: int) -> Cut:
 
 
 def run_ahead(thread: Thread, loop: LoopInfo, frame: Frame, run_iteration: RunIteration) -> int:
-    """Trace as many further periods as behave like the last one. Return how many ops that stood for."""
+    """Trace as many further periods as behave like the last one. Return how many those were."""
     pattern = frame.iterations.pattern
     period = len(pattern)
     if len(frame.history) <= period:
@@ -61,7 +62,7 @@ def run_ahead(thread: Thread, loop: LoopInfo, frame: Frame, run_iteration: RunIt
         return 0
     steps = [0 if a is UNKNOWN or b is UNKNOWN else b - a for a, b in zip(before, now)]
     if not loop.counted and not any(np.any(step) for step in steps) and not thread.batch:
-        raise Fault("deadlock", "this loop never ends: nothing that its condition depends on changes")
+        raise PastLimit("deadlock", "this loop never ends: nothing that its condition depends on changes")
     ends_only = loop.affine and not transfers
     if not ends_only:
         lanes = len(thread.cores) * math.prod(thread.batch)
@@ -82,7 +83,7 @@ def run_ahead(thread: Thread, loop: LoopInfo, frame: Frame, run_iteration: RunIt
             frame.iterations.repeats += periods
             frame.history.clear()
             frame.failures = 0
-            return periods * size
+            return periods
     frame.failures += 1
     frame.patience = 2**frame.failures - 2
     return 0

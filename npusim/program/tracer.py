@@ -1,5 +1,7 @@
 """Runs a program on groups of cores, executing it if asked, and records what each group issues."""
 
+import copy
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,11 +11,13 @@ import numpy as np
 from npusim.errors import Fault, Finding, KernelError, Line
 from npusim.hardware import Chip
 from npusim.isa.autosync import Policy
-from npusim.isa.op import AWAIT, SIGNAL, TRANSFER, Memory, Op
+from npusim.isa.op import AWAIT, SIGNAL, TRANSFER, Op
 from npusim.isa.state import CoreState
 from npusim.isa.storage import POISON, GlobalMemory, Storage
 from npusim.isa.sync import Core, Semaphores
-from npusim.program import arithmetic
+from npusim.program import addresses, arithmetic
+from npusim.program.addresses import ArrayInfo, OutOfBounds
+from npusim.program.budget import Budget, PastLimit, check_ops, check_trace
 from npusim.program.code import (
     BRANCH,
     CALL,
@@ -32,15 +36,6 @@ from npusim.program.run_ahead import cut_at, run_ahead
 from npusim.program.statements import Program
 from npusim.program.thread import Diverged, Frame, Thread, pack_addresses, simplest
 from npusim.program.trace import Iterations, Stretch, Stretches, Trace
-
-MAX_STEPPED_OPS = 2**22  # traced one by one, over all groups of a launch
-MAX_OPS = 2**32  # per group, with steady loops
-MAX_TRANSFERS = 2**23  # over all cores
-
-
-class ArrayInfo(NamedTuple):
-    name: str
-    size_bytes: int
 
 
 class Group(NamedTuple):
@@ -63,35 +58,73 @@ class Tracer:
         self.code = compile_program(program, gm is not None)
         self.decoder = Decoder(chip, auto_sync)
         self.stretches = Stretches()
-        self._stepped = self._transfers = 0
+        self._budget = Budget(None if gm is None else self._foresee)
+        self._is_first_run, self._ended = True, False
 
     @property
     def warnings(self) -> list[Finding]:
         return list(self.decoder.warnings.values())
 
+    def again(self, gm: GlobalMemory, poison: int) -> "Tracer":
+        """Return a tracer for a second run. It shares this one's ops, so that equal traces are the same objects."""
+        second = copy.copy(self)
+        second.gm, second.poison, second._is_first_run = gm, poison, False
+        second._budget = self._budget.for_second_run(self._ended)
+        return second
+
     def trace(self, groups: Sequence[Group], scalars: Sequence[Any]) -> list[Trace]:
         """Run every core to its end, or until all that are left wait for one another."""
+        try:
+            return self._trace(groups, scalars)
+        except Fault as fault:
+            raise KernelError([*self.warnings, fault.at(self._line_of(fault))]) from None
+
+    def _trace(self, groups: Sequence[Group], scalars: Sequence[Any]) -> list[Trace]:
+        self._launch = groups, scalars
         self._semaphores = Semaphores(core for group in groups for core in group.cores)
         ready = deque(self._start(group, scalars) for group in groups)
         waiting: list[Thread] = []
         finished: list[Thread] = []
         with np.errstate(all="ignore"):
             while ready:
-                thread = ready.popleft()
+                thread = self._thread = ready.popleft()
                 try:
                     self._run(thread, None)
                     (finished if thread.awaited_flag is None else waiting).append(thread)
                 except Diverged as divergence:
                     ready.extendleft(reversed(thread.split(divergence.values)))
-                except Fault as fault:
-                    raise self._error(fault, self.code.lines[thread.step]) from None
                 if not ready:
                     ready, waiting = self._release(waiting)
             if self.gm:
                 self.gm.finish()
-        traces = [self._finish(thread) for thread in finished + waiting]
-        self._charge_cache_misses(finished + waiting, traces)
+        threads = finished + waiting
+        traces = [self._finish(thread) for thread in threads]
+        reaches = [r for t, trace in zip(threads, traces) for r in addresses.scalar_reaches(trace, t.scalar_ops)]
+        for reach in reaches:
+            addresses.check_bounds(self.arrays, reach.op, reach.lowest.min(), reach.highest.max())
+        if self._is_first_run:
+            addresses.charge_cache_misses(self.chip, reaches)
+        self._ended = True
         return sorted(traces, key=lambda trace: trace.cores[0])
+
+    def _line_of(self, fault: Fault) -> Line:
+        if isinstance(fault, OutOfBounds):
+            return fault.line
+        step, steps = self._thread.step, self.code.steps
+        if isinstance(fault, PastLimit):  # the loop to blame is a while, if there is one around
+            loops = [loop for kind, loop, *_ in steps if kind == ENTER and loop.head <= step < loop.exit]
+            return next((loop.line for loop in loops if not loop.counted), self.code.lines[min(step, len(steps) - 2)])
+        return self.code.lines[step]
+
+    def _foresee(self) -> list[Trace] | None:
+        """Trace the launch without numerics, which is far quicker, to learn whether it ends within the limits."""
+        scout = Tracer(self.program, self.chip, self.arrays, None, self.decoder.auto_sync)
+        try:
+            return scout._trace(*self._launch)
+        except PastLimit as fault:
+            raise KernelError([*self.warnings, fault.at(scout._line_of(fault))]) from None
+        except Fault:  # values steer it, or else this run will meet the same fault
+            return None
 
     def _start(self, group: Group, scalars: Sequence[Any]) -> Thread:
         registers = list(self.program.registers)
@@ -177,7 +210,7 @@ class Tracer:
                 registers[register] = value
         key = (site, thread.state, values[0] if len(values) == 1 else values or site.key(registers))
         if key not in self.decoder.memo:
-            self._count(16)  # decoding costs as much as many steps
+            self._budget.decoding()
             self.decoder.memo[key] = self.decoder.decode(site, thread.state, values)
         return self.decoder.memo[key]
 
@@ -186,11 +219,14 @@ class Tracer:
             raise _unknown("an address")
         if op.kind == TRANSFER:
             thread.addresses.append(address)
+            if not thread.batch:
+                self._budget.transfers(len(thread.cores))
         else:
             thread.scalar_ops.append(op)
             thread.scalar_addresses.append(address)
         if thread.storage:
-            self._check_bounds(op, *((address, address) if type(address) is int else (address.min(), address.max())))
+            ends = (address, address) if type(address) is int else (address.min(), address.max())
+            addresses.check_bounds(self.arrays, op, *ends)
 
     def _execute(self, thread: Thread, site: Site, ops: tuple[Op, ...]) -> bool:
         """Give the ops their effect. Return whether the thread must now wait for other cores."""
@@ -202,6 +238,7 @@ class Tracer:
         storage.blocks = registers[self.program.block]
         for op in ops:
             if op.execute:
+                self._budget.execution(op, storage.lanes)
                 address = None if call.address is None else registers[call.address]
                 value = op.execute(storage, address, tuple([registers[r] for r in call.data]))
                 if call.read_back is not None:
@@ -230,17 +267,25 @@ class Tracer:
         return ready, [thread for thread in waiting if thread.awaited_flag is not None]
 
     def _end_iteration(self, thread: Thread, loop: LoopInfo) -> None:
-        frame = thread.frames[-1]
-        self._count(len(thread.items))
+        frame, lanes = thread.frames[-1], len(thread.cores)
+        if thread.batch:
+            self._budget.batch(loop, lanes * math.prod(thread.batch))
+        else:
+            self._budget.iteration(loop, lanes, thread.registers)
         iterations = frame.iterations
         iterations.add(self.stretches[tuple(thread.items)])
         thread.items = []
         if self.runs_ahead:
             frame.history.append((thread.state, [thread.registers[register] for register in loop.carried]))
-            if iterations.pattern and not iterations.phase and run_ahead(thread, loop, frame, self._run_iteration):
-                self._check_size(thread, iterations.pattern, iterations.repeats)
+            pattern = iterations.pattern
+            if pattern and not iterations.phase:
+                periods = run_ahead(thread, loop, frame, self._run_iteration)
+                if periods and not thread.batch:
+                    self._budget.transfers(sum(part.transfers for part in pattern) * periods * lanes)
+                    check_ops(sum(part.size for part in pattern) * iterations.repeats)
 
     def _run_iteration(self, batch: Thread, loop: LoopInfo) -> Stretch | None:
+        self._budget.batch(loop, len(batch.cores) * math.prod(batch.batch))
         batch.step, batch.items = loop.head, []
         return self.stretches[tuple(batch.items)] if self._run(batch, loop) else None
 
@@ -248,88 +293,18 @@ class Tracer:
         frame = thread.frames.pop()
         thread.items = frame.outer_items + frame.iterations.finish() + thread.items
 
-    def _count(self, ops: int) -> None:
-        self._stepped += ops
-        if self._stepped > MAX_STEPPED_OPS:
-            advice = "check the loop's condition" + (", or run with timing_only" if self.gm else "")
-            raise Fault(
-                "capacity",
-                f"the launch passes the limit of {MAX_STEPPED_OPS:,} instructions traced one by one; {advice}",
-            )
-
-    def _check_size(self, thread: Thread, parts: Sequence[Stretch], repeats: int) -> None:
-        if sum(part.size for part in parts) * repeats > MAX_OPS:
-            raise Fault("capacity", f"a core passes the limit of {MAX_OPS:,} instructions; check the loop's condition")
-        self._check_transfers(sum(part.transfers for part in parts) * repeats * len(thread.cores))
-
-    def _check_transfers(self, count: int) -> None:
-        if count > MAX_TRANSFERS:
-            message = f"the launch passes the limit of {MAX_TRANSFERS:,} copies to and from global memory"
-            raise Fault("capacity", f"{message}; use larger tiles, or several launches")
-
     def _finish(self, thread: Thread) -> Trace:
         while thread.frames:
             self._leave_loop(thread)
         body, lanes = self.stretches[tuple(thread.items)], (len(thread.cores),)
-        self._transfers += body.transfers * len(thread.cores)
-        try:
-            self._check_transfers(self._transfers)
-        except Fault as fault:
-            raise self._error(fault, self.code.lines[0]) from None
+        check_trace(body)
         numbers: dict[Op, int] = {}
         order = body.transfer_numbers(numbers, {})
-        addresses = pack_addresses(thread.addresses, lanes)
-        trace = Trace(
-            thread.cores, body, addresses, list(numbers), order, pack_addresses(thread.scalar_addresses, lanes)
-        )
+        moved, touched = pack_addresses(thread.addresses, lanes), pack_addresses(thread.scalar_addresses, lanes)
+        trace = Trace(thread.cores, body, moved, list(numbers), order, touched)
         thread.storage, thread.addresses = None, []
-        if len(order):
-            lowest, highest = addresses.min(axis=1), addresses.max(axis=1)
-            limits = np.array([self._address_range(op) for op in trace.transfer_ops])[order]
-            for row in np.flatnonzero((lowest < limits[:, 0]) | (highest > limits[:, 1]))[:1]:
-                self._check_bounds(trace.transfer_ops[order[row]], lowest[row], highest[row])
+        addresses.check_transfers(self.arrays, trace)
         return trace
-
-    def _charge_cache_misses(self, threads: list[Thread], traces: list[Trace]) -> None:
-        """Spread the data cache misses of each scalar read over its executions: one for each line that it spans."""
-        line_bytes = self.chip.scalar.cache_line_bytes
-        shares: dict[Op, float] = {}
-        for thread, trace in zip(threads, traces):
-            rows: dict[Op, list[int]] = {}
-            for row, op in enumerate(thread.scalar_ops):
-                rows.setdefault(op, []).append(row)
-            for op, chosen in rows.items():
-                lowest, highest = trace.scalar_addresses[chosen].min(axis=0), trace.scalar_addresses[chosen].max(axis=0)
-                self._check_bounds(op, lowest.min(), highest.max())
-                if op.moving and op.moving.memory is Memory.GM and not op.moving.write:
-                    lines = int((highest - lowest).max()) // line_bytes + 1
-                    shares[op] = max(shares.get(op, 0), min(1, lines / trace.body.counts[op]))
-        for op, share in shares.items():
-            op.busy += share * self.chip.scalar.cache_miss_cycles
-
-    def _address_range(self, op: Op) -> tuple[int, int]:
-        access: Any = op.moving
-        low, high = (
-            (0, self.arrays[access.base].size_bytes) if access.memory is Memory.GM else (access.base, access.end)
-        )
-        return low, high - access.span
-
-    def _check_bounds(self, op: Op, lowest: int, highest: int) -> None:
-        low, high = self._address_range(op)
-        if lowest < low or highest > high:
-            access: Any = op.moving
-            start, verb = lowest if lowest < low else highest, "writes" if access.write else "reads"
-            if access.memory is Memory.GM:
-                name, size = self.arrays[access.base]
-                where = f"of '{name}', which has {size} bytes"
-            else:
-                where = f"of {access.memory}, outside its tensor at bytes {access.base} to {access.end}"
-            raise self._error(
-                Fault("out_of_bounds", f"{op.name} {verb} bytes {start} to {start + access.span} {where}"), op.line
-            )
-
-    def _error(self, fault: Fault, line: Line) -> KernelError:
-        return KernelError([*self.warnings, fault.at(line)])
 
 
 def _unknown(steers: str) -> Fault:

@@ -1,0 +1,45 @@
+"""Bad usage of any command ends with status 2 and one line."""
+
+import shlex
+import sys
+
+import pytest
+
+from npusim.cli import _COMMANDS, main
+
+
+@pytest.fixture
+def npusim(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken").write_text("mine")
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["npusim", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        *((f"{command} --bogus", "--bogus") for command in _COMMANDS),
+        ("nope", "No such command 'nope'"),
+        ("run", "Missing argument"),
+        ("tune add --trials 0", "see 'npusim tune --help'"),
+        ("run matmul --set l1_tile=16x16", "too few numbers"),
+        ("run add --hw clock_mhz=1e300", "got 1e+300"),
+        ("sweep add --out taken", "taken is a file, not a folder"),
+    ],
+)
+def test_bad_usage_gets_one_line(npusim, line, words):
+    status, out, err = npusim(line)
+    assert (status, out, len(err.splitlines())) == (2, "", 1) and words in err
+
+
+def test_help_and_version(npusim):
+    assert npusim("--version")[1].startswith("npusim 0.")
+    assert (npusim("--help")[0], npusim("")[0]) == (0, 2)
+    assert "sweep" in npusim("")[1]
