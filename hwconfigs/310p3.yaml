@@ -9,6 +9,7 @@ sources:
   unmeasured: No public figure was found
   borrowed: Taken from the 910B; no figure for the 310P is public
   operators: The vendor's operators in github.com/ychy7001/ascend310p-llm at f36f9ce, scored in reports/accuracy.md
+  mte1: MTE1 times of matmuls in the profiles below agree with the profiler's peak; the platform file says twice that
   profiles: Profiles of a 310P3 and a 310P1, github.com/ychy7001/ascend310p-llm at f36f9ce
 
 clock_mhz: {value: 1080, confidence: measured, source: profiles}
@@ -178,12 +179,12 @@ paths:
     request_cycles: 2
   l1_to_l0a:
     pipe: {value: MTE1, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 512, confidence: documented, source: platform}
+    bytes_per_cycle: {value: 256, confidence: measured, source: mte1}
     issue_cycles: 1
     latency_cycles: 22
   l1_to_l0b:
     pipe: {value: MTE1, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 256, confidence: documented, source: platform}
+    bytes_per_cycle: {value: 128, confidence: measured, source: mte1}
     issue_cycles: 1
     latency_cycles: 22
   l1_to_ub:

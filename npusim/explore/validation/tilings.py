@@ -160,7 +160,8 @@ def section(scored: Sequence[Scored], image: str) -> str:
         table(("", "Target", "Error", "Series left out"), headline),
         "For *series left out*, the figures are fitted again without the series, to first order around the shipped "
         "ones, and the series is simulated with them. The mechanisms themselves were chosen with all series in view. "
-        "Where a kernel states scalar work, that count was read off the measured scalar time, which is then no prediction.",
+        "Where a kernel states scalar work, that count was read off the measured scalar time, "
+        "which is then no prediction.",
         f"![Predicted against measured]({image})",
         table(("Series", "Trust", "Cases", "Error", "Left out", "Worst", "Pipes", "Measured by"), by_series),
         "### Worst cases",
