@@ -37,10 +37,10 @@ features: {value: [], confidence: documented, source: manual}
 atomic_dtypes: {value: [int16, float16, float32], confidence: documented, source: manual}
 
 launch:
-  task_us: {value: 0.35, confidence: fitted, source: operators}
+  task_us: {value: 0.46, confidence: fitted, source: operators}
   per_core_us: {value: 0.03, confidence: assumed, source: borrowed}
-  cold_code_per_core_us: {value: 0.05, confidence: fitted, source: operators}
-  core_start_cycles: {value: 220, confidence: fitted, source: operators}
+  cold_code_per_core_us: {value: 0.0477, confidence: fitted, source: operators}
+  core_start_cycles: {value: 286, confidence: fitted, source: operators}
   mixed_start_cycles: {value: 1200, confidence: assumed, source: borrowed}
   block_dispatch_cycles: {value: 1000, confidence: assumed, source: borrowed}
 
@@ -151,7 +151,7 @@ paths:
     pipe: {value: MTE2, confidence: documented, source: manual}
     bytes_per_cycle: {value: 114, confidence: documented, source: platform}
     issue_cycles: 9
-    latency_cycles: {value: 215, confidence: fitted, source: operators}
+    latency_cycles: {value: 199, confidence: fitted, source: operators}
     request_cycles: 2
   gm_to_l1:
     pipe: {value: MTE2, confidence: documented, source: manual}
@@ -175,7 +175,7 @@ paths:
     pipe: {value: MTE3, confidence: documented, source: manual}
     bytes_per_cycle: {value: 114, confidence: documented, source: platform}
     issue_cycles: 9
-    latency_cycles: {value: 120, confidence: fitted, source: operators}
+    latency_cycles: {value: 197, confidence: fitted, source: operators}
     request_cycles: 2
   l1_to_l0a:
     pipe: {value: MTE1, confidence: documented, source: manual}
@@ -235,7 +235,7 @@ l2:
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: borrowed}
   keeps_none_ratio: {value: 1.4, confidence: assumed, source: borrowed}
   bank_period_kib: {value: 4, confidence: assumed, source: borrowed}
-  bank_busy_cycles: {value: 35, confidence: fitted, source: operators}
+  bank_busy_cycles: {value: 32.6, confidence: fitted, source: operators}
   shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
   free_sharers: {value: 10, confidence: assumed, source: borrowed}
   in_step_cost_ratio: {value: 0.7, confidence: assumed, source: borrowed}
@@ -246,12 +246,12 @@ dram:
   confidence: assumed
   source: borrowed
   size_gib: {value: 22.35, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 188, confidence: fitted, source: operators}
-  latency_cycles: {value: 140, confidence: fitted, source: operators}
-  burst_overhead_bytes: {value: 60, confidence: fitted, source: operators}
+  bandwidth_gb_s: {value: 185, confidence: fitted, source: operators}
+  latency_cycles: {value: 162, confidence: fitted, source: operators}
+  burst_overhead_bytes: {value: 50.1, confidence: fitted, source: operators}
   drift_cycles: {value: 1500, confidence: assumed, source: borrowed}
   drift_recovery_ratio: {value: 0.8, confidence: assumed, source: borrowed}
-  turnaround_cost_ratio: {value: 0.14, confidence: fitted, source: operators}
+  turnaround_cost_ratio: {value: 0.201, confidence: fitted, source: operators}
   unaligned_overfetch_ratio: 1
   blocking_ratio: 0.2
   saturation_exponent: 3

@@ -48,9 +48,9 @@ atomic_dtypes: {value: [int8, int16, int32, float16, bfloat16, float32], confide
 launch:
   task_us: {value: 0.5, confidence: measured, source: vtriton}
   per_core_us: {value: 0.037, confidence: measured, source: vtriton}
-  cold_code_per_core_us: {value: 0.1, confidence: fitted, source: kernels}
-  core_start_cycles: {value: 700, confidence: fitted, source: kernels}
-  mixed_start_cycles: {value: 1520, confidence: fitted, source: kernels}
+  cold_code_per_core_us: {value: 0.101, confidence: fitted, source: kernels}
+  core_start_cycles: {value: 676, confidence: fitted, source: kernels}
+  mixed_start_cycles: {value: 1280, confidence: fitted, source: kernels}
   block_dispatch_cycles: {value: 900, confidence: fitted, source: kernels}
 
 scalar:
@@ -59,14 +59,14 @@ scalar:
   branch_cycles: {value: 1, confidence: assumed, source: dual_issue}
   issue_cycles: {value: 1, confidence: measured, source: vtriton}
   queue_call_cycles: {value: 8, confidence: assumed, source: unmeasured}
-  access_cycles: {value: 8.25, confidence: fitted, source: kernels}
+  access_cycles: {value: 8.31, confidence: fitted, source: kernels}
   cache_miss_cycles: {value: 160, confidence: measured, source: notebook}
   cache_line_bytes: {value: 64, confidence: documented, source: manual}
 
 sync:
   flag_cycles: {value: 1, confidence: assumed, source: pto}
   barrier_cycles: {value: 4, confidence: measured, source: vtriton}
-  cross_core_cycles: {value: 320, confidence: fitted, source: kernels}
+  cross_core_cycles: {value: 506, confidence: fitted, source: kernels}
 
 vector:
   saturates: {value: false, confidence: documented, source: manual}
@@ -179,30 +179,30 @@ paths:
     pipe: MTE2
     bytes_per_cycle: {value: 128, source: profiler}
     issue_cycles: {value: 9, confidence: measured, source: notebook}
-    latency_cycles: {value: 215, confidence: fitted, source: kernels}
+    latency_cycles: {value: 201, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 64, confidence: fitted, source: kernels}
+    miss_bytes_per_cycle: {value: 62.1, confidence: fitted, source: kernels}
   gm_to_l1:
     pipe: MTE2
-    bytes_per_cycle: {value: 155, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 156, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 230, confidence: fitted, source: kernels}
+    latency_cycles: {value: 202, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 133, confidence: fitted, source: kernels}
+    miss_bytes_per_cycle: {value: 116, confidence: fitted, source: kernels}
   gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: measured, source: mskpp}
   gm_to_l0b: {pipe: MTE2, bytes_per_cycle: 128, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: assumed, source: mskpp}
   ub_to_gm:
     pipe: MTE3
-    bytes_per_cycle: {value: 85, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 88, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 200, confidence: fitted, source: kernels}
+    latency_cycles: {value: 220, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
   l1_to_gm: {pipe: MTE3, bytes_per_cycle: 115, issue_cycles: 9, latency_cycles: 230, request_cycles: 2, confidence: assumed, source: profiler}
   l0c_to_gm:
     pipe: Fixpipe
-    bytes_per_cycle: {value: 80, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 81.4, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 45, confidence: fitted, source: kernels}
+    latency_cycles: {value: 78.1, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
   l1_to_l0a:
     pipe: MTE1
@@ -224,41 +224,41 @@ paths:
 
 dma:
   sector_bytes: {value: 128, confidence: documented, source: manual}
-  copies_in_flight: {value: 17, confidence: measured, source: samples}
-  miss_request_cycles: {value: 2.8, confidence: fitted, source: kernels}
+  copies_in_flight: {value: 18, confidence: measured, source: samples}
+  miss_request_cycles: {value: 2.12, confidence: fitted, source: kernels}
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
-  duplex_ratio: {value: 1.4, confidence: fitted, source: kernels}
-  nd2nz_miss_rate_ratio: {value: 0.7, confidence: fitted, source: kernels}
-  l1_write_stall_ratio: {value: 0.35, confidence: fitted, source: kernels}
-  l1_read_stall_ratio: {value: 0.35, confidence: fitted, source: kernels}
-  nd2nz_rate_ratio: {value: 0.78, confidence: fitted, source: kernels}
-  nd2nz_request_cycles: {value: 2.6, confidence: fitted, source: kernels}
-  nd2nz_unaligned_row_cycles: {value: 15, confidence: fitted, source: kernels}
+  duplex_ratio: {value: 1.38, confidence: fitted, source: kernels}
+  nd2nz_miss_rate_ratio: {value: 0.705, confidence: fitted, source: kernels}
+  l1_write_stall_ratio: {value: 0.236, confidence: fitted, source: kernels}
+  l1_read_stall_ratio: {value: 0.32, confidence: fitted, source: kernels}
+  nd2nz_rate_ratio: {value: 0.795, confidence: fitted, source: kernels}
+  nd2nz_request_cycles: {value: 2.85, confidence: fitted, source: kernels}
+  nd2nz_unaligned_row_cycles: {value: 13.7, confidence: fitted, source: kernels}
 
 l2:
   size_mib: {value: 192, confidence: documented, source: platform}
   line_bytes: {value: 512, confidence: documented, source: manual}
-  bandwidth_gb_s: {value: 7200, confidence: fitted, source: kernels}
-  write_cost_ratio: {value: 1.2, confidence: fitted, source: kernels}
-  requests_per_ns: {value: 24, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 6800, confidence: fitted, source: kernels}
+  write_cost_ratio: {value: 1.33, confidence: fitted, source: kernels}
+  requests_per_ns: {value: 19.9, confidence: fitted, source: kernels}
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
-  keeps_none_ratio: {value: 1.4, confidence: fitted, source: kernels}
+  keeps_none_ratio: {value: 1.38, confidence: fitted, source: kernels}
   bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
-  bank_busy_cycles: {value: 34, confidence: fitted, source: kernels}
-  shared_tile_cost_ratio: {value: 0.05, confidence: fitted, source: kernels}
-  free_sharers: {value: 10, confidence: fitted, source: kernels}
-  in_step_cost_ratio: {value: 0.6, confidence: fitted, source: kernels}
-  shared_line_cost_ratio: {value: 2.8, confidence: fitted, source: kernels}
-  saturation_exponent: {value: 3.2, confidence: fitted, source: kernels}
+  bank_busy_cycles: {value: 39.6, confidence: fitted, source: kernels}
+  shared_tile_cost_ratio: {value: 0.0486, confidence: fitted, source: kernels}
+  free_sharers: {value: 9, confidence: fitted, source: kernels}
+  in_step_cost_ratio: {value: 0.512, confidence: fitted, source: kernels}
+  shared_line_cost_ratio: {value: 2.5, confidence: fitted, source: kernels}
+  saturation_exponent: {value: 3.08, confidence: fitted, source: kernels}
 
 dram:
   size_gib: {value: 64, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 1530, confidence: fitted, source: kernels}
-  latency_cycles: {value: 125, confidence: fitted, source: kernels}
-  burst_overhead_bytes: {value: 45, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 1540, confidence: fitted, source: kernels}
+  latency_cycles: {value: 164, confidence: fitted, source: kernels}
+  burst_overhead_bytes: {value: 43.7, confidence: fitted, source: kernels}
   drift_cycles: {value: 1500, confidence: assumed, source: unmeasured}
-  drift_recovery_ratio: {value: 0.35, confidence: fitted, source: kernels}
-  turnaround_cost_ratio: {value: 0.45, confidence: fitted, source: kernels}
-  unaligned_overfetch_ratio: {value: 1, confidence: fitted, source: kernels}
-  blocking_ratio: {value: 0.3, confidence: fitted, source: kernels}
-  saturation_exponent: {value: 3.5, confidence: fitted, source: kernels}
+  drift_recovery_ratio: {value: 0.55, confidence: fitted, source: kernels}
+  turnaround_cost_ratio: {value: 0.486, confidence: fitted, source: kernels}
+  unaligned_overfetch_ratio: {value: 0.892, confidence: fitted, source: kernels}
+  blocking_ratio: {value: 0.211, confidence: fitted, source: kernels}
+  saturation_exponent: {value: 2.53, confidence: fitted, source: kernels}

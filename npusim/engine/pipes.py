@@ -10,7 +10,7 @@ import simpy
 from npusim.engine.memory import MemorySystem, Port
 from npusim.engine.traffic import DRAM_WAIT
 from npusim.hardware import Chip
-from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Pipe
+from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Memory, Pipe
 
 # A row records one instruction. It is a list, because millions are made.
 # LINK is the row that set an awaited flag, the last work before a set, or a transfer's number.
@@ -35,7 +35,7 @@ class Flags:
 
 
 class L1Banks:
-    """Loads out of L1 and ND to NZ copies into it hold each other up while both are under way.
+    """A copy into L1 holds up the loads out of it that are under way, and an ND to NZ copy is held up by them.
 
     The overlap is known only when a copy ends, so the loads that follow pay for their side of it.
     """
@@ -128,8 +128,8 @@ class PipeProcess:
                         index, done, memory.transfer(port, clock, solo, *shared)
                     )
                     self.transferring = False
-                    if op.route.scatters:
-                        delay = self.l1.write_delay(row[START], clock)
+                    if op.accesses[0].memory is Memory.L1:
+                        delay = self.l1.write_delay(row[START], clock) * op.route.scatters
                         clock, row[L2_DELAY] = clock + delay, row[L2_DELAY] + delay
                 row[DONE], last_work = clock + latency, row
                 if clock + latency > done:
