@@ -5,6 +5,7 @@ from npusim.dsl.calls import (
     broadcast,
     cast_to,
     ceil,
+    clip,
     floor,
     reduce_max,
     reduce_mean,
@@ -51,10 +52,13 @@ from npusim.dsl.kernels import (
     auto_schedule,
     build,
     classify,
+    compute,
     get_op_compute,
     get_operator,
     register_op_compute,
     register_operator,
     variable_shape,
 )  # fmt: skip
-from npusim.dsl.tensors import Tensor, placeholder, var
+from npusim.dsl.tensors import Tensor, const, placeholder, shape_to_list, var
+
+sum = reduce_sum  # its older name

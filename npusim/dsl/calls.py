@@ -142,6 +142,11 @@ def vcmpsel(lhs: Tensor, rhs: Any = None, operation: str = "lt", slhs: Any = Non
 
 
 @call
+def clip(data: Tensor, max_value: Any, min_value: Any) -> Tensor:
+    return vmaxs(vmins(data, max_value), min_value)
+
+
+@call
 def cast_to(data: Tensor, dtype: Any, f1628IntegerFlag: bool = True) -> Tensor:
     """Floats become integers by truncation."""
     return _map("cast_to", lambda x: x.astype(dtype), data)
@@ -173,7 +178,13 @@ def _filled(x: Expr, shape: tuple[int, ...] | None) -> Expr:
 def _reduction(how: str) -> Callable[..., Tensor]:
     name, function = f"reduce_{how}", getattr(Expr, how)
 
-    def apply(raw_tensor: Tensor, axis: Any, keepdims: bool = False, impl_mode: str = "high_precision") -> Tensor:
+    def apply(
+        raw_tensor: Tensor,
+        axis: Any,
+        keepdims: bool = False,
+        impl_mode: str = "high_precision",
+        priority_flag: bool = False,
+    ) -> Tensor:
         need_tensors(name, raw_tensor)
         x = Expr("tensor", (), raw_tensor.shape, raw_tensor.dtype)  # type: ignore[arg-type]
         axes = axes_of(x, axis)

@@ -33,13 +33,16 @@ def _present(*operands: Any) -> list[Any]:
 @calls.call
 def matmul(
     tensor_a: Tensor, tensor_b: Tensor, trans_a: bool = False, trans_b: bool = False, format_a: str = "ND",
-    format_b: str = "ND", dst_dtype: Any = None, tensor_bias: Tensor | None = None,
+    format_b: str = "ND", alpha_num: float = 1.0, beta_num: float = 1.0, dst_dtype: Any = None,
+    tensor_bias: Tensor | None = None, kernel_name: str = "matmul",
 ) -> Tensor:  # fmt: skip
     """Leading axes are broadcast. The result has the operands' type, or int32 for int8, unless dst_dtype says."""
     operands = _present(tensor_a, tensor_b, tensor_bias)
     need_tensors("matmul", *operands)
     if (format_a, format_b) != ("ND", "ND") or min(len(tensor_a.shape), len(tensor_b.shape)) < 2:
         raise InputError("matmul takes operands in the ND format, with at least two axes")
+    if (alpha_num, beta_num) != (1, 1):
+        raise InputError("matmul takes only 1 for alpha_num and beta_num; gemm scales")
     (m, k), (other_k, n) = (
         x.shape[-2:][:: -1 if flip else 1] for x, flip in ((tensor_a, trans_a), (tensor_b, trans_b))
     )

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -63,7 +64,11 @@ class Kernel:
         if len(arrays) != len(self.tensors):
             names = ", ".join(node.name for node in self.tensors)
             raise InputError(f"{self.name} takes {len(self.tensors)} arrays ({names}), but got {len(arrays)}")
-        given, sizes = dict(zip(self.tensors, arrays)), dict[Var, int]()
+        # TBE has no tensor without axes, so its users hold a total in an array of one element.
+        shaped = (
+            a.reshape(()) if not t.shape and getattr(a, "size", 0) == 1 else a for t, a in zip(self.tensors, arrays)
+        )
+        given, sizes = dict(zip(self.tensors, shaped)), dict[Var, int]()
         values = {node: self._bind(node, given[node], sizes) for node in self.tensors if node.compute is None}
         outputs, launches = self.schedule.outputs, list[Run]()
         for node in outputs:
@@ -195,6 +200,11 @@ get_operator, get_op_compute = (functools.partial(_look_up, registry) for regist
 def classify(ins: Sequence[Mapping[str, Any]], mode: Any = None, extra_params: Any = None) -> list[Any]:
     """One class serves all shapes, since the tiling is chosen at each call."""
     return [list(ins)]
+
+
+def compute() -> AbstractContextManager[None]:
+    """The block that describes one class of shapes."""
+    return nullcontext()
 
 
 def variable_shape(inputs: Sequence[Mapping[str, Any]], op_mode: Any = None) -> list[Shape]:

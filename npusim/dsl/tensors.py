@@ -2,13 +2,16 @@
 
 import dataclasses
 import itertools
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from npusim.asc.source import Source
 from npusim.errors import InputError, KernelError, Line
-from npusim.ops.vector.expression import dtype_name, user_line, written_at
+from npusim.ops.vector.expression import dtype_name, storage_type, user_line, written_at
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,6 +29,17 @@ Size = int | Var
 Shape = tuple[Size, ...]
 
 
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], "Tensor"]:
+    def apply(self: Any, other: Any) -> Any:
+        from npusim.dsl import calls
+
+        if isinstance(other, numbers.Real):
+            other = calls.broadcast(other, (), self.dtype)
+        return getattr(calls, name)(*((other, self) if reflected else (self, other)))
+
+    return apply
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
     """`compute` takes the result's real shape, if known, and the values of `args`. A placeholder has none."""
@@ -38,6 +52,15 @@ class Tensor:
     line: Line = dataclasses.field(default_factory=user_line)
     serial: int = dataclasses.field(default_factory=itertools.count().__next__)
 
+    __array_ufunc__ = None
+    __add__, __radd__ = _operator("vadd"), _operator("vadd", True)
+    __sub__, __rsub__ = _operator("vsub"), _operator("vsub", True)
+    __mul__, __rmul__ = _operator("vmul"), _operator("vmul", True)
+    __truediv__, __rtruediv__ = _operator("vdiv"), _operator("vdiv", True)
+
+    def __neg__(self) -> "Tensor":
+        return self * -1
+
     def __repr__(self) -> str:
         return f"<{self.name}: {self.dtype}{list(self.shape)}>"
 
@@ -47,9 +70,20 @@ def var(name: str, bound: tuple[int, int | None] | None = None) -> Var:
     return Var(name, bound)
 
 
+def const(value: Any, dtype: Any = None) -> Any:
+    """A number, rounded to `dtype`."""
+    return value if dtype is None else np.array(value).astype(storage_type(dtype_name(dtype)).numpy).item()
+
+
+def shape_to_list(shape: Any) -> list[Size]:
+    return list(shape_of(shape))
+
+
 def shape_of(sizes: Any) -> Shape:
     """-1 and None stand for dynamic sizes."""
     given = sizes if isinstance(sizes, tuple | list) else [sizes]
+    if any(isinstance(size, int) and size == -2 for size in given):
+        raise InputError("an unknown rank (-2) is not simulated; give the shape a -1 for each axis")
     if not all(size is None or isinstance(size, Var) or (hasattr(size, "__index__") and size >= -1) for size in given):
         raise InputError(f"a shape holds whole numbers, and -1 or dsl.var(...) for dynamic sizes; got {sizes!r}")
     return tuple(size if isinstance(size, Var) else Var() if size in (None, -1) else int(size) for size in given)

@@ -269,6 +269,8 @@ def _tensor(node: Any, where: str) -> Any:
     if int4.name in types:
         raise InputError(f"{where}: a project cannot start from int4; describe the packed tensor as int8")
     formats = [word.upper() for word in _words(entries.get("format") or "ND", f"{where}.format")]
+    for word in (word for word in formats if not re.fullmatch("[A-Z0-9_]+", word)):
+        raise InputError(f"{where}: the format {word!r} must be ASCII letters, digits and _, such as ND or FRACTAL_NZ")
     param_type = _one_of(entries.get("param_type") or "required", "param_type", _PARAM_TYPES, where)
     return TensorInfo(_name(entries["name"], where), param_type, tuple(types), tuple(formats))
 

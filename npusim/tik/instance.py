@@ -7,7 +7,7 @@ import numpy as np
 
 from npusim.errors import unknown_name
 from npusim.isa import rounding, sync
-from npusim.isa.dtypes import DataType
+from npusim.isa.dtypes import DataType, float32
 from npusim.isa.op import Memory
 from npusim.runtime.device import Device
 from npusim.tik import flags, scalars, tensors
@@ -18,6 +18,14 @@ from npusim.tik.scalars import Expr, Index, combine, number
 from npusim.tik.scopes import Scopes
 from npusim.tik.script import Script, not_tik, refuse, users_line
 from npusim.tik.vector import Vector, rounding_mode
+
+
+def _square_root(value: Any, _: Any) -> Any:
+    return np.sqrt(np.abs(value))
+
+
+def _of_float(function: Any, value: Any, dtype: DataType) -> Expr:
+    return Expr(lambda to: to.builder._compute(function, (to.value(value), 0), dtype, "float", "other"))
 
 
 class Dprofile:
@@ -66,6 +74,14 @@ class Tik(Scopes, Moves, Vector, Cube):
     def Scalar(self, dtype: str = "int64", name: str = "scalar", init_value: Any = None) -> scalars.Scalar:
         return scalars.Scalar(self.script, dtype, name, init_value)
 
+    def ScalarArray(
+        self, dtype: str = "int64", length: int = 1, name: str = "scalars", init_value: Any = None
+    ) -> scalars.ScalarArray:
+        values = init_value if isinstance(init_value, list | tuple) else [init_value] * length
+        if len(values) != length:
+            raise refuse(f"'{name}' has {length} scalars, but init_value has {len(values)}")
+        return scalars.ScalarArray(self.Scalar(dtype, name, value) for value in values)
+
     def InputScalar(self, dtype: str = "int64", name: str = "input_scalar") -> Expr:
         return Index(name, dtype)
 
@@ -79,13 +95,11 @@ class Tik(Scopes, Moves, Vector, Cube):
         self.scalar_max(dst, src, -number(src))
 
     def scalar_conv(self, round_mode: str, dst: scalars.Scalar, src: Any) -> None:
-        dtype, value = DataType(dst.dtype), number(src)
-        convert = rounding.scalar_converter(dtype, rounding_mode(round_mode))
-        dst.set_as(
-            Expr(
-                lambda lowering: lowering.builder._compute(convert, (lowering.value(value), 0), dtype, "float", "other")
-            )
-        )
+        dtype = DataType(dst.dtype)
+        dst.set_as(_of_float(rounding.scalar_converter(dtype, rounding_mode(round_mode)), number(src), dtype))
+
+    def scalar_sqrt(self, dst: scalars.Scalar, src: Any) -> None:
+        dst.set_as(_of_float(_square_root, Expr(number(src)).astype("float32"), float32))
 
     def block_barrier(self, sync_workspace: tensors.Tensor) -> None:
         """Wait for every core, by the software form of sync_all."""
@@ -105,11 +119,10 @@ class Tik(Scopes, Moves, Vector, Cube):
                 raise not_tik("a tensor in tik.scope_gm or an InputScalar", parameter)
         listed = [parameter for parameter in inputs if not isinstance(parameter, Index)] + outputs
         for place, parameter in enumerate(listed):
-            if not any(parameter is made for made in self._global) or parameter in listed[:place]:
+            if not any(parameter is made for made in self._global) or id(parameter) in map(id, listed[:place]):
                 raise refuse(f"'{parameter.name}' must be a whole tensor of this Tik in tik.scope_gm, listed once")
-        hidden = [
-            t for t in self._global if t not in listed and (t.buffer.is_workspace or t.buffer.init_value is not None)
-        ]
+        unlisted = (made for made in self._global if id(made) not in map(id, listed))
+        hidden = [t for t in unlisted if t.buffer.is_workspace or t.buffer.init_value is not None]
         self._kernel = Kernel(kernel_name, users_line(), self.script.steps, inputs, outputs, hidden, self.blocks)
         self.script.finished = True
         return self._kernel
@@ -118,5 +131,5 @@ class Tik(Scopes, Moves, Vector, Cube):
     def tikdb(self) -> Kernel:
         """Has `start_debug(feed_dict)`, which runs the kernel and returns its outputs."""
         if self._kernel is None:
-            raise refuse("call BuildCCE before tikdb")
+            raise refuse("tikdb has only start_debug, which comes after BuildCCE")
         return self._kernel

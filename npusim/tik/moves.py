@@ -39,6 +39,13 @@ class Moves:
             writes=[dst], reads=[_as(dst, src)], span_bytes=span,
         )  # fmt: skip
 
+    def tensor_mov(
+        self, dst: Tensor, src: Tensor, block_mode: str, nburst: Any, burst: Any, dst_stride: Any, src_stride: Any
+    ) -> None:
+        if block_mode:
+            raise refuse("tensor_mov is simulated only without a block_mode; leave L0C through fixpipe")
+        self.data_move(dst, src, 0, nburst, burst, src_stride, dst_stride)
+
     def data_move_pad(
         self, dst: Tensor, src: Tensor, nburst: Any, burst: Any, dst_gap: Any, src_gap: Any, right_padding: Any = 0,
         left_padding: Any = 0, padding_value: Any = None,

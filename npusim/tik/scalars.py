@@ -21,12 +21,13 @@ def data_type(name: Any) -> DataType:
 
 
 def number(value: Any) -> Any:
-    """Return a Python number or an Expr."""
+    """Return a Python number or an Expr. An element of a tensor is read now."""
     if isinstance(value, np.number | np.bool_):
         return value.item()
+    if hasattr(value, "as_operand"):
+        return value.as_operand()
     if not isinstance(value, int | float | Expr):
-        advice = " (read a tensor's element with Scalar.set_as)" if hasattr(value, "scope") else ""
-        raise not_tik(f"a number or a Scalar{advice}", value)
+        raise not_tik("a number or a Scalar", value)
     return value
 
 
@@ -39,13 +40,10 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return lambda self, other: combine(name, *((other, self) if reflected else (self, other)))
 
 
-class Expr:
-    """A number that is known only when the kernel runs. `evaluate` takes the Lowering."""
+class Arithmetic:
+    """Python's operators, for all that `number` takes."""
 
     __array_ufunc__ = None
-
-    def __init__(self, evaluate: Any) -> None:
-        self.evaluate: Any = evaluate if callable(evaluate) else lambda lowering: lowering.value(evaluate)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -67,6 +65,13 @@ class Expr:
 
     def __invert__(self) -> "Expr":
         return combine("xor", self, -1)
+
+
+class Expr(Arithmetic):
+    """A number that is known only when the kernel runs. `evaluate` takes the Lowering."""
+
+    def __init__(self, evaluate: Any) -> None:
+        self.evaluate: Any = evaluate if callable(evaluate) else lambda lowering: lowering.value(evaluate)
 
     def astype(self, dtype: Any) -> "Expr":
         kind = data_type(dtype)
@@ -105,6 +110,13 @@ class Scalar(Expr):
         else:
             value = number(value)
             self.script.add(lambda lowering: lowering.bound(self).store(lowering.value(value)))
+
+
+class ScalarArray(list[Scalar]):
+    """Scalars are registers, so an index must be a constant."""
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self[index].set_as(value)
 
 
 def minimum(a: Any, b: Any) -> Any:

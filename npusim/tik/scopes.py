@@ -51,7 +51,12 @@ class Scopes:
 
     @contextmanager
     def elif_scope(self, cond: Any) -> Iterator[None]:
-        with self.script.into(self._open_branch("elif_scope").otherwise), self.if_scope(cond):
+        steps, reads = self.script.open[-1], list[Step]()
+        while steps and steps[-1].reads_operand:  # they belong to the condition, and so run only if it is reached
+            reads.insert(0, steps.pop())
+        otherwise = self._open_branch("elif_scope").otherwise
+        otherwise += reads
+        with self.script.into(otherwise), self.if_scope(cond):
             yield
 
     @contextmanager

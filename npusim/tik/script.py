@@ -30,6 +30,7 @@ class Step:
     otherwise: list["Step"] = field(default_factory=list)
     repeats: bool = False
     is_branch: bool = False  # then `lower` gives its condition
+    reads_operand: bool = False  # it only fetches a tensor's element for the statement after it
     expands: bool = False  # then `lower` takes an Expansion, and records what the chip needs in its place
 
 

@@ -10,7 +10,7 @@ from npusim.errors import unknown_name
 from npusim.isa import scalar
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Memory, Pipe
-from npusim.tik.scalars import Expr, Scalar, data_type, number
+from npusim.tik.scalars import Arithmetic, Expr, Scalar, data_type, number
 from npusim.tik.script import Script, Use, not_tik, refuse
 
 _MEMORIES = {
@@ -49,7 +49,7 @@ def _shape(shape: Any) -> tuple[Any, ...]:
     return dims
 
 
-class Tensor:
+class Tensor(Arithmetic):
     """An instruction takes a view as the place where it starts, and may run on to the end of the whole tensor."""
 
     def __init__(self, script: Script, dtype: Any, shape: Any, scope: str, name: str, **options: Any) -> None:
@@ -123,6 +123,15 @@ class Tensor:
             value = Scalar(self.script, value.dtype, "element", value)
         value, use = number(value), Use(Pipe.S, self.buffer, True)
         self.script.add(lambda lowering: lowering.element(scalar.set_value, self, data=[value]), uses=(use,))
+
+    def as_operand(self) -> Scalar:
+        if isinstance(self.size, Expr) or self.size != 1:
+            raise refuse(f"expected a number, but got the tensor '{self.name}'; index one element, as {self.name}[0]")
+        steps = self.script.open[-1]
+        before, element = len(steps), Scalar(self.script, self.dtype, "element", self)
+        for step in steps[before:]:
+            step.reads_operand = True
+        return element
 
     def read_into(self, target: Scalar, offset: Any) -> None:
         view, use = self.shifted(number(offset)), Use(Pipe.S, self.buffer, False)

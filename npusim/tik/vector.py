@@ -35,6 +35,7 @@ ROUNDINGS = {
     "away-zero": "round", "to-zero": "trunc", "odd": "odd",
 }  # fmt: skip
 _DENSE = (1, 8)
+_COMPARE_REGISTER = object()  # what vcmp_lt and its kin return, for vsel
 
 
 def rounding_mode(name: str) -> str:
@@ -81,24 +82,45 @@ class Vector:
     ) -> None:  # fmt: skip
         self.vconv(mask, round_mode, dst, src, repeat_times, 1, 1, dst_rep_stride, src_rep_stride, deqscale)
 
+    def vsel(
+        self, mask: Any, mode: int, dst: Tensor, sel: Any, src0: Tensor, src1: Any, repeat_times: Any,
+        dst_blk_stride: Any, src0_blk_stride: Any, src1_blk_stride: Any, dst_rep_stride: Any = 0,
+        src0_rep_stride: Any = 0, src1_rep_stride: Any = 0,
+    ) -> None:  # fmt: skip
+        """Mode 0 uses the first bits of `sel` in every repeat. Modes 1 and 2 go on, with a scalar and a tensor."""
+        if mode not in (0, 1, 2) or (mode != 1 and not isinstance(src1, Tensor)):
+            raise refuse("a selection takes a scalar src1 in mode 1, and a tensor in modes 0 and 2")
+        sources, data = ((src0,), [src1]) if mode == 1 else ((src0, src1), [])
+        strides = (
+            (dst_blk_stride, dst_rep_stride),
+            (src0_blk_stride, src0_rep_stride),
+            (src1_blk_stride, src1_rep_stride),
+        )
+        bits = [] if sel is _COMPARE_REGISTER and mode == 0 else [sel]
+        arguments = dst, sel if bits else None, sources, mode == 0, _extent(mask, repeat_times, *strides)
+        self._vector(elementwise.select, *arguments, writes=[dst], reads=[*bits, *sources], data=data)
+
     def vec_sel(
         self, mask: Any, mode: int, dst: Tensor, sel: Tensor, src0: Tensor, src1: Any, repeat_times: Any,
         dst_rep_stride: Any = 0, src0_rep_stride: Any = 0, src1_rep_stride: Any = 0,
     ) -> None:  # fmt: skip
-        """Mode 0 uses the first bits of `sel` in every repeat. Modes 1 and 2 go on, with a scalar and a tensor."""
-        if mode not in (0, 1, 2) or (mode == 1) == isinstance(src1, Tensor):
-            raise refuse("vec_sel takes a scalar src1 in mode 1, and a tensor in modes 0 and 2")
-        sources, data = ((src0,), [src1]) if mode == 1 else ((src0, src1), [])
-        extent = _extent(mask, repeat_times, (1, dst_rep_stride), (1, src0_rep_stride), (1, src1_rep_stride))
-        self._vector(
-            elementwise.select, dst, sel, sources, mode == 0, extent, writes=[dst], reads=[sel, *sources], data=data
+        self.vsel(
+            mask, mode, dst, sel, src0, src1, repeat_times, 1, 1, 1, dst_rep_stride, src0_rep_stride, src1_rep_stride
         )
+
+    def mov_tensor_to_cmpmask(self, src: Tensor) -> object:
+        self._vector(elementwise.move_compare_register, src, False, reads=[src])
+        return _COMPARE_REGISTER
+
+    def vtranspose(self, dst: Tensor, src: Tensor) -> None:
+        self._vector(permutes.transpose, dst, src, writes=[dst], reads=[src])
 
     def vec_trans(self, dst: Tensor, src: Tensor, repeat_times: Any, dst_rep_stride: Any, src_rep_stride: Any) -> None:
         """Transpose 16 x 16 matrices. The strides count matrices."""
         with self.for_range(0, repeat_times) as i:  # type: ignore[attr-defined]
-            to, source = tensor(dst).shifted(i * dst_rep_stride * 256), tensor(src).shifted(i * src_rep_stride * 256)
-            self._vector(permutes.transpose, to, source, writes=[to], reads=[source])
+            self.vtranspose(
+                tensor(dst).shifted(i * dst_rep_stride * 256), tensor(src).shifted(i * src_rep_stride * 256)
+            )
 
     def vec_trans_scatter(
         self, dst_high_half: bool, src_high_half: bool, dst_list: Sequence[Tensor], src_list: Sequence[Tensor],
@@ -112,7 +134,7 @@ class Vector:
     vnchwconv = vec_trans_scatter
 
 
-def _define(name: str, parameters: str, body: Callable[..., None], **defaults: Any) -> None:
+def _define(name: str, parameters: str, body: Callable[..., Any], **defaults: Any) -> None:
     """Add a method that takes these parameters by place or by name, and passes them on in order."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     names = ["self", *parameters.split(), *defaults]
@@ -120,13 +142,13 @@ def _define(name: str, parameters: str, body: Callable[..., None], **defaults: A
         [inspect.Parameter(n, kind, default=defaults.get(n, inspect.Parameter.empty)) for n in names]
     )
 
-    def method(*arguments: Any, **keywords: Any) -> None:
+    def method(*arguments: Any, **keywords: Any) -> Any:
         try:
             bound = signature.bind(*arguments, **keywords)
         except TypeError as error:
             raise refuse(f"{name} takes ({', '.join(names[1:])}): {error}") from None
         bound.apply_defaults()
-        body(*bound.args)
+        return body(*bound.args)
 
     vars(method).update(__signature__=signature)
     method.__name__ = method.__qualname__ = name
@@ -150,11 +172,24 @@ def _define_arithmetic(suffix: str, name: str, sources: list[str], scalars: list
 
 
 def _define_comparison(mode: str) -> None:
-    def body(self: Vector, dst: Tensor, src0: Tensor, src1: Tensor, times: Any, stride0: Any, stride1: Any) -> None:
-        extent = _extent(None, times, _DENSE, (1, stride0), (1, stride1))
+    def tensors(self: Vector, dst: Tensor, src0: Tensor, src1: Tensor, times: Any, *strides: Any) -> None:
+        extent = _extent(None, times, _DENSE, *zip(strides[:-2] or (1, 1), strides[-2:]))
         self._vector(elementwise.compare, dst, (src0, src1), mode, extent, writes=[dst], reads=[src0, src1])
 
-    _define(f"vec_cmpv_{mode.lower()}", "dst src0 src1 repeat_times src0_rep_stride src1_rep_stride", body)
+    def with_scalar(self: Vector, dst: Tensor, src: Tensor, value: Any, times: Any, *strides: Any) -> None:
+        extent = _extent(None, times, _DENSE, strides)
+        self._vector(elementwise.compare, dst, (src,), mode, extent, writes=[dst], reads=[src], data=[value])
+
+    def to_register(self: Vector, mask: Any, src0: Tensor, src1: Tensor, stride0: Any, stride1: Any) -> object:
+        extent = _extent(mask, 1, _DENSE, (stride0, 8), (stride1, 8))
+        self._vector(elementwise.compare, None, (src0, src1), mode, extent, reads=[src0, src1])
+        return _COMPARE_REGISTER
+
+    suffix, head, repeats = mode.lower(), "dst src0 src1 repeat_times", "src0_rep_stride src1_rep_stride"
+    _define(f"vec_cmpv_{suffix}", f"{head} {repeats}", tensors)
+    _define(f"vcmpv_{suffix}", f"{head} src0_blk_stride src1_blk_stride {repeats}", tensors)
+    _define(f"vcmpvs_{suffix}", "dst src scalar repeat_times src_blk_stride src_rep_stride", with_scalar)
+    _define(f"vcmp_{suffix}", "mask src0 src1 src0_stride src1_stride", to_register)
 
 
 def _define_group_reduction(name: str, group: str, how: str) -> None:

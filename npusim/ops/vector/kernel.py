@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from npusim import asc
 from npusim.errors import Fault, KernelError, Line
 from npusim.hardware import Chip
+from npusim.isa.elementwise import SELECT_SPARE_BYTES
 from npusim.isa.op import ceil_div
 from npusim.ops.vector import transfers
 from npusim.ops.vector.expression import Expr, View, storage_type
@@ -50,7 +51,8 @@ class Plan:
 
     def _ub_bytes(self, rows: int, pitch: int) -> int:
         queued = sum(slot_bytes(s, rows, pitch) * (1 if s.fixed else self.options.buffers) for s in self.slots)
-        return queued + self.routine.scratch_bytes(rows, pitch)
+        selects = any("select" in (step.op, step.detail) for step in (*self.routine.prologue, *self.routine.body))
+        return queued + self.routine.scratch_bytes(rows, pitch) + selects * SELECT_SPARE_BYTES
 
     @property
     def pieces(self) -> int:
