@@ -27,8 +27,8 @@ _SAMPLE_BLOCKS = 12
 
 # Huawei has a kernel for each of these cases. The counts are fitted to their measured times.
 _PLAIN = ScalarWork(start=17000, task=4200)
-_CAUSAL_PREFILL = ScalarWork(start=36000, task=2600)
-_PAGED = ScalarWork(start=60000, task=2600, page=700)
+_CAUSAL_PREFILL = ScalarWork(start=36000, task=4500)
+_PAGED = ScalarWork(start=60000, task=3000, page=850)
 
 
 class _Sizes(NamedTuple):
