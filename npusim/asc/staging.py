@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from npusim.asc import language
+from npusim.asc import containers, language
+from npusim.asc.operators import OPERATORS
 from npusim.asc.records import Cell, Record, Restage, adopt, assign, call_plain, choose
 from npusim.asc.source import Source
 from npusim.errors import Fault, KernelError, Line, unknown_name
@@ -22,22 +23,8 @@ from npusim.program.values import Value
 MAX_CALL_DEPTH = 40
 MAX_UNROLLED = 2**16
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift, ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
-    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert,
-    ast.Not: lambda x: x == 0 if isinstance(x, Value) else not x,
-    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq,
-    ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not,
-    ast.In: lambda x, items: _contains(items, x), ast.NotIn: lambda x, items: _OPERATORS[ast.Not](_contains(items, x)),
-}  # fmt: skip
 _SPELLINGS = {"FunctionDef": "a nested function", "ImportFrom": "import", "ClassDef": "a class", "NamedExpr": ":="}
 _RETURNED = "<returned>"
-
-
-def _contains(items: Any, x: Any) -> Any:
-    return functools.reduce(operator.or_, (x == item for item in items), False) if isinstance(x, Value) else x in items
 
 
 class _Unset(str):
@@ -114,7 +101,11 @@ class Stager:
             self._bind(node.target, self._value(node.value))
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
-        self._bind(node.target, _OPERATORS[type(node.op)](self._value(node.target), self._value(node.value)))
+        old, other, function = self._value(node.target), self._value(node.value), OPERATORS[type(node.op)]
+        if isinstance(old, containers.MUTABLE):
+            containers.check_may_change(self.builder, old)
+            function = getattr(operator, f"i{function.__name__.rstrip('_')}")
+        self._bind(node.target, function(old, other))
 
     def _Assert(self, node: ast.Assert) -> None:
         test, message = self._value(node.test), f"the assertion '{ast.unparse(node.test)}' fails"
@@ -263,17 +254,10 @@ class Stager:
                 assign(self.builder, owner, target.attr, value)
         elif isinstance(target, ast.Subscript):
             owner = self._value(target.value)
-            self._check_not_mutated_at_run_time(owner)
+            containers.check_may_change(self.builder, owner)
             owner[self._value(target.slice)] = value
         else:
             self._refuse(target)
-
-    def _check_not_mutated_at_run_time(self, owner: Any) -> None:
-        if (
-            isinstance(owner, list | dict)
-            and self.builder.notes.get(id(owner), (self.builder.top,))[0] is not self.builder.block
-        ):
-            raise Fault("unsupported", "a list or dict cannot change inside a run-time loop or branch; use asc.array")
 
     # Expressions
 
@@ -331,18 +315,14 @@ class Stager:
             item for n in nodes for item in (self._value(n.value) if isinstance(n, ast.Starred) else [self._value(n)])
         ]
 
-    def _made_here(self, container: Any) -> Any:
-        self.builder.notes[id(container)] = (self.builder.block, container)
-        return container
-
     def _Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
         return tuple(self._items(node.elts))
 
     def _List(self, node: ast.List) -> Any:
-        return self._made_here(self._items(node.elts))
+        return containers.made_here(self.builder, self._items(node.elts))
 
     def _Dict(self, node: ast.Dict) -> Any:
-        return self._made_here(dict(zip(self._items(node.keys), self._items(node.values))))  # type: ignore[arg-type]
+        return containers.made_here(self.builder, dict(zip(self._items(node.keys), self._items(node.values))))  # type: ignore[arg-type]
 
     def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         if len(node.generators) > 1:
@@ -355,7 +335,7 @@ class Stager:
             if all(self._value(test) for test in clause.ifs):
                 items.append(self._value(node.elt))
         self.names = outer
-        return self._made_here(items)
+        return containers.made_here(self.builder, items)
 
     _GeneratorExp = _ListComp
 
@@ -365,15 +345,15 @@ class Stager:
         )
 
     def _BinOp(self, node: ast.BinOp) -> Any:
-        return _OPERATORS[type(node.op)](self._value(node.left), self._value(node.right))
+        return OPERATORS[type(node.op)](self._value(node.left), self._value(node.right))
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
-        return _OPERATORS[type(node.op)](self._value(node.operand))
+        return OPERATORS[type(node.op)](self._value(node.operand))
 
     def _Compare(self, node: ast.Compare) -> Any:
         values = self._items([node.left, *node.comparators])
         return functools.reduce(
-            operator.and_, (_OPERATORS[type(op)](a, b) for op, a, b in zip(node.ops, values, values[1:]))
+            operator.and_, (OPERATORS[type(op)](a, b) for op, a, b in zip(node.ops, values, values[1:]))
         )
 
     def _BoolOp(self, node: ast.BoolOp, place: int = 0) -> Any:
@@ -413,16 +393,20 @@ class Stager:
             value = self._value(keyword.value)
             keywords.update({keyword.arg: value} if keyword.arg else value)
         self._at(node)
-        if getattr(function, "__name__", "") in ("append", "extend", "insert", "pop", "update"):
-            self._check_not_mutated_at_run_time(getattr(function, "__self__", None))
         if getattr(builtins, getattr(function, "__name__", ""), None) is function:
             function = language.BUILTINS.get(function, function)
         if function is super and not arguments:
             return super(self.source.outer("__class__"), self.receiver)
         is_plain = isinstance(getattr(function, "__func__", function), types.FunctionType)
         if is_plain and not Source.is_library(function.__code__.co_filename):
-            return call_plain(self.builder, function, arguments, keywords)
+            with containers.unchanged(self.builder, function, [*arguments, *keywords.values()]):
+                return call_plain(self.builder, function, arguments, keywords)
+        if isinstance(function, types.BuiltinFunctionType):
+            with containers.unchanged(self.builder, function, arguments):
+                return function(*arguments, **keywords)
         result = function(*arguments, **keywords)
+        if function in (list, dict, set):
+            return containers.made_here(self.builder, result)
         if (
             isinstance(function, type)
             and hasattr(result, "__dict__")

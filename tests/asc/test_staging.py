@@ -384,3 +384,37 @@ def test_torch_tensors_are_filled_in_place(monkeypatch):
     assert (single.array[0], brain.array[0]) == (2, 0x4000)
     with pytest.raises(npusim.InputError, match="CPU tensors"):
         uses_globals[1](FakeTensor(single.array, device="npu"), 1)
+
+
+def bump(counts):
+    counts[0] += 1
+
+
+@pytest.mark.parametrize("how", ["element", "remove", "next", "helper", "add", "set"])
+def test_a_container_cannot_change_in_a_run_time_loop(how):
+    @asc.jit
+    def body():
+        counts, array, seen = [0, 1], np.zeros(2), set()
+        items, more = iter(counts), []
+        for _ in range(2):
+            if how == "element":
+                array[0] += 1
+            elif how == "add":
+                more += [1]
+            elif how == "remove":
+                counts.remove(1)
+            elif how == "set":
+                seen.add(1)
+            else:
+                next(items) if how == "next" else bump(counts)
+
+    assert "cannot change inside a run-time loop" in failure(in_gm, body).message
+
+
+def test_a_list_grows_in_place():
+    def function(a):
+        items = alias = [a]
+        items += [a + 1]
+        return alias
+
+    assert computed(function, 4) == [4, 5]
