@@ -131,7 +131,7 @@ class Kernel:
             raise InputError(f"{self.name}: {error}") from None
         kinds = tuple((name, self._classify(name, value, arrays, scalars)) for name, value in bound.items())
         program, inserts_sync = self._program(kinds, Device.current().chip, options)
-        kernel_type = KernelType.AIC_ONLY if options.matmul_cube_only else options.kernel_type
+        kernel_type = KernelType.MIX_AIC_1_0 if options.matmul_cube_only else options.kernel_type
         return Launch(
             program, blocks, arrays, scalars, kernel_type, options.auto_sync, options.insert_sync or inserts_sync
         )

@@ -72,14 +72,6 @@ def _layout(burst: int, dims: tuple[tuple[int, int], ...]) -> tuple[int, np.ndar
     return burst, offsets
 
 
-def burst_offsets(access: Access) -> np.ndarray:
-    """Return where each burst lies, counted from the access's start, in the order in which they are moved."""
-    offsets = np.zeros(1, np.int64)
-    for count, stride in access.dims:
-        offsets = (offsets[:, None] + np.arange(count) * stride).ravel()
-    return offsets
-
-
 def touches(access: Access, first: int, stop: int) -> bool:
     """Whether the access meets a range of bytes that is counted from its start."""
     if stop <= 0 or first >= access.span:

@@ -11,6 +11,7 @@ from npusim.checks import data_cache
 from npusim.checks.listing import Listing, Moves, Record
 from npusim.checks.order import COLUMNS, ISSUE, SCALAR, Order, full_order
 from npusim.checks.overlaps import ATOMIC, READ, WRITE, Bursts, Footprints, disjoint, neighbours, ranges
+from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op, Pipe
 from npusim.isa.sync import Core
 from npusim.program.trace import Trace
@@ -178,15 +179,15 @@ def global_races(record: Record, accesses: Sequence[Moves]) -> Iterator[Race]:
         yield from _search(full_order(record), groups, rows, [0], functools.partial(_origin, record))
 
 
-def is_read_back(record: Record, owner: int) -> bool:
-    """Whether the launch reads what it has written to an array, as it does with a workspace."""
+def lines_read_back(record: Record, owner: int) -> set[Line]:
+    """Return the lines whose writes to an array the launch reads again, as it does with a workspace."""
     suspects = _contested(record, [m for m in record.global_moves if record.arrays[m.access.base].owner == owner])
     if not suspects:
-        return False
+        return set()
     groups, rows = _global_accesses(record, suspects)
-    return any(
-        (rows.kind[later] == READ).any() for _, later in neighbours(Bursts.of(groups), rows.footprint, rows.kind)
-    )
+    pairs = neighbours(Bursts.of(groups), rows.footprint, rows.kind)
+    events = (event for a, b in pairs for event in np.unique(rows.event[a[rows.kind[b] == READ]]))
+    return {full_order(record).ops[event].line for event in events}
 
 
 def _origin(record: Record, access: Access) -> int:

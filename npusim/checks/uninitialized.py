@@ -22,6 +22,7 @@ from npusim.isa.sync import Core
 from npusim.program.trace import Trace
 
 _DATA_STEERED = ("get_value", "gather", "gatherb", "gather_mask", "select", "scatter")
+_TESTS = ("get_value", "compare", "compare_scalar")
 _ADVICE = "Fill the buffer first, or work only on the elements that were copied in"
 
 
@@ -54,7 +55,7 @@ def find_uninitialized(second_run: SecondRun) -> list[Finding]:
             some = find_suspects(chip, record, trace)
             escape = first_escape(chip, trace.body, record.scalar_moves(trace)) if some else None
             known[key] = some if escape else []
-            if escape and escape.name == "get_value":  # scalar code tests for zero and for signs
+            if escape and escape.name in _TESTS:  # they may ask for zero, or for a sign
                 fills = [UNDEFINED, 0, UNDEFINED | 0x80]
         if known[key]:
             suspects[trace] = known[key]
@@ -110,7 +111,11 @@ class _Comparison:
     def _leaks(self, first: GlobalMemory, writes: Sequence[Moves]) -> Iterator[Finding]:
         for index in dict.fromkeys(moves.access.base for moves in writes):
             array, mine = self.record.arrays[index], [moves for moves in writes if moves.access.base == index]
-            if array.scratch or _agree(first, self.gm, mine) or races.is_read_back(self.record, array.owner):
+            if array.scratch or _agree(first, self.gm, mine):
+                continue
+            passing_through = races.lines_read_back(self.record, array.owner)
+            mine = [moves for moves in mine if moves.op.line not in passing_through]
+            if _agree(first, self.gm, mine):
                 continue
             garbage = _differences(first, self.gm, mine, array.itemsize)
             count, byte = np.count_nonzero(garbage) // array.itemsize, int(garbage.argmax())

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.checks.listing import Record
-from npusim.checks.overlaps import burst_offsets
 from npusim.checks.padding import is_padding_copy, undefined_padding
 from npusim.hardware import Chip
 from npusim.isa.op import Access, Memory, Op
@@ -29,7 +28,7 @@ def _view(written: bytearray, access: Access) -> np.ndarray:
 
 def _first_unset(access: Access, marks: np.ndarray) -> int:
     burst, within = divmod(int(marks.argmin()), access.burst)
-    return access.start + int(burst_offsets(access)[burst]) + within
+    return access.start + int(access.burst_offsets[burst]) + within
 
 
 def find_suspects(chip: Chip, record: Record, trace: Trace) -> list[Suspect]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from npusim.checks.listing import Moves, Record
 from npusim.checks.order import full_order
-from npusim.checks.overlaps import burst_offsets, touches
+from npusim.checks.overlaps import touches
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op
 
@@ -74,10 +74,10 @@ def writer_of(record: Record, write: Write) -> Writer:
             return writer
         first, stop = source.start, source.start + source.span
         if op.name in _PLAIN_COPIES and source.size_bytes == target.size_bytes:
-            starts = burst_offsets(target)
+            starts = target.burst_offsets
             burst = np.flatnonzero((starts <= offset) & (offset < starts + target.burst))[-1]
             burst, within = divmod(int(burst * target.burst + offset - starts[burst]), source.burst)
-            first += int(burst_offsets(source)[burst]) + within
+            first += int(source.burst_offsets[burst]) + within
             stop = first + 1
 
         def covering(other: Op) -> Access | None:

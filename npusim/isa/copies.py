@@ -10,6 +10,7 @@ from npusim.isa import rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import BLOCK_BYTES, TRANSFER, Access, Memory, Op, Pipe, Route, Tensor, ceil_div, round_up
+from npusim.isa.repeats import overlap_fault
 from npusim.isa.storage import Storage
 
 Transform = Callable[[Storage, np.ndarray, tuple[Any, ...]], np.ndarray]
@@ -101,7 +102,22 @@ def copy_blocks(ctx: Context, dst: Tensor, src: Tensor, count: int, length: int,
     _check_plain(name, dst, src)
     if count and length:
         pitches = (length + dst_gap) * BLOCK_BYTES, (length + src_gap) * BLOCK_BYTES
-        ctx.emit(move(ctx, name, *_bursts(dst, src, count, length * BLOCK_BYTES, *pitches), dst.dtype))
+        target, source = _bursts(dst, src, count, length * BLOCK_BYTES, *pitches)
+        ctx.emit(move(ctx, name, target, source, dst.dtype))
+        if dst.memory is src.memory:
+            _check_read_first(name, target, source)
+
+
+def _check_read_first(name: str, target: Access, source: Access) -> None:
+    """A copy within one buffer goes a block at a time, and must not read a block that it has written."""
+    extents = [(access.start, access.start + access.span) for access in (source, target)]
+    if max(extents)[0] < min(extents)[1]:
+        read, written = (
+            (a.start + a.burst_offsets[:, None] + np.arange(0, a.burst, BLOCK_BYTES)) for a in (source, target)
+        )
+        _, reads, writes = np.intersect1d(read, written, return_indices=True)
+        if (writes < reads).any():
+            raise overlap_fault(name, "an earlier repeat", *extents)
 
 
 def _copy_bias(ctx: Context, dst: Tensor, src: Tensor, units: int) -> None:

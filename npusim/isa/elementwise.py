@@ -10,7 +10,7 @@ from npusim.isa import rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.dtypes import float16, float32, int4, int32, pack, unpack
 from npusim.isa.op import Memory, Tensor, ceil_div
-from npusim.isa.repeats import Count, Extent, Operand, Sweep, emit_vector
+from npusim.isa.repeats import Count, Extent, Operand, Sweep, emit_vector, overlap_fault
 from npusim.isa.storage import Storage
 
 
@@ -74,13 +74,7 @@ def _check_overlap(target: Operand, sources: list[Operand], may_chain: bool = Fa
     overlaps = {source.overlap_with(target): source for source in sources}
     for overlap, source in overlaps.items():
         if overlap == "another lane" or (overlap and not may_chain):
-            raise Fault(
-                "race",
-                f"{target.sweep.name} reads bytes that {overlap} of the "
-                f"same instruction writes: a source is at UB bytes {source.tensor.address} to {source.stop}, and the "
-                f"destination at {target.tensor.address} to {target.stop}. "
-                "They must be the same elements, or not overlap",
-            )
+            raise overlap_fault(target.sweep.name, overlap, source.extent, target.extent)
     return "an earlier repeat" in overlaps
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from npusim.errors import Line
 from npusim.hardware.chip import Path
 from npusim.isa.dtypes import DataType
@@ -93,6 +95,14 @@ class Access(NamedTuple):
     def span(self) -> int:
         """Bytes from the first that it touches to just past the last."""
         return self.burst + sum((count - 1) * stride for count, stride in self.dims)
+
+    @property
+    def burst_offsets(self) -> np.ndarray:
+        """Where each burst lies, counted from the start, in the order in which they are moved."""
+        offsets = np.zeros(1, np.int64)
+        for count, stride in self.dims:
+            offsets = (offsets[:, None] + np.arange(count) * stride).ravel()
+        return offsets
 
 
 class Flag(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from npusim.errors import Fault
 from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
 from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
-from npusim.isa.repeats import Extent, Operand, Repeats, Strides, Sweep, emit_vector
+from npusim.isa.repeats import Extent, Operand, Repeats, Strides, Sweep, emit_vector, overlap_fault
 from npusim.isa.storage import Storage
 
 # The built-in patterns of gather_mask: keep one element in so many, starting at this one.
@@ -35,6 +35,11 @@ def brcb(ctx: Context, dst: Tensor, src: Tensor, repeats: int, strides: Strides)
     check_operands("brcb", dst, src)
     target = _unmasked(ctx, "brcb", dst, repeats, strides).operand(dst, 0)
     source = src.access(False, src.dtype.bytes(8 * repeats))
+    extent = src.address, src.address + source.burst
+    if target.may_meet(*extent):
+        read = src.address // src.dtype.sizeof() + target.sweep.positions // src.dtype.per_block
+        if (target.sweep.lead(target.index, read) > 0).any():
+            raise overlap_fault("brcb", "an earlier repeat", extent, target.extent)
 
     def execute(storage: Storage, _: Any, __: Any) -> None:
         target.write(storage, storage.view(source).view(src.dtype.numpy).repeat(src.dtype.per_block, axis=1))
@@ -83,7 +88,7 @@ class _Scattered:
         self.offsets = self.index = np.zeros((0, 0), np.int64)
 
     def emit(self, ctx: Context, repeats: int, execute: Execute, target: Operand, table: Access) -> None:
-        name, src = self.name, self.src
+        name, src, self.target = self.name, self.src, target
         anywhere = src.access(False, src.end - src.address)
         emit_vector(ctx, name, name, src.dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
         if repeats:
@@ -107,6 +112,12 @@ class _Scattered:
             raise Fault("out_of_bounds", f"{name} reads UB byte {addresses.max()}, past its tensor's end at {end}")
         if (addresses % self.item_bytes).any():
             raise Fault("alignment", f"{name} offsets count bytes, and must be multiples of {self.item_bytes}")
+        target, size = self.target, self.src.dtype.sizeof()
+        extent = int(addresses.min()), int(addresses.max()) + self.item_bytes
+        if target.may_meet(*extent):
+            read = (addresses // size).repeat(self.item_bytes // size, axis=1)
+            if (target.sweep.lead(target.index, read) > 0).any():
+                raise overlap_fault(name, "an earlier repeat", extent, target.extent)
         return addresses // self.item_bytes
 
     def _accesses(self) -> list[Access]:

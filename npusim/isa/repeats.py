@@ -93,6 +93,13 @@ class Sweep:
         lanes = np.concatenate([np.arange(first, first + length) for first, length in self.runs])
         return (np.arange(self.repeats)[:, None] * self.width + lanes).ravel()[: self.elements]
 
+    def lead(self, written: np.ndarray, read: np.ndarray) -> np.ndarray:
+        """Given a place for each active lane, return by how many repeats a write comes before each read, or below 0."""
+        repeat = self.positions // self.width
+        places, firsts = np.unique(written, return_index=True)
+        nearest = np.minimum(np.searchsorted(places, read), len(places) - 1)
+        return np.where(places[nearest] == read, repeat - repeat[firsts[nearest]], -1)
+
     def operand(self, tensor: Tensor, place: int) -> "Operand":
         """Return a tensor as the instruction's operand number `place`, the destination being 0."""
         need_memory(self.name, (Memory.UB,), tensor)
@@ -166,29 +173,36 @@ class Operand:
         return values.reshape(storage.lanes, sweep.repeats, sweep.width)
 
     @functools.cached_property
-    def stop(self) -> int:
-        """The byte just past the last that it touches."""
-        return max(access.start + access.span for access in self.accesses(False))
+    def extent(self) -> tuple[int, int]:
+        """Its address, and the byte just past the last that it touches."""
+        return self.tensor.address, max(access.start + access.span for access in self.accesses(False))
+
+    def may_meet(self, start: int, stop: int) -> bool:
+        """Whether its extent meets a range of bytes. One that passes its tensor's end is refused elsewhere."""
+        return self.sweep.elements > 0 and self.extent[0] < stop and start < self.extent[1] <= self.tensor.end
 
     def overlap_with(self, dst: "Operand") -> Overlap | None:
         """Return how this source meets the destination, unless it is the same elements or is read before them."""
         sweep, mine, theirs = self.sweep, self.tensor, dst.tensor
-        if not sweep.elements or mine.address >= dst.stop or theirs.address >= self.stop:
+        if not sweep.elements or not self.may_meet(*dst.extent) or not dst.may_meet(*self.extent):
             return None
         alike = self.dtype.bits == dst.dtype.bits
         if alike and self.contiguous and dst.contiguous and mine.address == theirs.address:
             return None
-        if self.stop > mine.end or dst.stop > theirs.end:  # refused when the op is emitted
-            return None
         # Types of different widths are compared by the block.
         read, written = (o.index if alike else o.index // o.dtype.per_block for o in (self, dst))
-        repeat = sweep.positions // sweep.width
-        places, firsts = np.unique(written, return_index=True)
-        nearest = np.minimum(np.searchsorted(places, read), len(places) - 1)
-        hit, writer = places[nearest] == read, repeat[firsts[nearest]]
-        if (hit & (writer < repeat)).any():
+        lead = sweep.lead(written, read)
+        if (lead > 0).any():
             return "an earlier repeat"
-        return "another lane" if alike and (hit & (writer == repeat) & (read != written)).any() else None
+        return "another lane" if alike and ((lead == 0) & (read != written)).any() else None
+
+
+def overlap_fault(name: str, overlap: Overlap, source: tuple[int, int], target: tuple[int, int]) -> Fault:
+    return Fault(
+        "race",
+        f"{name} reads bytes that {overlap} of the same instruction writes: a source is at UB bytes {source[0]} to "
+        f"{source[1]}, and the destination at {target[0]} to {target[1]}. Move them apart",
+    )
 
 
 def emit_vector(
@@ -230,6 +244,8 @@ def emit_vector(
     ]
     unhindered = max(vector.min_cycles, repeats * rate)
     busy = max(unhindered, repeats * sum(max(rate, 1 + delay) for delay in delays) / len(delays))
+    if any(o.block_stride == 0 and o.stream.blocks > 1 for o in writes):
+        raise Fault("out_of_bounds", f"{name}: dst_blk_stride is 0, so all blocks of a repeat would write one block")
     touched = [a for o in reads for a in o.accesses(False)] + [a for o in writes for a in o.accesses(True)]
     op = Op(name, Pipe.V, busy=busy + (passes - 1) * timing.latency_cycles, latency=timing.latency_cycles)
     op.accesses, op.execute, op.conflict, op.flops = (*touched, *accesses), execute, busy - unhindered, flops

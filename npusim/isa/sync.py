@@ -12,6 +12,7 @@ from npusim.isa.state import Event
 # CUBE_AND_ONE_VECTOR + n pairs a cube core with its vector core n, as the messages of a Matmul do.
 SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE, CUBE_AND_ONE_VECTOR = range(5)
 SYNC_ALL_FLAG_ID = 14
+SOFTWARE_FLAG_ID = 16  # none of the hardware's
 
 
 class CrossCoreFlag(NamedTuple):
@@ -21,7 +22,7 @@ class CrossCoreFlag(NamedTuple):
     mode: int | None = None
 
     def __str__(self) -> str:
-        return f"cross-core flag {self.id}"
+        return "the marks in its workspace" if self.id == SOFTWARE_FLAG_ID else f"cross-core flag {self.id}"
 
 
 def _flag(ctx: Context, name: str, event: Event, event_id: int) -> Flag:
@@ -75,9 +76,11 @@ def sync_all(ctx: Context, vector_only: bool, in_software: bool) -> None:
         ctx.need("cross_core_flags", "hardware sync_all; pass it a GM and a UB workspace for the software form")
         latency = ctx.chip.sync.cross_core_cycles
     pipe_barrier(ctx, None, "sync_all")
-    flag = CrossCoreFlag(SYNC_ALL_FLAG_ID, SAME_KIND if vector_only else EVERY_CORE)
+    flag = CrossCoreFlag(
+        SOFTWARE_FLAG_ID if in_software else SYNC_ALL_FLAG_ID, SAME_KIND if vector_only else EVERY_CORE
+    )
     ctx.emit(Op("sync_all", Pipe.S, SIGNAL, flag=flag, latency=latency))
-    ctx.emit(Op("sync_all", Pipe.S, AWAIT, flag=CrossCoreFlag(SYNC_ALL_FLAG_ID)))
+    ctx.emit(Op("sync_all", Pipe.S, AWAIT, flag=CrossCoreFlag(flag.id)))
 
 
 class Core(NamedTuple):

@@ -24,7 +24,7 @@ from npusim.isa.autosync import Policy
 from npusim.isa.debug import printing
 from npusim.isa.op import SIGNAL
 from npusim.isa.storage import GlobalMemory
-from npusim.isa.sync import EVERY_CORE, SAME_KIND
+from npusim.isa.sync import EVERY_CORE, SAME_KIND, SOFTWARE_FLAG_ID
 from npusim.program.statements import Program
 from npusim.program.trace import Trace
 from npusim.program.tracer import ArrayInfo, Tracer
@@ -33,6 +33,8 @@ from npusim.runtime.placement import KernelType, infer_kernel_type, place
 
 MAX_BLOCKS = 65535
 SYSTEM_WORKSPACE_BYTES = 16 * 2**20
+# The kernel types without cross-core flags, and the ones that run on the same cores and have them.
+_UNSYNCHRONISED = {KernelType.AIV_ONLY: KernelType.MIX_AIV_1_0, KernelType.AIC_ONLY: KernelType.MIX_AIC_1_0}
 
 
 @dataclass(eq=False)
@@ -55,8 +57,6 @@ class Launch:
         self.blocks = operator.index(self.blocks)
         if self.program.workspace == len(self.arrays):
             self.arrays.append(to_argument("the system workspace", np.zeros(SYSTEM_WORKSPACE_BYTES, np.uint8)))
-        if self.kernel_type is None:
-            self.kernel_type = infer_kernel_type(self.program)
 
     @property
     def policy(self) -> Policy:
@@ -80,27 +80,34 @@ class Launch:
         self, chip: Chip, gm: GlobalMemory | None, fold: bool, shortcuts: bool
     ) -> tuple[list[Trace], list[Finding]]:
         """Return each group's trace, and the warnings. Without `gm`, nothing is computed and only flags are checked."""
-        assert self.kernel_type is not None
         arrays = [ArrayInfo(argument.name, argument.size_bytes) for argument in self.arrays]
         tracer = Tracer(self.program, chip, arrays, gm, self.policy, shortcuts)
-        groups = place(chip, self.kernel_type, self.blocks, fold)
+        kernel_type = infer_kernel_type(self.program) if self.kernel_type is None else self.kernel_type
+        groups = place(chip, kernel_type, self.blocks, fold)
         try:
             with printing():
                 traces = tracer.trace(groups, self.scalars)
         except KernelError as error:
             causes = explain_failure(SecondRun(tracer, groups, self.scalars, self.record(chip, []))) if gm else []
             raise KernelError(error.findings + causes) from None
-        resident = groups[0].placement["block_step"]
-        for op in (op for trace in traces for op in trace.body.counts) if self.blocks > resident else ():
-            if op.kind == SIGNAL and op.flag.mode in (SAME_KIND, EVERY_CORE):  # type: ignore[attr-defined]
-                message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
-                raise KernelError([*tracer.warnings, Finding("deadlock", message, (op.line,))])
+        if fault := next(self._impossible_signals(traces, groups[0].placement["block_step"]), None):
+            raise KernelError([*tracer.warnings, fault])
         record = self.record(chip, traces)
         second_run = SecondRun(tracer, groups, self.scalars, record) if gm else None
         findings = tracer.warnings + check(record, self.policy, second_run)
         if has_errors(findings):
             raise KernelError(findings)
         return traces, findings
+
+    def _impossible_signals(self, traces: list[Trace], resident: int) -> Iterator[Finding]:
+        for op in (op for trace in traces if trace.body.cross_core for op in trace.body.counts if op.kind == SIGNAL):
+            flag: Any = op.flag
+            if self.blocks > resident and flag.mode in (SAME_KIND, EVERY_CORE):
+                message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
+                yield Finding("deadlock", message, (op.line,))
+            if self.kernel_type in _UNSYNCHRONISED and flag.id != SOFTWARE_FLAG_ID:
+                message = f"{op.name} works only in the MIX kernel types; use {_UNSYNCHRONISED[self.kernel_type].name}"
+                yield Finding("unsupported", message, (op.line,))
 
     def record(self, chip: Chip, traces: list[Trace]) -> Record:
         """Return the traces as the checks read them."""

@@ -30,7 +30,7 @@ def headline(run: Recorded) -> dict[str, str]:
 
 
 def describe(run: Recorded) -> str:
-    lines = (f"  {label:<14}{text}" for label, text in headline(run).items())
+    lines = (f"  {label:<14}{text}".replace("\n", "\n" + " " * 16) for label, text in headline(run).items())
     return "\n".join([f"{title(run)}  {' '.join(settings(run))}".rstrip(), *lines])
 
 

@@ -328,3 +328,34 @@ def test_a_source_and_its_destination_are_the_same_or_apart(target, source, coun
         assert words in failure(in_gm, body, *arrays(1)).message
     else:
         assert not in_gm(body, *arrays(1)).findings
+
+
+@pytest.mark.parametrize("target", [8, 128])
+@pytest.mark.parametrize("call", ["brcb", "gather", "data_copy"])
+def test_moves_within_ub_may_not_read_what_they_have_written(call, target):
+    @asc.jit
+    def body(x):
+        tile, offsets = load(ub(0, 256), x, 256), ub(1024).reinterpret_cast(asc.uint32)
+        asc.duplicate(offsets, 40, 128)
+        if call == "brcb":
+            asc.brcb(tile[target:], tile, 2, asc.BrcbRepeatParams(1, 8))
+        elif call == "gather":
+            asc.gather(tile[target:], tile, offsets, 0, 128)
+        else:
+            asc.data_copy(tile[target:], tile, 128)
+
+    if target == 8:
+        assert "the destination at 32 to 544" in failure(in_gm, body, *arrays(1)).message
+    else:
+        assert not in_gm(body, *arrays(1)).findings
+
+
+def test_a_destination_needs_a_block_stride():
+    body = lambda: asc.duplicate(ub(), 0.0, 64, 1, 0, 8)  # noqa: E731
+    assert "dst_blk_stride is 0" in failure(in_gm, body).message
+
+
+def test_only_mixed_kernel_types_synchronise_in_hardware():
+    only = {"blocks": 2, "kernel_type": asc.KernelType.AIV_ONLY}
+    assert "use MIX_AIV_1_0" in failure(in_gm, lambda: asc.sync_all(), **only).message
+    assert not in_gm(lambda x: asc.sync_all(x, ub()), np.zeros(16, np.int32), **only).findings

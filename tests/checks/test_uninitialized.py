@@ -182,3 +182,25 @@ def test_the_cube_ignores_padding_only_outside_m_n_and_k(change, leaks):
         assert failure(one_tile[1], a, b, c, **sizes).kind == "uninitialized"
     else:
         assert not one_tile[1](a, b, c, **sizes).findings and c[0, 15] == 6 * sizes["k"]
+
+
+def test_an_output_that_is_made_in_two_passes_is_no_workspace():
+    @asc.jit
+    def body(x, y):
+        store(y, load(ub(), x))
+        drain()
+        store(y, load(ub(512), y, 64))
+
+    assert "'b' in 64 elements, starting at element 64" in failure(in_gm, body, *arrays()).message
+
+
+@pytest.mark.parametrize("mode", ["LT", "GT", "EQ"])
+def test_a_comparison_cannot_hide_them(mode):
+    @asc.jit
+    def body(x, y):
+        tile, bits = load(ub(), x), ub(2048).reinterpret_cast(asc.uint8)
+        asc.compare_scalar(bits, ub(1024), 0.0, asc.CMPMODE[mode], 128)
+        asc.select(tile, bits, tile, -1.0, asc.SelMode.VSEL_TENSOR_SCALAR_MODE, 128)
+        store(y, tile)
+
+    assert failure(in_gm, body, *arrays()).kind == "uninitialized"
