@@ -19,8 +19,8 @@ host:
   collective_us: 129
   graph_launch_us: 20
   task_gap_us: {value: 0.08, confidence: measured, source: profiles}
-  framework_op_us: 45
-  serving_step_us: 1500
+  framework_op_us: 39
+  serving_step_us: 500
   to_device_gb_s: 24.8
   to_host_gb_s: 27.6
   copy_latency_us: 10

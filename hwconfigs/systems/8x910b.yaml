@@ -20,8 +20,8 @@ host:
   collective_us: {value: 129, confidence: fitted, source: sweep}
   graph_launch_us: {value: 20, confidence: assumed, source: Taken to cost as much as one kernel}
   task_gap_us: {value: 0.1, confidence: measured, source: traces}
-  framework_op_us: {value: 45, confidence: assumed, source: unmeasured}
-  serving_step_us: {value: 1500, confidence: assumed, source: unmeasured}
+  framework_op_us: {value: 39, confidence: fitted, source: "Eager decoding of Qwen3-14B at batch 1 in vLLM (Cheongroach/910BvsH20), taken to be bound by the host"}
+  serving_step_us: {value: 500, confidence: assumed, source: "Decoding Qwen3-14B at batch 1 leaves room for no more"}
   to_device_gb_s: {value: 24.8, confidence: measured, source: pairs}
   to_host_gb_s: {value: 27.6, confidence: measured, source: pairs}
   copy_latency_us: {value: 10, confidence: assumed, source: unmeasured}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from npusim.graph import fractal_matmul
 from npusim.graph.ir import Call, Graph, Node, Slot, Tensor, derive, numbered, vector_node
+from npusim.ops.matmul import fractal
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 
 _MAX_INPUTS, _MAX_CALLS = 8, 32  # of a fused kernel: each needs room in UB
@@ -129,7 +129,7 @@ def _into_conv(node: Node, function: str, others: list[Any]) -> bool:
 def _into_matmul(node: Node, function: str, others: list[Any]) -> bool:
     bare = "activation" not in node.attributes and "residual" not in node.inputs
     general = node.op == "matmul"
-    if bare and function in (ACTIVATIONS if general else fractal_matmul.ACTIVATIONS) and not others:
+    if bare and function in (ACTIVATIONS if general else fractal.ACTIVATIONS) and not others:
         node.attributes["activation"] = function
         return True
     if bare and function == "add" and (shift := _per_channel(node, others[0], -1)):

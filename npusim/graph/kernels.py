@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from npusim.errors import InputError
-from npusim.graph.fractal_matmul import fractal_matmul
 from npusim.graph.ir import Call, Node, Shape, Slot
 from npusim.ops import conv, layout, vector
 from npusim.ops.conv.filters import Filter
 from npusim.ops.matmul import Nz, matmul
+from npusim.ops.matmul.fractal import fractal_matmul
 from npusim.ops.vector import Expr, expr
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npusim.graph.fractal_matmul import MAX_COLUMNS
 from npusim.graph.ir import Graph, Node, Shape, Tensor, derive
 from npusim.isa.dtypes import DataType
 from npusim.ops.conv import pack_filter
 from npusim.ops.conv.filters import SMALL_C0
 from npusim.ops.matmul import Nz
+from npusim.ops.matmul.fractal import MAX_COLUMNS
 from npusim.runtime.arrays import Placeholder
 
 _NEED_BLOCKS = ("conv", "max_pool", "avg_pool")

@@ -18,7 +18,7 @@ from npusim.graph.onnx_operators import CONVERTERS, Lacking, Operator
 
 MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights in other files
 MAX_NODES = 100_000
-MAX_ELEMENTS = 2**36
+MAX_ELEMENTS = 2**48
 # A model that is only timed needs the values of scalars, shapes and indices, and of no weights.
 _KEPT_FLOATS, _KEPT_INTEGERS = 16, 2**20
 _OWN_DOMAINS = ("", "ai.onnx")

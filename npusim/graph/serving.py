@@ -33,10 +33,14 @@ def run_serving(name: str, model: Architecture, system: System, settings: Servin
     if room < 1:
         raise does_not_fit(name, needs, chip, settings.memory_share, "Raise tp, or use dtype=int8 or shorter requests")
 
+    # PyTorch leaves floats row by row, except on chips whose copies are slow to convert them.
+    usual = settings.layout and (settings.dtype == "int8" or chip.coupled)
+    nz_weights = usual if settings.nz_weights is None else settings.nz_weights
+
     @functools.cache
     def time_step(step: Step) -> Phase:
         graph, stages = step_graph(shard, step)
-        if settings.layout:
+        if nz_weights:
             pack_weights(graph)
         tasks = timer.tasks(stages, Memory(graph, stages, settings.reuse_memory))
         return Phase("prefill" if step.prompts else "decode", timer.play(tasks, system.host.serving_step_us))

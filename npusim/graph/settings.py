@@ -57,6 +57,7 @@ class ServingSettings(Settings):
     tp: Count = 1
     chunk: Tokens = 4096
     overlap: bool = False
+    nz_weights: bool | None = None
     memory_share: Annotated[float, Field(gt=0, le=1)] = 0.9
 
 

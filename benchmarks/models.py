@@ -1,0 +1,40 @@
+"""CPU time of whole models, timing only and imports included, in yardsticks."""
+
+import subprocess
+import sys
+import time
+
+from yardstick import yardstick
+
+TARGET_YARDSTICKS = {"ResNet-50": 30, "Qwen3-14B": 40}
+CASES = [
+    ("ResNet-50", "310p3", {"batch": 1}),
+    ("ResNet-50", "310p3", {"batch": 64}),
+    ("ResNet-50", "910b3", {"batch": 64}),
+    ("Qwen3-14B", "910b4-1", {"batch": 1, "input": 1024, "output": 128}),
+    ("Qwen3-14B", "910b4-1", {"batch": 128, "input": 2048, "output": 128}),
+    ("Qwen3-14B", "910b3", {"batch": 32, "input": 1024, "output": 128, "tp": 8}),
+]
+
+
+def time_case(number: int) -> None:
+    began, (name, chip, settings) = time.process_time(), CASES[number]
+    from npusim.explore.validation.architectures import QWEN3_14B, resnet
+    from npusim.graph import model
+
+    model(resnet(50) if name == "ResNet-50" else QWEN3_14B, chip, **settings).summary()
+    print(time.process_time() - began)
+
+
+def main() -> int:
+    unit, missed = yardstick(), False
+    for number, (name, chip, settings) in enumerate(CASES):
+        # In a process of its own, so that it finds no kernel already staged.
+        taken = float(subprocess.check_output([sys.executable, __file__, str(number)])) / unit
+        missed |= taken > TARGET_YARDSTICKS[name]
+        print(f"{name} on {chip} {settings}: {taken:.1f} yardsticks of {unit:.3f} s; target {TARGET_YARDSTICKS[name]}")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(time_case(int(sys.argv[1])) if sys.argv[1:] else main())

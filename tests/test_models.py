@@ -1,0 +1,250 @@
+"""Whole models: values against ONNX's reference, sizes and schedules against figures worked out on paper."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+from npusim import InputError, Run, load_chip
+from npusim.explore.validation.architectures import QWEN3_14B, Builder, bert
+from npusim.graph import model, planning
+from npusim.graph.batching import merge_alike, plan_steps
+from npusim.graph.config import architecture_of, read_config
+from npusim.graph.network import compile_graph
+from npusim.graph.onnx_import import Source, read_model
+from npusim.graph.residency import Residency
+from npusim.graph.settings import OnnxSettings, ServingSettings
+from npusim.graph.transformer import Shard
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+TINY = {
+    "model_type": "llama", "hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 3,
+    "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 1024,
+}  # fmt: skip
+MIB = 2**20
+
+
+def small_network():
+    """Exported with batch 1, which its Reshape spells out."""
+    b = Builder(seed=0)
+    x = b.op("MaxPool", b.op("Relu", b.conv("image", 3, 32, 3)), kernel_shape=[2, 2], strides=[2, 2])
+    y = b.conv(b.op("Relu", b.conv(x, 32, 32, 1)), 32, 32, 3)
+    x = b.op("Concat", b.op("Relu", b.op("Add", y, x)), b.op("Sigmoid", x), axis=1)
+    x = b.gemm(b.op("Reshape", b.op("GlobalAveragePool", x), [1, 64]), 64, 10)
+    return b.model("small", {"image": [1, 3, 8, 8]}, x)
+
+
+def compiled(graph, chip="310p3", batch=None, **settings):
+    source = Source(graph)
+    imported = source.graph(source.input_shapes({}, batch), batch, "float16")
+    return compile_graph(imported, OnnxSettings(**settings), load_chip(chip), {})
+
+
+@pytest.mark.parametrize(
+    ("chip", "settings", "error"),
+    [
+        ("310p3", {"batch": 3}, 5e-3),
+        ("310p3", {"fusion": False, "layout": False}, 5e-3),
+        ("910b3", {"dtype": "float32"}, 1e-5),
+        ("910b3", {"dtype": "int8"}, 5e-2),
+    ],
+)
+def test_a_network_matches_the_reference(chip, settings, error):
+    run = model(small_network(), chip, check=True, **settings)
+    assert run.correct and 0 < run.max_error < error
+
+
+def test_bert_matches_the_reference_with_symbolic_sizes():
+    run = model(bert(1, 64, 2, 50, seed=1), "310p3", batch=2, sequence=24, check=True)
+    assert run.correct and run.max_error < 1e-2
+    assert "MatMul+Add+Gelu" in set(run.operators.type)
+
+
+def test_operators_that_move_data_match_the_reference():
+    b = Builder(seed=0)
+    x = b.op("Pad", b.op("Slice", "x", [1, -14], [9, 99], [1, 3], [2, 1]), [0, 0, 1, 0, 0, 0, 0, 2], 0.5)
+    x = b.op("Resize", b.op("Transpose", x, perm=[0, 2, 1, 3]), "", [1.0, 1.0, 2.0, 1.0])
+    y = b.op("Where", b.op("Greater", x, 0.0), b.op("Clip", x, 0.1, 0.8), b.op("Mul", x, b.op("Sigmoid", x)))
+    outputs = b.op("ReduceMean", b.op("Tile", y, [1, 2, 1, 1]), axes=[3]), b.op("Gather", y, -1, axis=1)
+    assert model(b.model("moves", {"x": [2, 6, 4, 16]}, *outputs), check=True).max_error < 2e-3
+
+
+def test_a_wrong_result_is_reported():
+    b = Builder()
+    run = model(b.model("overflows", {"x": [64]}, b.op("Exp", b.op("Mul", "x", 20.0))), check=True)
+    assert run.correct is False and run.mismatch.startswith("Exp_1[")
+
+
+def test_passes_leave_a_kernel_for_each_convolution_and_one_conversion():
+    resnet = read_model(LIGHT / "light_resnet50.onnx", weights=False)
+    ops = [node.op for node in compiled(resnet, batch=4).nodes if node.op != "view"]
+    assert sorted(ops) == sorted(["to_blocked", *["conv"] * 53, "max_pool", "avg_pool", "matmul", "vector"])
+    assert sum(node.op == "vector" for node in compiled(resnet, fuse_conv=False, fuse_elementwise=False).nodes) == (
+        53 + 49 + 16 + 1
+    )
+    assert sum(node.op == "to_plain" for node in compiled(resnet, layout=False).nodes) == 53 + 1
+
+
+@pytest.mark.parametrize("name", ["bvlc_alexnet", "inception_v2", "shufflenet", "squeezenet", "vgg19"])
+def test_real_graphs_take_another_batch(name):
+    graph = compiled(read_model(LIGHT / f"light_{name}.onnx", weights=False), batch=5)
+    assert graph.outputs[0].shape[:2] == (5, 1000)
+
+
+def test_memory_is_reused_down_a_chain():
+    b, x = Builder(), "x"
+    for _ in range(5):
+        x = b.op("Exp", x)
+    graph = b.model("chain", {"x": [512, 1024]}, x)
+    peaks = [model(graph, fusion=False, reuse_memory=on).memory_bytes["activations"] for on in (True, False)]
+    assert peaks == [2 * MIB, 6 * MIB]
+    warm, cold = (model(graph, fusion=False, reuse_l2=on) for on in (True, False))
+    assert (warm.operators.dram_mib.sum(), cold.operators.dram_mib.sum()) == pytest.approx((0, 5), abs=0.1)
+    assert model(graph).time_us < warm.time_us < cold.time_us
+
+
+@pytest.mark.parametrize("batch", [1, 13, 64])
+def test_tensors_that_are_alive_together_never_overlap(batch):
+    graph = compiled(read_model(LIGHT / "light_squeezenet.onnx", weights=False), batch=batch)
+    stages = planning.slice_batch(graph, load_chip("310p3", {"l2.size_mib": 16}))
+    memory, owner = planning.Memory(graph, stages, reuse=True), planning.owners(graph.nodes)
+    assert any(stage.samples for stage in stages) == (batch > 1)
+    written = {x: memory.span(x) for x in graph.inputs}
+    for stage in stages:
+        for first in range(0, batch, stage.samples or batch):
+            samples = min(stage.samples, batch - first)
+            for node in (node for node in stage.nodes if node.op != "view"):
+                start, stop = memory.span(node.output, first, samples)
+                written = {
+                    x: span for x, span in written.items() if x is node.output or span[1] <= start or stop <= span[0]
+                }
+                assert all(x.constant or owner.get(x, x) in written for x in node.inputs.values())
+                written[node.output] = memory.span(node.output) if memory.outlasts_slice(node.output) else (start, stop)
+
+
+def test_l2_keeps_the_latest_bytes_and_writes_back_only_what_is_not_overwritten():
+    cache = Residency(load_chip("310p3", {"l2.size_mib": 16}))
+    a, b, c, d = ((start * MIB, (start + 8) * MIB) for start in (0, 8, 16, 24))
+    assert cache.run([a], [b]) == ((False,), 0)
+    assert cache.run([b], [a]) == ((True,), 0)
+    assert cache.run([c], [d]) == ((False,), 1)
+    assert cache.run([a], [d]) == ((False,), 0)
+
+
+def test_all_missing_operators_are_listed():
+    b = Builder()
+    x = b.op("Einsum", b.op("CumSum", b.op("CumSum", "x", 0), 0), equation="ij->ji")
+    graph = b.model("odd", {"x": [4, 4]}, x, b.op("Slice", "x", [3], [0], [0], [-1]))
+    with pytest.raises(InputError, match=r"lacks: CumSum \(2\), Einsum \(1\), Slice with negative steps \(1\)"):
+        model(graph)
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "message"),
+    [
+        (bert(1), {}, "--set sequence=N"),
+        (bert(1), {"sequence": -1}, "from 1 up"),
+        (bert(1), {"sequence": 8, "fuse_con": False}, "did you mean 'fuse_conv'"),
+        (bert(1), {"sequence": 8, "chip": "310p3", "dtype": "float32"}, "multiplies only float16, int8"),
+        (bert(1), {"sequence": 512, "batch": 60000}, "does not fit in memory, by"),
+        (QWEN3_14B, {"chip": "310p3", "memory_share": 1}, r"does not fit in memory, by 5\.\d\d GiB"),
+        (QWEN3_14B, {"tp": 3}, "cannot share out 40 query heads"),
+        (QWEN3_14B, {"batch": 0}, "batch=0"),
+        (TINY, {"batch": 60000, "input": 100000, "output": 1}, "limit of 200,000 steps"),
+        (TINY | {"model_type": "gpt2"}, {}, "the model_type is 'gpt2'"),
+        (TINY | {"hidden_size": -256}, {}, "hidden_size is -256"),
+    ],
+)
+def test_bad_input_is_refused(source, settings, message):
+    with pytest.raises(InputError, match=message):
+        model(source, **settings)
+
+
+def test_a_configuration_reads_the_same_however_it_was_saved(tmp_path):
+    path, text = tmp_path / "config.json", json.dumps(TINY | {"名字": "小模型"}, indent=2, ensure_ascii=False)
+    text = text.replace("\n", "\r\n").replace('"hidden_size": 256', '" Hidden_Size ": 2.56e2')
+    path.write_text(text, encoding="utf-8-sig")
+    assert read_config(path) == architecture_of(TINY)
+    for content, message in [
+        (b'{"vocab_size": 1, "vocab_size": 2}', "'vocab_size' is given twice"),
+        (text.encode("utf-16"), "not UTF-8"),
+        (b"[" * 100000, "nested too deeply"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=message):
+            read_config(path)
+
+
+def test_the_weights_are_the_published_parameters():
+    shard = Shard(architecture_of(QWEN3_14B), ServingSettings())
+    assert shard.weight_bytes == pytest.approx(2 * 14.768e9, rel=1e-4)
+    assert shard.cache_bytes_per_token == 160 * 1024
+
+
+def test_batching_does_all_the_work_within_its_budgets():
+    random = np.random.default_rng(0)
+    for batch, prompt, output, budget, room in random.integers(1, [40, 300, 30, 500, 40], (50, 5)).tolist():
+        steps, firsts = plan_steps(batch, prompt, output, budget, room)
+        assert sum(firsts) == batch and sum(step.sampled for step in steps) == batch * output
+        assert sum(step.tokens for step in steps) == batch * (prompt + output - 1)
+        assert all(0 < step.tokens <= budget and step.decodes <= room for step in steps)
+        merged = sum(step.tokens for step in merge_alike(steps))
+        assert merged == pytest.approx(batch * (prompt + output - 1), abs=len(steps) / 2)
+    assert [step.context for step in plan_steps(1, 100, 3, 4096, 1)[0]] == [0, 101, 102]
+
+
+def test_tensor_parallelism_has_two_all_reduces_a_layer():
+    run = model(TINY, batch=2, input=32, output=3, tp=2)
+    table, timeline = run.operators, run.timeline
+    assert table[table.type == "AllReduce"].calls.sum() == 3 * (2 * 3 + 1)
+    assert set(timeline.device) == {0, 1} and set(timeline.stream) == {"host", "compute", "collectives"}
+    assert timeline.end_us.max() == pytest.approx(run.time_us)
+    assert run.time_us == pytest.approx(run.time_to_first_token_us + 2 * run.time_per_output_token_us)
+    assert run.tokens_per_s == pytest.approx(6e6 / run.time_us)
+    opened = run.open("down_proj", "decode")
+    row = table[(table.name == "down_proj") & (table.phase == "decode")].iloc[0]
+    assert isinstance(opened, Run) and opened.time_us == pytest.approx(row.time_us / row.calls, rel=0.1)
+
+
+def test_eager_mode_waits_for_the_host():
+    host = {"host.framework_op_us": 400, "host.launch_us": 100, "host.serving_step_us": 0}
+    run = model(TINY, input=32, output=1, mode="eager", hw=host)
+    assert run.time_us == pytest.approx(500 * run.operators.calls.sum(), abs=50)
+
+
+def test_overlap_runs_collectives_beside_kernels():
+    timeline = model(TINY, batch=2, input=512, output=1, tp=2, overlap=True).timeline
+    kernels, collectives = (timeline[timeline.kind == kind] for kind in ("kernel", "collective"))
+    assert any(
+        kernels.start_us.between(start, end - 1).any() for start, end in collectives[["start_us", "end_us"]].values
+    )
+
+
+def test_requests_wait_when_the_cache_is_short():
+    experts = {"model_type": "qwen3_moe", "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+    run = model(TINY | experts, batch=400, input=16, output=1, chunk=8192, hw={"dram.size_gib": 0.028})
+    assert "does not fit, by" in run.notes[0] and run.summary()["steps"] > 1
+    assert sum(run.memory_bytes.values()) <= 0.9 * 0.028 * 2**30
+
+
+def test_the_command_writes_names_as_text(tmp_path):
+    b = Builder()
+    graph = b.model("named", {"x": [1, 64]}, b.op("Cast", b.op("Relu", "x"), to=TensorProto.FLOAT))
+    graph.graph.node[0].name = "=<b>层</b>"
+    onnx.save(graph, tmp_path / "named.onnx")
+    arguments = ["model", str(tmp_path / "named.onnx"), "--set", "batch=4", "--check", "--json", "--out", str(tmp_path)]
+    summary = json.loads(subprocess.check_output([sys.executable, "-m", "npusim", *arguments]))
+    assert summary["correct"] and summary["operators"][0]["shape"] == "4x64"
+    assert "'=<b>层</b>" in (tmp_path / "operators.csv").read_text(encoding="utf-8")
+    assert "<b>层" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(InputError, match=r"pip install 'npusim\[onnx\]'"):
+        model("any.onnx")
