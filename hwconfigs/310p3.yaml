@@ -238,6 +238,7 @@ l2:
   bank_busy_cycles: {value: 32.6, confidence: fitted, source: operators}
   shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
   free_sharers: {value: 10, confidence: assumed, source: borrowed}
+  same_line_cycles: {value: 17, confidence: assumed, source: borrowed}
   in_step_cost_ratio: {value: 0.7, confidence: assumed, source: borrowed}
   shared_line_cost_ratio: 3
   saturation_exponent: 4
@@ -251,6 +252,7 @@ dram:
   burst_overhead_bytes: {value: 50.1, confidence: fitted, source: operators}
   drift_cycles: {value: 1500, confidence: assumed, source: borrowed}
   drift_recovery_ratio: {value: 0.8, confidence: assumed, source: borrowed}
+  drift_limit_ratio: {value: 0.15, confidence: assumed, source: borrowed}
   turnaround_cost_ratio: {value: 0.201, confidence: fitted, source: operators}
   unaligned_overfetch_ratio: 1
   blocking_ratio: 0.2

@@ -247,7 +247,8 @@ l2:
   bank_busy_cycles: {value: 39.6, confidence: fitted, source: kernels}
   shared_tile_cost_ratio: {value: 0.0486, confidence: fitted, source: kernels}
   free_sharers: {value: 9, confidence: fitted, source: kernels}
-  in_step_cost_ratio: {value: 0.512, confidence: fitted, source: kernels}
+  same_line_cycles: {value: 17, confidence: fitted, source: kernels}
+  in_step_cost_ratio: {value: 0.44, confidence: fitted, source: kernels}
   shared_line_cost_ratio: {value: 2.5, confidence: fitted, source: kernels}
   saturation_exponent: {value: 3.08, confidence: fitted, source: kernels}
 
@@ -257,7 +258,8 @@ dram:
   latency_cycles: {value: 164, confidence: fitted, source: kernels}
   burst_overhead_bytes: {value: 43.7, confidence: fitted, source: kernels}
   drift_cycles: {value: 1500, confidence: assumed, source: unmeasured}
-  drift_recovery_ratio: {value: 0.55, confidence: fitted, source: kernels}
+  drift_recovery_ratio: {value: 0.78, confidence: fitted, source: kernels}
+  drift_limit_ratio: {value: 0.15, confidence: fitted, source: kernels}
   turnaround_cost_ratio: {value: 0.486, confidence: fitted, source: kernels}
   unaligned_overfetch_ratio: {value: 0.892, confidence: fitted, source: kernels}
   blocking_ratio: {value: 0.211, confidence: fitted, source: kernels}

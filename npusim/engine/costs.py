@@ -148,6 +148,8 @@ def cost_table(chip: Chip, kinds: Kind, traffic: Traffic, outcome: Outcome) -> n
     waits = missed * each(~k.write | k.atomic)
     table = np.empty((COLUMNS, len(kind)), np.float32)
     table[LATENCY] = each(k.latency) + waits * dram.latency_cycles
+    # Requests for one line are served in turn.
+    table[LATENCY] += np.maximum(sharers - chip.l2.free_sharers, 0) * chip.l2.same_line_cycles
     contended = _contention(chip, kinds, traffic, sharers)
     moving = np.maximum(each(hit_cycles) + waits * each(miss_cycles - hit_cycles), each(row_cycles) * contended)
     table[SOLO] = np.maximum(moving, table[LATENCY] / chip.dma.copies_in_flight)

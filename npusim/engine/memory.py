@@ -73,6 +73,7 @@ class MemorySystem:
         self._changed: list[Port] = []
         self._l2_load = self._dram_load = self._dram_waiting = self._l2_integral = self._dram_integral = 0.0
         self._drift_cycles, self._drift_recovery = chip.dram.drift_cycles, chip.dram.drift_recovery_ratio
+        self._drift_limit = chip.dram.drift_limit_ratio
         self.slack: float | None = None  # idle DRAM time that drifting cores would have used; None before any queue
         self._timer: simpy.Event | None = None
         self._timer_at = math.inf
@@ -212,7 +213,7 @@ class MemorySystem:
         fresh = [flow for flow in started if flow.dram_share == 1]
         work = sum([flow.dram * flow.left for flow in fresh])
         if work and self.slack:
-            credited = min(self.slack / work, 1 - 1 / load)
+            credited = min(self.slack / work, 1 - 1 / load, self._drift_limit)
             self.slack -= credited * work
             for flow in fresh:
                 flow.dram_share = share = 1 - credited

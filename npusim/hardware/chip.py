@@ -158,6 +158,7 @@ class L2(Section):
     bank_busy_cycles: Amount
     shared_tile_cost_ratio: Amount
     free_sharers: Positive
+    same_line_cycles: Amount
     in_step_cost_ratio: Amount
     shared_line_cost_ratio: Amount
     keeps_all_ratio: Annotated[Positive, Field(le=1)]
@@ -172,6 +173,7 @@ class Dram(Section):
     burst_overhead_bytes: Amount
     drift_cycles: Amount
     drift_recovery_ratio: Annotated[Amount, Field(le=1)]
+    drift_limit_ratio: Annotated[Amount, Field(le=1)]
     turnaround_cost_ratio: Amount
     unaligned_overfetch_ratio: Amount
     blocking_ratio: Amount

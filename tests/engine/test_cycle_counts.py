@@ -11,7 +11,7 @@ FREE = [
     "launch.mixed_start_cycles", "launch.block_dispatch_cycles", "scalar.integer_cycles", "scalar.branch_cycles",
     "scalar.queue_call_cycles", "sync.flag_cycles", "sync.barrier_cycles", "dram.latency_cycles",
     "dram.burst_overhead_bytes", "dram.turnaround_cost_ratio", "dram.drift_cycles", "dma.miss_request_cycles",
-    "l2.shared_tile_cost_ratio", "paths.gm_to_ub.request_cycles",
+    "l2.shared_tile_cost_ratio", "l2.same_line_cycles", "paths.gm_to_ub.request_cycles",
 ]  # fmt: skip
 PAPER = dict.fromkeys(FREE, 0) | {
     "clock_mhz": 1000, "scalar.issue_cycles": 1e-6, "l2.bandwidth_gb_s": 1e9, "l2.requests_per_ns": 1e9,

@@ -30,11 +30,12 @@ PRIORS: dict[str, dict[str, float]] = {
         "dma.l1_read_stall_ratio": 0.25, "dma.nd2nz_request_cycles": 2.5, "dma.nd2nz_unaligned_row_cycles": 15,
         "dma.nd2nz_miss_rate_ratio": 0.8, "dma.nd2nz_rate_ratio": 0.8,
         "l2.bandwidth_gb_s": 7800, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 22, "l2.keeps_none_ratio": 1.3,
+        "l2.same_line_cycles": 12,
         "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.free_sharers": 8,
         "l2.in_step_cost_ratio": 0.6, "l2.shared_line_cost_ratio": 2, "l2.saturation_exponent": 3,
         "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 150, "dram.burst_overhead_bytes": 50,
         "dram.drift_recovery_ratio": 0.7, "dram.turnaround_cost_ratio": 0.4, "dram.unaligned_overfetch_ratio": 1,
-        "dram.blocking_ratio": 0.2, "dram.saturation_exponent": 2.5,
+        "dram.drift_limit_ratio": 0.2, "dram.blocking_ratio": 0.2, "dram.saturation_exponent": 2.5,
     },
     "910b4": {"l2.bandwidth_gb_s": 4000, "dram.bandwidth_gb_s": 800},
     "310p3": {
@@ -47,7 +48,7 @@ PRIORS: dict[str, dict[str, float]] = {
 _BOUNDS = {
     "drift_recovery_ratio": (0.01, 1), "saturation_exponent": (1.5, 16), "keeps_none_ratio": (1.05, 2),
     "duplex_ratio": (1, 2), "nd2nz_miss_rate_ratio": (0.2, 1), "nd2nz_rate_ratio": (0.2, 1),
-    "l1_read_stall_ratio": (0.01, 1),
+    "l1_read_stall_ratio": (0.01, 1), "drift_limit_ratio": (0.01, 1),
 }  # fmt: skip
 _TRUST_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.5}
 _PIPE_WEIGHT = 0.15

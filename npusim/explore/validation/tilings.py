@@ -116,8 +116,8 @@ def section(scored: Sequence[Scored], image: str) -> str:
         (f"Pairs more than 5% apart that swap order (of {len(pairs)})", "0", len(swapped), ""),
     ]
     by_series = []
-    for name, group in itertools.groupby(scored, lambda s: s.case.series):
-        chosen = list(group)
+    for name in dict.fromkeys(s.case.series for s in scored):
+        chosen = [s for s in scored if s.case.series == name]
         errors = _mean(s.error for s in chosen), _mean(s.left_out_error for s in chosen)
         worst = max((s.error for s in chosen), key=abs)
         sources = ", ".join(dict.fromkeys(s.case.source for s in chosen))
