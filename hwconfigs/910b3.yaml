@@ -228,7 +228,7 @@ dma:
   miss_request_cycles: {value: 2.12, confidence: fitted, source: kernels}
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
   duplex_ratio: {value: 1.38, confidence: fitted, source: kernels}
-  nd2nz_miss_rate_ratio: {value: 0.705, confidence: fitted, source: kernels}
+  nd2nz_miss_rate_ratio: {value: 0.75, confidence: fitted, source: kernels}
   l1_write_stall_ratio: {value: 0.236, confidence: fitted, source: kernels}
   l1_read_stall_ratio: {value: 0.32, confidence: fitted, source: kernels}
   nd2nz_rate_ratio: {value: 0.795, confidence: fitted, source: kernels}
@@ -244,7 +244,7 @@ l2:
   keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
   keeps_none_ratio: {value: 1.38, confidence: fitted, source: kernels}
   bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
-  bank_busy_cycles: {value: 39.6, confidence: fitted, source: kernels}
+  bank_busy_cycles: {value: 28, confidence: fitted, source: kernels}
   shared_tile_cost_ratio: {value: 0.0486, confidence: fitted, source: kernels}
   free_sharers: {value: 9, confidence: fitted, source: kernels}
   same_line_cycles: {value: 17, confidence: fitted, source: kernels}
