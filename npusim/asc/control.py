@@ -1,9 +1,11 @@
 """pyasc's flags and barriers, and what a core can ask about its place in the launch."""
 
+from enum import Enum
 from typing import Any
 
 from npusim.asc.enums import HardEvent, PipeID
 from npusim.asc.tensors import GlobalAddress
+from npusim.errors import Fault
 from npusim.isa import scalar, sync
 from npusim.isa.dtypes import uint8
 from npusim.isa.op import BLOCK_BYTES
@@ -11,20 +13,27 @@ from npusim.isa.state import Modes
 from npusim.program.builder import current
 
 
+def _member(value: Any, example: Enum) -> Any:
+    if not isinstance(value, type(example)):
+        kind = type(example).__name__
+        raise Fault("unsupported", f"expected a {kind}, such as asc.{kind}.{example.name}, but got {value!r}")
+    return value
+
+
 def set_flag(event: HardEvent, event_id: Any = 0) -> None:
-    current().call(sync.set_flag, event.pipes, event_id)
+    current().call(sync.set_flag, _member(event, HardEvent.MTE2_V).pipes, event_id)
 
 
 def wait_flag(event: HardEvent, event_id: Any = 0) -> None:
-    current().call(sync.wait_flag, event.pipes, event_id)
+    current().call(sync.wait_flag, _member(event, HardEvent.MTE2_V).pipes, event_id)
 
 
 def pipe_barrier(pipe: PipeID) -> None:
-    current().call(sync.pipe_barrier, pipe.pipe)
+    current().call(sync.pipe_barrier, _member(pipe, PipeID.PIPE_V).pipe)
 
 
 def cross_core_set_flag(flag_id: Any, mode_id: Any, pipe: PipeID) -> None:
-    current().call(sync.cross_core_set_flag, flag_id, mode_id, pipe.pipe)
+    current().call(sync.cross_core_set_flag, flag_id, mode_id, _member(pipe, PipeID.PIPE_FIX).pipe)
 
 
 def cross_core_wait_flag(flag_id: Any, mode_id: Any = 0, pipe: PipeID = PipeID.PIPE_S) -> None:

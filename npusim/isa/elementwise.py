@@ -216,6 +216,13 @@ def select(
     target = sweep.operand(dst, 0)
     operands: list[Operand] = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
     _check_overlap(target, operands)
+    taken, size = dict(ctx.state.tops).get(Memory.UB, 0), ctx.chip.buffer_bytes(Memory.UB)
+    if not per_repeat and taken + SELECT_SPARE_BYTES > size:
+        raise Fault(
+            "capacity",
+            f"this select keeps {SELECT_SPARE_BYTES} bytes of UB for itself: {taken + SELECT_SPARE_BYTES} bytes "
+            f"needed, {size} available. Give init_buffer at most {size - SELECT_SPARE_BYTES} in all",
+        )
     bits = []
     if choice and sweep.elements:
         need_memory(name, (Memory.UB,), choice)

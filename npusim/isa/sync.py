@@ -22,7 +22,7 @@ class CrossCoreFlag(NamedTuple):
     mode: int | None = None
 
     def __str__(self) -> str:
-        return "the marks in its workspace" if self.id == SOFTWARE_FLAG_ID else f"cross-core flag {self.id}"
+        return "the other cores' arrival" if self.id == SOFTWARE_FLAG_ID else f"cross-core flag {self.id}"
 
 
 def _flag(ctx: Context, name: str, event: Event, event_id: int) -> Flag:

@@ -58,7 +58,10 @@ class Argument:
         flat = self.array.reshape(-1)
         if self.dtype is int4:
             flat = np.pad(flat.astype(np.int8), (0, flat.size % 2))
-        return flat.view(np.uint8) if self.in_place else pack(flat, self.dtype)
+        raw = flat.view(np.uint8) if self.in_place else pack(flat, self.dtype)
+        if not self.array.flags.writeable:
+            raw.flags.writeable = False
+        return raw
 
     def write_back(self, raw: np.ndarray) -> None:
         """Copy results into an array that the kernel could not work on in place."""

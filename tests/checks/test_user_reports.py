@@ -265,3 +265,24 @@ def test_a_sinh_kernel_takes_its_input_twice(mistake, words):
 
     finding = failure(in_gm, body, *arrays(1))
     assert (finding.kind, marks(finding)) == ("queue", ["again"]) and words in finding.message
+
+
+@pytest.mark.parametrize("spare", [8192, 8160])
+def test_select_needs_spare_ub(spare):
+    @asc.jit
+    def body():
+        buffer = asc.TBuf()
+        asc.TPipe().init_buffer(buffer, 65536 - spare)
+        tile = buffer.get(asc.float32)
+        asc.select(tile, tile[64:].reinterpret_cast(asc.uint8), tile, 0.0, asc.SelMode.VSEL_TENSOR_SCALAR_MODE, 64)
+
+    if spare == 8192:
+        assert not in_gm(body, hw={"buffers.ub_kib": 64}).findings
+    else:
+        assert "65568 bytes needed, 65536 available" in failure(in_gm, body, hw={"buffers.ub_kib": 64}).message
+
+
+def test_slips_are_named():
+    assert "expected a HardEvent" in failure(in_gm, lambda: asc.set_flag(0, HardEvent.V_S)).message
+    read_only = np.broadcast_to(np.float32(0), 64)
+    assert "read-only" in failure(in_gm, lambda x: x.set_value(0, 1.0), read_only).message
