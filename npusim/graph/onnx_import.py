@@ -123,6 +123,7 @@ class _Walk:
         self.nodes: list[Node] = []
         self.lacking: Counter[str] = Counter()
         graph = source.model.graph
+        self._needed = {*(x for node in graph.node for x in node.input if x), *(value.name for value in graph.output)}
         inputs = [self._declare(x.name, x.type.tensor_type.elem_type, shapes[x.name]) for x in source.inputs]
         for initializer in graph.initializer:
             self._store(initializer.name, initializer)
@@ -177,7 +178,12 @@ class _Walk:
             inputs = self._for_new_batch(node, inputs, attributes)
         try:
             outputs = self._infer(node, inputs, not varies)
+            if varies and not outputs[0].size:
+                raise Lacking("with an empty result")
             if varies:
+                # Only Split gives more than one result. Others' are indices, masks and statistics for training.
+                if node.op_type != "Split" and not self._needed.isdisjoint(node.output[1:]):
+                    raise Lacking("with its further outputs")
                 operator = Operator(name, node.op_type, self.source.opset, inputs, outputs, attributes, self.nodes)
                 CONVERTERS[node.op_type](operator)
             elif all(map(self._needs_value, outputs)):

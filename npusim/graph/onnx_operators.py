@@ -121,8 +121,6 @@ def _conv(op: Operator) -> None:
 
 def _pool(op: Operator) -> None:
     x, averages = op.view(op.x, _image(op.x.shape)), "Average" in op.kind
-    if len(op.outputs) > 1:
-        raise Lacking("with indices")
     window = {}
     if "Global" not in op.kind:
         window = _window(op) | {"kernel": (1, *op.get("kernel_shape"))[-2:], "ceil_mode": bool(op.get("ceil_mode"))}
@@ -240,8 +238,8 @@ def _batch_norm(op: Operator) -> None:
 
 
 def _layer_norm(name: str, op: Operator) -> None:
-    if len(op.outputs) > 1 or op.inputs[1].shape != op.x.shape[op.get("axis", -1) :]:
-        raise Lacking("with its statistics, or with a broadcast scale")
+    if op.inputs[1].shape != op.x.shape[op.get("axis", -1) :]:
+        raise Lacking("with a broadcast scale")
     given = [x for x in op.inputs if x]
     op.nodes.append(vector_node(op.name, op.kind, name, given, [op.y], epsilon=op.get("epsilon", 1e-5)))
 
