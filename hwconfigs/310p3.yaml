@@ -42,7 +42,7 @@ launch:
   cold_code_per_core_us: {value: 0.0477, confidence: fitted, source: operators}
   core_start_cycles: {value: 286, confidence: fitted, source: operators}
   mixed_start_cycles: {value: 1200, confidence: assumed, source: borrowed}
-  block_dispatch_cycles: {value: 1000, confidence: assumed, source: borrowed}
+  block_dispatch_cycles: {value: 290, confidence: assumed, source: A block starts as the first one does}
 
 scalar:
   integer_cycles: {value: 0.5, confidence: assumed, source: borrowed}

@@ -51,7 +51,7 @@ launch:
   cold_code_per_core_us: {value: 0.101, confidence: fitted, source: kernels}
   core_start_cycles: {value: 676, confidence: fitted, source: kernels}
   mixed_start_cycles: {value: 1280, confidence: fitted, source: kernels}
-  block_dispatch_cycles: {value: 900, confidence: fitted, source: kernels}
+  block_dispatch_cycles: {value: 680, confidence: assumed, source: A block starts as the first one does}
 
 scalar:
   integer_cycles: {value: 0.5, confidence: assumed, source: dual_issue}

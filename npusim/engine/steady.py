@@ -184,7 +184,9 @@ class SteadyLoop:
         others = [other for other in memory.groups if other not in party.groups]
         parties, contention = [party], max(expected) - 1 if others else 0.0
         if contention > _HEAVY_CONTENTION:
-            # Their bursts decide each other's pace, which a mean load cannot stand in for.
+            # Their bursts decide each other's pace, which neither one period nor a mean load can stand in for.
+            if window.periods < 2:
+                return False
             while others:
                 found = [] if others[0].port.thaws_at > group.env.now else [loop._party() for loop in others[0].loops]
                 best = max(filter(None, found), key=lambda p: p.spans() * p.cycles, default=None)
