@@ -1,10 +1,12 @@
 """Reading users' text files, writing results whole or not at all, and finding shipped data."""
 
 import io
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from npusim.errors import InputError
 
@@ -28,6 +30,34 @@ def read_text(path: Path, limit_bytes: int) -> str:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+@contextmanager
+def reading_json(path: Path, limit_bytes: int, make_object: Callable[[list[tuple[str, Any]]], Any]) -> Iterator[Any]:
+    """Yield a file's JSON. A ValueError of the block that interprets it comes out with the file's name."""
+    text = read_text(path, limit_bytes)
+    try:
+        yield json.loads(text, object_pairs_hook=make_object)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{path}, {place}: not valid JSON: {error.msg}{_json_hint(text, error.pos)}") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _json_hint(text: str, place: int) -> str:
+    found = text[place : place + 1]
+    if found in ("/", "#"):
+        return "; JSON has no comments"
+    if found == "`":
+        return "; remove the Markdown fence"
+    if text[:place].rstrip().endswith(",") and found in ("]", "}"):
+        return "; remove the comma before it"
+    if not text.strip():
+        return "; the file is empty"
+    return "" if found.isascii() else f"; replace {found!r} by its ASCII form"
 
 
 @contextmanager

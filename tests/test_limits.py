@@ -1,5 +1,7 @@
 """Past a limit of docs/limits.md, the refusal is quick and names its cause."""
 
+import importlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +145,15 @@ def test_an_enormous_launch_names_its_limit(small_budget, body, timing_only, n, 
 def test_a_file_without_an_end_is_refused():
     with pytest.raises(npusim.InputError, match="limit of 1 MiB"):
         read_text(Path("/dev/zero"), 2**20)
+
+
+def test_the_page_gives_each_limit_its_value():
+    page = (Path(__file__).parent.parent / "docs" / "limits.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| [^|]+ \| ([\d,]+)( MiB| GiB)? \| `([\w.]+)\.(\w+)` \|", page, re.M)
+    assert len(rows) == page.count("\n| ") - 1
+    for number, unit, module, name in rows:
+        stated = int(number.replace(",", "")) * {"": 1, " MiB": 2**20, " GiB": 2**30}[unit]
+        assert getattr(importlib.import_module(f"npusim.{module}"), name) == stated, name
 
 
 def test_a_cycle_of_extends_is_refused(tmp_path):

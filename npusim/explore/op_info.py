@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from npusim.errors import InputError, unknown_name
-from npusim.files import read_text
+from npusim.files import reading_json
 from npusim.isa.dtypes import DataType, int4
 from npusim.runtime.arrays import is_array, to_argument
 
@@ -72,16 +72,8 @@ class OpInfo:
     @staticmethod
     def load(path: str | os.PathLike[str], op: str | None = None) -> "OpInfo":
         """Read a description. Where the file has several, `op` names one."""
-        text = read_text(Path(path), MAX_FILE_BYTES)
-        try:
-            return _operator(_choose(json.loads(text, object_pairs_hook=_object), op))
-        except json.JSONDecodeError as error:
-            place = f"line {error.lineno}, column {error.colno}"
-            raise InputError(f"{path}, {place}: not valid JSON: {error.msg}{_hint(text, error.pos)}") from None
-        except RecursionError:
-            raise InputError(f"{path}: nested too deeply") from None
-        except ValueError as error:
-            raise InputError(f"{path}: {error}") from None
+        with reading_json(Path(path), MAX_FILE_BYTES, _object) as tree:
+            return _operator(_choose(tree, op))
 
     def to_json(self) -> str:
         inputs, outputs = (
@@ -158,14 +150,6 @@ def _is_of(kind: str, value: Any) -> bool:
     if kind.startswith("list_"):
         return isinstance(value, list | tuple) and all(_is_of(kind.removeprefix("list_"), item) for item in value)
     return isinstance(value, _ATTRIBUTE_TYPES[kind]) and (kind == "bool" or not isinstance(value, bool))
-
-
-def _hint(text: str, place: int) -> str:
-    if text[place : place + 1] in ("/", "#"):
-        return "; JSON has no comments"
-    if text[:place].rstrip().endswith(",") and text[place : place + 1] in ("]", "}"):
-        return "; remove the comma before it"
-    return "" if text[place : place + 1].isascii() else f"; replace {text[place]!r} by its ASCII form"
 
 
 def _word(text: str) -> str:

@@ -98,14 +98,29 @@ def read_document(path: Path, locate: Callable[[str, Path], Path], chain: tuple[
     return document
 
 
+class _Loader(yaml.CSafeLoader):
+    """YAML 1.1 would read 0400 as octal, and 12:30 in base 60."""
+
+    def number(self, node: yaml.ScalarNode) -> Any:
+        if ":" in node.value:
+            return node.value
+        if node.value.lstrip("+-").replace("_", "").isdecimal():
+            return int(node.value.replace("_", ""))
+        return yaml.CSafeLoader.yaml_constructors[node.tag](self, node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.number)
+
+
 @functools.lru_cache(maxsize=32)
 def _parse(text: str, origin: str) -> dict[str, Any]:
     try:
         _check_structure(text, origin)
-        tree = yaml.load(text, Loader=yaml.CSafeLoader)
+        tree = yaml.load(text, Loader=_Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if "\t" in text else ""
+        hint = "; indent with spaces, not tabs" if "\t" in text else "; remove the Markdown fence" * ("```" in text)
         raise InputError(f"{origin}, line {line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}") from None

@@ -32,8 +32,7 @@ def number(value: Any) -> Any:
 
 
 def combine(name: str, a: Any, b: Any) -> "Expr":
-    a, b = number(a), number(b)
-    return Expr(lambda lowering: lowering.builder.binary(name, lowering.value(a), lowering.value(b)))
+    return _Binary(name, number(a), number(b))
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -84,6 +83,25 @@ class Expr(Arithmetic):
         )
 
     __index__ = __float__ = __bool__
+
+
+class _Binary(Expr):
+    def __init__(self, name: str, *operands: Any) -> None:
+        super().__init__(self._evaluate)
+        self.name, self.operands = name, operands
+
+    def _evaluate(self, lowering: Any) -> Any:
+        """Without recursion and each part once, since Python loops build chains that are long and share parts."""
+        known: dict[int, Any] = {}
+        stack = [self]
+        while stack:
+            node = stack[-1]
+            if missing := [x for x in node.operands if isinstance(x, _Binary) and id(x) not in known]:
+                stack.append(missing[0])
+            else:
+                values = [known[id(x)] if isinstance(x, _Binary) else lowering.value(x) for x in node.operands]
+                known[id(stack.pop())] = lowering.builder.binary(node.name, *values)
+        return known[id(self)]
 
 
 class Index(Expr):

@@ -71,6 +71,16 @@ def test_tik(body, expected, chip):
     np.testing.assert_array_equal(through_ub(body, chip), expected)
 
 
+def test_an_expression_may_be_long_and_share_its_parts():
+    def body(t, v, u):
+        value = t.Scalar("int32", init_value=3)
+        for _ in range(1000):
+            value = (value + value) % 5
+        t.vec_dup(128, v, value, 2, 8)
+
+    assert (through_ub(body) == 3 * 2**1000 % 5).all()
+
+
 def test_a_whole_tensor_is_no_number():
     with pytest.raises(npusim.KernelError, match=r"index one element, as u\[0\]"):
         through_ub(lambda t, v, u: t.if_scope(u == 0))

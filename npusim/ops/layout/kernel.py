@@ -13,8 +13,12 @@ from npusim.ops.strided import Rows, as_int64, copy_rows, signal
 
 MAX_SOURCES = 8
 MAX_BUFFERS = 4
-WORDS = {1: asc.int8, 2: asc.int16, 4: asc.int32}
 _STAND_IN_MULTIPLIER = 2654435761  # Knuth's multiplicative hash
+
+
+def word_type(size_bytes: int) -> asc.DataType:
+    # Not a dict: a kernel that reads something mutable is staged again for each launch.
+    return asc.DataType(f"int{8 * size_bytes}")
 
 
 class ScalarWork(NamedTuple):
@@ -34,7 +38,7 @@ class Job(NamedTuple):
 class Mover:
     @asc.jit
     def __init__(self, tiling: Tiling, job: Job) -> None:
-        self.tiling, self.job, self.word = tiling, job, WORDS[tiling.word_bytes]
+        self.tiling, self.job, self.word = tiling, job, word_type(tiling.word_bytes)
         self.inner_size, self.outer_size, table_size = tiling.buffer_words
         ub = asc.LocalMemAllocator()
         self.inner = ub.alloc(asc.TPosition.VECIN, self.word, tiling.buffers * self.inner_size)

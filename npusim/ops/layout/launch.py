@@ -10,7 +10,7 @@ from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES
 from npusim.ops.layout.boxes import Box, in_words
-from npusim.ops.layout.kernel import MAX_BUFFERS, WORDS, Job, ScalarWork, layout_kernel, scalar_layout_kernel
+from npusim.ops.layout.kernel import MAX_BUFFERS, Job, ScalarWork, layout_kernel, scalar_layout_kernel, word_type
 from npusim.ops.layout.tiling import Shuffle, Tiling
 from npusim.runtime.device import Device
 
@@ -55,7 +55,7 @@ def move_boxes(
     too_short = tiling.too_short([x.nbytes // word_bytes for x in sources])
     for box in (boxes[number] for number in sorted(too_short)):
         source, indices = None if fill else sources[box.source], sources[1] if index_range else None
-        scalar_layout_kernel[1](y, source, indices, box, WORDS[word_bytes], job)
+        scalar_layout_kernel[1](y, source, indices, box, word_type(word_bytes), job)
     tiling = tiling._replace(pieces=tuple(piece for piece in tiling.pieces if piece.box not in too_short))
     if not tiling.pieces:
         return y
