@@ -51,7 +51,7 @@ def compiled(graph, chip="310p3", batch=None, **settings):
         ("310p3", {"batch": 3}, 5e-3),
         ("310p3", {"fusion": False, "layout": False}, 5e-3),
         ("910b3", {"dtype": "float32"}, 1e-5),
-        ("910b3", {"dtype": "int8"}, 5e-2),
+        ("310p3", {"dtype": "int8"}, 5e-2),
     ],
 )
 def test_a_network_matches_the_reference(chip, settings, error):
@@ -248,3 +248,12 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(InputError, match=r"pip install 'npusim\[onnx\]'"):
         model("any.onnx")
+
+
+@pytest.mark.parametrize("chip", ["310p3", "910b3"])
+def test_int8_stays_int8_through_residual_blocks(chip):
+    b, x = Builder(seed=2), "image"
+    for _ in range(2):
+        x = b.op("Relu", b.op("Add", b.conv(b.op("Relu", b.conv(x, 64, 32, 1)), 32, 64, 3), x))
+    run = model(b.model("blocks", {"image": [2, 64, 5, 7]}, b.conv(x, 64, 16, 1)), chip, dtype="int8", check=True)
+    assert run.max_error < 5e-2 and list(run.operators.type).count("Quantize") == 1

@@ -27,7 +27,7 @@ def plan_steps(batch: int, prompt: int, output: int, budget: int, room: int) -> 
     A step gives a token to each running request, and the rest of its budget of tokens to the prompts, in order.
     A request starts only while fewer than `room` hold a place in the KV cache.
     """
-    steps, firsts = [], []
+    steps, firsts = list[Step](), []
     running: deque[tuple[int, int]] = deque()  # the step in which some requests get their last token, and how many
     waiting, done, decodes, context = batch, 0, 0, 0
     while waiting or running:

@@ -66,7 +66,7 @@ class Source:
                 continue
             if not value.type.tensor_type.HasField("shape"):
                 open_sizes.append(f"{value.name}=SHAPE")
-            shape = []
+            shape: list[int] = []
             for axis, dim in enumerate(_dims(value)):
                 if dim.dim_param in given:
                     shape += _sizes(dim.dim_param, [given[dim.dim_param]])
@@ -222,8 +222,10 @@ class _Walk:
         if all(value is not None for value in feeds.values()):
             from onnx.reference import ReferenceEvaluator
 
-            declared = [[helper.make_empty_tensor_value_info(x) for x in names] for names in (feeds, node.output)]
-            evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", *declared), opsets={"": self.source.opset})
+            given, wanted = [[helper.make_empty_tensor_value_info(x) for x in names] for names in (feeds, node.output)]
+            evaluator = ReferenceEvaluator(
+                helper.make_graph([node], "fold", given, wanted), opsets={"": self.source.opset}
+            )
             for tensor, value in zip(outputs, evaluator.run(None, feeds)):
                 tensor.value = np.asarray(value)
 

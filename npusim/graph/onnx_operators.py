@@ -30,7 +30,7 @@ class Operator:
 
     @property
     def x(self) -> Tensor:
-        return self.inputs[0]  # type: ignore[no-any-return]
+        return self.inputs[0]
 
     @property
     def y(self) -> Tensor:
@@ -172,7 +172,7 @@ def _gemm(op: Operator) -> None:
 
     inputs, c = {"a": op.x, "b": times(op.inputs[1], op.get("alpha", 1))}, op.optional(2)
     c = c and times(c, op.get("beta", 1))
-    transposes = {"transpose_a": bool(op.get("transA")), "transpose_b": bool(op.get("transB"))}
+    transposes: dict[str, Any] = {"transpose_a": bool(op.get("transA")), "transpose_b": bool(op.get("transB"))}
     if c is None or (c.constant and c.shape[-1:] == (c.size,) == op.y.shape[1:]):
         op.emit("matmul", inputs | {"bias": c and op.view(c, (c.size,))}, **transposes)
     else:
@@ -301,7 +301,7 @@ def _repeat(inner: bool, op: Operator) -> None:
         if wanted % size:
             raise Lacking("by a fraction")
         axes += [(size, stride), (wanted // size, 0)][:: 1 if inner else -1]
-    _reshape(op) if op.y.size == op.x.size else op.strided(op.y, *zip(*axes))
+    _reshape(op) if op.y.size == op.x.size else op.strided(op.y, [n for n, _ in axes], [step for _, step in axes])
 
 
 def _resize(op: Operator) -> None:

@@ -75,7 +75,7 @@ class ModelRun:
     @functools.cached_property
     def _rows(self) -> list[tuple[dict[str, Any], Task]]:
         """Each row of the table, with the task that took most of its time."""
-        totals: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+        totals: defaultdict[Any, Any] = defaultdict(Counter)
         variants: defaultdict[Any, dict[Any, list[Any]]] = defaultdict(dict)
         # The layers of a language model share their names, and so a row.
         by_name = self._steps[0].name != "inference"
@@ -131,7 +131,7 @@ class ModelRun:
 
         tables = {step: timeline(step.played.activities).assign(phase=step.name) for step in set(self._steps)}
         lengths, cards = np.array([len(tables[step]) for step in self._steps]), self.system.cards
-        kept = max(1, np.searchsorted(np.cumsum(lengths) * cards, MAX_TIMELINE_ROWS, "right"))
+        kept = max(1, int((np.cumsum(lengths) * cards <= MAX_TIMELINE_ROWS).sum()))
         table = pd.concat([tables[step] for step in self._steps[:kept]], ignore_index=True)
         table.insert(0, "step", np.repeat(np.arange(kept), lengths[:kept]))
         starts = np.cumsum([0, *(step.played.time_us for step in self._steps)])[table.step]

@@ -112,7 +112,7 @@ class Timer:
             for array in present:
                 device.preload(array)
             if node.op == "attention":
-                attention = Attention(**arrays, **node.attributes)
+                attention = Attention(*arrays.values(), **node.attributes)
                 repeats = attention.keep_sample()
                 attention.launch()
             else:

@@ -89,19 +89,22 @@ class _Lane:
         table = self._weight("embed_tokens", (self.shard.vocabulary, self.model.hidden_size))
         shape = (self.step.tokens, self.model.hidden_size)
         self.hidden = self._emit("gather", "embed_tokens", "Gather", {"x": table, "indices": self.ids}, shape)
-        yield self._all_reduce("embed_tokens")
+        self._all_reduce("embed_tokens")
+        yield
 
     def layer(self, weights: dict[str, Tensor]) -> Iterator[None]:
         self.weights = weights
         self.hidden = self._linear("o_proj", self._attention(self._norm("input_layernorm")), self.model.hidden_size)
-        yield self._all_reduce("o_proj")
+        self._all_reduce("o_proj")
+        yield
         x = self._norm("post_attention_layernorm")
         parts = [self._experts(x)] if self.model.num_experts else []
         if self.shard.mlp:
             gated = self._swiglu("act_fn", self._linear("gate_up_proj", x, 2 * self.shard.mlp))
             parts.append(self._linear("down_proj", gated, self.model.hidden_size))
         self.hidden = self._vector("shared_expert_add", "Add", "add", *parts) if len(parts) > 1 else parts[0]
-        yield self._all_reduce("down_proj")
+        self._all_reduce("down_proj")
+        yield
 
     def head(self) -> Iterator[None]:
         x, rows = self._norm("norm"), self.step.sampled

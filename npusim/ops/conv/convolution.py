@@ -8,10 +8,11 @@ import numpy as np
 from npusim.errors import InputError, unknown_name
 from npusim.isa.dtypes import DataType, float16, int32
 from npusim.isa.op import ceil_div, round_up
+from npusim.ops.conv.epilogue import in_half
 from npusim.ops.conv.filters import SMALL_C0, BatchNorm, Filter, Joined, block_diagonal, per_channel
 from npusim.ops.conv.images import Images, shape_in
 from npusim.ops.conv.kernel import conv2d_kernel
-from npusim.ops.conv.tiling import Problem, choose_tiling
+from npusim.ops.conv.tiling import Problem, choose_tiling, output_c0
 from npusim.ops.conv.windows import Axis, Padding, Pair, axes_of
 from npusim.ops.layout import trans_data
 from npusim.runtime.arrays import Placeholder
@@ -25,12 +26,13 @@ def conv2d(
     x: Any, w: Any, bias: Any = None, *, stride: Pair = 1, padding: Padding = 0, dilation: Pair = 1, groups: int = 1,
     layout: str | None = None, batch_norm: BatchNorm | None = None, scale: Any = None, residual: Any = None,
     activation: str | None = None, negative_slope: float = 0.01, hf32: bool = False, cores: int | None = None,
-    tile: tuple[int, int] | None = None, buffers: int = 2,
+    tile: tuple[int, int] | None = None, buffers: int = 2, requantise: bool = False, residual_scale: float = 1.0,
 ) -> Any:  # fmt: skip
     """Return activation(scale * (conv(x, w) + bias) + residual), in the layout of `x`.
 
     `w` is OIHW, or OHWI beside NHWC, or a Filter from `pack_filter`. Plain layouts are converted on the chip.
-    `scale` dequantises int8 to float16; without it the result is int32.
+    `scale` dequantises int8 to float16; without it the result is int32. With `requantise` the result is rounded to
+    int8 instead, and a residual is int8 too, times `residual_scale`.
     """
     device, images, dtype = Device.current(), Images.of("conv2d", x, layout), DataType(x.dtype)
     chip = device.chip
@@ -50,6 +52,9 @@ def conv2d(
     if batch_norm and (isinstance(w, Filter) or not dtype.is_float()):
         raise InputError("conv2d: fold the batch norm with BatchNorm.fold before weights are packed or quantised")
     output = dtype if dtype.is_float() else int32 if scale is None else float16
+    if requantise and (scale is None or outputs % 32 or groups > 1):
+        raise InputError("conv2d: requantise needs a scale, one group, and a multiple of 32 output channels")
+    output = dtype if requantise else output
     if scale is not None and dtype.is_float():
         raise InputError(f"conv2d: scale dequantises int8, but the input is {dtype}")
     if output is int32 and (residual is not None or slopes[activation]):
@@ -57,10 +62,7 @@ def conv2d(
     if not dtype.is_float() and bias is not None and bias.dtype != np.int32:
         raise InputError(f"conv2d: the bias of an int8 convolution is int32, not {bias.dtype}")
 
-    joined, out_c0 = (
-        Joined.of(groups, inputs, outputs // groups, dtype.per_block),
-        8 if output.name == "float32" else 16,
-    )
+    joined, out_c0 = Joined.of(groups, inputs, outputs // groups, dtype.per_block), output_c0(output)
     result = shape_in(images.layout, images.batch, outputs, height.outputs, width.outputs, out_c0)
     if residual is not None and (residual.shape, residual.dtype) != (result, output.numpy):
         raise InputError(f"conv2d: the residual is {residual.dtype} {residual.shape}, but the result {output} {result}")
@@ -69,7 +71,7 @@ def conv2d(
         *_as_the_kernel_sees(height, width, c0 == SMALL_C0), images.height * images.width, joined.groups,
         ceil_div(joined.inputs, c0), round_up(joined.outputs, 16), hf32, bias is not None or bool(batch_norm),
         scale is not None, residual is not None, slopes[activation],
-        isinstance(scale, np.ndarray) and bool((scale < 0).any()),
+        isinstance(scale, np.ndarray) and bool((scale < 0).any()), float(residual_scale),
     )  # fmt: skip
     tiling = choose_tiling(chip, problem, min(cores or chip.cube_cores, chip.cube_cores), tile, buffers)
 
@@ -86,6 +88,8 @@ def conv2d(
     padded, fixpipe = round_up(outputs, 16), "fixpipe" in chip.features
     bias = per_channel(bias, np.int32 if not dtype.is_float() else np.float32 if fixpipe else dtype.numpy, padded)
     scale = per_channel(scale, np.float32, padded)
+    if requantise and not fixpipe:
+        bias, scale = in_half(bias, scale)
     if scale is not None and fixpipe:  # a quantisation word starts with the bits of its scale
         scale = per_channel(scale if isinstance(scale, Placeholder) else scale.view(np.uint32), np.uint64, padded)
     blocks = math.prod(tiling.grid)

@@ -18,6 +18,10 @@ _VECTOR_BYTES = 8 * 1024  # kept free for the bias and the scales
 _TILE_CYCLES, _STEP_CYCLES = 150, 20  # what the search expects a tile and a step to cost in flags and latency
 
 
+def output_c0(output: DataType) -> int:
+    return {"float32": 8, "int8": 32}.get(output.name, 16)
+
+
 class Problem(NamedTuple):
     """A convolution as the kernel sees it. Groups are already joined so that each fills whole planes."""
 
@@ -40,6 +44,7 @@ class Problem(NamedTuple):
     residual: bool = False
     slope: float | None = None  # of the activation below zero
     flips_signs: bool = False  # whether a scale is negative
+    residual_scale: float = 1.0  # of an int8 residual
 
     @property
     def pixels(self) -> int:
@@ -47,7 +52,7 @@ class Problem(NamedTuple):
 
     @property
     def out_c0(self) -> int:
-        return 8 if self.output.name == "float32" else 16
+        return output_c0(self.output)
 
     @property
     def needs_vector(self) -> bool:
@@ -196,7 +201,7 @@ def choose_tiling(chip: Chip, p: Problem, cores: int, tile: tuple[int, int] | No
         raise InputError(f"tile={tile}: give (pixels, channels), both multiples of 16")
     pixel_tiles = dict.fromkeys(_pixel_tile(p, most) for most in (tile[:1] if tile else _PIXELS))
     widths = dict.fromkeys(
-        round_up(even_part(p.group_channels, most), 16) for most in (tile[1:] if tile else _CHANNELS)
+        round_up(even_part(p.group_channels, most), max(16, p.out_c0)) for most in (tile[1:] if tile else _CHANNELS)
     )
     tilings = [t for pixels in pixel_tiles for width in widths if (t := _tile(chip, p, pixels, width, buffers))]
     if not tilings:

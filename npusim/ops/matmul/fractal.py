@@ -4,7 +4,7 @@ Both operands are NZ, and the bias and the activation are applied to fractals in
 """
 
 import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 from npusim import asc
 from npusim.isa.op import ceil_div
@@ -20,6 +20,14 @@ ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "sigmoid")  # those that hold up
 MAX_COLUMNS = 16384  # the whole bias stays in UB
 _DEPTH = 256  # of K in L1
 _CHUNK_ELEMENTS = 12288
+
+
+class _Plan(NamedTuple):
+    n: int
+    shape: BlockShape
+    transpose_b: bool
+    activation: str | None
+    out_nz: bool
 
 
 class _Drain(UbDrain):
@@ -88,9 +96,9 @@ class _Block(BlockMmad):
 
 @asc.jit
 def fractal_matmul_kernel(
-    a: Any, b: Any, c: Any, bias: Any, m: int, n: asc.ConstExpr[int], k: int, shape: asc.ConstExpr[BlockShape],
-    transpose_b: asc.ConstExpr[bool], activation: asc.ConstExpr[Any], out_nz: asc.ConstExpr[bool],
+    a: Any, b: Any, c: Any, bias: Any, m: int, k: int, plan: _Plan,
 ) -> None:  # fmt: skip
+    n, shape, transpose_b, activation, out_nz = plan
     left, right = Matrix.over(a, m, nz=True), Matrix.over(b, n if transpose_b else k, transpose_b, nz=True)
     out, pipe = Matrix.over(c, m if out_nz else n, nz=out_nz)._replace(result=True), asc.TPipe()
     block = _Block(pipe, shape, a.dtype, c.dtype, drain=_Drain(pipe, shape.l0_tile[1], bias, n, activation))
@@ -119,5 +127,5 @@ def fractal_matmul(
     shape = BlockShape((*tile, min(*chosen.depths, _DEPTH)), chosen.l0_tile, l0c_buffers=2)
     c = device.zeros((m, n))
     blocks = min(chip.cube_cores, ceil_div(m, tile[0]) * ceil_div(n, tile[1]))
-    fractal_matmul_kernel[blocks](a, b, c, bias, m, n, k, shape, transpose_b, activation, out_nz)
+    fractal_matmul_kernel[blocks](a, b, c, bias, m, k, _Plan(n, shape, transpose_b, activation, out_nz))
     return c
