@@ -33,7 +33,7 @@ def unchanged(builder: Builder, function: Any, arguments: Sequence[Any]) -> Iter
     """Refuse a call that changes a container that it is given, or one that its object holds."""
     if function is next and builder.block is not builder.top:
         raise Fault("unsupported", _REFUSAL)
-    owner = getattr(function, "__self__", None)
+    owner: Any = getattr(function, "__self__", None)
     held = vars(owner).values() if hasattr(function, "__func__") and hasattr(owner, "__dict__") else ()
     watched = [(value, value.copy()) for value in (owner, *held, *arguments) if _is_from_outside(builder, value)]
     yield

@@ -126,7 +126,7 @@ class _Scattered:
         starts, stops = edges[::2], edges[1::2]
         lengths, pitches = set((stops - starts).tolist()), set(np.diff(starts).tolist())
         if len(lengths) == len(pitches) == 1:
-            return [self.src.access(False, *lengths, (len(starts), *pitches), offset=int(starts[0]))]
+            return [self.src.access(False, lengths.pop(), (len(starts), pitches.pop()), offset=int(starts[0]))]
         gaps = np.sort(np.argsort(stops[:-1] - starts[1:], kind="stable")[:_MAX_GAPS])
         stretches = zip(starts[[0, *gaps + 1]].tolist(), stops[[*gaps, -1]].tolist())
         return [self.src.access(False, stop - start, offset=start) for start, stop in stretches]
@@ -199,4 +199,12 @@ def transpose_blocks(
         for row, target in enumerate(targets):
             storage.write(target, blocks[:, :, row])
 
-    emit_vector(ctx, name, name, dtype, repeats, execute, accesses=[*sources, *targets])
+    emit_vector(ctx, name, name, dtype, repeats, execute, accesses=[*_joined(sources), *_joined(targets)])
+
+
+def _joined(rows: list[Access]) -> list[Access]:
+    """Make one access of evenly spaced rows of one buffer, which is quicker to check."""
+    first, pitch = rows[0], rows[1].start - rows[0].start
+    if pitch <= 0 or any(row != first._replace(start=first.start + i * pitch) for i, row in enumerate(rows)):
+        return rows
+    return [first._replace(dims=(*first.dims, (len(rows), pitch)))]

@@ -72,15 +72,20 @@ class Change:
         return task.schedule()
 
     def is_safe(self, execution: Execution) -> bool | None:
-        """Whether the changed kernel is free of races, or None if a timing-only run cannot tell."""
+        """Whether the changed kernel has no new race, or None if a timing-only run cannot tell."""
         launch, longest = execution.launch, max(trace.body.size for trace in execution.traces)
         if not execution.numerics and (launch.program.scalar_accesses or longest > _MAX_CHECKED_OPS):
             return None
+
+        def errors(traces: list[Trace]) -> set[object]:
+            findings = find_hazards(launch.record(self.chip, traces), launch.policy, True)
+            return {finding.lines for finding in findings if finding.severity == "error"}
+
         try:
-            findings = find_hazards(launch.record(self.chip, self._traces(execution)), launch.policy, True)
+            found = errors(self._traces(execution))
         except Stuck:
             return False
-        return not any(finding.severity == "error" for finding in findings)
+        return not found or found <= errors(execution.traces)  # such as a moved-back tail, which only values excuse
 
     def _traces(self, execution: Execution) -> list[Trace]:
         edit = functools.cache(self._edit)

@@ -197,6 +197,7 @@ def test_a_tail_that_is_moved_back_only_warns_if_it_repeats_the_values(same_valu
     if same_values:
         (warning,) = in_gm(body, x, y).findings
         assert (warning.kind, warning.severity) == ("race", "warning") and (y[:100] == x[:100]).all()
+        assert in_gm(body, x, y).explain().barriers.needed.tolist().count(False) == 1  # the first load's barrier
     else:
         assert "bytes 368 to 384" in failure(in_gm, body, x, y).message
 
