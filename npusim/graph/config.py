@@ -1,6 +1,5 @@
 """Reads the architecture of a Llama or Qwen model from a Hugging Face config.json."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +7,7 @@ import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from npusim.errors import InputError
-from npusim.files import read_text
+from npusim.files import reading_json
 from npusim.hardware.chip import Count, CountOrZero
 
 MAX_FILE_BYTES = 2**20
@@ -52,15 +51,8 @@ class Architecture(BaseModel):
 
 
 def read_config(path: Path) -> Architecture:
-    text = read_text(path, MAX_FILE_BYTES)
-    try:
-        return architecture_of(json.loads(text, object_pairs_hook=_without_repeats))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+    with reading_json(path, MAX_FILE_BYTES, _without_repeats) as tree:
+        return architecture_of(tree)
 
 
 def architecture_of(config: Any) -> Architecture:

@@ -45,10 +45,6 @@ class Timer:
         self.system, self.chip, self.settings = system, system.chip, settings
         self._simulated: dict[Any, tuple[Run, float]] = {}
 
-    @property
-    def simulations(self) -> int:
-        return len(self._simulated)
-
     def tasks(self, stages: Sequence[Stage], memory: Memory, warm: bool = False) -> list[Task]:
         """With `warm`, L2 starts as a pass through the same graph leaves it."""
         cache = Residency(self.chip)
