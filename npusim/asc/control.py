@@ -3,8 +3,8 @@
 from enum import Enum
 from typing import Any
 
-from npusim.asc.enums import HardEvent, PipeID
-from npusim.asc.tensors import GlobalAddress
+from npusim.asc.enums import CacheLine, HardEvent, PipeID
+from npusim.asc.tensors import GlobalAddress, GlobalTensor
 from npusim.errors import Fault
 from npusim.isa import scalar, sync
 from npusim.isa.dtypes import uint8
@@ -52,8 +52,12 @@ def sync_all(gm_workspace: Any = None, ub_workspace: Any = None, used_cores: Any
 
 
 def data_cache_clean_and_invalid(entire_type: Any = None, *target: Any, **named: Any) -> None:
-    """Flush the scalar data cache. npusim treats a flush of one line as a flush of all."""
-    current().call(scalar.flush_data_cache)
+    """Flush the scalar data cache, or the one line at which a global tensor starts."""
+    tensor = next((value for value in (*target, *named.values()) if isinstance(value, GlobalTensor)), None)
+    if entire_type is CacheLine.SINGLE_CACHE_LINE and tensor:
+        current().call(scalar.flush_data_cache, tensor.operand(), data=[tensor.address])
+    else:
+        current().call(scalar.flush_data_cache)
 
 
 def init_soc_state() -> None:

@@ -3,6 +3,9 @@
 Arrays are taken to start on a line, and no line to be pushed out.
 """
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from npusim.checks.listing import Moves, Record
@@ -16,10 +19,23 @@ def _lines(record: Record, moves: Moves) -> np.ndarray:
     return np.asarray((moves.addresses + record.arrays[moves.access.base].offset) // record.cache_line_bytes)
 
 
+def _flushes(record: Record, moves: Moves, lines: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+    """Yield the positions of each flush of a trace, and which of some lines of the moves' array it can reach."""
+    listing, owner = record.listing(moves.trace.body), record.arrays[moves.access.base].owner
+    for number, op in enumerate(listing.ops):
+        if op.name == FLUSH:
+            given = [record.arrays[a].offset + byte for a, byte in op.flushed or () if record.arrays[a].owner == owner]
+            reached = op.flushed is None or np.isin(lines, np.array(given) // record.cache_line_bytes)
+            yield np.flatnonzero(listing.numbers == number), reached
+
+
 def written_back(record: Record, writes: Moves) -> np.ndarray:
-    """Return the position of the flush after each write."""
-    flushes = np.append(record.listing(writes.trace.body).where(lambda op: op.name == FLUSH), NEVER)
-    return np.asarray(flushes[np.searchsorted(flushes, writes.positions)])
+    """Return [positions, cores]: the position of the flush after each write."""
+    done = np.full(writes.addresses.shape, NEVER)
+    for positions, reached in _flushes(record, writes, _lines(record, writes)):
+        following = np.append(positions, NEVER)[np.searchsorted(positions, writes.positions), None]
+        done = np.where(reached, np.minimum(done, following), done)
+    return done
 
 
 def line_filled(record: Record, moves: Moves) -> np.ndarray:
@@ -32,8 +48,9 @@ def line_filled(record: Record, moves: Moves) -> np.ndarray:
         if record.arrays[other.access.base].owner == owner
     ]
     positions, lines = np.concatenate([m.positions for m in sharing]), np.vstack([_lines(record, m) for m in sharing])
-    emptied = record.listing(moves.trace.body).where(lambda op: op.name in (FLUSH, "block_end"))
-    spells = np.searchsorted(emptied, positions)[:, None]
+    block_ends = record.listing(moves.trace.body).where(lambda op: op.name == "block_end")
+    emptied = [(block_ends, True), *_flushes(record, moves, lines)]
+    spells = sum(np.searchsorted(flushes, positions)[:, None] * reached for flushes, reached in emptied)
     keys = (spells * (lines.max() + 1) + lines) * lines.shape[1] + np.arange(lines.shape[1])
     stays = np.unique(keys.ravel(), return_inverse=True)[1].reshape(keys.shape)
     firsts = np.full(stays.max() + 1, NEVER)

@@ -119,7 +119,7 @@ def _remedy(first: Side, second: Side) -> str:
     source, target = first.op.pipe, second.op.pipe
     if first.unflushed:
         then = ", then synchronise the cores" if first.core != second.core else ""
-        return f"A scalar write stays in its core's data cache until a flush; call {FLUSH} after it{then}"
+        return f"A scalar write stays in its core's data cache until a flush of its line; call {FLUSH} after it{then}"
     if second.stale:
         return f"Its core's data cache holds their line from an earlier access; call {FLUSH} just before it"
     if first.core != second.core:

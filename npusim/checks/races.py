@@ -197,8 +197,8 @@ def _origin(record: Record, access: Access) -> int:
 def _global_accesses(record: Record, suspects: Sequence[Moves]) -> tuple[list[Footprints], _Accesses]:
     order, groups, parts, taken = full_order(record), [], [], 0
     for moves in suspects:
-        trace, done, column = moves.trace, moves.positions, COLUMNS[moves.op.pipe]
-        begun = moves.positions[:, None]
+        trace, column = moves.trace, COLUMNS[moves.op.pipe]
+        begun = done = moves.positions[:, None]
         if column == SCALAR:
             column, begun = ISSUE, data_cache.line_filled(record, moves)
             done = data_cache.written_back(record, moves) if moves.access.write else done
@@ -208,7 +208,7 @@ def _global_accesses(record: Record, suspects: Sequence[Moves]) -> tuple[list[Fo
         event = order.first_event(trace.cores[0]) + moves.positions[:, None]
         part = np.empty((len(_Accesses._fields), *moves.addresses.shape), np.int64)
         begun = order.first_event(trace.cores[0]) + begun
-        for field, values in zip(part, (core, event, _kind(moves), taken + footprint, column, done[:, None], begun)):
+        for field, values in zip(part, (core, event, _kind(moves), taken + footprint, column, done, begun)):
             field[...] = values
         parts.append(part.reshape(len(part), -1))
         taken += len(starts)

@@ -153,6 +153,7 @@ class Op:
     flops: int = 0
     peak_cycles: float = 0.0  # what its flops would take at the unit's peak
     extent: tuple[int, ...] = ()  # of an mmad: its rows, and the bytes in each along k
+    flushed: set[tuple[int, int]] | None = None  # by a flush of one line: each (array, byte) that it has been given
     takes_turn: bool = False  # whether it first waits for the block dispatcher to come round
     issue: float = 0.0  # scalar cycles up to and including its dispatch
     line: Line = Line("", 0)  # noqa: RUF009

@@ -45,8 +45,13 @@ def set_value(ctx: Context, tensor: Tensor) -> None:
     ctx.emit(op)
 
 
-def flush_data_cache(ctx: Context) -> None:
-    ctx.emit(Op("data_cache_clean_and_invalid", Pipe.S, busy=ctx.chip.scalar.cache_miss_cycles))
+def flush_data_cache(ctx: Context, line_of: Tensor | None = None) -> None:
+    """Flush the whole cache, or the line of an array at the address that is the data operand."""
+    op = Op("data_cache_clean_and_invalid", Pipe.S, busy=ctx.chip.scalar.cache_miss_cycles)
+    if line_of:
+        flushed = op.flushed = set()
+        op.execute = lambda _, __, data: flushed.update((line_of.base, byte) for byte in np.ravel(data[0]).tolist())
+    ctx.emit(op)
 
 
 def set_modes(ctx: Context, *fields: tuple[str, Any]) -> None:

@@ -360,3 +360,20 @@ def test_only_mixed_kernel_types_synchronise_in_hardware():
     only = {"blocks": 2, "kernel_type": asc.KernelType.AIV_ONLY}
     assert "use MIX_AIV_1_0" in failure(in_gm, lambda: asc.sync_all(), **only).message
     assert not in_gm(lambda x: asc.sync_all(x, ub()), np.zeros(16, np.int32), **only).findings
+
+
+@pytest.mark.parametrize("flushed", [0, 15, 16])
+def test_a_flush_of_one_line_leaves_the_others(flushed):
+    @asc.jit
+    def body(x, y):
+        block = asc.get_block_idx()
+        x.set_value(32 * block, -1.0)
+        asc.data_cache_clean_and_invalid(asc.CacheLine.SINGLE_CACHE_LINE, x[32 * block + flushed :])
+        asc.sync_all()
+        y.set_value(16 * block, x.get_value(32 - 32 * block))
+
+    options = {"blocks": 2, "hw": {"scalar.cache_line_bytes": 64}}
+    if flushed < 16:
+        assert not in_gm(body, *arrays(), **options).findings
+    else:
+        assert "until a flush of its line" in failure(in_gm, body, *arrays(), **options).message
