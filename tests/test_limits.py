@@ -100,6 +100,20 @@ def test_a_while_that_ends_may_compute_for_longer_than_the_limit(small_budget):
 
 
 @asc.jit
+def short_whiles(gm, ub, n):
+    for i in range(n):
+        j = 0
+        while j < 3 + i % 17:
+            asc.adds(ub, ub, 1.0, 128)
+            j += 1
+
+
+def test_short_whiles_cost_few_steps(monkeypatch):
+    monkeypatch.setattr(budget, "MAX_STEPS", 10**6)
+    assert len(launch(short_whiles, True, 170).timeline.query("name == 'adds'")) == 8 * 170 * 11
+
+
+@asc.jit
 def copies(gm, ub, n):
     for _ in range(n):
         for _ in range(1000):

@@ -1,5 +1,6 @@
 """Bad usage of any command ends with status 2 and one line."""
 
+import errno
 import shlex
 import sys
 
@@ -37,6 +38,21 @@ def npusim(monkeypatch, capsys, tmp_path):
 def test_bad_usage_gets_one_line(npusim, line, words):
     status, out, err = npusim(line)
     assert (status, out, len(err.splitlines())) == (2, "", 1) and words in err
+
+
+def test_a_missing_extra_says_what_to_install(npusim, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    status, _, err = npusim("sweep add --cluster nowhere")
+    assert status == 2 and "pip install 'npusim[cluster]'" in err
+
+
+def test_output_that_cannot_be_written_gets_one_line(npusim, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(sys.stdout, "write", full)
+    status, _, err = npusim("chips")
+    assert status == 2 and "No space left on device" in err
 
 
 def test_help_and_version(npusim):

@@ -1,6 +1,7 @@
 """The command line: parse, call, print."""
 
 import importlib
+import io
 import os
 import sys
 import traceback
@@ -47,9 +48,12 @@ def _app(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     """Exit with 0 if all is well, 1 if the kernel has errors or wrong results, and 2 for bad usage or input."""
     arguments = sys.argv[1:]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be Chinese where the terminal is not
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _app(arguments)(arguments or ["--help"], "npusim", standalone_mode=False)
-        sys.exit(status if arguments else 2)
+        sys.stdout.flush()
+        sys.exit(int(status or 0) if arguments else 2)
     except typer.TyperException as error:
         command = " ".join(["npusim", *(name for name in arguments[:1] if name in _COMMANDS)])
         _exit(2, f"error: {error.format_message().rstrip('.')}; see '{command} --help'")
@@ -57,10 +61,14 @@ def main() -> None:
         _exit(1, str(error))
     except InputError as error:
         _exit(2, f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except MemoryError:
         _exit(2, "error: out of memory; use --timing-only, or a smaller problem")
     except Exception as error:
         line = _users_line(error)
+        if line is None and isinstance(error, OSError):
+            _exit(2, f"error: {error}")
         if line is None:
             raise
         _exit(2, f"error: {type(error).__name__}: {error}\n  {line}: {line.text}")

@@ -49,7 +49,6 @@ def _extreme(for_numbers: Function, for_arrays: Function) -> Function:
 _INTEGER: dict[str, Function] = {
     "div": _quotient,
     "mod": _remainder,
-    "ceildiv": lambda a, b: _quotient(a + b - 1, b),
     "min": _extreme(min, np.minimum),
     "max": _extreme(max, np.maximum),
     "lshift": lambda a, b: a << (b & 63),
@@ -77,6 +76,9 @@ def binary(name: str, dtype: DataType) -> Function:
         return truth
     if dtype.is_float():
         return _FLOAT.get(name) or getattr(operator, name)
+    if name == "ceildiv":  # each step wraps, as on the chip
+        add, subtract, divide = (binary(step, dtype) for step in ("add", "sub", "div"))
+        return lambda a, b: divide(subtract(add(a, b), 1), b)
     function = _INTEGER.get(name) or getattr(operator, name)
     low = wrap(1 << dtype.bits - 1, dtype) if dtype.is_signed() else 0
     high = low + (1 << dtype.bits)
@@ -92,7 +94,12 @@ def binary(name: str, dtype: DataType) -> Function:
 def cast(dtype: DataType) -> Function:
     def convert(value: Any, _: Any) -> Any:
         if type(value) is np.ndarray:
-            return value.astype(dtype.numpy)
+            if value.dtype.kind not in "iu" and not dtype.is_float() and not (abs(value) < 2**31).all():
+                # NumPy leaves a float that is out of range undefined.
+                return np.array([convert(x, 0) for x in value.flat], dtype.numpy).reshape(value.shape)
+            return (value if value.dtype.kind in "iu" or dtype.is_float() else value.astype(np.int64)).astype(
+                dtype.numpy
+            )
         if dtype.is_float():
             return dtype.numpy.type(value)
         return wrap(int(value) if type(value) is int or np.isfinite(value) else 0, dtype)

@@ -29,6 +29,7 @@ _SPARE_STEPS = 2**22  # of a second run, which may stray into a long loop
 _STUBBORN_ITERATIONS = 2**16  # a loop that was traced one by one for so long will go on that way
 _DECODE_STEPS = 640
 _EXECUTE_STEPS = 56
+_FLAG_STEPS = 16
 _ARRAY_STEPS = 8  # for an operation on lanes in place of a number
 _LANES_PER_STEP = 128
 _BYTES_PER_STEP = 128
@@ -48,7 +49,7 @@ class Budget:
         self._effort = self._effort_outside_while = 0
         self._allowed_effort: float = float("inf")
         self._iterations: Counter[LoopInfo] = Counter()
-        self._tensor_steps = functools.cache(_tensor_steps)
+        self._steps_per_lane = functools.cache(_steps_per_lane)
 
     def for_second_run(self, first_ended: bool) -> "Budget":
         budget = Budget()
@@ -60,7 +61,7 @@ class Budget:
 
     def execution(self, op: Op, lanes: int) -> None:
         self.steps += _EXECUTE_STEPS
-        self._effort += _EXECUTE_STEPS + lanes * self._tensor_steps(op)
+        self._effort += _EXECUTE_STEPS + lanes * self._steps_per_lane(op)
 
     def transfers(self, count: int) -> None:
         self._transfers += count
@@ -71,6 +72,8 @@ class Budget:
     def batch(self, loop: LoopInfo, lanes: int) -> None:
         """Count one pass over a loop's body that stands for many iterations."""
         self._spend((loop.exit - loop.head) * (2 * _ARRAY_STEPS + lanes // _LANES_PER_STEP))
+        if not loop.open_ended:
+            self._effort_outside_while = self._effort
 
     def iteration(self, loop: LoopInfo, lanes: int, registers: list[Any]) -> None:
         """Count an iteration, and refuse to go on past a limit."""
@@ -117,6 +120,8 @@ def check_trace(body: Stretch) -> None:
         raise PastLimit("capacity", f"the launch passes the limit of {MAX_BARRIERS:,} barriers among all cores")
 
 
-def _tensor_steps(op: Op) -> int:
+def _steps_per_lane(op: Op) -> int:
+    if op.execute is None:  # a flag between cores
+        return _FLAG_STEPS
     size_bytes = sum(access.size_bytes for access in op.accesses)
     return size_bytes // _BYTES_PER_STEP + (op.flops // _FLOPS_PER_STEP if op.pipe is Pipe.M else 0)

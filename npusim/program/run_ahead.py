@@ -21,6 +21,7 @@ from npusim.program.trace import Stretch
 _MAX_LANES = 2**18
 _MAX_ADDRESSES = 2**21
 _MIN_SAVED_OPS = 64
+_WHILE_GROWTH = 16
 
 RunIteration = Callable[[Thread, LoopInfo], Stretch | None]
 
@@ -57,7 +58,10 @@ def run_ahead(thread: Thread, loop: LoopInfo, frame: Frame, run_iteration: RunIt
         return 0
     size, transfers = sum(part.size for part in pattern), sum(part.transfers for part in pattern)
     left = thread.registers[loop.condition]
-    periods = (left if type(left) is int else int(left.min())) // period if loop.counted else _MAX_LANES
+    if loop.counted:
+        periods = (left if type(left) is int else int(left.min())) // period
+    else:  # most while loops are short, so the guess grows with what has been seen
+        periods = min(_MAX_LANES, _WHILE_GROWTH * frame.iterations.repeats)
     if periods < 2 or periods * size < _MIN_SAVED_OPS:
         return 0
     steps = [0 if a is UNKNOWN or b is UNKNOWN else b - a for a, b in zip(before, now)]

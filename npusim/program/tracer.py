@@ -237,8 +237,8 @@ class Tracer:
             return False
         storage.blocks = registers[self.program.block]
         for op in ops:
+            self._budget.execution(op, storage.lanes)
             if op.execute:
-                self._budget.execution(op, storage.lanes)
                 address = None if call.address is None else registers[call.address]
                 value = op.execute(storage, address, tuple([registers[r] for r in call.data]))
                 if call.read_back is not None:
