@@ -60,6 +60,11 @@ def _json_hint(text: str, place: int) -> str:
     return "" if found.isascii() else f"; replace {found!r} by its ASCII form"
 
 
+def json_text(value: Any, indent: int | None = None) -> str:
+    """Return strict JSON, in which NaN and infinity are null."""
+    return json.dumps(json.loads(json.dumps(value, default=str), parse_constant=lambda _: None), indent=indent)
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which becomes `path` only if the block succeeds."""

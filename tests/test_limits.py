@@ -10,7 +10,7 @@ import pytest
 import npusim
 from npusim import asc
 from npusim.files import read_text
-from npusim.program import budget
+from npusim.program import budget, builder
 
 LONG = 2**31 - 1
 
@@ -154,6 +154,23 @@ def meets(gm, ub, n):
 def test_an_enormous_launch_names_its_limit(small_budget, body, timing_only, n, limit):
     finding = refusal(body, timing_only, n)
     assert finding.kind == "capacity" and limit in finding.message
+
+
+@asc.jit
+def unrolls(gm, ub, n):
+    for _ in asc.static_range(60_000):
+        for _ in asc.static_range(60_000):
+            asc.scalar_work(1)
+
+
+def test_nested_unrolling_is_refused(monkeypatch):
+    monkeypatch.setattr(builder, "MAX_CALLS", 1000)
+    assert "unrolls past the limit of 1,000" in refusal(unrolls, True).message
+
+
+def test_points_are_counted_before_chip_keys_are_checked():
+    with pytest.raises(npusim.InputError, match="limit of 100,000"):
+        npusim.sweep("add", hw={"clock_mhz": range(-1, 90_000)}, buffers=[1, 2])
 
 
 def test_a_file_without_an_end_is_refused():

@@ -1,6 +1,5 @@
 """npusim compare."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -31,11 +30,5 @@ def compare(
         timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,  # type: ignore[arg-type]
         params=options.parse_choices(set_, vary),
     )  # fmt: skip
-    if json:
-        options.print_json(found.summary())
-    else:
-        print(found)
-    if out:
-        found.save(out)
-        print(f"saved in {out}", file=sys.stderr)
+    options.report(found, json, out)
     raise typer.Exit(exit_status(found.rows))

@@ -1,14 +1,14 @@
 """Options that mean the same in every command, and how their values are read."""
 
-import json
-import math
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from npusim.errors import InputError
+from npusim.files import json_text
 
 Workload = Annotated[
     str,
@@ -115,13 +115,12 @@ def parse_choices(set_: list[str] | None, vary: list[str] | None) -> dict[str, A
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_finite(value), default=str))
+    print(json_text(value))
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def report(found: Any, as_json: bool, out: Path | None) -> None:
+    """Print a result that has `summary` and `save`, and save it if asked."""
+    print(json_text(found.summary()) if as_json else found)
+    if out:
+        found.save(out)
+        print(f"saved in {out}", file=sys.stderr)

@@ -1,7 +1,5 @@
 """npusim tune."""
 
-import sys
-
 import typer
 
 from npusim.cli import options
@@ -28,12 +26,6 @@ def tune(
         workload, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,  # type: ignore[arg-type]
         trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary),
     )  # fmt: skip
-    if json:
-        options.print_json(found.summary())
-    else:
-        print(found)
-    if out:
-        found.save(out)
-        print(f"saved in {out}", file=sys.stderr)
+    options.report(found, json, out)
     if found.best.correct is False:
         raise typer.Exit(1)

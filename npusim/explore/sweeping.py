@@ -4,11 +4,14 @@ import contextlib
 import functools
 import importlib.metadata
 import math
+import numbers
 import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from npusim.errors import InputError
 from npusim.explore import grid
@@ -109,8 +112,12 @@ class _Plan:
         first = next(iter(named.values()))
         Device(first, cache=cache)  # refuses a bad option now, and not at each point
         fixed, self.axes = grid.split(given, workload.convert)
+        count = len(named) * math.prod(map(len, self.axes.values()))
+        # Checking a chip key's value is slow, so numbers are counted first.
+        lists = (values for values in hw.values() if isinstance(values, list | range | np.ndarray) and len(values))
+        grid.check_size(count * math.prod(len(values) for values in lists if isinstance(values[0], numbers.Real)))
         fixed_hw, hw_axes = grid.split(hw, functools.partial(_check_key, first))
-        grid.check_size(len(named) * math.prod(map(len, [*self.axes.values(), *hw_axes.values()])))
+        grid.check_size(count * math.prod(map(len, hw_axes.values())))
         self.varied = ["chip"] * (len(named) > 1) + [*hw_axes, *map(grid.column, self.axes)]
         settings = [workload.bind(fixed | choice) for choice in grid.combinations(self.axes)]
         digests = [fingerprint(values) for values in settings]

@@ -28,6 +28,8 @@ from npusim.program.statements import (
 )
 from npusim.program.values import Value, Variable
 
+MAX_CALLS = 2**17  # in the program's text, where unrolled loops are written out
+
 _CURRENT: ContextVar["Builder | None"] = ContextVar("builder", default=None)
 _FORMS: dict[str, Form] = {"add": "sum", "sub": "sum", "mul": "product"}
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
@@ -74,7 +76,7 @@ class Builder:
         self.registers: list[Any] = []
         self.dtypes: dict[int, Any] = {}
         self.parameters: list[int] = []
-        self.arrays = 0
+        self.arrays = self._calls = 0
         self.workspace: int | None = None
         self.memories: set[Memory] = set()
         self.asks_core_kind = self.scalar_accesses = False
@@ -225,6 +227,11 @@ class Builder:
         results: Sequence[DataType] = (), read_back: DataType | None = None,
     ) -> list[Value]:  # fmt: skip
         """Add an instruction. Values may stand anywhere in the nested tuples of `arguments`."""
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            raise Fault(
+                "capacity", f"the kernel unrolls past the limit of {MAX_CALLS:,} instructions; keep loops as loops"
+            )
         steering: list[int] = []
         template = self._template(arguments, steering)
         outputs = [self._value(dtype, self.block) for dtype in (*results, *([read_back] if read_back else []))]

@@ -55,6 +55,14 @@ def compare_with_scalar(t, v, u):
     t.vsel(128, 1, v, bits, u, 0.0, 2, 1, 1, 1, 8, 8, 8)
 
 
+def compare_through_a_tensor(t, v, u):
+    bits = t.Tensor("uint16", (16,), name="bits", scope=tik.scope_ubuf)
+    t.vec_dup(128, v, 0, 2, 8)
+    for start in (0, 128):
+        t.vcmpv_gt(bits, u[start], v[start], 1, 1, 1, 8, 8)
+        t.vsel(128, 0, v[start], t.mov_tensor_to_cmpmask(bits), u[start], v[start], 1, 1, 1, 1)
+
+
 @both_chips
 @pytest.mark.parametrize(
     ("body", "expected"),
@@ -62,6 +70,7 @@ def compare_with_scalar(t, v, u):
         (elements_in_conditions, np.select([X == 0, X > 0, X < -1], [7, 2 * X, -X], X[1])),
         (scalars, X * 4 + X[1]),
         (compare_register, np.maximum(X, 0)),
+        (compare_through_a_tensor, np.maximum(X, 0)),
         (compare_with_scalar, np.maximum(X, 0)),
         (lambda t, v, u: t.vtranspose(v, u), X.reshape(16, 16).T.ravel()),
         (lambda t, v, u: t.tensor_mov(v, u, "", 1, 16, 0, 0), X),

@@ -8,11 +8,10 @@ from npusim import asc
 from npusim.hardware import Chip
 from npusim.isa.dtypes import DataType, int16
 from npusim.isa.op import BLOCK_BYTES, ceil_div
+from npusim.ops.strided import MAX_GAP_BLOCKS
 from npusim.ops.vector.instructions import MAX_REPEATS
 from npusim.program.builder import current
 from npusim.runtime.arrays import Placeholder, to_argument
-
-_MAX_GAP_BLOCKS = 65535
 
 
 class Bursts(NamedTuple):
@@ -58,7 +57,7 @@ def copy(target: Any, source: Any, bursts: Bursts) -> None:
         gaps = (max(0, dtype.bytes(stride - length)), ub_gap)
         params = asc.DataCopyExtParams(count, dtype.bytes(length), *(gaps if loading else gaps[::-1]))
         asc.data_copy_pad(target, source, params, *([asc.DataCopyPadExtParams(dtype)] if loading else []))
-    elif stride % dtype.per_block == 0 and (gap := max(0, stride // dtype.per_block - blocks)) <= _MAX_GAP_BLOCKS:
+    elif stride % dtype.per_block == 0 and (gap := max(0, stride // dtype.per_block - blocks)) <= MAX_GAP_BLOCKS:
         asc.data_copy(target, source, asc.DataCopyParams(count, blocks, *((gap, ub_gap) if loading else (ub_gap, gap))))
     else:
         with current().range(0, count) as row:
