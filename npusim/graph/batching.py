@@ -8,7 +8,7 @@ from typing import NamedTuple
 from npusim.errors import InputError
 
 MAX_STEPS = 200_000
-_TOKEN_RATIO, _KEY_RATIO = 2.0, 1.5  # sizes within these ratios share a simulation
+_TOKEN_RATIO, _REQUEST_RATIO, _KEY_RATIO = 2.0, 4.0, 1.5  # sizes within these ratios share a simulation
 
 
 class Step(NamedTuple):
@@ -66,11 +66,11 @@ def merge_alike(steps: Sequence[Step]) -> list[Step]:
         groups = defaultdict(list)
         for step in steps:
             groups[key(step)].append(getattr(step, field))
-        mean = {name: round(sum(sizes) / len(sizes)) for name, sizes in groups.items()}
+        mean = {name: _mean(sizes) for name, sizes in groups.items()}
         return [mean[key(step)] for step in steps]
 
     def decoding(step: Step) -> Hashable:
-        return level(step.decodes, _TOKEN_RATIO), level(step.context, _KEY_RATIO)
+        return level(step.decodes, _REQUEST_RATIO), level(step.context, _KEY_RATIO)
 
     def prefilling(step: Step) -> Hashable:
         return level(step.prompts, _TOKEN_RATIO), level(step.queries, _TOKEN_RATIO), level(step.keys, _KEY_RATIO)
@@ -78,8 +78,15 @@ def merge_alike(steps: Sequence[Step]) -> list[Step]:
     # The cube works on 16 rows at a time, and with up to a tile of them it only waits for the weights.
     columns = [
         means("tokens", lambda step: level(max(step.tokens, 16), _TOKEN_RATIO)),
-        means("sampled", lambda step: level(step.sampled and max(step.sampled, 16), _TOKEN_RATIO**2)),
+        means("sampled", lambda step: level(step.sampled and max(step.sampled, 16), _REQUEST_RATIO)),
         *(means(field, decoding) for field in ("decodes", "context")),
         *(means(field, prefilling) for field in ("prompts", "queries", "keys")),
     ]
     return [Step(*sizes) for sizes in zip(*columns)]
+
+
+def _mean(sizes: Sequence[int]) -> int:
+    """Large sizes that differ are rounded to whole tiles, by at most 3%: ragged ones are much slower to simulate."""
+    mean = sum(sizes) / len(sizes)
+    unit = 128 if mean > 2048 and len(set(sizes)) > 1 else 1
+    return round(mean / unit) * unit

@@ -1,6 +1,7 @@
 """Times a planned graph: each distinct operator is simulated once, and then replayed on the streams of a card."""
 
 import contextlib
+import gc
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -93,6 +94,7 @@ class Timer:
         key = node.op, inputs, tuple(node.attributes.items()), present, found.dirty
         if key not in self._simulated:
             self._simulated[key] = self._simulate(node, inputs, Found(present, found.dirty))
+            gc.collect(0)  # only what this simulation left behind
         return Task(node, *self._simulated[key])
 
     def _simulate(self, node: Node, inputs: Sequence[tuple[str, Shape, str]], found: Found) -> tuple[Run, float]:
