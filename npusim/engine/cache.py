@@ -6,7 +6,7 @@ launch is a few array operations.
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from npusim.hardware import Chip
 
 _SLABS = 512  # the parts of an allocation whose state is kept between launches
 _WRITE_BACK_KNOTS = 32  # per capacity
+_MAX_TOLD_APART = 256  # allocations; those used longest ago then only take up room
+_POOL = -1  # their number together
 
 
 class Allocation(NamedTuple):
@@ -68,13 +70,26 @@ class L2Cache:
             record()
         return self._recorded
 
-    def copy(self) -> "L2Cache":
-        resident, other = self._resident, copy.copy(self)
+    def copy(self, needed: Collection[Allocation] | None = None) -> "L2Cache":
+        """A copy that will meet only the `needed` allocations stays small, however many others there are."""
+        resident, other = dict(self._resident), copy.copy(self)
+        if needed is not None and len(resident) > len(needed) + 16:
+            self._pool(resident, resident.keys() - {allocation.number for allocation in needed})
         other._recorded = {
             number: _Resident(r.slab_bytes, r.present.copy(), r.dirty.copy(), r.depth.copy(), r.regions)
             for number, r in resident.items()
         }
         return other
+
+    def _pool(self, resident: dict[int, _Resident], numbers: Collection[int]) -> None:
+        """Replace allocations by one, whose slabs hold their bytes by depth."""
+        parts = [resident.pop(number) for number in sorted({_POOL, *numbers} & resident.keys())]
+        slab_bytes = np.array([[r.slab_bytes] for r in parts])
+        present, dirty = (np.ravel(slab_bytes * [getattr(r, name) for r in parts]) for name in ("present", "dirty"))
+        depth = np.concatenate([r.depth for r in parts])
+        slab = np.minimum(depth * (_SLABS / (self.capacity * self._keeps_none)), _SLABS - 1).astype(np.intp)
+        present, dirty, depth = (np.bincount(slab, values, _SLABS) for values in (present, dirty, present * depth))
+        resident[_POOL] = _Resident(1, present, dirty, depth / np.maximum(present, 1e-9))
 
     def flush(self) -> None:
         self._resident.clear()
@@ -178,11 +193,16 @@ class L2Cache:
 
     def _evict(self) -> None:
         for number, resident in list(self._resident.items()):
+            if resident.depth.max() <= self.capacity * min(1, self._keeps_none) and resident.present.any():
+                continue
             gone = resident.depth > self.capacity * self._keeps_none
             resident.present[gone] = resident.dirty[gone] = 0
             resident.dirty[resident.depth > self.capacity] = 0
             if not resident.present.any():
                 del self._resident[number]
+        if len(self._resident) > _MAX_TOLD_APART:
+            by_age = sorted(self._resident, key=lambda n: self._resident[n].depth[self._resident[n].present > 0].min())
+            self._pool(self._resident, by_age[_MAX_TOLD_APART * 3 // 4 :])
 
 
 class _Footprint:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 _MAX_REGIONS_PER_TILE = 16
+_MAX_EXTRA_REGIONS = 2**20  # beyond one for each tile; each costs about 200 bytes while a launch is placed
 
 
 class Shapes(NamedTuple):
@@ -90,7 +91,7 @@ def _split_overlaps(tiles: Shapes, start: np.ndarray) -> tuple[np.ndarray, ...]:
     count = np.where(fits, np.searchsorted(ys, bottom) - y, 1) * across
     if count.max() == 1 and not (wraps & fits).any() and len(_distinct(start)) == len(start):
         return whole
-    if count.sum() > max(_MAX_REGIONS_PER_TILE * len(start), 4096):
+    if count.sum() > max(min(_MAX_REGIONS_PER_TILE * len(start), len(start) + _MAX_EXTRA_REGIONS), 4096):
         return whole
     tile, nth = expand(count)
     cell = (y[tile] + nth // across[tile]) * len(xs) + x[tile] + nth % across[tile]

@@ -159,7 +159,8 @@ class Device:
         """Put a traced launch on the cores now, with L2 as it is."""
         warm = self.cache == "warm"
         numerics = not self.timing_only
-        execution = Execution(launch, traces, placed, self.l2.copy(), warm, self.fold, self.shortcuts, numerics)
+        l2_before = self.l2.copy([array.allocation for array in placed])
+        execution = Execution(launch, traces, placed, l2_before, warm, self.fold, self.shortcuts, numerics)
         tables = demands(self.chip, self.l2, placed, traces, warm)
         for listener in self.on_demands:
             listener(traces, tables)
