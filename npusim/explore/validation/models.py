@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from joblib import Parallel, delayed
+
 from npusim.explore.validation import architectures
 from npusim.explore.validation.markdown import table
 from npusim.graph import ModelRun, model
@@ -69,17 +71,21 @@ def predict(case: Case, **changes: Any) -> ModelRun:
     return model(graph, "310p3", batch=case.batch, **case.settings | changes)
 
 
+def _time_us(case: Case) -> float:
+    return predict(case).time_us
+
+
 def _mean(errors: Iterable[float]) -> str:
     sizes = [abs(error) for error in errors]
     return f"{statistics.fmean(sizes):.1%} ({len(sizes)})" if sizes else ""
 
 
 def section(measured_dir: Path) -> str:
-    times: dict[str, float] = {}  # some conditions were measured twice
+    cases = read_cases(measured_dir)
+    distinct = {case.label: case for case in cases}  # some conditions were measured twice
+    times = dict(zip(distinct, Parallel(n_jobs=-1)(map(delayed(_time_us), distinct.values()))))
     groups = defaultdict(list)
-    for case in read_cases(measured_dir):
-        if case.label not in times:
-            times[case.label] = predict(case).time_us
+    for case in cases:
         for group in [case.group] if "mode" in case.settings else ["310P3, all models", case.group]:
             groups[group].append((case, times[case.label] / case.time_us - 1))
     rows = []
