@@ -229,7 +229,7 @@ dma:
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
   duplex_ratio: {value: 1.38, confidence: fitted, source: kernels}
   nd2nz_miss_rate_ratio: {value: 0.75, confidence: fitted, source: kernels}
-  l1_write_stall_ratio: {value: 0.236, confidence: fitted, source: kernels}
+  l1_write_stall_ratio: {value: 0.36, confidence: fitted, source: kernels}
   l1_read_stall_ratio: {value: 0.32, confidence: fitted, source: kernels}
   nd2nz_rate_ratio: {value: 0.795, confidence: fitted, source: kernels}
   nd2nz_request_cycles: {value: 2.85, confidence: fitted, source: kernels}

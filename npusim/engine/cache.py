@@ -148,6 +148,7 @@ class L2Cache:
 
         core, progress = transfers.core[owner], transfers.progress[owner]
         together = ~first & (core != core[previous]) & (progress - progress[previous] <= transfers.size[owner] / 2)
+        together &= write == write[previous]  # what another core has just written needs no fetch
         party = np.empty_like(order)
         party[order] = np.cumsum(~together[order]) - 1
         missed, sharers = (1 - hit[order[~together[order]]])[party], np.bincount(party)[party]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import simpy
 
+from npusim.engine.costs import DRAM, DRAM_WAIT, L2, SOLO
 from npusim.engine.memory import Load, MemorySystem, Port
 from npusim.engine.pipes import Process
 from npusim.engine.schedule import Schedule
-from npusim.engine.traffic import DRAM, DRAM_WAIT, L2, SOLO
 from npusim.hardware import Chip
 
 _BISECTIONS = 6

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import simpy
 
+from npusim.engine.costs import DRAM_WAIT
 from npusim.engine.memory import MemorySystem, Port
-from npusim.engine.traffic import DRAM_WAIT
 from npusim.hardware import Chip
 from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Memory, Pipe
 

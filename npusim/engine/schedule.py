@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from npusim.engine.costs import COLUMNS
 from npusim.engine.pipes import DONE, END, ISSUED, L2_DELAY, LINK, OP, START, Row
 from npusim.engine.steady import Skip
-from npusim.engine.traffic import COLUMNS
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe
 from npusim.isa.sync import Core
 

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import simpy
 
+from npusim.engine.costs import DRAM, DRAM_WAIT, L2, LATENCY, SOLO
 from npusim.engine.memory import Load
 from npusim.engine.pipes import DRAM_SHARE, END, LINK, OP, START, Process
-from npusim.engine.traffic import DRAM, DRAM_WAIT, L2, LATENCY, SOLO
 from npusim.isa.op import AWAIT, SIGNAL, TRANSFER
 from npusim.isa.sync import CUBE_AND_VECTORS
 from npusim.program.trace import Repeat

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from npusim.engine.cores import CoreGroup, Crossbar
+from npusim.engine.costs import LATENCY, SOLO
 from npusim.engine.memory import MemorySystem
 from npusim.engine.pipes import Process
 from npusim.engine.schedule import Schedule
-from npusim.engine.traffic import LATENCY, SOLO, Demands
+from npusim.engine.traffic import Demands
 from npusim.errors import Finding
 from npusim.hardware import Chip
 from npusim.isa.sync import Core

@@ -6,16 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npusim.engine.cache import Allocation, L2Cache, Outcome, Transfers
-from npusim.engine.costs import (  # noqa: F401
+from npusim.engine.costs import (
     COLUMNS,
-    DRAM,
-    DRAM_READ_BYTES,
-    DRAM_WAIT,
-    DRAM_WRITE_BYTES,
-    L2,
-    LATENCY,
-    MISSED_BYTES,
-    SOLO,
     Kind,
     Traffic,
     cost_table,

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from npusim.engine.costs import DRAM, L2, SOLO
 from npusim.engine.task import start_up
-from npusim.engine.traffic import DRAM, L2, SOLO, Demands
+from npusim.engine.traffic import Demands
 from npusim.hardware import Chip
 from npusim.isa.op import WORK, Pipe
 from npusim.program.trace import Stretch, Trace

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.errors import InputError, unknown_name
 from npusim.files import replacing
 from npusim.graph.timing import Played, Task

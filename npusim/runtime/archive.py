@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from npusim.engine import traffic
+from npusim.engine import costs
 from npusim.engine.pipes import LINK
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.steady import Skip
@@ -35,7 +35,7 @@ _KINDS = {
     n: getattr(isa, n.upper()) for n in ("work", "set", "wait", "transfer", "barrier", "barrier_all", "signal", "await")
 }
 _DEMANDS = {
-    n: getattr(traffic, n.upper())
+    n: getattr(costs, n.upper())
     for n in ("solo", "latency", "l2", "dram", "missed_bytes", "dram_read_bytes", "dram_write_bytes")
 }
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError, AttributeError)
@@ -170,7 +170,7 @@ def _unpack_launch(chip: Chip, launch: dict[str, Any], prefix: str, stored: Mapp
             for index, (op, (issued, start, end, done), delay) in enumerate(zip(*columns, strict=True))
         ]
         transfers = [row for row in rows if type(row[0]) is Op and row[0].kind == isa.TRANSFER]
-        demands = np.zeros((len(transfers) + 1, traffic.COLUMNS))
+        demands = np.zeros((len(transfers) + 1, costs.COLUMNS))
         for name, column in _DEMANDS.items():
             demands[:, column] = stored[f"{place}/{name}"]
         demands[-1] -= demands[:-1].sum(axis=0)  # what is left of the totals belongs to skipped transfers

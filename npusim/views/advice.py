@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES, L2
+from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES, L2
 from npusim.isa.op import BARRIER, BARRIER_ALL, Op, Pipe
 from npusim.views.record import Recorded
 from npusim.views.stalls import releases_buffer

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npusim.engine.costs import DRAM, L2
 from npusim.engine.schedule import Schedule
-from npusim.engine.traffic import DRAM, L2
 from npusim.isa.op import TRANSFER, WORK, Pipe
 from npusim.views.record import launch_spans
 from npusim.views.summary import busy_cycles

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
-from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.errors import InputError
 from npusim.isa.op import Memory, Pipe
 from npusim.views import resources

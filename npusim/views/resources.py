@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES, MISSED_BYTES
 from npusim.engine.schedule import GroupSchedule, Schedule
-from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES, MISSED_BYTES
 from npusim.hardware import Chip
 from npusim.isa.op import TRANSFER, Memory, Op, Pipe
 

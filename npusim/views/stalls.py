@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npusim.engine.costs import SOLO
 from npusim.engine.schedule import GroupSchedule, Schedule
-from npusim.engine.traffic import SOLO
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, Flag, Op, Pipe
 from npusim.isa.sync import Core
 from npusim.views.record import CORE_START, Columns, launch_spans

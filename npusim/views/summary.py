@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.engine.schedule import Schedule
-from npusim.engine.traffic import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.errors import Finding
 from npusim.hardware import Chip
 from npusim.isa.op import Pipe

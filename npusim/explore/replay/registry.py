@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 import re
 from collections.abc import Callable
 
@@ -20,7 +19,6 @@ def _operators() -> dict[str, tuple[str, Adapter]]:
     return {
         name.lower(): (name, adapter)
         for module in modules
-        if importlib.util.find_spec(module)
         for name, adapter in importlib.import_module(module).OPERATORS.items()
     }
 

@@ -1,6 +1,5 @@
 """python -m npusim.explore.validation: the accuracy report, and the fit of the shipped chip files."""
 
-import importlib.util
 import re
 import time
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from npusim.explore.validation import refit, tilings
+from npusim.explore.validation import collectives, models, operators, refit, tilings
 from npusim.explore.validation.cases import all_series, busy_pipes, predict, read_cases
 from npusim.files import replacing
 
@@ -27,9 +26,7 @@ def report(folder: Folder, out: Path = Path("reports/accuracy.md")) -> None:
     """Write the accuracy report and its plot."""
     scored, image = tilings.score(folder), out.with_suffix(".png")
     sections = [_HEAD, tilings.section(scored, image.name)]
-    for name in ("operators", "collectives", "models"):
-        if importlib.util.find_spec(f"npusim.explore.validation.{name}"):
-            sections.append(importlib.import_module(f"npusim.explore.validation.{name}").section(folder).strip())
+    sections += [part.section(folder).strip() for part in (operators, collectives, models)]
     tilings.plot(scored, image)
     with replacing(out) as path:
         path.write_text("\n\n".join(sections) + "\n", encoding="utf-8")

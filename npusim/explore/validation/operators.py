@@ -1,12 +1,12 @@
 """The accuracy report's section on the operator library: measured operators, and a whole training step."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from npusim.explore.replay import replay_rows
 from npusim.explore.replay.results import Result, mean_error, summarise
+from npusim.explore.validation.markdown import table
 
 _TRAINING_PROFILE, _TRAINING_CHIP = "profiles/llm_training_910b4.kernel_details.csv", "910b4"
 _NOT_FORWARD = ("hcom", "grad", "backprop", "applyadam")
@@ -31,10 +31,6 @@ GROUPS: dict[str, tuple[Callable[[dict[str, str]], bool], float]] = {
 }
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
-
-
 def _errors(results: Sequence[Result]) -> list[str]:
     """Return the count of rows, and the mean errors of the held-out ones and of the rest."""
     means = (mean_error(r for r in results if r.entry.held_out is side) for side in (True, False))
@@ -48,14 +44,14 @@ def _by_group(results: Sequence[Result]) -> str:
         held_out = mean_error(result for result in chosen if result.entry.held_out)
         verdict = "" if held_out is None else "met" if held_out <= target else "missed"
         rows.append([name, *_errors(chosen), f"{target:.0%}", verdict])
-    return _table(("Operators", "Rows", "Held out", "Fit", "Target", "On held-out rows"), rows)
+    return table(("Operators", "Rows", "Held out", "Fit", "Target", "On held-out rows"), rows)
 
 
 def _by_set(results: Sequence[Result]) -> str:
     sets = defaultdict(list)
     for result in results:
         sets[result.entry.cells["Set"]].append(result)
-    return _table(("Set", "Rows", "Held out", "Fit"), ([f"`{name}`", *_errors(sets[name])] for name in sorted(sets)))
+    return table(("Set", "Rows", "Held out", "Fit"), ([f"`{name}`", *_errors(sets[name])] for name in sorted(sets)))
 
 
 def _worst(results: Sequence[Result]) -> str:
@@ -66,7 +62,7 @@ def _worst(results: Sequence[Result]) -> str:
         [*key, r.job.chip.name, r.entry.cells["Input Shapes"], r.entry.measured_us, f"{r.prediction.time_us:.1f}"]
         for key, r in list(worst.items())[:_WORST_ROWS]
     )
-    return _table(("Operator", "Set", "Chip", "Inputs", "Measured, us", "Predicted, us"), rows)
+    return table(("Operator", "Set", "Chip", "Inputs", "Measured, us", "Predicted, us"), rows)
 
 
 def _training(results: Sequence[Result]) -> str:
@@ -82,7 +78,7 @@ def _training(results: Sequence[Result]) -> str:
         f"backward and optimiser operators, {share:.1%} of its time is simulated (target: 90%), and the sum of those "
         f"rows is off by {simulated['sum_error']:+.1%} (target: 5%). Many of its shapes are also among the fit rows "
         "above, and the scalar work of FlashAttentionScore was fitted to this profile.\n\n"
-        + _table(("Operator", "Status", "Rows", "Measured, us", "Error of the sum"), rows)
+        + table(("Operator", "Status", "Rows", "Measured, us", "Error of the sum"), rows)
     )
 
 
