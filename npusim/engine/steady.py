@@ -29,6 +29,7 @@ _PERIOD_TOLERANCE = 0.3  # of any one skipped period's demand
 _LOAD_TOLERANCE = 0.03  # of the slowdown that the other cores cause
 _HEAVY_CONTENTION = 0.3  # past this slowdown, groups skip all together or not at all
 _BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
+_JOINT_SHARE = 1.0  # of the time so far: the longest skip of contending groups together
 _LOOK_AHEAD = 16  # demands are compared for at most so many times the periods behind
 _SHORT_PERIOD_OPS = 64  # shorter periods beat against those of other groups, and need longer windows
 _SELF_AVERAGING_OPS = 256  # a period this long is a window by itself
@@ -183,14 +184,14 @@ class SteadyLoop:
         expected = memory.mean_slowdowns(window.first.load, window.last.load) if party.moves_data else (1.0, 1.0)
         others = [other for other in memory.groups if other not in party.groups]
         parties, contention = [party], max(expected) - 1 if others else 0.0
+        # Their bursts decide each other's pace, which one period cannot stand in for, nor a mean load if heavy.
+        if contention > _LOAD_TOLERANCE and window.periods < 2:
+            return False
         if contention > _HEAVY_CONTENTION:
-            # Their bursts decide each other's pace, which neither one period nor a mean load can stand in for.
-            if window.periods < 2:
-                return False
             while others:
                 found = [] if others[0].port.thaws_at > group.env.now else [loop._party() for loop in others[0].loops]
                 best = max(filter(None, found), key=lambda p: p.spans() * p.cycles, default=None)
-                if best is None:
+                if best is None or best.members[0][1].periods < 2:
                     return False
                 parties.append(best)
                 others = [other for other in others if other not in best.groups]
@@ -198,6 +199,8 @@ class SteadyLoop:
         skipped = False
         while all(p.under_way for p in parties):
             horizon = min(p.spans() * p.cycles for p in parties)
+            if len(parties) > 1:  # their pace may drift as their bursts move against each other
+                horizon = min(horizon, max(_JOINT_SHARE * (group.clock + group.skipped), *(p.cycles for p in parties)))
             if contention:  # the others may finish meanwhile
                 horizon = min(horizon, max(party.cycles, _BLIND_SHARE * (group.clock + group.skipped) / contention))
             spans = [min(p.spans(), round(horizon / p.cycles)) for p in parties]

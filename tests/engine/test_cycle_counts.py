@@ -175,3 +175,17 @@ def scalar_copy(count: int):
 
 def test_a_long_scalar_loop_is_counted_exactly():
     assert cycles(scalar_copy, 10**6, scalar__access_cycles=7) == pytest.approx(14 * 10**6, abs=3)
+
+
+@asc.jit
+def passed_on(x):
+    if asc.get_block_idx() == 0:
+        asc.data_copy(gm(x), ub(0), 4096)
+    asc.sync_all()
+    if asc.get_block_idx() == 1:
+        asc.data_copy(ub(0), gm(x), 4096)
+
+
+def test_what_another_core_has_just_written_is_not_fetched_from_dram():
+    with npusim.Device(hw=PAPER, timing_only=True, cache="cold"):
+        assert passed_on[2](X).summary()["dram_gb_s"] == 0
