@@ -9,6 +9,7 @@ from npusim.errors import InputError
 
 MAX_STEPS = 200_000
 _TOKEN_RATIO, _REQUEST_RATIO, _KEY_RATIO = 2.0, 4.0, 1.5  # sizes within these ratios share a simulation
+_TILE_ROWS = 128  # a product of up to so many rows mostly waits for its weights
 
 
 class Step(NamedTuple):
@@ -75,10 +76,9 @@ def merge_alike(steps: Sequence[Step]) -> list[Step]:
     def prefilling(step: Step) -> Hashable:
         return level(step.prompts, _TOKEN_RATIO), level(step.queries, _TOKEN_RATIO), level(step.keys, _KEY_RATIO)
 
-    # The cube works on 16 rows at a time, and with up to a tile of them it only waits for the weights.
     columns = [
-        means("tokens", lambda step: level(max(step.tokens, 16), _TOKEN_RATIO)),
-        means("sampled", lambda step: level(step.sampled and max(step.sampled, 16), _REQUEST_RATIO)),
+        means("tokens", lambda step: level(max(step.tokens, _TILE_ROWS), _TOKEN_RATIO)),
+        means("sampled", lambda step: level(step.sampled and max(step.sampled, _TILE_ROWS), _TOKEN_RATIO)),
         *(means(field, decoding) for field in ("decodes", "context")),
         *(means(field, prefilling) for field in ("prompts", "queries", "keys")),
     ]
