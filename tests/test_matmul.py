@@ -211,3 +211,11 @@ def test_replay_finds_the_product_from_the_shapes(inputs, formats, output, flops
     tensors = tuple(Tensor(shape, "float16", layout) for shape, layout in zip(inputs, formats))
     run = run_row(Row("MatMulV2", tensors, (Tensor(output, "float16"),)), load_chip("910b3"))
     assert run.schedule.flops(Pipe.M) == 2 * flops
+
+
+def test_the_library_cuts_stored_rows_on_whole_lines():
+    runs = []
+    with npusim.Device("910b2", timing_only=True) as device:
+        device.on_launch.append(runs.append)
+        matmul(npusim.placeholder((1, 4096)), npusim.placeholder((4096, 14336)))
+    assert runs[0].summary()["dram_gb_s"] * runs[0].time_us * 1e3 == pytest.approx(2 * 4096 * 14336, rel=0.01)

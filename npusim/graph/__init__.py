@@ -13,7 +13,7 @@ from npusim.graph.serving import run_serving
 from npusim.graph.settings import ServingSettings, read_settings
 from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.hardware.system import System, SystemLike, load_system, system_of
-from npusim.runtime.device import _without_cycle_collection
+from npusim.runtime.device import without_cycle_collection
 
 __all__ = ["ModelRun", "model"]
 
@@ -30,7 +30,7 @@ def model(
     return run_model(source, chip, system, hw, check, settings)
 
 
-@_without_cycle_collection()  # every operator's run stays alive, and would be scanned again and again
+@without_cycle_collection()  # every operator's run stays alive, and would be scanned again and again
 def run_model(
     source: Any, chip: ChipLike | None, system: SystemLike | None, hw: Mapping[str, Any] | None, check: bool,
     settings: Mapping[str, Any],

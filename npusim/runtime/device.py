@@ -137,7 +137,7 @@ class Device:
     def launch(self, launch: Launch, stream: Any = None) -> Run:
         """Compute, time and check one launch. If it fails, the arrays keep their old values."""
         queue = self.scheduler.choose(stream) if stream or vars(self).keys() & {"scheduler", "cluster"} else None
-        with _without_cycle_collection(), nullcontext() if self.timing_only else launch.global_memory() as gm:
+        with without_cycle_collection(), nullcontext() if self.timing_only else launch.global_memory() as gm:
             traces, warnings = launch.trace(self.chip, gm, self.fold, self.shortcuts)
             placed = [self._place(argument) for argument in launch.arrays]
             if queue:
@@ -177,7 +177,7 @@ class Device:
 
 
 @contextmanager
-def _without_cycle_collection() -> Iterator[None]:
+def without_cycle_collection() -> Iterator[None]:
     """A launch makes a great many small objects that all stay alive, which the collector would scan in vain."""
     enabled = gc.isenabled()
     gc.disable()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -127,8 +128,9 @@ def estimate_cycles(chip: Chip, p: Problem, tile: tuple[int, ...], cores: int) -
     (tile_m, tile_n), size = tile, p.dtype.bits / 8
 
     def line_cost(side: int, length: int, along_rows: bool) -> float:
-        """A side that cuts stored rows is read in whole lines."""
-        return round_up(int(side * size), chip.l2.line_bytes) if along_rows and side < length else side * size
+        """A side that cuts stored rows is read in whole lines, and most tiles start within one."""
+        width, line = int(side * size), chip.l2.line_bytes
+        return width + line - math.gcd(width, line) if along_rows and side < length else side * size
 
     loaded = p.k * (line_cost(tile_m, p.m, p.transpose_a) + line_cost(tile_n, p.n, not p.transpose_b))
     cube = tile_m * tile_n * p.k / (256 * chip.cube.inputs[p.dtype.name].k_per_cycle)
@@ -160,7 +162,7 @@ def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape
         return min(least << fitting.bit_length() - 1, least << (ceil_div(whole, least) - 1).bit_length())
 
     base = min(deepest(chip.buffer_bytes("L0A"), tile_m, unit), deepest(chip.buffer_bytes("L0B"), tile_n, unit))
-    base = min(base, 8 * p.dtype.per_block)
+    base = min(base, (16 if max(tile_m, tile_n) <= 32 else 8) * p.dtype.per_block)  # as profiles' scalar times imply
     half = chip.buffer_bytes("L1") // 2
     a_depth, b_depth = (deepest(half, side, base) for side in (tile_m, tile_n))
     if p.vectors and (tile_m * a_depth + tile_n * b_depth) * bits // 4 + 20 * round_up(tile_n, 32) > 2 * half:
