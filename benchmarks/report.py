@@ -11,6 +11,7 @@ from yardstick import yardstick
 HERE = Path(__file__).parent
 TITLES = {
     "tuning": "Tuning",
+    "shortcuts": "Error of the shortcuts",
     "checks": "Checks",
     "replay": "Replay",
     "models": "Models",

@@ -11,10 +11,30 @@ from yardstick import yardstick
 
 import npusim
 from npusim import asc
+from npusim.ops.matmul import BlockMmad, BlockShape, Matrix
+
+PLAIN_SHAPE = BlockShape((128, 256, 256), (128, 256, 64))
 
 
 def matmul(m, n, k, **options):
     return lambda: npusim.run("matmul", m=m, n=n, k=k, **options)
+
+
+@asc.jit
+def tiles_row_by_row(a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress, m: int, n: int, k: int):
+    """Edge tiles fall among whole ones, at other places on each core, so few cores run alike."""
+    block, columns = BlockMmad(asc.TPipe(), PLAIN_SHAPE, a.dtype, c.dtype), asc.ceildiv(n, 256)
+    for task in range(asc.get_block_idx(), asc.ceildiv(m, 128) * columns, asc.get_block_num()):
+        top, left = task // columns * 128, task % columns * 256
+        size = min(128, m - top), min(256, n - left)
+        block.multiply(Matrix.over(a, k).at(top, 0), Matrix.over(b, n).at(0, left), *size, k)
+        block.store(Matrix.over(c, n).at(top, left), *size)
+    block.finish()
+
+
+def run_row_by_row(m=4001, n=3999, k=4097):
+    with npusim.Device(timing_only=True) as device:
+        tiles_row_by_row[device.chip.cube_cores](*map(npusim.placeholder, ((m, k), (k, n), (m, n))), m, n, k)
 
 
 def run_add():
@@ -39,6 +59,7 @@ def run_scalar_loop():
 ROWS = {
     "matmul 4096^3, timing only": (matmul(4096, 4096, 4096, timing_only=True), 0.35, 100),
     "matmul 4001 x 3999 x 4097, timing only": (matmul(4001, 3999, 4097, timing_only=True), 0.7, None),
+    "The same in a kernel that takes its tiles row by row": (run_row_by_row, 0.7, None),
     "matmul 8192^3, timing only": (matmul(8192, 8192, 8192, timing_only=True), 1.0, 150),
     "add of 2^24 fp16 in 8 KiB tiles, timing only": (run_add, 0.1, None),
     "2^26 scalar reads and writes, timing only": (run_scalar_loop, 1.0, None),

@@ -13,6 +13,7 @@ from concurrent.futures import BrokenExecutor
 from typing import Any
 
 from npusim.errors import InputError
+from npusim.explore.parallel import parallel
 from npusim.explore.sources import pack
 from npusim.explore.trial import Outcome, Point, evaluate
 from npusim.explore.workload import Workload
@@ -122,8 +123,8 @@ class Workers:
         import joblib
 
         # Batches would hold finished points back, where an interruption loses them.
-        parallel = joblib.Parallel(self._jobs or -1, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-        results = parallel(joblib.delayed(_in_worker)(self._packed, place, pending[place]) for place in places)
+        workers = parallel(self._jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+        results = workers(joblib.delayed(_in_worker)(self._packed, place, pending[place]) for place in places)
         try:
             for place, outcome in results:
                 del pending[place]

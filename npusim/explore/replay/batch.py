@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from npusim.errors import InputError
+from npusim.explore.parallel import parallel
 from npusim.explore.progress import Progress
 from npusim.explore.replay.simulate import Prediction, predict
 from npusim.explore.replay.targets import Job
@@ -30,8 +31,8 @@ def predict_all(
     else:
         import joblib
 
-        parallel = joblib.Parallel(jobs or -1, return_as="generator", batch_size=1, pre_dispatch="8*n_jobs")
-        results = parallel(map(joblib.delayed(_predict_chunk), chunks))
+        workers = parallel(jobs, return_as="generator", batch_size=1, pre_dispatch="8*n_jobs")
+        results = workers(map(joblib.delayed(_predict_chunk), chunks))
     found: list[Prediction] = []
     with Progress("replay", len(pending), progress) as bar:
         for predictions in results:

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from joblib import Parallel, delayed
+from joblib import delayed
 
+from npusim.explore.parallel import parallel
 from npusim.explore.validation import architectures
 from npusim.explore.validation.markdown import table
 from npusim.graph import ModelRun, model
@@ -83,7 +84,7 @@ def _mean(errors: Iterable[float]) -> str:
 def section(measured_dir: Path) -> str:
     cases = read_cases(measured_dir)
     distinct = {case.label: case for case in cases}  # some conditions were measured twice
-    times = dict(zip(distinct, Parallel(n_jobs=-1)(map(delayed(_time_us), distinct.values()))))
+    times = dict(zip(distinct, parallel()(map(delayed(_time_us), distinct.values()))))
     groups = defaultdict(list)
     for case in cases:
         for group in [case.group] if "mode" in case.settings else ["310P3, all models", case.group]:
