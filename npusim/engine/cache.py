@@ -33,6 +33,7 @@ class Transfers(NamedTuple):
     write: np.ndarray
     core: np.ndarray
     progress: np.ndarray  # bytes that the core has moved so far
+    side: np.ndarray | None = None  # in a mixed kernel, 0 or 1 for the kind of core
 
 
 class Outcome(NamedTuple):
@@ -151,6 +152,11 @@ class L2Cache:
         together &= write == write[previous]  # what another core has just written needs no fetch
         party = np.empty_like(order)
         party[order] = np.cumsum(~together[order]) - 1
+        if transfers.side is not None:
+            # What the other kind of core writes is handed over, even if the estimated order puts the read first.
+            side = transfers.side[owner]
+            writes = np.bincount((2 * region + side)[write], minlength=2 * len(regions.size))
+            hit[first & ~write & (writes[2 * region + 1 - side] > 0)] = 1
         missed, sharers = (1 - hit[order[~together[order]]])[party], np.bincount(party)[party]
 
         last = order[np.r_[~again[1:], True]]

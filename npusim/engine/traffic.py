@@ -61,6 +61,10 @@ def _tables(
         shapes = Shapes(kinds.allocation, kinds.rows, kinds.burst, kinds.pitch, kinds.span)
         regions, sizes = find_regions(shapes, kind[cached], address[cached]), kinds.rows * kinds.burst
         transfers = Transfers(sizes[kind[cached]], kinds.write[kind[cached]], core[cached], progress[cached])
+        core_kinds = [core.kind for core in sorted(core for trace in traces for core in trace.cores)]
+        if len(set(core_kinds)) > 1:
+            sides = np.array([one is core_kinds[0] for one in core_kinds], np.int8)
+            transfers = transfers._replace(side=sides[transfers.core])
         for _ in range(1 + warm):
             for column, found in zip(outcome, cache.access(allocations, regions, transfers)):
                 column[cached] = found

@@ -189,3 +189,22 @@ def passed_on(x):
 def test_what_another_core_has_just_written_is_not_fetched_from_dram():
     with npusim.Device(hw=PAPER, timing_only=True, cache="cold"):
         assert passed_on[2](X).summary()["dram_gb_s"] == 0
+
+
+@asc.jit
+def handed_to_the_vector_cores(x):
+    if asc.ascend_is_aic():
+        l1 = asc.LocalTensor(asc.float16, TPosition.A1, 0, 4096)
+        asc.data_copy(l1, gm(x), 4096)
+        asc.pipe_barrier(PipeID.PIPE_ALL)
+        asc.data_copy(gm(x + 4096), l1, 4096)
+        asc.cross_core_set_flag(0, 2, PipeID.PIPE_MTE3)
+    else:
+        asc.cross_core_wait_flag(0)
+        asc.data_copy(ub(0), gm(x + 4096), 4096)
+
+
+def test_what_the_cube_hands_over_is_not_fetched_from_dram():
+    with npusim.Device(hw=PAPER, timing_only=True):
+        run = handed_to_the_vector_cores[1](X)
+    assert run.summary()["dram_gb_s"] * run.time_us * 1e3 == pytest.approx(8192)
