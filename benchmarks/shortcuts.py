@@ -9,7 +9,7 @@ import numpy as np
 TESTS = Path(__file__).parent.parent / "tests"
 
 
-def main(first=1000):
+def main(first=5000):
     sys.path.append(str(TESTS))
     kernels = runpy.run_path(str(TESTS / "asc" / "test_random_kernels.py"))
     seeds = range(int(first), int(first) + 200)

@@ -30,6 +30,7 @@ _LOAD_TOLERANCE = 0.03  # of the slowdown that the other cores cause
 _HEAVY_CONTENTION = 0.3  # past this slowdown, groups skip all together or not at all
 _BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
 _JOINT_SHARE = 1.0  # of the time so far: the longest skip of contending groups together
+_BURSTY_DUTY = 0.85  # of a period, for which the busiest pipe has a transfer under way
 _LOOK_AHEAD = 16  # demands are compared for at most so many times the periods behind
 _SHORT_PERIOD_OPS = 64  # shorter periods beat against those of other groups, and need longer windows
 _SELF_AVERAGING_OPS = 256  # a period this long is a window by itself
@@ -80,6 +81,17 @@ class _Party:
     @property
     def under_way(self) -> bool:
         return all(loop in loop.group.loops for loop, _, _ in self.members)
+
+    @property
+    def bursty(self) -> bool:
+        """Whether all its pipes spend much of a period without a transfer."""
+        duties = (
+            sum(row[END] - row[START] for row in pipe.rows[first:stop] if row[OP].kind == TRANSFER) / window.cycles
+            for loop, window, _ in self.members
+            if window.first.skipped == window.last.skipped
+            for pipe, first, stop in zip(loop.pipes, window.first.pipe_rows, window.last.pipe_rows)
+        )
+        return self.moves_data and max(duties, default=1) < _BURSTY_DUTY
 
     def spans(self) -> int:
         """Return how many spans can be skipped."""
@@ -195,6 +207,9 @@ class SteadyLoop:
                     return False
                 parties.append(best)
                 others = [other for other in others if other not in best.groups]
+            # Groups that leave DRAM idle between bursts gain or lose by their phases, which only simulating tells.
+            if expected[1] > 1 + _HEAVY_CONTENTION and any(p.bursty for p in parties):
+                return False
             contention = 0.0
         skipped = False
         while all(p.under_way for p in parties):

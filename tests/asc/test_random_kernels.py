@@ -95,4 +95,6 @@ def test_folding_gives_the_same_bytes_and_time():
 
 
 def test_shortcuts_give_the_same_time():
-    assert_close({seed: shortcut_error(seed) for seed in (*range(15), 41, 61, 63, 83, 88, 93) if seed % 5 != 4})
+    assert_close(
+        {seed: shortcut_error(seed) for seed in (*range(15), 38, 63, 88, 93, 247, 1117, 1141) if seed % 5 != 4}
+    )
