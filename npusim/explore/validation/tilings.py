@@ -159,7 +159,8 @@ def section(scored: Sequence[Scored], image: str) -> str:
         "timed with events. Errors are means of |predicted / measured - 1|.",
         table(("", "Target", "Error", "Series left out"), headline),
         "For *series left out*, the figures are fitted again without the series, to first order around the shipped "
-        "ones, and the series is simulated with them. The mechanisms themselves were chosen with all series in view. "
+        "ones, and the series is simulated with them. The mechanisms themselves were chosen with all series in view, "
+        "and a few shipped figures were set by scanning them one at a time after the joint fit. "
         "Where a kernel states scalar work, that count was read off the measured scalar time, "
         "which is then no prediction.",
         f"![Predicted against measured]({image})",
