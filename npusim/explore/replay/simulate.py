@@ -1,5 +1,6 @@
 """Simulating one row."""
 
+import gc
 from dataclasses import dataclass, field
 
 from npusim.errors import InputError, KernelError
@@ -11,6 +12,7 @@ from npusim.runtime.device import Device
 from npusim.runtime.run import Run
 from npusim.views.summary import mean_busy_cycles
 
+_COLLECT_EFFORT = 15_000
 # The inputs that a model has just computed. The others are weights or cached keys, last used a whole step ago.
 _ACTIVATIONS = {
     **dict.fromkeys(("MatMul", "QuantBatchMatmul", "WeightQuantBatchMatmul", "GroupedMatmul", "Gemm"), slice(1)),
@@ -88,7 +90,10 @@ def simulate(row: Row, chip: Chip) -> Prediction:
 def predict(row: Row, chip: Chip) -> Prediction:
     """Simulate the row, or else estimate it and say why."""
     try:
-        return simulate(row, chip)
+        prediction = simulate(row, chip)
+        if prediction.effort > _COLLECT_EFFORT:
+            gc.collect()  # dead runs hold large arrays in cycles, which the collector's object counts underrate
+        return prediction
     except InputError as error:
         reason = str(error)
     except KernelError as error:
