@@ -12,6 +12,7 @@ from npusim.runtime.device import Device
 _CAUSAL_MASK = (2048, 2048)  # the fixed triangle that Huawei's kernels take for any length
 _USUAL_HEAD_SIZE = 128
 # The training kernel drives its cube through the Matmul API, which keeps that core's scalar unit busy 90% of the time.
+# The counts are fitted to the training profile of reports/accuracy.md.
 _TRAINING = ScalarWork(start=36000, task=2600, page=2450)
 _FOUR_AXES = {"BSH": "BSND", "SBH": "SBND", "TND": "BSND"}
 

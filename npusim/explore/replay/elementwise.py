@@ -17,7 +17,7 @@ _POWER = Manner(setup_cycles=4000)
 _SWIGLU = Manner(setup_cycles=4200)
 _ROTARY = Manner(setup_cycles=3500)
 # The vendor repeats a value along a row from the scalar unit, 256 bytes at a time, within a tile of a row.
-_REPEAT_CYCLES, _MOST_REPEATS = 15, 64
+_REPEAT_CYCLES, _MOST_REPEATS = 15, 64  # scalar cycles for each repeat, fitted to profiles
 
 
 def _preload_activations(row: Row, tensors: list[Expr]) -> None:

@@ -9,7 +9,7 @@ from npusim.ops.vector import Expr
 from npusim.ops.vector.expression import storage_type
 from npusim.runtime.device import Device
 
-_RAGGED_CYCLES = 130
+_RAGGED_CYCLES = 130  # scalar work to copy one ragged row; fitted to profiles
 
 
 class Manner(NamedTuple):

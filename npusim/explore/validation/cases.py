@@ -26,7 +26,7 @@ PIPE_COLUMNS = {
 BUSY_SHARE = 0.2  # a pipe is scored if it is busy for at least this share of the task
 _MAX_FILE_BYTES = 2**24
 _TIMER_MHZ = 50
-_EVENT_TIMER_FLOOR_US = 9
+_EVENT_TIMER_FLOOR_US = 9  # shorter copies are taken to time the events, and are not scored; assumed
 
 
 @dataclass(frozen=True, eq=False)

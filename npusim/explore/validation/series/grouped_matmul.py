@@ -13,7 +13,7 @@ from npusim.ops.matmul.tiling import LIBRARY_WORK
 from npusim.runtime.arrays import placeholder
 
 _FILLED, _EMPTIED, _CUBE_WITH_VECTORS = 0, 1, 2
-_CHUNK_WORK = 600  # scalar cycles of the library's dequantisation, broadcast and GELU calls
+_CHUNK_WORK = 600  # scalar cycles of the library's dequantisation, broadcast and GELU calls; fitted to this series
 
 
 class Plan(NamedTuple):

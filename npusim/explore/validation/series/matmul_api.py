@@ -10,6 +10,7 @@ from npusim.ops.matmul import BlockMmad, BlockShape, Matrix
 from npusim.ops.matmul.tiling import LIBRARY_WORK
 from npusim.runtime.arrays import placeholder
 
+# Scalar cycles with a tiling that is known when compiling, fitted to this series.
 _CONSTANT_TILING_WORK = LIBRARY_WORK._replace(fetch=110, step=100)
 
 
