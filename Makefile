@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test notebooks lint accuracy speed
+.PHONY: demo test golden notebooks lint accuracy speed
 
 demo: $(VENV)/.installed
 	$(BIN)/npusim run sinh
@@ -10,6 +10,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
+
+golden: $(VENV)/.installed-dev
+	$(BIN)/python tests/golden_cycles.py
 
 # NBMAKE=--overwrite saves the new outputs.
 notebooks: $(VENV)/.installed-dev
