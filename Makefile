@@ -25,7 +25,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 accuracy: $(VENV)/.installed-dev
-	$(BIN)/python -m npusim.explore.validation report $(MEASURED)
+	$(BIN)/python -m validation report $(MEASURED)
 
 speed: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/report.py $(if $(MEASURED),$(MEASURED)/operators.csv)

@@ -5,7 +5,7 @@ import time
 
 from yardstick import yardstick
 
-from npusim.runtime.collectives import collective
+from npusim.system.collectives import collective
 
 TARGET = 10  # for an AllReduce over 1,024 cards
 CASES = [

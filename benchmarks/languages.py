@@ -30,7 +30,7 @@ def tik_add(length: int, timing_only: bool) -> None:
 
 
 def asc_add(length: int, timing_only: bool) -> None:
-    add = npusim.explore.catalog.find_workload("add").function.__globals__["add_kernel"]
+    add = npusim.workload.catalog.find_workload("add").function.__globals__["add_kernel"]
     with npusim.Device(timing_only=timing_only) as device:
         add[CORES](*(device.zeros(length) for _ in range(3)), length, length // CORES, TILE, 2, False)
 

@@ -19,8 +19,8 @@ CASES = [
 
 def time_case(number: int) -> None:
     began, (name, chip, settings) = time.process_time(), CASES[number]
-    from npusim.explore.validation.architectures import QWEN3_14B, resnet
     from npusim.graph import model
+    from validation.architectures import QWEN3_14B, resnet
 
     model(resnet(50) if name == "ResNet-50" else QWEN3_14B, chip, **settings).summary()
     print(time.process_time() - began)

@@ -9,8 +9,8 @@ import time
 
 from yardstick import yardstick
 
-from npusim.explore.replay import replay_rows
-from npusim.explore.replay.simulate import predict
+from npusim.replay.replaying import replay_rows
+from npusim.replay.simulate import predict
 
 TARGET_YARDSTICKS = 700
 TARGET_ROW_YARDSTICKS = 10

@@ -4,14 +4,16 @@ import importlib
 from typing import Any
 
 from npusim.errors import Finding, InputError, KernelError
-from npusim.explore.catalog import run
-from npusim.explore.host import Host
-from npusim.explore.workload import Size, workload
 from npusim.hardware import Chip, load_chip
+from npusim.replay import replay
+from npusim.result.run import Run
 from npusim.runtime.arrays import placeholder
 from npusim.runtime.device import Device
-from npusim.runtime.run import Run
+from npusim.workload.catalog import run
+from npusim.workload.definition import Size, workload
+from npusim.workload.host import Host
 
+# `replay` and `workload` are also packages. Importing the functions here makes the functions the attributes.
 load = Run.load
 
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
     "load",
     "load_chip",
     "placeholder",
+    "replay",
     "run",
     "workload",
 ]
@@ -35,10 +38,9 @@ _LAZY = {
     "sweep": "explore.sweeping",
     "tune": "explore.tuning",
     "compare": "explore.comparing",
-    "replay": "explore.replay",
-    "calibrate": "explore.replay.calibration",
-    "Cluster": "runtime.cluster",
-    "collective": "runtime.collectives",
+    "calibrate": "replay.calibration",
+    "Cluster": "system.cluster",
+    "collective": "system.collectives",
     "load_system": "hardware.system",
     "model": "graph",
     "ModelRun": "graph",

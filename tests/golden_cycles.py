@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import npusim
-from npusim.explore.catalog import workload_names
+from npusim.workload.catalog import workload_names
 
 GOLDEN_FILE = Path(__file__).parent / "data" / "golden_cycles.json"
 CHIPS = ("910b3", "310p3")
@@ -12,7 +12,7 @@ CACHE_STATES = ("cold", "warm")
 # The defaults are small and aligned. These reach the costs of ragged rows, many blocks and data that outgrows L2.
 VARIANTS = [
     ("add", {"length": 120_000_000}),
-    ("add", {"length": 1_000_003, "buffers": 1, "tile": 1000}),
+    ("add", {"length": 1_000_003, "buffers": 1, "tile": 1008}),
     ("add", {"length": 4_000_000, "cores": 200}),
     ("matmul", {"m": 64, "n": 64, "k": 64}),
     ("matmul", {"m": 1000, "n": 3000, "k": 777}),

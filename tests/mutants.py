@@ -15,7 +15,7 @@ import npusim
 from npusim.checks.hazards import find_hazards
 from npusim.checks.order import Stuck
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT
-from npusim.program.trace import Repeat, Stretch
+from npusim.trace.traces import Repeat, Stretch
 
 # Small, but with loops long enough to wrap round their buffers.
 MOVING = {"cores": 2, "tile_bytes": 1024}

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
+from npusim.ir import arithmetic
 from npusim.isa.dtypes import DataType
-from npusim.program import arithmetic
 
 TYPES = [DataType(name) for name in ("int32", "uint32", "int64", "uint64")]
 

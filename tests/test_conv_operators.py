@@ -3,14 +3,14 @@ import pytest
 
 import npusim
 from npusim.errors import InputError
-from npusim.explore.replay.layout import infer_permutation
-from npusim.explore.replay.row import Row, Tensor
-from npusim.explore.replay.simulate import run_row
 from npusim.hardware import load_chip
 from npusim.ops import conv, layout
 from npusim.ops.conv import reference
 from npusim.ops.conv.reference import in_layout
 from npusim.ops.conv.windows import axes_of
+from npusim.replay.layout import infer_permutation
+from npusim.replay.row import Row, Tensor
+from npusim.replay.simulate import run_row
 
 CHIPS = ["910b3", "310p3"]
 

@@ -3,10 +3,10 @@ import pytest
 
 import npusim
 from npusim.errors import InputError
-from npusim.explore.replay.row import Row, Tensor
-from npusim.explore.replay.simulate import run_row
 from npusim.hardware import load_chip
 from npusim.ops import layout
+from npusim.replay.row import Row, Tensor
+from npusim.replay.simulate import run_row
 
 DTYPES = ["float16", "float32", "int8", "int64", "bool"]
 SIZES = [1, 2, 3, 5, 16, 17, 32, 48, 67, 130]

@@ -10,7 +10,8 @@ import pytest
 import npusim
 from npusim import asc
 from npusim.files import read_text
-from npusim.program import budget, builder
+from npusim.ir import builder
+from npusim.trace import budget
 
 LONG = 2**31 - 1
 

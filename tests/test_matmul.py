@@ -4,11 +4,11 @@ import pytest
 
 import npusim
 from npusim.errors import InputError
-from npusim.explore.replay.row import Row, Tensor
-from npusim.explore.replay.simulate import run_row
 from npusim.hardware import load_chip
 from npusim.isa.op import Pipe
 from npusim.ops.matmul import Nz, matmul, quantisation_words
+from npusim.replay.row import Row, Tensor
+from npusim.replay.simulate import run_row
 
 BOTH = pytest.mark.parametrize("chip", ["910b3", "310p3"])
 ACTIVATIONS = {

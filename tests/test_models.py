@@ -11,7 +11,6 @@ import pytest
 from onnx import TensorProto
 
 from npusim import InputError, Run, load_chip
-from npusim.explore.validation.architectures import QWEN3_14B, Builder, bert
 from npusim.graph import model, planning
 from npusim.graph.batching import merge_alike, plan_steps
 from npusim.graph.config import architecture_of, read_config
@@ -20,6 +19,7 @@ from npusim.graph.onnx_import import Source, read_model
 from npusim.graph.residency import Residency
 from npusim.graph.settings import OnnxSettings, ServingSettings
 from npusim.graph.transformer import Shard
+from validation.architectures import QWEN3_14B, Builder, bert
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 TINY = {

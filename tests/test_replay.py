@@ -7,9 +7,9 @@ import pytest
 
 import npusim
 from npusim import InputError
-from npusim.explore.replay.profile import read_profile
-from npusim.explore.replay.registry import find_operator
-from npusim.explore.replay.row import Tensor
+from npusim.replay.profile import read_profile
+from npusim.replay.registry import find_operator
+from npusim.replay.row import Tensor
 
 HEADER = "OP Type,Input Shapes,Input Data Types,Output Shapes,Block Dim,Task Duration(us)"
 ADD = 'Add,"1024,512;1024,512",FLOAT16;FLOAT16,"1024,512"'

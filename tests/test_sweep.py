@@ -13,11 +13,11 @@ import pytest
 import npusim
 from npusim.cli import options
 from npusim.explore import sweeping
-from npusim.explore.catalog import find_workload
 from npusim.explore.sources import fingerprint
 from npusim.views import exploration_pages
 from npusim.views.heatmap import heatmap
 from npusim.views.style import offscreen_axes
+from npusim.workload.catalog import find_workload
 
 SMALL = {"length": 8192, "cores": 2, "timing_only": True}
 

@@ -1,3 +1,4 @@
+import importlib
 import itertools
 import math
 import random
@@ -7,9 +8,9 @@ import pytest
 import npusim
 from npusim import asc
 from npusim.explore.bounds import LowerBound
-from npusim.explore.catalog import find_workload
 from npusim.explore.search import Search
 from npusim.explore.tuning import DEFAULT_TRIALS
+from npusim.workload.catalog import find_workload
 
 
 @asc.jit
@@ -69,7 +70,7 @@ def test_a_kernel_that_branches_on_its_data_is_tuned_with_numerics():
 
 
 def test_a_winner_too_large_for_numerics_is_said_to_be_unchecked(monkeypatch):
-    monkeypatch.setattr("npusim.explore.host.MAX_ARRAY_BYTES", 1000)
+    monkeypatch.setattr(importlib.import_module("npusim.workload.host"), "MAX_ARRAY_BYTES", 1000)
     found = npusim.tune(double, jobs=1)
     assert not found.checked and found.best.correct is None and "timing-only" in repr(found)
 

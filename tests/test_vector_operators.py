@@ -4,12 +4,12 @@ from on_chip import CHIPS, assert_same, both_chips, failure, in_ub, sample
 
 import npusim
 from npusim import asc
-from npusim.explore.replay.reduction import reduced_axes
-from npusim.explore.replay.row import Row, Tensor
-from npusim.explore.replay.simulate import run_row
 from npusim.hardware import load_chip
 from npusim.ops import vector
 from npusim.ops.vector import Kind, expr, reference, tensor
+from npusim.replay.reduction import reduced_axes
+from npusim.replay.row import Row, Tensor
+from npusim.replay.simulate import run_row
 
 
 def launched(chip, function, **settings):

@@ -6,7 +6,7 @@ from npusim.acl import rt, util
 from npusim.acl.session import REPEATED_INIT, STATE, Failure, call, session, start
 from npusim.hardware.system import SystemLike
 from npusim.runtime.arrays import Placeholder
-from npusim.runtime.cluster import Cluster
+from npusim.system.cluster import Cluster
 
 __all__ = ["as_array", "cluster", "finalize", "get_recent_err_msg", "get_soc_name", "init", "rt", "util"]
 

@@ -9,8 +9,8 @@ from typing import Any
 from npusim.errors import InputError
 from npusim.hardware.system import DEFAULT_SYSTEM, SystemLike
 from npusim.runtime.arrays import Placeholder
-from npusim.runtime.cluster import Cluster
 from npusim.runtime.device import Device
+from npusim.system.cluster import Cluster
 
 REPEATED_INIT, INVALID_PARAM, INVALID_DEVICE, NO_CONTEXT, OUT_OF_MEMORY = 100002, 107000, 107001, 107002, 207001
 

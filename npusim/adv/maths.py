@@ -8,9 +8,9 @@ from npusim.adv.norms import RmsNormTiling, SoftmaxTiling, rmsnorm, softmax
 from npusim.adv.scratch import claim
 from npusim.asc.tensors import operand
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa.context import need_same_dtype
 from npusim.ops.vector import Formula, expr
-from npusim.program.builder import current
 
 __all__ = [
     "QuantConfig", "RmsNormTiling", "SoftmaxTiling", "acos", "acosh", "asin", "asinh", "atan", "atanh", "axpy", "ceil",

@@ -10,13 +10,13 @@ from npusim.adv.requests import Request, Share
 from npusim.adv.tiling import MatmulConfig, MatmulType, TCubeTiling, block_shape, constant
 from npusim.asc.unsupported import Unsupported
 from npusim.errors import Fault, unknown_name
+from npusim.ir.builder import current
+from npusim.ir.values import Value
 from npusim.isa import scalar
 from npusim.isa.op import Pipe, round_up
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.rows import UbDrain, has, read_rows
 from npusim.ops.stages import global_tensor
-from npusim.program.builder import current
-from npusim.program.values import Value
 
 _INIT_CYCLES = 700  # to lay out the buffers; assumed
 _SLOT_BYTES = 2**17  # each vector core has two in the workspace, for results on their way to UB

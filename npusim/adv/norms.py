@@ -7,10 +7,10 @@ from npusim import asc
 from npusim.adv.scratch import claim
 from npusim.asc import Field, Struct, float32, int32
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa import scalar
 from npusim.ops.vector.instructions import MAX_REPEATS, Rows, along, in_repeats
 from npusim.ops.vector.tiling import MAX_ROWS
-from npusim.program.builder import current
 
 _LANES = 64
 _FEW = 3  # one value for each row: as float32, as a 16-bit type, and spread over a block

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from npusim.ir.builder import current
 from npusim.isa.context import Context
 from npusim.isa.dtypes import int32
 from npusim.isa.op import BLOCK_BYTES, Memory
 from npusim.ops.vector.routine import check_room
-from npusim.program.builder import current
 
 
 def _pipe_top(ctx: Context) -> tuple[int]:

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from npusim.errors import Fault, KernelError
+from npusim.ir import arithmetic
+from npusim.ir.builder import Builder, current
+from npusim.ir.statements import Block, Call, Choose, Compute, If, Loop, Program, Statement
 from npusim.isa import queues, scalar
 from npusim.isa.context import Context
 from npusim.isa.dtypes import int32
 from npusim.isa.op import AWAIT, SIGNAL, Memory, Op, Pipe
 from npusim.isa.sync import CUBE_AND_ONE_VECTOR, CrossCoreFlag
-from npusim.program import arithmetic
-from npusim.program.builder import Builder, current
-from npusim.program.statements import Block, Call, Choose, Compute, If, Loop, Program, Statement
 
 _FIRST_FLAG_ID = 16  # past the ids that kernels can name
 _MESSAGE_CYCLES = 100  # to write or to read one; assumed

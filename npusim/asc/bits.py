@@ -7,9 +7,9 @@ import numpy as np
 
 from npusim.asc.enums import RoundMode
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa import rounding
 from npusim.isa.dtypes import DataType, bfloat16, float16, float32, int32, int64
-from npusim.program.builder import current
 
 _WORD = 2**64 - 1
 

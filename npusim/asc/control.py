@@ -6,11 +6,11 @@ from typing import Any
 from npusim.asc.enums import CacheLine, HardEvent, PipeID
 from npusim.asc.tensors import GlobalAddress, GlobalTensor
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa import scalar, sync
 from npusim.isa.dtypes import uint8
 from npusim.isa.op import BLOCK_BYTES
 from npusim.isa.state import Modes
-from npusim.program.builder import current
 
 
 def _member(value: Any, example: Enum) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 from npusim.asc.tensors import ShapeInfo, global_address, operand
 from npusim.errors import Fault
+from npusim.ir.builder import current, dtype_of
 from npusim.isa import debug
-from npusim.program.builder import current, dtype_of
 
 
 def printf(desc: str, *params: Any) -> None:

@@ -11,22 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npusim.asc.language import ConstExpr, Field, Struct
-from npusim.asc.records import Restage
-from npusim.asc.source import Source
-from npusim.asc.staging import Stager
 from npusim.asc.tensors import GlobalAddress
 from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip
+from npusim.ir.builder import Builder, building
+from npusim.ir.statements import Program
 from npusim.isa import dtypes
 from npusim.isa.dtypes import DataType, float16, float32, float64, int32
-from npusim.program.builder import Builder, building
-from npusim.program.statements import Program
+from npusim.result.run import Run
 from npusim.runtime.arrays import is_array, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 from npusim.runtime.placement import KernelType
-from npusim.runtime.run import Run
 from npusim.runtime.scalars import scalar_argument
+from npusim.staging.records import Restage
+from npusim.staging.source import Source
+from npusim.staging.stager import Stager
 
 # pyasc's options that steer only its compiler.
 _COMPILER_OPTIONS = (

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from npusim.asc.enums import Property
-from npusim.asc.records import Record, checked_index
 from npusim.errors import Fault, InputError, unknown_name
+from npusim.ir.builder import current
+from npusim.ir.values import Value
 from npusim.isa.dtypes import DataType, float32, int32
-from npusim.program.builder import current
-from npusim.program.values import Value
+from npusim.staging.records import Record, checked_index
 
 T = TypeVar("T")
 

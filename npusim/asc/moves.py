@@ -6,11 +6,11 @@ from npusim.asc import params
 from npusim.asc.enums import BlockMode, CO2Layout, DeqScale
 from npusim.asc.tensors import LocalTensor, global_address, operand
 from npusim.errors import Fault
+from npusim.ir.builder import current
+from npusim.ir.values import is_scalar
 from npusim.isa import copies, cube, loads, scalar
 from npusim.isa.dtypes import DataType, float32
 from npusim.isa.op import Memory, Tensor
-from npusim.program.builder import current
-from npusim.program.values import is_scalar
 
 
 def _move(instruction: Any, dst: Any, src: Any, *fields: Any, data: tuple[Any, ...] = ()) -> None:

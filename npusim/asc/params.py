@@ -4,8 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from npusim.asc.enums import BlockMode, CO2Layout, DeqScale, QuantModes
-from npusim.asc.records import Record
 from npusim.isa.dtypes import DataType
+from npusim.staging.records import Record
 
 
 @dataclass(eq=False)

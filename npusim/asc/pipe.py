@@ -5,11 +5,11 @@ from typing import Any
 from npusim.asc.enums import HardEvent, TPosition
 from npusim.asc.tensors import LocalTensor, memory_of
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa import queues
 from npusim.isa.dtypes import DataType, int32
 from npusim.isa.op import Memory, Pipe
 from npusim.isa.state import Event
-from npusim.program.builder import current
 
 
 def _next_number() -> int:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from npusim.asc.records import Record
 from npusim.asc.tensors import operand
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa import sorts
 from npusim.isa.dtypes import DataType, float32
-from npusim.program.builder import current
+from npusim.staging.records import Record
 
 
 @dataclass(eq=False)

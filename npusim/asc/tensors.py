@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from npusim.asc.enums import CacheMode, CacheRwMode, DataFormat, Hardware, TPosition
-from npusim.asc.records import Record
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa import scalar
 from npusim.isa.dtypes import DataType, int64
 from npusim.isa.op import BLOCK_BYTES, Memory, Tensor, round_up
-from npusim.program.builder import current
+from npusim.staging.records import Record
 
 _MEMORIES = {
     "VECIN": Memory.UB, "VECOUT": Memory.UB, "VECCALC": Memory.UB, "A1": Memory.L1, "B1": Memory.L1,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from npusim.errors import Fault, KernelError, unknown_name
-from npusim.program.builder import building
+from npusim.ir.builder import building
 
 NAMES = frozenset(
     """

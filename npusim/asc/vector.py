@@ -8,10 +8,10 @@ from npusim.asc.enums import CMPMODE, MaskMode, ReduceOrder, RoundMode, SelMode
 from npusim.asc.language import Array
 from npusim.asc.tensors import BaseTensor, operand
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa import elementwise, permutes, reductions, scalar
 from npusim.isa.dtypes import DataType, float16, int64
 from npusim.isa.repeats import Count, Extent, Repeats, Strides
-from npusim.program.builder import current
 
 _ORDERS = {
     ReduceOrder.ORDER_VALUE_INDEX: ("value", "index"),

@@ -12,7 +12,7 @@ from npusim.errors import Finding
 from npusim.isa.autosync import AUTO_EVENT_ID
 from npusim.isa.op import SET, WAIT, Op
 from npusim.isa.sync import Core
-from npusim.program.trace import Stretch
+from npusim.trace.traces import Stretch
 
 COUNTER_LIMIT = 15
 

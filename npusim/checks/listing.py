@@ -8,7 +8,7 @@ import numpy as np
 
 from npusim.isa.op import TRANSFER, Access, Memory, Op
 from npusim.isa.sync import Core
-from npusim.program.trace import Repeat, Stretch, Trace
+from npusim.trace.traces import Repeat, Stretch, Trace
 
 
 class Array(NamedTuple):

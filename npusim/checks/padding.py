@@ -14,7 +14,7 @@ from npusim.hardware import Chip
 from npusim.isa.elementwise import ARITHMETIC
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Access, Memory, Op
 from npusim.isa.storage import GlobalMemory, Storage
-from npusim.program.trace import Repeat, Stretch
+from npusim.trace.traces import Repeat, Stretch
 
 # Huge and positive in every type, so that it lives through ReLU, narrowing and saturation.
 UNDEFINED = 0x7B

@@ -14,7 +14,7 @@ from npusim.checks.overlaps import ATOMIC, READ, WRITE, Bursts, Footprints, disj
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op, Pipe
 from npusim.isa.sync import Core
-from npusim.program.trace import Trace
+from npusim.trace.traces import Trace
 
 _SPACE = 2**44  # each memory, and each array in global memory, gets an address range of its own
 _MEMORIES = {memory: number * _SPACE for number, memory in enumerate(Memory)}

@@ -10,7 +10,7 @@ from npusim.checks.listing import Record
 from npusim.isa.op import SIGNAL, Access
 from npusim.isa.storage import POISON, GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
-from npusim.program.tracer import Group, Tracer
+from npusim.trace.tracer import Group, Tracer
 
 
 class _Rewrites(GlobalMemory):

@@ -19,7 +19,7 @@ from npusim.errors import Finding, KernelError
 from npusim.isa.op import BLOCK_BYTES, Op
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import Core
-from npusim.program.trace import Trace
+from npusim.trace.traces import Trace
 
 _DATA_STEERED = ("get_value", "gather", "gatherb", "gather_mask", "select", "scatter")
 _TESTS = ("get_value", "compare", "compare_scalar")

@@ -10,7 +10,7 @@ from npusim.checks.listing import Record
 from npusim.checks.padding import is_padding_copy, undefined_padding
 from npusim.hardware import Chip
 from npusim.isa.op import Access, Memory, Op
-from npusim.program.trace import Trace
+from npusim.trace.traces import Trace
 
 
 class Suspect(NamedTuple):

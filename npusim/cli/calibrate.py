@@ -9,7 +9,7 @@ import typer
 from npusim.cli import options
 from npusim.cli.catalog import print_table
 from npusim.cli.replay import Cache, Profile
-from npusim.explore.replay import calibration
+from npusim.replay import calibration
 
 
 def calibrate(

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from npusim.cli import options
-from npusim.explore.catalog import find_workload, workload_names
 from npusim.hardware import Chip, chip_names, load_chip
+from npusim.workload.catalog import find_workload, workload_names
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

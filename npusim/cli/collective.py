@@ -9,8 +9,8 @@ import typer
 from npusim.cli import options
 from npusim.errors import InputError
 from npusim.hardware.system import DEFAULT_SYSTEM, load_system
-from npusim.runtime import collectives
-from npusim.runtime.collectives.benchmark import CollectiveResult, parse_bytes
+from npusim.system import collectives
+from npusim.system.collectives.benchmark import CollectiveResult, parse_bytes
 
 MAX_SIZES = 1000
 

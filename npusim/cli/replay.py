@@ -8,8 +8,8 @@ import typer
 
 from npusim.cli import options
 from npusim.cli.catalog import print_table
-from npusim.explore.replay import replay_rows
-from npusim.explore.replay.results import summarise
+from npusim.replay.replaying import replay_rows
+from npusim.replay.results import summarise
 
 Profile = Annotated[Path, typer.Argument(help="op_summary.csv, kernel_details.csv or a table with their columns.")]
 Cache = Annotated[str, typer.Option("--cache", metavar="model|cold|warm", help="L2's state for rows that name none.")]

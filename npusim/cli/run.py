@@ -9,11 +9,11 @@ import typer
 
 from npusim.cli import options
 from npusim.errors import KernelError
-from npusim.explore.catalog import find_workload
-from npusim.explore.scripts import default_chip
-from npusim.runtime.run import Run
+from npusim.project.scripts import default_chip
+from npusim.result.run import Run
 from npusim.views import summary
 from npusim.views.report import describe
+from npusim.workload.catalog import find_workload
 
 Explain = Annotated[bool, typer.Option("--explain", help="Say where the time goes, and what would make it shorter.")]
 Against = Annotated[
@@ -51,7 +51,7 @@ def run(
     else:
         print(describe(result), *filter(None, extras.values()), sep="\n\n")
     if out:
-        from npusim.runtime.folder import write_folder
+        from npusim.result.folder import write_folder
 
         note = write_folder(result, out)
         print(f"saved in {out}; open report.html" + (f"\n{note}" if note else ""), file=sys.stderr)

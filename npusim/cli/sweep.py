@@ -9,10 +9,10 @@ import typer
 from npusim.cli import options
 from npusim.errors import InputError
 from npusim.explore import sweeping
-from npusim.explore.catalog import find_workload
 from npusim.explore.trial import exit_status
 from npusim.hardware import DEFAULT_CHIP, Chip
 from npusim.views import choices
+from npusim.workload.catalog import find_workload
 
 Out = Annotated[
     Path | None,

@@ -13,8 +13,8 @@ from npusim.ops.vector import Expr, evaluate, tensor
 from npusim.ops.vector.evaluation import hand_over
 from npusim.ops.vector.expression import in_order, storage_type
 from npusim.ops.vector.tiling import Options
+from npusim.result.run import Run
 from npusim.runtime.device import Device
-from npusim.runtime.run import Run
 
 _OPERATORS: dict[str, Callable[..., "Kernel"]] = {}
 _COMPUTES: dict[str, Callable[..., Any]] = {}

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from npusim.asc.source import Source
 from npusim.errors import InputError, KernelError, Line
 from npusim.ops.vector.expression import dtype_name, storage_type, user_line, written_at
+from npusim.staging.source import Source
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from npusim.engine.steady import SteadyLoop
 from npusim.hardware import Chip
 from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
-from npusim.program.trace import Repeat, Stretch
+from npusim.trace.traces import Repeat, Stretch
 
 
 class Crossbar:

@@ -18,7 +18,7 @@ from npusim.engine.memory import Load
 from npusim.engine.pipes import DRAM_SHARE, END, LINK, OP, START, Process
 from npusim.isa.op import AWAIT, SIGNAL, TRANSFER
 from npusim.isa.sync import CUBE_AND_VECTORS
-from npusim.program.trace import Repeat
+from npusim.trace.traces import Repeat
 
 if TYPE_CHECKING:
     from npusim.engine.cores import CoreGroup

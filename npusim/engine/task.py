@@ -14,7 +14,7 @@ from npusim.engine.traffic import Demands
 from npusim.errors import Finding
 from npusim.hardware import Chip
 from npusim.isa.sync import Core
-from npusim.program.trace import Trace
+from npusim.trace.traces import Trace
 
 # Cores with the same trace are folded only if their transfers take as long, to within this share.
 _FOLD_TOLERANCE = 0.06

@@ -15,7 +15,7 @@ from npusim.engine.costs import (
 )
 from npusim.engine.regions import Shapes, find_regions
 from npusim.hardware import Chip
-from npusim.program.trace import Trace
+from npusim.trace.traces import Trace
 
 
 class Placed(NamedTuple):

@@ -1,1 +1,1 @@
-"""Workloads, and the ways to explore them."""
+"""Sweep, tune and compare."""

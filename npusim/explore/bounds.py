@@ -10,9 +10,9 @@ from npusim.engine.task import start_up
 from npusim.engine.traffic import Demands
 from npusim.hardware import Chip
 from npusim.isa.op import WORK, Pipe
-from npusim.program.trace import Stretch, Trace
+from npusim.result.run import Run
 from npusim.runtime.device import Device
-from npusim.runtime.run import Run
+from npusim.trace.traces import Stretch, Trace
 
 
 class Hopeless(BaseException):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from npusim.errors import InputError, KernelError
 from npusim.explore import grid, tuning
-from npusim.explore.catalog import WorkloadLike, find_workload
 from npusim.explore.trial import Outcome, Point, quiet_device
 from npusim.explore.workers import Workers
 from npusim.hardware import ChipLike
-from npusim.runtime.run import Run
+from npusim.result.run import Run
 from npusim.views.choices import describe_comparison, quickest
 from npusim.views.limits import find_limit
+from npusim.workload.catalog import WorkloadLike, find_workload
 
 if TYPE_CHECKING:
     import pandas as pd

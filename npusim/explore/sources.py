@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from npusim.asc.jit import Kernel
-from npusim.explore.workload import Workload
+from npusim.workload.definition import Workload
 
 _INSTALLED = tuple(str(folder) + os.sep for folder in (sys.prefix, sys.base_prefix, Path(__file__).parents[1]))
 _ATOMS = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype, types.NoneType, os.PathLike)

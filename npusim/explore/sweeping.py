@@ -15,16 +15,16 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.explore import grid
-from npusim.explore.catalog import WorkloadLike, find_workload
 from npusim.explore.journal import Journal
-from npusim.explore.progress import Progress
 from npusim.explore.sources import fingerprint
 from npusim.explore.trial import Outcome, Point, lean
 from npusim.explore.workers import Workers
-from npusim.explore.workload import Workload
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
+from npusim.progress import Progress
 from npusim.runtime.device import Device
 from npusim.views.choices import readable
+from npusim.workload.catalog import WorkloadLike, find_workload
+from npusim.workload.definition import Workload
 
 if TYPE_CHECKING:
     import pandas as pd

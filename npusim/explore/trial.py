@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from npusim.errors import InputError, KernelError, Line
 from npusim.explore.bounds import Hopeless, LowerBound
-from npusim.explore.workload import Workload
 from npusim.hardware import Chip
+from npusim.result.run import Run
 from npusim.runtime.device import Device
-from npusim.runtime.run import Run
+from npusim.workload.definition import Workload
 
 MISFITS = ("invalid", "capacity", "unsupported", "alignment")
 """Statuses which say that a point does not suit the workload or the chip, and not that the kernel is faulty."""

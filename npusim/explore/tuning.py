@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from npusim.errors import InputError
 from npusim.explore import grid
-from npusim.explore.catalog import WorkloadLike, find_workload
-from npusim.explore.host import TooLargeForNumerics
-from npusim.explore.progress import Progress
 from npusim.explore.search import Search
 from npusim.explore.trial import MISFITS, Outcome, Point, evaluate, lean, quiet_device
 from npusim.explore.workers import Workers
-from npusim.explore.workload import Workload
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
-from npusim.runtime.run import Run
+from npusim.progress import Progress
+from npusim.result.run import Run
 from npusim.views.choices import describe_tuning
+from npusim.workload.catalog import WorkloadLike, find_workload
+from npusim.workload.definition import Workload
+from npusim.workload.host import TooLargeForNumerics
 
 if TYPE_CHECKING:
     import pandas as pd

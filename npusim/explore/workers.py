@@ -13,10 +13,10 @@ from concurrent.futures import BrokenExecutor
 from typing import Any
 
 from npusim.errors import InputError
-from npusim.explore.parallel import parallel
 from npusim.explore.sources import pack
 from npusim.explore.trial import Outcome, Point, evaluate
-from npusim.explore.workload import Workload
+from npusim.parallel import parallel
+from npusim.workload.definition import Workload
 
 _START_UP_SECONDS = 0.8  # of worker processes; less work than twice this is done here
 _CRASHED = Outcome("crashed", "its worker process died each time, perhaps for lack of memory")

@@ -17,7 +17,7 @@ from npusim.files import replacing
 from npusim.graph.timing import Played, Task
 from npusim.hardware import Chip
 from npusim.hardware.system import System
-from npusim.runtime.run import Run
+from npusim.result.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,11 +13,11 @@ from npusim.graph.settings import Settings
 from npusim.hardware.system import System
 from npusim.ops.attention.host import Attention
 from npusim.ops.vector.expression import storage_type
+from npusim.result.run import Run
 from npusim.runtime.arrays import Placeholder
-from npusim.runtime.cluster import Cluster
 from npusim.runtime.device import Device
-from npusim.runtime.run import Run
 from npusim.runtime.streams import Activity, Event, Stream
+from npusim.system.cluster import Cluster
 
 COLLECTIVES = ("all_reduce", "all_gather")
 _WALKED_SLICES = 2  # the first finds the weights cold, and the second stands for the rest

@@ -1,6 +1,6 @@
 """The schema of a chip file. docs/chips.md explains each key."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -23,23 +23,29 @@ CountOrZero = Annotated[int, BeforeValidator(_whole), Field(ge=0, le=65536)]
 
 Confidence = Literal["documented", "measured", "fitted", "assumed"]
 Feature = Literal["data_copy_pad", "fixpipe", "cross_core_flags", "l2_bypass"]
-DTypeName = Literal[
-    "int4", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
-    "float16", "bfloat16", "float32", "hfloat32",
-]  # fmt: skip
-Rounding = Literal["none", "rint", "floor", "ceil", "round", "trunc", "odd"]
-PathName = Literal[
-    "gm_to_ub", "gm_to_l1", "gm_to_l0a", "gm_to_l0b", "ub_to_gm", "l1_to_gm", "l0c_to_gm",
-    "l1_to_l0a", "l1_to_l0b", "l1_to_bias", "l1_to_ub", "l0c_to_l1", "l0c_to_ub",
-    "ub_to_ub", "ub_to_l1", "ub_to_l0c",
-]  # fmt: skip
-VectorName = Literal[
-    "add", "sub", "mul", "div", "max", "min", "and", "or", "not", "add_relu", "sub_relu",
-    "adds", "muls", "maxs", "mins", "leaky_relu", "shift", "axpy", "mul_add_dst", "fused_mul_add",
-    "abs", "relu", "exp", "ln", "sqrt", "rsqrt", "reciprocal", "cast", "compare", "select",
-    "duplicate", "copy", "brcb", "gather", "gatherb", "gather_mask", "transpose", "trans_data_to_5hd",
-    "repeat_sum", "repeat_max", "block_sum", "block_max", "pair_sum", "sort",
-]  # fmt: skip
+if TYPE_CHECKING:  # the code looks these keys up by computed names; only chip files are held to the lists
+    DTypeName = str
+    Rounding = str
+    PathName = str
+    VectorName = str
+else:
+    DTypeName = Literal[
+        "int4", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
+        "float16", "bfloat16", "float32", "hfloat32",
+    ]  # fmt: skip
+    Rounding = Literal["none", "rint", "floor", "ceil", "round", "trunc", "odd"]
+    PathName = Literal[
+        "gm_to_ub", "gm_to_l1", "gm_to_l0a", "gm_to_l0b", "ub_to_gm", "l1_to_gm", "l0c_to_gm",
+        "l1_to_l0a", "l1_to_l0b", "l1_to_bias", "l1_to_ub", "l0c_to_l1", "l0c_to_ub",
+        "ub_to_ub", "ub_to_l1", "ub_to_l0c",
+    ]  # fmt: skip
+    VectorName = Literal[
+        "add", "sub", "mul", "div", "max", "min", "and", "or", "not", "add_relu", "sub_relu",
+        "adds", "muls", "maxs", "mins", "leaky_relu", "shift", "axpy", "mul_add_dst", "fused_mul_add",
+        "abs", "relu", "exp", "ln", "sqrt", "rsqrt", "reciprocal", "cast", "compare", "select",
+        "duplicate", "copy", "brcb", "gather", "gatherb", "gather_mask", "transpose", "trans_data_to_5hd",
+        "repeat_sum", "repeat_max", "block_sum", "block_max", "pair_sum", "sort",
+    ]  # fmt: skip
 
 
 class Provenance(NamedTuple):

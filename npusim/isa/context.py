@@ -57,7 +57,7 @@ class Context:
             raise Fault("unsupported", f"{name} does not take {dtype} on the {self.chip.name}; it takes {choices}")
 
     def path(self, source: Memory, target: Memory) -> Path:
-        path = self.chip.paths.get(f"{source}_to_{target}".lower())  # type: ignore[call-overload]
+        path = self.chip.paths.get(f"{source}_to_{target}".lower())
         if path is None:
             raise Fault("unsupported", f"the {self.chip.name} has no path from {source} to {target}")
         return path

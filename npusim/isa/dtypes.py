@@ -23,10 +23,10 @@ class DataType:
     """An element type. There is one instance per type, found by name or by NumPy dtype."""
 
     _instances: ClassVar[dict[str, "DataType"]] = {}
-    name: Any
+    name: str
     bits: int
 
-    def __new__(cls, name: Any) -> "DataType":
+    def __new__(cls, name: "DataTypeLike") -> "DataType":
         if isinstance(name, DataType):
             return name
         text = name.strip().lower() if isinstance(name, str) else np.dtype(name).name
@@ -84,6 +84,8 @@ class DataType:
     def is_unsigned(self) -> bool:
         return bool(self.name.startswith("uint"))
 
+
+DataTypeLike = DataType | str | np.dtype | type
 
 int4, int8, uint8, int16, uint16, int32, uint32, int64, uint64 = map(DataType, _NAMES[:9])
 float16, bfloat16, float32, float64 = map(DataType, _NAMES[9:])

@@ -1,7 +1,7 @@
 """What the tracer records and the engine schedules: one instruction with concrete operands."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from npusim.isa.dtypes import DataType
 BLOCK_BYTES = 32
 REPEAT_BYTES = 256
 FRACTAL_BYTES = 512
+SOFTWARE_FLAG_ID = 16  # of the software sync_all; it is none of the hardware's
 
 
 class Pipe(StrEnum):
@@ -118,6 +119,16 @@ class Flag(NamedTuple):
         return f"unit flag {event} on L0C address {self.id}" if self.unit else f"{event} id {self.id}"
 
 
+class CrossCoreFlag(NamedTuple):
+    """A wait goes by the id alone; only a set has a mode."""
+
+    id: int
+    mode: int | None = None
+
+    def __str__(self) -> str:
+        return "the other cores' arrival" if self.id == SOFTWARE_FLAG_ID else f"cross-core flag {self.id}"
+
+
 class Route(NamedTuple):
     """What the memory model needs to cost a transfer, beside its addresses."""
 
@@ -145,7 +156,7 @@ class Op:
     accesses: tuple[Access, ...] = ()  # at fixed addresses
     moving: Access | None = None  # relative to an address that comes with each execution
     execute: Execute | None = None  # (storage, address, data operands) -> value read back
-    flag: Hashable = None
+    flag: Flag | CrossCoreFlag | None = None
     lead: float = 0.0  # cycles by which the work after a unit flag may overlap the work before it
     route: Route | None = None
     conflict: float = 0.0  # the part of `busy` that bank conflicts cause

@@ -224,7 +224,7 @@ def emit_vector(
     `passes` counts the dependent instructions that the library runs for this one call.
     """
     vector = ctx.chip.vector
-    timing = vector.instructions.get(unit)  # type: ignore[call-overload]
+    timing = vector.instructions.get(unit)
     if timing is None:
         raise Fault("unsupported", f"the {ctx.chip.name} has no {name} instruction")
     if timing.dtypes:

@@ -6,23 +6,25 @@ from typing import Any, NamedTuple
 
 from npusim.errors import Fault
 from npusim.isa.context import Context, need_range
-from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT, CoreKind, Flag, Op, Pipe
+from npusim.isa.op import (
+    AWAIT,
+    BARRIER,
+    BARRIER_ALL,
+    SET,
+    SIGNAL,
+    SOFTWARE_FLAG_ID,
+    WAIT,
+    CoreKind,
+    CrossCoreFlag,
+    Flag,
+    Op,
+    Pipe,
+)
 from npusim.isa.state import Event
 
 # CUBE_AND_ONE_VECTOR + n pairs a cube core with its vector core n, as the messages of a Matmul do.
 SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE, CUBE_AND_ONE_VECTOR = range(5)
 SYNC_ALL_FLAG_ID = 14
-SOFTWARE_FLAG_ID = 16  # none of the hardware's
-
-
-class CrossCoreFlag(NamedTuple):
-    """A wait goes by the id alone; only a set has a mode."""
-
-    id: int
-    mode: int | None = None
-
-    def __str__(self) -> str:
-        return "the other cores' arrival" if self.id == SOFTWARE_FLAG_ID else f"cross-core flag {self.id}"
 
 
 def _flag(ctx: Context, name: str, event: Event, event_id: int) -> Flag:

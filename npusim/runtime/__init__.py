@@ -1,1 +1,1 @@
-"""Devices, launches and their results."""
+"""One device: its memory, its streams and the one way to launch a kernel."""

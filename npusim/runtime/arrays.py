@@ -29,6 +29,10 @@ class Placeholder:
         return f"placeholder({self.shape}, {self.dtype.name!r})"
 
 
+HostArray = np.ndarray | Placeholder
+"""What operators take and return. A CPU torch tensor is accepted in the same places."""
+
+
 def placeholder(shape: Any, dtype: Any = "float16") -> Placeholder:
     """Stand in for an array in a timing-only run."""
     return Placeholder(shape, dtype)

@@ -18,15 +18,15 @@ from npusim.engine.task import Task
 from npusim.engine.traffic import Placed, demands
 from npusim.errors import InputError, KernelError, unknown_name
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
-from npusim.program.trace import Trace
+from npusim.result.run import Run
 from npusim.runtime.arrays import Argument, Placeholder, to_argument
 from npusim.runtime.launch import Execution, Launch
-from npusim.runtime.run import Run
+from npusim.trace.traces import Trace
 
 if TYPE_CHECKING:
-    from npusim.runtime.cluster import Cluster
     from npusim.runtime.heap import Heap
     from npusim.runtime.streams import Scheduler, Stream
+    from npusim.system.cluster import Cluster
 
 _OPEN: ContextVar[tuple["Device", ...]] = ContextVar("devices", default=())
 
@@ -87,6 +87,16 @@ class Device:
         blank = Placeholder(shape, dtype)
         return blank if self.timing_only else np.zeros(blank.shape, blank.dtype)
 
+    @contextmanager
+    def record(self) -> Iterator[list[Run]]:
+        """Collect the Run of each launch on this device inside the block."""
+        runs: list[Run] = []
+        self.on_launch.append(runs.append)
+        try:
+            yield runs
+        finally:
+            self.on_launch.remove(runs.append)
+
     def preload(self, array: Any, dirty: float = 0) -> None:
         """Put an array in L2, as a kernel would that has just read it, and written the share `dirty` of it."""
         self.l2.place(self._place(to_argument("array", array)).allocation, dirty)
@@ -94,7 +104,7 @@ class Device:
     @functools.cached_property
     def cluster(self) -> "Cluster":
         """The cards that share this one's clock. A device made on its own is the only card of a server."""
-        from npusim.runtime.cluster import Cluster
+        from npusim.system.cluster import Cluster
 
         return Cluster.around(self)
 

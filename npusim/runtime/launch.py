@@ -20,16 +20,16 @@ from npusim.engine.task import core_name
 from npusim.engine.traffic import Placed
 from npusim.errors import Finding, InputError, KernelError
 from npusim.hardware import Chip
+from npusim.ir.statements import Program
 from npusim.isa.autosync import Policy
 from npusim.isa.debug import printing
-from npusim.isa.op import SIGNAL
+from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID
 from npusim.isa.storage import GlobalMemory
-from npusim.isa.sync import EVERY_CORE, SAME_KIND, SOFTWARE_FLAG_ID
-from npusim.program.statements import Program
-from npusim.program.trace import Trace
-from npusim.program.tracer import ArrayInfo, Tracer
+from npusim.isa.sync import EVERY_CORE, SAME_KIND
 from npusim.runtime.arrays import Argument, is_array, to_argument
 from npusim.runtime.placement import KernelType, infer_kernel_type, place
+from npusim.trace.tracer import ArrayInfo, Tracer
+from npusim.trace.traces import Trace
 
 MAX_BLOCKS = 65535
 SYSTEM_WORKSPACE_BYTES = 16 * 2**20

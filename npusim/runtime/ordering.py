@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npusim.errors import Finding, KernelError
-from npusim.program.trace import Trace
 from npusim.runtime.arrays import Argument, to_argument
+from npusim.trace.traces import Trace
 
 _MAX_BURSTS = 2**22
 

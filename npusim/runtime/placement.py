@@ -5,10 +5,10 @@ from enum import IntEnum
 import numpy as np
 
 from npusim.hardware import Chip
+from npusim.ir.statements import Program
 from npusim.isa.op import CoreKind, Memory
 from npusim.isa.sync import Core
-from npusim.program.statements import Program
-from npusim.program.tracer import Group
+from npusim.trace.tracer import Group
 
 
 class KernelType(IntEnum):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from npusim.errors import InputError
+from npusim.ir import arithmetic
 from npusim.isa.dtypes import DataType, int32
-from npusim.program import arithmetic
 
 
 def scalar_argument(where: str, value: Any, dtype: DataType) -> Any:

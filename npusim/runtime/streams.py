@@ -20,11 +20,11 @@ from npusim.engine.traffic import Placed
 from npusim.errors import Finding, InputError
 from npusim.isa.op import CoreKind
 from npusim.isa.sync import Core
-from npusim.program.trace import Trace
+from npusim.result.run import Run
 from npusim.runtime.arrays import Placeholder, is_array
 from npusim.runtime.launch import Launch
 from npusim.runtime.ordering import Clock, Use, kernel_uses, merge
-from npusim.runtime.run import Run
+from npusim.trace.traces import Trace
 
 if TYPE_CHECKING:
     from npusim.runtime.device import Device

@@ -8,14 +8,14 @@ import numpy as np
 
 from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip
+from npusim.ir.builder import Builder
+from npusim.ir.statements import Program
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Memory
-from npusim.program.builder import Builder
-from npusim.program.statements import Program
+from npusim.result.run import Run
 from npusim.runtime.arrays import Argument, is_array, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
-from npusim.runtime.run import Run
 from npusim.runtime.scalars import scalar_argument
 from npusim.tik.cube import expand
 from npusim.tik.lowering import Lowering

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from npusim.errors import Fault, KernelError
+from npusim.ir.builder import Builder
+from npusim.ir.statements import Block
 from npusim.isa import op, queues
 from npusim.isa.dtypes import int32, int64
 from npusim.isa.op import Memory
-from npusim.program.builder import Builder
-from npusim.program.statements import Block
 from npusim.tik import flags, releases
 from npusim.tik.scalars import Expr
 from npusim.tik.script import Step

@@ -123,5 +123,5 @@ def _cross_core_arrows(slices: dict[Core, list[_Slice]]) -> Iterator[tuple[_Slic
             semaphores.signal(core, piece.op.flag, piece)  # type: ignore[arg-type]
     for core, pieces in slices.items():
         for piece in (piece for piece in pieces if piece.op.kind == AWAIT):
-            if tokens := semaphores.tokens[core, piece.op.flag.id]:  # type: ignore[attr-defined]
+            if tokens := semaphores.tokens[core, piece.op.flag.id]:  # type: ignore[union-attr]
                 yield max(tokens.popleft(), key=lambda source: source.done), piece

@@ -59,7 +59,7 @@ def cause_of(op: Op) -> Cause:
     if op.kind == WAIT:
         if op.name == "block_end":
             return Cause.FINISHED
-        return Cause.NO_FREE_BUFFER if releases_buffer(op) else Cause(f"flag from {op.flag.source}")  # type: ignore[attr-defined]
+        return Cause.NO_FREE_BUFFER if releases_buffer(op) else Cause(f"flag from {op.flag.source}")  # type: ignore[union-attr]
     if op.kind in (BARRIER, BARRIER_ALL):
         return Cause.FINISHED if op.name == "block_end" else Cause.BARRIER
     return Cause.ANOTHER_CORE if op.kind == AWAIT else Cause.BUSY

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from npusim.explore.validation.fitting import Fit
+from npusim.replay.fitting import Fit
 
 SIZES = [1, 10, 100, 1000, 10_000]
 

@@ -4,7 +4,7 @@ at 0da921b9."""
 import pytest
 
 import npusim
-from npusim.explore.validation.cases import Case, all_series, predict
+from validation.cases import Case, all_series, predict
 
 
 def add(**params):

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import npusim
-from npusim.explore.scripts import default_chip
+from npusim.project.scripts import default_chip
 
 SCRIPT = """
 import sys

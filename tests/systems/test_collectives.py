@@ -8,9 +8,9 @@ from npusim import InputError, placeholder
 from npusim.cli import _app
 from npusim.cli.collective import parse_sizes
 from npusim.hardware.system import load_system
-from npusim.runtime.cluster import Cluster
-from npusim.runtime.collectives import algorithms, collective
-from npusim.runtime.collectives.plans import ALGORITHMS
+from npusim.system.cluster import Cluster
+from npusim.system.collectives import algorithms, collective
+from npusim.system.collectives.plans import ALGORITHMS
 
 MB = 10**6
 # Links of 10 and 5 GB/s, and nothing else that takes time, so that the vendor's formulas apply as they stand.

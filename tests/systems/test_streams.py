@@ -4,8 +4,8 @@ import pytest
 import npusim
 from npusim import InputError, KernelError, acl, asc, placeholder
 from npusim.ops.matmul import matmul
-from npusim.runtime.cluster import Cluster
 from npusim.runtime.ordering import Use
+from npusim.system.cluster import Cluster
 from npusim.views.style import offscreen_axes
 
 TILE = 8192

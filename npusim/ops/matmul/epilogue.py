@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from npusim import asc
+from npusim.ir.builder import current
 from npusim.isa.op import round_up
 from npusim.ops import vector
 from npusim.ops.matmul.rows import RowReader, RowWriter, broadcast, convert, spread
 from npusim.ops.matmul.tiles import Matrix
 from npusim.ops.stages import local_buffer
-from npusim.program.builder import current
 
 ACTIVATIONS = (
     "relu", "relu6", "leaky_relu", "gelu", "fast_gelu", "silu", "sigmoid", "tanh", "mish", "hard_swish", "softplus",

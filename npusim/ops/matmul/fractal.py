@@ -7,13 +7,13 @@ import inspect
 from typing import Any, NamedTuple
 
 from npusim import asc
+from npusim.ir.builder import current
 from npusim.isa.op import ceil_div
 from npusim.ops import vector
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, place_tile
 from npusim.ops.matmul.rows import RowReader, UbDrain, chunk_rows
 from npusim.ops.matmul.tiling import Problem, estimate_cycles, fill_buffers, sides
 from npusim.ops.stages import local_buffer
-from npusim.program.builder import current
 from npusim.runtime.device import Device
 
 ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "sigmoid")  # those that hold up in float16

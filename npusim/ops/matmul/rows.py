@@ -3,10 +3,10 @@
 from typing import Any
 
 from npusim import asc
+from npusim.ir.builder import current
 from npusim.isa.op import round_up
 from npusim.ops.matmul.tiles import Matrix
 from npusim.ops.stages import local_buffer
-from npusim.program.builder import current
 
 CHUNK_ELEMENTS = 6144  # of a tile, in UB at a time
 

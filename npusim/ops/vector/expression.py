@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from npusim.asc.source import Source
 from npusim.errors import InputError, Line, unknown_name
+from npusim.ir.values import is_scalar
 from npusim.isa.dtypes import DataType
-from npusim.program.values import is_scalar
 from npusim.runtime.arrays import Placeholder, is_array, to_argument
+from npusim.staging.source import Source
 
 Node = TypeVar("Node")
 Shape = tuple[int, ...]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from npusim import asc
+from npusim.ir.builder import current
 from npusim.isa.dtypes import DataType, float16, float32
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.vector.lowering import Kind, Slot, Step
-from npusim.program.builder import current
 
 MAX_REPEATS = 255
 _SCALAR_NAMES = {"bitwise_and": "and_", "bitwise_or": "or_", "shift_left": "lshift", "shift_right": "rshift"}

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from npusim import asc
-from npusim.errors import Fault, KernelError, Line
+from npusim.errors import Line
 from npusim.hardware import Chip
+from npusim.ir.builder import current
 from npusim.isa.elementwise import SELECT_SPARE_BYTES
 from npusim.isa.op import ceil_div
 from npusim.ops.vector import transfers
@@ -17,10 +18,10 @@ from npusim.ops.vector.lowering import Kind, Slot
 from npusim.ops.vector.routine import Routine, slot_bytes
 from npusim.ops.vector.tiling import Axis, Options, Space, Tiling, choose_tiling
 from npusim.ops.vector.transfers import Bursts
-from npusim.program.builder import Builder, current
 from npusim.runtime.arrays import to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
+from npusim.staging.kernel import stage
 
 
 class Plan:
@@ -125,17 +126,12 @@ def launch(plan: Plan, outputs: Sequence[View], adds: Sequence[bool]) -> None:
         if plan.is_ragged(number)
     }
     arrays = [padded.get(id(view.array), view.array) for view in views]
-    builder = Builder(plan.options.name, plan.chip, plan.roots[-1].line)
-    builder.notes["lessons"] = {}
-    try:
-        with builder.kernel():
-            _Kernel(plan, views, [False] * len(plan.leaves) + list(adds)).run()
-    except Fault as fault:
-        raise KernelError([fault.at(builder.line)]) from None
+    adds = [False] * len(plan.leaves) + list(adds)
+    program = stage(plan.options.name, plan.chip, plan.roots[-1].line, lambda: _Kernel(plan, views, adds).run())
     names = [f"input {i}" for i in range(len(plan.leaves))] + [f"output {i}" for i in range(len(outputs))]
     arguments = [to_argument(name, array) for name, array in zip(names, arrays)]
     device = Device.current()
-    device.launch(Launch(builder.finish(), plan.tiling.blocks, arguments, []))
+    device.launch(Launch(program, plan.tiling.blocks, arguments, []))
     for view in outputs:
         if id(view.array) in padded and not view.spare and not device.timing_only:
             view.array[...] = padded[id(view.array)][: view.array.size].reshape(view.array.shape)

@@ -106,7 +106,7 @@ class Lowering:
         return self._known[key]
 
     def _has(self, op: str, dtype: DataType) -> bool:
-        timing = self.chip.vector.instructions.get(ARITHMETIC[op].unit if op in ARITHMETIC else op)  # type: ignore[call-overload]
+        timing = self.chip.vector.instructions.get(ARITHMETIC[op].unit if op in ARITHMETIC else op)
         return timing is not None and dtype.name in timing.dtypes
 
     def _carried(self, node: Expr) -> Any:

@@ -6,12 +6,12 @@ from typing import Any
 from npusim import asc
 from npusim.errors import Fault, InputError
 from npusim.hardware import Chip
+from npusim.ir.builder import current
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.vector.expression import Expr, dtype_name, in_order, storage_type
 from npusim.ops.vector.instructions import Tile, issue, work_elements
 from npusim.ops.vector.lowering import Kind, Lowering, Slot, Step
-from npusim.program.builder import current
 
 _SOME_ROWS = 2  # a formula sees this many rows, whatever the tile has
 _LANES = 128  # compare works on whole repeats, so buffers hold a multiple of this many elements

@@ -6,11 +6,11 @@ import numpy as np
 
 from npusim import asc
 from npusim.hardware import Chip
+from npusim.ir.builder import current
 from npusim.isa.dtypes import DataType, int16
 from npusim.isa.op import BLOCK_BYTES, ceil_div
 from npusim.ops.strided import MAX_GAP_BLOCKS
 from npusim.ops.vector.instructions import MAX_REPEATS
-from npusim.program.builder import current
 from npusim.runtime.arrays import Placeholder, to_argument
 
 

@@ -1,0 +1,1 @@
+"""The program as data, with its builder, printer, verifier and passes."""

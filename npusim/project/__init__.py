@@ -1,0 +1,1 @@
+"""Operator projects and pyasc scripts, as workloads."""

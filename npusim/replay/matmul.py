@@ -1,0 +1,115 @@
+"""Matrix products. The profiler records no transposes, so they are worked out from the shapes."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from npusim import asc
+from npusim.errors import InputError
+from npusim.isa.op import ceil_div, round_up
+from npusim.ops.matmul import Nz, matmul, quantisation_words
+from npusim.replay.row import Row
+from npusim.runtime.arrays import Placeholder
+from npusim.runtime.device import Device
+
+_TRANSPOSE_NAMES = (("transpose_a", "transpose_x1", "adj_x1"), ("transpose_b", "transpose_x2", "adj_x2"))
+
+
+def _plain_shape(shape: tuple[int, ...], nz: bool) -> tuple[int, ...]:
+    """An NZ array shows only its padded sizes."""
+    if len(shape) < (4 if nz else 2):
+        raise InputError(f"a matrix cannot have the shape {shape}")
+    return (*shape[:-4], shape[-3] * shape[-2], shape[-4] * shape[-1]) if nz else shape
+
+
+def _operands(row: Row) -> tuple[Any, Any, dict[str, Any]]:
+    """Return A, B, and the keywords that say how they and the result are stored."""
+    if len(row.inputs) < 2 or not row.outputs or None in (*row.inputs[:2], row.outputs[0]):
+        raise InputError("a matrix product has two inputs and an output")
+    arrays, out = row.inputs[:2], row.outputs[0]
+    nz = ["NZ" in name for name in row.input_formats[:2]]
+    shapes = [_plain_shape(array.shape, is_nz) for array, is_nz in zip(arrays, nz)]
+    out_nz = "NZ" in row.output_formats[0] or (out.shape[-2:] == (16, 16) and out.ndim == max(map(len, shapes)) + 2)
+    m, n = _plain_shape(out.shape, out_nz)[-2:]
+    padding = asc.DataType(arrays[1].dtype).per_block if any(nz) or out_nz else 1
+
+    def agree(*sizes: int) -> bool:
+        return len({round_up(size, max(16, padding) if padding > 1 else 1) for size in sizes}) == 1
+
+    stated = [[bool(row.attributes[name]) for name in names if name in row.attributes] for names in _TRANSPOSE_NAMES]
+    # Where a square leaves it open, take the layout of a linear layer.
+    for flips in itertools.product(stated[0] or (False, True), stated[1] or (True, False)):
+        (rows, a_depth), (b_depth, columns) = (s[-2:][:: -1 if flip else 1] for s, flip in zip(shapes, flips))
+        if agree(rows, m) and agree(columns, n) and agree(a_depth, b_depth):
+            k = min(a_depth, b_depth)
+            sizes = (min(rows, m), k), (k, min(columns, n))
+            a, b = (
+                Nz(array, (*shape[:-2], *size[:: -1 if flip else 1])) if is_nz else array
+                for array, shape, size, flip, is_nz in zip(arrays, shapes, sizes, flips, nz)
+            )
+            how = {"transpose_a": flips[0], "transpose_b": flips[1], "out_nz": out_nz, "out_dtype": out.dtype}
+            return a, b, how | {"cores": row.blocks}
+    raise InputError(f"no transposes make {shapes[0]} times {shapes[1]} give {out.shape}")
+
+
+def _per_channel(vector: Any, row: Row) -> Any:
+    """One value for the whole tensor is timed as one for each channel."""
+    if vector is None or vector.size > 1:
+        return vector
+    return Placeholder(row.outputs[0].shape[-1], vector.dtype)
+
+
+def _matmul(row: Row) -> None:
+    a, b, how = _operands(row)
+    matmul(a, b, _per_channel(row.optional_input(2), row), hf32=bool(row.attributes.get("enable_hf32")), **how)
+
+
+def _quantised(row: Row) -> None:
+    """The inputs are x1, x2, scale, offset, bias and pertoken_scale. Profiles may leave out the absent ones."""
+    a, b, how = _operands(row)
+    out = row.outputs[0]
+    scale, bias, tokens = _per_channel(row.optional_input(2), row), None, None
+    for vector in filter(None, map(row.optional_input, range(3, len(row.inputs)))):
+        if vector.dtype == "float32" and vector.size in (math.prod(out.shape[:-1]), out.shape[-2]):
+            tokens = Placeholder(math.prod(out.shape[:-1]), "float32")
+        else:
+            bias = _per_channel(vector, row)
+    if out.dtype == "int32":
+        scale = None
+    elif scale is not None:
+        # The library packs the scales for Fixpipe wherever that can finish the job.
+        enough = tokens is None and out.dtype in ("float16", "int8") and (bias is None or bias.dtype == "int32")
+        if enough and "fixpipe" in Device.current().chip.features:
+            scale = quantisation_words(scale)
+        elif not asc.DataType(scale.dtype).is_float():
+            scale = Placeholder(scale.shape, "float32")
+    matmul(a, b, bias, scale=scale, token_scale=tokens, **how)
+
+
+def _int8_weights(row: Row) -> None:
+    """The inputs are x, weight, antiquant_scale, antiquant_offset, quant_scale, quant_offset and bias."""
+    a, b, how = _operands(row)
+    scale, offset, bias = (_per_channel(row.optional_input(index), row) for index in (2, 3, 6))
+    matmul(a, b, bias, weight_scale=scale, weight_offset=offset, **how)
+
+
+def _grouped(row: Row) -> None:
+    """A profile does not hold the sizes of the groups. Unless an attribute gives them, they are taken as even."""
+    a, b, how = _operands(row)
+    if len(a.shape) != 2 or len(b.shape) != 3:
+        raise InputError("only groups that share out the rows of one input are simulated")
+    (m, _), groups, n = a.shape, b.shape[0], row.outputs[0].shape[-1]
+    sizes = row.attributes.get("group_sizes") or [ceil_div(m - group, groups) for group in range(groups)]
+    scale = Placeholder((groups, n), "float32") if b.dtype == "int8" and how["out_dtype"] != "int32" else None
+    scales: dict[str, Any] = {"scale" if a.dtype == b.dtype else "weight_scale": scale}
+    matmul(a, b, group_sizes=sizes, **scales, **how)
+
+
+OPERATORS: dict[str, Callable[[Row], None]] = {
+    "MatMul": _matmul,
+    "BatchMatMul": _matmul,
+    "QuantBatchMatmul": _quantised,
+    "WeightQuantBatchMatmul": _int8_weights,
+    "GroupedMatmul": _grouped,
+}

@@ -1,0 +1,201 @@
+"""Reading msprof's op_summary.csv and kernel_details.csv, and tables like them."""
+
+import csv
+import functools
+import io
+import itertools
+import json
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from npusim.errors import InputError, unknown_name
+from npusim.files import read_text
+from npusim.replay.row import Row, Tensor
+
+MAX_FILE_BYTES = 2**28
+MAX_ROWS = 500_000
+CACHE_STATES = ("cold", "warm", "model")
+
+_HEADER_LINES = 50  # the header is sought among so many
+_END = "\uffff"
+_NO_TASK = ("", "total", "合计", "总计")  # without shapes, such a row holds units, a sum or a remark
+_TYPES = {"float": "float32", "bf16": "bfloat16", "double": "float64", "bool": "uint8"}
+_BLANKS = ("", "n/a", "na", "#n/a", "nan", "null", "none", "-", "–", "—")
+# Each column that is read, by its names in the profiler's versions. The first that a file has counts.
+_COLUMNS = {
+    "OP Type": ("Type",),
+    "Task Duration(us)": ("Duration(us)",),
+    "Block Dim": ("Block Num",),
+    "Accelerator Core": ("Task Type",),
+    **dict.fromkeys(("Input Shapes", "Input Data Types", "Input Formats", "Chip", "Cache", "Attributes"), ()),
+    **dict.fromkeys(("Output Shapes", "Output Data Types", "Output Formats", "HF32 Eligible"), ()),
+}
+_REQUIRED = ("Input Shapes", "Input Data Types", "Output Shapes")
+
+
+@dataclass
+class Entry:
+    """One row of a profile."""
+
+    index: int  # among the rows, from 0
+    line: int
+    cells: dict[str, str]  # as written
+    row: Row
+    measured_us: float | None
+
+    @property
+    def held_out(self) -> bool:
+        """Every third row is left out of the fit of the shipped chips."""
+        return self.index % 3 == 2
+
+
+def read_profile(path: str | os.PathLike[str], cache: str = "model") -> list[Entry]:
+    """Read every row. `cache` is the state of those that name none."""
+    if cache not in CACHE_STATES:
+        raise InputError(unknown_name("cache state", str(cache), CACHE_STATES))
+    file = Path(path).expanduser()
+    lines = _lines(file)
+    _, header, separator = next(lines)
+    places = _places(file, header)
+    names, entries = _unique(header), []  # type: ignore[var-annotated]
+    for number, cells, _ in lines:
+        if len(entries) == MAX_ROWS:
+            raise InputError(f"{file}: more than the limit of {MAX_ROWS:,} rows; keep one step of the run")
+        try:
+            if any(cell.strip() for cell in cells[len(names) :]):
+                raise InputError(f"{len(cells)} cells under a header of {len(names)}; shapes need quotes around them")
+            cells += [""] * (len(names) - len(cells))
+            fields = dict.fromkeys(_COLUMNS, "") | {name: _clean(cells[place]) for name, place in places.items()}
+            if fields["OP Type"].lower() in _NO_TASK and not any(fields[column] for column in _REQUIRED):
+                continue
+            measured = _number("the duration", fields.pop("Task Duration(us)"), separator)
+            row = _row(tuple(fields.items()), cache, separator)
+        except InputError as error:
+            raise InputError(f"{file}, line {number}: {error}") from None
+        entries.append(Entry(len(entries), number, dict(zip(names, cells)), row, measured or None))
+    if not entries:
+        raise InputError(f"{file}: there are no rows under the header")
+    return entries
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower().replace("μ", "u"))
+
+
+def _lines(file: Path) -> Iterator[tuple[int, list[str], str]]:
+    """Yield the header and the rows that hold anything, each with its line number and the file's separator."""
+    stream = io.StringIO(read_text(file, MAX_FILE_BYTES))
+    for first, text in enumerate(itertools.islice(stream, _HEADER_LINES), 1):
+        separator = max(",;\t|", key=text.count)
+        header = next(csv.reader([text[:100_000].replace("\0", "")], delimiter=separator, skipinitialspace=True), [])
+        if {"optype", "type"} & set(map(_key, header)) and len(header) > 1:
+            yield first, header, separator
+            break
+    else:
+        raise InputError(f"{file}: no header with an 'OP Type' or 'Type' column; give op_summary or kernel_details.csv")
+    # Spaces after a closing quote are tolerated, so a quote that never closes is found by swallowing a last line.
+    reader = csv.reader(itertools.chain(stream, [_END]), delimiter=separator, skipinitialspace=True)
+    start = first + 1
+    try:
+        for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("a quote is never closed")
+            # Profiles that were joined repeat their header.
+            if cells != header and any(cell.strip() for cell in cells):
+                yield start, cells, separator
+            start = first + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{file}, line {start}: not valid CSV: {error}") from None
+
+
+def _places(file: Path, header: list[str]) -> dict[str, int]:
+    keys, places = [_key(name) for name in header], {}
+    for column, others in _COLUMNS.items():
+        key = next((key for key in map(_key, (column, *others)) if key in keys), None)
+        if key and keys.count(key) > 1:
+            raise InputError(f"{file}: the column '{header[keys.index(key)].strip()}' is there twice")
+        if key:
+            places[column] = keys.index(key)
+        elif column in _REQUIRED:
+            raise InputError(f"{file}: no column '{column}'; the profiler records shapes and types from Level1 up")
+    return places
+
+
+def _unique(header: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for place, name in enumerate(map(str.strip, header), 1):
+        names[name if name and name not in names else f"{name} (column {place})".strip()] = None
+    return list(names)
+
+
+def _clean(cell: str) -> str:
+    """The profiler puts a second pair of quotes around shapes."""
+    text = unicodedata.normalize("NFKC", cell).strip().strip("\"'“”").strip()
+    return "" if text.lower() in _BLANKS else text
+
+
+def _number(what: str, text: str, separator: str) -> float | None:
+    if not text:
+        return None
+    plain = text.replace(" ", "").replace("'", "")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", plain):
+        raise InputError(f"{what} is '{text}', which reads two ways; write it with a decimal point and no grouping")
+    if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?", plain) and not plain.startswith("0"):
+        plain = plain.replace(",", "")
+    elif separator != "," or "." not in plain:
+        plain = plain.replace(".", "").replace(",", ".") if "," in plain else plain
+    try:
+        value = float(plain)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise InputError(f"{what} must be a number of zero or more, not '{text[:40]}'")
+    return value
+
+
+@functools.lru_cache(maxsize=4096)
+def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str) -> Row:
+    fields = dict(items)
+    if not fields["OP Type"]:
+        raise InputError("the operator's type is missing")
+    cache, blocks = fields["Cache"].lower() or default_cache, _number("Block Dim", fields["Block Dim"], separator)
+    if cache not in CACHE_STATES:
+        raise InputError(unknown_name("cache state", cache, CACHE_STATES))
+    if blocks and not (blocks.is_integer() and blocks < 2**32):
+        raise InputError(f"Block Dim must be a count, not '{fields['Block Dim']}'")
+    try:
+        attributes = json.loads(fields["Attributes"].replace("“", '"').replace("”", '"') or "{}")
+    except (ValueError, RecursionError):
+        attributes = None
+    if not isinstance(attributes, dict):
+        raise InputError(f'Attributes must be a JSON object, such as {{"axis": -1}}, not {fields["Attributes"][:60]!r}')
+    if fields["HF32 Eligible"]:
+        attributes.setdefault("enable_hf32", fields["HF32 Eligible"].upper() == "YES")
+    inputs = _tensors(fields, "Input", "")
+    # Without a column of their own, outputs have the type of the first input.
+    outputs = _tensors(fields, "Output", fields["Input Data Types"].partition(";")[0])
+    on_host = "cpu" in fields["Accelerator Core"].lower()
+    text = json.dumps(attributes, sort_keys=True)
+    return Row(fields["OP Type"], inputs, outputs, text, int(blocks or 0) or None, fields["Chip"], cache, on_host)
+
+
+def _tensors(fields: dict[str, str], side: str, usual_type: str) -> tuple[Tensor | None, ...]:
+    shapes, types, formats = (fields[f"{side} {column}"].split(";") for column in ("Shapes", "Data Types", "Formats"))
+    tensors: list[Tensor | None] = []
+    for shape, dtype, layout in itertools.zip_longest(shapes, types, formats, fillvalue=""):
+        sizes = [size for size in re.split(r"[,x×]", re.sub(r"^[(\[]|[)\]]$", "", shape.strip())) if size.strip()]
+        if not all(re.fullmatch(r"\s*-?[0-9]{1,18}(\.0+)?\s*|\s*\d(\.\d+)?[eE]\+?\d\d?\s*", size) for size in sizes):
+            raise InputError(f"{side} Shapes must be like '32,1024;1024', not '{fields[f'{side} Shapes'][:60]}'")
+        dtype = (dtype.strip() or (usual_type.strip() if sizes else "")).lower().removeprefix("dt_")
+        tensor = Tensor(
+            tuple(int(float(size)) for size in sizes), _TYPES.get(dtype, dtype), layout.strip().upper() or "ND"
+        )
+        tensors.append(None if dtype in ("", "undefined") else tensor)
+    return tuple(tensors)

@@ -1,0 +1,1 @@
+"""The result of a launch: `Run`, its archive and its what-ifs."""

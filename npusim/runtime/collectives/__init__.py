@@ -1,5 +1,0 @@
-"""Collectives over HCCS, RoCE and PCIe: `collective` times one, and a Communicator puts them on streams."""
-
-from npusim.runtime.collectives.benchmark import CollectiveResult, collective
-
-__all__ = ["CollectiveResult", "collective"]

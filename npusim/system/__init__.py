@@ -1,0 +1,1 @@
+"""Cards, the links between them, and collectives."""

@@ -1,0 +1,1 @@
+"""Workloads, and the verdict on their outputs."""

@@ -1,0 +1,137 @@
+"""A workload: a function that tiles a problem, launches its kernels and says what they should give."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+
+from npusim.errors import InputError, unknown_name
+from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike
+from npusim.result.run import Run
+from npusim.runtime.device import Device
+from npusim.workload.host import Host
+
+Size = Annotated[int, pydantic.Field(gt=0)]
+"""Annotates a parameter that is a whole number above zero."""
+
+Choices = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
+Space = Choices | Callable[[Chip, dict[str, Any]], Choices]
+
+
+class Workload:
+    """The function's first argument is a Host. The others, with their defaults and types, are the parameters."""
+
+    def __init__(self, function: Callable[..., None], space: Space) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.name, self._space = function, function.__name__, space
+        self.files: list[Path] = []  # that it runs or reads beside its own code, so that a sweep sees them change
+        self.description = (inspect.getdoc(function) or "").partition("\n")[0]
+        arguments = inspect.signature(function).parameters
+        if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments.values()):
+            raise InputError(f"a workload takes a Host and then named parameters, as in {self.name}(host, length=1024)")
+        self.parameters = dict(list(arguments.items())[1:])
+        self.defaults = {name: None if p.default is p.empty else p.default for name, p in self.parameters.items()}
+
+    def __repr__(self) -> str:
+        return f"<workload {self.name}>"
+
+    def __call__(self, host: Host, /, **params: Any) -> None:
+        """Run as a part of another workload."""
+        self.function(host, **self.bind(params))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process gets only the globals that the code uses, which may not be enough to read annotations.
+        return {"_annotations": self._annotations, **vars(self)}
+
+    def space(self, chip: Chip, params: dict[str, Any]) -> Any:
+        """Return the values worth trying for each tunable parameter, or else a list of whole candidates."""
+        space = self._space(chip, params) if callable(self._space) else self._space
+        try:
+            if isinstance(space, Mapping):
+                return {name: list(values) for name, values in space.items()}
+            return [dict(candidate) for candidate in space]
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{self.name}: a space is a dict with a list of values for each parameter, or a list of dicts"
+            ) from None
+
+    def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return every parameter's value: the given ones, checked and converted, and the defaults."""
+        values = {name: self.convert(name, value) for name, value in given.items()}
+        for name, parameter in self.parameters.items():
+            if name not in given and parameter.default is parameter.empty:
+                raise InputError(f"{self.name}: the parameter '{name}' has no default, and needs a value")
+        return self.defaults | values
+
+    @functools.cached_property
+    def _annotations(self) -> dict[str, Any]:
+        given = {name: p.annotation for name, p in self.parameters.items() if p.annotation is not p.empty}
+        if any(isinstance(annotation, str) for annotation in given.values()):
+            return typing.get_type_hints(self.function, include_extras=True)
+        return given
+
+    def convert(self, name: str, value: Any) -> Any:
+        """Return a value as the parameter's type, or raise InputError."""
+        if name not in self.parameters:
+            raise InputError(f"{self.name}: " + unknown_name("parameter", name, self.parameters))
+        if isinstance(value, np.generic):
+            value = value.item()
+        if name not in self._annotations:
+            return value
+        if name == "dtype" and value is not None:
+            value = Host.dtype_name(value)
+        try:
+            return _adapter(self._annotations[name]).validate_python((value,))[0]
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            reason = "it has too few numbers" if problem["type"] == "missing" else problem["msg"]
+            raise InputError(f"{self.name}: {name}={value!r}: {reason}") from None
+
+    def run(
+        self,
+        chip: ChipLike = DEFAULT_CHIP,
+        params: Mapping[str, Any] | None = None,
+        *,
+        timing_only: bool = False,
+        cache: Literal["cold", "warm"] = "cold",
+        fold: bool = True,
+        shortcuts: bool = True,
+        hw: Mapping[str, Any] | None = None,
+    ) -> Run:
+        device = Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw)
+        return self.run_on(device, params or {})
+
+    def run_on(self, device: Device, params: Mapping[str, Any]) -> Run:
+        """Run on a device that has not been used yet."""
+        values = self.bind(params)
+        launches: list[Run] = []
+        with device:
+            device.on_launch.append(launches.append)
+            host = Host(device)
+            self.function(host, **values)
+        if not launches:
+            raise InputError(f"the workload {self.name} launched no kernel")
+        run = Run.of_sequence(self.name, launches)
+        run.params = values | host.chosen
+        host.judge(run)
+        return run
+
+
+@functools.cache
+def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
+    # Wrapped, because pydantic takes no configuration for a bare dataclass.
+    return pydantic.TypeAdapter(tuple[annotation], config=pydantic.ConfigDict(arbitrary_types_allowed=True))
+
+
+def workload(function: Callable[..., None] | None = None, *, space: Space | None = None) -> Any:
+    """Mark a function as a workload.
+
+    `space` is what tune searches: a list of values for each parameter, or a list of whole candidates with the most
+    promising first, or a function of (chip, params) that returns either.
+    """
+    return Workload(function, space or {}) if function else lambda decorated: Workload(decorated, space or {})

@@ -1,0 +1,117 @@
+"""Whole models against their measurements: the section of the accuracy report."""
+
+import csv
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from joblib import delayed
+
+from npusim.graph import ModelRun, model
+from npusim.parallel import parallel
+from validation import architectures
+from validation.markdown import table
+
+_TARGETS = {"310P3, all models": 0.15, "Qwen3-14B, graph mode": 0.10}
+
+
+class Case(NamedTuple):
+    name: str
+    batch: int
+    settings: dict[str, Any]
+    time_us: float
+
+    @property
+    def group(self) -> str:
+        return f"{self.name}, {self.settings['mode']} mode" if "mode" in self.settings else self.name
+
+    @property
+    def label(self) -> str:
+        sizes = [f"{key} {self.settings[key]}" for key in ("sequence", "input", "output") if key in self.settings]
+        return ", ".join([self.group, f"batch {self.batch}", *sizes])
+
+    @property
+    def studied(self) -> bool:
+        """Whether its error was looked at while the passes and the host's figures were worked out."""
+        if "mode" in self.settings:
+            return self.settings["input"] == 1024 and self.batch in (1, 32)
+        return (
+            self.name != "ResNet-34" and self.batch in (1, 8, 64) and self.settings.get("sequence", 128) in (128, 512)
+        )
+
+
+def read_cases(folder: Path) -> list[Case]:
+    with Path(folder, "models.csv").open(encoding="utf-8-sig", newline="") as file:
+        return [_case(row) for row in csv.DictReader(file)]
+
+
+def _case(row: dict[str, str]) -> Case:
+    text, batch, value = row["conditions"], int(row["batch"]), float(row["value"])
+    patterns = {"sequence": r"seq (\d+)", "input": r"input (\d+)", "output": r"output (\d+)", "chunk": r"(\d+)-token"}
+    settings: dict[str, Any] = {
+        key: int(found[1]) for key, form in patterns.items() if (found := re.search(form, text))
+    }
+    if row["metric"] == "batch_latency":
+        settings |= {"dtype": "bfloat16", "mode": "eager" if "eager" in text else "graph"}
+        return Case(row["model"], batch, settings, value * 1e6)
+    if "sequence" not in settings:
+        settings |= {"aipp": "AIPP" in text, "small_channel": "small-channel" in text}
+    return Case(row["model"], batch, settings, batch / value * 1e6)
+
+
+def predict(case: Case, **changes: Any) -> ModelRun:
+    if case.name == "Qwen3-14B":
+        return model(architectures.QWEN3_14B, "910b4-1", batch=case.batch, **case.settings | changes)
+    if case.name.startswith("ResNet-"):
+        graph = architectures.resnet(int(case.name.removeprefix("ResNet-")))
+    else:
+        graph = {"VGG-16": architectures.vgg16, "BERT-Base": architectures.bert}[case.name]()
+    return model(graph, "310p3", batch=case.batch, **case.settings | changes)
+
+
+def _time_us(case: Case) -> float:
+    return predict(case).time_us
+
+
+def _mean(errors: Iterable[float]) -> str:
+    sizes = [abs(error) for error in errors]
+    return f"{statistics.fmean(sizes):.1%} ({len(sizes)})" if sizes else ""
+
+
+def section(measured_dir: Path) -> str:
+    cases = read_cases(measured_dir)
+    distinct = {case.label: case for case in cases}  # some conditions were measured twice
+    times = dict(zip(distinct, parallel()(map(delayed(_time_us), distinct.values()))))
+    groups = defaultdict(list)
+    for case in cases:
+        for group in [case.group] if "mode" in case.settings else ["310P3, all models", case.group]:
+            groups[group].append((case, times[case.label] / case.time_us - 1))
+    rows = []
+    for group, scored in groups.items():
+        worst, error = max(scored, key=lambda entry: abs(entry[1]))
+        means = [
+            _mean(e for case, e in scored if case.studied in kinds) for kinds in ((True, False), (True,), (False,))
+        ]
+        target = f"{_TARGETS[group]:.0%}" if group in _TARGETS else ""
+        bias = f"{statistics.fmean(error for _, error in scored):+.1%}"
+        rows.append([group, target, *means, bias, f"{error:+.0%}: {worst.label}"])
+    header = ["Model", "Target", "Mean error (rows)", "Studied", "Left out", "Bias", "Worst"]
+    return f"{_INTRODUCTION}\n\n{table(header, rows)}\n\n{_METHOD}\n"
+
+
+_INTRODUCTION = """## Models
+
+The error is that of the time for a batch. The 310P3 rows are throughputs of ATC's offline models, from Ascend's
+ModelZoo-PyTorch; the graphs are rebuilt from the published architectures. The Qwen3-14B rows are batch latencies of
+vLLM on a 64 GB 910B4, from Cheongroach/910BvsH20, simulated on `910b4-1`."""
+
+_METHOD = """The studied rows are batches 1, 8 and 64 of ResNet-18, -50 and -152, of VGG-16, and of BERT at 128 and 512
+tokens; and batches 1 and 32 of Qwen3-14B with 1,024 input tokens. Their errors guided the passes, the 310P's float16
+kernels and the default weight format of language models. The measured values of the other rows were in view, but
+nothing was tuned to them. `host.framework_op_us` is the only figure fitted to whole models.
+
+No measurement covers tensor parallelism, int8, mixtures of experts, an ONNX graph on a 910B or a language model on a
+310P."""

@@ -1,0 +1,194 @@
+"""Fits the shipped chip files to a folder of measurements."""
+
+import functools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from npusim.errors import InputError
+from npusim.files import replacing, shipped
+from npusim.hardware import load_chip
+from npusim.replay.fitting import Fit
+from npusim.replay.profile import Entry, read_profile
+from npusim.replay.simulate import simulate
+from validation.cases import Case, Prediction, all_series, busy_pipes, predict, read_cases
+
+# The fitted figures by chip file, each with the value that documents and other models suggest. A figure
+# falls back on that where the measurements say nothing, as when its only series is left out.
+PRIORS: dict[str, dict[str, float]] = {
+    "910b3": {
+        "launch.cold_code_per_core_us": 0.08, "launch.core_start_cycles": 450, "launch.mixed_start_cycles": 1000,
+        "scalar.access_cycles": 10, "sync.cross_core_cycles": 500,
+        "paths.gm_to_ub.latency_cycles": 210, "paths.gm_to_ub.miss_bytes_per_cycle": 60,
+        "paths.gm_to_l1.bytes_per_cycle": 150, "paths.gm_to_l1.latency_cycles": 200,
+        "paths.gm_to_l1.miss_bytes_per_cycle": 120,
+        "paths.ub_to_gm.bytes_per_cycle": 108, "paths.ub_to_gm.latency_cycles": 200,
+        "paths.l0c_to_gm.bytes_per_cycle": 100, "paths.l0c_to_gm.latency_cycles": 80,
+        "dma.miss_request_cycles": 2, "dma.duplex_ratio": 1.4, "dma.l1_write_stall_ratio": 0.25,
+        "dma.l1_read_stall_ratio": 0.25, "dma.nd2nz_request_cycles": 2.5, "dma.nd2nz_unaligned_row_cycles": 15,
+        "dma.nd2nz_miss_rate_ratio": 0.8, "dma.nd2nz_rate_ratio": 0.8,
+        "l2.bandwidth_gb_s": 7800, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 22, "l2.keeps_none_ratio": 1.3,
+        "l2.same_line_cycles": 12,
+        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.free_sharers": 8,
+        "l2.in_step_cost_ratio": 0.6, "l2.shared_line_cost_ratio": 2, "l2.saturation_exponent": 3,
+        "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 150, "dram.burst_overhead_bytes": 50,
+        "dram.drift_recovery_ratio": 0.7, "dram.turnaround_cost_ratio": 0.4, "dram.unaligned_overfetch_ratio": 1,
+        "dram.drift_limit_ratio": 0.2, "dram.blocking_ratio": 0.2, "dram.saturation_exponent": 2.5,
+    },
+    "910b4": {"l2.bandwidth_gb_s": 4000, "dram.bandwidth_gb_s": 800},
+    "310p3": {
+        "launch.task_us": 0.5, "launch.cold_code_per_core_us": 0.05, "launch.core_start_cycles": 300,
+        "paths.gm_to_ub.latency_cycles": 210, "paths.ub_to_gm.latency_cycles": 200, "dma.nd2nz_request_cycles": 8,
+        "l2.bandwidth_gb_s": 1380, "l2.bank_busy_cycles": 30, "dram.bandwidth_gb_s": 190, "dram.latency_cycles": 180,
+        "dram.burst_overhead_bytes": 50, "dram.turnaround_cost_ratio": 0.2,
+    },
+}  # fmt: skip
+_BOUNDS = {
+    "drift_recovery_ratio": (0.01, 1), "saturation_exponent": (1.5, 16), "keeps_none_ratio": (1.05, 2),
+    "duplex_ratio": (1, 2), "nd2nz_miss_rate_ratio": (0.2, 1), "nd2nz_rate_ratio": (0.2, 1),
+    "l1_read_stall_ratio": (0.01, 1), "drift_limit_ratio": (0.01, 1),
+}  # fmt: skip
+_TRUST_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.5}
+_PIPE_WEIGHT = 0.15
+# Figures trade off against each other. To keep them physical, moving one by half costs as much as one error of 8%.
+_PULL = 0.5
+# What users most come to learn is how one variant compares with the next.
+_LADDER_WEIGHT = 1.0
+# The vendor's tilings are not known, so its operators count for less.
+_OPERATOR_WEIGHT = 0.12
+_ROWS_PER_GROUP = {
+    "gemm_grid": 20,
+    "decode_grid": 4,
+    "prefill_grid": 3,
+    "llm_310p": 8,
+    "small_warm": 4,
+    "llm_training": 4,
+}
+_ROWS_PER_OTHER_GROUP = 1
+# Cases that take long to simulate stay out of the fit, and so test it.
+_MAX_TRANSFERS = 550_000
+_MAX_OPERATOR_US = 600
+
+
+def chip_value(chip: str, key: str) -> float:
+    section: Any = load_chip(chip)
+    for part in key.split("."):
+        section = section[part] if isinstance(section, dict) else getattr(section, part)
+    return float(section)
+
+
+def overrides(chip: str, values: Mapping[str, float]) -> dict[str, float]:
+    """Return the fitted values that a chip inherits. Their names are 'file:key'."""
+    changes = {}
+    for name, value in values.items():
+        owner, key = name.split(":")
+        if owner[:4] == chip[:4] and (owner == chip or _inherits(chip, owner, key)):
+            changes[key] = value
+    return {key: value for key, value in changes.items() if not math.isclose(value, chip_value(chip, key))}
+
+
+@functools.cache
+def _inherits(chip: str, owner: str, key: str) -> bool:
+    base = load_chip(owner)
+    return base.provenance[key] == load_chip(chip).provenance[key] and chip_value(chip, key) == chip_value(owner, key)
+
+
+def operator_sample(folder: Path) -> list[Entry]:
+    """Return rows of operators.csv that are not held out, evenly spaced by duration within each group."""
+    groups: dict[tuple[str, ...], list[Entry]] = {}
+    for entry in read_profile(folder / "operators.csv"):
+        if not entry.held_out and entry.measured_us and entry.measured_us < _MAX_OPERATOR_US:
+            groups.setdefault(tuple(entry.cells[name] for name in ("Set", "Family", "Chip")), []).append(entry)
+    sample = []
+    for (name, _, _), entries in groups.items():
+        count = min(len(entries), _ROWS_PER_GROUP.get(name, _ROWS_PER_OTHER_GROUP))
+        entries.sort(key=lambda entry: entry.measured_us or 0)
+        sample += [entries[(2 * i + 1) * len(entries) // (2 * count)] for i in range(count)]
+    return sample
+
+
+class Measurements:
+    """The cases that have a kernel, then a sample of the vendor's operators, and a fit to them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.series = all_series()
+        self.all_cases = [case for case in read_cases(folder) if case.series in self.series]
+        self._known: dict[Any, Any] = {}
+        self.cases = [case for case in self.all_cases if self.predict(case, {}).transfers <= _MAX_TRANSFERS]
+        self.operators = [entry for entry in operator_sample(folder) if self._can_simulate(entry)]
+
+    def _can_simulate(self, entry: Entry) -> bool:
+        try:
+            self._operator_error(entry, {})
+        except InputError:
+            return False
+        return True
+
+    def _operator_error(self, entry: Entry, values: Mapping[str, float]) -> float:
+        changes = overrides(entry.cells["Chip"], values)
+        key = (entry.index, *changes.items())
+        if key not in self._known:
+            time_us = simulate(entry.row, load_chip(entry.cells["Chip"], changes)).time_us
+            self._known[key] = math.log(time_us / (entry.measured_us or 1))
+        return float(self._known[key])
+
+    def predict(self, case: Case, values: Mapping[str, float]) -> Prediction:
+        changes = overrides(case.chip, values)
+        key = (case, *changes.items())
+        if key not in self._known:
+            self._known[key] = predict(case, self.series[case.series], changes)
+        prediction: Prediction = self._known[key]
+        return prediction
+
+    def _error(self, case: Case, values: Mapping[str, float]) -> float:
+        return math.log(self.predict(case, values).duration_us / case.duration_us)
+
+    def residuals(self, values: Mapping[str, float], numbers: Sequence[int]) -> list[list[float]]:
+        found = []
+        for number in numbers:
+            if number >= len(self.cases):
+                found.append(
+                    [_OPERATOR_WEIGHT * self._operator_error(self.operators[number - len(self.cases)], values)]
+                )
+                continue
+            case, before = self.cases[number], self.cases[number - 1]
+            pipes = self.predict(case, values).pipes_us
+            errors = [self._error(case, values)]
+            errors += [_PIPE_WEIGHT * math.log(max(pipes[c], 1e-3) / case.pipes_us[c]) for c in busy_pipes(case)]
+            if before.series == case.series == "add_ladder" and before.blocks == case.blocks != 1:
+                errors.append(_LADDER_WEIGHT * (errors[0] - self._error(before, values)))
+            found.append([_TRUST_WEIGHTS[case.trust] * error for error in errors])
+        return found
+
+    def start_fit(self) -> Fit:
+        prior = {f"{owner}:{key}": value for owner, keys in PRIORS.items() for key, value in keys.items()}
+        start = {name: chip_value(*name.split(":")) for name in prior}
+        bounds = {name: _BOUNDS[last] for name in prior if (last := name.rpartition(".")[2]) in _BOUNDS}
+        return Fit(self.residuals, len(self.cases) + len(self.operators), start, prior, bounds, _PULL)
+
+
+def write_values(values: Mapping[str, float]) -> None:
+    """Put fitted values into the chip files, leaving the rest of their text as it is."""
+    for name, value in values.items():
+        owner, key = name.split(":")
+        path = shipped("hwconfigs") / f"{owner}.yaml"
+        parents = "".join(rf"^{'  ' * depth}{part}:.*?" for depth, part in enumerate(key.split(".")))
+        figure = rf"\g<1>{float(f'{value:.3g}'):g}"
+        text = re.sub(
+            rf"({parents}value: )[\d.]+", figure, path.read_text(encoding="utf-8"), count=1, flags=re.S | re.M
+        )
+        with replacing(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+
+
+def refit(folder: Path, rounds: int) -> None:
+    fit = Measurements(folder).start_fit()
+    print(f"loss {fit.loss:.3f}", flush=True)
+    for _ in range(rounds):
+        improved = fit.improve()
+        print(f"loss {fit.loss:.3f}", flush=True)
+        write_values(fit.values)
+        if not improved:
+            break

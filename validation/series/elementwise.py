@@ -1,0 +1,114 @@
+"""Elementwise kernels that stream tiles through UB."""
+
+from typing import Any
+
+from npusim import asc
+from npusim.asc import HardEvent, TPosition
+from npusim.runtime.arrays import placeholder
+from npusim.runtime.device import Device
+from validation.cases import Case, Series
+
+
+def global_tensor(address: Any) -> asc.GlobalTensor:
+    tensor = asc.GlobalTensor()
+    tensor.set_global_buffer(address)
+    return tensor
+
+
+@asc.jit
+def _add_rows(x: Any, y: Any, z: Any, rows: int, width: int, tile: int, setup: Any) -> None:
+    buffers, bypass, by_scalar = setup
+    share, extra = divmod(rows, asc.get_block_num())
+    first, mine = asc.get_block_idx() * share + min(asc.get_block_idx(), extra), share + (asc.get_block_idx() < extra)
+    x_gm, y_gm, z_gm = [global_tensor(array + first * width) for array in (x, y, z)]
+    for source in (x_gm, y_gm) if bypass else ():
+        source.set_l2_cache_hint(asc.CacheMode.CACHE_MODE_DISABLE)
+    for stage in asc.static_range(buffers):
+        asc.set_flag(HardEvent.V_MTE2, stage)
+        asc.set_flag(HardEvent.MTE3_V, stage)
+    for start in range(0, mine * width, tile):
+        count, stage = min(tile, mine * width - start), start // tile % buffers
+        # The sources lie side by side, so the tile length decides whether they share bank groups.
+        a, b = [asc.LocalTensor(x.dtype, TPosition.VECIN, stage * 65536 + place * tile * 2, tile) for place in (0, 1)]
+        total = asc.LocalTensor(x.dtype, TPosition.VECOUT, 131072 + stage * 32768, tile)
+        asc.wait_flag(HardEvent.V_MTE2, stage)
+        asc.data_copy(a, x_gm[start:], count)
+        asc.data_copy(b, y_gm[start:], count)
+        asc.set_flag(HardEvent.MTE2_V, stage)
+        asc.wait_flag(HardEvent.MTE2_V, stage)
+        asc.wait_flag(HardEvent.MTE3_V, stage)
+        if by_scalar:
+            for i in range(count):
+                total.set_value(i, a.get_value(i) + b.get_value(i))
+        else:
+            asc.add(total, a, b, count)
+        asc.set_flag(HardEvent.V_MTE2, stage)
+        asc.set_flag(HardEvent.V_MTE3, stage)
+        asc.wait_flag(HardEvent.V_MTE3, stage)
+        asc.data_copy(z_gm[start:], total, count)
+        asc.set_flag(HardEvent.MTE3_V, stage)
+    for stage in asc.static_range(buffers):
+        asc.wait_flag(HardEvent.V_MTE2, stage)
+        asc.wait_flag(HardEvent.MTE3_V, stage)
+
+
+def add_ladder(case: Case) -> None:
+    setup = case.tiling["buffers"], case.tiling["l2_bypass"], "scalar loop" in case.structure
+    _add_rows[case.blocks](*(placeholder(case.sizes) for _ in range(3)), *case.sizes, case.tiling["tile_elems"], setup)
+
+
+@asc.jit
+def _stream(x: Any, y: Any, length: int, per_core: int, tile: int, compute: Any) -> None:
+    """The textbook pipeline: copy in, compute, copy out, with both queues double-buffered."""
+    first = asc.get_block_idx() * per_core
+    x_gm, y_gm = global_tensor(x + first), global_tensor(y + first)
+    pipe, inputs, outputs = asc.TPipe(), asc.TQue(TPosition.VECIN, 1), asc.TQue(TPosition.VECOUT, 1)
+    pipe.init_buffer(inputs, 2, tile * x.dtype.sizeof())
+    pipe.init_buffer(outputs, 2, tile * x.dtype.sizeof())
+    for start in range(0, min(per_core, length - first), tile):
+        count = min(tile, min(per_core, length - first) - start)
+        source = inputs.alloc_tensor(x.dtype)
+        asc.data_copy(source, x_gm[start:], count)
+        inputs.enque(source)
+        source, result = inputs.deque(x.dtype), outputs.alloc_tensor(x.dtype)
+        compute(result, source, count)
+        outputs.enque(result)
+        inputs.free_tensor(source)
+        result = outputs.deque(x.dtype)
+        asc.data_copy(y_gm[start:], result, count)
+        outputs.free_tensor(result)
+
+
+def stream(length: int, dtype: str, cores: int, tile: int, compute: Any) -> None:
+    """Give each core a run of whole tiles."""
+    per_core = asc.ceildiv(asc.ceildiv(length, tile), cores) * tile
+    arrays = placeholder(length, dtype), placeholder(length, dtype)
+    _stream[asc.ceildiv(length, per_core)](*arrays, length, per_core, tile, compute)
+
+
+@asc.jit
+def gelu(result: Any, x: Any, count: Any) -> None:
+    """x / (1 + exp(-1.5958 (x + 0.044715 x^3))), one instruction per operation."""
+    asc.mul(result, x, x, count)
+    asc.mul(result, result, x, count)
+    asc.muls(result, result, 0.044715, count)
+    asc.add(result, result, x, count)
+    asc.muls(result, result, -1.5957691, count)
+    asc.exp(result, result, count)
+    asc.adds(result, result, 1.0, count)
+    asc.div(result, x, result, count)
+
+
+def relu(case: Case) -> None:
+    stream(case.sizes[0], case.dtype, case.tiling["requested_blocks"], case.tiling["tile_elems"], asc.relu)
+
+
+def device_copy(case: Case) -> None:
+    stream(case.sizes[0] // 2, "float16", Device.current().chip.vector_cores, 16384, asc.data_copy)
+
+
+SERIES = {
+    "add_ladder": Series(add_ladder, "cold"),
+    "cannbot_relu": Series(relu, "warm"),
+    "device_copy": Series(device_copy, "warm"),
+}

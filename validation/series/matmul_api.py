@@ -1,0 +1,49 @@
+"""Huawei's ladder of tunings of one product on the Matmul API, written on the block template that adv.Matmul uses."""
+
+from typing import Any
+
+from npusim import asc
+from npusim.adv.requests import Share
+from npusim.adv.tiling import NORM_WORK
+from npusim.ops.matmul import BlockMmad, BlockShape, Matrix
+from npusim.ops.matmul.tiling import LIBRARY_WORK
+from npusim.runtime.arrays import placeholder
+from validation.cases import Case, Series
+
+# Scalar cycles with a tiling that is known when compiling, fitted to this series.
+_CONSTANT_TILING_WORK = LIBRARY_WORK._replace(fetch=110, step=100)
+
+
+@asc.jit
+def _ladder(a: Any, b: Any, c: Any, sizes: tuple[int, ...], single: tuple[int, int], shape: BlockShape) -> None:
+    """Each core takes one rectangle of each pass over M, and walks down its columns of tiles."""
+    m, n, k, passes = sizes
+    left, right, out = Matrix.over(a, k), Matrix.over(b, k, transposed=True), Matrix.over(c, n)
+    block = BlockMmad(asc.TPipe(), shape, a.dtype, c.dtype)
+    j, i = divmod(asc.get_block_idx(), m // passes // single[0])
+    share = Share(single[0], min(single[1], n - j * single[1]), k, shape.l1_tile[:2], False)
+    for start in range(i * single[0], m, m // passes):
+        for number in range(share.count):
+            top, side, rows, columns = share.tile(number)
+            top, side = start + top, j * single[1] + side
+            block.multiply(left.at(top, 0), right.at(0, side), rows, columns, k)
+            block.store(out.at(top, side), rows, columns)
+    block.finish()
+
+
+def ladder(case: Case) -> None:
+    (m, n, k), tiling = case.sizes, case.tiling
+    base_m, base_n, base_k = base = tuple(tiling["base_mnk"])
+    if "depthA1" in tiling:
+        a_steps = tiling["depthA1"] // 2
+        b_steps = tiling.get("depthB1", tiling["depthA1"]) // 2  # where it is not stated, taken to be as A's
+        work = _CONSTANT_TILING_WORK if tiling.get("const_tiling") else LIBRARY_WORK
+        l1_tile, unit_flag = (base_m, base_n, b_steps * base_k), tiling.get("unit_flag", False)
+        shape = BlockShape(l1_tile, base, unit_flag=unit_flag, a_depth=a_steps * base_k, scalar=work)
+    else:  # MTE2 and MTE1 add up to the whole time, so L1 has one buffer
+        shape = BlockShape(base, base, l1_buffers=1, scalar=NORM_WORK)
+    arrays = placeholder((m, k)), placeholder((n, k)), placeholder((m, n))
+    _ladder[case.blocks](*arrays, (m, n, k, tiling.get("m_passes", 1)), tuple(tiling["single_core_mn"]), shape)
+
+
+SERIES = {"matmul_ladder": Series(ladder, "cold")}

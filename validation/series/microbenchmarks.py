@@ -1,0 +1,158 @@
+"""Single-core loops that keep one unit busy."""
+
+import re
+from typing import Any
+
+from npusim import asc
+from npusim.asc import HardEvent, PipeID, TPosition
+from npusim.runtime.arrays import placeholder
+from validation.cases import Case, Series
+from validation.series.elementwise import global_tensor
+
+_SIDE = 128
+_TILE = _SIDE * _SIDE
+# Scalar cycles per iteration that the descriptions do not show, read off the measured scalar times.
+_CUBE_STEP_SCALAR_CYCLES = 590
+_VECTOR_STEP_SCALAR_CYCLES = 8.5
+
+
+def _local(position: TPosition, elements: int, address: Any = 0, dtype: asc.DataType = asc.float16) -> asc.LocalTensor:
+    return asc.LocalTensor(dtype, position, address, elements)
+
+
+def _sync(event: HardEvent) -> None:
+    asc.set_flag(event)
+    asc.wait_flag(event)
+
+
+@asc.jit
+def _placed_adds(addresses: Any, strides: Any) -> None:
+    dst, src0, src1 = [_local(TPosition.VECCALC, 4096, address, asc.float32) for address in addresses]
+    for _ in range(1000):
+        asc.add(dst, src0, src1, 64, 64, asc.BinaryRepeatParams(1, strides[0], 1, 8, strides[1], 8))
+
+
+def bank_conflict(case: Case) -> None:
+    stated = re.search(r"block stride (\d+), repeat stride (\d+)", case.structure)
+    strides = tuple(map(int, stated.groups())) if stated else (1, 8)
+    _placed_adds[1](tuple(int(case.tiling[name], 16) for name in ("dst", "src0", "src1")), strides)
+
+
+@asc.jit
+def _cube_steps(a: Any, b: Any, c: Any, steps: Any) -> None:
+    a1, b1 = _local(TPosition.A1, _TILE), _local(TPosition.B1, _TILE, 2 * _TILE)
+    a2, b2, total = (
+        _local(TPosition.A2, _TILE),
+        _local(TPosition.B2, _TILE),
+        _local(TPosition.CO1, _TILE, 0, asc.float32),
+    )
+    released = HardEvent.MTE1_MTE2, HardEvent.M_MTE1, HardEvent.FIX_M
+    for event in released:
+        asc.set_flag(event)
+    for _ in range(steps):
+        asc.wait_flag(HardEvent.MTE1_MTE2)
+        for l1, array in ((a1, a), (b1, b)):
+            asc.data_copy(l1, global_tensor(array), asc.Nd2NzParams(1, _SIDE, _SIDE, 0, _SIDE, _SIDE, 1, 0))
+        _sync(HardEvent.MTE2_MTE1)
+        asc.wait_flag(HardEvent.M_MTE1)
+        for l0, l1, transpose in ((a2, a1, False), (b2, b1, True)):
+            for row in asc.static_range(8):
+                asc.load_data(l0[row * 16 * _SIDE :], l1, asc.LoadData2DParams(row, 8, 8, if_transpose=transpose))
+        asc.set_flag(HardEvent.MTE1_MTE2)
+        _sync(HardEvent.MTE1_M)
+        asc.wait_flag(HardEvent.FIX_M)
+        asc.mmad(total, a2, b2, asc.MmadParams(_SIDE, _SIDE, _SIDE))
+        asc.set_flag(HardEvent.M_MTE1)
+        _sync(HardEvent.M_FIX)
+        asc.fixpipe(global_tensor(c), total, asc.FixpipeParamsV220(_SIDE, _SIDE, _SIDE, _SIDE))
+        asc.set_flag(HardEvent.FIX_M)
+        asc.scalar_work(_CUBE_STEP_SCALAR_CYCLES)
+    for event in released:
+        asc.wait_flag(event)
+
+
+@asc.jit
+def _hand_off(a: Any, b: Any, c: Any, out: Any, steps: int) -> None:
+    if asc.ascend_is_aic():
+        _cube_steps(a, b, c, steps)
+        asc.cross_core_set_flag(0, 2, PipeID.PIPE_FIX)
+    else:
+        tile = _local(TPosition.VECIN, 256, 0, asc.float32)
+        asc.cross_core_wait_flag(0)
+        asc.data_copy(tile, global_tensor(c), 256)
+        _sync(HardEvent.MTE2_V)
+        asc.add(tile, tile, tile, 256)
+        _sync(HardEvent.V_MTE3)
+        asc.data_copy(global_tensor(out + asc.get_sub_block_idx() * 256), tile, 256)
+
+
+@asc.jit
+def _multiply_adds(out: Any, factor: float) -> None:
+    total = 1.0
+    for _ in range(1_000_000):
+        total = total * factor + factor
+    global_tensor(out).set_value(0, total)
+
+
+@asc.jit
+def _vector_loop(names: Any) -> None:
+    x, y, z = [_local(TPosition.VECCALC, 256, 512 * place) for place in (0, 1, 2)]
+    for _ in range(10_000):
+        asc.scalar_work(_VECTOR_STEP_SCALAR_CYCLES)
+        for name in names:
+            getattr(asc, name)(*((z, x, y) if len(names) == 1 else (z, z)), 256)
+
+
+@asc.jit
+def _to_l1(x: Any, copies_before_wrapping: int) -> None:
+    for copy in range(1280):
+        place = asc.get_block_idx() * copies_before_wrapping + copy % copies_before_wrapping
+        asc.data_copy(_local(TPosition.A1, 2**17), global_tensor(x + place * 2**17), 2**17)
+
+
+@asc.jit
+def _to_l0a() -> None:
+    for _ in range(1280 * 16):
+        asc.load_data(_local(TPosition.A2, 8192), _local(TPosition.A1, 8192), asc.LoadData2DParams(0, 32, 1))
+
+
+@asc.jit
+def _write_backs(c: Any) -> None:
+    for _ in range(1280):
+        asc.fixpipe(
+            global_tensor(c),
+            _local(TPosition.CO1, _TILE, 0, asc.float32),
+            asc.FixpipeParamsV220(_SIDE, _SIDE, _SIDE, _SIDE),
+        )
+
+
+@asc.jit
+def _in_and_out(x: Any, y: Any) -> None:
+    tile = _local(TPosition.VECIN, 2**15)
+    for copy in range(5120):
+        asc.data_copy(tile, global_tensor(x + copy * 2**15), 2**15)
+        asc.data_copy(global_tensor(y + copy * 2**15), tile, 2**15)
+
+
+def microbenchmark(case: Case) -> None:
+    name, tiles = case.name, (placeholder(_TILE), placeholder(_TILE), placeholder(_TILE, "float32"))
+    if name.startswith("mandatory_handoff"):
+        _hand_off[1](*tiles, placeholder(512, "float32"), int(name.rpartition("K")[2]) // _SIDE)
+    elif name.startswith("vector_peak"):
+        _vector_loop[1](
+            ("exp", "ln", "sqrt", "rsqrt") if name.endswith("transcendental") else (name.rpartition("_")[2],)
+        )
+    else:
+        launches = {
+            "cube_peak_fp16": (_cube_steps, *tiles, 960),
+            "scalar_peak": (_multiply_adds, tiles[2], 0.5),
+            "mte_gm_to_l1": (_to_l1, placeholder(1280 * 2**17), 1280),
+            "mte_hbm_allcore": (_to_l1, placeholder(20 * 64 * 2**17), 64),
+            "mte_l1_to_l0a": (_to_l0a,),
+            "mte_l0c_to_gm": (_write_backs, tiles[2]),
+        }
+        kernel, *arguments = launches.get(name, (_in_and_out, placeholder(5120 * 2**15), placeholder(5120 * 2**15)))
+        kernel[case.blocks](*arguments)
+
+
+SERIES = {"ub_bank_conflict": Series(bank_conflict, "warm"), "vtriton_micro": Series(microbenchmark, "warm")}
