@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test golden notebooks lint accuracy speed
+.PHONY: demo test gate golden notebooks lint accuracy speed
 
 demo: $(VENV)/.installed
 	$(BIN)/npusim run sinh
@@ -10,6 +10,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
+
+# MEASURED=FOLDER adds a sample of its operators.csv. GATE=--renew records the present errors as those to keep to.
+gate: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m validation gate $(GATE) $(MEASURED)
 
 golden: $(VENV)/.installed-dev
 	$(BIN)/python tests/golden_cycles.py

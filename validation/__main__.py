@@ -1,4 +1,4 @@
-"""python -m validation: the accuracy report, and the fit of the shipped chip files."""
+"""python -m validation: the accuracy gate and report, and the fit of the shipped chip files."""
 
 import re
 import time
@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from npusim.files import replacing
-from validation import collectives, models, operators, refit, tilings
-from validation.cases import all_series, busy_pipes, predict, read_cases
+from validation import collectives, gate, models, operators, refit, tilings
+from validation.cases import compare, read_cases
 
 Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False, help="The folder of measurements.")]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
@@ -19,6 +19,25 @@ _HEAD = """# Accuracy
 npusim against public measurements of real chips. None was made by this project; each table names its sources.
 `make accuracy MEASURED=FOLDER` regenerates this page from a folder of measurements. Two runs of one kernel on a chip
 differ by about 3.6% under 10 µs, 2.7% up to 100 µs and 0.5% above."""
+
+
+@app.command("gate")
+def check_gate(
+    folder: Annotated[Path | None, typer.Argument(exists=True, file_okay=False, help="Holds operators.csv.")] = None,
+    renew: Annotated[bool, typer.Option("--renew", help="Record the present errors as those to keep to.")] = False,
+) -> None:
+    """Fail if the known tilings, or a sample of the vendor's operators, are predicted worse than recorded."""
+    errors = gate.tiling_errors(read_cases())
+    if folder:
+        errors |= gate.operator_errors(folder)
+    else:
+        print("The gate on the vendor's operators was skipped, because no folder of measurements was given.")
+    for group, error in sorted(errors.items()):
+        print(f"{group:<44} {error:6.1%}")
+    if renew:
+        gate.record(errors)
+    elif regressions := gate.regressions(errors):
+        raise SystemExit("\n".join(regressions))
 
 
 @app.command()
@@ -34,23 +53,22 @@ def report(folder: Folder, out: Path = Path("reports/accuracy.md")) -> None:
 
 @app.command()
 def fit(folder: Folder, rounds: int = 3) -> None:
-    """Fit the figures that are marked as fitted, and write them into hwconfigs/."""
+    """Fit the parameters that are marked as fitted, and write them into hwconfigs/."""
     refit.refit(folder, rounds)
 
 
 @app.command()
-def cases(folder: Folder, pattern: str = "", hw: list[str] | None = None) -> None:
-    """Print the error of each case whose label matches, with KEY=NUMBER changed in the chip."""
-    series, changes = all_series(), {key: float(value) for key, value in (change.split("=") for change in hw or ())}
-    for case in read_cases(folder):
+def cases(pattern: str = "", hw: list[str] | None = None) -> None:
+    """Print the error of each known tiling whose label matches, with KEY=NUMBER changed in the chip."""
+    changes = {key: float(value) for key, value in (change.split("=") for change in hw or ())}
+    for case in read_cases():
         if re.search(pattern, case.label):
             began = time.process_time()
-            found = predict(case, series[case.series], changes)
-            error, seconds = found.duration_us / case.duration_us - 1, time.process_time() - began
-            pipes = " ".join(f"{c[:-3]} {found.pipes_us[c] / case.pipes_us[c] - 1:+.0%}" for c in busy_pipes(case))
-            print(
-                f"{case.label[:44]:<44} {case.trust} {case.duration_us:>10.1f} {error:>+7.1%} {seconds:4.1f}s  {pipes}"
-            )
+            found = compare(case, changes)
+            seconds = time.process_time() - began
+            measured = f"{case.label[:44]:<44} {case.trust} {case.duration_us:>10.1f}"
+            pipes = " ".join(f"{pipe.removesuffix('_us')} {error:+.0%}" for pipe, error in found.pipe_errors.items())
+            print(f"{measured} {found.error:>+7.1%} {seconds:4.1f}s  {pipes}")
 
 
 app()

@@ -13,7 +13,7 @@ from npusim.hardware import load_chip
 from npusim.replay.fitting import Fit
 from npusim.replay.profile import Entry, read_profile
 from npusim.replay.simulate import simulate
-from validation.cases import Case, Prediction, all_series, busy_pipes, predict, read_cases
+from validation.cases import Case, Comparison, compare, read_cases
 
 # The fitted figures by chip file, each with the value that documents and other models suggest. A figure
 # falls back on that where the measurements say nothing, as when its only series is left out.
@@ -71,6 +71,8 @@ _ROWS_PER_OTHER_GROUP = 1
 _MAX_TRANSFERS = 550_000
 _MAX_OPERATOR_US = 600
 
+_Changes = tuple[tuple[str, float], ...]
+
 
 def chip_value(chip: str, key: str) -> float:
     section: Any = load_chip(chip)
@@ -113,10 +115,10 @@ class Measurements:
     """The cases that have a kernel, then a sample of the vendor's operators, and a fit to them."""
 
     def __init__(self, folder: Path) -> None:
-        self.series = all_series()
-        self.all_cases = [case for case in read_cases(folder) if case.series in self.series]
-        self._known: dict[Any, Any] = {}
-        self.cases = [case for case in self.all_cases if self.predict(case, {}).transfers <= _MAX_TRANSFERS]
+        self.all_cases = read_cases()
+        self._comparisons: dict[tuple[Case, _Changes], Comparison] = {}
+        self._operator_times_us: dict[tuple[int, _Changes], float] = {}
+        self.cases = [case for case in self.all_cases if self.compare(case, {}).transfers <= _MAX_TRANSFERS]
         self.operators = [entry for entry in operator_sample(folder) if self._can_simulate(entry)]
 
     def _can_simulate(self, entry: Entry) -> bool:
@@ -128,22 +130,20 @@ class Measurements:
 
     def _operator_error(self, entry: Entry, values: Mapping[str, float]) -> float:
         changes = overrides(entry.cells["Chip"], values)
-        key = (entry.index, *changes.items())
-        if key not in self._known:
-            time_us = simulate(entry.row, load_chip(entry.cells["Chip"], changes)).time_us
-            self._known[key] = math.log(time_us / (entry.measured_us or 1))
-        return float(self._known[key])
+        key = entry.index, tuple(changes.items())
+        if key not in self._operator_times_us:
+            self._operator_times_us[key] = simulate(entry.row, load_chip(entry.cells["Chip"], changes)).time_us
+        return math.log(self._operator_times_us[key] / (entry.measured_us or 1))
 
-    def predict(self, case: Case, values: Mapping[str, float]) -> Prediction:
+    def compare(self, case: Case, values: Mapping[str, float]) -> Comparison:
         changes = overrides(case.chip, values)
-        key = (case, *changes.items())
-        if key not in self._known:
-            self._known[key] = predict(case, self.series[case.series], changes)
-        prediction: Prediction = self._known[key]
-        return prediction
+        key = case, tuple(changes.items())
+        if key not in self._comparisons:
+            self._comparisons[key] = compare(case, changes)
+        return self._comparisons[key]
 
     def _error(self, case: Case, values: Mapping[str, float]) -> float:
-        return math.log(self.predict(case, values).duration_us / case.duration_us)
+        return math.log(self.compare(case, values).duration_us / case.duration_us)
 
     def residuals(self, values: Mapping[str, float], numbers: Sequence[int]) -> list[list[float]]:
         found = []
@@ -154,9 +154,9 @@ class Measurements:
                 )
                 continue
             case, before = self.cases[number], self.cases[number - 1]
-            pipes = self.predict(case, values).pipes_us
+            pipes = self.compare(case, values).pipes_us
             errors = [self._error(case, values)]
-            errors += [_PIPE_WEIGHT * math.log(max(pipes[c], 1e-3) / case.pipes_us[c]) for c in busy_pipes(case)]
+            errors += [_PIPE_WEIGHT * math.log(max(pipes[c], 1e-3) / case.pipes_us[c]) for c in case.pipes_us]
             if before.series == case.series == "add_ladder" and before.blocks == case.blocks != 1:
                 errors.append(_LADDER_WEIGHT * (errors[0] - self._error(before, values)))
             found.append([_TRUST_WEIGHTS[case.trust] * error for error in errors])

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from npusim.files import replacing
-from validation.cases import Case, Prediction, busy_pipes
+from validation.cases import Case, Comparison
 from validation.markdown import table
 from validation.refit import Measurements
 
@@ -22,20 +22,8 @@ _PIPE_NAMES = {
 
 class Scored(NamedTuple):
     case: Case
-    fitted: Prediction
-    left_out: Prediction  # with the figures that the other series alone give
-
-    @property
-    def error(self) -> float:
-        return self.fitted.duration_us / self.case.duration_us - 1
-
-    @property
-    def left_out_error(self) -> float:
-        return self.left_out.duration_us / self.case.duration_us - 1
-
-    @property
-    def pipe_errors(self) -> dict[str, float]:
-        return {pipe: self.fitted.pipes_us[pipe] / self.case.pipes_us[pipe] - 1 for pipe in busy_pipes(self.case)}
+    fitted: Comparison
+    left_out: Comparison  # with the parameters that the other series alone give
 
 
 def score(folder: Path) -> list[Scored]:
@@ -46,7 +34,7 @@ def score(folder: Path) -> list[Scored]:
     for name in dict.fromkeys(case.series for case in measurements.all_cases):
         values = fit.without(number for number, case in enumerate(measurements.cases) if case.series == name)
         for case in (case for case in measurements.all_cases if case.series == name):
-            scored.append(Scored(case, measurements.predict(case, {}), measurements.predict(case, values)))
+            scored.append(Scored(case, measurements.compare(case, {}), measurements.compare(case, values)))
     return scored
 
 
@@ -68,14 +56,14 @@ def _pairs(scored: Sequence[Scored]) -> list[tuple[Scored, Scored]]:
 def _likely_cause(scored: Scored) -> str:
     """Name the pipe whose error in time accounts for most of the task's."""
     case, gap = scored.case, scored.fitted.duration_us - scored.case.duration_us
-    gaps = {pipe: (scored.fitted.pipes_us[pipe] - case.pipes_us[pipe]) / gap for pipe in busy_pipes(case)}
+    gaps = {pipe: (scored.fitted.pipes_us[pipe] - case.pipes_us[pipe]) / gap for pipe in case.pipes_us}
     if not gaps:
         unknown = "part of the tiling is assumed" if case.trust == "B" else "the cache state is not stated"
         return f"No pipe times were published, and {unknown}"
     pipe = max(gaps, key=lambda name: gaps[name])
     if gaps[pipe] < 0.5:
         return "The busy pipes are about right, so it lies in waiting: launch, hand-offs or imbalance among cores"
-    return f"The time of {_PIPE_NAMES[pipe]} is off by {scored.pipe_errors[pipe]:+.0%}"
+    return f"The time of {_PIPE_NAMES[pipe]} is off by {scored.fitted.pipe_errors[pipe]:+.0%}"
 
 
 def plot(scored: Sequence[Scored], path: Path) -> None:
@@ -89,7 +77,7 @@ def plot(scored: Sequence[Scored], path: Path) -> None:
             {"color": colour, "marker": marker, "s": 18, "alpha": 0.8},
         )
         left.scatter(measured, [s.fitted.duration_us for s in chosen], label=f"trust {trust}", **style)
-        right.scatter(measured, [100 * s.error for s in chosen], **style)
+        right.scatter(measured, [100 * s.fitted.error for s in chosen], **style)
     left.axline((1, 1), (10, 10), color="#999999", linewidth=0.8, zorder=0)
     left.set(xscale="log", yscale="log", xlabel="measured (µs)", ylabel="predicted (µs)", title="Task duration")
     left.legend(frameon=False)
@@ -104,11 +92,11 @@ def section(scored: Sequence[Scored], image: str) -> str:
     tilings = [s for s in scored if s.case.trust != "C"]
     pairs = _pairs(tilings)
     swapped = [(a, b) for a, b in pairs if a.fitted.duration_us >= b.fitted.duration_us]
-    pipes = [(pipe, error) for s in tilings for pipe, error in s.pipe_errors.items()]
+    pipes = [(pipe, error) for s in tilings for pipe, error in s.fitted.pipe_errors.items()]
     headline: list[tuple[object, ...]] = []
     for trust, target in (("A", "4%"), ("B", "8%")):
         chosen = [s for s in scored if s.case.trust == trust]
-        errors = _mean(s.error for s in chosen), _mean(s.left_out_error for s in chosen)
+        errors = _mean(s.fitted.error for s in chosen), _mean(s.left_out.error for s in chosen)
         headline.append((f"Task duration, trust {trust} ({len(chosen)} cases)", target, *errors))
     headline += [
         (f"Times of pipes busy a fifth of the time or more ({len(pipes)})", "10%", _mean(e for _, e in pipes), ""),
@@ -118,8 +106,8 @@ def section(scored: Sequence[Scored], image: str) -> str:
     by_series = []
     for name in dict.fromkeys(s.case.series for s in scored):
         chosen = [s for s in scored if s.case.series == name]
-        errors = _mean(s.error for s in chosen), _mean(s.left_out_error for s in chosen)
-        worst = max((s.error for s in chosen), key=abs)
+        errors = _mean(s.fitted.error for s in chosen), _mean(s.left_out.error for s in chosen)
+        worst = max((s.fitted.error for s in chosen), key=abs)
         sources = ", ".join(dict.fromkeys(s.case.source for s in chosen))
         trusts = "/".join(sorted({s.case.trust for s in chosen}))
         by_series.append(
@@ -129,7 +117,7 @@ def section(scored: Sequence[Scored], image: str) -> str:
                 len(chosen),
                 *errors,
                 f"{worst:+.0%}",
-                _mean(e for s in chosen for e in s.pipe_errors.values()),
+                _mean(e for s in chosen for e in s.fitted.pipe_errors.values()),
                 sources,
             )
         )
@@ -138,10 +126,10 @@ def section(scored: Sequence[Scored], image: str) -> str:
             s.case.label,
             f"{s.case.duration_us:,.1f}",
             f"{s.fitted.duration_us:,.1f}",
-            f"{s.error:+.0%}",
+            f"{s.fitted.error:+.0%}",
             _likely_cause(s),
         )
-        for s in sorted(scored, key=lambda s: -abs(s.error))[:_WORST]
+        for s in sorted(scored, key=lambda s: -abs(s.fitted.error))[:_WORST]
     ]
     swaps = [
         (
@@ -154,7 +142,7 @@ def section(scored: Sequence[Scored], image: str) -> str:
     ]
     parts = [
         "## Kernels of known tiling",
-        "Each series is a kernel in `npusim/explore/validation/series/`, written from its description. Trust is A "
+        "Each series is a kernel in `validation/series/`, written from its description. Trust is A "
         "where the source states the whole structure, B where something is assumed, and C for library copies "
         "timed with events. Errors are means of |predicted / measured - 1|.",
         table(("", "Target", "Error", "Series left out"), headline),

@@ -4,7 +4,7 @@ at 0da921b9."""
 import pytest
 
 import npusim
-from validation.cases import Case, all_series, predict
+from validation.cases import compare, read_cases
 
 
 def add(**params):
@@ -24,18 +24,8 @@ def test_add_on_one_core_and_in_small_tiles():
 
 
 @pytest.mark.parametrize(
-    ("target", "shape", "tile", "structure", "measured_us"),
-    [
-        ("ub", "12288x12288", [64, 1024], "", 215.82),
-        ("ub", "12288x12287", [64, 1024], "", 275.3),
-        ("ub", "12288x12288", [64, 1024], "4 times", 828.06),
-        ("ub", "12288x12288", [64, 1024], "Four column slices, 4 times", 365.74),
-        ("ub", "6144x512", [128, 64], "Every core reads", 539.42),
-        ("l1", "12288x12288", [64, 256], "", 230.24),
-        ("l1", "12288x12287", [64, 256], "", 438.76),
-    ],
+    "label", [*(f"copy_gm_to_ub {number}" for number in (3, 4, 5, 6, 7)), "copy_gm_to_l1 2", "copy_gm_to_l1 3"]
 )
-def test_copies(target, shape, tile, structure, measured_us):
-    series, blocks = f"copy_gm_to_{target}", 48 if target == "ub" else 24
-    case = Case(series, "", "910b1", "A", shape, "fp16", blocks, {"tile": tile}, structure, measured_us, {}, "")
-    assert predict(case, all_series()[series]).duration_us == pytest.approx(measured_us, rel=0.08)
+def test_copies(label):
+    (case,) = [case for case in read_cases() if case.label == label]
+    assert abs(compare(case).error) < 0.08
