@@ -4,24 +4,23 @@ Arrays are taken to start on a line, and no line to be pushed out.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from npusim.checks.listing import Moves, Record
+from npusim.checks.listing import AccessSeries, Record
 from npusim.isa.op import Memory, Pipe
 
 FLUSH = "data_cache_clean_and_invalid"
 NEVER = 2**62
 
 
-def _lines(record: Record, moves: Moves) -> np.ndarray:
-    return np.asarray((moves.addresses + record.arrays[moves.access.base].offset) // record.cache_line_bytes)
+def _lines(record: Record, series: AccessSeries) -> np.ndarray:
+    return np.asarray((series.addresses + record.arrays[series.access.base].offset) // record.cache_line_bytes)
 
 
-def _flushes(record: Record, moves: Moves, lines: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-    """Yield the positions of each flush of a trace, and which of some lines of the moves' array it can reach."""
-    listing, owner = record.listing(moves.trace.body), record.arrays[moves.access.base].owner
+def _flushes(record: Record, series: AccessSeries, lines: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray | bool]]:
+    """Yield the positions of each flush of a trace, and which of some lines of the series' array it can reach."""
+    listing, owner = record.listing(series.trace.body), record.arrays[series.access.base].owner
     for number, op in enumerate(listing.ops):
         if op.name == FLUSH:
             given = [record.arrays[a].offset + byte for a, byte in op.flushed or () if record.arrays[a].owner == owner]
@@ -29,7 +28,7 @@ def _flushes(record: Record, moves: Moves, lines: np.ndarray) -> Iterator[tuple[
             yield np.flatnonzero(listing.numbers == number), reached
 
 
-def written_back(record: Record, writes: Moves) -> np.ndarray:
+def written_back(record: Record, writes: AccessSeries) -> np.ndarray:
     """Return [positions, cores]: the position of the flush after each write."""
     done = np.full(writes.addresses.shape, NEVER)
     for positions, reached in _flushes(record, writes, _lines(record, writes)):
@@ -38,34 +37,35 @@ def written_back(record: Record, writes: Moves) -> np.ndarray:
     return done
 
 
-def line_filled(record: Record, moves: Moves) -> np.ndarray:
+def line_filled(record: Record, series: AccessSeries) -> np.ndarray:
     """Return [positions, cores]: the position of the access that brought each one's line into the cache."""
-    owner = record.arrays[moves.access.base].owner
-    sharing = [moves] + [
-        other._replace(addresses=other.addresses[:, : moves.addresses.shape[1]])
-        for other in record.moves_of(moves.trace)
-        if other.op.pipe is Pipe.S and other.access.memory is Memory.GM and other.op is not moves.op
+    owner = record.arrays[series.access.base].owner
+    sharing = [series] + [
+        other._replace(addresses=other.addresses[:, : series.addresses.shape[1]])
+        for other in record.series_of(series.trace)
+        if other.op.pipe is Pipe.S and other.access.memory is Memory.GM and other.op is not series.op
         if record.arrays[other.access.base].owner == owner
     ]
     positions, lines = np.concatenate([m.positions for m in sharing]), np.vstack([_lines(record, m) for m in sharing])
-    block_ends = record.listing(moves.trace.body).where(lambda op: op.name == "block_end")
-    emptied = [(block_ends, True), *_flushes(record, moves, lines)]
-    spells = sum(np.searchsorted(flushes, positions)[:, None] * reached for flushes, reached in emptied)
-    keys = (spells * (lines.max() + 1) + lines) * lines.shape[1] + np.arange(lines.shape[1])
-    stays = np.unique(keys.ravel(), return_inverse=True)[1].reshape(keys.shape)
-    firsts = np.full(stays.max() + 1, NEVER)
-    np.minimum.at(firsts, stays.ravel(), positions.repeat(lines.shape[1]))
-    return np.asarray(firsts[stays[: len(moves.positions)]])
+    block_ends = record.listing(series.trace.body).where(lambda op: op.name == "block_end")
+    emptied = [(block_ends, True), *_flushes(record, series, lines)]
+    flushes_before = sum(np.searchsorted(flushes, positions)[:, None] * reached for flushes, reached in emptied)
+    # Accesses of one core to one line, with no flush between, find it in the cache from the first of them.
+    keys = (flushes_before * (lines.max() + 1) + lines) * lines.shape[1] + np.arange(lines.shape[1])
+    residences = np.unique(keys.ravel(), return_inverse=True)[1].reshape(keys.shape)
+    firsts = np.full(residences.max() + 1, NEVER)
+    np.minimum.at(firsts, residences.ravel(), positions.repeat(lines.shape[1]))
+    return np.asarray(firsts[residences[: len(series.positions)]])
 
 
-def whole_lines_written(record: Record) -> list[Moves]:
+def whole_lines_written(record: Record) -> list[AccessSeries]:
     """Return the scalar writes, each as a write of its whole line."""
     size = record.cache_line_bytes
     return [
-        moves._replace(
-            access=moves.access._replace(burst=size),
-            addresses=_lines(record, moves) * size - record.arrays[moves.access.base].offset,
+        series._replace(
+            access=series.access._replace(burst=size),
+            addresses=_lines(record, series) * size - record.arrays[series.access.base].offset,
         )
-        for moves in record.global_moves
-        if moves.op.pipe is Pipe.S and moves.access.write
+        for series in record.global_series
+        if series.op.pipe is Pipe.S and series.access.write
     ]

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from npusim.checks.listing import Listing, Record
-from npusim.checks.order import ISSUE, Order, Signal, Stuck
+from npusim.checks.flat_trace import Listing
+from npusim.checks.listing import Record
+from npusim.checks.order import ISSUE, CrossCoreSet, HappensBefore, Stuck
 from npusim.errors import Finding
 from npusim.isa.autosync import AUTO_EVENT_ID
-from npusim.isa.op import SET, WAIT, Op
+from npusim.isa.op import SET, WAIT, CrossCoreFlag, Flag, Op
 from npusim.isa.sync import Core
 from npusim.trace.traces import Stretch
 
@@ -19,15 +19,15 @@ COUNTER_LIMIT = 15
 
 def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
     """Go by program order. TQue itself reuses an id as soon as its wait is issued, so the chip must bear that."""
-    left: Counter[Any] = Counter()
+    left: Counter[Flag | CrossCoreFlag | None] = Counter()
     for op, count in body.counts.items():
         if op.kind in (SET, WAIT):
             left[op.flag] += count if op.kind == SET else -count
     if any(count < 0 for count in left.values()):
         raise Stuck
     level = dict.fromkeys(left, 0)
-    setters: dict[Any, Op] = {}
-    doubled: dict[Any, tuple[Op, Op]] = {}
+    setters: dict[Flag | CrossCoreFlag | None, Op] = {}
+    doubled: dict[Flag | CrossCoreFlag | None, tuple[Op, Op]] = {}
     for op in listing.sequence:
         if op.kind == WAIT:
             level[op.flag] -= 1
@@ -36,23 +36,29 @@ def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
             if level[op.flag] > 1:
                 doubled.setdefault(op.flag, (setters[op.flag], op))
             setters[op.flag] = op
-    for flag, (first, second) in doubled.items():
-        names = {first.name, second.name}
-        advice = "wait for it before it is set again, or use another id"
-        if "auto_set_flag" in names:
-            advice = f"id {AUTO_EVENT_ID} belongs to auto-sync, so use another"
-        elif names != {"set_flag"}:
-            advice = "queues take ids from the same pool, so get yours from TPipe.alloc_event_id"
-        message = f"{flag} is set twice with no wait between. A flag is one bit, so a later wait can hang; {advice}"
-        yield Finding("flag", message, tuple(dict.fromkeys((first.line, second.line))))
-    for flag in (flag for flag, count in left.items() if count and flag not in doubled):
-        op = setters[flag]
-        advice = "deque every tensor that you enque" if op.name == "enque" else "add the wait_flag, or drop the set"
-        message = f"{flag} is still set when the kernel ends, and would release a wait of the next kernel; {advice}"
-        yield Finding("flag", message, (op.line,))
+    yield from (_set_twice(first, second) for first, second in doubled.values())
+    yield from (_left_set(setters[flag]) for flag, count in left.items() if count and flag not in doubled)
 
 
-def cross_core_counters(record: Record, order: Order) -> Iterator[Finding]:
+def _set_twice(first: Op, second: Op) -> Finding:
+    names = {first.name, second.name}
+    advice = "wait for it before it is set again, or use another id"
+    if "auto_set_flag" in names:
+        advice = f"id {AUTO_EVENT_ID} belongs to auto-sync, so use another"
+    elif names != {"set_flag"}:
+        advice = "queues take ids from the same pool, so get yours from TPipe.alloc_event_id"
+    message = f"{first.flag} is set twice with no wait between. A flag is one bit, so a later wait can hang; {advice}"
+    return Finding("flag", message, tuple(dict.fromkeys((first.line, second.line))))
+
+
+def _left_set(op: Op) -> Finding:
+    advice = "deque every tensor that you enque" if op.name == "enque" else "add the wait_flag, or drop the set"
+    message = f"{op.flag} is still set when the kernel ends, and would release a wait of the next kernel; {advice}"
+    return Finding("flag", message, (op.line,))
+
+
+def cross_core_counters(record: Record) -> Iterator[Finding]:
+    order = record.order
     for (core, flag_id), rounds in order.rounds.items():
         waits, name = order.waits[core, flag_id], f"cross-core flag {flag_id}"
         if culprit := _overflowing(order, core, rounds[COUNTER_LIMIT:], waits):
@@ -69,10 +75,10 @@ def cross_core_counters(record: Record, order: Order) -> Iterator[Finding]:
                 f"({len(rounds)} sets, {len(waits)} waits), and would release a wait of the next kernel; "
                 "wait once for each set"
             )
-            yield Finding("flag", message, (order.ops[order.first_event(setter) + position].line,))
+            yield Finding("flag", message, (order.op_at(setter, position).line,))
 
 
-def _overflowing(order: Order, receiver: Core, late: list[list[Signal]], waits: list[int]) -> Op | None:
+def _overflowing(order: HappensBefore, receiver: Core, late: list[list[CrossCoreSet]], waits: list[int]) -> Op | None:
     """Return a set of the first round in which none is sure to come after the wait for the 15th round before."""
     unsafe = list(zip(late, [*waits, *[len(order.ops)] * len(late)]))
     for sender in range(max(map(len, late), default=0)):
@@ -82,4 +88,4 @@ def _overflowing(order: Order, receiver: Core, late: list[list[Signal]], waits: 
         unsafe = [(signals, wait) for (signals, wait), issued in zip(unsafe, known) if issued <= wait]
         if not unsafe:
             break
-    return next((order.ops[order.first_event(core) + at] for signals, _ in unsafe for core, at, _ in signals), None)
+    return next((order.op_at(core, at) for signals, _ in unsafe for core, at, _ in signals), None)

@@ -9,13 +9,14 @@ import numpy as np
 from npusim.checks import flags, races
 from npusim.checks.data_cache import FLUSH, whole_lines_written
 from npusim.checks.listing import Record
-from npusim.checks.order import Order, Stuck, full_order
+from npusim.checks.order import HappensBefore, Stuck
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
-from npusim.checks.races import Race, Side
+from npusim.checks.races import Race, RacingAccess
 from npusim.checks.second_run import SecondRun
-from npusim.errors import Finding
+from npusim.errors import Finding, Line
 from npusim.isa.autosync import Policy
 from npusim.isa.op import Memory, Pipe
+from npusim.trace.traces import Stretch
 
 MAX_FINDINGS = 10
 # An op's latest execution is the least ordered one, so two periods of a repeat show all its races.
@@ -30,7 +31,7 @@ def find_hazards(
     record: Record, policy: Policy, with_races: bool, second_run: SecondRun | None = None
 ) -> list[Finding]:
     """Return one finding for each kind of fault and set of lines. Raise Stuck if the kernel deadlocks."""
-    found: dict[object, Finding] = {}
+    found: dict[tuple[str, str, frozenset[Line]], Finding] = {}
     for finding in _findings(record, policy, with_races, second_run):
         found.setdefault((finding.kind, finding.severity, frozenset(finding.lines)), finding)
     return sorted(found.values(), key=lambda finding: (finding.severity, finding.kind != "race"))[:MAX_FINDINGS]
@@ -41,29 +42,36 @@ def has_errors(findings: list[Finding]) -> bool:
 
 
 def _findings(record: Record, policy: Policy, with_races: bool, second_run: SecondRun | None) -> Iterator[Finding]:
-    misused = {}
-    for body in dict.fromkeys(trace.body for trace in record.traces):
-        misused[body] = list(flags.local_flags(body, record.listing(body, PERIODS)))
-        yield from misused[body]
-    if not with_races:
-        return
+    misused = {body: list(flags.local_flags(body, record.listing(body, PERIODS))) for body in record.bodies}
+    for findings in misused.values():
+        yield from findings
+    if with_races:
+        yield from _buffer_races(record, policy, {body for body, findings in misused.items() if findings})
+        yield from _global_races(record, second_run)
+        if any(body.cross_core for body in record.bodies):
+            yield from flags.cross_core_counters(record)
 
+
+def _buffer_races(record: Record, policy: Policy, misusing_flags: set[Stretch]) -> Iterator[Finding]:
     @functools.cache
-    def looks_racy(body: object) -> bool:
+    def looks_racy(body: Stretch) -> bool:
         """Short repeats and no cross-core flags give less order than there is, so this misses nothing."""
         core, listing = record.traces[0].cores[0], record.listing(body, PERIODS)
         try:
-            return any(races.local_races(Order({core: listing}, cross_core=False), [core], listing))
+            return any(races.local_races(HappensBefore({core: listing}, cross_core=False), [core], listing))
         except Stuck:
             return True
 
     for trace in record.traces:
         # Auto-sync orders the scalar unit against every pipe that reaches UB.
-        mine = [] if (Pipe.V, Pipe.S) in policy.pairs else record.scalar_moves(trace)
-        if mine or misused[trace.body] or looks_racy(trace.body):
-            found = races.local_races(full_order(record), trace.cores, record.listing(trace.body), mine)
+        scalars = [] if (Pipe.V, Pipe.S) in policy.pairs else record.scalar_series(trace)
+        if scalars or trace.body in misusing_flags or looks_racy(trace.body):
+            found = races.local_races(record.order, trace.cores, record.listing(trace.body), scalars)
             yield from (_report(record, race) for race in found)
-    for race in races.global_races(record, record.global_moves):
+
+
+def _global_races(record: Record, second_run: SecondRun | None) -> Iterator[Finding]:
+    for race in races.global_races(record, record.global_series):
         finding = _report(record, race)
         if second_run and _is_moved_back_tail(race, second_run):
             message = f"{finding.message}. Both write the same values here, so the result stands"
@@ -71,8 +79,6 @@ def _findings(record: Record, policy: Policy, with_races: bool, second_run: Seco
         yield finding
     for race in races.global_races(record, whole_lines_written(record)):
         yield _report(record, race, _SHARED_LINE)
-    if any(trace.body.cross_core for trace in record.traces):
-        yield from flags.cross_core_counters(record, full_order(record))
 
 
 def _is_moved_back_tail(race: Race, second_run: SecondRun) -> bool:
@@ -86,21 +92,23 @@ def _is_moved_back_tail(race: Race, second_run: SecondRun) -> bool:
     )
 
 
-def _report(record: Record, race: Race, remedy: str = "") -> Finding:
-    first, second = race.first, race.second
-    memory, lines = first.access.memory, tuple(dict.fromkeys((first.op.line, second.op.line)))
-    if memory is Memory.GM:
+def _describe_overlap(record: Record, first: RacingAccess, second: RacingAccess) -> str:
+    if first.access.memory is Memory.GM:
         array, alias = record.arrays[first.access.base], record.arrays[second.access.base]
         shift = alias.offset - array.offset
         place = f"'{array.name}'" + ("" if alias.name == array.name else f", which '{alias.name}' overlaps")
     else:
-        shift, place = 0, memory
+        shift, place = 0, first.access.memory
     starts = np.array([first.start]), np.array([second.start + shift])
     shared = shared_bytes(Footprints(first.access, starts[0]), Footprints(second.access, starts[1]))
-    hazard = f"{'write' if second.access.write else 'read'} after {'write' if first.access.write else 'read'}"
-    where = f"{describe_bytes(*shared)} of {place}"
+    return f"{describe_bytes(*shared)} of {place}"
 
-    def actor(side: Side) -> str:
+
+def _report(record: Record, race: Race, remedy: str = "") -> Finding:
+    first, second = race.first, race.second
+    where, lines = _describe_overlap(record, first, second), tuple(dict.fromkeys((first.op.line, second.op.line)))
+
+    def actor(side: RacingAccess) -> str:
         core = "" if first.core == second.core else f" of {record.core_name(side.core)}"
         return f"{side.op.name} ({side.op.line}, pipe {side.op.pipe.name}{core})"
 
@@ -110,12 +118,12 @@ def _report(record: Record, race: Race, remedy: str = "") -> Finding:
             "program order; write the two in the order in which they run"
         )
         return Finding("unsupported", message, lines)
-    verbs = ["write" if side.access.write else "read" for side in (second, first)]
-    clash = f"{actor(second)} can {verbs[0]} them before {actor(first)} has {verbs[1].replace('write', 'written')} them"
-    return Finding("race", f"{hazard} on {where}: {clash}. {remedy or _remedy(first, second)}", lines)
+    earlier, later = ("write" if side.access.write else "read" for side in (first, second))
+    clash = f"{actor(second)} can {later} them before {actor(first)} has {earlier.replace('write', 'written')} them"
+    return Finding("race", f"{later} after {earlier} on {where}: {clash}. {remedy or _remedy(first, second)}", lines)
 
 
-def _remedy(first: Side, second: Side) -> str:
+def _remedy(first: RacingAccess, second: RacingAccess) -> str:
     source, target = first.op.pipe, second.op.pipe
     if first.unflushed:
         then = ", then synchronise the cores" if first.core != second.core else ""

@@ -1,14 +1,17 @@
-"""Traces as flat arrays, which is how the checks read them."""
+"""What a launch did, as the checks read it: its traces, its arrays and the addresses of its accesses."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from npusim.checks.flat_trace import Listing
+from npusim.checks.order import HappensBefore
 from npusim.isa.op import TRANSFER, Access, Memory, Op
 from npusim.isa.sync import Core
-from npusim.trace.traces import Repeat, Stretch, Trace
+from npusim.trace.traces import Stretch, Trace
 
 
 class Array(NamedTuple):
@@ -21,38 +24,7 @@ class Array(NamedTuple):
     scratch: bool  # the host never sees it
 
 
-class Listing:
-    """The ops of a stretch by position in program order, with each repeat cut to `periods` if that is given."""
-
-    def __init__(self, body: Stretch, periods: int | None = None) -> None:
-        self.ops = list(body.counts)
-        numbers = {op: number for number, op in enumerate(self.ops)}
-
-        @functools.cache
-        def flatten(stretch: Stretch) -> np.ndarray:
-            parts: list[Any] = [[]]
-            for item in stretch.items:
-                if isinstance(item, Repeat):
-                    parts += [np.tile(flatten(item.body), min(item.times, periods or item.times)), []]
-                else:
-                    parts[-1].append(numbers[item])
-            return np.concatenate([np.asarray(part, np.intp) for part in parts])
-
-        self.numbers = flatten(body)  # by position: the place in `ops`
-
-    @functools.cached_property
-    def sequence(self) -> list[Op]:
-        return [self.ops[number] for number in self.numbers.tolist()]
-
-    def column(self, field: Callable[[Op], Any]) -> np.ndarray:
-        """Return something about the op at each position."""
-        return np.asarray(np.array([field(op) for op in self.ops])[self.numbers])
-
-    def where(self, test: Callable[[Op], Any]) -> np.ndarray:
-        return np.flatnonzero(self.column(lambda op: bool(test(op))))
-
-
-class Moves(NamedTuple):
+class AccessSeries(NamedTuple):
     """All executions, in one trace, of an op whose address comes with each execution."""
 
     trace: Trace
@@ -74,28 +46,38 @@ class Record:
     ) -> None:
         self.traces, self.arrays, self.core_name, self.cache_line_bytes = traces, arrays, core_name, cache_line_bytes
         self.listing = functools.cache(Listing)
-        self.order: Any = None  # kept here by order.full_order
-        self._moves: dict[Trace, list[Moves]] = {}
+        self._series: dict[Trace, list[AccessSeries]] = {}
 
     def with_traces(self, traces: Sequence[Trace]) -> "Record":
         other = Record(traces, self.arrays, self.core_name, self.cache_line_bytes)
         other.listing = self.listing
         return other
 
-    def moves_of(self, trace: Trace) -> list[Moves]:
-        if trace not in self._moves:
-            self._moves[trace] = list(self._find_moves(trace))
-        return self._moves[trace]
+    @functools.cached_property
+    def order(self) -> HappensBefore:
+        return HappensBefore({core: self.listing(trace.body) for trace in self.traces for core in trace.cores})
 
-    def scalar_moves(self, trace: Trace) -> list[Moves]:
+    @property
+    def bodies(self) -> list[Stretch]:
+        """The distinct sequences of ops that the traces ran."""
+        return list(dict.fromkeys(trace.body for trace in self.traces))
+
+    def series_of(self, trace: Trace) -> list[AccessSeries]:
+        if trace not in self._series:
+            self._series[trace] = list(self._find_series(trace))
+        return self._series[trace]
+
+    def scalar_series(self, trace: Trace) -> list[AccessSeries]:
         """Return the trace's get_value and set_value on UB."""
-        return [moves for moves in self.moves_of(trace) if moves.access.memory is Memory.UB]
+        return [series for series in self.series_of(trace) if series.access.memory is Memory.UB]
 
     @functools.cached_property
-    def global_moves(self) -> list[Moves]:
-        return [moves for trace in self.traces for moves in self.moves_of(trace) if moves.access.memory is Memory.GM]
+    def global_series(self) -> list[AccessSeries]:
+        return [
+            series for trace in self.traces for series in self.series_of(trace) if series.access.memory is Memory.GM
+        ]
 
-    def _find_moves(self, trace: Trace) -> Iterator[Moves]:
+    def _find_series(self, trace: Trace) -> Iterator[AccessSeries]:
         listing = self.listing(trace.body)
         for transfers, addresses in ((True, trace.addresses), (False, trace.scalar_addresses)):
             if not len(addresses):
@@ -105,7 +87,7 @@ class Record:
             positions, addresses = positions[order], addresses[order]
             numbers = listing.numbers[positions]
             cuts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
-            for first, last in zip(cuts, cuts[1:]):  # noqa: RUF007
+            for first, last in itertools.pairwise(cuts):
                 op = listing.ops[numbers[first]]
                 assert op.moving
-                yield Moves(trace, op, op.moving, positions[first:last], addresses[first:last])
+                yield AccessSeries(trace, op, op.moving, positions[first:last], addresses[first:last])

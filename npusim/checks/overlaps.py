@@ -19,19 +19,19 @@ class Footprints(NamedTuple):
     starts: np.ndarray
 
 
-class Bursts(NamedTuple):
+class ByteRanges(NamedTuple):
     starts: np.ndarray
     stops: np.ndarray
     footprints: np.ndarray  # ascending: the footprint that each belongs to
 
     @staticmethod
-    def of(groups: Sequence[Footprints]) -> "Bursts":
+    def of(groups: Sequence[Footprints]) -> "ByteRanges":
         layouts = [_layout(group.access.burst, group.access.dims) for group in groups]
         lengths, counts, sizes = np.array([(n, len(o), len(g.starts)) for g, (n, o) in zip(groups, layouts)]).T
         counts, lengths = np.repeat(counts, sizes), np.repeat(lengths, counts * sizes)
         starts = np.concatenate([o if size == 1 else np.tile(o, size) for (_, o), size in zip(layouts, sizes.tolist())])
         starts += np.repeat(np.concatenate([group.starts for group in groups]), counts)
-        return Bursts(starts, starts + lengths, np.repeat(np.arange(len(counts)), counts))
+        return ByteRanges(starts, starts + lengths, np.repeat(np.arange(len(counts)), counts))
 
     def disjoint(self) -> bool:
         return bool((np.sort(self.starts)[1:] >= np.sort(self.stops)[:-1]).all())
@@ -39,10 +39,10 @@ class Bursts(NamedTuple):
 
 def disjoint(groups: Sequence[Footprints]) -> bool:
     """Whether no byte is touched twice."""
-    return (_as_tiles(groups) or Bursts.of(groups)).disjoint()
+    return (_as_tiles(groups) or ByteRanges.of(groups)).disjoint()
 
 
-def _as_tiles(groups: Sequence[Footprints]) -> Bursts | None:
+def _as_tiles(groups: Sequence[Footprints]) -> ByteRanges | None:
     """If all are tiles of one matrix, let one row stand for each band of rows in which no tile starts or ends."""
     dims = [[dim for dim in group.access.dims if dim[0] > 1] for group in groups]
     pitches = {pitch for some in dims for _, pitch in some}
@@ -57,7 +57,7 @@ def _as_tiles(groups: Sequence[Footprints]) -> Bursts | None:
     tops, bottoms = np.unique([rows, rows + heights], return_inverse=True)[1].reshape(2, -1)
     tiles, bands = ranges(tops, bottoms - tops)
     starts = bands * pitch + columns[tiles]
-    return Bursts(starts, starts + widths[tiles], tiles)
+    return ByteRanges(starts, starts + widths[tiles], tiles)
 
 
 @functools.lru_cache(maxsize=256)
@@ -86,7 +86,7 @@ def ranges(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return which, np.arange(len(which)) + (firsts - np.cumsum(counts) + counts)[which]
 
 
-def _probes(bursts: Bursts) -> np.ndarray:
+def _probes(bursts: ByteRanges) -> np.ndarray:
     """Return one byte for each combination of footprints that covers some byte."""
     # A combination is known by the sum of its members' hashes.
     hashes = bursts.footprints.astype(np.uint64) + np.uint64(1)
@@ -100,7 +100,9 @@ def _probes(bursts: Bursts) -> np.ndarray:
     return np.sort(edges[last[np.unique(sums[last], return_index=True)[1]]])
 
 
-def neighbours(bursts: Bursts, footprints: np.ndarray, kinds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def neighbours(
+    bursts: ByteRanges, footprints: np.ndarray, kinds: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Given accesses in order, yield the (earlier, later) pairs that conflict on a byte with no write between.
 
     If all of these are ordered, then so is every conflicting pair.
@@ -135,7 +137,7 @@ def _adjacent(probe: np.ndarray, kind: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def shared_bytes(one: Footprints, other: Footprints) -> tuple[int, int, int]:
     """Return the first byte that both touch, the end of the last, and how many there are."""
-    sides = Bursts.of([one]), Bursts.of([other])
+    sides = ByteRanges.of([one]), ByteRanges.of([other])
     edges = np.unique(np.concatenate([edge for side in sides for edge in side[:2]]))
     depths = [
         np.searchsorted(np.sort(side.starts), edges, "right") - np.searchsorted(np.sort(side.stops), edges, "right")

@@ -6,19 +6,19 @@ That is legal, and the chip computes what npusim does, but it is seldom what the
 from collections.abc import Iterator
 
 from npusim.checks.listing import Record
-from npusim.errors import Finding
+from npusim.errors import Finding, Line
 from npusim.isa.op import BLOCK_BYTES, round_up
 
 
 def find_packed_rows(record: Record) -> list[Finding]:
-    found: dict[object, Finding] = {}
+    found: dict[tuple[Line, ...], Finding] = {}
     for finding in _packed_rows(record):
         found.setdefault(finding.lines, finding)
     return list(found.values())
 
 
 def _packed_rows(record: Record) -> Iterator[Finding]:
-    for body in dict.fromkeys(trace.body for trace in record.traces):
+    for body in record.bodies:
         spaced = {}
         for op in body.counts:
             if op.name == "data_copy_pad" and op.moving and op.moving.burst % BLOCK_BYTES and op.moving.bursts > 1:

@@ -5,11 +5,10 @@ that meets such bytes and has no rule here ends the proof.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from npusim.checks.listing import Moves
+from npusim.checks.listing import AccessSeries
 from npusim.hardware import Chip
 from npusim.isa.elementwise import ARITHMETIC
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Access, Memory, Op
@@ -33,27 +32,27 @@ _MOVES = dict.fromkeys(
 ) | dict.fromkeys(("data_copy", "fixpipe"), 0x3F800000)
 
 
-class _Escapes(Exception):
+class _MayEscape(Exception):
     """Undefined bytes may matter."""
 
 
-class _Outside(GlobalMemory):
+class _DefinedMemory(GlobalMemory):
     """All of global memory is defined, and has to stay so."""
 
-    def read(self, access: Access, addresses: Any) -> np.ndarray:
+    def read(self, access: Access, addresses: int | np.ndarray) -> np.ndarray:
         return np.zeros((1, *(count for count, _ in access.dims), access.burst), np.uint8)
 
-    def write(self, access: Access, addresses: Any, data: np.ndarray) -> None:
+    def write(self, access: Access, addresses: int | np.ndarray, data: np.ndarray) -> None:
         if data.view(np.uint8).any():
-            raise _Escapes
+            raise _MayEscape
 
-    def update(self, access: Access, addresses: Any, values: np.ndarray, *_: Any) -> None:
+    def update(self, access: Access, addresses: int | np.ndarray, values: np.ndarray, *_: object) -> None:
         self.write(access, addresses, values)
 
 
 def undefined_padding(chip: Chip, op: Op, target: Access) -> np.ndarray:
     """Mark the bytes to which a padding copy gives no value."""
-    marks = Storage(chip, _Outside([]), 1, UNDEFINED)
+    marks = Storage(chip, _DefinedMemory([]), 1, UNDEFINED)
     marks.buffers[target.memory] = np.empty((1, target.start + target.span), np.uint8)
     assert op.execute
     op.execute(marks, 0, (0,))
@@ -64,20 +63,20 @@ def is_padding_copy(op: Op) -> bool:
     return op.name == "data_copy_pad" and op.accesses[0].write and op.size_bytes < op.accesses[0].size_bytes
 
 
-def first_escape(chip: Chip, body: Stretch, scalars: Sequence[Moves]) -> Op | None:
+def first_escape(chip: Chip, body: Stretch, scalars: Sequence[AccessSeries]) -> Op | None:
     """Return the op at which the proof ends, or None if it goes through. `scalars` are the scalar accesses to UB."""
     proof = _Proof(chip, scalars)
     try:
         with np.errstate(all="ignore"):
             proof.run(body)
-    except _Escapes:
+    except _MayEscape:
         return proof.op
     return None
 
 
 class _Proof:
-    def __init__(self, chip: Chip, scalars: Sequence[Moves]) -> None:
-        self.marks = Storage(chip, _Outside([]), 1, UNDEFINED)
+    def __init__(self, chip: Chip, scalars: Sequence[AccessSeries]) -> None:
+        self.marks = Storage(chip, _DefinedMemory([]), 1, UNDEFINED)
         self.operands: dict[Op, tuple[list[np.ndarray], list[np.ndarray]]] = {}
         # Every byte that a scalar access touches, on any core and at any time: [addresses, bytes].
         self.scalars = {m.op: np.unique(m.addresses)[:, None] + np.arange(m.access.burst) for m in scalars}
@@ -110,7 +109,7 @@ class _Proof:
             if len(touched) == 1:
                 ub[touched] = 0
         elif ub[touched].any():
-            raise _Escapes
+            raise _MayEscape
 
     def _step(self, op: Op) -> None:
         if op not in self.operands:
@@ -130,7 +129,7 @@ class _Proof:
             undefined = reads[0].ravel().view(f"u{reads[0].size // op.flops}") != 0
             writes[0][...] = undefined.repeat(writes[0].size // op.flops).reshape(writes[0].shape) * np.uint8(UNDEFINED)
         else:
-            raise _Escapes
+            raise _MayEscape
 
 
 def _multiply(op: Op, reads: list[np.ndarray], result: np.ndarray) -> None:
@@ -149,7 +148,7 @@ def _multiply(op: Op, reads: list[np.ndarray], result: np.ndarray) -> None:
     c = result.reshape(n1, m1 * 16, 16, -1)[:, :m]
     if not start or op.accesses[-1].memory is Memory.BIAS:
         if start and start[0].any():
-            raise _Escapes
+            raise _MayEscape
         c[...] = 0
     c[:, rows] = UNDEFINED
     c.swapaxes(1, 2)[undefined_lines(b.reshape(k1, n1, 16, -1))] = UNDEFINED

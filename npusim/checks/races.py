@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.checks import data_cache
-from npusim.checks.listing import Listing, Moves, Record
-from npusim.checks.order import COLUMNS, ISSUE, SCALAR, Order, full_order
-from npusim.checks.overlaps import ATOMIC, READ, WRITE, Bursts, Footprints, disjoint, neighbours, ranges
+from npusim.checks.flat_trace import Listing
+from npusim.checks.listing import AccessSeries, Record
+from npusim.checks.order import CLOCK_COLUMN, ISSUE, SCALAR, HappensBefore
+from npusim.checks.overlaps import ATOMIC, READ, WRITE, ByteRanges, Footprints, disjoint, neighbours, ranges
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op, Pipe
 from npusim.isa.sync import Core
@@ -21,7 +22,7 @@ _MEMORIES = {memory: number * _SPACE for number, memory in enumerate(Memory)}
 _SMALL_TILE_FRACTALS = 10
 
 
-class Side(NamedTuple):
+class RacingAccess(NamedTuple):
     """One of the two accesses of a race. `start` counts from the start of its memory, or of its argument."""
 
     core: Core
@@ -33,12 +34,12 @@ class Side(NamedTuple):
 
 
 class Race(NamedTuple):
-    first: Side
-    second: Side
+    first: RacingAccess
+    second: RacingAccess
     inverted: bool  # flags do order the two, but against the order in which npusim computes them
 
 
-class _Accesses(NamedTuple):
+class _AccessTable(NamedTuple):
     """Columns with a row for each access, in an order that agrees with happens-before."""
 
     core: np.ndarray
@@ -61,11 +62,15 @@ def _overtakes(op: Op) -> int:
 
 
 def _search(
-    order: Order, groups: Sequence[Footprints], rows: _Accesses, lanes: Sequence[int], origin: Callable[[Access], int]
+    order: HappensBefore,
+    groups: Sequence[Footprints],
+    rows: _AccessTable,
+    lanes: Sequence[int],
+    origin: Callable[[Access], int],
 ) -> Iterator[Race]:
     """Yield a race for each pair of source lines. Each of `lanes` is added to the cores' numbers in turn."""
-    pipes, overtakes = order.column(lambda op: COLUMNS[op.pipe]), order.column(_overtakes)
-    for a, b in neighbours(Bursts.of(groups), rows.footprint, rows.kind):
+    pipes, overtakes = order.column(lambda op: CLOCK_COLUMN[op.pipe]), order.column(_overtakes)
+    for a, b in neighbours(ByteRanges.of(groups), rows.footprint, rows.kind):
         event, later = rows.event[a], rows.event[b]
         in_order = (np.minimum(rows.kind[a], rows.kind[b]) < overtakes[event]) | (event == later)
         exposed = ~(in_order & (pipes[event] == pipes[later]) & (rows.core[a] == rows.core[b]))
@@ -77,16 +82,16 @@ def _search(
                 break
 
 
-def _precedes(order: Order, rows: _Accesses, a: np.ndarray, b: np.ndarray, lane: int) -> np.ndarray:
+def _precedes(order: HappensBefore, rows: _AccessTable, a: np.ndarray, b: np.ndarray, lane: int) -> np.ndarray:
     completed = order.completed(rows.core[b] + lane, rows.begun[b], rows.core[a] + lane, rows.column[a])
     return np.asarray(completed > rows.done[a])
 
 
 def _examples(
-    order: Order, groups: Sequence[Footprints], rows: _Accesses, a: np.ndarray, b: np.ndarray, lane: int,
+    order: HappensBefore, groups: Sequence[Footprints], rows: _AccessTable, a: np.ndarray, b: np.ndarray, lane: int,
     origin: Callable[[Access], int],
 ) -> Iterator[Race]:  # fmt: skip
-    numbers: dict[object, int] = {}
+    numbers: dict[tuple[Line, str], int] = {}
     lines = order.column(lambda op: numbers.setdefault((op.line, op.name), len(numbers)))
     by_time = np.lexsort((-a, b))
     a, b = a[by_time], b[by_time]
@@ -96,123 +101,136 @@ def _examples(
     group_of = np.repeat(np.arange(len(groups)), [len(group.starts) for group in groups])
     starts = np.concatenate([group.starts for group in groups])
 
-    def side(row: int, other: int) -> Side:
+    def side(row: int, other: int) -> RacingAccess:
         footprint, core, event = rows.footprint[row], rows.core[row] + lane, rows.event[row]
         access = groups[group_of[footprint]].access
         known = order.completed(rows.core[other] + lane, rows.event[other], core, rows.column[row])
         unflushed = rows.done[row] == data_cache.NEVER or order.positions[event] < known <= rows.done[row]
         stale = order.completed(core, event, rows.core[other] + lane, rows.column[other]) > rows.done[other]
         start = int(starts[footprint]) - origin(access)
-        return Side(order.cores[core], order.ops[event], access, start, unflushed, stale)
+        return RacingAccess(order.cores[core], order.ops[event], access, start, unflushed, stale)
 
     for first, second, inverted in zip(a, b, _precedes(order, rows, b, a, lane)):
         yield Race(side(first, second), side(second, first), inverted)
 
 
-def local_races(order: Order, cores: Sequence[Core], listing: Listing, scalars: Sequence[Moves] = ()) -> Iterator[Race]:
+def local_races(
+    order: HappensBefore, cores: Sequence[Core], listing: Listing, scalars: Sequence[AccessSeries] = ()
+) -> Iterator[Race]:
     """Check the buffers of `cores`, which all ran `listing` and are neighbours in `order`."""
+    if not any(op.accesses for op in listing.ops):
+        return
+    groups, table = _fixed_accesses(listing)
+    if scalars:
+        groups, table = _with_scalar_accesses(groups, table, scalars, len(cores))
+    position, footprint, kind, column = table
+    core = np.full(len(position), order.numbers[cores[0]])
+    event = order.first_event(cores[0]) + position
+    rows = _AccessTable(core, event, kind, footprint, column, position, event)
+    yield from _search(order, groups, rows, range(len(cores)), lambda access: _MEMORIES[access.memory])
+
+
+def _fixed_accesses(listing: Listing) -> tuple[list[Footprints], np.ndarray]:
+    """Return the distinct footprints, and [4, accesses]: each one's position, footprint, kind and clock column."""
     numbers: dict[Access, int] = {}
     entries, counts = [], []
     for op in listing.ops:
         touched = sorted(op.accesses, key=lambda access: access.write)
-        entries += [(numbers.setdefault(a, len(numbers)), WRITE * a.write, COLUMNS[op.pipe]) for a in touched]
+        entries += [(numbers.setdefault(a, len(numbers)), WRITE * a.write, CLOCK_COLUMN[op.pipe]) for a in touched]
         counts.append(len(touched))
-    if not entries:
-        return
     groups = [Footprints(access, np.array([_MEMORIES[access.memory] + access.start])) for access in numbers]
     sizes = np.array(counts)
     position, entry = ranges((np.cumsum(sizes) - sizes)[listing.numbers], sizes[listing.numbers])
-    table = np.vstack([position, np.array(entries)[entry].T])
-    if scalars:
-        parts, taken = [table], len(groups)
-        for moves in scalars:
-            # All cores have the same other accesses, so each core's address can be tried against them in one go.
-            starts, footprint = np.unique(moves.addresses.ravel(), return_inverse=True)
-            groups.append(Footprints(moves.access, _MEMORIES[moves.access.memory] + starts))
-            columns = moves.positions.repeat(len(cores)), taken + footprint, WRITE * moves.access.write, SCALAR
-            parts.append(np.array(np.broadcast_arrays(*columns)))
-            taken += len(starts)
-        table = np.hstack(parts)
-        table = table[:, np.argsort(table[0], kind="stable")]
-    position, footprint, kind, column = table
-    core = np.full(len(position), order.numbers[cores[0]])
-    event = order.first_event(cores[0]) + position
-    rows = _Accesses(core, event, kind, footprint, column, position, event)
-    yield from _search(order, groups, rows, range(len(cores)), lambda access: _MEMORIES[access.memory])
+    return groups, np.vstack([position, np.array(entries)[entry].T])
 
 
-def _contested(record: Record, accesses: Sequence[Moves]) -> list[Moves]:
+def _with_scalar_accesses(
+    groups: list[Footprints], table: np.ndarray, scalars: Sequence[AccessSeries], cores: int
+) -> tuple[list[Footprints], np.ndarray]:
+    """All cores have the same other accesses, so each core's address can be tried against them in one go."""
+    groups, parts, taken = list(groups), [table], len(groups)
+    for series in scalars:
+        starts, footprint = np.unique(series.addresses.ravel(), return_inverse=True)
+        groups.append(Footprints(series.access, _MEMORIES[series.access.memory] + starts))
+        columns = series.positions.repeat(cores), taken + footprint, WRITE * series.access.write, SCALAR
+        parts.append(np.array(np.broadcast_arrays(*columns)))
+        taken += len(starts)
+    table = np.hstack(parts)
+    return groups, table[:, np.argsort(table[0], kind="stable")]
+
+
+def _contested(record: Record, accesses: Sequence[AccessSeries]) -> list[AccessSeries]:
     """Return the accesses to those arrays in which some byte is touched twice, and may be changed."""
-    by_owner: dict[int, list[Moves]] = defaultdict(list)
-    for moves in accesses:
-        by_owner[record.arrays[moves.access.base].owner].append(moves)
+    by_owner: dict[int, list[AccessSeries]] = defaultdict(list)
+    for series in accesses:
+        by_owner[record.arrays[series.access.base].owner].append(series)
     found = []
     for some in by_owner.values():
-        if {_kind(moves) for moves in some} not in ({READ}, {ATOMIC}):
+        if {_kind(series) for series in some} not in ({READ}, {ATOMIC}):
             groups = [Footprints(m.access, m.addresses.ravel() + record.arrays[m.access.base].offset) for m in some]
             found += [] if disjoint(groups) else _first_cores_if_apart(some, groups)
     return found
 
 
-def _first_cores_if_apart(some: list[Moves], groups: Sequence[Footprints]) -> list[Moves]:
+def _first_cores_if_apart(some: list[AccessSeries], groups: Sequence[Footprints]) -> list[AccessSeries]:
     """If each core keeps to a range of its own, and those of a trace use theirs alike, one can stand for them."""
     extents: dict[Trace, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-    for moves, group in zip(some, groups):
-        starts = group.starts.reshape(moves.addresses.shape)
-        shifts, low, high = starts - starts[:, :1], starts.min(axis=0), starts.max(axis=0) + moves.access.span
-        shift, lowest, highest = extents.get(moves.trace, (shifts[0], low, high))
-        if moves.trace.body.cross_core or (shifts != shift).any():
+    for series, group in zip(some, groups):
+        starts = group.starts.reshape(series.addresses.shape)
+        shifts, low, high = starts - starts[:, :1], starts.min(axis=0), starts.max(axis=0) + series.access.span
+        shift, lowest, highest = extents.get(series.trace, (shifts[0], low, high))
+        if series.trace.body.cross_core or (shifts != shift).any():
             return some
-        extents[moves.trace] = shift, np.minimum(low, lowest), np.maximum(high, highest)
+        extents[series.trace] = shift, np.minimum(low, lowest), np.maximum(high, highest)
     _, lows, highs = map(np.concatenate, zip(*extents.values()))
-    apart = Bursts(lows, highs, np.arange(len(lows))).disjoint()
-    return [moves._replace(addresses=moves.addresses[:, :1]) for moves in some] if apart else some
+    apart = ByteRanges(lows, highs, np.arange(len(lows))).disjoint()
+    return [series._replace(addresses=series.addresses[:, :1]) for series in some] if apart else some
 
 
-def _kind(moves: Moves) -> int:
-    return ATOMIC if moves.atomic else WRITE * moves.access.write
+def _kind(series: AccessSeries) -> int:
+    return ATOMIC if series.atomic else WRITE * series.access.write
 
 
-def global_races(record: Record, accesses: Sequence[Moves]) -> Iterator[Race]:
+def global_races(record: Record, accesses: Sequence[AccessSeries]) -> Iterator[Race]:
     if suspects := _contested(record, accesses):
         groups, rows = _global_accesses(record, suspects)
-        yield from _search(full_order(record), groups, rows, [0], functools.partial(_origin, record))
+        yield from _search(record.order, groups, rows, [0], functools.partial(_origin, record))
 
 
 def lines_read_back(record: Record, owner: int) -> set[Line]:
     """Return the lines whose writes to an array the launch reads again, as it does with a workspace."""
-    suspects = _contested(record, [m for m in record.global_moves if record.arrays[m.access.base].owner == owner])
+    suspects = _contested(record, [m for m in record.global_series if record.arrays[m.access.base].owner == owner])
     if not suspects:
         return set()
     groups, rows = _global_accesses(record, suspects)
-    pairs = neighbours(Bursts.of(groups), rows.footprint, rows.kind)
+    pairs = neighbours(ByteRanges.of(groups), rows.footprint, rows.kind)
     events = (event for a, b in pairs for event in np.unique(rows.event[a[rows.kind[b] == READ]]))
-    return {full_order(record).ops[event].line for event in events}
+    return {record.order.ops[event].line for event in events}
 
 
 def _origin(record: Record, access: Access) -> int:
     return record.arrays[access.base].owner * _SPACE + record.arrays[access.base].offset
 
 
-def _global_accesses(record: Record, suspects: Sequence[Moves]) -> tuple[list[Footprints], _Accesses]:
-    order, groups, parts, taken = full_order(record), [], [], 0
-    for moves in suspects:
-        trace, column = moves.trace, COLUMNS[moves.op.pipe]
-        begun = done = moves.positions[:, None]
+def _global_accesses(record: Record, suspects: Sequence[AccessSeries]) -> tuple[list[Footprints], _AccessTable]:
+    order, groups, parts, taken = record.order, [], [], 0
+    for series in suspects:
+        trace, column = series.trace, CLOCK_COLUMN[series.op.pipe]
+        begun = done = series.positions[:, None]
         if column == SCALAR:
-            column, begun = ISSUE, data_cache.line_filled(record, moves)
-            done = data_cache.written_back(record, moves) if moves.access.write else done
-        starts, footprint = np.unique(moves.addresses, return_inverse=True)
-        groups.append(Footprints(moves.access, _origin(record, moves.access) + starts))
-        core = order.numbers[trace.cores[0]] + np.arange(moves.addresses.shape[1])
-        event = order.first_event(trace.cores[0]) + moves.positions[:, None]
-        part = np.empty((len(_Accesses._fields), *moves.addresses.shape), np.int64)
+            column, begun = ISSUE, data_cache.line_filled(record, series)
+            done = data_cache.written_back(record, series) if series.access.write else done
+        starts, footprint = np.unique(series.addresses, return_inverse=True)
+        groups.append(Footprints(series.access, _origin(record, series.access) + starts))
+        core = order.numbers[trace.cores[0]] + np.arange(series.addresses.shape[1])
+        event = order.first_event(trace.cores[0]) + series.positions[:, None]
+        part = np.empty((len(_AccessTable._fields), *series.addresses.shape), np.int64)
         begun = order.first_event(trace.cores[0]) + begun
-        for field, values in zip(part, (core, event, _kind(moves), taken + footprint, column, done, begun)):
+        for field, values in zip(part, (core, event, _kind(series), taken + footprint, column, done, begun)):
             field[...] = values
         parts.append(part.reshape(len(part), -1))
         taken += len(starts)
     table = np.hstack(parts)
     core, event = table[:2]
     turn = (order.epoch(core, event) * len(order.cores) + core) * len(order.ops) + event
-    return groups, _Accesses(*table[:, np.argsort(turn)])
+    return groups, _AccessTable(*table[:, np.argsort(turn)])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class _Rewrites(GlobalMemory):
         self.old: list[np.ndarray] = []
         self.new: list[np.ndarray] = []
 
-    def write(self, access: Access, addresses: Any, data: np.ndarray) -> None:
+    def write(self, access: Access, addresses: int | np.ndarray, data: np.ndarray) -> None:
         if access.base != self.index:
             return super().write(access, addresses, data)
         again = self.written.read(access, addresses).view(bool)
@@ -34,7 +33,7 @@ class _Rewrites(GlobalMemory):
 
 
 class SecondRun:
-    def __init__(self, tracer: Tracer, groups: Sequence[Group], scalars: Sequence[Any], record: Record) -> None:
+    def __init__(self, tracer: Tracer, groups: Sequence[Group], scalars: Sequence[int | float], record: Record) -> None:
         assert tracer.gm is not None
         self.chip, self.gm, self.record = tracer.chip, tracer.gm, record
         self._tracer, self._groups, self._scalars = tracer, groups, scalars
@@ -43,7 +42,7 @@ class SecondRun:
         """Add the cores without which these would not get the same results. None is all of them."""
         traces, chosen = self.record.traces, set(cores)
         modes = {flag.mode for trace in traces for kind, flag in trace.body.cross_core if kind == SIGNAL}
-        if modes & {SAME_KIND, EVERY_CORE} or any(moves.atomic for moves in self.record.global_moves):
+        if modes & {SAME_KIND, EVERY_CORE} or any(series.atomic for series in self.record.global_series):
             return None
         units = {core.unit for core in chosen} if modes else set()
         chosen.update(core for trace in traces for core in trace.cores if core.unit in units)

@@ -4,24 +4,24 @@ That needs no rule for each instruction. It is the last resort, and is done on a
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from npusim.checks import races
 from npusim.checks.hazards import has_errors
-from npusim.checks.listing import Moves, Record
+from npusim.checks.listing import AccessSeries, Record
 from npusim.checks.padding import UNDEFINED, first_escape
 from npusim.checks.second_run import SecondRun
 from npusim.checks.unwritten import Suspect, find_suspects, likeliest
 from npusim.checks.writers import last_write
-from npusim.errors import Finding, KernelError
+from npusim.errors import Finding, KernelError, Line
+from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Op
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import Core
-from npusim.trace.traces import Trace
+from npusim.trace.traces import Stretch, Trace
 
-_DATA_STEERED = ("get_value", "gather", "gatherb", "gather_mask", "select", "scatter")
+_DATA_DEPENDENT = ("get_value", "gather", "gatherb", "gather_mask", "select", "scatter")
 _TESTS = ("get_value", "compare", "compare_scalar")
 _ADVICE = "Fill the buffer first, or work only on the elements that were copied in"
 
@@ -32,38 +32,43 @@ def explain_failure(second_run: SecondRun) -> list[Finding]:
         with second_run.on(None, fill=0) as (record, _):
             for trace in record.traces:
                 if suspects := find_suspects(second_run.chip, record, trace):
-                    return [_steering(suspects, trace, "whether that fault happens", ())]
+                    return [_decides(suspects, trace, "whether that fault happens", ())]
     except KernelError:
         pass
     return []
 
 
-def find_uninitialized(second_run: SecondRun) -> list[Finding]:
-    chip, record = second_run.chip, second_run.record
-    known: dict[object, list[Suspect]] = {}
+def _unproven(chip: Chip, record: Record) -> tuple[dict[Trace, list[Suspect]], list[Core], list[int]]:
+    """Return the suspects that no proof clears, the cores to run again, and the bytes to fill their buffers with."""
+    known: dict[Trace | Stretch, list[Suspect]] = {}
     suspects: dict[Trace, list[Suspect]] = {}
     chosen: list[Core] = []
     # The first fill is NaN or -1, which a maximum or a comparison can hide. This one is huge and positive.
     fills = [UNDEFINED]
     for trace in record.traces:
         # One core stands for all that run the same ops, unless their data has a say in what moves where.
-        steered = any(op.name in _DATA_STEERED for op in trace.body.counts)
+        data_dependent = any(op.name in _DATA_DEPENDENT for op in trace.body.counts)
         key = trace if len(trace.scalar_addresses) else trace.body
-        if key in known and not steered:
+        if key in known and not data_dependent:
             continue
         if key not in known:
             some = find_suspects(chip, record, trace)
-            escape = first_escape(chip, trace.body, record.scalar_moves(trace)) if some else None
+            escape = first_escape(chip, trace.body, record.scalar_series(trace)) if some else None
             known[key] = some if escape else []
             if escape and escape.name in _TESTS:  # they may ask for zero, or for a sign
                 fills = [UNDEFINED, 0, UNDEFINED | 0x80]
         if known[key]:
             suspects[trace] = known[key]
-            chosen += trace.cores if steered else trace.cores[:1]
+            chosen += trace.cores if data_dependent else trace.cores[:1]
+    return suspects, chosen, fills
+
+
+def find_uninitialized(second_run: SecondRun) -> list[Finding]:
+    suspects, chosen, fills = _unproven(second_run.chip, second_run.record)
     if not suspects:
         return []
     found: list[Finding] = []
-    comparison, witnesses = _Comparison(second_run, suspects), second_run.with_partners(chosen)
+    comparison, witnesses = _FillComparison(second_run, suspects), second_run.with_partners(chosen)
     for fill in fills:
         found = comparison.findings(witnesses, fill) or found
         if has_errors(found):
@@ -71,7 +76,7 @@ def find_uninitialized(second_run: SecondRun) -> list[Finding]:
     return found
 
 
-class _Comparison:
+class _FillComparison:
     def __init__(self, second_run: SecondRun, suspects: dict[Trace, list[Suspect]]) -> None:
         self.second_run, self.record, self.gm, self.suspects = second_run, second_run.record, second_run.gm, suspects
         self.traces = {core: trace for trace in self.record.traces for core in trace.cores}
@@ -80,12 +85,12 @@ class _Comparison:
         try:
             with self.second_run.on(cores, fill) as (second, first):
                 for trace in second.traces:
-                    if steered := self._first_difference(second, trace):
-                        return [steered]
-                return list(self._leaks(first, [moves for moves in second.global_moves if moves.access.write]))
+                    if finding := self._first_difference(second, trace):
+                        return [finding]
+                return list(self._leaks(first, [series for series in second.global_series if series.access.write]))
         except KernelError as error:
             trace, suspects = next(iter(self.suspects.items()))
-            return [_steering(suspects, trace, "whether the kernel faults or ends", error.findings[-1].lines)]
+            return [_decides(suspects, trace, "whether the kernel faults or ends", error.findings[-1].lines)]
 
     def _first_difference(self, second: Record, trace: Trace) -> Finding | None:
         for lane, core in enumerate(trace.cores):
@@ -95,11 +100,11 @@ class _Comparison:
                 parting = next(((a, b) for a, b in zip(*ops) if a is not b), None)
                 if parting:
                     lines = tuple(op.line for op in parting if op.name != "scalar")
-                    return _steering(self._suspects_of(before), before, "a branch, a loop or a size", lines)
+                    return _decides(self._suspects_of(before), before, "a branch, a loop or a size", lines)
             column = before.cores.index(core)
-            for old, new in zip(self.record.moves_of(before), second.moves_of(trace)):
+            for old, new in zip(self.record.series_of(before), second.series_of(trace)):
                 if (old.addresses[:, column] != new.addresses[:, lane]).any():
-                    return _steering(self._suspects_of(before), before, f"the address of {old.op.name}", (old.op.line,))
+                    return _decides(self._suspects_of(before), before, f"the address of {old.op.name}", (old.op.line,))
         return None
 
     def _suspects_of(self, trace: Trace) -> list[Suspect]:
@@ -108,57 +113,60 @@ class _Comparison:
             s for some in self.suspects.values() for s in some
         ]
 
-    def _leaks(self, first: GlobalMemory, writes: Sequence[Moves]) -> Iterator[Finding]:
-        for index in dict.fromkeys(moves.access.base for moves in writes):
-            array, mine = self.record.arrays[index], [moves for moves in writes if moves.access.base == index]
+    def _leaks(self, first: GlobalMemory, writes: Sequence[AccessSeries]) -> Iterator[Finding]:
+        for index in dict.fromkeys(series.access.base for series in writes):
+            array, mine = self.record.arrays[index], [series for series in writes if series.access.base == index]
             if array.scratch or _agree(first, self.gm, mine):
                 continue
             passing_through = races.lines_read_back(self.record, array.owner)
-            mine = [moves for moves in mine if moves.op.line not in passing_through]
-            if _agree(first, self.gm, mine):
-                continue
-            garbage = _differences(first, self.gm, mine, array.itemsize)
-            count, byte = np.count_nonzero(garbage) // array.itemsize, int(garbage.argmax())
-            only_tails = not _clear_block_tails(garbage, mine).any()
-            byte = byte if only_tails else int(garbage.argmax())
-            write = last_write(self.record, array.owner, array.offset + byte)
-            assert write
-            sink, trace = write.moves.op, write.moves.trace
-            ops = [op for other in dict.fromkeys((trace, *self.suspects)) for op in other.body.counts]
-            suspect = likeliest(self._suspects_of(trace), ops, [sink])
-            extent = "" if only_tails else f" in {count:,} elements"
-            message = (
-                f"{_describe(suspect)}, and through {sink.name} ({sink.line}) they reach '{array.name}'{extent}, "
-                f"starting at element {byte // array.itemsize}. "
-            ) + ("They only fill up the last 32-byte block of a copy; ignore those elements" if only_tails else _ADVICE)
-            lines = tuple(dict.fromkeys((suspect.op.line, sink.line)))
-            yield Finding("uninitialized", message, lines, "warning" if only_tails else "error")
+            mine = [series for series in mine if series.op.line not in passing_through]
+            if not _agree(first, self.gm, mine):
+                yield self._report_leak(first, mine)
+
+    def _report_leak(self, first: GlobalMemory, writes: Sequence[AccessSeries]) -> Finding:
+        array = self.record.arrays[writes[0].access.base]
+        garbage = _differences(first, self.gm, writes, array.itemsize)
+        count, byte = np.count_nonzero(garbage) // array.itemsize, int(garbage.argmax())
+        only_tails = not _clear_block_tails(garbage, writes).any()
+        byte = byte if only_tails else int(garbage.argmax())
+        write = last_write(self.record, array.owner, array.offset + byte)
+        assert write
+        sink, trace = write.series.op, write.series.trace
+        ops = [op for other in dict.fromkeys((trace, *self.suspects)) for op in other.body.counts]
+        suspect = likeliest(self._suspects_of(trace), ops, [sink])
+        extent = "" if only_tails else f" in {count:,} elements"
+        message = (
+            f"{_describe(suspect)}, and through {sink.name} ({sink.line}) they reach '{array.name}'{extent}, "
+            f"starting at element {byte // array.itemsize}. "
+        ) + ("They only fill up the last 32-byte block of a copy; ignore those elements" if only_tails else _ADVICE)
+        lines = tuple(dict.fromkeys((suspect.op.line, sink.line)))
+        return Finding("uninitialized", message, lines, "warning" if only_tails else "error")
 
 
-def _agree(one: GlobalMemory, other: GlobalMemory, writes: Sequence[Moves]) -> bool:
-    places = ((moves.access, moves.addresses.ravel()) for moves in writes)
+def _agree(one: GlobalMemory, other: GlobalMemory, writes: Sequence[AccessSeries]) -> bool:
+    places = ((series.access, series.addresses.ravel()) for series in writes)
     return all(np.array_equal(one.read(*place), other.read(*place)) for place in places)
 
 
-def _as_memory(marks: np.ndarray, writes: Sequence[Moves]) -> GlobalMemory:
+def _as_memory(marks: np.ndarray, writes: Sequence[AccessSeries]) -> GlobalMemory:
     return GlobalMemory([marks] * (writes[0].access.base + 1))
 
 
-def _differences(one: GlobalMemory, other: GlobalMemory, writes: Sequence[Moves], itemsize: int) -> np.ndarray:
+def _differences(one: GlobalMemory, other: GlobalMemory, writes: Sequence[AccessSeries], itemsize: int) -> np.ndarray:
     """Mark every byte of the elements that the writes left different."""
     marks = np.zeros_like(one.arrays[writes[0].access.base])
     memory = _as_memory(marks, writes)
-    for moves in writes:
-        place = moves.access, moves.addresses.ravel()
+    for series in writes:
+        place = series.access, series.addresses.ravel()
         memory.write(*place, one.read(*place) != other.read(*place))
     return (marks.view(f"u{itemsize}") != 0).repeat(itemsize).view(np.uint8)
 
 
-def _clear_block_tails(marks: np.ndarray, writes: Sequence[Moves]) -> np.ndarray:
+def _clear_block_tails(marks: np.ndarray, writes: Sequence[AccessSeries]) -> np.ndarray:
     """data_copy moves whole blocks, so a result that ends within one has to take the rest of it along."""
     memory = _as_memory(marks, writes)
-    for moves in (moves for moves in writes if moves.op.name == "data_copy"):
-        place = moves.access, moves.addresses.ravel()
+    for series in (series for series in writes if series.op.name == "data_copy"):
+        place = series.access, series.addresses.ravel()
         bursts = memory.read(*place)
         last = bursts[..., -BLOCK_BYTES:]
         last[(last[..., 0] == 0) & (last[..., 1:] >= last[..., :-1]).all(axis=-1)] = 0
@@ -173,8 +181,8 @@ def _describe(suspect: Suspect) -> str:
     return f"{op.name} ({op.line}) reads bytes that were never written, {place}"
 
 
-def _steering(suspects: Sequence[Suspect], trace: Trace, what: str, lines: Sequence[Any]) -> Finding:
+def _decides(suspects: Sequence[Suspect], trace: Trace, what: str, lines: Sequence[Line]) -> Finding:
     ops: list[Op] = list(trace.body.counts)
-    suspect = likeliest(suspects, ops, [op for op in ops if op.name in _DATA_STEERED])
+    suspect = likeliest(suspects, ops, [op for op in ops if op.name in _DATA_DEPENDENT])
     message = f"{_describe(suspect)}, and they decide {what}. {_ADVICE}"
     return Finding("uninitialized", message, tuple(dict.fromkeys((suspect.op.line, *lines))))

@@ -64,13 +64,13 @@ def _accesses(record: Record, trace: Trace) -> Iterator[tuple[Op, Access, int]]:
     """Yield each local access and its start when it first happens, with an op's reads before its writes."""
     listing = record.listing(trace.body)
     scalars: dict[int, list[tuple[Op, Access, int]]] = defaultdict(list)
-    for moves in record.scalar_moves(trace):
+    for series in record.scalar_series(trace):
         # A write counts only where all cores make it; a read counts wherever any core makes it.
-        alike = (moves.addresses == moves.addresses[:, :1]).all(axis=1)
-        rows = np.flatnonzero(alike | (not moves.access.write))
-        starts, firsts = np.unique(moves.addresses[rows], return_index=True)
-        for start, position in zip(starts.tolist(), moves.positions[rows[firsts // len(trace.cores)]].tolist()):
-            scalars[position].append((moves.op, moves.access, start))
+        alike = (series.addresses == series.addresses[:, :1]).all(axis=1)
+        rows = np.flatnonzero(alike | (not series.access.write))
+        starts, firsts = np.unique(series.addresses[rows], return_index=True)
+        for start, position in zip(starts.tolist(), series.positions[rows[firsts // len(trace.cores)]].tolist()):
+            scalars[position].append((series.op, series.access, start))
     turns = np.unique(listing.numbers, return_index=True)[1].tolist() if scalars else range(len(listing.ops))
     fixed = {turn: op for turn, op in zip(turns, listing.ops) if op.accesses}
     for turn in sorted(fixed | scalars):

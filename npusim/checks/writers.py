@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.checks.listing import Moves, Record
-from npusim.checks.order import full_order
+from npusim.checks.listing import AccessSeries, Record
 from npusim.checks.overlaps import touches
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op
@@ -28,31 +27,31 @@ class Writer(NamedTuple):
         return text
 
 
-class Write(NamedTuple):
+class GlobalWrite(NamedTuple):
     """One execution of a write to global memory, and the place of a byte in it, counted from its address."""
 
-    moves: Moves
+    series: AccessSeries
     position: int
     lane: int
     offset: int
 
 
-def last_write(record: Record, owner: int, byte: int) -> Write | None:
+def last_write(record: Record, owner: int, byte: int) -> GlobalWrite | None:
     writes = []
-    for moves in record.global_moves:
-        array = record.arrays[moves.access.base]
-        if moves.access.write and array.owner == owner:
-            offsets = byte - array.offset - moves.addresses
-            for row, lane in np.argwhere((offsets >= 0) & (offsets < moves.access.span)).tolist():
+    for series in record.global_series:
+        array = record.arrays[series.access.base]
+        if series.access.write and array.owner == owner:
+            offsets = byte - array.offset - series.addresses
+            for row, lane in np.argwhere((offsets >= 0) & (offsets < series.access.span)).tolist():
                 offset = int(offsets[row, lane])
-                if touches(moves.access, offset, offset + 1):
-                    writes.append(Write(moves, int(moves.positions[row]), lane, offset))
-    if len({write.moves.trace.cores[write.lane] for write in writes}) < 2:
+                if touches(series.access, offset, offset + 1):
+                    writes.append(GlobalWrite(series, int(series.positions[row]), lane, offset))
+    if len({write.series.trace.cores[write.lane] for write in writes}) < 2:
         return max(writes, key=lambda write: write.position, default=None)
-    order = full_order(record)
+    order = record.order
 
-    def turn(write: Write) -> tuple[int, int, int]:
-        core = write.moves.trace.cores[write.lane]
+    def turn(write: GlobalWrite) -> tuple[int, int, int]:
+        core = write.series.trace.cores[write.lane]
         return (
             int(order.epoch(order.numbers[core], order.first_event(core) + write.position)),
             write.position,
@@ -62,32 +61,37 @@ def last_write(record: Record, owner: int, byte: int) -> Write | None:
     return max(writes, key=turn)
 
 
-def writer_of(record: Record, write: Write) -> Writer:
-    trace = write.moves.trace
+def _source_bytes(op: Op, source: Access, target: Access, offset: int) -> tuple[int, int]:
+    """Return the range from which an op took the byte at `offset` of its target: one byte for a plain copy."""
+    if op.name not in _PLAIN_COPIES or source.size_bytes != target.size_bytes:
+        return source.start, source.start + source.span
+    starts = target.burst_offsets
+    burst = np.flatnonzero((starts <= offset) & (offset < starts + target.burst))[-1]
+    burst, within = divmod(int(burst * target.burst + offset - starts[burst]), source.burst)
+    first = source.start + int(source.burst_offsets[burst]) + within
+    return first, first + 1
+
+
+def writer_of(record: Record, write: GlobalWrite) -> Writer:
+    trace = write.series.trace
     listing, core = record.listing(trace.body), record.core_name(trace.cores[write.lane])
-    scalars = [moves for moves in record.scalar_moves(trace) if moves.access.write]
+    scalars = [series for series in record.scalar_series(trace) if series.access.write]
 
     def describe(op: Op, position: int, target: Access, offset: int, steps_left: int) -> Writer:
         writer = Writer(op.name, op.line, core)
         source = next((access for access in op.accesses if not access.write), None)
         if source is None or not steps_left or not (op.moving or op.name in _PLAIN_COPIES):
             return writer
-        first, stop = source.start, source.start + source.span
-        if op.name in _PLAIN_COPIES and source.size_bytes == target.size_bytes:
-            starts = target.burst_offsets
-            burst = np.flatnonzero((starts <= offset) & (offset < starts + target.burst))[-1]
-            burst, within = divmod(int(burst * target.burst + offset - starts[burst]), source.burst)
-            first += int(source.burst_offsets[burst]) + within
-            stop = first + 1
+        first, stop = _source_bytes(op, source, target, offset)
 
         def covering(other: Op) -> Access | None:
             writes = (a for a in other.accesses if a.write and a.memory is source.memory)
             return next((a for a in writes if touches(a, first - a.start, stop - a.start)), None)
 
         found = [listing.where(covering)]
-        for moves in scalars if source.memory is Memory.UB else ():
-            addresses = moves.addresses[:, write.lane]
-            found.append(moves.positions[(addresses < stop) & (first < addresses + moves.access.burst)])
+        for series in scalars if source.memory is Memory.UB else ():
+            addresses = series.addresses[:, write.lane]
+            found.append(series.positions[(addresses < stop) & (first < addresses + series.access.burst)])
         earlier = np.concatenate(found)
         if not (earlier < position).any():
             return writer
@@ -96,4 +100,4 @@ def writer_of(record: Record, write: Write) -> Writer:
         target = covering(op) or source
         return writer._replace(source=describe(op, position, target, max(0, first - target.start), steps_left - 1))
 
-    return describe(write.moves.op, write.position, write.moves.access, write.offset, 3)
+    return describe(write.series.op, write.position, write.series.access, write.offset, 3)

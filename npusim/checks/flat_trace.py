@@ -1,0 +1,42 @@
+"""A trace's ops as a flat array, with its repeats written out."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from npusim.isa.op import Access, Op
+from npusim.trace.traces import Repeat, Stretch
+
+
+class Listing:
+    """The ops of a stretch by position in program order, with each repeat cut to `periods` if that is given."""
+
+    def __init__(self, body: Stretch, periods: int | None = None) -> None:
+        self.ops = list(body.counts)
+        numbers = {op: number for number, op in enumerate(self.ops)}
+
+        @functools.cache
+        def flatten(stretch: Stretch) -> np.ndarray:
+            parts: list[np.ndarray | list[int]] = []
+            plain: list[int] = []
+            for item in stretch.items:
+                if isinstance(item, Repeat):
+                    parts += [plain, np.tile(flatten(item.body), min(item.times, periods or item.times))]
+                    plain = []
+                else:
+                    plain.append(numbers[item])
+            return np.concatenate([np.asarray(part, np.intp) for part in (*parts, plain)])
+
+        self.numbers = flatten(body)  # by position: the place in `ops`
+
+    @functools.cached_property
+    def sequence(self) -> list[Op]:
+        return [self.ops[number] for number in self.numbers.tolist()]
+
+    def column(self, field: Callable[[Op], int]) -> np.ndarray:
+        """Return something about the op at each position."""
+        return np.asarray(np.array([field(op) for op in self.ops])[self.numbers])
+
+    def where(self, test: Callable[[Op], Access | bool | None]) -> np.ndarray:
+        return np.flatnonzero(self.column(lambda op: bool(test(op))))
