@@ -6,7 +6,7 @@ import pytest
 import npusim
 from npusim.isa.op import Pipe
 from npusim.views import plots
-from npusim.views.page import Code, render_page
+from npusim.views.page import Preformatted, render_page
 from npusim.views.style import offscreen_axes
 from npusim.views.unroll import unroll
 
@@ -87,7 +87,7 @@ def test_bad_options_are_refused(run, options, message):
 
 def test_names_stay_text_in_pages_and_plots():
     name = "<script>$\\nothing$</script>"
-    page = render_page(name, {name: [name, Code(name), {name: name}, pd.DataFrame({name: [name]})]}, name)
+    page = render_page(name, {name: [name, Preformatted(name), {name: name}, pd.DataFrame({name: [name]})]}, name)
     run = npusim.run("sinh", timing_only=True)
     run.name = name
     for html in (page, run._repr_html_(), run.explain(False)._repr_html_(), run.compare(run)._repr_html_()):

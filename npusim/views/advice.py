@@ -1,11 +1,12 @@
 """Which changes are worth simulating for a run, and what a user can do to bring each about."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypedDict
 
-from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES, L2
+from npusim.engine.costs import L2
 from npusim.isa.op import BARRIER, BARRIER_ALL, Op, Pipe
-from npusim.views.record import Recorded
+from npusim.views.record import RecordedRun
+from npusim.views.resources import dram_bytes
 from npusim.views.stalls import releases_buffer
 
 PERFECT_OVERLAP = "no flags or barriers at all"
@@ -22,17 +23,26 @@ _SPEED_HINTS = {
 }
 
 
-class Simulator(Protocol):
-    """Times a run again. The keywords are those of Run.what_if."""
+class WhatIf(TypedDict, total=False):
+    """Keywords of Run.what_if."""
 
-    def speedups(self, changes: Sequence[Mapping[str, Any]]) -> list[float]: ...
+    hw: Mapping[str, float]
+    warm: bool
+    speed: Mapping[str, float]
+    without: str
 
-    def is_safe(self, **changes: Any) -> bool | None: ...
+
+class WhatIfSimulator(Protocol):
+    """Times a run again with something changed."""
+
+    def speedups(self, changes: Sequence[WhatIf]) -> list[float]: ...
+
+    def is_safe(self, *, without: str) -> bool | None: ...
 
 
-class Idea(NamedTuple):
+class Suggestion(NamedTuple):
     label: str
-    changes: dict[str, Any]
+    changes: WhatIf
     hint: str
 
 
@@ -48,30 +58,38 @@ def is_barrier(op: Op) -> bool:
     )
 
 
-def ideas(run: Recorded, path: dict[str, float]) -> Iterator[Idea]:
+def suggestions(run: RecordedRun, path: dict[str, float]) -> Iterator[Suggestion]:
     """`path` holds the critical path's cycles by part. What is not on it cannot be gained by itself."""
     chip, schedule = run.chip, run.schedule
     ops = {op for group in schedule.groups for op in group.ops}
     matters = {part for part, cycles in path.items() if cycles > _NEGLIGIBLE * schedule.cycles}
-    yield Idea(PERFECT_OVERLAP, {"without": "waits"}, "the most that better overlap can give")
+    yield Suggestion(PERFECT_OVERLAP, {"without": "waits"}, "the most that better overlap can give")
     if any(map(releases_buffer, ops)):
-        yield Idea(
+        yield Suggestion(
             "no waiting for a free buffer", {"without": "buffer waits"}, "add buffers: double buffering, or more"
         )
     if any(map(is_inserted, ops)):
         hint = "put independent instructions between dependent ones"
-        yield Idea("nothing inserted by auto-sync", {"without": "auto-sync"}, hint)
+        yield Suggestion("nothing inserted by auto-sync", {"without": "auto-sync"}, hint)
     if any(op.conflict for op in ops):
-        yield Idea("no bank conflicts", {"without": "bank conflicts"}, "shift operands apart in UB, or change strides")
+        yield Suggestion(
+            "no bank conflicts", {"without": "bank conflicts"}, "shift operands apart in UB, or change strides"
+        )
     if any(part.endswith("latency") for part in matters):
-        yield Idea("no instruction latency", {"without": "latency"}, "use larger tiles or more buffers to hide it")
-    if schedule.traffic(DRAM_READ_BYTES) + schedule.traffic(DRAM_WRITE_BYTES):
+        yield Suggestion(
+            "no instruction latency", {"without": "latency"}, "use larger tiles or more buffers to hide it"
+        )
+    if dram_bytes(schedule):
         twice = {"dram.bandwidth_gb_s": 2 * chip.dram.bandwidth_gb_s}
-        yield Idea("twice the DRAM bandwidth", {"hw": twice}, "move fewer bytes: fuse kernels, or use a narrower type")
-        yield Idea("data and code already in L2", {"warm": True}, "run it just after the kernel that makes its inputs")
+        yield Suggestion(
+            "twice the DRAM bandwidth", {"hw": twice}, "move fewer bytes: fuse kernels, or use a narrower type"
+        )
+        yield Suggestion(
+            "data and code already in L2", {"warm": True}, "run it just after the kernel that makes its inputs"
+        )
     if schedule.traffic(L2) > 10 * _NEGLIGIBLE * schedule.cycles:
         twice = {"l2.bandwidth_gb_s": 2 * chip.l2.bandwidth_gb_s, "l2.requests_per_ns": 2 * chip.l2.requests_per_ns}
-        yield Idea("twice the L2 bandwidth", {"hw": twice}, "use larger tiles, so that less is read twice")
+        yield Suggestion("twice the L2 bandwidth", {"hw": twice}, "use larger tiles, so that less is read twice")
     for pipe in Pipe:
         if f"{pipe} work" in matters:
-            yield Idea(f"{pipe} twice as fast", {"speed": {pipe.value: 2}}, _SPEED_HINTS[pipe])
+            yield Suggestion(f"{pipe} twice as fast", {"speed": {pipe.value: 2}}, _SPEED_HINTS[pipe])

@@ -1,22 +1,55 @@
 """Sweeps, tunings and comparisons as plain text."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
+
+from pydantic import BaseModel
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Row = Mapping[str, Any]
+TableRow = Mapping[str, object]  # a point's results and its parameters, which can be of any type
+_R = TypeVar("_R", bound=TableRow)
 
 _MAX_ROWS = 60
 
 
-def value_text(value: Any) -> str:
+class TuningSummary(BaseModel, defer_build=True):
+    """What views read of Tuning.summary()."""
+
+    name: str
+    chip: str
+    params: dict[str, object]
+    time_us: float
+    limit: str
+    correct: bool | None
+    findings: list[TableRow]
+    default_time_us: float | None
+    gain: float | None
+    checked: bool
+    candidates: int
+    tuned: list[str]
+    trials: dict[str, int]  # by status
+    winner: TableRow
+    runners_up: list[TableRow]
+    faulty: list[TableRow]
+
+
+class ComparisonSummary(BaseModel, defer_build=True):
+    """What views read of Comparison.summary()."""
+
+    name: str
+    tuned: list[str]
+    chips: list[TableRow]
+
+
+def value_text(value: object) -> str:
     """Write a parameter as the command line reads it."""
     return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def settings_text(row: Row, names: Sequence[str]) -> str:
+def settings_text(row: TableRow, names: Sequence[str]) -> str:
     return " ".join(f"{name}={value_text(row[name])}" for name in names if row.get(name) is not None)
 
 
@@ -26,7 +59,7 @@ def readable(table: "pd.DataFrame") -> "pd.DataFrame":
     return table.assign(**texts)
 
 
-def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
+def records(table: "pd.DataFrame") -> list[dict[str, object]]:
     return list(table.astype(object).where(table.notna(), None).to_dict("records"))
 
 
@@ -36,15 +69,21 @@ def varied(table: "pd.DataFrame") -> list[str]:
     return [name for name in inputs if name in table and table[name].map(repr).nunique() > 1]
 
 
-def quickest(rows: Sequence[Row]) -> Row | None:
-    return min((row for row in rows if row["status"] == "ok"), key=lambda row: row["time_us"], default=None)
+def _time_us(row: TableRow) -> float:
+    """A point that did not run takes for ever."""
+    time_us = row.get("time_us")
+    return time_us if row["status"] == "ok" and isinstance(time_us, int | float) else math.inf
 
 
-def text_table(rows: Sequence[Row], names: Sequence[str], indent: str = "") -> str:
+def quickest(rows: Sequence[_R]) -> _R | None:
+    return min((row for row in rows if row["status"] == "ok"), key=_time_us, default=None)
+
+
+def text_table(rows: Sequence[TableRow], names: Sequence[str], indent: str = "") -> str:
     """Show each row's choices, its time, and what limits it or why it did not run."""
     cells = [[*names, "time_us", "limit"]]
     for row in rows:
-        note = row["limit"] if row["status"] == "ok" else f"{row['status']}: {row['reason']}"
+        note = str(row["limit"]) if row["status"] == "ok" else f"{row['status']}: {row['reason']}"
         time = "-" if row.get("time_us") is None else f"{row['time_us']:,.2f}"
         cells.append([*("auto" if row[name] is None else value_text(row[name]) for name in names), time, note])
     widths = [max(map(len, column)) for column in zip(*cells)][:-1]
@@ -55,7 +94,7 @@ def describe_sweep(table: "pd.DataFrame") -> str:
     rows, names = records(table), varied(table) or ["chip"]
     best, ran = quickest(rows), sum(row["status"] == "ok" for row in rows)
     if len(rows) > _MAX_ROWS:
-        shown = sorted(rows, key=lambda row: row["time_us"] if row["status"] == "ok" else float("inf"))[:_MAX_ROWS]
+        shown = sorted(rows, key=_time_us)[:_MAX_ROWS]
         lines = [text_table(shown, names), f"These are the {_MAX_ROWS} quickest; --out or --json gives every point."]
     else:
         lines = [text_table(rows, names)]
@@ -69,40 +108,41 @@ def describe_sweep(table: "pd.DataFrame") -> str:
     return "\n".join(lines)
 
 
-def tuning_facts(summary: Row) -> dict[str, str]:
-    counts = summary["trials"]
-    if summary["correct"] is False:
-        checks = f"WRONG: {summary['winner']['reason']}"
-    elif summary["checked"]:
-        checks = "passed" + (", and the result matches the reference" if summary["correct"] else "")
-    else:
-        checks = (
-            "timing-only (as asked, or since the arrays are too large for numerics): races and results are not checked"
-        )
+def _checks_text(tuning: TuningSummary) -> str:
+    if tuning.correct is False:
+        return f"WRONG: {tuning.winner['reason']}"
+    if tuning.checked:
+        return "passed" + (", and the result matches the reference" if tuning.correct else "")
+    return "timing-only (as asked, or since the arrays are too large for numerics): races and results are not checked"
+
+
+def tuning_facts(tuning: TuningSummary) -> dict[str, str]:
+    counts = ", ".join(f"{count} {status}" for status, count in tuning.trials.items())
+    gain = "none to give, as the default does not run"
+    if tuning.gain:
+        gain = f"{tuning.gain:.2f}x over the default's {tuning.default_time_us:,.2f} us"
     facts = {
-        "best": settings_text(summary["winner"], summary["tuned"]) or "nothing is left to tune",
-        "time": f"{summary['time_us']:,.2f} us, limited by {summary['limit']}",
-        "gain": f"{summary['gain']:.2f}x over the default's {summary['default_time_us']:,.2f} us"
-        if summary["gain"]
-        else "none to give, as the default does not run",
-        "checks": checks,
-        "search": f"{summary['candidates']:,} in the space; of those tried, "
-        + ", ".join(f"{n} {status}" for status, n in counts.items()),
+        "best": settings_text(tuning.winner, tuning.tuned) or "nothing is left to tune",
+        "time": f"{tuning.time_us:,.2f} us, limited by {tuning.limit}",
+        "gain": gain,
+        "checks": _checks_text(tuning),
+        "search": f"{tuning.candidates:,} in the space; of those tried, {counts}",
     }
-    return facts | ({"warnings": summary["winner"]["warnings"]} if summary["findings"] else {})
+    return facts | ({"warnings": str(tuning.winner["warnings"])} if tuning.findings else {})
 
 
-def describe_tuning(summary: Row) -> str:
-    given = settings_text(summary["params"], [name for name in summary["params"] if name not in summary["tuned"]])
-    lines = [f"{summary['name']} on {summary['chip']}  {given}"]
-    lines += [f"  {label:<10}{text}" for label, text in tuning_facts(summary).items()]
-    for heading, rows in (("runners-up", summary["runners_up"]), ("faulty candidates", summary["faulty"][:4])):
-        if rows and summary["tuned"]:
-            lines += [heading, text_table(rows, summary["tuned"], "  ")]
+def describe_tuning(summary: Mapping[str, object]) -> str:
+    tuning = TuningSummary.model_validate(summary)
+    given = settings_text(tuning.params, [name for name in tuning.params if name not in tuning.tuned])
+    lines = [f"{tuning.name} on {tuning.chip}  {given}"]
+    lines += [f"  {label:<10}{text}" for label, text in tuning_facts(tuning).items()]
+    for heading, rows in (("runners-up", tuning.runners_up), ("faulty candidates", tuning.faulty[:4])):
+        if rows and tuning.tuned:
+            lines += [heading, text_table(rows, tuning.tuned, "  ")]
     return "\n".join(lines)
 
 
-def chip_facts(row: Row, tuned: Sequence[str]) -> dict[str, str]:
+def chip_facts(row: TableRow, tuned: Sequence[str]) -> dict[str, str]:
     if row["status"] != "ok":
         return {"wrong" if row["status"] == "wrong" else "does not run": f"[{row['status']}] {row['reason']}"}
     behind = "" if row["relative_time"] == 1 else f", {row['relative_time']:.2f}x the quickest"
@@ -114,12 +154,12 @@ def chip_facts(row: Row, tuned: Sequence[str]) -> dict[str, str]:
         "tuned": settings_text(row, tuned),
         "warnings": row["warnings"],
     }
-    return {label: text for label, text in facts.items() if text}
+    return {label: str(text) for label, text in facts.items() if text}
 
 
-def describe_comparison(summary: Row) -> str:
-    lines = []
-    for row in summary["chips"]:
-        lines.append(f"{summary['name']} on {row['chip']}")
-        lines += [f"  {label:<14}{text}" for label, text in chip_facts(row, summary["tuned"]).items()]
+def describe_comparison(summary: Mapping[str, object]) -> str:
+    comparison, lines = ComparisonSummary.model_validate(summary), []
+    for row in comparison.chips:
+        lines.append(f"{comparison.name} on {row['chip']}")
+        lines += [f"  {label:<14}{text}" for label, text in chip_facts(row, comparison.tuned).items()]
     return "\n".join(lines)

@@ -5,18 +5,19 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from pydantic import JsonValue
 
 from npusim.engine.task import core_name
-from npusim.isa.op import AWAIT, SET, SIGNAL, WAIT, WORK, Op, Pipe
+from npusim.isa.op import AWAIT, SET, SIGNAL, WAIT, WORK, CrossCoreFlag, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
-from npusim.views.record import PIPE_ORDER, Recorded, Span, launch_spans, title
+from npusim.views.record import PIPE_ORDER, LaunchSpan, RecordedRun, launch_spans, title
 from npusim.views.stalls import cause_of
 from npusim.views.unroll import Excerpt, instructions
 
-Event = dict[str, Any]
+TraceEvent = dict[str, JsonValue]
 
 
 class _Slice(NamedTuple):
@@ -29,18 +30,18 @@ class _Slice(NamedTuple):
     done: int
 
     @property
-    def place(self) -> Event:
+    def place(self) -> TraceEvent:
         return {"pid": self.process, "tid": 100 * self.process + PIPE_ORDER.index(self.op.pipe)}
 
 
-def write_trace(run: Recorded, path: Path, excerpt: Excerpt) -> None:
+def write_trace(run: RecordedRun, path: Path, excerpt: Excerpt) -> None:
     until = None if excerpt.until == np.inf else excerpt.until / run.chip.clock_mhz
     about = {"run": title(run), "cores": [core_name(run.chip, core) for core in excerpt.cores], "cut_at_us": until}
     trace = {"displayTimeUnit": "ns", "otherData": about, "traceEvents": list(_events(run, excerpt))}
     path.write_text(json.dumps(trace, separators=(",", ":")), encoding="utf-8")
 
 
-def _events(run: Recorded, excerpt: Excerpt) -> Iterator[Event]:
+def _events(run: RecordedRun, excerpt: Excerpt) -> Iterator[TraceEvent]:
     for process, core in enumerate(excerpt.cores, 1):
         yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": core_name(run.chip, core)}}
         yield {"ph": "M", "name": "process_sort_index", "pid": process, "args": {"sort_index": process}}
@@ -50,33 +51,40 @@ def _events(run: Recorded, excerpt: Excerpt) -> Iterator[Event]:
         looks = {op: _look(op) for group in span.groups for op in group.ops}
         for piece in itertools.chain(*slices.values()):
             threads[piece.process, piece.op.pipe] = place = piece.place
-            # Perfetto turns an arrow round if its target began first, so a wait is its stall and then an instant.
-            start = piece.end - 1 if piece.op.kind in (WAIT, AWAIT) else piece.start
-            if start > piece.start:
-                stall = {"name": cause_of(piece.op), "cat": "stall"}
-                yield _interval(piece.start, start) | place | looks[piece.op] | stall
-            yield _interval(start, piece.end) | place | looks[piece.op]
+            yield from _slice_events(piece, place | looks[piece.op])
         for source, target in (*arrows, *_cross_core_arrows(slices)):
             if source.start < target.end:
-                arrow = {"name": "flag", "cat": "flag", "id": next(numbers)}
-                yield {"ph": "s", "ts": source.start / 1e3} | arrow | source.place
-                yield {"ph": "f", "bp": "e", "ts": (target.end - 1) / 1e3} | arrow | target.place
+                yield from _arrow_events(source, target, next(numbers))
     for (_, pipe), place in threads.items():
-        yield {"ph": "M", "name": "thread_name", "args": {"name": pipe}} | place
-        yield {"ph": "M", "name": "thread_sort_index", "args": {"sort_index": place["tid"]}} | place
+        yield {"ph": "M", "name": "thread_name", "args": {"name": pipe}, **place}
+        yield {"ph": "M", "name": "thread_sort_index", "args": {"sort_index": place["tid"]}, **place}
 
 
-def _interval(start: int, end: int) -> Event:
+def _slice_events(piece: _Slice, look: TraceEvent) -> Iterator[TraceEvent]:
+    """Perfetto turns an arrow round if its target began first, so a wait is its stall and then an instant."""
+    start = piece.end - 1 if piece.op.kind in (WAIT, AWAIT) else piece.start
+    if start > piece.start:
+        yield _interval(piece.start, start) | look | {"name": cause_of(piece.op), "cat": "stall"}
+    yield _interval(start, piece.end) | look
+
+
+def _arrow_events(source: _Slice, target: _Slice, number: int) -> Iterator[TraceEvent]:
+    arrow: TraceEvent = {"name": "flag", "cat": "flag", "id": number}
+    yield {"ph": "s", "ts": source.start / 1e3, **arrow, **source.place}
+    yield {"ph": "f", "bp": "e", "ts": (target.end - 1) / 1e3, **arrow, **target.place}
+
+
+def _interval(start: int, end: int) -> TraceEvent:
     return {"ph": "X", "ts": start / 1e3, "dur": (end - start) / 1e3}
 
 
-def _look(op: Op) -> Event:
-    details: Event = {"line": str(op.line), "bytes": op.size_bytes, "flag": op.flag and str(op.flag)}
+def _look(op: Op) -> TraceEvent:
+    details: TraceEvent = {"line": str(op.line), "bytes": op.size_bytes, "flag": op.flag and str(op.flag)}
     return {"name": op.name, "cat": op.pipe, "args": {key: value for key, value in details.items() if value}}
 
 
 def _slices(
-    run: Recorded, span: Span, excerpt: Excerpt
+    run: RecordedRun, span: LaunchSpan, excerpt: Excerpt
 ) -> tuple[dict[Core, list[_Slice]], list[tuple[_Slice, _Slice]]]:
     """Return each core's instructions, and each set of a flag with the wait that it ends."""
     slices, arrows = {}, []
@@ -119,9 +127,10 @@ def _cross_core_arrows(slices: dict[Core, list[_Slice]]) -> Iterator[tuple[_Slic
     """Of several cores' sets, the arrow comes from the last."""
     semaphores = Semaphores(slices)
     for core, pieces in slices.items():
-        for piece in (piece for piece in pieces if piece.op.kind == SIGNAL):
-            semaphores.signal(core, piece.op.flag, piece)  # type: ignore[arg-type]
+        for piece in pieces:
+            if piece.op.kind == SIGNAL and isinstance(piece.op.flag, CrossCoreFlag):
+                semaphores.signal(core, piece.op.flag, piece)
     for core, pieces in slices.items():
-        for piece in (piece for piece in pieces if piece.op.kind == AWAIT):
-            if tokens := semaphores.tokens[core, piece.op.flag.id]:  # type: ignore[union-attr]
+        for piece in pieces:
+            if piece.op.kind == AWAIT and piece.op.flag and (tokens := semaphores.tokens[core, piece.op.flag.id]):
                 yield max(tokens.popleft(), key=lambda source: source.done), piece

@@ -3,15 +3,19 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
+from pydantic import JsonValue
 
 from npusim.errors import InputError
 from npusim.views.explanation import Explanation
 from npusim.views.page import Sections, Table, render_page, render_text
-from npusim.views.record import Recorded, tell_apart, time_us
+from npusim.views.record import CoreNames, RecordedRun, distinct_labels, time_us
 from npusim.views.resources import op_counts
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _SHOWN_ROWS = 10
 _VISIBLE = 0.002  # of the longer run
@@ -20,16 +24,16 @@ _VISIBLE = 0.002  # of the longer run
 class RunComparison:
     """Each table has a column for `before`, for `after` and for the `change`, and the largest changes first."""
 
-    def __init__(self, before: Recorded, after: Recorded, labels: Sequence[str] | None = None) -> None:
+    def __init__(self, before: RecordedRun, after: RecordedRun, labels: Sequence[str] | None = None) -> None:
         self.before, self.after = before, after
-        self.labels = list(labels or tell_apart([before, after]))
+        self.labels = list(labels or distinct_labels([before, after]))
         if len(self.labels) != 2:
             raise InputError(f"two runs take two labels, not {labels!r}")
         self.speedup = time_us(before) / time_us(after)
-        self._sides = Explanation(before, None), Explanation(after, None)
+        self._explanations = Explanation(before, None), Explanation(after, None)
 
     def _table(self, columns: list[pd.Series], names: list[str], in_cycles: bool = True) -> pd.DataFrame:
-        clocks = [side.run.chip.clock_mhz if in_cycles else 1 for side in self._sides]
+        clocks = [side.run.chip.clock_mhz if in_cycles else 1 for side in self._explanations]
         table = pd.concat([c / clock for c, clock in zip(columns, clocks)], axis=1, keys=["before", "after"]).fillna(0)
         table = table.assign(change=table.after - table.before).rename_axis(names)
         return table.sort_values("change", key=abs, ascending=False, kind="stable")
@@ -37,31 +41,33 @@ class RunComparison:
     @functools.cached_property
     def critical_path(self) -> pd.DataFrame:
         """What each critical path is spent on. The changes add up to the difference in time."""
-        return self._table([pd.Series(side.path_cycles) for side in self._sides], ["spent on"])
+        return self._table([pd.Series(side.path_cycles) for side in self._explanations], ["spent on"])
 
     @functools.cached_property
     def lines(self) -> pd.DataFrame:
         """The critical paths by source line."""
-        return self._table([side.lines.groupby("line").critical.sum() for side in self._sides], ["line"])
+        return self._table([side.lines.groupby("line").critical.sum() for side in self._explanations], ["line"])
 
     @functools.cached_property
     def stalls(self) -> pd.DataFrame:
         """Each pipe's time by cause, on the mean core of each kind."""
-        table = self._table([side.mean_stalls.stack() for side in self._sides], ["cores", "pipe", "cause"])
+        table = self._table([side.mean_stalls.stack() for side in self._explanations], ["cores", "pipe", "cause"])
         return table[table.any(axis=1)]
 
     @functools.cached_property
     def instructions(self) -> pd.DataFrame:
         """How often each instruction runs, over all cores."""
         counts: list[Counter[str]] = [Counter(), Counter()]
-        for count, side in zip(counts, self._sides):
+        for count, side in zip(counts, self._explanations):
             for op, times in op_counts(side.run.schedule).items():
                 count[op.name] += times
         return self._table([pd.Series(count) for count in counts], ["instruction"], in_cycles=False).astype(int)
 
     @property
     def verdict(self) -> str:
-        first, second = (f"{label} ({time_us(side.run):,.2f} us)" for label, side in zip(self.labels, self._sides))
+        first, second = (
+            f"{label} ({time_us(side.run):,.2f} us)" for label, side in zip(self.labels, self._explanations)
+        )
         if abs(self.speedup - 1) < _VISIBLE:
             return f"{second} takes as long as {first}."
         pace = (
@@ -71,7 +77,7 @@ class RunComparison:
         )
         change = self.critical_path.change
         part = change.idxmin() if self.speedup > 1 else change.idxmax()
-        limits = [side.limit for side in self._sides]
+        limits = [side.limit for side in self._explanations]
         limit = f"stays {limits[0]}" if limits[0] == limits[1] else f"moves from {limits[0]} to {limits[1]}"
         return (
             f"{second} {pace} as {first}. The largest part of the difference is {part} on the critical path, "
@@ -94,16 +100,24 @@ class RunComparison:
             "Instructions": changed(self.instructions, 1, 0),
         }
 
-    def plot(self, ax: Any = None, **options: Any) -> Any:
+    def plot(
+        self, ax: "Axes | None" = None, *, cores: CoreNames = None, start_us: float = 0.0, end_us: float | None = None
+    ) -> "Axes":
         """Draw both timelines on one time axis, and return the axes."""
         from npusim.views.plots import side_by_side
 
-        return side_by_side(self.before, self.after, ax, labels=self.labels, **options)
+        return side_by_side(
+            self.before, self.after, ax, labels=self.labels, cores=cores, start_us=start_us, end_us=end_us
+        )
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, JsonValue]:
         """Return the verdict and the tables, ready for JSON."""
         tables = {name: getattr(self, name) for name in ("critical_path", "lines", "stalls", "instructions")}
-        head = {"verdict": self.verdict, "speedup": self.speedup, "before_us": time_us(self.before)}
+        head: dict[str, JsonValue] = {
+            "verdict": self.verdict,
+            "speedup": self.speedup,
+            "before_us": time_us(self.before),
+        }
         return head | {name: table.reset_index().to_dict("records") for name, table in tables.items()}
 
     @property

@@ -3,18 +3,18 @@
 import functools
 import json
 from collections import Counter, defaultdict
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import JsonValue
 
 from npusim.engine.task import core_name
 from npusim.errors import Line
-from npusim.isa.op import SET, SIGNAL, CoreKind, Op
+from npusim.isa.op import SET, SIGNAL, CoreKind, Op, Pipe
 from npusim.views import advice, path, resources, stalls
 from npusim.views.limits import find_limit
-from npusim.views.page import Sections, Table, render_page, render_text
-from npusim.views.record import CORE_START, Recorded, core_cycles, time_us, title
+from npusim.views.page import Block, Sections, Table, render_page, render_text
+from npusim.views.record import CORE_START, RecordedRun, core_cycles, time_us, title
 from npusim.views.stalls import CAUSES, Cause
 from npusim.views.summary import CORE_KINDS
 
@@ -29,7 +29,7 @@ _STALLED = ~_WORKING & ~np.isin(CAUSES, (Cause.LAUNCH, Cause.FINISHED, Cause.FUL
 class Explanation:
     """Print it, or read its tables. Each part is worked out when it is first needed."""
 
-    def __init__(self, run: Recorded, simulator: advice.Simulator | None) -> None:
+    def __init__(self, run: RecordedRun, simulator: advice.WhatIfSimulator | None) -> None:
         self.run, self._simulator = run, simulator
         self.limit, self._evidence = find_limit(run.schedule)
         self.bytes_moved = resources.bytes_moved(run.schedule)
@@ -42,7 +42,7 @@ class Explanation:
         return stalls.accounts(self.run.schedule)
 
     @functools.cached_property
-    def _steps(self) -> list[path.Step]:
+    def _steps(self) -> list[path.PathStep]:
         return path.critical_path(self.run.schedule)
 
     @functools.cached_property
@@ -115,22 +115,26 @@ class Explanation:
                 found[op.line, name] += cost[0] * (op.name != "sync_all" or op.flag is None), cost[1:] @ _STALLED
                 own |= {(op.line, name)} if advice.is_barrier(op) else set()
         ranked = sorted(found, key=lambda key: -found[key][1])
-        trials: dict[tuple[Line, str], tuple[float, bool | None]] = {}
-        if self._simulator:
-            tried = [key for key in ranked if key in own][:MAX_SIMULATED_BARRIERS]
-            changes = [{"without": str(line)} for line, _ in tried]
-            for key, change, speedup in zip(tried, changes, self._simulator.speedups(changes) if tried else ()):
-                safe = not np.isnan(speedup) and self._simulator.is_safe(**change)
-                trials[key] = time_us(self.run) * (1 - 1 / speedup), None if safe is None else not safe
+        trials = self._drop_each([key for key in ranked if key in own][:MAX_SIMULATED_BARRIERS])
         rows = [(str(key[0]), key[1], *found[key], *trials.get(key, (np.nan, None))) for key in ranked]
         return pd.DataFrame(rows, columns=["line", "name", "count", "stalled", "saved_us", "needed"])
+
+    def _drop_each(self, barriers: list[tuple[Line, str]]) -> dict[tuple[Line, str], tuple[float, bool | None]]:
+        """Return the microseconds that dropping each barrier saves, and whether it is needed."""
+        if not (self._simulator and barriers):
+            return {}
+        speedups, trials = self._simulator.speedups([{"without": str(line)} for line, _ in barriers]), {}
+        for (line, name), speedup in zip(barriers, speedups):
+            safe = not np.isnan(speedup) and self._simulator.is_safe(without=str(line))
+            trials[line, name] = time_us(self.run) * (1 - 1 / speedup), None if safe is None else not safe
+        return trials
 
     @functools.cached_property
     def what_ifs(self) -> pd.DataFrame:
         """Changes, each simulated by itself, with the greatest gain first."""
         rows, now = [], time_us(self.run)
         if self._simulator:
-            ideas = list(advice.ideas(self.run, self.path_cycles))
+            ideas = list(advice.suggestions(self.run, self.path_cycles))
             speedups = self._simulator.speedups([idea.changes for idea in ideas])
             rows = [(idea.label, speedup, idea.hint) for idea, speedup in zip(ideas, speedups)]
             hints = {
@@ -176,30 +180,40 @@ class Explanation:
         shares = {
             f"{cores} {pipe}": _shares(row.to_dict(), total) for (cores, pipe), row in self.mean_stalls.iterrows()
         }
-        steps = self.critical_path.assign(share=self.critical_path.cycles * self.critical_path.repeats / total)
-        steps = steps.groupby(["pipe", "name", "line", "reason"]).share.sum().nlargest(_SHOWN_ROWS).reset_index()
-        steps = steps[["share", "pipe", "name", "line", "reason"]].rename(columns={"reason": "waited for"})
-        costly = self.lines.head(_SHOWN_ROWS - 2).index.union(self.lines.stalled.nlargest(3).index)
-        lines = self.lines.loc[costly].drop(columns="instructions")
-        lines = lines.assign(source=lines.source.map(lambda text: text if len(text) <= 44 else text[:41] + "..."))
-        barriers = self.barriers.head(_SHOWN_ROWS).assign(needed=lambda t: t.needed.map({True: "yes", False: "no"}))
-        whole = dict.fromkeys(("critical", "busy", "stalled", "count"), ",.0f")
         return {
             "": [self.verdict],
             "What if (each simulated by itself)": self._what_if_blocks(),
             "Where each pipe's time goes": [shares],
-            "Critical path": [_shares(self.path_cycles, total), Table(steps, {"share": ".1%"})],
-            "Cycles by source line": [Table(lines, whole)],
-            "Barriers and auto-sync": [Table(barriers.dropna(axis=1, how="all"), whole | {"saved_us": "z,.2f"})]
-            * (not barriers.empty),
+            "Critical path": [_shares(self.path_cycles, total), self._longest_steps()],
+            "Cycles by source line": [self._costliest_lines()],
+            "Barriers and auto-sync": [] if self.barriers.empty else [self._costliest_barriers()],
             "Memory, cores and roofline": [self._facts()],
         }
 
-    def _what_if_blocks(self) -> list[Any]:
+    def _longest_steps(self) -> Table:
+        steps = self.critical_path
+        steps = steps.assign(share=steps.cycles * steps.repeats / self.run.schedule.cycles)
+        steps = steps.groupby(["pipe", "name", "line", "reason"]).share.sum().nlargest(_SHOWN_ROWS).reset_index()
+        steps = steps[["share", "pipe", "name", "line", "reason"]].rename(columns={"reason": "waited for"})
+        return Table(steps, {"share": ".1%"})
+
+    def _costliest_lines(self) -> Table:
+        costly = self.lines.head(_SHOWN_ROWS - 2).index.union(self.lines.stalled.nlargest(3).index)
+        lines = self.lines.loc[costly].drop(columns="instructions")
+        lines = lines.assign(source=lines.source.map(lambda text: text if len(text) <= 44 else text[:41] + "..."))
+        return Table(lines, dict.fromkeys(("critical", "busy", "stalled"), ",.0f"))
+
+    def _costliest_barriers(self) -> Table:
+        barriers = self.barriers.head(_SHOWN_ROWS).assign(needed=lambda t: t.needed.map({True: "yes", False: "no"}))
+        return Table(barriers.dropna(axis=1, how="all"), {"count": ",.0f", "stalled": ",.0f", "saved_us": "z,.2f"})
+
+    def _what_if_blocks(self) -> list[Block]:
         if not self._simulator:
             return ["Not simulated. --explain or run.explain() does so, on a run that was not loaded from a file."]
         gains = self.what_ifs.speedup >= _WORTH_TRYING
-        blocks: list[Any] = [Table(self.what_ifs[gains], {"speedup": ".2f", "time_us": ",.2f"})] if gains.any() else []
+        blocks: list[Block] = (
+            [Table(self.what_ifs[gains], {"speedup": ".2f", "time_us": ",.2f"})] if gains.any() else []
+        )
         return blocks + [f"Less than 2% from: {'; '.join(self.what_ifs.change[~gains])}."] * (not gains.all())
 
     def _facts(self) -> dict[str, str]:
@@ -213,29 +227,20 @@ class Explanation:
         for row in self.cores.itertuples():
             spread = f"{row.min_us:,.2f} to {row.max_us:,.2f} us, the slowest {row.imbalance:z.0%} above the mean"
             facts[CORE_KINDS[row.Index]] = f"{row.used} of {row.available}, running {spread}"
-        if place := self.roofline:
-            roof = f"the {place.unit} peak" if place.roof_tflops == place.peak_tflops else "the DRAM roof"
-            where = (
-                f"{place.flops_per_byte:,.1f} operations per DRAM byte"
-                if place.flops_per_byte < np.inf
-                else "no DRAM traffic"
-            )
-            facts["roofline"] = (
-                f"{place.tflops:,.3g} TFLOPS with {where}: "
-                f"{place.tflops / place.roof_tflops:.1%} of {roof}, {place.roof_tflops:,.3g} TFLOPS"
-            )
+        facts["roofline"] = _roofline_text(self.roofline) if self.roofline else ""
         return {name: text for name, text in facts.items() if text}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, JsonValue]:
         """Return everything but the rows for single cores and single steps, ready for JSON."""
         tables = {"what_ifs": self.what_ifs, "lines": self.lines, "barriers": self.barriers}
         tables |= {"stalls": self.mean_stalls.reset_index(), "cores": self.cores.reset_index()}
         roofline = self.roofline and {k: None if v == np.inf else v for k, v in self.roofline._asdict().items()}
         return {
-            "limit": self.limit, "verdict": self.verdict, "path_cycles": self.path_cycles,
-            "bytes_moved": self.bytes_moved, "l2_hit_rate": self.l2_hit_rate,
-            "peak_buffer_bytes": self.peak_buffer_bytes, "roofline": roofline,
-        } | {name: json.loads(table.to_json(orient="records")) for name, table in tables.items()}  # fmt: skip
+            "limit": self.limit, "verdict": self.verdict, "path_cycles": {**self.path_cycles},
+            "bytes_moved": {**self.bytes_moved}, "l2_hit_rate": self.l2_hit_rate,
+            "peak_buffer_bytes": {**self.peak_buffer_bytes}, "roofline": roofline,
+            **{name: json.loads(table.to_json(orient="records")) for name, table in tables.items()},
+        }  # fmt: skip
 
     @property
     def _title(self) -> str:
@@ -248,7 +253,7 @@ class Explanation:
         return render_page(self._title, self.sections(), fragment=True)
 
 
-def _causes(rows: dict[Any, np.ndarray], first_level: str) -> pd.DataFrame:
+def _causes(rows: dict[tuple[str, Pipe], np.ndarray], first_level: str) -> pd.DataFrame:
     index = pd.MultiIndex.from_tuples([(cores, pipe.value) for cores, pipe in rows], names=[first_level, "pipe"])
     return pd.DataFrame(list(rows.values()), index, pd.Index([cause.value for cause in Cause], name="cause"))
 
@@ -256,6 +261,14 @@ def _causes(rows: dict[Any, np.ndarray], first_level: str) -> pd.DataFrame:
 def _shares(cycles: dict[str, float], total: float) -> str:
     ranked = sorted(cycles.items(), key=lambda item: (item[0] != Cause.BUSY, -item[1]))
     return ", ".join(f"{name} {part / total:.0%}" for name, part in ranked if part > 0.005 * total)
+
+
+def _roofline_text(place: resources.Roofline) -> str:
+    roof = f"the {place.unit} peak" if place.roof_tflops == place.peak_tflops else "the DRAM roof"
+    intensity = place.flops_per_byte
+    where = f"{intensity:,.1f} operations per DRAM byte" if intensity < np.inf else "no DRAM traffic"
+    share = place.tflops / place.roof_tflops
+    return f"{place.tflops:,.3g} TFLOPS with {where}: {share:.1%} of {roof}, {place.roof_tflops:,.3g} TFLOPS"
 
 
 def _size(size_bytes: float) -> str:

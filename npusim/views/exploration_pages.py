@@ -3,15 +3,16 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from npusim.files import replacing
 from npusim.views import choices, plots
-from npusim.views.curves import chip_bars, curves
-from npusim.views.heatmap import choice, default_axes, heatmap
-from npusim.views.page import Table, write_page
+from npusim.views.curves import bars_height, chip_bars, curves
+from npusim.views.heatmap import column_or_part, default_axes, heatmap, heatmap_height
+from npusim.views.page import Block, Sections, Table, write_page
+from npusim.views.record import RecordedRun
 from npusim.views.spreadsheet import write_csv
 from npusim.views.style import offscreen_axes
 
@@ -22,39 +23,43 @@ def write_sweep_page(table: pd.DataFrame, path: Path) -> None:
     rows, names = choices.records(table), choices.varied(table)
     best = choices.quickest(rows)
     facts = {"points": ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())}
-    figures = []
+    images = []
     if best:
         facts["quickest"] = choices.settings_text(best, names or ["chip"])
         facts["time"] = f"{best['time_us']:,.2f} µs, limited by {best['limit']}"
-        figures = [curves(table, ax=offscreen_axes()), *_heat_maps(table)] if names else []
-    sections = {"": [facts], "Times": figures, **_point_tables(table, names or ["chip"])}
+        images = [curves(table, ax=offscreen_axes()), *_heat_maps(table)] if names else []
+    sections: Sections = {"": [facts], "Times": images, **_point_tables(table, names or ["chip"])}
     write_page(path, f"Sweep of {table.attrs['workload']}", sections, _constants(table))
 
 
-def save_tuning(summary: Mapping[str, Any], trials: pd.DataFrame, best: Any, folder: Path) -> None:
+def save_tuning(summary: Mapping[str, object], trials: pd.DataFrame, best: RecordedRun, folder: Path) -> None:
     _save_data(summary, trials, folder, "trials.csv")
-    sections = {
-        "": [choices.tuning_facts(summary)],
+    tuning = choices.TuningSummary.model_validate(summary)
+    sections: Sections = {
+        "": [choices.tuning_facts(tuning)],
         "The space": _heat_maps(trials),
         "The winner": [plots.timeline(best, ax=offscreen_axes())],
-        **_point_tables(trials, summary["tuned"]),
+        **_point_tables(trials, tuning.tuned),
     }
-    write_page(folder / "report.html", f"Tuning of {summary['name']}", sections, _constants(trials))
+    write_page(folder / "report.html", f"Tuning of {tuning.name}", sections, _constants(trials))
 
 
-def save_comparison(summary: Mapping[str, Any], table: pd.DataFrame, runs: Mapping[str, Any], folder: Path) -> None:
+def save_comparison(
+    summary: Mapping[str, object], table: pd.DataFrame, runs: Mapping[str, RecordedRun], folder: Path
+) -> None:
     _save_data(summary, table, folder, "comparison.csv")
-    sections: dict[str, list[Any]] = {"": [chip_bars(table, offscreen_axes(1.1 + 0.42 * len(table)))]}
-    for row in summary["chips"]:
-        sections[f"On {row['chip']}"] = [choices.chip_facts(row, summary["tuned"])]
-        if row["chip"] in runs:
-            sections[f"On {row['chip']}"].append(plots.timeline(runs[row["chip"]], ax=offscreen_axes()))
+    comparison = choices.ComparisonSummary.model_validate(summary)
+    sections: dict[str, list[Block]] = {"": [chip_bars(table, offscreen_axes(bars_height(len(table))))]}
+    for row in comparison.chips:
+        chip = str(row["chip"])
+        timelines = [plots.timeline(runs[chip], ax=offscreen_axes())] if chip in runs else []
+        sections[f"On {chip}"] = [choices.chip_facts(row, comparison.tuned), *timelines]
     if runs:
         sections["Roofline"] = [plots.roofline(dict(runs), ax=offscreen_axes(4))]
-    write_page(folder / "report.html", f"{summary['name']} on {', '.join(table.chip)}", sections, _constants(table))
+    write_page(folder / "report.html", f"{comparison.name} on {', '.join(table.chip)}", sections, _constants(table))
 
 
-def _save_data(summary: Mapping[str, Any], table: pd.DataFrame, folder: Path, table_name: str) -> None:
+def _save_data(summary: Mapping[str, object], table: pd.DataFrame, folder: Path, table_name: str) -> None:
     write_csv(choices.readable(table), folder / table_name)
     with replacing(folder / "summary.json") as scratch:
         scratch.write_text(json.dumps(summary, indent=2, default=str), encoding="utf-8")
@@ -66,17 +71,17 @@ def _constants(table: pd.DataFrame) -> str:
     return choices.settings_text(choices.records(inputs.head(1))[0], same)
 
 
-def _heat_maps(table: pd.DataFrame) -> list[Any]:
+def _heat_maps(table: pd.DataFrame) -> list[Axes]:
     """One for each chip, since a tiling is chosen for a chip."""
     maps = []
     for chip, part in list(table.groupby("chip", sort=False))[:_MAX_HEAT_MAPS]:
         if len(names := default_axes(part)) > 1:
             part.attrs["workload"] = f"{table.attrs['workload']} on {chip}"
-            maps.append(heatmap(part, ax=offscreen_axes(min(1.5 + 0.4 * choice(part, names[1]).nunique(), 6))))
+            maps.append(heatmap(part, ax=offscreen_axes(heatmap_height(column_or_part(part, names[1]).nunique()))))
     return maps
 
 
-def _point_tables(table: pd.DataFrame, names: list[str]) -> dict[str, list[Any]]:
+def _point_tables(table: pd.DataFrame, names: list[str]) -> Sections:
     ran, others = table[table.status == "ok"].sort_values("time_us", kind="stable"), table[table.status != "ok"]
     shares = [name for name in table if name.endswith("_busy")]
     warnings = ["warnings"] if len(ran) and ran.warnings.any() else []

@@ -1,9 +1,10 @@
 """Lanes of a timeline. They are drawn again for each view, so that zooming in brings out single instructions."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.collections import PolyCollection
+from matplotlib.axes import Axes
+from matplotlib.collections import Collection, PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 
@@ -11,7 +12,7 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.engine.task import core_name
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import PIPE_ORDER, Columns, Recorded, launch_spans, time_us
+from npusim.views.record import PIPE_ORDER, RecordedRun, RowColumns, launch_spans, time_us
 from npusim.views.style import FAINT, PIPE_COLOURS, legend
 from npusim.views.unroll import Unrolled, unroll
 
@@ -23,24 +24,24 @@ _LATENCY_OPACITY = 0.3
 Marks = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # starts and ends in cycles, and opacities
 
 
-class _Lane(NamedTuple):
-    run: Recorded
+class _PipeLane(NamedTuple):
+    run: RecordedRun
     pipe: Pipe
     groups: tuple[GroupSchedule, ...]
     y: float
 
 
 class Gantt:
-    def __init__(self, ax: Any) -> None:
+    def __init__(self, ax: Axes) -> None:
         self.ax = ax
-        self._lanes: list[_Lane] = []
+        self._lanes: list[_PipeLane] = []
         self._labels: dict[float, str] = {}
         self._core_labels: dict[float, str] = {}
-        self._drawn: list[Any] = []
-        self._columns: dict[GroupSchedule, Columns] = {}
+        self._drawn: list[Collection] = []
+        self._columns: dict[GroupSchedule, RowColumns] = {}
         self._y = 0.0
 
-    def add(self, run: Recorded, cores: list[Core], heading: str = "") -> None:
+    def add(self, run: RecordedRun, cores: list[Core], heading: str = "") -> None:
         if heading:
             place = self.ax.get_yaxis_transform()
             self.ax.text(0.005, self._y + 0.15, heading, transform=place, va="center", weight="bold", parse_math=False)
@@ -48,22 +49,27 @@ class Gantt:
         top = self._y - 0.5
         for core in cores:
             groups, name = tuple(g for g in run.schedule.groups if core in g.cores), core_name(run.chip, core)
-            self._columns |= {group: Columns(group) for group in groups if group not in self._columns}
+            self._columns |= {group: RowColumns(group) for group in groups if group not in self._columns}
             self._core_labels[self._y] = name
             for pipe in Pipe:
                 if any(pipe in self._columns[group].pipes for group in groups):
-                    self._lanes.append(_Lane(run, pipe, groups, self._y))
+                    self._lanes.append(_PipeLane(run, pipe, groups, self._y))
                     self._labels[self._y] = f"{name} {pipe}"
                     self._y += 1
             self._y += 0.4
+        self._shade_launches(run, top)
+
+    def _shade_launches(self, run: RecordedRun, top: float) -> None:
         clock = run.chip.clock_mhz
         launches = [(s.start / clock, (s.begin + s.start_up - s.start) / clock) for s in launch_spans(run.schedule)]
         self.ax.broken_barh(launches, (top, self._y - 0.9 - top), color=FAINT, linewidth=0, zorder=0)
         if launches[0][1] > 0.025 * time_us(run):
-            middle, look = (launches[0][1] / 2, (top + self._y - 0.9) / 2), {"color": "#666", "fontsize": "small"}
-            self.ax.text(*middle, "launch", ha="center", va="center", rotation=90, clip_on=True, **look)
+            x, y = launches[0][1] / 2, (top + self._y - 0.9) / 2
+            self.ax.text(
+                x, y, "launch", ha="center", va="center", rotation=90, clip_on=True, color="#666", size="small"
+            )
 
-    def show(self, start_us: float, end_us: float) -> Any:
+    def show(self, start_us: float, end_us: float) -> Axes:
         labels = self._labels if len(self._labels) <= _MAX_LABELLED_LANES else self._core_labels
         self.ax.set_yticks(list(labels), list(labels.values()), fontsize="small")
         if labels is self._core_labels:
@@ -80,24 +86,15 @@ class Gantt:
         while self._drawn:
             self._drawn.pop().remove()
         views: dict[GroupSchedule, Unrolled] = {}
-        known: dict[tuple[Any, ...], list[np.ndarray]] = {}
-        for run, pipe, groups, y in self._lanes:
-            clock = run.chip.clock_mhz
+        known: dict[tuple[Pipe, tuple[GroupSchedule, ...]], list[np.ndarray]] = {}
+        for lane in self._lanes:
+            pipe, groups, clock = lane.pipe, lane.groups, lane.run.chip.clock_mhz
             edges = np.linspace(min(self.ax.get_xlim()), max(self.ax.get_xlim()), _BINS + 1) * clock
             if (pipe, groups) not in known:
                 views |= {g: unroll(g, edges[0], edges[-1], edges[1] - edges[0]) for g in groups if g not in views}
                 marks = self._marks([views[group] for group in groups], pipe, edges)
                 known[pipe, groups] = [np.concatenate(column) for column in zip(*marks)]
-            start, end, opacity = known[pipe, groups]
-            corners = np.empty((len(start), 4, 2))
-            corners[..., 0], corners[..., 1] = np.c_[start, start, end, end] / clock, y + np.r_[-1, 1, 1, -1] * 0.4
-            colours = np.tile(to_rgba(PIPE_COLOURS[pipe]), (len(start), 1))
-            colours[:, 3] = opacity
-            shaded = len(start) == _BINS and start[0] == edges[0]
-            # Only a bar that is wide enough to survive it gets a white edge.
-            widths = 0.5 * (end - start > 3 * (edges[1] - edges[0]))
-            bars = PolyCollection(corners, facecolors=colours, edgecolors="white", linewidths=widths)  # type: ignore[arg-type]
-            bars.set(antialiased=not shaded, snap=shaded)
+            bars = _bars(lane, known[pipe, groups], edges)
             self._drawn.append(self.ax.add_collection(bars, autolim=False))
 
     def _marks(self, views: list[Unrolled], pipe: Pipe, edges: np.ndarray) -> Marks:
@@ -116,3 +113,19 @@ class Gantt:
             return marks
         share = np.sum([view.busy_share(pipe, edges) for view in views], axis=0)
         return [(edges[:-1], edges[1:], share.clip(0, 1))]
+
+
+def _bars(lane: _PipeLane, marks: list[np.ndarray], edges: np.ndarray) -> PolyCollection:
+    start, end, opacity = marks
+    corners = np.empty((len(start), 4, 2))
+    corners[..., 0] = np.c_[start, start, end, end] / lane.run.chip.clock_mhz
+    corners[..., 1] = lane.y + np.r_[-1, 1, 1, -1] * 0.4
+    colours = np.tile(to_rgba(PIPE_COLOURS[lane.pipe]), (len(start), 1))
+    colours[:, 3] = opacity
+    shaded = len(start) == _BINS and start[0] == edges[0]
+    # Only a bar that is wide enough to survive it gets a white edge.
+    widths = 0.5 * (end - start > 3 * (edges[1] - edges[0]))
+    # Matplotlib has a quick path for one array of corners, which its type hints leave out.
+    bars = PolyCollection(corners, facecolors=colours, edgecolors="white", linewidths=widths)  # type: ignore[arg-type]
+    bars.set(antialiased=not shaded, snap=shaded)
+    return bars

@@ -1,11 +1,13 @@
 """The times of a sweep or a tuning over two of its choices, as a heat map."""
 
 import numbers
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps, colors, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
 
 from npusim.errors import InputError, unknown_name
 from npusim.views.choices import value_text, varied
@@ -15,7 +17,7 @@ _MAX_TICKS = 24
 _MAX_LABELLED = (16, 24)  # columns, rows
 
 
-def choice(table: pd.DataFrame, name: str) -> pd.Series:
+def column_or_part(table: pd.DataFrame, name: str) -> pd.Series:
     """Return a column, or a part of a column of tuples, such as l1_tile[0]. A tile's parts are also .m, .n and .k."""
     available = {column: table[column] for column in table} | _parts(table)
     if name not in available:
@@ -34,7 +36,7 @@ def _parts(table: pd.DataFrame) -> dict[str, pd.Series]:
     return parts
 
 
-def levels(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
+def levels(values: pd.Series) -> tuple[np.ndarray, list[object]]:
     """Number the distinct values, in order if they have one. A missing value comes last, as 'auto'."""
     items = [None if pd.isna(value) is True else value for value in values]
     found = list({repr(item): item for item in items if item is not None}.values())
@@ -54,53 +56,67 @@ def default_axes(table: pd.DataFrame) -> list[str]:
     return sorted(names, key=lambda name: -len(levels(table[name])[1]))
 
 
-def heatmap(table: pd.DataFrame, x: str | None = None, y: str | None = None, ax: Any = None) -> Any:
+def heatmap(table: pd.DataFrame, x: str | None = None, y: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the least time at each x and y, over the other choices. A cell where nothing ran says why."""
     spare = [name for name in default_axes(table) if name not in (x, y)]
     if not (x or spare):
         raise InputError("a heat map needs a sweep in which something varies")
     x = x or spare.pop(0)
     y = y or (spare[0] if spare else "chip")
-    (columns, x_levels), (rows, y_levels) = levels(choice(table, x)), levels(choice(table, y))
+    (columns, x_levels), (rows, y_levels) = levels(column_or_part(table, x)), levels(column_or_part(table, y))
     times = np.full((len(y_levels), len(x_levels)), np.nan)
     np.fmin.at(times, (rows, columns), table.time_us.where(table.status == "ok").to_numpy(float))
 
     title = f"{table.attrs.get('workload', 'sweep')}: least time (µs) by {y} and {x}"
-    ax = axes(ax, title, min(1.5 + 0.4 * len(y_levels), 6))
+    ax = axes(ax, title, heatmap_height(len(y_levels)))
+    scale = _colour_cells(ax, times)
+    for axis, name, values in ((ax.xaxis, x, x_levels), (ax.yaxis, y, y_levels)):
+        label_levels(axis, values)
+        axis.set_label_text(name, parse_math=False)
+    if len(x_levels) <= _MAX_LABELLED[0] and len(y_levels) <= _MAX_LABELLED[1]:
+        _label_cells(ax, times, scale, dict(reversed(list(zip(zip(rows, columns), table.status)))))
+    for row, column in np.argwhere(times == scale.vmin)[:1]:
+        corners = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) / 2
+        ax.plot(column + corners[0], row + corners[1], color=INK, clip_on=False, scalex=False, scaley=False)
+    return ax
+
+
+def heatmap_height(rows: int) -> float:
+    return min(1.5 + 0.4 * rows, 6)
+
+
+def _colour_cells(ax: Axes, times: np.ndarray) -> colors.LogNorm:
+    """Draw the cells and their colour bar. Return the scale, which starts at the least time."""
     low, high = (np.nanmin(times), np.nanmax(times)) if np.isfinite(times).any() else (1, 1)
-    # The scale stops short of hopeless cells, so that the good ones stay apart.
+    # The scale stops short of the slowest cells, so that the good ones stay apart.
     top = float(np.clip(high, 1.05 * low, 4 * low))
     scale = colors.LogNorm(low, top)
     palette = colormaps["viridis_r"].with_extremes(bad=FAINT)
     image = ax.imshow(times, palette, scale, aspect="auto", interpolation="nearest")
     bar = ax.figure.colorbar(image, ax=ax, label="time (µs)", pad=0.015, extend="max" if high > 4 * low else "neither")
     bar.minorticks_off()
-    bar.set_ticks(np.geomspace(low, top, 4))
+    bar.set_ticks(list(np.geomspace(low, top, 4)))
     bar.ax.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: time_text(value)))
-    for axis, name, values in ((ax.xaxis, x, x_levels), (ax.yaxis, y, y_levels)):
-        label_levels(axis, values)
-        axis.set_label_text(name, parse_math=False)
-    if len(x_levels) <= _MAX_LABELLED[0] and len(y_levels) <= _MAX_LABELLED[1]:
-        statuses = dict(reversed(list(zip(zip(rows, columns), table.status))))
-        for (row, column), status in statuses.items():
-            time = times[row, column]
-            text, dark = (status, False) if np.isnan(time) else (time_text(time), scale(time) > 0.45)
-            style = {"color": "white" if dark else INK, "weight": "bold" if time == low else "normal"}
-            ax.text(
-                column, row, text, ha="center", va="center", fontsize="x-small" if np.isnan(time) else "small", **style
-            )
-    for row, column in np.argwhere(times == low)[:1]:
-        corners = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) / 2
-        ax.plot(column + corners[0], row + corners[1], color=INK, clip_on=False, scalex=False, scaley=False)
-    return ax
+    return scale
+
+
+def _label_cells(ax: Axes, times: np.ndarray, scale: colors.LogNorm, statuses: dict[tuple[int, int], str]) -> None:
+    for (row, column), status in statuses.items():
+        time = times[row, column]
+        text, size = (status, "x-small") if np.isnan(time) else (time_text(time), "small")
+        colour = "white" if not np.isnan(time) and scale(time) > 0.45 else INK
+        weight = "bold" if time == scale.vmin else "normal"
+        ax.text(column, row, text, ha="center", va="center", fontsize=size, color=colour, weight=weight)
 
 
 def time_text(time_us: float) -> str:
     return f"{time_us:,.{0 if time_us >= 1000 else 1 if time_us >= 100 else 2}f}"
 
 
-def label_levels(axis: Any, values: list[Any]) -> None:
+def label_levels(axis: Axis, values: Sequence[object]) -> None:
     places = range(0, len(values), -(-len(values) // _MAX_TICKS))
     labels = [value_text(values[place]) for place in places]
-    crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 70
-    axis.set_ticks(places, labels, parse_math=False, **({"rotation": 40, "ha": "right"} if crowded else {}))
+    if isinstance(axis, XAxis) and len(labels) * max(map(len, labels)) > 70:
+        axis.set_ticks(places, labels, parse_math=False, rotation=40, ha="right")
+    else:
+        axis.set_ticks(places, labels, parse_math=False)

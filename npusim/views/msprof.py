@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,8 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.hardware import Chip
 from npusim.isa.op import CoreKind, Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import Columns, Operand, Recorded, Span, launch_spans
-from npusim.views.resources import transferred_bytes
+from npusim.views.record import LaunchSpan, Operand, RecordedRun, RowColumns, launch_spans
+from npusim.views.resources import transferred_by_row
 
 _PIPES = {
     "vec": Pipe.V, "mac": Pipe.M, "cube": Pipe.M, "scalar": Pipe.S, "mte1": Pipe.MTE1, "mte2": Pipe.MTE2,
@@ -21,6 +20,8 @@ _PIPES = {
 _STALL_NAMES = {Pipe.V: "vector", Pipe.M: "cube", Pipe.MTE1: "mte1", Pipe.MTE2: "mte2", Pipe.MTE3: "mte3"}
 _DTYPES = {"float32": "FLOAT", "bfloat16": "DT_BF16"}
 _NO_MODEL = 2**32 - 1
+
+ProfileRow = dict[str, str | float | None]
 
 
 def _columns(prefix: str, names: str) -> list[str]:
@@ -69,25 +70,26 @@ def _counters(chip: Chip, prefix: str, groups: Sequence[GroupSchedule], cores: S
     return found
 
 
-def pipe_utilization(run: Recorded) -> pd.DataFrame:
+def pipe_utilization(run: RecordedRun) -> pd.DataFrame:
     """A row for each core of each launch."""
-    chip, rows = run.chip, []
+    chip = run.chip
+    rows: list[ProfileRow] = []
     for span in launch_spans(run.schedule):
-        cores: dict[Core, dict[str, Any]] = {}
+        cores: dict[Core, dict[str, float]] = {}
         for group in span.groups:
             cores |= dict.fromkeys(group.cores, _core_row(chip, group))
         mixed = any(core.kind is not CoreKind.VECTOR for core in cores)
         for core in sorted(cores, key=lambda core: (core.unit, core)):
             block = core.unit if mixed else core.unit * chip.cores.vector_cores_per_ai_core + core.sub
             part = f"vector{core.sub * mixed}" if core.kind is CoreKind.VECTOR else "cube0"
-            rows.append({"block_id": block, "sub_block_id": part} | cores[core])
+            rows.append({"block_id": block, "sub_block_id": part, **cores[core]})
     return _frame(rows, PIPE_UTILIZATION_COUPLED if chip.coupled else PIPE_UTILIZATION)
 
 
 def _core_row(chip: Chip, group: GroupSchedule) -> dict[str, float]:
     prefix = "aiv_" if group.cores[0].kind is CoreKind.VECTOR else "aic_"
-    row, columns = _counters(chip, prefix, [group], [1]), Columns(group)
-    moved = np.array([*map(transferred_bytes, group.ops), 0])[group.op_numbers] * group.weight
+    row, columns = _counters(chip, prefix, [group], [1]), RowColumns(group)
+    moved = transferred_by_row(group) * group.weight
     for name in ("mte2", "mte3", "fixpipe"):
         time_us = row[f"{prefix}{name}_time(us)"]
         row[f"{prefix}{name}_active_bw(GB/s)"] = moved[columns.on(_PIPES[name])].sum() / time_us / 1e3 if time_us else 0
@@ -98,12 +100,18 @@ def _core_row(chip: Chip, group: GroupSchedule) -> dict[str, float]:
     return row | {f"{prefix}scalar_wait_time(us)": held[columns.scalar & ~columns.works].sum()}
 
 
-def op_summary(run: Recorded) -> pd.DataFrame:
+def op_summary(run: RecordedRun) -> pd.DataFrame:
     """A row for each launch."""
     rows, start_us = [], 0.0
     for number, launch in enumerate(run.parts):
         span, duration_us = launch_spans(launch.schedule)[0], launch.schedule.cycles / run.chip.clock_mhz
-        row = {"Device_id": 0, "Model ID": _NO_MODEL, "Task ID": number, "Stream ID": 0, "HF32 Eligible": "NO"}
+        row: ProfileRow = {
+            "Device_id": 0,
+            "Model ID": _NO_MODEL,
+            "Task ID": number,
+            "Stream ID": 0,
+            "HF32 Eligible": "NO",
+        }
         row |= {"Op Name": launch.name, "OP Type": launch.name, "OP State": "dynamic"}
         row |= {"Task Start Time(us)": start_us, "Task Start Time": round(start_us * 1e3), "Task Wait Time(us)": 0}
         row |= {"Task Duration(us)": duration_us, "Block Num": launch.blocks, "Block Dim": launch.blocks}
@@ -112,8 +120,8 @@ def op_summary(run: Recorded) -> pd.DataFrame:
     return _frame(rows, OP_SUMMARY_COUPLED if run.chip.coupled else OP_SUMMARY)
 
 
-def _operands(operands: Sequence[Operand]) -> dict[str, str]:
-    found = {}
+def _operands(operands: Sequence[Operand]) -> ProfileRow:
+    found: ProfileRow = {}
     for side, written in (("Input", False), ("Output", True)):
         if chosen := [operand for operand in operands if operand.written is written]:
             found[f"{side} Shapes"] = '"' + ";".join(",".join(map(str, o.shape)) for o in chosen) + '"'
@@ -122,19 +130,22 @@ def _operands(operands: Sequence[Operand]) -> dict[str, str]:
     return found
 
 
-def _metrics(chip: Chip, span: Span, blocks: int) -> dict[str, Any]:
+def _metrics(chip: Chip, span: LaunchSpan, blocks: int) -> ProfileRow:
     kinds = defaultdict(list)
     for group in span.groups:
         kinds["" if chip.coupled else f"{group.cores[0].kind}_"].append(group)
-    row: dict[str, Any] = {name: 0 for name in OP_SUMMARY if name.startswith(("aic_", "aiv_")) and "icache" not in name}
+    row: dict[str, float] = {
+        name: 0 for name in OP_SUMMARY if name.startswith(("aic_", "aiv_")) and "icache" not in name
+    }
     for prefix, groups in kinds.items():
         row |= _counters(chip, prefix, groups, [len(group.cores) for group in groups])
     if chip.coupled:
         compute = max(row["mac_ratio"], row["vec_ratio"])
         bound = row["mte2_ratio"] / compute if compute else None
-        return row | {"Task Type": "AI_CORE", "aicore_time(us)": row["time(us)"], "memory_bound": bound}
+        return {**row, "Task Type": "AI_CORE", "aicore_time(us)": row["time(us)"], "memory_bound": bound}
     cubes, vectors = (sum(len(group.cores) for group in kinds[prefix]) for prefix in ("aic_", "aiv_"))
-    return row | {
+    return {
+        **row,
         "Task Type": "MIX_AIC" if cubes and vectors else "AI_CORE" if cubes else "AI_VECTOR_CORE",
         "Mix Block Num": blocks * vectors // cubes if cubes else 0,
         "aicore_time(us)": row.get("aic_time(us)", 0),
@@ -142,6 +153,6 @@ def _metrics(chip: Chip, span: Span, blocks: int) -> dict[str, Any]:
     }
 
 
-def _frame(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
+def _frame(rows: list[ProfileRow], columns: list[str]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=columns).round(6)
     return table.astype({name: "Int64" for name in columns if name.endswith("total_cycles")})

@@ -7,7 +7,7 @@ import numbers
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypedDict
 
 import jinja2
 import pandas as pd
@@ -15,11 +15,14 @@ import pandas as pd
 from npusim.files import replacing
 from npusim.views.choices import value_text
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 MAX_TABLE_ROWS = 2000
 _TEXT_COLUMNS = 108
 
 
-class Code(NamedTuple):
+class Preformatted(NamedTuple):
     """Text whose spaces and line breaks matter."""
 
     text: str
@@ -32,15 +35,28 @@ class Table(NamedTuple):
     formats: Mapping[str, str] = {}
 
 
-Sections = Mapping[str, Sequence[Any]]
-"""Blocks under each heading. A block is a str (a paragraph), a dict (facts), a DataFrame or a Table (a named
-index is shown), Code, or matplotlib axes or a figure (embedded as an image)."""
+# A str is a paragraph, a mapping a list of facts, and axes an image of their figure. A table shows a named index.
+Block: TypeAlias = "str | Preformatted | Mapping[str, object] | pd.DataFrame | Table | Axes"
+Sections = Mapping[str, Sequence[Block]]  # by heading
+
+
+class _Formatted(TypedDict, total=False):
+    """A block as the template reads it. Its kind says which keys it has."""
+
+    kind: Literal["text", "code", "facts", "table", "image"]
+    text: str
+    facts: list[tuple[str, str]]
+    columns: list[tuple[str, bool]]  # as for cells: the text, and whether it is aligned to the right
+    rows: list[list[tuple[str, bool]]]
+    more: int  # rows left out
+    data: str  # a PNG, in base 64
+    alt: str
 
 
 def render_page(title: str, sections: Sections, subtitle: str = "", fragment: bool = False) -> str:
     """Return a whole page, or with `fragment` a piece for a notebook."""
     content = [
-        (heading, [_block(block, heading) for block in blocks]) for heading, blocks in sections.items() if blocks
+        (heading, [_format(block, heading) for block in blocks]) for heading, blocks in sections.items() if blocks
     ]
     return _template().render(title=title, subtitle=subtitle, sections=content, fragment=fragment)
 
@@ -57,11 +73,11 @@ def render_text(title: str, sections: Sections) -> str:
     for heading, blocks in sections.items():
         lines += ["", heading] if heading and blocks else []
         for block in blocks:
-            lines += [f"  {line}".rstrip() for line in _text_lines(_block(block, heading))]
+            lines += [f"  {line}".rstrip() for line in _text_lines(_format(block, heading))]
     return "\n".join(lines)
 
 
-def _text_lines(block: dict[str, Any]) -> list[str]:
+def _text_lines(block: _Formatted) -> list[str]:
     if block["kind"] in ("text", "code"):
         return textwrap.wrap(block["text"], _TEXT_COLUMNS) if block["kind"] == "text" else block["text"].splitlines()
     if block["kind"] == "facts":
@@ -78,22 +94,26 @@ def _template() -> jinja2.Template:
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("page.html")
 
 
-def _block(block: Any, heading: str) -> dict[str, Any]:
+def _format(block: Block, heading: str) -> _Formatted:
     if isinstance(block, str):
         return {"kind": "text", "text": block}
-    if isinstance(block, Code):
+    if isinstance(block, Preformatted):
         return {"kind": "code", "text": block.text}
     if isinstance(block, Mapping):
         return {"kind": "facts", "facts": [(name, _cell(value)) for name, value in block.items()]}
     if isinstance(block, pd.DataFrame | Table):
         return _table(*block) if isinstance(block, Table) else _table(block, {})
-    image = io.BytesIO()
-    block.figure.savefig(image, format="png", dpi=130, pil_kwargs={"compress_level": 3})
-    alt = block.figure.axes[0].get_title("left") or block.figure.axes[0].get_title() or heading
-    return {"kind": "image", "data": base64.b64encode(image.getvalue()).decode(), "alt": alt}
+    return _image(block, heading)
 
 
-def _table(frame: pd.DataFrame, formats: Mapping[str, str]) -> dict[str, Any]:
+def _image(ax: "Axes", heading: str) -> _Formatted:
+    figure, png = ax.figure.figure, io.BytesIO()  # the whole figure, if the axes are in a subfigure
+    figure.savefig(png, format="png", dpi=130, pil_kwargs={"compress_level": 3})
+    alt = figure.axes[0].get_title("left") or figure.axes[0].get_title() or heading
+    return {"kind": "image", "data": base64.b64encode(png.getvalue()).decode(), "alt": alt}
+
+
+def _table(frame: pd.DataFrame, formats: Mapping[str, str]) -> _Formatted:
     frame = frame.reset_index() if any(frame.index.names) else frame
     numeric = [dtype.kind in "iuf" for dtype in frame.dtypes]
     rows = [
@@ -103,7 +123,7 @@ def _table(frame: pd.DataFrame, formats: Mapping[str, str]) -> dict[str, Any]:
     return {"kind": "table", "columns": list(zip(frame.columns, numeric)), "rows": rows, "more": len(frame) - len(rows)}
 
 
-def _cell(value: Any, specification: str | None = None) -> str:
+def _cell(value: object, specification: str | None = None) -> str:
     if isinstance(value, tuple):
         return value_text(value)
     if pd.isna(value) is True:

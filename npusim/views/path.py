@@ -8,8 +8,8 @@ import numpy as np
 
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, WORK, Op, Pipe
-from npusim.views.record import CORE_START, Columns, Span, launch_spans, links
-from npusim.views.stalls import Cause, cause_of, hindrances
+from npusim.views.record import CORE_START, LaunchSpan, RowColumns, launch_spans, links
+from npusim.views.stalls import Cause, cause_of, contention_cycles
 
 SYNCHRONISATION = "flags and barriers"
 IN_ORDER, ISSUED, PIPE_IN_USE = "next in the program", "issued", "pipe in use"
@@ -19,7 +19,7 @@ _EPSILON = 1e-3
 
 
 @dataclass
-class Step:
+class PathStep:
     """An instruction's time on the path, and the reason why it could not come sooner.
 
     In a loop whose periods were skipped, one step stands for `repeats` like it.
@@ -38,34 +38,38 @@ class Step:
         return sum(self.parts.values())
 
 
-def critical_path(schedule: Schedule) -> list[Step]:
+def critical_path(schedule: Schedule) -> list[PathStep]:
     """Return the steps in order. Their cycles, times their repeats, add up to the run."""
     waited_for = links(schedule)
-    steps: list[Step] = []
+    steps: list[PathStep] = []
     for span in launch_spans(schedule):
-        walk = _Walk(span, waited_for)
+        walk = _BackwardWalk(span, waited_for)
         found = walk.steps[::-1]
         if not found or found[0].op.name != CORE_START:  # it takes no time on this chip
-            found.insert(0, Step(walk.group, walk.group.ops[0], Pipe.S, 0, 1))
+            found.insert(0, PathStep(walk.group, walk.group.ops[0], Pipe.S, 0, 1))
         first = found[0]
         first.parts[Cause.LAUNCH.value] += span.begin - span.start
         first.start, first.reason = span.start, "the launch before" if steps else "start"
-        # The path crosses a window of periods in about, not exactly, the time for which the window was skipped.
-        skipped = sum(step.cycles * (step.repeats - 1) for step in found)
-        missing = span.end - span.start - sum(step.cycles for step in found)
-        for step in found if skipped else ():
-            step.repeats = 1 + (step.repeats - 1) * missing / skipped
+        _fit_repeats(found, span.end - span.start)
         steps += found
     return steps
 
 
-class _Rows:
+def _fit_repeats(steps: list[PathStep], cycles: float) -> None:
+    """The path crosses a window of periods in about, not exactly, the time for which the window was skipped."""
+    skipped = sum(step.cycles * (step.repeats - 1) for step in steps)
+    missing = cycles - sum(step.cycles for step in steps)
+    for step in steps if skipped else ():
+        step.repeats = 1 + (step.repeats - 1) * missing / skipped
+
+
+class _RowLists:
     """A group's rows as lists, which are quicker than arrays to read one at a time."""
 
     def __init__(self, group: GroupSchedule) -> None:
-        columns = self.columns = Columns(group)
+        columns = self.columns = RowColumns(group)
         self.times, self.free = group.own_times.tolist(), columns.free.tolist()
-        self.delays = [(cause.value, cycles) for cause, cycles in hindrances(group).items() if cycles.any()]
+        self.delays = [(cause.value, cycles) for cause, cycles in contention_cycles(group).items() if cycles.any()]
         self.before, self.last_done = np.full((2, len(group.rows)), -1)
         for pipe in columns.pipes:
             mine = columns.on(pipe)
@@ -74,13 +78,13 @@ class _Rows:
             self.last_done[mine] = np.maximum.accumulate(np.where(done == np.maximum.accumulate(done), mine, -1))
 
 
-class _Walk:
+class _BackwardWalk:
     """Goes from point to point, where a point is one of a row's four times."""
 
-    def __init__(self, span: Span, waited_for: dict[GroupSchedule, dict[int, tuple[GroupSchedule, int]]]) -> None:
-        self.steps: list[Step] = []
+    def __init__(self, span: LaunchSpan, waited_for: dict[GroupSchedule, dict[int, tuple[GroupSchedule, int]]]) -> None:
+        self.steps: list[PathStep] = []
         self._waited_for, self._last_row = waited_for, -1
-        self._known: dict[GroupSchedule, _Rows] = {}
+        self._known: dict[GroupSchedule, _RowLists] = {}
         last = max(span.groups, key=lambda group: group.end)
         self._enter(last, len(last.rows) - 1, None)
         while self.index >= 0:
@@ -89,7 +93,7 @@ class _Walk:
     def _enter(self, group: GroupSchedule, index: int, point: int | None) -> None:
         """Go to a row whose clock has nothing to do with the last one's. No `point` means the scalar unit's last."""
         if group not in self._known:
-            self._known[group] = _Rows(group)
+            self._known[group] = _RowLists(group)
         self.group, self.rows, self.index = group, self._known[group], index
         self.point = (_END if self.rows.columns.scalar[index] else _ISSUED) if point is None else point
         self.now = self.rows.times[index][self.point]
@@ -110,7 +114,7 @@ class _Walk:
         repeats = float(self.group.weight[self.index])
         step = self.steps[-1] if self.steps else None
         if not (step and step.group is self.group and step.repeats == repeats and self._continues(step, part, pipe)):
-            step = Step(self.group, self.op, pipe, 0, repeats)
+            step = PathStep(self.group, self.op, pipe, 0, repeats)
             self.steps.append(step)
         if part != SYNCHRONISATION:
             step.op, step.pipe, step.reason, self._last_row = self.op, pipe, "", self.index
@@ -118,7 +122,7 @@ class _Walk:
         for name, share in self._split(cycles, part):
             step.parts[name] += share
 
-    def _continues(self, step: Step, part: str, pipe: Pipe) -> bool:
+    def _continues(self, step: PathStep, part: str, pipe: Pipe) -> bool:
         """Flags and barriers count with the step after them, and a line's scalar work is one step."""
         if part == SYNCHRONISATION or list(step.parts) == [SYNCHRONISATION]:
             return True
@@ -202,7 +206,7 @@ class _Walk:
         self._go(oldest, _END, SYNCHRONISATION, f"{Cause.FULL_QUEUE} of {self.op.pipe}")
 
 
-def by_part(steps: list[Step]) -> dict[str, float]:
+def by_part(steps: list[PathStep]) -> dict[str, float]:
     """Return the path's cycles by what they are spent on, largest first."""
     parts: dict[str, float] = defaultdict(float)
     for step in steps:

@@ -1,25 +1,33 @@
 """Plots of runs. Each draws on the axes that it is given, or on new ones, and returns them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.errors import InputError
 from npusim.isa.op import Memory, Pipe
+from npusim.isa.sync import Core
 from npusim.views import resources
 from npusim.views import stalls as accounting
 from npusim.views.gantt import Gantt
-from npusim.views.record import PIPE_ORDER, Recorded, choose_cores, tell_apart, time_us, title
+from npusim.views.record import (
+    PIPE_ORDER,
+    CoreNames,
+    RecordedRun,
+    choose_cores,
+    count_chosen,
+    distinct_labels,
+    time_us,
+    title,
+)
 from npusim.views.stalls import Cause
-from npusim.views.style import FAINT, INK, PIPE_COLOURS, axes, legend
+from npusim.views.style import FAINT, INK, MARKERS, PIPE_COLOURS, axes, legend
 from npusim.views.summary import busy_cycles
 from npusim.views.unroll import Unrolled, unroll
-
-Cores = str | Iterable[str] | None
 
 # Hues belong to the pipes, so other causes and the buffers differ by shade and pattern.
 _CAUSE_STYLES: dict[Cause, tuple[str, str]] = {
@@ -37,8 +45,13 @@ _BUFFER_STYLES = {
 
 
 def timeline(
-    run: Recorded, ax: Any = None, *, cores: Cores = None, start_us: float = 0.0, end_us: float | None = None
-) -> Any:
+    run: RecordedRun,
+    ax: Axes | None = None,
+    *,
+    cores: CoreNames = None,
+    start_us: float = 0.0,
+    end_us: float | None = None,
+) -> Axes:
     """A lane for each pipe of the chosen cores. A pale tail is the time until a result can be used."""
     window, chosen = _window(run, start_us, end_us), choose_cores(run, cores)
     chart = Gantt(axes(ax, f"{title(run)}: {time_us(run):,.2f} µs", lanes_height(len(chosen))))
@@ -47,14 +60,20 @@ def timeline(
 
 
 def side_by_side(
-    first: Recorded, second: Recorded, ax: Any = None, *, labels: Sequence[str] | None = None, cores: Cores = None,
-    start_us: float = 0.0, end_us: float | None = None,
-) -> Any:  # fmt: skip
+    first: RecordedRun,
+    second: RecordedRun,
+    ax: Axes | None = None,
+    *,
+    labels: Sequence[str] | None = None,
+    cores: CoreNames = None,
+    start_us: float = 0.0,
+    end_us: float | None = None,
+) -> Axes:
     """Two timelines on one time axis."""
     runs = first, second
     window, chosen = _window(max(runs, key=time_us), start_us, end_us), [choose_cores(run, cores) for run in runs]
     chart = Gantt(axes(ax, "", lanes_height(sum(map(len, chosen))) + 0.4))
-    for run, shown, label in zip(runs, chosen, labels or tell_apart(runs)):
+    for run, shown, label in zip(runs, chosen, labels or distinct_labels(runs)):
         chart.add(run, shown, f"{label}: {time_us(run):,.2f} µs")
     return chart.show(*window)
 
@@ -63,7 +82,11 @@ def lanes_height(cores: int) -> float:
     return min(1.2 + 1.3 * cores, 14)
 
 
-def utilization(run: Recorded, ax: Any = None) -> Any:
+def stalls_height(pipes: int) -> float:
+    return max(1.2 + 0.35 * pipes, 3)
+
+
+def utilization(run: RecordedRun, ax: Axes | None = None) -> Axes:
     """Each pipe's busy share of the run: the mean over cores, and a line from the least to the most busy."""
     shares: dict[tuple[str, Pipe], list[float]] = {}
     for core, pipes in busy_cycles(run.schedule).items():
@@ -77,28 +100,28 @@ def utilization(run: Recorded, ax: Any = None) -> Any:
     return _share_axes(ax, shares)
 
 
-def stalls(run: Recorded, ax: Any = None) -> Any:
+def stalls(run: RecordedRun, ax: Axes | None = None) -> Axes:
     """Where each pipe's time goes, as the mean over the cores of each kind."""
     pipes = accounting.by_kind(accounting.by_core(run.schedule, accounting.accounts(run.schedule)))
     shares = np.array(list(pipes.values())) / run.schedule.cycles
-    ax = axes(ax, f"{title(run)}: where each pipe's time goes", max(1.2 + 0.35 * len(pipes), 3))
+    ax = axes(ax, f"{title(run)}: where each pipe's time goes", stalls_height(len(pipes)))
     keys = []
     for cause, share, left in zip(Cause, shares.T, (np.cumsum(shares, axis=1) - shares).T):
         colour, hatch = _CAUSE_STYLES[cause]
-        style = {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0.5}
-        ax.barh(range(len(pipes)), share, left=left, **style)
-        keys += [Patch(label=cause, **style)] if share.max() >= 0.005 else []  # type: ignore[arg-type]
+        ax.barh(range(len(pipes)), share, left=left, facecolor=colour, hatch=hatch, edgecolor="white", linewidth=0.5)
+        if share.max() >= 0.005:
+            keys.append(Patch(label=cause, facecolor=colour, hatch=hatch, edgecolor="white", linewidth=0.5))
     legend(ax, handles=keys)
     return _share_axes(ax, pipes)
 
 
-def _label_pipes(ax: Any, rows: Iterable[tuple[str, Pipe]]) -> None:
+def _label_pipes(ax: Axes, rows: Iterable[tuple[str, Pipe]]) -> None:
     labels = [f"{kind} {pipe}" for kind, pipe in rows]
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.4, -0.6)
 
 
-def _share_axes(ax: Any, rows: Iterable[tuple[str, Pipe]]) -> Any:
+def _share_axes(ax: Axes, rows: Iterable[tuple[str, Pipe]]) -> Axes:
     _label_pipes(ax, rows)
     ax.set(xlim=(0, 1), xlabel="share of the run")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -108,22 +131,21 @@ def _share_axes(ax: Any, rows: Iterable[tuple[str, Pipe]]) -> Any:
 class _Intervals:
     """Equal intervals of a run, for the plots over time."""
 
-    def __init__(self, run: Recorded, start_us: float, end_us: float | None, bins: int) -> None:
+    def __init__(self, run: RecordedRun, start_us: float, end_us: float | None, bins: int) -> None:
         if not isinstance(bins, int) or not 1 <= bins <= 10_000:
             raise InputError(f"bins must be a whole number from 1 to 10,000, not {bins!r}")
         self.run, self.edges_us = run, np.linspace(*_window(run, start_us, end_us), bins + 1)
         self.edges = self.edges_us * run.chip.clock_mhz
 
-    def views(self, cores: Cores) -> list[tuple[Unrolled, int]]:
+    def views(self, chosen: list[Core]) -> list[tuple[Unrolled, int]]:
         """Return each group that has some of the cores, and how many."""
-        chosen, edges = set(choose_cores(self.run, cores)), self.edges
-        counts = {group: len(chosen.intersection(group.cores)) for group in self.run.schedule.groups}
-        return [(unroll(g, edges[0], edges[-1], edges[1] - edges[0]), count) for g, count in counts.items() if count]
+        counts, edges = count_chosen(self.run.schedule, chosen), self.edges
+        return [(unroll(group, edges[0], edges[-1], edges[1] - edges[0]), count) for group, count in counts.items()]
 
-    def draw(self, ax: Any, values: Any, **style: Any) -> None:
-        ax.stairs(values, self.edges_us, baseline=None, linewidth=1.5, **style)
+    def draw(self, ax: Axes, values: np.ndarray, label: str, colour: str, dashes: str = "-") -> None:
+        ax.stairs(values, self.edges_us, baseline=None, linewidth=1.5, label=label, color=colour, ls=dashes)
 
-    def finish(self, ax: Any, label: str, shares: bool = True) -> Any:
+    def finish(self, ax: Axes, label: str, shares: bool = True) -> Axes:
         ax.set(xlim=self.edges_us[[0, -1]], ylim=(0, 1.04 if shares else None), xlabel="time (µs)", ylabel=label)
         if shares:
             ax.yaxis.set_major_formatter(PercentFormatter(1))
@@ -134,13 +156,18 @@ class _Intervals:
 
 
 def activity(
-    run: Recorded, ax: Any = None, *, cores: Cores = "all", start_us: float = 0.0, end_us: float | None = None,
+    run: RecordedRun,
+    ax: Axes | None = None,
+    *,
+    cores: CoreNames = "all",
+    start_us: float = 0.0,
+    end_us: float | None = None,
     bins: int = 100,
-) -> Any:  # fmt: skip
+) -> Axes:
     """Each pipe's busy share over time, as the mean over the chosen cores of each kind."""
     intervals, chosen = _Intervals(run, start_us, end_us, bins), choose_cores(run, cores)
     lanes: dict[tuple[str, Pipe], np.ndarray] = {}
-    for view, count in intervals.views(cores):
+    for view, count in intervals.views(chosen):
         kind = view.group.cores[0].kind
         for pipe in view.group.busy_cycles:
             share = view.busy_share(pipe, intervals.edges) * count / sum(core.kind is kind for core in chosen)
@@ -157,12 +184,17 @@ def activity(
 
 
 def buffers(
-    run: Recorded, ax: Any = None, *, cores: Cores = None, start_us: float = 0.0, end_us: float | None = None,
+    run: RecordedRun,
+    ax: Axes | None = None,
+    *,
+    cores: CoreNames = None,
+    start_us: float = 0.0,
+    end_us: float | None = None,
     bins: int = 100,
-) -> Any:  # fmt: skip
+) -> Axes:
     """The share of each buffer that holds data which is being written or still to be read."""
     intervals, chosen = _Intervals(run, start_us, end_us, bins), choose_cores(run, cores)
-    views, ax = intervals.views(cores), axes(ax, f"{title(run)}: live data in each buffer")
+    views, ax = intervals.views(chosen), axes(ax, f"{title(run)}: live data in each buffer")
     for memory, peak in resources.peak_buffer_bytes(run.schedule).items():
         size, live, kinds = run.chip.buffer_bytes(memory), np.zeros(bins), set()
         for view, count in views:
@@ -175,35 +207,33 @@ def buffers(
             pipe, dashes = _BUFFER_STYLES[memory]
             live /= sum(core.kind in kinds for core in chosen)
             label = f"{memory}: {peak / 1024:,.4g} of {size // 1024:,} KiB taken"
-            intervals.draw(ax, np.minimum(live, peak) / size, color=PIPE_COLOURS[pipe], ls=dashes, label=label)
+            intervals.draw(ax, np.minimum(live, peak) / size, label, PIPE_COLOURS[pipe], dashes)
     return intervals.finish(ax, "share of the buffer")
 
 
 def bandwidth(
-    run: Recorded, ax: Any = None, *, start_us: float = 0.0, end_us: float | None = None, bins: int = 100
-) -> Any:
+    run: RecordedRun, ax: Axes | None = None, *, start_us: float = 0.0, end_us: float | None = None, bins: int = 100
+) -> Axes:
     """Traffic between the cores and L2, and between L2 and DRAM, over time."""
     intervals, chip = _Intervals(run, start_us, end_us, bins), run.chip
     ax, (l2, dram) = axes(ax, f"{title(run)}: memory traffic"), np.zeros((2, bins))
-    for view, count in intervals.views("all"):
+    for view, count in intervals.views(choose_cores(run, "all")):
         group = view.group
         start, end = group.times[:, 1:3].T
-        sizes = np.array([*map(resources.transferred_bytes, group.ops), 0])[group.op_numbers]
-        l2 += view.rate(start, end, sizes, intervals.edges) * count
-        dram += (
-            view.rate(start, end, group.demands[:, [DRAM_READ_BYTES, DRAM_WRITE_BYTES]].sum(1), intervals.edges) * count
-        )
+        dram_bytes = group.demands[:, [DRAM_READ_BYTES, DRAM_WRITE_BYTES]].sum(1)
+        l2 += view.rate(start, end, resources.transferred_by_row(group), intervals.edges) * count
+        dram += view.rate(start, end, dram_bytes, intervals.edges) * count
     for name, rate, peak, colour in (("L2", l2, chip.l2, "#a67bd0"), ("DRAM", dram, chip.dram, INK)):
-        intervals.draw(ax, rate * chip.clock_mhz / 1e3, color=colour, label=name)
+        intervals.draw(ax, rate * chip.clock_mhz / 1e3, name, colour)
         ax.axhline(peak.bandwidth_gb_s, color=colour, ls=":", linewidth=1, label=f"{name} peak")
     return intervals.finish(ax, "GB/s", shares=False)
 
 
-def roofline(runs: Recorded | Sequence[Recorded] | Mapping[str, Recorded], ax: Any = None) -> Any:
+def roofline(runs: RecordedRun | Sequence[RecordedRun] | Mapping[str, RecordedRun], ax: Axes | None = None) -> Axes:
     """Runs under the roofs of their chips. One with no DRAM traffic is an arrow at the right edge."""
     if not isinstance(runs, Mapping):
         listed = list(runs) if isinstance(runs, Sequence) else [runs]
-        runs = dict(zip(tell_apart(listed), listed)) if listed else {}
+        runs = dict(zip(distinct_labels(listed), listed)) if listed else {}
     ax = axes(ax, "roofline", 3.6)
     places = {label: place for label, run in runs.items() if (place := resources.roofline(run.chip, run.schedule))}
     if not places:
@@ -214,18 +244,22 @@ def roofline(runs: Recorded | Sequence[Recorded] | Mapping[str, Recorded], ax: A
     marked += [peak * 1e3 / gb_s for *_, peak, gb_s in roofs]
     left, right = min(marked) / 8, max(marked) * 8
     for number, (chip, unit, peak, gb_s) in enumerate(sorted(roofs)):
-        style = {"color": _UNIT_COLOURS[unit], "ls": ("-", "--", ":", "-.")[number % 4]}
-        label = f"{chip} {unit}: {peak:g} TFLOPS, {gb_s:,.0f} GB/s"
-        ax.plot([left, peak * 1e3 / gb_s, right], [left * gb_s / 1e3, peak, peak], label=label, **style)
+        label, dashes = f"{chip} {unit}: {peak:g} TFLOPS, {gb_s:,.0f} GB/s", ("-", "--", ":", "-.")[number % 4]
+        corners = [left, peak * 1e3 / gb_s, right], [left * gb_s / 1e3, peak, peak]
+        ax.plot(*corners, label=label, color=_UNIT_COLOURS[unit], ls=dashes)
     for number, (label, place) in enumerate(places.items()):
-        marker = "osD^vPX*"[number % 8] if place.flops_per_byte < np.inf else ">"
-        style = {"color": _UNIT_COLOURS[place.unit], "markeredgecolor": INK}
+        marker = MARKERS[number % len(MARKERS)] if place.flops_per_byte < np.inf else ">"
         label = f"{label}: {place.tflops / place.roof_tflops:.0%} of its roof"
-        ax.plot(min(place.flops_per_byte, right), place.tflops, marker, label=label, clip_on=False, **style)
+        x, colour = min(place.flops_per_byte, right), _UNIT_COLOURS[place.unit]
+        ax.plot(x, place.tflops, marker, label=label, clip_on=False, color=colour, markeredgecolor=INK)
+    return _roofline_axes(ax, left, right, top=max(peak for _, _, peak, _ in roofs) * 2)
+
+
+def _roofline_axes(ax: Axes, left: float, right: float, top: float) -> Axes:
     ax.set(
         xscale="log", yscale="log", xlim=(left, right), xlabel="operations per byte of DRAM traffic", ylabel="TFLOPS"
     )
-    ax.set_ylim(top=max(peak for _, _, peak, _ in roofs) * 2)
+    ax.set_ylim(top=top)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set(major_formatter="{x:,.12g}", minor_formatter=NullFormatter())
     if ax.get_ylim()[1] < 200 * ax.get_ylim()[0]:
@@ -235,13 +269,13 @@ def roofline(runs: Recorded | Sequence[Recorded] | Mapping[str, Recorded], ax: A
     return ax
 
 
-def _window(run: Recorded, start_us: float, end_us: float | None) -> tuple[float, float]:
+def _window(run: RecordedRun, start_us: float, end_us: float | None) -> tuple[float, float]:
     end_us = time_us(run) if end_us is None else end_us
     if not 0 <= start_us < min(end_us, time_us(run)) or not np.isfinite(end_us):
         raise InputError(f"nothing lies from {start_us:g} to {end_us:g} us: the run takes {time_us(run):,.2f} us")
     return start_us, end_us
 
 
-KINDS: dict[str, Callable[..., Any]] = {
+KINDS: dict[str, Callable[..., Axes]] = {
     plot.__name__: plot for plot in (timeline, utilization, activity, stalls, buffers, bandwidth, roofline)
 }

@@ -1,8 +1,8 @@
 """What views need of a run, and a group's rows as columns."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from npusim.views.choices import value_text
 PIPE_ORDER = list(Pipe)
 CORE_START = "core_start"  # the op that stands for a core's start-up
 
+CoreNames = str | Iterable[str] | None
+
 
 class Operand(NamedTuple):
     """An array that a launch took."""
@@ -28,7 +30,7 @@ class Operand(NamedTuple):
     written: bool
 
 
-class Recorded(Protocol):
+class RecordedRun(Protocol):
     """A Run, as far as views know it."""
 
     name: str
@@ -36,13 +38,15 @@ class Recorded(Protocol):
     schedule: Schedule
     findings: list[Finding]
     blocks: int
-    params: dict[str, Any]
     max_error: float | None
     correct: bool | None
     mismatch: str | None
 
     @property
-    def parts(self) -> Sequence["Recorded"]: ...
+    def params(self) -> Mapping[str, object]: ...
+
+    @property
+    def parts(self) -> Sequence["RecordedRun"]: ...
 
     @property
     def computed(self) -> bool: ...
@@ -51,7 +55,7 @@ class Recorded(Protocol):
     def operands(self) -> list[Operand]: ...
 
 
-class Columns:
+class RowColumns:
     """A group's rows, an array for each field. Times are on the group's own clock."""
 
     def __init__(self, group: GroupSchedule) -> None:
@@ -70,7 +74,7 @@ class Columns:
         return np.flatnonzero(self.pipe == PIPE_ORDER.index(pipe))
 
 
-class Span(NamedTuple):
+class LaunchSpan(NamedTuple):
     """One launch within a schedule. Its cores are started at `begin`."""
 
     start: float
@@ -84,11 +88,11 @@ class Span(NamedTuple):
         return sum(op.busy for op in self.groups[0].ops if op.name == CORE_START)
 
 
-def launch_spans(schedule: Schedule) -> list[Span]:
+def launch_spans(schedule: Schedule) -> list[LaunchSpan]:
     spans, start = [], 0.0
     for begin, found in itertools.groupby(schedule.groups, lambda group: group.begin):
         groups = list(found)
-        spans.append(Span(min(start, begin), begin, max(group.end for group in groups), groups))
+        spans.append(LaunchSpan(min(start, begin), begin, max(group.end for group in groups), groups))
         start = max(start, spans[-1].end)
     return spans
 
@@ -111,7 +115,7 @@ def core_cycles(schedule: Schedule) -> dict[Core, float]:
     return dict(sorted(cycles.items()))
 
 
-def choose_cores(run: Recorded, cores: str | Iterable[str] | None) -> list[Core]:
+def choose_cores(run: RecordedRun, cores: CoreNames) -> list[Core]:
     """Read a core's name, several, or "all". The default is the slowest core of each kind."""
     cycles = core_cycles(run.schedule)
     if cores is None:
@@ -126,20 +130,26 @@ def choose_cores(run: Recorded, cores: str | Iterable[str] | None) -> list[Core]
     return [names[name] for name in dict.fromkeys(asked)]
 
 
-def title(run: Recorded) -> str:
+def count_chosen(schedule: Schedule, chosen: Iterable[Core]) -> dict[GroupSchedule, int]:
+    """Return each group that has some of the chosen cores, and how many."""
+    cores = set(chosen)
+    return {group: count for group in schedule.groups if (count := len(cores.intersection(group.cores)))}
+
+
+def title(run: RecordedRun) -> str:
     return f"{run.name} on {run.chip.name}"
 
 
-def time_us(run: Recorded) -> float:
+def time_us(run: RecordedRun) -> float:
     return run.schedule.cycles / run.chip.clock_mhz
 
 
-def settings(run: Recorded) -> list[str]:
+def settings(run: RecordedRun) -> list[str]:
     """Return the workload's parameters as they are typed after --set."""
     return [f"{name}={value_text(value)}" for name, value in run.params.items() if value is not None]
 
 
-def tell_apart(runs: Sequence[Recorded]) -> list[str]:
+def distinct_labels(runs: Sequence[RecordedRun]) -> list[str]:
     """Label runs by what differs among them."""
     labels = []
     for run in runs:

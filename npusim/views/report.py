@@ -1,46 +1,47 @@
 """How a run shows itself: in a terminal, in a notebook and as a page of its own."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from npusim.views import summary
 from npusim.views.limits import find_limit
-from npusim.views.record import Recorded, choose_cores, settings, time_us, title
+from npusim.views.record import RecordedRun, choose_cores, settings, time_us, title
 
 if TYPE_CHECKING:
     from npusim.views.explanation import Explanation
+    from npusim.views.page import Block
 
 
-def headline(run: Recorded) -> dict[str, str]:
-    figures = summary.figures(run.chip, run.schedule)
+def headline(run: RecordedRun) -> dict[str, str]:
+    metrics = summary.figures(run.chip, run.schedule)
     facts = {"time": f"{time_us(run):,.2f} us ({round(run.schedule.cycles):,} cycles)"}
     unchecked = "computed, with no reference to compare" if run.computed else "not computed"
     verdicts = {None: unchecked, True: "matches the reference", False: "WRONG: differs from the reference"}
     facts["result"] = verdicts[run.correct] + ("" if run.max_error is None else f", largest error {run.max_error:.3g}")
     facts |= {"mismatch": run.mismatch} if run.mismatch else {}
-    for kind, pipes in figures["utilization"].items():
+    for kind, pipes in metrics["utilization"].items():
         facts[summary.CORE_KINDS[kind]] = "  ".join(f"{pipe} {share:.0%}" for pipe, share in pipes.items()) + " busy"
     reached = {
-        "cube": ("cube", f"{figures['cube_tflops']:,.1f} TFLOPS"),
-        "vector": ("vector", f"{figures['vector_tflops']:,.2f} TFLOPS"),
-        "dram": ("DRAM", f"{figures['dram_gb_s']:,.0f} GB/s"),
+        "cube": ("cube", f"{metrics['cube_tflops']:,.1f} TFLOPS"),
+        "vector": ("vector", f"{metrics['vector_tflops']:,.2f} TFLOPS"),
+        "dram": ("DRAM", f"{metrics['dram_gb_s']:,.0f} GB/s"),
     }
-    shares = figures["share_of_peak"]
+    shares = metrics["share_of_peak"]
     peaks = [f"{name} {shares[unit]:.1%} ({rate})" for unit, (name, rate) in reached.items() if shares[unit]]
     return facts | {"of peak": "  ".join(peaks) or "none", "limited by": find_limit(run.schedule).phrase}
 
 
-def describe(run: Recorded) -> str:
+def describe(run: RecordedRun) -> str:
     lines = (f"  {label:<14}{text}".replace("\n", "\n" + " " * 16) for label, text in headline(run).items())
     return "\n".join([f"{title(run)}  {' '.join(settings(run))}".rstrip(), *lines])
 
 
-def notebook_html(run: Recorded) -> str:
+def notebook_html(run: RecordedRun) -> str:
     from npusim.views.page import render_page
 
     return render_page(title(run), {"": _opening(run)}, " ".join(settings(run)), fragment=True)
 
 
-def report_html(run: Recorded, explanation: "Explanation") -> str:
+def report_html(run: RecordedRun, explanation: "Explanation") -> str:
     import pandas as pd
 
     from npusim.views import plots
@@ -53,7 +54,7 @@ def report_html(run: Recorded, explanation: "Explanation") -> str:
     if len(run.parts) > 1:
         rows = [(part.name, part.blocks, time_us(part), find_limit(part.schedule).phrase) for part in run.parts]
         opening["Launches"] = [pd.DataFrame(rows, columns=["kernel", "blocks", "time_us", "limited by"])]
-    height = max(1.2 + 0.35 * len(explanation.mean_stalls), 3)
+    height = plots.stalls_height(len(explanation.mean_stalls))
     sections["Where each pipe's time goes"] += [p(run, offscreen_axes(height)) for p in (plots.stalls, plots.activity)]
     sections["Memory, cores and roofline"] += [
         plot(run, offscreen_axes(2.8)) for plot in (plots.bandwidth, plots.buffers, plots.roofline)
@@ -61,10 +62,10 @@ def report_html(run: Recorded, explanation: "Explanation") -> str:
     return render_page(title(run), opening | sections, " ".join(settings(run)))
 
 
-def _opening(run: Recorded) -> list[Any]:
+def _opening(run: RecordedRun) -> list["Block"]:
     from npusim.views import plots
-    from npusim.views.page import Code
+    from npusim.views.page import Preformatted
     from npusim.views.style import offscreen_axes
 
     timeline = plots.timeline(run, offscreen_axes(plots.lanes_height(len(choose_cores(run, None)))))
-    return [headline(run), *(Code(str(finding)) for finding in run.findings), timeline]
+    return [headline(run), *(Preformatted(str(finding)) for finding in run.findings), timeline]

@@ -35,6 +35,10 @@ def _route(op: Op) -> str | None:
     return f"{source} to {target}" if source and target and source is not target else None
 
 
+def dram_bytes(schedule: Schedule) -> float:
+    return schedule.traffic(DRAM_READ_BYTES) + schedule.traffic(DRAM_WRITE_BYTES)
+
+
 def bytes_moved(schedule: Schedule) -> dict[str, float]:
     moved: dict[str, float] = defaultdict(float)
     moved["DRAM reads"], moved["DRAM writes"] = schedule.traffic(DRAM_READ_BYTES), schedule.traffic(DRAM_WRITE_BYTES)
@@ -47,6 +51,10 @@ def bytes_moved(schedule: Schedule) -> dict[str, float]:
 def transferred_bytes(op: Op, otherwise: int = 0) -> int:
     """Return the bytes that an op moves to or from global memory."""
     return op.moving.size_bytes if op.kind == TRANSFER and op.moving else otherwise
+
+
+def transferred_by_row(group: GroupSchedule) -> np.ndarray:
+    return np.asarray(np.array([*map(transferred_bytes, group.ops), 0])[group.op_numbers])
 
 
 def l2_hit_rate(schedule: Schedule) -> float | None:
@@ -123,6 +131,6 @@ def roofline(chip: Chip, schedule: Schedule) -> Roofline | None:
     cycles, name, flops = max(units)
     if not cycles:
         return None
-    moved, scale = schedule.traffic(DRAM_READ_BYTES) + schedule.traffic(DRAM_WRITE_BYTES), flops * chip.clock_mhz / 1e6
+    moved, scale = dram_bytes(schedule), flops * chip.clock_mhz / 1e6
     intensity = flops / moved if moved else np.inf
     return Roofline(name, intensity, scale / schedule.cycles, scale / cycles, chip.dram.bandwidth_gb_s)

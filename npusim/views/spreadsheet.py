@@ -2,7 +2,6 @@
 
 import os
 import re
-from typing import Any
 
 import pandas as pd
 
@@ -12,10 +11,10 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 
 
-def write_csv(table: pd.DataFrame, path: str | os.PathLike[str], *, index: bool = False, **options: Any) -> None:
+def write_csv(table: pd.DataFrame, path: str | os.PathLike[str], *, index: bool = False, na_rep: str = "") -> None:
     """Write a table whole or not at all. Text that would be read as a formula gets a leading apostrophe.
 
-    Further keywords go to DataFrame.to_csv.
+    `na_rep` stands for a missing value.
     """
     safe = table.reset_index() if index else table.copy(deep=False)
     for place, dtype in enumerate(safe.dtypes):
@@ -23,9 +22,10 @@ def write_csv(table: pd.DataFrame, path: str | os.PathLike[str], *, index: bool 
             safe.isetitem(place, safe.iloc[:, place].map(_inert, na_action="ignore"))
     with replacing(path) as scratch:
         # With this line end, a lone carriage return in a cell is quoted too, and cannot start a row.
-        safe.rename(columns=_inert).to_csv(scratch, index=False, lineterminator="\r\n", **options)
+        safe.rename(columns=_inert).to_csv(scratch, index=False, lineterminator="\r\n", na_rep=na_rep)
 
 
-def _inert(cell: Any) -> Any:
-    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return "'" + cell if is_formula else cell
+def _inert(cell: object) -> object:
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return "'" + cell
+    return cell

@@ -1,8 +1,9 @@
 """Accounts for every cycle of every pipe: busy, or held up for a named cause."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from npusim.engine.costs import SOLO
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, Flag, Op, Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import CORE_START, Columns, launch_spans
+from npusim.views.record import CORE_START, RowColumns, launch_spans
 
 
 class Cause(StrEnum):
@@ -37,7 +38,7 @@ class Cause(StrEnum):
 CAUSES = list(Cause)
 _NUMBER = {cause: number for number, cause in enumerate(Cause)}
 
-# A flag that runs against the flow of data hands a buffer back to the pipe that fills it.
+# A flag that runs against the flow of data returns a buffer to the pipe that fills it.
 _RELEASES = {
     (Pipe.MTE1, Pipe.MTE2), (Pipe.M, Pipe.MTE2), (Pipe.V, Pipe.MTE2), (Pipe.MTE3, Pipe.MTE2), (Pipe.M, Pipe.MTE1),
     (Pipe.FIX, Pipe.M), (Pipe.V, Pipe.M), (Pipe.MTE3, Pipe.V),
@@ -57,15 +58,16 @@ def cause_of(op: Op) -> Cause:
     if op.name in (CORE_START, "block_dispatch"):
         return Cause.LAUNCH
     if op.kind == WAIT:
+        assert isinstance(op.flag, Flag)
         if op.name == "block_end":
             return Cause.FINISHED
-        return Cause.NO_FREE_BUFFER if releases_buffer(op) else Cause(f"flag from {op.flag.source}")  # type: ignore[union-attr]
+        return Cause.NO_FREE_BUFFER if releases_buffer(op) else Cause(f"flag from {op.flag.source}")
     if op.kind in (BARRIER, BARRIER_ALL):
         return Cause.FINISHED if op.name == "block_end" else Cause.BARRIER
     return Cause.ANOTHER_CORE if op.kind == AWAIT else Cause.BUSY
 
 
-def hindrances(group: GroupSchedule) -> dict[Cause, np.ndarray]:
+def contention_cycles(group: GroupSchedule) -> dict[Cause, np.ndarray]:
     """Return the cycles for which each row held its pipe longer than it would have alone and without conflicts."""
     length = group.own_times[:, 2] - group.own_times[:, 1]
     queueing = np.maximum(length - group.demands[:, SOLO], 0) * (group.by_row("kind", -1) == TRANSFER)
@@ -73,10 +75,10 @@ def hindrances(group: GroupSchedule) -> dict[Cause, np.ndarray]:
     return {Cause.L2: at_l2, Cause.DRAM: queueing - at_l2, Cause.BANK_CONFLICT: group.by_row("conflict")}
 
 
-class _Share(NamedTuple):
+class _Charge(NamedTuple):
     """Cycles that some rows spend on a cause, or on a cause each, and the ops to charge them to."""
 
-    cause: Any
+    cause: int | np.ndarray
     cycles: np.ndarray
     ops: np.ndarray
 
@@ -92,7 +94,7 @@ def account(group: GroupSchedule) -> dict[Pipe, np.ndarray]:
 
 class _Ledger:
     def __init__(self, group: GroupSchedule) -> None:
-        self.group, self.rows = group, Columns(group)
+        self.group, self.rows = group, RowColumns(group)
         rows = self.rows
         self.cause = np.array([*(_NUMBER[cause_of(op)] for op in group.ops), _NUMBER[Cause.BUSY]])[group.op_numbers]
         # The scalar unit takes each row from `taken` until `free`, and is held up from `held`.
@@ -103,11 +105,11 @@ class _Ledger:
 
     def of_scalar(self) -> np.ndarray:
         ops = self.group.op_numbers
-        shares = [
-            _Share(_NUMBER[Cause.BUSY], self.held - self.taken, ops),
-            _Share(self.holder, self.free - self.held, ops),
+        charges = [
+            _Charge(_NUMBER[Cause.BUSY], self.held - self.taken, ops),
+            _Charge(self.holder, self.free - self.held, ops),
         ]
-        return self._total(shares, self.group.weight, {})
+        return self._total(charges, self.group.weight, {})
 
     def of_pipe(self, pipe: Pipe) -> np.ndarray:
         group, rows, mine = self.group, self.rows, self.rows.on(pipe)
@@ -121,39 +123,45 @@ class _Ledger:
         # Results still under way keep a pipe busy, as the profiler counts, unless a barrier waits for them.
         idle_from = np.clip(drained_before, before, start)
         waits_from = np.where(rows.kind[mine] == WAIT, np.clip(drained_before, start, end), start)
-        delays = {_NUMBER[cause]: cycles[mine] for cause, cycles in hindrances(group).items()}
-        shares = [
-            _Share(busy, idle_from - before + waits_from - start, work_before),
-            _Share(cause, end - waits_from - sum(delays.values()), ops),
-            *(_Share(number, cycles, ops) for number, cycles in delays.items()),
+        delays = {_NUMBER[cause]: cycles[mine] for cause, cycles in contention_cycles(group).items()}
+        charges = [
+            _Charge(busy, idle_from - before + waits_from - start, work_before),
+            _Charge(cause, end - waits_from - sum(delays.values()), ops),
+            *(_Charge(number, cycles, ops) for number, cycles in delays.items()),
         ]
 
-        # An empty pipe shares what holds up the scalar unit, unless its next instruction has to wait anyway.
+        # A wait that would have held the pipe up anyway takes the blame for the idle time before it.
         excused = (rows.kind[mine] == WAIT) & ((end > start) | (cause == _NUMBER[Cause.FINISHED]))
-        unissued = np.where(cause == _NUMBER[Cause.FINISHED], cause, _NUMBER[Cause.NOT_ISSUED])
-        elsewhere = np.where(excused, cause, _NUMBER[Cause.NOT_ISSUED])
-        rest = start - idle_from
-        for holder in np.unique(self.holder[self.holder != busy]):
-            held, culprit = self._held(holder, idle_from, start)
-            rest = rest - held
-            if holder == _NUMBER[Cause.FULL_QUEUE]:
-                shares.append(_Share(np.where(excused, cause, holder), held, np.where(excused, ops, culprit)))
-            else:
-                shares.append(_Share(holder, held, culprit))
-        shares.append(_Share(unissued, rest, ops))
-
-        # The group's clock leaves skipped periods out, even for a pipe that has no part in their loop.
-        missed = np.zeros(len(mine) + 1)
-        for index, skip in group.skips.items():
-            first, stop, following = np.searchsorted(mine, (skip.first, skip.stop, index))
-            missed[following] += (skip.frozen and first == stop) * skip.copies * skip.cycles
-        shares.append(_Share(elsewhere, missed[:-1], ops))
+        charges += self._while_empty(mine, idle_from, excused)
+        missed = self._skipped_without(mine)
+        charges.append(_Charge(np.where(excused, cause, _NUMBER[Cause.NOT_ISSUED]), missed[:-1], ops))
         over = min(max(drained[-1], end[-1]), self.free[-1])
         tail = {
             (last_work[-1], Cause.BUSY): over - end[-1],
             (-1, Cause.FINISHED): self.free[-1] - over + missed[-1],
         }
-        return self._total(shares, group.weight[mine], tail)
+        return self._total(charges, group.weight[mine], tail)
+
+    def _while_empty(self, mine: np.ndarray, idle_from: np.ndarray, excused: np.ndarray) -> Iterator[_Charge]:
+        """Before each of its rows, an empty pipe shares what holds up the scalar unit."""
+        start, cause, ops = self.rows.start[mine], self.cause[mine], self.group.op_numbers[mine]
+        rest = start - idle_from
+        for holder in np.unique(self.holder[self.holder != _NUMBER[Cause.BUSY]]):
+            held, culprit = self._held(holder, idle_from, start)
+            rest = rest - held
+            if holder == _NUMBER[Cause.FULL_QUEUE]:
+                yield _Charge(np.where(excused, cause, holder), held, np.where(excused, ops, culprit))
+            else:
+                yield _Charge(holder, held, culprit)
+        yield _Charge(np.where(cause == _NUMBER[Cause.FINISHED], cause, _NUMBER[Cause.NOT_ISSUED]), rest, ops)
+
+    def _skipped_without(self, mine: np.ndarray) -> np.ndarray:
+        """Return the skipped cycles of loops in which a pipe has no part: before each of its rows, and at the end."""
+        missed = np.zeros(len(mine) + 1)
+        for index, skip in self.group.skips.items():
+            first, stop, following = np.searchsorted(mine, (skip.first, skip.stop, index))
+            missed[following] += (skip.frozen and first == stop) * skip.copies * skip.cycles
+        return missed
 
     def _held(self, holder: int, begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return for how long `holder` stopped the scalar unit in each interval, and the last op at which it did."""
@@ -165,15 +173,15 @@ class _Ledger:
         culprit = latest[np.maximum(np.searchsorted(held, end) - 1, 0)]
         return np.interp(end, *curve) - np.interp(begin, *curve), self.group.op_numbers[culprit]
 
-    def _total(self, shares: list[_Share], weight: np.ndarray, tail: dict[tuple[int, Cause], float]) -> np.ndarray:
+    def _total(self, charges: list[_Charge], weight: np.ndarray, tail: dict[tuple[int, Cause], float]) -> np.ndarray:
         height = len(self.group.ops) + 1
         simulated, skipped = np.zeros((2, height, len(CAUSES)))
-        for cause, cycles, ops in shares:
+        for cause, cycles, ops in charges:
             cells = ops % height * len(CAUSES) + cause
             for table, times in ((simulated, np.minimum(weight, 1)), (skipped, np.maximum(weight - 1, 0))):
                 table += np.bincount(cells, cycles * times, table.size).reshape(table.shape)
-        for (op, cause), left in tail.items():
-            simulated[op, _NUMBER[cause]] += left
+        for (op, last_cause), left in tail.items():
+            simulated[op, _NUMBER[last_cause]] += left
         # Pipes advance through a steady loop at nearly, not exactly, the pace at which it was skipped.
         if skipped.any():
             skipped *= (self.group.end - self.group.begin - simulated.sum()) / skipped.sum()

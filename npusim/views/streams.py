@@ -1,12 +1,15 @@
 """The timeline of a cluster by device and stream, as a table and as a plot."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Protocol
 
 import pandas as pd
 
 from npusim.errors import InputError
 from npusim.views.style import axes, legend
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _COLUMNS = ("device", "stream", "kind", "name", "submitted_us", "start_us", "end_us", "time_us", "size_bytes")
 _COLOURS = {"kernel": "#D55E00", "collective": "#0072B2", "copy": "#009E73", "host": "#999999"}
@@ -14,16 +17,32 @@ _DEFAULT_DEVICES = 8
 _LETTERS_ACROSS = 150  # of the labels' size
 
 
-def timeline(activities: Iterable[Any]) -> pd.DataFrame:
+class StreamActivity(Protocol):
+    """A task of a stream, or work of the host."""
+
+    device: int
+    stream: str
+    kind: str
+    name: str
+    submitted_us: float
+    start_us: float
+    end_us: float
+    size_bytes: int
+
+    @property
+    def time_us(self) -> float: ...
+
+
+def timeline(activities: Iterable[StreamActivity]) -> pd.DataFrame:
     return pd.DataFrame(
         [[getattr(activity, column) for column in _COLUMNS] for activity in activities], columns=_COLUMNS
     )
 
 
 def plot(
-    table: pd.DataFrame, ax: Any = None, *, devices: int | Iterable[int] | None = None, start_us: float = 0.0,
+    table: pd.DataFrame, ax: "Axes | None" = None, *, devices: int | Iterable[int] | None = None, start_us: float = 0.0,
     end_us: float | None = None,
-) -> Any:  # fmt: skip
+) -> "Axes":  # fmt: skip
     """A lane for each stream, and one for the host thread that feeds them. By default, the first eight devices."""
     from matplotlib.patches import Patch
 
@@ -38,20 +57,24 @@ def plot(
     table = table[table["device"].isin(chosen)].sort_values("device", kind="stable")
     lanes = table.groupby(["device", "stream"], sort=False)
     ax = axes(ax, f"Tasks by device and stream: {total_us:,.1f} µs", min(1.3 + 0.35 * len(lanes), 14))
-    letter_us = (end_us - start_us) / _LETTERS_ACROSS
     for y, (_, lane) in enumerate(lanes):
-        lane = lane.assign(start_us=lane["start_us"].clip(lower=start_us), end_us=lane["end_us"].clip(upper=end_us))
-        lane = lane[lane["end_us"] > lane["start_us"]]
-        widths = lane["end_us"] - lane["start_us"]
-        ax.broken_barh(
-            list(zip(lane["start_us"], widths)), (y - 0.4, 0.8), facecolors=lane["kind"].map(_COLOURS).tolist(),
-            edgecolors="white", linewidths=((widths > letter_us / 2) * 0.5).tolist(),
-        )  # fmt: skip
-        for task in lane[widths > letter_us * (lane["name"].map(len) + 1)].itertuples():
-            middle = (task.start_us + task.end_us) / 2
-            ax.text(middle, y, task.name, ha="center", va="center", color="white", size="x-small", parse_math=False)
+        _draw_lane(ax, lane, y, start_us, end_us)
     ax.set_yticks(range(len(lanes)), [f"{device}: {stream}" for (device, stream), _ in lanes], parse_math=False)
     ax.set(xlim=(start_us, end_us), ylim=(len(lanes) - 0.5, -0.5), xlabel="time (µs)", ylabel="device: stream")
     kinds = set(table["kind"])
     legend(ax, handles=[Patch(color=colour, label=kind) for kind, colour in _COLOURS.items() if kind in kinds])
     return ax
+
+
+def _draw_lane(ax: "Axes", lane: pd.DataFrame, y: int, start_us: float, end_us: float) -> None:
+    letter_us = (end_us - start_us) / _LETTERS_ACROSS
+    lane = lane.assign(start_us=lane["start_us"].clip(lower=start_us), end_us=lane["end_us"].clip(upper=end_us))
+    lane = lane[lane["end_us"] > lane["start_us"]]
+    widths = lane["end_us"] - lane["start_us"]
+    ax.broken_barh(
+        list(zip(lane["start_us"], widths)), (y - 0.4, 0.8), facecolors=lane["kind"].map(_COLOURS).tolist(),
+        edgecolors="white", linewidths=((widths > letter_us / 2) * 0.5).tolist(),
+    )  # fmt: skip
+    for task in lane[widths > letter_us * (lane["name"].map(len) + 1)].itertuples():
+        middle = (task.start_us + task.end_us) / 2
+        ax.text(middle, y, task.name, ha="center", va="center", color="white", size="x-small", parse_math=False)

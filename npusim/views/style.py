@@ -1,8 +1,13 @@
 """The look that all plots share."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from npusim.isa.op import Pipe
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.patches import Patch
 
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 PIPE_COLOURS = {
@@ -10,10 +15,11 @@ PIPE_COLOURS = {
     Pipe.V: "#009E73", Pipe.MTE3: "#E69F00",
 }  # fmt: skip
 INK, FAINT = "#1c2126", "#e6e8ea"
+MARKERS = "osD^vPX*"
 WIDTH_INCHES = 10
 
 
-def axes(ax: Any, title: str, height_inches: float = 3.2) -> Any:
+def axes(ax: "Axes | None", title: str, height_inches: float = 3.2) -> "Axes":
     """Return `ax`, or new axes, with a title that is taken as plain text."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -25,17 +31,17 @@ def axes(ax: Any, title: str, height_inches: float = 3.2) -> Any:
     return ax
 
 
-def offscreen_axes(height_inches: float = 3.2) -> Any:
+def offscreen_axes(height_inches: float = 3.2) -> "Axes":
     """Return axes for a file or a page. Pyplot does not know of them, so no window or notebook shows them."""
     from matplotlib.figure import Figure
 
     return Figure((WIDTH_INCHES, height_inches), layout="constrained").subplots()
 
 
-def legend(ax: Any, **options: Any) -> None:
+def legend(ax: "Axes", handles: Sequence["Patch"] | None = None) -> None:
     """Put the legend beside the axes. Labels are plain text."""
     box = ax.legend(
-        loc="upper left", bbox_to_anchor=(1.005, 1), frameon=False, fontsize="small", borderaxespad=0, **options
+        handles=handles, loc="upper left", bbox_to_anchor=(1.005, 1), frameon=False, fontsize="small", borderaxespad=0
     )
     for text in box.get_texts():
         text.set_parse_math(False)

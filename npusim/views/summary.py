@@ -1,13 +1,15 @@
-"""A run's headline figures, without pandas, so that the command line starts quickly."""
+"""A run's headline metrics, without pandas, so that the command line starts quickly."""
 
-from typing import Any
+from typing import TypedDict
 
-from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+from pydantic import JsonValue
+
 from npusim.engine.schedule import Schedule
 from npusim.errors import Finding
 from npusim.hardware import Chip
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
+from npusim.views.resources import dram_bytes
 
 CORE_KINDS = {"aic": "cube cores", "aiv": "vector cores", "core": "AI cores"}
 
@@ -37,9 +39,18 @@ def mean_busy_cycles(schedule: Schedule) -> dict[str, dict[str, float]]:
     }
 
 
-def figures(chip: Chip, schedule: Schedule) -> dict[str, Any]:
+class Metrics(TypedDict):
+    instructions: int
+    utilization: dict[str, dict[str, float]]  # by kind of core and pipe
+    cube_tflops: float
+    vector_tflops: float
+    dram_gb_s: float
+    share_of_peak: dict[str, float]
+
+
+def figures(chip: Chip, schedule: Schedule) -> Metrics:
     time_us = schedule.cycles / chip.clock_mhz
-    dram_gb_s = (schedule.traffic(DRAM_READ_BYTES) + schedule.traffic(DRAM_WRITE_BYTES)) / time_us / 1e3
+    dram_gb_s = dram_bytes(schedule) / time_us / 1e3
     at_peak = dict.fromkeys((Pipe.M, Pipe.V), 0.0)
     for group in schedule.groups:
         cycles, pipes = group.by_row("peak_cycles") * group.weight * len(group.cores), group.by_row("pipe", "")
@@ -62,6 +73,6 @@ def figures(chip: Chip, schedule: Schedule) -> dict[str, Any]:
     }
 
 
-def finding(found: Finding) -> dict[str, Any]:
-    lines = [{"file": line.file, "line": line.number, "text": line.text} for line in found.lines]
+def finding(found: Finding) -> dict[str, JsonValue]:
+    lines: list[JsonValue] = [{"file": line.file, "line": line.number, "text": line.text} for line in found.lines]
     return {"kind": found.kind, "severity": found.severity, "message": found.message, "lines": lines}

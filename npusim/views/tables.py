@@ -8,7 +8,7 @@ from npusim.engine.task import core_name
 from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.op import Pipe
-from npusim.views.record import core_cycles
+from npusim.views.record import core_cycles, count_chosen
 from npusim.views.summary import busy_cycles
 from npusim.views.unroll import Excerpt, instructions
 
@@ -25,7 +25,7 @@ def timeline(chip: Chip, schedule: Schedule, excerpt: Excerpt | None = None) -> 
     cores, until = excerpt or (list(core_cycles(schedule)), np.inf)
     ops = {op: number for number, op in enumerate(dict.fromkeys(op for group in schedule.groups for op in group.ops))}
     parts = []
-    for group in (group for group in schedule.groups if not set(cores).isdisjoint(group.cores)):
+    for group in count_chosen(schedule, cores):
         rows, times = instructions(group, until)
         op = np.array([ops[op] for op in group.ops], np.int32)[group.op_numbers[rows]]
         parts += [(cores.index(core), op, times) for core in group.cores if core in cores]

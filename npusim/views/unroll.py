@@ -1,6 +1,5 @@
 """Writes out skipped loop periods, but only those in view and large enough to see."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.errors import InputError
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import Columns, Recorded, choose_cores
+from npusim.views.record import CoreNames, RecordedRun, RowColumns, choose_cores, count_chosen
 
 MAX_EXCERPT_INSTRUCTIONS = 2_000_000
 _ROW_BUDGET = 2**18  # for one skip
@@ -97,7 +96,7 @@ def instructions(group: GroupSchedule, until: float = np.inf) -> tuple[np.ndarra
         rows, shifts = rows[order], shifts[order]
     times = np.minimum(group.times[rows, 1:] + shifts[:, None], group.end)
     # Copies of a period meet the rows around them only nearly, so a pipe's last row may have to give way.
-    pipes = Columns(group).pipe[rows]
+    pipes = RowColumns(group).pipe[rows]
     for pipe in np.unique(pipes) if group.skips else ():
         mine = np.flatnonzero(pipes == pipe)
         times[mine, :2] = np.minimum.accumulate(times[mine, :2].ravel()[::-1])[::-1].reshape(-1, 2)
@@ -111,12 +110,12 @@ class Excerpt(NamedTuple):
     until: float
 
 
-def excerpt(run: Recorded, cores: str | Iterable[str] | None, max_instructions: int) -> Excerpt:
+def excerpt(run: RecordedRun, cores: CoreNames, max_instructions: int) -> Excerpt:
     """Take the cores that are asked for, or else all if they fit, and stop where the instructions run out."""
     if not 1 <= max_instructions <= MAX_EXCERPT_INSTRUCTIONS:
         raise InputError(f"max_instructions must be from 1 to {MAX_EXCERPT_INSTRUCTIONS:,}, not {max_instructions!r}")
     chosen = choose_cores(run, "all" if cores is None and run.schedule.instructions <= max_instructions else cores)
-    counts = {group: count for group in run.schedule.groups if (count := len(set(chosen).intersection(group.cores)))}
+    counts = count_chosen(run.schedule, chosen)
     if sum(group.weight.sum() * count for group, count in counts.items()) <= max_instructions:
         return Excerpt(chosen, np.inf)
     first = min(group.begin + group.own_times[0, 2] for group in counts)
