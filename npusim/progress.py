@@ -1,47 +1,72 @@
-"""One line of progress that rewrites itself, on a terminal or in a notebook."""
+"""A progress bar for a terminal or a notebook, drawn by rich."""
 
-import datetime
 import sys
 import time
-from typing import Any
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
-_WIDTH = 24
+if TYPE_CHECKING:
+    import rich.progress
+
 _INTERVAL_SECONDS = 0.25
 
 
 class Progress:
-    """By default it shows on a terminal and in a notebook, once the work has taken a moment."""
+    """By default it shows on a terminal and in a notebook, once the work has taken a moment. It leaves no trace."""
 
     def __init__(self, label: str, total: int, show: bool | None = None) -> None:
         self._in_notebook = "ipykernel" in type(sys.stdout).__module__
-        self._display: Any = None
-        self._show = self._in_notebook or sys.stderr.isatty() if show is None else show
-        self._label, self._total, self._length = label, total, 0
-        self._began = time.monotonic()
-        self._due = self._began + (0 if show else _INTERVAL_SECONDS)
+        self._show = (self._in_notebook or sys.stderr.isatty()) if show is None else show
+        self._label, self._total, self._done = label, total, 0.0
+        self._due = time.monotonic() + (0 if show else _INTERVAL_SECONDS)
+        self._bar: rich.progress.Progress | None = None
+        self._redraw: Callable[[], None] = lambda: None
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> "Progress":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._length:
-            self._write("")
+        self._cleanup.close()
 
-    def update(self, done: int) -> None:
-        now = time.monotonic()
-        if self._show and done and now >= self._due:
-            self._due, share = now + _INTERVAL_SECONDS, min(done / self._total, 1)
-            left = datetime.timedelta(seconds=round((now - self._began) * (1 / share - 1)))
-            line = f"{self._label} [{'#' * round(share * _WIDTH):-<{_WIDTH}}] {done}/{self._total}, {left} left"
-            self._write(line)
-
-    def _write(self, line: str) -> None:
-        self._length = max(self._length, len(line))
-        if not self._in_notebook:
-            print(line.ljust(self._length), end="\r", file=sys.stderr, flush=True)
-        elif self._display:
-            self._display.update({"text/plain": line}, raw=True)
+    def advance(self, steps: float = 1) -> None:
+        self._done = min(self._done + steps, self._total)
+        if not self._show or time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + _INTERVAL_SECONDS
+        if self._bar is None:
+            self._bar = _new_bar(self._label, self._total, int(self._done))
+            self._redraw = self._display(self._bar)
         else:
-            from IPython.display import display
+            self._bar.update(self._bar.task_ids[0], completed=int(self._done))
+            self._redraw()
 
-            self._display = display({"text/plain": line}, raw=True, display_id=True)
+    def _display(self, bar: "rich.progress.Progress") -> Callable[[], None]:
+        """Draw the bar, and return the function that draws it again."""
+        if not self._in_notebook:
+            return self._cleanup.enter_context(bar).refresh
+        # In a notebook, rich's own live display would need ipywidgets.
+        from IPython.display import display
+
+        handle = display(bar, display_id=True)
+        self._cleanup.callback(handle.update, {"text/plain": ""}, raw=True)
+        return lambda: handle.update(bar)
+
+
+def _new_bar(label: str, total: int, done: int) -> "rich.progress.Progress":
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True, force_terminal=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,  # it may be a pipe that waits for the result
+    )
+    bar.add_task(label, total=total, completed=done)
+    return bar

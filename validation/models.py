@@ -8,10 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from joblib import delayed
-
 from npusim.graph import ModelRun, model
-from npusim.parallel import parallel
+from npusim.parallel import parallel_map
 from validation import architectures
 from validation.markdown import table
 
@@ -84,7 +82,7 @@ def _mean(errors: Iterable[float]) -> str:
 def section(measured_dir: Path) -> str:
     cases = read_cases(measured_dir)
     distinct = {case.label: case for case in cases}  # some conditions were measured twice
-    times = dict(zip(distinct, parallel()(map(delayed(_time_us), distinct.values()))))
+    times = dict(parallel_map(_time_us, distinct, label="models", progress=None))
     groups = defaultdict(list)
     for case in cases:
         for group in [case.group] if "mode" in case.settings else ["310P3, all models", case.group]:

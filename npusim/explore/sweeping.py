@@ -74,11 +74,11 @@ def sweep(
         with workers, Progress(f"sweep {plan.workload.name}", len(keys), progress) as bar:
             outcomes = workers.outcomes([plan.points[key][1] for key in keys])
             with contextlib.closing(outcomes):  # type: ignore[type-var]
-                for count, (place, outcome) in enumerate(outcomes, 1):
+                for place, outcome in outcomes:
                     done[keys[place]] = outcome
                     if files:
                         files.add(keys[place], done)
-                    bar.update(count)
+                    bar.advance()
         table = plan.table(done)
         if files:
             files.write(table)

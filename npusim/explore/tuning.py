@@ -202,8 +202,9 @@ class _Tuner:
                     outcome = self.outcomes[place]
                     time_us = outcome.figures["bound_us"] if outcome.status == "pruned" else outcome.time_us
                     search.tell(place, time_us)
-                    spent += 1 if math.isfinite(time_us) or budget == count else 1 / _ILLEGAL_PER_TRIAL
-                bar.update(min(int(spent), budget))
+                    cost = 1 if math.isfinite(time_us) or budget == count else 1 / _ILLEGAL_PER_TRIAL
+                    spent += cost
+                    bar.advance(cost)
                 if self._does_not_port():
                     break
         if self.has_default:

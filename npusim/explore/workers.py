@@ -15,7 +15,7 @@ from typing import Any
 from npusim.errors import InputError
 from npusim.explore.sources import pack
 from npusim.explore.trial import Outcome, Point, evaluate
-from npusim.parallel import parallel
+from npusim.parallel import check_jobs, parallel_map, process_count
 from npusim.workload.definition import Workload
 
 _START_UP_SECONDS = 0.8  # of worker processes; less work than twice this is done here
@@ -26,8 +26,7 @@ class Workers:
     """`jobs` is the number of processes. `cluster` is a Dask client, a Dask cluster or a scheduler's address."""
 
     def __init__(self, workload: Workload, jobs: int | None = None, cluster: Any = None) -> None:
-        if jobs is not None and (not isinstance(jobs, int) or not 1 <= jobs <= 1024):
-            raise InputError(f"jobs must be a whole number from 1 to 1024, not {jobs!r}; by default all cores work")
+        check_jobs(jobs)
         self.workload, self._jobs, self._cluster = workload, jobs, cluster
         self._parallel = (jobs or 1) > 1
         self._seconds_here, self._points_here = 0.0, 0
@@ -58,11 +57,11 @@ class Workers:
         import distributed
 
         client, work = self._cluster, functools.partial(_in_worker, self._packed)
-        places = {client.submit(work, place, point, pure=False): place for place, point in enumerate(points)}
+        places = {client.submit(work, point, pure=False): place for place, point in enumerate(points)}
         try:
             for future in distributed.as_completed(list(places), loop=client.loop):
                 try:
-                    yield future.result()
+                    yield places[future], future.result()
                 except distributed.KilledWorker:
                     yield places[future], _CRASHED
         finally:
@@ -84,7 +83,7 @@ class Workers:
                 yield from self._dispatch(pending, list(pending))
             except BrokenExecutor:
                 # The earliest unfinished points were running. Alone, each shows whether it was the cause.
-                for place in list(pending)[: self._processes]:
+                for place in list(pending)[: process_count(self._jobs)]:
                     try:
                         yield from self._dispatch(pending, [place])
                     except BrokenExecutor:
@@ -97,18 +96,12 @@ class Workers:
         # The first point also pays for imports and staging, so a short one says little.
         if self._jobs is None and left > 1 and self._seconds_here > _START_UP_SECONDS / 4:
             ahead = self._seconds_here / self._points_here * left
-            if ahead > 2 * _START_UP_SECONDS and self._processes > 1:
+            if ahead > 2 * _START_UP_SECONDS and process_count(self._jobs) > 1:
                 try:
                     self._parallel = bool(self._packed)
                 except InputError as error:
                     warnings.warn(str(error), stacklevel=2)
                     self._jobs = 1
-
-    @functools.cached_property
-    def _processes(self) -> int:
-        import joblib
-
-        return int(joblib.effective_n_jobs(self._jobs or -1))
 
     @functools.cached_property
     def _packed(self) -> bytes:
@@ -120,18 +113,12 @@ class Workers:
             ) from None
 
     def _dispatch(self, pending: dict[int, Point], places: list[int]) -> Iterator[tuple[int, Outcome]]:
-        import joblib
-
-        # Batches would hold finished points back, where an interruption loses them.
-        workers = parallel(self._jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-        results = workers(joblib.delayed(_in_worker)(self._packed, place, pending[place]) for place in places)
-        try:
+        # No batches, which would hold finished points back where an interruption loses them.
+        work = functools.partial(_in_worker, self._packed)
+        with contextlib.closing(parallel_map(work, {place: pending[place] for place in places}, self._jobs)) as results:
             for place, outcome in results:
                 del pending[place]
                 yield place, outcome
-        finally:
-            with warnings.catch_warnings(action="ignore"):  # joblib's advice on tasks that were given up
-                results.close()
 
 
 @functools.lru_cache(maxsize=4)
@@ -141,7 +128,7 @@ def _unpack(packed: bytes) -> Workload:
     return workload
 
 
-def _in_worker(packed: bytes, place: int, point: Point) -> tuple[int, Outcome]:
+def _in_worker(packed: bytes, point: Point) -> Outcome:
     if multiprocessing.parent_process() and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    return place, evaluate(_unpack(packed), point)
+    return evaluate(_unpack(packed), point)

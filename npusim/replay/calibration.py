@@ -81,11 +81,10 @@ def calibrate(
         return [p.time_us for p in predict_all([Job(case.row, on, False) for case in chosen], jobs, False, True)]
 
     with Progress("calibrate", rounds * (len(start) + 4), progress) as bar:
-        calls = iter(range(2**31))
 
         def residuals(values: Mapping[str, float], numbers: Sequence[int]) -> list[list[float]]:
             chosen = [fitted[number] for number in numbers]
-            bar.update(next(calls))
+            bar.advance()
             return [[math.log(t / case.measured_us)] for t, case in zip(times(load_chip(base, values), chosen), chosen)]
 
         bounds = {key: _bounds(base, key, value) for key, value in start.items()}
