@@ -13,7 +13,7 @@ from npusim.checks.order import Stuck
 from npusim.engine.memory import MemorySystem
 from npusim.engine.schedule import Schedule
 from npusim.engine.task import Task
-from npusim.engine.traffic import demands
+from npusim.engine.traffic import find_demands
 from npusim.errors import InputError, KernelError, unknown_name
 from npusim.hardware import Chip, load_chip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe
@@ -64,7 +64,7 @@ class Change:
         known = [] if plain is None or self._changes_memory or moves_faster else plain
         if not known:
             warm = self.warm or execution.warm
-            known.append(demands(self.chip, execution.l2_before.copy(), execution.placed, traces, warm))
+            known.append(find_demands(self.chip, execution.l2_before.copy(), execution.placed, traces, warm))
         task = Task(self.chip, MemorySystem(env, self.chip), traces, known[0], execution.fold, execution.shortcuts)
         env.run()
         if not task.process.triggered:

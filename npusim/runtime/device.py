@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import simpy
 
-from npusim.engine.cache import Allocation, L2Cache
+from npusim.engine.l2.fast import FastL2
+from npusim.engine.l2.model import Allocation, L2Model
 from npusim.engine.memory import MemorySystem
 from npusim.engine.task import Task
-from npusim.engine.traffic import Placed, demands
+from npusim.engine.traffic import ArrayAddress, find_demands
 from npusim.errors import InputError, KernelError, unknown_name
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.result.run import Run
@@ -55,7 +56,7 @@ class Device:
         self.chip = load_chip(chip, hw)
         self.timing_only, self.cache, self.fold, self.shortcuts = timing_only, cache, fold, shortcuts
         self.env = simpy.Environment()
-        self.l2 = L2Cache(self.chip)
+        self.l2: L2Model = FastL2(self.chip)
         self.memory = MemorySystem(self.env, self.chip)
         self.on_launch: list[Any] = []  # called with each Run
         self.on_demands: list[Any] = []  # called with each launch's traces and demands, before it is scheduled
@@ -99,7 +100,11 @@ class Device:
 
     def preload(self, array: Any, dirty: float = 0) -> None:
         """Put an array in L2, as a kernel would that has just read it, and written the share `dirty` of it."""
-        self.l2.place(self._place(to_argument("array", array)).allocation, dirty)
+        self.l2.preload(self._place(to_argument("array", array)).allocation, dirty)
+
+    def preload_code(self) -> None:
+        """Give the cores the code of the next kernel that starts, as an earlier run of that kernel would have."""
+        self.l2.has_next_code = True
 
     @functools.cached_property
     def cluster(self) -> "Cluster":
@@ -165,25 +170,25 @@ class Device:
             listener(run)
         return run
 
-    def start(self, launch: Launch, traces: list[Trace], placed: list[Placed]) -> tuple[Task, Execution]:
+    def start(self, launch: Launch, traces: list[Trace], placed: list[ArrayAddress]) -> tuple[Task, Execution]:
         """Put a traced launch on the cores now, with L2 as it is."""
         warm = self.cache == "warm"
         numerics = not self.timing_only
         l2_before = self.l2.copy([array.allocation for array in placed])
         execution = Execution(launch, traces, placed, l2_before, warm, self.fold, self.shortcuts, numerics)
-        tables = demands(self.chip, self.l2, placed, traces, warm)
+        tables = find_demands(self.chip, self.l2, placed, traces, warm)
         for listener in self.on_demands:
             listener(traces, tables)
         return Task(self.chip, self.memory, traces, tables, self.fold, self.shortcuts), execution
 
-    def _place(self, argument: Argument) -> Placed:
+    def _place(self, argument: Argument) -> ArrayAddress:
         """Arrays get allocations in the order of their first use, so addresses repeat from run to run."""
         owner, allocation = self._allocations.get(id(argument.owner), (lambda: None, None))
         if allocation is None or owner() is not argument.owner:
             self._allocated += 1
             allocation = Allocation(self._allocated, argument.owner_bytes)
             self._allocations[id(argument.owner)] = (weakref.ref(argument.owner), allocation)
-        return Placed(allocation, argument.offset)
+        return ArrayAddress(allocation, argument.offset)
 
 
 @contextmanager

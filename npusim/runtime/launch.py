@@ -15,9 +15,9 @@ from npusim.checks.listing import Array, Record
 from npusim.checks.second_run import SecondRun
 from npusim.checks.uninitialized import explain_failure
 from npusim.checks.writers import Writer, last_write, writer_of
-from npusim.engine.cache import L2Cache
+from npusim.engine.l2.model import L2Model
 from npusim.engine.task import core_name
-from npusim.engine.traffic import Placed
+from npusim.engine.traffic import ArrayAddress
 from npusim.errors import Finding, InputError, KernelError
 from npusim.hardware import Chip
 from npusim.ir.statements import Program
@@ -125,8 +125,8 @@ class Execution:
 
     launch: Launch
     traces: list[Trace]
-    placed: list[Placed]
-    l2_before: L2Cache
+    placed: list[ArrayAddress]
+    l2_before: L2Model
     warm: bool
     fold: bool
     shortcuts: bool

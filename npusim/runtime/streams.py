@@ -16,7 +16,7 @@ import simpy
 from npusim.engine.links import Footprint
 from npusim.engine.pipes import Process
 from npusim.engine.schedule import Schedule
-from npusim.engine.traffic import Placed
+from npusim.engine.traffic import ArrayAddress
 from npusim.errors import Finding, InputError
 from npusim.isa.op import CoreKind
 from npusim.isa.sync import Core
@@ -183,7 +183,7 @@ class Stream:
         cycles = _duration(time_us) * self.device.chip.clock_mhz
         return self.submit("kernel", name, functools.partial(self.device.cluster.links.carry, [], cycles, []))
 
-    def launch(self, launch: Launch, traces: list[Trace], placed: list[Placed], warnings: list[Finding]) -> Run:
+    def launch(self, launch: Launch, traces: list[Trace], placed: list[ArrayAddress], warnings: list[Finding]) -> Run:
         run, running = QueuedRun(launch, self, warnings), self.device.cluster.running
         del run.schedule, run.execution
 

@@ -1,4 +1,4 @@
-"""Cycle counts worked out on paper, on a chip whose figures are round and whose memory never queues."""
+"""Cycle counts worked out on paper, on a chip whose parameters are round and whose memory never queues."""
 
 import pytest
 
@@ -79,6 +79,20 @@ def test_l2_is_kept_across_launches_until_it_is_pushed_out():
     with npusim.Device(hw=PAPER | {"l2.size_mib": 1}, timing_only=True):
         times = [loads[1](array, count, False).cycles for array, count in ((X, 32), (X, 32), (other, 256), (X, 32))]
     assert [times[0], times[1], times[3]] == [32 * 128 + 200, 32 * 64 + 200, 32 * 128 + 200]
+
+
+def test_cores_fetch_code_unless_they_have_just_run_it_or_it_is_preloaded():
+    fetch = 4 * 100
+    with npusim.Device(hw=PAPER | {"launch.cold_code_per_core_us": 0.1}, timing_only=True) as device:
+
+        def start_up(barrier):
+            return loads[4](npusim.placeholder(2**20), 1, barrier).cycles - (128 + 200)
+
+        assert [start_up(False), start_up(False), start_up(True)] == [fetch, 0, fetch]
+        device.preload_code()
+        assert [start_up(False), start_up(True)] == [0, fetch]
+        device.preload_code()
+        assert loads[4](X, 1, False).what_if().cycles == 128 + 200  # its data is still in DRAM
 
 
 @asc.jit

@@ -4,29 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npusim.engine.l2.model import TileShapes
+
 _MAX_REGIONS_PER_TILE = 16
-_MAX_EXTRA_REGIONS = 2**20  # beyond one for each tile; each costs about 200 bytes while a launch is placed
-
-
-class Shapes(NamedTuple):
-    """One entry for each kind of transfer in a launch."""
-
-    allocation: np.ndarray
-    rows: np.ndarray
-    burst: np.ndarray
-    pitch: np.ndarray  # 0 where the rows are not evenly spaced
-    span: np.ndarray
+_MAX_EXTRA_REGIONS = 2**20  # beyond one for each tile; each costs about 200 bytes while a launch passes through L2
 
 
 class Regions(NamedTuple):
-    """Regions, and the touches of them. A transfer's touches are consecutive."""
+    """One entry for each region. Rows with gaps between them make `size` less than `stop - start`."""
 
     allocation: np.ndarray
     start: np.ndarray
     stop: np.ndarray
     size: np.ndarray
-    touch_region: np.ndarray
-    touch_transfer: np.ndarray
 
 
 def expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,15 +31,15 @@ def _distinct(values: np.ndarray) -> np.ndarray:
     return np.asarray(ordered[np.r_[True, ordered[1:] != ordered[:-1]]])
 
 
-def find_regions(shapes: Shapes, shape: np.ndarray, address: np.ndarray) -> Regions:
-    """`shape` and `address` describe each transfer; addresses count from the start of the allocation."""
+def find_regions(shapes: TileShapes, shape: np.ndarray, address: np.ndarray) -> tuple[Regions, np.ndarray, np.ndarray]:
+    """Return the regions, and the region and the transfer of each touch. A transfer's touches are consecutive."""
     table, same = np.unique(np.stack(shapes, axis=1), axis=0, return_inverse=True)
     keys, tile_of_transfer = np.unique(same.ravel()[shape] << 40 | address, return_inverse=True)
-    tiles, start = Shapes(*table[keys >> 40].T), keys & (1 << 40) - 1
+    tiles, start = TileShapes(*table[keys >> 40].T), keys & (1 << 40) - 1
     parts, counts, members, total = [], [], [], 0
     bounds = np.searchsorted(tiles.allocation, _distinct(tiles.allocation)).tolist()
     for low, high in zip(bounds, [*bounds[1:], len(keys)]):
-        chosen = Shapes(*(column[low:high] for column in tiles))
+        chosen = TileShapes(*(column[low:high] for column in tiles))
         *extents, count, member = _split_overlaps(chosen, start[low:high])
         parts.append((np.full(len(extents[0]), chosen.allocation[0]), *extents))
         counts.append(count)
@@ -61,11 +51,19 @@ def find_regions(shapes: Shapes, shape: np.ndarray, address: np.ndarray) -> Regi
     else:
         transfer, nth = expand(count[tile_of_transfer])
         touches = member[(np.cumsum(count) - count)[tile_of_transfer][transfer] + nth], transfer
-    allocation, first, stop, size = (np.concatenate(column) for column in zip(*parts))
-    return Regions(allocation, first, stop, size, *touches)
+    return Regions(*map(np.concatenate, zip(*parts))), *touches
 
 
-def _split_overlaps(tiles: Shapes, start: np.ndarray) -> tuple[np.ndarray, ...]:
+def _commonest_pitch(tiles: TileShapes, size: np.ndarray) -> int:
+    """Return the row pitch by which most bytes are moved, or one wider than any array if no rows have gaps."""
+    strided = (tiles.rows > 1) & (tiles.pitch > tiles.burst)
+    if not strided.any():
+        return 1 << 40
+    pitches, which = np.unique(tiles.pitch[strided], return_inverse=True)
+    return int(pitches[np.bincount(which, size[strided]).argmax()])
+
+
+def _split_overlaps(tiles: TileShapes, start: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the regions' starts, stops and sizes, then how many and which make up each tile.
 
     The array is seen as a matrix with its commonest row pitch, and cut along every edge of a tile. A tile
@@ -73,11 +71,7 @@ def _split_overlaps(tiles: Shapes, start: np.ndarray) -> tuple[np.ndarray, ...]:
     """
     size = tiles.rows * tiles.burst
     whole = start, start + tiles.span, size, np.ones(len(start), np.int64), np.arange(len(start))
-    strided = (tiles.rows > 1) & (tiles.pitch > tiles.burst)
-    width = 1 << 40
-    if strided.any():
-        pitches, which = np.unique(tiles.pitch[strided], return_inverse=True)
-        width = int(pitches[np.bincount(which, size[strided]).argmax()])
+    width = _commonest_pitch(tiles, size)
     top, left = np.divmod(start, width)
     wraps = left + tiles.burst > width
     fits = np.where(tiles.rows > 1, (tiles.pitch == width) & ~wraps, True)

@@ -1,0 +1,1 @@
+"""What L2 holds. `model` is the interface that the rest of npusim uses, and `fast` implements it."""

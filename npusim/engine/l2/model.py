@@ -1,0 +1,73 @@
+"""The interface of an L2 model: a launch's transfers go in, and what each finds in the cache comes out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from npusim.hardware import Chip
+
+
+class Allocation(NamedTuple):
+    number: int
+    size_bytes: int
+
+
+class TileShapes(NamedTuple):
+    """One entry for each shape of transfer in a launch. Sizes are in bytes."""
+
+    allocation: np.ndarray  # a place in the launch's allocations
+    rows: np.ndarray
+    burst: np.ndarray
+    pitch: np.ndarray  # 0 where the rows are not evenly spaced
+    span: np.ndarray
+
+
+class L2Requests(NamedTuple):
+    """A launch's transfers through L2. The arrays have an entry for each, in the order in which cores reach them."""
+
+    allocations: list[Allocation]
+    shapes: TileShapes
+    shape: np.ndarray  # a place in `shapes`
+    address: np.ndarray  # within the allocation
+    size: np.ndarray
+    write: np.ndarray
+    core: np.ndarray
+    progress: np.ndarray  # bytes that the core has moved so far
+    core_kind: np.ndarray | None  # 0 or 1, in a kernel that runs on both AIC and AIV
+
+
+class L2Outcome(NamedTuple):
+    """An entry for each transfer."""
+
+    missed: np.ndarray  # the share of its bytes that are not there yet
+    sharers: np.ndarray  # cores that touch the same bytes at the same time, and share one fetch
+    written_back: np.ndarray  # bytes of dirty data that it pushes out
+
+
+class L2Model(ABC):
+    """A least-recently-used, write-back cache that allocates on reads and writes. It lasts from launch to launch."""
+
+    def __init__(self, chip: Chip) -> None:
+        self.capacity = chip.l2.size_mib * 2**20
+        self.code: Hashable = None  # of the last kernel, which the cores still have
+        self.has_next_code = False  # whether they also have that of the next kernel, whichever it is
+
+    @abstractmethod
+    def access(self, requests: L2Requests, warm: bool) -> L2Outcome:
+        """Pass a launch through the cache. If `warm`, it finds the cache as a run of itself would leave it."""
+
+    @abstractmethod
+    def preload(self, allocation: Allocation, dirty: float) -> None:
+        """Leave an allocation as a kernel would that has read it from front to back, and written the share `dirty`."""
+
+    @abstractmethod
+    def copy(self, needed: Collection[Allocation] | None = None) -> "L2Model":
+        """Return an independent copy. If it will meet only the `needed` allocations, it may merge the others."""
+
+    def fetch_code(self, code: Hashable) -> bool:
+        """Give the cores a kernel's code, and return whether they had it already."""
+        cached = self.has_next_code or code == self.code
+        self.code, self.has_next_code = code, False
+        return cached
