@@ -24,9 +24,8 @@ def check(chip, batch, queries, keys, heads, sizes, causal, dtype=np.float16, la
     random = np.random.default_rng(queries + keys)
     shapes = (queries, heads[0], sizes[0]), (keys, heads[1], sizes[0]), (keys, heads[1], sizes[1])
     arrays = [random.normal(size=(batch, *shape)).astype(dtype) for shape in shapes]
-    order, runs = ["BSND".index(axis) for axis in layout], []
-    with npusim.Device(chip) as device:
-        device.on_launch.append(runs.append)
+    order = ["BSND".index(axis) for axis in layout]
+    with npusim.Device(chip) as device, device.record() as runs:
         laid_out = (np.ascontiguousarray(array.transpose(order)) for array in arrays)
         out = flash_attention(*laid_out, causal=causal, scale=0.2, layout=layout, **knobs)
     expected = by_rows(*arrays, causal, 0.2).transpose(order)

@@ -6,7 +6,7 @@ from npusim.errors import InputError
 from npusim.hardware import load_chip
 from npusim.ops import layout
 from npusim.replay.row import Row, Tensor
-from npusim.replay.simulate import run_row
+from npusim.replay.simulate import time_row
 
 DTYPES = ["float16", "float32", "int8", "int64", "bool"]
 SIZES = [1, 2, 3, 5, 16, 17, 32, 48, 67, 130]
@@ -42,9 +42,9 @@ def test_transpose_by_any_permutation(device, seed):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_an_aligned_transpose_uses_the_transposing_instruction(device, dtype):
-    runs, x = [], numbers((96, 160), dtype)
-    device.on_launch.append(runs.append)
-    np.testing.assert_array_equal(layout.transpose(x, cores=2), x.T)
+    x = numbers((96, 160), dtype)
+    with device.record() as runs:
+        np.testing.assert_array_equal(layout.transpose(x, cores=2), x.T)
     assert "trans_data_to_5hd" in set(runs[0].timeline.name)
 
 
@@ -106,9 +106,8 @@ def test_feature_maps_and_filters_there_and_back(device, plain, perm, dtype):
 
 def test_a_timing_only_gather_takes_as_long_as_one_with_scattered_indices():
     def time_us(timing_only):
-        runs, indices = [], np.random.default_rng(0).permutation(2048)[:256]
-        with npusim.Device("910b3", timing_only=timing_only) as device:
-            device.on_launch.append(runs.append)
+        indices = np.random.default_rng(0).permutation(2048)[:256]
+        with npusim.Device("910b3", timing_only=timing_only) as device, device.record() as runs:
             layout.gather(np.zeros((2048, 512), np.float16), indices, cores=4)
         return runs[0].time_us
 
@@ -144,4 +143,4 @@ def test_bad_input_is_named(call, message):
 )
 def test_replay_writes_the_whole_output(operator, source, result, moved_bytes):
     row = Row(operator, (Tensor(source[0], "float16", source[1]),), (Tensor(result, "float16"),))
-    assert run_row(row, load_chip("910b3")).timeline.query("pipe == 'MTE3'")["bytes"].sum() == moved_bytes
+    assert time_row(row, load_chip("910b3")).run.timeline.query("pipe == 'MTE3'")["bytes"].sum() == moved_bytes

@@ -8,7 +8,7 @@ from npusim.hardware import load_chip
 from npusim.isa.op import Pipe
 from npusim.ops.matmul import Nz, matmul, quantisation_words
 from npusim.replay.row import Row, Tensor
-from npusim.replay.simulate import run_row
+from npusim.replay.simulate import time_row
 
 BOTH = pytest.mark.parametrize("chip", ["910b3", "310p3"])
 ACTIVATIONS = {
@@ -42,9 +42,7 @@ def check(actual, expected):
 
 
 def run(chip, *operands, **keywords):
-    runs = []
-    with npusim.Device(chip) as device:
-        device.on_launch.append(runs.append)
+    with npusim.Device(chip) as device, device.record() as runs:
         result = matmul(*operands, **keywords)
     assert not [finding for launch in runs for finding in launch.findings]
     return result
@@ -209,13 +207,11 @@ def test_a_cube_bound_product_takes_the_cycles_of_its_fractals():
 )
 def test_replay_finds_the_product_from_the_shapes(inputs, formats, output, flops):
     tensors = tuple(Tensor(shape, "float16", layout) for shape, layout in zip(inputs, formats))
-    run = run_row(Row("MatMulV2", tensors, (Tensor(output, "float16"),)), load_chip("910b3"))
+    run = time_row(Row("MatMulV2", tensors, (Tensor(output, "float16"),)), load_chip("910b3")).run
     assert run.schedule.flops(Pipe.M) == 2 * flops
 
 
 def test_the_library_cuts_stored_rows_on_whole_lines():
-    runs = []
-    with npusim.Device("910b2", timing_only=True) as device:
-        device.on_launch.append(runs.append)
+    with npusim.Device("910b2", timing_only=True) as device, device.record() as runs:
         matmul(npusim.placeholder((1, 4096)), npusim.placeholder((4096, 14336)))
     assert runs[0].summary()["dram_gb_s"] * runs[0].time_us * 1e3 == pytest.approx(2 * 4096 * 14336, rel=0.01)

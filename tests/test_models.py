@@ -10,6 +10,7 @@ import onnx
 import pytest
 from onnx import TensorProto
 
+import npusim
 from npusim import InputError, Run, load_chip
 from npusim.graph import model, planning
 from npusim.graph.batching import merge_alike, plan_steps
@@ -83,11 +84,11 @@ def test_a_wrong_result_is_reported():
 def test_passes_leave_a_kernel_for_each_convolution_and_one_conversion():
     resnet = read_model(LIGHT / "light_resnet50.onnx", weights=False)
     ops = [node.op for node in compiled(resnet, batch=4).nodes if node.op != "view"]
-    assert sorted(ops) == sorted(["to_blocked", *["conv"] * 53, "max_pool", "avg_pool", "matmul", "vector"])
+    assert sorted(ops) == sorted(["trans_data", *["conv2d"] * 53, "max_pool2d", "avg_pool2d", "matmul", "vector"])
     assert sum(node.op == "vector" for node in compiled(resnet, fuse_conv=False, fuse_elementwise=False).nodes) == (
         53 + 49 + 16 + 1
     )
-    assert sum(node.op == "to_plain" for node in compiled(resnet, layout=False).nodes) == 53 + 1
+    assert sum(node.attributes.get("dst") == "NCHW" for node in compiled(resnet, layout=False).nodes) == 53 + 1
 
 
 @pytest.mark.parametrize("name", ["bvlc_alexnet", "inception_v2", "shufflenet", "squeezenet", "vgg19"])
@@ -209,6 +210,13 @@ def test_tensor_parallelism_has_two_all_reduces_a_layer():
     opened = run.open("down_proj", "decode")
     row = table[(table.name == "down_proj") & (table.phase == "decode")].iloc[0]
     assert isinstance(opened, Run) and opened.time_us == pytest.approx(row.time_us / row.calls, rel=0.1)
+
+
+def test_a_sampled_attention_starts_once():
+    sizes = {"num_attention_heads": 40, "num_key_value_heads": 8, "head_dim": 128, "num_hidden_layers": 1}
+    (row,) = model(TINY | sizes, input=4096, output=1).operators.query("name == 'prefill_attention'").itertuples()
+    whole = npusim.run("attention", timing_only=True, queries=4096, heads=40, kv_heads=8)
+    assert row.time_us == pytest.approx(whole.time_us, rel=0.02)
 
 
 def test_eager_mode_waits_for_the_host():

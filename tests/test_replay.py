@@ -8,7 +8,6 @@ import pytest
 import npusim
 from npusim import InputError
 from npusim.replay.profile import read_profile
-from npusim.replay.registry import find_operator
 from npusim.replay.row import Tensor
 
 HEADER = "OP Type,Input Shapes,Input Data Types,Output Shapes,Block Dim,Task Duration(us)"
@@ -76,12 +75,6 @@ def test_a_file_as_people_save_it_reads_the_same(profile, text):
 def test_bad_files_name_the_cause_and_the_line(profile, text, message):
     with pytest.raises(InputError, match=message):
         npusim.replay(profile(text))
-
-
-def test_an_operator_is_known_by_all_its_names():
-    assert {find_operator(name)[0] for name in ("Concat", "ConcatD", "ConcatV2", "ConcatV2D", "concat")} == {"Concat"}
-    assert find_operator("Conv2D")[0] == "Conv2D"
-    assert find_operator("RmsNormGrad") is None
 
 
 def test_measured_times_never_feed_a_prediction(profile):

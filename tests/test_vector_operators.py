@@ -7,16 +7,14 @@ from npusim import asc
 from npusim.hardware import load_chip
 from npusim.ops import vector
 from npusim.ops.vector import Kind, expr, reference, tensor
-from npusim.replay.reduction import reduced_axes
 from npusim.replay.row import Row, Tensor
-from npusim.replay.simulate import run_row
+from npusim.replay.simulate import time_row
+from npusim.replay.vector import reduced_axes
 
 
 def launched(chip, function, **settings):
     """Return the function's result and its launches, none of which may have a finding."""
-    runs = []
-    with npusim.Device(chip, **settings) as device:
-        device.on_launch.append(runs.append)
+    with npusim.Device(chip, **settings) as device, device.record() as runs:
         result = function()
     assert [finding for run in runs for finding in run.findings] == []
     return result, runs
@@ -107,7 +105,7 @@ def test_activations_survive_extreme_inputs(chip):
     for name in ("sigmoid", "tanh", "gelu", "silu", "mish", "softplus", "elu"):
         with np.errstate(over="ignore"):
             expected = reference.UNARY[name].function(x.astype(np.float64))
-        y, _ = launched(chip, lambda name=name: vector.OPERATORS[name](x))
+        y, _ = launched(chip, lambda name=name: getattr(vector, name)(x))
         np.testing.assert_allclose(y, expected, rtol=1e-5, atol=1e-8)
 
 
@@ -164,6 +162,6 @@ def test_replay_infers_axes_and_moves_the_rows_bytes():
     assert reduced_axes((8, 8), (1, 8)) == [0]
     assert reduced_axes((8, 8), (8,)) == [1]
     inputs = (Tensor((64, 256), "float32"), Tensor((64, 256), "bfloat16"))
-    run = run_row(Row("Add", inputs, inputs[:1], blocks=4), load_chip("910b"))
+    run = time_row(Row("Add", inputs, inputs[:1], blocks=4), load_chip("910b")).run
     moved = run.timeline.groupby("pipe", observed=True)["bytes"].sum()
     assert (run.blocks, moved["MTE2"], moved["MTE3"]) == (4, 64 * 256 * 6, 64 * 256 * 4)

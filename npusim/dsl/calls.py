@@ -7,8 +7,10 @@ from typing import Any, TypeVar, cast
 
 from npusim.dsl.tensors import Tensor, broadcast_shape, need_tensors, reported_at, shape_of
 from npusim.errors import InputError, unknown_name
-from npusim.ops.vector import EXPRESSIONS, Expr, expr
+from npusim.ops.registry import expression_of
+from npusim.ops.vector import Expr, expr
 from npusim.ops.vector.expression import axes_of, compare, dtype_name, user_line
+from npusim.ops.vector.operators import as_tuple
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -23,6 +25,11 @@ def call(function: Call) -> Call:
             return function(*arguments, **keywords)
 
     return cast(Call, placed)
+
+
+def _registered(name: str) -> Callable[..., Expr]:
+    """Return the expression of one of the library's vector operators."""
+    return lambda *arguments: as_tuple(expression_of(name)(*arguments))[0]
 
 
 def _stand_in(x: Tensor, rank: int = 0) -> Expr:
@@ -82,21 +89,24 @@ def _rounding(name: str, mode: str) -> Callable[..., Tensor]:
 
 
 def _round(x: Expr, mode: str, dtype: Any) -> Expr:
-    return getattr(expr, mode)(x).astype(dtype) if "float" in dtype_name(dtype) else x.astype(dtype, mode)
+    return _registered(mode)(x).astype(dtype) if "float" in dtype_name(dtype) else x.astype(dtype, mode)
 
 
-vadd, vsub, vmul, vdiv, vmod = (_binary(f"v{op}", EXPRESSIONS[op]) for op in ("add", "sub", "mul", "div", "mod"))
-vmax, vmin = _binary("vmax", expr.maximum), _binary("vmin", expr.minimum)
-vand, vor = (_binary(f"v{op}", EXPRESSIONS[f"bitwise_{op}"]) for op in ("and", "or"))
+vadd, vsub, vmul, vdiv, vmod = (_binary(f"v{op}", _registered(op)) for op in ("add", "sub", "mul", "div", "mod"))
+vmax, vmin = _binary("vmax", _registered("maximum")), _binary("vmin", _registered("minimum"))
+vand, vor = (_binary(f"v{op}", _registered(f"bitwise_{op}")) for op in ("and", "or"))
 vaddrelu, vsubrelu = (
     _binary("vaddrelu", lambda x, y: expr.relu(x + y)),
     _binary("vsubrelu", lambda x, y: expr.relu(x - y)),
 )
-vadds, vmuls = (_with_scalar(f"v{op}s", EXPRESSIONS[op]) for op in ("add", "mul"))
-vmaxs, vmins = _with_scalar("vmaxs", expr.maximum), _with_scalar("vmins", expr.minimum)
-vexp, vlog, vabs, vsqrt, vrelu = (_unary(f"v{op}", EXPRESSIONS[op]) for op in ("exp", "log", "abs", "sqrt", "relu"))
-vrec, vrsqrt = _unary("vrec", expr.reciprocal, expr.fast_reciprocal), _unary("vrsqrt", expr.rsqrt, expr.fast_rsqrt)
-vnot = _unary("vnot", EXPRESSIONS["bitwise_not"])
+vadds, vmuls = (_with_scalar(f"v{op}s", _registered(op)) for op in ("add", "mul"))
+vmaxs, vmins = _with_scalar("vmaxs", _registered("maximum")), _with_scalar("vmins", _registered("minimum"))
+vexp, vlog, vabs, vsqrt, vrelu = (_unary(f"v{op}", _registered(op)) for op in ("exp", "log", "abs", "sqrt", "relu"))
+vrec, vrsqrt = (
+    _unary("vrec", _registered("reciprocal"), _registered("fast_reciprocal")),
+    _unary("vrsqrt", _registered("rsqrt"), _registered("fast_rsqrt")),
+)
+vnot = _unary("vnot", _registered("bitwise_not"))
 vmla, vmadd = _ternary("vmla", lambda x, y, z: x * y + z), _ternary("vmadd", lambda x, y, z: x * z + y)
 vmaddrelu = _ternary("vmaddrelu", lambda x, y, z: expr.relu(x * z + y))
 ceil, floor, trunc = (_rounding(mode, mode) for mode in ("ceil", "floor", "trunc"))
@@ -105,7 +115,7 @@ round = _rounding("round", "rint")
 
 @call
 def vlrelu(raw_tensor: Tensor, alpha: float = 0) -> Tensor:
-    return _map("vlrelu", lambda x: expr.leaky_relu(x, alpha), raw_tensor)
+    return _map("vlrelu", lambda x: _registered("leaky_relu")(x, alpha), raw_tensor)
 
 
 @call
@@ -176,7 +186,7 @@ def _filled(x: Expr, shape: tuple[int, ...] | None) -> Expr:
 
 
 def _reduction(how: str) -> Callable[..., Tensor]:
-    name, function = f"reduce_{how}", getattr(Expr, how)
+    name, function = f"reduce_{how}", _registered(f"reduce_{how}")
 
     def apply(
         raw_tensor: Tensor,

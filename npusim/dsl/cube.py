@@ -1,14 +1,13 @@
 """The DSL's matmul, convolution and pooling calls. Each launches the library's operator on stored operands."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from npusim.dsl import calls
 from npusim.dsl.tensors import Shape, Size, Tensor, Var, broadcast_shape, need_tensors
 from npusim.errors import InputError, unknown_name
-from npusim.ops import conv as convolution
-from npusim.ops import matmul as products
 from npusim.ops.conv.windows import axes_of
+from npusim.ops.registry import OPERATORS
 from npusim.ops.vector import Expr, evaluate, tensor
 from npusim.ops.vector.expression import dtype_name
 
@@ -19,11 +18,16 @@ _CONV_KEYS = (
 _POOLING_MODES = ("MAX", "AVG", "GMP", "GAP")
 
 
-def _operator(name: str, shape: Shape, dtype: str, function: Callable[..., Any], *operands: Tensor) -> Tensor:
-    def compute(_: Any, *values: Expr) -> Expr:
-        return tensor(function(*(x.detail.array if x.op == "tensor" else evaluate(x, name=name) for x in values)))
+def _launching(
+    name: str, shape: Shape, dtype: str, operator: str, operands: Sequence[Tensor], **attributes: object
+) -> Tensor:
+    """Return the result of one of the library's operators, which takes its operands from memory."""
 
-    return Tensor(name, shape, dtype, operands, compute)
+    def compute(_: object, *values: Expr) -> Expr:
+        arrays = [x.detail.array if x.op == "tensor" else evaluate(x, name=name) for x in values]
+        return tensor(OPERATORS[operator].launch(*arrays, **attributes))
+
+    return Tensor(name, shape, dtype, tuple(operands), compute, stored=True)
 
 
 def _present(*operands: Any) -> list[Any]:
@@ -50,8 +54,8 @@ def matmul(
         raise InputError(f"matmul: the inner sizes of {tensor_a.shape} and {tensor_b.shape} differ")
     dtype = dtype_name(dst_dtype or ("int32" if tensor_a.dtype == "int8" else tensor_a.dtype))
     shape = (*broadcast_shape([tensor_a.shape[:-2], tensor_b.shape[:-2]]), m, n)
-    settings: dict[str, Any] = {"transpose_a": trans_a, "transpose_b": trans_b, "out_dtype": dtype}
-    return _operator("matmul", shape, dtype, lambda *arrays: products.matmul(*arrays, **settings), *operands)
+    settings = {"transpose_a": trans_a, "transpose_b": trans_b, "out_dtype": dtype}
+    return _launching("matmul", shape, dtype, "matmul", operands, **settings)
 
 
 @calls.call
@@ -107,9 +111,9 @@ def conv(data: Tensor, weight: Tensor, para_dict: Mapping[str, Any] | None = Non
     if len(data.shape) == 5:
         channels = -(-channels // 16) if isinstance(channels, int) else Var()
     shape = _image_shape("conv", data, channels, weight.shape[2:], stride, dilation, padding)
-    settings: dict[str, Any] = {"stride": stride, "dilation": dilation, "padding": padding, "groups": p.get("group", 1)}
+    settings = {"stride": stride, "dilation": dilation, "padding": padding, "groups": p.get("group", 1)}
     dtype = "int32" if data.dtype == "int8" else data.dtype
-    return _operator("conv", shape, dtype, lambda *arrays: convolution.conv2d(*arrays, **settings), *operands)
+    return _launching("conv", shape, dtype, "conv2d", operands, **settings)
 
 
 @calls.call
@@ -122,10 +126,10 @@ def pooling2d(
     if pooling_mode not in _POOLING_MODES:
         raise InputError(unknown_name("pooling_mode", str(pooling_mode), _POOLING_MODES))
     channels = tensor_in.shape[1] if len(tensor_in.shape) > 1 else 0
-    pool: Any = convolution.max_pool2d if pooling_mode in ("MAX", "GMP") else convolution.avg_pool2d
+    operator = "max_pool2d" if pooling_mode in ("MAX", "GMP") else "avg_pool2d"
     if pooling_mode in ("GMP", "GAP"):
         whole = _image_shape("pooling2d", tensor_in, channels, (1, 1), 1, 1, 0)
-        return _operator("pooling2d", (*whole[:2], 1, 1, *whole[4:]), tensor_in.dtype, pool, tensor_in)
+        return _launching("pooling2d", (*whole[:2], 1, 1, *whole[4:]), tensor_in.dtype, operator, [tensor_in])
     if pooling_mode == "AVG" and _both_sides(dilation) != (1, 1):
         raise InputError("pooling2d: average pooling takes no dilation")
     padding, round_up = (padding_mode, False) if data_mode else (tuple(pad), not ceil_mode)
@@ -133,10 +137,7 @@ def pooling2d(
         "pooling2d", tensor_in, channels, _both_sides(window), stride, dilation, padding, round_up=round_up
     )
     settings = {"dilation": dilation} if pooling_mode == "MAX" else {"count_include_pad": not data_mode}
-    return _operator(
-        "pooling2d",
-        shape,
-        tensor_in.dtype,
-        lambda x: pool(x, window, stride, padding, ceil_mode=round_up, **settings),
-        tensor_in,
-    )
+    return _launching(
+        "pooling2d", shape, tensor_in.dtype, operator, [tensor_in], kernel=window, stride=stride, padding=padding,
+        ceil_mode=round_up, **settings,
+    )  # fmt: skip

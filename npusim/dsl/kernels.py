@@ -1,4 +1,4 @@
-"""Schedules, the kernels that are built from them, and the registry of operators."""
+"""Schedules, the kernels that are built from them, and TBE's decorators for the functions that build them."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,8 @@ from npusim.ops.vector.tiling import Options
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 
-_OPERATORS: dict[str, Callable[..., "Kernel"]] = {}
+# The user's own functions, as get_operator and get_op_compute return them. Kernels come from ops/registry.py.
+_BUILDERS: dict[str, Callable[..., "Kernel"]] = {}
 _COMPUTES: dict[str, Callable[..., Any]] = {}
 _BUILT: ContextVar[list["Kernel"] | None] = ContextVar("built", default=None)
 
@@ -70,16 +71,12 @@ class Kernel:
         )
         given, sizes = dict(zip(self.tensors, shaped)), dict[Var, int]()
         values = {node: self._bind(node, given[node], sizes) for node in self.tensors if node.compute is None}
-        outputs, launches = self.schedule.outputs, list[Run]()
+        outputs = self.schedule.outputs
         for node in outputs:
             self._bind(node, given[node], dict(sizes))
-        with Device.current() as device:
-            device.on_launch.append(launches.append)
-            try:
-                self._compute(values, sizes)
-                self._store([values[node] for node in outputs], [given[node] for node in outputs])
-            finally:
-                device.on_launch.remove(launches.append)
+        with Device.current() as device, device.record() as launches:
+            self._compute(values, sizes)
+            self._store([values[node] for node in outputs], [given[node] for node in outputs])
         if not launches:
             raise InputError(f"{self.name} has nothing to compute: its outputs are empty")
         return launches[0] if len(launches) == 1 else Run.of_sequence(self.name, launches)
@@ -113,7 +110,7 @@ class Kernel:
         """The results of matmul, convolution and pooling are already in memory, and are only handed over."""
         pending = []
         for node, result, array in zip(self.schedule.outputs, results, arrays):
-            if result.op != "tensor" or node.name not in ("matmul", "conv", "pooling2d"):
+            if not node.stored:
                 pending.append((result, array))
                 continue
             with reported_at(node.line):
@@ -172,7 +169,7 @@ def register_operator(op_type: str, pattern: Any = None) -> Callable[[Callable[.
                 raise InputError(f"the operator {op_type} built no kernel; end {function.__name__} with dsl.build")
             return built[-1] if built else result
 
-        _OPERATORS[op_type] = operator
+        _BUILDERS[op_type] = operator
         return operator
 
     return register
@@ -194,7 +191,7 @@ def _look_up(registry: Mapping[str, Any], op_type: str) -> Any:
     return registry[op_type]
 
 
-get_operator, get_op_compute = (functools.partial(_look_up, registry) for registry in (_OPERATORS, _COMPUTES))
+get_operator, get_op_compute = (functools.partial(_look_up, registry) for registry in (_BUILDERS, _COMPUTES))
 
 
 def classify(ins: Sequence[Mapping[str, Any]], mode: Any = None, extra_params: Any = None) -> list[Any]:

@@ -49,6 +49,7 @@ class Tensor:
     dtype: str
     args: tuple["Tensor", ...] = ()
     compute: Callable[..., Any] | None = None
+    stored: bool = False  # whether `compute` launches an operator, which leaves the result in memory
     line: Line = dataclasses.field(default_factory=user_line)
     serial: int = dataclasses.field(default_factory=itertools.count().__next__)
 

@@ -8,8 +8,8 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from npusim.errors import InputError
-from npusim.graph import kernels
 from npusim.graph.ir import Graph, Shape, Tensor
+from npusim.graph.launch import launch
 from npusim.graph.onnx_import import Source
 from npusim.graph.settings import OnnxSettings
 from npusim.hardware import Chip
@@ -63,8 +63,8 @@ def compute(graph: Graph, feeds: Mapping[str, np.ndarray], chip: Chip) -> list[n
 
     with Device(chip):
         for node in graph.nodes:
-            results = kernels.launch(node, {role: array_of(x) for role, x in node.inputs.items()})
-            arrays |= {y: result.reshape(y.stored_shape) for y, result in zip(node.outputs, results)}
+            results = launch(node, {role: array_of(x) for role, x in node.inputs.items()})
+            arrays |= {y: np.asarray(result).reshape(y.stored_shape) for y, result in zip(node.outputs, results)}
     return [array_of(tensor) for tensor in graph.outputs]
 
 

@@ -53,12 +53,12 @@ def use_half_maths(graph: Graph) -> None:
     """Compute softmax and layer norm in float16, but for their sums."""
     for node in graph.nodes:
         if node.call and node.call.function in ("softmax", "layer_norm"):
-            node.attributes["calls"] = (node.call._replace(function=f"half_{node.call.function}"),)
+            node.calls = (node.call._replace(function=f"half_{node.call.function}"),)
 
 
 def fuse_convolutions(graph: Graph) -> None:
     """Fold batch norms into the weights, and take a residual and an activation into the epilogue."""
-    _fuse_epilogues(graph, "conv", _into_conv)
+    _fuse_epilogues(graph, "conv2d", _into_conv)
 
 
 def fuse_matmuls(graph: Graph) -> None:
@@ -171,8 +171,7 @@ def _joined(members: list[Node]) -> Node:
     inputs = _outer(members)
     slots = {tensor: Slot(number) for number, tensor in enumerate(inputs + [member.output for member in members])}
     calls: list[Call] = [
-        member.attributes["calls"][0]._replace(arguments=tuple(slots.get(x, x) for x in member.arguments))
-        for member in members
+        member.calls[0]._replace(arguments=tuple(slots.get(x, x) for x in member.arguments)) for member in members
     ]
     kinds = [kind for member in members for kind in member.kinds]
-    return Node("vector", members[0].name, kinds, numbered(inputs), members[-1].outputs, {"calls": tuple(calls)})
+    return Node("vector", members[0].name, kinds, numbered(inputs), members[-1].outputs, calls=tuple(calls))

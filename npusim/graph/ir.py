@@ -8,9 +8,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npusim.ops.conv import Filter
+from npusim.ops.matmul.operands import Nz
 from npusim.ops.vector.expression import storage_type
+from npusim.runtime.arrays import HostArray
 
 Shape = tuple[int, ...]
+
+
+class PackedMatrix(NamedTuple):
+    """Says that a constant holds a matrix of this shape as NZ."""
+
+    shape: Shape
+
+    def wrap(self, array: HostArray) -> Nz:
+        return Nz(array, self.shape)
+
+
+class PackedFilter(NamedTuple):
+    """Says that a constant holds OIHW weights of this shape as FRACTAL_Z."""
+
+    shape: Shape
+    groups: int
+    c0: int
+
+    def wrap(self, array: HostArray) -> Filter:
+        return Filter(array, self.shape, self.groups, self.c0)
 
 
 @dataclass(eq=False)
@@ -21,6 +44,7 @@ class Tensor:
     constant: bool = False
     value: np.ndarray | None = None  # of a constant; a model that is only timed has no weights
     c0: int = 0  # the channels in a block of NC1HWC0, or 0 for row-major
+    packing: PackedMatrix | PackedFilter | None = None
 
     @property
     def size(self) -> int:
@@ -62,7 +86,10 @@ class Call(NamedTuple):
 
 @dataclass(eq=False)
 class Node:
-    """`op` names a function of kernels.py, which takes the inputs and the attributes as keywords."""
+    """`op` names an operator of the registry, which takes the inputs and the attributes.
+
+    It may also be "vector" for `calls` that run as one kernel, "view" for a free change of shape, or a collective.
+    """
 
     op: str
     name: str
@@ -70,6 +97,7 @@ class Node:
     inputs: dict[str, Tensor]
     outputs: list[Tensor]
     attributes: dict[str, Any] = field(default_factory=dict)
+    calls: tuple[Call, ...] = ()
     lane: int = 0  # its micro-batch; lanes do not wait for each other's collectives
 
     @property
@@ -79,27 +107,27 @@ class Node:
     @property
     def call(self) -> Call | None:
         """The function of a vector operator that has just one."""
-        calls = self.attributes.get("calls", ())
-        return calls[0] if len(calls) == 1 else None
+        return self.calls[0] if len(self.calls) == 1 else None
 
     @property
     def arguments(self) -> list[Any]:
         """The tensors and numbers that `call` takes."""
         inputs = list(self.inputs.values())
-        return [inputs[x.number] if isinstance(x, Slot) else x for x in self.attributes["calls"][0].arguments]
+        return [inputs[x.number] if isinstance(x, Slot) else x for x in self.calls[0].arguments]
 
 
 def numbered(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-    return {f"x{number}": tensor for number, tensor in enumerate(tensors)}
+    """Return inputs that the operator takes in order, and not by name."""
+    return {str(number): tensor for number, tensor in enumerate(tensors)}
 
 
 def vector_node(
-    name: str, kind: str, function: str, arguments: Sequence[Any], outputs: Sequence[Tensor], **keywords: Any
+    name: str, kind: str, function: str, arguments: Sequence[Any], outputs: Sequence[Tensor], /, **keywords: Any
 ) -> Node:
     inputs = list(dict.fromkeys(x for x in arguments if isinstance(x, Tensor)))
     slots = tuple(Slot(inputs.index(x)) if isinstance(x, Tensor) else x for x in arguments)
     call = Call(function, slots, tuple(keywords.items()), outputs[0].dtype)
-    return Node("vector", name, [kind], numbered(inputs), list(outputs), {"calls": (call,)})
+    return Node("vector", name, [kind], numbered(inputs), list(outputs), calls=(call,))
 
 
 @dataclass

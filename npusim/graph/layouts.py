@@ -5,22 +5,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npusim.graph.ir import Graph, Node, Shape, Tensor, derive
+from npusim.graph.ir import Graph, Node, PackedFilter, PackedMatrix, Tensor, derive
 from npusim.isa.dtypes import DataType
 from npusim.ops.conv import pack_filter
 from npusim.ops.conv.filters import SMALL_C0
-from npusim.ops.matmul import Nz
 from npusim.ops.matmul.fractal import MAX_COLUMNS
+from npusim.ops.matmul.operands import Nz
 from npusim.runtime.arrays import Placeholder
 
-_NEED_BLOCKS = ("conv", "max_pool", "avg_pool")
+_NEED_BLOCKS = ("conv2d", "max_pool2d", "avg_pool2d")
 _MAX_SMALL_CHANNEL_WIDTH = 512
 # These keep the channels that pad a block finite, so that the next convolution's zero weights hide them.
 _KEEP_FINITE = {
     "abs", "add", "affine", "clip", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "maximum", "minimum", "mish",
     "mul", "neg", "prelu", "quantize", "relu", "relu6", "sigmoid", "silu", "square", "sub", "tanh",
 }  # fmt: skip
-_NEED_AXES = {"layer_norm", "half_layer_norm", "rms_norm", "add_rms_norm", "dynamic_quant"}
+_NEED_AXES = {"layer_norm", "half_layer_norm", "rms_norm", "residual_rms_norm", "dynamic_quant"}
 
 
 def _c0(tensor: Tensor) -> int:
@@ -37,7 +37,7 @@ def _takes_either(node: Node) -> bool:
         return whole or node.attributes["axis"] != 1
     if node.op != "vector":
         return node.op == "view" and node.inputs["x"].shape == shape
-    calls = node.attributes["calls"]
+    calls = node.calls
     if any(call.function in _NEED_AXES or "axis" in dict(call.keywords) for call in calls):
         return False
     finite = shape[1] % _c0(node.output) == 0 or all(call.function in _KEEP_FINITE for call in calls)
@@ -90,13 +90,12 @@ def assign_layouts(graph: Graph, keep_blocks: bool, small_channel: bool, blocked
         elif x.shape[2:] == (1, 1) and y.size_bytes == source.size_bytes:
             nodes.append(Node("view", x.name, ["TransData"], {"x": source}, [y]))
         else:
-            op, attributes = ("to_blocked", {"c0": c0}) if c0 else ("to_plain", {"channels": x.shape[1]})
-            nodes.append(Node(op, x.name, ["TransData"], {"x": source}, [y], attributes))
+            nodes.append(_conversion(source, y))
         return y
 
     for node in graph.nodes:
         for role, x in node.inputs.items():
-            if node.op == "conv" and role not in ("x", "residual"):
+            if node.op == "conv2d" and role not in ("x", "residual"):
                 continue
             c0 = SMALL_C0 if small_channel and role == "x" and _has_small_channels(node) else 0
             channels = node.output.shape[1] if node in blocked and node.op != "concat" else 0
@@ -109,9 +108,19 @@ def assign_layouts(graph: Graph, keep_blocks: bool, small_channel: bool, blocked
     graph.nodes = nodes
 
 
+def _conversion(x: Tensor, y: Tensor) -> Node:
+    """The batch is left open, since it may run in slices."""
+    node = Node("trans_data", x.name, ["TransData"], {"x": x}, [y])
+    if y.c0:
+        node.attributes = {"src": "NCHW", "dst": "NC1HWC0", "c0": y.c0}
+    else:
+        node.attributes = {"src": "NC1HWC0", "dst": "NCHW", "shape": (-1, *y.shape[1:])}
+    return node
+
+
 def _has_small_channels(node: Node) -> bool:
     x = node.inputs["x"]
-    if node.op != "conv" or x.c0 or node.attributes["groups"] > 1 or DataType(x.dtype).bits != 16:
+    if node.op != "conv2d" or x.c0 or node.attributes["groups"] > 1 or DataType(x.dtype).bits != 16:
         return False
     return x.shape[1] <= SMALL_C0 and x.shape[3] % 4 == 0 and node.output.shape[3] <= _MAX_SMALL_CHANNEL_WIDTH
 
@@ -143,8 +152,10 @@ def assign_fractals(graph: Graph) -> None:
         if node.op == "fractal_matmul":
             a = node.inputs["a"]
             if a not in in_nz:
-                in_nz[a] = dataclasses.replace(a)
-                nodes.append(Node("to_nz", a.name, ["TransData"], {"x": a}, [in_nz[a]]))
+                matrix = dataclasses.replace(a, shape=(a.size // a.shape[-1], a.shape[-1]))
+                in_nz[a], formats = dataclasses.replace(a), {"src": "ND", "dst": "NZ"}
+                nodes.append(Node("view", a.name, ["TransData"], {"x": a}, [matrix]))
+                nodes.append(Node("trans_data", a.name, ["TransData"], {"x": matrix}, [in_nz[a]], formats))
             node.inputs["a"] = in_nz[a]
             if all(reader and reader.op == node.op for reader in readers[node.output]):
                 node.attributes["out_nz"], in_nz[node.output] = True, node.output
@@ -156,19 +167,28 @@ def pack_weights(graph: Graph) -> None:
     """Store filters as FRACTAL_Z and matrices as NZ, as a compiler does before the model runs."""
     packed: dict[Tensor, Tensor] = {}
     for node in graph.nodes:
-        if node.op == "conv":
-            w, how = node.inputs["w"], (node.attributes["groups"], node.inputs["x"].c0 == SMALL_C0)
-            shape: Shape = pack_filter(Placeholder(w.shape, w.dtype), *how).data.shape
-            node.attributes["filter_shape"] = w.shape
-            node.inputs["w"] = derive(
-                w.name, shape, w.dtype, lambda v, w=w, how=how: pack_filter(_typed(v, w), *how).data, w
-            )
+        if node.op == "conv2d":
+            small_channel = node.inputs["x"].c0 == SMALL_C0
+            node.inputs["w"] = _packed_filter(node.inputs["w"], node.attributes["groups"], small_channel)
         elif node.op in ("matmul", "fractal_matmul") and node.inputs["b"].constant:
             b = node.inputs["b"]
             if b not in packed:
-                shape = Nz.pack(Placeholder(b.shape, b.dtype)).array.shape
-                packed[b] = derive(b.name, shape, b.dtype, lambda v, b=b: Nz.pack(_typed(v, b)).array, b)
-            node.attributes["nz_shape"], node.inputs["b"] = b.shape, packed[b]
+                packed[b] = _packed_matrix(b)
+            node.inputs["b"] = packed[b]
+
+
+def _packed_filter(w: Tensor, groups: int, small_channel: bool) -> Tensor:
+    blank = pack_filter(Placeholder(w.shape, w.dtype), groups, small_channel)
+    y = derive(w.name, blank.data.shape, w.dtype, lambda v: pack_filter(_typed(v, w), groups, small_channel).data, w)
+    y.packing = PackedFilter(w.shape, groups, blank.c0)
+    return y
+
+
+def _packed_matrix(b: Tensor) -> Tensor:
+    blank = Nz.pack(Placeholder(b.shape, b.dtype))
+    y = derive(b.name, blank.array.shape, b.dtype, lambda value: Nz.pack(_typed(value, b)).array, b)
+    y.packing = PackedMatrix(b.shape)
+    return y
 
 
 def _typed(value: np.ndarray, tensor: Tensor) -> np.ndarray:

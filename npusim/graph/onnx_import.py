@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from npusim.errors import InputError
 from npusim.graph.ir import Graph, Node, Shape, Tensor
-from npusim.graph.onnx_operators import CONVERTERS, Lacking, Operator
+from npusim.graph.onnx_operators import Lacking, Operator, find_converter
 
 MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights in other files
 MAX_NODES = 100_000
@@ -132,7 +132,7 @@ class _Walk:
             has_body = any(attribute.HasField("g") for attribute in node.attribute)
             varies = has_body or (_kind(node) not in ("Shape", "Size") and not varying.isdisjoint(node.input))
             varying.update(node.output if varies else ())
-            if node.domain not in _OWN_DOMAINS or (varies and node.op_type not in CONVERTERS):
+            if node.domain not in _OWN_DOMAINS or (varies and not find_converter(node.op_type)):
                 self.lacking[_kind(node)] += 1
             elif all(name in self.tensors for name in node.input if name):
                 self._visit(node, varies)
@@ -185,7 +185,9 @@ class _Walk:
                 if node.op_type != "Split" and not self._needed.isdisjoint(node.output[1:]):
                     raise Lacking("with its further outputs")
                 operator = Operator(name, node.op_type, self.source.opset, inputs, outputs, attributes, self.nodes)
-                CONVERTERS[node.op_type](operator)
+                convert = find_converter(node.op_type)
+                assert convert
+                convert(operator)
             elif all(map(self._needs_value, outputs)):
                 self._fold(node, inputs, outputs)
         except Lacking as detail:

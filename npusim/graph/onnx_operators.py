@@ -1,6 +1,7 @@
 """What each ONNX operator becomes. A converter appends nodes that end in the operator's outputs."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from npusim.graph.ir import Node, Shape, Tensor, derive, numbered, vector_node
+from npusim.ops.registry import OPERATORS, find_onnx_type
 from npusim.ops.vector.expression import dense_strides
 
+_OBSOLETE_ATTRIBUTES = ("broadcast", "consumed_inputs")  # of early opsets; they change no result
 _LARGEST = {"float16": 65504.0, "int32": 2**31 - 1}
 
 
@@ -50,17 +53,15 @@ class Operator:
     def temporary(self, shape: Sequence[int]) -> Tensor:
         return Tensor(f"{self.y.name}#{len(self.nodes)}", tuple(shape), self.y.dtype)
 
-    def emit(self, op: str, inputs: dict[str, Any], y: Tensor | None = None, **attributes: Any) -> Tensor:
+    def emit(self, op: str, inputs: dict[str, Any], y: Tensor | None = None, /, **attributes: Any) -> Tensor:
         given = {role: tensor for role, tensor in inputs.items() if tensor is not None}
         self.nodes.append(Node(op, self.name, [self.kind], given, [y or self.y], attributes))
         return y or self.y
 
     def vector(self, function: str, *arguments: Any, y: Tensor | None = None, **keywords: Any) -> Tensor:
-        """Constants of one element become numbers, which instructions take directly."""
-        rank = max(len(x.shape) for x in arguments if isinstance(x, Tensor) and not x.constant)
-        scalars = [x for x in arguments if isinstance(x, Tensor) and x.size == 1 and len(x.shape) <= rank]
-        given = [_number(x) if x in scalars and x.value is not None else x for x in arguments]
-        self.nodes.append(vector_node(self.name, self.kind, function, given, [y or self.y], **keywords))
+        self.nodes.append(
+            vector_node(self.name, self.kind, function, _with_numbers(arguments), [y or self.y], **keywords)
+        )
         return y or self.y
 
     def view(self, x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -78,7 +79,16 @@ class Operator:
             self.emit("view", {"x": y})
 
     def strided(self, y: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> None:
-        self.emit("strided", {"x": self.x}, y, shape=tuple(shape), strides=tuple(strides), offset=offset)
+        self.emit("as_strided", {"x": self.x}, y, shape=tuple(shape), strides=tuple(strides), offset=offset)
+
+
+def _with_numbers(arguments: Sequence[Tensor | float]) -> list[Tensor | float]:
+    """Constants of one element become numbers, which instructions take directly."""
+    rank = max(len(x.shape) for x in arguments if isinstance(x, Tensor) and not x.constant)
+    return [
+        _number(x) if isinstance(x, Tensor) and x.size == 1 and len(x.shape) <= rank and x.value is not None else x
+        for x in arguments
+    ]
 
 
 def _number(constant: Tensor) -> Any:
@@ -86,6 +96,21 @@ def _number(constant: Tensor) -> Any:
     assert constant.value is not None
     value, largest = constant.value.item(), _LARGEST.get(constant.dtype, math.inf)
     return int(value) if isinstance(value, bool) else min(max(value, -largest), largest)
+
+
+def _plain(name: str, op: Operator) -> None:
+    """The registry's operator takes the inputs in order and the attributes by name."""
+    operator, inputs = OPERATORS[name], [x for x in op.inputs if x]
+    given = {key: op.get(key) for key in op.attributes if key not in _OBSOLETE_ATTRIBUTES}
+    attributes = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
+    try:
+        inspect.signature(operator.expression or operator.launch).bind(*inputs, **attributes)
+    except TypeError:
+        raise Lacking(f"with {', '.join(attributes) or 'these inputs'}") from None
+    if operator.expression:
+        op.nodes.append(vector_node(op.name, op.kind, name, _with_numbers(inputs), [op.y], **attributes))
+    else:
+        op.emit(name, numbered(inputs), **attributes)
 
 
 # Convolution and pooling
@@ -116,19 +141,19 @@ def _conv(op: Operator) -> None:
         raise Lacking("whose weights are not constants")
     x, w = (op.view(tensor, _image(tensor.shape)) for tensor in op.inputs[:2])
     inputs = {"x": x, "w": w, "bias": op.optional(2)}
-    op.as_shape(_image(op.y.shape), lambda y: op.emit("conv", inputs, y, groups=op.get("group", 1), **_window(op)))
+    op.as_shape(_image(op.y.shape), lambda y: op.emit("conv2d", inputs, y, groups=op.get("group", 1), **_window(op)))
 
 
 def _pool(op: Operator) -> None:
     x, averages = op.view(op.x, _image(op.x.shape)), "Average" in op.kind
-    window = {}
+    name, window = "avg_pool2d" if averages else "max_pool2d", {}
     if "Global" not in op.kind:
         window = _window(op) | {"kernel": (1, *op.get("kernel_shape"))[-2:], "ceil_mode": bool(op.get("ceil_mode"))}
     if averages and window:
         window["count_include_pad"] = bool(op.get("count_include_pad"))
         if window.pop("dilation") != (1, 1):
             raise Lacking("with dilations")
-    op.as_shape(_image(op.y.shape), lambda y: op.emit("avg_pool" if averages else "max_pool", {"x": x}, y, **window))
+    op.as_shape(_image(op.y.shape), lambda y: op.emit(name, {"x": x}, y, **window))
 
 
 def _lrn(op: Operator) -> None:
@@ -143,7 +168,7 @@ def _lrn(op: Operator) -> None:
         "x": op.vector("square", scaled, y=op.temporary(shape)),
         "w": Tensor(f"{op.name}#band", band.shape, op.x.dtype, True, band),
     }
-    value = op.emit("conv", inputs, op.temporary(shape), groups=1)
+    value = op.emit("conv2d", inputs, op.temporary(shape), groups=1)
     for function, *arguments in (("add", op.get("bias", 1.0)), ("log",), ("mul", -op.get("beta", 0.75)), ("exp",)):
         value = op.vector(function, value, *arguments, y=op.temporary(shape))
     op.vector("mul", op.x, value)
@@ -203,6 +228,10 @@ def _div(op: Operator) -> None:
 
 def _cast(op: Operator) -> None:
     op.emit("view", {"x": op.x}) if op.x.dtype == op.y.dtype else op.vector("cast", op.x, dtype=op.y.dtype)
+
+
+def _gelu(op: Operator) -> None:
+    op.vector("gelu", op.x, approximate=op.get("approximate", "none"))
 
 
 def _clip(op: Operator) -> None:
@@ -327,16 +356,10 @@ def _pad(op: Operator) -> None:
     op.emit("view", {"x": x})
 
 
-_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Greater Less Log Mish Mul
-    Neg Reciprocal Relu Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Where"""
-_FUNCTIONS = {kind: kind.lower() for kind in _SAME_NAME.split()} | {
-    "And": "logical_and", "GreaterOrEqual": "greater_equal", "HardSwish": "hard_swish", "LessOrEqual": "less_equal",
-    "Not": "logical_not", "Or": "logical_or", "Pow": "power", "PRelu": "prelu", "Round": "rint", "Xor": "not_equal",
-}  # fmt: skip
 _with = functools.partial
 
-CONVERTERS: dict[str, Callable[[Operator], Any]] = {
-    **{kind: _with(_function, name) for kind, name in _FUNCTIONS.items()},
+# Only for the operators that are not one of the registry's as they stand.
+_CONVERTERS: dict[str, Callable[[Operator], None]] = {
     **{f"Reduce{how}": _with(_reduce, f"reduce_{how.lower()}") for how in ("Max", "Mean", "Min", "Prod", "Sum")},
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"), _pool),
     **dict.fromkeys(("Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
@@ -348,9 +371,8 @@ CONVERTERS: dict[str, Callable[[Operator], Any]] = {
     "Concat": _concat,
     "Conv": _conv,
     "Div": _div,
-    "Elu": _with(_function, "elu", alpha=1.0),
     "Gather": _gather,
-    "Gelu": lambda op: op.vector("gelu", op.x, approximate=op.get("approximate", "none")),
+    "Gelu": _gelu,
     "Gemm": _gemm,
     "HardSigmoid": _with(_function, "hard_sigmoid", alpha=0.2, beta=0.5),
     "LayerNormalization": _with(_layer_norm, "layer_norm"),
@@ -369,3 +391,8 @@ CONVERTERS: dict[str, Callable[[Operator], Any]] = {
     "Sum": _with(_variadic, "add"),
     "Transpose": _transpose,
 }
+
+
+def find_converter(op_type: str) -> Callable[[Operator], None] | None:
+    operator = find_onnx_type(op_type)
+    return _CONVERTERS.get(op_type, functools.partial(_plain, operator.name) if operator else None)

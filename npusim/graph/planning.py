@@ -49,7 +49,7 @@ def _is_by_image(node: Node, batch: int) -> bool:
     if not any(x.c0 for x in tensors) or node.attributes.get("axis") == 0:
         return False
     return all(x.shape[0] == batch for x in tensors if not x.constant) and (
-        node.op == "conv" or all(x.shape[0] == 1 for x in tensors if x.constant)
+        node.op == "conv2d" or all(x.shape[0] == 1 for x in tensors if x.constant)
     )
 
 

@@ -47,13 +47,13 @@ def _stay_int8(graph: Graph) -> set[Tensor]:
     readers, narrow = graph.readers(), set[Tensor]()
 
     def takes_int8(reader: Node | None, x: Tensor) -> bool:
-        if not reader or reader.op != "conv" or not _roles(reader):
+        if not reader or reader.op != "conv2d" or not _roles(reader):
             return False
         return reader.output in narrow or reader.inputs.get("residual") is not x
 
     for node in reversed(graph.nodes):
         y, residual = node.output, node.inputs.get("residual")
-        able = node.op == "conv" and _roles(node) and y.shape[1] % 32 == 0 and not (residual and residual.constant)
+        able = node.op == "conv2d" and _roles(node) and y.shape[1] % 32 == 0 and not (residual and residual.constant)
         if able and all(takes_int8(reader, y) for reader in readers[y]):
             narrow.add(y)
     return narrow
@@ -61,7 +61,7 @@ def _stay_int8(graph: Graph) -> set[Tensor]:
 
 def _roles(node: Node) -> tuple[str, str] | None:
     """Return the names of the activation and the weights. Layers that would not fill int8's blocks stay as they are."""
-    if node.op == "conv":
+    if node.op == "conv2d":
         x = node.inputs["x"]
         return ("x", "w") if node.attributes["groups"] == 1 and x.stored_shape[1] % 2 == 0 else None
     constant = node.op == "matmul" and node.inputs["b"].constant and len(node.inputs["b"].shape) == 2
@@ -70,7 +70,7 @@ def _roles(node: Node) -> tuple[str, str] | None:
 
 def _quantise_weights(node: Node, role: str, step: float, out_step: float) -> None:
     w, bias = node.inputs[role], node.inputs.get("bias")
-    axis = 0 if node.op == "conv" or node.attributes.get("transpose_b") else 1
+    axis = 0 if node.op == "conv2d" or node.attributes.get("transpose_b") else 1
     others = tuple(other for other in range(len(w.shape)) if other != axis)
     shape = (w.shape[axis],)
     steps = derive(w.name, shape, "float32", lambda v: np.maximum(abs(v).max(others), 1e-8) / _LARGEST, w)

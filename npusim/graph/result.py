@@ -84,18 +84,21 @@ class ModelRun:
                 key = step.name, task.node.name if by_name else task.node
                 time_us = count * sum(activity.time_us for activity in activities)
                 totals[key].update(calls=count, time_us=time_us)
-                variant = variants[key].setdefault(task.run or task.node, [0, 0, task])
-                variant[:2] = variant[0] + time_us, variant[1] + count * task.repeats
+                variant = variants[key].setdefault(task.timed or task.node, [0, 0, task])
+                variant[:2] = (
+                    variant[0] + time_us,
+                    variant[1] + count * (task.timed.sample.repeats if task.timed else 1),
+                )
         rows = []
         for key, total in totals.items():
             task = max(variants[key].values(), key=lambda variant: variant[0])[2]
-            node, runs = task.node, [(calls, t.run.schedule) for _, calls, t in variants[key].values() if t.run]
+            node, runs = task.node, [(calls, t.timed.run.schedule) for _, calls, t in variants[key].values() if t.timed]
             dram = sum(calls * (s.traffic(DRAM_READ_BYTES) + s.traffic(DRAM_WRITE_BYTES)) for calls, s in runs)
             row = {
                 "phase": key[0], "name": node.name, "type": "+".join(dict.fromkeys(node.kinds)),
                 "shape": "x".join(map(str, (node.outputs or [node.inputs["x"]])[0].shape)), "calls": total["calls"],
                 "time_us": total["time_us"], "share": total["time_us"] / self.time_us, "dram_mib": dram / 2**20,
-                "limit": task.run.limit if task.run else "Links",
+                "limit": task.timed.run.limit if task.timed else "Links",
             }  # fmt: skip
             rows.append((row, task))
         return rows
@@ -118,9 +121,9 @@ class ModelRun:
         if not found:
             raise InputError(f"there is no operator {operator}: the table has rows 0 to {len(self._rows) - 1}")
         row, task = max(found, key=lambda entry: entry[0]["time_us"])
-        if task.run is None:
+        if task.timed is None:
             raise InputError(f"'{row['name']}' is a collective and runs no kernel; `npusim collective` times those")
-        return task.run
+        return task.timed.run
 
     @functools.cached_property
     def timeline(self) -> "pd.DataFrame":

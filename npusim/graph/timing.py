@@ -2,20 +2,18 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from npusim.graph import kernels
 from npusim.graph.ir import Node, Shape, Tensor
+from npusim.graph.launch import launch_sample
 from npusim.graph.planning import Memory, Stage
 from npusim.graph.residency import Found, Residency
 from npusim.graph.settings import Settings
 from npusim.hardware.system import System
-from npusim.ops.attention.host import Attention
+from npusim.ops.timing import OperatorTime, Preload, time_operator
 from npusim.ops.vector.expression import storage_type
-from npusim.result.run import Run
 from npusim.runtime.arrays import Placeholder
-from npusim.runtime.device import Device
 from npusim.runtime.streams import Activity, Event, Stream
 from npusim.system.cluster import Cluster
 
@@ -25,8 +23,7 @@ _WALKED_SLICES = 2  # the first finds the weights cold, and the second stands fo
 
 class Task(NamedTuple):
     node: Node
-    run: Run | None  # None for a collective
-    repeats: float = 1  # above 1 where the run is a sample of a long attention
+    timed: OperatorTime | None  # None for a collective
 
 
 class Played(NamedTuple):
@@ -44,7 +41,7 @@ def _shape(tensor: Tensor, samples: int) -> Shape:
 class Timer:
     def __init__(self, system: System, settings: Settings) -> None:
         self.system, self.chip, self.settings = system, system.chip, settings
-        self._simulated: dict[Any, tuple[Run, float]] = {}
+        self._simulated: dict[Hashable, OperatorTime] = {}
 
     def tasks(self, stages: Sequence[Stage], memory: Memory, warm: bool = False) -> list[Task]:
         """With `warm`, L2 starts as a pass through the same graph leaves it."""
@@ -91,38 +88,27 @@ class Timer:
         inputs = tuple((role, _shape(x, samples), x.dtype) for role, x in node.inputs.items())
         # Whether a bias is in L2 matters too little to be worth another simulation.
         present = tuple(here and len(x.shape) > 1 for here, x in zip(found.inputs, node.inputs.values()))
-        key = node.op, inputs, tuple(node.attributes.items()), present, found.dirty
+        packings = tuple(x.packing for x in node.inputs.values())
+        key = node.op, inputs, packings, tuple(node.attributes.items()), node.calls, present, found.dirty
         if key not in self._simulated:
             self._simulated[key] = self._simulate(node, inputs, Found(present, found.dirty))
             gc.collect(0)  # only what this simulation left behind
-        return Task(node, *self._simulated[key])
+        return Task(node, self._simulated[key])
 
-    def _simulate(self, node: Node, inputs: Sequence[tuple[str, Shape, str]], found: Found) -> tuple[Run, float]:
+    def _simulate(self, node: Node, inputs: Sequence[tuple[str, Shape, str]], found: Found) -> OperatorTime:
         arrays = {role: Placeholder(shape, storage_type(dtype)) for role, shape, dtype in inputs}
-        runs: list[Run] = []
-        repeats = 1.0
-        with Device(self.chip, timing_only=True) as device:
-            device.on_launch.append(runs.append)
-            present = [array for array, here in zip(arrays.values(), found.inputs) if here]
-            older = Placeholder(max(int(device.l2.capacity) - sum(array.nbytes for array in present), 0), "uint8")
-            if found.dirty and older.size:
-                device.preload(older, found.dirty)
-            for array in present:
-                device.preload(array)
-            if node.op == "attention":
-                attention = Attention(*arrays.values(), **node.attributes)
-                repeats = attention.keep_sample()
-                attention.launch()
-            else:
-                kernels.launch(node, arrays)
-        return Run.of_sequence("+".join(node.kinds), runs), repeats
+        l2 = [Preload(array) for array, here in zip(arrays.values(), found.inputs) if here]
+        if found.dirty:
+            older_bytes = int(self.chip.l2.size_mib * 2**20) - sum(entry.array.nbytes for entry in l2)
+            l2.insert(0, Preload(Placeholder(max(older_bytes, 0), "uint8"), found.dirty))
+        return time_operator("+".join(node.kinds), lambda: launch_sample(node, arrays), self.chip, l2)
 
     def play(self, tasks: Sequence[Task], host_us: float = 0) -> Played:
         """Dispatch the tasks, after `host_us` of the host's own work, and wait for them."""
         cluster = Cluster(self.system, like_cards=True)
         device, group = cluster.devices[0], cluster.communicator()
         compute = device.stream("compute")
-        links = device.stream("collectives") if any(task.run is None for task in tasks) else compute
+        links = device.stream("collectives") if any(task.timed is None for task in tasks) else compute
         pending: dict[int, Event] = {}
         played = []
         if host_us:
@@ -133,7 +119,7 @@ class Timer:
                 node = task.node
                 if eager:
                     device.host_work(self.system.host.framework_op_us, node.name)
-                if task.run is None:
+                if task.timed is None:
                     links.wait(compute.record())
                     getattr(group, node.op)(Placeholder(node.inputs["x"].shape, node.inputs["x"].dtype), links)
                     pending[node.lane] = links.record()
@@ -141,9 +127,9 @@ class Timer:
                     continue
                 if node.lane in pending:
                     compute.wait(pending.pop(node.lane))
-                played.append((task, _replay(compute, task.run, node.name, task.repeats)))
+                played.append((task, _replay(compute, task.timed, node.name)))
         return Played(played, cluster.activities, cluster.time_us)
 
 
-def _replay(stream: Stream, run: Run, name: str, repeats: float) -> list[Activity]:
-    return stream.replay(run, name) if repeats == 1 else [stream.hold(name, run.time_us * repeats)]
+def _replay(stream: Stream, timed: OperatorTime, name: str) -> list[Activity]:
+    return stream.replay(timed.run, name) if timed.sample.repeats == 1 else [stream.hold(name, timed.time_us)]

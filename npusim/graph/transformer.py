@@ -135,7 +135,7 @@ class _Lane:
             }
             how = {"causal": True} if name == "prefill" else {"paged": True}
             shape = (tokens, shard.heads * size)
-            results.append(self._emit("attention", f"{name}_attention", "FlashAttention", inputs, shape, **how))
+            results.append(self._emit("flash_attention", f"{name}_attention", "FlashAttention", inputs, shape, **how))
         return results[0]
 
     def _experts(self, x: Tensor) -> Tensor:
@@ -177,7 +177,9 @@ class _Lane:
         gamma = self._weight(name, (self.model.hidden_size,))
         if self.residual and self.settings.fuse_elementwise:
             outputs = [Tensor(name, self.hidden.shape, self.dtype) for _ in range(2)]
-            self._append(vector_node(name, "AddRmsNorm", "add_rms_norm", [self.hidden, self.residual, gamma], outputs))
+            self._append(
+                vector_node(name, "AddRmsNorm", "residual_rms_norm", [self.hidden, self.residual, gamma], outputs)
+            )
             x, self.residual = outputs
             return x
         added = self.residual and self._vector(f"{name}.add", "Add", "add", self.hidden, self.residual)
@@ -198,7 +200,7 @@ class _Lane:
     def _columns(self, name: str, kind: str, x: Tensor, start: int, count: int, shape: Shape = ()) -> Tensor:
         where = {"shape": (x.shape[0], count), "strides": (x.shape[1], 1), "offset": start}
         y = Tensor(name, shape or (x.shape[0], count), self.dtype)
-        return self._append(Node("strided", name, [kind], {"x": x}, [y], where)).output
+        return self._append(Node("as_strided", name, [kind], {"x": x}, [y], where)).output
 
     def _view(self, x: Tensor, shape: Shape) -> Tensor:
         return self._emit("view", x.name, "Reshape", {"x": x}, shape)

@@ -2,18 +2,28 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import TypedDict
 
 from npusim import asc
 from npusim.errors import InputError
 from npusim.isa.op import ceil_div, round_up
-from npusim.ops.matmul import Nz, matmul, quantisation_words
+from npusim.ops.matmul.operands import Nz, quantisation_words
+from npusim.ops.registry import Operator
 from npusim.replay.row import Row
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
 
 _TRANSPOSE_NAMES = (("transpose_a", "transpose_x1", "adj_x1"), ("transpose_b", "transpose_x2", "adj_x2"))
+
+
+class _Keywords(TypedDict):
+    """What every product is launched with."""
+
+    transpose_a: bool
+    transpose_b: bool
+    out_nz: bool
+    out_dtype: str
+    cores: int | None
 
 
 def _plain_shape(shape: tuple[int, ...], nz: bool) -> tuple[int, ...]:
@@ -23,11 +33,9 @@ def _plain_shape(shape: tuple[int, ...], nz: bool) -> tuple[int, ...]:
     return (*shape[:-4], shape[-3] * shape[-2], shape[-4] * shape[-1]) if nz else shape
 
 
-def _operands(row: Row) -> tuple[Any, Any, dict[str, Any]]:
+def _operands(row: Row) -> tuple[Placeholder | Nz, Placeholder | Nz, _Keywords]:
     """Return A, B, and the keywords that say how they and the result are stored."""
-    if len(row.inputs) < 2 or not row.outputs or None in (*row.inputs[:2], row.outputs[0]):
-        raise InputError("a matrix product has two inputs and an output")
-    arrays, out = row.inputs[:2], row.outputs[0]
+    arrays, out = (row.input(0), row.input(1)), row.output
     nz = ["NZ" in name for name in row.input_formats[:2]]
     shapes = [_plain_shape(array.shape, is_nz) for array, is_nz in zip(arrays, nz)]
     out_nz = "NZ" in row.output_formats[0] or (out.shape[-2:] == (16, 16) and out.ndim == max(map(len, shapes)) + 2)
@@ -48,27 +56,30 @@ def _operands(row: Row) -> tuple[Any, Any, dict[str, Any]]:
                 Nz(array, (*shape[:-2], *size[:: -1 if flip else 1])) if is_nz else array
                 for array, shape, size, flip, is_nz in zip(arrays, shapes, sizes, flips, nz)
             )
-            how = {"transpose_a": flips[0], "transpose_b": flips[1], "out_nz": out_nz, "out_dtype": out.dtype}
-            return a, b, how | {"cores": row.blocks}
+            keywords = _Keywords(
+                transpose_a=flips[0], transpose_b=flips[1], out_nz=out_nz, out_dtype=out.dtype.name, cores=row.blocks
+            )
+            return a, b, keywords
     raise InputError(f"no transposes make {shapes[0]} times {shapes[1]} give {out.shape}")
 
 
-def _per_channel(vector: Any, row: Row) -> Any:
+def _per_channel(vector: Placeholder | None, row: Row) -> Placeholder | None:
     """One value for the whole tensor is timed as one for each channel."""
     if vector is None or vector.size > 1:
         return vector
-    return Placeholder(row.outputs[0].shape[-1], vector.dtype)
+    return Placeholder(row.output.shape[-1], vector.dtype)
 
 
-def _matmul(row: Row) -> None:
-    a, b, how = _operands(row)
-    matmul(a, b, _per_channel(row.optional_input(2), row), hf32=bool(row.attributes.get("enable_hf32")), **how)
+def plain(row: Row, operator: Operator) -> None:
+    a, b, keywords = _operands(row)
+    bias = _per_channel(row.optional_input(2), row)
+    operator.launch(a, b, bias, hf32=bool(row.attributes.get("enable_hf32")), **keywords)
 
 
-def _quantised(row: Row) -> None:
+def quantised(row: Row, operator: Operator) -> None:
     """The inputs are x1, x2, scale, offset, bias and pertoken_scale. Profiles may leave out the absent ones."""
-    a, b, how = _operands(row)
-    out = row.outputs[0]
+    a, b, keywords = _operands(row)
+    out = row.output
     scale, bias, tokens = _per_channel(row.optional_input(2), row), None, None
     for vector in filter(None, map(row.optional_input, range(3, len(row.inputs)))):
         if vector.dtype == "float32" and vector.size in (math.prod(out.shape[:-1]), out.shape[-2]):
@@ -84,32 +95,23 @@ def _quantised(row: Row) -> None:
             scale = quantisation_words(scale)
         elif not asc.DataType(scale.dtype).is_float():
             scale = Placeholder(scale.shape, "float32")
-    matmul(a, b, bias, scale=scale, token_scale=tokens, **how)
+    operator.launch(a, b, bias, scale=scale, token_scale=tokens, **keywords)
 
 
-def _int8_weights(row: Row) -> None:
+def int8_weights(row: Row, operator: Operator) -> None:
     """The inputs are x, weight, antiquant_scale, antiquant_offset, quant_scale, quant_offset and bias."""
-    a, b, how = _operands(row)
+    a, b, keywords = _operands(row)
     scale, offset, bias = (_per_channel(row.optional_input(index), row) for index in (2, 3, 6))
-    matmul(a, b, bias, weight_scale=scale, weight_offset=offset, **how)
+    operator.launch(a, b, bias, weight_scale=scale, weight_offset=offset, **keywords)
 
 
-def _grouped(row: Row) -> None:
+def grouped(row: Row, operator: Operator) -> None:
     """A profile does not hold the sizes of the groups. Unless an attribute gives them, they are taken as even."""
-    a, b, how = _operands(row)
+    a, b, keywords = _operands(row)
     if len(a.shape) != 2 or len(b.shape) != 3:
         raise InputError("only groups that share out the rows of one input are simulated")
-    (m, _), groups, n = a.shape, b.shape[0], row.outputs[0].shape[-1]
-    sizes = row.attributes.get("group_sizes") or [ceil_div(m - group, groups) for group in range(groups)]
-    scale = Placeholder((groups, n), "float32") if b.dtype == "int8" and how["out_dtype"] != "int32" else None
-    scales: dict[str, Any] = {"scale" if a.dtype == b.dtype else "weight_scale": scale}
-    matmul(a, b, group_sizes=sizes, **scales, **how)
-
-
-OPERATORS: dict[str, Callable[[Row], None]] = {
-    "MatMul": _matmul,
-    "BatchMatMul": _matmul,
-    "QuantBatchMatmul": _quantised,
-    "WeightQuantBatchMatmul": _int8_weights,
-    "GroupedMatmul": _grouped,
-}
+    (m, _), groups, n = a.shape, b.shape[0], row.output.shape[-1]
+    sizes = row.integers("group_sizes") or [ceil_div(m - group, groups) for group in range(groups)]
+    scale = Placeholder((groups, n), "float32") if b.dtype == "int8" and row.output.dtype != "int32" else None
+    scales = {"scale" if a.dtype == b.dtype else "weight_scale": scale}
+    operator.launch(a, b, group_sizes=sizes, **scales, **keywords)

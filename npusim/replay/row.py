@@ -3,8 +3,11 @@
 import functools
 import json
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from pydantic import JsonValue
+
+from npusim.errors import InputError
 from npusim.runtime.arrays import Placeholder
 
 
@@ -16,20 +19,9 @@ class Tensor(NamedTuple):
     format: str = "ND"
 
 
-class Sample(NamedTuple):
-    """What an adapter returns if it launched only the first of many like parts of the work."""
-
-    repeats: float = 1  # the whole, in units of what was launched
-    once_cycles: float = 0  # scalar work at the kernel's start, which does not repeat
-
-
 @dataclass(frozen=True)
 class Row:
-    """All that a prediction may depend on, so no measured time. Equal rows take equal times.
-
-    An adapter takes a row and launches its operator on the current device. It raises InputError for a case that
-    it cannot run, and the row is then estimated.
-    """
+    """All that a prediction may depend on, so no measured time. Equal rows take equal times."""
 
     op_type: str  # as written, such as MatMulV3
     input_tensors: tuple[Tensor | None, ...]  # None where the profile names no type
@@ -41,13 +33,35 @@ class Row:
     on_cpu: bool = False  # it ran on the card's AI CPU
 
     @functools.cached_property
-    def inputs(self) -> list[Any]:
-        """A placeholder or None for each input. Use these, or reshapes of them: L2 knows them."""
+    def inputs(self) -> list[Placeholder | None]:
+        """Launch the operator on these, or on reshapes of them: L2 knows them."""
         return _placeholders(self.input_tensors)
 
     @functools.cached_property
-    def outputs(self) -> list[Any]:
+    def outputs(self) -> list[Placeholder | None]:
         return _placeholders(self.output_tensors)
+
+    @property
+    def given_inputs(self) -> list[Placeholder]:
+        return [array for array in self.inputs if array is not None]
+
+    def input(self, index: int) -> Placeholder:
+        array = self.inputs[index] if index < len(self.inputs) else None
+        if array is None:
+            raise InputError(f"{self.op_type} needs the shape and type of its input {index + 1}")
+        return array
+
+    def optional_input(self, index: int) -> Placeholder | None:
+        """Return an input such as a bias, or None if it is missing or has no shape."""
+        array = self.inputs[index] if index < len(self.inputs) else None
+        return array if array is not None and array.shape else None
+
+    @property
+    def output(self) -> Placeholder:
+        """The first output."""
+        if not self.outputs or self.outputs[0] is None:
+            raise InputError(f"{self.op_type} needs the shape and type of its output")
+        return self.outputs[0]
 
     @property
     def input_formats(self) -> list[str]:
@@ -59,17 +73,21 @@ class Row:
         return _formats(self.output_tensors)
 
     @functools.cached_property
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, JsonValue]:
         return dict(json.loads(self.attributes_json))
 
-    def optional_input(self, index: int) -> Any:
-        """Return an input such as a bias, or None if it is missing or has no shape."""
-        found = self.inputs[index] if index < len(self.inputs) else None
-        return found if found is not None and found.shape else None
+    def integers(self, name: str) -> list[int]:
+        """Return an attribute that is a whole number or a list of them. The list is empty if it is missing."""
+        value = self.attributes.get(name)
+        given = [] if value is None else value if isinstance(value, list) else [value]
+        numbers = [int(number) for number in given if isinstance(number, int | float) and number % 1 == 0]
+        if len(numbers) < len(given):
+            raise InputError(f"the attribute '{name}' must hold whole numbers, not {value!r}")
+        return numbers
 
 
-def _placeholders(tensors: tuple[Tensor | None, ...]) -> list[Any]:
-    return [tensor and Placeholder(tensor.shape, tensor.dtype) for tensor in tensors]
+def _placeholders(tensors: tuple[Tensor | None, ...]) -> list[Placeholder | None]:
+    return [Placeholder(tensor.shape, tensor.dtype) if tensor else None for tensor in tensors]
 
 
 def _formats(tensors: tuple[Tensor | None, ...]) -> list[str]:

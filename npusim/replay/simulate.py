@@ -5,23 +5,15 @@ from dataclasses import dataclass, field
 
 from npusim.errors import InputError, KernelError
 from npusim.hardware import Chip
+from npusim.ops.registry import find_profile_type
+from npusim.ops.timing import OperatorTime, time_operator
+from npusim.replay.adapters import launch_row
+from npusim.replay.cache import l2_within_model
 from npusim.replay.estimate import roofline_us, size_bytes
-from npusim.replay.registry import find_operator
-from npusim.replay.row import Row, Sample
-from npusim.result.run import Run
-from npusim.runtime.device import Device
+from npusim.replay.row import Row
 from npusim.views.summary import mean_busy_cycles
 
 _COLLECT_EFFORT = 15_000
-# The inputs that a model has just computed. The others are weights or cached keys, last used a whole step ago.
-_ACTIVATIONS = {
-    **dict.fromkeys(("MatMul", "QuantBatchMatmul", "WeightQuantBatchMatmul", "GroupedMatmul", "Gemm"), slice(1)),
-    **dict.fromkeys(("BatchMatMul", "Conv2D", "DepthwiseConv2D", "RmsNorm", "LayerNorm"), slice(1)),
-    "IncreFlashAttention": slice(1),
-    "AddRmsNorm": slice(2),
-    **dict.fromkeys(("Add", "Mul", "Cast"), slice(0)),  # their adapters tell activations from parameters
-    "Gather": slice(1, None),
-}
 MAX_TENSORS, MAX_AXES = 1024, 16
 _PIPE_NAMES = {"Vector": "vec", "Cube": "mac"}
 
@@ -35,15 +27,18 @@ class Prediction:
     effort: int = 0  # instructions that the engine stepped through
 
 
-def run_row(row: Row, chip: Chip) -> Run:
+def time_row(row: Row, chip: Chip) -> OperatorTime:
     """Run the row's operator on a fresh device, with L2 as `row.cache` says."""
-    return _launch(row, chip)[0]
-
-
-def _launch(row: Row, chip: Chip) -> tuple[Run, Sample]:
-    found = find_operator(row.op_type)
+    found = find_profile_type(row.op_type)
     if found is None:
         raise InputError("not in the operator library")
+    _check_runnable(row, chip)
+    profile_type, operator = found
+    l2 = l2_within_model(row, profile_type, chip) if row.cache == "model" else []
+    return time_operator(profile_type, lambda: launch_row(row, profile_type, operator), chip, l2, row.cache == "warm")
+
+
+def _check_runnable(row: Row, chip: Chip) -> None:
     if row.on_cpu:
         raise InputError("it ran on the AI CPU")
     tensors = row.input_tensors + row.output_tensors
@@ -51,40 +46,24 @@ def _launch(row: Row, chip: Chip) -> tuple[Run, Sample]:
         raise InputError(f"past the limit of {MAX_TENSORS} tensors of {MAX_AXES} axes")
     if size_bytes(tensors) > chip.dram.size_gib * 2**30:
         raise InputError(f"its tensors do not fit in the {chip.dram.size_gib:g} GiB of the {chip.name}")
-    name, adapter = found
-    runs: list[Run] = []
-    with Device(chip, timing_only=True, cache="warm" if row.cache == "warm" else "cold") as device:
-        device.on_launch.append(runs.append)
-        if row.cache == "model":
-            # Within a model L2 is full. Its neighbours are taken to write as large a share of their bytes as it does.
-            written = size_bytes(row.output_tensors) / max(size_bytes(tensors), 1)
-            device.preload(device.zeros(int(device.l2.capacity), "uint8"), dirty=written)
-        for array in row.inputs[_ACTIVATIONS.get(name, slice(None))] if row.cache == "model" else ():
-            if array is not None and array.size:
-                device.preload(array, dirty=True)
-        sample = adapter(row)
-    if not runs:
-        raise InputError("the operator has nothing to do")
-    return Run.of_sequence(name, runs), sample if isinstance(sample, Sample) else Sample()
+
+
+def _pipes_us(timed: OperatorTime) -> dict[str, float]:
+    """Return each pipe's mean busy time, by the profiler's column."""
+    times = {}
+    for kind, pipes in mean_busy_cycles(timed.run.schedule).items():
+        for pipe, cycles in pipes.items():
+            column = f"{kind}_{_PIPE_NAMES.get(pipe, pipe.lower())}_time(us)".removeprefix("core_")
+            times[column] = timed.whole_us(cycles, timed.sample.start_cycles if pipe == "Scalar" else 0)
+    return times
 
 
 def simulate(row: Row, chip: Chip) -> Prediction:
-    run, (repeats, once_cycles) = _launch(row, chip)
-
-    def whole_us(cycles: float, once: float) -> float:
-        return (once + (cycles - once) * repeats) / chip.clock_mhz
-
-    pipes = {
-        f"{kind}_{_PIPE_NAMES.get(pipe, pipe.lower())}_time(us)".removeprefix("core_"): whole_us(
-            cycles, once_cycles * (pipe == "Scalar")
-        )
-        for kind, busy in mean_busy_cycles(run.schedule).items()
-        for pipe, cycles in busy.items()
-    }
-    effort = sum(len(group.rows) for group in run.schedule.groups)
-    lead_in = max(group.times[0, 2] for group in run.schedule.groups) + once_cycles if repeats > 1 else 0
+    timed = time_row(row, chip)
+    repeats = timed.sample.repeats
     note = f"{1 / repeats:.1%} of the work was simulated, and stands for the rest" if repeats > 1 else ""
-    return Prediction(whole_us(run.schedule.cycles, lead_in), "simulated", pipes, note, effort)
+    effort = sum(len(group.rows) for group in timed.run.schedule.groups)
+    return Prediction(timed.time_us, "simulated", _pipes_us(timed), note, effort)
 
 
 def predict(row: Row, chip: Chip) -> Prediction:

@@ -13,6 +13,8 @@ from npusim.ops.attention.products import SIDE
 from npusim.ops.attention.softmax import CHUNK, HIDDEN, MAX_ROWS
 from npusim.ops.attention.tasks import LANES, Problem, ScalarWork, Strides, Tiling
 from npusim.ops.matmul.tiles import MAX_PITCH
+from npusim.ops.timing import Sample
+from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 
 LAYOUTS = ("BSND", "BNSD", "SBND")
@@ -184,3 +186,18 @@ def flash_attention(
     """
     tiles: dict[str, Any] = {"query_tile": query_tile, "key_tile": key_tile, "lag": lag, "paged": paged}
     return Attention(q, k, v, causal=causal, scale=scale, layout=layout, cores=cores, **tiles).launch()
+
+
+def launch_sample(
+    q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, layout: str = "BSND", cores: int | None = None,
+    paged: bool = False, scalar: ScalarWork | None = None,
+) -> Sample:  # fmt: skip
+    """Launch as much of an attention as it takes to time the whole."""
+    tiled = Attention(q, k, v, causal=causal, layout=layout, cores=cores, paged=paged, scalar=scalar)
+    repeats, device = tiled.keep_sample(), Device.current()
+    if repeats > 1 and sum(array.nbytes for array in (q, k, v, tiled.out)) > device.l2.capacity:
+        # The whole would push its own inputs out of L2, however warm it started.
+        device.cache = "cold"
+        device.preload(Placeholder(int(device.l2.capacity), "uint8"))
+    tiled.launch()
+    return Sample(repeats, tiled.tiling.scalar.start)

@@ -116,8 +116,9 @@ def trans_data(
 ) -> Any:  # fmt: skip
     """Convert between ND, NCHW, NHWC or HWCN and NZ, NC1HWC0, FRACTAL_Z or FRACTAL_Z_C04.
 
-    From a blocked format, `shape` is the plain result's, which says how much is padding. Into one, `c0` is the
-    length of a block's row, by default 32 bytes. FRACTAL_Z holds `groups` equal filter banks one after another.
+    From a blocked format, `shape` is the plain result's, which says how much is padding; a batch of images may
+    be given as -1. Into one, `c0` is the length of a block's row, by default 32 bytes. FRACTAL_Z holds `groups` equal
+    filter banks one after another.
     """
     src, dst = format_name(src), format_name(dst)
     if src in _PLAIN and dst in _PLAIN:
@@ -132,7 +133,8 @@ def trans_data(
     elif shape is None:
         raise InputError(f"trans_data from {src} needs the result's shape, to know what is padding")
     else:
-        result, (expected, axes) = tuple(shape), _blocking(shape, dst, src, x.shape[-1], groups)
+        result = (x.shape[0], *shape[1:]) if src == "NC1HWC0" and -1 in shape[:1] else tuple(shape)
+        expected, axes = _blocking(result, dst, src, x.shape[-1], groups)
         if expected != x.shape:
             raise InputError(f"trans_data: {result} in {dst} is {expected} in {src}, but the array is {x.shape}")
     return move_boxes(output(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), work=work, **knobs)

@@ -11,9 +11,11 @@ from npusim.ir.builder import current
 from npusim.isa.op import ceil_div
 from npusim.ops import vector
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, place_tile
+from npusim.ops.matmul.operands import Nz
 from npusim.ops.matmul.rows import RowReader, UbDrain, chunk_rows
 from npusim.ops.matmul.tiling import Problem, estimate_cycles, fill_buffers, sides
 from npusim.ops.stages import local_buffer
+from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
 ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "sigmoid")  # those that hold up in float16
@@ -114,11 +116,11 @@ def fractal_matmul_kernel(
 
 
 def fractal_matmul(
-    a: Any, b: Any, bias: Any = None, *, nz_shape: tuple[int, int], transpose_b: bool = False,
-    activation: str | None = None, out_nz: bool = False,
-) -> Any:  # fmt: skip
-    """`a` and `b` are in NZ, and `nz_shape` is that of b. All sizes are multiples of 16."""
-    device, (k, n) = Device.current(), nz_shape[::-1] if transpose_b else nz_shape
+    a: HostArray, b: Nz, bias: HostArray | None = None, *, transpose_b: bool = False, activation: str | None = None,
+    out_nz: bool = False,
+) -> HostArray:  # fmt: skip
+    """`a` holds fractals too, whatever its shape. All sizes are multiples of 16."""
+    device, (k, n) = Device.current(), b.shape[::-1] if transpose_b else b.shape
     chip, m = device.chip, a.size // k
     problem = Problem(m, n, k, asc.float16, transpose_b=True)  # so that no side is charged for cutting rows
     tiles = [(i, j) for i in sides(m, 16, 256) for j in sides(n, 16, 256) if 8 * i * j <= chip.buffer_bytes("L0C")]
@@ -127,5 +129,5 @@ def fractal_matmul(
     shape = BlockShape((*tile, min(*chosen.depths, _DEPTH)), chosen.l0_tile, l0c_buffers=2)
     c = device.zeros((m, n))
     blocks = min(chip.cube_cores, ceil_div(m, tile[0]) * ceil_div(n, tile[1]))
-    fractal_matmul_kernel[blocks](a, b, c, bias, m, k, _Plan(n, shape, transpose_b, activation, out_nz))
+    fractal_matmul_kernel[blocks](a, b.array, c, bias, m, k, _Plan(n, shape, transpose_b, activation, out_nz))
     return c

@@ -12,18 +12,18 @@ from npusim.ops.vector import expr
 from npusim.ops.vector.evaluation import evaluate
 from npusim.ops.vector.expression import Expr, tensor
 from npusim.ops.vector.lowering import Kind
-from npusim.ops.vector.operators import EXPRESSIONS, OPERATORS
+from npusim.ops.vector.operators import EXPRESSIONS, on_arrays
 from npusim.ops.vector.routine import Formula
 from npusim.ops.vector.tiling import tuning_space
 
-__all__ = ["EXPRESSIONS", "OPERATORS", "Expr", "Formula", "Kind", "evaluate", "expr", "tensor", "tuning_space"]
+__all__ = ["EXPRESSIONS", "Expr", "Formula", "Kind", "evaluate", "expr", "tensor", "tuning_space"]
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
-    if name not in OPERATORS:
-        raise AttributeError(unknown_name("vector operator", name, OPERATORS))
-    return OPERATORS[name]
+    if name not in EXPRESSIONS:
+        raise AttributeError(unknown_name("vector operator", name, EXPRESSIONS))
+    return on_arrays(name, EXPRESSIONS[name])
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *OPERATORS]
+    return [*__all__, *EXPRESSIONS]

@@ -1,25 +1,27 @@
-"""The vector operators by name. Each builds its expression from arrays and evaluates it."""
+"""The vector operators' expressions by name, and how one is run on arrays."""
 
 import dataclasses
 import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from npusim.ops.vector import expr
 from npusim.ops.vector.evaluation import evaluate
 from npusim.ops.vector.expression import Expr, binary, compare, tensor
 from npusim.ops.vector.tiling import Options
-from npusim.runtime.arrays import is_array
+from npusim.runtime.arrays import HostArray, is_array
 
 _KNOBS = [field.name for field in dataclasses.fields(Options)]
 _BUILDERS = ("Expr", "tensor", "constant", "concatenate")
 _BINARY = ("add", "sub", "mul", "div", "bitwise_and", "bitwise_or")
 _COMPARISONS = {"less": "LT", "less_equal": "LE", "greater": "GT", "greater_equal": "GE"}
 
-EXPRESSIONS: dict[str, Callable[..., Any]] = {
-    **{name: function for name, function in inspect.getmembers(expr, callable) if name not in _BUILDERS},
+Expression = Callable[..., Expr | tuple[Expr, ...]]
+"""Builds an operator's results from its operands, and computes nothing."""
+
+EXPRESSIONS: dict[str, Expression] = {
+    **{name: function for name, function in vars(expr).items() if name[0] != "_" and name not in _BUILDERS},
     **{name: functools.partial(binary, name) for name in _BINARY},
     **{name: functools.partial(compare, mode) for name, mode in _COMPARISONS.items()},
     **{f"reduce_{name}": getattr(Expr, name) for name in ("sum", "mean", "max", "min", "prod")},
@@ -34,15 +36,18 @@ EXPRESSIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _operator(name: str) -> Callable[..., Any]:
-    def run(*arguments: Any, **keywords: Any) -> Any:
+def as_tuple(results: Expr | tuple[Expr, ...]) -> tuple[Expr, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def on_arrays(name: str, expression: Expression) -> Callable[..., HostArray | tuple[HostArray, ...]]:
+    """Return a function that builds the expression from arrays, and evaluates it."""
+
+    def run(*arguments: object, **keywords: object) -> HostArray | tuple[HostArray, ...]:
         options = {"name": name} | {knob: keywords.pop(knob) for knob in _KNOBS if knob in keywords}
-        results = EXPRESSIONS[name](*(tensor(x) if is_array(x) else x for x in arguments), **keywords)
-        return evaluate(*(results if isinstance(results, tuple) else [results]), **options)
+        results = expression(*(tensor(x) if is_array(x) else x for x in arguments), **keywords)
+        return evaluate(*as_tuple(results), out=None, **options)
 
     run.__name__ = run.__qualname__ = name
-    run.__doc__ = EXPRESSIONS[name].__doc__ if inspect.isfunction(EXPRESSIONS[name]) else None
+    run.__doc__ = expression.__doc__ if inspect.isfunction(expression) else None
     return run
-
-
-OPERATORS = {name: _operator(name) for name in EXPRESSIONS}

@@ -1,0 +1,185 @@
+"""The one table from an operator to its kernel. Replay, models, the DSL and workloads all look operators up here.
+
+To add an operator, register it below with the names that profiles and ONNX give it. Replay and models pass it its
+tensors in order and its attributes by name, unless replay/adapters.py or graph/onnx_operators.py has a rule for it.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from npusim.errors import InputError
+from npusim.ops import attention, conv, layout
+from npusim.ops.matmul.fractal import fractal_matmul
+from npusim.ops.matmul.operands import Nz
+from npusim.ops.matmul.operators import matmul
+from npusim.ops.timing import Sample
+from npusim.ops.vector import EXPRESSIONS, variants
+from npusim.ops.vector.operators import Expression, on_arrays
+from npusim.runtime.arrays import HostArray
+
+HostFunction = Callable[..., HostArray | Nz | tuple[HostArray, ...]]
+"""Takes arrays, attributes and `cores`, launches kernels on the current device, and returns the outputs."""
+
+
+class Operator(NamedTuple):
+    name: str
+    launch: HostFunction
+    profile_types: tuple[str, ...] = ()  # its names in a profile, without suffixes such as V2 and D
+    onnx_types: tuple[str, ...] = ()  # the ONNX operators that are this one as it stands
+    expression: Expression | None = None  # of a vector operator, which lets it fuse with others
+    launch_sample: Callable[..., Sample] | None = None  # launches a part that stands for all, where that is quicker
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def register(operator: Operator) -> None:
+    for other in OPERATORS.values():
+        shared = {*other.profile_types} & {*operator.profile_types} or {*other.onnx_types} & {*operator.onnx_types}
+        if shared or other.name == operator.name:
+            raise InputError(f"'{min(shared, default=other.name)}' already names the operator {other.name}")
+    OPERATORS[operator.name] = operator
+
+
+def vector_operator(name: str, expression: Expression, profile: str = "", onnx: str = "") -> Operator:
+    """`profile` and `onnx` are names with spaces between them."""
+    return Operator(name, on_arrays(name, expression), tuple(profile.split()), tuple(onnx.split()), expression)
+
+
+def expression_of(name: str) -> Expression:
+    expression = OPERATORS[name].expression
+    if expression is None:
+        raise InputError(f"{name} is not a vector operator")
+    return expression
+
+
+def find_profile_type(op_type: str) -> tuple[str, Operator] | None:
+    """Return the type without its suffixes, and its operator. ConcatV2D, ConcatD and concat are all Concat."""
+    known = {name.lower(): (name, operator) for operator in OPERATORS.values() for name in operator.profile_types}
+    name = op_type.lower()
+    while name not in known:
+        name, removed = re.subn(r"_?(v\d|d)$", "", name)
+        if not removed:
+            return None
+    return known[name]
+
+
+def find_onnx_type(op_type: str) -> Operator | None:
+    return next((operator for operator in OPERATORS.values() if op_type in operator.onnx_types), None)
+
+
+def _concat(*arrays: HostArray, axis: int = 0, cores: int | None = None) -> HostArray:
+    return layout.concat(arrays, axis, cores=cores)
+
+
+# The names of npusim.ops.vector's operators in profiles, and then in ONNX.
+_VECTOR_TYPES = {
+    "abs": ("Abs", "Abs"),
+    "acos": ("Acos", "Acos"),
+    "acosh": ("", "Acosh"),
+    "add": ("Add Adds", "Add"),
+    "add_rms_norm": ("AddRmsNorm", ""),
+    "arange": ("Range", ""),
+    "argmax": ("ArgMax", ""),
+    "asin": ("Asin", "Asin"),
+    "asinh": ("", "Asinh"),
+    "atan": ("Atan", "Atan"),
+    "atanh": ("", "Atanh"),
+    "cast": ("Cast TensorMove", ""),
+    "ceil": ("Ceil", "Ceil"),
+    "clip": ("ClipByValue", ""),
+    "cos": ("Cos", "Cos"),
+    "cosh": ("Cosh", "Cosh"),
+    "div": ("Div RealDiv", ""),
+    "dynamic_quant": ("DynamicQuant", ""),
+    "elu": ("Elu", "Elu"),
+    "equal": ("Equal", "Equal"),
+    "erf": ("Erf", "Erf"),
+    "exp": ("Exp", "Exp"),
+    "expm1": ("Expm1", ""),
+    "fast_gelu": ("FastGelu", ""),
+    "floor": ("Floor", "Floor"),
+    "gelu": ("Gelu", ""),
+    "greater": ("Greater", "Greater"),
+    "greater_equal": ("GreaterEqual", "GreaterOrEqual"),
+    "hard_sigmoid": ("HardSigmoid", ""),
+    "hard_swish": ("HardSwish", "HardSwish"),
+    "l2_norm": ("LpNorm", ""),
+    "layer_norm": ("LayerNorm", ""),
+    "leaky_relu": ("LeakyRelu", ""),
+    "less": ("Less", "Less"),
+    "less_equal": ("LessEqual", "LessOrEqual"),
+    "log": ("Log", "Log"),
+    "log1p": ("Log1p", ""),
+    "log_softmax": ("LogSoftmax", ""),
+    "logical_and": ("", "And"),
+    "logical_not": ("LogicalNot", "Not"),
+    "logical_or": ("", "Or"),
+    "maximum": ("Maximum LogicalOr", ""),  # a profile's booleans are bytes of 0 and 1
+    "minimum": ("Minimum LogicalAnd", ""),
+    "mish": ("", "Mish"),
+    "mod": ("FloorMod", ""),
+    "mul": ("Mul Muls", "Mul"),
+    "neg": ("Neg", "Neg"),
+    "not_equal": ("NotEqual", "Xor"),
+    "power": ("Pow Pows", "Pow"),
+    "quantize": ("AscendQuant", ""),
+    "reciprocal": ("Reciprocal", "Reciprocal"),
+    "reduce_max": ("ReduceMax ReduceAny", ""),
+    "reduce_mean": ("ReduceMean", ""),
+    "reduce_min": ("ReduceMin ReduceAll", ""),
+    "reduce_prod": ("ReduceProd", ""),
+    "reduce_sum": ("ReduceSum", ""),
+    "relu": ("Relu", "Relu"),
+    "relu6": ("Relu6", ""),
+    "rint": ("Round", "Round"),
+    "rms_norm": ("RmsNorm", ""),
+    "rotary_embedding": ("RotaryPositionEmbedding RotaryMul", ""),
+    "rsqrt": ("Rsqrt", ""),
+    "sigmoid": ("Sigmoid", "Sigmoid"),
+    "sign": ("Sign", "Sign"),
+    "silu": ("Silu Swish", ""),
+    "sin": ("Sin", "Sin"),
+    "sinh": ("Sinh", "Sinh"),
+    "softmax": ("Softmax", ""),
+    "softplus": ("Softplus", "Softplus"),
+    "sqrt": ("Sqrt", "Sqrt"),
+    "square": ("Square", ""),
+    "sub": ("Sub", "Sub"),
+    "swiglu": ("SwiGlu", ""),
+    "tan": ("Tan", "Tan"),
+    "tanh": ("Tanh", "Tanh"),
+    "triu": ("Triu", ""),
+    "where": ("Select", "Where"),
+}
+_MATMUL_TYPES = ("MatMul", "BatchMatMul", "QuantBatchMatmul", "WeightQuantBatchMatmul", "GroupedMatmul")
+_ATTENTION_TYPES = ("FusedInferAttentionScore", "PromptFlashAttention", "IncreFlashAttention", "FlashAttentionScore")
+_STRIDED_TYPES = ("AsStrided", "Slice", "StridedSlice", "Split", "SplitV", "Tile", "BroadcastTo")
+
+for _operator in (
+    Operator("matmul", matmul, _MATMUL_TYPES),
+    Operator("fractal_matmul", fractal_matmul),
+    Operator("flash_attention", attention.flash_attention, _ATTENTION_TYPES, launch_sample=attention.launch_sample),
+    Operator("conv2d", conv.conv2d, ("Conv2D", "DepthwiseConv2D")),
+    Operator("max_pool2d", conv.max_pool2d, ("MaxPool",)),
+    Operator("avg_pool2d", conv.avg_pool2d, ("AvgPool",)),
+    Operator("as_strided", layout.as_strided, _STRIDED_TYPES),
+    Operator("concat", _concat, ("Concat", "Pack")),
+    Operator("copy", layout.copy, ("Identity",)),
+    Operator("fill", layout.fill, ("Fill", "Fills")),
+    Operator("gather", layout.gather, ("Gather",)),
+    Operator("trans_data", layout.trans_data, ("TransData",)),
+    Operator("transpose", layout.transpose, ("Transpose",)),
+    *(vector_operator(name, function, *_VECTOR_TYPES.get(name, ())) for name, function in EXPRESSIONS.items()),
+    vector_operator("affine", variants.affine),
+    vector_operator("full", variants.full, profile="ZerosLike OnesLike"),
+    vector_operator("half_layer_norm", variants.half_layer_norm),
+    vector_operator("half_softmax", variants.half_softmax),
+    vector_operator("mish_by_definition", variants.mish_by_definition, profile="Mish"),
+    vector_operator("prelu", variants.prelu, onnx="PRelu"),
+    vector_operator("quantize_planes", variants.quantize_planes),
+    vector_operator("residual_rms_norm", variants.residual_rms_norm),
+    vector_operator("weighted_sum", variants.weighted_sum),
+):
+    register(_operator)

@@ -1,0 +1,59 @@
+"""Times one operator on a prepared L2, for replay and for models."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from npusim.errors import InputError
+from npusim.hardware import Chip
+from npusim.result.run import Run
+from npusim.runtime.arrays import Placeholder
+from npusim.runtime.device import Device
+
+
+class Preload(NamedTuple):
+    """An array that is in L2 when the operator starts. The share `dirty` of it is yet to be written to DRAM."""
+
+    array: Placeholder
+    dirty: float = 0
+
+
+class Sample(NamedTuple):
+    """Says that only a part of an operator's work was launched, and that it stands for the rest."""
+
+    repeats: float = 1  # the whole, in units of what was launched
+    start_cycles: float = 0  # scalar work at the kernel's start, which does not repeat
+
+
+class OperatorTime(NamedTuple):
+    run: Run  # of what was launched
+    sample: Sample
+
+    @property
+    def time_us(self) -> float:
+        """The time of the whole operator. The launch and the start of the cores count once."""
+        schedule = self.run.schedule
+        if self.sample.repeats == 1:
+            return self.run.time_us
+        cores_started = float(max(group.times[0, 2] for group in schedule.groups))
+        return self.whole_us(schedule.cycles, cores_started + self.sample.start_cycles)
+
+    def whole_us(self, cycles: float, once_cycles: float) -> float:
+        """Scale cycles of the sample to the whole operator. `once_cycles` of them do not repeat."""
+        return (once_cycles + (cycles - once_cycles) * self.sample.repeats) / self.run.chip.clock_mhz
+
+
+def time_operator(
+    name: str, launch: Callable[[], Sample | None], chip: Chip, l2: Sequence[Preload] = (), warm: bool = False
+) -> OperatorTime:
+    """Call `launch` on a fresh device that only times.
+
+    `l2` is what the cache holds, oldest first. With `warm` it is as a run of the same operator would leave it.
+    """
+    with Device(chip, timing_only=True, cache="warm" if warm else "cold") as device, device.record() as runs:
+        for array, dirty in l2:
+            if array.size:
+                device.preload(array, dirty)
+        sample = launch() or Sample()
+    if not runs:
+        raise InputError("the operator has nothing to do")
+    return OperatorTime(Run.of_sequence(name, runs), sample)

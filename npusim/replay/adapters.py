@@ -1,0 +1,58 @@
+"""Launching a row's operator. A profile leaves out axes, transposes and the like, so adapters work them out."""
+
+from collections.abc import Callable
+
+from npusim.ops.registry import Operator
+from npusim.ops.timing import Sample
+from npusim.replay import attention, conv, layout, matmul, vector
+from npusim.replay.row import Row
+
+Adapter = Callable[[Row, Operator], Sample | None]
+"""Launches the operator on the current device. For a row that it cannot run it raises InputError."""
+
+# Only for the types whose arguments are not simply the row's inputs.
+_ADAPTERS: dict[str, Adapter] = {
+    **dict.fromkeys(("MatMul", "BatchMatMul"), matmul.plain),
+    "QuantBatchMatmul": matmul.quantised,
+    "WeightQuantBatchMatmul": matmul.int8_weights,
+    "GroupedMatmul": matmul.grouped,
+    **dict.fromkeys(("FusedInferAttentionScore", "PromptFlashAttention", "IncreFlashAttention"), attention.inference),
+    "FlashAttentionScore": attention.training,
+    **dict.fromkeys(("Conv2D", "DepthwiseConv2D"), conv.conv2d),
+    **dict.fromkeys(("MaxPool", "AvgPool"), conv.pool),
+    "Transpose": layout.transpose,
+    "TransData": layout.trans_data,
+    "Concat": layout.concat,
+    "Pack": layout.pack,
+    **dict.fromkeys(("Slice", "StridedSlice", "Split", "SplitV"), layout.slices),
+    "AsStrided": layout.as_strided,
+    "Gather": layout.gather,
+    **dict.fromkeys(("Tile", "BroadcastTo"), layout.tile),
+    **dict.fromkeys(("Fill", "Fills"), layout.fill),
+    **dict.fromkeys(("Cast", "TensorMove"), vector.cast),
+    **dict.fromkeys(("LogicalAnd", "LogicalOr"), vector.logic),
+    **dict.fromkeys(("ZerosLike", "OnesLike"), vector.fill),
+    "Range": vector.arange,
+    "SwiGlu": vector.swiglu,
+    "AscendQuant": vector.quantize,
+    **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "LpNorm"), vector.reduce),
+    **dict.fromkeys(("ReduceAll", "ReduceAny"), vector.reduce_booleans),
+    "ArgMax": vector.argmax,
+    **dict.fromkeys(("Softmax", "LogSoftmax"), vector.softmax),
+    **dict.fromkeys(("RmsNorm", "AddRmsNorm"), vector.rms_norm),
+    "LayerNorm": vector.layer_norm,
+}
+
+
+def launch_row(row: Row, profile_type: str, operator: Operator) -> Sample | None:
+    adapter = _ADAPTERS.get(profile_type, vector.plain if operator.expression else _plain)
+    return adapter(row, operator)
+
+
+def _plain(row: Row, operator: Operator) -> Sample | None:
+    # The profiler states HF32 for every row, whether or not it has a product.
+    attributes = {name: value for name, value in row.attributes.items() if name != "enable_hf32"}
+    if operator.launch_sample:
+        return operator.launch_sample(*row.given_inputs, cores=row.blocks, **attributes)
+    operator.launch(*row.given_inputs, cores=row.blocks, **attributes)
+    return None

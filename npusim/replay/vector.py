@@ -1,0 +1,187 @@
+"""Adapters for the vector operators, which run as Huawei's kernels do."""
+
+import functools
+import inspect
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from npusim.errors import InputError
+from npusim.isa.op import ceil_div
+from npusim.ops.registry import Operator, expression_of
+from npusim.ops.vector import Expr, evaluate, tensor
+from npusim.ops.vector.expression import axes_of, storage_type
+from npusim.ops.vector.operators import as_tuple
+from npusim.ops.vector.transfers import copies_bytes
+from npusim.replay.row import Row
+from npusim.runtime.device import Device
+
+
+class Manner(NamedTuple):
+    """Counts of scalar work are fitted to measured profiles. `setup_cycles` covers reading the tiling."""
+
+    setup_cycles: int = 0
+    row_cycles: int = 0
+    buffers: int = 2
+    rows: int | None = None
+
+
+_FLAT = Manner(setup_cycles=100)
+_BROADCAST = Manner(setup_cycles=2000)
+_SWIGLU = Manner(setup_cycles=4200)
+_REDUCE = Manner(setup_cycles=4000)
+_SOFTMAX = Manner(setup_cycles=10000, buffers=1)
+_NORM = Manner(setup_cycles=2500, row_cycles=25, buffers=1)
+_NORM_BY_ROW = _NORM._replace(rows=1, row_cycles=200)
+_LAYER_NORM = Manner(setup_cycles=7000, buffers=1, row_cycles=400)
+_OWN = {
+    "power": Manner(setup_cycles=4000),
+    "rotary_embedding": Manner(setup_cycles=3500),
+    "triu": _BROADCAST,
+    "dynamic_quant": Manner(setup_cycles=3000, rows=1),
+}
+_MANY_ROWS_WIDTH = 2000
+_RAGGED_CYCLES = 130
+_REPEAT_CYCLES, _MOST_REPEATS = 15, 64
+
+
+def plain(row: Row, operator: Operator) -> None:
+    """The operands are the row's first inputs."""
+    count = _operand_count(operator)
+    if count == 2:
+        _binary(row, operator)
+    else:
+        _launch(row, _OWN.get(operator.name, _FLAT), _build(operator, *_operands(row, count)))
+
+
+def _binary(row: Row, operator: Operator) -> None:
+    """A second operand that the profile does not list was a number."""
+    tensors = _operands(row, 2 if any(row.inputs[1:2]) else 1)
+    results = _build(operator, tensors[0], tensors[1] if len(tensors) == 2 else 2)
+    result = results[0]
+    repeated = [x for x in tensors if 1 < x.size < result.size]
+    kernel = _OWN.get(operator.name, _BROADCAST if repeated else _FLAT)
+    if any(x.shape[-1] < result.shape[-1] for x in repeated):
+        # The scalar unit repeats a value along a row, 256 bytes at a time.
+        repeats = min(ceil_div(result.shape[-1], 128 if result.dtype == "float16" else 64), _MOST_REPEATS)
+        kernel = kernel._replace(row_cycles=max(_ragged_row_cycles(result), (repeats + 1) * _REPEAT_CYCLES))
+    _launch(row, kernel, results)
+
+
+def logic(row: Row, operator: Operator) -> None:
+    _launch(row, _FLAT, _build(operator, *_operands(row, 2)))
+
+
+def cast(row: Row, operator: Operator) -> None:
+    _launch(row, _FLAT, _build(operator, *_operands(row, 1), row.output.dtype.name))
+
+
+def fill(row: Row, operator: Operator) -> None:
+    value = int(row.op_type.lower().startswith("ones"))
+    _launch(row, _FLAT, _build(operator, row.output.shape, value, row.output.dtype.name))
+
+
+def arange(row: Row, operator: Operator) -> None:
+    """Any start and step take the same time."""
+    (places,) = _build(operator, row.output.size)
+    _launch(row, _BROADCAST, (places * 2 + 1,))
+
+
+def quantize(row: Row, operator: Operator) -> None:
+    """Any scale and offset take the same time."""
+    _launch(row, _FLAT, _build(operator, *_operands(row, 1), 2.0, 1.0))
+
+
+def swiglu(row: Row, operator: Operator) -> None:
+    (x,) = _operands(row, 1)
+    halved = [axis for axis, (before, after) in enumerate(zip(x.shape, row.output.shape)) if before != after]
+    results = _build(operator, x, halved[0] if halved else -1)
+    _launch(row, _SWIGLU._replace(row_cycles=_ragged_row_cycles(results[0])), results)
+
+
+def reduced_axes(before: tuple[int, ...], after: tuple[int, ...]) -> list[int]:
+    """Profiles record no axes. Where the shapes leave a choice, take the later ones."""
+    kept, axes = [size for size in after if size != 1], []
+    for axis, size in enumerate(before):
+        if kept and kept[0] == size and (len(before) != len(after) or after[axis] == size):
+            kept.pop(0)
+        else:
+            axes.append(axis)
+    if kept:
+        raise InputError(f"no reduction turns the shape {before} into {after}")
+    return axes
+
+
+def reduce(row: Row, operator: Operator) -> None:
+    (x,) = _operands(row, 1)
+    _reduce(row, operator, x, reduced_axes(x.shape, row.output.shape))
+
+
+def reduce_booleans(row: Row, operator: Operator) -> None:
+    (x,) = _operands(row, 1)
+    _reduce(row, operator, x.astype("float16"), reduced_axes(x.shape, row.output.shape))
+
+
+def argmax(row: Row, operator: Operator) -> None:
+    (x,) = _operands(row, 1)
+    _reduce(row, operator, x, max(reduced_axes(x.shape, row.output.shape), default=-1))
+
+
+def _reduce(row: Row, operator: Operator, x: Expr, axes: int | list[int]) -> None:
+    _launch(row, _REDUCE if x.size > 1 else Manner(), _build(operator, x, axes))
+
+
+def softmax(row: Row, operator: Operator) -> None:
+    (x,) = _operands(row, 1)
+    axes = axes_of(x, row.integers("axis") or -1)
+    inner = x.reshape(-1, math.prod(x.shape[axes[-1] + 1 :]))
+    row_cycles = _ragged_row_cycles(inner) if inner.shape[-1] > 1 else 0
+    _launch(row, _SOFTMAX._replace(row_cycles=row_cycles), _build(operator, x, axes))
+
+
+def rms_norm(row: Row, operator: Operator) -> None:
+    """Wide rows go one at a time, and so do all but rows of 128 where copies must be whole blocks."""
+    tensors = _operands(row, _operand_count(operator))
+    width, results = tensors[-1].size, _build(operator, *tensors)
+    if width <= _MANY_ROWS_WIDTH if copies_bytes(Device.current().chip) else width == 128:
+        _launch(row, _NORM._replace(row_cycles=_NORM.row_cycles + _ragged_row_cycles(tensors[0])), results)
+    else:  # the factors are written only once in 64 rows, which is left out
+        _launch(row, _NORM_BY_ROW, results, unwritten=1)
+
+
+def layer_norm(row: Row, operator: Operator) -> None:
+    _launch(row, _LAYER_NORM, _build(operator, *_operands(row, 3)))
+
+
+def _operand_count(operator: Operator) -> int:
+    parameters = inspect.signature(expression_of(operator.name)).parameters.values()
+    return sum(parameter.default is parameter.empty for parameter in parameters)
+
+
+def _operands(row: Row, count: int) -> list[Expr]:
+    return [tensor(row.input(index)) for index in range(count)]
+
+
+def _build(operator: Operator, *arguments: Expr | float | str | Sequence[int]) -> tuple[Expr, ...]:
+    return as_tuple(expression_of(operator.name)(*arguments))
+
+
+def _ragged_row_cycles(x: Expr) -> int:
+    """Return the scalar work of copying one row, where rows are not whole blocks."""
+    return _RAGGED_CYCLES if x.shape and x.shape[-1] % storage_type(x.dtype).per_block else 0
+
+
+def _launch(row: Row, kernel: Manner, results: tuple[Expr, ...], unwritten: int | None = None) -> None:
+    """Compute as many results as the row has outputs, in their types, but for the one at `unwritten`."""
+    device = Device.current()
+    pairs = enumerate(zip(results, [row.output, *row.outputs[1:]]))
+    stored = [result.astype(output.dtype) for place, (result, output) in pairs if output and place != unwritten]
+    # A profile may count cores that the chip file leaves out, such as the 310P's extra vector cores.
+    cores = row.blocks and min(row.blocks, device.chip.vector_cores)
+    run = functools.partial(evaluate, *stored, cores=cores, name=row.op_type, **kernel._asdict())
+    if row.cache == "cold":
+        # A benchmark repeats the kernel between its flushes of L2, so the cores still have its code.
+        with Device(device.chip, timing_only=True) as rehearsal:
+            run()
+        device.l2.code = rehearsal.l2.code
+    run()
