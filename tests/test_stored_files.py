@@ -22,6 +22,6 @@ def test_a_system_file_of_version_1():
 
 
 def test_a_sweep_record_of_version_1(tmp_path):
-    fitting, too_large = Journal(Path(shutil.copy(DATA / "sweep_v1.jsonl", tmp_path))).outcomes.values()
-    assert (fitting.status, fitting.chosen["cores"], round(fitting.figures["time_us"])) == ("ok", 40, 53)
+    fitting, too_large = Journal(Path(shutil.copy(DATA / "sweep_v1.jsonl", tmp_path))).results.values()
+    assert (fitting.status, fitting.chosen["cores"], round(fitting.time_us)) == ("ok", 40, 53)
     assert "UB overflows" in too_large.reason

@@ -105,6 +105,8 @@ def test_the_type_of_a_parameter_tells_one_tile_from_several_values():
         ({"tile": [1024, "big"]}, "tile='big'"),
         ({"tile": []}, "no values"),
         ({"chip": ["910b3", "911"]}, "unknown chip"),
+        ({"chip": ["910b3", 310]}, "310 is not a chip"),
+        ({"dtype": 16}, "dtype=16"),
         ({"hw": {"dram.bandwidth_gb_s": [100, 0]}}, "bandwidth_gb_s"),
         ({"cache": "hot"}, "cache state"),
         ({"jobs": 0}, "jobs"),

@@ -8,7 +8,7 @@ import pytest
 import npusim
 from npusim import asc
 from npusim.explore.bounds import LowerBound
-from npusim.explore.search import Search
+from npusim.explore.search import GuidedSearch
 from npusim.explore.tuning import DEFAULT_TRIALS
 from npusim.workload.catalog import find_workload
 
@@ -111,7 +111,7 @@ def test_the_search_finds_the_floor_of_a_large_space_beside_its_illegal_part():
         for candidate in candidates
         for m, n in [candidate["tile"]]
     ]
-    search, tried = Search(candidates, ordered=False), []
+    search, tried = GuidedSearch(candidates, ordered=False), []
     while sum(1 if math.isfinite(time) else 1 / 3 for time in tried) < DEFAULT_TRIALS:
         for place in search.ask(12):
             search.tell(place, times[place])

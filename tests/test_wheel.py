@@ -2,21 +2,36 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_wheel_runs_on_its_own(tmp_path):
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
-    site = tmp_path / "site"
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The unpacked wheel."""
+    folder = tmp_path_factory.mktemp("wheel")
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(site)
+        archive.extractall(folder / "site")
+    return folder / "site"
+
+
+def test_the_wheel_neither_holds_nor_imports_the_developers_tools(site):
+    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["npusim"]
+    assert not [path for path in site.rglob("*") if path.name in ("validation", "known_tilings.yaml")]
+    importing = re.compile(r"^\s*(from|import) (validation|benchmarks|tests)\b", re.M)
+    assert not [path for path in site.rglob("*.py") if importing.search(path.read_text(encoding="utf-8"))]
+
+
+def test_the_wheel_runs_on_its_own(site, tmp_path):
     for source, copy in (("npusim", ""), ("hwconfigs", "_shipped/hwconfigs"), ("workloads", "_shipped/workloads")):
         files = (path for suffix in ("py", "yaml", "jinja", "html") for path in (ROOT / source).rglob(f"*.{suffix}"))
         assert [f for f in files if not (site / "npusim" / copy / f.relative_to(ROOT / source)).is_file()] == []

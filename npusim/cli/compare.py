@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from npusim.cli import options
+from npusim.cli.sweep import exit_status
 from npusim.explore import comparing
-from npusim.explore.trial import exit_status
 
 
 def compare(

@@ -8,7 +8,7 @@ import typer
 
 from npusim.cli import options
 from npusim.explore.op_info import OpInfo
-from npusim.project.projects import new_project, snake_case
+from npusim.project.generator import new_project, snake_case
 
 
 def new(

@@ -2,8 +2,9 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Protocol, TypeAlias
 
 import typer
 
@@ -35,12 +36,14 @@ Trials = Annotated[int | None, typer.Option("--trials", min=1, help="How many le
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Worker processes. By default, one per core.")]
 Cluster = Annotated[str | None, typer.Option("--cluster", metavar="ADDRESS", help="The scheduler of a Dask cluster.")]
 
+Value: TypeAlias = bool | int | float | str | tuple["Value", ...] | None
+
 _MAX_VALUES = 100_000
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _NUMBER = r"[+-]?(\d[\d_]*\.?\d*|\.\d+)(e[+-]?\d{1,3})?"
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str) -> Value:
     """Read 4096, 1.6e3, 2**20, true, none, a tuple as 128x256x64 or 128,256,64, or else plain text."""
     text = text.strip()
     lowered = text.lower()
@@ -49,12 +52,7 @@ def parse_value(text: str) -> Any:
     if re.fullmatch(r"[+-]?\d{1,30}", text):
         return int(text)
     if re.fullmatch(_NUMBER, lowered):
-        number = float(lowered.replace("_", ""))
-        return (
-            int(number)
-            if number.is_integer() and abs(number) < 2**64 and ("e" in lowered or "." not in lowered)
-            else number
-        )
+        return _number(lowered)
     if power := re.fullmatch(r"(\d{1,6})(?:\*\*|\^)(\d{1,2})", text):
         return int(power[1]) ** int(power[2])
     if text[:1] + text[-1:] in ("()", "[]"):
@@ -64,7 +62,14 @@ def parse_value(text: str) -> Any:
     return text
 
 
-def split_assignments(option: str, assignments: list[str] | None) -> dict[str, str]:
+def _number(text: str) -> int | float:
+    """1e6 and 1_000 are whole numbers, but 2.0 is not."""
+    number = float(text.replace("_", ""))
+    is_whole = number.is_integer() and abs(number) < 2**64 and ("e" in text or "." not in text)
+    return int(number) if is_whole else number
+
+
+def _split_assignments(option: str, assignments: list[str] | None) -> dict[str, str]:
     texts: dict[str, str] = {}
     for assignment in assignments or ():
         name, separator, text = (part.strip() for part in assignment.partition("="))
@@ -76,27 +81,30 @@ def split_assignments(option: str, assignments: list[str] | None) -> dict[str, s
     return texts
 
 
-def parse_assignments(option: str, assignments: list[str] | None) -> dict[str, Any]:
-    return {name: parse_value(text) for name, text in split_assignments(option, assignments).items()}
+def parse_assignments(option: str, assignments: list[str] | None) -> dict[str, Value]:
+    return {name: parse_value(text) for name, text in _split_assignments(option, assignments).items()}
 
 
-def parse_lists(option: str, assignments: list[str] | None) -> dict[str, list[Any]]:
+def parse_lists(option: str, assignments: list[str] | None) -> dict[str, list[Value]]:
     """Read values and ranges between commas. A tuple among them is 128x256x64 or (128,256,64)."""
-    lists: dict[str, list[Any]] = {}
-    for name, text in split_assignments(option, assignments).items():
+    lists: dict[str, list[Value]] = {}
+    for name, text in _split_assignments(option, assignments).items():
         lists[name] = []
         for item in re.findall(r"(?:\([^()]*\)|\[[^\[\]]*\]|[^,;，])+", text):
-            span = re.fullmatch(r"\s*(\d[^/:]*?)\.\.([^/:]+)(?::\s*([x*]?)(.+))?", item)
-            lists[name] += (
-                _range(f"{option} {name}={item}", *span.groups()) if span else [parse_value(item)] * bool(item.strip())
-            )
+            if span := re.fullmatch(r"\s*(\d[^/:]*?)\.\.([^/:]+)(?::\s*([x*]?)(.+))?", item):
+                lists[name] += _range(f"{option} {name}={item}", *span.groups())
+            elif item.strip():
+                lists[name].append(parse_value(item))
     return lists
 
 
 def _range(where: str, first: str, last: str, times: str | None, by: str | None) -> list[int]:
     value, stop, step = map(parse_value, (first, last, by or "1"))
-    if {type(value), type(stop), type(step)} != {int} or value > stop or step < 1 or (times and value * step <= value):
-        raise InputError(f"{where}: a range is FIRST..LAST, FIRST..LAST:STEP or FIRST..LAST:xFACTOR, whole and rising")
+    usage = f"{where}: a range is FIRST..LAST, FIRST..LAST:STEP or FIRST..LAST:xFACTOR, whole and rising"
+    if not (type(value) is int and type(stop) is int and type(step) is int):
+        raise InputError(usage)
+    if value > stop or step < 1 or (times and value * step <= value):
+        raise InputError(usage)
     values = []
     while value <= stop:
         values.append(value)
@@ -106,20 +114,25 @@ def _range(where: str, first: str, last: str, times: str | None, by: str | None)
     return values
 
 
-def parse_choices(set_: list[str] | None, vary: list[str] | None) -> dict[str, Any]:
+def parse_choices(set_: list[str] | None, vary: list[str] | None) -> dict[str, Value | list[Value]]:
     """Return the single values of --set and the lists of --vary together."""
     fixed, varied = parse_assignments("--set", set_), parse_lists("--vary", vary)
-    for name in fixed.keys() & varied.keys():
-        raise InputError(f"'{name}' is given by both --set and --vary")
-    return fixed | varied
+    if both := fixed.keys() & varied.keys():
+        raise InputError(f"'{min(both)}' is given by both --set and --vary")
+    return {**fixed, **varied}
 
 
-def print_json(value: Any) -> None:
+def print_json(value: Mapping[str, object]) -> None:
     print(json_text(value))
 
 
-def report(found: Any, as_json: bool, out: Path | None) -> None:
-    """Print a result that has `summary` and `save`, and save it if asked."""
+class Reportable(Protocol):
+    def summary(self) -> Mapping[str, object]: ...
+    def save(self, folder: Path, /) -> None: ...
+
+
+def report(found: Reportable, as_json: bool, out: Path | None) -> None:
+    """Print a result, and save it if asked."""
     print(json_text(found.summary()) if as_json else found)
     if out:
         found.save(out)

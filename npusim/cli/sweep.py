@@ -1,6 +1,7 @@
 """npusim sweep."""
 
 import sys
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 from npusim.cli import options
 from npusim.errors import InputError
 from npusim.explore import sweeping
-from npusim.explore.trial import exit_status
+from npusim.explore.trial import DOES_NOT_FIT
 from npusim.hardware import DEFAULT_CHIP, Chip
 from npusim.views import choices
 from npusim.workload.catalog import find_workload
@@ -36,14 +37,18 @@ def sweep(
     json: options.Json = False,
 ) -> None:
     """Run every combination of choices. --vary takes a parameter, a chip key such as dram.bandwidth_gb_s, or chip."""
-    found, params, changes = find_workload(workload), options.parse_choices(set_, vary), options.parse_lists("--hw", hw)
-    chips = [*(chip or []), *map(str, params.pop("chip") if isinstance(params.get("chip"), list) else [])]
-    for name in [name for name in params if name not in found.parameters and isinstance(params[name], list)]:
+    found = find_workload(workload)
+    params, changes = options.parse_choices(set_, vary), options.parse_lists("--hw", hw)
+    chips = list(chip or [])
+    for name, values in _varied_hardware(params, found.parameters).items():
+        del params[name]
         key = name.removeprefix("hw.")
-        if key in changes:
+        if name == "chip":
+            chips += map(str, values)
+        elif key in changes:
             raise InputError(f"'{key}' is given by both --hw and --vary")
-        if "." in name or key in Chip.model_fields:
-            changes[key] = params.pop(name)
+        else:
+            changes[key] = values
     try:
         table = sweeping.sweep(
             found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,  # type: ignore[arg-type]
@@ -63,3 +68,24 @@ def sweep(
     if out:
         print(f"saved in {out}", file=sys.stderr)
     raise typer.Exit(exit_status(rows))
+
+
+def _varied_hardware(
+    given: Mapping[str, options.Value | list[options.Value]], parameters: Container[str]
+) -> dict[str, list[options.Value]]:
+    """Return those lists of --vary that are of chips or of a chip's key."""
+
+    def is_chip_key(name: str) -> bool:
+        return name not in parameters and ("." in name or name in Chip.model_fields)
+
+    return {
+        name: values
+        for name, values in given.items()
+        if isinstance(values, list) and (name == "chip" or is_chip_key(name))
+    }
+
+
+def exit_status(rows: Sequence[Mapping[str, object]]) -> int:
+    """Points that do not fit are results like any other, so long as one runs and none shows a faulty kernel."""
+    statuses = {row["status"] for row in rows}
+    return 2 if statuses == {"invalid"} else int(statuses - set(DOES_NOT_FIT) != {"ok"})

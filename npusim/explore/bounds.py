@@ -1,6 +1,6 @@
 """A time that a launch cannot beat, known from its trace before it is scheduled."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,46 +12,50 @@ from npusim.hardware import Chip
 from npusim.isa.op import WORK, Pipe
 from npusim.result.run import Run
 from npusim.runtime.device import Device
-from npusim.trace.traces import Stretch, Trace
+from npusim.trace.traces import Trace
 
 
-class Hopeless(BaseException):
+class CutoffExceeded(BaseException):
     """Abandons a run. It is no Exception, so that a workload's own handlers let it pass."""
 
 
 class LowerBound:
-    """Follows a device's launches, and raises Hopeless once they must take longer than `cutoff_us`."""
+    """Follows a device's launches, and raises CutoffExceeded once they must take longer than `cutoff_us`."""
 
     def __init__(self, device: Device, cutoff_us: float) -> None:
         self.time_us = 0.0
-        self._device, self._cutoff_us, self._finished = device, cutoff_us, 0.0
+        self._device, self._cutoff_us = device, cutoff_us
+        self._finished_cycles = 0.0
         device.on_demands.append(self._before_launch)
         device.on_launch.append(self._after_launch)
 
     def _before_launch(self, traces: Sequence[Trace], demands: Demands) -> None:
         chip = self._device.chip
         # Launches on several streams overlap, and then the clock is behind the sum of their times.
-        start = min(self._finished, self._device.env.now)
+        start = min(self._finished_cycles, self._device.env.now)
         self.time_us = max(self.time_us, (start + least_cycles(chip, traces, demands)) / chip.clock_mhz)
         if self.time_us > self._cutoff_us:
-            raise Hopeless
+            raise CutoffExceeded
 
     def _after_launch(self, run: Run) -> None:
-        self._finished += run.schedule.cycles
+        self._finished_cycles += run.schedule.cycles
 
 
 def least_cycles(chip: Chip, traces: Sequence[Trace], demands: Demands) -> float:
     """Return the start-up plus the work of the busiest pipe, of L2 or of DRAM, as if nothing ever waited."""
-    cores: Counter[Stretch] = Counter()
-    work: dict[tuple[Stretch, Pipe], float] = {}
+    same_instructions = defaultdict(list)
     for trace, table in zip(traces, demands):
-        cores[trace.body] += len(trace.cores)
-        for pipe, cycles in _work_of_all_cores(trace, table).items():
-            work[trace.body, pipe] = work.get((trace.body, pipe), 0.0) + cycles
-    # The engine may give cores with one trace their mean demands, so only the mean is certain.
-    busiest_pipe = max(cycles / cores[body] for (body, _), cycles in work.items())
+        same_instructions[trace.body].append((trace, table))
+    busiest_pipe = max(map(_busiest_pipe_cycles, same_instructions.values()))
     memory = max(sum(float(table[column].sum()) for table in demands) for column in (L2, DRAM))
     return sum(start_up(chip, traces, demands)) + max(busiest_pipe, memory)
+
+
+def _busiest_pipe_cycles(traces: Sequence[tuple[Trace, np.ndarray]]) -> float:
+    """The engine may give cores that run the same instructions their mean demands, so only the mean is certain."""
+    works = [_work_of_all_cores(trace, table) for trace, table in traces]
+    cores = sum(len(trace.cores) for trace, _ in traces)
+    return max(sum(work[pipe] for work in works) for pipe in Pipe) / cores
 
 
 def _work_of_all_cores(trace: Trace, demands: np.ndarray) -> dict[Pipe, float]:

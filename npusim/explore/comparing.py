@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from npusim.errors import InputError, KernelError
-from npusim.explore import grid, tuning
-from npusim.explore.trial import Outcome, Point, quiet_device
-from npusim.explore.workers import Workers
+from npusim.explore import grid, tables, tuning
+from npusim.explore.trial import Point, PointResult, quiet_device
+from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import ChipLike
 from npusim.result.run import Run
 from npusim.views.choices import describe_comparison, quickest
@@ -19,34 +19,38 @@ from npusim.workload.catalog import WorkloadLike, find_workload
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 DEFAULT_CHIPS = ("910b3", "310p3")
 
 
 @dataclass(repr=False)
-class Comparison:
+class ChipComparison:
     """`runs` and `tunings` hold the chips on which the workload ran, by name."""
 
     name: str
-    rows: list[dict[str, Any]]
+    rows: list[dict[str, object]]
     runs: dict[str, Run]
     tunings: dict[str, tuning.Tuning]
 
     @functools.cached_property
     def table(self) -> "pd.DataFrame":
         """A row for each chip, with the columns of a sweep, `relative_time` and `limit_detail`."""
-        table = grid.table(self.rows)
-        table.attrs.update(workload=self.name, varied=["chip"])
-        return table
+        return tables.table(self.rows, self.name, ["chip"])
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         """Return the quickest chip, its time and every row, ready for JSON."""
         best = quickest(self.rows) or {}
         tuned = list(dict.fromkeys(name for found in self.tunings.values() for name in found.tuned))
-        head = {"name": self.name, "time_us": best.get("time_us"), "fastest": best.get("chip"), "tuned": tuned}
-        return head | {"chips": [{"time_us": None} | row for row in self.rows]}
+        return {
+            "name": self.name,
+            "time_us": best.get("time_us"),
+            "fastest": best.get("chip"),
+            "tuned": tuned,
+            "chips": [{"time_us": None, **row} for row in self.rows],
+        }
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each chip's time and what limits it, and return the axes."""
         from npusim.views.curves import chip_bars
 
@@ -67,44 +71,47 @@ def compare(
     /,
     chip: Iterable[ChipLike] = DEFAULT_CHIPS,
     *,
-    hw: Mapping[str, Any] | None = None,
+    hw: Mapping[str, object] | None = None,
     tune: bool = True,
     timing_only: bool = False,
     cache: Literal["cold", "warm"] = "cold",
     trials: int | None = None,
     jobs: int | None = None,
-    cluster: Any = None,
+    cluster: DaskCluster = None,
     progress: bool | None = None,
-    params: Mapping[str, Any] | None = None,
-    **keywords: Any,
-) -> Comparison:
+    params: Mapping[str, object] | None = None,
+    **keywords: object,
+) -> ChipComparison:
     """Run a workload on each chip, tuning the parameters that are not given, unless `tune` is false.
 
     A chip on which it does not run is a row that says what the chip lacks. The options are those of tune.
     """
     found, given = find_workload(workload), {**(params or {}), **keywords}
-    if "chips" in given and "chips" not in found.parameters:
-        chip = given.pop("chips")
+    chips = given.pop("chips") if "chips" in given and "chips" not in found.parameters else chip
     fixed, axes = grid.split(given, found.convert)
     tuning.check_trials(trials)
     if axes and not tune:
         raise InputError(f"'{next(iter(axes))}' has several values; without tuning, give one, or use sweep")
-    runs, tunings, outcomes = {}, {}, {}
+    runs, tunings, results = {}, {}, {}
     with Workers(found, jobs, cluster) as workers:
-        for name, loaded in grid.named_chips(chip, hw).items():
+        for name, loaded in grid.named_chips(chips, hw).items():
             point = Point(loaded, fixed, timing_only, cache)
-            device = quiet_device(point)
+            device = quiet_device(point)  # a bad option is refused here, and does not become a row
             try:
                 if tune:
                     tunings[name] = tuning.tune_with(workers, point, axes, trials, progress)
                 runs[name] = tunings[name].best if tune else found.run_on(device, fixed)
             except (KernelError, InputError) as error:
-                outcomes[name] = Outcome.of_error(error, found)
+                results[name] = PointResult.of_error(error, found)
             else:
-                outcomes[name] = Outcome.of_run(runs[name], {})
-                outcomes[name].figures["limit_detail"] = find_limit(runs[name].schedule).sentence
-    least_us = min(outcome.time_us for outcome in outcomes.values())
-    for outcome in (outcome for outcome in outcomes.values() if outcome.status == "ok"):
-        outcome.figures["relative_time"] = outcome.time_us / least_us
-    rows = [grid.row({"chip": name}, found.defaults | fixed, outcome) for name, outcome in outcomes.items()]
-    return Comparison(found.name, rows, runs, tunings)
+                results[name] = PointResult.of_run(runs[name], {})
+                results[name].metrics["limit_detail"] = find_limit(runs[name].schedule).sentence
+    return ChipComparison(found.name, _rows(results, found.defaults | fixed), runs, tunings)
+
+
+def _rows(results: Mapping[str, PointResult], params: Mapping[str, object]) -> list[dict[str, object]]:
+    least_us = min(result.time_us for result in results.values())
+    for result in results.values():
+        if result.status == "ok":
+            result.metrics["relative_time"] = result.time_us / least_us
+    return [tables.row({"chip": name}, params, result) for name, result in results.items()]

@@ -4,39 +4,55 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import Any
+
+from pydantic import BaseModel, JsonValue
 
 from npusim.errors import InputError
-from npusim.explore.trial import Outcome
+from npusim.explore.trial import PointResult, ResultCells
 from npusim.files import read_text, replacing
 
 FORMAT, FORMAT_VERSION = "npusim-sweep", 1
 MAX_FILE_BYTES = 2**28
 
 
+class _PointLine(BaseModel, strict=True):
+    key: str
+    status: str
+    reason: str
+    figures: ResultCells
+    chosen: dict[str, JsonValue]
+
+
 class Journal:
-    """`outcomes` holds what the file had when it was opened, by each point's key."""
+    """`results` holds what the file had when it was opened, by each point's key."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.outcomes: dict[str, Outcome] = {}
+        self.results: dict[str, PointResult] = {}
         text = read_text(path, MAX_FILE_BYTES) if os.path.exists(path) else ""
+        whole_lines = self._read(text)
+        if not whole_lines or not text.endswith("\n"):
+            header = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION})
+            with replacing(path) as scratch:
+                scratch.write_text("\n".join(whole_lines or [header]) + "\n", encoding="utf-8")
+
+    def _read(self, text: str) -> list[str]:
+        """Fill `results`, and return the lines that are whole."""
         lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         if lines:
             self._check_header(*lines[0])
         for number, line in lines[1:]:
             try:
-                record = json.loads(line)
-                self.outcomes[record["key"]] = _outcome(record)
-            except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                key, result = _parse_point(line)
+                self.results[key] = result
+            except (ValueError, RecursionError):
                 # Only a power cut in the middle of a write leaves a torn line, and only at the end.
                 if text.endswith("\n") or number != lines[-1][0]:
-                    raise InputError(f"{path}, line {number}: not a sweep point; delete that line to go on") from None
+                    raise InputError(
+                        f"{self.path}, line {number}: not a sweep point; delete that line to go on"
+                    ) from None
                 lines.pop()
-        if not lines or not text.endswith("\n"):
-            kept = [line for _, line in lines] or [json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION})]
-            with replacing(path) as scratch:
-                scratch.write_text("\n".join(kept) + "\n", encoding="utf-8")
+        return [line for _, line in lines]
 
     def _check_header(self, number: int, line: str) -> None:
         try:
@@ -51,9 +67,10 @@ class Journal:
                 f"({FORMAT_VERSION})"
             )
 
-    def add(self, key: str, point: dict[str, Any], outcome: Outcome) -> None:
+    def add(self, key: str, point: dict[str, object], result: PointResult) -> None:
         """Append a point whole, or leave the file as it was."""
-        line = (json.dumps({"key": key, "point": point, **vars(outcome)}, default=str) + "\n").encode()
+        stored = {"status": result.status, "reason": result.reason, "figures": result.metrics, "chosen": result.chosen}
+        line = (json.dumps({"key": key, "point": point, **stored}, default=str) + "\n").encode()
         try:
             with self.path.open("ab", buffering=0) as file:
                 length = file.tell()
@@ -69,13 +86,14 @@ class Journal:
             ) from None
 
 
-def _outcome(record: dict[str, Any]) -> Outcome:
-    chosen = {name: _with_tuples(value) for name, value in record["chosen"].items()}
-    figures = dict(record["figures"])
-    if record["status"] == "ok" and not 0 <= figures["time_us"] < math.inf:
-        raise ValueError
-    return Outcome(record["status"], record["reason"], figures, chosen)
+def _parse_point(line: str) -> tuple[str, PointResult]:
+    point = _PointLine.model_validate(json.loads(line))
+    chosen = {name: _with_tuples(value) for name, value in point.chosen.items()}
+    result = PointResult(point.status, point.reason, point.figures, chosen)
+    if result.status == "ok" and not 0 <= result.time_us < math.inf:
+        raise ValueError("a point that ran has a time")
+    return point.key, result
 
 
-def _with_tuples(value: Any) -> Any:
+def _with_tuples(value: JsonValue) -> object:
     return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

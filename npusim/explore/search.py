@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-_SEEDS = 24  # candidates that are tried before the model has a say
+_UNGUIDED_TRIALS = 24  # candidates that are tried before the model has a say
 _RANGE_LENGTH = 1.5  # in units of a coordinate's whole range: how far a result speaks for its neighbours
 _ANY_CHANGE = 0.06  # added for any difference, since even adjacent tile sizes can fill the cores differently
 _NOISE = 1e-3
 
 
-class Search:
+class GuidedSearch:
     """Starts from the front of an ordered list, or else from a spread sample. Then it fits a Gaussian process
     to the speeds, and takes the candidates with the highest expected improvement that are likely to be legal."""
 
-    def __init__(self, candidates: Sequence[Mapping[str, Any]], ordered: bool) -> None:
+    def __init__(self, candidates: Sequence[Mapping[str, object]], ordered: bool) -> None:
         self._count = len(candidates)
         self._order = np.arange(self._count) if ordered else np.random.default_rng(0).permutation(self._count)
         self._coordinates = list(_coordinates(candidates))
@@ -24,7 +23,7 @@ class Search:
         texts = ([repr(candidate.get(name)) for candidate in candidates] for name in names)
         self._choices = np.array([np.unique(column, return_inverse=True)[1] for column in texts])
         self._times: dict[int, float] = {}
-        self._likeness: dict[int, np.ndarray] = {}
+        self._similarities: dict[int, np.ndarray] = {}
 
     def tell(self, candidate: int, time_us: float) -> None:
         """Record a time, which is infinite for an illegal candidate."""
@@ -33,8 +32,8 @@ class Search:
     def ask(self, count: int, guided: bool = True) -> list[int]:
         untried = self._order[~np.isin(self._order, list(self._times))]
         legal = sum(map(math.isfinite, self._times.values()))
-        if guided and len(untried) > count and legal and len(self._times) >= _SEEDS:
-            untried = untried[np.argsort(-self._promise()[untried], kind="stable")]
+        if guided and len(untried) > count and legal and len(self._times) >= _UNGUIDED_TRIALS:
+            untried = untried[np.argsort(-self._expected_improvement()[untried], kind="stable")]
             # The model is smooth and the times are not, so a third of a round looks around the leader.
             leader = min(self._times, key=self._times.__getitem__)
             changes = (self._choices[:, untried] != self._choices[:, [leader]]).sum(axis=0)
@@ -42,41 +41,41 @@ class Search:
             untried = np.r_[untried[near], np.delete(untried, near)]
         return [int(candidate) for candidate in untried[:count]]
 
-    def _promise(self) -> np.ndarray:
+    def _expected_improvement(self) -> np.ndarray:
         tried, times = np.array(list(self._times)), np.array(list(self._times.values()))
-        likeness = np.array([self._like(candidate) for candidate in tried])
+        similarity = np.array([self._similarity(candidate) for candidate in tried])
         legal = np.isfinite(times)
         # Squared, so that the differences among the quick candidates count for more than those among the slow.
-        speed, doubt = _predict(likeness[legal], tried[legal], (times.min() / times[legal]) ** 2)
-        lead = (speed - 1) / doubt
+        speed, deviation = _predict(similarity[legal], tried[legal], (times.min() / times[legal]) ** 2)
+        lead = (speed - 1) / deviation
         # A softplus is close to the normal distribution's expected improvement, and needs no SciPy.
-        improvement = doubt * np.logaddexp(0, 1.8 * lead) / 1.8
-        chance = 1.0 if legal.all() else np.clip(_predict(likeness, tried, legal.astype(float))[0], 0.01, 1) ** 2
+        improvement = deviation * np.logaddexp(0, 1.8 * lead) / 1.8
+        chance = 1.0 if legal.all() else np.clip(_predict(similarity, tried, legal.astype(float))[0], 0.01, 1) ** 2
         return np.asarray(improvement * chance)
 
-    def _like(self, candidate: int) -> np.ndarray:
-        if candidate not in self._likeness:
+    def _similarity(self, candidate: int) -> np.ndarray:
+        if candidate not in self._similarities:
             distance = np.zeros(self._count, np.float32)
             for values, numeric in self._coordinates:
                 gap = np.abs(values - values[candidate])
                 distance += (
                     gap / _RANGE_LENGTH + (gap > 0) * _ANY_CHANGE if numeric else (gap > 0) * 0.5 / _RANGE_LENGTH
                 )
-            self._likeness[candidate] = np.exp(-distance)
-        return self._likeness[candidate]
+            self._similarities[candidate] = np.exp(-distance)
+        return self._similarities[candidate]
 
 
-def _predict(likeness: np.ndarray, tried: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _predict(similarity: np.ndarray, tried: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the standard deviation at every candidate."""
-    whiten = np.linalg.inv(np.linalg.cholesky(likeness[:, tried].astype(float) + _NOISE * np.eye(len(tried))))
-    basis, weights = whiten.astype(np.float32) @ likeness, whiten @ (values - values.mean())
+    whiten = np.linalg.inv(np.linalg.cholesky(similarity[:, tried].astype(float) + _NOISE * np.eye(len(tried))))
+    basis, weights = whiten.astype(np.float32) @ similarity, whiten @ (values - values.mean())
     variance = max(float(np.mean(weights**2)), 1e-6) * np.maximum(1 - (basis**2).sum(axis=0), 1e-6)
     return values.mean() + weights @ basis, np.sqrt(variance)
 
 
-def _coordinates(candidates: Sequence[Mapping[str, Any]]) -> Iterator[tuple[np.ndarray, bool]]:
+def _coordinates(candidates: Sequence[Mapping[str, object]]) -> Iterator[tuple[np.ndarray, bool]]:
     """Yield each scalar that varies, as its rank from 0 to 1, and whether the ranks mean an order."""
-    columns: dict[tuple[str, int], list[Any]] = {}
+    columns: dict[tuple[str, int], list[object]] = {}
     for number, candidate in enumerate(candidates):
         for name, value in candidate.items():
             for part, scalar in enumerate(value if isinstance(value, tuple) else (value,)):
@@ -86,6 +85,6 @@ def _coordinates(candidates: Sequence[Mapping[str, Any]]) -> Iterator[tuple[np.n
     for values in columns.values():
         numeric = all(value is None or isinstance(value, int | float) for value in values)
         keys = [math.inf if value is None else value for value in values] if numeric else list(map(repr, values))
-        ranks = np.unique(keys, return_inverse=True)[1]
+        ranks = np.unique(np.array(keys), return_inverse=True)[1]
         if ranks.max():
             yield (ranks / ranks.max()).astype(np.float32), numeric

@@ -8,7 +8,6 @@ import sys
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,10 +18,10 @@ _INSTALLED = tuple(str(folder) + os.sep for folder in (sys.prefix, sys.base_pref
 _ATOMS = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype, types.NoneType, os.PathLike)
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     """Return a digest that is the same in every process until the code or the constants behind `value` change."""
     digest = hashlib.sha256()
-    for part in _Walk().parts(value):
+    for part in _CodeWalk().parts(value):
         digest.update(part if isinstance(part, bytes) else repr(part).encode())
     return digest.hexdigest()[:32]
 
@@ -32,13 +31,13 @@ def pack(workload: Workload) -> bytes:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
+        def reducer_override(self, value: object) -> object:
             # cloudpickle drops the name of the code's file, which findings cite.
             if isinstance(value, types.CodeType):
                 return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
 
-    walk, packed = _Walk(), io.BytesIO()
+    walk, packed = _CodeWalk(), io.BytesIO()
     for _ in walk.parts(workload):
         pass
     added = [module for name, module in walk.modules.items() if name not in cloudpickle.list_registry_pickle_by_value()]
@@ -69,12 +68,12 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
-class _Walk:
+class _CodeWalk:
     def __init__(self) -> None:
         self.modules: dict[str, types.ModuleType] = {}
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, object] = {}
 
-    def parts(self, value: Any) -> Iterator[Any]:
+    def parts(self, value: object) -> Iterator[object]:
         if isinstance(value, _ATOMS):
             yield value
         elif isinstance(value, np.ndarray):
@@ -87,7 +86,7 @@ class _Walk:
             self._seen[id(value)] = value
             yield from self.parts(self._contents(value))
 
-    def _contents(self, value: Any) -> Any:
+    def _contents(self, value: object) -> object:
         if isinstance(value, Workload):
             return value.function, [file.read_bytes() for file in value.files]
         if isinstance(value, Kernel):
@@ -123,11 +122,11 @@ class _Walk:
         return True
 
 
-def _public(owner: Any) -> tuple[Any, ...]:
+def _public(owner: object) -> tuple[object, ...]:
     return tuple(item for item in vars(owner).items() if not item[0].startswith("__") or item[0] == "__init__")
 
 
-def _of_function(function: types.FunctionType) -> tuple[Any, ...]:
+def _of_function(function: types.FunctionType) -> tuple[object, ...]:
     codes, outer = list(_codes(function.__code__)), function.__globals__
     bodies = [
         (code.co_code, code.co_names, tuple(c for c in code.co_consts if not isinstance(c, types.CodeType)))

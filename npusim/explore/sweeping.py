@@ -1,7 +1,6 @@
 """Runs a workload at every combination of parameters, chips and chip keys."""
 
 import contextlib
-import functools
 import importlib.metadata
 import math
 import numbers
@@ -9,16 +8,16 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from npusim.errors import InputError
-from npusim.explore import grid
+from npusim.explore import grid, tables
 from npusim.explore.journal import Journal
 from npusim.explore.sources import fingerprint
-from npusim.explore.trial import Outcome, Point, lean
-from npusim.explore.workers import Workers
+from npusim.explore.trial import Point, PointResult, without_provenance
+from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
 from npusim.progress import Progress
 from npusim.runtime.device import Device
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The finished points of a sweep that was cut short, so that running the same cell again resumes it.
-_rescued: dict[str, Outcome] = {}
+_rescued: dict[str, PointResult] = {}
 
 
 class Interrupted(KeyboardInterrupt):
@@ -46,15 +45,15 @@ def sweep(
     /,
     chip: ChipLike | Iterable[ChipLike] = DEFAULT_CHIP,
     *,
-    hw: Mapping[str, Any] | None = None,
+    hw: Mapping[str, object] | None = None,
     timing_only: bool = False,
     cache: Literal["cold", "warm"] = "cold",
     out: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
-    cluster: Any = None,
+    cluster: DaskCluster = None,
     progress: bool | None = None,
-    params: Mapping[str, Any] | None = None,
-    **keywords: Any,
+    params: Mapping[str, object] | None = None,
+    **keywords: object,
 ) -> "pd.DataFrame":
     """Return a row for each combination. A list in place of a parameter, of `chip` or of a value in `hw` is varied.
 
@@ -62,106 +61,140 @@ def sweep(
     there as they end, and are not run again. `jobs` is the number of processes, by default one for each core.
     `cluster` is a Dask client, cluster or scheduler address. `params` takes parameters named like these options.
     """
-    plan = _Plan(find_workload(workload), chip, hw or {}, {**(params or {}), **keywords}, timing_only, cache)
-    workers = Workers(plan.workload, jobs, cluster)
-    files = None if out is None else _Files(Path(out).expanduser(), plan)
-    known = _rescued | (files.journal.outcomes if files else {})
-    done = {key: known[key] for key in plan.points if key in known}
-    keys = [key for key in plan.points if key not in done]
+    points = _SweepPoints(find_workload(workload), chip, hw or {}, {**(params or {}), **keywords}, timing_only, cache)
+    workers = Workers(points.workload, jobs, cluster)
+    files = None if out is None else _SweepFiles(Path(out).expanduser(), points)
+    known = _rescued | (files.journal.results if files else {})
+    done = {key: known[key] for key in points.by_key if key in known}
     try:
-        for key in (key for key in done if files and key not in files.journal.outcomes):
-            files.add(key, done)  # type: ignore[union-attr]
-        with workers, Progress(f"sweep {plan.workload.name}", len(keys), progress) as bar:
-            outcomes = workers.outcomes([plan.points[key][1] for key in keys])
-            with contextlib.closing(outcomes):  # type: ignore[type-var]
-                for place, outcome in outcomes:
-                    done[keys[place]] = outcome
-                    if files:
-                        files.add(keys[place], done)
-                    bar.advance()
-        table = plan.table(done)
+        _run_missing(points, done, workers, files, progress)
+        table = points.table(done)
         if files:
-            files.write(table)
+            files.write_table(table)
+            files.write_page(table)
     except BaseException as error:
-        _rescued.update({key: outcome for key, outcome in done.items() if _is_final(outcome)})
+        _rescued.update({key: result for key, result in done.items() if _is_final(result)})
         if not isinstance(error, KeyboardInterrupt):
             raise
-        table = plan.table(done)
+        table = points.table(done)
         if files and done:
             files.write_table(table)
-        raise Interrupted(table, len(plan.points)) from None
-    for key in plan.points:
+        raise Interrupted(table, len(points.by_key)) from None
+    for key in points.by_key:
         _rescued.pop(key, None)
     return table
 
 
-def _is_final(outcome: Outcome) -> bool:
+def _run_missing(
+    points: "_SweepPoints",
+    done: dict[str, PointResult],
+    workers: Workers,
+    files: "_SweepFiles | None",
+    progress: bool | None,
+) -> None:
+    """Add each point to `done`, and to the files, as it ends."""
+    if files:
+        for key in done:
+            if key not in files.journal.results:  # it was rescued from a sweep without files
+                files.add(key, done)
+    keys = [key for key in points.by_key if key not in done]
+    with (
+        workers,
+        Progress(f"sweep {points.workload.name}", len(keys), progress) as bar,
+        contextlib.closing(workers.evaluate([points.by_key[key].point for key in keys])) as results,
+    ):
+        for index, result in results:
+            done[keys[index]] = result
+            if files:
+                files.add(keys[index], done)
+            bar.advance()
+
+
+def _is_final(result: PointResult) -> bool:
     """A crash or a Python error may be the machine's doing, so the point is run again on resuming."""
-    return outcome.status not in ("crashed", "error")
+    return result.status not in ("crashed", "error")
 
 
-class _Plan:
-    """`points` maps a key, which changes with anything that could change the result, to a place and its point."""
+class _LabelledPoint(NamedTuple):
+    hardware: dict[str, object]  # the chip's name and its changed keys, as the table shows them
+    point: Point
+
+
+class _SweepPoints:
+    """A point's key in `by_key` changes with anything that could change its result."""
 
     def __init__(
-        self, workload: Workload, chips: Any, hw: Mapping[str, Any], given: Mapping[str, Any], timing_only: bool,
-        cache: Literal["cold", "warm"],
+        self, workload: Workload, chips: ChipLike | Iterable[ChipLike], hw: Mapping[str, object],
+        given: Mapping[str, object], timing_only: bool, cache: Literal["cold", "warm"],
     ) -> None:  # fmt: skip
         self.workload = workload
         named = grid.named_chips(chips)
         first = next(iter(named.values()))
         Device(first, cache=cache)  # refuses a bad option now, and not at each point
-        fixed, self.axes = grid.split(given, workload.convert)
-        count = len(named) * math.prod(map(len, self.axes.values()))
-        # Checking a chip key's value is slow, so numbers are counted first.
-        lists = (values for values in hw.values() if isinstance(values, list | range | np.ndarray) and len(values))
-        grid.check_size(count * math.prod(len(values) for values in lists if isinstance(values[0], numbers.Real)))
-        fixed_hw, hw_axes = grid.split(hw, functools.partial(_check_key, first))
-        grid.check_size(count * math.prod(map(len, hw_axes.values())))
-        self.varied = ["chip"] * (len(named) > 1) + [*hw_axes, *map(grid.column, self.axes)]
-        settings = [workload.bind(fixed | choice) for choice in grid.combinations(self.axes)]
-        digests = [fingerprint(values) for values in settings]
-        code = fingerprint((workload, timing_only, cache, importlib.metadata.version("npusim")))
-        self.points: dict[str, tuple[dict[str, Any], Point]] = {}
+        fixed, self._axes = grid.split(given, workload.convert)
+        fixed_hw, hw_axes = _split_chip_keys(first, hw, len(named) * math.prod(map(len, self._axes.values())))
+        self._varied = ["chip"] * (len(named) > 1) + [*hw_axes, *map(tables.column, self._axes)]
+        settings = [workload.bind(fixed | choice) for choice in grid.combinations(self._axes)]
+        digests = [fingerprint(params) for params in settings]
+        code_digest = fingerprint((workload, timing_only, cache, importlib.metadata.version("npusim")))
+        self.by_key: dict[str, _LabelledPoint] = {}
         for name, loaded in named.items():
-            chip, figures = lean(loaded), fingerprint((code, loaded.model_dump_json(exclude={"provenance"})))
+            chip = without_provenance(loaded)
+            chip_digest = fingerprint((code_digest, loaded.model_dump_json(exclude={"provenance"})))
             for choice in grid.combinations(hw_axes):
-                place, changes = {"chip": name, **fixed_hw, **choice}, fixed_hw | choice
-                prefix = fingerprint((figures, place))
-                for digest, values in zip(digests, settings):
-                    self.points[fingerprint(prefix + digest)] = place, Point(chip, values, timing_only, cache, changes)
+                changes = fixed_hw | choice
+                hardware = {"chip": name, **changes}
+                prefix = fingerprint((chip_digest, hardware))
+                for digest, params in zip(digests, settings):
+                    point = Point(chip, params, timing_only, cache, changes)
+                    self.by_key[fingerprint(prefix + digest)] = _LabelledPoint(hardware, point)
 
-    def table(self, done: Mapping[str, Outcome]) -> "pd.DataFrame":
-        finished = ((place, point.params, done[key]) for key, (place, point) in self.points.items() if key in done)
-        table = grid.table([grid.row(*parts, kept=self.axes) for parts in finished])
-        table.attrs.update(workload=self.workload.name, varied=self.varied)
-        return table
+    def table(self, done: Mapping[str, PointResult]) -> "pd.DataFrame":
+        rows = [
+            tables.row(hardware, point.params, done[key], as_asked=self._axes)
+            for key, (hardware, point) in self.by_key.items()
+            if key in done
+        ]
+        return tables.table(rows, self.workload.name, self._varied)
 
 
-def _check_key(chip: Chip, key: str, value: Any) -> Any:
-    load_chip(chip, {key: value})
-    return value
+def _split_chip_keys(
+    chip: Chip, hw: Mapping[str, object], other_points: int
+) -> tuple[dict[str, object], dict[str, list[object]]]:
+    """Return the single values and the axes, unless with `other_points` for each they make too many."""
+
+    def check(key: str, value: object) -> object:
+        load_chip(chip, {key: value})
+        return value
+
+    # Checking a value is slow, so lists of numbers are counted first.
+    lists = (values for values in hw.values() if isinstance(values, list | range | np.ndarray) and len(values))
+    grid.check_size(other_points * math.prod(len(values) for values in lists if isinstance(values[0], numbers.Real)))
+    fixed, axes = grid.split(hw, check)
+    grid.check_size(other_points * math.prod(map(len, axes.values())))
+    return fixed, axes
 
 
-class _Files:
+class _SweepFiles:
     """The journal, which is always complete, and the table and the page that are made from it."""
 
-    def __init__(self, out: Path, plan: _Plan) -> None:
-        is_file = out.suffix.lower() == ".csv"
-        self._table, self._page = (
-            (out, out.with_suffix(".html")) if is_file else (out / "sweep.csv", out / "report.html")
-        )
+    def __init__(self, out: Path, points: _SweepPoints) -> None:
+        if out.suffix.lower() == ".csv":
+            self._table, self._page = out, out.with_suffix(".html")
+        else:
+            self._table, self._page = out / "sweep.csv", out / "report.html"
         if self._table.is_dir():
             raise InputError(f"cannot write {self._table}: it is a folder")
-        self.journal, self._plan = Journal(self._table.with_suffix(".jsonl")), plan
+        self.journal, self._points = Journal(self._table.with_suffix(".jsonl")), points
         self._due = time.monotonic() + 1
 
-    def add(self, key: str, done: Mapping[str, Outcome]) -> None:
-        place, point = self._plan.points[key]
+    def add(self, key: str, done: Mapping[str, PointResult]) -> None:
         if _is_final(done[key]):
-            self.journal.add(key, {"workload": self._plan.workload.name, **place, "params": point.params}, done[key])
+            hardware, point = self._points.by_key[key]
+            described = {"workload": self._points.workload.name, **hardware, "params": point.params}
+            self.journal.add(key, described, done[key])
         if (began := time.monotonic()) > self._due:
-            self.write_table(self._plan.table(done))
+            self.write_table(self._points.table(done))
             self._due = began + max(1, 20 * (time.monotonic() - began))  # keeps rewriting a small share of the time
 
     def write_table(self, table: "pd.DataFrame") -> None:
@@ -169,8 +202,7 @@ class _Files:
 
         write_csv(readable(table), self._table)
 
-    def write(self, table: "pd.DataFrame") -> None:
+    def write_page(self, table: "pd.DataFrame") -> None:
         from npusim.views.exploration_pages import write_sweep_page
 
-        self.write_table(table)
         write_sweep_page(table, self._page)

@@ -1,63 +1,68 @@
-"""One point of an exploration, and what came of it. A point that fails is an outcome too."""
+"""One point of an exploration, and what came of it. A point that fails has a result too."""
 
 import math
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from npusim.errors import InputError, KernelError, Line
-from npusim.explore.bounds import Hopeless, LowerBound
+from npusim.explore.bounds import CutoffExceeded, LowerBound
 from npusim.hardware import Chip
 from npusim.result.run import Run
 from npusim.runtime.device import Device
+from npusim.views import summary
 from npusim.workload.definition import Workload
 
-MISFITS = ("invalid", "capacity", "unsupported", "alignment")
+DOES_NOT_FIT = ("invalid", "capacity", "unsupported", "alignment")
 """Statuses which say that a point does not suit the workload or the chip, and not that the kernel is faulty."""
+
+ResultCells = dict[str, float | int | str | None]  # by the table's column
 
 
 class Point(NamedTuple):
     chip: Chip
-    params: dict[str, Any]
+    params: dict[str, object]
     timing_only: bool
     cache: Literal["cold", "warm"]
-    hw: dict[str, Any] | None = None
+    hw: dict[str, object] | None = None
     cutoff_us: float | None = None  # if given, bound the time from below, and give up past this
 
 
 @dataclass
-class Outcome:
+class PointResult:
     """`status` is ok, wrong, invalid, error, crashed, pruned, or the kind of the first error found."""
 
     status: str
     reason: str = ""
-    figures: dict[str, Any] = field(default_factory=dict)
-    chosen: dict[str, Any] = field(default_factory=dict)  # parameters that the host tiling set
+    metrics: ResultCells = field(default_factory=dict)
+    chosen: dict[str, object] = field(default_factory=dict)  # parameters that the host tiling set
 
     @property
     def time_us(self) -> float:
-        return float(self.figures["time_us"]) if self.status == "ok" else math.inf
+        """Infinite unless the point ran and is right."""
+        return self._number("time_us") if self.status == "ok" else math.inf
+
+    @property
+    def bound_us(self) -> float:
+        """Infinite unless the point had a cutoff and got as far as a launch."""
+        return self._number("bound_us")
+
+    def _number(self, column: str) -> float:
+        value = self.metrics.get(column)
+        return value if isinstance(value, int | float) else math.inf
 
     @classmethod
-    def of_run(cls, run: Run, given: dict[str, Any]) -> "Outcome":
-        summary = run.summary()
-        figures = {name: summary[name] for name in ("time_us", "cycles", "limit")}
-        for pipes in summary["utilization"].values():
-            for pipe, share in pipes.items():
-                column = f"{pipe.lower()}_busy"
-                figures[column] = max(share, figures.get(column, 0.0))
-        figures |= {name: summary[name] for name in ("cube_tflops", "vector_tflops", "dram_gb_s", "max_error")}
-        figures["warnings"] = "; ".join(finding.message for finding in run.findings)
+    def of_run(cls, run: Run, given: Mapping[str, object]) -> "PointResult":
         chosen = {
             name: value for name, value in run.params.items() if name not in given or repr(value) != repr(given[name])
         }
         if run.correct is False:
-            return cls("wrong", f"differs from the reference: {run.mismatch}", figures, chosen)
-        return cls("ok", "", figures, chosen)
+            return cls("wrong", f"differs from the reference: {run.mismatch}", _metrics(run), chosen)
+        return cls("ok", "", _metrics(run), chosen)
 
     @classmethod
-    def of_error(cls, error: Exception, workload: Workload) -> "Outcome":
+    def of_error(cls, error: Exception, workload: Workload) -> "PointResult":
         if isinstance(error, KernelError):
             errors = [finding for finding in error.findings if finding.severity == "error"]
             reasons = (f.message + (f" ({', '.join(map(str, f.lines))})" if f.lines else "") for f in errors)
@@ -70,14 +75,28 @@ class Outcome:
         return cls("invalid" if isinstance(error, AssertionError) else "error", reason)
 
 
-def exit_status(rows: Sequence[Mapping[str, Any]]) -> int:
-    """Points that do not fit are results like any other, so long as one runs and none shows a faulty kernel."""
-    statuses = {row["status"] for row in rows}
-    return 2 if statuses == {"invalid"} else int(statuses - set(MISFITS) != {"ok"})
+def _metrics(run: Run) -> ResultCells:
+    rates = summary.figures(run.chip, run.schedule)
+    busy: dict[str, float] = {}
+    for pipes in rates["utilization"].values():
+        for pipe, share in pipes.items():
+            column = f"{pipe.lower()}_busy"
+            busy[column] = max(share, busy.get(column, 0.0))
+    return {
+        "time_us": run.time_us,
+        "cycles": run.cycles,
+        "limit": run.limit,
+        **busy,
+        "cube_tflops": rates["cube_tflops"],
+        "vector_tflops": rates["vector_tflops"],
+        "dram_gb_s": rates["dram_gb_s"],
+        "max_error": run.max_error,
+        "warnings": "; ".join(finding.message for finding in run.findings),
+    }
 
 
-def lean(chip: Chip) -> Chip:
-    """Drop the provenance, which is most of a chip's size, since every point takes its chip to a worker."""
+def without_provenance(chip: Chip) -> Chip:
+    """The provenance is most of a chip's size, and every point takes its chip to a worker."""
     return chip.model_copy(update={"provenance": {}})
 
 
@@ -87,15 +106,15 @@ def quiet_device(point: Point) -> Device:
     return device
 
 
-def evaluate(workload: Workload, point: Point) -> Outcome:
+def evaluate(workload: Workload, point: Point) -> PointResult:
     try:
         device = quiet_device(point)
         bound = None if point.cutoff_us is None else LowerBound(device, point.cutoff_us)
-        outcome = Outcome.of_run(workload.run_on(device, point.params), workload.bind(point.params))
-    except Hopeless:
-        outcome = Outcome("pruned", "its lower bound is above the leaders' times")
+        result = PointResult.of_run(workload.run_on(device, point.params), workload.bind(point.params))
+    except CutoffExceeded:
+        result = PointResult("pruned", "its lower bound is above the leaders' times")
     except Exception as error:
-        return Outcome.of_error(error, workload)
+        return PointResult.of_error(error, workload)
     if bound:
-        outcome.figures["bound_us"] = bound.time_us
-    return outcome
+        result.metrics["bound_us"] = bound.time_us
+    return result

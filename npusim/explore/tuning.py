@@ -1,38 +1,30 @@
 """Searches a workload's space for its quickest legal choice of parameters."""
 
 import functools
-import math
 import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Literal
 
 from npusim.errors import InputError
-from npusim.explore import grid
-from npusim.explore.search import Search
-from npusim.explore.trial import MISFITS, Outcome, Point, evaluate, lean, quiet_device
-from npusim.explore.workers import Workers
-from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
-from npusim.progress import Progress
+from npusim.explore import grid, tables
+from npusim.explore.trial import DOES_NOT_FIT, Point
+from npusim.explore.tuner import RUNNERS_UP, Tuner
+from npusim.explore.workers import DaskCluster, Workers
+from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.result.run import Run
 from npusim.views.choices import describe_tuning
 from npusim.workload.catalog import WorkloadLike, find_workload
-from npusim.workload.definition import Workload
-from npusim.workload.host import TooLargeForNumerics
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 MAX_ENUMERATED = 256  # a space of up to so many candidates is searched whole
 DEFAULT_TRIALS = 84  # legal candidates to try in a larger one
 MAX_GUIDED_TRIALS = 1000
-_RUNNERS_UP = 4
-_ROUND = 12  # fixed, so that the result does not depend on the number of workers
-_ILLEGAL_PER_TRIAL = 3
-_MAX_REJECTED_WINNERS = 8
-_SHORTCUT_MARGIN = 1.03  # bounds hold for the exact schedule, which skipping steady loops may undercut a little
 
 
 @dataclass(repr=False)
@@ -40,12 +32,12 @@ class Tuning:
     """What tune found."""
 
     best: Run
-    params: dict[str, Any]  # pass these to run or sweep to get the winner again
+    params: dict[str, object]  # pass these to run or sweep to get the winner again
     default_us: float | None  # None if the workload's own choice does not run
     checked: bool  # whether the winner ran with numerics and all checks
     candidates: int
     tuned: list[str]  # the columns of the parameters that were searched
-    rows: list[dict[str, Any]]  # every trial, quickest first
+    rows: list[dict[str, object]]  # every trial, quickest first
 
     @property
     def time_us(self) -> float:
@@ -59,15 +51,13 @@ class Tuning:
     @functools.cached_property
     def trials(self) -> "pd.DataFrame":
         """A row for each candidate that was tried, quickest first, with the columns of a sweep and `bound_us`."""
-        table = grid.table(self.rows)
-        table.attrs.update(workload=self.best.name, varied=self.tuned)
-        return table
+        return tables.table(self.rows, self.best.name, self.tuned)
 
     @property
     def runners_up(self) -> "pd.DataFrame":
-        return self.trials.iloc[1:].query("status == 'ok'").head(_RUNNERS_UP)
+        return self.trials.iloc[1:].query("status == 'ok'").head(RUNNERS_UP)
 
-    def plot(self, x: str | None = None, y: str | None = None, ax: Any = None) -> Any:
+    def plot(self, x: str | None = None, y: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw the trials as a heat map over two parameters, and return the axes."""
         from npusim.views.heatmap import heatmap
 
@@ -79,9 +69,10 @@ class Tuning:
 
         save_tuning(self.summary(), self.trials, self.best, Path(folder))
 
-    def summary(self) -> dict[str, Any]:
-        """Return the winner's figures and those of the search, ready for JSON."""
-        return self.best.summary() | {
+    def summary(self) -> dict[str, object]:
+        """Return the winner's summary and that of the search, ready for JSON."""
+        return {
+            **self.best.summary(),
             "default_time_us": self.default_us,
             "gain": self.gain,
             "checked": self.checked,
@@ -89,8 +80,8 @@ class Tuning:
             "tuned": self.tuned,
             "winner": self.rows[0],
             "trials": dict(Counter(row["status"] for row in self.rows)),
-            "runners_up": [row for row in self.rows[1:] if row["status"] == "ok"][:_RUNNERS_UP],
-            "faulty": [row for row in self.rows if row["status"] not in ("ok", "pruned", *MISFITS)],
+            "runners_up": [row for row in self.rows[1:] if row["status"] == "ok"][:RUNNERS_UP],
+            "faulty": [row for row in self.rows if row["status"] not in ("ok", "pruned", *DOES_NOT_FIT)],
         }
 
     def __repr__(self) -> str:
@@ -102,15 +93,15 @@ def tune(
     /,
     chip: ChipLike = DEFAULT_CHIP,
     *,
-    hw: Mapping[str, Any] | None = None,
+    hw: Mapping[str, object] | None = None,
     timing_only: bool = False,
     cache: Literal["cold", "warm"] = "cold",
     trials: int | None = None,
     jobs: int | None = None,
-    cluster: Any = None,
+    cluster: DaskCluster = None,
     progress: bool | None = None,
-    params: Mapping[str, Any] | None = None,
-    **keywords: Any,
+    params: Mapping[str, object] | None = None,
+    **keywords: object,
 ) -> Tuning:
     """Search the workload's space. A parameter given one value is fixed, and one given a list takes those values.
 
@@ -130,178 +121,27 @@ def check_trials(trials: int | None) -> None:
 
 
 def tune_with(
-    workers: Workers, default: Point, axes: dict[str, list[Any]], trials: int | None, progress: bool | None
+    workers: Workers, default: Point, axes: dict[str, list[object]], trials: int | None, progress: bool | None
 ) -> Tuning:
     """Tune around a point, which holds the chip, the fixed parameters and the options of the winner's run."""
-    tuner = _Tuner(workers, default._replace(chip=lean(default.chip), timing_only=True), axes, default.timing_only)
-    tuner.search(trials, progress)
-    tuning = tuner.conclude()
-    for run in (tuning.best, *tuning.best.launches):
-        run.chip = default.chip
-    return tuning
+    tuner = Tuner(workers, default, axes)
+    tuner.search(_trials_in(tuner.space_size, trials), progress)
+    winner = tuner.check_leaders()
+    for run in (winner.run, *winner.run.launches):
+        run.chip = default.chip  # with its provenance
+    return Tuning(
+        best=winner.run,
+        params=workers.workload.bind(tuner.candidates[winner.number]),
+        default_us=tuner.default_result.time_us if tuner.default_result.status == "ok" else None,
+        checked=winner.checked,
+        candidates=tuner.space_size,
+        tuned=tuner.tuned,
+        rows=tuner.rows(winner),
+    )
 
 
-def _candidates(
-    workload: Workload, chip: Chip, fixed: dict[str, Any], axes: dict[str, list[Any]]
-) -> tuple[list[dict[str, Any]], bool]:
-    """Return the candidates, and whether the workload has put them in order of promise."""
-    ranked, ordered = [], False
-    for choice in grid.combinations(axes):
-        given = fixed | choice
-        space = workload.space(chip, workload.defaults | given)
-        ordered = isinstance(space, list)
-        if not ordered:
-            space = grid.combinations({name: values for name, values in space.items() if name not in given})
-        ranked += [(rank, candidate | given) for rank, candidate in enumerate(space or [{}])]
-        grid.check_size(len(ranked))
-    ranked.sort(key=lambda entry: entry[0])
-    return grid.distinct(candidate for _, candidate in ranked), ordered
-
-
-class _Tuner:
-    """`outcomes` is keyed by a candidate's place in `candidates`."""
-
-    def __init__(self, workers: Workers, base: Point, axes: dict[str, list[Any]], timing_only: bool) -> None:
-        self.workers, self.workload, self.base, self.timing_only = workers, workers.workload, base, timing_only
-        device = quiet_device(base)  # refuses a bad option now, and not at each point
-        try:
-            self.candidates, self.ordered = _candidates(self.workload, base.chip, base.params, axes)
-        except (LookupError, TypeError):
-            self.workload.run_on(device, base.params)  # says better what the chip or the parameters lack
-            raise
-        names = {name for candidate in self.candidates for name in candidate}
-        for name in names - self.workload.parameters.keys():
-            self.workload.convert(name, None)  # names the mistyped parameter
-        self.tuned = [
-            grid.column(name) for name in self.workload.parameters if name in names and name not in base.params
-        ]
-        self.outcomes: dict[int, Outcome] = {}
-        self.default = self._try_default()
-        # The default competes, unless the user's own lists rule it out.
-        self.has_default = not axes and self.candidates != [base.params]
-
-    def _try_default(self) -> Outcome:
-        outcome = evaluate(self.workload, self.base._replace(cutoff_us=math.inf))
-        if outcome.status in ("unsupported", "error") and not self.timing_only:
-            # A kernel that branches on its data, or a host that looks at its arrays, cannot run timing-only.
-            with_numerics = evaluate(self.workload, self.base._replace(timing_only=False, cutoff_us=math.inf))
-            if with_numerics.status != outcome.status and "timing-only" not in with_numerics.reason:
-                self.base, outcome = self.base._replace(timing_only=False), with_numerics
-        return outcome
-
-    def search(self, trials: int | None, progress: bool | None) -> None:
-        count = len(self.candidates)
-        budget = min(count, trials or (count if count <= MAX_ENUMERATED else DEFAULT_TRIALS))
-        if MAX_GUIDED_TRIALS < budget < count:
-            raise InputError(f"trials can be up to {MAX_GUIDED_TRIALS:,}, or {count:,} to try every candidate")
-        search, spent = Search(self.candidates, self.ordered), 0.0
-        with Progress(f"tune {self.workload.name} on {self.base.chip.name}", budget, progress) as bar:
-            while spent < budget and (places := search.ask(min(_ROUND, math.ceil(budget - spent)), budget < count)):
-                self._try(places, int(budget - spent) - len(places))
-                for place in places:
-                    outcome = self.outcomes[place]
-                    time_us = outcome.figures["bound_us"] if outcome.status == "pruned" else outcome.time_us
-                    search.tell(place, time_us)
-                    cost = 1 if math.isfinite(time_us) or budget == count else 1 / _ILLEGAL_PER_TRIAL
-                    spent += cost
-                    bar.advance(cost)
-                if self._does_not_port():
-                    break
-        if self.has_default:
-            self.outcomes[count] = self.default
-            self.candidates.append(self.base.params)
-
-    def _does_not_port(self) -> bool:
-        """Whether the chip lacks one thing that the default and two rounds of candidates all need."""
-        verdicts = {(outcome.status, outcome.reason) for outcome in self.outcomes.values()}
-        return len(self.outcomes) >= 2 * _ROUND and verdicts == {("unsupported", self.default.reason)}
-
-    def _ranking(self) -> list[int]:
-        """Return the legal candidates, quickest first, without those that the host tiling made into an earlier one."""
-        legal = [place for place, outcome in self.outcomes.items() if outcome.status == "ok"]
-        # Of equals the default wins, since it changes nothing.
-        legal.sort(key=lambda place: (self.outcomes[place].time_us, self.candidates[place] != self.base.params, place))
-        firsts: dict[str, int] = {}
-        for place in legal:
-            firsts.setdefault(repr(self._row(place, figures=False)), place)
-        return list(firsts.values())
-
-    def _cutoff_us(self) -> float:
-        ranking = self._ranking()
-        return self.outcomes[ranking[_RUNNERS_UP]].time_us * _SHORTCUT_MARGIN if ranking[_RUNNERS_UP:] else math.inf
-
-    def _try(self, places: list[int], to_follow: int = 0) -> None:
-        cutoff_us = self._cutoff_us()
-        points = [self.base._replace(params=self.candidates[place], cutoff_us=cutoff_us) for place in places]
-        outcomes = dict(self.workers.outcomes(points, to_follow))
-        self.outcomes |= {place: outcomes[number] for number, place in enumerate(places)}
-
-    def conclude(self) -> Tuning:
-        """Check the quickest candidates in turn, until one passes."""
-        failure: Exception | None = None
-        wrong: tuple[int, Run] | None = None
-        rejected = 0
-        while (ranking := self._ranking()) and (rejected < _MAX_REJECTED_WINNERS or self._default_is_sound):
-            place = ranking[0]
-            try:
-                run, checked = self._run(self.candidates[place])
-            except Exception as error:
-                failure, verdict = failure or error, Outcome.of_error(error, self.workload)
-            else:
-                verdict = Outcome.of_run(run, self.workload.bind(self.candidates[place]))
-                verdict.figures["bound_us"] = self.outcomes[place].figures["bound_us"]
-                if verdict.status == "ok":
-                    self.outcomes[place] = verdict
-                    return self._result(place, run, checked)
-                wrong = wrong or (place, run)
-            self.outcomes[place], rejected = verdict, rejected + 1
-            if self.candidates[place] == self.base.params:
-                self.default = verdict
-            # The fallen leader helped to prune others, which may now be among the best.
-            cutoff_us = self._cutoff_us()
-            self._try(
-                [p for p, o in self.outcomes.items() if o.status == "pruned" and o.figures["bound_us"] <= cutoff_us]
-            )
-        if failure:
-            raise failure
-        if wrong:
-            return self._result(*wrong, True)
-        self._raise_commonest_failure()
-
-    @functools.cached_property
-    def _default_is_sound(self) -> bool:
-        """If so, the fault lies with some choices and not with the whole kernel, and it is worth going on."""
-        return evaluate(self.workload, self.base._replace(timing_only=self.timing_only)).status == "ok"
-
-    def _run(self, params: dict[str, Any]) -> tuple[Run, bool]:
-        point = self.base._replace(timing_only=self.timing_only)
-        try:
-            return self.workload.run_on(quiet_device(point), params), not self.timing_only
-        except TooLargeForNumerics:
-            return self.workload.run_on(quiet_device(self.base), params), False
-
-    def _raise_commonest_failure(self) -> NoReturn:
-        """Raise what a plain run would, of the default if it fails in that way too."""
-        status = Counter(outcome.status for outcome in self.outcomes.values()).most_common(1)[0][0]
-        places = [place for place, outcome in self.outcomes.items() if outcome.status == status]
-        place = min(places, key=lambda place: (self.candidates[place] != self.base.params, place))
-        if status != "crashed":
-            self.workload.run_on(quiet_device(self.base), self.candidates[place])
-        raise InputError(f"no candidate of {self.workload.name} runs: {self.outcomes[place].reason}")
-
-    def _row(self, place: int, figures: bool = True) -> dict[str, Any]:
-        params, outcome = self.workload.defaults | self.candidates[place], self.outcomes[place]
-        if outcome.status != "invalid":
-            params = self.workload.bind(self.candidates[place])
-        shown = outcome if figures else Outcome("", chosen=outcome.chosen)
-        return dict(grid.row({"chip": self.base.chip.name}, params, shown))
-
-    def _result(self, winner: int, run: Run, checked: bool) -> Tuning:
-        failed = sorted(
-            (place for place, outcome in self.outcomes.items() if outcome.status != "ok"),
-            key=lambda place: (self.outcomes[place].figures.get("bound_us", math.inf), place),
-        )
-        rows = [self._row(place) for place in dict.fromkeys([winner, *self._ranking(), *failed])]
-        default_us = self.default.time_us if self.default.status == "ok" else None
-        params = self.workload.bind(self.candidates[winner])
-        return Tuning(run, params, default_us, checked, len(self.candidates) - self.has_default, self.tuned, rows)
+def _trials_in(space_size: int, asked: int | None) -> int:
+    trials = min(space_size, asked or (space_size if space_size <= MAX_ENUMERATED else DEFAULT_TRIALS))
+    if MAX_GUIDED_TRIALS < trials < space_size:
+        raise InputError(f"trials can be up to {MAX_GUIDED_TRIALS:,}, or {space_size:,} to try every candidate")
+    return trials

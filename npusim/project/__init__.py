@@ -1,1 +1,1 @@
-"""Operator projects and pyasc scripts, as workloads."""
+"""Operator projects and pyasc scripts: describing, writing and running them."""

@@ -1,4 +1,4 @@
-"""A pyasc script as a workload: it runs unchanged, as the main program, with `asc` standing for `npusim.asc`."""
+"""Running a pyasc script unchanged, as the main program, with `asc` standing for `npusim.asc`."""
 
 import ast
 import importlib
@@ -7,20 +7,16 @@ import runpy
 import shlex
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from npusim import asc
 from npusim.asc.runtime.config import Platform
 from npusim.errors import InputError, Line
 from npusim.files import read_text
 from npusim.hardware import DEFAULT_CHIP
-from npusim.result.run import Run
 from npusim.runtime.device import Device
-from npusim.workload.definition import Workload
-from npusim.workload.host import Host
 
 MAX_SCRIPT_BYTES = 2**22
 
@@ -68,42 +64,23 @@ def _as_main_program(path: Path, arguments: list[str]) -> Iterator[None]:
         sys.modules.update(hidden)
 
 
-class Script(Workload):
-    """Its one parameter, `args`, is the script's command line. A failed assertion counts as a wrong result."""
-
-    def __init__(self, path: Path) -> None:
-        def function(host: Host, args: Any = None) -> None:
-            self._run(host, args)
-
-        function.__name__, self.path, self._failure = path.stem, path.resolve(), ""
-        super().__init__(function, {})
-
-    def _run(self, host: Host, args: Any) -> None:
-        launches: list[Run] = []
-        host.device.on_launch.append(launches.append)
-        try:
-            arguments = shlex.split("" if args is None else str(args))
-        except ValueError as error:
-            raise InputError(f"args={args}: {error}") from None
-        self._failure = ""
-        try:
-            with _as_main_program(self.path, arguments):
-                runpy.run_path(str(self.path), run_name="__main__")
-        except SystemExit as stop:
-            if stop.code and not launches:
-                raise InputError(f"{self.path.name} stopped before any launch: {stop.code}") from None
-            self._failure = f"the script exits with {stop.code!r}" if stop.code else ""
-        except AssertionError as error:
-            if not launches:
-                raise
-            frame = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self.path)][-1]
-            line = Line(frame.filename, frame.lineno or 0)
-            self._failure = f"the script's own check fails at {line}: {line.text}"
-
-    def run_on(self, device: Device, params: Mapping[str, Any]) -> Run:
-        run = super().run_on(device, params)
-        if self._failure and device.timing_only:
-            print(f"note: no results were computed, so {self._failure}; it stops there", file=sys.stderr)
-        elif self._failure:
-            run.correct, run.mismatch = False, self._failure
-        return run
+def run_script(path: Path, command_line: str, device: Device) -> str:
+    """Run a script on an open device. Return how it failed after a launch, or "" if it ended well."""
+    try:
+        arguments = shlex.split(command_line)
+    except ValueError as error:
+        raise InputError(f"args={command_line}: {error}") from None
+    try:
+        with device.record() as launches, _as_main_program(path, arguments):
+            runpy.run_path(str(path), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code and not launches:
+            raise InputError(f"{path.name} stopped before any launch: {stop.code}") from None
+        return f"the script exits with {stop.code!r}" if stop.code else ""
+    except AssertionError as error:
+        if not launches:
+            raise
+        frame = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)][-1]
+        line = Line(frame.filename, frame.lineno or 0)
+        return f"the script's own check fails at {line}: {line.text}"
+    return ""

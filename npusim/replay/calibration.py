@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
@@ -17,16 +17,16 @@ from npusim.hardware import DEFAULT_CHIP, Chip, chip_names, load_chip
 from npusim.hardware.documents import FORMAT_VERSION
 from npusim.progress import Progress
 from npusim.replay.batch import predict_all
-from npusim.replay.fitting import Fit
+from npusim.replay.fitting import STEPS_PER_ROUND, Fit, evenly_spaced, fittable_parameters
 from npusim.replay.profile import read_profile
 from npusim.replay.replaying import check_destination
 from npusim.replay.row import Row
 from npusim.replay.simulate import Prediction
 from npusim.replay.targets import Job, assign_chips
 
-MIN_CASES = 3
-_REACH = 4  # a figure moves by at most this factor
-_PULL = 0.03  # towards the starting chip, for each row: figures that the rows say little about stay put
+MIN_ROWS = 3
+_REACH = 4  # a parameter moves by at most this factor
+_PULL = 0.03  # towards the starting chip, for each row: parameters that the rows say little about stay put
 _QUICK_EFFORT = 10_000  # instructions stepped through, which take about a tenth of a second
 _MAX_SCORED = 300  # distinct rows that are simulated before and after the fit
 
@@ -45,7 +45,7 @@ class Calibration:
     same_shapes: bool  # the rows left out are other runs of the fitted ones, so they show little
 
 
-class _Case(NamedTuple):
+class _TimedRow(NamedTuple):
     row: Row
     measured_us: float
     before: Prediction
@@ -53,7 +53,7 @@ class _Case(NamedTuple):
 
 def calibrate(
     profile: str | os.PathLike[str], chip: str | os.PathLike[str] | None = None, *,
-    out: str | os.PathLike[str] | None = None, hw: Mapping[str, Any] | None = None, keys: Sequence[str] = (),
+    out: str | os.PathLike[str] | None = None, hw: Mapping[str, object] | None = None, keys: Sequence[str] = (),
     cache: str = "model", rows: int = 48, rounds: int = 3, jobs: int | None = None, progress: bool | None = None,
 ) -> Calibration:  # fmt: skip
     """Fit `keys` of `chip`, by default all that its file marks as fitted, to at most `rows` distinct rows.
@@ -67,44 +67,68 @@ def calibrate(
         raise InputError(f"{destination}: a chip file's name ends in .yaml")
     name, base, measured = _read_times(profile, chip, hw, cache)
     start = _starting_values(base, keys)
+    timed, same_shapes = _simulated_rows(base, measured, jobs, progress)
+    if len(timed) < MIN_ROWS:
+        raise InputError(f"{profile}: a fit needs {MIN_ROWS} rows that can be simulated, not {len(timed)}")
+    fitted = _choose([row for number, row in enumerate(timed) if number % 3 != 2], rows)
+    held_out = [row for row in timed if all(row is not other for other in fitted)]
+    values = _fit(base, start, fitted, rounds, jobs, progress)
+    new_chip = load_chip(base, values)
+    fitted_us, held_out_us = _times_us(new_chip, fitted, jobs), _times_us(new_chip, held_out, jobs)
+    if destination:
+        _write(destination, name, hw or {}, values, Path(profile).name)
+    return Calibration(
+        chip=new_chip,
+        changes={key: (start[key], value) for key, value in values.items()},
+        fit_rows=len(fitted),
+        held_out_rows=len(held_out),
+        fit_errors=_errors(fitted, fitted_us),
+        held_out_errors=_errors(held_out, held_out_us),
+        time_us=sum(fitted_us) + sum(held_out_us),
+        same_shapes=same_shapes,
+    )
+
+
+def _simulated_rows(
+    chip: Chip, measured: Mapping[Row, list[float]], jobs: int | None, progress: bool | None
+) -> tuple[list[_TimedRow], bool]:
+    """Return the distinct rows that can be simulated, or if they are too few, all their runs; and whether they were."""
     distinct = list(measured)[:: math.ceil(len(measured) / _MAX_SCORED)]
-    found = zip(distinct, predict_all([Job(row, base, False) for row in distinct], jobs, progress, True))
-    cases = [_Case(row, median(measured[row]), before) for row, before in found if before.status == "simulated"]
-    repeats = len(cases) < MIN_CASES
-    if repeats:  # too few to leave a shape out, so runs of the same shapes are left out
-        cases = [_Case(row, us, before) for row, _, before in cases for us in measured[row][:_MAX_SCORED]]
-    if len(cases) < MIN_CASES:
-        raise InputError(f"{profile}: a fit needs {MIN_CASES} rows that can be simulated, not {len(cases)}")
-    fitted = _choose([case for number, case in enumerate(cases) if number % 3 != 2], rows)
+    found = zip(distinct, predict_all([Job(row, chip, False) for row in distinct], jobs, progress, repeated=True))
+    timed = [_TimedRow(row, median(measured[row]), before) for row, before in found if before.status == "simulated"]
+    if len(timed) >= MIN_ROWS:
+        return timed, False
+    return [_TimedRow(row, us, before) for row, _, before in timed for us in measured[row][:_MAX_SCORED]], True
 
-    def times(on: Chip, chosen: Sequence[_Case]) -> list[float]:
-        return [p.time_us for p in predict_all([Job(case.row, on, False) for case in chosen], jobs, False, True)]
 
-    with Progress("calibrate", rounds * (len(start) + 4), progress) as bar:
+def _times_us(chip: Chip, rows: Sequence[_TimedRow], jobs: int | None) -> list[float]:
+    work = [Job(timed.row, chip, False) for timed in rows]
+    return [prediction.time_us for prediction in predict_all(work, jobs, progress=False, repeated=True)]
+
+
+def _fit(
+    chip: Chip, start: Mapping[str, float], rows: Sequence[_TimedRow], rounds: int, jobs: int | None,
+    progress: bool | None,
+) -> dict[str, float]:  # fmt: skip
+    """Return the parameters that moved, with their new values."""
+    with Progress("calibrate", rounds * (len(start) + STEPS_PER_ROUND), progress) as bar:
 
         def residuals(values: Mapping[str, float], numbers: Sequence[int]) -> list[list[float]]:
-            chosen = [fitted[number] for number in numbers]
+            chosen = [rows[number] for number in numbers]
+            times_us = _times_us(load_chip(chip, values), chosen, jobs)
             bar.advance()
-            return [[math.log(t / case.measured_us)] for t, case in zip(times(load_chip(base, values), chosen), chosen)]
+            return [[math.log(time_us / row.measured_us)] for time_us, row in zip(times_us, chosen)]
 
-        bounds = {key: _bounds(base, key, value) for key, value in start.items()}
-        fit = Fit(residuals, len(fitted), start, bounds=bounds, pull=_PULL * len(fitted))
+        bounds = {key: _bounds(chip, key, value) for key, value in start.items()}
+        fit = Fit(residuals, len(rows), start, bounds=bounds, pull=_PULL * len(rows))
         for _ in range(rounds):
             if not fit.improve():
                 break
-    values = {key: float(f"{value:.4g}") for key, value in fit.values.items() if abs(value / start[key] - 1) > 1e-3}
-    new_chip, held_out = load_chip(base, values), [case for case in cases if all(case is not other for other in fitted)]
-    after = times(new_chip, fitted), times(new_chip, held_out)
-    if destination:
-        _write(destination, name, hw or {}, values, Path(profile).name)
-    changes = {key: (start[key], value) for key, value in values.items()}
-    errors = map(_errors, (fitted, held_out), after)
-    total_us = sum(map(sum, after))
-    return Calibration(new_chip, changes, len(fitted), len(held_out), next(errors), next(errors), total_us, repeats)
+    return {key: float(f"{value:.4g}") for key, value in fit.values.items() if abs(value / start[key] - 1) > 1e-3}
 
 
 def _read_times(
-    profile: str | os.PathLike[str], chip: Any, hw: Mapping[str, Any] | None, cache: str
+    profile: str | os.PathLike[str], chip: str | os.PathLike[str] | None, hw: Mapping[str, object] | None, cache: str
 ) -> tuple[str, Chip, dict[Row, list[float]]]:
     """Return the starting chip's name or path, the chip, and the times of each distinct row."""
     entries = [entry for entry in read_profile(profile, cache) if entry.measured_us]
@@ -127,22 +151,14 @@ def _read_times(
 
 
 def _starting_values(chip: Chip, keys: Sequence[str]) -> dict[str, float]:
-    figures = dict(_figures(chip.model_dump(exclude={"provenance"}), ""))
+    values = fittable_parameters(chip)
     for key in keys:
-        if key not in figures:
-            raise InputError(unknown_name("key to fit", key, figures) + " It must be a real number above zero.")
-    fitted = [key for key in figures if key in chip.provenance and chip.provenance[key].confidence == "fitted"]
+        if key not in values:
+            raise InputError(unknown_name("key to fit", key, values) + " It must be a real number above zero.")
+    fitted = [key for key in values if key in chip.provenance and chip.provenance[key].confidence == "fitted"]
     if not (keys or fitted):
         raise InputError(f"the file of the {chip.name} marks nothing as fitted; name what to fit with --key")
-    return {key: figures[key] for key in keys or fitted}
-
-
-def _figures(section: Mapping[str, Any], prefix: str) -> Any:
-    for name, value in section.items():
-        if isinstance(value, dict):
-            yield from _figures(value, f"{prefix}{name}.")
-        elif isinstance(value, float) and value > 0:
-            yield prefix + name, value
+    return {key: values[key] for key in keys or fitted}
 
 
 def _bounds(chip: Chip, key: str, value: float) -> tuple[float, float]:
@@ -160,22 +176,19 @@ def _bounds(chip: Chip, key: str, value: float) -> tuple[float, float]:
     return furthest(1 / _REACH), furthest(_REACH)
 
 
-def _choose(cases: Sequence[_Case], count: int) -> list[_Case]:
+def _choose(rows: Sequence[_TimedRow], count: int) -> list[_TimedRow]:
     """Take rows evenly from all operators and sizes. Slow ones to simulate are taken only for lack of others."""
-    by_effort = sorted(cases, key=lambda case: case.before.effort)
-    quick = max(count, sum(case.before.effort <= _QUICK_EFFORT for case in cases))
-    ranked = sorted(by_effort[:quick], key=lambda case: (case.row.op_type, case.measured_us))
-    count = min(count, len(ranked))
-    return [ranked[(2 * place + 1) * len(ranked) // (2 * count)] for place in range(count)]
+    by_effort = sorted(rows, key=lambda timed: timed.before.effort)
+    quick = max(count, sum(timed.before.effort <= _QUICK_EFFORT for timed in rows))
+    return evenly_spaced(sorted(by_effort[:quick], key=lambda timed: (timed.row.op_type, timed.measured_us)), count)
 
 
-def _errors(cases: Sequence[_Case], after: Sequence[float]) -> tuple[float, float]:
-    before = [case.before.time_us for case in cases]
-    old, new = (fmean(abs(t / case.measured_us - 1) for t, case in zip(times, cases)) for times in (before, after))
-    return old, new
+def _errors(rows: Sequence[_TimedRow], after_us: Sequence[float]) -> tuple[float, float]:
+    before = fmean(abs(row.before.time_us / row.measured_us - 1) for row in rows)
+    return before, fmean(abs(time_us / row.measured_us - 1) for time_us, row in zip(after_us, rows))
 
 
-def _write(path: Path, base: str, known: Mapping[str, Any], values: Mapping[str, float], source: str) -> None:
+def _write(path: Path, base: str, known: Mapping[str, object], values: Mapping[str, float], source: str) -> None:
     name = load_chip(base).name
     if base.lower().endswith((".yaml", ".yml")) or name not in chip_names():
         name = os.path.relpath(Path(base).expanduser(), path.parent)

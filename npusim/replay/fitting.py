@@ -1,19 +1,48 @@
-"""Fits chip figures to measurements, with as few simulations as it can.
+"""Fits chip parameters to measurements, with as few simulations as it can.
 
-Figures move by factors, so the search runs on their logarithms. Errors are weighed by their size rather
+Parameters move by factors, so the search runs on their logarithms. Errors are weighed by their size rather
 than its square, because a few measurements are always of something that the model lacks.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
+from npusim.hardware import Chip
+
 # Given values and the numbers of some cases, returns each case's residuals, such as log(predicted / measured).
 Residuals = Callable[[Mapping[str, float], Sequence[int]], Sequence[Sequence[float]]]
+_T = TypeVar("_T")
 
+STEPS_PER_ROUND = 4
 _PROBE = 0.08  # the change in a logarithm by which slopes are measured
 _MAX_STEP = 0.4
 _SMALL_ERROR = 0.02  # below this, an error counts by its square
+
+
+def chip_parameters(chip: Chip) -> dict[str, object]:
+    """Return every value of a chip, by its dotted key."""
+    return dict(_flatten(chip.model_dump(exclude={"provenance"}), ""))
+
+
+def _flatten(section: Mapping[str, object], prefix: str) -> Iterator[tuple[str, object]]:
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def fittable_parameters(chip: Chip) -> dict[str, float]:
+    """Return the real numbers above zero, which are those that can move by a factor."""
+    return {key: value for key, value in chip_parameters(chip).items() if isinstance(value, float) and value > 0}
+
+
+def evenly_spaced(items: Sequence[_T], count: int) -> list[_T]:
+    """Return the middle item of each of `count` equal parts, or all if there are fewer."""
+    count = min(count, len(items))
+    return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]
 
 
 class Fit:
@@ -28,7 +57,7 @@ class Fit:
         self._prior = np.log([(prior or start)[key] for key in self._keys])
         self._bounds = np.log([(bounds or {}).get(key, (1e-6, 1e9)) for key in self._keys]).T
         found = residuals(start, range(cases))
-        self._owner = np.repeat(np.arange(cases), [len(part) for part in found])
+        self._case_of_error = np.repeat(np.arange(cases), [len(part) for part in found])
         self._errors = np.concatenate(found)
         self._affected = [np.arange(cases) for _ in self._keys]
         self._slopes = np.zeros((len(self._errors), len(self._keys)))
@@ -42,23 +71,23 @@ class Fit:
         return self._loss(self._errors, self._point)
 
     def measure_slopes(self) -> None:
-        """Probe each figure. A case that it does not move is not simulated for it again."""
+        """Probe each parameter. A case that it does not move is not simulated for it again."""
         for column, cases in enumerate(self._affected):
             if not len(cases):
                 continue
             step = _PROBE if self._point[column] + _PROBE < self._bounds[1, column] else -_PROBE
-            rows = np.isin(self._owner, cases)
+            rows = np.isin(self._case_of_error, cases)
             probed = self._residuals(self._values(self._point + step * np.eye(len(self._keys))[column]), cases.tolist())
             self._slopes[rows, column] = (np.concatenate(probed) - self._errors[rows]) / step
-            self._affected[column] = np.unique(self._owner[np.abs(self._slopes[:, column]) > 2e-3])
+            self._affected[column] = np.unique(self._case_of_error[np.abs(self._slopes[:, column]) > 2e-3])
 
-    def improve(self, tries: int = 4) -> bool:
+    def improve(self) -> bool:
         """Measure the slopes, then step for as long as that lowers the loss. Return whether it did."""
         self.measure_slopes()
         before, reach = self.loss, _MAX_STEP
-        for _ in range(tries):
+        for _ in range(STEPS_PER_ROUND):
             point = self._best_point(np.ones(len(self._errors), bool), reach)
-            errors = np.concatenate(self._residuals(self._values(point), range(self._owner[-1] + 1)))
+            errors = np.concatenate(self._residuals(self._values(point), range(self._case_of_error[-1] + 1)))
             if self._loss(errors, point) < self.loss:
                 self._point, self._errors = point, errors
             reach /= 2
@@ -66,7 +95,7 @@ class Fit:
 
     def without(self, cases: Iterable[int]) -> dict[str, float]:
         """Return the values that the other cases alone give, to first order around the present ones."""
-        return self._values(self._best_point(~np.isin(self._owner, list(cases)), 1.0))
+        return self._values(self._best_point(~np.isin(self._case_of_error, list(cases)), 1.0))
 
     def _values(self, point: np.ndarray) -> dict[str, float]:
         return dict(zip(self._keys, np.exp(point).tolist()))

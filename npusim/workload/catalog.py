@@ -6,11 +6,12 @@ import runpy
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from npusim.errors import InputError, unknown_name
 from npusim.files import shipped
 from npusim.hardware import DEFAULT_CHIP, ChipLike
+from npusim.project.folders import run_host_file
 from npusim.result.run import Run
 from npusim.workload.definition import Workload
 
@@ -28,34 +29,44 @@ def find_workload(workload: WorkloadLike) -> Workload:
     if not isinstance(workload, str | os.PathLike):
         raise InputError(f"{workload!r} is not a workload; mark the function with @npusim.workload")
     text = os.fspath(workload)
-    file, separator, name = text.rpartition(".py:")
-    if separator or text.endswith(".py"):
-        from npusim.project import scripts
-
-        path = Path(file + ".py" if separator else text).expanduser()
-        if str(path.resolve().parent) not in sys.path:
-            sys.path.append(str(path.resolve().parent))  # as a script can, the file may import its neighbours
-        if scripts.is_script(path):
-            return _resting_on(scripts.Script(path), [path])
-        return _in_file(path, name if separator else None)
-    folder = Path(text).expanduser()
-    if text and folder.is_dir() and (text.lower() not in workload_names() or (folder / "op_info.json").is_file()):
-        from npusim.project.projects import load_project
-
-        return _resting_on(load_project(folder), sorted([*folder.glob("*.py"), *folder.glob("*.json")]))
-    if text.lower() not in workload_names():
+    stem, separator, name = text.rpartition(".py:")
+    if separator:
+        return _in_users_file(Path(f"{stem}.py").expanduser(), name)
+    if text.endswith(".py"):
+        return _in_users_file(Path(text).expanduser(), None)
+    folder, is_shipped = Path(text).expanduser(), text.lower() in workload_names()
+    if text and folder.is_dir() and (not is_shipped or (folder / "op_info.json").is_file()):
+        return _in_project(folder.resolve())
+    if not is_shipped:
         raise InputError(unknown_name("workload", text, workload_names()) + " A workload file's name ends in .py.")
     return _shipped(text.lower())
-
-
-def _resting_on(workload: Workload, files: list[Path]) -> Workload:
-    workload.files = [file.resolve() for file in files]
-    return workload
 
 
 @functools.cache
 def _shipped(name: str) -> Workload:
     return _in_file(shipped("workloads") / f"{name}.py", name)
+
+
+def _in_project(folder: Path) -> Workload:
+    found = [value for value in run_host_file(folder).values() if isinstance(value, Workload)]
+    if len(found) != 1:
+        raise InputError(f"{folder / 'host.py'} must have one function marked @npusim.workload, but has {len(found)}")
+    found[0].files = sorted([*folder.glob("*.py"), *folder.glob("*.json")])
+    return found[0]
+
+
+def _in_users_file(path: Path, name: str | None) -> Workload:
+    # Here, because they import asc, which `import npusim` leaves for later.
+    from npusim.project.scripts import is_script
+    from npusim.workload.script import ScriptWorkload
+
+    if str(path.resolve().parent) not in sys.path:
+        sys.path.append(str(path.resolve().parent))  # as a script can, the file may import its neighbours
+    if not is_script(path):
+        return _in_file(path, name)
+    if name is not None:
+        raise InputError(f"{path} is a pyasc script, which runs whole; leave out ':{name}'")
+    return ScriptWorkload(path)
 
 
 def _in_file(path: Path, name: str | None) -> Workload:
@@ -80,8 +91,8 @@ def run(
     cache: Literal["cold", "warm"] = "cold",
     fold: bool = True,
     shortcuts: bool = True,
-    hw: Mapping[str, Any] | None = None,
-    **params: Any,
+    hw: Mapping[str, object] | None = None,
+    **params: object,
 ) -> Run:
     """Run a workload once. Further keywords are its parameters; the rest are as for Device."""
     return find_workload(workload).run(

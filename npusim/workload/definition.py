@@ -2,16 +2,18 @@
 
 import functools
 import inspect
+import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Concatenate, Literal, overload
 
 import numpy as np
 import pydantic
 
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike
+from npusim.isa.dtypes import DataTypeLike
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.workload.host import Host
@@ -19,14 +21,16 @@ from npusim.workload.host import Host
 Size = Annotated[int, pydantic.Field(gt=0)]
 """Annotates a parameter that is a whole number above zero."""
 
-Choices = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
-Space = Choices | Callable[[Chip, dict[str, Any]], Choices]
+# A workload's author chooses the types of its parameters, so here their values are plain objects.
+WorkloadFunction = Callable[Concatenate[Host, ...], None]
+Choices = Mapping[str, Iterable[object]] | Iterable[Mapping[str, object]]
+Space = Choices | Callable[[Chip, dict[str, object]], Choices]
 
 
 class Workload:
     """The function's first argument is a Host. The others, with their defaults and types, are the parameters."""
 
-    def __init__(self, function: Callable[..., None], space: Space) -> None:
+    def __init__(self, function: WorkloadFunction, space: Space) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self._space = function, function.__name__, space
         self.files: list[Path] = []  # that it runs or reads beside its own code, so that a sweep sees them change
@@ -40,15 +44,15 @@ class Workload:
     def __repr__(self) -> str:
         return f"<workload {self.name}>"
 
-    def __call__(self, host: Host, /, **params: Any) -> None:
+    def __call__(self, host: Host, /, **params: object) -> None:
         """Run as a part of another workload."""
         self.function(host, **self.bind(params))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # Another process gets only the globals that the code uses, which may not be enough to read annotations.
         return {"_annotations": self._annotations, **vars(self)}
 
-    def space(self, chip: Chip, params: dict[str, Any]) -> Any:
+    def space(self, chip: Chip, params: dict[str, object]) -> dict[str, list[object]] | list[dict[str, object]]:
         """Return the values worth trying for each tunable parameter, or else a list of whole candidates."""
         space = self._space(chip, params) if callable(self._space) else self._space
         try:
@@ -60,7 +64,7 @@ class Workload:
                 f"{self.name}: a space is a dict with a list of values for each parameter, or a list of dicts"
             ) from None
 
-    def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def bind(self, given: Mapping[str, object]) -> dict[str, object]:
         """Return every parameter's value: the given ones, checked and converted, and the defaults."""
         values = {name: self.convert(name, value) for name, value in given.items()}
         for name, parameter in self.parameters.items():
@@ -69,21 +73,24 @@ class Workload:
         return self.defaults | values
 
     @functools.cached_property
-    def _annotations(self) -> dict[str, Any]:
+    def _annotations(self) -> dict[str, object]:
         given = {name: p.annotation for name, p in self.parameters.items() if p.annotation is not p.empty}
         if any(isinstance(annotation, str) for annotation in given.values()):
             return typing.get_type_hints(self.function, include_extras=True)
         return given
 
-    def convert(self, name: str, value: Any) -> Any:
-        """Return a value as the parameter's type, or raise InputError."""
+    def check_name(self, name: str) -> None:
         if name not in self.parameters:
             raise InputError(f"{self.name}: " + unknown_name("parameter", name, self.parameters))
+
+    def convert(self, name: str, value: object) -> object:
+        """Return a value as the parameter's type, or raise InputError."""
+        self.check_name(name)
         if isinstance(value, np.generic):
             value = value.item()
         if name not in self._annotations:
             return value
-        if name == "dtype" and value is not None:
+        if name == "dtype" and isinstance(value, DataTypeLike):
             value = Host.dtype_name(value)
         try:
             return _adapter(self._annotations[name]).validate_python((value,))[0]
@@ -95,23 +102,21 @@ class Workload:
     def run(
         self,
         chip: ChipLike = DEFAULT_CHIP,
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, object] | None = None,
         *,
         timing_only: bool = False,
         cache: Literal["cold", "warm"] = "cold",
         fold: bool = True,
         shortcuts: bool = True,
-        hw: Mapping[str, Any] | None = None,
+        hw: Mapping[str, object] | None = None,
     ) -> Run:
         device = Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw)
         return self.run_on(device, params or {})
 
-    def run_on(self, device: Device, params: Mapping[str, Any]) -> Run:
+    def run_on(self, device: Device, params: Mapping[str, object]) -> Run:
         """Run on a device that has not been used yet."""
         values = self.bind(params)
-        launches: list[Run] = []
-        with device:
-            device.on_launch.append(launches.append)
+        with device, device.record() as launches:
             host = Host(device)
             self.function(host, **values)
         if not launches:
@@ -123,12 +128,19 @@ class Workload:
 
 
 @functools.cache
-def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
+def _adapter(annotation: object) -> pydantic.TypeAdapter[tuple[object]]:
     # Wrapped, because pydantic takes no configuration for a bare dataclass.
-    return pydantic.TypeAdapter(tuple[annotation], config=pydantic.ConfigDict(arbitrary_types_allowed=True))
+    wrapped = typing.cast(type[tuple[object]], types.GenericAlias(tuple, (annotation,)))
+    return pydantic.TypeAdapter(wrapped, config=pydantic.ConfigDict(arbitrary_types_allowed=True))
 
 
-def workload(function: Callable[..., None] | None = None, *, space: Space | None = None) -> Any:
+@overload
+def workload(function: WorkloadFunction, *, space: Space | None = None) -> Workload: ...
+@overload
+def workload(*, space: Space | None = None) -> Callable[[WorkloadFunction], Workload]: ...
+def workload(
+    function: WorkloadFunction | None = None, *, space: Space | None = None
+) -> Workload | Callable[[WorkloadFunction], Workload]:
     """Mark a function as a workload.
 
     `space` is what tune searches: a list of values for each parameter, or a list of whole candidates with the most

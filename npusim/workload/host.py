@@ -1,18 +1,21 @@
 """What a workload works with: the chip, arrays that cost nothing in a timing-only run, and the reference."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from npusim.errors import InputError
-from npusim.isa.dtypes import DataType
+from npusim.isa.dtypes import DataType, DataTypeLike
 from npusim.isa.rounding import widen
 from npusim.result.run import Run
-from npusim.runtime.arrays import Placeholder
+from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 from npusim.runtime.launch import describe_mismatch
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 MAX_ARRAY_BYTES = 2**30  # over all arrays of a run with numerics
 _PIECE = 2**16
@@ -25,27 +28,27 @@ class TooLargeForNumerics(InputError):
 class _Expectation(NamedTuple):
     name: str
     actual: np.ndarray
-    reference: Callable[[], Any]
+    reference: Callable[[], "ArrayLike"]
     tolerance: float | None
 
 
 class Host:
     def __init__(self, device: Device) -> None:
         self.device, self.chip, self.timing_only = device, device.chip, device.timing_only
-        self.chosen: dict[str, Any] = {}
+        self.chosen: dict[str, object] = {}
         self._arrays: dict[str, np.ndarray] = {}
         self._expectations: list[_Expectation] = []
         self._bytes = 0
 
     @staticmethod
-    def dtype_name(dtype: Any) -> str:
+    def dtype_name(dtype: DataTypeLike) -> str:
         return str(DataType(dtype).name)
 
-    def choose(self, **values: Any) -> None:
+    def choose(self, **values: object) -> None:
         """Record what the host tiling picked for parameters that were left open, so that the Run shows them."""
         self.chosen.update(values)
 
-    def zeros(self, name: str, shape: Any, dtype: Any = "float16") -> Any:
+    def zeros(self, name: str, shape: int | Sequence[int], dtype: DataTypeLike = "float16") -> HostArray:
         """Return an array of zeros, or a placeholder in a timing-only run."""
         blank = Placeholder(shape, dtype)
         if self.timing_only:
@@ -60,11 +63,16 @@ class Host:
         return self._arrays[name]
 
     def random(
-        self, name: str, shape: Any, dtype: Any = "float16", low: float | None = None, high: float | None = None
-    ) -> Any:
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        dtype: DataTypeLike = "float16",
+        low: float | None = None,
+        high: float | None = None,
+    ) -> HostArray:
         """Return an array that is the same in every run: uniform in [low, high), by default -1 to 1 or -8 to 8."""
         array = self.zeros(name, shape, dtype)
-        if not self.timing_only:
+        if isinstance(array, np.ndarray):
             kind = DataType(dtype)
             reach = 1 if kind.is_float() else 8
             low, high = (0 if kind.is_unsigned() else -reach) if low is None else low, reach if high is None else high
@@ -79,14 +87,16 @@ class Host:
                 array[...] = random.integers(math.floor(low), math.ceil(high), array.shape)
         return array
 
-    def expect(self, name: str, actual: Any, reference: Callable[[], Any], tolerance: float | None = None) -> None:
+    def expect(
+        self, name: str, actual: HostArray, reference: Callable[[], "ArrayLike"], tolerance: float | None = None
+    ) -> None:
         """Say what an output should hold. A reference smaller than the output covers its leading corner.
 
         An element may be off by `tolerance` times the sum of its own size and the mean size. The default is
         four roundings of its type, at least 1e-5, and nothing for integers.
         """
         if not self.timing_only:
-            self._expectations.append(_Expectation(name, actual, reference, tolerance))
+            self._expectations.append(_Expectation(name, np.asanyarray(actual), reference, tolerance))
 
     def judge(self, run: Run) -> None:
         """Compare the outputs with their references, and give the Run its arrays and its verdict."""
@@ -110,7 +120,9 @@ class Host:
             run.max_error, run.correct = max(error, run.max_error or 0), correct and run.correct is not False
 
 
-def _compare(actual: np.ndarray, expected: np.ndarray, tolerance: float, precision: Any) -> tuple[float, np.ndarray]:
+def _compare(
+    actual: np.ndarray, expected: np.ndarray, tolerance: float, precision: type[np.floating]
+) -> tuple[float, np.ndarray]:
     """Return the largest error, and which elements are wrong."""
     actual, expected = actual.reshape(-1), expected.reshape(-1)
     # Pieces that stay in the processor's cache are several times quicker than whole arrays.

@@ -9,7 +9,7 @@ from on_chip import both_chips
 
 import npusim
 from npusim.explore.op_info import OpInfo
-from npusim.project.projects import new_project
+from npusim.project.generator import new_project
 
 
 def tensor(name, *types, param_type="required"):

@@ -54,3 +54,8 @@ def test_a_failed_assertion_is_a_wrong_result_unless_nothing_was_computed(script
     run = npusim.run(script, args="--value 4")
     assert (run.correct, run.mismatch.endswith("fill.py:23: assert (y == 3).all()")) == (False, True)
     assert npusim.run(script, timing_only=True).correct is None
+
+
+def test_a_script_has_no_workload_to_choose(script):
+    with pytest.raises(npusim.InputError, match="leave out ':fill'"):
+        npusim.run(f"{script}:fill")
