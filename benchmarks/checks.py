@@ -7,16 +7,16 @@ computing the reference are left out, since they would flatter the checks.
 import statistics
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections import defaultdict
+from contextlib import AbstractContextManager
+from types import ModuleType
 from unittest import mock
 
 import npusim
 from npusim.runtime import launch
 
 TARGET = 0.5
-CASES: list[tuple[str, str, dict[str, Any]]] = [
+CASES: list[tuple[str, str, dict[str, object]]] = [
     ("sinh", "910b3", {}),
     ("sinh", "310p3", {"length": 2**22, "tile_num": 64}),
     ("add", "910b3", {"length": 1000}),
@@ -43,17 +43,17 @@ CASES: list[tuple[str, str, dict[str, Any]]] = [
 ]
 
 
-def measure(workload: str, chip: str, params: dict[str, Any]) -> tuple[float, float]:
+def measure(workload: str, chip: str, params: dict[str, object]) -> tuple[float, float]:
     """Return the seconds of the launches without the checks, and the checks' share of that."""
-    seconds: Counter[str] = Counter()
+    seconds: dict[str, float] = defaultdict(float)
 
-    def timed(owner: Any, name: str) -> Any:
-        function: Callable[..., Any] = getattr(owner, name)
+    def timed(owner: type | ModuleType, name: str) -> AbstractContextManager[object]:
+        function = getattr(owner, name)
 
-        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        def wrapper(*arguments: object, **keywords: object) -> object:
             began = time.process_time()
             result = function(*arguments, **keywords)
-            seconds[name] += time.process_time() - began  # type: ignore[assignment]
+            seconds[name] += time.process_time() - began
             return result
 
         return mock.patch.object(owner, name, wrapper)

@@ -2,17 +2,17 @@
 
 import sys
 import time
-from typing import Any
 
 from yardstick import yardstick
 
 import npusim
 from npusim.ops import conv
+from npusim.runtime.arrays import HostArray
 
 TARGET_YARDSTICKS = 14
 
 
-def layer(x: Any, filters: int, kernel: int, stride: int = 1, **fused: Any) -> Any:
+def layer(x: HostArray, filters: int, kernel: int, stride: int = 1, **fused: str | HostArray) -> HostArray:
     w = npusim.placeholder((filters, x.shape[1] * x.shape[4], kernel, kernel))
     packed = conv.pack_filter(w, small_channel=x.shape[4] == 4)
     return conv.conv2d(x, packed, npusim.placeholder(filters), stride=stride, padding=kernel // 2, **fused)

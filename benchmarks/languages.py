@@ -11,6 +11,7 @@ from yardstick import yardstick
 
 import npusim
 from npusim import tik
+from npusim.workload.catalog import find_workload
 
 TARGET = 2.0
 CORES, TILE = 32, 4096
@@ -30,7 +31,7 @@ def tik_add(length: int, timing_only: bool) -> None:
 
 
 def asc_add(length: int, timing_only: bool) -> None:
-    add = npusim.workload.catalog.find_workload("add").function.__globals__["add_kernel"]
+    add = find_workload("add").function.__globals__["add_kernel"]
     with npusim.Device(timing_only=timing_only) as device:
         add[CORES](*(device.zeros(length) for _ in range(3)), length, length // CORES, TILE, 2, False)
 

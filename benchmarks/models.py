@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from yardstick import yardstick
 
@@ -18,6 +19,7 @@ CASES = [
 
 
 def time_case(number: int) -> None:
+    sys.path.append(str(Path(__file__).parent.parent))  # for validation/, which is not installed
     began, (name, chip, settings) = time.process_time(), CASES[number]
     from npusim.graph import model
     from validation.architectures import QWEN3_14B, resnet

@@ -1,7 +1,7 @@
 """The unit of the speed targets: the CPU time of bare SimPy on the instructions of a 4096^3 matmul.
 
 115,200 instructions go through three dependent pipes, with one timeout each and no tracing, costing or memory
-model. Dividing by it makes figures from different machines comparable.
+model. Dividing by it makes times from different machines comparable.
 """
 
 import statistics

@@ -58,6 +58,12 @@ def fit(folder: Folder, rounds: int = 3) -> None:
 
 
 @app.command()
+def fit_collectives(folder: Folder) -> None:
+    """Fit the parameters of 8x910b that rest on the AlltoAll sweep, and print them."""
+    print(collectives.fit(folder))
+
+
+@app.command()
 def cases(pattern: str = "", hw: list[str] | None = None) -> None:
     """Print the error of each known tiling whose label matches, with KEY=NUMBER changed in the chip."""
     changes = {key: float(value) for key, value in (change.split("=") for change in hw or ())}

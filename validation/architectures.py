@@ -1,10 +1,11 @@
 """ResNet, VGG and BERT as weightless ONNX graphs, built from their papers in the form that PyTorch exports."""
 
 import math
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
 QWEN3_14B = {
@@ -22,14 +23,16 @@ class Builder:
         self.initializers: list[TensorProto] = []
         self._random = None if seed is None else np.random.default_rng(seed)
 
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: ArrayLike, **attributes: float | Sequence[int]) -> str:
         """Inputs are names, or else the values of constants."""
         name = f"{kind}_{len(self.nodes)}"
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
-        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        node = helper.make_node(kind, names, [name], name)
+        node.attribute.extend(helper.make_attribute(key, value) for key, value in attributes.items())
+        self.nodes.append(node)
         return name
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: ArrayLike) -> str:
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
         self.initializers.append(numpy_helper.from_array(array, f"constant_{len(self.initializers)}"))
@@ -57,7 +60,9 @@ class Builder:
     def layer_norm(self, x: str, width: int) -> str:
         return self.op("LayerNormalization", x, self.weight(width, centre=1), self.weight(width), epsilon=1e-12)
 
-    def model(self, name: str, inputs: dict[str, Any], *outputs: str, integers: bool = False) -> onnx.ModelProto:
+    def model(
+        self, name: str, inputs: Mapping[str, Sequence[int | str]], *outputs: str, integers: bool = False
+    ) -> onnx.ModelProto:
         kind = TensorProto.INT64 if integers else TensorProto.FLOAT
         given = [helper.make_tensor_value_info(x, kind, shape) for x, shape in inputs.items()]
         results = [helper.make_empty_tensor_value_info(y) for y in outputs]
@@ -95,7 +100,9 @@ def vgg16() -> onnx.ModelProto:
     return b.model("vgg16", {"image": ["batch", 3, 224, 224]}, x)
 
 
-def bert(layers: int = 12, width: int = 768, heads: int = 12, words: int = 30522, seed: int | None = None) -> Any:
+def bert(
+    layers: int = 12, width: int = 768, heads: int = 12, words: int = 30522, seed: int | None = None
+) -> onnx.ModelProto:
     """With the head for question answering. The sizes `batch` and `sequence` are symbolic."""
     b, size = Builder(seed), width // heads
     positions = b.op("Slice", np.arange(512)[None], [0], b.op("Gather", b.op("Shape", "ids"), [1]), [1])

@@ -1,6 +1,5 @@
-"""Collectives against measurements of eight-card servers. As a script, it prints the fitted figures."""
+"""Collectives against measurements of eight-card servers."""
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,12 +7,12 @@ import pandas as pd
 
 from npusim.hardware.system import load_system
 from npusim.system.collectives import collective
-from validation.markdown import table
+from validation.markdown import mean_error, table
 
 _TEXT = """## Collectives
 
-Rows of low confidence are left aside. Four figures of `8x910b` are fitted, to two thirds of one AlltoAll sweep
-(`python -m validation.collectives FOLDER`); every third row is left out of that fit, though the
+Rows of low confidence are left aside. Four parameters of `8x910b` are fitted, to two thirds of one AlltoAll sweep
+(`python -m validation fit-collectives FOLDER`); every third row is left out of that fit, though the
 mechanisms were chosen with the whole sweep in view. Nothing is fitted to the other rows, but they are no independent
 test: the rates of HCCS and RoCE were read from single transfers in the same profiles.
 
@@ -48,18 +47,8 @@ def section(measured_dir: Path) -> str:
     lines = []
     for name, group in rows.assign(error=errors(rows).abs()).groupby("collective", sort=False):
         error, left_out = group["error"], group.loc[~group["fitted"], "error"]
-        sizes = group["bytes"].nunique()
-        lines.append(
-            (
-                name,
-                len(group),
-                sizes,
-                f"{error.mean():.1%}",
-                f"{error.max():.1%}",
-                len(left_out),
-                f"{left_out.mean():.1%}",
-            )
-        )
+        of_all = len(group), group["bytes"].nunique(), mean_error(error), f"{error.max():.1%}"
+        lines.append((name, *of_all, len(left_out), mean_error(left_out)))
     header = ("Collective", "Rows", "Sizes", "Mean error", "Worst", "Rows left out of the fit", "Their mean error")
     return _TEXT.format(table=table(header, lines), doubtful=doubtful, sources=", ".join(rows["source"].unique()))
 
@@ -76,7 +65,3 @@ def fit(folder: Path) -> dict[str, float]:
     start = [getattr(getattr(system, section), name) for section, name in (key.split(".") for key in keys)]
     found = least_squares(lambda values: errors(rows, dict(zip(keys, values))), start, x_scale=start)
     return dict(zip(keys, found.x.round(3).tolist()))
-
-
-if __name__ == "__main__":
-    print(fit(Path(sys.argv[1])))

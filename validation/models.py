@@ -4,22 +4,41 @@ import csv
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
-from npusim.graph import ModelRun, model
+import onnx
+
+from npusim.graph import model
 from npusim.parallel import parallel_map
 from validation import architectures
-from validation.markdown import table
+from validation.markdown import mean_error, table
 
 _TARGETS = {"310P3, all models": 0.15, "Qwen3-14B, graph mode": 0.10}
+_GRAPHS: dict[str, Callable[[], onnx.ModelProto]] = {"VGG-16": architectures.vgg16, "BERT-Base": architectures.bert}
+_SIZE_PATTERNS: dict[Literal["sequence", "input", "output", "chunk"], str] = {
+    "sequence": r"seq (\d+)", "input": r"input (\d+)", "output": r"output (\d+)", "chunk": r"(\d+)-token"
+}  # fmt: skip
 
 
-class Case(NamedTuple):
+class Settings(TypedDict, total=False):
+    """The keywords of npusim.model that a row's conditions give."""
+
+    sequence: int
+    input: int
+    output: int
+    chunk: int
+    dtype: str
+    mode: str
+    aipp: bool
+    small_channel: bool
+
+
+class MeasuredModel(NamedTuple):
     name: str
     batch: int
-    settings: dict[str, Any]
+    settings: Settings
     time_us: float
 
     @property
@@ -28,12 +47,12 @@ class Case(NamedTuple):
 
     @property
     def label(self) -> str:
-        sizes = [f"{key} {self.settings[key]}" for key in ("sequence", "input", "output") if key in self.settings]
+        sizes = [f"{key} {value}" for key, value in self.settings.items() if key in ("sequence", "input", "output")]
         return ", ".join([self.group, f"batch {self.batch}", *sizes])
 
     @property
     def studied(self) -> bool:
-        """Whether its error was looked at while the passes and the host's figures were worked out."""
+        """Whether its error was looked at while the passes and the host's parameters were worked out."""
         if "mode" in self.settings:
             return self.settings["input"] == 1024 and self.batch in (1, 32)
         return (
@@ -41,46 +60,41 @@ class Case(NamedTuple):
         )
 
 
-def read_cases(folder: Path) -> list[Case]:
+def _read(folder: Path) -> list[MeasuredModel]:
     with Path(folder, "models.csv").open(encoding="utf-8-sig", newline="") as file:
-        return [_case(row) for row in csv.DictReader(file)]
+        return [_measured_model(row) for row in csv.DictReader(file)]
 
 
-def _case(row: dict[str, str]) -> Case:
+def _measured_model(row: dict[str, str]) -> MeasuredModel:
     text, batch, value = row["conditions"], int(row["batch"]), float(row["value"])
-    patterns = {"sequence": r"seq (\d+)", "input": r"input (\d+)", "output": r"output (\d+)", "chunk": r"(\d+)-token"}
-    settings: dict[str, Any] = {
-        key: int(found[1]) for key, form in patterns.items() if (found := re.search(form, text))
-    }
+    settings = Settings()
+    for key, pattern in _SIZE_PATTERNS.items():
+        if found := re.search(pattern, text):
+            settings[key] = int(found[1])
     if row["metric"] == "batch_latency":
         settings |= {"dtype": "bfloat16", "mode": "eager" if "eager" in text else "graph"}
-        return Case(row["model"], batch, settings, value * 1e6)
+        return MeasuredModel(row["model"], batch, settings, value * 1e6)
     if "sequence" not in settings:
         settings |= {"aipp": "AIPP" in text, "small_channel": "small-channel" in text}
-    return Case(row["model"], batch, settings, batch / value * 1e6)
+    return MeasuredModel(row["model"], batch, settings, batch / value * 1e6)
 
 
-def predict(case: Case, **changes: Any) -> ModelRun:
+def _time_us(case: MeasuredModel) -> float:
     if case.name == "Qwen3-14B":
-        return model(architectures.QWEN3_14B, "910b4-1", batch=case.batch, **case.settings | changes)
+        return model(architectures.QWEN3_14B, "910b4-1", batch=case.batch, **case.settings).time_us
     if case.name.startswith("ResNet-"):
         graph = architectures.resnet(int(case.name.removeprefix("ResNet-")))
     else:
-        graph = {"VGG-16": architectures.vgg16, "BERT-Base": architectures.bert}[case.name]()
-    return model(graph, "310p3", batch=case.batch, **case.settings | changes)
+        graph = _GRAPHS[case.name]()
+    return model(graph, "310p3", batch=case.batch, **case.settings).time_us
 
 
-def _time_us(case: Case) -> float:
-    return predict(case).time_us
-
-
-def _mean(errors: Iterable[float]) -> str:
-    sizes = [abs(error) for error in errors]
-    return f"{statistics.fmean(sizes):.1%} ({len(sizes)})" if sizes else ""
+def _mean_and_count(errors: Sequence[float]) -> str:
+    return f"{mean_error(errors)} ({len(errors)})" if errors else ""
 
 
 def section(measured_dir: Path) -> str:
-    cases = read_cases(measured_dir)
+    cases = _read(measured_dir)
     distinct = {case.label: case for case in cases}  # some conditions were measured twice
     times = dict(parallel_map(_time_us, distinct, label="models", progress=None))
     groups = defaultdict(list)
@@ -90,9 +104,8 @@ def section(measured_dir: Path) -> str:
     rows = []
     for group, scored in groups.items():
         worst, error = max(scored, key=lambda entry: abs(entry[1]))
-        means = [
-            _mean(e for case, e in scored if case.studied in kinds) for kinds in ((True, False), (True,), (False,))
-        ]
+        studied, left_out = ([e for case, e in scored if case.studied is side] for side in (True, False))
+        means = map(_mean_and_count, (studied + left_out, studied, left_out))
         target = f"{_TARGETS[group]:.0%}" if group in _TARGETS else ""
         bias = f"{statistics.fmean(error for _, error in scored):+.1%}"
         rows.append([group, target, *means, bias, f"{error:+.0%}: {worst.label}"])
@@ -109,7 +122,7 @@ vLLM on a 64 GB 910B4, from Cheongroach/910BvsH20, simulated on `910b4-1`."""
 _METHOD = """The studied rows are batches 1, 8 and 64 of ResNet-18, -50 and -152, of VGG-16, and of BERT at 128 and 512
 tokens; and batches 1 and 32 of Qwen3-14B with 1,024 input tokens. Their errors guided the passes, the 310P's float16
 kernels and the default weight format of language models. The measured values of the other rows were in view, but
-nothing was tuned to them. `host.framework_op_us` is the only figure fitted to whole models.
+nothing was tuned to them. `host.framework_op_us` is the only parameter fitted to whole models.
 
 No measurement covers tensor parallelism, int8, mixtures of experts, an ONNX graph on a 910B or a language model on a
 310P."""

@@ -89,10 +89,10 @@ def section(measured_dir: str | Path, jobs: int | None = None) -> str:
     simulated = sum(result.prediction.status == "simulated" for result in results)
     paragraphs = (
         "## The operator library against Huawei's operators",
-        f"`npusim replay` simulates {simulated:,} of the {len(results):,} rows of operators.csv. The figures are the "
-        "mean of |predicted / measured - 1| over all rows. Every third row was held out: neither a chip figure nor a "
-        "kernel's scalar work was fitted to it. Huawei's tilings are only partly public, so these errors include the "
-        "difference between its kernels and ours.",
+        f"`npusim replay` simulates {simulated:,} of the {len(results):,} rows of operators.csv. The errors are the "
+        "mean of |predicted / measured - 1| over all rows. Every third row was held out: neither a chip parameter "
+        "nor a kernel's scalar work was fitted to it. Huawei's tilings are only partly public, so these errors "
+        "include the difference between its kernels and ours.",
         _by_group(results),
         _by_set(results),
         "### A whole profile",

@@ -5,17 +5,16 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from npusim.errors import InputError
 from npusim.files import replacing, shipped
 from npusim.hardware import load_chip
-from npusim.replay.fitting import Fit
+from npusim.replay.fitting import Fit, evenly_spaced, fittable_parameters
 from npusim.replay.profile import Entry, read_profile
 from npusim.replay.simulate import simulate
 from validation.cases import Case, Comparison, compare, read_cases
 
-# The fitted figures by chip file, each with the value that documents and other models suggest. A figure
+# The fitted parameters by chip file, each with the value that documents and other models suggest. A parameter
 # falls back on that where the measurements say nothing, as when its only series is left out.
 PRIORS: dict[str, dict[str, float]] = {
     "910b3": {
@@ -52,7 +51,7 @@ _BOUNDS = {
 }  # fmt: skip
 _TRUST_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.5}
 _PIPE_WEIGHT = 0.15
-# Figures trade off against each other. To keep them physical, moving one by half costs as much as one error of 8%.
+# Parameters trade off against each other. To keep them physical, moving one by half costs as much as one error of 8%.
 _PULL = 0.5
 # What users most come to learn is how one variant compares with the next.
 _LADDER_WEIGHT = 1.0
@@ -74,11 +73,13 @@ _MAX_OPERATOR_US = 600
 _Changes = tuple[tuple[str, float], ...]
 
 
+@functools.cache
+def _shipped_values(chip: str) -> dict[str, float]:
+    return fittable_parameters(load_chip(chip))
+
+
 def chip_value(chip: str, key: str) -> float:
-    section: Any = load_chip(chip)
-    for part in key.split("."):
-        section = section[part] if isinstance(section, dict) else getattr(section, part)
-    return float(section)
+    return _shipped_values(chip)[key]
 
 
 def overrides(chip: str, values: Mapping[str, float]) -> dict[str, float]:
@@ -105,9 +106,8 @@ def operator_sample(folder: Path) -> list[Entry]:
             groups.setdefault(tuple(entry.cells[name] for name in ("Set", "Family", "Chip")), []).append(entry)
     sample = []
     for (name, _, _), entries in groups.items():
-        count = min(len(entries), _ROWS_PER_GROUP.get(name, _ROWS_PER_OTHER_GROUP))
         entries.sort(key=lambda entry: entry.measured_us or 0)
-        sample += [entries[(2 * i + 1) * len(entries) // (2 * count)] for i in range(count)]
+        sample += evenly_spaced(entries, _ROWS_PER_GROUP.get(name, _ROWS_PER_OTHER_GROUP))
     return sample
 
 
@@ -146,21 +146,23 @@ class Measurements:
         return math.log(self.compare(case, values).duration_us / case.duration_us)
 
     def residuals(self, values: Mapping[str, float], numbers: Sequence[int]) -> list[list[float]]:
-        found = []
-        for number in numbers:
-            if number >= len(self.cases):
-                found.append(
-                    [_OPERATOR_WEIGHT * self._operator_error(self.operators[number - len(self.cases)], values)]
-                )
-                continue
-            case, before = self.cases[number], self.cases[number - 1]
-            pipes = self.compare(case, values).pipes_us
-            errors = [self._error(case, values)]
-            errors += [_PIPE_WEIGHT * math.log(max(pipes[c], 1e-3) / case.pipes_us[c]) for c in case.pipes_us]
-            if before.series == case.series == "add_ladder" and before.blocks == case.blocks != 1:
-                errors.append(_LADDER_WEIGHT * (errors[0] - self._error(before, values)))
-            found.append([_TRUST_WEIGHTS[case.trust] * error for error in errors])
-        return found
+        """The operators are numbered on from the last case."""
+        count = len(self.cases)
+        return [
+            self._case_residuals(number, values)
+            if number < count
+            else [_OPERATOR_WEIGHT * self._operator_error(self.operators[number - count], values)]
+            for number in numbers
+        ]
+
+    def _case_residuals(self, number: int, values: Mapping[str, float]) -> list[float]:
+        case, before = self.cases[number], self.cases[number - 1]
+        pipes_us = self.compare(case, values).pipes_us
+        errors = [self._error(case, values)]
+        errors += [_PIPE_WEIGHT * math.log(max(pipes_us[pipe], 1e-3) / us) for pipe, us in case.pipes_us.items()]
+        if before.series == case.series == "add_ladder" and before.blocks == case.blocks != 1:
+            errors.append(_LADDER_WEIGHT * (errors[0] - self._error(before, values)))
+        return [_TRUST_WEIGHTS[case.trust] * error for error in errors]
 
     def start_fit(self) -> Fit:
         prior = {f"{owner}:{key}": value for owner, keys in PRIORS.items() for key, value in keys.items()}
@@ -175,9 +177,9 @@ def write_values(values: Mapping[str, float]) -> None:
         owner, key = name.split(":")
         path = shipped("hwconfigs") / f"{owner}.yaml"
         parents = "".join(rf"^{'  ' * depth}{part}:.*?" for depth, part in enumerate(key.split(".")))
-        figure = rf"\g<1>{float(f'{value:.3g}'):g}"
+        replacement = rf"\g<1>{float(f'{value:.3g}'):g}"
         text = re.sub(
-            rf"({parents}value: )[\d.]+", figure, path.read_text(encoding="utf-8"), count=1, flags=re.S | re.M
+            rf"({parents}value: )[\d.]+", replacement, path.read_text(encoding="utf-8"), count=1, flags=re.S | re.M
         )
         with replacing(path) as scratch:
             scratch.write_text(text, encoding="utf-8")

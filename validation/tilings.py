@@ -1,14 +1,13 @@
 """The part of the accuracy report on kernels of known tiling."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 from npusim.files import replacing
 from validation.cases import Case, Comparison
-from validation.markdown import table
+from validation.markdown import mean_error, table
 from validation.refit import Measurements
 
 _ORDER_GAP = 0.05  # cases further apart than this on the chip must come out in the same order
@@ -38,11 +37,6 @@ def score(folder: Path) -> list[Scored]:
     return scored
 
 
-def _mean(errors: Iterable[float]) -> str:
-    sizes = [abs(error) for error in errors]
-    return f"{fmean(sizes):.1%}" if sizes else ""
-
-
 def _pairs(scored: Sequence[Scored]) -> list[tuple[Scored, Scored]]:
     """Return the pairs of one series that the chip tells apart, the quicker first."""
     ranked = sorted(scored, key=lambda s: s.case.duration_us)
@@ -53,17 +47,17 @@ def _pairs(scored: Sequence[Scored]) -> list[tuple[Scored, Scored]]:
     ]
 
 
-def _likely_cause(scored: Scored) -> str:
+def _likely_cause(found: Comparison) -> str:
     """Name the pipe whose error in time accounts for most of the task's."""
-    case, gap = scored.case, scored.fitted.duration_us - scored.case.duration_us
-    gaps = {pipe: (scored.fitted.pipes_us[pipe] - case.pipes_us[pipe]) / gap for pipe in case.pipes_us}
+    case, gap = found.case, found.duration_us - found.case.duration_us
+    gaps = {pipe: (found.pipes_us[pipe] - case.pipes_us[pipe]) / gap for pipe in case.pipes_us}
     if not gaps:
         unknown = "part of the tiling is assumed" if case.trust == "B" else "the cache state is not stated"
         return f"No pipe times were published, and {unknown}"
     pipe = max(gaps, key=lambda name: gaps[name])
     if gaps[pipe] < 0.5:
         return "The busy pipes are about right, so it lies in waiting: launch, hand-offs or imbalance among cores"
-    return f"The time of {_PIPE_NAMES[pipe]} is off by {scored.fitted.pipe_errors[pipe]:+.0%}"
+    return f"The time of {_PIPE_NAMES[pipe]} is off by {found.pipe_errors[pipe]:+.0%}"
 
 
 def plot(scored: Sequence[Scored], path: Path) -> None:
@@ -72,10 +66,8 @@ def plot(scored: Sequence[Scored], path: Path) -> None:
     figure, (left, right) = plt.subplots(1, 2, figsize=(11, 5), layout="constrained")
     for trust, colour, marker in (("A", "#0072B2", "o"), ("B", "#E69F00", "s"), ("C", "#009E73", "^")):
         chosen = [s for s in scored if s.case.trust == trust]
-        measured, style = (
-            [s.case.duration_us for s in chosen],
-            {"color": colour, "marker": marker, "s": 18, "alpha": 0.8},
-        )
+        measured = [s.case.duration_us for s in chosen]
+        style = {"color": colour, "marker": marker, "s": 18, "alpha": 0.8}
         left.scatter(measured, [s.fitted.duration_us for s in chosen], label=f"trust {trust}", **style)
         right.scatter(measured, [100 * s.fitted.error for s in chosen], **style)
     left.axline((1, 1), (10, 10), color="#999999", linewidth=0.8, zorder=0)
@@ -88,77 +80,73 @@ def plot(scored: Sequence[Scored], path: Path) -> None:
     plt.close(figure)
 
 
+def _duration_errors(scored: Sequence[Scored]) -> tuple[str, str]:
+    return mean_error(s.fitted.error for s in scored), mean_error(s.left_out.error for s in scored)
+
+
+def _headline(scored: Sequence[Scored], pairs: int, swapped: int) -> str:
+    rows = []
+    for trust, target in (("A", "4%"), ("B", "8%")):
+        chosen = [s for s in scored if s.case.trust == trust]
+        rows.append((f"Task duration, trust {trust} ({len(chosen)} cases)", target, *_duration_errors(chosen)))
+    pipes = [(pipe, error) for s in scored for pipe, error in s.fitted.pipe_errors.items()]
+    rows += [
+        (f"Times of pipes busy a fifth of the time or more ({len(pipes)})", "10%", mean_error(e for _, e in pipes), ""),
+        ("The same without the scalar unit", "", mean_error(e for pipe, e in pipes if "scalar" not in pipe), ""),
+        (f"Pairs more than 5% apart that swap order (of {pairs})", "0", str(swapped), ""),
+    ]
+    return table(("", "Target", "Error", "Series left out"), rows)
+
+
+def _by_series(scored: Sequence[Scored]) -> str:
+    rows = []
+    for name in dict.fromkeys(s.case.series for s in scored):
+        chosen = [s for s in scored if s.case.series == name]
+        trusts = "/".join(sorted({s.case.trust for s in chosen}))
+        worst = max((s.fitted.error for s in chosen), key=abs)
+        pipes = mean_error(error for s in chosen for error in s.fitted.pipe_errors.values())
+        sources = ", ".join(dict.fromkeys(s.case.source for s in chosen))
+        rows.append((name, trusts, len(chosen), *_duration_errors(chosen), f"{worst:+.0%}", pipes, sources))
+    return table(("Series", "Trust", "Cases", "Error", "Left out", "Worst", "Pipes", "Measured by"), rows)
+
+
+def _worst_cases(scored: Sequence[Scored]) -> str:
+    rows = []
+    for found in sorted((s.fitted for s in scored), key=lambda found: -abs(found.error))[:_WORST]:
+        times = f"{found.case.duration_us:,.1f}", f"{found.duration_us:,.1f}"
+        rows.append((found.case.label, *times, f"{found.error:+.0%}", _likely_cause(found)))
+    return table(("Case", "Measured (µs)", "Predicted (µs)", "Error", "Likely cause"), rows)
+
+
+def _wrong_order(swapped: Sequence[tuple[Scored, Scored]]) -> str:
+    rows = []
+    for a, b in swapped:
+        gaps = b.case.duration_us / a.case.duration_us - 1, b.fitted.duration_us / a.fitted.duration_us - 1
+        rows.append((a.case.label, b.case.label, *(f"{gap:+.0%}" for gap in gaps)))
+    return table(("Quicker on the chip", "Slower on the chip", "Measured gap", "Predicted gap"), rows)
+
+
 def section(scored: Sequence[Scored], image: str) -> str:
     tilings = [s for s in scored if s.case.trust != "C"]
     pairs = _pairs(tilings)
     swapped = [(a, b) for a, b in pairs if a.fitted.duration_us >= b.fitted.duration_us]
-    pipes = [(pipe, error) for s in tilings for pipe, error in s.fitted.pipe_errors.items()]
-    headline: list[tuple[object, ...]] = []
-    for trust, target in (("A", "4%"), ("B", "8%")):
-        chosen = [s for s in scored if s.case.trust == trust]
-        errors = _mean(s.fitted.error for s in chosen), _mean(s.left_out.error for s in chosen)
-        headline.append((f"Task duration, trust {trust} ({len(chosen)} cases)", target, *errors))
-    headline += [
-        (f"Times of pipes busy a fifth of the time or more ({len(pipes)})", "10%", _mean(e for _, e in pipes), ""),
-        ("The same without the scalar unit", "", _mean(e for pipe, e in pipes if "scalar" not in pipe), ""),
-        (f"Pairs more than 5% apart that swap order (of {len(pairs)})", "0", len(swapped), ""),
-    ]
-    by_series = []
-    for name in dict.fromkeys(s.case.series for s in scored):
-        chosen = [s for s in scored if s.case.series == name]
-        errors = _mean(s.fitted.error for s in chosen), _mean(s.left_out.error for s in chosen)
-        worst = max((s.fitted.error for s in chosen), key=abs)
-        sources = ", ".join(dict.fromkeys(s.case.source for s in chosen))
-        trusts = "/".join(sorted({s.case.trust for s in chosen}))
-        by_series.append(
-            (
-                name,
-                trusts,
-                len(chosen),
-                *errors,
-                f"{worst:+.0%}",
-                _mean(e for s in chosen for e in s.fitted.pipe_errors.values()),
-                sources,
-            )
-        )
-    worst_cases = [
-        (
-            s.case.label,
-            f"{s.case.duration_us:,.1f}",
-            f"{s.fitted.duration_us:,.1f}",
-            f"{s.fitted.error:+.0%}",
-            _likely_cause(s),
-        )
-        for s in sorted(scored, key=lambda s: -abs(s.fitted.error))[:_WORST]
-    ]
-    swaps = [
-        (
-            a.case.label,
-            b.case.label,
-            f"{b.case.duration_us / a.case.duration_us - 1:+.0%}",
-            f"{b.fitted.duration_us / a.fitted.duration_us - 1:+.0%}",
-        )
-        for a, b in swapped
-    ]
     parts = [
         "## Kernels of known tiling",
-        "Each series is a kernel in `validation/series/`, written from its description. Trust is A "
+        "Each series is a kernel in `validation/series/`, written from its description, and "
+        "`validation/known_tilings.yaml` holds the measured times. Trust is A "
         "where the source states the whole structure, B where something is assumed, and C for library copies "
         "timed with events. Errors are means of |predicted / measured - 1|.",
-        table(("", "Target", "Error", "Series left out"), headline),
-        "For *series left out*, the figures are fitted again without the series, to first order around the shipped "
+        _headline(tilings, len(pairs), len(swapped)),
+        "For *series left out*, the parameters are fitted again without the series, to first order around the shipped "
         "ones, and the series is simulated with them. The mechanisms themselves were chosen with all series in view, "
-        "and a few shipped figures were set by scanning them one at a time after the joint fit. "
+        "and a few shipped parameters were set by scanning them one at a time after the joint fit. "
         "Where a kernel states scalar work, that count was read off the measured scalar time, "
         "which is then no prediction.",
         f"![Predicted against measured]({image})",
-        table(("Series", "Trust", "Cases", "Error", "Left out", "Worst", "Pipes", "Measured by"), by_series),
+        _by_series(scored),
         "### Worst cases",
-        table(("Case", "Measured (µs)", "Predicted (µs)", "Error", "Likely cause"), worst_cases),
+        _worst_cases(scored),
     ]
-    if swaps:
-        parts += [
-            "### Pairs in the wrong order",
-            table(("Quicker on the chip", "Slower on the chip", "Measured gap", "Predicted gap"), swaps),
-        ]
+    if swapped:
+        parts += ["### Pairs in the wrong order", _wrong_order(swapped)]
     return "\n\n".join(parts)
