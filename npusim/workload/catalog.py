@@ -13,6 +13,7 @@ from npusim.files import shipped
 from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.project.folders import run_host_file
 from npusim.result.run import Run
+from npusim.runtime.device import Device
 from npusim.workload.definition import Workload
 
 WorkloadLike = Workload | str | os.PathLike[str]
@@ -95,6 +96,6 @@ def run(
     **params: object,
 ) -> Run:
     """Run a workload once. Further keywords are its parameters; the rest are as for Device."""
-    return find_workload(workload).run(
-        chip, params, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw
-    )
+    found = find_workload(workload)
+    device = Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw)
+    return found.run_on(device, params)

@@ -12,7 +12,7 @@ import numpy as np
 import pydantic
 
 from npusim.errors import InputError, unknown_name
-from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike
+from npusim.hardware import Chip, ChipLike
 from npusim.isa.dtypes import DataTypeLike
 from npusim.result.run import Run
 from npusim.runtime.device import Device
@@ -100,18 +100,11 @@ class Workload:
             raise InputError(f"{self.name}: {name}={value!r}: {reason}") from None
 
     def run(
-        self,
-        chip: ChipLike = DEFAULT_CHIP,
-        params: Mapping[str, object] | None = None,
-        *,
-        timing_only: bool = False,
-        cache: Literal["cold", "warm"] = "cold",
-        fold: bool = True,
-        shortcuts: bool = True,
-        hw: Mapping[str, object] | None = None,
-    ) -> Run:
-        device = Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw)
-        return self.run_on(device, params or {})
+        self, chip: ChipLike, params: Mapping[str, object], *, timing_only: bool, cache: Literal["cold", "warm"],
+        hw: Mapping[str, object],
+    ) -> Run:  # fmt: skip
+        """Unlike npusim.run, this takes parameters of any name, `chip` and `cache` included."""
+        return self.run_on(Device(chip, timing_only=timing_only, cache=cache, hw=hw), params)
 
     def run_on(self, device: Device, params: Mapping[str, object]) -> Run:
         """Run on a device that has not been used yet."""
