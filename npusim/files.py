@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+from pydantic import JsonValue
 
 from npusim.errors import InputError
 
@@ -33,7 +34,9 @@ def read_text(path: Path, limit_bytes: int) -> str:
 
 
 @contextmanager
-def reading_json(path: Path, limit_bytes: int, make_object: Callable[[list[tuple[str, Any]]], Any]) -> Iterator[Any]:
+def reading_json(
+    path: Path, limit_bytes: int, make_object: Callable[[list[tuple[str, JsonValue]]], JsonValue]
+) -> Iterator[JsonValue]:
     """Yield a file's JSON. A ValueError of the block that interprets it comes out with the file's name."""
     text = read_text(path, limit_bytes)
     try:
@@ -60,7 +63,7 @@ def _json_hint(text: str, place: int) -> str:
     return "" if found.isascii() else f"; replace {found!r} by its ASCII form"
 
 
-def json_text(value: Any, indent: int | None = None) -> str:
+def json_text(value: object, indent: int | None = None) -> str:
     """Return strict JSON, in which NaN and infinity are null."""
     return json.dumps(json.loads(json.dumps(value, default=str), parse_constant=lambda _: None), indent=indent)
 

@@ -1,33 +1,33 @@
 """acl.rt: devices, contexts, memory, streams and events."""
 
-from typing import Any
-
 import numpy as np
 
-from npusim.acl.session import OUT_OF_MEMORY, Failure, call, session
+from npusim.acl.codes import OUT_OF_MEMORY, AclError, code_of, returns_code, returns_value_and_code
+from npusim.acl.session import session
 from npusim.errors import InputError
+from npusim.runtime.arrays import HostArray
 from npusim.runtime.streams import Event, Stream
 
 _SIDES = ("host", "device")
 _KIND_FROM_POINTERS = 4
 
 
-@call(1)
+@returns_value_and_code
 def get_device_count() -> int:
-    return len(session().cluster.devices)
+    return len(session().devices)
 
 
-@call()
+@returns_code
 def set_device(device_id: int) -> None:
     session().select(session().device_at(device_id))
 
 
-@call(1)
+@returns_value_and_code
 def get_device() -> int:
     return session().device.index
 
 
-@call()
+@returns_code
 def reset_device(device_id: int) -> None:
     """Wait for the device, and free its memory."""
     device = session().device_at(device_id)
@@ -38,145 +38,148 @@ def reset_device(device_id: int) -> None:
         session().select(None)
 
 
-@call(1)
+@returns_value_and_code
 def get_run_mode() -> int:
     """1: the program runs on the host."""
     return 1
 
 
-@call()
+@returns_code
 def synchronize_device() -> None:
     session().device.synchronize()
 
 
-@call(1)
+@returns_value_and_code
 def create_context(device_id: int) -> int:
     session().select(session().device_at(device_id))
-    return session().add("context", session().device)
+    return session().add(session().contexts, session().device)
 
 
-@call()
+@returns_code
 def set_context(context: int) -> None:
-    session().select(session().find("context", context))
+    session().select(session().contexts[context])
 
 
-@call()
+@returns_code
 def destroy_context(context: int) -> None:
-    session().find("context", context, remove=True)
+    session().contexts.destroy(context)
 
 
-@call(1)
+@returns_value_and_code
 def malloc(size: int, policy: int = 0) -> int:
     """The policy, which chooses a page size, has no effect."""
     device, size = session().device, _size(size)
     try:
         return session().map(device.malloc(size, "uint8"))
     except (InputError, MemoryError) as error:
-        raise Failure(OUT_OF_MEMORY, str(error)) from None
+        raise AclError(OUT_OF_MEMORY, str(error)) from None
 
 
-@call(1)
+@returns_value_and_code
 def malloc_host(size: int) -> int:
     return session().map(np.zeros(_size(size), np.uint8))
 
 
-@call()
+@returns_code
 def free(dev_ptr: int) -> None:
     block = _take_block(dev_ptr, "device")
-    session().cluster.device_of(block).free(block)  # type: ignore[union-attr]
+    card = session().cluster.card_of(block)
+    assert card
+    card.heap.free(block)
 
 
-@call()
+@returns_code
 def free_host(host_ptr: int) -> None:
     _take_block(host_ptr, "host")
 
 
-@call(2)
-def get_mem_info(attr: int = 0) -> tuple[int, int]:
-    """Return the free and the total bytes."""
-    heap = session().device.heap
-    return heap.capacity_bytes - heap.used_bytes, heap.capacity_bytes
+def get_mem_info(attr: int = 0) -> tuple[int, int, int]:
+    """Return the free and the total bytes, and the code."""
+    try:
+        heap = session().device.heap
+    except InputError as error:
+        return 0, 0, code_of(error, "get_mem_info")
+    return heap.capacity_bytes - heap.used_bytes, heap.capacity_bytes, 0
 
 
-@call()
+@returns_code
 def memcpy(dst: int, dest_max: int, src: int, count: int, kind: int) -> None:
     """`kind` is 0 for host to host, 1 for host to device, 2 for device to host and 3 for device to device."""
     _copy(dst, dest_max, src, count, kind, 0)
 
 
-@call()
+@returns_code
 def memcpy_async(dst: int, dest_max: int, src: int, count: int, kind: int, stream: int) -> None:
     _copy(dst, dest_max, src, count, kind, stream)
 
 
-@call()
+@returns_code
 def memset(dev_ptr: int, max_count: int, value: int, count: int) -> None:
     _fill(dev_ptr, max_count, value, count, 0)
 
 
-@call()
+@returns_code
 def memset_async(dev_ptr: int, max_count: int, value: int, count: int, stream: int) -> None:
     _fill(dev_ptr, max_count, value, count, stream)
 
 
-@call(1)
+@returns_value_and_code
 def create_stream() -> int:
     """The handle also serves in `kernel[blocks, stream]`."""
     stream = session().device.stream()
-    session().handles["stream"][stream.handle] = stream
+    session().streams[stream.handle] = stream
     return stream.handle
 
 
-@call()
+@returns_code
 def synchronize_stream(stream: int) -> None:
     _stream(stream).synchronize()
 
 
-@call()
+@returns_code
 def destroy_stream(stream: int) -> None:
-    session().find("stream", stream, remove=True).synchronize()
+    session().streams.destroy(stream).synchronize()
 
 
-@call(1)
+@returns_value_and_code
 def create_event() -> int:
-    return session().add("event", None)
+    return session().add(session().events, None)
 
 
-@call()
+@returns_code
 def destroy_event(event: int) -> None:
-    session().find("event", event, remove=True)
+    session().events.destroy(event)
 
 
-@call()
+@returns_code
 def record_event(event: int, stream: int) -> None:
-    session().find("event", event)
-    session().handles["event"][event] = _stream(stream).record()
+    session().events.replace(event, _stream(stream).record())
 
 
-@call()
+@returns_code
 def reset_event(event: int, stream: int) -> None:
-    session().find("event", event), _stream(stream)
-    session().handles["event"][event] = None
+    _stream(stream)  # checks the handle
+    session().events.replace(event, None)
 
 
-@call()
+@returns_code
 def stream_wait_event(stream: int, event: int) -> None:
     _stream(stream).wait(_recorded(event))
 
 
-@call()
+@returns_code
 def synchronize_event(event: int) -> None:
     _recorded(event).synchronize()
 
 
-@call(1)
+@returns_value_and_code
 def query_event_status(event: int) -> int:
     """Return 1 if the stream has reached the event, and 0 if not yet."""
-    recorded = session().find("event", event)
+    recorded = session().events[event]
     return int(recorded is not None and recorded.query())
 
 
-@call(1)
+@returns_value_and_code
 def event_elapsed_time(start: int, end: int) -> float:
     """In milliseconds."""
     return (_recorded(end).time_us - _recorded(start).time_us) / 1000
@@ -188,28 +191,28 @@ def _size(size: int) -> int:
     return size
 
 
-def _side(array: Any) -> str:
-    return _SIDES[session().cluster.device_of(array) is not None]
+def _side(array: HostArray) -> str:
+    return _SIDES[session().cluster.card_of(array) is not None]
 
 
-def _take_block(ptr: int, side: str) -> Any:
+def _take_block(ptr: int, side: str) -> HostArray:
     if ptr not in session().blocks or _side(session().blocks[ptr]) != side:
         raise InputError(f"{ptr:#x} is not the start of a live block of {side} memory")
     return session().blocks.pop(ptr)
 
 
 def _stream(handle: int | None) -> Stream:
-    return session().find("stream", handle) if handle else session().device.scheduler.streams[0]
+    return session().streams[handle] if handle else session().device.streams.default
 
 
 def _recorded(handle: int) -> Event:
-    event: Event | None = session().find("event", handle)
+    event = session().events[handle]
     if event is None:
         raise InputError(f"event {handle} has not been recorded; call record_event first")
     return event
 
 
-def _destination(ptr: int, room: int, count: int) -> Any:
+def _destination(ptr: int, room: int, count: int) -> HostArray:
     if count > room:
         raise InputError(f"{count:,} bytes do not fit in the {room:,} that the destination is said to hold")
     target = session().bytes_at(ptr, count)

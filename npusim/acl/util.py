@@ -19,4 +19,7 @@ def bytes_to_ptr(data: bytes | bytearray) -> int:
 
 
 def ptr_to_bytes(ptr: int, size: int) -> bytes:
-    return bytes(session().bytes_at(ptr, size))
+    block = session().bytes_at(ptr, size)
+    if not isinstance(block, np.ndarray):
+        raise InputError(f"{ptr:#x} is in the memory of a timing-only device, which holds no values")
+    return block.tobytes()

@@ -1,12 +1,12 @@
 """A group of cores that do the same thing: its scalar unit, which issues the trace in order to its pipes."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Generator, Sequence
 
-import numpy as np
 import simpy
 
+from npusim.engine.folding import FoldedCores
 from npusim.engine.memory import MemorySystem, Port
 from npusim.engine.pipes import DONE, END, LINK, OP, Flags, L1Banks, PipeProcess, Process, Row
 from npusim.engine.steady import SteadyLoop
@@ -16,80 +16,91 @@ from npusim.isa.sync import Core, Semaphores
 from npusim.trace.traces import Repeat, Stretch
 
 
-class Crossbar:
-    """Carries cross-core flags between groups. A token's entries are [device time, group, row]."""
+class ChipState:
+    """What the kernels that run on one chip share."""
 
-    def __init__(self, members: Sequence[Core]) -> None:
-        self.semaphores = Semaphores(members)
+    def __init__(self, env: simpy.Environment, chip: Chip) -> None:
+        self.env, self.chip = env, chip
+        self.memory = MemorySystem(env, chip)
+        self.groups: list[CoreGroup] = []  # that are running
+        self.last_departure = 0.0  # when one last finished
+
+
+class _Signal:
+    """One group's set of a cross-core flag."""
+
+    __slots__ = ("row", "team", "time")
+
+    def __init__(self, time: float, team: int, row: Row) -> None:
+        self.time, self.team, self.row = time, team, row  # the time is on the device's clock
+
+
+class Crossbar:
+    """Carries cross-core flags between the groups of one kernel."""
+
+    def __init__(self, stand_ins: Sequence[Core]) -> None:
+        self.semaphores = Semaphores(stand_ins)
         self.waiters: dict[tuple[Core, int], simpy.Event] = {}
         self.teams: dict[int, list[CoreGroup]] = {}
         self.cores_of_kind: Counter[CoreKind] = Counter()
 
     def signal(self, group: "CoreGroup", row: Row) -> None:
-        flag = row[OP].flag
-        for member in self.semaphores.signal(group.member, flag, [row[DONE] + group.port.offset, group, row]):
-            if (member, flag.id) in self.waiters:
-                self.waiters.pop((member, flag.id)).succeed()
+        flag, signal = row[OP].flag, _Signal(row[DONE] + group.port.offset, group.stand_in.unit, row)
+        for receiver in self.semaphores.signal(group.stand_in, flag, signal):
+            if (receiver, flag.id) in self.waiters:
+                self.waiters.pop((receiver, flag.id)).succeed()
 
     def delay(self, team: int, cycles: float) -> None:
         """Move a team's flags in flight along with its frozen clocks."""
         tokens = [token for queue in self.semaphores.tokens.values() for token in queue]
-        entries = {id(entry): entry for token in (*tokens, *self.semaphores.rounds.values()) for entry in token}
-        for entry in entries.values():
-            if entry[1].member.unit == team:
-                entry[0] += cycles
+        for signal in {signal for token in (*tokens, *self.semaphores.rounds.values()) for signal in token}:
+            if signal.team == team:
+                signal.time += cycles
 
 
 class CoreGroup:
-    """`member` is the group's place in a model chip that has one AI core for each team of like AI cores."""
+    """Starts at once. `round_cycles` is how long the block dispatcher takes to come round to each core again."""
 
     def __init__(
-        self, chip: Chip, memory: MemorySystem, crossbar: Crossbar, member: Core, cores: list[Core], body: Stretch,
-        demands: np.ndarray, shortcuts: bool, start_cycles: float, round_cycles: float,
+        self, state: ChipState, crossbar: Crossbar, folded: FoldedCores, shortcuts: bool, start_cycles: float,
+        round_cycles: float,
     ) -> None:  # fmt: skip
-        self.env, self.memory, self.crossbar = memory.env, memory, crossbar
-        self.member, self.cores, self.body, self.demands, self.shortcuts = member, cores, body, demands, shortcuts
-        self.queue_entries, self.round_cycles = chip.cores.queue_entries, round_cycles
-        self.port = Port(len(cores), self.env.now)
-        self.flags, l1 = Flags(), L1Banks(chip)
+        chip = state.chip
+        self.state, self.env, self.memory, self.crossbar = state, state.env, state.memory, crossbar
+        self.stand_in, self.cores, self.body, self.demands = folded
+        self.shortcuts, self.queue_entries, self.round_cycles = shortcuts, chip.cores.queue_entries, round_cycles
+        self.port = Port(len(self.cores), self.env.now)
+        self.flags, l1, signal = Flags(), L1Banks(chip), functools.partial(crossbar.signal, self)
         self.pipes: dict[Pipe, PipeProcess] = {
-            pipe: PipeProcess(
-                chip.sync.barrier_cycles,
-                l1,
-                memory,
-                self.port,
-                self.flags,
-                demands,
-                lambda row: crossbar.signal(self, row),
-            )
+            pipe: PipeProcess(chip.sync.barrier_cycles, l1, self.memory, self.port, self.flags, self.demands, signal)
             for pipe in Pipe
-            if pipe in body.pipes and pipe is not Pipe.S
+            if pipe in self.body.pipes and pipe is not Pipe.S
         }
         self.rows: list[Row] = []
         self.loops: list[SteadyLoop] = []
         self.clock = 0.0
         self.skipped = 0.0  # cycles skipped before the instruction that is being issued
         self.transfer = 0  # the number of the next one
-        crossbar.teams.setdefault(member.unit, []).append(self)
-        crossbar.cores_of_kind[member.kind] += len(cores)
-        memory.groups.append(self)
+        crossbar.teams.setdefault(self.stand_in.unit, []).append(self)
+        crossbar.cores_of_kind[self.stand_in.kind] += len(self.cores)
+        state.groups.append(self)
         self.process = self.env.process(self._run(start_cycles))
 
     def _run(self, start_cycles: float) -> Process:
         kernel = next(reversed(self.body.counts)).line
         yield from self.issue(Stretch((Op("core_start", Pipe.S, busy=start_cycles, line=kernel),)))
         yield from self.issue(self.body)
-        self.memory.groups.remove(self)
-        self.memory.last_departure = self.env.now
+        self.state.groups.remove(self)
+        self.state.last_departure = self.env.now
         yield self.env.timeout(max(self.clock + self.port.offset - self.env.now, 0))
 
     def issue(self, stretch: Stretch) -> Process:
         pipes, entries, record = self.pipes, self.queue_entries, self.rows.append
         clock = self.clock
         for op in stretch.items:
-            if type(op) is not Op:
+            if isinstance(op, Repeat):
                 self.clock = clock
-                yield from self._repeat(op)  # type: ignore[arg-type]
+                yield from self._repeat(op)
                 clock = self.clock
                 continue
             clock += op.issue
@@ -133,7 +144,7 @@ class CoreGroup:
         pipe.watcher = (index, event)
         return event
 
-    def _synchronise(self, row: Row, clock: float) -> Any:
+    def _synchronise(self, row: Row, clock: float) -> Generator[simpy.Event, object, float]:
         """Run a flag or barrier on the scalar pipe, and return the scalar unit's clock after it."""
         op = row[OP]
         if op.kind == WAIT:
@@ -150,12 +161,13 @@ class CoreGroup:
                     clock, row[LINK] = max(pipe.done, pipe.rows[-1][END]), pipe.rows[-1]
             return clock
         if op.kind == AWAIT:
-            key = self.member, op.flag.id
+            key = self.stand_in, op.flag.id
             if not self.crossbar.semaphores.tokens[key]:
                 self.crossbar.waiters[key] = event = self.env.event()
                 yield event
-            time, _, row[LINK] = max(self.crossbar.semaphores.tokens[key].popleft(), key=lambda entry: entry[0])
-            return max(clock, time - self.port.offset)
+            last = max(self.crossbar.semaphores.tokens[key].popleft(), key=lambda signal: signal.time)
+            row[LINK] = last.row
+            return max(clock, last.time - self.port.offset)
         row[DONE] = clock + op.latency
         if op.kind == SET:
             self.flags.set(row)

@@ -1,17 +1,25 @@
-"""Links as SimPy resources, and work that loads a card's memory without being simulated in detail."""
+"""The links between cards and to the host, as SimPy resources."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import simpy
 
-from npusim.engine.costs import DRAM, DRAM_WAIT, L2, SOLO
-from npusim.engine.memory import Load, MemorySystem, Port
+from npusim.engine.memory import Load, MemorySystem
 from npusim.engine.pipes import Process
-from npusim.engine.schedule import Schedule
 from npusim.hardware import Chip
+from npusim.hardware.system import Link, System
 
-_BISECTIONS = 6
+LinkName = tuple[str, int | str, int]  # its kind, then two cards, or "in" or "out" and one card
+
+
+def link_between(system: System, src: int, dst: int) -> Link:
+    apart = src // system.cards_per_server != dst // system.cards_per_server
+    return system.across if apart and system.across else system.inside
+
+
+def link_names(link: Link, src: int, dst: int) -> list[LinkName]:
+    """Return the links that a transfer between two cards holds."""
+    return [(link.kind, src, dst)] if link.point_to_point else [(link.kind, "out", src), (link.kind, "in", dst)]
 
 
 class Links:
@@ -22,9 +30,9 @@ class Links:
         self._l2_rate = chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
         self._dram_rate = chip.bytes_per_cycle(chip.dram.bandwidth_gb_s)
         self._exposure = 1 / chip.cores.ai_cores  # to a queue at DRAM: that of one core among all
-        self._resources: dict[Hashable, simpy.Resource] = {}
+        self._resources: dict[LinkName, simpy.Resource] = {}
 
-    def carry(self, links: Sequence[Hashable], cycles: float, traffic: Iterable[tuple[MemorySystem, float]]) -> Process:
+    def carry(self, links: Sequence[LinkName], cycles: float, traffic: Iterable[tuple[MemorySystem, float]]) -> Process:
         """Hold `links`, outgoing ones first, while each memory system of `traffic` moves its bytes."""
         held = []
         for link in links:
@@ -40,36 +48,3 @@ class Links:
         yield self.env.timeout(cycles)
         for request in held:
             request.resource.release(request)
-
-
-class Footprint(NamedTuple):
-    """A finished launch as one long transfer, which takes the launch's own time if it has the memory to itself."""
-
-    solo: float
-    l2: float
-    dram: float
-    exposure: float  # to a queue at DRAM
-
-    @classmethod
-    def of(cls, chip: Chip, schedule: Schedule) -> "Footprint":
-        cycles = schedule.cycles
-        l2, dram = schedule.traffic(L2), schedule.traffic(DRAM)
-        exposure = schedule.traffic(DRAM_WAIT) / max(schedule.traffic(SOLO), 1)
-
-        def alone(solo: float) -> float:
-            memory = MemorySystem(simpy.Environment(), chip)
-            memory.env.run(cls(solo, l2, dram, exposure).occupy(memory))
-            return float(memory.env.now)
-
-        # The memory system slows even a lone transfer, so look for the time at full speed that comes out right.
-        low, high = 0.0, cycles
-        for _ in range(_BISECTIONS):
-            solo = (low + high) / 2
-            taken = alone(solo)
-            low, high = (low, solo) if taken > cycles else (solo, high)
-        return cls(solo * cycles / taken, l2 * cycles / taken, dram * cycles / taken, exposure)
-
-    def occupy(self, memory: MemorySystem) -> simpy.Event:
-        memory.align_cores()
-        waiting = self.solo * self.exposure
-        return memory.transfer(Port(1, 0.0), memory.env.now, self.solo, 0.0, self.l2, self.dram, waiting)

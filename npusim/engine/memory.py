@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import simpy
 
@@ -61,8 +61,6 @@ class MemorySystem:
     def __init__(self, env: simpy.Environment, chip: Chip) -> None:
         self.env = env
         self._l2_exponent, self._dram_exponent = chip.l2.saturation_exponent, chip.dram.saturation_exponent
-        self.groups: list[Any] = []  # the groups of cores that are running
-        self.last_departure = 0.0  # when one last finished
         self._active: list[_Flow] = []
         self._pending: list[tuple[float, int, _Flow]] = []
         self._steady: list[Load] = []
@@ -113,7 +111,7 @@ class MemorySystem:
         self._arm(now)
         return self.env.process(self.steady_load(load, cycles, begin - now))
 
-    def steady_load(self, load: Load, cycles: float, delay: float = 0.0) -> Generator[simpy.Event, Any, None]:
+    def steady_load(self, load: Load, cycles: float, delay: float = 0.0) -> Generator[simpy.Event, object, None]:
         """Take bandwidth for a fixed time, as a process."""
         if delay:
             yield self.env.timeout(delay)
@@ -259,7 +257,7 @@ class MemorySystem:
         # Flows that mostly hit are slowed less than the mean, which must not let DRAM pass its peak.
         for _ in range(4 if dram > by_l2 else 0):
             served = sum([flow.dram / (by_l2 + queueing * flow.exposure) for flow in self._active])
-            served += sum([load[1] / (by_l2 + queueing * load[2] / load[1]) for load in self._steady if load[1]])
+            served += sum([s.dram / (by_l2 + queueing * s.dram_waiting / s.dram) for s in self._steady if s.dram])
             if served <= 1.001:
                 break
             queueing *= served**1.5

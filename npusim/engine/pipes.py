@@ -17,7 +17,7 @@ from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Memory, Pipe
 # DRAM_SHARE is the part of a transfer's DRAM work that had to queue.
 OP, ISSUED, START, END, DONE, LINK, L2_DELAY, DRAM_SHARE = range(8)
 Row = list[Any]
-Process = Generator[simpy.Event, Any, None]
+Process = Generator[simpy.Event, object, None]
 
 
 class Flags:
@@ -86,7 +86,7 @@ class PipeProcess:
 
     def _run(
         self, memory: MemorySystem, port: Port, flags: Flags, demands: np.ndarray, signal: Callable[[Row], None]
-    ) -> Process:
+    ) -> Generator[simpy.Event, tuple[float, float, float], None]:
         env, rows, raised, waiters = memory.env, self.rows, flags.raised, flags.waiters
         clock = done = 0.0
         index, last_work = 0, None

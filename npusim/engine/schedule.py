@@ -4,7 +4,6 @@ import functools
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from npusim.isa.sync import Core
 
 
 class GroupSchedule:
-    """What one group of like cores did, with one row per simulated instruction, in program order.
+    """What one group of folded cores did, with one row per simulated instruction, in program order.
 
     Periods of a steady loop that were skipped appear as one Skip row. `weight` says how many instructions
     each row stands for, and `expand` writes them all out.
@@ -25,6 +24,9 @@ class GroupSchedule:
     def __init__(self, cores: list[Core], rows: list[Row], demands: np.ndarray, begin: float, end: float) -> None:
         self.cores, self.rows, self.begin, self.end = cores, rows, begin, end
         self._demands = demands
+
+    def moved(self, begin: float, end: float) -> "GroupSchedule":
+        return GroupSchedule(self.cores, self.rows, self._demands, begin, end)
 
     @functools.cached_property
     def ops(self) -> list[Op]:
@@ -36,7 +38,7 @@ class GroupSchedule:
         numbers = {op: number for number, op in enumerate(self.ops)}
         return np.array([numbers.get(row[OP], -1) for row in self.rows])
 
-    def by_row(self, attribute: str, for_skips: Any = 0) -> np.ndarray:
+    def by_row(self, attribute: str, for_skips: int | str = 0) -> np.ndarray:
         return np.array([*(getattr(op, attribute) for op in self.ops), for_skips])[self.op_numbers]
 
     @functools.cached_property
@@ -118,23 +120,28 @@ class GroupSchedule:
 
 
 class Schedule:
-    def __init__(self, groups: list[GroupSchedule]) -> None:
-        self.groups = groups
+    """Times count from the start of the launch, which is `started_at` on the device's clock."""
+
+    def __init__(self, groups: list[GroupSchedule], started_at: float = 0.0) -> None:
+        self.groups, self.started_at = groups, started_at
         self.cycles = max(group.end for group in groups)
 
     @classmethod
-    def of(cls, groups: Sequence[Any], launch_cycles: float) -> "Schedule":
-        ends = [launch_cycles + group.clock + group.skipped for group in groups]
-        return cls([GroupSchedule(g.cores, g.rows, g.demands, launch_cycles, end) for g, end in zip(groups, ends)])
-
-    @classmethod
     def in_sequence(cls, schedules: Sequence["Schedule"]) -> "Schedule":
+        """Join launches with no gaps between them."""
         groups, start = [], 0.0
         for schedule in schedules:
-            groups += [
-                GroupSchedule(g.cores, g.rows, g._demands, start + g.begin, start + g.end) for g in schedule.groups
-            ]
+            groups += [group.moved(start + group.begin, start + group.end) for group in schedule.groups]
             start += schedule.cycles
+        return cls(groups)
+
+    @classmethod
+    def as_run(cls, schedules: Sequence["Schedule"]) -> "Schedule":
+        """Join launches at the times at which they ran, gaps and overlaps included."""
+        first, groups = min(schedule.started_at for schedule in schedules), []
+        for schedule in sorted(schedules, key=lambda schedule: schedule.started_at):
+            start = schedule.started_at
+            groups += [group.moved(group.begin + start - first, group.end + start - first) for group in schedule.groups]
         return cls(groups)
 
     @property

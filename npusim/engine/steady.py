@@ -8,7 +8,7 @@ for as long as they would take, while their mean traffic goes on loading L2 and 
 import math
 from collections.abc import Generator
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import simpy
@@ -113,7 +113,7 @@ class _Party:
             loop.next_transfer += periods * loop.body.transfers
             thaws.append(loop.group.memory.freeze(loop.group.port, spans * self.cycles, load))
         if len(self.members) > 1:
-            self.groups[0].crossbar.delay(self.groups[0].member.unit, spans * self.cycles)
+            self.groups[0].crossbar.delay(self.groups[0].stand_in.unit, spans * self.cycles)
         return thaws[0]
 
 
@@ -186,7 +186,7 @@ class SteadyLoop:
             self.marks = []
         self.owed = []
 
-    def _skip(self) -> Generator[Any, Any, bool]:
+    def _skip(self) -> Generator[simpy.Event, object, bool]:
         """Skip as far as is safe. Return whether anything was skipped."""
         group, memory = self.group, self.group.memory
         party = self._party()
@@ -194,7 +194,7 @@ class SteadyLoop:
             return False
         window = party.members[0][1]
         expected = memory.mean_slowdowns(window.first.load, window.last.load) if party.moves_data else (1.0, 1.0)
-        others = [other for other in memory.groups if other not in party.groups]
+        others = [other for other in group.state.groups if other not in party.groups]
         parties, contention = [party], max(expected) - 1 if others else 0.0
         # Their bursts decide each other's pace, which one period cannot stand in for, nor a mean load if heavy.
         if contention > _LOAD_TOLERANCE and window.periods < 2:
@@ -238,13 +238,13 @@ class SteadyLoop:
         while last > 0 and any(pipe.next < count for pipe, count in zip(self.pipes, marks[last].pipe_rows)):
             last -= 1
         long_body = self.body.size >= _SELF_AVERAGING_OPS
-        contends = len(group.memory.groups) > 1 and self.body.size < _SHORT_PERIOD_OPS
+        contends = len(group.state.groups) > 1 and self.body.size < _SHORT_PERIOD_OPS
         fewest = 1 if long_body else 4 if contends else 2
         periods = max(fewest, 1 << max(last // 2, 1).bit_length() - 1)
         if last < periods or periods > self.left or not all(marks[last - periods].pipe_rows):
             return None
         first, middle = marks[last - periods], marks[last - periods // 2]
-        if self.body.transfers and first.load[0] < group.memory.last_departure:
+        if self.body.transfers and first.load[0] < group.state.last_departure:
             return None
         advances = self._advances(first, marks[last])
         cycles = max(advances)
@@ -280,7 +280,7 @@ class SteadyLoop:
         )
         if not transfers or not count:
             return count
-        demands, cores = self.group.demands, self.group.crossbar.cores_of_kind[self.group.member.kind]
+        demands, cores = self.group.demands, self.group.crossbar.cores_of_kind[self.group.stand_in.kind]
         weights = np.zeros(demands.shape[1])
         weights[[SOLO, LATENCY, L2, DRAM]] = 1, 1, cores, cores
         sample = (demands[window.first.transfer : window.last.transfer] @ weights).sum()
@@ -319,7 +319,7 @@ class SteadyLoop:
         if not mine or any(kind == SIGNAL and flag.mode != CUBE_AND_VECTORS for kind, flag in flags):
             return None
         found = [(self, mine, Fraction(1))]
-        for other in self.group.crossbar.teams[self.group.member.unit] if flags else ():
+        for other in self.group.crossbar.teams[self.group.stand_in.unit] if flags else ():
             if other is not self.group:
                 matches = (self._match(mine, loop) for loop in reversed(other.loops))
                 match = next(filter(None, matches), None)
@@ -331,7 +331,7 @@ class SteadyLoop:
 
     def _match(self, mine: _Window, other: "SteadyLoop") -> tuple["SteadyLoop", _Window, Fraction] | None:
         """Pair this loop with one that answers its flags at the same pace."""
-        opposite = other.group.member.kind is not self.group.member.kind
+        opposite = other.group.stand_in.kind is not self.group.stand_in.kind
         answer = {SIGNAL: AWAIT, AWAIT: SIGNAL} if opposite else {SIGNAL: SIGNAL, AWAIT: AWAIT}
         asked = {(answer[kind], flag.id): count for (kind, flag), count in self.body.cross_core.items()}
         given = {(kind, flag.id): count for (kind, flag), count in other.body.cross_core.items()}

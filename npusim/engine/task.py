@@ -1,23 +1,19 @@
-"""One launch on the device's clock: groups the cores, runs them, and gives the schedule or the deadlock."""
+"""One launch on a chip's clock. Every schedule and every deadlock comes from here, whoever asks for the launch."""
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
+import simpy
 
-from npusim.engine.cores import CoreGroup, Crossbar
-from npusim.engine.costs import LATENCY, SOLO
-from npusim.engine.memory import MemorySystem
+from npusim.engine.cores import ChipState, CoreGroup, Crossbar
+from npusim.engine.folding import FoldedCores, fold_cores
 from npusim.engine.pipes import Process
-from npusim.engine.schedule import Schedule
+from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.traffic import Demands
-from npusim.errors import Finding
+from npusim.errors import Finding, KernelError, Line
 from npusim.hardware import Chip
 from npusim.isa.sync import Core
 from npusim.trace.traces import Trace
-
-# Cores with the same trace are folded only if their transfers take as long, to within this share.
-_FOLD_TOLERANCE = 0.06
 
 
 def start_up(chip: Chip, traces: Sequence[Trace], demands: Demands) -> tuple[float, float]:
@@ -26,112 +22,95 @@ def start_up(chip: Chip, traces: Sequence[Trace], demands: Demands) -> tuple[flo
     # Cores that lack the code all fetch the same addresses, one after another.
     per_core_us = launch.per_core_us + (0 if demands.code_cached else launch.cold_code_per_core_us)
     mixed = len({trace.cores[0].kind for trace in traces}) > 1
-    return (
-        launch.task_us + per_core_us * cores
-    ) * chip.clock_mhz, launch.core_start_cycles + mixed * launch.mixed_start_cycles
+    launch_cycles = (launch.task_us + per_core_us * cores) * chip.clock_mhz
+    return launch_cycles, launch.core_start_cycles + mixed * launch.mixed_start_cycles
 
 
-class Task:
-    """Starts at once. `process` ends with the last core, or never if the kernel deadlocks."""
+class KernelTask:
+    """`find_demands` is called when the kernel starts, since the demands depend on what L2 holds by then."""
 
     def __init__(
-        self, chip: Chip, memory: MemorySystem, traces: Sequence[Trace], demands: Demands, fold: bool,
-        shortcuts: bool,
+        self, state: ChipState, traces: Sequence[Trace], find_demands: Callable[[], Demands], fold: bool,
+        shortcuts: bool, warnings: Sequence[Finding] = (),
     ) -> None:  # fmt: skip
-        self.chip, self.memory, self.shortcuts = chip, memory, shortcuts
-        self.started = memory.env.now
-        self.groups: list[CoreGroup] = []
-        self._members = _fold(traces, demands, fold)
-        self.launch_cycles, self._start_cycles = start_up(chip, traces, demands)
-        # One dispatcher visits the cores in turn, and hands a block to each that is free.
-        self._round_cycles = chip.launch.per_core_us * chip.clock_mhz * sum(len(trace.cores) for trace in traces)
-        self.process = memory.env.process(self._run())
+        self.traces, self._state, self._find_demands = traces, state, find_demands
+        self._fold, self._shortcuts, self._findings = fold, shortcuts, list(warnings)
+        self._groups: list[CoreGroup] = []
+        self._schedule: Schedule | None = None
 
-    def _run(self) -> Process:
-        env = self.memory.env
-        yield env.timeout(self.launch_cycles)
-        self.memory.align_cores()
-        crossbar = Crossbar(list(self._members))
-        for member, (cores, body, table) in self._members.items():
-            self.groups.append(
-                CoreGroup(
-                    self.chip,
-                    self.memory,
-                    crossbar,
-                    member,
-                    cores,
-                    body,
-                    table,
-                    self.shortcuts,
-                    self._start_cycles,
-                    self._round_cycles,
-                )
-            )
-        yield env.all_of([group.process for group in self.groups])
+    def start(self) -> simpy.Process:
+        """Put the kernel on the cores now. The process ends with the last core, or when the kernel is aborted."""
+        demands, env = self._find_demands(), self._state.env
+        folded = fold_cores(self.traces, demands, self._fold)
+        self._process = env.process(self._run(folded, *start_up(self._state.chip, self.traces, demands)))
+        return self._process
+
+    def run_alone(self) -> Schedule:
+        """Simulate the kernel from start to end, on a chip that has nothing else to do."""
+        process, env = self.start(), self._state.env
+        env.run()
+        simulate_until(env, process, [self])
+        return self.schedule()
+
+    @property
+    def finished(self) -> bool:
+        return self._schedule is not None
 
     def schedule(self) -> Schedule:
-        return Schedule.of(self.groups, self.launch_cycles)
+        """Return what the cores did, once the process has ended. A kernel that hung raises its deadlock again."""
+        if self._schedule is None:
+            raise KernelError(self._findings)
+        return self._schedule
 
-    def deadlock(self) -> Finding:
-        """Say who waits for what, once nothing is left to happen."""
-        waits: dict[Any, list[Core]] = {}
-        for group in self.groups:
-            if group in self.memory.groups:
-                self.memory.groups.remove(group)
-            for op in group.blocked():
-                waits.setdefault((op.pipe, op.name, op.flag, op.line), []).extend(group.cores)
-        parts = []
-        for (pipe, name, flag, line), cores in waits.items():
-            who = core_name(self.chip, min(cores)) + (f" and {len(cores) - 1} more" if len(cores) > 1 else "")
-            parts.append(f"the {pipe} pipe of {who} waits in {name} at {line} for {flag}")
-        message = (
-            "the kernel hangs: "
-            + "; ".join(parts)
-            + ". Nothing that can still run sets "
-            + ("it" if len(parts) == 1 else "them")
-        )
-        return Finding("deadlock", message, tuple(dict.fromkeys(line for *_, line in waits)))
+    def abort(self) -> list[Finding]:
+        """Take a kernel that hangs off its cores. Return its warnings, and who waits for what."""
+        self._findings.append(_deadlock(self._state.chip, self._groups))
+        self._state.groups = [group for group in self._state.groups if group not in self._groups]
+        if self._process.is_alive:
+            self._process.interrupt()
+        return self._findings
+
+    def _run(self, folded: list[FoldedCores], launch_cycles: float, start_cycles: float) -> Process:
+        state, chip, env = self._state, self._state.chip, self._state.env
+        started_at = env.now
+        yield env.timeout(launch_cycles)
+        state.memory.align_cores()
+        crossbar = Crossbar([cores.stand_in for cores in folded])
+        # One dispatcher visits the cores in turn, and gives a block to each that is free.
+        round_cycles = chip.launch.per_core_us * chip.clock_mhz * sum(len(trace.cores) for trace in self.traces)
+        self._groups = [CoreGroup(state, crossbar, f, self._shortcuts, start_cycles, round_cycles) for f in folded]
+        with contextlib.suppress(simpy.Interrupt):
+            yield env.all_of([group.process for group in self._groups])
+            groups = [
+                GroupSchedule(g.cores, g.rows, g.demands, launch_cycles, launch_cycles + g.clock + g.skipped)
+                for g in self._groups
+            ]
+            self._schedule = Schedule(groups, started_at)
+
+
+def simulate_until(env: simpy.Environment, event: simpy.Event, running: Iterable[KernelTask]) -> None:
+    """If nothing is left to happen before `event`, the running kernels hang: abort them, and raise why."""
+    try:
+        while not event.triggered:
+            env.step()
+    except simpy.core.EmptySchedule:
+        raise KernelError([finding for task in running for finding in task.abort()]) from None
+
+
+def _deadlock(chip: Chip, groups: Iterable[CoreGroup]) -> Finding:
+    waits: dict[tuple[str, str, Line], list[Core]] = {}
+    for group in groups:
+        for op in group.blocked():
+            waits.setdefault((op.pipe, f"{op.name} at {op.line} for {op.flag}", op.line), []).extend(group.cores)
+    parts = []
+    for (pipe, wait, _), cores in waits.items():
+        who = core_name(chip, min(cores)) + (f" and {len(cores) - 1} more" if len(cores) > 1 else "")
+        parts.append(f"the {pipe} pipe of {who} waits in {wait}")
+    flags = "it" if len(parts) == 1 else "them"
+    message = f"the kernel hangs: {'; '.join(parts)}. Nothing that can still run sets {flags}"
+    return Finding("deadlock", message, tuple(dict.fromkeys(line for _, _, line in waits)))
 
 
 def core_name(chip: Chip, core: Core) -> str:
     per_unit = chip.cores.vector_cores_per_ai_core if core.kind == "aiv" else 1
     return f"{core.kind}{core.unit * per_unit + core.sub}"
-
-
-def _fold(
-    traces: Sequence[Trace], demands: Sequence[np.ndarray], fold: bool
-) -> dict[Core, tuple[list[Core], Any, np.ndarray]]:
-    """Return each group's place in the model chip, with its cores, their trace and their mean demands."""
-    times = [(table[SOLO] + table[LATENCY]).sum(axis=0, dtype=np.float64) + 1 for table in demands]
-    fastest: dict[Any, float] = {}
-    for trace, time in zip(traces, times):
-        fastest[trace.body] = min(fastest.get(trace.body, np.inf), time.min())
-    kinds, sources = {}, {}
-    for number, (trace, time) in enumerate(zip(traces, times)):
-        pace = (np.log(time / fastest[trace.body]) / _FOLD_TOLERANCE).astype(int).tolist()
-        for lane, core in enumerate(trace.cores):
-            kinds[core] = (core.kind, trace.body, pace[lane] if fold else core)
-            sources[core] = (number, lane)
-    # Cores that trade flags fold only together with their partners.
-    coupled = any(trace.body.cross_core for trace in traces)
-    units: dict[Any, list[Core]] = {}
-    for core in sorted(kinds):
-        units.setdefault(core.unit if coupled else core, []).append(core)
-    teams: dict[Any, int] = {}
-    members: dict[Core, list[Core]] = {}
-    for cores in units.values():
-        signature = tuple(kinds[core] for core in cores)
-        team = teams.setdefault(signature, len(teams))
-        for core in cores:
-            members.setdefault(Core(core.kind, team, cores[signature.index(kinds[core])].sub), []).append(core)
-    folded = {}
-    for member, cores in members.items():
-        lanes: dict[int, list[int]] = {}
-        for core in cores:
-            lanes.setdefault(sources[core][0], []).append(sources[core][1])
-        total: Any = sum(
-            demands[n] @ np.bincount(chosen, minlength=demands[n].shape[2]).astype(np.float32)
-            for n, chosen in lanes.items()
-        )
-        folded[member] = (sorted(cores), kinds[cores[0]][1], total.T.astype(np.float64, order="C") / len(cores))
-    return folded

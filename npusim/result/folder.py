@@ -1,39 +1,53 @@
 """Writes a run's report, tables, trace and arrays into a folder."""
 
-import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from npusim.engine.task import core_name
-from npusim.files import replacing
-from npusim.result.archive import portable
-from npusim.result.run import MAX_TRACE_INSTRUCTIONS, Run
-from npusim.views import plots, tables
-from npusim.views.record import choose_cores
-from npusim.views.spreadsheet import write_csv
-from npusim.views.style import offscreen_axes
-from npusim.views.unroll import excerpt
+from npusim.files import json_text, replacing
+from npusim.views.record import RecordedRun, choose_cores
+
+MAX_TRACE_INSTRUCTIONS = 50_000
 
 
-def write_folder(run: Run, folder: str | os.PathLike[str]) -> str | None:
+class ExportedRun(RecordedRun, Protocol):
+    """A Run, with the exports that it writes itself."""
+
+    arrays: dict[str, np.ndarray]
+
+    def summary(self) -> Mapping[str, object]: ...
+
+    def save(self, path: Path, arrays: bool) -> None: ...
+
+    def export_html(self, path: Path) -> None: ...
+
+    def export_trace(self, path: Path) -> None: ...
+
+    def export_msprof(self, folder: Path) -> None: ...
+
+
+def write_folder(run: ExportedRun, folder: str | os.PathLike[str]) -> str | None:
     """Return a note if the trace and the timeline had to leave something out."""
+    from npusim.result.archive import save_arrays
+    from npusim.views import plots, spreadsheet, style, tables, unroll
+
     folder = Path(folder)
     with replacing(folder / "summary.json") as path:
-        summary = json.loads(json.dumps(run.summary(), default=str), parse_constant=lambda _: None)
-        path.write_text(json.dumps(summary, indent=2), encoding="utf-8")
+        path.write_text(json_text(run.summary(), indent=2), encoding="utf-8")
     if run.arrays:
-        with replacing(folder / "arrays.npz") as path:
-            np.savez(path, **{name: portable(array) for name, array in run.arrays.items()})  # type: ignore[arg-type]
+        save_arrays(folder / "arrays.npz", run.arrays)
     run.save(folder / "run.npusim", arrays=False)
-    write_csv(run.utilization, folder / "utilization.csv", index=True)
+    spreadsheet.write_csv(tables.utilization(run.chip, run.schedule), folder / "utilization.csv", index=True)
     run.export_msprof(folder)
     with replacing(folder / "timeline.png") as path:
-        ax = offscreen_axes(plots.lanes_height(len(choose_cores(run, None))))
-        run.plot(ax=ax).figure.savefig(path, dpi=150)
-    part = excerpt(run, None, MAX_TRACE_INSTRUCTIONS)
-    write_csv(tables.timeline(run.chip, run.schedule, part).round(2), folder / "timeline.csv")
+        ax = plots.timeline(run, style.offscreen_axes(plots.lanes_height(len(choose_cores(run, None)))))
+        ax.figure.figure.savefig(path, dpi=150)  # axes may belong to a subfigure, and that to the figure
+    part = unroll.excerpt(run, None, MAX_TRACE_INSTRUCTIONS)
+    spreadsheet.write_csv(tables.timeline(run.chip, run.schedule, part).round(2), folder / "timeline.csv")
     run.export_trace(folder / "trace.json")
     run.export_html(folder / "report.html")
     if run.schedule.instructions <= MAX_TRACE_INSTRUCTIONS:

@@ -2,9 +2,9 @@
 
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,34 +13,39 @@ from npusim.engine.schedule import Schedule
 from npusim.errors import Finding, InputError, unknown_name
 from npusim.files import replacing
 from npusim.hardware import Chip
-from npusim.runtime.launch import Execution, find_writer
+from npusim.result.execution import ElementIndex, Execution, find_writer
+from npusim.result.folder import MAX_TRACE_INSTRUCTIONS, write_folder
 from npusim.views import limits, report, summary
-from npusim.views.record import Operand
+from npusim.views.record import CoreNames, Operand
 
+# Methods import these and most views when they are called, because that would slow down `import npusim`.
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
-    from npusim.result.whatif import Simulator
+    from npusim.result.whatif import Retimer
     from npusim.views.comparison import RunComparison
     from npusim.views.explanation import Explanation
-
-MAX_TRACE_INSTRUCTIONS = 50_000
 
 PathLike = str | os.PathLike[str]
 
 
 class Run:
-    """Time, timeline and findings. A workload's Run also has its parameters, arrays and error."""
+    """Time, timeline and findings. A workload's Run also has its parameters, arrays and error.
 
-    queued = False  # on a stream, where the host's dispatch and other streams decide when it starts
+    A launch on a stream gives, in place of its schedule, a function that waits for it.
+    """
 
-    def __init__(self, name: str, chip: Chip, schedule: Schedule, findings: Sequence[Finding], blocks: int) -> None:
-        self.name, self.chip, self.schedule, self.findings, self.blocks = name, chip, schedule, list(findings), blocks
-        self.execution: Execution | None = None  # of a single launch
+    def __init__(
+        self, name: str, chip: Chip, schedule: Schedule | Callable[[], Schedule], findings: Sequence[Finding],
+        blocks: int, execution: Execution | None = None,
+    ) -> None:  # fmt: skip
+        self.name, self.chip, self._schedule, self.findings, self.blocks = name, chip, schedule, list(findings), blocks
+        self.execution = execution  # of a single launch
+        self.queued = callable(schedule)  # then the host's dispatch and other streams decide when it starts
         self.launches: list[Run] = []  # the parts, where there are several
-        self.started_at = 0.0  # on the device's clock
         self.on_streams: list[Run] = []  # the launches, where they ran on streams
-        self.params: dict[str, Any] = {}
+        self.params: dict[str, object] = {}
         self.arrays: dict[str, np.ndarray] = {}
         self.max_error: float | None = None  # against the reference; None if there was nothing to compare
         self.correct: bool | None = None
@@ -48,32 +53,27 @@ class Run:
 
     @classmethod
     def of_sequence(cls, name: str, runs: Sequence["Run"]) -> "Run":
-        """Join launches that ran one after another."""
-        findings = dict.fromkeys(finding for run in runs for finding in run.findings)
+        """Join launches end to end, or, if they ran on streams, at the times at which they ran."""
+        findings = list(dict.fromkeys(finding for run in runs for finding in run.findings))
+        schedules, blocks = [run.schedule for run in runs], max(run.blocks for run in runs)
         if len(runs) > 1 and any(run.queued for run in runs):
-            return cls._of_streams(name, runs, list(findings))
-        joined = cls(
-            name,
-            runs[0].chip,
-            Schedule.in_sequence([run.schedule for run in runs]),
-            list(findings),
-            max(run.blocks for run in runs),
-        )
-        joined.launches = list(runs)
+            joined = cls(name, runs[0].chip, Schedule.as_run(schedules), findings, blocks)
+            joined.on_streams, joined.computed = list(runs), any(run.computed for run in runs)
+        else:
+            joined = cls(name, runs[0].chip, Schedule.in_sequence(schedules), findings, blocks)
+            joined.launches = list(runs)
         return joined
 
-    @classmethod
-    def _of_streams(cls, name: str, runs: Sequence["Run"], findings: list[Finding]) -> "Run":
-        """Join launches at the times at which they ran, gaps and overlaps included."""
-        schedules = [run.schedule for run in runs]  # which waits for them
-        first, groups = min(run.started_at for run in runs), []
-        for schedule, run in sorted(zip(schedules, runs), key=lambda pair: pair[1].started_at):
-            for group in Schedule.in_sequence([schedule]).groups:  # copies
-                group.begin, group.end = (time + run.started_at - first for time in (group.begin, group.end))
-                groups.append(group)
-        joined = cls(name, runs[0].chip, Schedule(groups), findings, max(run.blocks for run in runs))
-        joined.on_streams, joined.computed = list(runs), any(run.computed for run in runs)
-        return joined
+    @property
+    def schedule(self) -> Schedule:
+        """Reading it waits for a launch on a stream."""
+        if callable(self._schedule):
+            self._schedule = self._schedule()
+        return self._schedule
+
+    @schedule.setter
+    def schedule(self, schedule: Schedule) -> None:
+        self._schedule = schedule
 
     @property
     def parts(self) -> list["Run"]:
@@ -92,12 +92,7 @@ class Run:
             return []
         moves = [op.moving for group in self.schedule.groups for op in group.ops if op.moving]
         written = {access.base for access in moves if access.write and access.memory == "GM"}
-        found = []
-        for number, argument in enumerate(self.execution.launch.arrays):
-            array = argument.owner if argument.array is None else argument.array
-            if number != self.execution.launch.program.workspace:
-                found.append(Operand(argument.name, tuple(array.shape), argument.dtype.name, number in written))
-        return found
+        return self.execution.launch.operands(written)
 
     @property
     def cycles(self) -> int:
@@ -127,12 +122,12 @@ class Run:
 
         return tables.utilization(self.chip, self.schedule)
 
-    def writer(self, array: Any, index: Any) -> Writer | None:
+    def writer(self, array: object, index: ElementIndex) -> Writer | None:
         """Return the instruction and line that last wrote an element of an array, or of a workload's named array."""
+        if isinstance(array, str):
+            array = self.arrays.get(array, array)
         executions = [part.execution for part in self.on_streams or self.parts if part.execution]
-        return find_writer(
-            self.chip, executions, self.arrays.get(array, array) if isinstance(array, str) else array, index
-        )
+        return find_writer(self.chip, executions, array, index)
 
     def explain(self, what_if: bool = True) -> "Explanation":
         """Say where the time goes and what limits the run. With `what_if`, simulate changes that might help."""
@@ -140,8 +135,7 @@ class Run:
 
         if self.on_streams:  # no one path leads through launches that overlap
             return max(self.on_streams, key=lambda run: run.time_us).explain(what_if)
-        can_retime = all(part.execution for part in self.parts)
-        return Explanation(self, self._simulator if what_if and can_retime else None)
+        return Explanation(self, self._retimer if what_if and self._can_retime else None)
 
     def compare(self, after: "Run", labels: Sequence[str] | None = None) -> "RunComparison":
         """Say where the time went from this run to another."""
@@ -152,7 +146,7 @@ class Run:
         return RunComparison(self, after, labels)
 
     def what_if(
-        self, *, hw: Mapping[str, Any] | None = None, warm: bool = False, speed: Mapping[str, float] | None = None,
+        self, *, hw: Mapping[str, object] | None = None, warm: bool = False, speed: Mapping[str, float] | None = None,
         without: str | int | Iterable[str | int] = (),
     ) -> "Run":  # fmt: skip
         """Time the same instructions again with something changed. Nothing is computed or checked.
@@ -161,27 +155,33 @@ class Run:
         throughput of pipes, as in {"Vector": 2}. `without` takes "bank conflicts", "latency", "buffer waits",
         "auto-sync", "barriers", "waits", or the line of a barrier, as 57 or "kernel.py:57".
         """
-        change = self._simulator.change(hw=hw, warm=warm, speed=speed, without=without)
+        from npusim.result.whatif import Change
+
+        change = Change(self.chip, self._retimer.barriers, hw, warm, speed, without)
         parts = [
             Run(part.name, change.chip, change.schedule(execution), [], part.blocks)
-            for part, execution in zip(self.parts, self._simulator.executions)
+            for part, execution in zip(self.parts, self._retimer.executions)
         ]
         changed = Run.of_sequence(self.name, parts)
         changed.params = dict(self.params)
         return changed
 
-    @functools.cached_property
-    def _simulator(self) -> "Simulator":
-        from npusim.result.whatif import Simulator
+    @property
+    def _can_retime(self) -> bool:
+        return all(part.execution for part in self.parts)
 
-        if not all(part.execution for part in self.parts):
+    @functools.cached_property
+    def _retimer(self) -> "Retimer":
+        from npusim.result.whatif import Retimer
+
+        if not self._can_retime:
             raise InputError(
                 "this run has no traces to time again: it was loaded, made by what_if or joined from streams"
             )
         rows = sum(len(group.rows) for group in self.schedule.groups)
-        return Simulator(self.chip, [part.execution for part in self.parts if part.execution], rows)
+        return Retimer(self.chip, [part.execution for part in self.parts if part.execution], rows)
 
-    def plot(self, kind: str = "timeline", ax: Any = None, **options: Any) -> Any:
+    def plot(self, kind: str = "timeline", ax: "Axes | None" = None, **options: object) -> "Axes":
         """Draw the timeline, utilization, activity, stalls, buffers, bandwidth or roofline, and return the axes."""
         from npusim.views.plots import KINDS
 
@@ -189,52 +189,58 @@ class Run:
             raise InputError(unknown_name("plot", str(kind), KINDS))
         return KINDS[kind](self, ax, **options)
 
-    def summary(self) -> dict[str, Any]:
-        """Return the headline figures, ready for JSON."""
-        head = {
+    def summary(self) -> dict[str, object]:
+        """Return the headline numbers, ready for JSON."""
+        return {
             "name": self.name,
             "chip": self.chip.name,
             "time_us": self.time_us,
             "cycles": self.cycles,
             "blocks": self.blocks,
             "limit": self.limit,
-        }
-        checks = {
+            "params": self.params,
+            **summary.figures(self.chip, self.schedule),
             "max_error": self.max_error,
             "correct": self.correct,
             "mismatch": self.mismatch,
-            "findings": [summary.finding(f) for f in self.findings],
+            "findings": [summary.finding(finding) for finding in self.findings],
         }
-        return head | {"params": self.params} | summary.figures(self.chip, self.schedule) | checks
 
     def save(self, path: PathLike, arrays: bool = True) -> None:
         """Write the run to a file that `Run.load` reads, in this release and in later ones."""
         from npusim.result import archive
 
-        archive.save(self, path, arrays)
+        archive.save(path, self, self.arrays if arrays else {}, joined=bool(self.launches))
 
     @staticmethod
     def load(path: PathLike) -> "Run":
         """Read a saved run, or the one in a folder that `export` wrote."""
         from npusim.result import archive
 
-        return archive.load(Path(path, "run.npusim") if Path(path).is_dir() else path)
+        with archive.reading(Path(path, "run.npusim") if Path(path).is_dir() else path) as saved:
+            parts = []
+            for launch in saved.launches:
+                parts.append(Run(launch.name, saved.chip, launch.schedule, launch.findings, launch.blocks))
+                parts[-1].operands = launch.operands
+            header = saved.header
+            run = Run.of_sequence(header["name"], parts) if header["joined"] else parts[0]
+            run.params, run.arrays, run.computed = saved.params, saved.arrays, header["computed"]
+            run.max_error, run.correct, run.mismatch = header["max_error"], header["correct"], header["mismatch"]
+            return run
 
     def export(self, folder: PathLike) -> None:
         """Write all that `npusim run --out` does."""
-        from npusim.result.folder import write_folder
-
         write_folder(self, folder)
 
     def export_html(self, path: PathLike) -> None:
         """Write the explanation and the plots as one self-contained page. What-ifs that would be slow are left out."""
-        what_if = all(part.execution for part in self.parts) and self._simulator.quick
+        what_if = self._can_retime and self._retimer.quick
         page = report.report_html(self, self.explain(what_if))
         with replacing(path) as scratch:
             scratch.write_text(page, encoding="utf-8")
 
     def export_trace(
-        self, path: PathLike, cores: str | Iterable[str] | None = None, max_instructions: int = MAX_TRACE_INSTRUCTIONS
+        self, path: PathLike, cores: CoreNames = None, max_instructions: int = MAX_TRACE_INSTRUCTIONS
     ) -> None:
         """Write a Chrome trace. A run with too many instructions is cut to a core of each kind, and then in time."""
         from npusim.views import chrome, unroll

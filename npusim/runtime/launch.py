@@ -2,10 +2,9 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,22 +13,21 @@ from npusim.checks.hazards import has_errors
 from npusim.checks.listing import Array, Record
 from npusim.checks.second_run import SecondRun
 from npusim.checks.uninitialized import explain_failure
-from npusim.checks.writers import Writer, last_write, writer_of
-from npusim.engine.l2.model import L2Model
 from npusim.engine.task import core_name
-from npusim.engine.traffic import ArrayAddress
 from npusim.errors import Finding, InputError, KernelError
 from npusim.hardware import Chip
 from npusim.ir.statements import Program
 from npusim.isa.autosync import Policy
 from npusim.isa.debug import printing
-from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID
+from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND
-from npusim.runtime.arrays import Argument, is_array, to_argument
+from npusim.result.execution import ElementIndex, Execution, find_writer
+from npusim.runtime.arrays import Argument, find_element, to_argument
 from npusim.runtime.placement import KernelType, infer_kernel_type, place
 from npusim.trace.tracer import ArrayInfo, Tracer
 from npusim.trace.traces import Trace
+from npusim.views.record import Operand
 
 MAX_BLOCKS = 65535
 SYSTEM_WORKSPACE_BYTES = 16 * 2**20
@@ -39,12 +37,12 @@ _UNSYNCHRONISED = {KernelType.AIV_ONLY: KernelType.MIX_AIV_1_0, KernelType.AIC_O
 
 @dataclass(eq=False)
 class Launch:
-    """What a front end hands to a device."""
+    """What a front end gives to a device."""
 
     program: Program
     blocks: int
     arrays: list[Argument]
-    scalars: list[Any]
+    scalars: list[int | float]
     kernel_type: KernelType | None = None
     auto_sync: bool = True
     insert_sync: bool = False  # order every pair of pipes automatically, not only those that Ascend C does
@@ -101,7 +99,8 @@ class Launch:
 
     def _impossible_signals(self, traces: list[Trace], resident: int) -> Iterator[Finding]:
         for op in (op for trace in traces if trace.body.cross_core for op in trace.body.counts if op.kind == SIGNAL):
-            flag: Any = op.flag
+            flag = op.flag
+            assert isinstance(flag, CrossCoreFlag)
             if self.blocks > resident and flag.mode in (SAME_KIND, EVERY_CORE):
                 message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
                 yield Finding("deadlock", message, (op.line,))
@@ -118,56 +117,20 @@ class Launch:
         ]
         return Record(traces, arrays, functools.partial(core_name, chip), chip.scalar.cache_line_bytes)
 
+    def operands(self, written: Collection[int]) -> list[Operand]:
+        """Describe the arrays that the user gave. `written` has the numbers of those that the kernel wrote."""
+        operands = []
+        for number, argument in enumerate(self.arrays):
+            array = argument.owner if argument.array is None else argument.array
+            if number != self.program.workspace:
+                operands.append(Operand(argument.name, tuple(array.shape), argument.dtype.name, number in written))
+        return operands
 
-@dataclass(eq=False)
-class Execution:
-    """All that went into a launch's schedule, so that it can be timed again with something changed."""
-
-    launch: Launch
-    traces: list[Trace]
-    placed: list[ArrayAddress]
-    l2_before: L2Model
-    warm: bool
-    fold: bool
-    shortcuts: bool
-    numerics: bool
-
-
-def find_writer(chip: Chip, executions: Sequence[Execution], array: Any, index: Any) -> Writer | None:
-    """Return what last wrote an element of an array that launches took, or None if nothing did."""
-    if not executions or not all(execution.numerics for execution in executions):
-        raise InputError("only a run with numerics, made in this process, knows what wrote an element")
-    view = to_argument("the array", array).array if is_array(array) else None
-    if view is None:
-        raise InputError(f"expected an array that the kernel took, but got {type(array).__name__}")
-    try:
-        place = np.unravel_index(index, view.shape) if np.ndim(index) == 0 else index
-        place = tuple(range(size)[i] for i, size in zip(place, view.shape, strict=True))
-    except (IndexError, TypeError, ValueError):
-        raise InputError(f"{index!r} is not the index of one element of an array of shape {view.shape}") from None
-    taken = False
-    for execution in reversed(executions):
-        record = execution.launch.record(chip, execution.traces)
-        for argument, known in zip(execution.launch.arrays, record.arrays):
-            byte = _byte_of(argument, view, place)
-            taken |= byte is not None
-            if byte is not None and (write := last_write(record, known.owner, known.offset + byte)):
-                return writer_of(record, write)
-    if not taken:
-        raise InputError("no launch of this run took that array, or a view of it that holds the element")
-    return None
-
-
-def _byte_of(argument: Argument, view: np.ndarray, place: tuple[int, ...]) -> int | None:
-    """Return where an element of a host array lies in an argument, as the kernel sees it."""
-    held = argument.array
-    assert held is not None
-    byte = view.ctypes.data - held.ctypes.data + sum(map(operator.mul, place, view.strides))
-    if held.flags.c_contiguous:
-        return byte * argument.dtype.bits // (8 * held.itemsize) if 0 <= byte < held.nbytes else None
-    if (view.ctypes.data, view.shape, view.strides) != (held.ctypes.data, held.shape, held.strides):
-        return None
-    return int(np.ravel_multi_index(place, view.shape)) * argument.dtype.bits // 8
+    def locate(self, array: object, index: ElementIndex) -> dict[int, int]:
+        """Return the number of each of the launch's arrays that holds an element, with the element's byte in it."""
+        view, place = find_element(array, index)
+        found = (argument.byte_of(view, place) for argument in self.arrays)
+        return {number: byte for number, byte in enumerate(found) if byte is not None}
 
 
 def describe_mismatch(

@@ -1,37 +1,37 @@
 """Finds tasks on different streams that use the same bytes with no event or synchronisation between them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from npusim.errors import Finding, KernelError
-from npusim.runtime.arrays import Argument, to_argument
+from npusim.runtime.arrays import Argument, HostArray, to_argument
 from npusim.trace.traces import Trace
 
 _MAX_BURSTS = 2**22
 
-Clock = dict[Any, int]  # for each stream, how many of its tasks are known to have ended
+VectorClock = dict[str, int]  # for each stream, how many of its tasks are known to have ended
 
 
-class Use(NamedTuple):
+class ArrayUse(NamedTuple):
     """What a task reads, or writes, of one array: bursts at each of `addresses`, laid out by `dims`."""
 
     argument: Argument
     write: bool
     start: int
     stop: int
-    addresses: Any
+    addresses: np.ndarray | list[int]
     dims: tuple[tuple[int, int], ...]
     burst: int
 
     @classmethod
-    def of(cls, name: str, array: Any, write: bool) -> "Use":
+    def whole(cls, name: str, array: HostArray, write: bool) -> "ArrayUse":
         argument = to_argument(name, array)
         start, size = argument.offset, argument.size_bytes
         return cls(argument, write, start, start + size, [start], (), size)
 
-    def overlaps(self, other: "Use") -> bool:
+    def overlaps(self, other: "ArrayUse") -> bool:
         if max(self.start, other.start) >= min(self.stop, other.stop):
             return False
         (mine, my_bytes), (theirs, their_bytes) = self._bursts(), other._bursts()
@@ -50,49 +50,59 @@ class Use(NamedTuple):
         return np.sort(starts), size
 
 
-def kernel_uses(arrays: Sequence[Argument], traces: Sequence[Trace]) -> Iterator[Use]:
+def kernel_uses(arrays: Sequence[Argument], traces: Sequence[Trace]) -> Iterator[ArrayUse]:
     """Atomic updates commute, so they count as reads."""
     for trace in traces:
         for number, op in enumerate(trace.transfer_ops):
-            access: Any = op.moving
+            access = op.moving
+            assert access
             argument, write = arrays[access.base], access.write and not (op.route and op.route.atomic)
             addresses = trace.addresses[trace.transfer_numbers == number] + (argument.offset + access.start)
             if addresses.size:
                 start, stop = int(addresses.min()), int(addresses.max()) + access.span
-                yield Use(argument, write, start, stop, addresses, access.dims, access.burst)
+                yield ArrayUse(argument, write, start, stop, addresses, access.dims, access.burst)
 
 
-def merge(clock: Clock, other: Clock) -> None:
+def merge(clock: VectorClock, other: VectorClock) -> None:
     for stream, count in other.items():
         clock[stream] = max(clock.get(stream, 0), count)
 
 
-class Ordering:
-    def __init__(self) -> None:
-        self._open: dict[int, dict[tuple[Any, int, int, bool], tuple[int, str, Use]]] = {}
+class _Earlier(NamedTuple):
+    number: int  # of the task in its stream, counted from 1
+    task: str
+    use: ArrayUse
 
-    def check(self, stream: Any, task: str, uses: Iterable[Use]) -> None:
-        """Raise if a stream's next task races with an earlier one."""
+
+class RaceDetector:
+    """Streams are known by their descriptions, such as "stream 'load' of device 0"."""
+
+    def __init__(self) -> None:
+        # For each array, the last use by each stream, start, stop and direction.
+        self._open: dict[int, dict[tuple[str, int, int, bool], _Earlier]] = {}
+
+    def check(self, stream: str, after: VectorClock, task: str, uses: Iterable[ArrayUse]) -> None:
+        """Raise if a task that is ordered only `after` those races with an earlier one."""
         for use in uses:
-            for (other, _, _, write), (count, name, earlier) in self._open.get(id(use.argument.owner), {}).items():
-                if (write or use.write) and stream.clock.get(other, 0) < count and use.overlaps(earlier):
-                    verbs = ["writes" if writes else "reads" for writes in (use.write, write)]
+            for (other, _, _, write), earlier in self._open.get(id(use.argument.owner), {}).items():
+                if (write or use.write) and after.get(other, 0) < earlier.number and use.overlaps(earlier.use):
+                    does, did = ("writes" if writes else "reads" for writes in (use.write, write))
                     message = (
-                        f"{task} on {stream} {verbs[0]} '{use.argument.name}', which {name} on {other} {verbs[1]}, "
+                        f"{task} on {stream} {does} '{use.argument.name}', which {earlier.task} on {other} {did}, "
                         "and nothing orders them. Record an event after the first and wait for it before the second"
                     )
                     raise KernelError([Finding("race", message, ())])
 
-    def note(self, stream: Any, task: str, uses: Iterable[Use]) -> None:
-        """Remember what a stream's last task uses."""
+    def note(self, stream: str, number: int, task: str, uses: Iterable[ArrayUse]) -> None:
+        """Remember what a stream's task of that number uses."""
         for use in uses:
             key = stream, use.start, use.stop, use.write
-            self._open.setdefault(id(use.argument.owner), {})[key] = stream.clock[stream], task, use
+            self._open.setdefault(id(use.argument.owner), {})[key] = _Earlier(number, task, use)
 
-    def host_has_seen(self, clock: Clock) -> None:
-        """What the host has waited for comes before all later tasks, so it can be forgotten."""
+    def forget(self, ended: VectorClock) -> None:
+        """What the host has waited for comes before all later tasks."""
         pruned = {
-            owner: {key: entry for key, entry in uses.items() if entry[0] > clock.get(key[0], 0)}
+            owner: {key: earlier for key, earlier in uses.items() if earlier.number > ended.get(key[0], 0)}
             for owner, uses in self._open.items()
         }
         self._open = {owner: uses for owner, uses in pruned.items() if uses}

@@ -19,11 +19,9 @@ class KernelType(IntEnum):
 
 def infer_kernel_type(program: Program) -> KernelType:
     uses_cube = bool(program.memories - {Memory.GM, Memory.UB})
-    if uses_cube and (Memory.UB in program.memories or program.asks_core_kind):
+    if program.asks_core_kind or (uses_cube and Memory.UB in program.memories):
         return KernelType.MIX_AIC_1_2
-    return (
-        KernelType.AIC_ONLY if uses_cube else KernelType.MIX_AIC_1_2 if program.asks_core_kind else KernelType.AIV_ONLY
-    )
+    return KernelType.AIC_ONLY if uses_cube else KernelType.AIV_ONLY
 
 
 def place(chip: Chip, kernel_type: KernelType, blocks: int, fold: bool) -> list[Group]:

@@ -1,7 +1,5 @@
 """The numbers that a launch takes."""
 
-from typing import Any
-
 import numpy as np
 
 from npusim.errors import InputError
@@ -9,7 +7,7 @@ from npusim.ir import arithmetic
 from npusim.isa.dtypes import DataType, int32
 
 
-def scalar_argument(where: str, value: Any, dtype: DataType) -> Any:
+def scalar_argument(where: str, value: object, dtype: DataType) -> int | float:
     """Return a number as the kernel sees it. An integer type must hold it exactly."""
     if not isinstance(value, int | float | np.number | np.bool_):
         raise InputError(f"{where} must be a number, not {type(value).__name__}")

@@ -4,7 +4,7 @@ import pytest
 import npusim
 from npusim import InputError, KernelError, acl, asc, placeholder
 from npusim.ops.matmul import matmul
-from npusim.runtime.ordering import Use
+from npusim.runtime.ordering import ArrayUse
 from npusim.system.cluster import Cluster
 from npusim.views.style import offscreen_axes
 
@@ -138,10 +138,10 @@ def test_streams_that_share_an_array_need_an_order(order):
 
 
 def test_interleaved_rows_do_not_race():
-    argument = Use.of("x", placeholder(4096, "int8"), True).argument
+    argument = ArrayUse.whole("x", placeholder(4096, "int8"), True).argument
 
     def rows(first, burst):
-        return Use(argument, True, first, first + 3 * 128 + burst, [first], ((4, 128),), burst)
+        return ArrayUse(argument, True, first, first + 3 * 128 + burst, [first], ((4, 128),), burst)
 
     assert [rows(0, burst).overlaps(rows(64, 64)) for burst in (64, 65)] == [False, True]
     assert [rows(64, burst).overlaps(rows(0, 64)) for burst in (64, 65)] == [False, True]
@@ -204,6 +204,27 @@ def test_acl_reports_errors_by_code(session):
     (device, _), (host, _) = rt.malloc(8, 0), rt.malloc_host(16)
     assert rt.memcpy(device, 16, host, 16, 1) == rt.memcpy(device, 8, host, 8, 2) == rt.free(host) == 107000
     assert (rt.free(device), rt.free(device), rt.synchronize_stream(5)) == (0, 107000, 107000)
+
+
+def test_acl_handles_die_with_their_objects(session):
+    rt = acl.rt
+    assert rt.get_mem_info(0) == (0, 0, 107002)
+    assert acl.get_recent_err_msg().startswith("get_mem_info: no device is set")
+    assert acl.get_recent_err_msg() is None
+    (context, _), (event, _) = rt.create_context(1), rt.create_event()
+    assert (rt.set_device(0), rt.set_context(context), rt.get_device()) == (0, 0, (1, 0))
+    assert (rt.record_event(event, 0), rt.synchronize_event(event), rt.reset_event(event, 0)) == (0, 0, 0)
+    assert rt.synchronize_event(event) == 107000
+    assert rt.destroy_event(event) == rt.destroy_context(context) == 0
+    assert rt.record_event(event, 0) == rt.destroy_event(event) == rt.set_context(context) == 107000
+
+
+@pytest.mark.parametrize("cards", [1, 2])
+def test_acl_starts_on_the_open_device(cards):
+    with npusim.Device("310p3") if cards == 1 else Cluster("2x310p").devices[1] as device:
+        assert (acl.init(), acl.rt.get_device_count(), acl.get_soc_name()) == (0, (cards, 0), "Ascend310P3")
+        assert acl.cluster() is device.cluster
+        assert acl.finalize() == 0
 
 
 def test_a_collective_never_speeds_a_kernel_up():

@@ -5,12 +5,14 @@ backwards and adding on the way gives a reduce-scatter. The two in a row are an 
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+Numbers = int | np.ndarray  # one for all transfers, or one for each
 
-class Step(NamedTuple):
+
+class TransferStep(NamedTuple):
     """Transfers that run together. Each moves some slices, from `first` on, `stride` apart and wrapping round."""
 
     src: np.ndarray
@@ -21,39 +23,39 @@ class Step(NamedTuple):
     reduce: bool = False
 
 
-class Grid(NamedTuple):
+class RankGrid(NamedTuple):
     """Ranks as rows, which are full meshes, and the columns that join them."""
 
     rows: int
     columns: int
 
 
-def _step(src: Any, dst: Any, first: Any, count: Any, stride: int = 1) -> Step:
+def _step(src: Numbers, dst: Numbers, first: Numbers, count: Numbers, stride: int = 1) -> TransferStep:
     src, dst, first, count = (part.astype(np.int32).ravel() for part in np.broadcast_arrays(src, dst, first, count))
-    return Step(src, dst, first, count, stride)
+    return TransferStep(src, dst, first, count, stride)
 
 
-def _mesh(n: int) -> Iterator[Step]:
+def _mesh(n: int) -> Iterator[TransferStep]:
     ranks = np.arange(n)
     if n > 1:
         yield _step(ranks, (ranks + ranks[1:, None]) % n, ranks, 1)
 
 
-def _ring(n: int) -> Iterator[Step]:
+def _ring(n: int) -> Iterator[TransferStep]:
     ranks = np.arange(n)
     for hop in range(n - 1):
         yield _step(ranks, (ranks + 1) % n, (ranks - hop) % n, 1)
 
 
-def _nhr(n: int) -> Iterator[Step]:
+def _nhr(n: int) -> Iterator[TransferStep]:
     """What a rank holds doubles with each step, for any count of ranks."""
     ranks = np.arange(n)
     for held in _powers_below(n):
         yield _step(ranks, (ranks - held) % n, ranks, min(held, n - held))
 
 
-def _halving_doubling(n: int) -> Iterator[Step]:
-    """Ranks beyond a power of two hand their slice to a neighbour, and get the others' back at the end."""
+def _halving_doubling(n: int) -> Iterator[TransferStep]:
+    """Ranks beyond a power of two send their slice to a neighbour, and get the others' back at the end."""
     active = 1 << n.bit_length() - 1
     members, spare = np.arange(active), np.arange(n - active) * 2 + 1
     rank = np.r_[members + np.minimum(members, n - active), n]
@@ -70,7 +72,7 @@ def _powers_below(n: int) -> list[int]:
     return [1 << power for power in range((n - 1).bit_length())]
 
 
-GATHERS: dict[str, Callable[[int], Iterator[Step]]] = {
+GATHERS: dict[str, Callable[[int], Iterator[TransferStep]]] = {
     "mesh": _mesh,
     "ring": _ring,
     "halving_doubling": _halving_doubling,
@@ -78,20 +80,22 @@ GATHERS: dict[str, Callable[[int], Iterator[Step]]] = {
 }
 
 
-def _in_columns(grid: Grid, step: Step, first: Any, count: Any, stride: int = 1) -> Step:
+def _in_columns(grid: RankGrid, step: TransferStep, first: Numbers, count: Numbers, stride: int = 1) -> TransferStep:
     """Repeat a step between rows in every column."""
     columns = np.arange(grid.columns)[:, None]
     return _step(step.src * grid.columns + columns, step.dst * grid.columns + columns, first, count, stride)
 
 
-def _in_rows(grid: Grid, first: Callable[[np.ndarray], Any], count: int, stride: int = 1) -> Iterator[Step]:
+def _in_rows(
+    grid: RankGrid, first: Callable[[np.ndarray], Numbers], count: int, stride: int = 1
+) -> Iterator[TransferStep]:
     """Every rank sends to all others of its row, starting with the slice `first(rank)`."""
     starts = np.arange(grid.rows)[:, None] * grid.columns
     for step in _mesh(grid.columns):
         yield _step(starts + step.src, starts + step.dst, first(starts + step.src), count, stride)
 
 
-def all_gather(grid: Grid, algorithm: str, rows_first: bool) -> list[Step]:
+def all_gather(grid: RankGrid, algorithm: str, rows_first: bool) -> list[TransferStep]:
     """With `rows_first`, every column carries whole rows' slices; without, only its own."""
     rows, columns = grid
     own = np.arange(columns)[:, None]
@@ -105,7 +109,7 @@ def all_gather(grid: Grid, algorithm: str, rows_first: bool) -> list[Step]:
     return [*across, *_in_rows(grid, lambda rank: rank, rows, columns)]
 
 
-def _pipeline(grid: Grid) -> list[Step]:
+def _pipeline(grid: RankGrid) -> list[TransferStep]:
     """While a slice makes its next hop round the column, the row shares it too."""
     ranks, steps = np.arange(grid.rows * grid.columns), []
     links = [(step.src, step.dst) for step in _in_rows(grid, lambda rank: rank, 1)]
@@ -117,16 +121,16 @@ def _pipeline(grid: Grid) -> list[Step]:
     return [step for step in steps if step.src.size]
 
 
-def reducing(gather: list[Step]) -> list[Step]:
+def reducing(gather: list[TransferStep]) -> list[TransferStep]:
     return [step._replace(src=step.dst, dst=step.src, reduce=True) for step in reversed(gather)]
 
 
-def whole_buffer_all_reduce(n: int, algorithm: str) -> list[Step]:
+def whole_buffer_all_reduce(n: int, algorithm: str) -> list[TransferStep]:
     """For small messages: one exchange over a mesh, or recursive doubling. The buffer is one slice."""
     return [_step(step.src, step.dst, 0, 1)._replace(reduce=True) for step in GATHERS[algorithm](n)]
 
 
-def broadcast(grid: Grid, algorithm: str, root: int) -> list[Step]:
+def broadcast(grid: RankGrid, algorithm: str, root: int) -> list[TransferStep]:
     """Scatter over the root's row, pass each slice down its column, and gather in every row."""
     rows, columns = grid
     own, (root_row, root_column) = np.arange(columns), divmod(root, columns)
@@ -147,7 +151,7 @@ def broadcast(grid: Grid, algorithm: str, root: int) -> list[Step]:
     ]
 
 
-def all_to_all(grid: Grid) -> list[Step]:
+def all_to_all(grid: RankGrid) -> list[TransferStep]:
     """A mesh in each row, then one partner at a time. Slice d of a rank's input goes to rank d."""
     rows, columns = grid
     row, column = np.divmod(np.arange(rows * columns), columns)
@@ -158,5 +162,5 @@ def all_to_all(grid: Grid) -> list[Step]:
     return steps
 
 
-def send(src: int, dst: int) -> list[Step]:
+def send(src: int, dst: int) -> list[TransferStep]:
     return [_step(np.array(src), dst, 0, 1)]

@@ -5,17 +5,20 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
+from pydantic import JsonValue
 
 from npusim.errors import InputError
 from npusim.hardware import ChipLike
-from npusim.hardware.system import DEFAULT_SYSTEM, SystemLike
-from npusim.isa.dtypes import DataType
+from npusim.hardware.system import DEFAULT_SYSTEM, SystemLike, load_system
+from npusim.isa.dtypes import DataType, DataTypeLike
 from npusim.runtime.arrays import Placeholder
-from npusim.system.collectives.communicator import MAX_BYTES, exchange
-from npusim.system.collectives.plans import ALGORITHMS, REDUCTIONS, Plan, known
+from npusim.runtime.cards import BaseCluster
+from npusim.runtime.device import Device
+from npusim.system.collectives.communicator import MAX_BYTES, Communicator
+from npusim.system.collectives.plans import ALGORITHMS, CollectivePlan, canonical_name
+from npusim.system.collectives.values import REDUCTIONS, exchange
 
 MAX_CHECKED_BYTES = 2**30  # of all ranks together
 
@@ -47,7 +50,7 @@ class CollectiveResult:
         """Size over time, which hccl_test calls the algorithm bandwidth."""
         return self.size_bytes / self.time_us / 1e3 if self.time_us else math.inf
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, JsonValue]:
         return {"time_us": self.time_us, "bandwidth_gb_s": self.bandwidth_gb_s} | dataclasses.asdict(self)
 
     def __repr__(self) -> str:
@@ -69,53 +72,58 @@ def parse_bytes(size: int | float | str) -> int:
 
 def collective(
     name: str, size_bytes: int | str, system: SystemLike = DEFAULT_SYSTEM, *, ranks: int | None = None,
-    dtype: Any = "float32", op: str = "sum", root: int = 0, algorithm: str | None = None, mode: str = "eager",
-    check: bool = False, chip: ChipLike | None = None, hw: Mapping[str, Any] | None = None,
+    dtype: DataTypeLike = "float32", op: str = "sum", root: int = 0, algorithm: str | None = None, mode: str = "eager",
+    check: bool = False, chip: ChipLike | None = None, hw: Mapping[str, object] | None = None,
 ) -> CollectiveResult:  # fmt: skip
     """Time all_reduce, all_gather, reduce_scatter, broadcast, all_to_all or send on a system's first `ranks` cards.
 
     The size is that of the whole buffer, rounded up to whole elements. A send goes from `root` to the last other
     rank. With `check`, the transfers also move random data, which is compared with NumPy's result.
     """
-    from npusim.system.cluster import Cluster  # which imports this package
-
-    name, op = known("collective", name, list(ALGORITHMS)), known("reduction", op, list(REDUCTIONS))
-    dtype = _SHORT_DTYPES.get(dtype.lower(), dtype) if isinstance(dtype, str) else DataType(dtype).name
-    element = DataType(known("element type", dtype, _DTYPES)).numpy
-    graph = known("mode", mode, ("eager", "graph")) == "graph"
-    cluster = Cluster(system, chip=chip, hw=hw, like_cards=True)
+    name, op = canonical_name("collective", name, list(ALGORITHMS)), canonical_name("reduction", op, list(REDUCTIONS))
+    element, mode = _element_type(dtype), canonical_name("mode", mode, ("eager", "graph"))
+    cluster = BaseCluster(load_system(system, chip, hw), like_cards=True)
     n = cluster.system.cards if ranks is None else ranks
     if n not in range(1, cluster.system.cards + 1):
         raise InputError(f"{cluster.system.name} has room for 1 to {cluster.system.cards} ranks, not {n!r}")
-    group, blocks = cluster.communicator(range(n)), n if name in _IN_BLOCKS else 1
+    blocks = n if name in _IN_BLOCKS else 1
     count = math.ceil(parse_bytes(size_bytes) / element.itemsize / blocks) * blocks
     size_bytes, array = count * element.itemsize, Placeholder(count // n if name == "all_gather" else count, element)
-    _check_size(cluster, size_bytes, n * check)
+    if check:
+        _check_size(size_bytes, n)
+
+    device = Device(cluster.chip, timing_only=True, cluster=cluster)
+    device.malloc(size_bytes, "uint8")  # which fails if the buffer does not fit on a card
+    communicator, graph = Communicator([device], list(range(n))), mode == "graph"
     peer = (n - 1 if root < n - 1 else 0) if name == "send" else 0
-    plan, _ = group.prepare(name, size_bytes, algorithm, graph, group.rank(root), peer)
+    plan, _ = communicator.prepare(name, size_bytes, algorithm, graph, communicator.rank(root), peer)
     with cluster.graph() if graph else nullcontext():
         if name == "send":
-            group.send(array, root, peer)
+            communicator.send(array, root, peer)
         else:
-            group.call(name, array, None, algorithm, op, root)
+            communicator.call(name, array, None, algorithm, op, root)
     host, device_us = cluster.system.host, cluster.activities[-1].time_us
     return CollectiveResult(
-        name, cluster.system.name, n, size_bytes, element.name, plan.algorithm, "graph" if graph else "eager",
+        name, cluster.system.name, n, size_bytes, element.name, plan.algorithm, mode,
         device_us + host.task_gap_us, 0.0 if graph else host.collective_us,
         _is_correct(plan, n, array, op, root, peer) if check else None,
     )  # fmt: skip
 
 
-def _check_size(cluster: Any, size_bytes: int, checked_ranks: int) -> None:
-    if size_bytes * checked_ranks > MAX_CHECKED_BYTES:
+def _element_type(dtype: DataTypeLike) -> np.dtype:
+    name = _SHORT_DTYPES.get(dtype.lower(), dtype) if isinstance(dtype, str) else DataType(dtype).name
+    return DataType(canonical_name("element type", name, _DTYPES)).numpy
+
+
+def _check_size(size_bytes: int, ranks: int) -> None:
+    if size_bytes * ranks > MAX_CHECKED_BYTES:
         raise InputError(
-            f"a check holds the buffers of all {checked_ranks} ranks, {size_bytes * checked_ranks / 2**20:,.0f} MiB, "
+            f"a check holds the buffers of all {ranks} ranks, {size_bytes * ranks / 2**20:,.0f} MiB, "
             f"which is past the limit of {MAX_CHECKED_BYTES // 2**20:,} MiB; check a smaller size"
         )
-    cluster.devices[0].malloc(size_bytes, "uint8")
 
 
-def _is_correct(plan: Plan, n: int, like: Placeholder, op: str, root: int, peer: int) -> bool:
+def _is_correct(plan: CollectivePlan, n: int, like: Placeholder, op: str, root: int, peer: int) -> bool:
     """Values are small whole numbers, so that every order of reducing them gives the same bits."""
     reduces = plan.collective in ("all_reduce", "reduce_scatter")
     largest = max(128 // n, 1) if reduces else 126

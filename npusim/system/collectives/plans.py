@@ -1,4 +1,4 @@
-"""Chooses a collective's algorithm as HCCL does, and moves real data by its steps."""
+"""Chooses a collective's algorithm as HCCL does, and lays out its steps."""
 
 import functools
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from npusim.errors import InputError, unknown_name
 from npusim.hardware.system import System
 from npusim.system.collectives import algorithms
-from npusim.system.collectives.algorithms import Grid, Step
+from npusim.system.collectives.algorithms import RankGrid, TransferStep
 
 _TREES = tuple(algorithms.GATHERS)
 ALGORITHMS = {
@@ -20,18 +20,17 @@ ALGORITHMS = {
     "all_to_all": ("mesh", "pairwise"),
     "send": ("direct",),
 }
-REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-class Plan(NamedTuple):
+class CollectivePlan(NamedTuple):
     collective: str
     algorithm: str
-    steps: list[Step]
+    steps: list[TransferStep]
     slices: int
     staged: tuple[int, int]  # slices that each rank copies to HCCL's buffer before the steps, and back after them
 
 
-def known(what: str, name: str, names: Sequence[str]) -> str:
+def canonical_name(what: str, name: str, names: Sequence[str]) -> str:
     """Return one of `names`, however it is spelt: AllReduce, allreduce and all-reduce are all_reduce."""
     spellings = {name.replace("_", ""): name for name in names}
     spelt = "".join(filter(str.isalnum, str(name).lower()))
@@ -43,19 +42,19 @@ def known(what: str, name: str, names: Sequence[str]) -> str:
 def make_plan(
     system: System, cards: Sequence[int], collective: str, size_bytes: int, algorithm: str | None, graph: bool,
     root: int = 0, peer: int = 0,
-) -> Plan:  # fmt: skip
+) -> CollectivePlan:  # fmt: skip
     """`size_bytes` is the whole buffer, as hccl_test counts it. Across servers, `algorithm` is the one between them."""
     n, grid, hccl = len(cards), _grid(system, cards), system.hccl
     small = size_bytes <= 1024 * (hccl.small_all_reduce_graph_kib if graph else hccl.small_all_reduce_kib)
     one_server = len({card // system.cards_per_server for card in cards}) == 1
     if algorithm is None:
         algorithm = _choose(system, grid, one_server, collective, size_bytes, small)
-    algorithm = known(f"algorithm for {collective}", algorithm, ALGORITHMS[collective])
+    algorithm = canonical_name(f"algorithm for {collective}", algorithm, ALGORITHMS[collective])
     if algorithm == "pairwise" or (one_server and algorithm not in ("mesh", "pipeline")):
-        grid = Grid(n, 1)
+        grid = RankGrid(n, 1)
     elif one_server:
-        grid = Grid(1, n)
-    plan = functools.partial(Plan, collective, algorithm)
+        grid = RankGrid(1, n)
+    plan = functools.partial(CollectivePlan, collective, algorithm)
     if collective == "send":
         return plan(algorithms.send(root, peer), 1, (0, 0))
     if collective == "all_to_all":
@@ -73,15 +72,15 @@ def make_plan(
     return plan(algorithms.reducing(gather) + gather, n, (1, 1))
 
 
-def _grid(system: System, cards: Sequence[int]) -> Grid:
+def _grid(system: System, cards: Sequence[int]) -> RankGrid:
     """Servers are rows if they are meshes with equal runs of ranks. Otherwise all ranks form one column."""
     servers = np.array(cards) // system.cards_per_server
     rows = len(set(servers.tolist()))
     even = len(cards) % rows == 0 and not np.ptp(servers.reshape(rows, -1), axis=1).any()
-    return Grid(rows, len(cards) // rows) if even and system.inside.point_to_point else Grid(len(cards), 1)
+    return RankGrid(rows, len(cards) // rows) if even and system.inside.point_to_point else RankGrid(len(cards), 1)
 
 
-def _choose(system: System, grid: Grid, one_server: bool, collective: str, size_bytes: int, small: bool) -> str:
+def _choose(system: System, grid: RankGrid, one_server: bool, collective: str, size_bytes: int, small: bool) -> str:
     n = grid.rows * grid.columns
     if collective == "send":
         return "direct"
@@ -96,38 +95,3 @@ def _choose(system: System, grid: Grid, one_server: bool, collective: str, size_
         return "pipeline"
     # Ring and NHR move the same bytes, and halving-doubling never fewer, so HCCL's costing comes down to steps.
     return "ring" if grid.rows - 1 <= (grid.rows - 1).bit_length() else "nhr"
-
-
-def move(plan: Plan, buffers: np.ndarray, op: str = "sum") -> np.ndarray:
-    """Carry out the transfers on [rank, slice, element], and return what each rank then holds."""
-    if plan.collective == "all_to_all":
-        received, ranks = np.zeros_like(buffers), np.arange(len(buffers))
-        received[ranks, ranks] = buffers[ranks, ranks]
-        for step in plan.steps:
-            received[step.dst, step.src] = buffers[step.src, step.first]
-        return received
-    for step in plan.steps:
-        transfer = np.repeat(np.arange(len(step.src)), step.slices)
-        within = np.arange(len(transfer)) - np.repeat(np.cumsum(step.slices) - step.slices, step.slices)
-        src, dst = step.src[transfer], step.dst[transfer]
-        piece = (step.first[transfer] + within * step.stride) % plan.slices
-        if step.reduce:
-            _reduce(buffers, src, dst, piece, REDUCTIONS[op])
-        else:
-            buffers[dst, piece] = buffers[src, piece]
-    return buffers
-
-
-def _reduce(buffers: np.ndarray, src: np.ndarray, dst: np.ndarray, piece: np.ndarray, combine: np.ufunc) -> None:
-    """Combine in the order of ranks, the receiver among them, so that all ranks round alike."""
-    ranks, slices = buffers.shape[:2]
-    target = dst.astype(np.int64) * slices + piece
-    targets = np.unique(target)
-    target, src = np.divmod(np.sort(np.r_[target * ranks + src, targets * ranks + targets // slices]), ranks)
-    place = np.searchsorted(targets, target)
-    turn = np.arange(len(target)) - np.searchsorted(target, target)
-    total = buffers[src[turn == 0], targets % slices]
-    with np.errstate(over="ignore", invalid="ignore"):
-        for chosen in (turn == later for later in range(1, turn.max() + 1)):
-            total[place[chosen]] = combine(total[place[chosen]], buffers[src[chosen], target[chosen] % slices])
-    buffers[targets // slices, targets % slices] = total

@@ -1,49 +1,37 @@
 """A collective's plan on the links: staging copies, and for each step two handshakes around its transfers."""
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from npusim.engine.links import LinkName, link_names
 from npusim.engine.pipes import Process
-from npusim.hardware.system import Link, System
-from npusim.system.collectives.algorithms import Step
-from npusim.system.collectives.plans import Plan
-
-if TYPE_CHECKING:
-    from npusim.system.cluster import Cluster
-
+from npusim.hardware.system import Link
+from npusim.runtime.cards import BaseCluster
+from npusim.system.collectives.algorithms import TransferStep
+from npusim.system.collectives.plans import CollectivePlan
 
 _MAX_TRANSFERS = 2**12
 
 
 class _Transfer(NamedTuple):
-    links: list[Hashable]
+    links: list[LinkName]
     time_us: float
     traffic: list[tuple[int, float]]  # bytes through the memory of each card
 
 
-class _Phase(NamedTuple):
+class _TimedStep(NamedTuple):
     handshake_us: float
     transfers: list[_Transfer]
 
 
-def link_between(system: System, src: int, dst: int) -> Link:
-    apart = src // system.cards_per_server != dst // system.cards_per_server
-    return system.across if apart and system.across else system.inside
+class CollectiveTiming:
+    """Ranks go through the steps together. With `like_cards`, the busiest card of each step stands for all."""
 
-
-def ports(link: Link, src: int, dst: int) -> list[Hashable]:
-    """Return the resources that a transfer holds."""
-    return [(link.kind, src, dst)] if link.point_to_point else [(link.kind, "out", src), (link.kind, "in", dst)]
-
-
-class Timing:
-    """Ranks go through the steps together. For like cards, the busiest card of each step stands for all."""
-
-    def __init__(self, cluster: "Cluster", cards: Sequence[int], plan: Plan, size_bytes: int) -> None:
-        self._cluster, self._cards, self.algorithm = cluster, np.array(cards), plan.algorithm
+    def __init__(self, cluster: BaseCluster, cards: Sequence[int], plan: CollectivePlan, size_bytes: int) -> None:
+        self._cluster, self._cards = cluster, np.array(cards)
         system, alignment = cluster.system, cluster.system.hccl.slice_alignment_bytes
         # What does not fit in HCCL's buffer goes in further rounds, cut on aligned addresses.
         self._rounds = max(math.ceil(size_bytes / (system.hccl.buffer_mib * 2**20)), 1)
@@ -52,21 +40,21 @@ class Timing:
         given = plan.collective in ("all_gather", "reduce_scatter", "all_to_all")
         self._unaligned = given and slice_bytes % alignment != 0
         self._slice_bytes = slice_bytes / self._rounds
-        steps = [self._phase(step) for step in plan.steps]
+        steps = [self._time_step(step) for step in plan.steps]
         before, after = ([self._copies(count)] if count and steps else [] for count in plan.staged)
-        self._phases = before + steps + after
+        self._steps = before + steps + after
 
     def run(self) -> Process:
         cluster, env = self._cluster, self._cluster.env
         # Rounds are alike, so a long collective takes several in each pass.
-        each_round = sum(len(phase.transfers) for phase in self._phases)
+        each_round = sum(len(step.transfers) for step in self._steps)
         passes = min(self._rounds, _MAX_TRANSFERS // (each_round + 1) + 1)
         scale = self._rounds / passes
         cycles_per_us = cluster.chip.clock_mhz * scale
-        for handshake_us, transfers in self._phases * passes:
+        for handshake_us, transfers in self._steps * passes:
             carried = [
                 cluster.links.carry(
-                    links, us * cycles_per_us, [(cluster.devices[c].memory, size * scale) for c, size in traffic]
+                    links, us * cycles_per_us, [(cluster.cards[c].memory, size * scale) for c, size in traffic]
                 )
                 for links, us, traffic in transfers
             ]
@@ -79,34 +67,41 @@ class Timing:
             if handshake_us:
                 yield env.timeout(handshake_us * cycles_per_us)
 
-    def _copies(self, count: int) -> _Phase:
+    def _copies(self, count: int) -> _TimedStep:
         dma = self._cluster.system.dma
         time_us = count * (dma.copy_latency_us + self._slice_bytes / dma.copy_gb_s / 1e3)
         cards = [0] if self._cluster.like_cards else self._cards.tolist()
-        return _Phase(0, [_Transfer([], time_us, [(card, 2 * count * self._slice_bytes) for card in cards])])
+        return _TimedStep(0, [_Transfer([], time_us, [(card, 2 * count * self._slice_bytes) for card in cards])])
 
-    def _phase(self, step: Step) -> _Phase:
+    def _time_step(self, step: TransferStep) -> _TimedStep:
         system, transfers, handshake_us = self._cluster.system, [], 0.0
         all_src, all_dst = self._cards[step.src], self._cards[step.dst]
         apart = all_src // system.cards_per_server != all_dst // system.cards_per_server
         for link, chosen in ((system.inside, ~apart), (system.across, apart)):
-            if link is None or not chosen.any():
-                continue
-            src, dst, size = all_src[chosen], all_dst[chosen], step.slices[chosen] * self._slice_bytes
-            peers = np.maximum(np.bincount(src)[src], np.bincount(dst)[dst])
-            handshake_us = max(handshake_us, link.handshake_us * int(peers.max()))
-            gb_s = np.minimum(link.link_gb_s, link.card_gb_s / (peers if link.point_to_point else np.ones(len(src))))
-            gb_s *= (link.reduce_rate_ratio if step.reduce else 1) * (
-                link.unaligned_rate_ratio if self._unaligned else 1
-            )
-            time_us = link.latency_us + size / gb_s / 1e3
-            touches = 2 if step.reduce else 1  # of the receiver's memory
-            if self._cluster.like_cards:
-                queued_us = max(np.bincount(ends, time_us).max() for ends in (src, dst))
-                moved = np.bincount(src, size).max() + touches * np.bincount(dst, size).max()
-                longest_us = float(time_us.max() if link.point_to_point else queued_us)
-                transfers.append(_Transfer(ports(link, 0, 0), longest_us, [(0, float(moved))]))
-            else:
-                for a, b, us, n in zip(src.tolist(), dst.tolist(), time_us.tolist(), size.tolist()):
-                    transfers.append(_Transfer(ports(link, a, b), us, [(a, n), (b, touches * n)]))
-        return _Phase(handshake_us, transfers)
+            if link is not None and chosen.any():
+                src, dst, size = all_src[chosen], all_dst[chosen], step.slices[chosen] * self._slice_bytes
+                peers = np.maximum(np.bincount(src)[src], np.bincount(dst)[dst])
+                handshake_us = max(handshake_us, link.handshake_us * int(peers.max()))
+                time_us = link.latency_us + size / self._rate_gb_s(link, peers, step.reduce) / 1e3
+                transfers += self._transfers(link, src, dst, size, time_us, step.reduce)
+        return _TimedStep(handshake_us, transfers)
+
+    def _rate_gb_s(self, link: Link, peers: np.ndarray, reduce: bool) -> np.ndarray:
+        """A card's links to its peers share its rate. A port to a switch carries one transfer at a time instead."""
+        sharing = peers if link.point_to_point else np.ones(len(peers))
+        ratio = (link.reduce_rate_ratio if reduce else 1) * (link.unaligned_rate_ratio if self._unaligned else 1)
+        return np.minimum(link.link_gb_s, link.card_gb_s / sharing) * ratio
+
+    def _transfers(
+        self, link: Link, src: np.ndarray, dst: np.ndarray, size: np.ndarray, time_us: np.ndarray, reduce: bool
+    ) -> list[_Transfer]:
+        touches = 2 if reduce else 1  # of the receiver's memory
+        if not self._cluster.like_cards:
+            return [
+                _Transfer(link_names(link, a, b), us, [(a, n), (b, touches * n)])
+                for a, b, us, n in zip(src.tolist(), dst.tolist(), time_us.tolist(), size.tolist())
+            ]
+        queued_us = max(np.bincount(ends, time_us).max() for ends in (src, dst))
+        moved = np.bincount(src, size).max() + touches * np.bincount(dst, size).max()
+        longest_us = float(time_us.max() if link.point_to_point else queued_us)
+        return [_Transfer(link_names(link, 0, 0), longest_us, [(0, float(moved))])]

@@ -1,0 +1,63 @@
+"""What a Run keeps of its launch, so that it can be timed again and asked what wrote an element."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from npusim.checks.listing import Record
+from npusim.checks.writers import Writer, last_write, writer_of
+from npusim.engine.l2.model import L2Model
+from npusim.engine.traffic import ArrayAddress
+from npusim.errors import InputError
+from npusim.hardware import Chip
+from npusim.ir.statements import Program
+from npusim.isa.autosync import Policy
+from npusim.trace.traces import Trace
+from npusim.views.record import Operand
+
+ElementIndex = int | Sequence[int]  # into the flattened array, or one for each axis
+
+
+class LaunchedKernel(Protocol):
+    """The runtime's Launch, as far as a result knows it."""
+
+    program: Program
+
+    @property
+    def policy(self) -> Policy: ...
+
+    def record(self, chip: Chip, traces: list[Trace]) -> Record: ...
+
+    def operands(self, written: Collection[int]) -> list[Operand]: ...
+
+    def locate(self, array: object, index: ElementIndex) -> dict[int, int]: ...
+
+
+@dataclass(eq=False)
+class Execution:
+    """All that went into a launch's schedule."""
+
+    launch: LaunchedKernel
+    traces: list[Trace]
+    addresses: list[ArrayAddress]
+    warm: bool
+    fold: bool
+    shortcuts: bool
+    numerics: bool
+    l2_before: L2Model = field(init=False, repr=False)  # known once the kernel has started
+
+
+def find_writer(chip: Chip, executions: Sequence[Execution], array: object, index: ElementIndex) -> Writer | None:
+    """Return what last wrote an element of an array that launches took, or None if nothing did."""
+    if not executions or not all(execution.numerics for execution in executions):
+        raise InputError("only a run with numerics, made in this process, knows what wrote an element")
+    taken = False
+    for execution in reversed(executions):
+        record = execution.launch.record(chip, execution.traces)
+        for number, byte in execution.launch.locate(array, index).items():
+            taken, argument = True, record.arrays[number]
+            if write := last_write(record, argument.owner, argument.offset + byte):
+                return writer_of(record, write)
+    if not taken:
+        raise InputError("no launch of this run took that array, or a view of it that holds the element")
+    return None

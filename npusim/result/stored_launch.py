@@ -1,0 +1,206 @@
+"""One launch of a saved run, to and from JSON and arrays.
+
+Everything is stored by name, not by the engine's numbering, which later releases are free to change.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, TypedDict
+
+import numpy as np
+
+from npusim.engine import costs
+from npusim.engine.pipes import LINK
+from npusim.engine.schedule import GroupSchedule, Schedule
+from npusim.engine.steady import Skip
+from npusim.errors import Finding, Kind, Line
+from npusim.isa import op as isa
+from npusim.isa.op import Access, CoreKind, CrossCoreFlag, Flag, Memory, Op, Pipe
+from npusim.isa.sync import Core
+from npusim.views.record import Operand, RecordedRun, links
+
+_KINDS = {
+    "work": isa.WORK, "set": isa.SET, "wait": isa.WAIT, "transfer": isa.TRANSFER, "barrier": isa.BARRIER,
+    "barrier_all": isa.BARRIER_ALL, "signal": isa.SIGNAL, "await": isa.AWAIT,
+}  # fmt: skip
+_KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
+_DEMANDS = {
+    "solo": costs.SOLO, "latency": costs.LATENCY, "l2": costs.L2, "dram": costs.DRAM,
+    "missed_bytes": costs.MISSED_BYTES, "dram_read_bytes": costs.DRAM_READ_BYTES,
+    "dram_write_bytes": costs.DRAM_WRITE_BYTES,
+}  # fmt: skip
+
+_StoredLine = tuple[str, int, str]  # file, number and text
+_StoredFlag = tuple[str, str, int, bool] | tuple[int, int | None]  # a Flag or a CrossCoreFlag
+
+
+class _StoredAccess(TypedDict):
+    memory: str
+    dims: Sequence[tuple[int, int]]
+    write: bool
+    start: int
+    burst: int
+    base: int
+    end: int
+
+
+class _StoredOp(TypedDict):
+    name: str
+    pipe: str
+    kind: str
+    line: _StoredLine
+    flag: _StoredFlag | None
+    accesses: list[_StoredAccess]
+    moving: _StoredAccess | None
+    busy: float
+    latency: float
+    lead: float
+    conflict: float
+    size_bytes: int
+    flops: int
+    peak_cycles: float
+    issue: float
+
+
+class _StoredGroup(TypedDict):
+    cores: Sequence[tuple[str, int, int]]
+    begin: float
+    end: float
+    skips: list[tuple[int, int, int, int, float, float, bool]]  # its row, then the fields of a Skip but for the load
+
+
+class StoredLaunch(TypedDict):
+    name: str
+    blocks: int
+    operands: Sequence[tuple[str, Sequence[int], str, bool]]
+    findings: list[tuple[Kind, str, list[_StoredLine], Literal["error", "warning"]]]
+    ops: list[_StoredOp]
+    groups: list[_StoredGroup]
+
+
+class LoadedLaunch(NamedTuple):
+    name: str
+    blocks: int
+    operands: list[Operand]
+    findings: list[Finding]
+    schedule: Schedule
+
+
+class _LineWithText(Line):
+    """Carries its text, because the file that it names may have changed, or be someone else's."""
+
+    text: str = ""
+
+
+def pack_launch(run: RecordedRun, prefix: str, members: dict[str, np.ndarray]) -> StoredLaunch:
+    """Return the launch's JSON, and add its arrays to `members`."""
+    groups, waited_for = run.schedule.groups, links(run.schedule)
+    ops = {op: number for number, op in enumerate(dict.fromkeys(op for group in groups for op in group.ops))}
+    for number, group in enumerate(groups):
+        transfers = group.by_row("kind", -1) == isa.TRANSFER
+        arrays = {
+            "ops": np.array([*(ops[op] for op in group.ops), -1], np.int32)[group.op_numbers],
+            "times": group.own_times,
+            "l2_delay": group.l2_delay,
+            "links": np.array([(row, groups.index(g), to) for row, (g, to) in waited_for[group].items()], np.int32),
+        }
+        for name, column in _DEMANDS.items():
+            arrays[name] = np.r_[group.demands[transfers, column], group.traffic[column]]
+        members |= {f"{prefix}/group{number}/{name}": array for name, array in arrays.items()}
+    return {
+        "name": run.name,
+        "blocks": run.blocks,
+        "operands": run.operands,
+        "findings": [(f.kind, f.message, list(map(_pack_line, f.lines)), f.severity) for f in run.findings],
+        "ops": list(map(_pack_op, ops)),
+        "groups": list(map(_pack_group, groups)),
+    }
+
+
+def unpack_launch(launch: StoredLaunch, prefix: str, members: Mapping[str, np.ndarray]) -> LoadedLaunch:
+    ops = list(map(_unpack_op, launch["ops"]))
+    groups = [_unpack_group(group, ops, f"{prefix}/group{n}", members) for n, group in enumerate(launch["groups"])]
+    for number, group in enumerate(groups):
+        for index, other, target in members[f"{prefix}/group{number}/links"].tolist():
+            group.rows[index][LINK] = groups[other].rows[target]
+    operands = [Operand(name, tuple(shape), dtype, written) for name, shape, dtype, written in launch["operands"]]
+    findings = [
+        Finding(kind, message, tuple(map(_unpack_line, lines)), severity)
+        for kind, message, lines, severity in launch["findings"]
+    ]
+    return LoadedLaunch(launch["name"], launch["blocks"], operands, findings, Schedule(groups))
+
+
+def _pack_group(group: GroupSchedule) -> _StoredGroup:
+    skips = [(row, s.first, s.stop, s.copies, s.cycles, s.distance, s.frozen) for row, s in group.skips.items()]
+    return {"cores": group.cores, "begin": group.begin, "end": group.end, "skips": skips}
+
+
+def _unpack_group(group: _StoredGroup, ops: list[Op], prefix: str, members: Mapping[str, np.ndarray]) -> GroupSchedule:
+    skips = {}
+    for place, first, stop, copies, cycles, distance, frozen in group["skips"]:
+        if not 0 <= first < stop <= place or copies < 0:
+            raise ValueError("skipped periods lie outside their rows")
+        skips[place] = Skip(first, stop, copies, cycles, distance, frozen=frozen)
+    columns = (members[f"{prefix}/{name}"].tolist() for name in ("ops", "times", "l2_delay"))
+    rows = [
+        [ops[op] if op >= 0 else skips[index], issued, start, end, done, None, delay]
+        for index, (op, (issued, start, end, done), delay) in enumerate(zip(*columns, strict=True))
+    ]
+    transfers = [row for row in rows if type(row[0]) is Op and row[0].kind == isa.TRANSFER]
+    for index, row in enumerate(transfers):
+        row[LINK] = index
+    demands = np.zeros((len(transfers) + 1, costs.COLUMNS))
+    for name, column in _DEMANDS.items():
+        demands[:, column] = members[f"{prefix}/{name}"]
+    demands[-1] -= demands[:-1].sum(axis=0)  # what is left of the totals belongs to skipped transfers
+    cores = [Core(CoreKind(kind), int(unit), int(sub)) for kind, unit, sub in group["cores"]]
+    return GroupSchedule(cores, rows, demands, float(group["begin"]), float(group["end"]))
+
+
+def _pack_op(op: Op) -> _StoredOp:
+    return _StoredOp(
+        name=op.name, pipe=op.pipe, kind=_KIND_NAMES[op.kind], line=_pack_line(op.line), flag=op.flag,
+        accesses=list(map(_pack_access, op.accesses)), moving=_pack_access(op.moving) if op.moving else None,
+        busy=op.busy, latency=op.latency, lead=op.lead, conflict=op.conflict, size_bytes=op.size_bytes,
+        flops=op.flops, peak_cycles=op.peak_cycles, issue=op.issue,
+    )  # fmt: skip
+
+
+def _unpack_op(op: _StoredOp) -> Op:
+    flag, moving = op["flag"], op["moving"]
+    return Op(
+        name=op["name"], pipe=Pipe(op["pipe"]), kind=_KINDS[op["kind"]], line=_unpack_line(op["line"]),
+        flag=_unpack_flag(flag) if flag else None, accesses=tuple(map(_unpack_access, op["accesses"])),
+        moving=_unpack_access(moving) if moving else None, busy=op["busy"], latency=op["latency"], lead=op["lead"],
+        conflict=op["conflict"], size_bytes=op["size_bytes"], flops=op["flops"], peak_cycles=op["peak_cycles"],
+        issue=op["issue"],
+    )  # fmt: skip
+
+
+def _unpack_flag(flag: _StoredFlag) -> Flag | CrossCoreFlag:
+    if len(flag) == 2:
+        return CrossCoreFlag(*flag)
+    source, target, number, unit = flag
+    return Flag(Pipe(source), Pipe(target), number, unit)
+
+
+def _pack_access(a: Access) -> _StoredAccess:
+    return _StoredAccess(
+        memory=a.memory, dims=a.dims, write=a.write, start=a.start, burst=a.burst, base=a.base, end=a.end
+    )
+
+
+def _unpack_access(a: _StoredAccess) -> Access:
+    dims = tuple((count, stride) for count, stride in a["dims"])
+    return Access(Memory(a["memory"]), a["write"], a["start"], a["burst"], dims, a["base"], a["end"])
+
+
+def _pack_line(line: Line) -> _StoredLine:
+    return line.file, line.number, line.text
+
+
+def _unpack_line(stored: _StoredLine) -> Line:
+    file, number, text = stored
+    line = _LineWithText(file, number)
+    line.text = text
+    return line
