@@ -59,6 +59,16 @@ sync:
   barrier_cycles: {value: 4, confidence: assumed, source: borrowed}
   cross_core_cycles: {value: 400, confidence: assumed, source: borrowed}
 
+matmul_api:
+  confidence: assumed
+  source: borrowed
+  init_cycles: 700
+  tile_cycles: 300
+  norm_fetch_cycles: 130
+  mdl_fetch_cycles: 165
+  step_cycles: 165
+  message_cycles: 100
+
 vector:
   saturates: {value: true, confidence: documented, source: manual}
   approximation_bits: {value: 9, confidence: assumed, source: unmeasured}

@@ -8,6 +8,7 @@ sources:
   profiler: Constants of Huawei's profiler, github.com/Ascend/msopprof at d6c29dfa
   unmeasured: No public figure was found
   samples: Measurements in Huawei's samples, github.com/cannmirror/asc-devkit at 0da921b9
+  tuning_sample: The scalar times of Huawei's matmul tuning sample, the series matmul_ladder of reports/accuracy.md
   mskpp: Measured tables of github.com/Ascend/mskpp at 065b75cc
   pto: Cost model of github.com/hw-native-sys/pto-isa at 3186c381
   vtriton: Microbenchmarks of github.com/shane-kshongmo/vTriton at c54407b2
@@ -67,6 +68,14 @@ sync:
   flag_cycles: {value: 1, confidence: assumed, source: pto}
   barrier_cycles: {value: 4, confidence: measured, source: vtriton}
   cross_core_cycles: {value: 506, confidence: fitted, source: kernels}
+
+matmul_api:
+  init_cycles: {value: 700, confidence: assumed, source: unmeasured}
+  tile_cycles: {value: 300, confidence: fitted, source: kernels}
+  norm_fetch_cycles: {value: 130, confidence: fitted, source: tuning_sample}
+  mdl_fetch_cycles: {value: 165, confidence: fitted, source: kernels}
+  step_cycles: {value: 165, confidence: fitted, source: kernels}
+  message_cycles: {value: 100, confidence: assumed, source: unmeasured}
 
 vector:
   saturates: {value: false, confidence: documented, source: manual}

@@ -10,8 +10,7 @@ import onnx
 import pytest
 from onnx import TensorProto
 
-import npusim
-from npusim import InputError, Run, load_chip
+from npusim import InputError, Run, load_chip, placeholder
 from npusim.graph import model, planning
 from npusim.graph.batching import merge_alike, plan_steps
 from npusim.graph.config import architecture_of, read_config
@@ -20,6 +19,8 @@ from npusim.graph.onnx_import import Source, read_model
 from npusim.graph.residency import Residency
 from npusim.graph.settings import OnnxSettings, ServingSettings
 from npusim.graph.transformer import Shard
+from npusim.ops.attention import flash_attention
+from npusim.ops.vendor import VendorDevice
 from validation.architectures import QWEN3_14B, Builder, bert
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -215,8 +216,9 @@ def test_tensor_parallelism_has_two_all_reduces_a_layer():
 def test_a_sampled_attention_starts_once():
     sizes = {"num_attention_heads": 40, "num_key_value_heads": 8, "head_dim": 128, "num_hidden_layers": 1}
     (row,) = model(TINY | sizes, input=4096, output=1).operators.query("name == 'prefill_attention'").itertuples()
-    whole = npusim.run("attention", timing_only=True, queries=4096, heads=40, kv_heads=8)
-    assert row.time_us == pytest.approx(whole.time_us, rel=0.02)
+    with VendorDevice(timing_only=True) as device, device.record() as runs:
+        flash_attention(*(placeholder((1, 4096, heads, 128)) for heads in (40, 8, 8)), causal=True)
+    assert row.time_us == pytest.approx(runs[0].time_us, rel=0.02)
 
 
 def test_eager_mode_waits_for_the_host():

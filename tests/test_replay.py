@@ -7,6 +7,8 @@ import pytest
 
 import npusim
 from npusim import InputError
+from npusim.ops.attention import flash_attention
+from npusim.ops.vendor import VendorDevice
 from npusim.replay.profile import read_profile
 from npusim.replay.row import Tensor
 
@@ -123,9 +125,11 @@ def test_a_sampled_prefill_agrees_with_the_whole(profile, batch, tokens, heads, 
     row = attention_row(shape, shape, shape).replace("FlashAttentionScore", "PromptFlashAttention")
     row = row if causal else row.replace("2048,2048", "")
     table = npusim.replay(profile(HEADER, row), cache="cold")
-    whole = npusim.run("attention", timing_only=True, batch=batch, queries=tokens, heads=heads, causal=bool(causal))
+    q, k, v = (npusim.placeholder((batch, tokens, heads, 128)) for _ in range(3))
+    with VendorDevice(timing_only=True) as device, device.record() as runs:
+        flash_attention(q, k, v, causal=bool(causal))
     assert "stands for the rest" in table["Prediction note"][0]
-    assert table["Predicted(us)"][0] == pytest.approx(whole.time_us, rel=0.08)
+    assert table["Predicted(us)"][0] == pytest.approx(runs[0].time_us, rel=0.08)
 
 
 def test_attentions_layout_is_inferred(profile):

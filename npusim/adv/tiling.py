@@ -5,12 +5,10 @@ from typing import Any
 
 from npusim import asc
 from npusim.errors import Fault, InputError
+from npusim.hardware import Chip
+from npusim.ir.builder import current
 from npusim.ops.matmul import BlockShape, ScalarWork
 from npusim.ops.matmul.shapes import MAX_STAGES, tile_units
-from npusim.ops.matmul.tiling import LIBRARY_WORK
-
-# From the scalar times of Huawei's matmul tuning sample. The Norm template's copies are simpler than MDL's.
-NORM_WORK = LIBRARY_WORK._replace(fetch=130)
 
 
 @dataclass(frozen=True)
@@ -78,6 +76,13 @@ def constant(tiling: TCubeTiling, name: str) -> int:
     return known
 
 
+def api_scalar_work(chip: Chip, mdl: bool) -> ScalarWork:
+    """Return what the API spends on each tile, copy and multiplication, under the MDL or the Norm template."""
+    api = chip.matmul_api
+    fetch_cycles = api.mdl_fetch_cycles if mdl else api.norm_fetch_cycles
+    return ScalarWork(tile=api.tile_cycles, fetch=fetch_cycles, step=api.step_cycles)
+
+
 def block_shape(
     tiling: TCubeTiling, config: MatmulConfig, dtype: asc.DataType, transposes: tuple[bool, bool]
 ) -> BlockShape:
@@ -90,7 +95,7 @@ def block_shape(
     steps = [max(1, t[name]) if mdl else 1 for name in ("step_k_a", "step_k_b")]
     rooms = t["depth_a1"] // max(1, t["step_m"]), t["depth_b1"] // max(1, t["step_n"])
     l1_buffers = max(1, min(2 if mdl else MAX_STAGES, *(room // step for room, step in zip(rooms, steps))))
-    work: ScalarWork = (LIBRARY_WORK if mdl else NORM_WORK)._replace(start=0)
+    work = api_scalar_work(current().chip, mdl)
     try:
         return BlockShape(
             (*base[:2], steps[1] * base[2]), base, l1_buffers, max(1, min(t["db_l0a"], t["db_l0b"])),

@@ -2,14 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from npusim.cli import options
 from npusim.cli.catalog import print_table
 from npusim.replay.replaying import replay_rows
-from npusim.replay.results import summarise
+from npusim.replay.results import Summary, Totals, summarise
 
 Profile = Annotated[Path, typer.Argument(help="op_summary.csv, kernel_details.csv or a table with their columns.")]
 Cache = Annotated[str, typer.Option("--cache", metavar="model|cold|warm", help="L2's state for rows that name none.")]
@@ -38,32 +38,44 @@ def replay(
         print(f"saved in {out}", file=sys.stderr)
 
 
-def _cells(totals: dict[str, Any], timed: bool) -> list[str]:
-    cells = [f"{totals['rows']:,}", f"{totals['time_us']:,.1f}"]
-    if totals["measured_us"]:
-        return [*cells, f"{totals['measured_us']:,.1f}", f"{totals['sum_error']:+.1%}", f"{totals['mean_error']:.1%}"]
-    return cells + ["-"] * 3 * timed
-
-
-def _print(summary: dict[str, Any]) -> None:
+def _print(summary: Summary) -> None:
     timed = any(one["measured_us"] for one in summary["operators"])
-    header = ["rows", "predicted us", *["measured us", "error of sum", "mean error"] * timed]
     print(f"{summary['rows']:,} rows on {', '.join(summary['chips'])}: {summary['time_us']:,.1f} us in all")
+    if summary["vendor_us"]:
+        print(f"{_vendor_share(summary)} of that is scalar work fitted to Huawei's kernels.")
+    if summary["host_us"]:
+        print(f"{summary['host_us']:,.1f} us is the host's, as a timing loop counts it in warm rows.")
     if summary["moved_rows"]:
         print(
             f"{summary['moved_rows']:,} rows come from another chip, so their Block Dim is chosen anew"
             + ", and their errors compare the two chips" * timed
             + ". --from names the profile's chip."
         )
-    for status in ("simulated", "estimated"):
-        operators = [one for one in summary["operators"] if one["status"] == status]
-        if operators:
-            lines = [[_printable(o["operator"]), *_cells(o, timed), _printable(o["reason"])] for o in operators]
+    for status, totals in (("simulated", summary["simulated"]), ("estimated", summary["estimated"])):
+        if totals["rows"]:
             print()
-            print_table(
-                [status, *header, "why" * (status == "estimated")],
-                [*lines, ["all", *_cells(summary[status], timed), ""]],
-            )
+            _print_operators(summary, status, totals, timed)
+
+
+def _print_operators(summary: Summary, status: str, totals: Totals, timed: bool) -> None:
+    def line(name: str, one: Totals, reason: str) -> list[str]:
+        last = _vendor_share(one) if status == "simulated" else _printable(reason)
+        return [_printable(name), *_cells(one, timed), last]
+
+    header = [status, "rows", "predicted us", *["measured us", "error of sum", "mean error"] * timed]
+    lines = [line(one["operator"], one, one["reason"]) for one in summary["operators"] if one["status"] == status]
+    print_table([*header, "vendor share" if status == "simulated" else "why"], [*lines, line("all", totals, "")])
+
+
+def _cells(totals: Totals, timed: bool) -> list[str]:
+    cells = [f"{totals['rows']:,}", f"{totals['time_us']:,.1f}"]
+    if totals["measured_us"]:
+        return [*cells, f"{totals['measured_us']:,.1f}", f"{totals['sum_error']:+.1%}", f"{totals['mean_error']:.1%}"]
+    return cells + ["-"] * 3 * timed
+
+
+def _vendor_share(totals: Summary | Totals) -> str:
+    return f"{totals['vendor_us'] / totals['time_us']:.1%}"
 
 
 def _printable(text: str) -> str:

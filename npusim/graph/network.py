@@ -8,9 +8,9 @@ from npusim.graph import fusion, layouts, planning
 from npusim.graph.ir import Graph
 from npusim.graph.onnx_import import Source
 from npusim.graph.quantise import quantise
-from npusim.graph.result import ModelRun, Phase, does_not_fit
+from npusim.graph.result import ModelRun, does_not_fit
 from npusim.graph.settings import OnnxSettings, read_settings
-from npusim.graph.timing import Timer
+from npusim.graph.timing import Phase, Timer
 from npusim.hardware import Chip
 from npusim.hardware.system import System
 

@@ -3,18 +3,16 @@
 import functools
 import json
 import os
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.errors import InputError, unknown_name
 from npusim.files import replacing
-from npusim.graph.timing import Played, Task
+from npusim.graph.table import OperatorRow, operator_rows
+from npusim.graph.timing import Phase, Task
 from npusim.hardware import Chip
 from npusim.hardware.system import System
 from npusim.result.run import Run
@@ -44,14 +42,6 @@ def does_not_fit(name: str, needs: Mapping[str, int], chip: Chip, share: float, 
     )
 
 
-@dataclass(eq=False)
-class Phase:
-    """One step. Steps that are alike are the same object."""
-
-    name: str
-    played: Played
-
-
 class ModelRun:
     """`time_us` is the time to finish the batch. `memory_bytes` is one card's, at its peak."""
 
@@ -73,35 +63,13 @@ class ModelRun:
         return self.figures[name]
 
     @functools.cached_property
-    def _rows(self) -> list[tuple[dict[str, Any], Task]]:
-        """Each row of the table, with the task that took most of its time."""
-        totals: defaultdict[Any, Any] = defaultdict(Counter)
-        variants: defaultdict[Any, dict[Any, list[Any]]] = defaultdict(dict)
-        # The layers of a language model share their names, and so a row.
-        by_name = self._steps[0].name != "inference"
-        for step, count in Counter(self._steps).items():
-            for task, activities in step.played.tasks:
-                key = step.name, task.node.name if by_name else task.node
-                time_us = count * sum(activity.time_us for activity in activities)
-                totals[key].update(calls=count, time_us=time_us)
-                variant = variants[key].setdefault(task.timed or task.node, [0, 0, task])
-                variant[:2] = (
-                    variant[0] + time_us,
-                    variant[1] + count * (task.timed.sample.repeats if task.timed else 1),
-                )
-        rows = []
-        for key, total in totals.items():
-            task = max(variants[key].values(), key=lambda variant: variant[0])[2]
-            node, runs = task.node, [(calls, t.timed.run.schedule) for _, calls, t in variants[key].values() if t.timed]
-            dram = sum(calls * (s.traffic(DRAM_READ_BYTES) + s.traffic(DRAM_WRITE_BYTES)) for calls, s in runs)
-            row = {
-                "phase": key[0], "name": node.name, "type": "+".join(dict.fromkeys(node.kinds)),
-                "shape": "x".join(map(str, (node.outputs or [node.inputs["x"]])[0].shape)), "calls": total["calls"],
-                "time_us": total["time_us"], "share": total["time_us"] / self.time_us, "dram_mib": dram / 2**20,
-                "limit": task.timed.run.limit if task.timed else "Links",
-            }  # fmt: skip
-            rows.append((row, task))
-        return rows
+    def _rows(self) -> list[tuple[OperatorRow, Task]]:
+        return operator_rows(self._steps)
+
+    @property
+    def vendor_us(self) -> float:
+        """The part of `time_us` that is scalar work fitted to Huawei's kernels."""
+        return sum(row["vendor_us"] for row, _ in self._rows)
 
     @functools.cached_property
     def operators(self) -> "pd.DataFrame":
@@ -154,7 +122,8 @@ class ModelRun:
         """Return the figures and the table by operator, ready for JSON."""
         return {
             "name": self.name, "chip": self.chip.name, "cards": self.system.cards, "time_us": self.time_us,
-            **self.figures, "steps": len(self._steps), "peak_memory_bytes": sum(self.memory_bytes.values()),
+            "vendor_us": self.vendor_us, **self.figures, "steps": len(self._steps),
+            "peak_memory_bytes": sum(self.memory_bytes.values()),
             "memory_bytes": self.memory_bytes, "params": self.params, "notes": self.notes, "max_error": self.max_error,
             "correct": self.correct, "mismatch": self.mismatch, "operators": [row for row, _ in self._rows],
         }  # fmt: skip
@@ -187,11 +156,12 @@ class ModelRun:
                 facts[name[:-3].replace("_", " ")] = f"{value / 1e3:,.3f} ms"
             elif value is not None:
                 facts["throughput"] = f"{value:,.1f} {name.replace('_per_', '/')}"
+        facts["vendor share"] = f"{self.vendor_us / self.time_us:.1%} is scalar work fitted to Huawei's kernels"
         facts["peak memory"] = f"{in_units(sum(self.memory_bytes.values()))} a card ({_itemised(self.memory_bytes)})"
         if self.correct is not None:
             verdict = "matches ONNX's reference" if self.correct else f"WRONG: {self.mismatch}"
             facts["result"] = f"{verdict} (largest error {self.max_error:.2g} of the largest value)"
-        table, formats = self.operators, {"share": ".1%", "time_us": ",.1f", "dram_mib": ",.1f"}
+        table, formats = self.operators, {"share": ".1%", "time_us": ",.1f", "vendor_us": ",.1f", "dram_mib": ",.1f"}
         by_type = table.groupby(["phase", "type"], sort=False)[["calls", "time_us", "share"]].sum().reset_index()
         longest = [part.nlargest(rows, "time_us") for part in (by_type, table.rename_axis("row"))]
         if table.phase.nunique() == 1:

@@ -8,9 +8,9 @@ from npusim.graph.batching import Step, merge_alike, plan_steps
 from npusim.graph.config import Architecture
 from npusim.graph.layouts import pack_weights
 from npusim.graph.planning import Memory
-from npusim.graph.result import ModelRun, Phase, does_not_fit, in_units
+from npusim.graph.result import ModelRun, does_not_fit, in_units
 from npusim.graph.settings import ServingSettings
-from npusim.graph.timing import Timer
+from npusim.graph.timing import Phase, Timer
 from npusim.graph.transformer import Shard, step_graph
 from npusim.hardware.system import System
 

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from npusim.graph.ir import Node, Shape, Tensor
@@ -32,6 +33,14 @@ class Played(NamedTuple):
     tasks: list[tuple[Task, list[Activity]]]
     activities: list[Activity]  # those of the tasks, and the host's
     time_us: float
+
+
+@dataclass(eq=False)
+class Phase:
+    """One step. Steps that are alike are the same object."""
+
+    name: str
+    played: Played
 
 
 def _shape(tensor: Tensor, samples: int) -> Shape:

@@ -100,6 +100,17 @@ class Sync(Section):
     cross_core_cycles: Amount
 
 
+class MatmulApi(Section):
+    """The scalar work inside Huawei's Matmul API. The defaults are for chip files that predate these keys."""
+
+    init_cycles: CountOrZero = 700
+    tile_cycles: CountOrZero = 300
+    norm_fetch_cycles: CountOrZero = 130
+    mdl_fetch_cycles: CountOrZero = 165
+    step_cycles: CountOrZero = 165
+    message_cycles: CountOrZero = 100
+
+
 class VectorInstruction(Section):
     dtypes: tuple[DTypeName, ...]
     cycles_per_repeat_16bit: Positive
@@ -199,6 +210,7 @@ class Chip(Section):
     launch: Launch
     scalar: Scalar
     sync: Sync
+    matmul_api: MatmulApi = Field(default_factory=MatmulApi)
     vector: Vector
     cube: Cube
     paths: dict[PathName, Path]

@@ -1,13 +1,16 @@
 """Times one operator on a prepared L2, for replay and for models."""
 
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
+from npusim.ops.vendor import VendorDevice
+from npusim.ops.vendor_share import vendor_cycles
 from npusim.result.run import Run
 from npusim.runtime.arrays import Placeholder
-from npusim.runtime.device import Device
 
 
 class Preload(NamedTuple):
@@ -18,13 +21,15 @@ class Preload(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Says that only a part of an operator's work was launched, and that it stands for the rest."""
+    """How the part of an operator that was launched stands for the whole."""
 
     repeats: float = 1  # the whole, in units of what was launched
     start_cycles: float = 0  # scalar work at the kernel's start, which does not repeat
+    host_us: float = 0  # what a call costs the host, beside the kernel
 
 
-class OperatorTime(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class OperatorTime:
     run: Run  # of what was launched
     sample: Sample
 
@@ -37,6 +42,11 @@ class OperatorTime(NamedTuple):
         cores_started = float(max(group.times[0, 2] for group in schedule.groups))
         return self.whole_us(schedule.cycles, cores_started + self.sample.start_cycles)
 
+    @functools.cached_property
+    def vendor_us(self) -> float:
+        """The part of `time_us` that is the scalar work of Huawei's kernel."""
+        return self.whole_us(vendor_cycles(self.run), self.sample.start_cycles)
+
     def whole_us(self, cycles: float, once_cycles: float) -> float:
         """Scale cycles of the sample to the whole operator. `once_cycles` of them do not repeat."""
         return (once_cycles + (cycles - once_cycles) * self.sample.repeats) / self.run.chip.clock_mhz
@@ -45,11 +55,11 @@ class OperatorTime(NamedTuple):
 def time_operator(
     name: str, launch: Callable[[], Sample | None], chip: Chip, l2: Sequence[Preload] = (), warm: bool = False
 ) -> OperatorTime:
-    """Call `launch` on a fresh device that only times.
+    """Call `launch` on a fresh device that only times, and on which operators stand in for Huawei's kernels.
 
     `l2` is what the cache holds, oldest first. With `warm` it is as a run of the same operator would leave it.
     """
-    with Device(chip, timing_only=True, cache="warm" if warm else "cold") as device, device.record() as runs:
+    with VendorDevice(chip, timing_only=True, cache="warm" if warm else "cold") as device, device.record() as runs:
         for array, dirty in l2:
             if array.size:
                 device.preload(array, dirty)

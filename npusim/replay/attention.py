@@ -1,7 +1,7 @@
 """Attention rows. The profiler records neither the layout nor the mask's kind, so both are inferred if not given."""
 
 from npusim.errors import InputError
-from npusim.ops.attention.tasks import ScalarWork
+from npusim.hardware.vendor import AttentionKernel, load_vendor_kernels
 from npusim.ops.registry import Operator
 from npusim.ops.timing import Sample
 from npusim.replay.row import Row
@@ -9,9 +9,6 @@ from npusim.runtime.arrays import Placeholder
 
 _CAUSAL_MASK = (2048, 2048)  # the fixed triangle that Huawei's kernels take for any length
 _USUAL_HEAD_SIZE = 128
-# The training kernel drives its cube through the Matmul API, which keeps that core's scalar unit busy 90% of the time.
-# The counts are fitted to the training profile of reports/accuracy.md.
-_TRAINING = ScalarWork(start=36000, task=2600, page=2450)
 _FOUR_AXES = {"BSH": "BSND", "SBH": "SBND", "TND": "BSND"}
 
 
@@ -51,10 +48,10 @@ def inference(row: Row, operator: Operator) -> Sample:
 
 
 def training(row: Row, operator: Operator) -> Sample:
-    return _launch(row, operator, _TRAINING)
+    return _launch(row, operator, load_vendor_kernels().attention.training)
 
 
-def _launch(row: Row, operator: Operator, scalar: ScalarWork | None) -> Sample:
+def _launch(row: Row, operator: Operator, vendor: AttentionKernel | None) -> Sample:
     arrays = [row.input(index) for index in range(3)]
     if any(array.ndim not in (3, 4) for array in arrays):
         raise InputError("attention needs q, k and v with three or four axes")
@@ -65,4 +62,4 @@ def _launch(row: Row, operator: Operator, scalar: ScalarWork | None) -> Sample:
     if axes[0] == "B" and q.shape[0] != k.shape[0]:
         raise InputError("its keys are a paged cache, and the profile does not say how much of that is in use")
     assert operator.launch_sample
-    return operator.launch_sample(q, k, v, causal=causal, layout=axes, cores=row.blocks, paged=paged, scalar=scalar)
+    return operator.launch_sample(q, k, v, causal=causal, layout=axes, cores=row.blocks, paged=paged, vendor=vendor)

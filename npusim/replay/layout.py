@@ -4,14 +4,12 @@ import math
 from collections.abc import Sequence
 
 from npusim.errors import InputError
+from npusim.hardware.vendor import load_vendor_kernels
 from npusim.ops.layout.boxes import strides_of
 from npusim.ops.layout.formats import BLOCKED, blocked_shape
 from npusim.ops.registry import Operator
 from npusim.replay.row import Row
 from npusim.runtime.device import Device
-
-# The tiles of the vendor's Transpose and TransData are not known. Of the powers of two, this fits their times best.
-_TILE_BYTES = 8192
 
 
 def infer_permutation(before: Sequence[int], after: Sequence[int]) -> list[int]:
@@ -29,22 +27,23 @@ def infer_permutation(before: Sequence[int], after: Sequence[int]) -> list[int]:
 
 
 def transpose(row: Row, operator: Operator) -> None:
-    """The vendor's kernel takes all cores, and its pipe times add up to its duration, so it has one buffer."""
-    x = row.input(0)
+    """The vendor's kernel takes all cores."""
+    x, vendor = row.input(0), load_vendor_kernels().layout
     perm = row.attributes.get("perm") or infer_permutation(x.shape, row.output.shape)
     cores = row.blocks or Device.current().chip.vector_cores
-    operator.launch(x, perm, cores=cores, buffers=1, tile_bytes=_TILE_BYTES)
+    operator.launch(x, perm, cores=cores, buffers=vendor.transpose_buffers, tile_bytes=vendor.tile_bytes)
 
 
 def trans_data(row: Row, operator: Operator) -> None:
     x, y, source = row.input(0), row.output, row.input_formats[0].partition(":")[0]
     inward = source not in ("FRACTAL_NZ", *BLOCKED) and (source != "ND" or y.ndim >= x.ndim)
     plain, blocked = (x, y) if inward else (y, x)
+    tile_bytes = load_vendor_kernels().layout.tile_bytes
     for plain_format in ("NCHW", "NHWC", "HWCN") if plain.ndim == 4 else ("ND",):
         for blocked_format in BLOCKED[:3] if plain.ndim == 4 else ("NZ",):
             if blocked_shape(plain.shape, plain_format, blocked_format, blocked.shape[-1]) == blocked.shape:
                 formats = (plain_format, blocked_format) if inward else (blocked_format, plain_format)
-                operator.launch(x, *formats, y.shape, c0=blocked.shape[-1], cores=row.blocks, tile_bytes=_TILE_BYTES)
+                operator.launch(x, *formats, y.shape, c0=blocked.shape[-1], cores=row.blocks, tile_bytes=tile_bytes)
                 return
     raise InputError(f"no known formats turn {x.shape} into {y.shape}")
 

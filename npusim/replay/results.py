@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from npusim.replay.profile import Entry
 from npusim.replay.simulate import Prediction
@@ -28,37 +28,75 @@ def mean_error(results: Iterable[Result]) -> float | None:
     return fmean(errors) if errors else None
 
 
-def _totals(results: Sequence[Result]) -> dict[str, Any]:
-    """The sums are compared over the rows that have a measured time."""
+class Totals(TypedDict):
+    """The errors and `measured_us` are those of the rows that have a measured time."""
+
+    rows: int
+    time_us: float
+    vendor_us: float
+    host_us: float
+    measured_us: Any  # a float, or None
+    sum_error: float | None
+    mean_error: float | None
+
+
+class OperatorTotals(Totals):
+    operator: str
+    status: str
+    reason: str  # why most of its rows were estimated
+
+
+class Summary(TypedDict):
+    time_us: float
+    vendor_us: float
+    host_us: float
+    chips: list[str]
+    rows: int
+    moved_rows: int
+    simulated: Totals
+    estimated: Totals
+    operators: list[OperatorTotals]
+
+
+def _totals(results: Sequence[Result]) -> Totals:
     timed = [result for result in results if result.entry.measured_us]
     measured = sum(result.entry.measured_us or 0 for result in timed)
     return {
         "rows": len(results),
         "time_us": sum(result.prediction.time_us for result in results),
+        "vendor_us": sum(result.prediction.vendor_us for result in results),
+        "host_us": sum(result.prediction.host_us for result in results),
         "measured_us": measured or None,
         "sum_error": sum(result.prediction.time_us for result in timed) / measured - 1 if timed else None,
         "mean_error": mean_error(timed),
     }
 
 
-def summarise(results: Sequence[Result]) -> dict[str, Any]:
-    """Return the totals, with simulated and estimated rows apart, and those of each operator, longest first."""
+def _by_operator(results: Sequence[Result]) -> list[OperatorTotals]:
     groups = defaultdict(list)
     for result in results:
         groups[result.job.row.op_type, result.prediction.status].append(result)
-    operators = []
+    operators: list[OperatorTotals] = []
     for (name, status), group in groups.items():
-        reason = Counter(result.prediction.note for result in group).most_common(1)[0][0]
-        operators.append(
-            {"operator": name, "status": status, "reason": reason * (status == "estimated")} | _totals(group)
-        )
+        notes = Counter(result.prediction.note for result in group)
+        reason = notes.most_common(1)[0][0] if status == "estimated" else ""
+        operators.append({"operator": name, "status": status, "reason": reason, **_totals(group)})
+    return sorted(operators, key=lambda one: -(one["measured_us"] or one["time_us"]))
+
+
+def summarise(results: Sequence[Result]) -> Summary:
+    """Return the totals, with simulated and estimated rows apart, and those of each operator, longest first."""
+    whole = _totals(results)
     return {
-        "time_us": sum(result.prediction.time_us for result in results),
+        "time_us": whole["time_us"],
+        "vendor_us": whole["vendor_us"],
+        "host_us": whole["host_us"],
         "chips": sorted({result.job.chip.name for result in results}),
         "rows": len(results),
         "moved_rows": sum(result.job.moved for result in results),
-        **{s: _totals([r for r in results if r.prediction.status == s]) for s in ("simulated", "estimated")},
-        "operators": sorted(operators, key=lambda one: -(one["measured_us"] or one["time_us"])),
+        "simulated": _totals([result for result in results if result.prediction.status == "simulated"]),
+        "estimated": _totals([result for result in results if result.prediction.status == "estimated"]),
+        "operators": _by_operator(results),
     }
 
 
@@ -67,12 +105,15 @@ def to_table(results: Sequence[Result]) -> "pd.DataFrame":
     import pandas as pd
 
     predictions = [result.prediction for result in results]
-    added: dict[str, Any] = {
+    added: dict[str, Iterable[float | str | None]] = {
         "Predicted(us)": [round(prediction.time_us, 3) for prediction in predictions],
         "Status": [prediction.status for prediction in predictions],
     }
     if any(result.entry.measured_us for result in results):
         added["Error(%)"] = [None if result.error is None else round(100 * result.error, 2) for result in results]
+    added["Predicted vendor(us)"] = [round(prediction.vendor_us, 3) for prediction in predictions]
+    if any(prediction.host_us for prediction in predictions):
+        added["Predicted host(us)"] = [prediction.host_us for prediction in predictions]
     for pipe in sorted({pipe for prediction in predictions for pipe in prediction.pipes_us}):
         added[f"Predicted {pipe}"] = pd.Series([prediction.pipes_us.get(pipe) for prediction in predictions]).round(3)
     added["Predicted on"] = [result.job.chip.name for result in results]

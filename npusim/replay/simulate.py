@@ -25,6 +25,8 @@ class Prediction:
     pipes_us: dict[str, float] = field(default_factory=dict)  # by the profiler's column
     note: str = ""
     effort: int = 0  # instructions that the engine stepped through
+    vendor_us: float = 0  # the part of the time that is the scalar work of Huawei's kernel
+    host_us: float = 0  # the part that is the host's
 
 
 def time_row(row: Row, chip: Chip) -> OperatorTime:
@@ -63,7 +65,9 @@ def simulate(row: Row, chip: Chip) -> Prediction:
     repeats = timed.sample.repeats
     note = f"{1 / repeats:.1%} of the work was simulated, and stands for the rest" if repeats > 1 else ""
     effort = sum(len(group.rows) for group in timed.run.schedule.groups)
-    return Prediction(timed.time_us, "simulated", _pipes_us(timed), note, effort)
+    # A profiler's task duration leaves the host out. Only a timing loop, which leaves L2 warm, counts it.
+    host_us = timed.sample.host_us if row.cache == "warm" else 0
+    return Prediction(timed.time_us + host_us, "simulated", _pipes_us(timed), note, effort, timed.vendor_us, host_us)
 
 
 def predict(row: Row, chip: Chip) -> Prediction:

@@ -4,9 +4,9 @@ import functools
 import inspect
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from npusim.errors import InputError
+from npusim.hardware.vendor import VectorKernel, load_vendor_kernels
 from npusim.isa.op import ceil_div
 from npusim.ops.registry import Operator, expression_of
 from npusim.ops.vector import Expr, evaluate, tensor
@@ -16,33 +16,8 @@ from npusim.ops.vector.transfers import copies_bytes
 from npusim.replay.row import Row
 from npusim.runtime.device import Device
 
-
-class Manner(NamedTuple):
-    """Counts of scalar work are fitted to measured profiles. `setup_cycles` covers reading the tiling."""
-
-    setup_cycles: int = 0
-    row_cycles: int = 0
-    buffers: int = 2
-    rows: int | None = None
-
-
-_FLAT = Manner(setup_cycles=100)
-_BROADCAST = Manner(setup_cycles=2000)
-_SWIGLU = Manner(setup_cycles=4200)
-_REDUCE = Manner(setup_cycles=4000)
-_SOFTMAX = Manner(setup_cycles=10000, buffers=1)
-_NORM = Manner(setup_cycles=2500, row_cycles=25, buffers=1)
-_NORM_BY_ROW = _NORM._replace(rows=1, row_cycles=200)
-_LAYER_NORM = Manner(setup_cycles=7000, buffers=1, row_cycles=400)
-_OWN = {
-    "power": Manner(setup_cycles=4000),
-    "rotary_embedding": Manner(setup_cycles=3500),
-    "triu": _BROADCAST,
-    "dynamic_quant": Manner(setup_cycles=3000, rows=1),
-}
-_MANY_ROWS_WIDTH = 2000
-_RAGGED_CYCLES = 130
-_REPEAT_CYCLES, _MOST_REPEATS = 15, 64
+# RmsNorm takes many rows at a time up to this width, or at just that one where copies must be whole blocks.
+_MANY_ROWS_WIDTH, _WHOLE_BLOCKS_WIDTH = 2000, 128
 
 
 def plain(row: Row, operator: Operator) -> None:
@@ -51,7 +26,7 @@ def plain(row: Row, operator: Operator) -> None:
     if count == 2:
         _binary(row, operator)
     else:
-        _launch(row, _OWN.get(operator.name, _FLAT), _build(operator, *_operands(row, count)))
+        _launch(row, _kernel(operator.name), _build(operator, *_operands(row, count)))
 
 
 def _binary(row: Row, operator: Operator) -> None:
@@ -60,43 +35,44 @@ def _binary(row: Row, operator: Operator) -> None:
     results = _build(operator, tensors[0], tensors[1] if len(tensors) == 2 else 2)
     result = results[0]
     repeated = [x for x in tensors if 1 < x.size < result.size]
-    kernel = _OWN.get(operator.name, _BROADCAST if repeated else _FLAT)
+    kernel = _kernel(operator.name, "broadcast" if repeated else "elementwise")
     if any(x.shape[-1] < result.shape[-1] for x in repeated):
         # The scalar unit repeats a value along a row, 256 bytes at a time.
-        repeats = min(ceil_div(result.shape[-1], 128 if result.dtype == "float16" else 64), _MOST_REPEATS)
-        kernel = kernel._replace(row_cycles=max(_ragged_row_cycles(result), (repeats + 1) * _REPEAT_CYCLES))
+        vendor = load_vendor_kernels().vector
+        repeats = min(ceil_div(result.shape[-1], 128 if result.dtype == "float16" else 64), vendor.most_repeats)
+        kernel = _with_row_cycles(kernel, max(_ragged_row_cycles(result), (repeats + 1) * vendor.repeat_cycles))
     _launch(row, kernel, results)
 
 
 def logic(row: Row, operator: Operator) -> None:
-    _launch(row, _FLAT, _build(operator, *_operands(row, 2)))
+    _launch(row, _kernel(operator.name), _build(operator, *_operands(row, 2)))
 
 
 def cast(row: Row, operator: Operator) -> None:
-    _launch(row, _FLAT, _build(operator, *_operands(row, 1), row.output.dtype.name))
+    _launch(row, _kernel(operator.name), _build(operator, *_operands(row, 1), row.output.dtype.name))
 
 
 def fill(row: Row, operator: Operator) -> None:
     value = int(row.op_type.lower().startswith("ones"))
-    _launch(row, _FLAT, _build(operator, row.output.shape, value, row.output.dtype.name))
+    _launch(row, _kernel(operator.name), _build(operator, row.output.shape, value, row.output.dtype.name))
 
 
 def arange(row: Row, operator: Operator) -> None:
     """Any start and step take the same time."""
     (places,) = _build(operator, row.output.size)
-    _launch(row, _BROADCAST, (places * 2 + 1,))
+    _launch(row, _kernel(operator.name), (places * 2 + 1,))
 
 
 def quantize(row: Row, operator: Operator) -> None:
     """Any scale and offset take the same time."""
-    _launch(row, _FLAT, _build(operator, *_operands(row, 1), 2.0, 1.0))
+    _launch(row, _kernel(operator.name), _build(operator, *_operands(row, 1), 2.0, 1.0))
 
 
 def swiglu(row: Row, operator: Operator) -> None:
     (x,) = _operands(row, 1)
     halved = [axis for axis, (before, after) in enumerate(zip(x.shape, row.output.shape)) if before != after]
     results = _build(operator, x, halved[0] if halved else -1)
-    _launch(row, _SWIGLU._replace(row_cycles=_ragged_row_cycles(results[0])), results)
+    _launch(row, _with_row_cycles(_kernel(operator.name), _ragged_row_cycles(results[0])), results)
 
 
 def reduced_axes(before: tuple[int, ...], after: tuple[int, ...]) -> list[int]:
@@ -128,7 +104,7 @@ def argmax(row: Row, operator: Operator) -> None:
 
 
 def _reduce(row: Row, operator: Operator, x: Expr, axes: int | list[int]) -> None:
-    _launch(row, _REDUCE if x.size > 1 else Manner(), _build(operator, x, axes))
+    _launch(row, _kernel(operator.name, "reduction") if x.size > 1 else VectorKernel(), _build(operator, x, axes))
 
 
 def softmax(row: Row, operator: Operator) -> None:
@@ -136,21 +112,20 @@ def softmax(row: Row, operator: Operator) -> None:
     axes = axes_of(x, row.integers("axis") or -1)
     inner = x.reshape(-1, math.prod(x.shape[axes[-1] + 1 :]))
     row_cycles = _ragged_row_cycles(inner) if inner.shape[-1] > 1 else 0
-    _launch(row, _SOFTMAX._replace(row_cycles=row_cycles), _build(operator, x, axes))
+    _launch(row, _with_row_cycles(_kernel(operator.name, "softmax"), row_cycles), _build(operator, x, axes))
 
 
 def rms_norm(row: Row, operator: Operator) -> None:
-    """Wide rows go one at a time, and so do all but rows of 128 where copies must be whole blocks."""
     tensors = _operands(row, _operand_count(operator))
     width, results = tensors[-1].size, _build(operator, *tensors)
-    if width <= _MANY_ROWS_WIDTH if copies_bytes(Device.current().chip) else width == 128:
-        _launch(row, _NORM._replace(row_cycles=_NORM.row_cycles + _ragged_row_cycles(tensors[0])), results)
+    if width <= _MANY_ROWS_WIDTH if copies_bytes(Device.current().chip) else width == _WHOLE_BLOCKS_WIDTH:
+        _launch(row, _with_row_cycles(_kernel("rms_norm"), _ragged_row_cycles(tensors[0])), results)
     else:  # the factors are written only once in 64 rows, which is left out
-        _launch(row, _NORM_BY_ROW, results, unwritten=1)
+        _launch(row, _kernel("rms_norm_by_row"), results, unwritten=1)
 
 
 def layer_norm(row: Row, operator: Operator) -> None:
-    _launch(row, _LAYER_NORM, _build(operator, *_operands(row, 3)))
+    _launch(row, _kernel(operator.name), _build(operator, *_operands(row, 3)))
 
 
 def _operand_count(operator: Operator) -> int:
@@ -166,12 +141,22 @@ def _build(operator: Operator, *arguments: Expr | float | str | Sequence[int]) -
     return as_tuple(expression_of(operator.name)(*arguments))
 
 
+def _kernel(name: str, otherwise: str = "elementwise") -> VectorKernel:
+    kernels = load_vendor_kernels().vector.kernels
+    return kernels.get(name, kernels[otherwise])
+
+
+def _with_row_cycles(kernel: VectorKernel, cycles: int) -> VectorKernel:
+    return kernel._replace(row_cycles=kernel.row_cycles + cycles)
+
+
 def _ragged_row_cycles(x: Expr) -> int:
     """Return the scalar work of copying one row, where rows are not whole blocks."""
-    return _RAGGED_CYCLES if x.shape and x.shape[-1] % storage_type(x.dtype).per_block else 0
+    ragged = x.shape and x.shape[-1] % storage_type(x.dtype).per_block
+    return load_vendor_kernels().vector.ragged_row_cycles if ragged else 0
 
 
-def _launch(row: Row, kernel: Manner, results: tuple[Expr, ...], unwritten: int | None = None) -> None:
+def _launch(row: Row, kernel: VectorKernel, results: tuple[Expr, ...], unwritten: int | None = None) -> None:
     """Compute as many results as the row has outputs, in their types, but for the one at `unwritten`."""
     device = Device.current()
     pairs = enumerate(zip(results, [row.output, *row.outputs[1:]]))

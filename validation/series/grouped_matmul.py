@@ -8,9 +8,9 @@ from npusim.asc import KernelType, PipeID
 from npusim.ops.matmul import BlockMmad, BlockShape, Epilogue, Matrix, Terms
 from npusim.ops.matmul.ring import block_number, own_rows
 from npusim.ops.matmul.rows import RowWriter, chunk_rows
-from npusim.ops.matmul.tiling import LIBRARY_WORK
 from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
+from validation.series.matmul_api import measured_kernel_work
 
 _FILLED, _EMPTIED, _CUBE_WITH_VECTORS = 0, 1, 2
 _CHUNK_WORK = 600  # scalar cycles of the library's dequantisation, broadcast and GELU calls; fitted to this series
@@ -69,7 +69,7 @@ def grouped(case: Case) -> None:
     (groups, m, n, k), tiling = case.sizes, case.tiling
     base_m, base_n, base_k = base = tuple(tiling["base_mnk"])
     # The depths in L1 are not stated; these are the library's for such a tile.
-    shape = BlockShape((base_m, base_n, 4 * base_k), base, scalar=LIBRARY_WORK)
+    shape = BlockShape((base_m, base_n, 4 * base_k), base, scalar=measured_kernel_work(mdl=True))
     plan = Plan((groups, m, n, k), shape, tuple(tiling["single_core_mn"]), tiling["workspace_slots"])
     _grouped[case.blocks](
         placeholder((groups * m, k), "int8"), placeholder((groups, k, n), "int8"), placeholder((groups * m, n)),

@@ -4,14 +4,20 @@ from typing import Any
 
 from npusim import asc
 from npusim.adv.requests import Share
-from npusim.adv.tiling import NORM_WORK
-from npusim.ops.matmul import BlockMmad, BlockShape, Matrix
-from npusim.ops.matmul.tiling import LIBRARY_WORK
+from npusim.adv.tiling import api_scalar_work
+from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, ScalarWork
 from npusim.runtime.arrays import placeholder
+from npusim.runtime.device import Device
 from validation.cases import Case, Series
 
+_START_CYCLES = 4500  # to read the tiling and set the API up; taken to be as in MatMulV3
 # Scalar cycles with a tiling that is known when compiling, fitted to this series.
-_CONSTANT_TILING_WORK = LIBRARY_WORK._replace(fetch=110, step=100)
+_CONSTANT_FETCH_CYCLES, _CONSTANT_STEP_CYCLES = 110, 100
+
+
+def measured_kernel_work(mdl: bool) -> ScalarWork:
+    """Return the scalar work of one of Huawei's samples on the Matmul API."""
+    return api_scalar_work(Device.current().chip, mdl)._replace(start=_START_CYCLES)
 
 
 @asc.jit
@@ -37,11 +43,13 @@ def ladder(case: Case) -> None:
     if "depthA1" in tiling:
         a_steps = tiling["depthA1"] // 2
         b_steps = tiling.get("depthB1", tiling["depthA1"]) // 2  # where it is not stated, taken to be as A's
-        work = _CONSTANT_TILING_WORK if tiling.get("const_tiling") else LIBRARY_WORK
+        work = measured_kernel_work(mdl=True)
+        if tiling.get("const_tiling"):
+            work = work._replace(fetch=_CONSTANT_FETCH_CYCLES, step=_CONSTANT_STEP_CYCLES)
         l1_tile, unit_flag = (base_m, base_n, b_steps * base_k), tiling.get("unit_flag", False)
         shape = BlockShape(l1_tile, base, unit_flag=unit_flag, a_depth=a_steps * base_k, scalar=work)
     else:  # MTE2 and MTE1 add up to the whole time, so L1 has one buffer
-        shape = BlockShape(base, base, l1_buffers=1, scalar=NORM_WORK)
+        shape = BlockShape(base, base, l1_buffers=1, scalar=measured_kernel_work(mdl=False))
     arrays = placeholder((m, k)), placeholder((n, k)), placeholder((m, n))
     _ladder[case.blocks](*arrays, (m, n, k, tiling.get("m_passes", 1)), tuple(tiling["single_core_mn"]), shape)
 

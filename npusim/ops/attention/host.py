@@ -7,13 +7,15 @@ import numpy as np
 
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
+from npusim.hardware.vendor import AttentionKernel
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.attention.kernel import attention_kernel
 from npusim.ops.attention.products import SIDE
 from npusim.ops.attention.softmax import CHUNK, HIDDEN, MAX_ROWS
-from npusim.ops.attention.tasks import LANES, Problem, ScalarWork, Strides, Tiling
+from npusim.ops.attention.tasks import LANES, Problem, Strides, Tiling
 from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.timing import Sample
+from npusim.ops.vendor import vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 
@@ -26,11 +28,6 @@ _DECODE_TOKENS = 16
 _MAX_KEYS_READ = 2**28  # by all tasks; each 128 take about eight copies
 _SAMPLE_STEPS = 20  # of each core; enough that filling the pipeline and the cache weighs little
 _SAMPLE_BLOCKS = 12
-
-# Huawei has a kernel for each of these cases. The counts are fitted to their measured times.
-_PLAIN = ScalarWork(start=17000, task=4200)
-_CAUSAL_PREFILL = ScalarWork(start=36000, task=4500)
-_PAGED = ScalarWork(start=60000, task=3000, page=850)
 
 
 class _Sizes(NamedTuple):
@@ -78,17 +75,21 @@ def _knob(name: str, value: int | None, default: int, unit: int, most: int, leas
 
 
 class Attention:
-    """One attention, tiled for the current device. Arguments are those of `flash_attention`."""
+    """One attention, tiled for the current device. Arguments are those of `flash_attention`.
+
+    `vendor` is the kernel of Huawei's that it stands in for, where the arguments do not tell.
+    """
 
     def __init__(
         self, q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None, layout: str = "BSND",
         cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None, lag: int | None = None,
-        paged: bool = False, scalar: ScalarWork | None = None,
+        paged: bool = False, vendor: AttentionKernel | None = None,
     ) -> None:  # fmt: skip
         chip, self.arrays, layout = Device.current().chip, (q, k, v), layout.upper()
         _check(chip, self.arrays, layout)
         (batch, queries, heads, size), (_, keys, key_heads, value_size) = _sizes(q, layout), _sizes(v, layout)
         self.out = Device.current().zeros((*q.shape[:3], value_size), q.dtype)
+        self.block_table = Device.current().zeros((batch, ceil_div(keys, SIDE)), "int32") if paged else None
         strides = dict(zip(("q", "k", "v", "out"), (_strides(array, layout) for array in (q, k, v, self.out))))
 
         sharing, group = max(1, chip.cores.vector_cores_per_ai_core), heads // key_heads
@@ -102,10 +103,11 @@ class Attention:
         packed = max(count for count in range(1, max(1, min(group, room) * packs) + 1) if group % count == 0)
         masked = causal and queries > 1
         drains = masked and not decodes
+        kernels = vendor_kernels().attention
         self.tiling = Tiling(
             rows, _knob("key_tile", key_tile, most_keys, LANES, most_keys), packed, size, value_size,
             _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, drains, keys % LANES,
-            scalar or (_PAGED if paged else _CAUSAL_PREFILL if drains else _PLAIN),
+            vendor or (kernels.paged if paged else kernels.causal_prefill if drains else kernels.plain),
         )  # fmt: skip
 
         tokens, units = min(queries, rows), batch * heads // packed
@@ -123,7 +125,7 @@ class Attention:
         """Cut a long attention down to a part that stands for it, and return how often that part repeats.
 
         The engine can skip nothing of a causal prefill, where each tile of queries sees more keys than the one before.
-        Only the time of the launch means anything afterwards; `tiling.scalar.start` does not repeat.
+        Only the time of the launch means anything afterwards.
         """
         problem, blocks, cores = self.problem, self.blocks, self.cores
         units, tokens, turns = problem.units, problem.task_tokens, ceil_div(problem.units * blocks, cores)
@@ -169,7 +171,7 @@ class Attention:
         slots = (self.cores, tiling.lag + 1, tiling.rows)
         rings = (tiling.keys, "float32"), (tiling.keys, self.out.dtype), (tiling.value_size, "float32")
         workspaces = [device.zeros((*slots, width), dtype) for width, dtype in rings]
-        attention_kernel[self.cores](*self.arrays, self.out, mask, *workspaces, self.problem, tiling)
+        attention_kernel[self.cores](*self.arrays, self.out, mask, *workspaces, self.block_table, self.problem, tiling)
         return self.out
 
 
@@ -181,8 +183,8 @@ def flash_attention(
     """Return softmax(scale q k') v for each head, in the layout of q. k and v may have a divisor of q's heads.
 
     `layout` orders the axes batch (B), sequence (S), heads (N) and head size (D). Under `causal`, the queries are the
-    last tokens of the sequence. `lag` is the number of key tiles by which the scores run ahead. `paged` adds the
-    scalar work of a block table; the keys themselves stay in order.
+    last tokens of the sequence. `lag` is the number of key tiles by which the scores run ahead. `paged` reads an
+    entry of a block table for each 128 keys; the keys themselves stay in order.
     """
     tiles: dict[str, Any] = {"query_tile": query_tile, "key_tile": key_tile, "lag": lag, "paged": paged}
     return Attention(q, k, v, causal=causal, scale=scale, layout=layout, cores=cores, **tiles).launch()
@@ -190,14 +192,14 @@ def flash_attention(
 
 def launch_sample(
     q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, layout: str = "BSND", cores: int | None = None,
-    paged: bool = False, scalar: ScalarWork | None = None,
+    paged: bool = False, vendor: AttentionKernel | None = None,
 ) -> Sample:  # fmt: skip
     """Launch as much of an attention as it takes to time the whole."""
-    tiled = Attention(q, k, v, causal=causal, layout=layout, cores=cores, paged=paged, scalar=scalar)
+    tiled = Attention(q, k, v, causal=causal, layout=layout, cores=cores, paged=paged, vendor=vendor)
     repeats, device = tiled.keep_sample(), Device.current()
     if repeats > 1 and sum(array.nbytes for array in (q, k, v, tiled.out)) > device.l2.capacity:
         # The whole would push its own inputs out of L2, however warm it started.
         device.cache = "cold"
         device.preload(Placeholder(int(device.l2.capacity), "uint8"))
     tiled.launch()
-    return Sample(repeats, tiled.tiling.scalar.start)
+    return Sample(repeats, tiled.tiling.vendor.start_cycles, tiled.tiling.vendor.host_us)

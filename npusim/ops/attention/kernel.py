@@ -154,12 +154,12 @@ class _CoupledCore:
 
 @asc.jit(auto_sync=False)
 def attention_kernel(
-    q: Any, k: Any, v: Any, out: Any, mask: Any, scores: Any, weights: Any, products: Any, problem: Problem,
-    tiling: Tiling,
+    q: Any, k: Any, v: Any, out: Any, mask: Any, scores: Any, weights: Any, products: Any,
+    block_table: asc.GlobalAddress | None, problem: Problem, tiling: Tiling,
 ) -> None:  # fmt: skip
     pipe, core = asc.TPipe(), block_number()
     if not has("fixpipe"):
-        units = Products(pipe, tiling, problem, q, k, v), Softmax(pipe, tiling, problem, mask, out)
+        units = Products(pipe, tiling, problem, q, k, v, block_table), Softmax(pipe, tiling, problem, mask, out)
         walk(problem, tiling, core, _CoupledCore(pipe, *units))
         return
     rings = (
@@ -168,6 +168,6 @@ def attention_kernel(
         _Ring.over(products, core, tiling, tiling.value_size),
     )
     if asc.ascend_is_aic():
-        walk(problem, tiling, core, _CubeCore(Products(pipe, tiling, problem, q, k, v), rings))
+        walk(problem, tiling, core, _CubeCore(Products(pipe, tiling, problem, q, k, v, block_table), rings))
     else:
         walk(problem, tiling, core, _VectorCore(pipe, Softmax(pipe, tiling, problem, mask, out), rings))

@@ -7,7 +7,7 @@ from npusim.asc import HardEvent, TPosition
 from npusim.isa.op import round_up
 from npusim.ops.attention.tasks import Step, Task, Tiling
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, Panel
-from npusim.ops.stages import local_buffer
+from npusim.ops.stages import global_tensor, local_buffer
 
 SIDE = 128  # of a tile in L0
 _SHAPE = BlockShape((SIDE, SIDE, 2 * SIDE), (SIDE, SIDE, SIDE), l1_buffers=3, l0c_buffers=2, unit_flag=True)
@@ -29,9 +29,19 @@ class Resident(NamedTuple):
 class Products(BlockMmad):
     """Each product leaves a tile of up to SIDE columns in L0C, for `store` or `into_rows`."""
 
-    def __init__(self, pipe: asc.TPipe, tiling: Tiling, problem: Any, q: Any, k: Any, v: Any) -> None:
+    def __init__(
+        self,
+        pipe: asc.TPipe,
+        tiling: Tiling,
+        problem: Any,
+        q: Any,
+        k: Any,
+        v: Any,
+        block_table: asc.GlobalAddress | None,
+    ) -> None:
         super().__init__(pipe, _SHAPE, q.dtype, asc.float32)
         self.tiling, self.problem = tiling, problem
+        self.block_table = None if block_table is None else global_tensor(block_table)
         self.q = Matrix.over(q, problem.q.token if tiling.heads == 1 else problem.q.head)
         self.k, self.v = Matrix.over(k, problem.k.token), Matrix.over(v, problem.v.token)
         self.queries = local_buffer(pipe, TPosition.A1, tiling.rows * round_up(tiling.head_size, 16), q.dtype)
@@ -42,8 +52,11 @@ class Products(BlockMmad):
         """Multiply the task's queries by `columns` of the step's keys, from `left` on."""
         task, problem = step.task, self.problem
         rows = task.tokens * self.tiling.heads
-        if self.tiling.scalar.page:
-            asc.scalar_work(self.tiling.scalar.page)
+        if self.tiling.vendor.page_cycles:  # which include the read of the table
+            asc.scalar_work(self.tiling.vendor.page_cycles)
+        elif self.block_table is not None:
+            # The pages are in order, so the entry is paid for and not followed.
+            self.block_table.get_value(task.sequence * asc.ceildiv(problem.keys, SIDE) + (step.start + left) // SIDE)
         if step.start + left == 0:
             self._fetch_queries(task, rows)
         keys = self.k.skip(task.key_offset(problem.k, problem.group)).at(step.start + left, 0)

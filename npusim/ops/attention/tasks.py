@@ -3,16 +3,9 @@
 from typing import Any, NamedTuple
 
 from npusim import asc
+from npusim.hardware.vendor import AttentionKernel
 
 LANES = 64  # float32 elements in one repeat of a vector instruction
-
-
-class ScalarWork(NamedTuple):
-    """Cycles that a library spends on bookkeeping which this kernel settles on the host or while it is staged."""
-
-    start: int = 0
-    task: int = 0
-    page: int = 0  # on the cube core, for each 128 keys
 
 
 class Tiling(NamedTuple):
@@ -27,7 +20,7 @@ class Tiling(NamedTuple):
     masked: bool
     drains: bool  # whether a task ends before the next begins
     ragged: int  # keys past the last whole repeat
-    scalar: ScalarWork
+    vendor: AttentionKernel
 
     @property
     def mask_pitch(self) -> int:
@@ -120,11 +113,13 @@ def _step(task: Task, tiling: Tiling, number: Any, count: Any) -> Step:
 @asc.jit
 def walk(p: Any, tiling: Tiling, core: Any, worker: Any) -> None:
     """Call `worker.scores` for each step, and `worker.values` for it `lag` steps later."""
-    lag, work = tiling.lag, tiling.scalar
+    lag, vendor = tiling.lag, tiling.vendor
     turns = asc.ceildiv(p.units * asc.ceildiv(p.queries, p.task_tokens) - core, asc.get_block_num())
-    asc.scalar_work(work.start)
+    if vendor.start_cycles:
+        asc.scalar_work(vendor.start_cycles)
     for turn in range(turns):
-        asc.scalar_work(work.task)
+        if vendor.task_cycles:
+            asc.scalar_work(vendor.task_cycles)
         task = _task(p, tiling, turn, core)
         # Tasks that overlap all take the same number of steps.
         steps = asc.ceildiv(task.keys if tiling.drains else p.keys, tiling.keys)

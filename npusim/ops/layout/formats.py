@@ -8,18 +8,14 @@ from typing import Any, NamedTuple
 from npusim.errors import InputError, unknown_name
 from npusim.isa.op import BLOCK_BYTES, ceil_div
 from npusim.ops.layout.boxes import Box, Dim, strides_of
-from npusim.ops.layout.kernel import ScalarWork
 from npusim.ops.layout.launch import move_boxes, output
 from npusim.ops.layout.operators import transpose
+from npusim.ops.vendor import vendor_kernels
 
 # Where each plain format keeps N (or O), C (or I), H and W.
 _PLAIN = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2), "HWCN": (3, 2, 0, 1)}
 BLOCKED = ("NZ", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_C04")
 _ALIASES = {"FRACTAL_NZ": "NZ", "OIHW": "NCHW", "OHWI": "NHWC", "HWIO": "HWCN"}
-
-# Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what they stand for.
-TRANS_DATA_WORK = ScalarWork(start=3500)
-FILTER_WORK = TRANS_DATA_WORK._replace(per_32_bytes=24)
 
 
 class _Axis(NamedTuple):
@@ -127,7 +123,8 @@ def trans_data(
         raise InputError(f"trans_data converts between a plain format and a blocked one, not from {src} to {dst}")
     if c0 is not None and c0 < 1:
         raise InputError(f"trans_data: c0 must be at least 1, but is {c0}")
-    work = FILTER_WORK if "FRACTAL_Z" in dst else TRANS_DATA_WORK
+    kernels = vendor_kernels().layout
+    vendor = kernels.to_fractal_z if "FRACTAL_Z" in dst else kernels.trans_data
     if dst in BLOCKED:
         result, axes = _blocking(x.shape, src, dst, c0 or default_c0(x.itemsize), groups)
     elif shape is None:
@@ -137,4 +134,4 @@ def trans_data(
         expected, axes = _blocking(result, dst, src, x.shape[-1], groups)
         if expected != x.shape:
             raise InputError(f"trans_data: {result} in {dst} is {expected} in {src}, but the array is {x.shape}")
-    return move_boxes(output(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), work=work, **knobs)
+    return move_boxes(output(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), vendor=vendor, **knobs)

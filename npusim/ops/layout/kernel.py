@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from npusim import asc
 from npusim.asc import HardEvent, PipeID
+from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.layout.boxes import Box
 from npusim.ops.layout.tiling import Piece, Shuffle, Tiling
@@ -21,15 +22,8 @@ def word_type(size_bytes: int) -> asc.DataType:
     return asc.DataType(f"int{8 * size_bytes}")
 
 
-class ScalarWork(NamedTuple):
-    """Scalar cycles that the vendor's kernel spends and ours does not show."""
-
-    start: int = 0
-    per_32_bytes: float = 0
-
-
 class Job(NamedTuple):
-    work: ScalarWork
+    vendor: LayoutKernel
     fill: tuple[int, int] | None  # the two 32-bit words that are repeated, if there is no source
     index_range: int  # of the indices, if the second source holds any
     stand_in_indices: bool
@@ -86,8 +80,9 @@ class Mover:
         tile = asc.LocalTensor(self.word, asc.TPosition.VECIN, address, self.inner_size)
         inward.acquire()
         self._load(piece, tile, src, indices, first_index)
-        if self.job.work.per_32_bytes:
-            asc.scalar_work(round(self.job.work.per_32_bytes * self.word.bytes(piece.grid.tile.size) / BLOCK_BYTES))
+        if self.job.vendor.cycles_per_32_bytes:
+            blocks = self.word.bytes(piece.grid.tile.size) / BLOCK_BYTES
+            asc.scalar_work(round(self.job.vendor.cycles_per_32_bytes * blocks))
         inward.hand_over()
         if not self.tiling.direct:
             loaded, tile = tile, outward.slot(self.outer, self.outer_size)
@@ -173,8 +168,8 @@ def layout_kernel(
     x1: Any = None, x2: Any = None, x3: Any = None, x4: Any = None, x5: Any = None, x6: Any = None, x7: Any = None,
 ) -> None:  # fmt: skip
     block, blocks = asc.get_block_idx(), asc.get_block_num()
-    if job.work.start:
-        asc.scalar_work(job.work.start)
+    if job.vendor.start_cycles:
+        asc.scalar_work(job.vendor.start_cycles)
     mover = Mover(tiling, job)
     out, table, indices = (
         global_tensor(y).reinterpret_cast(mover.word),

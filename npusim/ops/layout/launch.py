@@ -8,19 +8,20 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
+from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.op import BLOCK_BYTES
 from npusim.ops.layout.boxes import Box, in_words
-from npusim.ops.layout.kernel import MAX_BUFFERS, Job, ScalarWork, layout_kernel, scalar_layout_kernel, word_type
+from npusim.ops.layout.kernel import MAX_BUFFERS, Job, layout_kernel, scalar_layout_kernel, word_type
 from npusim.ops.layout.tiling import Shuffle, Tiling
+from npusim.ops.vendor import vendor_kernels
 from npusim.runtime.device import Device
 
-PLAIN_WORK = ScalarWork(start=1600)  # reading the tiling; fitted, like that of Transpose and TransData
 _BYTES_PER_CYCLE = 32  # about what one core moves in and out again when its source is not in L2
 
 
-def _best_cores(chip: Chip, size_bytes: int, work: ScalarWork) -> int:
+def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel) -> int:
     """Each further core takes a share of the work, and adds its start. The sum is least where the two are equal."""
-    alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * work.per_32_bytes
+    alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * vendor.cycles_per_32_bytes
     start = (chip.launch.per_core_us + chip.launch.cold_code_per_core_us) * chip.clock_mhz
     return min(chip.vector_cores, math.ceil(math.sqrt(alone / max(start, 1))))
 
@@ -34,7 +35,7 @@ def output(shape: Any, dtype: Any) -> Any:
 
 
 def move_boxes(
-    y: Any, sources: Sequence[Any], boxes: Sequence[Box], *, work: ScalarWork = PLAIN_WORK,
+    y: Any, sources: Sequence[Any], boxes: Sequence[Box], *, vendor: LayoutKernel | None = None,
     fill: tuple[int, int] | None = None, index_range: int = 0, cores: int | None = None,
     tile_bytes: int | None = None, buffers: int = 2,
 ) -> Any:  # fmt: skip
@@ -49,8 +50,9 @@ def move_boxes(
     boxes, word_bytes = in_words([box for box in boxes if box.size], y.itemsize)
     if not boxes:
         return y
-    job = Job(work, fill, index_range, device.timing_only)
-    wanted = cores or _best_cores(device.chip, sum(box.size for box in boxes) * word_bytes, work)
+    vendor = vendor or vendor_kernels().layout.plain
+    job = Job(vendor, fill, index_range, device.timing_only)
+    wanted = cores or _best_cores(device.chip, sum(box.size for box in boxes) * word_bytes, vendor)
     tiling = Tiling.choose(device.chip, boxes, word_bytes, wanted, tile_bytes, buffers)
     too_short = tiling.too_short([x.nbytes // word_bytes for x in sources])
     for box in (boxes[number] for number in sorted(too_short)):

@@ -9,12 +9,9 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.ops.layout.boxes import Box, Dim, strides_of
-from npusim.ops.layout.kernel import MAX_SOURCES, ScalarWork
+from npusim.ops.layout.kernel import MAX_SOURCES
 from npusim.ops.layout.launch import move_boxes, output
-
-# Fitted to the profiled operators of reports/accuracy.md; docs/operators/layout.md says what it stands for.
-TRANSPOSE_WORK = ScalarWork(start=4500)
-COPY_WORK = ScalarWork(start=400)
+from npusim.ops.vendor import vendor_kernels
 
 
 def _axis(name: str, axis: int, rank: int) -> int:
@@ -43,7 +40,8 @@ def transpose(x: Any, perm: Sequence[int] | None = None, **knobs: Any) -> Any:
     if sorted(axes) != list(range(x.ndim)):
         raise InputError(f"transpose: {perm} is no permutation of the axes of {x.shape}")
     strides = strides_of(x.shape)
-    return as_strided(x, [x.shape[a] for a in axes], [strides[a] for a in axes], work=TRANSPOSE_WORK, **knobs)
+    vendor = vendor_kernels().layout.transpose
+    return as_strided(x, [x.shape[a] for a in axes], [strides[a] for a in axes], vendor=vendor, **knobs)
 
 
 def slice(x: Any, index: Any, **knobs: Any) -> Any:
@@ -65,7 +63,7 @@ def broadcast_to(x: Any, shape: Sequence[int], **knobs: Any) -> Any:
 
 
 def copy(x: Any, **knobs: Any) -> Any:
-    return as_strided(x, x.shape, strides_of(x.shape), work=COPY_WORK, **knobs)
+    return as_strided(x, x.shape, strides_of(x.shape), vendor=vendor_kernels().layout.copy, **knobs)
 
 
 def concat(arrays: Sequence[Any], axis: int = 0, **knobs: Any) -> Any:
@@ -114,4 +112,6 @@ def fill(shape: Any, value: float, dtype: Any = "float16", **knobs: Any) -> Any:
         low, high = np.full(8 // y.itemsize, np.array(value, y.dtype)).view(np.int32).tolist()
     except (OverflowError, ValueError):
         raise InputError(f"fill: {y.dtype} cannot hold {value}") from None
-    return move_boxes(y, [], [Box((Dim(y.size, 1, 1),))], fill=(low, high), work=COPY_WORK, **knobs)
+    return move_boxes(
+        y, [], [Box((Dim(y.size, 1, 1),))], fill=(low, high), vendor=vendor_kernels().layout.copy, **knobs
+    )

@@ -13,7 +13,7 @@ MAX_STAGES = 6  # a pair of pipes has eight event ids; the bias takes one and th
 
 
 class ScalarWork(NamedTuple):
-    """Cycles that a library spends on bookkeeping which these templates settle while they are staged."""
+    """Cycles of bookkeeping that the block adds, where it stands in for the Matmul API or for a vendor's kernel."""
 
     start: int = 0  # once: reading the tiling and laying out buffers
     tile: int = 0  # for each output tile

@@ -12,13 +12,8 @@ from npusim.hardware import Chip
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul.ring import MAX_SLOTS
 from npusim.ops.matmul.shapes import BlockShape, ScalarWork, need_whole, tile_units
+from npusim.ops.vendor import vendor_kernels
 
-# The vendor's bookkeeping, fitted to profiles: of the Matmul API, on which MatMulV3 is built; of MatMulV2, which
-# takes small products and has a longer path for ragged rows; and of kernels compiled for one shape, as on the 310P.
-LIBRARY_WORK = ScalarWork(start=4500, tile=300, fetch=165, step=165)
-_SMALL_WORK = ScalarWork(start=2000, tile=1000, fetch=250, step=170)
-_RAGGED_WORK = _SMALL_WORK._replace(step=310)
-_FIXED_SHAPE_WORK = ScalarWork(start=0, tile=100, fetch=40, step=40)
 _BAND = 4
 _SPLIT_DEPTH = 384  # of K for each core, from which K is split
 _L2_SHARE = 100 / 192  # of L2 that the operands may fill before tiles are visited in blocks
@@ -98,11 +93,19 @@ def library_tiling(chip: Chip, p: Problem, cores: int, splits: int | None = None
     small = p.tiles(*tile) < sharing or min(p.m, p.n) < 256
     if small:
         tile = _occupying_tile(chip, p, sharing)
-    work = _FIXED_SHAPE_WORK if chip.coupled else LIBRARY_WORK
-    if small and not chip.coupled:
-        work = _RAGGED_WORK if p.m % 16 else _SMALL_WORK
-    shape = dataclasses.replace(fill_buffers(chip, p, *tile), scalar=work)
+    shape = dataclasses.replace(fill_buffers(chip, p, *tile), scalar=_vendor_work(chip, p, small))
     return Tiling(shape, _BAND, 0, _strip(chip, p, tile[1], cores), splits)
+
+
+def _vendor_work(chip: Chip, p: Problem, small: bool) -> ScalarWork:
+    kernels = vendor_kernels().matmul
+    if chip.coupled:
+        kernel = kernels.fixed_shape
+    elif small:
+        kernel = kernels.small_ragged if p.m % 16 else kernels.small
+    else:
+        kernel = kernels.large
+    return ScalarWork(kernel.start_cycles, kernel.tile_cycles, kernel.fetch_cycles, kernel.step_cycles)
 
 
 def _default_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
@@ -170,7 +173,7 @@ def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape
     line = 16 * p.dtype.per_block
     a_depth, b_depth = (max(base, min(depth, 2 * line)) for depth in (a_depth, b_depth))
     pairs = 1 + (8 * tile_m * tile_n <= chip.buffer_bytes("L0C"))
-    return BlockShape((tile_m, tile_n, b_depth), (tile_m, tile_n, base), 2, 2, pairs, True, a_depth, LIBRARY_WORK)
+    return BlockShape((tile_m, tile_n, b_depth), (tile_m, tile_n, base), 2, 2, pairs, True, a_depth)
 
 
 def _strip(chip: Chip, p: Problem, tile_n: int, cores: int) -> int | None:

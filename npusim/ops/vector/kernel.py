@@ -141,8 +141,8 @@ class _Kernel:
     def __init__(self, plan: Plan, views: Sequence[View], adds: Sequence[bool]) -> None:
         self.plan, self.views, self.builder = plan, views, current()
         tiling, pipe = plan.tiling, asc.TPipe()
-        if plan.options.setup_cycles:
-            asc.scalar_work(plan.options.setup_cycles)
+        if plan.options.start_cycles:
+            asc.scalar_work(plan.options.start_cycles)
         ports = []
         for number, (slot, node) in enumerate(zip(plan.slots, [*plan.leaves, *plan.roots])):
             memory = asc.GlobalTensor()

@@ -22,14 +22,14 @@ LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on
 class Options:
     """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB.
 
-    The cycles state scalar work: once per core and once per row.
+    The cycles add scalar work, once per core and once per row, where the kernel stands in for a vendor's.
     """
 
     cores: int | None = None
     tile: int | None = None
     rows: int | None = None
     buffers: int = 2
-    setup_cycles: int = 0
+    start_cycles: int = 0
     row_cycles: int = 0
     name: str = "vector"
 

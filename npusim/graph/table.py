@@ -1,0 +1,76 @@
+"""The table of a model's operators: where its time goes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
+
+from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+from npusim.graph.ir import Node
+from npusim.graph.timing import Phase, Task
+from npusim.ops.timing import OperatorTime
+
+
+class OperatorRow(TypedDict):
+    phase: str
+    name: str
+    type: str
+    shape: str
+    calls: int
+    time_us: float
+    share: float
+    vendor_us: float
+    dram_mib: float
+    limit: str
+
+
+class _Calls(NamedTuple):
+    task: Task
+    number: int
+    time_us: float  # of them all
+
+
+def operator_rows(steps: Sequence[Phase]) -> list[tuple[OperatorRow, Task]]:
+    """Return a row for each operator and phase, with the task that took most of its time."""
+    # The layers of a language model share their names, and so a row.
+    by_name = steps[0].name != "inference"
+    groups: defaultdict[tuple[str, str | Node], list[_Calls]] = defaultdict(list)
+    for step, count in Counter(steps).items():
+        for task, activities in step.played.tasks:
+            time_us = count * sum(activity.time_us for activity in activities)
+            groups[step.name, task.node.name if by_name else task.node].append(_Calls(task, count, time_us))
+    total_us = sum(step.played.time_us for step in steps)
+    return [_row(phase, calls, total_us) for (phase, _), calls in groups.items()]
+
+
+def _row(phase: str, calls: Sequence[_Calls], total_us: float) -> tuple[OperatorRow, Task]:
+    task, time_us = _costliest(calls), sum(one.time_us for one in calls)
+    kernels = Counter[OperatorTime]()
+    for one in calls:
+        if one.task.timed:
+            kernels[one.task.timed] += one.number
+    row: OperatorRow = {
+        "phase": phase,
+        "name": task.node.name,
+        "type": "+".join(dict.fromkeys(task.node.kinds)),
+        "shape": "x".join(map(str, (task.node.outputs or [task.node.inputs["x"]])[0].shape)),
+        "calls": sum(one.number for one in calls),
+        "time_us": time_us,
+        "share": time_us / total_us,
+        "vendor_us": sum(timed.vendor_us * count for timed, count in kernels.items()),
+        "dram_mib": sum(_dram_bytes(timed) * count for timed, count in kernels.items()) / 2**20,
+        "limit": task.timed.run.limit if task.timed else "Links",
+    }
+    return row, task
+
+
+def _costliest(calls: Sequence[_Calls]) -> Task:
+    """Calls that share a simulation count together."""
+    times: defaultdict[OperatorTime | Node, float] = defaultdict(float)
+    for task, _, time_us in calls:
+        times[task.timed or task.node] += time_us
+    return max((one.task for one in calls), key=lambda task: times[task.timed or task.node])
+
+
+def _dram_bytes(timed: OperatorTime) -> float:
+    schedule = timed.run.schedule
+    return (schedule.traffic(DRAM_READ_BYTES) + schedule.traffic(DRAM_WRITE_BYTES)) * timed.sample.repeats

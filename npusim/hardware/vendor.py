@@ -1,0 +1,87 @@
+"""The schema of hwconfigs/vendor/kernels.yaml: what is known of Huawei's closed kernels. The defaults add nothing.
+
+These are tuples, since a kernel that is specialised by one is then staged only once.
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from npusim.files import shipped
+from npusim.hardware.documents import Document, read_document
+
+
+class MatmulKernel(NamedTuple):
+    start_cycles: int = 0
+    tile_cycles: int = 0  # for each output tile
+    fetch_cycles: int = 0  # for each copy into L1
+    step_cycles: int = 0  # for each multiplication
+
+
+class MatmulKernels(NamedTuple):
+    large: MatmulKernel = MatmulKernel()
+    small: MatmulKernel = MatmulKernel()
+    small_ragged: MatmulKernel = MatmulKernel()
+    fixed_shape: MatmulKernel = MatmulKernel()
+
+
+class AttentionKernel(NamedTuple):
+    start_cycles: int = 0
+    task_cycles: int = 0  # for each tile of queries
+    page_cycles: int = 0  # on the cube core, for each 128 keys
+    host_us: float = 0  # for each call; no part of the kernel
+
+
+class AttentionKernels(NamedTuple):
+    plain: AttentionKernel = AttentionKernel()
+    causal_prefill: AttentionKernel = AttentionKernel()
+    paged: AttentionKernel = AttentionKernel()
+    training: AttentionKernel = AttentionKernel()
+
+
+class LayoutKernel(NamedTuple):
+    start_cycles: int = 0
+    cycles_per_32_bytes: int = 0
+
+
+class LayoutKernels(NamedTuple):
+    plain: LayoutKernel = LayoutKernel()
+    copy: LayoutKernel = LayoutKernel()
+    transpose: LayoutKernel = LayoutKernel()
+    trans_data: LayoutKernel = LayoutKernel()
+    to_fractal_z: LayoutKernel = LayoutKernel()
+    transpose_buffers: int = 2
+    tile_bytes: int | None = None  # of Transpose and TransData
+
+
+class VectorKernel(NamedTuple):
+    start_cycles: int = 0
+    row_cycles: int = 0
+    buffers: int = 2
+    rows: int | None = None  # the most in a tile
+
+
+class VectorKernels(NamedTuple):
+    kernels: Mapping[str, VectorKernel] = {}
+    ragged_row_cycles: int = 0  # to copy a row that is not whole blocks
+    repeat_cycles: int = 0  # to repeat a value along 256 bytes of a row
+    most_repeats: int = 0  # for one row
+
+
+class VendorKernels(NamedTuple):
+    matmul: MatmulKernels = MatmulKernels()
+    attention: AttentionKernels = AttentionKernels()
+    layout: LayoutKernels = LayoutKernels()
+    vector: VectorKernels = VectorKernels()
+
+
+def read_vendor_file() -> Document:
+    return read_document(shipped("hwconfigs") / "vendor" / "kernels.yaml", lambda name, folder: folder / name)
+
+
+@functools.cache
+def load_vendor_kernels() -> VendorKernels:
+    sections = {key: value for key, value in read_vendor_file().values.items() if key not in ("name", "description")}
+    return TypeAdapter(VendorKernels).validate_python(sections)

@@ -1,0 +1,142 @@
+"""What is known of Huawei's closed kernels reaches replay and models, which show its share, and nothing else."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import npusim
+from npusim import asc, dsl, load_chip, placeholder
+from npusim.adv.tiling import api_scalar_work
+from npusim.hardware import chip_names
+from npusim.hardware.vendor import load_vendor_kernels, read_vendor_file
+from npusim.ops.attention import flash_attention
+from npusim.ops.matmul import ScalarWork, matmul
+from npusim.ops.timing import time_operator
+from npusim.replay.row import Row, Tensor
+from npusim.replay.simulate import predict, time_row
+from npusim.workload.catalog import workload_names
+from validation.architectures import Builder
+
+CHIP = load_chip("910b3")
+VENDOR = load_vendor_kernels()
+
+
+def stated_cycles(run):
+    """The lengths of all the scalar work that a run states, and does not spend on instructions."""
+    return {op.busy for group in run.schedule.groups for op in group.ops if op.name == "scalar_work"}
+
+
+def row_of(op_type, *shapes, cache="cold", **attributes):
+    *inputs, output = (Tensor(shape, "float16") for shape in shapes)
+    return Row(op_type, tuple(inputs), (output,), json.dumps(attributes), cache=cache)
+
+
+def test_every_value_has_a_source_and_the_file_is_no_chip():
+    document = read_vendor_file()
+    origins = {key: origin for key, origin in document.provenance.items() if key not in ("name", "description")}
+    assert origins and {origin.source for origin in origins.values()} == set(document.sources.values())
+    assert "kernels" not in chip_names()
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+@pytest.mark.parametrize("name", workload_names())
+def test_a_workload_pays_only_for_its_instructions(name, chip):
+    assert stated_cycles(npusim.run(name, chip, timing_only=True)) == set()
+
+
+def test_the_dsl_pays_only_for_its_instructions():
+    x, w = dsl.placeholder((1, 16, 8, 8), "float16"), dsl.placeholder((16, 16, 3, 3), "float16")
+    y = dsl.conv(x, w)
+    kernel = dsl.build(dsl.auto_schedule(dsl.matmul(y, y)))
+    with npusim.Device(timing_only=True):
+        assert stated_cycles(kernel(placeholder(x.shape), placeholder(w.shape), placeholder(y.shape))) == set()
+
+
+def test_the_librarys_small_product_is_as_quick_as_a_users():
+    sizes = {"m": 64, "n": 64, "k": 64, "timing_only": True}
+    library = npusim.run("linear", transpose_b=False, cores=1, **sizes)
+    assert library.time_us == pytest.approx(npusim.run("matmul", **sizes).time_us, rel=0.05)
+
+
+def test_a_replay_adds_the_files_counts_to_the_operator_and_to_its_conversions():
+    small = VENDOR.matmul.small
+    run = time_row(row_of("MatMulV2", (64, 64), (64, 64), (64, 64)), CHIP).run
+    assert stated_cycles(run) == {small.start_cycles, small.tile_cycles, 2 * small.fetch_cycles, small.step_cycles}
+    run = time_row(row_of("MaxPool", (1, 16, 8, 8), (1, 16, 4, 4)), CHIP).run
+    assert stated_cycles(run) == {VENDOR.layout.trans_data.start_cycles}
+
+
+def test_the_share_is_the_stated_work_that_no_pipe_hides():
+    @asc.jit
+    def kernel(x, hidden: int):
+        source, tile = asc.GlobalTensor(), asc.LocalTensor(asc.float16, asc.TPosition.VECIN, 0, 65536)
+        source.set_global_buffer(x)
+        for _ in range(500):
+            asc.scalar_work(90)
+        asc.data_copy(tile, source, 65536)
+        asc.scalar_work(hidden)
+
+    timed = time_operator("work", lambda: kernel[2](placeholder(65536), 300) and None, CHIP)
+    assert timed.vendor_us * CHIP.clock_mhz == pytest.approx(500 * 90, abs=5)
+
+
+@pytest.mark.parametrize("size", [64, 2048])
+def test_the_share_is_about_what_the_library_saves(size):
+    prediction = predict(row_of("MatMul", *[(size, size)] * 3), CHIP)
+    with npusim.Device(CHIP, timing_only=True) as device, device.record() as runs:
+        matmul(placeholder((size, size)), placeholder((size, size)), transpose_b=True)
+    assert prediction.time_us - prediction.vendor_us == pytest.approx(runs[0].time_us, rel=0.1)
+    assert prediction.vendor_us > 1
+
+
+def test_host_time_counts_only_in_a_timing_loop_and_never_on_the_scalar_unit():
+    q, k = (4, 1, 8, 128), (4, 256, 8, 128)
+    rows = {
+        cache: row_of("FusedInferAttentionScore", q, k, k, q, cache=cache, paged=True) for cache in ("warm", "model")
+    }
+    for cache, host_us in (("warm", VENDOR.attention.paged.host_us), ("model", 0)):
+        prediction, run = predict(rows[cache], CHIP), time_row(rows[cache], CHIP).run
+        assert (prediction.time_us, prediction.host_us) == pytest.approx((run.time_us + host_us, host_us))
+        assert max(stated_cycles(run)) == VENDOR.attention.plain.start_cycles
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+def test_paged_attention_reads_an_entry_for_each_page(chip):
+    q, k = (np.random.default_rng(0).normal(size=(3, tokens, 2, 64)).astype(np.float16) for tokens in (1, 300))
+    with npusim.Device(chip) as device, device.record() as runs:
+        np.testing.assert_array_equal(flash_attention(q, k, k, paged=True), flash_attention(q, k, k))
+    assert [(run.timeline.name == "get_value").sum() for run in runs] == [3 * 2 * 3, 0]
+    assert not runs[0].findings
+
+
+def test_replay_shows_the_share(tmp_path):
+    profile = tmp_path / "profile.csv"
+    profile.write_text("OP Type,Input Shapes,Input Data Types,Output Shapes\nSoftmax,64,FLOAT,64\nMystery,4,FLOAT,4\n")
+    start_us = VENDOR.vector.kernels["softmax"].start_cycles / CHIP.clock_mhz
+    table = npusim.replay(profile)
+    summary = table.attrs["summary"]
+    assert list(table["Predicted vendor(us)"]) == pytest.approx([start_us, 0], abs=1e-3)
+    assert summary["vendor_us"] == summary["operators"][0]["vendor_us"] == pytest.approx(start_us)
+    printed = subprocess.check_output([sys.executable, "-m", "npusim", "replay", profile], text=True)
+    assert f"{start_us / summary['time_us']:.1%} of that is scalar work fitted" in printed
+
+
+def test_a_model_shows_the_share():
+    b = Builder()
+    run = npusim.model(b.model("turn", {"x": [64, 32]}, b.op("Relu", b.op("Transpose", "x"))))
+    start_us = VENDOR.layout.transpose.start_cycles / CHIP.clock_mhz
+    assert list(run.operators.vendor_us) == pytest.approx([start_us, 0])
+    assert run.summary()["vendor_us"] == pytest.approx(start_us)
+    assert f"{start_us / run.time_us:.1%} is scalar work fitted" in str(run)
+
+
+def test_the_matmul_apis_work_is_the_chips_and_older_files_keep_theirs():
+    old = load_chip(Path(__file__).parent / "data" / "chip_v1.yaml")
+    assert [api_scalar_work(old, mdl) for mdl in (True, False)] == [(0, 300, 165, 165), (0, 300, 130, 165)]
+    assert (old.matmul_api.init_cycles, old.matmul_api.message_cycles) == (700, 100)
+    changed = load_chip(old, {"matmul_api.step_cycles": 7})
+    assert api_scalar_work(changed, True) == ScalarWork(tile=300, fetch=165, step=7)
