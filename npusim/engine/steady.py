@@ -1,7 +1,7 @@
 """Skips the periods of a loop once its timing and its cache behaviour repeat.
 
 A loop is steady when the scalar unit and all its pipes advance by the same time over a window of periods.
-Later periods with like memory demands are then taken out of the trace, and the group's clock stands still
+Later periods with similar memory demands are then taken out of the trace, and the group's clock stands still
 for as long as they would take, while their mean traffic goes on loading L2 and DRAM.
 """
 
@@ -67,13 +67,14 @@ class _Window(NamedTuple):
     cycles: float
 
 
-class _Party:
-    """Loops that skip together, each with its window and how many of those make one span."""
+class _LinkedLoops:
+    """Loops that trade cross-core flags and so skip together, each with its window and how many make one span."""
 
     def __init__(self, members: list[tuple["SteadyLoop", _Window, int]]) -> None:
         self.members = members
         self.groups = [loop.group for loop, _, _ in members]
-        self.cycles = members[0][1].cycles * members[0][2]
+        _, self.window, copies = members[0]
+        self.cycles = self.window.cycles * copies  # of a span
         self.moves_data = any(loop.body.transfers for loop, _, _ in members)
         self._spans = 0
         self._loads: list[Load] = []
@@ -97,20 +98,19 @@ class _Party:
         """Return how many spans can be skipped."""
         left = min(loop.left // (window.periods * copies) for loop, window, copies in self.members)
         self._spans = min(
-            left, self._spans or min(loop._alike(window) // copies for loop, window, copies in self.members)
+            left, self._spans or min(loop.similar_windows(window) // copies for loop, window, copies in self.members)
         )
         return self._spans
 
     def skip(self, spans: int) -> simpy.Event:
         self._spans -= spans
-        self._loads = self._loads or [loop._load(window) for loop, window, _ in self.members]
+        self._loads = self._loads or [loop.mean_load(window) for loop, window, _ in self.members]
         thaws = []
         for (loop, window, copies), load in zip(self.members, self._loads):
             periods = spans * copies * window.periods
-            earlier = loop.owed.pop()[1] if loop.owed else 0
-            loop.owed.append((window._replace(cycles=self.cycles / copies), earlier + spans * copies, load))
-            loop.left, loop.behind = loop.left - periods, loop.behind + periods
-            loop.next_transfer += periods * loop.body.transfers
+            earlier = loop.unrecorded.pop()[1] if loop.unrecorded else 0
+            loop.unrecorded.append((window._replace(cycles=self.cycles / copies), earlier + spans * copies, load))
+            loop.advance(periods)
             thaws.append(loop.group.memory.freeze(loop.group.port, spans * self.cycles, load))
         if len(self.members) > 1:
             self.groups[0].crossbar.delay(self.groups[0].stand_in.unit, spans * self.cycles)
@@ -124,7 +124,7 @@ class SteadyLoop:
         self.next_transfer = group.transfer  # the first of the next period
         self.pipes = [pipe for name, pipe in group.pipes.items() if name in self.body.pipes]
         self.marks: list[_Mark] = []
-        self.owed: list[tuple[_Window, int, Load]] = []
+        self.unrecorded: list[tuple[_Window, int, Load]] = []  # skips that have no row yet
 
     def run(self) -> Process:
         group, body = self.group, self.body
@@ -134,32 +134,28 @@ class SteadyLoop:
         group.loops.append(self)
         next_try = 2
         while True:
-            self._settle()
+            self._record_skips()
             if not self.left:
                 break
-            pipe_rows = [len(pipe.rows) for pipe in self.pipes]
-            mark = _Mark(
-                group.clock,
-                group.skipped,
-                len(group.rows),
-                pipe_rows,
-                group.transfer,
-                group.memory.load_integrals(),
-                group.memory.slack or 0.0,
-            )
-            self.marks.append(mark)
+            self.marks.append(self._mark())
             if len(self.marks) > next_try:
                 next_try += 1 + next_try // 8
                 if (yield from self._skip()):
                     next_try = 2
                     continue
-            self.left, self.behind, self.next_transfer = (
-                self.left - 1,
-                self.behind + 1,
-                self.next_transfer + body.transfers,
-            )
+            self.advance(1)
             yield from group.issue(body)
         group.loops.pop()
+
+    def advance(self, periods: int) -> None:
+        self.left -= periods
+        self.behind += periods
+        self.next_transfer += periods * self.body.transfers
+
+    def _mark(self) -> _Mark:
+        group, pipe_rows = self.group, [len(pipe.rows) for pipe in self.pipes]
+        load, slack = group.memory.load_integrals(), group.memory.slack or 0.0
+        return _Mark(group.clock, group.skipped, len(group.rows), pipe_rows, group.transfer, load, slack)
 
     def _run_scalar(self) -> Process:
         """Nothing in the body can wait, so every period takes the same time."""
@@ -175,61 +171,59 @@ class SteadyLoop:
             [skip, self.group.clock, self.group.clock, self.group.clock, self.group.clock, None, 0.0, 1.0]
         )
 
-    def _settle(self) -> None:
+    def _record_skips(self) -> None:
         """Enter the skips that were decided since the last period began."""
         group = self.group
-        for window, copies, load in self.owed:
+        for window, copies, load in self.unrecorded:
             distance = group.clock + group.skipped - window.first.time - window.first.skipped
             self._record(Skip(window.first.row, window.last.row, copies, window.cycles, distance, load))
             group.skipped += copies * window.cycles
             group.transfer = self.next_transfer
             self.marks = []
-        self.owed = []
+        self.unrecorded = []
 
     def _skip(self) -> Generator[simpy.Event, object, bool]:
         """Skip as far as is safe. Return whether anything was skipped."""
         group, memory = self.group, self.group.memory
-        party = self._party()
-        if not party:
+        own = self.linked_loops()
+        if not own:
             return False
-        window = party.members[0][1]
-        expected = memory.mean_slowdowns(window.first.load, window.last.load) if party.moves_data else (1.0, 1.0)
-        others = [other for other in group.state.groups if other not in party.groups]
-        parties, contention = [party], max(expected) - 1 if others else 0.0
+        expected = (1.0, 1.0)
+        if own.moves_data:
+            expected = memory.mean_slowdowns(own.window.first.load, own.window.last.load)
+        others = [other for other in group.state.groups if other not in own.groups]
+        skipping, contention = [own], max(expected) - 1 if others else 0.0
         # Their bursts decide each other's pace, which one period cannot stand in for, nor a mean load if heavy.
-        if contention > _LOAD_TOLERANCE and window.periods < 2:
+        if contention > _LOAD_TOLERANCE and own.window.periods < 2:
             return False
         if contention > _HEAVY_CONTENTION:
-            while others:
-                found = [] if others[0].port.thaws_at > group.env.now else [loop._party() for loop in others[0].loops]
-                best = max(filter(None, found), key=lambda p: p.spans() * p.cycles, default=None)
-                if best is None or best.members[0][1].periods < 2:
-                    return False
-                parties.append(best)
-                others = [other for other in others if other not in best.groups]
-            # Groups that leave DRAM idle between bursts gain or lose by their phases, which only simulating tells.
-            if expected[1] > 1 + _HEAVY_CONTENTION and any(p.bursty for p in parties):
+            rivals = _steady_loops_of(others)
+            if rivals is None:
                 return False
-            contention = 0.0
+            skipping, contention = [own, *rivals], 0.0
+            # Groups that leave DRAM idle between bursts gain or lose by their phases, which only simulating tells.
+            if expected[1] > 1 + _HEAVY_CONTENTION and any(loops.bursty for loops in skipping):
+                return False
         skipped = False
-        while all(p.under_way for p in parties):
-            horizon = min(p.spans() * p.cycles for p in parties)
-            if len(parties) > 1:  # their pace may drift as their bursts move against each other
-                horizon = min(horizon, max(_JOINT_SHARE * (group.clock + group.skipped), *(p.cycles for p in parties)))
-            if contention:  # the others may finish meanwhile
-                horizon = min(horizon, max(party.cycles, _BLIND_SHARE * (group.clock + group.skipped) / contention))
-            spans = [min(p.spans(), round(horizon / p.cycles)) for p in parties]
-            if not all(spans):
-                break
-            before, thaws = memory.load_integrals(), [p.skip(count) for p, count in zip(parties, spans)]
+        while all(loops.under_way for loops in skipping) and all(spans := self._safe_spans(skipping, contention)):
+            before, thaws = memory.load_integrals(), [loops.skip(count) for loops, count in zip(skipping, spans)]
             skipped = True
             yield thaws[0]
-            found_now = memory.mean_slowdowns(before, memory.load_integrals())
-            if len(parties) > 1 or (
-                party.moves_data and max(abs(a / b - 1) for a, b in zip(found_now, expected)) > _LOAD_TOLERANCE
-            ):
+            found = memory.mean_slowdowns(before, memory.load_integrals())
+            load_changed = own.moves_data and max(abs(a / b - 1) for a, b in zip(found, expected)) > _LOAD_TOLERANCE
+            if load_changed or len(skipping) > 1:
                 break
         return skipped
+
+    def _safe_spans(self, skipping: list[_LinkedLoops], contention: float) -> list[int]:
+        """Return how many spans each may skip now. This loop's own come first."""
+        elapsed = self.group.clock + self.group.skipped
+        horizon = min(loops.spans() * loops.cycles for loops in skipping)
+        if len(skipping) > 1:  # their pace may drift as their bursts move against each other
+            horizon = min(horizon, max(_JOINT_SHARE * elapsed, *(loops.cycles for loops in skipping)))
+        if contention:  # the others may finish meanwhile
+            horizon = min(horizon, max(skipping[0].cycles, _BLIND_SHARE * elapsed / contention))
+        return [min(loops.spans(), round(horizon / loops.cycles)) for loops in skipping]
 
     def _window(self) -> _Window | None:
         """Return the latest window of complete periods, if the loop is steady over it."""
@@ -272,12 +266,10 @@ class SteadyLoop:
             pipe.rows[b - 1][END] - pipe.rows[a - 1][END] + skipped for pipe, a, b in ends
         ]
 
-    def _alike(self, window: _Window) -> int:
+    def similar_windows(self, window: _Window) -> int:
         """Return how many of the coming windows ask as much of memory as `window` did."""
-        count, transfers = (
-            min(self.left, _LOOK_AHEAD * self.behind) // window.periods,
-            self.body.transfers * window.periods,
-        )
+        count = min(self.left, _LOOK_AHEAD * self.behind) // window.periods
+        transfers = self.body.transfers * window.periods
         if not transfers or not count:
             return count
         demands, cores = self.group.demands, self.group.crossbar.cores_of_kind[self.group.stand_in.kind]
@@ -291,7 +283,7 @@ class SteadyLoop:
         fitting = np.flatnonzero(np.abs(np.cumsum(excess)) <= _DRIFT_TOLERANCE * np.arange(1, len(excess) + 1))
         return int(fitting[-1]) + 1 if len(fitting) else 0
 
-    def _load(self, window: _Window) -> Load:
+    def mean_load(self, window: _Window) -> Load:
         group, total = self.group, np.zeros(3)
         numbers, durations, shares = [], [], []
         for row in group.rows[window.first.row : window.last.row] if self.body.transfers else ():
@@ -312,10 +304,10 @@ class SteadyLoop:
         )
         return Load(*(total / window.cycles).tolist())
 
-    def _party(self) -> "_Party | None":
+    def linked_loops(self) -> _LinkedLoops | None:
         """Return this loop with those that answer its cross-core flags, if all are steady."""
         flags = self.body.cross_core
-        mine = None if self.owed else self._window()
+        mine = None if self.unrecorded else self._window()
         if not mine or any(kind == SIGNAL and flag.mode != CUBE_AND_VECTORS for kind, flag in flags):
             return None
         found = [(self, mine, Fraction(1))]
@@ -327,7 +319,7 @@ class SteadyLoop:
                     return None
                 found.append(match)
         span = math.lcm(*(ratio.denominator for _, _, ratio in found))
-        return _Party([(loop, window, int(ratio * span)) for loop, window, ratio in found])
+        return _LinkedLoops([(loop, window, int(ratio * span)) for loop, window, ratio in found])
 
     def _match(self, mine: _Window, other: "SteadyLoop") -> tuple["SteadyLoop", _Window, Fraction] | None:
         """Pair this loop with one that answers its flags at the same pace."""
@@ -338,8 +330,22 @@ class SteadyLoop:
         ratios = (
             {Fraction(count, given[key]) for key, count in asked.items()} if asked.keys() == given.keys() else set()
         )
-        window = len(ratios) == 1 and Fraction(1, 4) <= min(ratios) <= 4 and not other.owed and other._window()
+        window = len(ratios) == 1 and Fraction(1, 4) <= min(ratios) <= 4 and not other.unrecorded and other._window()
         if not window:
             return None
         ratio = ratios.pop() * mine.periods / window.periods
         return (other, window, ratio) if abs(window.cycles * ratio / mine.cycles - 1) < _DRIFT_TOLERANCE else None
+
+
+def _steady_loops_of(groups: list["CoreGroup"]) -> list[_LinkedLoops] | None:
+    """Return loops by which all these groups can skip, or None if one of them has none."""
+    chosen = []
+    while groups:
+        group = groups[0]
+        found = [] if group.port.thaws_at > group.env.now else [loop.linked_loops() for loop in group.loops]
+        best = max(filter(None, found), key=lambda loops: loops.spans() * loops.cycles, default=None)
+        if best is None or best.window.periods < 2:
+            return None
+        chosen.append(best)
+        groups = [other for other in groups if other not in best.groups]
+    return chosen
