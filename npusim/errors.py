@@ -5,7 +5,7 @@ import linecache
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 Kind = Literal[
     "race",
@@ -25,10 +25,20 @@ class InputError(ValueError):
 
 
 class Line(NamedTuple):
-    """A line of the user's source."""
+    """A line of the user's source, and the line that called its function if that is the user's too."""
 
     file: str
     number: int
+    caller: "Line | None" = None
+
+    @property
+    def callers(self) -> list["Line"]:
+        """From the nearest outwards."""
+        return [self.caller, *self.caller.callers] if self.caller else []
+
+    @property
+    def with_callers(self) -> str:
+        return " <- ".join(map(str, [self, *self.callers]))
 
     @property
     def text(self) -> str:
@@ -50,8 +60,11 @@ class Finding:
     severity: Literal["error", "warning"] = "error"
 
     def __str__(self) -> str:
-        places = "".join(f"\n  {line}: {line.text}" for line in self.lines)
-        return f"{self.severity} [{self.kind}]: {self.message}{places}"
+        text = [f"{self.severity} [{self.kind}]: {self.message}"]
+        for line in self.lines:
+            text.append(f"  {line}: {line.text}")
+            text += [f"    called from {caller}: {caller.text}" for caller in line.callers]
+        return "\n".join(text)
 
 
 class KernelError(Exception):
@@ -61,7 +74,7 @@ class KernelError(Exception):
         self.findings = list(findings)
         super().__init__("\n".join(map(str, self.findings)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["KernelError"], tuple[list[Finding]]]:
         return KernelError, (self.findings,)
 
 

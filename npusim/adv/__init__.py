@@ -1,7 +1,6 @@
 """Ascend C's high-level API, in the spelling of pyasc. Kernels reach it as asc.adv."""
 
 # ruff: noqa: F401
-from typing import Any
 
 from npusim.adv.maths import *  # noqa: F403
 from npusim.adv.matmul import Matmul, register_matmul
@@ -17,7 +16,7 @@ _NOT_SIMULATED = frozenset(
 )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _NOT_SIMULATED:
         raise AttributeError("asc.adv: " + unknown_name("name", name, [n for n in globals() if n[0] != "_"]))
     return Unsupported(f"adv.{name}")

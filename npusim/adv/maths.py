@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from npusim import asc
 from npusim.adv.norms import RmsNormTiling, SoftmaxTiling, rmsnorm, softmax
 from npusim.adv.scratch import claim
-from npusim.asc.tensors import operand
 from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.isa.context import need_same_dtype
@@ -30,7 +29,7 @@ class QuantConfig(NamedTuple):
 
 
 def _check(name: str, tensors: Sequence[Any], dtypes: Sequence[str]) -> None:
-    need_same_dtype(f"adv.{name}", *map(operand, tensors))
+    need_same_dtype(f"adv.{name}", *tensors)
     if tensors[0].dtype.name not in dtypes:
         raise Fault("unsupported", f"adv.{name} takes {', '.join(dtypes)}, not {tensors[0].dtype}")
 

@@ -1,29 +1,36 @@
 """pyasc's Matmul object, on the library's block template."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from npusim import asc
-from npusim.adv import requests, server
+from npusim.adv import requests
 from npusim.adv.requests import Request, Share
 from npusim.adv.tiling import MatmulConfig, MatmulType, TCubeTiling, block_shape, constant
 from npusim.asc.unsupported import Unsupported
 from npusim.errors import Fault, unknown_name
 from npusim.ir.builder import current
 from npusim.ir.values import Value
-from npusim.isa import scalar
 from npusim.isa.op import Pipe, round_up
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.rows import UbDrain, has, read_rows
 from npusim.ops.stages import global_tensor
 
-_INIT_CYCLES = 700  # to lay out the buffers; assumed
 _SLOT_BYTES = 2**17  # each vector core has two in the workspace, for results on their way to UB
 _NOT_SIMULATED = """
     iterate_batch wait_iterate_batch get_batch_tensor_c iterate_n_batch set_batch_num set_self_define_data
     set_sparse_index set_user_def_info get_offset_c async_get_tensor_c wait_get_tensor_c
 """.split()  # noqa: SIM905
+
+
+def _send(pipe: Pipe) -> None:
+    """Signal the other side once `pipe` has done its work."""
+    current().call("matmul_message", current().place["sub_block"], pipe)
+
+
+def _receive() -> None:
+    current().call("matmul_wait", current().place["sub_block"])
 
 
 class _Setting:
@@ -42,9 +49,7 @@ class _Setting:
         """Stage `then` for each value that is possible so far."""
         value, possible = self._variable.load(), sorted(self.possible)
         if sum([value == choice for choice in possible]) == 0:
-            current().call(
-                scalar.fail, "in a loop, set a Matmul's transposes, bias and scales above the call that runs it"
-            )
+            current().call("fail", "in a loop, set a Matmul's transposes, bias and scales above the call that runs it")
         for choice in possible:
             if len(possible) == 1 or value == choice:
                 then(choice)
@@ -86,7 +91,7 @@ class Matmul:
             raise Fault("unsupported", "a Matmul with a policy or a batch layout is not simulated")
         builder = current()
         self._types, self._config = (a, b, c), matmul_config or MatmulConfig()
-        self._mixed = not builder.chip.coupled and not builder.notes["options"].matmul_cube_only
+        self._mixed = not builder.chip.coupled and not builder.cube_only
         self._a, self._b = _Pointer("set_tensor_a", a.dtype), _Pointer("set_tensor_b", b.dtype)
         self._bias, self._words = _Pointer("set_bias", (bias or c).dtype), _Pointer("set_quant_vector", asc.uint64)
         self._flip_a, self._flip_b, self._biased = _Setting(), _Setting(), _Setting(default=0)
@@ -109,7 +114,7 @@ class Matmul:
         self.set_single_shape(tiling.single_core_m, tiling.single_core_n, tiling.single_core_k)
         if not has("fixpipe"):
             self._known["drain"] = UbDrain(self._known["pipe"], constant(tiling, "base_n"), self._types[2].dtype, None)
-        self._on_cube(lambda: asc.scalar_work(_INIT_CYCLES))
+        self._on_cube(lambda: asc.scalar_work(current().chip.matmul_api.init_cycles))
 
     def set_tensor_a(self, tensor: Any, transpose: Any = False) -> None:
         self._set_operand(self._a, self._flip_a, self._types[0], tensor, transpose)
@@ -187,7 +192,7 @@ class Matmul:
     def wait_iterate_all(self, keep: Any = 0) -> None:
         if self._mixed:
             for _ in range(keep, self._pending[0]):
-                server.receive()
+                _receive()
             self._pending[0] = keep
 
     def end(self) -> None:
@@ -258,11 +263,12 @@ class Matmul:
     def _ask(self, count: Any = 1) -> None:
         if self._mixed:
             for _ in range(count):
-                server.send(Pipe.MTE3)
+                _send(Pipe.MTE3)
             self._pending[0] += count
 
     def _on_cube(self, work: Callable[[], None]) -> None:
-        server.serve(work) if self._mixed else work()
+        with current().on_cube() if self._mixed else nullcontext():
+            work()
 
     def _compute(self, share: Share, tiles: tuple[Any, Any], out: Matrix, placed: bool, atomic: Any) -> None:
         def variant(flip_a: int, flip_b: int, biased: int, scaled: int) -> None:
@@ -283,10 +289,10 @@ class Matmul:
 
         def work() -> None:
             if self._mixed:
-                server.receive()
+                _receive()
             choose([self._flip_a, self._flip_b, self._biased, self._scaled])
             if self._mixed:
-                server.send(Pipe.FIX)
+                _send(Pipe.FIX)
 
         self._a.get(), self._b.get()
         self._on_cube(work)

@@ -8,7 +8,6 @@ from npusim.adv.scratch import claim
 from npusim.asc import Field, Struct, float32, int32
 from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.isa import scalar
 from npusim.ops.vector.instructions import MAX_REPEATS, Rows, along, in_repeats
 from npusim.ops.vector.tiling import MAX_ROWS
 
@@ -125,9 +124,9 @@ def _check(name: str, dst: Any, src: Any) -> None:
 @asc.jit
 def _check_rows(name: str, fields: str, src: Any, height: Any, pitch: Any) -> None:
     if height <= 0 or pitch <= 0:
-        current().call(scalar.fail, f"adv.{name} has no shape to work on; set {fields}")
+        current().call("fail", f"adv.{name} has no shape to work on; set {fields}")
     if pitch % src.dtype.per_block != 0:
-        current().call(scalar.fail, f"adv.{name} needs rows that are whole 32-byte blocks", "alignment")
+        current().call("fail", f"adv.{name} needs rows that are whole 32-byte blocks", "alignment")
 
 
 @asc.jit

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from npusim import asc
-from npusim.asc.tensors import memory_of
+from npusim.ir.builder import current
 from npusim.isa.op import FRACTAL_BYTES, round_up
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix
 from npusim.ops.matmul.shapes import MAX_STAGES
@@ -59,7 +59,7 @@ class _Overlay:
         self._tops: Counter[Any] = Counter()
 
     def __call__(self, position: asc.TPosition, elements: int, dtype: asc.DataType) -> asc.LocalTensor:
-        memory = memory_of(position)
+        memory = current().memory_at(position)
         tensor = asc.LocalTensor(dtype, position, self._tops[memory], elements)
         self._tops[memory] += round_up(dtype.bytes(elements), FRACTAL_BYTES)
         return tensor

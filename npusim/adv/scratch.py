@@ -3,14 +3,7 @@
 from typing import Any
 
 from npusim.ir.builder import current
-from npusim.isa.context import Context
-from npusim.isa.dtypes import int32
-from npusim.isa.op import BLOCK_BYTES, Memory
-from npusim.ops.vector.routine import check_room
-
-
-def _pipe_top(ctx: Context) -> tuple[int]:
-    return (dict(ctx.state.tops).get(Memory.UB, 0),)
+from npusim.isa.op import BLOCK_BYTES
 
 
 def claim(temp_buffer: Any, fixed_bytes: Any, unit_bytes: Any, units: Any) -> tuple[Any, Any]:
@@ -19,11 +12,11 @@ def claim(temp_buffer: Any, fixed_bytes: Any, unit_bytes: Any, units: Any) -> tu
     The room is the caller's buffer if that holds a unit, and else the top of what TPipe has left free.
     """
     builder = current()
-    (first,) = builder.call(_pipe_top, results=(int32,))
-    end = builder.notes.get("automatic_top", builder.chip.buffer_bytes(Memory.UB))
+    first: int = builder.call("free_ub_start")[0]
+    end = builder.free_ub_end
     if temp_buffer is not None:
         enough = temp_buffer.end - temp_buffer.address >= fixed_bytes + unit_bytes
         first, end = builder.choose(enough, temp_buffer.address, first), builder.choose(enough, temp_buffer.end, end)
-    builder.call(check_room, end - first, fixed_bytes + unit_bytes)
+    builder.call("check_scratch", end - first, fixed_bytes + unit_bytes)
     fitting = builder.binary("min", (end - first - fixed_bytes) // unit_bytes, builder.binary("max", units, 1))
     return (end - fixed_bytes - fitting * unit_bytes) // BLOCK_BYTES * BLOCK_BYTES, fitting

@@ -4,29 +4,33 @@ import dataclasses
 import functools
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Concatenate, NamedTuple, TypeVar, overload
 
 import numpy as np
 
-from npusim.asc.language import ConstExpr, Field, Struct
+from npusim.asc.language import Field, Struct
 from npusim.asc.tensors import GlobalAddress
 from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip
-from npusim.ir.builder import Builder, building
-from npusim.ir.statements import Program
+from npusim.ir.builder import Builder
+from npusim.ir.program import Program
 from npusim.isa import dtypes
 from npusim.isa.dtypes import DataType, float16, float32, float64, int32
 from npusim.result.run import Run
-from npusim.runtime.arrays import is_array, to_argument
+from npusim.runtime.arrays import Argument, is_array, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 from npusim.runtime.placement import KernelType
 from npusim.runtime.scalars import scalar_argument
-from npusim.staging.records import Restage
+from npusim.staging.kernel import maybe_staging, stage, staging
+from npusim.staging.language import ConstExpr
 from npusim.staging.source import Source
 from npusim.staging.stager import Stager
+
+if TYPE_CHECKING:
+    from npusim.runtime.streams import Stream
 
 # pyasc's options that steer only its compiler.
 _COMPILER_OPTIONS = (
@@ -45,6 +49,9 @@ _SCALAR_TYPES = {"int": int, "float": float, "half": float16, "float_": float32,
 }
 
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+
 class Options(NamedTuple):
     kernel_type: KernelType | None = None
     auto_sync: bool = True
@@ -60,54 +67,58 @@ class _Pointer:
 @dataclasses.dataclass(frozen=True)
 class _Scalar:
     dtype: DataType
-    known: Any = None  # its value, where the program is specialised on it
+    known: float | None = None  # its value, where the program is specialised on it
 
 
 class _Structure(NamedTuple):
     cls: type[Struct]
-    fields: tuple[tuple[str, Any], ...]
+    fields: tuple[tuple[str, object], ...]
 
 
 class _Constant(NamedTuple):
     text: str  # tells 1 from 1.0 and True, which are equal as keys
-    value: Any
+    value: object
+
+
+class _Staged(NamedTuple):
+    program: Program
+    outer_reads: list[tuple[Callable[[], object], object]]  # the globals on which it rests
 
 
 class Kernel:
     """A jit function. Launch it as kernel[blocks](...), or call it from another one."""
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., object], options: Options) -> None:
         if not isinstance(function, types.FunctionType) or function.__name__ == "<lambda>":
             raise InputError(f"asc.jit marks a function or a method made by def, not {function!r}")
         functools.update_wrapper(self, function)
         self.name, self.options = function.__name__, options
         self.source, self._signature = Source(function), inspect.signature(function)
-        self._programs: dict[Any, tuple[Program, list[Any], bool]] = {}
+        self._programs: dict[Hashable, _Staged] = {}
 
-    def __get__(self, owner: Any, _: Any = None) -> Any:
+    def __get__(self, owner: object, _: type | None = None) -> Callable[..., object]:
         return self if owner is None else types.MethodType(self, owner)
 
-    def __getstate__(self) -> Any:
+    def __getstate__(self) -> tuple[types.FunctionType, list[str], Options]:
         return self.source.function, self.source.lines, self.options
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: tuple[types.FunctionType, list[str], Options]) -> None:
         function, lines, options = state
-        Kernel.__init__(self, function, options)
+        type(self).__init__(self, function, options)
         self.source.adopt(lines)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        builder = building()
+    def __call__(self, *arguments: object, **keywords: object) -> object:
+        builder = maybe_staging()
         if builder is None:
             raise InputError(f"launch the kernel with a block count, as {self.name}[8](...)")
         return Stager(builder, self.source, self._bind(arguments, keywords)).run()
 
-    def __getitem__(self, where: Any) -> Callable[..., Run]:
-        blocks: Any
+    def __getitem__(self, where: "int | tuple[int, Stream | None]") -> Callable[..., Run]:
         blocks, stream, *surplus = (*where, None) if isinstance(where, tuple) and where else (where, None)
         if len(surplus) > 1:
             raise InputError(f"launch the kernel as {self.name}[blocks](...) or {self.name}[blocks, stream](...)")
 
-        def launch(*arguments: Any, **keywords: Any) -> Run:
+        def launch(*arguments: object, **keywords: object) -> Run:
             try:
                 return Device.current().launch(self.prepare(blocks, arguments, keywords), stream)
             except KernelError as error:  # its findings say where; the simulator's frames would only bury them
@@ -115,7 +126,7 @@ class Kernel:
 
         return launch
 
-    def prepare(self, blocks: int, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Launch:
+    def prepare(self, blocks: int, arguments: tuple[object, ...], keywords: dict[str, object]) -> Launch:
         """Stage the kernel for these arguments on the current device, without running it."""
         given = {
             name: keywords.pop(name)
@@ -123,25 +134,24 @@ class Kernel:
             if name not in self._signature.parameters and name in (*Options._fields, *_COMPILER_OPTIONS)
         }
         options = _options(self.options, given)
-        arrays: list[Any] = []
-        scalars: list[Any] = []
+        arrays: list[Argument] = []
+        scalars: list[float] = []
         try:
             bound = self._bind(arguments, keywords)
         except TypeError as error:
             raise InputError(f"{self.name}: {error}") from None
         kinds = tuple((name, self._classify(name, value, arrays, scalars)) for name, value in bound.items())
-        program, inserts_sync = self._program(kinds, Device.current().chip, options)
+        program = self._program(kinds, Device.current().chip, options)
         kernel_type = KernelType.MIX_AIC_1_0 if options.matmul_cube_only else options.kernel_type
-        return Launch(
-            program, blocks, arrays, scalars, kernel_type, options.auto_sync, options.insert_sync or inserts_sync
-        )
+        insert_sync = options.insert_sync or program.automatic_ub_bytes > 0
+        return Launch(program, blocks, arrays, scalars, kernel_type, options.auto_sync, insert_sync)
 
-    def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    def _bind(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> dict[str, object]:
         bound = self._signature.bind(*arguments, **keywords)
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def _classify(self, name: str, value: Any, arrays: list[Any], scalars: list[Any]) -> Any:
+    def _classify(self, name: str, value: object, arrays: list[Argument], scalars: list[float]) -> object:
         """Return what the program needs to know of an argument, and collect what the launch needs."""
         annotation = self._signature.parameters[name].annotation
         if isinstance(annotation, str):
@@ -172,48 +182,42 @@ class Kernel:
             )
         return _Constant(repr(value), value)
 
-    def _program(self, kinds: tuple[tuple[str, Any], ...], chip: Chip, options: Options) -> tuple[Program, bool]:
+    def _program(self, kinds: tuple[tuple[str, object], ...], chip: Chip, options: Options) -> Program:
         reusable = all(_is_immutable(kind.value) for _, kind in kinds if isinstance(kind, _Constant))
         key = (kinds, options, chip.cores, chip.buffers, chip.features) if reusable else None
-        if key in self._programs:
-            program, inputs, inserts_sync = self._programs[key]
-            if all(read() is value for read, value in inputs):
-                return program, inserts_sync
-        lessons: dict[Any, Any] = {}
-        while True:
-            builder = Builder(self.name, chip, Line(self.source.file, self.source.first_line))
-            builder.notes.update(lessons=lessons, inputs=[], options=options)
-            try:
-                with builder.kernel():
-                    arguments = {name: _declare(builder, kind) for name, kind in kinds}
-                    if Stager(builder, self.source, arguments).run() is not None:
-                        raise Fault("unsupported", "a kernel cannot return a value; write it to an array")
-                break
-            except Restage:
-                continue
-            except Fault as fault:
-                raise KernelError([fault.at(builder.line)]) from None
-        program, inputs, inserts_sync = builder.finish(), builder.notes["inputs"], "automatic_top" in builder.notes
-        for rewrite in builder.notes.get("rewrites", ()):
-            program = rewrite(program)
+        if (staged := self._programs.get(key)) and all(read() is value for read, value in staged.outer_reads):
+            return staged.program
+        staged = self._stage(kinds, chip, options)
         # A program that rests on something mutable is staged again for each launch.
-        if reusable and all(_is_immutable(value) for _, value in inputs):
+        if reusable and all(_is_immutable(value) for _, value in staged.outer_reads):
             if len(self._programs) >= _MAX_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
-            self._programs[key] = (program, inputs, inserts_sync)
-        return program, inserts_sync
+            self._programs[key] = staged
+        return staged.program
+
+    def _stage(self, kinds: tuple[tuple[str, object], ...], chip: Chip, options: Options) -> _Staged:
+        attempts = []
+
+        def body() -> None:
+            builder = staging()
+            attempts.append(builder.outer_reads)
+            if Stager(builder, self.source, {name: _declare(builder, kind) for name, kind in kinds}).run() is not None:
+                raise Fault("unsupported", "a kernel cannot return a value; write it to an array")
+
+        line = Line(self.source.file, self.source.first_line)
+        return _Staged(stage(self.name, chip, line, body, options.matmul_cube_only), attempts[-1])
 
 
-def _scalar(where: str, value: Any, dtype: DataType, scalars: list[Any]) -> _Scalar:
+def _scalar(where: str, value: object, dtype: DataType, scalars: list[float]) -> _Scalar:
     scalars.append(scalar_argument(where, value, dtype))
     return _Scalar(dtype)
 
 
-def _structure(where: str, value: Struct, scalars: list[Any]) -> _Structure:
+def _structure(where: str, value: Struct, scalars: list[float]) -> _Structure:
     fields = []
     for name, field in value._fields.items():
         part, place = getattr(value, name), f"{where}.{name}"
-        kind: Any
+        kind: object
         if isinstance(field, Field):
             kind = _Scalar(_scalar(place, part, field.dtype, scalars).dtype, scalars[-1] if field.specialises else None)
         else:
@@ -222,19 +226,19 @@ def _structure(where: str, value: Struct, scalars: list[Any]) -> _Structure:
     return _Structure(type(value), tuple(fields))
 
 
-def _declare(builder: Builder, kind: Any) -> Any:
+def _declare(builder: Builder, kind: object) -> object:
     if isinstance(kind, _Pointer):
         return GlobalAddress(builder.array(), 0, kind.dtype)
     if isinstance(kind, _Scalar):
         value = builder.parameter(kind.dtype)
-        vars(value)["known"] = kind.known
+        value.known = kind.known
         return value
     if isinstance(kind, _Structure):
         return kind.cls(**{name: _declare(builder, part) for name, part in kind.fields})
-    return kind.value
+    return kind.value if isinstance(kind, _Constant) else kind
 
 
-def _is_immutable(value: Any) -> bool:
+def _is_immutable(value: object) -> bool:
     if isinstance(value, tuple | frozenset):
         return all(map(_is_immutable, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -245,15 +249,22 @@ def _is_immutable(value: Any) -> bool:
     return isinstance(value, plain)
 
 
-def _options(base: Options, given: dict[str, Any]) -> Options:
+def _options(base: Options, given: dict[str, object]) -> Options:
     for name in given.keys() - {*Options._fields, *_COMPILER_OPTIONS}:
         raise InputError(unknown_name("jit option", name, (*Options._fields, *_COMPILER_OPTIONS)))
     if not isinstance(given.get("kernel_type"), KernelType | None):
         raise InputError(f"kernel_type must be an asc.KernelType, such as AIV_ONLY, not {given['kernel_type']!r}")
-    return base._replace(**{name: value for name, value in given.items() if name in Options._fields})
+    return base._replace(**{name: value for name, value in given.items() if name in Options._fields})  # type: ignore[arg-type]
 
 
-def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+# To the type checker, only a function that takes an array first can be launched. Any other stays as it is.
+@overload
+def jit(function: Callable[Concatenate[GlobalAddress, ...], None]) -> Kernel: ...
+@overload
+def jit(function: _Function) -> _Function: ...
+@overload
+def jit(function: None = None, **options: object) -> Callable[[Callable[..., None]], Kernel]: ...
+def jit(function: Callable[..., object] | None = None, **options: object) -> object:
     """Mark a kernel, or a function that kernels call. Use it bare, or with options such as auto_sync=False."""
     chosen = _options(Options(), options)
     return Kernel(function, chosen) if function else lambda decorated: Kernel(decorated, chosen)

@@ -1,7 +1,7 @@
 """The names of pyasc that npusim does not simulate. Using one is an error, never a silent no-op."""
 
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from npusim.errors import Fault, KernelError, unknown_name
 from npusim.ir.builder import building
@@ -30,7 +30,7 @@ class Unsupported:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+    def __call__(self, *_: object, **__: object) -> NoReturn:
         fault = Fault("unsupported", f"asc.{self._name} is part of pyasc, but npusim does not simulate it")
         raise fault if building() else KernelError([fault.at()])
 

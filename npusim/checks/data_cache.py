@@ -9,8 +9,8 @@ import numpy as np
 
 from npusim.checks.listing import AccessSeries, Record
 from npusim.isa.op import Memory, Pipe
+from npusim.isa.traits import Trait
 
-FLUSH = "data_cache_clean_and_invalid"
 NEVER = 2**62
 
 
@@ -22,7 +22,7 @@ def _flushes(record: Record, series: AccessSeries, lines: np.ndarray) -> Iterato
     """Yield the positions of each flush of a trace, and which of some lines of the series' array it can reach."""
     listing, owner = record.listing(series.trace.body), record.arrays[series.access.base].owner
     for number, op in enumerate(listing.ops):
-        if op.name == FLUSH:
+        if Trait.FLUSHES in op.traits:
             given = [record.arrays[a].offset + byte for a, byte in op.flushed or () if record.arrays[a].owner == owner]
             reached = op.flushed is None or np.isin(lines, np.array(given) // record.cache_line_bytes)
             yield np.flatnonzero(listing.numbers == number), reached
@@ -47,7 +47,7 @@ def line_filled(record: Record, series: AccessSeries) -> np.ndarray:
         if record.arrays[other.access.base].owner == owner
     ]
     positions, lines = np.concatenate([m.positions for m in sharing]), np.vstack([_lines(record, m) for m in sharing])
-    block_ends = record.listing(series.trace.body).where(lambda op: op.name == "block_end")
+    block_ends = record.listing(series.trace.body).where(lambda op: Trait.ENDS_BLOCK in op.traits)
     emptied = [(block_ends, True), *_flushes(record, series, lines)]
     flushes_before = sum(np.searchsorted(flushes, positions)[:, None] * reached for flushes, reached in emptied)
     # Accesses of one core to one line, with no flush between, find it in the cache from the first of them.

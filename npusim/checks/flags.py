@@ -12,6 +12,7 @@ from npusim.errors import Finding
 from npusim.isa.autosync import AUTO_EVENT_ID
 from npusim.isa.op import SET, WAIT, CrossCoreFlag, Flag, Op
 from npusim.isa.sync import Core
+from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch
 
 COUNTER_LIMIT = 15
@@ -52,7 +53,11 @@ def _set_twice(first: Op, second: Op) -> Finding:
 
 
 def _left_set(op: Op) -> Finding:
-    advice = "deque every tensor that you enque" if op.name == "enque" else "add the wait_flag, or drop the set"
+    advice = (
+        "deque every tensor that you enque"
+        if Trait.PASSES_BUFFER in op.traits
+        else "add the wait_flag, or drop the set"
+    )
     message = f"{op.flag} is still set when the kernel ends, and would release a wait of the next kernel; {advice}"
     return Finding("flag", message, (op.line,))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from npusim.checks import flags, races
-from npusim.checks.data_cache import FLUSH, whole_lines_written
+from npusim.checks.data_cache import whole_lines_written
 from npusim.checks.listing import Record
 from npusim.checks.order import HappensBefore, Stuck
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
@@ -25,6 +25,8 @@ _SHARED_LINE = (
     "set_value writes back a whole line of the data cache, which can undo another core's values in it; give each "
     "core lines of its own, or copy the values out from UB"
 )
+
+_FLUSH = "data_cache_clean_and_invalid"
 
 
 def find_hazards(
@@ -127,9 +129,9 @@ def _remedy(first: RacingAccess, second: RacingAccess) -> str:
     source, target = first.op.pipe, second.op.pipe
     if first.unflushed:
         then = ", then synchronise the cores" if first.core != second.core else ""
-        return f"A scalar write stays in its core's data cache until a flush of its line; call {FLUSH} after it{then}"
+        return f"A scalar write stays in its core's data cache until a flush of its line; call {_FLUSH} after it{then}"
     if second.stale:
-        return f"Its core's data cache holds their line from an earlier access; call {FLUSH} just before it"
+        return f"Its core's data cache holds their line from an earlier access; call {_FLUSH} just before it"
     if first.core != second.core:
         options = "Give each core its own bytes" + (
             ", use atomics" if first.access.write == second.access.write else ""

@@ -136,7 +136,7 @@ class HappensBefore:
         self._first_rows = np.cumsum([0, *(rows[listing] for listing in self._listings.values())])
         self._known = np.zeros((self._first_rows[-1], len(self.cores), ISSUE + 1), np.int32)
         self._epochs = np.zeros(len(self._known), np.int64)
-        semaphores = Semaphores(self.cores)
+        semaphores = Semaphores[tuple[Core, int, int]](self.cores)
         carried: dict[int, tuple[np.ndarray, int]] = {}
         running = [
             self._run_flags(core, steps[listing], semaphores, carried) for core, listing in self._listings.items()
@@ -167,7 +167,11 @@ class HappensBefore:
         self._first_rows, self._epochs = np.zeros(len(self.cores), np.int64), np.arange(len(self._known))
 
     def _run_flags(
-        self, core: Core, steps: list[int], semaphores: Semaphores, carried: dict[int, tuple[np.ndarray, int]]
+        self,
+        core: Core,
+        steps: list[int],
+        semaphores: Semaphores[tuple[Core, int, int]],
+        carried: dict[int, tuple[np.ndarray, int]],
     ) -> Iterator[bool]:
         """Run one core's cross-core flags. Whenever it must wait, yield whether it has moved since the last time."""
         assert self._known is not None

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from npusim.checks.listing import Record
 from npusim.errors import Finding, Line
 from npusim.isa.op import BLOCK_BYTES, round_up
+from npusim.isa.traits import Trait
 
 
 def find_packed_rows(record: Record) -> list[Finding]:
@@ -21,7 +22,7 @@ def _packed_rows(record: Record) -> Iterator[Finding]:
     for body in record.bodies:
         spaced = {}
         for op in body.counts:
-            if op.name == "data_copy_pad" and op.moving and op.moving.burst % BLOCK_BYTES and op.moving.bursts > 1:
+            if Trait.PADS in op.traits and op.moving and op.moving.burst % BLOCK_BYTES and op.moving.bursts > 1:
                 rows = op.accesses[0]
                 if op.size_bytes > round_up(op.moving.burst, BLOCK_BYTES):
                     spaced[rows.start, op.size_bytes, not rows.write] = op

@@ -10,26 +10,14 @@ import numpy as np
 
 from npusim.checks.listing import AccessSeries
 from npusim.hardware import Chip
-from npusim.isa.elementwise import ARITHMETIC
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Access, Memory, Op
 from npusim.isa.storage import GlobalMemory, Storage
+from npusim.isa.traits import Trait
 from npusim.trace.traces import Repeat, Stretch
 
 # Huge and positive in every type, so that it lives through ReLU, narrowing and saturation.
 UNDEFINED = 0x7B
-# These move the marks as they move data, given a pad value of 0 and a quantisation scale of 1.
-_MOVES = dict.fromkeys(
-    (
-        "data_copy_pad",
-        "load_data",
-        "load_data_3d",
-        "load_data_with_transpose",
-        "brcb",
-        "transpose",
-        "trans_data_to_5hd",
-    ),
-    0,
-) | dict.fromkeys(("data_copy", "fixpipe"), 0x3F800000)
+_UNIT_SCALE = 0x3F800000  # a quantisation word that changes nothing
 
 
 class _MayEscape(Exception):
@@ -60,7 +48,7 @@ def undefined_padding(chip: Chip, op: Op, target: Access) -> np.ndarray:
 
 
 def is_padding_copy(op: Op) -> bool:
-    return op.name == "data_copy_pad" and op.accesses[0].write and op.size_bytes < op.accesses[0].size_bytes
+    return Trait.PADS in op.traits and op.accesses[0].write and op.size_bytes < op.accesses[0].size_bytes
 
 
 def first_escape(chip: Chip, body: Stretch, scalars: Sequence[AccessSeries]) -> Op | None:
@@ -121,11 +109,17 @@ class _Proof:
         elif not any(map(np.count_nonzero, reads)) and not is_padding_copy(op):
             for view in writes:
                 view[...] = 0
-        elif op.name in _MOVES and op.execute and (op.name != "fixpipe" or len(reads) == 1):
-            op.execute(self.marks, 0, (_MOVES[op.name],))
-        elif op.name in ARITHMETIC and len(writes) == 1 and all(view.size == writes[0].size for view in reads):
+        elif op.execute and Trait.REARRANGES in op.traits:  # it moves the marks as it moves data, and pads with 0
+            op.execute(self.marks, 0, (0,))
+        elif op.execute and Trait.DRAINS in op.traits and len(reads) == 1:  # with no tensor of scales
+            op.execute(self.marks, 0, (_UNIT_SCALE,))
+        elif Trait.LANEWISE in op.traits and len(writes) == 1 and all(view.size == writes[0].size for view in reads):
             writes[0][...] = np.maximum.reduce([view.reshape(writes[0].shape) for view in reads])
-        elif op.name == "cast" and len(reads) == len(writes) == 1 and min(reads[0].size, writes[0].size) >= op.flops:
+        elif (
+            Trait.CONVERTS in op.traits
+            and len(reads) == len(writes) == 1
+            and min(reads[0].size, writes[0].size) >= op.flops
+        ):
             undefined = reads[0].ravel().view(f"u{reads[0].size // op.flops}") != 0
             writes[0][...] = undefined.repeat(writes[0].size // op.flops).reshape(writes[0].shape) * np.uint8(UNDEFINED)
         else:

@@ -19,10 +19,9 @@ from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Op
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import Core
+from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch, Trace
 
-_DATA_DEPENDENT = ("get_value", "gather", "gatherb", "gather_mask", "select", "scatter")
-_TESTS = ("get_value", "compare", "compare_scalar")
 _ADVICE = "Fill the buffer first, or work only on the elements that were copied in"
 
 
@@ -47,7 +46,7 @@ def _unproven(chip: Chip, record: Record) -> tuple[dict[Trace, list[Suspect]], l
     fills = [UNDEFINED]
     for trace in record.traces:
         # One core stands for all that run the same ops, unless their data has a say in what moves where.
-        data_dependent = any(op.name in _DATA_DEPENDENT for op in trace.body.counts)
+        data_dependent = any(Trait.DATA_DEPENDENT in op.traits for op in trace.body.counts)
         key = trace if len(trace.scalar_addresses) else trace.body
         if key in known and not data_dependent:
             continue
@@ -55,7 +54,7 @@ def _unproven(chip: Chip, record: Record) -> tuple[dict[Trace, list[Suspect]], l
             some = find_suspects(chip, record, trace)
             escape = first_escape(chip, trace.body, record.scalar_series(trace)) if some else None
             known[key] = some if escape else []
-            if escape and escape.name in _TESTS:  # they may ask for zero, or for a sign
+            if escape and Trait.TESTS_VALUES in escape.traits:  # they may ask for zero, or for a sign
                 fills = [UNDEFINED, 0, UNDEFINED | 0x80]
         if known[key]:
             suspects[trace] = known[key]
@@ -99,7 +98,7 @@ class _FillComparison:
                 ops = [self.record.listing(before.body).sequence, second.listing(trace.body).sequence]
                 parting = next(((a, b) for a, b in zip(*ops) if a is not b), None)
                 if parting:
-                    lines = tuple(op.line for op in parting if op.name != "scalar")
+                    lines = tuple(op.line for op in parting if Trait.BOOKKEEPING not in op.traits)
                     return _decides(self._suspects_of(before), before, "a branch, a loop or a size", lines)
             column = before.cores.index(core)
             for old, new in zip(self.record.series_of(before), second.series_of(trace)):
@@ -165,7 +164,7 @@ def _differences(one: GlobalMemory, other: GlobalMemory, writes: Sequence[Access
 def _clear_block_tails(marks: np.ndarray, writes: Sequence[AccessSeries]) -> np.ndarray:
     """data_copy moves whole blocks, so a result that ends within one has to take the rest of it along."""
     memory = _as_memory(marks, writes)
-    for series in (series for series in writes if series.op.name == "data_copy"):
+    for series in (series for series in writes if Trait.WHOLE_BLOCKS in series.op.traits):
         place = series.access, series.addresses.ravel()
         bursts = memory.read(*place)
         last = bursts[..., -BLOCK_BYTES:]
@@ -183,6 +182,6 @@ def _describe(suspect: Suspect) -> str:
 
 def _decides(suspects: Sequence[Suspect], trace: Trace, what: str, lines: Sequence[Line]) -> Finding:
     ops: list[Op] = list(trace.body.counts)
-    suspect = likeliest(suspects, ops, [op for op in ops if op.name in _DATA_DEPENDENT])
+    suspect = likeliest(suspects, ops, [op for op in ops if Trait.DATA_DEPENDENT in op.traits])
     message = f"{_describe(suspect)}, and they decide {what}. {_ADVICE}"
     return Finding("uninitialized", message, tuple(dict.fromkeys((suspect.op.line, *lines))))

@@ -8,8 +8,7 @@ from npusim.checks.listing import AccessSeries, Record
 from npusim.checks.overlaps import touches
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op
-
-_PLAIN_COPIES = ("data_copy", "data_copy_pad", "data_copy_nz2nd")
+from npusim.isa.traits import Trait
 
 
 class Writer(NamedTuple):
@@ -63,7 +62,7 @@ def last_write(record: Record, owner: int, byte: int) -> GlobalWrite | None:
 
 def _source_bytes(op: Op, source: Access, target: Access, offset: int) -> tuple[int, int]:
     """Return the range from which an op took the byte at `offset` of its target: one byte for a plain copy."""
-    if op.name not in _PLAIN_COPIES or source.size_bytes != target.size_bytes:
+    if Trait.COPIES not in op.traits or source.size_bytes != target.size_bytes:
         return source.start, source.start + source.span
     starts = target.burst_offsets
     burst = np.flatnonzero((starts <= offset) & (offset < starts + target.burst))[-1]
@@ -80,7 +79,7 @@ def writer_of(record: Record, write: GlobalWrite) -> Writer:
     def describe(op: Op, position: int, target: Access, offset: int, steps_left: int) -> Writer:
         writer = Writer(op.name, op.line, core)
         source = next((access for access in op.accesses if not access.write), None)
-        if source is None or not steps_left or not (op.moving or op.name in _PLAIN_COPIES):
+        if source is None or not steps_left or not (op.moving or Trait.COPIES in op.traits):
             return writer
         first, stop = _source_bytes(op, source, target, offset)
 

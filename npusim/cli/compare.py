@@ -27,7 +27,7 @@ def compare(
     """Set chips side by side, by default 910b3 and 310p3, and say what limits each."""
     found = comparing.compare(
         workload, chip or comparing.DEFAULT_CHIPS, hw=options.parse_assignments("--hw", hw), tune=tune,
-        timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,  # type: ignore[arg-type]
+        timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,
         params=options.parse_choices(set_, vary),
     )  # fmt: skip
     options.report(found, json, out)

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Protocol, TypeAlias
+from typing import Annotated, Literal, Protocol, TypeAlias
 
 import typer
 
@@ -22,7 +22,9 @@ Chip = Annotated[str, typer.Option("--chip", help="A chip's name, or a YAML file
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a workload parameter.")]
 Hw = Annotated[list[str] | None, typer.Option("--hw", metavar="KEY=VALUE", help="Change a key of the chip.")]
 TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Skip the numerics and the checks that need them.")]
-Cache = Annotated[str, typer.Option("--cache", metavar="cold|warm", help="The state in which a launch finds L2.")]
+Cache = Annotated[
+    Literal["cold", "warm"], typer.Option("--cache", metavar="cold|warm", help="The state in which a launch finds L2.")
+]
 OutDir = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Save the results in this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Chips = Annotated[

@@ -11,11 +11,13 @@ from npusim.cli import options
 from npusim.errors import KernelError
 from npusim.project.scripts import default_chip
 from npusim.result.run import Run
+from npusim.runtime.device import Device
 from npusim.views import summary
 from npusim.views.report import describe
 from npusim.workload.catalog import find_workload
 
 Explain = Annotated[bool, typer.Option("--explain", help="Say where the time goes, and what would make it shorter.")]
+DumpIr = Annotated[bool, typer.Option("--dump-ir", help="Print the IR of each kernel before it runs.")]
 Against = Annotated[
     Path | None, typer.Option("--against", metavar="RUN", help="Compare with a saved run, or with a folder from --out.")
 ]
@@ -30,6 +32,7 @@ def run(
     cache: options.Cache = "cold",
     explain: Explain = False,
     against: Against = None,
+    dump_ir: DumpIr = False,
     out: options.OutDir = None,
     json: options.Json = False,
 ) -> None:
@@ -37,10 +40,11 @@ def run(
     params, changes = options.parse_assignments("--set", set_), options.parse_assignments("--hw", hw)
     chip = chip or default_chip(workload)
     before = Run.load(against) if against else None
+    device = Device(chip, timing_only=timing_only, cache=cache, hw=changes, dump_ir=dump_ir)
     # What the kernel prints must not end up in the JSON.
     try:
         with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
-            result = find_workload(workload).run(chip, params, timing_only=timing_only, cache=cache, hw=changes)  # type: ignore[arg-type]
+            result = find_workload(workload).run_on(device, params)
     except KernelError as error:
         if json:
             options.print_json({"time_us": None, "findings": [summary.finding(found) for found in error.findings]})

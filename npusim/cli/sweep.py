@@ -51,7 +51,7 @@ def sweep(
             changes[key] = values
     try:
         table = sweeping.sweep(
-            found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,  # type: ignore[arg-type]
+            found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,
             cluster=cluster, params=params,
         )  # fmt: skip
     except sweeping.Interrupted as interruption:

@@ -23,7 +23,7 @@ def tune(
 ) -> None:
     """Find the quickest tiling, and run it with all checks. --set fixes a parameter; --vary replaces its choices."""
     found = tuning.tune(
-        workload, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,  # type: ignore[arg-type]
+        workload, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,
         trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary),
     )  # fmt: skip
     options.report(found, json, out)

@@ -13,6 +13,7 @@ from npusim.engine.steady import SteadyLoop
 from npusim.hardware import Chip
 from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
+from npusim.isa.traits import CORE_START
 from npusim.trace.traces import Repeat, Stretch
 
 
@@ -39,7 +40,7 @@ class Crossbar:
     """Carries cross-core flags between the groups of one kernel."""
 
     def __init__(self, stand_ins: Sequence[Core]) -> None:
-        self.semaphores = Semaphores(stand_ins)
+        self.semaphores = Semaphores[_Signal](stand_ins)
         self.waiters: dict[tuple[Core, int], simpy.Event] = {}
         self.teams: dict[int, list[CoreGroup]] = {}
         self.cores_of_kind: Counter[CoreKind] = Counter()
@@ -88,7 +89,7 @@ class CoreGroup:
 
     def _run(self, start_cycles: float) -> Process:
         kernel = next(reversed(self.body.counts)).line
-        yield from self.issue(Stretch((Op("core_start", Pipe.S, busy=start_cycles, line=kernel),)))
+        yield from self.issue(Stretch((Op(CORE_START, Pipe.S, busy=start_cycles, line=kernel),)))
         yield from self.issue(self.body)
         self.state.groups.remove(self)
         self.state.last_departure = self.env.now

@@ -1,38 +1,53 @@
-"""The one way to make a program. Front ends call it as they walk the user's source."""
+"""The one way to make a program. Front ends call it as they walk the user's source.
 
-from collections.abc import Callable, Iterator, Sequence
+A number here is a constant or a `Value`. What depends on constants alone is worked out at once.
+"""
+
+import builtins
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from npusim.errors import Fault, InputError, Line
 from npusim.hardware import Chip
 from npusim.ir import arithmetic
-from npusim.ir.statements import (
-    NO_VARIABLE,
-    Block,
+from npusim.ir.calls import OperandCollector
+from npusim.ir.matmul_server import derive_cube_program
+from npusim.ir.program import (
+    COMPARISONS,
+    DIVISIONS,
+    INTEGER_ONLY,
     Call,
-    Choose,
     Compute,
     Cost,
-    Form,
     If,
+    Leave,
+    Load,
     Loop,
+    OnCube,
+    Opcode,
     Placement,
     Program,
+    Region,
+    Statement,
+    Store,
 )
-from npusim.ir.values import Value, Variable
-from npusim.isa import queues, scalar
-from npusim.isa.dtypes import DataType, float32, float64, int32, int64, uint64
+from npusim.ir.values import ScalarArray, Scope, Value, Variable, common_dtype, dtype_of
+from npusim.isa.dtypes import DataType, int32, int64
+from npusim.isa.enums import TPosition
+from npusim.isa.ledger import Ordering
 from npusim.isa.op import Memory, Tensor
+from npusim.isa.positions import memory_of
+from npusim.isa.table import resolve
 
 MAX_CALLS = 2**17  # in the program's text, where unrolled loops are written out
+MAX_ARRAY_SCALARS = 2**16
 
 _CURRENT: ContextVar["Builder | None"] = ContextVar("builder", default=None)
-_FORMS: dict[str, Form] = {"add": "sum", "sub": "sum", "mul": "product"}
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
+_NEUTRAL = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.MUL: 1, Opcode.DIV: 1}
 
 
 def building() -> "Builder | None":
@@ -48,41 +63,24 @@ def current() -> "Builder":
     return builder
 
 
-def dtype_of(value: Any) -> DataType:
-    """Return the type that a scalar has at run time: 32 bits, unless an integer needs more."""
-    if isinstance(value, Value):
-        return value.dtype
-    if isinstance(value, int | np.integer | np.bool_):
-        return int32 if -(2**31) <= value < 2**31 else int64 if value < 2**63 else uint64
-    if isinstance(value, float) or getattr(value, "shape", None) == ():
-        return float32
-    raise Fault("unsupported", f"expected a number, but got {value!r}")
-
-
-def common_dtype(*values: Any) -> DataType:
-    """Promote as C does, except that a Python float does not force double precision."""
-    dtypes = [value if isinstance(value, DataType) else dtype_of(value) for value in values]
-    if any(dtype.is_float() for dtype in dtypes):
-        return float64 if float64 in dtypes else float32
-    return max(int32, *dtypes, key=lambda dtype: (dtype.bits, dtype.is_unsigned()))
-
-
 class Builder:
-    """Like a compiler, it computes each expression once, and outside the loops that do not change it."""
+    """Like a compiler, it computes each expression once, and outside the loops that do not change it.
 
-    def __init__(self, name: str, chip: Chip, line: Line) -> None:
-        self.name, self.chip, self.line = name, chip, line
-        self.block = self._root = Block()
-        self.registers: list[Any] = []
-        self.dtypes: dict[int, Any] = {}
-        self.parameters: list[int] = []
-        self.arrays = self._calls = 0
-        self.workspace: int | None = None
-        self.memories: set[Memory] = set()
-        self.asks_core_kind = self.scalar_accesses = False
-        self.notes: dict[Any, Any] = {}  # for the front end's own use
+    `cube_only` says that the kernel runs on cube cores alone, which then do their Matmul calls themselves.
+    """
+
+    def __init__(self, name: str, chip: Chip, line: Line, cube_only: bool = False) -> None:
+        self.program, self.chip, self.line, self.cube_only = Program(name), chip, line, cube_only
+        self.scope = self._root = Scope(statements=self.program.body)
         self.place = {name: self._value(int32, self._root) for name in Placement._fields}
-        self._constants: dict[Any, int] = {}
+        self.workspace: tuple[int, int] | None = None  # the array and the address that set_sys_workspace was given
+        self.left: set[int] = set()  # the labels that a Leave names
+        self._calls = self._queues = 0
+        self._constants: dict[tuple[type, str], int] = {}
+        self._safe_divisors: set[int] = set()
+        self._variable_depths: dict[int, int] = {}  # of the scope that declares each
+        self._positioned: set[Memory] = set()  # the memories in which tensors have been placed
+        self._run_time_memory = self._asks_cube = False
 
     @contextmanager
     def kernel(self) -> Iterator[None]:
@@ -92,127 +90,129 @@ class Builder:
         try:
             with self.range(first, self.place["block_stop"], step) as self.block_index:
                 with self.branch(self.block_index >= step):
-                    self.call(queues.next_block)
-                self.top = self.block
+                    self.call("block_dispatch")
+                self.top = self.scope
                 yield
                 self.line = line
-                self.call(queues.end_block)
+                self.call("block_end")
         finally:
             _CURRENT.reset(token)
 
     def finish(self) -> Program:
-        placement = Placement(**{name: value.register for name, value in self.place.items()})
-        return Program(
-            self.name, self._root, self.registers, self.dtypes, self.parameters, placement, self.block_index.register,
-            self.memories, self.asks_core_kind, self.scalar_accesses, self.workspace,
-        )  # fmt: skip
+        program = self.program
+        program.block_index = self.block_index.register
+        if self._run_time_memory:
+            program.memories |= self._positioned
+        if self._asks_cube:
+            derive_cube_program(program, self.chip.cores.vector_cores_per_ai_core)
+        return program
+
+    def location(self) -> Line:
+        """Return the line to which an instruction belongs now."""
+        return self.line
+
+    # What the launch provides, and what the kernel lays out
 
     def parameter(self, dtype: DataType) -> Value:
         value = self._value(dtype, self._root)
-        self.parameters.append(value.register)
+        self.program.parameters.append(value.register)
         return value
 
     def array(self) -> int:
         """Return the number of the launch's next array."""
-        self.arrays += 1
-        return self.arrays - 1
+        self.program.global_arrays += 1
+        return self.program.global_arrays - 1
+
+    def queue(self) -> int:
+        """Return a new number for a queue, a TBuf or a TBufPool."""
+        self._queues += 1
+        return self._queues
+
+    def memory_at(self, position: TPosition) -> Memory:
+        """Return the memory of a position at which the kernel places a tensor or a queue."""
+        memory = memory_of(self.chip, position)
+        self._positioned.add(memory)
+        return memory
+
+    @property
+    def free_ub_end(self) -> int:
+        """The end of the part of UB that automatic tensors have left."""
+        return self.chip.buffer_bytes(Memory.UB) - self.program.automatic_ub_bytes
 
     # Scalars
 
-    def new_register(self, dtype: DataType, initial: Any = 0) -> int:
-        self.dtypes[len(self.registers)] = dtype.numpy
-        self.registers.append(initial)
-        return len(self.registers) - 1
-
-    def binary(self, name: str, a: Any, b: Any) -> Any:
-        dtype = common_dtype(a, b)
-        if dtype.is_float() and name in arithmetic.INTEGER_ONLY:
-            raise Fault("unsupported", f"'{name.strip('_')}' needs integers, but got a float")
-        if name in ("add", "mul") and not isinstance(a, Value):
+    def binary(self, opcode: str, a: float, b: float, cost: Cost | None = None) -> int:
+        opcode, dtype = Opcode(opcode), common_dtype(a, b)
+        if dtype.is_float() and opcode in INTEGER_ONLY:
+            raise Fault("unsupported", f"'{opcode}' needs integers, but got a float")
+        if opcode in (Opcode.ADD, Opcode.MUL) and not isinstance(a, Value):
             a, b = b, a
-        if not isinstance(b, Value) and b == _NEUTRAL.get(name):
+        if not isinstance(b, Value) and b == _NEUTRAL.get(opcode):
             return self.cast(a, dtype)
-        result = int32 if name in arithmetic.COMPARISONS else dtype
-        divides = name in ("div", "mod", "ceildiv", "trips") and not dtype.is_float()
-        return self._compute(
-            arithmetic.binary(name, dtype), (self.cast(a, dtype), self.cast(b, dtype)), result,
-            "float" if dtype.is_float() else "integer", "other" if dtype.is_float() else _FORMS.get(name, "other"),
-            can_fault=divides and (isinstance(b, Value) or b == 0),
-        )  # fmt: skip
+        cost = cost or ("float" if dtype.is_float() else "integer")
+        return self.compute(opcode, dtype, (self.cast(a, dtype), self.cast(b, dtype)), cost)
 
-    def cast(self, value: Any, dtype: DataType) -> Any:
-        if dtype_of(value) is dtype and isinstance(value, Value):
+    def cast(self, value: float, dtype: DataType) -> int:
+        source = dtype_of(value)
+        if source is dtype and isinstance(value, Value):
             return value
-        widens = not dtype.is_float() and not dtype_of(value).is_float() and dtype.bits >= dtype_of(value).bits
-        return self._compute(
-            arithmetic.cast(dtype), (value, 0), dtype, "free" if widens else "integer", "sum" if widens else "other"
-        )
+        widens = not dtype.is_float() and not source.is_float() and dtype.bits >= source.bits
+        return self.compute(Opcode.CAST, dtype, (value,), "free" if widens else "integer")
 
-    def advance(self, address: Any, elements: Any, dtype: DataType) -> Any:
+    def advance(self, address: int, elements: int, dtype: DataType) -> int:
         """Return a byte address moved on by a number of elements."""
         if dtype_of(elements).is_float():
             raise Fault("unsupported", "an offset must be an integer, but this one is a float; divide with //")
         if not isinstance(elements, Value) and elements == 0:
             return address
-        return self._compute(arithmetic.advance(dtype), (address, elements), int64, "integer", "sum")
+        return self.compute(Opcode.ADVANCE, dtype, (address, elements), "integer")
 
-    def choose(self, condition: Any, if_true: Any, if_false: Any) -> Any:
+    def choose(self, condition: float, if_true: int, if_false: int, cost: Cost = "integer") -> int:
         if not isinstance(condition, Value):
             return if_true if condition else if_false
         if not isinstance(if_true, Value) and not isinstance(if_false, Value) and if_true == if_false:
             return if_true
         dtype = common_dtype(if_true, if_false)
         operands = (condition, self.cast(if_true, dtype), self.cast(if_false, dtype))
-        result = self._value(dtype, self._home(operands))
-        result.block.statements.append(Choose(result.register, tuple(map(self._register, operands)), dtype, self.line))  # type: ignore[arg-type]
+        result, registers = self._value(dtype, self._outermost_scope(operands)), tuple(map(self._register, operands))
+        result.scope.statements.append(Compute(result.register, Opcode.SELECT, dtype, registers, cost, self.line))
         return result
 
-    def variable(self, dtype: DataType, initial: Any = 0) -> Variable:
-        variable = Variable(self, dtype)
-        variable.store(initial)
-        return variable
-
-    def load(self, variable: Variable) -> Value:
-        value = self._value(variable.dtype, self.block)
-        self.block.statements.append(
-            Compute(value.register, arithmetic.move, (variable.register,) * 2, "free", "sum", self.line)
-        )
-        return value
-
-    def store(self, variable: Variable, value: Any) -> None:
-        source = self._register(self.cast(value, variable.dtype))
-        self.block.statements.append(
-            Compute(
-                variable.register, arithmetic.move, (source, source), "free", "sum", self.line, stores=variable.depth
-            )
-        )
-
-    def _compute(
-        self, function: arithmetic.Function, operands: tuple[Any, Any], dtype: DataType, cost: Cost, form: Form,
-        can_fault: bool = False,
-    ) -> Any:  # fmt: skip
+    def compute(self, opcode: Opcode, dtype: DataType, operands: Sequence[float], cost: Cost) -> int:
+        """Add a scalar operation on operands that already have the types that it needs."""
         if not any(isinstance(operand, Value) for operand in operands):
-            return function(*map(_plain, operands))
-        registers = self._register(operands[0]), self._register(operands[1])
-        home = self.block if can_fault else self._home(operands)
-        if (function, registers) not in home.known:
-            result = home.known[function, registers] = self._value(dtype, home)
-            home.statements.append(Compute(result.register, function, registers, cost, form, self.line, can_fault))
-        return home.known[function, registers]
+            with np.errstate(all="ignore"):
+                return cast(int, arithmetic.meaning(opcode, dtype)(_plain(operands[0]), _plain(operands[-1])))
+        registers = tuple(map(self._register, operands))
+        scope = self.scope if self._can_fault(opcode, dtype, registers) else self._outermost_scope(operands)
+        key = opcode, dtype, registers, cost
+        if key not in scope.computed:
+            result_dtype = int32 if opcode in COMPARISONS else int64 if opcode is Opcode.ADVANCE else dtype
+            result = scope.computed[key] = self._value(result_dtype, scope)
+            scope.statements.append(Compute(result.register, opcode, dtype, registers, cost, self.line))
+        return scope.computed[key]
 
-    def _home(self, operands: Sequence[Any]) -> Block:
-        return max((o.block for o in operands if isinstance(o, Value)), key=lambda block: block.depth)
+    def _can_fault(self, opcode: Opcode, dtype: DataType, registers: tuple[int, ...]) -> bool:
+        if opcode in DIVISIONS:
+            return not dtype.is_float() and registers[1] not in self._safe_divisors
+        return opcode is Opcode.CHECK_INDEX
 
-    def _value(self, dtype: DataType, block: Block) -> Value:
-        return Value(self, self.new_register(dtype), dtype, block)
+    def _outermost_scope(self, operands: Sequence[float]) -> Scope:
+        """Return the outermost scope in which all operands exist."""
+        return max((o.scope for o in operands if isinstance(o, Value)), key=lambda scope: scope.depth)
 
-    def _register(self, value: Any) -> int:
+    def _value(self, dtype: DataType, scope: Scope) -> Value:
+        return Value(self, self.program.new_register(dtype), dtype, scope)
+
+    def _register(self, value: object) -> int:
         if not isinstance(value, Value):
             key = (type(value), repr(value))
             if key not in self._constants:
-                self._constants[key] = self.new_register(dtype_of(value), _plain(value))
+                self._constants[key] = self.program.new_register(dtype_of(value), _plain(value))
+                if value:
+                    self._safe_divisors.add(self._constants[key])
             return self._constants[key]
-        if value.builder is not self or not value.block.open:
+        if value.builder is not self or not value.scope.open:
             raise Fault(
                 "unsupported",
                 "this uses a value from inside a run-time loop or branch that has ended; "
@@ -220,118 +220,175 @@ class Builder:
             )
         return value.register
 
+    # Variables
+
+    def variable(self, dtype: DataType, initial: float = 0) -> Variable:
+        variable = Variable(self, self.program.new_register(dtype), dtype)
+        self._variable_depths[variable.register] = self.scope.depth
+        variable.store(initial)
+        return variable
+
+    def load(self, variable: Variable) -> Value:
+        value = self._value(variable.dtype, self.scope)
+        self._add(Compute(value.register, Opcode.MOVE, variable.dtype, (variable.register,), "free", self.line))
+        return value
+
+    def store(self, variable: Variable, value: float) -> None:
+        source = self._register(self.cast(value, variable.dtype))
+        self._add(Compute(variable.register, Opcode.MOVE, variable.dtype, (source,), "free", self.line))
+
+    def scalar_array(self, dtype: DataType, values: Sequence[float], read_only: bool = False) -> ScalarArray:
+        """The constants of a `read_only` array are there from the start, as a table in the kernel's code is."""
+        check_array_length(len(values))
+        registers = [self.program.new_register(dtype) for _ in values]
+        array = ScalarArray(self, builtins.range(registers[0], registers[-1] + 1), dtype)
+        self.program.scalar_arrays.append(array.registers)
+        self._variable_depths.update(dict.fromkeys(registers, self.scope.depth))
+        for index, value in enumerate(values):
+            if read_only and not isinstance(value, Value):
+                self.program.initial_values[registers[index]] = self.cast(value, dtype)
+            else:
+                array[index] = value
+        return array
+
+    def load_at(self, array: ScalarArray, index: Value) -> Value:
+        value = self._value(array.dtype, self.scope)
+        self._add(Load(value.register, array.registers, self._index(index), self.location()))
+        return value
+
+    def store_at(self, array: ScalarArray, index: Value, value: float) -> None:
+        source = self._register(self.cast(value, array.dtype))
+        self._add(Store(array.registers, self._index(index), source, self.location()))
+
+    def _index(self, index: Value) -> int:
+        if index.dtype.is_float():
+            raise Fault("unsupported", "an index must be an integer, but this one is a float; divide with //")
+        return self._register(index)
+
     # Instructions
 
-    def call(
-        self, instruction: Callable[..., Any], *arguments: Any, address: Any = None, data: Sequence[Any] = (),
-        results: Sequence[DataType] = (), read_back: DataType | None = None,
-    ) -> list[Value]:  # fmt: skip
-        """Add an instruction. Values may stand anywhere in the nested tuples of `arguments`."""
+    def call(self, name: str, *arguments: object) -> list[Value]:
+        """Add the instruction of that name in the table, and return its results."""
+        return self.issue(name, arguments, {})
+
+    def issue(
+        self, name: str, arguments: Sequence[object], keywords: Mapping[str, object], ordering: Ordering | None = None
+    ) -> list[Value]:
         self._calls += 1
         if self._calls > MAX_CALLS:
-            raise Fault(
-                "capacity", f"the kernel unrolls past the limit of {MAX_CALLS:,} instructions; keep loops as loops"
-            )
-        steering: list[int] = []
-        template = self._template(arguments, steering)
-        outputs = [self._value(dtype, self.block) for dtype in (*results, *([read_back] if read_back else []))]
-        self.scalar_accesses |= instruction in (scalar.get_value, scalar.set_value)
-        self.block.statements.append(
-            Call(
-                instruction, template or (lambda _: arguments), tuple(steering),
-                None if address is None else self._register(address), tuple(map(self._register, data)),
-                tuple(value.register for value in outputs[: len(results)]),
-                outputs[-1].register if read_back else None, self.line,
-            )
-        )  # fmt: skip
-        return outputs
+            message = f"the kernel unrolls past the limit of {MAX_CALLS:,} instructions; keep loops as loops"
+            raise Fault("capacity", message)
+        instruction, values = resolve(name, arguments, keywords)
+        if instruction.prepare:
+            values = instruction.prepare(self.advance, *values)
+        found = OperandCollector(self._register)
+        operands = tuple(found.operand(value, p.type) for value, p in zip(values, instruction.parameters))
+        stored_ordering = found.operand(ordering)
+        self.program.memories |= found.memories
+        self.program.scalar_accesses |= any(p.type.role == "address" for p in instruction.parameters)
+        self._run_time_memory |= found.run_time_memory
 
-    def _template(self, node: Any, steering: list[int]) -> Callable[[tuple[Any, ...]], Any] | None:
-        """Return a function that rebuilds `node` from the steering values, or None if it holds none."""
-        if isinstance(node, Value):
-            if self._register(node) not in steering:
-                steering.append(node.register)
-            place = steering.index(node.register)
-            return lambda values: values[place]
-        if isinstance(node, np.generic):
-            return lambda _: node.item()
-        if not isinstance(node, tuple):
-            return None
-        if isinstance(node, Tensor):
-            self.memories.add(node.memory)
-        parts = [(self._template(child, steering), child) for child in node]
-        if not any(build for build, _ in parts):
-            return None
-        make = getattr(node, "_make", tuple)
-        return lambda values: make([build(values) if build else child for build, child in parts])
+        results = [self._value(dtype, self.scope) for dtype in instruction.results]
+        call = Call(
+            instruction, operands, self.location(), tuple(found.control), found.address, tuple(found.data),
+            tuple(result.register for result in results), ordering=stored_ordering,
+        )  # fmt: skip
+        if dtype := instruction.reads_back:
+            results.append(self._value(cast(Tensor, values[0]).dtype if dtype == "element" else dtype, self.scope))
+            call = call._replace(read_back=results[-1].register)
+        self._add(call)
+        return results
 
     # Control flow
 
+    def _add(self, statement: Statement) -> None:
+        self.scope.statements.append(statement)
+
     @contextmanager
-    def inside(self, block: Block | None = None) -> Iterator[Block]:
-        """Add statements to a new block, or to an earlier one again."""
-        outer, self.block = self.block, block or Block(depth=self.block.depth + 1)
-        inner, inner.open = self.block, True
+    def inside(self, scope: Scope | None = None) -> Iterator[Scope]:
+        """Add statements to a new scope, or to an earlier one again."""
+        outer, self.scope = self.scope, scope or Scope(self.scope.depth + 1)
+        inner, inner.open = self.scope, True
         try:
             yield inner
         finally:
-            self.block, inner.open = outer, False
+            self.scope, inner.open = outer, False
 
-    def add_if(self, condition: Value, then: Block, otherwise: Block, line: Line) -> None:
-        """Add a branch. One that only computes becomes a selection, so that cores need not part over it."""
-        test = self._register(condition)
-        both = (*then.statements, *otherwise.statements)
-        if not all(isinstance(s, Choose) or (isinstance(s, Compute) and not s.can_fault) for s in both):
-            self.block.statements.append(If(test, then, otherwise, line))
+    def add_if(self, condition: float, then: Scope, otherwise: Scope, line: Line) -> None:
+        """Add a branch. One that only computes becomes selections, so that cores need not part over it."""
+        test, both = self._register(condition), (*then.statements, *otherwise.statements)
+        computes = [s for s in both if isinstance(s, Compute) and not self._can_fault(s.opcode, s.dtype, s.operands)]
+        if len(computes) < len(both):
+            self._add(If(test, then.statements, otherwise.statements, line))
             return
-        for block in (then, otherwise):
-            for statement in block.statements:
-                if isinstance(statement, Compute | Choose) and statement.stores <= self.block.depth:
-                    dtype, declared = DataType(self.dtypes[statement.target]), statement.stores
-                    new, old = self.new_register(dtype), statement.target
-                    self.block.statements.append(statement._replace(target=new, stores=NO_VARIABLE))
-                    choices = (test, new, old) if block is then else (test, old, new)
-                    statement = Choose(old, choices, dtype, statement.line, declared)
-                self.block.statements.append(statement)
+        for place, statement in enumerate(computes):
+            old, dtype = statement.target, self.program.dtypes[statement.target]
+            if self._variable_depths.get(old, then.depth) <= self.scope.depth:
+                new = self.program.new_register(dtype)
+                self._add(statement._replace(target=new))
+                choices = (test, new, old) if place < len(then.statements) else (test, old, new)
+                statement = Compute(old, Opcode.SELECT, dtype, choices, "integer", statement.line)
+            self._add(statement)
 
     @contextmanager
-    def branch(self, condition: Value) -> Iterator[None]:
+    def branch(self, condition: float) -> Iterator[None]:
         line = self.line
         with self.inside() as then:
             yield
-        self.add_if(condition, then, Block(), line)
+        self.add_if(condition, then, Scope(), line)
 
     @contextmanager
-    def range(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+    def range(self, start: int, stop: int, step: int = 1) -> Iterator[Value]:
         dtype, line = common_dtype(start, stop, step), self.line
         if dtype.is_float():
             raise Fault("unsupported", "range needs integers, but got a float; divide with //")
-        span = self.binary("sub", self.cast(stop, int64), self.cast(start, int64))
+        span = self.binary(Opcode.SUB, self.cast(stop, int64), self.cast(start, int64))
         unit_step = not isinstance(step, Value) and step == 1
-        left = self.variable(int64, span if unit_step else self.binary("trips", span, step))
+        left = self.variable(int64, span if unit_step else self.binary(Opcode.TRIPS, span, self.cast(step, int64)))
         counter = self.variable(dtype, start)
         with self.inside() as body:
-            index = counter.load()
-            yield index
-            step = self.cast(step, dtype)
-            for variable, change, function in ((counter, step, "add"), (left, 1, "sub")):
+            yield counter.load()
+            for variable, opcode, change in ((counter, Opcode.ADD, self.cast(step, dtype)), (left, Opcode.SUB, 1)):
                 operands = variable.register, self._register(change)
-                body.statements.append(
-                    Compute(
-                        variable.register, arithmetic.binary(function, variable.dtype), operands, "free", "sum", line
-                    )
-                )
-        self.block.statements.append(Loop(Block(), left.register, body, True, line))
+                self._add(Compute(variable.register, opcode, variable.dtype, operands, "free", line))
+        self._add(Loop([], left.register, body.statements, True, line))
 
     @contextmanager
-    def loop_while(self, test: Callable[[], Any]) -> Iterator[None]:
+    def loop_while(self, test: Callable[[], float]) -> Iterator[None]:
         line = self.line
         with self.inside() as head:
-            condition = self._register(self.binary("ne", test(), 0))
+            condition = self._register(self.binary(Opcode.NE, test(), 0))
             with self.inside() as body:
                 yield
-        self.block.statements.append(Loop(head, condition, body, False, line))
+        self._add(Loop(head.statements, condition, body.statements, False, line))
+
+    @contextmanager
+    def region(self) -> Iterator[int]:
+        """Yield a label for `leave`. Values that are needed afterwards go through variables."""
+        label, line = self.program.new_label(), self.line
+        with self.inside() as body:
+            yield label
+        self.scope.statements += [Region(label, body.statements, line)] if label in self.left else body.statements
+
+    def leave(self, label: int) -> None:
+        """Go on after a region: break, continue or return."""
+        self.left.add(label)
+        self._add(Leave(label, self.line))
+
+    @contextmanager
+    def on_cube(self) -> Iterator[None]:
+        """Build work for the cube core, to be done at this point of each of its vector cores' programs."""
+        self._asks_cube = self.program.asks_core_kind = True
+        line = self.line
+        with self.inside() as body:
+            yield
+        self._add(OnCube(body.statements, line))
 
 
-def _plain(number: Any) -> Any:
-    return int(number) if isinstance(number, int | np.integer | np.bool_) else number
+def check_array_length(length: int) -> None:
+    if not 1 <= length <= MAX_ARRAY_SCALARS:
+        raise Fault("capacity", f"an array has from 1 to {MAX_ARRAY_SCALARS:,} scalars, not {length:,}")
+
+
+def _plain(number: object) -> float:
+    return int(number) if isinstance(number, int | np.integer | np.bool_) else cast(float, number)

@@ -1,71 +1,103 @@
 """Run-time scalars as a front end sees them while it builds a program."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NoReturn, cast
+
+import numpy as np
 
 from npusim.errors import Fault
-from npusim.ir.statements import Block
-from npusim.isa.dtypes import DataType
+from npusim.ir.program import Block, Opcode
+from npusim.isa.dtypes import DataType, float32, float64, int32, int64, uint64
+from npusim.isa.operands import RunTimeValue, is_number
 
 if TYPE_CHECKING:
     from npusim.ir.builder import Builder
 
+    # In a kernel `int` and `float` annotate numbers that may be known only at run time, so a Value passes for one.
+    _Number = int
+else:
+    _Number = object
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def apply(self: "Value", other: Any) -> Any:
-        if not is_scalar(other):
+
+@dataclass(eq=False)
+class Scope:
+    """A block while it is being built. Its values can be used only while it is open."""
+
+    depth: int = 0
+    statements: Block = field(default_factory=list)
+    open: bool = True
+    computed: dict[tuple[object, ...], "Value"] = field(default_factory=dict)
+
+
+def _operator(opcode: Opcode, reflected: bool = False) -> Callable[["Value", float], "Value"]:
+    def apply(self: "Value", other: float) -> "Value":
+        if not is_number(other):
             return NotImplemented
-        return self.builder.binary(name, *((other, self) if reflected else (self, other)))
+        return cast(Value, self.builder.binary(opcode, *((other, self) if reflected else (self, other))))
 
     return apply
 
 
-class Value:
+class Value(RunTimeValue, _Number):
     """A number that is known only when the kernel runs. Arithmetic on it adds to the program."""
 
     __array_ufunc__ = None
+    known: float | None = None  # the value of a parameter on which the program is specialised
 
-    def __init__(self, builder: "Builder", register: int, dtype: DataType, block: Block) -> None:
-        self.builder, self.register, self.dtype, self.block = builder, register, dtype, block
+    def __init__(self, builder: "Builder", register: int, dtype: DataType, scope: Scope) -> None:
+        self.builder, self.register, self.dtype, self.scope = builder, register, dtype, scope
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __floordiv__, __rfloordiv__ = _operator("div"), _operator("div", True)
-    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
-    __and__, __rand__ = _operator("and_"), _operator("and_", True)
-    __or__, __ror__ = _operator("or_"), _operator("or_", True)
-    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
-    __lshift__, __rlshift__ = _operator("lshift"), _operator("lshift", True)
-    __rshift__, __rrshift__ = _operator("rshift"), _operator("rshift", True)
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
-    __eq__, __ne__ = _operator("eq"), _operator("ne")
-    __hash__ = object.__hash__
-    ceildiv = _operator("ceildiv")
+    if TYPE_CHECKING:
 
-    def __neg__(self) -> Any:
+        def __new__(cls, *_: object) -> "Value": ...
+
+    else:
+        __add__, __radd__ = _operator(Opcode.ADD), _operator(Opcode.ADD, True)
+        __sub__, __rsub__ = _operator(Opcode.SUB), _operator(Opcode.SUB, True)
+        __mul__, __rmul__ = _operator(Opcode.MUL), _operator(Opcode.MUL, True)
+        __truediv__, __rtruediv__ = _operator(Opcode.DIV), _operator(Opcode.DIV, True)
+        __floordiv__, __rfloordiv__ = _operator(Opcode.DIV), _operator(Opcode.DIV, True)
+        __mod__, __rmod__ = _operator(Opcode.MOD), _operator(Opcode.MOD, True)
+        __and__, __rand__ = _operator(Opcode.AND), _operator(Opcode.AND, True)
+        __or__, __ror__ = _operator(Opcode.OR), _operator(Opcode.OR, True)
+        __xor__, __rxor__ = _operator(Opcode.XOR), _operator(Opcode.XOR, True)
+        __lshift__, __rlshift__ = _operator(Opcode.LSHIFT), _operator(Opcode.LSHIFT, True)
+        __rshift__, __rrshift__ = _operator(Opcode.RSHIFT), _operator(Opcode.RSHIFT, True)
+        __lt__, __le__, __gt__, __ge__ = map(_operator, (Opcode.LT, Opcode.LE, Opcode.GT, Opcode.GE))
+        __eq__, __ne__ = _operator(Opcode.EQ), _operator(Opcode.NE)
+        __hash__ = object.__hash__
+
+    ceildiv = _operator(Opcode.CEILDIV)
+
+    def __neg__(self) -> int:
         return self * -1
 
-    def __pos__(self) -> "Value":
+    def __pos__(self) -> int:
         return self
 
-    def __invert__(self) -> Any:
+    def __invert__(self) -> int:
         return self ^ -1
 
-    def __abs__(self) -> Any:
-        return self.builder.binary("max", self, -self)
+    def __abs__(self) -> int:
+        return self if self.dtype.is_unsigned() else self.builder.binary(Opcode.MAX, self, -self)
 
-    def logical_and(self, other: Any) -> Any:
+    def logical_and(self, other: float) -> bool:
         return (self != 0) & (other != 0)
 
-    def logical_or(self, other: Any) -> Any:
+    def logical_or(self, other: float) -> bool:
         return (self != 0) | (other != 0)
 
-    def cast(self, dtype: DataType) -> Any:
+    def cast(self, dtype: DataType) -> int:
         return self.builder.cast(self, dtype)
 
-    def __bool__(self) -> bool:
+    def bitcast(self, dtype: DataType) -> int:
+        """Return the same bits as another type of the same width."""
+        if dtype.bits != self.dtype.bits:
+            raise Fault("unsupported", f"a bitcast keeps the width, so it cannot turn {self.dtype} into {dtype}")
+        return self.builder.compute(Opcode.BITCAST, dtype, (self,), "free")
+
+    def __bool__(self) -> NoReturn:
         raise Fault(
             "unsupported",
             "a run-time value is used where Python needs a constant. Mark the function that tests it "
@@ -78,20 +110,64 @@ class Value:
         return f"<run-time {self.dtype}>"
 
 
+@dataclass(eq=False)
 class Variable:
     """A register that can be assigned again, in a loop or a branch."""
 
-    def __init__(self, builder: "Builder", dtype: DataType) -> None:
-        self.builder, self.dtype = builder, dtype
-        self.depth = builder.block.depth
-        self.register = builder.new_register(dtype)
+    builder: "Builder"
+    register: int
+    dtype: DataType
 
     def load(self) -> Value:
         return self.builder.load(self)
 
-    def store(self, value: Any) -> None:
+    def store(self, value: float) -> None:
         self.builder.store(self, value)
 
 
-def is_scalar(value: Any) -> bool:
-    return isinstance(value, Value | int | float) or getattr(value, "shape", None) == ()
+@dataclass(eq=False)
+class ScalarArray:
+    """Consecutive variables. One access at a run-time index costs the same, however many there are."""
+
+    builder: "Builder"
+    registers: range
+    dtype: DataType
+
+    def __len__(self) -> int:
+        return len(self.registers)
+
+    def __iter__(self) -> Iterator[int]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int) -> int:
+        return self.builder.load_at(self, index) if isinstance(index, Value) else self._element(index).load()
+
+    def __setitem__(self, index: int, value: float) -> None:
+        if isinstance(index, Value):
+            self.builder.store_at(self, index, value)
+        else:
+            self._element(index).store(value)
+
+    def _element(self, index: int) -> Variable:
+        if not -len(self) <= index < len(self):
+            raise Fault("out_of_bounds", f"the index {index} is outside an array of {len(self)} scalars")
+        return Variable(self.builder, self.registers[index], self.dtype)
+
+
+def dtype_of(value: object) -> DataType:
+    """Return the type that a scalar has at run time: 32 bits, unless an integer needs more."""
+    if isinstance(value, Value):
+        return value.dtype
+    if isinstance(value, int | np.integer | np.bool_):
+        return int32 if -(2**31) <= value < 2**31 else int64 if value < 2**63 else uint64
+    if is_number(value):
+        return float32
+    raise Fault("unsupported", f"expected a number, but got {value!r}")
+
+
+def common_dtype(*values: object) -> DataType:
+    """Promote as C does, except that a Python float does not force double precision."""
+    dtypes = [value if isinstance(value, DataType) else dtype_of(value) for value in values]
+    if any(dtype.is_float() for dtype in dtypes):
+        return float64 if float64 in dtypes else float32
+    return max([int32, *dtypes], key=lambda dtype: (dtype.bits, dtype.is_unsigned()))

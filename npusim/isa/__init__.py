@@ -1,5 +1,18 @@
-"""Instructions: operands, layouts, meaning in NumPy, and cost.
+"""Instructions: signatures, rules, traits, meaning in NumPy, and cost. `table.py` says how one is written."""
 
-An instruction is a function of a `Context` and concrete operands. It checks them and emits `Op`s,
-each of which carries the bytes that it touches, its cycles, and a closure that executes it.
-"""
+# Each of these adds its rows to the table.
+from npusim.isa import (  # noqa: F401
+    comparisons,
+    copies,
+    cube,
+    debug,
+    elementwise,
+    ledger,
+    loads,
+    modes,
+    permutes,
+    queues,
+    reductions,
+    scalar,
+    sorts,
+)

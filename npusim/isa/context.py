@@ -1,11 +1,11 @@
 """What an instruction sees while it is decoded, and the checks that all of them share."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from npusim.errors import Fault, Kind
 from npusim.hardware.chip import Chip, Feature, Path
 from npusim.isa import autosync
+from npusim.isa.dtypes import DataType
 from npusim.isa.op import PIPES, Access, CoreKind, Memory, Op, Pipe, Tensor
 from npusim.isa.state import CoreState
 
@@ -17,7 +17,8 @@ _GUARD_ADVICE = "; in a mixed kernel, put the call under asc.ascend_is_aic() or 
 
 
 class Context:
-    def __init__(self, chip: Chip, core: CoreKind, state: CoreState, auto_sync: autosync.Policy) -> None:
+    def __init__(self, name: str, chip: Chip, core: CoreKind, state: CoreState, auto_sync: autosync.Policy) -> None:
+        self.name = name  # for the instruction's ops and messages
         self.chip = chip
         self.core = core
         self.state = state
@@ -26,11 +27,11 @@ class Context:
         self.warnings: list[tuple[Kind, str]] = []
         self.scalar_cycles = 0.0
 
-    def update(self, **fields: Any) -> None:
-        self.state = self.state._replace(**fields)
+    def update(self, **fields: object) -> None:
+        self.state = self.state._replace(**fields)  # type: ignore[arg-type]
 
-    def set_modes(self, **fields: Any) -> None:
-        self.update(modes=self.state.modes._replace(**fields))
+    def set_modes(self, **fields: object) -> None:
+        self.update(modes=self.state.modes._replace(**fields))  # type: ignore[arg-type]
 
     def emit(self, op: Op) -> None:
         self.need_pipe(op.pipe, op.name)
@@ -51,7 +52,7 @@ class Context:
         if feature not in self.chip.features:
             raise Fault("unsupported", f"the {self.chip.name} has no {what}")
 
-    def need_dtype(self, name: str, dtype: Any, allowed: Iterable[str]) -> None:
+    def need_dtype(self, name: str, dtype: DataType, allowed: Iterable[str]) -> None:
         if str(dtype) not in allowed:
             choices = ", ".join(allowed)
             raise Fault("unsupported", f"{name} does not take {dtype} on the {self.chip.name}; it takes {choices}")

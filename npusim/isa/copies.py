@@ -1,7 +1,6 @@
 """Copies between memories: plain, strided, padded, and between ND and NZ."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,11 +8,35 @@ from npusim.errors import Fault
 from npusim.isa import rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
 from npusim.isa.dtypes import DataType
-from npusim.isa.op import BLOCK_BYTES, TRANSFER, Access, Memory, Op, Pipe, Route, Tensor, ceil_div, round_up
+from npusim.isa.op import (
+    BLOCK_BYTES,
+    TRANSFER,
+    Access,
+    Addresses,
+    Lanes,
+    Memory,
+    Op,
+    Pipe,
+    Route,
+    Tensor,
+    ceil_div,
+    round_up,
+)
 from npusim.isa.repeats import overlap_fault
-from npusim.isa.storage import Storage
+from npusim.isa.storage import Combine, Storage
+from npusim.isa.structures import (
+    DataCopyExtParams,
+    DataCopyPadExtParams,
+    DataCopyPadParams,
+    DataCopyParams,
+    InitConstValueParams,
+    Nd2NzParams,
+    Nz2NdParamsFull,
+)
+from npusim.isa.table import instruction
+from npusim.isa.traits import Trait
 
-Transform = Callable[[Storage, np.ndarray, tuple[Any, ...]], np.ndarray]
+Transform = Callable[[Storage, np.ndarray, tuple[Lanes, ...]], np.ndarray]
 _ATOMICS = {"add": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -33,7 +56,7 @@ def move(
     path = ctx.path(source.memory, target.memory)
     combine = _atomic_update(ctx, name, dtype) if target.memory is Memory.GM else None
 
-    def execute(storage: Storage, address: Any, data: tuple[Any, ...]) -> None:
+    def execute(storage: Storage, address: Addresses, data: tuple[Lanes, ...]) -> None:
         moved = storage.read(source, address)
         if transform:
             moved = transform(storage, moved, data)
@@ -56,7 +79,7 @@ def move(
     return op
 
 
-def _atomic_update(ctx: Context, name: str, dtype: DataType) -> Any:
+def _atomic_update(ctx: Context, name: str, dtype: DataType) -> Combine | None:
     modes, saturate = ctx.state.modes, ctx.chip.vector.saturates
     if modes.atomic is None:
         return None
@@ -80,6 +103,7 @@ def _check_plain(name: str, dst: Tensor, src: Tensor) -> None:
     need_memory(name, (Memory.GM, Memory.UB, Memory.L1, Memory.BIAS), dst)
 
 
+@instruction("data_copy", "count", traits=Trait.COPIES | Trait.DRAINS | Trait.WHOLE_BLOCKS)
 def copy_count(ctx: Context, dst: Tensor, src: Tensor, count: int) -> None:
     need_range("data_copy", 0, 65536 * src.dtype.per_block - 1, count=count)
     blocks, dropped = divmod(src.dtype.bytes(count), BLOCK_BYTES)
@@ -88,11 +112,12 @@ def copy_count(ctx: Context, dst: Tensor, src: Tensor, count: int) -> None:
         moved = blocks * src.dtype.per_block
         message = f"data_copy of {count} {src.dtype} elements moves only {moved}"
         ctx.warnings.append(("alignment", f"{message}: the length is rounded down to 32-byte blocks; {remedy}"))
-    copy_blocks(ctx, dst, src, 1, ceil_div(blocks, 2) if dst.memory is Memory.BIAS else blocks, 0, 0)
+    copy_blocks(ctx, dst, src, DataCopyParams(1, ceil_div(blocks, 2) if dst.memory is Memory.BIAS else blocks))
 
 
-def copy_blocks(ctx: Context, dst: Tensor, src: Tensor, count: int, length: int, src_gap: int, dst_gap: int) -> None:
-    name = "data_copy"
+@instruction("data_copy", "blocks")
+def copy_blocks(ctx: Context, dst: Tensor, src: Tensor, repeat_params: DataCopyParams) -> None:
+    name, (count, length, src_gap, dst_gap) = ctx.name, repeat_params.bursts
     ctx.path(src.memory, dst.memory)
     need_range(name, 0, 4095, block_count=count)
     need_range(name, 0, 65535, block_len=length, src_stride=src_gap, dst_stride=dst_gap)
@@ -128,24 +153,26 @@ def _copy_bias(ctx: Context, dst: Tensor, src: Tensor, units: int) -> None:
     source = src.access(False, min(units * 64, src.end - src.address))
     target = dst.access(True, source.burst * dst.dtype.bits // src.dtype.bits)
 
-    def widen(_: Storage, raw: np.ndarray, __: Any) -> np.ndarray:
+    def widen(_: Storage, raw: np.ndarray, __: object) -> np.ndarray:
         return raw.view(src.dtype.numpy).astype(dst.dtype.numpy).view(np.uint8)
 
     if units:
         ctx.emit(move(ctx, "data_copy", target, source, dst.dtype, widen))
 
 
+@instruction("data_copy_pad", traits=Trait.COPIES | Trait.REARRANGES | Trait.PADS)
 def copy_padded(
-    ctx: Context, dst: Tensor, src: Tensor, count: int, length: int, src_gap: int, dst_gap: int,
-    padding: tuple[bool, int, int],
+    ctx: Context, dst: Tensor, src: Tensor, data_copy_params: DataCopyExtParams | DataCopyParams,
+    pad_params: DataCopyPadExtParams | DataCopyPadParams | None = None,
 ) -> None:  # fmt: skip
-    """`length` and gaps in global memory count bytes; gaps in UB count blocks. The pad value is a data operand."""
-    name, size = "data_copy_pad", src.dtype.sizeof()
+    """Copy between GM and UB to the byte. The length and gaps in global memory count bytes; gaps in UB count blocks."""
+    name, size, (count, length, src_gap, dst_gap) = ctx.name, src.dtype.sizeof(), data_copy_params.bursts
+    padding = pad_params or DataCopyPadParams()
     ctx.need("data_copy_pad", f"{name}; use data_copy on whole 32-byte blocks")
     need_memory(name, (Memory.GM, Memory.UB), dst, src)
     need_memory(name, (Memory.UB,) if src.memory is Memory.GM else (Memory.GM,), dst)
     _check_plain(name, dst, src)
-    is_pad, left, right = padding
+    is_pad, left, right = padding.is_pad, padding.left_padding, padding.right_padding
     need_range(name, 0, 4095, block_count=count)
     need_range(name, 0, 2**21 - 1, block_len=length)
     need_range(name, 0, 2**32 - 1, src_stride=src_gap, dst_stride=dst_gap)
@@ -165,13 +192,13 @@ def copy_padded(
         return
     register = ctx.state.modes.pad_value
 
-    def pad(storage: Storage, raw: np.ndarray, data: tuple[Any, ...]) -> np.ndarray:
+    def pad(storage: Storage, raw: np.ndarray, data: tuple[Lanes, ...]) -> np.ndarray:
         rows = np.full((storage.lanes, count, row), storage.poison, np.uint8)
         values = rows.view(src.dtype.numpy)
         if not left and not right:
             values[...] = raw.view(src.dtype.numpy)[..., :1]
-        elif is_pad or register is not None:
-            values[...] = storage.column(data[0] if is_pad else register, src.dtype)[..., None]
+        elif (value := data[0] if is_pad else register) is not None:
+            values[...] = storage.column(value, src.dtype)[..., None]
         rows[..., left * size : left * size + length] = raw
         return rows
 
@@ -179,11 +206,12 @@ def copy_padded(
     ctx.emit(move(ctx, name, target, source, dst.dtype, pad))
 
 
-def copy_nd_to_nz(
-    ctx: Context, dst: Tensor, src: Tensor, matrices: int, rows: int, columns: int, src_matrix_stride: int,
-    src_pitch: int, c0_stride: int, n_stride: int, dst_matrix_stride: int,
-) -> None:  # fmt: skip
-    name, dtype = "data_copy_nd2nz", src.dtype
+@instruction("data_copy", "nd2nz", op_name="data_copy_nd2nz")
+def copy_nd_to_nz(ctx: Context, dst: Tensor, src: Tensor, intri_params: Nd2NzParams) -> None:
+    name, dtype, p = ctx.name, src.dtype, intri_params
+    matrices, rows, columns, src_pitch = p.nd_num, p.n_value, p.d_value, p.src_d_value
+    c0_stride, n_stride = p.dst_nz_c0_stride, p.dst_nz_n_stride
+    src_matrix_stride, dst_matrix_stride = p.src_nd_matrix_stride, p.dst_nz_matrix_stride
     need_memory(name, (Memory.GM,), src)
     need_memory(name, (Memory.L1, Memory.UB), dst)
     _check_plain(name, dst, src)
@@ -201,7 +229,7 @@ def copy_nd_to_nz(
     matrix = (matrices, dtype.bytes(dst_matrix_stride))
     target = dst.access(True, BLOCK_BYTES, matrix, (blocks, c0_stride * BLOCK_BYTES), (rows, n_stride * BLOCK_BYTES))
 
-    def to_nz(_: Storage, raw: np.ndarray, __: Any) -> np.ndarray:
+    def to_nz(_: Storage, raw: np.ndarray, __: object) -> np.ndarray:
         if row_bytes % BLOCK_BYTES:
             raw = np.pad(raw, [(0, 0)] * 3 + [(0, -row_bytes % BLOCK_BYTES)])
         return raw.reshape(-1, matrices, rows, blocks, BLOCK_BYTES).swapaxes(2, 3)
@@ -218,12 +246,12 @@ def copy_nd_to_nz(
     ctx.emit(move(ctx, name, target, source, dtype, to_nz, route=route))
 
 
-def copy_nz_to_nd(
-    ctx: Context, dst: Tensor, src: Tensor, matrices: int, rows: int, columns: int, src_matrix_stride: int,
-    src_n_stride: int, dst_pitch: int, dst_matrix_stride: int,
-) -> None:  # fmt: skip
+@instruction("data_copy", "nz2nd", op_name="data_copy_nz2nd", traits=Trait.COPIES)
+def copy_nz_to_nd(ctx: Context, dst: Tensor, src: Tensor, intri_params: Nz2NdParamsFull) -> None:
     """The library issues one strided copy per column of fractals, so every burst is 16 elements long."""
-    name, dtype = "data_copy_nz2nd", src.dtype
+    name, dtype, p = ctx.name, src.dtype, intri_params
+    matrices, rows, columns, src_n_stride, dst_pitch = p.nd_num, p.n_value, p.d_value, p.src_n_stride, p.dst_d_stride
+    src_matrix_stride, dst_matrix_stride = p.src_nd_matrix_stride, p.dst_nd_matrix_stride
     need_memory(name, (Memory.UB,), src)
     need_memory(name, (Memory.GM,), dst)
     _check_plain(name, dst, src)
@@ -242,9 +270,11 @@ def copy_nz_to_nd(
         ctx.emit(move(ctx, name, target, source, dtype))
 
 
-def fill(ctx: Context, dst: Tensor, repeats: int, length: int, gap: int) -> None:
-    """Fill L1 in blocks, or L0A or L0B in fractals, with a data operand."""
-    name = "init_const_value"
+@instruction("init_const_value")
+def fill(ctx: Context, dst: Tensor, init_const_value_params: InitConstValueParams) -> None:
+    """Fill L1 in blocks, or L0A or L0B in fractals."""
+    name, p = ctx.name, init_const_value_params
+    repeats, length, gap = p.repeat_times, p.block_num, p.dst_gap
     need_memory(name, (Memory.L1, Memory.L0A, Memory.L0B), dst)
     need_aligned(name, dst)
     need_range(name, 0, 32767, repeat_times=repeats, block_num=length, dst_gap=gap)
@@ -252,7 +282,7 @@ def fill(ctx: Context, dst: Tensor, repeats: int, length: int, gap: int) -> None
     unit, path = (BLOCK_BYTES, ctx.path(Memory.GM, Memory.L1)) if in_l1 else (512, ctx.path(Memory.L1, dst.memory))
     target = dst.access(True, length * unit, (repeats, (length + gap) * unit))
 
-    def execute(storage: Storage, _: Any, data: tuple[Any, ...]) -> None:
+    def execute(storage: Storage, _: Addresses, data: tuple[Lanes, ...]) -> None:
         storage.view(target).view(dst.dtype.numpy)[...] = storage.column(data[0], dst.dtype)[..., None]
 
     if repeats and length:

@@ -1,16 +1,18 @@
 """The cube's multiply-accumulate, and the ways out of L0C."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa import rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_range
-from npusim.isa.copies import move
+from npusim.isa.copies import copy_blocks, move
 from npusim.isa.dtypes import DataType, float16, float32, int8, uint8, unpack
-from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, SET, WAIT, Flag, Memory, Op, Pipe, Tensor, ceil_div
+from npusim.isa.enums import BlockMode, CO2Layout, DeqScale
+from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, SET, WAIT, Access, Flag, Lanes, Memory, Op, Pipe, Tensor, ceil_div
 from npusim.isa.storage import Storage
+from npusim.isa.structures import DataCopyEnhancedParams, DataCopyParams, FixpipeParamsV220, MmadParams
+from npusim.isa.table import instruction
+from npusim.isa.traits import Trait
 
 # Quantisation mode -> the type in L0C, and the types that it can become.
 _QUANTISATION = {
@@ -23,7 +25,30 @@ _QUANTISATION = {
 _HF32_MANTISSA_BITS = 11
 
 
-def mmad(
+@instruction("mmad")
+def mmad(ctx: Context, dst: Tensor, fm: Tensor, filter: Tensor, params: MmadParams) -> None:
+    from_table = params.cmatrix_source and not params.cmatrix_init_val
+    table = Tensor(Memory.BIAS, dst.dtype, 0, 0, ctx.chip.buffer_bytes(Memory.BIAS)) if from_table else None
+    mmad_with_bias(ctx, dst, fm, filter, table, params)
+
+
+@instruction("mmad", "bias")
+def mmad_with_bias(
+    ctx: Context, dst: Tensor, fm: Tensor, filter: Tensor, bias: Tensor | None, params: MmadParams
+) -> None:
+    initialise = params.cmatrix_init_val and not params.is_bias
+    _multiply(ctx, dst, fm, filter, bias, params.m, params.n, params.k, initialise, params.unit_flag)
+
+
+@instruction("mmad_step", op_name="mmad")
+def mmad_step(
+    ctx: Context, dst: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, m: int, n: int, k: int, first: bool
+) -> None:
+    """One step along K of a TIK product. Only the first takes the bias."""
+    _multiply(ctx, dst, a, b, bias if first else None, m, n, k, first, 0)
+
+
+def _multiply(
     ctx: Context, dst: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, m: int, n: int, k: int,
     initialise: bool, unit_flag: int,
 ) -> None:  # fmt: skip
@@ -58,11 +83,11 @@ def mmad(
     compute = np.float32 if dtype.is_float() or k <= 256 else np.float64
     saturate = ctx.chip.vector.saturates
 
-    def operand(storage: Storage, access: Any, of: DataType) -> np.ndarray:
+    def operand(storage: Storage, access: Access, of: DataType) -> np.ndarray:
         values = rounding.widen(unpack(storage.view(access), of)).astype(compute, copy=False)
         return rounding.keep_mantissa_bits(values, _HF32_MANTISSA_BITS, modes.hf32_ties_away) if hf32 else values
 
-    def execute(storage: Storage, _: Any, __: Any) -> None:
+    def execute(storage: Storage, *_: object) -> None:
         lanes = storage.lanes
         x = operand(storage, left, dtype)
         x = x[:, None] if m == 1 else x.reshape(lanes, m1, k1, 16, c0).swapaxes(2, 3).reshape(lanes, m1 * 16, -1)
@@ -123,70 +148,57 @@ def _emit_under_unit_flag(ctx: Context, op: Op, tile: Tensor, unit_flag: int, pa
     ctx.update(unit_flags=pending)
 
 
-class Drain(NamedTuple):
-    """The fields of a fixpipe."""
-
-    n: int
-    m: int
-    src_stride: int
-    dst_stride: int
-    quantisation: str
-    matrices: int
-    src_matrix_stride: int
-    dst_matrix_stride: int
-    relu: bool
-    unit_flag: int
-    channel_split: bool
-    to_nd: bool
-
-
-def fixpipe(ctx: Context, dst: Tensor, src: Tensor, scales: Tensor | None, fields: Drain) -> None:
-    """Move a tile from L0C, converting it on the way. The quantisation word is a data operand."""
-    name, f = "fixpipe", fields
+@instruction("fixpipe", traits=Trait.DRAINS)
+def fixpipe(
+    ctx: Context, dst: Tensor, src: Tensor, scales: Tensor | None, params: FixpipeParamsV220, layout: CO2Layout
+) -> None:
+    """Move a tile from L0C, converting it on the way."""
+    name, p, to_nd = ctx.name, params, layout is CO2Layout.ROW_MAJOR
+    m, n, quantisation = p.m_size, p.n_size, p.quant_pre.name
     ctx.need("fixpipe", "fixpipe; copy L0C to UB with data_copy in BLOCK_MODE_MATRIX")
     need_memory(name, (Memory.L0C,), src)
     need_memory(name, (Memory.GM, Memory.L1), dst)
     need_aligned(name, dst, src)
-    need_range(name, 0, 4095, n_size=f.n)
-    need_range(name, 0, 8192 if f.to_nd else 65535, m_size=f.m)
-    need_range(name, 0, 65535, src_stride=f.src_stride, nd_num=f.matrices, dst_nd_stride=f.dst_matrix_stride)
-    need_range(name, 1, 2**32 - 1, dst_stride=f.dst_stride)
-    mode = f.quantisation.removeprefix("V")
+    need_range(name, 0, 4095, n_size=n)
+    need_range(name, 0, 8192 if to_nd else 65535, m_size=m)
+    need_range(name, 0, 65535, src_stride=p.src_stride, nd_num=p.nd_num, dst_nd_stride=p.dst_nd_stride)
+    need_range(name, 1, 2**32 - 1, dst_stride=p.dst_stride)
+    mode = quantisation.removeprefix("V")
     in_l0c, outputs = _QUANTISATION.get(mode, (src.dtype.name, (src.dtype.name,)))
     if src.dtype.name != in_l0c or dst.dtype.name not in outputs:
-        raise Fault("unsupported", f"{name} with quant_pre={f.quantisation} does not turn {src.dtype} into {dst.dtype}")
-    if (mode != f.quantisation) != (scales is not None):
+        raise Fault("unsupported", f"{name} with quant_pre={quantisation} does not turn {src.dtype} into {dst.dtype}")
+    if (mode != quantisation) != (scales is not None):
         raise Fault(
             "unsupported", f"{name} takes a tensor of scales with VDEQF16, VQF322B8_PRE and VREQ8, and only then"
         )
-    matrices = f.matrices if f.to_nd else 1
-    if not (f.m and f.n and matrices):
+    matrices = p.nd_num if to_nd else 1
+    if not (m and n and matrices):
         return
-    n1, size = ceil_div(f.n, 16), dst.dtype.sizeof()
-    source = src.access(False, f.m * 64, (matrices, f.src_matrix_stride * 1024), (n1, f.src_stride * 64))
-    width = 8 if f.channel_split else 32 if size == 1 and f.n % 32 == 0 else 16
-    if f.to_nd:
-        target = dst.access(True, f.n * size, (matrices, f.dst_matrix_stride * size), (f.m, f.dst_stride * size))
-    elif f.n % width:
-        raise Fault("alignment", f"{name} to NZ needs an n_size that is a multiple of {width}, but it is {f.n}")
+    n1, size = ceil_div(n, 16), dst.dtype.sizeof()
+    source = src.access(False, m * 64, (matrices, p.src_nd_stride * 1024), (n1, p.src_stride * 64))
+    width = 8 if p.is_channel_split else 32 if size == 1 and n % 32 == 0 else 16
+    if to_nd:
+        target = dst.access(True, n * size, (matrices, p.dst_nd_stride * size), (m, p.dst_stride * size))
+    elif n % width:
+        raise Fault("alignment", f"{name} to NZ needs an n_size that is a multiple of {width}, but it is {n}")
     else:
-        target = dst.access(True, f.m * width * size, (f.n // width, f.dst_stride * BLOCK_BYTES))
-    words = (scales.access(False, f.n * 8),) if scales else ()
+        target = dst.access(True, m * width * size, (n // width, p.dst_stride * BLOCK_BYTES))
+    words = (scales.access(False, n * 8),) if scales else ()
 
-    def convert(storage: Storage, raw: np.ndarray, data: tuple[Any, ...]) -> np.ndarray:
+    def convert(storage: Storage, raw: np.ndarray, data: tuple[Lanes, ...]) -> np.ndarray:
         lanes = storage.lanes
-        strips = raw.view(src.dtype.numpy).reshape(lanes, matrices, n1, f.m, 16)
-        values = strips.swapaxes(2, 3).reshape(lanes, matrices, f.m, n1 * 16)[..., : f.n]
+        strips = raw.view(src.dtype.numpy).reshape(lanes, matrices, n1, m, 16)
+        values = strips.swapaxes(2, 3).reshape(lanes, matrices, m, n1 * 16)[..., :n]
         word = storage.view(words[0]).view(np.uint64) if words else np.asarray(data[0]).astype(np.uint64).reshape(-1, 1)
         scaled = mode in ("DEQF16", "QF322B8_PRE", "REQ8")
-        values = _quantise(values, dst.dtype, word[:, None, None] if scaled else None, f.relu, False)
-        if not f.to_nd:
-            values = values.reshape(lanes, f.m, -1, width).swapaxes(1, 2).reshape(lanes, f.n // width, -1)
+        values = _quantise(values, dst.dtype, word[:, None, None] if scaled else None, p.relu_en, False)
+        if not to_nd:
+            values = values.reshape(lanes, m, -1, width).swapaxes(1, 2).reshape(lanes, n // width, -1)
         return np.ascontiguousarray(values).view(np.uint8)
 
-    cycles = matrices * f.m * n1 * 16 / 64  # it reads 64 elements a cycle
+    cycles = matrices * m * n1 * 16 / 64  # it reads 64 elements a cycle
     op = move(ctx, name, target, source, dst.dtype, convert, cycles=cycles, also_reads=words)
-    _emit_under_unit_flag(ctx, op, src, f.unit_flag, Pipe.M, lead=cycles)
+    _emit_under_unit_flag(ctx, op, src, p.unit_flag, Pipe.M, lead=cycles)
 
 
 def _quantise(values: np.ndarray, dtype: DataType, word: np.ndarray | None, relu: bool, saturate: bool) -> np.ndarray:
@@ -205,19 +217,16 @@ def _quantise(values: np.ndarray, dtype: DataType, word: np.ndarray | None, relu
     return rounding.convert(np.clip(np.rint(scaled), -256, 255) + offset, dtype, "rint", saturate)
 
 
+@instruction("data_copy", "enhanced")
 def copy_fractals(
-    ctx: Context,
-    dst: Tensor,
-    src: Tensor,
-    count: int,
-    length: int,
-    src_gap: int,
-    dst_gap: int,
-    scaled: bool,
-    relu: bool,
+    ctx: Context, dst: Tensor, src: Tensor, intri_params: DataCopyParams, enhanced_params: DataCopyEnhancedParams
 ) -> None:
-    """Copy between L0C and UB in matrix mode. Lengths and L0C gaps count fractals; UB gaps count blocks."""
-    name, saturate = "data_copy", ctx.chip.vector.saturates
+    """In matrix mode, copy between L0C and UB. Lengths and L0C gaps count fractals; UB gaps count blocks."""
+    if enhanced_params.block_mode is not BlockMode.BLOCK_MODE_MATRIX:
+        copy_blocks(ctx, dst, src, intri_params)
+        return
+    name, saturate, (count, length, src_gap, dst_gap) = ctx.name, ctx.chip.vector.saturates, intri_params.bursts
+    scaled, relu = enhanced_params.deq_scale is DeqScale.DEQ, enhanced_params.is_relu_in
     ctx.path(src.memory, dst.memory)
     need_memory(name, (Memory.L0C, Memory.UB), dst, src)
     need_aligned(name, dst, src)
@@ -227,12 +236,12 @@ def copy_fractals(
     if dst.dtype is not src.dtype and not narrows:
         raise Fault("unsupported", f"{name} does not turn {src.dtype} into {dst.dtype} on the way out of L0C")
 
-    def side(tensor: Tensor, write: bool, gap: int) -> Any:
+    def side(tensor: Tensor, write: bool, gap: int) -> Access:
         fractal = tensor.dtype.bytes(256)
         pitch = length * fractal + gap * (fractal if tensor.memory is Memory.L0C else BLOCK_BYTES)
         return tensor.access(write, length * fractal, (count, pitch))
 
-    def convert(_: Storage, raw: np.ndarray, data: tuple[Any, ...]) -> np.ndarray:
+    def convert(_: Storage, raw: np.ndarray, data: tuple[Lanes, ...]) -> np.ndarray:
         word = np.asarray(data[0]).astype(np.uint64).reshape(-1, 1, 1) if scaled else None
         values = _quantise(rounding.widen(raw.view(src.dtype.numpy)), dst.dtype, word, relu, saturate)
         return np.ascontiguousarray(values).view(np.uint8)

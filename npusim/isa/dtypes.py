@@ -3,7 +3,8 @@
 import functools
 import importlib
 import re
-from typing import Any, ClassVar
+import types
+from typing import ClassVar
 
 import numpy as np
 
@@ -39,31 +40,30 @@ class DataType:
             self.bits = int(re.sub(r"\D", "", text))
         return cls._instances[text]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["DataType"], tuple[str]]:
         return DataType, (self.name,)
 
     def __repr__(self) -> str:
-        return str(self.name)
+        return self.name
 
     @property
-    def _library(self) -> Any:
+    def _library(self) -> types.ModuleType:
         # Importing ml_dtypes would be the largest part of a small run.
         return importlib.import_module("ml_dtypes") if self.name in ("bfloat16", "int4") else np
 
     @functools.cached_property
-    def numpy(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = np.dtype(getattr(self._library, self.name))
-        return dtype
+    def numpy(self) -> np.dtype:
+        return np.dtype(getattr(self._library, self.name))
 
     @functools.cached_property
-    def limits(self) -> Any:
+    def limits(self) -> np.finfo | np.iinfo:
         """The type's finfo or iinfo."""
         return (self._library.finfo if self.is_float() else self._library.iinfo)(self.numpy)
 
     def sizeof(self) -> int:
         return max(1, self.bits // 8)
 
-    def bytes(self, count: Any) -> Any:
+    def bytes(self, count: int) -> int:
         """Return the bytes that `count` elements take; two int4 share one."""
         return (count + 1) // 2 if self.bits == 4 else count * (self.bits // 8)
 
@@ -82,7 +82,7 @@ class DataType:
         return not self.is_unsigned()
 
     def is_unsigned(self) -> bool:
-        return bool(self.name.startswith("uint"))
+        return self.name.startswith("uint")
 
 
 DataTypeLike = DataType | str | np.dtype | type

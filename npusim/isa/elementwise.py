@@ -1,17 +1,32 @@
-"""Vector instructions that work lane by lane: arithmetic, casts, compare and select."""
+"""Vector instructions that work lane by lane: arithmetic and casts."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa import rounding
-from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
+from npusim.isa.context import Context, need_same_dtype
 from npusim.isa.dtypes import float16, float32, int4, int32, pack, unpack
-from npusim.isa.op import Memory, Tensor, ceil_div
-from npusim.isa.repeats import Count, Extent, Operand, Sweep, emit_vector, overlap_fault
+from npusim.isa.enums import RoundMode
+from npusim.isa.op import Addresses, Lanes, Tensor
+from npusim.isa.operands import Data, Mask
+from npusim.isa.repeats import (
+    Count,
+    Extent,
+    Operand,
+    RepeatParams,
+    Sweep,
+    emit_vector,
+    masked,
+    overlap_fault,
+    strides_of,
+)
 from npusim.isa.storage import Storage
+from npusim.isa.structures import CopyRepeatParams
+from npusim.isa.table import instruction
+from npusim.isa.traits import Trait
 
 
 class Arithmetic(NamedTuple):
@@ -29,7 +44,7 @@ def _relu(x: np.ndarray) -> np.ndarray:
     return np.maximum(x, 0)
 
 
-ARITHMETIC = {
+_BINARY = {
     "add": Arithmetic("add", np.add, can_accumulate=True),
     "sub": Arithmetic("sub", np.subtract, can_accumulate=True),
     "mul": Arithmetic("mul", np.multiply, can_accumulate=True),
@@ -43,6 +58,8 @@ ARITHMETIC = {
     "mul_add_dst": Arithmetic("mul_add_dst", lambda x, y, d: x * y + d, reads_dst=True, can_widen=True),
     "fused_mul_add": Arithmetic("fused_mul_add", lambda x, y, d: x * d + y, reads_dst=True),
     "fused_mul_add_relu": Arithmetic("fused_mul_add", lambda x, y, d: _relu(x * d + y), reads_dst=True),
+}
+_WITH_SCALAR = {
     "adds": Arithmetic("adds", np.add),
     "muls": Arithmetic("muls", np.multiply),
     "maxs": Arithmetic("maxs", np.maximum),
@@ -51,6 +68,8 @@ ARITHMETIC = {
     "shift_left": Arithmetic("shift", np.left_shift),
     "shift_right": Arithmetic("shift", np.right_shift),
     "axpy": Arithmetic("axpy", lambda x, a, d: x * a + d, reads_dst=True, can_widen=True),
+}
+_UNARY = {
     "abs": Arithmetic("abs", np.abs),
     "relu": Arithmetic("relu", _relu),
     "exp": Arithmetic("exp", np.exp),
@@ -59,17 +78,16 @@ ARITHMETIC = {
     "rsqrt": Arithmetic("rsqrt", lambda x: 1 / np.sqrt(x), approximate=True),
     "reciprocal": Arithmetic("reciprocal", lambda x: 1 / x, approximate=True),
     "bitwise_not": Arithmetic("not", np.invert),
+}
+_MOVES = {
     "copy": Arithmetic("copy", lambda x: x),
     "duplicate": Arithmetic("duplicate", lambda scalar: scalar),
 }
 SELECT_SPARE_BYTES = 8192
-_MOVES = ("copy", "duplicate")
-COMPARISONS = {
-    "LT": np.less, "GT": np.greater, "EQ": np.equal, "LE": np.less_equal, "GE": np.greater_equal, "NE": np.not_equal,
-}  # fmt: skip
+ARITHMETIC = _BINARY | _WITH_SCALAR | _UNARY | _MOVES
 
 
-def _check_overlap(target: Operand, sources: list[Operand], may_chain: bool = False) -> bool:
+def check_overlap(target: Operand, sources: list[Operand], may_chain: bool = False) -> bool:
     """Refuse the overlaps that the chip leaves undefined. Return whether a repeat reads an earlier one's result."""
     overlaps = {source.overlap_with(target): source for source in sources}
     for overlap, source in overlaps.items():
@@ -78,22 +96,22 @@ def _check_overlap(target: Operand, sources: list[Operand], may_chain: bool = Fa
     return "an earlier repeat" in overlaps
 
 
-def arithmetic(ctx: Context, name: str, dst: Tensor, sources: tuple[Tensor, ...], extent: Extent) -> None:
+def _arithmetic(ctx: Context, dst: Tensor, sources: tuple[Tensor, ...], extent: Extent) -> None:
     """Run an entry of ARITHMETIC. Its scalar, if it has one, is a data operand."""
-    entry, vector = ARITHMETIC[name], ctx.chip.vector
+    name, entry, vector = ctx.name, ARITHMETIC[ctx.name], ctx.chip.vector
     widens = entry.can_widen and (dst.dtype, sources[0].dtype) == (float32, float16)
     need_same_dtype(name, *sources, *(() if widens else (dst,)))
     sweep = Sweep(ctx, name, extent, dst.dtype, 4095 if name == "copy" else 255)
     target = sweep.operand(dst, 0)
     operands = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
     may_chain = entry.can_accumulate and 0 in (target.repeat_stride, operands[-1].repeat_stride)
-    chained = _check_overlap(target, operands, may_chain)
+    chained = check_overlap(target, operands, may_chain)
     per_repeat = max(1, sweep.elements // max(1, sweep.whole) if not sweep.tail else sweep.width)
     one_by_one = chained or (entry.reads_dst and target.repeat_stride == 0)
     parts = [slice(i, i + per_repeat) for i in range(0, sweep.elements, per_repeat)] if one_by_one else [None]
     scalar_dtype = sources[0].dtype if sources else dst.dtype
 
-    def execute(storage: Storage, _: Any, data: tuple[Any, ...]) -> None:
+    def execute(storage: Storage, _: Addresses, data: tuple[Lanes, ...]) -> None:
         for part in parts:
             values = [operand.read(storage, part) for operand in operands]
             values += [storage.column(scalar, scalar_dtype) for scalar in data]
@@ -112,7 +130,86 @@ def arithmetic(ctx: Context, name: str, dst: Tensor, sources: tuple[Tensor, ...]
     emit_vector(ctx, name, entry.unit, dst.dtype, sweep.repeats, execute, writes=[target], reads=reads, flops=flops)
 
 
-def cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> None:
+@instruction(_UNARY, "count", traits=Trait.LANEWISE)
+def unary_count(ctx: Context, dst: Tensor, src: Tensor, count: int, is_set_mask: bool = True) -> None:
+    _arithmetic(ctx, dst, (src,), Count(count))
+
+
+@instruction(_UNARY, "repeats")
+def unary_repeats(
+    ctx: Context, dst: Tensor, src: Tensor, mask: Mask, repeat_times: int,
+    repeat_params: RepeatParams, is_set_mask: bool = True,
+) -> None:  # fmt: skip
+    _arithmetic(ctx, dst, (src,), masked(mask, repeat_times, strides_of(repeat_params), is_set_mask))
+
+
+@instruction(_BINARY, "count", traits=Trait.LANEWISE)
+def binary_count(ctx: Context, dst: Tensor, src0: Tensor, src1: Tensor, count: int, is_set_mask: bool = True) -> None:
+    _arithmetic(ctx, dst, (src0, src1), Count(count))
+
+
+@instruction(_BINARY, "repeats")
+def binary_repeats(
+    ctx: Context, dst: Tensor, src0: Tensor, src1: Tensor, mask: Mask, repeat_times: int,
+    repeat_params: RepeatParams, is_set_mask: bool = True,
+) -> None:  # fmt: skip
+    _arithmetic(ctx, dst, (src0, src1), masked(mask, repeat_times, strides_of(repeat_params), is_set_mask))
+
+
+@instruction(_WITH_SCALAR, "count", traits=Trait.LANEWISE)
+def with_scalar_count(
+    ctx: Context, dst: Tensor, src: Tensor, scalar: Data, count: int, is_set_mask: bool = True
+) -> None:
+    _arithmetic(ctx, dst, (src,), Count(count))
+
+
+@instruction(_WITH_SCALAR, "repeats")
+def with_scalar_repeats(
+    ctx: Context, dst: Tensor, src: Tensor, scalar: Data, mask: Mask, repeat_times: int,
+    repeat_params: RepeatParams, is_set_mask: bool = True,
+) -> None:  # fmt: skip
+    _arithmetic(ctx, dst, (src,), masked(mask, repeat_times, strides_of(repeat_params), is_set_mask))
+
+
+@instruction("duplicate", "count", traits=Trait.LANEWISE)
+def duplicate_count(ctx: Context, dst: Tensor, scalar: Data, count: int) -> None:
+    _arithmetic(ctx, dst, (), Count(count))
+
+
+@instruction("duplicate", "repeats")
+def duplicate_repeats(
+    ctx: Context, dst: Tensor, scalar: Data, mask: Mask, repeat_times: int, dst_block_stride: int,
+    dst_repeat_stride: int, is_set_mask: bool = True,
+) -> None:  # fmt: skip
+    _arithmetic(ctx, dst, (), masked(mask, repeat_times, [(dst_block_stride, dst_repeat_stride)], is_set_mask))
+
+
+@instruction("copy", traits=Trait.LANEWISE)
+def copy(
+    ctx: Context, dst: Tensor, src: Tensor, mask: Mask, repeat_time: int, repeat_params: CopyRepeatParams,
+    is_set_mask: bool = True,
+) -> None:  # fmt: skip
+    p = repeat_params
+    strides = (p.dst_stride, p.dst_repeat_size), (p.src_stride, p.src_repeat_size)
+    _arithmetic(ctx, dst, (src,), masked(mask, repeat_time, strides, is_set_mask))
+
+
+@instruction("cast", "count", traits=Trait.CONVERTS)
+def cast_count(
+    ctx: Context, dst: Tensor, src: Tensor, round_mode: RoundMode, count: int, is_set_mask: bool = True
+) -> None:
+    _cast(ctx, dst, src, round_mode.rounding, Count(count))
+
+
+@instruction("cast", "repeats")
+def cast_repeats(
+    ctx: Context, dst: Tensor, src: Tensor, round_mode: RoundMode, mask: Mask, repeat_times: int,
+    repeat_params: RepeatParams, is_set_mask: bool = True,
+) -> None:  # fmt: skip
+    _cast(ctx, dst, src, round_mode.rounding, masked(mask, repeat_times, strides_of(repeat_params), is_set_mask))
+
+
+def _cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> None:
     name, vector = "cast", ctx.chip.vector
     modes = vector.casts.get(src.dtype.name, {}).get(dst.dtype.name)
     if modes is None:
@@ -126,11 +223,11 @@ def cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> N
     widest = max(dst.dtype, src.dtype, key=lambda dtype: dtype.bits)
     sweep = Sweep(ctx, name, extent, widest)
     target, source = sweep.operand(dst, 0), sweep.operand(src, 1)
-    _check_overlap(target, [source])
+    check_overlap(target, [source])
     if int4 in (dst.dtype, src.dtype) and not (target.contiguous and source.contiguous and sweep.elements % 2 == 0):
         raise Fault("unsupported", "a cast to or from int4 needs an even number of consecutive elements")
 
-    def execute(storage: Storage, _: Any, __: Any) -> None:
+    def execute(storage: Storage, *_: object) -> None:
         values = unpack(storage.view(source.accesses(False)[0]), int4) if src.dtype is int4 else source.read(storage)
         if (src.dtype, dst.dtype) == (int32, float16):
             if "deq_scale" not in storage.registers:
@@ -148,93 +245,3 @@ def cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> N
             target.write(storage, result)
 
     emit_vector(ctx, name, name, widest, sweep.repeats, execute, writes=[target], reads=[source], flops=sweep.elements)
-
-
-def compare(ctx: Context, dst: Tensor | None, sources: tuple[Tensor, ...], mode: str, extent: Extent) -> None:
-    """Write one bit per lane to `dst`, or to the compare register. A scalar is a data operand."""
-    name, dtype = "compare" if len(sources) == 2 else "compare_scalar", sources[0].dtype
-    need_same_dtype(name, *sources)
-    if dtype is int32 and mode != "EQ":
-        raise Fault("unsupported", f"{name} of int32 tests equality only")
-    if isinstance(extent, Count) and (dropped := extent.elements % (2048 // dtype.bits)):
-        message = f"{name} of {extent.elements} elements compares only {extent.elements - dropped}"
-        ctx.warnings.append(("alignment", f"{message}: the count is rounded down to 256-byte repeats"))
-        extent = Count(extent.elements - dropped)
-    sweep = Sweep(ctx, name, extent, dtype)
-    operands = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
-    if dst:
-        need_memory(name, (Memory.UB,), dst)
-        need_aligned(name, dst)
-    bits = [dst.access(True, sweep.repeats * sweep.width // 8)] if dst else []
-
-    def execute(storage: Storage, _: Any, data: tuple[Any, ...]) -> None:
-        values = [operand.read(storage) for operand in operands] + [storage.column(scalar, dtype) for scalar in data]
-        outcome = np.zeros((storage.lanes, sweep.repeats * sweep.width), bool)
-        outcome[:, sweep.positions] = COMPARISONS[mode](*values)
-        packed = np.packbits(outcome, axis=1, bitorder="little")
-        if bits:
-            storage.write(bits[0], packed)
-        else:
-            storage.registers["cmp_mask"] = np.pad(packed, [(0, 0), (0, 16 - packed.shape[1])])
-
-    emit_vector(
-        ctx, name, "compare", dtype, sweep.repeats, execute, reads=operands, accesses=bits, flops=sweep.elements
-    )
-
-
-def move_compare_register(ctx: Context, tensor: Tensor, to_tensor: bool) -> None:
-    name = "get_cmp_mask" if to_tensor else "set_cmp_mask"
-    need_memory(name, (Memory.UB,), tensor)
-    need_aligned(name, tensor)
-    access = tensor.access(to_tensor, 16)
-
-    def execute(storage: Storage, _: Any, __: Any) -> None:
-        if to_tensor:
-            storage.write(access, _compare_register(storage))
-        else:
-            storage.registers["cmp_mask"] = storage.view(access).copy()
-
-    emit_vector(ctx, name, "copy", float16, 1, execute, accesses=[access])
-
-
-def _compare_register(storage: Storage) -> np.ndarray:
-    if "cmp_mask" not in storage.registers:
-        raise Fault("uninitialized", "the compare register is read before compare or set_cmp_mask has written it")
-    return storage.registers["cmp_mask"]
-
-
-def select(
-    ctx: Context, dst: Tensor, choice: Tensor | None, sources: tuple[Tensor, ...], per_repeat: bool, extent: Extent
-) -> None:
-    """Take the first source where a bit is set, else the second or a scalar data operand.
-
-    With `per_repeat`, every repeat uses the same first bits of `choice`, or of the compare register.
-    """
-    name = "select"
-    need_same_dtype(name, dst, *sources)
-    sweep = Sweep(ctx, name, extent, dst.dtype)
-    target = sweep.operand(dst, 0)
-    operands: list[Operand] = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
-    _check_overlap(target, operands)
-    taken, size = dict(ctx.state.tops).get(Memory.UB, 0), ctx.chip.buffer_bytes(Memory.UB)
-    if not per_repeat and taken + SELECT_SPARE_BYTES > size:
-        raise Fault(
-            "capacity",
-            f"this select keeps {SELECT_SPARE_BYTES} bytes of UB for itself: {taken + SELECT_SPARE_BYTES} bytes "
-            f"needed, {size} available. Give init_buffer at most {size - SELECT_SPARE_BYTES} in all",
-        )
-    bits = []
-    if choice and sweep.elements:
-        need_memory(name, (Memory.UB,), choice)
-        need_aligned(name, choice)
-        lanes = (sweep.repeats - 1) * sweep.width + (sweep.tail or sum(sweep.runs[-1]))
-        bits = [choice.access(False, ceil_div(min(lanes, sweep.width) if per_repeat else lanes, 8))]
-
-    def execute(storage: Storage, _: Any, data: tuple[Any, ...]) -> None:
-        packed = storage.view(bits[0]) if bits else _compare_register(storage)
-        places = sweep.positions % sweep.width if per_repeat else sweep.positions
-        chosen = np.unpackbits(packed, axis=1, bitorder="little")[:, places]
-        values = [operand.read(storage) for operand in operands] + [storage.column(x, dst.dtype) for x in data]
-        target.write(storage, np.where(chosen, *values))
-
-    emit_vector(ctx, name, name, dst.dtype, sweep.repeats, execute, writes=[target], reads=operands, accesses=bits)

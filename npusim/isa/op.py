@@ -4,13 +4,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from npusim.errors import Line
 from npusim.hardware.chip import Path
 from npusim.isa.dtypes import DataType
+from npusim.isa.traits import TRAITS, Trait
+
+if TYPE_CHECKING:
+    from npusim.isa.storage import Storage
 
 BLOCK_BYTES = 32
 REPEAT_BYTES = 256
@@ -57,7 +61,7 @@ WORK, SET, WAIT, TRANSFER, BARRIER, BARRIER_ALL, SIGNAL, AWAIT = range(8)
 class Tensor(NamedTuple):
     """An operand. `base` and `end` bound the buffer that it is a view of.
 
-    In global memory `base` numbers the launch's array, and the address comes with each execution.
+    In global memory `base` numbers the launch's array, and `address` is 0, since it comes with each execution.
     """
 
     memory: Memory
@@ -141,7 +145,10 @@ class Route(NamedTuple):
     atomic: bool = False
 
 
-Execute = Callable[[Any, Any, tuple[Any, ...]], Any]
+Lanes = float | np.ndarray
+"""A scalar of a group of cores: one number if they agree, or else an array with a lane for each core."""
+Addresses = int | np.ndarray
+Execute = Callable[["Storage", Addresses, tuple[Lanes, ...]], np.ndarray | None]
 
 
 @dataclass(slots=True, eq=False)
@@ -169,10 +176,17 @@ class Op:
     issue: float = 0.0  # scalar cycles up to and including its dispatch
     line: Line = Line("", 0)  # noqa: RUF009
 
+    @property
+    def traits(self) -> Trait:
+        return TRAITS.get(self.name, Trait.NONE)
 
-def ceil_div(a: Any, b: Any) -> Any:
+
+_Whole = TypeVar("_Whole", int, np.ndarray)
+
+
+def ceil_div(a: _Whole, b: int) -> _Whole:
     return (a + b - 1) // b
 
 
-def round_up(a: Any, multiple: Any) -> Any:
+def round_up(a: _Whole, multiple: int) -> _Whole:
     return ceil_div(a, multiple) * multiple

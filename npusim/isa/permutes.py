@@ -1,14 +1,17 @@
 """Vector instructions that move elements between lanes: broadcast, gather and transpose."""
 
-from typing import Any
-
 import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
+from npusim.isa.enums import GatherMaskMode
 from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
-from npusim.isa.repeats import Extent, Operand, Repeats, Strides, Sweep, emit_vector, overlap_fault
+from npusim.isa.operands import Mask
+from npusim.isa.repeats import Count, Extent, Operand, Repeats, Strides, Sweep, emit_vector, masked, overlap_fault
 from npusim.isa.storage import Storage
+from npusim.isa.structures import BrcbRepeatParams, GatherMaskParams, GatherRepeatParams, TransDataTo5HDParams
+from npusim.isa.table import instruction
+from npusim.isa.traits import Trait
 
 # The built-in patterns of gather_mask: keep one element in so many, starting at this one.
 _PATTERNS = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}
@@ -30,8 +33,10 @@ def _unmasked(ctx: Context, name: str, dst: Tensor, repeats: int, strides: Strid
     return sweep
 
 
-def brcb(ctx: Context, dst: Tensor, src: Tensor, repeats: int, strides: Strides) -> None:
+@instruction("brcb", traits=Trait.REARRANGES)
+def brcb(ctx: Context, dst: Tensor, src0: Tensor, repeat_times: int, repeat_params: BrcbRepeatParams) -> None:
     """Fill one block with each of eight source elements per repeat."""
+    src, repeats, strides = src0, repeat_times, (repeat_params.dst_blk_stride, repeat_params.dst_rep_stride)
     check_operands("brcb", dst, src)
     target = _unmasked(ctx, "brcb", dst, repeats, strides).operand(dst, 0)
     source = src.access(False, src.dtype.bytes(8 * repeats))
@@ -41,13 +46,27 @@ def brcb(ctx: Context, dst: Tensor, src: Tensor, repeats: int, strides: Strides)
         if (target.sweep.lead(target.index, read) > 0).any():
             raise overlap_fault("brcb", "an earlier repeat", extent, target.extent)
 
-    def execute(storage: Storage, _: Any, __: Any) -> None:
+    def execute(storage: Storage, *_: object) -> None:
         target.write(storage, storage.view(source).view(src.dtype.numpy).repeat(src.dtype.per_block, axis=1))
 
     emit_vector(ctx, "brcb", "brcb", dst.dtype, repeats, execute, writes=[target], accesses=[source])
 
 
-def gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, extent: Extent) -> None:
+@instruction("gather", "count", traits=Trait.DATA_DEPENDENT)
+def gather_count(ctx: Context, dst: Tensor, src: Tensor, src_offset: Tensor, src_base: int, count: int) -> None:
+    """Offsets and `src_base` count bytes."""
+    _gather(ctx, dst, src, src_offset, src_base, Count(count))
+
+
+@instruction("gather", "repeats")
+def gather_repeats(
+    ctx: Context, dst: Tensor, src: Tensor, src_offset: Tensor, src_base: int, mask: Mask, repeat_times: int,
+    dst_rep_stride: int,
+) -> None:  # fmt: skip
+    _gather(ctx, dst, src, src_offset, src_base, masked(mask, repeat_times, [(1, dst_rep_stride)]))
+
+
+def _gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, extent: Extent) -> None:
     name, dtype = "gather", dst.dtype
     check_operands(name, dst, src, offsets)
     ctx.need_dtype(f"the offsets of {name}", offsets.dtype, ("uint32", "int32"))
@@ -59,22 +78,26 @@ def gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, e
 
     source = _Scattered(name, src, dtype.sizeof())
 
-    def execute(storage: Storage, _: Any, __: Any) -> None:
+    def execute(storage: Storage, *_: object) -> None:
         raw = storage.view(table).view(np.uint32)
         target.write(storage, source.read(storage, raw if raw.shape[1] == sweep.elements else raw[:, sweep.positions]))
 
     source.emit(ctx, sweep.repeats, execute, target, table)
 
 
-def gather_blocks(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, repeats: int, strides: Strides) -> None:
-    name = "gatherb"
+@instruction("gatherb", traits=Trait.DATA_DEPENDENT)
+def gather_blocks(
+    ctx: Context, dst: Tensor, src0: Tensor, offset: Tensor, repeat_times: int, repeat_params: GatherRepeatParams
+) -> None:
+    name, src, offsets, repeats = ctx.name, src0, offset, repeat_times
+    strides = repeat_params.dst_blk_stride, repeat_params.dst_rep_stride
     check_operands(name, dst, src, offsets)
     target = _unmasked(ctx, name, dst, repeats, strides).operand(dst, 0)
     table = offsets.access(False, 32 * repeats)
 
     source = _Scattered(name, src, BLOCK_BYTES)
 
-    def execute(storage: Storage, _: Any, __: Any) -> None:
+    def execute(storage: Storage, *_: object) -> None:
         target.write(storage, source.read(storage, storage.view(table).view(np.uint32)))
 
     source.emit(ctx, repeats, execute, target, table)
@@ -132,15 +155,17 @@ class _Scattered:
         return [self.src.access(False, stop - start, offset=start) for start, stop in stretches]
 
 
+@instruction("gather_mask", traits=Trait.DATA_DEPENDENT)
 def gather_mask(
-    ctx: Context, dst: Tensor, src: Tensor, pattern: Tensor | int, count: int | None, repeats: int,
-    strides: Strides, pattern_stride: int,
+    ctx: Context, dst: Tensor, src0: Tensor, src1_pattern: Tensor | int, reduce_mode: bool, mask: int,
+    params: GatherMaskParams, gather_mask_mode: GatherMaskMode | None = None,
 ) -> None:  # fmt: skip
-    """Pack the chosen elements together. Each repeat covers `count` elements, or 256 B if that is None."""
-    name, dtype = "gather_mask", dst.dtype
+    """Pack the chosen elements together. Each repeat covers 256 B, or `mask` elements in `reduce_mode`."""
+    name, dtype, src, pattern, repeats = ctx.name, dst.dtype, src0, src1_pattern, params.repeat_times
+    strides, pattern_stride = (params.src0_block_stride, params.src0_repeat_stride), params.src1_repeat_stride
     check_operands(name, dst, src, *([pattern] if isinstance(pattern, Tensor) else []))
     need_range(name, 0, 65535, repeat_times=repeats, src0_block_stride=strides[0], src0_repeat_stride=strides[1])
-    count = 8 * dtype.per_block if count is None else count
+    count = mask if reduce_mode else 8 * dtype.per_block
     need_range(name, 0, 2**31 - 1, mask=count)
     dims = (repeats, strides[1] * BLOCK_BYTES), (ceil_div(count, dtype.per_block), strides[0] * BLOCK_BYTES)
     source = src.access(False, BLOCK_BYTES, *dims)
@@ -152,7 +177,7 @@ def gather_mask(
         bits, (period, phase) = [], _PATTERNS[pattern]
         target = dst.access(True, dtype.bytes(repeats * len(range(phase, count, period))))
 
-    def execute(storage: Storage, _: Any, __: Any) -> None:
+    def execute(storage: Storage, *_: object) -> None:
         values = storage.view(source).reshape(storage.lanes, repeats, -1).view(dtype.numpy)[..., :count]
         if bits:
             keep = np.unpackbits(storage.view(bits[0]), axis=2, count=count, bitorder="little").astype(bool)
@@ -168,32 +193,36 @@ def gather_mask(
     emit_vector(ctx, name, name, dtype, steps, execute, accesses=[source, *bits, target])
 
 
+@instruction("transpose", traits=Trait.REARRANGES)
 def transpose(ctx: Context, dst: Tensor, src: Tensor) -> None:
     """Transpose one 16 x 16 matrix of a 16-bit type."""
     check_operands("transpose", dst, src)
     source, target = src.access(False, 512), dst.access(True, 512)
 
-    def execute(storage: Storage, _: Any, __: Any) -> None:
+    def execute(storage: Storage, *_: object) -> None:
         matrix = storage.view(source).view(np.uint16).reshape(-1, 16, 16)
         storage.write(target, matrix.swapaxes(1, 2).reshape(-1, 256).view(np.uint8))
 
     emit_vector(ctx, "transpose", "transpose", dst.dtype, 2, execute, accesses=[source, target])
 
 
+@instruction("trans_data_to_5hd", traits=Trait.REARRANGES)
 def transpose_blocks(
-    ctx: Context, dsts: tuple[Tensor, ...], srcs: tuple[Tensor, ...], repeats: int, dst_stride: int, src_stride: int
+    ctx: Context, dst_list: tuple[Tensor, ...], src_list: tuple[Tensor, ...], params: TransDataTo5HDParams
 ) -> None:
-    """Transpose the matrix whose 16 rows are the blocks at `srcs` into the 16 blocks at `dsts`."""
-    name, dtype = "trans_data_to_5hd", dsts[0].dtype
+    """Transpose the matrix whose 16 rows are the blocks of `src_list` into the 16 blocks of `dst_list`."""
+    name, dsts, srcs = ctx.name, dst_list, src_list
+    repeats, dst_stride, src_stride = params.repeat_times, params.dst_rep_stride, params.src_rep_stride
     if len(dsts) != 16 or len(srcs) != 16:
         raise Fault("unsupported", f"{name} takes two lists of 16 tensors")
+    dtype = dsts[0].dtype
     check_operands(name, dsts[0], srcs[0], *dsts, *srcs)
     need_range(name, 0, 255, repeat_times=repeats)
     need_range(name, 0, 65535, dst_rep_stride=dst_stride, src_rep_stride=src_stride)
     sources = [src.access(False, BLOCK_BYTES, (repeats, src_stride * BLOCK_BYTES)) for src in srcs]
     targets = [dst.access(True, BLOCK_BYTES, (repeats, dst_stride * BLOCK_BYTES)) for dst in dsts]
 
-    def execute(storage: Storage, _: Any, __: Any) -> None:
+    def execute(storage: Storage, *_: object) -> None:
         rows = np.stack([storage.view(source) for source in sources], axis=2).view(dtype.numpy)
         blocks = np.ascontiguousarray(rows.swapaxes(2, 3)).reshape(rows.shape).view(np.uint8)
         for row, target in enumerate(targets):

@@ -3,10 +3,16 @@
 from npusim.errors import Fault
 from npusim.isa import sync
 from npusim.isa.context import Context, need_range
+from npusim.isa.dtypes import int32
+from npusim.isa.enums import HardEvent, PipeID, TPosition
 from npusim.isa.op import BLOCK_BYTES, WAIT, Memory, Op, Pipe, round_up
-from npusim.isa.state import CoreState, Event, Pool, Queue, Slot, with_entry
+from npusim.isa.positions import memory_of, queue_position, queue_route
+from npusim.isa.state import CoreState, Event, Pool, Queue, Slot, Status, with_entry
+from npusim.isa.table import instruction
+from npusim.isa.traits import Trait
 
 MAX_BUFFERS = 64
+_EXTENT = (int32, int32)  # the first byte of a buffer, and the one past its last
 _ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64}
 
 
@@ -14,12 +20,12 @@ def buffer_alignment(memory: Memory) -> int:
     return _ALIGNMENT.get(memory, BLOCK_BYTES)
 
 
-def reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: int = 0) -> list[tuple[int, int]]:
+def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: int = 0) -> list[tuple[int, int]]:
     """Take `count` consecutive buffers from the bump pointer of a memory, or of the TBufPool of that number."""
     need_range("init_buffer", 0, 2**32 - 1, len=size_bytes)
     size, alignment = round_up(size_bytes, BLOCK_BYTES), buffer_alignment(memory)
     pitch = round_up(size, alignment)
-    whole = Pool(memory, 0, dict(ctx.state.tops).get(memory, 0), ctx.chip.buffer_bytes(memory))
+    whole = Pool(memory, 0, ctx.state.top(memory), ctx.chip.buffer_bytes(memory))
     space = _pool(ctx, pool) if pool else whole
     if space.memory is not memory:
         raise Fault("queue", f"a TBufPool in {space.memory} cannot hold a buffer in {memory}")
@@ -39,17 +45,21 @@ def reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: int
     return [(space.top + i * pitch, space.top + i * pitch + size) for i in range(count)]
 
 
+@instruction("init_queue")
 def init_queue(
-    ctx: Context, number: int, memory: Memory, forward: Event, depth: int, count: int, size: int, pool: int = 0
+    ctx: Context, number: int, src: TPosition, dst: TPosition, depth: int, count: int, size: int, pool: int
 ) -> None:
+    memory, forward = memory_of(ctx.chip, queue_position(src, dst)), queue_route(ctx.chip, src, dst)
     need_range("init_buffer", 1, MAX_BUFFERS, num=count)
-    slots = tuple(Slot(*extent) for extent in reserve(ctx, memory, count, size, pool))
+    slots = tuple(Slot(*extent) for extent in _reserve(ctx, memory, count, size, pool))
     _add(ctx, number, Queue(memory, forward, depth, slots), pool)
 
 
-def init_plain_buffer(ctx: Context, number: int, memory: Memory, size: int, pool: int = 0) -> None:
+@instruction("init_plain_buffer")
+def init_plain_buffer(ctx: Context, number: int, position: TPosition, size: int, pool: int) -> None:
     """A TBuf is a queue of one buffer that is held for good."""
-    (extent,) = reserve(ctx, memory, 1, size, pool)
+    memory = memory_of(ctx.chip, position)
+    (extent,) = _reserve(ctx, memory, 1, size, pool)
     _add(ctx, number, Queue(memory, (Pipe.S, Pipe.S), 0, (Slot(*extent, "held"),)), pool)
 
 
@@ -62,8 +72,10 @@ def _add(ctx: Context, number: int, queue: Queue, pool: int) -> None:
         _store_pool(ctx, pool, space._replace(queues=(*space.queues, number)))
 
 
-def init_pool(ctx: Context, number: int, memory: Memory, size: int, shares: int, parent: int) -> None:
+@instruction("init_buf_pool")
+def init_pool(ctx: Context, number: int, position: TPosition, size: int, shares: int, parent: int) -> None:
     """Give a TBufPool bytes of its own, or the same bytes as the pool that it `shares`."""
+    memory = memory_of(ctx.chip, position)
     if shares:
         other = _pool(ctx, shares)
         base, end = other.base, other.base + round_up(size, BLOCK_BYTES)
@@ -73,14 +85,15 @@ def init_pool(ctx: Context, number: int, memory: Memory, size: int, shares: int,
                 f"a TBufPool of {size} bytes of {memory} cannot share one of {other.end - base} of {other.memory}",
             )
     else:
-        ((base, end),) = reserve(ctx, memory, 1, size, parent)
+        ((base, end),) = _reserve(ctx, memory, 1, size, parent)
     _store_pool(ctx, number, Pool(memory, base, base, end))
 
 
+@instruction("reset_pool", op_name="reset")
 def reset_pool(ctx: Context, number: int) -> None:
     pool = _pool(ctx, number)
     for queue in pool.queues:
-        free_all_events(ctx, queue, "reset")
+        free_all_events(ctx, queue)
     ctx.update(queues=tuple(entry for entry in ctx.state.queues if entry[0] not in pool.queues))
     _store_pool(ctx, number, pool._replace(top=pool.base, queues=()))
 
@@ -96,10 +109,12 @@ def _store_pool(ctx: Context, number: int, pool: Pool) -> None:
     ctx.update(pools=with_entry(ctx.state.pools, number, pool))
 
 
+@instruction("get_buffer", op_name="get", results=_EXTENT)
 def plain_buffer(ctx: Context, number: int) -> tuple[int, int]:
-    return _load(ctx, number, "get", cost=False).slots[0][:2]
+    return _load(ctx, number, cost=False).slots[0][:2]
 
 
+@instruction("get_with_offset", results=_EXTENT)
 def buffer_part(ctx: Context, number: int, offset: int, size: int) -> tuple[int, int]:
     base, end = plain_buffer(ctx, number)
     if offset < 0 or base + offset + size > end:
@@ -109,13 +124,14 @@ def buffer_part(ctx: Context, number: int, offset: int, size: int) -> tuple[int,
     return base + offset, min(end, round_up(base + offset + size, BLOCK_BYTES))
 
 
+@instruction("alloc_tensor", results=_EXTENT)
 def alloc_tensor(ctx: Context, number: int) -> tuple[int, int]:
-    queue = _load(ctx, number, "alloc_tensor")
+    queue = _load(ctx, number)
     count = len(queue.slots)
     for index in [(queue.cursor + step) % count for step in range(count)]:
         slot = queue.slots[index]
         if slot.status == "free":
-            _wait(ctx, _reverse(queue), slot.event_id, "alloc_tensor")
+            _wait(ctx, _reverse(queue), slot.event_id)
             _change(ctx, number, queue._replace(cursor=(index + 1) % count), index, "held", None)
             return slot[:2]
     raise Fault(
@@ -125,17 +141,19 @@ def alloc_tensor(ctx: Context, number: int) -> tuple[int, int]:
     )
 
 
+@instruction("enque", traits=Trait.PASSES_BUFFER)
 def enque(ctx: Context, number: int, base: int) -> None:
-    queue = _load(ctx, number, "enque")
+    queue = _load(ctx, number)
     index = _held(queue, base, "enque")
     if len(queue.fifo) >= (queue.depth or len(queue.slots)):
         raise Fault("queue", f"enque on a full queue of depth {queue.depth}; deque first, or raise the depth")
-    event_id = _set(ctx, queue.forward, "enque")
+    event_id = _set(ctx, queue.forward)
     _change(ctx, number, queue._replace(fifo=(*queue.fifo, index)), index, "queued", event_id)
 
 
+@instruction("deque", traits=Trait.PASSES_BUFFER, results=_EXTENT)
 def deque(ctx: Context, number: int) -> tuple[int, int]:
-    queue = _load(ctx, number, "deque")
+    queue = _load(ctx, number)
     if not queue.fifo:
         raise Fault(
             "queue",
@@ -143,53 +161,86 @@ def deque(ctx: Context, number: int) -> tuple[int, int]:
             "that the first deque returned",
         )
     index = queue.fifo[0]
-    _wait(ctx, queue.forward, queue.slots[index].event_id, "deque")
+    _wait(ctx, queue.forward, queue.slots[index].event_id)
     _change(ctx, number, queue._replace(fifo=queue.fifo[1:]), index, "held", None)
     return queue.slots[index][:2]
 
 
+@instruction("free_tensor")
 def free_tensor(ctx: Context, number: int, base: int) -> None:
-    queue = _load(ctx, number, "free_tensor")
+    queue = _load(ctx, number)
     index = _held(queue, base, "free_tensor")
-    _change(ctx, number, queue, index, "free", _set(ctx, _reverse(queue), "free_tensor"))
+    _change(ctx, number, queue, index, "free", _set(ctx, _reverse(queue)))
 
 
-def free_all_events(ctx: Context, number: int, name: str = "free_all_event") -> None:
-    for index, slot in enumerate(_load(ctx, number, name, cost=False).slots):
+@instruction("free_all_event")
+def free_all_events(ctx: Context, number: int) -> None:
+    for index, slot in enumerate(_load(ctx, number, cost=False).slots):
         if slot.status == "free" and slot.event_id is not None:
-            queue = _load(ctx, number, name, cost=False)
-            _wait(ctx, _reverse(queue), slot.event_id, name)
+            queue = _load(ctx, number, cost=False)
+            _wait(ctx, _reverse(queue), slot.event_id)
             _change(ctx, number, queue, index, "free", None)
 
 
-def count_slots(ctx: Context, number: int, status: str) -> tuple[int]:
-    return (sum(slot.status == status for slot in _load(ctx, number, "this query").slots),)
+@instruction("count_buffers", op_name="this query", results=(int32,))
+def count_slots(ctx: Context, number: int, status: Status) -> tuple[int]:
+    return (sum(slot.status == status for slot in _load(ctx, number).slots),)
 
 
-def reset(ctx: Context, name: str) -> None:
+@instruction("reset destroy")
+def reset(ctx: Context) -> None:
     """Wait for every buffer's release and forget the layout."""
     for number, _ in ctx.state.queues:
-        free_all_events(ctx, number, name)
-    sync.pipe_barrier(ctx, None, name)
+        free_all_events(ctx, number)
+    sync.pipe_barrier(ctx, PipeID.PIPE_ALL)
     ctx.update(tops=(), queues=(), pools=(), events=frozenset())
 
 
+@instruction("block_dispatch", traits=Trait.STARTS_BLOCK)
 def next_block(ctx: Context) -> None:
     """A core that has finished one block is handed another."""
     ctx.emit(Op("block_dispatch", Pipe.S, busy=ctx.chip.launch.block_dispatch_cycles, takes_turn=True))
 
 
+@instruction("block_end", traits=Trait.ENDS_BLOCK)
 def end_block(ctx: Context) -> None:
     for flag in sorted(ctx.state.unit_flags):
         ctx.emit(Op("unit_flag", flag.target, WAIT, flag=flag))
-    reset(ctx, "block_end")
+    reset(ctx)
     ctx.state = CoreState()
 
 
-def fetch_event_id(ctx: Context, event: Event) -> tuple[int]:
+@instruction("free_ub_start", results=(int32,))
+def free_ub_start(ctx: Context) -> tuple[int]:
+    """Return the first byte of UB that TPipe has not handed out."""
+    return (ctx.state.top(Memory.UB),)
+
+
+@instruction("check_scratch")
+def check_scratch(ctx: Context, available: int, needed: int) -> None:
+    if available < needed:
+        raise Fault("capacity", f"this call needs {needed} bytes of scratch memory in UB, but has {available}")
+
+
+@instruction("fetch_event_id", results=(int32,))
+def fetch_event_id(ctx: Context, event: HardEvent) -> tuple[int]:
+    return (_free_event_id(ctx, event.pipes),)
+
+
+@instruction("alloc_event_id", results=(int32,))
+def alloc_event_id(ctx: Context, event: HardEvent) -> tuple[int]:
+    return (_take_event_id(ctx, event.pipes),)
+
+
+@instruction("release_event_id")
+def release_event_id(ctx: Context, event: HardEvent, event_id: int) -> None:
+    _release_event_id(ctx, event.pipes, event_id)
+
+
+def _free_event_id(ctx: Context, event: Event) -> int:
     for event_id in range(ctx.chip.cores.event_ids):
         if (event, event_id) not in ctx.state.events:
-            return (event_id,)
+            return event_id
     raise Fault(
         "flag",
         f"all {ctx.chip.cores.event_ids} event ids of {event[0].name}_{event[1].name} are in use; each queued "
@@ -197,13 +248,13 @@ def fetch_event_id(ctx: Context, event: Event) -> tuple[int]:
     )
 
 
-def alloc_event_id(ctx: Context, event: Event) -> tuple[int]:
-    (event_id,) = fetch_event_id(ctx, event)
+def _take_event_id(ctx: Context, event: Event) -> int:
+    event_id = _free_event_id(ctx, event)
     ctx.update(events=ctx.state.events | {(event, event_id)})
-    return (event_id,)
+    return event_id
 
 
-def release_event_id(ctx: Context, event: Event, event_id: int) -> None:
+def _release_event_id(ctx: Context, event: Event, event_id: int) -> None:
     if (event, event_id) not in ctx.state.events:
         raise Fault("flag", f"event id {event_id} of {event[0].name}_{event[1].name} is released but not allocated")
     ctx.update(events=ctx.state.events - {(event, event_id)})
@@ -213,16 +264,16 @@ def _reverse(queue: Queue) -> Event:
     return queue.forward[1], queue.forward[0]
 
 
-def _set(ctx: Context, event: Event, name: str) -> int:
-    (event_id,) = alloc_event_id(ctx, event)
-    sync.set_flag(ctx, event, event_id, name)
+def _set(ctx: Context, event: Event) -> int:
+    event_id = _take_event_id(ctx, event)
+    sync.emit_set(ctx, event, event_id)
     return event_id
 
 
-def _wait(ctx: Context, event: Event, event_id: int | None, name: str) -> None:
+def _wait(ctx: Context, event: Event, event_id: int | None) -> None:
     if event_id is not None:
-        sync.wait_flag(ctx, event, event_id, name)
-        release_event_id(ctx, event, event_id)
+        sync.emit_wait(ctx, event, event_id)
+        _release_event_id(ctx, event, event_id)
 
 
 def _held(queue: Queue, base: int, name: str) -> int:
@@ -235,10 +286,10 @@ def _held(queue: Queue, base: int, name: str) -> int:
     raise Fault("queue", f"{name} of a tensor that belongs to another queue")
 
 
-def _load(ctx: Context, number: int, name: str, cost: bool = True) -> Queue:
+def _load(ctx: Context, number: int, cost: bool = True) -> Queue:
     queue: Queue | None = dict(ctx.state.queues).get(number)
     if queue is None:
-        raise Fault("queue", f"{name} on a queue or TBuf that has no buffers; call init_buffer on it first")
+        raise Fault("queue", f"{ctx.name} on a queue or TBuf that has no buffers; call init_buffer on it first")
     ctx.scalar_cycles += ctx.chip.scalar.queue_call_cycles if cost else 0
     return queue
 
@@ -247,7 +298,7 @@ def _store(ctx: Context, number: int, queue: Queue) -> None:
     ctx.update(queues=with_entry(ctx.state.queues, number, queue))
 
 
-def _change(ctx: Context, number: int, queue: Queue, index: int, status: str, event_id: int | None) -> None:
+def _change(ctx: Context, number: int, queue: Queue, index: int, status: Status, event_id: int | None) -> None:
     slots = list(queue.slots)
-    slots[index] = Slot(*slots[index][:2], status, event_id)  # type: ignore[arg-type]
+    slots[index] = slots[index]._replace(status=status, event_id=event_id)
     _store(ctx, number, queue._replace(slots=tuple(slots)))

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from npusim.isa import banks
 from npusim.isa.context import Context, need_aligned, need_memory, need_range
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import BLOCK_BYTES, REPEAT_BYTES, Access, Execute, Memory, Op, Pipe, Tensor, ceil_div
+from npusim.isa.operands import Mask
 from npusim.isa.storage import Storage
+from npusim.isa.structures import BinaryRepeatParams, UnaryRepeatParams
 
 Strides = tuple[int, int]  # between blocks and between repeats, both in blocks
 Overlap = Literal["an earlier repeat", "another lane"]  # what writes bytes that an instruction also reads
@@ -34,6 +36,23 @@ class Repeats(NamedTuple):
 
 
 Extent = Count | Repeats
+DENSE = (1, 8)
+RepeatParams = UnaryRepeatParams | BinaryRepeatParams
+
+
+def masked(mask: Mask, times: int, strides: Sequence[Strides], set_mask: bool = True) -> Repeats:
+    if not isinstance(mask, tuple):
+        return Repeats(mask, times, tuple(strides), set_mask)
+    low, high, *_ = *mask, 0, 0
+    return Repeats((low, high), times, tuple(strides), set_mask)
+
+
+def strides_of(p: RepeatParams) -> list[Strides]:
+    """Return the destination's strides, then each source's."""
+    dst = p.dst_blk_stride, p.dst_rep_stride
+    if isinstance(p, UnaryRepeatParams):
+        return [dst, (p.src_blk_stride, p.src_rep_stride), DENSE]
+    return [dst, (p.src0_blk_stride, p.src0_rep_stride), (p.src1_blk_stride, p.src1_rep_stride)]
 
 
 class Sweep:
@@ -153,7 +172,7 @@ class Operand:
         blocks = self.tensor.address // BLOCK_BYTES + repeat * self.repeat_stride + block * self.block_stride
         return np.asarray(blocks * self.dtype.per_block + within)
 
-    def _where(self, part: slice | None) -> Any:
+    def _where(self, part: slice | None) -> np.ndarray | slice:
         if part or not self.contiguous:
             return self.index[part or slice(None)]
         first = self.tensor.address // self.dtype.sizeof()

@@ -1,8 +1,6 @@
 """How results are rounded to their element type."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -83,16 +81,3 @@ def _directed(exact: np.ndarray, dtype: DataType, mode: str) -> np.ndarray:
         return np.where(below.view(f"u{dtype.sizeof()}") & 1, below, above)
     tie = exact - below.astype(exact.dtype) == above.astype(exact.dtype) - exact
     return np.where(tie, np.where(exact < 0, below, above), nearest)
-
-
-@functools.cache
-def scalar_converter(dtype: DataType, mode: str) -> Callable[[Any, Any], Any]:
-    """Return `convert` as an operation of the scalar unit, on a number or on one per core."""
-
-    def apply(value: Any, _: Any) -> Any:
-        result = convert(np.atleast_1d(value), dtype, mode, saturate=False)
-        if type(value) is np.ndarray:
-            return result
-        return result[0] if dtype.is_float() else int(result[0])
-
-    return apply

@@ -1,12 +1,12 @@
 """What a core remembers between instructions. It is immutable, so that decoding can be memoised on it."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from npusim.isa.dtypes import DataType
-from npusim.isa.op import Memory, Pipe
+from npusim.isa.op import Flag, Memory, Pipe
 
 Event = tuple[Pipe, Pipe]
-Pairs = tuple[tuple[Any, Any], ...]
+Status = Literal["free", "held", "queued"]
 
 
 class Slot(NamedTuple):
@@ -14,7 +14,7 @@ class Slot(NamedTuple):
 
     base: int
     end: int
-    status: Literal["free", "held", "queued"] = "free"
+    status: Status = "free"
     event_id: int | None = None
 
 
@@ -60,16 +60,43 @@ class Hazard(NamedTuple):
     write: bool
 
 
+class Touch(NamedTuple):
+    """Bytes that a pipe has read or written. In global memory, `start` and `stop` number the array."""
+
+    pipe: Pipe
+    memory: Memory
+    base: int
+    start: int
+    stop: int
+    write: bool
+    behind: frozenset[Pipe] = frozenset()  # the pipes that are ordered after it
+    carriers: frozenset[Flag] = frozenset()  # the flags that are set, and order their target after it
+
+
+class Ledger(NamedTuple):
+    """What `ledger.py` needs to insert the flags of a TIK kernel."""
+
+    touches: tuple[Touch, ...] = ()  # oldest first
+    pending: tuple[Flag, ...] = ()  # set and not yet waited for, oldest first
+
+
 class CoreState(NamedTuple):
     modes: Modes = Modes()
-    tops: Pairs = ()  # memory -> its first free byte
-    queues: Pairs = ()  # queue number -> Queue
+    tops: tuple[tuple[Memory, int], ...] = ()  # the first free byte of each memory
+    queues: tuple[tuple[int, Queue], ...] = ()  # by number
     events: frozenset[tuple[Event, int]] = frozenset()
     hazards: frozenset[Hazard] = frozenset()
-    unit_flags: frozenset[Any] = frozenset()
-    pools: Pairs = ()  # pool number -> Pool
-    ledger: Any = None  # for a front end that inserts its own flags
+    unit_flags: frozenset[Flag] = frozenset()
+    pools: tuple[tuple[int, Pool], ...] = ()  # by number
+    ledger: Ledger = Ledger()
+
+    def top(self, memory: Memory) -> int:
+        return dict(self.tops).get(memory, 0)
 
 
-def with_entry(pairs: Pairs, key: Any, value: Any) -> Pairs:
+_Key = TypeVar("_Key", int, Memory)
+_Entry = TypeVar("_Entry")
+
+
+def with_entry(pairs: tuple[tuple[_Key, _Entry], ...], key: _Key, value: _Entry) -> tuple[tuple[_Key, _Entry], ...]:
     return tuple(sorted((dict(pairs) | {key: value}).items()))

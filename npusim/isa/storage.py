@@ -1,17 +1,20 @@
 """The bytes that instructions work on: global memory, and the buffers of a group of cores."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from npusim.errors import Fault
 from npusim.hardware.chip import Chip
+from npusim.isa.console import Console
 from npusim.isa.dtypes import DataType
-from npusim.isa.op import Access, Memory
+from npusim.isa.op import Access, Addresses, Lanes, Memory
 
 # Fresh buffers hold NaN in every float type, so that reading one cannot look right by luck.
 POISON = 0xFF
+
+Combine = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class _Atomic(NamedTuple):
@@ -19,7 +22,7 @@ class _Atomic(NamedTuple):
     address: int
     access: Access
     values: np.ndarray
-    combine: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    combine: Combine
 
 
 class GlobalMemory:
@@ -34,20 +37,20 @@ class GlobalMemory:
         self.originals: dict[int, np.ndarray] = {}
         self._atomics: list[_Atomic] = []
 
-    def read(self, access: Access, addresses: Any) -> np.ndarray:
+    def read(self, access: Access, addresses: Addresses) -> np.ndarray:
         """Return [lanes or 1, *dims, burst]."""
         self._settle(access, addresses)
-        return self._windows(access)[addresses if type(addresses) is np.ndarray else [addresses]]
+        return self._windows(access)[np.atleast_1d(addresses)]
 
-    def write(self, access: Access, addresses: Any, data: np.ndarray) -> None:
+    def write(self, access: Access, addresses: Addresses, data: np.ndarray) -> None:
         self._before_write(access)
         self._settle(access, addresses)
         self._windows(access)[addresses] = data if type(addresses) is np.ndarray else data[-1]
 
-    def update(self, access: Access, addresses: Any, values: np.ndarray, blocks: Any, combine: Any) -> None:
+    def update(self, access: Access, addresses: Addresses, values: np.ndarray, blocks: Lanes, combine: Combine) -> None:
         self._before_write(access)
-        addresses, blocks = (np.broadcast_to(a, len(values)).tolist() for a in (addresses, blocks))
-        for block, address, lane in zip(blocks, addresses, values.copy()):
+        columns = (np.broadcast_to(column, len(values)).tolist() for column in (blocks, addresses))
+        for block, address, lane in zip(*columns, values.copy()):
             self._atomics.append(_Atomic(block, address, access, lane, combine))
 
     def finish(self) -> None:
@@ -66,7 +69,7 @@ class GlobalMemory:
                 raise Fault("unsupported", "the kernel writes to an array that NumPy marks as read-only")
             self.originals[access.base] = self.arrays[access.base].copy()
 
-    def _settle(self, access: Access, addresses: Any) -> None:
+    def _settle(self, access: Access, addresses: Addresses) -> None:
         array = self.arrays[access.base]
         if not self._atomics or not any(np.may_share_memory(array, self.arrays[i]) for i in self.originals):
             return
@@ -96,17 +99,20 @@ class GlobalMemory:
 class Storage:
     """The buffers and data registers of a group of cores, with one lane per core."""
 
-    def __init__(self, chip: Chip, gm: GlobalMemory, lanes: int, poison: int = POISON) -> None:
+    def __init__(
+        self, chip: Chip, gm: GlobalMemory, lanes: int, poison: int = POISON, console: Console | None = None
+    ) -> None:
         self.chip = chip
         self.gm = gm
         self.lanes = lanes
         self.poison = poison
-        self.blocks: Any = 0  # the block that each lane is running
+        self.console = console  # without one, printf is silent
+        self.blocks: Lanes = 0  # the block that each lane is running
         self.buffers: dict[Memory, np.ndarray] = {}
         self.registers: dict[str, np.ndarray] = {}  # each with a first axis of lanes
 
     def select(self, lanes: np.ndarray) -> "Storage":
-        part = Storage(self.chip, self.gm, len(lanes), self.poison)
+        part = Storage(self.chip, self.gm, len(lanes), self.poison, self.console)
         part.buffers = {memory: buffer[lanes] for memory, buffer in self.buffers.items()}
         part.registers = {name: register[lanes] for name, register in self.registers.items()}
         return part
@@ -126,10 +132,10 @@ class Storage:
         strides = (buffer.shape[1], *(stride for _, stride in access.dims), 1)
         return np.ndarray(shape, np.uint8, buffer, access.start, strides)
 
-    def read(self, access: Access, address: Any = None) -> np.ndarray:
+    def read(self, access: Access, address: Addresses = 0) -> np.ndarray:
         return self.gm.read(access, address) if access.memory is Memory.GM else self.view(access)
 
-    def write(self, access: Access, data: np.ndarray, address: Any = None) -> None:
+    def write(self, access: Access, data: np.ndarray, address: Addresses = 0) -> None:
         if access.memory is Memory.GM:
             self.gm.write(access, address, data)
         elif access.burst <= 64 and data.strides[-1] == 1:
@@ -138,6 +144,6 @@ class Storage:
         else:
             self.view(access)[...] = data
 
-    def column(self, value: Any, dtype: DataType) -> np.ndarray:
+    def column(self, value: Lanes, dtype: DataType) -> np.ndarray:
         """Return a scalar operand, which may differ by lane, as [lanes or 1, 1] in the operands' type."""
         return np.asarray(value).astype(dtype.numpy).reshape(-1, 1)

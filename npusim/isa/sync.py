@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from npusim.errors import Fault
+from npusim.isa import scalar
 from npusim.isa.context import Context, need_range
+from npusim.isa.enums import HardEvent, PipeID
 from npusim.isa.op import (
     AWAIT,
     BARRIER,
@@ -21,53 +23,71 @@ from npusim.isa.op import (
     Pipe,
 )
 from npusim.isa.state import Event
+from npusim.isa.table import instruction
+from npusim.isa.traits import Trait
 
 # CUBE_AND_ONE_VECTOR + n pairs a cube core with its vector core n, as the messages of a Matmul do.
 SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE, CUBE_AND_ONE_VECTOR = range(5)
 SYNC_ALL_FLAG_ID = 14
+_FIRST_MESSAGE_FLAG_ID = 16  # past the ids that kernels can name
 
 
-def _flag(ctx: Context, name: str, event: Event, event_id: int) -> Flag:
-    need_range(name, 0, ctx.chip.cores.event_ids - 1, event_id=event_id)
+def _flag(ctx: Context, event: Event, event_id: int) -> Flag:
+    need_range(ctx.name, 0, ctx.chip.cores.event_ids - 1, event_id=event_id)
     for pipe in event:
-        ctx.need_pipe(pipe, f"{name} on {event[0].name}_{event[1].name}")
+        ctx.need_pipe(pipe, f"{ctx.name} on {event[0].name}_{event[1].name}")
     return Flag(*event, event_id)
 
 
-def set_flag(ctx: Context, event: Event, event_id: int, name: str = "set_flag") -> None:
-    flag = _flag(ctx, name, event, event_id)
-    ctx.emit(Op(name, flag.source, SET, flag=flag, latency=ctx.chip.sync.flag_cycles))
+def emit_set(ctx: Context, event: Event, event_id: int) -> None:
+    flag = _flag(ctx, event, event_id)
+    ctx.emit(Op(ctx.name, flag.source, SET, flag=flag, latency=ctx.chip.sync.flag_cycles))
 
 
-def wait_flag(ctx: Context, event: Event, event_id: int, name: str = "wait_flag") -> None:
-    flag = _flag(ctx, name, event, event_id)
-    ctx.emit(Op(name, flag.target, WAIT, flag=flag))
+def emit_wait(ctx: Context, event: Event, event_id: int) -> None:
+    flag = _flag(ctx, event, event_id)
+    ctx.emit(Op(ctx.name, flag.target, WAIT, flag=flag))
 
 
-def pipe_barrier(ctx: Context, pipe: Pipe | None, name: str = "pipe_barrier") -> None:
-    """Drain one pipe, or all of them if `pipe` is None."""
-    if pipe is Pipe.S:
+@instruction("set_flag", traits=Trait.PLAIN_FLAG)
+def set_flag(ctx: Context, event: HardEvent, event_id: int = 0) -> None:
+    emit_set(ctx, event.pipes, event_id)
+
+
+@instruction("wait_flag", traits=Trait.PLAIN_FLAG)
+def wait_flag(ctx: Context, event: HardEvent, event_id: int = 0) -> None:
+    emit_wait(ctx, event.pipes, event_id)
+
+
+@instruction("pipe_barrier")
+def pipe_barrier(ctx: Context, pipe: PipeID) -> None:
+    """Drain one pipe, or all of them."""
+    if pipe is PipeID.PIPE_S:
         raise Fault("unsupported", "pipe_barrier does not take PIPE_S: the scalar pipe is always in order")
-    ctx.emit(Op(name, pipe, BARRIER) if pipe else Op(name, Pipe.S, BARRIER_ALL))
+    ctx.emit(Op(ctx.name, pipe.pipe, BARRIER) if pipe.pipe else Op(ctx.name, Pipe.S, BARRIER_ALL))
 
 
-def cross_core_set_flag(ctx: Context, flag_id: int, mode: int, pipe: Pipe | None) -> None:
-    name = "cross_core_set_flag"
+@instruction("cross_core_set_flag")
+def cross_core_set_flag(ctx: Context, flag_id: int, mode_id: int, pipe: PipeID) -> None:
+    name, mode = ctx.name, mode_id
     ctx.need("cross_core_flags", "cross-core flags; its cube and vector units share a core and use set_flag")
     need_range(name, 0, 2, mode_id=mode)
-    if pipe is None or pipe is Pipe.S:
+    if pipe.pipe is None or pipe.pipe is Pipe.S:
         raise Fault("unsupported", f"{name} does not take PIPE_S or PIPE_ALL; name the pipe that did the work")
     if mode == SIBLINGS and ctx.core is CoreKind.CUBE:
         raise Fault("unsupported", f"{name} in mode 1 joins two vector cores, but this is a cube core")
     flag = CrossCoreFlag(flag_id & 15, mode)
-    ctx.emit(Op(name, pipe, SIGNAL, flag=flag, latency=ctx.chip.sync.cross_core_cycles))
+    ctx.emit(Op(name, pipe.pipe, SIGNAL, flag=flag, latency=ctx.chip.sync.cross_core_cycles))
 
 
-def cross_core_wait_flag(ctx: Context, flag_id: int) -> None:
+@instruction("cross_core_wait_flag")
+def cross_core_wait_flag(ctx: Context, flag_id: int, mode_id: int = 0, pipe: PipeID = PipeID.PIPE_S) -> None:
+    """Stop issuing until the flag comes. The chip goes by the id alone."""
     ctx.need("cross_core_flags", "cross-core flags; its cube and vector units share a core and use wait_flag")
     ctx.emit(Op("cross_core_wait_flag", Pipe.S, AWAIT, flag=CrossCoreFlag(flag_id & 15)))
 
 
+@instruction("sync_all", traits=Trait.JOINS_ALL_CORES)
 def sync_all(ctx: Context, vector_only: bool, in_software: bool) -> None:
     if vector_only and ctx.core is CoreKind.CUBE:
         return
@@ -77,12 +97,26 @@ def sync_all(ctx: Context, vector_only: bool, in_software: bool) -> None:
     else:
         ctx.need("cross_core_flags", "hardware sync_all; pass it a GM and a UB workspace for the software form")
         latency = ctx.chip.sync.cross_core_cycles
-    pipe_barrier(ctx, None, "sync_all")
+    pipe_barrier(ctx, PipeID.PIPE_ALL)
     flag = CrossCoreFlag(
         SOFTWARE_FLAG_ID if in_software else SYNC_ALL_FLAG_ID, SAME_KIND if vector_only else EVERY_CORE
     )
     ctx.emit(Op("sync_all", Pipe.S, SIGNAL, flag=flag, latency=latency))
     ctx.emit(Op("sync_all", Pipe.S, AWAIT, flag=CrossCoreFlag(flag.id)))
+
+
+@instruction("matmul_message")
+def send_message(ctx: Context, client: int, pipe: Pipe) -> None:
+    """Signal between a cube core and its vector core number `client`, once `pipe` has done its work."""
+    flag = CrossCoreFlag(_FIRST_MESSAGE_FLAG_ID + client, CUBE_AND_ONE_VECTOR + client)
+    scalar.work(ctx, ctx.chip.matmul_api.message_cycles)
+    ctx.emit(Op(ctx.name, pipe, SIGNAL, flag=flag, latency=ctx.chip.sync.cross_core_cycles))
+
+
+@instruction("matmul_wait")
+def receive_message(ctx: Context, client: int) -> None:
+    ctx.emit(Op(ctx.name, Pipe.S, AWAIT, flag=CrossCoreFlag(_FIRST_MESSAGE_FLAG_ID + client)))
+    scalar.work(ctx, ctx.chip.matmul_api.message_cycles)
 
 
 class Core(NamedTuple):
@@ -93,7 +127,10 @@ class Core(NamedTuple):
     sub: int = 0
 
 
-class Semaphores:
+Payload = TypeVar("Payload")
+
+
+class Semaphores(Generic[Payload]):
     """The counters behind cross-core flags.
 
     A round is complete when every sender has set the flag. Each receiver then gets a token: the list
@@ -104,10 +141,10 @@ class Semaphores:
         self._cores = list(cores)
         self._parties: dict[tuple[Core, int | None], tuple[Core, int, list[Core]]] = {}
         self._sent: Counter[tuple[Core, CrossCoreFlag]] = Counter()
-        self.rounds: dict[tuple[Core, CrossCoreFlag, int], list[Any]] = defaultdict(list)
-        self.tokens: dict[tuple[Core, int], deque[list[Any]]] = defaultdict(deque)
+        self.rounds: dict[tuple[Core, CrossCoreFlag, int], list[Payload]] = defaultdict(list)
+        self.tokens: dict[tuple[Core, int], deque[list[Payload]]] = defaultdict(deque)
 
-    def signal(self, core: Core, flag: CrossCoreFlag, payload: Any = None) -> list[Core]:
+    def signal(self, core: Core, flag: CrossCoreFlag, payload: Payload) -> list[Core]:
         """Record a set, and return the cores that it releases."""
         if (core, flag.mode) not in self._parties:
             self._parties[core, flag.mode] = self._party(core, flag.mode)

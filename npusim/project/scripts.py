@@ -49,7 +49,8 @@ def default_chip(workload: str) -> str:
 def _as_main_program(path: Path, arguments: list[str]) -> Iterator[None]:
     names = ["npusim.asc", *(module.name for module in pkgutil.walk_packages(asc.__path__, "npusim.asc."))]
     aliases = {name.removeprefix("npusim."): importlib.import_module(name) for name in names}
-    aliases |= {"asc.language": asc, "asc.adv": asc.adv, "asc.language.adv": asc.adv}
+    adv = importlib.import_module("npusim.adv")
+    aliases |= {"asc.language": asc, "asc.adv": adv, "asc.language.adv": adv}
     hidden, argv = {name: sys.modules[name] for name in aliases.keys() & sys.modules.keys()}, sys.argv
     sys.modules.update(aliases)
     sys.argv = [str(path), *arguments]

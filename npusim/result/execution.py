@@ -10,7 +10,7 @@ from npusim.engine.l2.model import L2Model
 from npusim.engine.traffic import ArrayAddress
 from npusim.errors import InputError
 from npusim.hardware import Chip
-from npusim.ir.statements import Program
+from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
 from npusim.trace.traces import Trace
 from npusim.views.record import Operand

@@ -29,7 +29,7 @@ _DEMANDS = {
     "dram_write_bytes": costs.DRAM_WRITE_BYTES,
 }  # fmt: skip
 
-_StoredLine = tuple[str, int, str]  # file, number and text
+_StoredLine = tuple[str, int, str] | tuple[str, int, str, "_StoredLine"]  # file, number, text and any caller
 _StoredFlag = tuple[str, str, int, bool] | tuple[int, int | None]  # a Flag or a CrossCoreFlag
 
 
@@ -196,11 +196,13 @@ def _unpack_access(a: _StoredAccess) -> Access:
 
 
 def _pack_line(line: Line) -> _StoredLine:
+    if line.caller:
+        return line.file, line.number, line.text, _pack_line(line.caller)
     return line.file, line.number, line.text
 
 
 def _unpack_line(stored: _StoredLine) -> Line:
-    file, number, text = stored
-    line = _LineWithText(file, number)
+    file, number, text = stored[:3]
+    line = _LineWithText(file, number, _unpack_line(stored[3]) if len(stored) == 4 else None)
     line.text = text
     return line

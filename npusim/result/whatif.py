@@ -16,6 +16,7 @@ from npusim.engine.traffic import Demands, find_demands
 from npusim.errors import InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip, load_chip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe, Route
+from npusim.isa.traits import SCALAR_CODE
 from npusim.result.execution import Execution
 from npusim.trace.traces import Repeat, Stretch, Trace
 from npusim.views.advice import WhatIf, is_barrier, is_inserted
@@ -94,7 +95,7 @@ class Change:
     def _edit(self, original: Op) -> Op:
         op = dataclasses.replace(original, issue=original.issue / self.speed.get(Pipe.S, 1))
         if self._removes(op):  # the scalar code that led up to it still runs
-            return Op("scalar", Pipe.S, issue=max(op.issue - self.chip.scalar.issue_cycles, 0), line=op.line)
+            return Op(SCALAR_CODE, Pipe.S, issue=max(op.issue - self.chip.scalar.issue_cycles, 0), line=op.line)
         if "bank conflicts" in self.without:
             op.busy, op.conflict = op.busy - op.conflict, 0
         if "latency" in self.without and op.kind in (WORK, TRANSFER):
@@ -175,8 +176,8 @@ def _removals(without: str | int | Iterable[str | int], barriers: Sequence[Line]
 
 
 def _names_of(line: Line) -> set[str]:
-    """A user may write "kernel.py:57" or just 57."""
-    return {str(line), str(line.number)}
+    """A user may write "kernel.py:57" or just 57 for the line or one of its callers, or else the whole chain."""
+    return {line.with_callers, *(str(name) for each in (line, *line.callers) for name in (each, each.number))}
 
 
 def _faster(route: Route, factor: float) -> Route:

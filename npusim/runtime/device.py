@@ -19,6 +19,8 @@ from npusim.engine.traffic import ArrayAddress, Demands, find_demands
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.hardware.system import system_of
+from npusim.ir.printer import program_text
+from npusim.ir.verifier import verify
 from npusim.isa.dtypes import DataTypeLike
 from npusim.result.execution import Execution
 from npusim.result.run import Run
@@ -47,7 +49,8 @@ class Device:
     `timing_only` skips the numerics. With `cache="warm"` each launch finds L2 as a run of the same launch
     would leave it. `fold` simulates cores that do the same work once, and `shortcuts` does the same for the periods
     of steady loops. `hw` changes keys of the chip, such as {"dram.bandwidth_gb_s": 2000}. A Cluster passes itself
-    as `cluster` to make its devices. Kernels on streams overlap instead; see `stream`.
+    as `cluster` to make its devices. `dump_ir` prints each kernel's IR before its first launch.
+    Kernels on streams overlap instead; see `stream`.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class Device:
         fold: bool = True,
         shortcuts: bool = True,
         hw: Mapping[str, object] | None = None,
+        dump_ir: bool = False,
         cluster: BaseCluster | None = None,
     ) -> None:
         if cache not in ("cold", "warm"):
@@ -72,6 +76,7 @@ class Device:
         self.on_launch: list[Callable[[Run], object]] = []
         self.on_demands: list[Callable[[list[Trace], Demands], object]] = []  # called just before a kernel starts
         self.print_warnings = True
+        self._dumped: set[str] | None = set() if dump_ir else None
         self._state = ChipState(self.env, self.chip)
         self._allocations: dict[int, tuple[weakref.ref[HostArray], Allocation]] = {}
         self._allocation_count = 0
@@ -99,6 +104,10 @@ class Device:
         """Compute, time and check one launch. If it fails, the arrays keep their old values."""
         # Until a device uses streams, it has no host and no queues, and a kernel starts as the last one ends.
         chosen = self.streams.choose(stream) if stream or self._streams else None
+        if self._dumped is not None and (text := program_text(launch.program)) not in self._dumped:
+            self._dumped.add(text)
+            print(text, end="\n\n")
+            verify(launch.program)
         name, numerics = launch.program.name, not self.timing_only
         with without_cycle_collection(), launch.global_memory() if numerics else nullcontext() as gm:
             traces, warnings = launch.trace(self.chip, gm, self.fold, self.shortcuts)

@@ -16,9 +16,8 @@ from npusim.checks.uninitialized import explain_failure
 from npusim.engine.task import core_name
 from npusim.errors import Finding, InputError, KernelError
 from npusim.hardware import Chip
-from npusim.ir.statements import Program
+from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
-from npusim.isa.debug import printing
 from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND
@@ -83,12 +82,11 @@ class Launch:
         kernel_type = infer_kernel_type(self.program) if self.kernel_type is None else self.kernel_type
         groups = place(chip, kernel_type, self.blocks, fold)
         try:
-            with printing():
-                traces = tracer.trace(groups, self.scalars)
+            traces = tracer.trace(groups, self.scalars)
         except KernelError as error:
             causes = explain_failure(SecondRun(tracer, groups, self.scalars, self.record(chip, []))) if gm else []
             raise KernelError(error.findings + causes) from None
-        if fault := next(self._impossible_signals(traces, groups[0].placement["block_step"]), None):
+        if fault := next(self._impossible_signals(traces, int(groups[0].placement["block_step"])), None):
             raise KernelError([*tracer.warnings, fault])
         record = self.record(chip, traces)
         second_run = SecondRun(tracer, groups, self.scalars, record) if gm else None

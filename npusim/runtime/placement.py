@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from npusim.hardware import Chip
-from npusim.ir.statements import Program
+from npusim.ir.program import Program
 from npusim.isa.op import CoreKind, Memory
 from npusim.isa.sync import Core
 from npusim.trace.tracer import Group

@@ -1,49 +1,55 @@
 """Keeps Python's own containers from changing in a run-time loop or branch, whose body is staged just once."""
 
+import copy
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from npusim.errors import Fault
-from npusim.ir.builder import Builder
+from npusim.staging.kernel import StagingBuilder
 
 MUTABLE = (list, dict, set, np.ndarray)
 _REFUSAL = "a list, dict, set, NumPy array or iterator cannot change inside a run-time loop or branch; use asc.array"
+_Made = TypeVar("_Made")
 
 
-def made_here(builder: Builder, container: Any) -> Any:
-    builder.notes[id(container)] = (builder.block, container)
+def made_here(builder: StagingBuilder, container: _Made) -> _Made:
+    builder.container_scopes[id(container)] = (builder.scope, container)
     return container
 
 
-def _is_from_outside(builder: Builder, value: Any) -> bool:
-    return isinstance(value, MUTABLE) and builder.notes.get(id(value), (builder.top,))[0] is not builder.block
+def _is_from_outside(builder: StagingBuilder, value: object) -> bool:
+    return (
+        isinstance(value, MUTABLE) and builder.container_scopes.get(id(value), (builder.top,))[0] is not builder.scope
+    )
 
 
-def check_may_change(builder: Builder, value: Any) -> None:
+def check_may_change(builder: StagingBuilder, value: object) -> None:
     if _is_from_outside(builder, value):
         raise Fault("unsupported", _REFUSAL)
 
 
 @contextmanager
-def unchanged(builder: Builder, function: Any, arguments: Sequence[Any]) -> Iterator[None]:
+def unchanged(builder: StagingBuilder, function: object, arguments: Sequence[object]) -> Iterator[None]:
     """Refuse a call that changes a container that it is given, or one that its object holds."""
-    if function is next and builder.block is not builder.top:
+    if function is next and builder.scope is not builder.top:
         raise Fault("unsupported", _REFUSAL)
-    owner: Any = getattr(function, "__self__", None)
+    owner = getattr(function, "__self__", None)
     held = vars(owner).values() if hasattr(function, "__func__") and hasattr(owner, "__dict__") else ()
-    watched = [(value, value.copy()) for value in (owner, *held, *arguments) if _is_from_outside(builder, value)]
+    watched = [(value, copy.copy(value)) for value in (owner, *held, *arguments) if _is_from_outside(builder, value)]
     yield
     if not all(_same(*pair) for pair in watched):
         raise Fault("unsupported", _REFUSAL)
 
 
-def _same(one: Any, other: Any) -> bool:
-    if isinstance(one, np.ndarray):
-        return bool(one.tobytes() == other.tobytes())
-    if isinstance(one, dict):
+def _same(one: object, other: object) -> bool:
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        return one.tobytes() == other.tobytes()
+    if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and _same([*one.values()], [*other.values()])
-    return bool(one == other) if isinstance(one, set) else len(one) == len(other) and all(map(operator.is_, one, other))
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(operator.is_, one, other))
+    return one == other

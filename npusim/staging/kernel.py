@@ -1,20 +1,76 @@
-"""Stages the code of one kernel into a program."""
+"""Stages the code of one kernel into a program. Every front end starts here."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from types import FrameType
 
 from npusim.errors import Fault, KernelError, Line
 from npusim.hardware import Chip
-from npusim.ir.builder import Builder
-from npusim.ir.statements import Program
+from npusim.ir.builder import Builder, building, current
+from npusim.ir.program import Program
+from npusim.ir.values import Scope
+from npusim.isa.dtypes import DataType
+from npusim.staging.call_stacks import frames_within, stack_of
 
 
-def stage(name: str, chip: Chip, line: Line, body: Callable[[], None]) -> Program:
-    """Return the program that `body` adds to the current builder."""
-    builder = Builder(name, chip, line)
-    builder.notes["lessons"] = {}
-    try:
-        with builder.kernel():
-            body()
-    except Fault as fault:
-        raise KernelError([fault.at(builder.line)]) from None
-    return builder.finish()
+class Restage(Exception):
+    """Staging has added to its hints, and must start again."""
+
+
+@dataclass
+class Hints:
+    """What earlier attempts at staging a kernel found out too late."""
+
+    # The names and attributes that must be variables, and the type of each part whose first value did not show it.
+    variables: dict[Hashable, dict[int, DataType]] = field(default_factory=dict)
+    # The unrolled loops and the calls that a run-time condition can cut short.
+    run_time_exits: set[Hashable] = field(default_factory=set)
+
+
+class StagingBuilder(Builder):
+    """A builder that also follows the Python objects of the code that it stages."""
+
+    def __init__(self, name: str, chip: Chip, line: Line, cube_only: bool, hints: Hints) -> None:
+        super().__init__(name, chip, line, cube_only)
+        self.hints = hints
+        self.call_depth = 0
+        self.has_pipe = False
+        self.plain_call: FrameType | None = None  # the frame that called into a function that is not jit
+        # Both hold their object, so that no other gets its id.
+        self.attribute_scopes: dict[tuple[int, str], tuple[Scope, object]] = {}  # where each was last set
+        self.container_scopes: dict[int, tuple[Scope, object]] = {}  # where each was made
+        self.outer_reads: list[tuple[Callable[[], object], object]] = []  # how to read a global again, and its value
+
+    def location(self) -> Line:
+        if self.plain_call is None:
+            return self.line
+        frames = [(frame, frame.f_lineno) for frame in frames_within(sys._getframe(), self.plain_call)]
+        return stack_of(reversed(frames), self.line) or self.line
+
+
+def staging() -> StagingBuilder:
+    """Return the current builder."""
+    builder = current()
+    assert isinstance(builder, StagingBuilder), "build the kernel with stage()"
+    return builder
+
+
+def maybe_staging() -> StagingBuilder | None:
+    builder = building()
+    return builder if isinstance(builder, StagingBuilder) else None
+
+
+def stage(name: str, chip: Chip, line: Line, body: Callable[[], object], cube_only: bool = False) -> Program:
+    """Return the program that `body` adds to the current builder. `body` may be called several times."""
+    hints = Hints()
+    while True:
+        builder = StagingBuilder(name, chip, line, cube_only, hints)
+        try:
+            with builder.kernel():
+                body()
+        except Restage:
+            continue
+        except Fault as fault:
+            raise KernelError([fault.at(builder.line)]) from None
+        return builder.finish()

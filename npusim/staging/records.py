@@ -1,37 +1,39 @@
-"""Objects whose attributes a kernel may assign, in run-time loops and branches too."""
+"""Objects whose attributes a kernel may assign, and the variables that carry them through loops and branches.
 
-import copy
-import types
-from collections.abc import Iterable
-from enum import Enum
-from typing import Any
+An object is taken apart into its leaves, which are numbers and members of enumerations, and the shape around them.
+"""
 
-import numpy as np
+from collections.abc import Hashable, Iterator, Sequence
+from enum import Enum, IntEnum
+from typing import TYPE_CHECKING, Self, TypeGuard
 
 from npusim.errors import Fault
-from npusim.ir.builder import Builder, building, common_dtype, dtype_of
-from npusim.ir.values import is_scalar
+from npusim.ir.program import Opcode
+from npusim.ir.values import Value, common_dtype, dtype_of
+from npusim.isa.dtypes import DataType, int32
+from npusim.isa.operands import is_number
+from npusim.staging.kernel import Restage, StagingBuilder, maybe_staging
 
-
-class Restage(Exception):
-    """Staging has learnt that something set earlier must be a variable, or a wider one, and starts again."""
+# Up to so many items, a compiler picks one with selections. More go into a table.
+_MAX_SELECTED_ITEMS = 4
 
 
 class Record:
-    """Base of tensors and parameter structures."""
+    """Base of tensors, queues and parameter structures."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        builder = building()
-        if builder is None:
-            object.__setattr__(self, name, value)
-        else:
-            assign(builder, self, name, value)
+    if not TYPE_CHECKING:  # or any attribute would pass
 
-    def __getattribute__(self, name: str) -> Any:
-        value = object.__getattribute__(self, name)
-        return value.load() if type(value) is Cell else value
+        def __setattr__(self, name: str, value: object) -> None:
+            if builder := maybe_staging():
+                assign(builder, self, name, value)
+            else:
+                object.__setattr__(self, name, value)
 
-    def _with(self, **changes: Any) -> Any:
+        def __getattribute__(self, name: str) -> object:
+            value = object.__getattribute__(self, name)
+            return value.load() if type(value) is Cell else value
+
+    def _with(self, **changes: object) -> Self:
         other = object.__new__(type(self))
         for name in vars(self) | changes:
             setattr(other, name, changes[name] if name in changes else getattr(self, name))
@@ -39,148 +41,125 @@ class Record:
 
 
 class Cell:
-    """Carries a number, a tensor or a tuple of them through a loop or a branch, in variables.
+    """Carries objects of one shape through a loop or a branch, in variables.
 
-    `key` names the cell across attempts at staging, so that it can come back with wider types.
+    `key` names the cell across attempts at staging, so that it can come back with wider types. A member of an
+    enumeration stays a constant until another one is stored in its place.
     """
 
-    def __init__(self, builder: Builder, key: Any, example: Any) -> None:
+    def __init__(self, builder: StagingBuilder, key: Hashable, example: object) -> None:
         self.builder, self.key, self.example = builder, key, example
-        wider = builder.notes["lessons"].get(key, {})
-        self.variables = [builder.variable(wider.get(i) or dtype_of(leaf)) for i, leaf in enumerate(_leaves(example))]
+        self.leaves, dtypes = _leaves(example), builder.hints.variables.get(key, {})
+        self.variables = {
+            place: builder.variable(dtypes.get(place) or dtype_of(leaf))
+            for place, leaf in enumerate(self.leaves)
+            if place in dtypes or not isinstance(leaf, IntEnum)
+        }
 
-    def fits(self, value: Any) -> bool:
-        return bool(_shape(value) == _shape(self.example))
+    def fits(self, value: object) -> bool:
+        return _shape(value) == _shape(self.example)
 
-    def store(self, value: Any) -> None:
-        for place, (variable, leaf) in enumerate(zip(self.variables, _leaves(value))):
-            needed = variable.dtype if dtype_of(leaf) is variable.dtype else common_dtype(variable.dtype, leaf)
-            if needed is not variable.dtype:
-                self.builder.notes["lessons"].setdefault(self.key, {})[place] = needed
-                raise Restage
-            variable.store(leaf)
+    def store(self, value: object) -> None:
+        wider: dict[int, DataType] = {}
+        for place, leaf in enumerate(_leaves(value)):
+            if variable := self.variables.get(place):
+                needed = variable.dtype if dtype_of(leaf) is variable.dtype else common_dtype(variable.dtype, leaf)
+                wider |= {} if needed is variable.dtype else {place: needed}
+                variable.store(leaf)
+            elif leaf is not self.leaves[place]:
+                wider[place] = int32
+        if wider:
+            self.builder.hints.variables.setdefault(self.key, {}).update(wider)
+            raise Restage
 
-    def load(self) -> Any:
-        return _rebuild(self.example, (variable.load() for variable in self.variables))
+    def load(self) -> object:
+        variables = self.variables
+        leaves = (variables[place].load() if place in variables else leaf for place, leaf in enumerate(self.leaves))
+        return _rebuild(self.example, leaves)
 
 
-def _is_number(value: Any) -> bool:
-    return not isinstance(value, Enum | Record) and is_scalar(value)
+def _is_leaf(value: object) -> TypeGuard[int]:
+    return not isinstance(value, Record) and is_number(value)
 
 
-def _parts(value: Any) -> dict[Any, Any]:
+def _enum_of(leaf: object) -> type[IntEnum] | None:
+    return type(leaf) if isinstance(leaf, IntEnum) else leaf.enum if isinstance(leaf, Value) else None
+
+
+def _parts(value: object) -> dict[str, object]:
     if isinstance(value, tuple | list):
-        return dict(enumerate(value))
+        return {str(place): item for place, item in enumerate(value)}
     if isinstance(value, Record):
         return {name: getattr(value, name) for name in sorted(vars(value))}
     return {}
 
 
-def _leaves(value: Any) -> list[Any]:
-    return [value] if _is_number(value) else [leaf for part in _parts(value).values() for leaf in _leaves(part)]
+def _leaves(value: object) -> list[int]:
+    return [value] if _is_leaf(value) else [leaf for part in _parts(value).values() for leaf in _leaves(part)]
 
 
-def _shape(value: Any) -> Any:
-    if _is_number(value):
-        return "number"
+def _shape(value: object) -> object:
+    if _is_leaf(value):
+        return _enum_of(value) or "number"
     if isinstance(value, tuple | list | Record):
         return type(value), [(name, _shape(part)) for name, part in _parts(value).items()]
     return value if isinstance(value, Enum | str) else id(value)
 
 
-def _rebuild(example: Any, leaves: Any) -> Any:
-    if _is_number(example):
-        return next(leaves)
+def _rebuild(example: object, leaves: Iterator[int]) -> object:
+    if _is_leaf(example):
+        leaf, enum = next(leaves), _enum_of(example)
+        if enum and isinstance(leaf, Value):
+            leaf.enum = enum
+            return leaf
+        return enum(leaf) if enum else leaf
     parts = {name: _rebuild(part, leaves) for name, part in _parts(example).items()}
     if isinstance(example, tuple | list):
         return getattr(example, "_make", type(example))(parts.values())
     return example._with(**parts) if isinstance(example, Record) else example
 
 
-def _within(index: Any, length: int) -> Any:
-    if np.any((index < 0) | (index >= length)):
-        raise Fault("out_of_bounds", f"a run-time index is outside 0 to {length - 1}")
-    return index
-
-
-def checked_index(builder: Builder, index: Any, length: int) -> Any:
-    """The chip would not check, so this costs no time."""
-    return builder._compute(_within, (index, length), index.dtype, "free", "other", can_fault=True)
-
-
-def choose(builder: Builder, index: Any, options: Any) -> Any:
+def choose(builder: StagingBuilder, index: Value, options: Sequence[object]) -> object:
     """Return options[index] for a run-time index, without a branch."""
-    if any(_shape(option) != _shape(options[0]) for option in options):
-        raise Fault(
-            "unsupported", "a run-time index needs items of one kind: numbers, or tensors of one type and position"
-        )
-    index, chosen = checked_index(builder, index, len(options)), _leaves(options[-1])
-    for place in range(len(options) - 1):
-        chosen = [builder.choose(index == place, new, old) for new, old in zip(_leaves(options[place]), chosen)]
+    if not options or any(_shape(option) != _shape(options[0]) for option in options):
+        raise Fault("unsupported", "a run-time index needs items of one kind: numbers, queues, or tensors of one type")
+    # The chip would not check the index, so that costs no time.
+    checked = builder.compute(Opcode.CHECK_INDEX, index.dtype, (index, len(options)), "free")
+    rows = [_leaves(option) for option in options]
+    if len(options) > _MAX_SELECTED_ITEMS:
+        return _rebuild(options[0], (_look_up(builder, checked, column) for column in zip(*rows)))
+    chosen = rows[-1]
+    for place, row in enumerate(rows[:-1]):
+        chosen = [builder.choose(checked == place, new, old) for new, old in zip(row, chosen)]
     return _rebuild(options[0], iter(chosen))
 
 
-def assign(builder: Builder, owner: Any, name: str, value: Any) -> None:
+def _look_up(builder: StagingBuilder, index: int, column: Sequence[int]) -> int:
+    if not any(isinstance(value, Value) for value in column) and len(set(column)) == 1:
+        return column[0]
+    return builder.scalar_array(common_dtype(*column), column, read_only=True)[index]
+
+
+def assign(builder: StagingBuilder, owner: object, name: str, value: object) -> None:
     """Set an attribute. One that is also set in another loop or branch is kept in a Cell."""
-    key, fields = (type(owner).__qualname__, name), vars(owner)
-    lessons, homes = builder.notes["lessons"], builder.notes.setdefault("homes", {})
+    key, fields, variables = (type(owner).__qualname__, name), vars(owner), builder.hints.variables
     old = fields.get(name)
     if type(old) is Cell and old.builder is builder and old.fits(value):
         old.store(value)
         return
-    home = homes.get((id(owner), name), (builder.top,))[0]
-    if name in fields and old is not value and home is not builder.block and builder.block is not builder.top:
-        if key in lessons or not _leaves(value):
+    last_set_in = builder.attribute_scopes.get((id(owner), name), (builder.top,))[0]
+    if name in fields and old is not value and builder.scope is not last_set_in and builder.scope is not builder.top:
+        if key in variables or not _leaves(value):
             raise Fault(
                 "unsupported",
                 f"'{name}' is set in a run-time loop or branch to another kind of value than before, or on an "
-                "object from outside the kernel; only numbers and tensors of one type can change there",
+                "object from outside the kernel; only numbers, queues and tensors of one type can change there",
             )
-        lessons[key] = {}
+        variables[key] = {}
         raise Restage
-    homes[id(owner), name] = (builder.block, owner)
-    if key in lessons and _leaves(value):
+    builder.attribute_scopes[id(owner), name] = (builder.scope, owner)
+    if key in variables and _leaves(value):
         cell = Cell(builder, key, value)
         cell.store(value)
         value = cell
     object.__setattr__(owner, name, value)
-
-
-def adopt(builder: Builder, created: Any) -> None:
-    """Take over the attributes that plain Python code gave a new object."""
-    for name, value in copy.copy(vars(created)).items():
-        if (id(created), name) not in builder.notes.setdefault("homes", {}):
-            del vars(created)[name]
-            assign(builder, created, name, value)
-
-
-def _users_objects(values: Iterable[Any], found: dict[int, Any]) -> dict[int, Any]:
-    for value in values:
-        is_plain = not callable(value) and not isinstance(value, Record | Enum | types.ModuleType)
-        is_users = not type(value).__module__.startswith("npusim.")
-        if is_plain and is_users and hasattr(value, "__dict__") and id(value) not in found:
-            found[id(value)] = value
-            _users_objects(vars(value).values(), found)
-    return found
-
-
-def call_plain(builder: Builder, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-    """Call a function that is not jit. What it does to the attributes of its arguments counts as assignments here."""
-    owners = _users_objects([getattr(function, "__self__", None), *arguments, *keywords.values()], {}).values()
-    stored = [(owner, dict(vars(owner))) for owner in owners]
-    shown = [{name: v.load() if type(v) is Cell else v for name, v in fields.items()} for _, fields in stored]
-    for (owner, _), fields in zip(stored, shown):
-        vars(owner).update(fields)
-    changes = []
-    try:
-        result = function(*arguments, **keywords)
-    finally:
-        for (owner, before), fields in zip(stored, shown):
-            changes += [
-                (owner, name, v) for name, v in vars(owner).items() if name not in fields or v is not fields[name]
-            ]
-            vars(owner).clear()
-            vars(owner).update(before)
-    for owner, name, value in changes:
-        assign(builder, owner, name, value)
-    return result

@@ -6,8 +6,8 @@ import functools
 import inspect
 import linecache
 import os
-from collections.abc import Callable
-from typing import Any
+import types
+from collections.abc import Iterator
 
 from npusim.errors import InputError
 
@@ -15,7 +15,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
 class Source:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: types.FunctionType) -> None:
         self.function = function
         self.file, self.first_line = function.__code__.co_filename, function.__code__.co_firstlineno
         self.in_library = self.is_library(self.file)
@@ -23,6 +23,7 @@ class Source:
         linecache.checkcache(self.file)
         self.lines = linecache.getlines(self.file, function.__globals__)
         self.returns_in = functools.cache(_returns_in)
+        self.jumps_in = functools.cache(_jumps_in)
         self.assigned_in = functools.cache(_assigned_in)
 
     def adopt(self, lines: list[str]) -> None:
@@ -42,10 +43,12 @@ class Source:
             )
         lines = inspect.getblock(self.lines[self.first_line - 1 :])
         indented = lines[0][0].isspace()
-        tree: Any = ast.parse("\n" * (self.first_line - 1 - indented) + "if 1:\n" * indented + "".join(lines)).body[0]
-        return list((tree.body[0] if indented else tree).body)
+        tree = ast.parse("\n" * (self.first_line - 1 - indented) + "if 1:\n" * indented + "".join(lines)).body[0]
+        definition = tree.body[0] if isinstance(tree, ast.If) else tree
+        assert isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef)
+        return definition.body
 
-    def outer(self, name: str) -> Any:
+    def outer(self, name: str) -> object:
         """Look a name up in the function's closure, its module and the builtins."""
         function = self.function
         if function.__closure__ and name in function.__code__.co_freevars:
@@ -53,13 +56,25 @@ class Source:
         return function.__globals__[name] if name in function.__globals__ else vars(builtins)[name]
 
 
-def _statements_in(node: Any) -> list[Any]:
+def _statements_in(node: ast.stmt) -> list[ast.stmt]:
     children = [*getattr(node, "body", ()), *getattr(node, "orelse", ())]
     return [node, *(inner for child in children for inner in _statements_in(child))]
 
 
 def _returns_in(node: ast.stmt) -> bool:
     return any(isinstance(statement, ast.Return) for statement in _statements_in(node))
+
+
+def _jumps_in(loop: ast.For | ast.While) -> set[type[ast.stmt]]:
+    """Return the kinds of statement that are in a loop and not in a loop inside it, such as ast.Break."""
+
+    def own(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
+        for statement in statements:
+            yield statement
+            yield from own([] if isinstance(statement, ast.For | ast.While) else getattr(statement, "body", []))
+            yield from own(getattr(statement, "orelse", []))
+
+    return set(map(type, own(loop.body)))
 
 
 def _assigned_in(node: ast.stmt) -> list[str]:

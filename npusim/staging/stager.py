@@ -1,90 +1,97 @@
-"""Walks a kernel's syntax tree. Constants are worked out on the way, and the rest becomes the program."""
+"""Stages the statements of a jit function: assignments, branches, loops, and the ways out of them."""
 
 import ast
-import builtins
-import functools
 import operator
-import types
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
-import numpy as np
-
-from npusim.asc import language
-from npusim.errors import Fault, KernelError, Line, unknown_name
-from npusim.ir.builder import Builder
-from npusim.ir.statements import Block
-from npusim.ir.values import Value
-from npusim.isa import scalar
-from npusim.staging import containers
-from npusim.staging.operators import OPERATORS
-from npusim.staging.records import Cell, Record, Restage, adopt, assign, call_plain, choose
-from npusim.staging.source import Source
+from npusim.errors import Fault, KernelError
+from npusim.ir.values import Scope, Value
+from npusim.staging import containers, language
+from npusim.staging.expressions import RETURNED, ExpressionStager, Unset
+from npusim.staging.kernel import Restage
+from npusim.staging.language import OPERATORS
+from npusim.staging.records import Cell
 
 MAX_CALL_DEPTH = 40
-MAX_UNROLLED = 2**16
-
-_SPELLINGS = {"FunctionDef": "a nested function", "ImportFrom": "import", "ClassDef": "a class", "NamedExpr": ":="}
-_RETURNED = "<returned>"
 
 
-class _Unset(str):
-    """Stands for a name that has no single value after a loop or a branch. It says why."""
+class Ending(Enum):
+    """Why staging does not go on after a statement."""
+
+    BREAK = auto()  # of an unrolled loop, under no run-time condition
+    CONTINUE = auto()  # likewise
+    RETURN = auto()  # with the value among the names
+    LEFT = auto()  # the program has a Leave here
 
 
-class Stager:
-    """Stages one call of one function."""
+@dataclass
+class _OpenLoop:
+    node: ast.For | ast.While | ast.With
+    scope: Scope  # in which it starts
+    cells: dict[str, Cell] = field(default_factory=dict)  # for the names that it assigns and that were set before
+    at_start: dict[str, object] = field(default_factory=dict)  # their values at the start of an iteration
+    misfits: set[str] = field(default_factory=set)  # those that have been given another kind of value
+    labels: dict[type[ast.stmt], int] = field(default_factory=dict)  # for its break and its continue
 
-    def __init__(self, builder: Builder, source: Source, arguments: dict[str, Any]) -> None:
-        self.builder, self.source, self.names = builder, source, arguments
-        self.caller = builder.line
-        self.receiver = next(iter(arguments.values()), None)
-        self.loops = 0
-        self.read: list[Any] = []  # every value that a local name has been read as
 
-    def run(self) -> Any:
-        notes = self.builder.notes
-        notes["depth"] = notes.get("depth", 0) + 1
-        if notes["depth"] > MAX_CALL_DEPTH:
+class Stager(ExpressionStager):
+    """Stages one call of one function.
+
+    A break, continue or return that no run-time condition guards only ends the staging, so constants stay constants.
+    Any other becomes a Leave, and what it carries goes through variables.
+    """
+
+    def run(self) -> object:
+        builder = self.builder
+        builder.call_depth += 1
+        if builder.call_depth > MAX_CALL_DEPTH:
             raise Fault("unsupported", f"calls nest deeper than {MAX_CALL_DEPTH}; a kernel cannot recurse at run time")
-        self.names[_RETURNED] = None
-        self._statements(self.source.body)
-        notes["depth"] -= 1
-        self.builder.line = self.caller
-        return self._name(_RETURNED)
-
-    def _at(self, node: ast.stmt | ast.expr) -> Line:
-        # A library function that a user's kernel calls is reported at the user's line.
-        if not self.source.in_library or Source.is_library(self.caller.file):
-            self.builder.line = Line(self.source.file, node.lineno)
+        line, plain_call, builder.plain_call = builder.line, builder.plain_call, None
+        self._loops: list[_OpenLoop] = []
+        self._return_label: int | None = None
+        self._result: Cell | Unset | None = None
+        self.names[RETURNED] = None
+        if self._exit_key(self.source) in builder.hints.run_time_exits:
+            self._body_with_exits()
         else:
-            self.builder.line = self.caller
-        return self.builder.line
+            self._statements(self.source.body, to_end=True)
+        builder.call_depth -= 1
+        builder.line = self.caller
+        result = self._name(RETURNED)
+        builder.line, builder.plain_call = line, plain_call
+        return result
 
-    # Statements
+    def _body_with_exits(self) -> None:
+        with self.builder.region() as self._return_label:
+            if not self._statements(self.source.body):
+                self._keep_result(None)
+        self.names[RETURNED] = self._result.load() if isinstance(self._result, Cell) else self._result
 
-    def _statements(self, statements: Sequence[ast.stmt]) -> bool:
-        """Stage statements in turn. Return whether they returned."""
+    def _exit_key(self, what: object) -> Hashable:
+        return id(what), self.caller
+
+    def _statements(self, statements: Sequence[ast.stmt], to_end: bool = False) -> Ending | None:
+        """Stage statements in turn. `to_end` says that the function ends with them."""
         for place, statement in enumerate(statements):
             self._at(statement)
+            if to_end:
+                self._return_scope = self.builder.scope
             try:
-                if isinstance(statement, ast.If) and self.source.returns_in(statement):
-                    return self._If(statement, statements[place + 1 :])
-                if getattr(self, f"_{type(statement).__name__}", self._refuse)(statement):
-                    return True
+                if to_end and isinstance(statement, ast.If) and self.source.returns_in(statement):
+                    return self._if_to_end(statement, statements[place + 1 :])
+                if ending := getattr(self, f"_{type(statement).__name__}", self._refuse)(statement):
+                    return ending
             except (KernelError, Restage):
                 raise
             except Fault as fault:
                 raise KernelError([fault.at(self.builder.line)]) from None
             except Exception as error:  # Python's own complaints about the user's line
-                raise KernelError(
-                    [Fault("unsupported", f"{type(error).__name__}: {error}").at(self.builder.line)]
-                ) from error
-        return False
-
-    def _refuse(self, node: ast.AST) -> None:
-        kind = type(node).__name__
-        raise Fault("unsupported", f"a compiled kernel cannot contain {_SPELLINGS.get(kind, repr(kind.lower()))}")
+                complaint = Fault("unsupported", f"{type(error).__name__}: {error}")
+                raise KernelError([complaint.at(self.builder.line)]) from error
+        return None
 
     def _Pass(self, node: ast.Pass) -> None:
         pass
@@ -112,307 +119,180 @@ class Stager:
         test, message = self._value(node.test), f"the assertion '{ast.unparse(node.test)}' fails"
         if isinstance(test, Value):
             with self.builder.branch(test == 0):
-                self.builder.call(scalar.fail, message)
+                self.builder.call("fail", message)
         elif not test:
             raise Fault("unsupported", f"{message}: {self._value(node.msg)}" if node.msg else message)
 
-    def _Return(self, node: ast.Return) -> bool:
-        if self.loops:
-            raise Fault("unsupported", "a compiled kernel cannot return from inside a loop")
-        self.names[_RETURNED] = node.value and self._value(node.value)
-        return True
+    # Branches
 
-    def _If(self, node: ast.If, rest: Sequence[ast.stmt] = ()) -> bool:
-        """Where a side returns, `rest` is what follows the statement, and becomes part of both sides."""
+    def _If(self, node: ast.If) -> Ending | None:
         test = self._value(node.test)
         if not isinstance(test, Value):
-            return self._statements([*(node.body if test else node.orelse), *rest])
-        self._fork(
-            node, test, lambda: self._statements([*node.body, *rest]), lambda: self._statements([*node.orelse, *rest])
-        )
-        return self.source.returns_in(node)
+            return self._statements(node.body if test else node.orelse)
+        sides = (lambda: not self._statements(node.body)), (lambda: not self._statements(node.orelse))
+        return None if self._fork(node, test, *sides) else Ending.LEFT
 
-    def _fork(self, node: ast.AST, test: Value, *sides: Callable[[], Any]) -> None:
-        """Stage both sides of a run-time branch, and join the names that they leave different."""
-        builder, line, before = self.builder, self.builder.line, self.names
-        blocks: list[Block] = []
-        outcomes = []
-        for side in sides:
-            self.names = dict(before)
-            with builder.inside() as block:
-                side()
-            blocks.append(block)
-            outcomes.append(self.names)
-        self.names, builder.line = before, line
-        cells = {}
-        for name in outcomes[0] | outcomes[1]:
-            first, second = (
-                outcome.get(name, _Unset("it is set on only one side of a run-time branch")) for outcome in outcomes
-            )
-            if first is second or isinstance(first, _Unset) or isinstance(second, _Unset):
-                before[name] = second if isinstance(second, _Unset) else first
-                continue
-            cell = Cell(builder, (id(node), name), first)
-            if not cell.fits(second):
-                before[name] = _Unset("the sides of a run-time branch give it different kinds of value")
-                continue
-            cells[name] = cell
-            for block, value in zip(blocks, (first, second)):
-                with builder.inside(block):
-                    cell.store(value)
-        builder.add_if(test, blocks[0], blocks[1], line)
-        before.update({name: cell.load() for name, cell in cells.items()})
+    def _if_to_end(self, node: ast.If, rest: Sequence[ast.stmt]) -> Ending:
+        """Stage an if that may return, with the rest of the function on both sides. It may then become a selection."""
 
-    def _For(self, node: ast.For) -> bool:
+        def side(statements: list[ast.stmt]) -> bool:
+            self._statements([*statements, *rest], to_end=True)
+            return True
+
+        test = self._value(node.test)
+        if isinstance(test, Value):
+            self._fork(node, test, lambda: side(node.body), lambda: side(node.orelse))
+        else:
+            side(node.body if test else node.orelse)
+        return Ending.RETURN
+
+    # Ways out
+
+    def _Return(self, node: ast.Return) -> Ending:
+        value = node.value and self._value(node.value)
+        if self._return_label is not None:
+            self._keep_result(value)
+            self.builder.leave(self._return_label)
+            return Ending.LEFT
+        if self.builder.scope is not self._return_scope:
+            self.builder.hints.run_time_exits.add(self._exit_key(self.source))
+            raise Restage
+        self.names[RETURNED] = value
+        return Ending.RETURN
+
+    def _keep_result(self, value: object) -> None:
+        if self._result is None:
+            self._result = Cell(self.builder, self._exit_key(self.source), value)
+        if isinstance(self._result, Cell) and self._result.fits(value):
+            self._result.store(value)
+        else:
+            self._result = Unset("the function returns different kinds of value, or none, at different places")
+
+    def _Break(self, node: ast.Break | ast.Continue) -> Ending:
+        loop = next(loop for loop in reversed(self._loops) if not isinstance(loop.node, ast.With))
+        if type(node) in loop.labels:
+            self._carry(loop)
+            self.builder.leave(loop.labels[type(node)])
+            return Ending.LEFT
+        if self.builder.scope is not loop.scope:
+            self.builder.hints.run_time_exits.add(self._exit_key(loop.node))
+            raise Restage
+        return Ending.BREAK if isinstance(node, ast.Break) else Ending.CONTINUE
+
+    _Continue = _Break
+
+    # Loops
+
+    def _For(self, node: ast.For) -> Ending | None:
         items = self._value(node.iter)
         if isinstance(items, language.range):
-            self._loop(node, lambda _: self.builder.range(items.start, items.stop, items.step), node.target)
-            return self._statements(node.orelse)
-        for count, item in enumerate(items):
-            self._check_unrolled(count)
+            bounds = items.start, items.stop, items.step
+            return self._loop(node, lambda loop: self._repeat(loop, self.builder.range(*bounds), node.target))
+        if self._exit_key(node) in self.builder.hints.run_time_exits:
+            return self._loop(node, lambda loop: self._unroll_with_exits(loop, items, node.target))
+        ending = None
+        self._loops.append(_OpenLoop(node, self.builder.scope))
+        for item in self._unrolled(items):
             self._bind(node.target, item)
-            self.loops += 1
-            self._statements(node.body)
-            self.loops -= 1
-        return self._statements(node.orelse)
+            ending = self._statements(node.body)
+            if ending and ending is not Ending.CONTINUE:
+                break
+        self._loops.pop()
+        if ending in (None, Ending.CONTINUE):
+            return self._statements(node.orelse)
+        return None if ending is Ending.BREAK else ending
 
-    def _check_unrolled(self, count: int) -> None:
-        if count >= MAX_UNROLLED:
-            raise Fault(
-                "capacity", f"this loop unrolls more than {MAX_UNROLLED:,} times; use range, which stays a loop"
-            )
+    def _While(self, node: ast.While) -> Ending | None:
+        def iterations(loop: _OpenLoop) -> bool:
+            tests = []
 
-    def _While(self, node: ast.While) -> bool:
-        def test(load: Callable[[], None]) -> Any:
-            load()
-            return self._value(node.test)
+            def test() -> float:
+                self._load(loop)
+                tests.append(self._value(node.test))
+                return tests[0]  # type: ignore[return-value]
 
-        self._loop(node, lambda load: self.builder.loop_while(lambda: test(load)), None)
-        return self._statements(node.orelse)
+            self._repeat(loop, self.builder.loop_while(test), None)
+            return isinstance(tests[0], Value) or not tests[0]
 
-    def _With(self, node: ast.With) -> None:
+        return self._loop(node, iterations)
+
+    def _With(self, node: ast.With) -> Ending | None:
         """`with matmul.iterate() as count` is a loop. The object's `loop` method gives its context."""
-        subject = self._value(node.items[0].context_expr)
-        if len(node.items) > 1 or not hasattr(subject, "loop"):
+        context = getattr(self._value(node.items[0].context_expr), "loop", None)
+        if len(node.items) > 1 or context is None:
             raise Fault("unsupported", "a compiled kernel uses 'with' only for a Matmul's iterate()")
-        self._loop(node, lambda _: subject.loop(), node.items[0].optional_vars)
+        return self._loop(node, lambda loop: self._repeat(loop, context(), node.items[0].optional_vars))
 
-    def _loop(
-        self, node: ast.For | ast.While | ast.With, context: Callable[[Any], Any], target: ast.expr | None
-    ) -> None:
-        """Stage a body once. Names that it assigns and that were set before are carried in variables."""
-        builder, names, line = self.builder, self.names, self.builder.line
-        assigned = self.source.assigned_in(node)
-        cells = {}
-        for name in assigned:
-            if name in names and not isinstance(names[name], _Unset):
-                cells[name] = Cell(builder, (id(node), name), names[name])
-                cells[name].store(names[name])
+    def _loop(self, node: ast.For | ast.While | ast.With, iterations: Callable[[_OpenLoop], bool]) -> Ending | None:
+        """Stage a loop whose names go through variables. `iterations` returns whether it can run to its end."""
+        loop, otherwise = _OpenLoop(node, self.builder.scope), getattr(node, "orelse", [])
+        for name in self.source.assigned_in(node):
+            if name in self.names and not isinstance(self.names[name], Unset):
+                loop.cells[name] = Cell(self.builder, (id(node), name), self.names[name])
+                loop.cells[name].store(self.names[name])
+        with self._region(loop, ast.Break):
+            self._loops.append(loop)
+            reaches_end = iterations(loop)
+            self._loops.pop()
+            self._load(loop)
+            if ast.Break not in loop.labels:
+                return self._statements(otherwise) if reaches_end else Ending.LEFT
+            if reaches_end := reaches_end and not self._statements(otherwise):
+                self._carry(loop)
+        self._load(loop)
+        return None if reaches_end or loop.labels[ast.Break] in self.builder.left else Ending.LEFT
 
-        at_start: dict[str, Any] = {}
-        reads = len(self.read)
+    def _repeat(self, loop: _OpenLoop, context: AbstractContextManager[object], target: ast.expr | None) -> bool:
+        line, reads = self.builder.line, len(self.read)
+        with context as index:
+            if not isinstance(loop.node, ast.While):
+                self._load(loop)
+            self._iteration(loop, target, index, reads)
+            self.builder.line = line
+        return True
 
-        def load() -> None:
-            at_start.update({name: cell.load() for name, cell in cells.items()})
-            names.update({name: at_start[name] for name in cells})
+    def _unroll_with_exits(self, loop: _OpenLoop, items: object, target: ast.expr) -> bool:
+        for item in self._unrolled(items):
+            self._load(loop)
+            if not self._iteration(loop, target, item, len(self.read)):
+                return False
+        return True
 
-        self.loops += 1
-        with context(load) as index:
-            if not isinstance(node, ast.While):
-                load()
+    def _iteration(self, loop: _OpenLoop, target: ast.expr | None, item: object, reads: int) -> bool:
+        """Stage the body once. Return whether another iteration can follow."""
+        line = self.builder.line
+        with self._region(loop, ast.Continue):
             if target:
-                self._bind(target, index)
-            self._statements(node.body)
-            builder.line = line
-            for name, cell in list(cells.items()):
-                if cell.fits(names[name]):
-                    cell.store(names[name])
-                elif any(value is at_start[name] for value in self.read[reads:]):
-                    raise Fault(
-                        "unsupported", f"'{name}' changes its kind of value from one iteration of this loop to the next"
-                    )
-                else:
-                    del cells[name]
-        self.loops -= 1
-        names.update(
-            dict.fromkeys(
-                assigned, _Unset("it is set inside a run-time loop; give it a value of that kind before the loop")
-            )
-        )
-        load()
+                self._bind(target, item)
+            reaches_end = not self._statements(loop.node.body)
+            self.builder.line = line
+            if reaches_end:
+                self._carry(loop)
+        for name in sorted(loop.misfits):
+            if any(value is loop.at_start[name] for value in self.read[reads:]):
+                message = f"'{name}' changes its kind of value from one iteration of this loop to the next"
+                raise Fault("unsupported", message)
+        return reaches_end or loop.labels.get(ast.Continue) in self.builder.left
 
-    def _bind(self, target: ast.expr, value: Any) -> None:
-        if isinstance(target, ast.Name):
-            self.names[target.id] = value
-        elif isinstance(target, ast.Tuple | ast.List):
-            for element, item in zip(target.elts, value, strict=True):
-                self._bind(element, item)
-        elif isinstance(target, ast.Attribute):
-            owner = self._value(target.value)
-            if isinstance(owner, Record):
-                setattr(owner, target.attr, value)
+    @contextmanager
+    def _region(self, loop: _OpenLoop, jump: type[ast.stmt]) -> Iterator[None]:
+        """Give a loop's break or continue a place to go, if it has one."""
+        has_jump = not isinstance(loop.node, ast.With) and jump in self.source.jumps_in(loop.node)
+        with self.builder.region() if has_jump else nullcontext() as label:
+            loop.labels |= {} if label is None else {jump: label}
+            yield
+
+    def _carry(self, loop: _OpenLoop) -> None:
+        for name, cell in list(loop.cells.items()):
+            if cell.fits(self.names[name]):
+                cell.store(self.names[name])
             else:
-                assign(self.builder, owner, target.attr, value)
-        elif isinstance(target, ast.Subscript):
-            owner = self._value(target.value)
-            containers.check_may_change(self.builder, owner)
-            owner[self._value(target.slice)] = value
-        else:
-            self._refuse(target)
+                loop.misfits.add(name)
+                del loop.cells[name]
 
-    # Expressions
-
-    def _value(self, node: ast.expr) -> Any:
-        return getattr(self, f"_{type(node).__name__}", self._refuse)(node)
-
-    def _name(self, name: str) -> Any:
-        if name not in self.names:
-            try:
-                value = self.source.outer(name)
-            except KeyError:
-                raise Fault(
-                    "unsupported", unknown_name("name", name, {*self.names, *self.source.function.__globals__})
-                ) from None
-            self.builder.notes["inputs"].append((functools.partial(self.source.outer, name), value))
-            return language.ConstExpr.unwrap(value)
-        value = self.names[name]
-        if isinstance(value, _Unset):
-            what = "the returned value" if name == _RETURNED else f"'{name}'"
-            raise Fault("unsupported", f"{what} cannot be used here: {value}")
-        self.read.append(value)
-        return value
-
-    def _Name(self, node: ast.Name) -> Any:
-        return self._name(node.id)
-
-    def _Constant(self, node: ast.Constant) -> Any:
-        return node.value
-
-    def _Attribute(self, node: ast.Attribute) -> Any:
-        owner = self._value(node.value)
-        try:
-            value = getattr(owner, node.attr)
-        except AttributeError as error:
-            if type(owner) is type(ast) or error.name != node.attr:
-                raise
-            known = [name for name in dir(owner) if not name.startswith("_")]
-            what = f"attribute of {getattr(owner, '__name__', type(owner).__name__)}"
-            raise Fault("unsupported", unknown_name(what, node.attr, known)) from None
-        if type(owner) is type(ast) and not owner.__name__.startswith("npusim"):
-            self.builder.notes["inputs"].append((functools.partial(getattr, owner, node.attr), value))
-        return value.load() if type(value) is Cell else value
-
-    def _Subscript(self, node: ast.Subscript) -> Any:
-        owner, index = self._value(node.value), self._value(node.slice)
-        if isinstance(index, Value) and isinstance(owner, tuple | list | np.ndarray):
-            return choose(self.builder, index, owner.tolist() if isinstance(owner, np.ndarray) else owner)
-        return owner[index]
-
-    def _Slice(self, node: ast.Slice) -> slice:
-        return slice(*(part and self._value(part) for part in (node.lower, node.upper, node.step)))
-
-    def _items(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        return [
-            item for n in nodes for item in (self._value(n.value) if isinstance(n, ast.Starred) else [self._value(n)])
-        ]
-
-    def _Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
-        return tuple(self._items(node.elts))
-
-    def _List(self, node: ast.List) -> Any:
-        return containers.made_here(self.builder, self._items(node.elts))
-
-    def _Dict(self, node: ast.Dict) -> Any:
-        return containers.made_here(self.builder, dict(zip(self._items(node.keys), self._items(node.values))))  # type: ignore[arg-type]
-
-    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        if len(node.generators) > 1:
-            self._refuse(node)
-        clause, outer, items = node.generators[0], self.names, []
-        self.names = dict(outer)
-        for count, item in enumerate(self._value(clause.iter)):
-            self._check_unrolled(count)
-            self._bind(clause.target, item)
-            if all(self._value(test) for test in clause.ifs):
-                items.append(self._value(node.elt))
-        self.names = outer
-        return containers.made_here(self.builder, items)
-
-    _GeneratorExp = _ListComp
-
-    def _JoinedStr(self, node: ast.JoinedStr) -> str:
-        return "".join(
-            str(self._value(part.value if isinstance(part, ast.FormattedValue) else part)) for part in node.values
-        )
-
-    def _BinOp(self, node: ast.BinOp) -> Any:
-        return OPERATORS[type(node.op)](self._value(node.left), self._value(node.right))
-
-    def _UnaryOp(self, node: ast.UnaryOp) -> Any:
-        return OPERATORS[type(node.op)](self._value(node.operand))
-
-    def _Compare(self, node: ast.Compare) -> Any:
-        values = self._items([node.left, *node.comparators])
-        return functools.reduce(
-            operator.and_, (OPERATORS[type(op)](a, b) for op, a, b in zip(node.ops, values, values[1:]))
-        )
-
-    def _BoolOp(self, node: ast.BoolOp, place: int = 0) -> Any:
-        value, is_and = self._value(node.values[place]), isinstance(node.op, ast.And)
-        if place == len(node.values) - 1:
-            return value
-        if not isinstance(value, Value):
-            return self._BoolOp(node, place + 1) if bool(value) == is_and else value
-        sides = (lambda: self._BoolOp(node, place + 1) != 0), (lambda: not is_and)
-        return self._either(node.values[place], value, *(sides if is_and else sides[::-1]))
-
-    def _IfExp(self, node: ast.IfExp) -> Any:
-        test = self._value(node.test)
-        if not isinstance(test, Value):
-            return self._value(node.body if test else node.orelse)
-        return self._either(node, test, lambda: self._value(node.body), lambda: self._value(node.orelse))
-
-    def _either(self, node: ast.expr, test: Value, *sides: Callable[[], Any]) -> Any:
-        name = "this expression"
-
-        def setter(side: Callable[[], Any]) -> Callable[[], None]:
-            def run() -> None:
-                value = side()
-                self.names[name] = value
-
-            return run
-
-        self._fork(node, test, *map(setter, sides))
-        value = self._name(name)
-        del self.names[name]
-        return value
-
-    def _Call(self, node: ast.Call) -> Any:
-        function, arguments = self._value(node.func), self._items(node.args)
-        keywords: dict[str, Any] = {}
-        for keyword in node.keywords:
-            value = self._value(keyword.value)
-            keywords.update({keyword.arg: value} if keyword.arg else value)
-        self._at(node)
-        if getattr(builtins, getattr(function, "__name__", ""), None) is function:
-            function = language.BUILTINS.get(function, function)
-        if function is super and not arguments:
-            return super(self.source.outer("__class__"), self.receiver)
-        is_plain = isinstance(getattr(function, "__func__", function), types.FunctionType)
-        if is_plain and not Source.is_library(function.__code__.co_filename):
-            with containers.unchanged(self.builder, function, [*arguments, *keywords.values()]):
-                return call_plain(self.builder, function, arguments, keywords)
-        if isinstance(function, types.BuiltinFunctionType):
-            with containers.unchanged(self.builder, function, arguments):
-                return function(*arguments, **keywords)
-        result = function(*arguments, **keywords)
-        if function in (list, dict, set):
-            return containers.made_here(self.builder, result)
-        if (
-            isinstance(function, type)
-            and hasattr(result, "__dict__")
-            and not isinstance(result, Record)
-            and not function.__module__.startswith("npusim.asc")
-        ):
-            adopt(self.builder, result)
-        return result
+    def _load(self, loop: _OpenLoop) -> None:
+        """Give the names that a loop assigns their values at the start of an iteration, or after the last."""
+        unset = Unset("it is set inside a run-time loop; give it a value of that kind before the loop")
+        loop.at_start.update({name: cell.load() for name, cell in loop.cells.items()})
+        for name in self.source.assigned_in(loop.node):
+            self.names[name] = loop.at_start[name] if name in loop.cells else unset

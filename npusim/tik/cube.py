@@ -9,8 +9,15 @@ import numpy as np
 
 from npusim.errors import unknown_name
 from npusim.hardware import Chip
-from npusim.isa import copies, cube, loads
+from npusim.isa.enums import BlockMode, CO2Layout, DeqScale, QuantModes
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Memory, Pipe, ceil_div, round_up
+from npusim.isa.structures import (
+    DataCopyEnhancedParams,
+    DataCopyParams,
+    FixpipeParamsV220,
+    LoadData2DParams,
+    LoadData3DParamsV2,
+)
 from npusim.tik.moves import Moves
 from npusim.tik.scalars import Scalar, minimum, number
 from npusim.tik.scopes import Scopes
@@ -19,7 +26,12 @@ from npusim.tik.tensors import Tensor, record, scope_bt, scope_ca, scope_cb, sco
 
 # Loads fractals of the left operand into L0A: (where to, first row, rows, first column, columns).
 LoadLeft = Callable[["Expansion", Tensor, int, int, Any, Any], None]
-_QUANTISATION = {None: "NoQuant", "fp322fp16": "F322F16", "fp322bf16": "F322BF16", "int322fp16": "DEQF16"}
+_QUANTISATION = {
+    None: QuantModes.NoQuant,
+    "fp322fp16": QuantModes.F322F16,
+    "fp322bf16": QuantModes.F322BF16,
+    "int322fp16": QuantModes.DEQF16,
+}
 
 
 def _constants(name: str, **fields: Any) -> None:
@@ -48,7 +60,7 @@ class Cube:
         def load_left(e: Expansion, to: Tensor, first_row: int, row_count: int, column: Any, columns: Any) -> None:
             with e.for_range(0, row_count) as row:
                 source = a.shifted((column * rows + first_row + row) * fractal)
-                e.load(loads.load_2d, to.shifted(row * columns * fractal), source, columns, rows, 0, False)
+                e.load("load_data", to.shifted(row * columns * fractal), source, LoadData2DParams(0, columns, rows))
 
         self._product("matmul", dst, a, b, bias, load_left, (m, k, n), init_l1out)
 
@@ -68,18 +80,22 @@ class Cube:
         (c1, height, width, c0), (_, filter_h, filter_w, outputs, _) = fm_shape, kernel_shape
         if (c1, c0, c0) != (kernel_shape[0], kernel_shape[4], feature_map.kind.per_block):
             raise refuse(f"conv2d needs the same C1 in both shapes, and a C0 of {feature_map.kind.per_block}")
-        window = loads.Window(
+        window = LoadData3DParamsV2(
             (pad[0], pad[1], pad[2], pad[3]), height, width, c1 * c0, 0, 0, 0, 0, stride[1], stride[0], filter_w,
-            filter_h, dilation[1], dilation[0], False,
+            filter_h, dilation[1], dilation[0], False, number(pad_value),
         )  # fmt: skip
         if min(window.output_shape) < 1:
             raise refuse("conv2d: the filter is larger than the padded feature map")
 
         def load_left(e: Expansion, to: Tensor, first_row: int, row_count: int, column: Any, columns: Any) -> None:
-            part = window._replace(
-                m_start=16 * first_row, m_extent=16 * row_count, k_start=c0 * column, k_extent=c0 * columns
+            part = dataclasses.replace(
+                window,
+                m_start_pt=16 * first_row,
+                m_extension=16 * row_count,
+                k_start_pt=c0 * column,
+                k_extension=c0 * columns,
             )
-            e.load(loads.load_3d, to, feature_map, part, data=[pad_value])
+            e.load("load_data", to, feature_map, part)
 
         size = window.output_shape[0] * window.output_shape[1], c1 * filter_h * filter_w * c0, outputs
         self._product("conv2d", dst, feature_map, weight, bias, load_left, size, init_l1out)
@@ -114,12 +130,11 @@ class Cube:
         if burst_len % 2:
             raise refuse("fixpipe: burst_len must be even, since a row of 16 results takes two blocks", "alignment")
         word, rows = int(np.float32(scale or 0).view(np.uint32)), burst_len // 2
-        fields = cube.Drain(
+        fields = FixpipeParamsV220(
             16 * cburst_num, rows, round_up(rows, 16) + 16 * number(src_stride),
-            dst.kind.bytes(16 * rows) // BLOCK_BYTES + number(dst_stride), _QUANTISATION[mode], 1, 0, 0, relu, 0, False,
-            False,
+            dst.kind.bytes(16 * rows) // BLOCK_BYTES + number(dst_stride), _QUANTISATION[mode], word, relu_en=relu,
         )  # fmt: skip
-        self.script.add(lambda e: e.drain(dst, src, fields, word), expands=True)
+        self.script.add(lambda e: e.drain(dst, src, fields), expands=True)
 
 
 class Expansion(Scopes, Moves):
@@ -138,8 +153,8 @@ class Expansion(Scopes, Moves):
             )
             return left, right, Scalar(self.script, "int32", "half", 0)
 
-    def load(self, instruction: Any, to: Tensor, source: Tensor, *fields: Any, data: Sequence[Any] = ()) -> None:
-        record(self.script, Pipe.MTE1, instruction, to, source, *fields, writes=[to], reads=[source], data=data)
+    def load(self, name: str, to: Tensor, source: Tensor, how: Any) -> None:
+        record(self.script, Pipe.MTE1, name, to, source, how, writes=[to], reads=[source])
 
     def product(
         self, dst: Tensor, dtype: str, b: Tensor, bias: Tensor | None, load_left: LoadLeft, size: Any, fresh: Any
@@ -154,7 +169,7 @@ class Expansion(Scopes, Moves):
         deep = min(k1, room // max(tall, wide))
         table = bias and Tensor(self.script, dst.dtype, [16 * n1], scope_bt, "bias")
         if bias and table:
-            self.load(copies.copy_count, table, bias, round_up(n, 16))
+            self.load("data_copy", table, bias, round_up(n, 16))
         for row, column in ((i, j) for j in range(0, n1, wide) for i in range(0, m1, tall)):
             rows, columns, c = min(tall, m1 - row), min(wide, n1 - column), dst.shifted((column * m1 + row) * 256)
             with self.for_range(0, ceil_div(k1, deep)) as step:
@@ -164,32 +179,35 @@ class Expansion(Scopes, Moves):
                 with self.for_range(0, 1 if whole else depth) as strip:
                     source = b.shifted(((step * deep + strip) * n1 + column) * 16 * c0)
                     count = depth * n1 if whole else columns
-                    self.load(loads.load_2d, right.shifted(strip * columns * 16 * c0), source, count, 1, 0, False)
+                    self.load(
+                        "load_data", right.shifted(strip * columns * 16 * c0), source, LoadData2DParams(0, count, 1)
+                    )
                 # One row would make the cube read A as a plain vector.
                 sizes = max(2, min(16 * rows, m - 16 * row)), 16 * columns, minimum(deep * c0, k - step * deep * c0)
                 start = table and table.shifted(16 * column)
                 record(
-                    self.script, Pipe.M, _mmad, c, left, right, start, *sizes, (step == 0) & fresh,
+                    self.script, Pipe.M, "mmad_step", c, left, right, start, *sizes, (step == 0) & fresh,
                     writes=[c], reads=[left, right, *[start] * bool(start)],
                 )  # fmt: skip
                 half.set_as(1 - half)
 
-    def drain(self, dst: Tensor, src: Tensor, fields: cube.Drain, word: int) -> None:
-        strips, blocks = fields.n // 16, dst.kind.bytes(16 * fields.m) // BLOCK_BYTES
+    def drain(self, dst: Tensor, src: Tensor, fields: FixpipeParamsV220) -> None:
+        strips, blocks = fields.n_size // 16, dst.kind.bytes(16 * fields.m_size) // BLOCK_BYTES
         if "fixpipe" in self.chip.features:
             span = ((strips - 1) * fields.dst_stride + blocks) * BLOCK_BYTES
             record(
-                self.script, Pipe.FIX, cube.fixpipe, dst, src, None, fields, writes=[dst], reads=[src], data=[word],
+                self.script, Pipe.FIX, "fixpipe", dst, src, None, fields, CO2Layout.NZ, writes=[dst], reads=[src],
                 span_bytes=span,
             )  # fmt: skip
             return
-        fractals, scaled = ceil_div(fields.m, 16), fields.quantisation == "DEQF16"
+        fractals, scale = ceil_div(fields.m_size, 16), DeqScale(fields.quant_pre is QuantModes.DEQF16)
+        matrix = DataCopyEnhancedParams(BlockMode.BLOCK_MODE_MATRIX, scale, fields.deq_scalar, 0, fields.relu_en)
         with self.for_range(0, strips, thread_num=min(2, strips)) as strip:
             ub = Tensor(self.script, dst.dtype, [256 * fractals], scope_ubuf, "fixpipe's way through UB")
             source = src.shifted(strip * fields.src_stride * 16)
             record(
-                self.script, Pipe.V, cube.copy_fractals, ub, source, 1, fractals, 0, 0, scaled, fields.relu,
-                writes=[ub], reads=[source], data=[word],
+                self.script, Pipe.V, "data_copy", ub, source, DataCopyParams(1, fractals), matrix,
+                writes=[ub], reads=[source],
             )  # fmt: skip
             self.data_move(dst.shifted(strip * fields.dst_stride * dst.kind.per_block), ub, 0, 1, blocks, 0, 0)
 
@@ -208,10 +226,6 @@ class Expansion(Scopes, Moves):
                     dataclasses.replace(step, body=self.steps(step.body), otherwise=self.steps(step.otherwise))
                 )
         return written
-
-
-def _mmad(ctx: Any, dst: Any, a: Any, b: Any, bias: Any, m: int, n: int, k: int, fresh: bool) -> None:
-    cube.mmad(ctx, dst, a, b, bias if fresh else None, m, n, k, fresh, 0)
 
 
 def expand(steps: list[Step], chip: Chip) -> list[Step]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from npusim.errors import unknown_name
-from npusim.isa import rounding, sync
+from npusim.ir.program import Opcode
 from npusim.isa.dtypes import DataType, float32
 from npusim.isa.op import Memory
 from npusim.runtime.device import Device
-from npusim.tik import flags, scalars, tensors
+from npusim.tik import scalars, tensors
 from npusim.tik.cube import Cube
 from npusim.tik.kernel import Kernel
 from npusim.tik.moves import Moves
@@ -20,12 +20,8 @@ from npusim.tik.script import Script, not_tik, refuse, users_line
 from npusim.tik.vector import Vector, rounding_mode
 
 
-def _square_root(value: Any, _: Any) -> Any:
-    return np.sqrt(np.abs(value))
-
-
-def _of_float(function: Any, value: Any, dtype: DataType) -> Expr:
-    return Expr(lambda to: to.builder._compute(function, (to.value(value), 0), dtype, "float", "other"))
+def _on_float(opcode: Opcode, dtype: DataType, *operands: Any) -> Expr:
+    return Expr(lambda to: to.builder.compute(opcode, dtype, to.value(operands), "float"))
 
 
 class Dprofile:
@@ -96,15 +92,15 @@ class Tik(Scopes, Moves, Vector, Cube):
 
     def scalar_conv(self, round_mode: str, dst: scalars.Scalar, src: Any) -> None:
         dtype = DataType(dst.dtype)
-        dst.set_as(_of_float(rounding.scalar_converter(dtype, rounding_mode(round_mode)), number(src), dtype))
+        dst.set_as(_on_float(Opcode.ROUND, dtype, number(src), rounding_mode(round_mode)))
 
     def scalar_sqrt(self, dst: scalars.Scalar, src: Any) -> None:
-        dst.set_as(_of_float(_square_root, Expr(number(src)).astype("float32"), float32))
+        dst.set_as(_on_float(Opcode.SQRT, float32, Expr(number(src)).astype("float32")))
 
     def block_barrier(self, sync_workspace: tensors.Tensor) -> None:
         """Wait for every core, by the software form of sync_all."""
-        self.script.add(lambda lowering: lowering.builder.call(flags.settle))
-        self.script.add(lambda lowering: lowering.builder.call(sync.sync_all, False, True))
+        self.script.add(lambda lowering: lowering.builder.call("settle_flags"))
+        self.script.add(lambda lowering: lowering.builder.call("sync_all", False, True))
 
     def BuildCCE(
         self, kernel_name: str, inputs: Sequence[Any], outputs: Sequence[Any], output_files_path: Any = None,

@@ -8,8 +8,8 @@ import numpy as np
 
 from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip
-from npusim.ir.builder import Builder
-from npusim.ir.statements import Program
+from npusim.ir.builder import Builder, current
+from npusim.ir.program import Program
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Memory
 from npusim.result.run import Run
@@ -17,6 +17,7 @@ from npusim.runtime.arrays import Argument, is_array, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 from npusim.runtime.scalars import scalar_argument
+from npusim.staging.kernel import stage
 from npusim.tik.cube import expand
 from npusim.tik.lowering import Lowering
 from npusim.tik.scalars import Index
@@ -113,15 +114,13 @@ class Kernel:
 
     def _lowered(self, chip: Chip) -> Program:
         if self._program is None or self._program[0] is not chip:
-            builder = Builder(self.name, chip, self.line)
-            lowering = Lowering(builder, [t.buffer for t in self._tensors if t.buffer.memory is Memory.GM])
-            for parameter in self.inputs:
-                if isinstance(parameter, Index):
-                    lowering.bind(parameter, builder.parameter(DataType(parameter.dtype)))
-            try:
-                with builder.kernel():
-                    lowering.kernel(expand(self.steps, chip))
-            except Fault as fault:
-                raise KernelError([fault.at(builder.line)]) from None
-            self._program = chip, builder.finish()
+            self._program = chip, stage(self.name, chip, self.line, self._lower)
         return self._program[1]
+
+    def _lower(self) -> None:
+        builder = current()
+        lowering = Lowering(builder, [t.buffer for t in self._tensors if t.buffer.memory is Memory.GM])
+        for parameter in self.inputs:
+            if isinstance(parameter, Index):
+                lowering.bind(parameter, builder.parameter(DataType(parameter.dtype)))
+        lowering.kernel(expand(self.steps, builder.chip))

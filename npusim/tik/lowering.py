@@ -1,6 +1,8 @@
 """Turns a recorded script into a program for one chip: it lays out the buffers and places the flags."""
 
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -8,32 +10,18 @@ import numpy as np
 
 from npusim.errors import Fault, KernelError
 from npusim.ir.builder import Builder
-from npusim.ir.statements import Block
+from npusim.ir.values import Scope, Value
 from npusim.isa import op, queues
-from npusim.isa.dtypes import int32, int64
+from npusim.isa.dtypes import int64
+from npusim.isa.ledger import Ordering
 from npusim.isa.op import Memory
-from npusim.tik import flags, releases
+from npusim.isa.operands import Structure
+from npusim.tik import releases
 from npusim.tik.scalars import Expr
 from npusim.tik.script import Step
 from npusim.tik.tensors import Buffer, Tensor
 
 _FAR = 2**56  # beyond every address
-
-
-def _overlaps(a: Any, b: Any) -> Any:
-    return np.int32((a > 0) & (b > 0)) if np.ndim(a) or np.ndim(b) else int(a > 0 and b > 0)
-
-
-def _least(a: Any, b: Any) -> Any:
-    return np.minimum(a, b) if np.ndim(a) or np.ndim(b) else min(a, b)
-
-
-def _difference(a: Any, b: Any) -> Any:
-    return a - b
-
-
-def _forgotten(bound: Any, forget: Any) -> Any:
-    return np.where(forget, _FAR, bound) if np.ndim(forget) else _FAR if forget else bound
 
 
 class Lowering:
@@ -48,12 +36,14 @@ class Lowering:
         self._pipes, self._releases = frozenset(use.pipe for use in uses), releases.plan(steps)
         if not self.builder.chip.coupled:
             self._check_one_kind_of_core(steps)
-        # For each array, the least start and the least negated end of the writes that may still be in flight.
-        self._written = {buffer: [self.builder.variable(int64, _FAR) for _ in "ab"] for buffer in self._arrays}
+        # For each array, the least start and the greatest end of the writes that may still be in flight.
+        self._written = {
+            buffer: [self.builder.variable(int64, far) for far in (_FAR, -_FAR)] for buffer in self._arrays
+        }
         line = self.builder.line
         self._steps(steps)
         self.builder.line = line
-        self.builder.call(flags.settle)
+        self.builder.call("settle_flags")
 
     def _check_one_kind_of_core(self, steps: list[Step]) -> None:
         lines = {
@@ -82,7 +72,7 @@ class Lowering:
                     self._steps(step.body)
                     builder.line = step.line
             for source, target in self._releases.get(step, ()):
-                builder.call(flags.release, source, target)
+                builder.call("release_buffers", source, target)
         self._tops, self._bound = tops, bound
 
     def _branch(self, step: Step) -> None:
@@ -90,7 +80,7 @@ class Lowering:
         if isinstance(condition, int | float):
             self._steps(sides[not condition])
             return
-        blocks: list[Block] = []
+        blocks: list[Scope] = []
         for side in sides:
             with self.builder.inside() as block:
                 self._steps(side)
@@ -132,6 +122,8 @@ class Lowering:
             return node.evaluate(self)
         if isinstance(node, Tensor):
             return self._operand(node)
+        if isinstance(node, Structure):
+            return dataclasses.replace(node, **{name: self.value(field) for name, field in vars(node).items()})
         if isinstance(node, tuple):
             return getattr(node, "_make", tuple)(map(self.value, node))
         return node.item() if isinstance(node, np.generic) else node
@@ -159,42 +151,30 @@ class Lowering:
         base = 0 if view.buffer.memory is Memory.GM else self.bound(view.buffer)[0]
         return self.builder.advance(base, self.value(view.offset), view.kind)
 
-    def _operand(self, view: Tensor, address: Any = None) -> op.Tensor:
+    def _operand(self, view: Tensor) -> op.Tensor:
         place = self.bound(view.buffer)
-        if view.buffer.memory is Memory.GM:
-            return op.Tensor(Memory.GM, view.kind, 0, place, place + 1)
-        return op.Tensor(view.buffer.memory, view.kind, self._address(view) if address is None else address, *place)
+        base, end = (place, place + 1) if view.buffer.memory is Memory.GM else place
+        return op.Tensor(view.buffer.memory, view.kind, self._address(view), base, end)
 
     # Instructions
 
-    def element(self, instruction: Callable[..., Any], view: Tensor, data: Sequence[Any] = (), **result: Any) -> Any:
-        self.builder.scalar_accesses = True
-        return self.builder.call(
-            flags.synced, self._pipes, True, False, instruction, self._operand(view, 0),
-            address=self._address(view), data=self.value(tuple(data)), **result,
-        )  # fmt: skip
-
     def instruction(
-        self, instruction: Callable[..., Any], arguments: tuple[Any, ...], outside: Tensor | None, data: Sequence[Any],
-        span_bytes: Any, barriers: bool,
-    ) -> None:  # fmt: skip
-        operands, address, overwrites = self.value(arguments), outside and self._address(outside), False
-        if outside and span_bytes is not None:
-            overwrites = self._overwrites(outside.buffer, address, span_bytes)
-        head = flags.synced, self._pipes, barriers, overwrites, instruction
-        self.builder.call(*head, *operands, address=address, data=self.value(tuple(data)))
+        self, name: str, arguments: tuple[Any, ...], barriers: bool = True, written: Tensor | None = None,
+        span_bytes: Any = 0,
+    ) -> list[Value]:  # fmt: skip
+        """`written` is where a write to global memory starts, and `span_bytes` how far it reaches."""
+        operands = self.value(arguments)
+        overwrites = written is not None and self._overwrites(written, span_bytes)
+        return self.builder.issue(name, operands, {}, Ordering(self._pipes, barriers, overwrites))
 
-    def _overwrites(self, buffer: Buffer, address: Any, span_bytes: Any) -> Any:
+    def _overwrites(self, written: Tensor, span_bytes: Any) -> Any:
         """Whether a write may meet those since the last barrier. A compiler decides that, so it takes no time."""
-
-        def free(function: Any, a: Any, b: Any, dtype: Any = int64) -> Any:
-            return self.builder._compute(function, (a, b), dtype, "free", "other")
-
-        negated_end = free(_difference, free(_difference, 0, address), self.builder.cast(self.value(span_bytes), int64))
-        low, negated_high = (variable.load() for variable in self._written[buffer])
-        below_high = free(_difference, free(_difference, 0, negated_high), address)
-        above_low = free(_difference, free(_difference, 0, negated_end), low)
-        meets = free(_overlaps, below_high, above_low, int32)
-        for variable, old, new in zip(self._written[buffer], (low, negated_high), (address, negated_end)):
-            variable.store(free(_least, free(_forgotten, old, meets), new))
+        builder, free = self.builder, functools.partial(self.builder.binary, cost="free")
+        start = builder.cast(self._address(written), int64)
+        end = free("add", start, self.value(span_bytes))
+        low, high = self._written[written.buffer]
+        old_low, old_high = low.load(), high.load()
+        meets = free("and", free("gt", old_high, start), free("gt", end, old_low))
+        low.store(builder.choose(meets, start, free("min", old_low, start), "free"))
+        high.store(builder.choose(meets, end, free("max", old_high, end), "free"))
         return meets

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from npusim.isa import copies, scalar
 from npusim.isa.op import BLOCK_BYTES, Memory, Pipe
+from npusim.isa.structures import DataCopyExtParams, DataCopyPadExtParams, DataCopyParams
 from npusim.tik.scalars import data_type, number
 from npusim.tik.script import Script, refuse
 from npusim.tik.tensors import Tensor, record, tensor
@@ -35,7 +35,7 @@ class Moves:
         pipe, (count, length, src_gap, dst_gap) = _pipe(dst, src), map(number, (nburst, burst, src_stride, dst_stride))
         span = (count * (length + dst_gap) - dst_gap) * BLOCK_BYTES if dst.buffer.memory is Memory.GM else None
         record(
-            self.script, pipe, copies.copy_blocks, dst, _as(dst, src), count, length, src_gap, dst_gap,
+            self.script, pipe, "data_copy", dst, _as(dst, src), DataCopyParams(count, length, src_gap, dst_gap),
             writes=[dst], reads=[_as(dst, src)], span_bytes=span,
         )  # fmt: skip
 
@@ -53,10 +53,13 @@ class Moves:
         """Copy between GM and UB to the byte. Gaps count bytes in GM, and blocks in UB."""
         pipe, (count, length, src_gap, dst_gap) = _pipe(dst, src), map(number, (nburst, burst, src_gap, dst_gap))
         span = count * (length + dst_gap) - dst_gap if dst.buffer.memory is Memory.GM else None
-        padding = (padding_value is not None, number(left_padding), number(right_padding))
+        value = 0 if padding_value is None else number(padding_value)
+        padding = DataCopyPadExtParams(
+            dst.kind, padding_value is not None, number(left_padding), number(right_padding), value
+        )
         record(
-            self.script, pipe, copies.copy_padded, dst, src, count, length, src_gap, dst_gap, padding,
-            writes=[dst], reads=[src], data=[0 if padding_value is None else padding_value], span_bytes=span,
+            self.script, pipe, "data_copy_pad", dst, src, DataCopyExtParams(count, length, src_gap, dst_gap), padding,
+            writes=[dst], reads=[src], span_bytes=span,
         )  # fmt: skip
 
     def set_atomic_add(self, mode: Any) -> None:
@@ -64,5 +67,5 @@ class Moves:
         if not isinstance(mode, str) and mode not in _ATOMIC_MODES:
             raise refuse(f"set_atomic_add takes a type's name, 0, 1 or 2, not {mode!r}")
         name = _ATOMIC_MODES.get(mode, mode)
-        modes = ("atomic", name and "add"), ("atomic_dtype", name and data_type(name))
-        self.script.add(lambda lowering: lowering.builder.call(scalar.set_modes, *modes))
+        call = ("set_atomic_add", data_type(name)) if name else ("set_atomic_none",)
+        self.script.add(lambda lowering: lowering.builder.call(*call))

@@ -2,12 +2,11 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from npusim.errors import unknown_name
-from npusim.isa import scalar
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Memory, Pipe
 from npusim.tik.scalars import Arithmetic, Expr, Scalar, data_type, number
@@ -122,7 +121,7 @@ class Tensor(Arithmetic):
         if isinstance(value, Tensor):
             value = Scalar(self.script, value.dtype, "element", value)
         value, use = number(value), Use(Pipe.S, self.buffer, True)
-        self.script.add(lambda lowering: lowering.element(scalar.set_value, self, data=[value]), uses=(use,))
+        self.script.add(lambda lowering: lowering.instruction("set_value", (self, value)), uses=(use,))
 
     def as_operand(self) -> Scalar:
         if isinstance(self.size, Expr) or self.size != 1:
@@ -136,9 +135,7 @@ class Tensor(Arithmetic):
     def read_into(self, target: Scalar, offset: Any) -> None:
         view, use = self.shifted(number(offset)), Use(Pipe.S, self.buffer, False)
         self.script.add(
-            lambda lowering: lowering.bound(target).store(
-                lowering.element(scalar.get_value, view, read_back=self.kind)[0]
-            ),
+            lambda lowering: lowering.bound(target).store(lowering.instruction("get_value", (view,))[0]),
             uses=(use,),
         )
 
@@ -150,17 +147,16 @@ def tensor(value: Any) -> Tensor:
 
 
 def record(
-    script: Script, pipe: Pipe, instruction: Callable[..., Any], *arguments: Any, writes: Sequence[Any] = (),
-    reads: Sequence[Any] = (), data: Sequence[Any] = (), span_bytes: Any = None,
+    script: Script, pipe: Pipe, name: str, *arguments: Any, writes: Sequence[Any] = (), reads: Sequence[Any] = (),
+    span_bytes: Any = None,
 ) -> None:  # fmt: skip
-    """Record an instruction of `isa`. Tensors and expressions may stand anywhere in the tuples of `arguments`.
+    """Record an instruction of the table. Tensors and expressions may stand anywhere in `arguments`.
 
     `span_bytes` is how far a write to global memory reaches.
     """
     operands = [(tensor(t), write) for group, write in ((writes, True), (reads, False)) for t in group]
-    outside = next((t for t, _ in operands if t.buffer.memory is Memory.GM), None)
-    numbers, barriers = [number(value) for value in data], script.inserts_barriers
+    barriers, written = script.inserts_barriers, None if span_bytes is None else writes[0]
     script.add(
-        lambda lowering: lowering.instruction(instruction, arguments, outside, numbers, span_bytes, barriers),
+        lambda lowering: lowering.instruction(name, arguments, barriers, written, span_bytes),
         uses=tuple(Use(pipe, t.buffer, write) for t, write in operands),
     )

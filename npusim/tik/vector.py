@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from npusim.errors import unknown_name
-from npusim.isa import elementwise, permutes, reductions, scalar
-from npusim.isa.dtypes import float16
+from npusim.isa import elementwise
+from npusim.isa.enums import CMPMODE, RoundMode, SelMode
 from npusim.isa.op import Pipe
-from npusim.isa.repeats import Repeats, Strides
+from npusim.isa.repeats import Strides
+from npusim.isa.structures import BinaryRepeatParams, TransDataTo5HDParams
 from npusim.tik.scalars import number
 from npusim.tik.script import Script, refuse
 from npusim.tik.tensors import Tensor, record, tensor
@@ -27,42 +28,48 @@ _WITH_SCALAR = {
     "shl": "shift_left", "shr": "shift_right",
 }  # fmt: skip
 _REDUCTIONS = {
-    "vcadd": ("repeat", "sum"), "vcmax": ("repeat", "max"), "vcmin": ("repeat", "min"), "vcgadd": ("block", "sum"),
-    "vcgmax": ("block", "max"), "vcgmin": ("block", "min"), "vcpadd": ("pair", "sum"),
+    "vcadd": "whole_reduce_sum", "vcmax": "whole_reduce_max", "vcmin": "whole_reduce_min",
+    "vcgadd": "block_reduce_sum", "vcgmax": "block_reduce_max", "vcgmin": "block_reduce_min",
+    "vcpadd": "pair_reduce_sum",
 }  # fmt: skip
 ROUNDINGS = {
-    "": "none", "none": "none", "round": "rint", "floor": "floor", "ceil": "ceil", "ceiling": "ceil",
-    "away-zero": "round", "to-zero": "trunc", "odd": "odd",
+    "": "NONE", "none": "NONE", "round": "RINT", "floor": "FLOOR", "ceil": "CEIL", "ceiling": "CEIL",
+    "away-zero": "ROUND", "to-zero": "TRUNC", "odd": "ODD",
 }  # fmt: skip
 _DENSE = (1, 8)
 _COMPARE_REGISTER = object()  # what vcmp_lt and its kin return, for vsel
 
 
-def rounding_mode(name: str) -> str:
+def rounding_mode(name: str) -> RoundMode:
     if name not in ROUNDINGS:
         raise refuse(unknown_name("round_mode", str(name), ROUNDINGS))
-    return ROUNDINGS[name]
+    return RoundMode[f"CAST_{ROUNDINGS[name]}"]
 
 
-def _extent(mask: Any, times: Any, *strides: Strides) -> Repeats:
+def _mask(mask: Any) -> Any:
     """A mask of bits is [high word, low word]."""
-    mask = (
-        tuple(map(number, reversed(mask))) if isinstance(mask, list | tuple) else None if mask is None else number(mask)
-    )
-    return Repeats(mask, number(times), tuple((number(block), number(repeat)) for block, repeat in strides))
+    if isinstance(mask, list | tuple):
+        return tuple(map(number, reversed(mask)))
+    return None if mask is None else number(mask)
+
+
+def _extent(mask: Any, times: Any, *strides: Strides) -> tuple[Any, Any, BinaryRepeatParams]:
+    """Return the mask, the repeats, and each operand's strides, the destination's first."""
+    blocks, repeats = zip(*(*strides, _DENSE, _DENSE)[:3])
+    return _mask(mask), number(times), BinaryRepeatParams(*map(number, (*blocks, *repeats)))
 
 
 class Vector:
     script: Script
 
-    def _vector(self, instruction: Any, *arguments: Any, **operands: Any) -> None:
-        record(self.script, Pipe.V, instruction, *arguments, **operands)
+    def _vector(self, name: str, *arguments: Any, **operands: Any) -> None:
+        record(self.script, Pipe.V, name, *arguments, **operands)
 
     def vector_dup(
         self, mask: Any, dst: Tensor, scalar: Any, repeat_times: Any, dst_blk_stride: Any, dst_rep_stride: Any
     ) -> None:
-        extent = _extent(mask, repeat_times, (dst_blk_stride, dst_rep_stride))
-        self._vector(elementwise.arithmetic, "duplicate", dst, (), extent, writes=[dst], data=[scalar])
+        fields = map(number, (repeat_times, dst_blk_stride, dst_rep_stride))
+        self._vector("duplicate", dst, number(scalar), _mask(mask), *fields, writes=[dst])
 
     def vec_dup(self, mask: Any, dst: Tensor, scalar: Any, repeat_times: Any, dst_rep_stride: Any) -> None:
         self.vector_dup(mask, dst, scalar, repeat_times, 1, dst_rep_stride)
@@ -72,9 +79,9 @@ class Vector:
         src_blk_stride: Any, dst_rep_stride: Any, src_rep_stride: Any, deqscale: Any = None,
     ) -> None:  # fmt: skip
         if deqscale is not None:
-            record(self.script, Pipe.S, scalar.write_register, "set_deq_scale", "deq_scale", float16, data=[deqscale])
+            record(self.script, Pipe.S, "set_deq_scale", number(deqscale))
         extent = _extent(mask, repeat_times, (dst_blk_stride, dst_rep_stride), (src_blk_stride, src_rep_stride))
-        self._vector(elementwise.cast, dst, src, rounding_mode(round_mode), extent, writes=[dst], reads=[src])
+        self._vector("cast", dst, src, rounding_mode(round_mode), *extent, writes=[dst], reads=[src])
 
     def vec_conv(
         self, mask: Any, round_mode: str, dst: Tensor, src: Tensor, repeat_times: Any, dst_rep_stride: Any,
@@ -90,15 +97,15 @@ class Vector:
         """Mode 0 uses the first bits of `sel` in every repeat. Modes 1 and 2 go on, with a scalar and a tensor."""
         if mode not in (0, 1, 2) or (mode != 1 and not isinstance(src1, Tensor)):
             raise refuse("a selection takes a scalar src1 in mode 1, and a tensor in modes 0 and 2")
-        sources, data = ((src0,), [src1]) if mode == 1 else ((src0, src1), [])
+        sources, src1 = ([src0], number(src1)) if mode == 1 else ([src0, src1], src1)
         strides = (
             (dst_blk_stride, dst_rep_stride),
             (src0_blk_stride, src0_rep_stride),
             (src1_blk_stride, src1_rep_stride),
         )
         bits = [] if sel is _COMPARE_REGISTER and mode == 0 else [sel]
-        arguments = dst, sel if bits else None, sources, mode == 0, _extent(mask, repeat_times, *strides)
-        self._vector(elementwise.select, *arguments, writes=[dst], reads=[*bits, *sources], data=data)
+        arguments = dst, sel if bits else None, src0, src1, SelMode(mode), *_extent(mask, repeat_times, *strides)
+        self._vector("select", *arguments, writes=[dst], reads=[*bits, *sources])
 
     def vec_sel(
         self, mask: Any, mode: int, dst: Tensor, sel: Tensor, src0: Tensor, src1: Any, repeat_times: Any,
@@ -109,11 +116,11 @@ class Vector:
         )
 
     def mov_tensor_to_cmpmask(self, src: Tensor) -> object:
-        self._vector(elementwise.move_compare_register, src, False, reads=[src])
+        self._vector("set_cmp_mask", src, reads=[src])
         return _COMPARE_REGISTER
 
     def vtranspose(self, dst: Tensor, src: Tensor) -> None:
-        self._vector(permutes.transpose, dst, src, writes=[dst], reads=[src])
+        self._vector("transpose", dst, src, writes=[dst], reads=[src])
 
     def vec_trans(self, dst: Tensor, src: Tensor, repeat_times: Any, dst_rep_stride: Any, src_rep_stride: Any) -> None:
         """Transpose 16 x 16 matrices. The strides count matrices."""
@@ -127,9 +134,8 @@ class Vector:
         repeat_times: Any, dst_rep_stride: Any, src_rep_stride: Any,
     ) -> None:  # fmt: skip
         fields = map(number, (repeat_times, dst_rep_stride, src_rep_stride))
-        self._vector(
-            permutes.transpose_blocks, tuple(dst_list), tuple(src_list), *fields, writes=dst_list, reads=src_list
-        )
+        params = TransDataTo5HDParams(dst_high_half, src_high_half, *fields)
+        self._vector("trans_data_to_5hd", tuple(dst_list), tuple(src_list), params, writes=dst_list, reads=src_list)
 
     vnchwconv = vec_trans_scatter
 
@@ -163,7 +169,7 @@ def _define_arithmetic(suffix: str, name: str, sources: list[str], scalars: list
         strides = rest[count + len(scalars) :]
         extent = _extent(mask, times, *zip(strides[:-count] or [1] * count, strides[-count:]))
         reads = [*tensors, *[dst] * reads_dst]
-        self._vector(elementwise.arithmetic, name, dst, tensors, extent, writes=[dst], reads=reads, data=data)
+        self._vector(name, dst, *tensors, *map(number, data), *extent, writes=[dst], reads=reads)
 
     head = " ".join(["mask", "dst", *sources, *scalars, "repeat_times"])
     blocks, repeats = (" ".join(f"{operand}_{unit}_stride" for operand in ("dst", *sources)) for unit in ("blk", "rep"))
@@ -171,44 +177,40 @@ def _define_arithmetic(suffix: str, name: str, sources: list[str], scalars: list
     _define(f"v{suffix}", f"{head} {blocks} {repeats}", body)
 
 
-def _define_comparison(mode: str) -> None:
+def _define_comparison(mode: CMPMODE) -> None:
     def tensors(self: Vector, dst: Tensor, src0: Tensor, src1: Tensor, times: Any, *strides: Any) -> None:
         extent = _extent(None, times, _DENSE, *zip(strides[:-2] or (1, 1), strides[-2:]))
-        self._vector(elementwise.compare, dst, (src0, src1), mode, extent, writes=[dst], reads=[src0, src1])
+        self._vector("compare", dst, src0, src1, mode, *extent, writes=[dst], reads=[src0, src1])
 
     def with_scalar(self: Vector, dst: Tensor, src: Tensor, value: Any, times: Any, *strides: Any) -> None:
         extent = _extent(None, times, _DENSE, strides)
-        self._vector(elementwise.compare, dst, (src,), mode, extent, writes=[dst], reads=[src], data=[value])
+        self._vector("compare_scalar", dst, src, number(value), mode, *extent, writes=[dst], reads=[src])
 
     def to_register(self: Vector, mask: Any, src0: Tensor, src1: Tensor, stride0: Any, stride1: Any) -> object:
-        extent = _extent(mask, 1, _DENSE, (stride0, 8), (stride1, 8))
-        self._vector(elementwise.compare, None, (src0, src1), mode, extent, reads=[src0, src1])
+        lanes, _, strides = _extent(mask, 1, _DENSE, (stride0, 8), (stride1, 8))
+        self._vector("compare", src0, src1, mode, lanes, strides, reads=[src0, src1])
         return _COMPARE_REGISTER
 
-    suffix, head, repeats = mode.lower(), "dst src0 src1 repeat_times", "src0_rep_stride src1_rep_stride"
+    suffix, head, repeats = mode.name.lower(), "dst src0 src1 repeat_times", "src0_rep_stride src1_rep_stride"
     _define(f"vec_cmpv_{suffix}", f"{head} {repeats}", tensors)
     _define(f"vcmpv_{suffix}", f"{head} src0_blk_stride src1_blk_stride {repeats}", tensors)
     _define(f"vcmpvs_{suffix}", "dst src scalar repeat_times src_blk_stride src_rep_stride", with_scalar)
     _define(f"vcmp_{suffix}", "mask src0 src1 src0_stride src1_stride", to_register)
 
 
-def _define_group_reduction(name: str, group: str, how: str) -> None:
-    fields = ("value", "index") if group == "repeat" and how != "sum" else ("value",)
-
-    def body(self: Vector, mask: Any, dst: Tensor, src: Tensor, times: Any, dst_stride: Any, *strides: Any) -> None:
-        extent = _extent(mask, times, _DENSE, strides)
-        arguments = name, group, how, dst, src, extent, number(dst_stride), fields
-        self._vector(reductions.reduce_groups, *arguments, writes=[dst], reads=[src])
+def _define_group_reduction(name: str, call: str) -> None:
+    def body(self: Vector, mask: Any, dst: Tensor, src: Tensor, times: Any, *strides: Any) -> None:
+        extent = (_mask(mask), number(times)) if call.startswith("whole") else (number(times), _mask(mask))
+        self._vector(call, dst, src, *extent, *map(number, strides), writes=[dst], reads=[src])
 
     _define(name, "mask dst src repeat_times dst_rep_stride src_blk_stride src_rep_stride", body)
 
 
 def _define_whole_reduction(suffix: str, how: str, **defaults: Any) -> None:
-    def body(
-        self: Vector, mask: Any, dst: Tensor, src: Tensor, work: Tensor, times: Any, stride: Any, index: bool = False
-    ) -> None:
-        extent = _extent(mask, times, _DENSE, (1, stride))
-        self._vector(reductions.reduce_all, how, dst, src, work, extent, index, writes=[dst, work], reads=[src])
+    def body(self: Vector, mask: Any, dst: Tensor, src: Tensor, work: Tensor, *fields: Any) -> None:
+        self._vector(
+            f"reduce_{how}", dst, src, work, _mask(mask), *map(number, fields), writes=[dst, work], reads=[src]
+        )
 
     _define(f"vec_reduce_{suffix}", "mask dst src work_tensor repeat_times src_rep_stride", body, **defaults)
 
@@ -220,10 +222,10 @@ for _table, _sources, _scalars in (
 ):
     for _suffix, _name in _table.items():
         _define_arithmetic(_suffix, _name, _sources, _scalars)
-for _name in elementwise.COMPARISONS:
-    _define_comparison(_name)
-for _name, (_group, _how) in _REDUCTIONS.items():
-    _define_group_reduction(_name, _group, _how)
+for _mode in CMPMODE:
+    _define_comparison(_mode)
+for _name, _call in _REDUCTIONS.items():
+    _define_group_reduction(_name, _call)
 _define_whole_reduction("add", "sum")
 _define_whole_reduction("max", "max", cal_index=False)
 _define_whole_reduction("min", "min", cal_index=False)

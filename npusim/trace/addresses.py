@@ -1,7 +1,7 @@
 """What follows from the addresses that come with each execution: bounds, and misses in the scalar data cache."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,8 @@ def check_transfers(arrays: Sequence[ArrayInfo], trace: Trace) -> None:
 def check_bounds(arrays: Sequence[ArrayInfo], op: Op, lowest: int, highest: int) -> None:
     low, high = _allowed(arrays, op)
     if lowest < low or highest > high:
-        access: Any = op.moving
+        access = op.moving
+        assert access
         start, verb = lowest if lowest < low else highest, "writes" if access.write else "reads"
         if access.memory is Memory.GM:
             name, size = arrays[access.base]
@@ -74,6 +75,7 @@ def check_bounds(arrays: Sequence[ArrayInfo], op: Op, lowest: int, highest: int)
 
 
 def _allowed(arrays: Sequence[ArrayInfo], op: Op) -> tuple[int, int]:
-    access: Any = op.moving
+    access = op.moving
+    assert access
     low, high = (0, arrays[access.base].size_bytes) if access.memory is Memory.GM else (access.base, access.end)
     return low, high - access.span

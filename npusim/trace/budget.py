@@ -7,20 +7,19 @@ A step is about what one scalar operation costs the tracer.
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from npusim.errors import Fault
-from npusim.isa.op import SIGNAL, Op, Pipe
+from npusim.isa.op import SIGNAL, Lanes, Op, Pipe
 from npusim.isa.sync import EVERY_CORE, SAME_KIND
-from npusim.trace.code import LoopInfo
+from npusim.trace.steps import LoopInfo
 from npusim.trace.traces import Stretch, Trace
 
 MAX_STEPS = 2**27
 MAX_WHILE_STEPS = 2**24  # without leaving a while loop, and with the arithmetic on tensors
 MAX_OPS = 2**32  # on one core
-MAX_COMPUTED_OPS = 2**21  # with numerics; like cores count once
+MAX_COMPUTED_OPS = 2**21  # with numerics; cores that run alike count once
 MAX_TRANSFERS = 2**23  # over all cores
 MAX_BARRIERS = 2**19  # among all cores; the engine simulates each
 
@@ -41,7 +40,7 @@ class PastLimit(Fault):
 
 
 class Budget:
-    """`foresee` returns the traces of a timing-only run of the same launch, or None if values steer it."""
+    """`foresee` returns the traces of a timing-only run of the same launch, or None if it depends on values."""
 
     def __init__(self, foresee: Callable[[], Sequence[Trace] | None] | None = None) -> None:
         self.steps = self._transfers = 0
@@ -75,10 +74,10 @@ class Budget:
         if not loop.open_ended:
             self._effort_outside_while = self._effort
 
-    def iteration(self, loop: LoopInfo, lanes: int, registers: list[Any]) -> None:
+    def iteration(self, loop: LoopInfo, lanes: int, registers: list[Lanes]) -> None:
         """Count an iteration, and refuse to go on past a limit."""
         left = registers[loop.condition]
-        left = left if loop.counted and type(left) is int else 0
+        left = left if loop.counted and not loop.may_leave and type(left) is int else 0
         on_lanes = loop.open_ended and any(type(registers[number]) is np.ndarray for number in loop.carried)
         steps = (loop.exit - loop.head) * (_ARRAY_STEPS if on_lanes else min(lanes, 2)) + 8
         self._spend(steps)

@@ -1,20 +1,22 @@
 """Traces many iterations of a steady loop at once, by giving each iteration a lane of its own.
 
 Once a loop's iterations repeat, the carried registers are extrapolated, and one period runs on arrays
-with a new first axis. Nothing is taken on trust: every steering value must agree along that axis, and each
+with a new first axis. Nothing is taken on trust: every control operand must agree along that axis, and each
 period must leave the registers as the next one assumed them. The batch is cut where that first fails.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from npusim.errors import Fault
-from npusim.ir.arithmetic import UNKNOWN
+from npusim.ir.arithmetic import UNKNOWN, meaning
+from npusim.ir.program import Opcode
+from npusim.isa.dtypes import DataType
+from npusim.isa.op import Lanes
 from npusim.trace.budget import PastLimit
-from npusim.trace.code import LoopInfo
+from npusim.trace.steps import LoopInfo
 from npusim.trace.thread import Frame, Rows, Thread, pack_addresses, simplest
 from npusim.trace.traces import Stretch
 
@@ -57,14 +59,18 @@ def run_ahead(thread: Thread, loop: LoopInfo, frame: Frame, run_iteration: RunIt
         frame.patience -= 1
         return 0
     size, transfers = sum(part.size for part in pattern), sum(part.transfers for part in pattern)
-    left = thread.registers[loop.condition]
+    periods = _MAX_LANES
     if loop.counted:
-        periods = (left if type(left) is int else int(left.min())) // period
-    else:  # most while loops are short, so the guess grows with what has been seen
-        periods = min(_MAX_LANES, _WHILE_GROWTH * frame.iterations.repeats)
+        left = thread.registers[loop.condition]
+        periods = int(left.min() if isinstance(left, np.ndarray) else left) // period
+    if not loop.counted or loop.may_leave:  # most such loops are short, so the guess grows with what has been seen
+        periods = min(periods, _WHILE_GROWTH * frame.iterations.repeats)
     if periods < 2 or periods * size < _MIN_SAVED_OPS:
         return 0
-    steps = [0 if a is UNKNOWN or b is UNKNOWN else b - a for a, b in zip(before, now)]
+    steps = [
+        0 if a is UNKNOWN or b is UNKNOWN else meaning(Opcode.SUB, dtype)(b, a)
+        for a, b, dtype in zip(before, now, loop.carried_dtypes)
+    ]
     if not loop.counted and not any(np.any(step) for step in steps) and not thread.batch:
         raise PastLimit("deadlock", "this loop never ends: nothing that its condition depends on changes")
     ends_only = loop.affine and not transfers
@@ -97,30 +103,37 @@ def _run_batch(
     thread: Thread,
     loop: LoopInfo,
     pattern: list[Stretch],
-    steps: list[Any],
+    steps: list[Lanes],
     numbers: np.ndarray,
     run_iteration: RunIteration,
 ) -> Thread:
     depth = len(thread.batch)
     batch = Thread(thread.cores, list(thread.registers), None, thread.state, batch=(len(numbers), *thread.batch))
-    for register, step in zip(loop.carried, steps):
+    for register, step, dtype in zip(loop.carried, steps, loop.carried_dtypes):
         if type(step) is np.ndarray or step:
-            batch.registers[register] = (thread.registers[register] + step * numbers).astype(loop.dtypes[register])
+            batch.registers[register] = _extrapolate(thread.registers[register], step, numbers, dtype)
     assumed = [batch.registers[register] for register in loop.carried]
     if any(run_iteration(batch, loop) is not part for part in pattern) or batch.state != thread.state:
         raise Cut(depth, 0)
-    for register, start, step in zip(loop.carried, assumed, steps):
+    for register, start, step, dtype in zip(loop.carried, assumed, steps, loop.carried_dtypes):
         value = batch.registers[register]
         if value is UNKNOWN or start is UNKNOWN:
             if value is not start:
                 raise Cut(depth, 0)
             continue
-        differs: Any = np.asarray(value != start + step)
+        differs = np.asarray(value != meaning(Opcode.ADD, dtype)(start, step))
         if differs.any():
-            differs = np.broadcast_to(differs, (*batch.batch, len(thread.cores))).reshape(len(numbers), -1).any(axis=1)
-            if differs[:-1].any():  # what the last period leaves was not assumed by any
-                raise Cut(depth, int(differs.argmax()) + 1)
+            by_period = np.broadcast_to(differs, (*batch.batch, len(thread.cores))).reshape(len(numbers), -1)
+            if by_period[:-1].any():  # what the last period leaves was not assumed by any
+                raise Cut(depth, int(np.argmax(by_period.any(axis=1))) + 1)
     return batch
+
+
+def _extrapolate(start: Lanes, step: Lanes, numbers: np.ndarray, dtype: DataType) -> np.ndarray:
+    """Integers are worked out in their own type, so that they wrap as they would step by step."""
+    if dtype.is_float():
+        return (start + step * numbers).astype(dtype.numpy)
+    return start + step * numbers.astype(dtype.numpy)
 
 
 def _commit(thread: Thread, loop: LoopInfo, batch: Thread) -> None:
@@ -133,7 +146,9 @@ def _commit(thread: Thread, loop: LoopInfo, batch: Thread) -> None:
         thread.addresses.append(Rows(packed.swapaxes(0, 1).reshape(-1, *thread.batch, lanes)))
     # Of scalar accesses, timing and bounds need only the lowest and the highest address.
     for op, address in zip(batch.scalar_ops, batch.scalar_addresses):
-        varies = type(address) is np.ndarray and address.ndim == axes
-        for extreme in (address.min(axis=0), address.max(axis=0)) if varies else (address,):
+        extremes = [address]
+        if isinstance(address, np.ndarray) and address.ndim == axes:
+            extremes = [address.min(axis=0), address.max(axis=0)]
+        for extreme in extremes:
             thread.scalar_ops.append(op)
             thread.scalar_addresses.append(extreme)

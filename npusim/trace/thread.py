@@ -2,19 +2,19 @@
 
 import copy
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from npusim.isa.op import Op
+from npusim.isa.op import Lanes, Op
 from npusim.isa.storage import Storage
 from npusim.isa.sync import Core
 from npusim.trace.traces import MAX_PERIOD, Iterations, Repeat
 
 
 class Diverged(Exception):
-    """The cores of a group disagree on a value that steers them."""
+    """The cores of a group disagree on a control operand or a condition."""
 
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
@@ -27,12 +27,12 @@ class Rows:
         self.array = array
 
 
-def pack_addresses(log: list[Any], shape: tuple[int, ...]) -> np.ndarray:
+def pack_addresses(log: Sequence[Lanes | Rows], shape: tuple[int, ...]) -> np.ndarray:
     """Return a log of numbers, arrays and Rows as one array, with `shape` for each entry."""
     packed = np.empty((sum(len(entry.array) if type(entry) is Rows else 1 for entry in log), *shape), np.int64)
     row = 0
     for entry in log:
-        if type(entry) is Rows:
+        if isinstance(entry, Rows):
             packed[row : row + len(entry.array)] = entry.array
             row += len(entry.array)
         else:
@@ -41,9 +41,9 @@ def pack_addresses(log: list[Any], shape: tuple[int, ...]) -> np.ndarray:
     return packed
 
 
-def simplest(value: Any) -> Any:
+def simplest(value: Lanes) -> Lanes:
     """Return an array of one element as a number, on which arithmetic is much faster."""
-    if type(value) is not np.ndarray or value.size != 1:
+    if not isinstance(value, np.ndarray) or value.size != 1:
         return value
     return value.item() if value.dtype.kind in "iu" else value.flat[0]
 
@@ -55,7 +55,7 @@ class Frame:
     outer_items: list[Op | Repeat]
     iterations: Iterations
     # The core's state and the carried registers at the start of the latest iterations.
-    history: deque[tuple[int, list[Any]]] = field(default_factory=lambda: deque(maxlen=MAX_PERIOD + 1))
+    history: deque[tuple[int, list[Lanes]]] = field(default_factory=lambda: deque(maxlen=MAX_PERIOD + 1))
     patience: int = 0  # chances to pass up before trying to run ahead again
     failures: int = 0
 
@@ -63,15 +63,15 @@ class Frame:
 @dataclass(eq=False, slots=True)
 class Thread:
     cores: list[Core]
-    registers: list[Any]
+    registers: list[Lanes]
     storage: Storage | None
     state: int = 0
     step: int = 0
     items: list[Op | Repeat] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
-    addresses: list[Any] = field(default_factory=list)
+    addresses: list[Lanes | Rows] = field(default_factory=list)
     scalar_ops: list[Op] = field(default_factory=list)
-    scalar_addresses: list[Any] = field(default_factory=list)
+    scalar_addresses: list[Lanes | Rows] = field(default_factory=list)
     awaited_flag: int | None = None
     # While running ahead: how many iterations of each enclosing loop run at once, innermost first.
     batch: tuple[int, ...] = ()
@@ -98,5 +98,5 @@ class Thread:
         return parts
 
 
-def _select(values: list[Any], lanes: np.ndarray) -> list[Any]:
+def _select(values: list[Lanes], lanes: np.ndarray) -> list[Lanes]:
     return [simplest(v[lanes] if len(v) > 1 else v) if type(v) is np.ndarray else v for v in values]

@@ -4,37 +4,38 @@ import copy
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from npusim.errors import Fault, Finding, KernelError, Line
 from npusim.hardware import Chip
 from npusim.ir import arithmetic
-from npusim.ir.statements import Program
+from npusim.ir.program import PLACEMENT, Load, Program
 from npusim.isa.autosync import Policy
-from npusim.isa.op import AWAIT, SIGNAL, TRANSFER, Op
+from npusim.isa.console import Console
+from npusim.isa.op import SIGNAL, TRANSFER, Addresses, CrossCoreFlag, Lanes, Op
 from npusim.isa.state import CoreState
 from npusim.isa.storage import POISON, GlobalMemory, Storage
 from npusim.isa.sync import Core, Semaphores
-from npusim.trace import addresses
+from npusim.trace import addresses, scalar_arrays
 from npusim.trace.addresses import ArrayInfo, OutOfBounds
 from npusim.trace.budget import Budget, PastLimit, check_ops, check_trace
-from npusim.trace.code import (
-    BRANCH,
-    CALL,
-    CHOOSE,
-    COMPUTE,
-    ENTER,
-    JUMP,
-    REPEAT,
-    TEST,
-    LoopInfo,
-    Site,
-    compile_program,
-)
 from npusim.trace.decoder import Decoded, Decoder
+from npusim.trace.flatten import flatten
 from npusim.trace.run_ahead import cut_at, run_ahead
+from npusim.trace.steps import (
+    ArrayStep,
+    BranchStep,
+    CallStep,
+    ComputeStep,
+    EnterStep,
+    JumpStep,
+    LoopInfo,
+    RepeatStep,
+    SelectStep,
+    TestStep,
+)
 from npusim.trace.thread import Diverged, Frame, Thread, pack_addresses, simplest
 from npusim.trace.traces import Iterations, Stretch, Stretches, Trace
 
@@ -43,7 +44,7 @@ class Group(NamedTuple):
     """Cores of one kind that start together, and the values of the program's Placement for them."""
 
     cores: list[Core]
-    placement: dict[str, Any]
+    placement: dict[str, Lanes]
 
 
 class Tracer:
@@ -56,11 +57,12 @@ class Tracer:
         self.program, self.chip, self.arrays, self.gm = program, chip, arrays, gm
         self.poison = poison
         self.runs_ahead = shortcuts and gm is None
-        self.code = compile_program(program, gm is not None)
+        self.code = flatten(program, gm is not None)
         self.decoder = Decoder(chip, auto_sync)
         self.stretches = Stretches()
         self._budget = Budget(None if gm is None else self._foresee)
         self._is_first_run, self._ended = True, False
+        self._console: Console | None = Console()
 
     @property
     def warnings(self) -> list[Finding]:
@@ -69,20 +71,23 @@ class Tracer:
     def again(self, gm: GlobalMemory, poison: int) -> "Tracer":
         """Return a tracer for a second run. It shares this one's ops, so that equal traces are the same objects."""
         second = copy.copy(self)
-        second.gm, second.poison, second._is_first_run = gm, poison, False
+        second.gm, second.poison, second._is_first_run, second._console = gm, poison, False, None
         second._budget = self._budget.for_second_run(self._ended)
         return second
 
-    def trace(self, groups: Sequence[Group], scalars: Sequence[Any]) -> list[Trace]:
+    def trace(self, groups: Sequence[Group], scalars: Sequence[float]) -> list[Trace]:
         """Run every core to its end, or until all that are left wait for one another."""
         try:
             return self._trace(groups, scalars)
         except Fault as fault:
             raise KernelError([*self.warnings, fault.at(self._line_of(fault))]) from None
+        finally:
+            if self._console:
+                self._console.show()
 
-    def _trace(self, groups: Sequence[Group], scalars: Sequence[Any]) -> list[Trace]:
+    def _trace(self, groups: Sequence[Group], scalars: Sequence[float]) -> list[Trace]:
         self._launch = groups, scalars
-        self._semaphores = Semaphores(core for group in groups for core in group.cores)
+        self._semaphores = Semaphores[None](core for group in groups for core in group.cores)
         ready = deque(self._start(group, scalars) for group in groups)
         waiting: list[Thread] = []
         finished: list[Thread] = []
@@ -113,7 +118,7 @@ class Tracer:
             return fault.line
         step, steps = self._thread.step, self.code.steps
         if isinstance(fault, PastLimit):  # the loop to blame is a while, if there is one around
-            loops = [loop for kind, loop, *_ in steps if kind == ENTER and loop.head <= step < loop.exit]
+            loops = [s.loop for s in steps if isinstance(s, EnterStep) and s.loop.head <= step < s.loop.exit]
             return next((loop.line for loop in loops if not loop.counted), self.code.lines[min(step, len(steps) - 2)])
         return self.code.lines[step]
 
@@ -124,78 +129,100 @@ class Tracer:
             return scout._trace(*self._launch)
         except PastLimit as fault:
             raise KernelError([*self.warnings, fault.at(scout._line_of(fault))]) from None
-        except Fault:  # values steer it, or else this run will meet the same fault
+        except Fault:  # it depends on values, or else this run will meet the same fault
             return None
 
-    def _start(self, group: Group, scalars: Sequence[Any]) -> Thread:
-        registers = list(self.program.registers)
+    def _start(self, group: Group, scalars: Sequence[float]) -> Thread:
+        registers: list[Lanes] = list(self.program.initial_values)
         for register, value in zip(self.program.parameters, scalars, strict=True):
             registers[register] = value
-        for name, register in self.program.placement._asdict().items():
+        for name, register in PLACEMENT._asdict().items():
             registers[register] = simplest(group.placement[name])
-        storage = Storage(self.chip, self.gm, len(group.cores), self.poison) if self.gm else None
+        storage = Storage(self.chip, self.gm, len(group.cores), self.poison, self._console) if self.gm else None
         return Thread(group.cores, registers, storage, self.decoder.state_number(group.cores[0].kind, CoreState()))
 
     def _run(self, thread: Thread, one_iteration_of: LoopInfo | None) -> bool:
         """Step until the program ends or must wait, or one iteration is over. Return whether that one ran."""
         steps, registers, memo = self.code.steps, thread.registers, self.decoder.memo
-        step = thread.step
+        at = thread.step
         try:
             while True:
-                kind, a, b, c, d = steps[step]
-                if kind == COMPUTE:
-                    registers[b] = a(registers[c], registers[d])
-                elif kind == CALL:
+                step = steps[at]
+                if type(step) is ComputeStep:
+                    registers[step.target] = step.function(registers[step.first], registers[step.second])
+                elif type(step) is CallStep:
                     try:
-                        decoded = memo[a, thread.state, b(registers)]
+                        decoded = memo[step, thread.state, step.key(registers)]
                     except (KeyError, TypeError):  # not seen yet, or an operand has lanes
-                        decoded = self._decode(thread, a)
+                        decoded = self._decode(thread, step)
                     thread.state, ops, results, mover, active = decoded
                     thread.items += ops
-                    if d:
-                        for register, result in zip(d, results):
+                    if results:
+                        for register, result in zip(step.call.results, results):
                             registers[register] = result
                     if mover:
-                        self._log_address(thread, mover, registers[c])
-                    if active and self._execute(thread, a, active):
-                        step += 1
+                        self._log_address(thread, mover, registers[step.call.address])  # type: ignore[index]
+                    if active and self._execute(thread, step, active):
+                        at += 1
                         return False
-                elif kind == CHOOSE:
-                    registers[b] = arithmetic.choose(registers[c[0]], registers[c[1]], registers[c[2]], a)
-                elif kind == BRANCH:
-                    if not self._holds(thread, registers[a] != 0 if type(registers[a]) is np.ndarray else registers[a]):
-                        step = b - 1
-                elif kind == JUMP:
-                    step = a - 1
-                elif kind == ENTER:
-                    thread.frames.append(Frame(thread.items, Iterations(self.stretches)))
-                    thread.items = []
-                elif kind == TEST:
-                    left = registers[a.condition]
+                elif type(step) is SelectStep:
+                    test, if_true, if_false = step.operands
+                    chosen = arithmetic.select(registers[test], registers[if_true], registers[if_false], step.dtype)
+                    registers[step.target] = chosen
+                elif type(step) is BranchStep:
+                    condition = registers[step.condition]
+                    if not self._holds(thread, condition != 0 if type(condition) is np.ndarray else condition):
+                        at = step.otherwise - 1
+                elif type(step) is JumpStep:
+                    if one_iteration_of in step.leaves:
+                        return False
+                    for _ in step.leaves:
+                        self._leave_loop(thread)
+                    at = step.to - 1
+                elif type(step) is TestStep:
+                    left = registers[step.loop.condition]
                     if not self._holds(thread, left if left is arithmetic.UNKNOWN else left > 0):
-                        if a is one_iteration_of:
+                        if step.loop is one_iteration_of:
                             return False
                         self._leave_loop(thread)
-                        step = a.exit - 1
-                elif kind == REPEAT:
-                    if a is one_iteration_of:
+                        at = step.loop.exit - 1
+                elif type(step) is RepeatStep:
+                    if step.loop is one_iteration_of:
                         return True
-                    self._end_iteration(thread, a)
-                    step = a.head - 1
+                    self._end_iteration(thread, step.loop)
+                    at = step.loop.head - 1
+                elif type(step) is EnterStep:
+                    thread.frames.append(Frame(thread.items, Iterations(self.stretches)))
+                    thread.items = []
+                elif type(step) is ArrayStep:
+                    self._access_array(thread, step)
                 else:
                     return False
-                step += 1
+                at += 1
         finally:
-            thread.step = step
+            thread.step = at
 
-    def _holds(self, thread: Thread, condition: Any) -> Any:
+    def _access_array(self, thread: Thread, step: ArrayStep) -> None:
+        access, registers = step.access, thread.registers
+        if isinstance(access, Load):
+            registers[access.target] = scalar_arrays.load(registers, access, step.dtype)
+            return
+        index = registers[access.place]
+        if thread.batch and isinstance(index, np.ndarray) and index.ndim > 1:
+            # An iteration that writes another element than the first one does cannot run beside it.
+            differs = index != index[(0,) * (index.ndim - 1)]
+            if differs.any():
+                raise cut_at(differs, len(thread.batch))
+        scalar_arrays.store(registers, access, step.dtype)
+
+    def _holds(self, thread: Thread, condition: Lanes) -> Lanes:
         return condition if type(condition) in (int, bool) else self._agreed(thread, condition, "a branch or a loop")
 
-    def _agreed(self, thread: Thread, value: Any, steers: str) -> Any:
+    def _agreed(self, thread: Thread, value: Lanes, decides: str) -> float:
         """Return the one value that all lanes have."""
         if value is arithmetic.UNKNOWN:
-            raise _unknown(steers)
-        if type(value) is not np.ndarray:
+            raise _unknown(decides)
+        if not isinstance(value, np.ndarray):
             return value.item() if isinstance(value, np.generic) else value
         first = value.item(0)
         differs = value != first
@@ -203,19 +230,19 @@ class Tracer:
             raise cut_at(differs, len(thread.batch)) if thread.batch else Diverged(value)
         return first
 
-    def _decode(self, thread: Thread, site: Site) -> Decoded:
+    def _decode(self, thread: Thread, step: CallStep) -> Decoded:
         registers = thread.registers
-        values = tuple(self._agreed(thread, registers[r], "a size, a stride or a buffer") for r in site.call.steering)
-        for register, value in zip(site.call.steering, values):
+        values = tuple(self._agreed(thread, registers[r], "a size, a stride or a buffer") for r in step.call.control)
+        for register, value in zip(step.call.control, values):
             if type(value) is int:
                 registers[register] = value
-        key = (site, thread.state, values[0] if len(values) == 1 else values or site.key(registers))
+        key = (step, thread.state, values[0] if len(values) == 1 else values or step.key(registers))
         if key not in self.decoder.memo:
             self._budget.decoding()
-            self.decoder.memo[key] = self.decoder.decode(site, thread.state, values)
+            self.decoder.memo[key] = self.decoder.decode(step, thread.state, values)
         return self.decoder.memo[key]
 
-    def _log_address(self, thread: Thread, op: Op, address: Any) -> None:
+    def _log_address(self, thread: Thread, op: Op, address: Lanes) -> None:
         if address is arithmetic.UNKNOWN:
             raise _unknown("an address")
         if op.kind == TRANSFER:
@@ -226,44 +253,47 @@ class Tracer:
             thread.scalar_ops.append(op)
             thread.scalar_addresses.append(address)
         if thread.storage:
-            ends = (address, address) if type(address) is int else (address.min(), address.max())
+            ends = (address.min(), address.max()) if isinstance(address, np.ndarray) else (address, address)
             addresses.check_bounds(self.arrays, op, *ends)
 
-    def _execute(self, thread: Thread, site: Site, ops: tuple[Op, ...]) -> bool:
+    def _execute(self, thread: Thread, step: CallStep, ops: tuple[Op, ...]) -> bool:
         """Give the ops their effect. Return whether the thread must now wait for other cores."""
-        call, registers, storage = site.call, thread.registers, thread.storage
+        call, registers, storage = step.call, thread.registers, thread.storage
         if storage is None:
             if call.read_back is not None:
                 registers[call.read_back] = arithmetic.UNKNOWN
             return False
-        storage.blocks = registers[self.program.block]
+        storage.blocks = registers[self.program.block_index]
         for op in ops:
             self._budget.execution(op, storage.lanes)
             if op.execute:
-                address = None if call.address is None else registers[call.address]
-                value = op.execute(storage, address, tuple([registers[r] for r in call.data]))
-                if call.read_back is not None:
+                address = 0 if call.address is None else registers[call.address]
+                value = op.execute(storage, cast(Addresses, address), tuple([registers[r] for r in call.data]))
+                if call.read_back is not None and value is not None:
                     registers[call.read_back] = simplest(value)
-            elif op.kind == SIGNAL:
+            elif isinstance(op.flag, CrossCoreFlag) and op.kind == SIGNAL:
                 for core in thread.cores:
-                    self._semaphores.signal(core, op.flag)  # type: ignore[arg-type]
-            elif op.kind == AWAIT:
-                thread.awaited_flag = op.flag.id  # type: ignore[union-attr]
+                    self._semaphores.signal(core, op.flag, None)
+            elif op.flag:
+                thread.awaited_flag = op.flag.id
         return thread.awaited_flag is not None
 
     def _release(self, waiting: list[Thread]) -> tuple[deque[Thread], list[Thread]]:
         """Return the threads whose flags have come, and the rest. Part of a thread goes only if no whole one can."""
-        tokens: Any = self._semaphores.tokens
+
+        def tokens(thread: Thread) -> list[deque[list[None]]]:
+            assert thread.awaited_flag is not None
+            return [self._semaphores.tokens[core, thread.awaited_flag] for core in thread.cores]
 
         def have(thread: Thread) -> list[bool]:
-            return [bool(tokens[core, thread.awaited_flag]) for core in thread.cores]
+            return list(map(bool, tokens(thread)))
 
         if not any(all(have(thread)) for thread in waiting):
             waiting = [part for t in waiting for part in (t.split(np.array(have(t))) if any(have(t)) else [t])]
         ready = deque(thread for thread in waiting if all(have(thread)))
         for thread in ready:
-            for core in thread.cores:
-                tokens[core, thread.awaited_flag].popleft()
+            for arrived in tokens(thread):
+                arrived.popleft()
             thread.awaited_flag = None
         return ready, [thread for thread in waiting if thread.awaited_flag is not None]
 
@@ -276,7 +306,7 @@ class Tracer:
         iterations = frame.iterations
         iterations.add(self.stretches[tuple(thread.items)])
         thread.items = []
-        if self.runs_ahead:
+        if self.runs_ahead and loop.runs_ahead:
             frame.history.append((thread.state, [thread.registers[register] for register in loop.carried]))
             pattern = iterations.pattern
             if pattern and not iterations.phase:
@@ -308,9 +338,9 @@ class Tracer:
         return trace
 
 
-def _unknown(steers: str) -> Fault:
+def _unknown(decides: str) -> Fault:
     return Fault(
         "unsupported",
-        f"a value read back from memory decides {steers}, but a timing-only run computes no values; "
+        f"a value read back from memory decides {decides}, but a timing-only run computes no values; "
         "run it with numerics, or pass the value as an argument",
     )

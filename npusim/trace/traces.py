@@ -4,11 +4,11 @@ import functools
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from npusim.isa.op import AWAIT, SET, SIGNAL, TRANSFER, WAIT, WORK, Op, Pipe
+from npusim.isa.op import SET, TRANSFER, WAIT, WORK, CrossCoreFlag, Op, Pipe
 from npusim.isa.sync import Core
 
 MAX_PERIOD = 12
@@ -58,11 +58,11 @@ class Stretch:
         return not any(balance.values())
 
     @functools.cached_property
-    def cross_core(self) -> Counter[tuple[int, Any]]:
+    def cross_core(self) -> Counter[tuple[int, CrossCoreFlag]]:
         """How often it sets and awaits each cross-core flag."""
-        found: Counter[tuple[int, Any]] = Counter()
+        found: Counter[tuple[int, CrossCoreFlag]] = Counter()
         for op, count in self.counts.items():
-            if op.kind in (SIGNAL, AWAIT):
+            if isinstance(op.flag, CrossCoreFlag):
                 found[op.kind, op.flag] += count
         return found
 
@@ -78,14 +78,16 @@ class Stretch:
     def transfer_numbers(self, numbers: dict[Op, int], known: dict["Stretch", np.ndarray]) -> np.ndarray:
         """Return, for each transfer in program order, its op's entry in `numbers`, which grows as needed."""
         if self not in known:
-            parts: list[Any] = [[]]
+            parts: list[list[int] | np.ndarray] = []
+            single: list[int] = []
             for item in self.items:
                 if isinstance(item, Repeat):
                     if item.body.transfers:
-                        parts += [np.tile(item.body.transfer_numbers(numbers, known), item.times), []]
+                        parts += [single, np.tile(item.body.transfer_numbers(numbers, known), item.times)]
+                        single = []
                 elif item.kind == TRANSFER:
-                    parts[-1].append(numbers.setdefault(item, len(numbers)))
-            known[self] = np.concatenate([np.asarray(part, np.int32) for part in parts])
+                    single.append(numbers.setdefault(item, len(numbers)))
+            known[self] = np.concatenate([np.asarray(part, np.int32) for part in (*parts, single)])
         return known[self]
 
 

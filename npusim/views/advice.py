@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, TypedDict
 
 from npusim.engine.costs import L2
 from npusim.isa.op import BARRIER, BARRIER_ALL, Op, Pipe
+from npusim.isa.traits import Trait
 from npusim.views.record import RecordedRun
 from npusim.views.resources import dram_bytes
 from npusim.views.stalls import releases_buffer
@@ -48,13 +49,13 @@ class Suggestion(NamedTuple):
 
 def is_inserted(op: Op) -> bool:
     """Whether auto-sync put the op there."""
-    return op.name.startswith("auto_")
+    return Trait.INSERTED in op.traits
 
 
 def is_barrier(op: Op) -> bool:
     """Whether the op is part of a barrier that the kernel asks for."""
-    return op.name == "sync_all" or (
-        op.kind in (BARRIER, BARRIER_ALL) and op.name != "block_end" and not is_inserted(op)
+    return Trait.JOINS_ALL_CORES in op.traits or (
+        op.kind in (BARRIER, BARRIER_ALL) and not op.traits & (Trait.ENDS_BLOCK | Trait.INSERTED)
     )
 
 

@@ -125,7 +125,7 @@ def _spread(ops: list[Op], times: list[list[int]], setters: dict[int, int]) -> N
 
 def _cross_core_arrows(slices: dict[Core, list[_Slice]]) -> Iterator[tuple[_Slice, _Slice]]:
     """Of several cores' sets, the arrow comes from the last."""
-    semaphores = Semaphores(slices)
+    semaphores = Semaphores[_Slice](slices)
     for core, pieces in slices.items():
         for piece in pieces:
             if piece.op.kind == SIGNAL and isinstance(piece.op.flag, CrossCoreFlag):

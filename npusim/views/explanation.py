@@ -10,11 +10,12 @@ from pydantic import JsonValue
 
 from npusim.engine.task import core_name
 from npusim.errors import Line
-from npusim.isa.op import SET, SIGNAL, CoreKind, Op, Pipe
+from npusim.isa.op import AWAIT, SET, SIGNAL, WAIT, CoreKind, Op, Pipe
+from npusim.isa.traits import Trait
 from npusim.views import advice, path, resources, stalls
 from npusim.views.limits import find_limit
 from npusim.views.page import Block, Sections, Table, render_page, render_text
-from npusim.views.record import CORE_START, RecordedRun, core_cycles, time_us, title
+from npusim.views.record import RecordedRun, core_cycles, time_us, title
 from npusim.views.stalls import CAUSES, Cause
 from npusim.views.summary import CORE_KINDS
 
@@ -86,10 +87,10 @@ class Explanation:
 
     @functools.cached_property
     def lines(self) -> pd.DataFrame:
-        """For each source line: cycles on the critical path, and on the mean core its cycles of work and of stalls."""
+        """For each line and chain of callers: cycles on the critical path, and the mean core's work and stalls."""
         costs: dict[Line, np.ndarray] = defaultdict(lambda: np.zeros(1 + len(CAUSES)))
         for op, cost in self._op_costs.items():
-            costs[op.line] += cost * (op.name != CORE_START)
+            costs[op.line] += cost * (Trait.STARTS_CORE not in op.traits)
         critical: dict[Line, float] = defaultdict(float)
         for step in self._steps:
             critical[step.op.line] += (step.cycles - step.parts.get(Cause.LAUNCH, 0)) * step.repeats
@@ -97,8 +98,12 @@ class Explanation:
         for line, cost in costs.items():
             stalled = cost[1:] * _STALLED
             cause = CAUSES[stalled.argmax()].value if stalled.max() >= 0.5 else ""
-            rows.append((str(line), cost[0], critical[line], cost[1:] @ _WORKING, stalled.sum(), cause, line.text))
-        table = pd.DataFrame(rows, columns=["line", "instructions", "critical", "busy", "stalled", "cause", "source"])
+            cycles = critical[line], cost[1:] @ _WORKING, stalled.sum()
+            rows.append(
+                (str(line), cost[0], *cycles, cause, line.text, line.caller.with_callers if line.caller else "")
+            )
+        columns = ["line", "instructions", "critical", "busy", "stalled", "cause", "source", "called_from"]
+        table = pd.DataFrame(rows, columns=columns)
         return table.sort_values(["critical", "busy"], ascending=False, ignore_index=True)
 
     @functools.cached_property
@@ -111,21 +116,22 @@ class Explanation:
         own = set()
         for op, cost in self._op_costs.items():
             if (advice.is_barrier(op) or advice.is_inserted(op)) and op.kind not in (SET, SIGNAL):
-                name = f"{op.name} {op.flag}" if op.name == "auto_wait_flag" else op.name
-                found[op.line, name] += cost[0] * (op.name != "sync_all" or op.flag is None), cost[1:] @ _STALLED
+                name = f"{op.name} {op.flag}" if op.kind == WAIT else op.name
+                times = 0 if op.kind == AWAIT else cost[0]  # sync_all is a barrier and then a wait, and counts once
+                found[op.line, name] += times, cost[1:] @ _STALLED
                 own |= {(op.line, name)} if advice.is_barrier(op) else set()
         ranked = sorted(found, key=lambda key: -found[key][1])
         trials = self._drop_each([key for key in ranked if key in own][:MAX_SIMULATED_BARRIERS])
-        rows = [(str(key[0]), key[1], *found[key], *trials.get(key, (np.nan, None))) for key in ranked]
+        rows = [(key[0].with_callers, key[1], *found[key], *trials.get(key, (np.nan, None))) for key in ranked]
         return pd.DataFrame(rows, columns=["line", "name", "count", "stalled", "saved_us", "needed"])
 
     def _drop_each(self, barriers: list[tuple[Line, str]]) -> dict[tuple[Line, str], tuple[float, bool | None]]:
         """Return the microseconds that dropping each barrier saves, and whether it is needed."""
         if not (self._simulator and barriers):
             return {}
-        speedups, trials = self._simulator.speedups([{"without": str(line)} for line, _ in barriers]), {}
+        speedups, trials = self._simulator.speedups([{"without": line.with_callers} for line, _ in barriers]), {}
         for (line, name), speedup in zip(barriers, speedups):
-            safe = not np.isnan(speedup) and self._simulator.is_safe(without=str(line))
+            safe = not np.isnan(speedup) and self._simulator.is_safe(without=line.with_callers)
             trials[line, name] = time_us(self.run) * (1 - 1 / speedup), None if safe is None else not safe
         return trials
 
@@ -199,7 +205,8 @@ class Explanation:
 
     def _costliest_lines(self) -> Table:
         costly = self.lines.head(_SHOWN_ROWS - 2).index.union(self.lines.stalled.nlargest(3).index)
-        lines = self.lines.loc[costly].drop(columns="instructions")
+        lines = self.lines.loc[costly]
+        lines = lines.drop(columns=["instructions"] if lines.called_from.any() else ["instructions", "called_from"])
         lines = lines.assign(source=lines.source.map(lambda text: text if len(text) <= 44 else text[:41] + "..."))
         return Table(lines, dict.fromkeys(("critical", "busy", "stalled"), ",.0f"))
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, WORK, Op, Pipe
-from npusim.views.record import CORE_START, LaunchSpan, RowColumns, launch_spans, links
+from npusim.isa.traits import Trait
+from npusim.views.record import LaunchSpan, RowColumns, launch_spans, links
 from npusim.views.stalls import Cause, cause_of, contention_cycles
 
 SYNCHRONISATION = "flags and barriers"
@@ -45,7 +46,7 @@ def critical_path(schedule: Schedule) -> list[PathStep]:
     for span in launch_spans(schedule):
         walk = _BackwardWalk(span, waited_for)
         found = walk.steps[::-1]
-        if not found or found[0].op.name != CORE_START:  # it takes no time on this chip
+        if not found or Trait.STARTS_CORE not in found[0].op.traits:  # it takes no time on this chip
             found.insert(0, PathStep(walk.group, walk.group.ops[0], Pipe.S, 0, 1))
         first = found[0]
         first.parts[Cause.LAUNCH.value] += span.begin - span.start
@@ -126,7 +127,7 @@ class _BackwardWalk:
         """Flags and barriers count with the step after them, and a line's scalar work is one step."""
         if part == SYNCHRONISATION or list(step.parts) == [SYNCHRONISATION]:
             return True
-        if pipe is Pipe.S and step.reason == IN_ORDER and self.op.name != CORE_START:
+        if pipe is Pipe.S and step.reason == IN_ORDER and Trait.STARTS_CORE not in self.op.traits:
             return step.pipe is pipe and step.op.line == self.op.line
         return step.pipe is pipe and self._last_row == self.index
 
@@ -164,7 +165,7 @@ class _BackwardWalk:
         if link < 0 or times[index][_END] - times[index][_START] <= _EPSILON:
             self._go(index, _START, SYNCHRONISATION)
             return
-        reason = "end of the block" if op.name == "block_end" else f"{cause_of(op)} ({op.name}, {op.line})"
+        reason = "end of the block" if Trait.ENDS_BLOCK in op.traits else f"{cause_of(op)} ({op.name}, {op.line})"
         if op.kind == AWAIT:
             self._because(reason)
             self._enter(group, link, _DONE)

@@ -13,10 +13,10 @@ from npusim.errors import Finding, InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.op import TRANSFER, WORK, Pipe
 from npusim.isa.sync import Core
+from npusim.isa.traits import Trait
 from npusim.views.choices import value_text
 
 PIPE_ORDER = list(Pipe)
-CORE_START = "core_start"  # the op that stands for a core's start-up
 
 CoreNames = str | Iterable[str] | None
 
@@ -85,7 +85,7 @@ class LaunchSpan(NamedTuple):
     @property
     def start_up(self) -> float:
         """Cycles from `begin` to the first instruction of the kernel."""
-        return sum(op.busy for op in self.groups[0].ops if op.name == CORE_START)
+        return sum(op.busy for op in self.groups[0].ops if Trait.STARTS_CORE in op.traits)
 
 
 def launch_spans(schedule: Schedule) -> list[LaunchSpan]:

@@ -11,7 +11,8 @@ from npusim.engine.costs import SOLO
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, Flag, Op, Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import CORE_START, RowColumns, launch_spans
+from npusim.isa.traits import Trait
+from npusim.views.record import RowColumns, launch_spans
 
 
 class Cause(StrEnum):
@@ -47,23 +48,23 @@ _RELEASES = {
 
 def releases_buffer(op: Op) -> bool:
     """Whether the op sets or awaits a flag that says that a buffer is free again."""
-    if not isinstance(op.flag, Flag) or op.name in ("enque", "deque"):
+    if not isinstance(op.flag, Flag) or Trait.PASSES_BUFFER in op.traits:
         return False
     # Any other flag of a queue is that of free_tensor.
-    return not op.name.endswith("_flag") or (op.flag.source, op.flag.target) in _RELEASES
+    return Trait.PLAIN_FLAG not in op.traits or (op.flag.source, op.flag.target) in _RELEASES
 
 
 def cause_of(op: Op) -> Cause:
     """Return what the time that an op spends on its pipe counts as."""
-    if op.name in (CORE_START, "block_dispatch"):
+    if op.traits & (Trait.STARTS_CORE | Trait.STARTS_BLOCK):
         return Cause.LAUNCH
     if op.kind == WAIT:
         assert isinstance(op.flag, Flag)
-        if op.name == "block_end":
+        if Trait.ENDS_BLOCK in op.traits:
             return Cause.FINISHED
         return Cause.NO_FREE_BUFFER if releases_buffer(op) else Cause(f"flag from {op.flag.source}")
     if op.kind in (BARRIER, BARRIER_ALL):
-        return Cause.FINISHED if op.name == "block_end" else Cause.BARRIER
+        return Cause.FINISHED if Trait.ENDS_BLOCK in op.traits else Cause.BARRIER
     return Cause.ANOTHER_CORE if op.kind == AWAIT else Cause.BUSY
 
 

@@ -5,7 +5,7 @@ from typing import TypedDict
 from pydantic import JsonValue
 
 from npusim.engine.schedule import Schedule
-from npusim.errors import Finding
+from npusim.errors import Finding, Line
 from npusim.hardware import Chip
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
@@ -73,6 +73,10 @@ def figures(chip: Chip, schedule: Schedule) -> Metrics:
     }
 
 
+def _line(line: Line) -> dict[str, JsonValue]:
+    return {"file": line.file, "line": line.number, "text": line.text}
+
+
 def finding(found: Finding) -> dict[str, JsonValue]:
-    lines: list[JsonValue] = [{"file": line.file, "line": line.number, "text": line.text} for line in found.lines]
+    lines: list[JsonValue] = [_line(line) | {"called_from": [*map(_line, line.callers)]} for line in found.lines]
     return {"kind": found.kind, "severity": found.severity, "message": found.message, "lines": lines}

@@ -6,13 +6,13 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Concatenate, Literal, overload
+from typing import Annotated, Concatenate, overload
 
 import numpy as np
 import pydantic
 
 from npusim.errors import InputError, unknown_name
-from npusim.hardware import Chip, ChipLike
+from npusim.hardware import Chip
 from npusim.isa.dtypes import DataTypeLike
 from npusim.result.run import Run
 from npusim.runtime.device import Device
@@ -98,13 +98,6 @@ class Workload:
             problem = error.errors()[0]
             reason = "it has too few numbers" if problem["type"] == "missing" else problem["msg"]
             raise InputError(f"{self.name}: {name}={value!r}: {reason}") from None
-
-    def run(
-        self, chip: ChipLike, params: Mapping[str, object], *, timing_only: bool, cache: Literal["cold", "warm"],
-        hw: Mapping[str, object],
-    ) -> Run:  # fmt: skip
-        """Unlike npusim.run, this takes parameters of any name, `chip` and `cache` included."""
-        return self.run_on(Device(chip, timing_only=timing_only, cache=cache, hw=hw), params)
 
     def run_on(self, device: Device, params: Mapping[str, object]) -> Run:
         """Run on a device that has not been used yet."""

@@ -111,7 +111,8 @@ class Host:
             run.arrays |= {name: actual, f"{name}_expected": expected}
             is_float = DataType(actual.dtype).is_float()
             if tolerance is None:
-                tolerance = max(4 * float(DataType(actual.dtype).limits.eps), 1e-5) if is_float else 0
+                limits = DataType(actual.dtype).limits
+                tolerance = max(4 * float(limits.eps), 1e-5) if isinstance(limits, np.finfo) else 0
             error, wrong = _compare(actual, expected, tolerance, np.float32 if is_float else np.float64)
             correct = not wrong.any()
             if not correct and run.correct is not False:

@@ -169,7 +169,7 @@ def casts_float_to_int8(x):
     asc.cast(ub(asc.int8, 4096), ub(asc.float32), asc.RoundMode.CAST_RINT, 16)  # here
 
 
-@fails("unsupported", "takes (count) or (mask")
+@fails("unsupported", "takes (dst, src, count) or (dst, src, mask")
 def forgets_the_count(x):
     asc.abs(ub(), ub())  # here
 

@@ -29,9 +29,19 @@ class State:
             self.q = (self.q + turn + 1) % 89
         return y
 
+    @jit
+    def search(self, x, y):
+        for outer in range(x % 4):
+            for inner in (1, 2, 5):
+                if (y + outer) % 7 == inner:
+                    return outer + inner
+                self.q = (self.q + inner) % 89
+        return x
+
 @jit
 def program(emit, block, n):
     a, b, c, state, table = block, n, 0, State(), array([3, 1, 4])
+    wide = array(list(range(100)))
 """
 
 
@@ -47,6 +57,7 @@ class Writer:
         return pick.choice([
             f"(({x} + {y}) % 32768)", f"({x} * {y} % 1009)", f"({x} // ({y} + 1))", f"({x} % {pick.randint(2, 40)})",
             f"min({x}, {y})", f"max({x}, {y})", f"({x} ^ {y})", f"({x} >> 1)", f"abs({x} - {y})", f"table[{x} % 3]",
+            f"wide[{x} % 100]", f"(8, 6, 7, 5, 3, 0, 9)[{x} % 7]",
             f"({x} // {y} if {y} != 0 else 5)", f"({x} if {self.test(names, depth - 1)} else {y})",
         ])  # fmt: skip
 
@@ -61,36 +72,52 @@ class Writer:
         ]
         return self.random.choice(forms)
 
-    def block(self, names, level):
+    def add(self, level, text):
+        self.lines.append("    " * level + text)
+
+    def block(self, names, level, in_loop=False):
         pick = self.random
-
-        def add(text, deeper=0):
-            self.lines.append("    " * (level + deeper) + text)
-
         for _ in range(pick.randint(2, 4)):
-            (x, y), value, kind = pick.sample(NAMES, 2), self.value(names), pick.randrange(10 if level < 4 else 7)
+            (x, y), value, kind = pick.sample(NAMES, 2), self.value(names), pick.randrange(14 if level < 4 else 10)
             if kind < 2:
-                add(f"emit({pick.choice([value, x])} % {ROWS})")
-            elif kind < 7:
-                add([
+                self.add(level, f"emit({pick.choice([value, x])} % {ROWS})")
+            elif kind < 9:
+                self.add(level, [
                     f"{x} = {value}", f"{x}, {y} = {y}, {x}", f"{x} = ({x} + {pick.randint(1, 3)}) % 32768",
                     f"{x} = state.step({y}, {value})", f"table[{x} % 3] = {value}",
+                    f"{x} = state.search({y}, {value})", f"wide[{x} % 100] = {value}",
                 ][kind - 2])  # fmt: skip
-            elif kind == 7:
+            elif kind == 9 and in_loop:
+                self.add(level, f"if {pick.choice([self.test(names), f'{names[-1]} == 17 + block'])}:")
+                self.add(level + 1, f"{x} = {value}")
+                self.add(level + 1, pick.choice(["break", "break", "continue", "continue", "return"]))
+            elif kind == 10:
                 for head in (f"if {self.test(names)}:", "else:")[: pick.randint(1, 2)]:
-                    add(head)
-                    self.block(names, level + 1)
-            else:
-                self.loops += 1
-                i, count = f"i{self.loops}", pick.choice(["n", "n + block"] if level == 1 else ["3", f"{value} % 4"])
-                if kind == 8:
-                    add(f"for {i} in range({pick.choice([count, f'{count}, 0, -1', f'block, {count}, 2'])}):")
-                else:
-                    add(f"{i} = {count}")
-                    add(f"while {i} > 0:")
-                    add(f"{i} -= 1", 1)
-                add(f"emit({pick.choice([i, x])} % {ROWS})", 1)
-                self.block([*names, i], level + 1)
+                    self.add(level, head)
+                    self.block(names, level + 1, in_loop)
+            elif kind > 10:
+                self.loop(names, level, kind - 11, in_loop)
+
+    def loop(self, names, level, kind, in_loop):
+        pick = self.random
+        self.loops += 1
+        i, count = (
+            f"i{self.loops}",
+            pick.choice(["n", "n + block"] if level == 1 else ["3", f"{self.value(names)} % 4"]),
+        )
+        if kind == 0:
+            self.add(level, f"for {i} in range({pick.choice([count, f'{count}, 0, -1', f'block, {count}, 2'])}):")
+        elif kind == 1:
+            self.add(level, f"for {i} in (2, 0, 17):")
+        else:
+            self.add(level, f"{i} = {count}")
+            self.add(level, f"while {i} > 0:")
+            self.add(level + 1, f"{i} -= 1")
+        self.add(level + 1, f"emit({pick.choice([i, *NAMES])} % {ROWS})")
+        self.block([*names, i], level + 1, True)
+        if pick.random() < 0.2:
+            self.add(level, "else:")
+            self.block(names, 4 if level == 3 else level + 1, in_loop)
 
 
 @asc.jit
@@ -139,6 +166,6 @@ def check(seed, folder):
         assert rows_read(harness[BLOCKS](x, y, staged, n)) == expected
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_program_does_what_python_does(seed, tmp_path):
     check(seed, tmp_path)

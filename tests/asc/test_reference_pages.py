@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 
 import npusim
-from npusim.asc import reference
 from npusim.hardware import chip as schema
+from validation import api_page
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_api_page_is_current():
-    assert (DOCS / "api.md").read_text() == reference.page(), "run: python -m npusim.asc.reference > docs/api.md"
+    assert (DOCS / "api.md").read_text() == api_page.page(), "run: python -m validation.api_page > docs/api.md"
 
 
 def test_the_chips_page_explains_every_key():

@@ -270,16 +270,6 @@ def test_a_kernel_is_staged_again_when_what_it_read_changes(monkeypatch):
     assert (result(uses_globals, 3)[0], result(uses_a_dict)[0]) == (15, 10)
 
 
-def breaks():
-    for _ in range(4):
-        break  # here
-
-
-def returns_in_a_loop():
-    for _ in range(4):
-        return  # here
-
-
 def has_a_lambda():
     _ = lambda: 0  # noqa: E731  # here
 
@@ -331,8 +321,6 @@ def asserts():
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        (breaks, "cannot contain 'break'"),
-        (returns_in_a_loop, "inside a loop"),
         (has_a_lambda, "cannot contain 'lambda'"),
         (imports, "cannot contain 'import'"),
         (raises, "cannot contain 'raise'"),

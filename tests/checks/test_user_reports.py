@@ -283,6 +283,6 @@ def test_select_needs_spare_ub(spare):
 
 
 def test_slips_are_named():
-    assert "expected a HardEvent" in failure(in_gm, lambda: asc.set_flag(0, HardEvent.V_S)).message
+    assert "event must be a HardEvent" in failure(in_gm, lambda: asc.set_flag(0, HardEvent.V_S)).message
     read_only = np.broadcast_to(np.float32(0), 64)
     assert "read-only" in failure(in_gm, lambda x: x.set_value(0, 1.0), read_only).message

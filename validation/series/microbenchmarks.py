@@ -1,10 +1,11 @@
 """Single-core loops that keep one unit busy."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from npusim import asc
 from npusim.asc import HardEvent, PipeID, TPosition
+from npusim.asc.jit import Kernel
 from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
 from validation.series.elementwise import global_tensor
@@ -152,7 +153,7 @@ def microbenchmark(case: Case) -> None:
             "mte_l0c_to_gm": (_write_backs, tiles[2]),
         }
         kernel, *arguments = launches.get(name, (_in_and_out, placeholder(5120 * 2**15), placeholder(5120 * 2**15)))
-        kernel[case.blocks](*arguments)
+        cast(Kernel, kernel)[case.blocks or 1](*arguments)
 
 
 SERIES = {"ub_bank_conflict": Series(bank_conflict, "warm"), "vtriton_micro": Series(microbenchmark, "warm")}

@@ -1,7 +1,5 @@
 """The device and stream calls of a pyasc script. There is one device, and a launch ends before it returns."""
 
-from typing import Any
-
 from npusim.errors import InputError
 
 
@@ -9,7 +7,7 @@ def current_stream(device_id: int | None = None) -> None:
     """Return the default stream, which a launch takes as None."""
 
 
-def synchronize(stream_handle: Any = None, timeout: int = 0) -> None:
+def synchronize(stream_handle: object = None, timeout: int = 0) -> None:
     """Results are in their arrays as soon as a launch returns, so there is nothing to wait for."""
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from enum import Enum
-from typing import Any
+from typing import TypeVar
 
 from npusim.errors import InputError, unknown_name
 from npusim.runtime.device import Device
@@ -33,7 +33,9 @@ class Platform(Enum):
         return self.value.removeprefix("Ascend").lower()
 
 
-def set_platform(backend: Any, soc_version: Any = None, device_id: int | None = None, check: bool = True) -> None:
+def set_platform(
+    backend: Backend | str, soc_version: Platform | str | None = None, device_id: int | None = None, check: bool = True
+) -> None:
     """Either backend is simulated. If the open device is not the platform asked for, say so."""
     _member(Backend, backend)
     if soc_version is not None:
@@ -42,7 +44,10 @@ def set_platform(backend: Any, soc_version: Any = None, device_id: int | None = 
             print(f"note: the script asks for {asked.value}, but the chip simulated is {simulated}", file=sys.stderr)
 
 
-def _member(choices: Any, value: Any) -> Any:
+_Choice = TypeVar("_Choice", bound=Enum)
+
+
+def _member(choices: type[_Choice], value: object) -> _Choice:
     try:
         return choices(value)
     except ValueError:

@@ -141,8 +141,8 @@ class Weights:
 
     def _widen(self, slab: Matrix, task: Task, start: Any, depth: Any) -> None:
         rows, length = (task.columns, depth) if self.product.plan.b.transposed else (depth, task.columns)
-        vectors = (self.product.channels_of(address, task) for address in self.vectors)
-        self.widener.widen(slab, self.product.b_of(task, start), *vectors, own_rows(rows), length)
+        scale, offset = (self.product.channels_of(address, task) for address in self.vectors)
+        self.widener.widen(slab, self.product.b_of(task, start), scale, offset, own_rows(rows), length)
 
     @asc.jit
     def produce(self, task: Task) -> None:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from npusim.errors import InputError, Line, unknown_name
-from npusim.ir.values import is_scalar
 from npusim.isa.dtypes import DataType
+from npusim.isa.operands import is_number
 from npusim.runtime.arrays import Placeholder, is_array, to_argument
 from npusim.staging.source import Source
 
@@ -247,7 +247,7 @@ def _promote(dtypes: set[str]) -> str:
 
 def unify(*operands: Any, floating: bool = False) -> list[Expr]:
     """Give operands one type. A number takes the type of the tensors, but a fraction makes integers float32."""
-    numbers = [is_scalar(x) and not isinstance(x, Expr) and not is_array(x) for x in operands]
+    numbers = [is_number(x) and not isinstance(x, Expr) and not is_array(x) for x in operands]
     given = [x if number else tensor(x) for x, number in zip(operands, numbers)]
     dtype = _promote({x.dtype for x in given if isinstance(x, Expr)} or {"float32"})
     fractional = any("float" in str(getattr(x, "dtype", type(x))) for x in given)

@@ -10,7 +10,7 @@ from npusim.isa.op import ceil_div, round_up
 from npusim.ops.vector.lowering import Kind, Slot, Step
 
 MAX_REPEATS = 255
-_SCALAR_NAMES = {"bitwise_and": "and_", "bitwise_or": "or_", "shift_left": "lshift", "shift_right": "rshift"}
+_SCALAR_NAMES = {"bitwise_and": "and", "bitwise_or": "or", "shift_left": "lshift", "shift_right": "rshift"}
 
 
 class Tile(NamedTuple):

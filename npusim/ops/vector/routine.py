@@ -148,7 +148,7 @@ class Formula:
         scratch = 0 if scratch is None and not self.scratch_bytes else scratch
         tensors = routine.place(getattr(scratch, "address", scratch), self.rows, self.pitch, stretch)
         if isinstance(scratch, asc.LocalTensor) and self.scratch_bytes:
-            current().call(check_room, scratch.end - scratch.address, self.scratch_bytes * stretch)
+            current().call("check_scratch", scratch.end - scratch.address, self.scratch_bytes * stretch)
         for slot, tensor in zip([*routine.inputs, *routine.outputs], given, strict=True):
             if tensor.dtype is not slot.dtype:
                 raise Fault("unsupported", f"expected a tensor of {slot.dtype}, but got one of {tensor.dtype}")
@@ -157,8 +157,3 @@ class Formula:
             self.rows if rows is None else rows, self.columns if columns is None else columns, self.pitch, self.rows
         )
         routine.issue([*routine.prologue, *routine.body], tensors, tile, own_lines=False)
-
-
-def check_room(_: Any, available: int, needed: int) -> None:
-    if available < needed:
-        raise Fault("capacity", f"this call needs {needed} bytes of scratch memory in UB, but has {available}")

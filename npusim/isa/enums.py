@@ -1,10 +1,9 @@
-"""pyasc's enumerations."""
+"""The enumerations of Ascend C, with its values."""
 
 from enum import Enum, IntEnum
 
 from npusim.isa.op import Pipe
 from npusim.isa.state import Event
-from npusim.runtime.placement import KernelType as KernelType
 
 
 class TPosition(IntEnum):

@@ -34,7 +34,7 @@ _INTRODUCTION = """\
 What `npusim.asc` has, and what each family of chips accepts. Arguments are those of pyasc 1.1.1.
 [Kernels](kernels.md) describes the language, and [matmul](operators/matmul-api.md) and
 [vector operators](operators/vector.md) describe `asc.adv`.
-`python -m npusim.asc.reference > docs/api.md` writes this page."""
+`python -m validation.api_page > docs/api.md` writes this page."""
 
 
 def _code(names: Iterable[str]) -> str:
@@ -63,7 +63,7 @@ def _class_entry(name: str, cls: type) -> str:
 
 
 def page() -> str:
-    names = {n: v for n, v in sorted(vars(asc).items()) if n[0] != "_" and n != "Any" and not inspect.ismodule(v)}
+    names = {n: v for n, v in sorted(vars(asc).items()) if n[0] != "_" and not inspect.ismodule(v)}
     classes = {name: value for name, value in names.items() if type(value) is not EnumType and inspect.isclass(value)}
     casts = _keys(lambda chip: ((source, target) for source, to in chip.vector.casts.items() for target in to))
     sections = {

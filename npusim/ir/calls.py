@@ -1,0 +1,95 @@
+"""How the operands of a Call are stored, and how they are made concrete again.
+
+An operand is a constant, a `Slot`, or a tuple, tensor or parameter structure of those.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from npusim.hardware import Chip
+from npusim.isa.enums import TPosition
+from npusim.isa.op import Memory, Tensor
+from npusim.isa.operands import OperandType, Role, RunTimeValue, Structure, plain
+from npusim.isa.positions import memory_of
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Stands for one of the call's registers of a role. With `enum`, its number is a member of that."""
+
+    role: Role
+    place: int = 0
+    enum: type[IntEnum] | None = None
+
+
+class OperandCollector:
+    """Turns a front end's arguments into operands, and collects the registers that they name."""
+
+    def __init__(self, register_of: Callable[[object], int]) -> None:
+        self._register_of = register_of
+        self.control: list[int] = []
+        self.address: int | None = None
+        self.data: list[int] = []
+        self.memories: set[Memory] = set()
+        self.run_time_memory = False  # whether a tensor's position is known only when the kernel runs
+
+    def operand(self, value: object, expected: OperandType | None = None) -> object:
+        if expected and expected.role == "data":
+            self.data.append(self._register_of(value))
+            return Slot("data", len(self.data) - 1)
+        if isinstance(value, RunTimeValue):
+            register = self._register_of(value)
+            if register not in self.control:
+                self.control.append(register)
+            return Slot("control", self.control.index(register), value.enum)
+        if isinstance(value, Tensor):
+            return self._tensor(value, is_element=expected is not None and expected.role == "address")
+        if isinstance(value, Structure):
+            stored = copy.copy(value)
+            for name, field in value.field_types():
+                setattr(stored, name, self.operand(getattr(value, name), field))
+            return stored
+        if isinstance(value, tuple):
+            return _like(value, [self.operand(item, expected and expected.item) for item in value])
+        return plain(value)
+
+    def _tensor(self, tensor: Tensor, is_element: bool) -> object:
+        memory, dtype, address, base, end, bypass_l2 = tensor
+        if isinstance(memory, RunTimeValue):
+            self.run_time_memory = True
+        else:
+            self.memories.add(memory)
+        start: object
+        if is_element or memory is Memory.GM:
+            self.address = self._register_of(address) if self.address is None else self.address
+            start = Slot("address")
+        else:
+            start = self.operand(address)
+        return Tensor._make((self.operand(memory), dtype, start, self.operand(base), self.operand(end), bypass_l2))
+
+
+def concrete(operand: object, control: Sequence[float], chip: Chip) -> object:
+    """Put the values of the control registers in. Addresses and data are 0, since they come with each execution."""
+    if isinstance(operand, Slot):
+        if operand.role != "control":
+            return 0
+        return operand.enum(int(control[operand.place])) if operand.enum else control[operand.place]
+    if isinstance(operand, tuple):
+        items = [concrete(item, control, chip) if isinstance(item, _COMPOSED) else item for item in operand]
+        if isinstance(operand, Tensor) and isinstance(items[0], TPosition):
+            items[0] = memory_of(chip, items[0])
+        return _like(operand, items)
+    if isinstance(operand, Structure):
+        filled = object.__new__(type(operand))
+        vars(filled).update({name: concrete(field, control, chip) for name, field in vars(operand).items()})
+        return filled
+    return operand
+
+
+_COMPOSED = (Slot, tuple, Structure)
+
+
+def _like(example: tuple[object, ...], items: list[object]) -> tuple[object, ...]:
+    return tuple.__new__(type(example), items)

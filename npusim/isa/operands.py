@@ -1,0 +1,108 @@
+"""The types of an instruction's operands, read from its annotations.
+
+An operand has one of three roles. A *control* operand decides what the instruction is, so cores that disagree on one
+are traced apart. The *address* in global memory says only where it goes, and a *data* operand only enters its
+arithmetic. Both come with each execution, and may differ between cores and iterations at no cost.
+"""
+
+import dataclasses
+import functools
+import types
+import typing
+from enum import Enum, IntEnum
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+
+from npusim.isa.dtypes import DataType
+from npusim.isa.op import Tensor
+
+Role = Literal["control", "data", "address"]
+
+Data = Annotated[float, "data"]
+"""A data operand. The decoder does not see its value; the op's `execute` gets it."""
+Element = Annotated[Tensor, "address"]
+"""One element of a tensor. Its address comes with each execution, also in a local buffer."""
+Mask = int | tuple[int, ...] | None
+"""A number of lanes, or a low and a high word of bits. None is every lane."""
+
+
+class RunTimeValue:
+    """A number that is known only when the kernel runs. It may stand for a member of `enum`."""
+
+    dtype: DataType
+    enum: type[IntEnum] | None = None
+
+
+@dataclasses.dataclass(eq=False)
+class Structure:
+    """Base of the parameter structures, such as DataCopyParams."""
+
+    @classmethod
+    @functools.cache
+    def field_types(cls) -> tuple[tuple[str, "OperandType"], ...]:
+        return tuple((field.name, operand_type(field.type)) for field in dataclasses.fields(cls))
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, RunTimeValue | int | float) or getattr(value, "shape", None) == ()
+
+
+class OperandType(NamedTuple):
+    classes: tuple[type, ...]
+    role: Role = "control"
+    item: "OperandType | None" = None  # of a tuple
+
+    def __str__(self) -> str:
+        return " or ".join(dict.fromkeys(map(self._describe, self.classes)))
+
+    def _describe(self, cls: type) -> str:
+        if issubclass(cls, Enum):
+            return f"a {cls.__name__}, such as asc.{cls.__name__}.{next(iter(cls)).name}"
+        return _WORDS.get(cls, cls.__name__) + (f", each {self.item}" if cls is tuple else "")
+
+    @property
+    def takes_numbers(self) -> bool:
+        return not _NUMBERS.isdisjoint(self.classes)
+
+    def mismatch(self, name: str, value: object) -> str | None:
+        """Say why `value` is not of this type, or return None if it is."""
+        if isinstance(value, Structure) and isinstance(value, self.classes):
+            problems = (field.mismatch(f"{name}.{key}", getattr(value, key)) for key, field in value.field_types())
+            return next(filter(None, problems), None)
+        if type(value) is tuple and self.item:
+            return next(filter(None, (self.item.mismatch(f"an item of {name}", item) for item in value)), None)
+        if type(value) in self.classes or (self.takes_numbers and is_number(value)):
+            return None
+        if isinstance(value, RunTimeValue) and value.enum in self.classes:
+            return None
+        found = "a number" if is_number(value) else _WORDS.get(type(value), type(value).__name__)
+        return f"{name} must be {self}, but is {found}"
+
+
+_NUMBERS = frozenset((int, float, bool))
+_WORDS: dict[type, str] = {
+    int: "a number", float: "a number", bool: "a number", str: "text", tuple: "a list", Tensor: "a tensor",
+    DataType: "an element type, such as asc.float16", types.NoneType: "None",
+}  # fmt: skip
+
+
+def operand_type(annotation: object) -> OperandType:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        return operand_type(arguments[0])._replace(role=arguments[1])
+    if origin in (typing.Union, types.UnionType):
+        choices = [operand_type(argument) for argument in arguments]
+        item = next((choice.item for choice in choices if choice.item), None)
+        return OperandType(tuple(cls for choice in choices for cls in choice.classes), choices[0].role, item)
+    if origin is tuple:
+        return OperandType((tuple,), item=operand_type(arguments[0]))
+    if origin is Literal:
+        return OperandType((str,))
+    assert isinstance(annotation, type), annotation
+    return OperandType((annotation,))
+
+
+def plain(number: object) -> object:
+    """Return a NumPy scalar as Python's own."""
+    return number.item() if isinstance(number, np.generic | np.ndarray) else number

@@ -1,0 +1,267 @@
+"""Stages the expressions of a jit function. Constants are worked out on the way, and the rest becomes the program."""
+
+import ast
+import builtins
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NoReturn, cast
+
+import numpy as np
+
+from npusim.errors import Fault, Line, unknown_name
+from npusim.ir.values import Value
+from npusim.staging import containers, language
+from npusim.staging.call_stacks import users
+from npusim.staging.kernel import StagingBuilder
+from npusim.staging.language import OPERATORS
+from npusim.staging.plain_calls import adopt, call_plain, call_traced
+from npusim.staging.records import Cell, Record, assign, choose
+from npusim.staging.source import Source
+
+MAX_UNROLLED = 2**16
+RETURNED = "<returned>"
+
+_SPELLINGS = {"FunctionDef": "a nested function", "ImportFrom": "import", "ClassDef": "a class", "NamedExpr": ":="}
+
+
+class Unset(str):
+    """Stands for a name that has no single value after a loop or a branch. It says why."""
+
+
+class ExpressionStager:
+    """Holds the names of one call of one function. A method named after a kind of node stages that kind."""
+
+    def __init__(self, builder: StagingBuilder, source: Source, arguments: dict[str, object]) -> None:
+        self.builder, self.source, self.names = builder, source, arguments
+        self.caller = builder.location()
+        self.users_caller = users(self.caller) if builder.call_depth else None
+        self.receiver = next(iter(arguments.values()), None)
+        self.read: list[object] = []  # every value that a local name has been read as
+
+    def _at(self, node: ast.stmt | ast.expr) -> None:
+        # A library function that a user's kernel calls is reported at the user's line.
+        if self.source.in_library and not Source.is_library(self.caller.file):
+            self.builder.line = self.caller
+        else:
+            self.builder.line = Line(self.source.file, node.lineno, self.users_caller)
+
+    def _refuse(self, node: ast.AST) -> NoReturn:
+        kind = type(node).__name__
+        raise Fault("unsupported", f"a compiled kernel cannot contain {_SPELLINGS.get(kind, repr(kind.lower()))}")
+
+    def _unrolled(self, items: object) -> Iterable[object]:
+        for count, item in enumerate(cast(Iterable[object], items)):
+            if count >= MAX_UNROLLED:
+                message = f"this loop unrolls more than {MAX_UNROLLED:,} times; use range, which stays a loop"
+                raise Fault("capacity", message)
+            yield item
+
+    def _fork(self, node: ast.AST, test: Value, *sides: Callable[[], bool]) -> bool:
+        """Stage both sides of a run-time branch, and join the names that they leave different.
+
+        Each side returns whether it reaches its end, and so does this.
+        """
+        builder, line, before = self.builder, self.builder.line, self.names
+        scopes, ends = [], []
+        for side in sides:
+            self.names = dict(before)
+            with builder.inside() as scope:
+                if side():
+                    ends.append((scope, self.names))
+            scopes.append(scope)
+        self.names, builder.line = before, line
+        cells = {}
+        for name in {name: None for _, names in ends for name in names}:
+            values = [names.get(name, Unset("it is set on only one side of a run-time branch")) for _, names in ends]
+            unset = [value for value in values if isinstance(value, Unset)]
+            # The one side that goes on has made its values in a scope that ends here.
+            agreed = values[0] is (values[1] if len(values) == 2 else before.get(name, unset))
+            if unset or agreed:
+                before[name] = (unset or values)[-1]
+                continue
+            cell = Cell(builder, (id(node), name), values[0])
+            if not cell.fits(values[-1]):
+                before[name] = Unset("the sides of a run-time branch give it different kinds of value")
+                continue
+            cells[name] = cell
+            for (scope, _), value in zip(ends, values):
+                with builder.inside(scope):
+                    cell.store(value)
+        builder.add_if(test, scopes[0], scopes[1], line)
+        before.update({name: cell.load() for name, cell in cells.items()})
+        return bool(ends)
+
+    def _bind(self, target: ast.expr, value: object) -> None:
+        if isinstance(target, ast.Name):
+            self.names[target.id] = value
+        elif isinstance(target, ast.Tuple | ast.List):
+            for element, item in zip(target.elts, cast(Iterable[object], value), strict=True):
+                self._bind(element, item)
+        elif isinstance(target, ast.Attribute):
+            owner = self._value(target.value)
+            if isinstance(owner, Record):
+                setattr(owner, target.attr, value)
+            else:
+                assign(self.builder, owner, target.attr, value)
+        elif isinstance(target, ast.Subscript):
+            owner = self._value(target.value)
+            containers.check_may_change(self.builder, owner)
+            cast(dict[object, object], owner)[self._value(target.slice)] = value
+        else:
+            self._refuse(target)
+
+    def _value(self, node: ast.expr) -> object:
+        return getattr(self, f"_{type(node).__name__}", self._refuse)(node)
+
+    def _name(self, name: str) -> object:
+        if name not in self.names:
+            try:
+                value = self.source.outer(name)
+            except KeyError:
+                raise Fault(
+                    "unsupported", unknown_name("name", name, {*self.names, *self.source.function.__globals__})
+                ) from None
+            self.builder.outer_reads.append((functools.partial(self.source.outer, name), value))
+            return language.ConstExpr.unwrap(value)
+        value = self.names[name]
+        if isinstance(value, Unset):
+            what = "the returned value" if name == RETURNED else f"'{name}'"
+            raise Fault("unsupported", f"{what} cannot be used here: {value}")
+        self.read.append(value)
+        return value
+
+    def _Name(self, node: ast.Name) -> object:
+        return self._name(node.id)
+
+    def _Constant(self, node: ast.Constant) -> object:
+        return node.value
+
+    def _Attribute(self, node: ast.Attribute) -> object:
+        owner = self._value(node.value)
+        try:
+            value = getattr(owner, node.attr)
+        except AttributeError as error:
+            if isinstance(owner, types.ModuleType) or error.name != node.attr:
+                raise
+            known = [name for name in dir(owner) if not name.startswith("_")]
+            what = f"attribute of {getattr(owner, '__name__', type(owner).__name__)}"
+            raise Fault("unsupported", unknown_name(what, node.attr, known)) from None
+        if isinstance(owner, types.ModuleType) and not owner.__name__.startswith("npusim"):
+            self.builder.outer_reads.append((functools.partial(getattr, owner, node.attr), value))
+        return value.load() if type(value) is Cell else value
+
+    def _Subscript(self, node: ast.Subscript) -> object:
+        owner, index = self._value(node.value), self._value(node.slice)
+        if isinstance(index, Value) and isinstance(owner, tuple | list | np.ndarray):
+            return choose(self.builder, index, owner.tolist() if isinstance(owner, np.ndarray) else owner)
+        return OPERATORS[ast.Subscript](owner, index)
+
+    def _Slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self._value(part) for part in (node.lower, node.upper, node.step)))
+
+    def _items(self, nodes: Sequence[ast.expr]) -> list[object]:
+        items: list[object] = []
+        for node in nodes:
+            items += self._unrolled(self._value(node.value)) if isinstance(node, ast.Starred) else [self._value(node)]
+        return items
+
+    def _Tuple(self, node: ast.Tuple) -> tuple[object, ...]:
+        return tuple(self._items(node.elts))
+
+    def _List(self, node: ast.List) -> object:
+        return containers.made_here(self.builder, self._items(node.elts))
+
+    def _Dict(self, node: ast.Dict) -> object:
+        keys = self._items([key or self._refuse(node) for key in node.keys])
+        return containers.made_here(self.builder, dict(zip(keys, self._items(node.values))))
+
+    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> object:
+        if len(node.generators) > 1:
+            self._refuse(node)
+        clause, outer, items = node.generators[0], self.names, []
+        self.names = dict(outer)
+        for item in self._unrolled(self._value(clause.iter)):
+            self._bind(clause.target, item)
+            if all(self._value(test) for test in clause.ifs):
+                items.append(self._value(node.elt))
+        self.names = outer
+        return containers.made_here(self.builder, items)
+
+    _GeneratorExp = _ListComp
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> str:
+        return "".join(
+            str(self._value(part.value if isinstance(part, ast.FormattedValue) else part)) for part in node.values
+        )
+
+    def _BinOp(self, node: ast.BinOp) -> object:
+        return OPERATORS[type(node.op)](self._value(node.left), self._value(node.right))
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> object:
+        return OPERATORS[type(node.op)](self._value(node.operand))
+
+    def _Compare(self, node: ast.Compare) -> object:
+        values = self._items([node.left, *node.comparators])
+        return functools.reduce(
+            operator.and_, (OPERATORS[type(op)](a, b) for op, a, b in zip(node.ops, values, values[1:]))
+        )
+
+    def _BoolOp(self, node: ast.BoolOp, place: int = 0) -> object:
+        value, is_and = self._value(node.values[place]), isinstance(node.op, ast.And)
+        if place == len(node.values) - 1:
+            return value
+        if not isinstance(value, Value):
+            return self._BoolOp(node, place + 1) if bool(value) == is_and else value
+        sides = (lambda: self._BoolOp(node, place + 1) != 0), (lambda: not is_and)
+        return self._either(node.values[place], value, *(sides if is_and else sides[::-1]))
+
+    def _IfExp(self, node: ast.IfExp) -> object:
+        test = self._value(node.test)
+        if not isinstance(test, Value):
+            return self._value(node.body if test else node.orelse)
+        return self._either(node, test, lambda: self._value(node.body), lambda: self._value(node.orelse))
+
+    def _either(self, node: ast.expr, test: Value, *sides: Callable[[], object]) -> object:
+        name = "this expression"
+
+        def setter(side: Callable[[], object]) -> Callable[[], bool]:
+            def run() -> bool:
+                value = side()
+                self.names[name] = value
+                return True
+
+            return run
+
+        self._fork(node, test, *map(setter, sides))
+        value = self._name(name)
+        del self.names[name]
+        return value
+
+    def _Call(self, node: ast.Call) -> object:
+        function, arguments = cast(Callable[..., object], self._value(node.func)), self._items(node.args)
+        keywords: dict[str, object] = {}
+        for keyword in node.keywords:
+            value = self._value(keyword.value)
+            keywords.update({keyword.arg: value} if keyword.arg else cast(Mapping[str, object], value))
+        self._at(node)
+        if getattr(builtins, getattr(function, "__name__", ""), None) is function:
+            function = language.BUILTINS.get(function, function)
+        if function is super and not arguments:
+            return super(cast(type, self.source.outer("__class__")), self.receiver)
+        is_plain = isinstance(getattr(function, "__func__", function), types.FunctionType)
+        if is_plain and not Source.is_library(function.__code__.co_filename):
+            with containers.unchanged(self.builder, function, [*arguments, *keywords.values()]):
+                return call_plain(self.builder, function, arguments, keywords)
+        if isinstance(function, types.BuiltinFunctionType):
+            with containers.unchanged(self.builder, function, arguments):
+                return function(*arguments, **keywords)
+        if function in (list, dict, set):
+            return containers.made_here(self.builder, function(*arguments, **keywords))
+        if not isinstance(function, type) or function.__module__.startswith(("npusim.asc", "npusim.staging")):
+            return function(*arguments, **keywords)
+        result = call_traced(self.builder, function, arguments, keywords)
+        if hasattr(result, "__dict__") and not isinstance(result, Record):
+            adopt(self.builder, result)
+        return result

@@ -1,0 +1,185 @@
+"""Turns a program into a flat list of steps, and shares its scalar work out among its instructions."""
+
+import operator
+import weakref
+from collections import Counter
+from dataclasses import dataclass, field
+
+from npusim.errors import Line
+from npusim.ir import arithmetic
+from npusim.ir.liveness import Exposure, is_affine, is_dead, live_registers
+from npusim.ir.program import (
+    Block,
+    Call,
+    Compute,
+    If,
+    Leave,
+    Load,
+    Loop,
+    Opcode,
+    Program,
+    Region,
+    Store,
+    exits,
+    walk,
+    writes,
+)
+from npusim.isa.table import OVERLOADS
+from npusim.trace.steps import (
+    ArrayStep,
+    BranchStep,
+    CallStep,
+    ComputeStep,
+    EnterStep,
+    FlatProgram,
+    JumpStep,
+    LoopInfo,
+    RepeatStep,
+    SelectStep,
+    TestStep,
+    TracerStep,
+)
+
+# Running ahead notes the carried registers at each iteration, which would make a large array slow to write.
+_MAX_CARRIED_ARRAY = 64
+
+_FLATTENED: weakref.WeakKeyDictionary[Program, dict[bool, FlatProgram]] = weakref.WeakKeyDictionary()
+
+
+def flatten(program: Program, numerics: bool) -> FlatProgram:
+    """Without numerics, what only feeds data operands is charged for but not computed."""
+    known = _FLATTENED.setdefault(program, {})
+    if numerics not in known:
+        known[numerics] = _Flattener(program, numerics).flat
+    return known[numerics]
+
+
+@dataclass
+class _OpenRegion:
+    loops: int  # that were open at its start
+    branches: int
+    jumps: list[JumpStep] = field(default_factory=list)
+
+
+class _Flattener:
+    def __init__(self, program: Program, numerics: bool) -> None:
+        statements = list(walk(program.body))
+        self.numerics, self.dtypes = numerics, program.dtypes
+        self.charged = live_registers(statements, True, program.block_index)
+        self.computed = self.charged if numerics else live_registers(statements, False, program.block_index)
+        read_back = {statement.read_back for statement in statements if isinstance(statement, Call)}
+        self.meets_unknown = not numerics and not read_back.isdisjoint(self.computed)
+        self.flat = FlatProgram([], [])
+        self.work: Counter[str] = Counter()  # since the last call
+        self.work_before_branches: list[Counter[str]] = []
+        self.loops: list[LoopInfo] = []
+        self.regions: dict[int, _OpenRegion] = {}
+        self._block(program.body)
+        self._add(None, Line("", 0))
+
+    @property
+    def _next(self) -> int:
+        return len(self.flat.steps)
+
+    def _add(self, step: TracerStep, line: Line) -> None:
+        self.flat.steps.append(step)
+        self.flat.lines.append(line)
+
+    def _block(self, block: Block) -> None:
+        for statement in block:
+            if isinstance(statement, Compute | Load | Store):
+                self._scalar(statement)
+            elif isinstance(statement, Call):
+                self._call(statement)
+            elif isinstance(statement, If):
+                self._branch(statement)
+            elif isinstance(statement, Loop):
+                self._loop(statement)
+            elif isinstance(statement, Region):
+                self._region(statement)
+            elif isinstance(statement, Leave):
+                self._leave(statement)
+
+    def _scalar(self, s: Compute | Load | Store) -> None:
+        written = writes(s)[0]
+        if written in self.charged:
+            self.work[s.cost if isinstance(s, Compute) else "integer"] += 1
+        if written not in self.computed:
+            return
+        if not isinstance(s, Compute):
+            self._add(ArrayStep(s, self.dtypes[s.array.start]), s.line)
+        elif s.opcode is Opcode.SELECT:
+            self._add(SelectStep(s.dtype, s.target, s.operands), s.line)
+        else:
+            function = arithmetic.meaning(s.opcode, s.dtype)
+            function = arithmetic.unless_unknown(function) if self.meets_unknown else function
+            self._add(ComputeStep(function, s.target, s.operands[0], s.operands[-1]), s.line)
+
+    def _call(self, call: Call) -> None:
+        self._add(CallStep(call, self.work, operator.itemgetter(*call.control) if call.control else len), call.line)
+        self.work = Counter()
+
+    def _charge(self, line: Line) -> None:
+        """Give the scalar work that no call follows to an instruction of its own."""
+        if self.work.keys() - {"free"}:
+            self._call(Call(OVERLOADS["bookkeeping"][0], (), line))
+
+    def _branch(self, branch: If) -> None:
+        # Work before the branch is paid on either path, so it can wait for the first call after it.
+        self.work["branch"] += 1
+        self.work_before_branches.append(self.work)
+        self.work = Counter()
+        test, jump = BranchStep(branch.condition), JumpStep()
+        self._add(test, branch.line)
+        self._block(branch.then)
+        self._charge(branch.line)
+        self._add(jump, branch.line)
+        test.otherwise = self._next
+        self._block(branch.otherwise)
+        self._charge(branch.line)
+        jump.to = self._next
+        self.work = self.work_before_branches.pop()
+
+    def _region(self, region: Region) -> None:
+        opened = self.regions[region.label] = _OpenRegion(len(self.loops), len(self.work_before_branches))
+        self._block(region.body)
+        self._charge(region.line)
+        for jump in opened.jumps:
+            jump.to = self._next
+
+    def _leave(self, leave: Leave) -> None:
+        region = self.regions[leave.label]
+        # This path never reaches the calls that pay for the work before the branches around it.
+        self.work = sum(self.work_before_branches[region.branches :], self.work)
+        self._charge(leave.line)
+        region.jumps.append(JumpStep(leaves=tuple(self.loops[region.loops :])))
+        self._add(region.jumps[-1], leave.line)
+
+    def _loop(self, loop: Loop) -> None:
+        open_ended = not loop.counted or any(outer.open_ended for outer in self.loops)
+        may_leave = bool(self.regions) and bool(exits([loop]))
+        info = LoopInfo(loop.condition, loop.counted, loop.line, open_ended, may_leave)
+        self._charge(loop.line)
+        self._add(EnterStep(info), loop.line)
+        info.head = self._next
+        self.loops.append(info)
+        self.work = Counter(branch=1, integer=1)
+        self._block(loop.head)
+        self._add(TestStep(info), loop.line)
+        self._block(loop.body)
+        self._charge(loop.line)
+        self._add(RepeatStep(info), loop.line)
+        info.exit = self._next
+        self.loops.pop()
+        self._find_carried(loop, info)
+
+    def _find_carried(self, loop: Loop, info: LoopInfo) -> None:
+        inside = [statement for statement in walk([*loop.head, *loop.body]) if not is_dead(statement, self.computed)]
+        written = {register for statement in inside for register in writes(statement)}
+        carried = Exposure(loop, self.computed, self.numerics).registers & written
+        stored = (s.array for s in inside if isinstance(s, Store))
+        info.runs_ahead = not any(len(array) > _MAX_CARRIED_ARRAY and array.start in carried for array in stored)
+        if info.runs_ahead:
+            info.carried, info.written = tuple(sorted(carried)), tuple(sorted(written))
+            info.carried_dtypes = tuple(self.dtypes[register] for register in info.carried)
+            info.affine = loop.counted and is_affine(inside, carried)
