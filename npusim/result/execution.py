@@ -44,7 +44,9 @@ class Execution:
     fold: bool
     shortcuts: bool
     numerics: bool
-    l2_before: L2Model = field(init=False, repr=False)  # known once the kernel has started
+    # These are known once the kernel has started.
+    l2_before: L2Model = field(init=False, repr=False)
+    code_cached: bool = field(init=False, repr=False)
 
 
 def find_writer(chip: Chip, executions: Sequence[Execution], array: object, index: ElementIndex) -> Writer | None:

@@ -57,6 +57,8 @@ class Change:
             if execution not in known:
                 l2, warm = execution.l2_before.copy(), self.warm or execution.warm
                 known[execution] = find_demands(self.chip, l2, execution.addresses, traces, warm)
+                # The edited traces stand for the same kernel, though they would not be recognised as its code.
+                known[execution].code_cached = warm or execution.code_cached
             return known[execution]
 
         state = ChipState(simpy.Environment(), self.chip)

@@ -186,6 +186,7 @@ class Device:
     def _pass_through_l2(self, execution: Execution) -> Demands:
         execution.l2_before = self.l2.copy([address.allocation for address in execution.addresses])
         demands = find_demands(self.chip, self.l2, execution.addresses, execution.traces, execution.warm)
+        execution.code_cached = demands.code_cached
         for listener in self.on_demands:
             listener(execution.traces, demands)
         return demands

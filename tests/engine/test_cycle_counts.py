@@ -95,6 +95,13 @@ def test_cores_fetch_code_unless_they_have_just_run_it_or_it_is_preloaded():
         assert loads[4](X, 1, False).what_if().cycles == 128 + 200  # its data is still in DRAM
 
 
+def test_a_what_if_that_removes_instructions_still_finds_the_kernels_code():
+    with npusim.Device(hw=PAPER | {"launch.cold_code_per_core_us": 0.1}, timing_only=True):
+        first, second = (loads[4](npusim.placeholder(2**20), 10, True) for _ in range(2))
+    overlapped = 10 * 128 + 200
+    assert [run.what_if(without="barriers").cycles for run in (first, second)] == [400 + overlapped, overlapped]
+
+
 @asc.jit
 def rows(x, row_bytes: int, pitch_bytes: int):
     asc.data_copy_pad(ub(0, 2**16), gm(x), asc.DataCopyExtParams(100, row_bytes, pitch_bytes - row_bytes, 0))
