@@ -8,10 +8,10 @@ import simpy
 
 from npusim.engine.folding import FoldedCores
 from npusim.engine.memory import MemorySystem, Port
-from npusim.engine.pipes import DONE, END, LINK, OP, Flags, L1Banks, PipeProcess, Process, Row
-from npusim.engine.steady import SteadyLoop
+from npusim.engine.pipes import PENDING, Flags, L1Banks, PipeProcess, Process, Row
+from npusim.engine.steady import Skip, SteadyLoop
 from npusim.hardware import Chip
-from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, Op, Pipe
+from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, CrossCoreFlag, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
 from npusim.isa.traits import CORE_START
 from npusim.trace.traces import Repeat, Stretch
@@ -32,7 +32,7 @@ class _Signal:
 
     __slots__ = ("row", "team", "time")
 
-    def __init__(self, time: float, team: int, row: Row) -> None:
+    def __init__(self, time: float, team: int, row: Row[Op]) -> None:
         self.time, self.team, self.row = time, team, row  # the time is on the device's clock
 
 
@@ -45,8 +45,9 @@ class Crossbar:
         self.teams: dict[int, list[CoreGroup]] = {}
         self.cores_of_kind: Counter[CoreKind] = Counter()
 
-    def signal(self, group: "CoreGroup", row: Row) -> None:
-        flag, signal = row[OP].flag, _Signal(row[DONE] + group.port.offset, group.stand_in.unit, row)
+    def signal(self, group: "CoreGroup", row: Row[Op]) -> None:
+        flag, signal = row.op.flag, _Signal(row.done + group.port.offset, group.stand_in.unit, row)
+        assert isinstance(flag, CrossCoreFlag)
         for receiver in self.semaphores.signal(group.stand_in, flag, signal):
             if (receiver, flag.id) in self.waiters:
                 self.waiters.pop((receiver, flag.id)).succeed()
@@ -77,7 +78,7 @@ class CoreGroup:
             for pipe in Pipe
             if pipe in self.body.pipes and pipe is not Pipe.S
         }
-        self.rows: list[Row] = []
+        self.rows: list[Row[Op] | Row[Skip]] = []
         self.loops: list[SteadyLoop] = []
         self.clock = 0.0
         self.skipped = 0.0  # cycles skipped before the instruction that is being issued
@@ -107,24 +108,25 @@ class CoreGroup:
             clock += op.issue
             pipe = pipes.get(op.pipe)
             if pipe is None:
-                row: Row = [op, clock, clock, None, None, None, 0.0, 1.0]
+                row = Row(op, clock)
                 record(row)
                 if op.takes_turn and self.round_cycles:
                     clock += -clock % self.round_cycles
                 clock = clock + op.busy if op.kind == WORK else (yield from self._synchronise(row, clock))
-                row[END] = clock
-                row[DONE] = row[DONE] or clock
+                row.end = clock
+                if row.done == PENDING:
+                    row.done = clock
                 continue
             rows = pipe.rows
             if len(rows) >= entries:
                 oldest = rows[-entries]
-                if oldest[END] is None:
+                if oldest.end == PENDING:
                     yield self._watch(pipe, len(rows) - entries)
-                if oldest[END] > clock:
-                    clock = oldest[END]
-            row = [op, clock, None, None, None, None, 0.0, 1.0]
+                if oldest.end > clock:
+                    clock = oldest.end
+            row = Row(op, clock)
             if op.kind == TRANSFER:
-                row[LINK] = self.transfer
+                row.transfer = self.transfer
                 self.transfer += 1
             record(row)
             rows.append(row)
@@ -145,31 +147,32 @@ class CoreGroup:
         pipe.watcher = (index, event)
         return event
 
-    def _synchronise(self, row: Row, clock: float) -> Generator[simpy.Event, object, float]:
+    def _synchronise(self, row: Row[Op], clock: float) -> Generator[simpy.Event, object, float]:
         """Run a flag or barrier on the scalar pipe, and return the scalar unit's clock after it."""
-        op = row[OP]
+        op = row.op
         if op.kind == WAIT:
             if not self.flags.raised[op.flag]:
                 self.flags.waiters[op.flag] = event = self.env.event()
                 yield event
-            row[LINK] = self.flags.raised[op.flag].popleft()
-            return max(clock, row[LINK][DONE])
+            row.link = self.flags.raised[op.flag].popleft()
+            return max(clock, row.link.done)
         if op.kind == BARRIER_ALL:
             for pipe in self.pipes.values():
-                if pipe.rows and pipe.rows[-1][END] is None:
+                if pipe.rows and pipe.rows[-1].end == PENDING:
                     yield self._watch(pipe, len(pipe.rows) - 1)
-                if pipe.rows and max(pipe.done, pipe.rows[-1][END]) > clock:
-                    clock, row[LINK] = max(pipe.done, pipe.rows[-1][END]), pipe.rows[-1]
+                if pipe.rows and max(pipe.done, pipe.rows[-1].end) > clock:
+                    clock, row.link = max(pipe.done, pipe.rows[-1].end), pipe.rows[-1]
             return clock
         if op.kind == AWAIT:
+            assert op.flag
             key = self.stand_in, op.flag.id
             if not self.crossbar.semaphores.tokens[key]:
                 self.crossbar.waiters[key] = event = self.env.event()
                 yield event
             last = max(self.crossbar.semaphores.tokens[key].popleft(), key=lambda signal: signal.time)
-            row[LINK] = last.row
+            row.link = last.row
             return max(clock, last.time - self.port.offset)
-        row[DONE] = clock + op.latency
+        row.done = clock + op.latency
         if op.kind == SET:
             self.flags.set(row)
         else:
@@ -178,6 +181,8 @@ class CoreGroup:
 
     def blocked(self) -> list[Op]:
         """Return the waits that the group is stuck at."""
-        heads = [pipe.rows[pipe.next] for pipe in self.pipes.values() if pipe.next < len(pipe.rows)]
-        heads += [row for row in self.rows[-1:] if row[END] is None and row[OP].pipe is Pipe.S]
-        return [row[OP] for row in heads if row[OP].kind in (WAIT, AWAIT)]
+        heads = [pipe.rows[pipe.next].op for pipe in self.pipes.values() if pipe.next < len(pipe.rows)]
+        for row in self.rows[-1:]:
+            if isinstance(row.op, Op) and row.op.pipe is Pipe.S and row.end == PENDING:
+                heads.append(row.op)
+        return [op for op in heads if op.kind in (WAIT, AWAIT)]

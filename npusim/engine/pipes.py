@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import simpy
@@ -10,25 +10,38 @@ import simpy
 from npusim.engine.costs import DRAM_WAIT
 from npusim.engine.memory import MemorySystem, Port
 from npusim.hardware import Chip
-from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Memory, Pipe
+from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Memory, Op, Pipe
 
-# A row records one instruction. It is a list, because millions are made.
-# LINK is the row that set an awaited flag, the last work before a set, or a transfer's number.
-# DRAM_SHARE is the part of a transfer's DRAM work that had to queue.
-OP, ISSUED, START, END, DONE, LINK, L2_DELAY, DRAM_SHARE = range(8)
-Row = list[Any]
 Process = Generator[simpy.Event, object, None]
+PENDING = -1.0  # the end of a row that its pipe has not finished
+
+T = TypeVar("T")
+
+
+class Row(Generic[T]):
+    """The times of one instruction, or of a Skip, on its group's own clock."""
+
+    __slots__ = ("done", "dram_share", "end", "issued", "l2_delay", "link", "op", "start", "transfer")
+    transfer: int  # only a transfer has one: its place in the group's demands
+
+    def __init__(self, op: T, issued: float, end: float = PENDING) -> None:
+        self.op = op
+        self.issued = self.start = issued
+        self.end = self.done = end
+        self.link: Row[Op] | None = None  # the row that set an awaited flag, or the last work before a set
+        self.l2_delay = 0.0
+        self.dram_share = 1.0  # the part of a transfer's DRAM work that had to queue
 
 
 class Flags:
     """The flags of one core. Each keeps the rows that set it, until they are awaited."""
 
     def __init__(self) -> None:
-        self.raised: dict[Hashable, deque[Row]] = defaultdict(deque)
+        self.raised: dict[Hashable, deque[Row[Op]]] = defaultdict(deque)
         self.waiters: dict[Hashable, simpy.Event] = {}
 
-    def set(self, row: Row) -> None:
-        flag = row[OP].flag
+    def set(self, row: Row[Op]) -> None:
+        flag = row.op.flag
         self.raised[flag].append(row)
         if flag in self.waiters:
             self.waiters.pop(flag).succeed()
@@ -73,10 +86,10 @@ class PipeProcess:
         port: Port,
         flags: Flags,
         demands: np.ndarray,
-        signal: Callable[[Row], None],
+        signal: Callable[[Row[Op]], None],
     ) -> None:
         self.barrier_cycles, self.l1 = barrier_cycles, l1
-        self.rows: list[Row] = []
+        self.rows: list[Row[Op]] = []
         self.next = 0  # rows before this one have their times
         self.done = 0.0  # when all of them are complete
         self.transferring = False
@@ -85,7 +98,7 @@ class PipeProcess:
         memory.env.process(self._run(memory, port, flags, demands, signal))
 
     def _run(
-        self, memory: MemorySystem, port: Port, flags: Flags, demands: np.ndarray, signal: Callable[[Row], None]
+        self, memory: MemorySystem, port: Port, flags: Flags, demands: np.ndarray, signal: Callable[[Row[Op]], None]
     ) -> Generator[simpy.Event, tuple[float, float, float], None]:
         env, rows, raised, waiters = memory.env, self.rows, flags.raised, flags.waiters
         clock = done = 0.0
@@ -95,25 +108,25 @@ class PipeProcess:
                 self.idle = env.event()
                 yield self._pause(index, done, self.idle)
             row = rows[index]
-            op = row[OP]
-            if row[ISSUED] > clock:
-                clock = row[ISSUED]
-            row[START] = clock
+            op = row.op
+            if row.issued > clock:
+                clock = row.issued
+            row.start = clock
             kind = op.kind
             if kind == WAIT:
                 sets = raised[op.flag]
                 if not sets:
                     waiters[op.flag] = event = env.event()
                     yield self._pause(index, done, event)
-                setter = row[LINK] = sets.popleft()
-                ready = setter[DONE]
-                if op.lead and setter[LINK]:
-                    ready = max(ready - op.lead, setter[LINK][START] + setter[LINK][OP].latency)
+                setter = row.link = sets.popleft()
+                ready = setter.done
+                if op.lead and setter.link:
+                    ready = max(ready - op.lead, setter.link.start + setter.link.op.latency)
                 if ready > clock:
                     clock = ready
-                row[DONE] = clock
+                row.done = clock
             elif kind == SET:
-                row[DONE], row[LINK] = (done if done > clock else clock) + op.latency, last_work
+                row.done, row.link = (done if done > clock else clock) + op.latency, last_work
                 raised[op.flag].append(row)
                 if op.flag in waiters:
                     waiters.pop(op.flag).succeed()
@@ -122,25 +135,26 @@ class PipeProcess:
                     clock = self.l1.read(clock, op.busy) if op.pipe is Pipe.MTE1 else clock + op.busy
                     latency = op.latency
                 else:
-                    solo, latency, *shared = demands[row[LINK], : DRAM_WAIT + 1].tolist()
+                    solo, latency, *shared = demands[row.transfer, : DRAM_WAIT + 1].tolist()
                     self.transferring = True
-                    clock, row[L2_DELAY], row[DRAM_SHARE] = yield self._pause(
+                    clock, row.l2_delay, row.dram_share = yield self._pause(
                         index, done, memory.transfer(port, clock, solo, *shared)
                     )
                     self.transferring = False
                     if op.accesses[0].memory is Memory.L1:
-                        delay = self.l1.write_delay(row[START], clock) * op.route.scatters
-                        clock, row[L2_DELAY] = clock + delay, row[L2_DELAY] + delay
-                row[DONE], last_work = clock + latency, row
+                        assert op.route
+                        delay = self.l1.write_delay(row.start, clock) * op.route.scatters
+                        clock, row.l2_delay = clock + delay, row.l2_delay + delay
+                row.done, last_work = clock + latency, row
                 if clock + latency > done:
                     done = clock + latency
             elif kind == BARRIER:
-                row[DONE] = clock = max(clock, done + self.barrier_cycles) if last_work else clock
-                row[LINK] = last_work
+                row.done = clock = max(clock, done + self.barrier_cycles) if last_work else clock
+                row.link = last_work
             else:
-                row[DONE], row[LINK] = max(clock, done) + op.latency, last_work
+                row.done, row.link = max(clock, done) + op.latency, last_work
                 signal(row)
-            row[END] = clock
+            row.end = clock
             index += 1
 
     def _pause(self, index: int, done: float, event: simpy.Event) -> simpy.Event:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npusim.engine.costs import COLUMNS
-from npusim.engine.pipes import DONE, END, ISSUED, L2_DELAY, LINK, OP, START, Row
+from npusim.engine.pipes import Row
 from npusim.engine.steady import Skip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe
 from npusim.isa.sync import Core
@@ -21,7 +21,9 @@ class GroupSchedule:
     each row stands for, and `expand` writes them all out.
     """
 
-    def __init__(self, cores: list[Core], rows: list[Row], demands: np.ndarray, begin: float, end: float) -> None:
+    def __init__(
+        self, cores: list[Core], rows: list[Row[Op] | Row[Skip]], demands: np.ndarray, begin: float, end: float
+    ) -> None:
         self.cores, self.rows, self.begin, self.end = cores, rows, begin, end
         self._demands = demands
 
@@ -30,25 +32,25 @@ class GroupSchedule:
 
     @functools.cached_property
     def ops(self) -> list[Op]:
-        return list(dict.fromkeys(row[OP] for row in self.rows if type(row[OP]) is Op))
+        return list(dict.fromkeys(row.op for row in self.rows if isinstance(row.op, Op)))
 
     @functools.cached_property
     def op_numbers(self) -> np.ndarray:
         """Each row's place in `ops`, or -1 for a Skip."""
         numbers = {op: number for number, op in enumerate(self.ops)}
-        return np.array([numbers.get(row[OP], -1) for row in self.rows])
+        return np.array([numbers[row.op] if isinstance(row.op, Op) else -1 for row in self.rows])
 
     def by_row(self, attribute: str, for_skips: int | str = 0) -> np.ndarray:
         return np.array([*(getattr(op, attribute) for op in self.ops), for_skips])[self.op_numbers]
 
     @functools.cached_property
     def skips(self) -> dict[int, Skip]:
-        return {int(index): self.rows[index][OP] for index in np.flatnonzero(self.op_numbers < 0)}
+        return {index: row.op for index, row in enumerate(self.rows) if isinstance(row.op, Skip)}
 
     @functools.cached_property
     def own_times(self) -> np.ndarray:
         """[rows, 4]: issued, start, end and done, on the group's own clock, which leaves skipped time out."""
-        times = itertools.chain.from_iterable(map(operator.itemgetter(ISSUED, START, END, DONE), self.rows))
+        times = itertools.chain.from_iterable(map(operator.attrgetter("issued", "start", "end", "done"), self.rows))
         return np.fromiter(times, np.float64, 4 * len(self.rows)).reshape(-1, 4)
 
     @functools.cached_property
@@ -71,7 +73,7 @@ class GroupSchedule:
         """[rows, costs.COLUMNS] for one core; zero where the row is no transfer."""
         table = np.zeros((len(self.rows), COLUMNS))
         transfers = np.flatnonzero(self.by_row("kind", -1) == TRANSFER)
-        table[transfers] = self._demands[[self.rows[index][LINK] for index in transfers]]
+        table[transfers] = self._demands[[self.rows[index].transfer for index in transfers]]
         return table
 
     @functools.cached_property
@@ -82,7 +84,7 @@ class GroupSchedule:
     @functools.cached_property
     def l2_delay(self) -> np.ndarray:
         """Cycles by which traffic at L2 and within the core stretched each row. The rest is due to DRAM."""
-        return np.array([row[L2_DELAY] for row in self.rows])
+        return np.array([row.l2_delay for row in self.rows])
 
     @functools.cached_property
     def active(self) -> np.ndarray:
@@ -91,7 +93,8 @@ class GroupSchedule:
         pipes, works = self.by_row("pipe", ""), np.isin(self.by_row("kind", -1), (WORK, TRANSFER))
         for pipe in {op.pipe for op in self.ops}:
             chosen = np.flatnonzero(works & (pipes == pipe))
-            start, done = self.own_times[chosen, START - 1], np.maximum.accumulate(self.own_times[chosen, DONE - 1])
+            _, start, _, done = self.own_times[chosen].T
+            done = np.maximum.accumulate(done)
             added[chosen] = done - np.maximum(start, np.r_[0, done[:-1]])
         return added
 

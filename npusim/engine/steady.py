@@ -15,7 +15,7 @@ import simpy
 
 from npusim.engine.costs import DRAM, DRAM_WAIT, L2, LATENCY, SOLO
 from npusim.engine.memory import Load
-from npusim.engine.pipes import DRAM_SHARE, END, LINK, OP, START, Process
+from npusim.engine.pipes import Process, Row
 from npusim.isa.op import AWAIT, SIGNAL, TRANSFER
 from npusim.isa.sync import CUBE_AND_VECTORS
 from npusim.trace.traces import Repeat
@@ -87,7 +87,7 @@ class _LinkedLoops:
     def bursty(self) -> bool:
         """Whether all its pipes spend much of a period without a transfer."""
         duties = (
-            sum(row[END] - row[START] for row in pipe.rows[first:stop] if row[OP].kind == TRANSFER) / window.cycles
+            sum(row.end - row.start for row in pipe.rows[first:stop] if row.op.kind == TRANSFER) / window.cycles
             for loop, window, _ in self.members
             if window.first.skipped == window.last.skipped
             for pipe, first, stop in zip(loop.pipes, window.first.pipe_rows, window.last.pipe_rows)
@@ -167,9 +167,7 @@ class SteadyLoop:
         group.clock += cycles * (self.left - 1)
 
     def _record(self, skip: Skip) -> None:
-        self.group.rows.append(
-            [skip, self.group.clock, self.group.clock, self.group.clock, self.group.clock, None, 0.0, 1.0]
-        )
+        self.group.rows.append(Row(skip, self.group.clock, end=self.group.clock))
 
     def _record_skips(self) -> None:
         """Enter the skips that were decided since the last period began."""
@@ -263,7 +261,7 @@ class SteadyLoop:
         skipped = last.skipped - first.skipped
         ends = zip(self.pipes, first.pipe_rows, last.pipe_rows)
         return [last.time - first.time + skipped] + [
-            pipe.rows[b - 1][END] - pipe.rows[a - 1][END] + skipped for pipe, a, b in ends
+            pipe.rows[b - 1].end - pipe.rows[a - 1].end + skipped for pipe, a, b in ends
         ]
 
     def similar_windows(self, window: _Window) -> int:
@@ -287,13 +285,13 @@ class SteadyLoop:
         group, total = self.group, np.zeros(3)
         numbers, durations, shares = [], [], []
         for row in group.rows[window.first.row : window.last.row] if self.body.transfers else ():
-            op = row[OP]
-            if type(op) is Skip:
+            op = row.op
+            if isinstance(op, Skip):
                 total += np.array(op.load) * op.copies * op.cycles
             elif op.kind == TRANSFER:
-                numbers.append(row[LINK])
-                durations.append(row[END] - row[START])
-                shares.append(row[DRAM_SHARE])
+                numbers.append(row.transfer)
+                durations.append(row.end - row.start)
+                shares.append(row.dram_share)
         demands = group.demands[numbers]
         demands[:, [DRAM, DRAM_WAIT]] *= np.array(shares)[:, None]
         time = np.array(durations) * len(group.cores) / demands[:, SOLO]

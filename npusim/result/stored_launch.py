@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypedDict
 import numpy as np
 
 from npusim.engine import costs
-from npusim.engine.pipes import LINK
+from npusim.engine.pipes import Row
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.steady import Skip
 from npusim.errors import Finding, Kind, Line
@@ -121,7 +121,7 @@ def unpack_launch(launch: StoredLaunch, prefix: str, members: Mapping[str, np.nd
     groups = [_unpack_group(group, ops, f"{prefix}/group{n}", members) for n, group in enumerate(launch["groups"])]
     for number, group in enumerate(groups):
         for index, other, target in members[f"{prefix}/group{number}/links"].tolist():
-            group.rows[index][LINK] = groups[other].rows[target]
+            group.rows[index].link = groups[other].rows[target]
     operands = [Operand(name, tuple(shape), dtype, written) for name, shape, dtype, written in launch["operands"]]
     findings = [
         Finding(kind, message, tuple(map(_unpack_line, lines)), severity)
@@ -142,14 +142,15 @@ def _unpack_group(group: _StoredGroup, ops: list[Op], prefix: str, members: Mapp
             raise ValueError("skipped periods lie outside their rows")
         skips[place] = Skip(first, stop, copies, cycles, distance, frozen=frozen)
     columns = (members[f"{prefix}/{name}"].tolist() for name in ("ops", "times", "l2_delay"))
-    rows = [
-        [ops[op] if op >= 0 else skips[index], issued, start, end, done, None, delay]
-        for index, (op, (issued, start, end, done), delay) in enumerate(zip(*columns, strict=True))
-    ]
-    transfers = [row for row in rows if type(row[0]) is Op and row[0].kind == isa.TRANSFER]
-    for index, row in enumerate(transfers):
-        row[LINK] = index
-    demands = np.zeros((len(transfers) + 1, costs.COLUMNS))
+    rows: list[Row[Op] | Row[Skip]] = []
+    transfers = 0
+    for index, (op, (issued, start, end, done), delay) in enumerate(zip(*columns, strict=True)):
+        row = Row(ops[op], issued, end) if op >= 0 else Row(skips[index], issued, end)
+        row.start, row.done, row.l2_delay = start, done, delay
+        if isinstance(row.op, Op) and row.op.kind == isa.TRANSFER:
+            row.transfer, transfers = transfers, transfers + 1
+        rows.append(row)
+    demands = np.zeros((transfers + 1, costs.COLUMNS))
     for name, column in _DEMANDS.items():
         demands[:, column] = members[f"{prefix}/{name}"]
     demands[-1] -= demands[:-1].sum(axis=0)  # what is left of the totals belongs to skipped transfers

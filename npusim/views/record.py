@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from npusim.engine.pipes import LINK
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.task import core_name
 from npusim.errors import Finding, InputError, unknown_name
@@ -101,7 +100,7 @@ def links(schedule: Schedule) -> dict[GroupSchedule, dict[int, tuple[GroupSchedu
     """Return, for each row that has one, the group and number of the row that it waited for."""
     places = {id(row): (group, index) for group in schedule.groups for index, row in enumerate(group.rows)}
     return {
-        group: {index: places[id(row[LINK])] for index, row in enumerate(group.rows) if type(row[LINK]) is list}
+        group: {index: places[id(row.link)] for index, row in enumerate(group.rows) if row.link}
         for group in schedule.groups
     }
 
