@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import yaml
 from pydantic import ConfigDict
 from pydantic.dataclasses import dataclass
+from typing_extensions import TypedDict
 
 from npusim.hardware import load_chip
 from npusim.result.run import Run
@@ -28,6 +29,36 @@ _PIPES = {
 }  # fmt: skip
 
 
+class StatedTiling(TypedDict, total=False):
+    """What a source says of its kernel's tiling, mostly under the source's own names."""
+
+    tile: tuple[int, int]
+    tile_elems: int
+    buffers: int
+    l2_bypass: bool
+    bank_conflict_free: bool
+    requested_blocks: int
+    core_grid: tuple[int, int]
+    dst_stride_blocks: int
+    # Matrix products. Steps and depths count the base blocks that L1 holds.
+    base_mnk: tuple[int, int, int]
+    single_core_mn: tuple[int, int]
+    stepK: int
+    stepKa: int
+    stepKb: int
+    depthA1: int
+    depthB1: int
+    m_passes: int
+    const_tiling: bool
+    unit_flag: bool
+    aiv_per_aic: int
+    workspace_slots: int
+    # Addresses in UB, in hexadecimal.
+    src0: str
+    src1: str
+    dst: str
+
+
 @dataclass(frozen=True, eq=False, config=ConfigDict(extra="forbid"))
 class Case:
     """One measurement. The head of known_tilings.yaml describes the fields."""
@@ -41,7 +72,7 @@ class Case:
     name: str = ""
     shape: str = ""
     blocks: int | None = None
-    tiling: dict[str, Any] = field(default_factory=dict)
+    tiling: StatedTiling = field(default_factory=StatedTiling)
     structure: str = ""
     pipes_us: dict[str, float] = field(default_factory=dict)
     slow: bool = False

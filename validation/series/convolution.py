@@ -74,9 +74,7 @@ def convolution(case: Case) -> None:
     """The result's type is not stated; float16 is assumed."""
     x, w, tiling = placeholder(case.sizes[:5]), placeholder(case.sizes[5:]), case.tiling
     batch, planes, height, width, _ = x.shape
-    plan = Conv(
-        planes, height, width, w.shape[1] * 16, tuple(tiling["base_mnk"]), tiling["stepK"], tuple(tiling["core_grid"])
-    )
+    plan = Conv(planes, height, width, w.shape[1] * 16, tiling["base_mnk"], tiling["stepK"], tiling["core_grid"])
     _conv[case.blocks](x, w, placeholder((batch, w.shape[1], height, width, 16)), plan)
 
 

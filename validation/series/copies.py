@@ -40,7 +40,7 @@ def _load_everything(x: Any, rows: int, width: int, rotation: int, tile: Any, to
 
 
 def load(case: Case) -> None:
-    (rows, width), tile, to_l1 = case.sizes, tuple(case.tiling["tile"]), case.series.endswith("l1")
+    (rows, width), tile, to_l1 = case.sizes, case.tiling["tile"], case.series.endswith("l1")
     x, text = placeholder(case.sizes), case.structure
     if "Every core reads" in text:
         _load_everything[case.blocks](x, rows, width, int("rotated" in text), tile, to_l1)
@@ -88,7 +88,7 @@ def _nd_to_nz(x: Any, y: Any, size: int, grid: Any, tile: Any, stride: int) -> N
 
 def nd_to_nz(case: Case) -> None:
     tiling = case.tiling
-    shape = tuple(tiling["core_grid"]), tuple(tiling["tile"]), tiling["dst_stride_blocks"]
+    shape = tiling["core_grid"], tiling["tile"], tiling["dst_stride_blocks"]
     _nd_to_nz[case.blocks](placeholder(case.sizes), placeholder(case.sizes), case.sizes[0], *shape)
 
 

@@ -150,7 +150,7 @@ def gemm(case: Case) -> None:
     steps: Any = tiling.get("stepKa", tiling.get("stepK")), tiling.get("stepKb", tiling.get("stepK"))
     # The fused kernel is built on the one of matmul_basic_api, unit flags included.
     unit_flag = tiling.get("unit_flag", case.series == "matmul_gelu")
-    plan = Gemm(tuple(tiling["base_mnk"]), steps, tuple(share), unit_flag, "signals" in case.structure)
+    plan = Gemm(tiling["base_mnk"], steps, share, unit_flag, "signals" in case.structure)
     _gemm[case.blocks](
         placeholder((m, k)), placeholder((n, k)), placeholder((m, n), case.dtype.partition("->")[2]), m, n, k, plan
     )

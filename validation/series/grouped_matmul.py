@@ -67,10 +67,10 @@ def _place(turn: Any, ring: Any, plan: Plan) -> tuple[Any, Any, Matrix]:
 
 def grouped(case: Case) -> None:
     (groups, m, n, k), tiling = case.sizes, case.tiling
-    base_m, base_n, base_k = base = tuple(tiling["base_mnk"])
+    base_m, base_n, base_k = base = tiling["base_mnk"]
     # The depths in L1 are not stated; these are the library's for such a tile.
     shape = BlockShape((base_m, base_n, 4 * base_k), base, scalar=measured_kernel_work(mdl=True))
-    plan = Plan((groups, m, n, k), shape, tuple(tiling["single_core_mn"]), tiling["workspace_slots"])
+    plan = Plan((groups, m, n, k), shape, tiling["single_core_mn"], tiling["workspace_slots"])
     _grouped[case.blocks](
         placeholder((groups * m, k), "int8"), placeholder((groups, k, n), "int8"), placeholder((groups * m, n)),
         placeholder((groups, n), "float32"), placeholder(groups * m, "float32"),

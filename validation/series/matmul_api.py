@@ -39,7 +39,7 @@ def _ladder(a: Any, b: Any, c: Any, sizes: tuple[int, ...], single: tuple[int, i
 
 def ladder(case: Case) -> None:
     (m, n, k), tiling = case.sizes, case.tiling
-    base_m, base_n, base_k = base = tuple(tiling["base_mnk"])
+    base_m, base_n, base_k = base = tiling["base_mnk"]
     if "depthA1" in tiling:
         a_steps = tiling["depthA1"] // 2
         b_steps = tiling.get("depthB1", tiling["depthA1"]) // 2  # where it is not stated, taken to be as A's
@@ -51,7 +51,7 @@ def ladder(case: Case) -> None:
     else:  # MTE2 and MTE1 add up to the whole time, so L1 has one buffer
         shape = BlockShape(base, base, l1_buffers=1, scalar=measured_kernel_work(mdl=False))
     arrays = placeholder((m, k)), placeholder((n, k)), placeholder((m, n))
-    _ladder[case.blocks](*arrays, (m, n, k, tiling.get("m_passes", 1)), tuple(tiling["single_core_mn"]), shape)
+    _ladder[case.blocks](*arrays, (m, n, k, tiling.get("m_passes", 1)), tiling["single_core_mn"], shape)
 
 
 SERIES = {"matmul_ladder": Series(ladder, "cold")}
