@@ -9,7 +9,7 @@ from npusim.ops.conv import reference
 from npusim.ops.conv.reference import in_layout
 from npusim.ops.conv.windows import axes_of
 from npusim.replay.layout import infer_permutation
-from npusim.replay.row import Row, Tensor
+from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import time_row
 
 CHIPS = ["910b3", "310p3"]
@@ -173,8 +173,8 @@ def test_a_permutation_is_inferred_from_shapes():
 
 
 def test_replay_infers_a_stride_and_a_kernel_from_blocked_shapes():
-    inputs = Tensor((2, 4, 28, 28, 16), "float16", "NC1HWC0"), Tensor((36, 8, 16, 16), "float16", "FRACTAL_Z")
-    run = time_row(Row("Conv2D", inputs, (Tensor((2, 8, 14, 14, 16), "float16"),)), load_chip("910b3")).run
+    inputs = TensorSpec((2, 4, 28, 28, 16), "float16", "NC1HWC0"), TensorSpec((36, 8, 16, 16), "float16", "FRACTAL_Z")
+    run = time_row(Row("Conv2D", inputs, (TensorSpec((2, 8, 14, 14, 16), "float16"),)), load_chip("910b3")).run
     direct = npusim.run(
         "conv2d", filters=128, stride=2, padding=(1, 0, 1, 0), bias=False, timing_only=True, cache="cold"
     )

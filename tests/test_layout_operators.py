@@ -5,7 +5,7 @@ import npusim
 from npusim.errors import InputError
 from npusim.hardware import load_chip
 from npusim.ops import layout
-from npusim.replay.row import Row, Tensor
+from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import time_row
 
 DTYPES = ["float16", "float32", "int8", "int64", "bool"]
@@ -142,5 +142,5 @@ def test_bad_input_is_named(call, message):
     ],
 )
 def test_replay_writes_the_whole_output(operator, source, result, moved_bytes):
-    row = Row(operator, (Tensor(source[0], "float16", source[1]),), (Tensor(result, "float16"),))
+    row = Row(operator, (TensorSpec(source[0], "float16", source[1]),), (TensorSpec(result, "float16"),))
     assert time_row(row, load_chip("910b3")).run.timeline.query("pipe == 'MTE3'")["bytes"].sum() == moved_bytes

@@ -7,7 +7,7 @@ from npusim.errors import InputError
 from npusim.hardware import load_chip
 from npusim.isa.op import Pipe
 from npusim.ops.matmul import Nz, matmul, quantisation_words
-from npusim.replay.row import Row, Tensor
+from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import time_row
 
 BOTH = pytest.mark.parametrize("chip", ["910b3", "310p3"])
@@ -206,8 +206,8 @@ def test_a_cube_bound_product_takes_the_cycles_of_its_fractals():
     ],
 )
 def test_replay_finds_the_product_from_the_shapes(inputs, formats, output, flops):
-    tensors = tuple(Tensor(shape, "float16", layout) for shape, layout in zip(inputs, formats))
-    run = time_row(Row("MatMulV2", tensors, (Tensor(output, "float16"),)), load_chip("910b3")).run
+    tensors = tuple(TensorSpec(shape, "float16", layout) for shape, layout in zip(inputs, formats))
+    run = time_row(Row("MatMulV2", tensors, (TensorSpec(output, "float16"),)), load_chip("910b3")).run
     assert run.schedule.flops(Pipe.M) == 2 * flops
 
 

@@ -1,4 +1,4 @@
-"""Whole models: values against ONNX's reference, sizes and schedules against figures worked out on paper."""
+"""Whole models: values against ONNX's reference, sizes and schedules against metrics worked out on paper."""
 
 import json
 import subprocess
@@ -12,11 +12,11 @@ from onnx import TensorProto
 
 from npusim import InputError, Run, load_chip, placeholder
 from npusim.graph import model, planning
-from npusim.graph.batching import merge_alike, plan_steps
+from npusim.graph.batching import merge_similar, plan_steps
 from npusim.graph.config import architecture_of, read_config
 from npusim.graph.network import compile_graph
-from npusim.graph.onnx_import import Source, read_model
-from npusim.graph.residency import Residency
+from npusim.graph.onnx_import import OnnxModel, read_model
+from npusim.graph.residency import L2Residency
 from npusim.graph.settings import OnnxSettings, ServingSettings
 from npusim.graph.transformer import Shard
 from npusim.ops.attention import flash_attention
@@ -42,7 +42,7 @@ def small_network():
 
 
 def compiled(graph, chip="310p3", batch=None, **settings):
-    source = Source(graph)
+    source = OnnxModel(graph)
     imported = source.graph(source.input_shapes({}, batch), batch, "float16")
     return compile_graph(imported, OnnxSettings(**settings), load_chip(chip), {})
 
@@ -113,14 +113,14 @@ def test_memory_is_reused_down_a_chain():
 @pytest.mark.parametrize("batch", [1, 13, 64])
 def test_tensors_that_are_alive_together_never_overlap(batch):
     graph = compiled(read_model(LIGHT / "light_squeezenet.onnx", weights=False), batch=batch)
-    stages = planning.slice_batch(graph, load_chip("310p3", {"l2.size_mib": 16}))
-    memory, owner = planning.Memory(graph, stages, reuse=True), planning.owners(graph.nodes)
-    assert any(stage.samples for stage in stages) == (batch > 1)
+    segments = planning.slice_batch(graph, load_chip("310p3", {"l2.size_mib": 16}))
+    memory, owner = planning.MemoryPlan(graph, segments, reuse=True), planning.owners(graph.nodes)
+    assert any(segment.samples for segment in segments) == (batch > 1)
     written = {x: memory.span(x) for x in graph.inputs}
-    for stage in stages:
-        for first in range(0, batch, stage.samples or batch):
-            samples = min(stage.samples, batch - first)
-            for node in (node for node in stage.nodes if node.op != "view"):
+    for segment in segments:
+        for first in range(0, batch, segment.samples or batch):
+            samples = min(segment.samples, batch - first)
+            for node in (node for node in segment.nodes if node.op != "view"):
                 start, stop = memory.span(node.output, first, samples)
                 written = {
                     x: span for x, span in written.items() if x is node.output or span[1] <= start or stop <= span[0]
@@ -130,7 +130,7 @@ def test_tensors_that_are_alive_together_never_overlap(batch):
 
 
 def test_l2_keeps_the_latest_bytes_and_writes_back_only_what_is_not_overwritten():
-    cache = Residency(load_chip("310p3", {"l2.size_mib": 16}))
+    cache = L2Residency(load_chip("310p3", {"l2.size_mib": 16}))
     a, b, c, d = ((start * MIB, (start + 8) * MIB) for start in (0, 8, 16, 24))
     assert cache.run([a], [b]) == ((False,), 0)
     assert cache.run([b], [a]) == ((True,), 0)
@@ -195,7 +195,7 @@ def test_batching_does_all_the_work_within_its_budgets():
         assert sum(firsts) == batch and sum(step.sampled for step in steps) == batch * output
         assert sum(step.tokens for step in steps) == batch * (prompt + output - 1)
         assert all(0 < step.tokens <= budget and step.decodes <= room for step in steps)
-        merged = sum(step.tokens for step in merge_alike(steps))
+        merged = sum(step.tokens for step in merge_similar(steps))
         assert merged == pytest.approx(batch * (prompt + output - 1), abs=len(steps) / 2)
     assert [step.context for step in plan_steps(1, 100, 3, 4096, 1)[0]] == [0, 101, 102]
 

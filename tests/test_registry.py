@@ -8,7 +8,7 @@ from npusim import InputError, dsl, load_chip, placeholder
 from npusim.ops import layout, registry
 from npusim.ops.registry import OPERATORS, Operator, find_profile_type, register, vector_operator
 from npusim.ops.timing import Sample, time_operator
-from npusim.replay.row import Row, Tensor
+from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import predict, time_row
 from validation.architectures import Builder
 
@@ -39,7 +39,7 @@ def test_a_name_is_taken_once():
 
 
 def test_a_new_vector_operator_serves_replay_models_and_host_code():
-    row = Row("SoftsignV2", (Tensor((8, 100), "float32"),), (Tensor((8, 100), "float32"),))
+    row = Row("SoftsignV2", (TensorSpec((8, 100), "float32"),), (TensorSpec((8, 100), "float32"),))
     assert predict(row, load_chip()).status == "estimated"
     register(vector_operator("softsign", lambda x: x / (abs(x) + 1), profile="Softsign", onnx="Softsign"))
 
@@ -57,7 +57,7 @@ def test_a_new_operator_with_a_kernel_of_its_own_gets_its_attributes():
 
     register(Operator("space_to_depth", space_to_depth, ("SpaceToDepth",), ("SpaceToDepth",)))
     assert npusim.model(one_node_graph("SpaceToDepth", [2, 3, 8, 32], blocksize=2), check=True).correct
-    tensors = (Tensor((2, 3, 8, 32), "float16"),), (Tensor((2, 12, 4, 16), "float16"),)
+    tensors = (TensorSpec((2, 3, 8, 32), "float16"),), (TensorSpec((2, 12, 4, 16), "float16"),)
     run = time_row(Row("SpaceToDepth", *tensors, '{"blocksize": 2}', blocks=3), load_chip()).run
     assert run.blocks == 3 and run.timeline.query("pipe == 'MTE3'")["bytes"].sum() == 2 * 2 * 3 * 8 * 32
 

@@ -10,7 +10,7 @@ from npusim import InputError
 from npusim.ops.attention import flash_attention
 from npusim.ops.vendor import VendorDevice
 from npusim.replay.profile import read_profile
-from npusim.replay.row import Tensor
+from npusim.replay.row import TensorSpec
 
 HEADER = "OP Type,Input Shapes,Input Data Types,Output Shapes,Block Dim,Task Duration(us)"
 ADD = 'Add,"1024,512;1024,512",FLOAT16;FLOAT16,"1024,512"'
@@ -35,8 +35,12 @@ def test_reads_the_profilers_own_spelling(profile):
     (entry,) = read_profile(
         profile(header, 'Mul,AI_VECTOR_CORE,2.5\t,40,"""4,8;;""",DT_BF16;FLOAT;DT_UNDEFINED,NCL;ND,"""4,8"""')
     )
-    assert entry.row.input_tensors == (Tensor((4, 8), "bfloat16", "NCL"), Tensor((), "float32"), None)
-    assert (entry.row.output_tensors, entry.row.blocks, entry.measured_us) == ((Tensor((4, 8), "bfloat16"),), 40, 2.5)
+    assert entry.row.input_tensors == (TensorSpec((4, 8), "bfloat16", "NCL"), TensorSpec((), "float32"), None)
+    assert (entry.row.output_tensors, entry.row.blocks, entry.measured_us) == (
+        (TensorSpec((4, 8), "bfloat16"),),
+        40,
+        2.5,
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from npusim import asc
 from npusim.hardware import load_chip
 from npusim.ops import vector
 from npusim.ops.vector import Kind, expr, reference, tensor
-from npusim.replay.row import Row, Tensor
+from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import time_row
 from npusim.replay.vector import reduced_axes
 
@@ -161,7 +161,7 @@ def test_replay_infers_axes_and_moves_the_rows_bytes():
     assert reduced_axes((32, 384, 169), (384,)) == [0, 2]
     assert reduced_axes((8, 8), (1, 8)) == [0]
     assert reduced_axes((8, 8), (8,)) == [1]
-    inputs = (Tensor((64, 256), "float32"), Tensor((64, 256), "bfloat16"))
+    inputs = (TensorSpec((64, 256), "float32"), TensorSpec((64, 256), "bfloat16"))
     run = time_row(Row("Add", inputs, inputs[:1], blocks=4), load_chip("910b")).run
     moved = run.timeline.groupby("pipe", observed=True)["bytes"].sum()
     assert (run.blocks, moved["MTE2"], moved["MTE3"]) == (4, 64 * 256 * 6, 64 * 256 * 4)

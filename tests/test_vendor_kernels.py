@@ -16,7 +16,7 @@ from npusim.hardware.vendor import load_vendor_kernels, read_vendor_file
 from npusim.ops.attention import flash_attention
 from npusim.ops.matmul import ScalarWork, matmul
 from npusim.ops.timing import time_operator
-from npusim.replay.row import Row, Tensor
+from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import predict, time_row
 from npusim.workload.catalog import workload_names
 from validation.architectures import Builder
@@ -31,7 +31,7 @@ def stated_cycles(run):
 
 
 def row_of(op_type, *shapes, cache="cold", **attributes):
-    *inputs, output = (Tensor(shape, "float16") for shape in shapes)
+    *inputs, output = (TensorSpec(shape, "float16") for shape in shapes)
     return Row(op_type, tuple(inputs), (output,), json.dumps(attributes), cache=cache)
 
 

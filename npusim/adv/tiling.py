@@ -1,7 +1,6 @@
 """The structures that describe a Matmul: its types, its template and its tiling."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from npusim import asc
 from npusim.errors import Fault, InputError
@@ -30,17 +29,17 @@ _NOT_SIMULATED = (
 class MatmulConfig:
     """Chooses between the Norm and MDL templates, and whether unit flags are used."""
 
-    def __init__(self, *, do_multi_data_load: bool = False, en_unit_flag: bool = True, **switches: Any) -> None:
+    def __init__(self, *, do_multi_data_load: bool = False, en_unit_flag: bool = True, **switches: bool) -> None:
         for name in filter(switches.get, _NOT_SIMULATED):
             raise Fault("unsupported", f"a Matmul with {name} is part of pyasc, but npusim does not simulate it")
         self.do_multi_data_load, self.en_unit_flag = do_multi_data_load, en_unit_flag
 
 
-def get_normal_config(*, en_unit_flag: bool = True, **switches: Any) -> MatmulConfig:
+def get_normal_config(*, en_unit_flag: bool = True, **switches: bool) -> MatmulConfig:
     return MatmulConfig(en_unit_flag=en_unit_flag, **switches)
 
 
-def get_mdl_config(*, en_unit_flag: bool = False, **switches: Any) -> MatmulConfig:
+def get_mdl_config(*, en_unit_flag: bool = False, **switches: bool) -> MatmulConfig:
     return MatmulConfig(do_multi_data_load=True, en_unit_flag=en_unit_flag, **switches)
 
 

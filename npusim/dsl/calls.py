@@ -3,28 +3,30 @@
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import ParamSpec, TypeVar
 
-from npusim.dsl.tensors import Tensor, broadcast_shape, need_tensors, reported_at, shape_of
+from npusim.dsl.tensors import ShapeSpec, Tensor, broadcast_shape, need_tensors, reported_at, shape_of
 from npusim.errors import InputError, unknown_name
+from npusim.isa.dtypes import DataTypeLike
 from npusim.ops.registry import expression_of
 from npusim.ops.vector import Expr, expr
-from npusim.ops.vector.expression import axes_of, compare, dtype_name, user_line
+from npusim.ops.vector.expression import Axes, axes_of, compare, dtype_name, user_line
 from npusim.ops.vector.operators import as_tuple
 
-Call = TypeVar("Call", bound=Callable[..., Any])
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
-def call(function: Call) -> Call:
+def call(function: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
     """Mark a call of the DSL, whose errors then quote the line that made it."""
 
     @functools.wraps(function)
-    def placed(*arguments: Any, **keywords: Any) -> Any:
+    def placed(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Returned:
         with reported_at(user_line()):
             return function(*arguments, **keywords)
 
-    return cast(Call, placed)
+    return placed
 
 
 def _registered(name: str) -> Callable[..., Expr]:
@@ -32,20 +34,25 @@ def _registered(name: str) -> Callable[..., Expr]:
     return lambda *arguments: as_tuple(expression_of(name)(*arguments))[0]
 
 
-def _stand_in(x: Tensor, rank: int = 0) -> Expr:
-    return Expr("tensor", (), (1,) * rank, x.dtype)
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real)
 
 
-def _map(name: str, function: Callable[..., Expr], *operands: Any, scalars: int = 0, mixed: int = 0) -> Tensor:
+def _stand_in(x: Tensor, shape: tuple[int, ...] = ()) -> Expr:
+    return Expr("tensor", (), shape, x.dtype)
+
+
+def _map(
+    name: str, function: Callable[..., Expr], *operands: Tensor | float, scalars: int = 0, mixed: int = 0
+) -> Tensor:
     """The last `scalars` operands may be numbers. Tensors but the first `mixed` must have one type."""
     required = len(operands) - scalars
-    tensors = tuple(x for place, x in enumerate(operands) if place < required or not isinstance(x, numbers.Real))
-    need_tensors(name, *tensors)
+    tensors = need_tensors(name, *operands[:required], *(x for x in operands[required:] if not _is_number(x)))
     dtypes = dict.fromkeys(x.dtype for x in operands[mixed:] if isinstance(x, Tensor))
     if len(dtypes) > 1:
         raise InputError(f"{name} takes tensors of one type, but got {' and '.join(dtypes)}; use cast_to")
 
-    def compute(_: Any, *values: Expr) -> Expr:
+    def compute(_: tuple[int, ...] | None, *values: Expr) -> Expr:
         remaining = iter(values)
         return function(*(next(remaining) if isinstance(x, Tensor) else x for x in operands))
 
@@ -88,7 +95,7 @@ def _rounding(name: str, mode: str) -> Callable[..., Tensor]:
     return _named(name, lambda raw_tensor, dtype="int32": _map(name, lambda x: _round(x, mode, dtype), raw_tensor))
 
 
-def _round(x: Expr, mode: str, dtype: Any) -> Expr:
+def _round(x: Expr, mode: str, dtype: DataTypeLike) -> Expr:
     return _registered(mode)(x).astype(dtype) if "float" in dtype_name(dtype) else x.astype(dtype, mode)
 
 
@@ -119,12 +126,12 @@ def vlrelu(raw_tensor: Tensor, alpha: float = 0) -> Tensor:
 
 
 @call
-def vaxpy(lhs: Tensor, rhs: Tensor, scalar: Any) -> Tensor:
+def vaxpy(lhs: Tensor, rhs: Tensor, scalar: Tensor | float) -> Tensor:
     return _map("vaxpy", lambda x, y, a: x * a + y, lhs, rhs, scalar, scalars=1)
 
 
 @call
-def vcmp(lhs: Tensor, rhs: Any, operation: str = "lt", mode: str = "bool") -> Tensor:
+def vcmp(lhs: Tensor, rhs: Tensor | float, operation: str = "lt", mode: str = "bool") -> Tensor:
     """Both modes give a bool for each element. Inside a kernel it is a bit either way."""
     if operation not in _COMPARISONS:
         raise InputError(unknown_name("operation", str(operation), _COMPARISONS))
@@ -134,7 +141,7 @@ def vcmp(lhs: Tensor, rhs: Any, operation: str = "lt", mode: str = "bool") -> Te
 
 
 @call
-def vsel(condition: Tensor, lhs: Any, rhs: Any) -> Tensor:
+def vsel(condition: Tensor, lhs: Tensor | float, rhs: Tensor | float) -> Tensor:
     """Between two numbers, the result is float16."""
     if isinstance(lhs, numbers.Real) and isinstance(rhs, numbers.Real):
         return _map("vsel", lambda test: expr.where(test, expr.constant(lhs, "float16"), rhs), condition)
@@ -142,7 +149,10 @@ def vsel(condition: Tensor, lhs: Any, rhs: Any) -> Tensor:
 
 
 @call
-def vcmpsel(lhs: Tensor, rhs: Any = None, operation: str = "lt", slhs: Any = None, srhs: Any = None) -> Tensor:
+def vcmpsel(
+    lhs: Tensor, rhs: Tensor | float | None = None, operation: str = "lt", slhs: Tensor | float | None = None,
+    srhs: Tensor | float | None = None,
+) -> Tensor:  # fmt: skip
     """Give slhs where the comparison holds, and else srhs. By default they are lhs, and rhs or 0; rhs is 2."""
     test = vcmp(lhs, 2.0 if rhs is None else rhs, operation)
     otherwise = srhs if srhs is not None else rhs if isinstance(rhs, Tensor) else 0
@@ -152,25 +162,25 @@ def vcmpsel(lhs: Tensor, rhs: Any = None, operation: str = "lt", slhs: Any = Non
 
 
 @call
-def clip(data: Tensor, max_value: Any, min_value: Any) -> Tensor:
+def clip(data: Tensor, max_value: Tensor | float, min_value: Tensor | float) -> Tensor:
     return vmaxs(vmins(data, max_value), min_value)
 
 
 @call
-def cast_to(data: Tensor, dtype: Any, f1628IntegerFlag: bool = True) -> Tensor:
+def cast_to(data: Tensor, dtype: DataTypeLike, f1628IntegerFlag: bool = True) -> Tensor:
     """Floats become integers by truncation."""
     return _map("cast_to", lambda x: x.astype(dtype), data)
 
 
 @call
-def broadcast(var: Any, shape: Any, output_dtype: Any = None) -> Tensor:
+def broadcast(var: Tensor | float, shape: ShapeSpec, output_dtype: DataTypeLike | None = None) -> Tensor:
     """Repeat a tensor, or a number, to a shape."""
     wanted = shape_of(shape)
     if isinstance(var, numbers.Real):
         dtype = dtype_name(output_dtype or ("int32" if isinstance(var, numbers.Integral) else "float16"))
         return Tensor("broadcast", wanted, dtype, (), lambda real: _filled(expr.constant(var, dtype), real))
-    source = cast_to(var, output_dtype) if output_dtype else var
-    need_tensors("broadcast", source)
+    (source,) = need_tensors("broadcast", var)
+    source = cast_to(source, output_dtype) if output_dtype else source
     joint = broadcast_shape([source.shape, wanted])
     if len(joint) > len(wanted) or any(
         isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(joint, wanted)
@@ -190,15 +200,15 @@ def _reduction(how: str) -> Callable[..., Tensor]:
 
     def apply(
         raw_tensor: Tensor,
-        axis: Any,
+        axis: Axes,
         keepdims: bool = False,
         impl_mode: str = "high_precision",
         priority_flag: bool = False,
     ) -> Tensor:
         need_tensors(name, raw_tensor)
-        x = Expr("tensor", (), raw_tensor.shape, raw_tensor.dtype)  # type: ignore[arg-type]
-        axes = axes_of(x, axis)
-        shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i not in axes)
+        known_sizes = tuple(size if isinstance(size, int) else -1 for size in raw_tensor.shape)
+        axes = axes_of(_stand_in(raw_tensor, known_sizes), axis)
+        shape = tuple(1 if i in axes else size for i, size in enumerate(raw_tensor.shape) if keepdims or i not in axes)
         dtype = function(_stand_in(raw_tensor), (), True).dtype
         return Tensor(name, shape, dtype, (raw_tensor,), lambda _, value: function(value, axes, keepdims))
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, TypeVar
 
 from npusim.dsl.calls import call
 from npusim.dsl.tensors import Shape, Tensor, Var, need_tensors, reported_at, shape_of
@@ -14,40 +14,56 @@ from npusim.ops.vector.evaluation import hand_over
 from npusim.ops.vector.expression import in_order, storage_type
 from npusim.ops.vector.tiling import Options
 from npusim.result.run import Run
+from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
 # The user's own functions, as get_operator and get_op_compute return them. Kernels come from ops/registry.py.
 _BUILDERS: dict[str, Callable[..., "Kernel"]] = {}
-_COMPUTES: dict[str, Callable[..., Any]] = {}
+_COMPUTES: dict[str, "Compute"] = {}
 _BUILT: ContextVar[list["Kernel"] | None] = ContextVar("built", default=None)
 
 
-class Schedule(NamedTuple):
+Compute = Callable[..., Tensor | Sequence[Tensor]]
+Function = TypeVar("Function")
+
+
+class AutoSchedule(NamedTuple):
     outputs: tuple[Tensor, ...]
-    options: dict[str, Any]
+    cores: int | None
+    tile: int | None
+    buffers: int
 
 
-def _as_tuple(tensors: Any) -> tuple[Any, ...]:
-    return tuple(tensors) if isinstance(tensors, tuple | list) else (tensors,)
+class BuildConfig(TypedDict, total=False):
+    name: str
+    tensor_list: Sequence[Tensor] | Sequence[Sequence[Tensor]]
+
+
+class TensorDescription(TypedDict, total=False):
+    """What an operator's function is told of an input or an output."""
+
+    shape: Sequence[int]
+    dtype: str
+    range: Sequence[tuple[int, int | None] | None]
 
 
 @call
 def auto_schedule(
-    outs: Any, option: Any = None, *, cores: int | None = None, tile: int | None = None, buffers: int = 2
-) -> Schedule:
+    outs: Tensor | Sequence[Tensor], option: object = None, *, cores: int | None = None, tile: int | None = None,
+    buffers: int = 2,
+) -> AutoSchedule:  # fmt: skip
     """The tiling is chosen at each call, from the real shapes. The keywords are npusim's own, and bound it."""
-    outputs = _as_tuple(outs)
-    need_tensors("auto_schedule", *outputs)
+    outputs = need_tensors("auto_schedule", *(outs if isinstance(outs, tuple | list) else [outs]))
     if not outputs:
         raise InputError("auto_schedule needs at least one output")
     Options(cores, tile, buffers=buffers, name="auto_schedule")
-    return Schedule(outputs, {"cores": cores, "tile": tile, "buffers": buffers})
+    return AutoSchedule(outputs, cores, tile, buffers)
 
 
 class Kernel:
     """Call it with an array for each input and then for each output. It fills the outputs, and returns the Run."""
 
-    def __init__(self, name: str, schedule: Schedule, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, name: str, schedule: AutoSchedule, tensors: Sequence[Tensor]) -> None:
         self.name, self.schedule, self.tensors = name, schedule, tuple(tensors)
         self._nodes = in_order(schedule.outputs)
         for node in (*self._nodes, *self.tensors):
@@ -61,7 +77,7 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<dsl kernel {self.name}{self.tensors}>"
 
-    def __call__(self, *arrays: Any) -> Run:
+    def __call__(self, *arrays: HostArray) -> Run:
         if len(arrays) != len(self.tensors):
             names = ", ".join(node.name for node in self.tensors)
             raise InputError(f"{self.name} takes {len(self.tensors)} arrays ({names}), but got {len(arrays)}")
@@ -81,13 +97,12 @@ class Kernel:
             raise InputError(f"{self.name} has nothing to compute: its outputs are empty")
         return launches[0] if len(launches) == 1 else Run.of_sequence(self.name, launches)
 
-    def _bind(self, node: Tensor, array: Any, sizes: dict[Var, int]) -> Expr:
+    def _bind(self, node: Tensor, array: HostArray, sizes: dict[Var, int]) -> Expr:
         """Check an array against its tensor, and learn the dynamic sizes from it."""
         with reported_at(node.line):
             found = tensor(array)
-            if storage_type(found.dtype) is not storage_type(node.dtype) or not _matches(
-                node.shape, found.shape, sizes
-            ):
+            same_type = storage_type(found.dtype) is storage_type(node.dtype)
+            if not same_type or not _matches(node.shape, found.shape, sizes):
                 known = "".join(
                     f", {size} = {sizes[size]}" for size in node.shape if size in sizes and size.name != "?"
                 )
@@ -106,8 +121,8 @@ class Kernel:
                     values[node] = node.compute(None if None in shape else shape, *(values[x] for x in node.args))
                 _matches(node.shape, values[node].shape, sizes)
 
-    def _store(self, results: list[Expr], arrays: list[Any]) -> None:
-        """The results of matmul, convolution and pooling are already in memory, and are only handed over."""
+    def _store(self, results: list[Expr], arrays: list[HostArray]) -> None:
+        """The results of matmul, convolution and pooling are already in memory, and are only copied on the host."""
         pending = []
         for node, result, array in zip(self.schedule.outputs, results, arrays):
             if not node.stored:
@@ -117,8 +132,8 @@ class Kernel:
                 hand_over(result, array)
         if pending:
             with reported_at(self.schedule.outputs[-1].line):
-                roots, out = zip(*pending)
-                evaluate(*roots, out=out, name=self.name, **self.schedule.options)
+                (roots, out), (_, cores, tile, buffers) = zip(*pending), self.schedule
+                evaluate(*roots, out=out, name=self.name, cores=cores, tile=tile, buffers=buffers)
 
 
 def _matches(declared: Shape, real: tuple[int, ...], sizes: dict[Var, int]) -> bool:
@@ -133,41 +148,45 @@ def _matches(declared: Shape, real: tuple[int, ...], sizes: dict[Var, int]) -> b
 
 
 @call
-def build(sch: Any, config_map: Mapping[str, Any] | None = None) -> Kernel:
+def build(sch: AutoSchedule | list[AutoSchedule], config_map: BuildConfig | None = None) -> Kernel:
     """`config_map` holds the kernel's "name" and its "tensor_list": the inputs, then the outputs.
 
     Without a list, the inputs are the placeholders in the order in which they were made.
     """
-    config = dict(config_map or {})
+    config = config_map or {}
     schedule = sch[0] if isinstance(sch, list) and len(sch) == 1 else sch
-    if not isinstance(schedule, Schedule):
+    if not isinstance(schedule, AutoSchedule):
         need_tensors("build", schedule)
         raise InputError("build takes the result of auto_schedule(outputs)")
     inputs = sorted((node for node in in_order(schedule.outputs) if node.compute is None), key=lambda x: x.serial)
-    tensors = config.get("tensor_list") or [*inputs, *schedule.outputs]
-    tensors = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], tuple | list) else tensors
-    need_tensors("build", *tensors)
+    listed = config.get("tensor_list") or [*inputs, *schedule.outputs]
+    tensors = need_tensors(
+        "build", *(listed[0] if len(listed) == 1 and isinstance(listed[0], tuple | list) else listed)
+    )
     kernel = Kernel(config.get("name", "dsl_kernel"), schedule, tensors)
     if (built := _BUILT.get()) is not None:
         built.append(kernel)
     return kernel
 
 
-def register_operator(op_type: str, pattern: Any = None) -> Callable[[Callable[..., Any]], Callable[..., Kernel]]:
+def register_operator(
+    op_type: str, pattern: object = None
+) -> Callable[[Callable[..., Kernel | None]], Callable[..., Kernel]]:
     """Mark the function that builds an operator. Calling it then returns the kernel that it built."""
 
-    def register(function: Callable[..., Any]) -> Callable[..., Kernel]:
+    def register(function: Callable[..., Kernel | None]) -> Callable[..., Kernel]:
         @functools.wraps(function)
-        def operator(*arguments: Any, **keywords: Any) -> Kernel:
+        def operator(*arguments: object, **keywords: object) -> Kernel:
             built: list[Kernel] = []
             token = _BUILT.set(built)
             try:
                 result = function(*arguments, **keywords)
             finally:
                 _BUILT.reset(token)
-            if not built and result is None:
+            kernel = built[-1] if built else result
+            if kernel is None:
                 raise InputError(f"the operator {op_type} built no kernel; end {function.__name__} with dsl.build")
-            return built[-1] if built else result
+            return kernel
 
         _BUILDERS[op_type] = operator
         return operator
@@ -175,26 +194,35 @@ def register_operator(op_type: str, pattern: Any = None) -> Callable[[Callable[.
     return register
 
 
-def register_op_compute(op_type: str, op_mode: str = "dynamic", support_fusion: bool = True) -> Callable[[Any], Any]:
+def register_op_compute(
+    op_type: str, op_mode: str = "dynamic", support_fusion: bool = True
+) -> Callable[[Compute], Compute]:
     """Mark the function that describes an operator on tensors, so that others can fuse it into theirs."""
 
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+    def register(function: Compute) -> Compute:
         _COMPUTES[op_type] = function
         return function
 
     return register
 
 
-def _look_up(registry: Mapping[str, Any], op_type: str) -> Any:
-    if op_type not in registry:
-        raise InputError(unknown_name("registered operator", op_type, registry))
-    return registry[op_type]
+def _look_up(functions: Mapping[str, Function], op_type: str) -> Function:
+    if op_type not in functions:
+        raise InputError(unknown_name("registered operator", op_type, functions))
+    return functions[op_type]
 
 
-get_operator, get_op_compute = (functools.partial(_look_up, registry) for registry in (_BUILDERS, _COMPUTES))
+def get_operator(op_type: str) -> Callable[..., Kernel]:
+    return _look_up(_BUILDERS, op_type)
 
 
-def classify(ins: Sequence[Mapping[str, Any]], mode: Any = None, extra_params: Any = None) -> list[Any]:
+def get_op_compute(op_type: str) -> Compute:
+    return _look_up(_COMPUTES, op_type)
+
+
+def classify(
+    ins: Sequence[TensorDescription], mode: object = None, extra_params: object = None
+) -> list[list[TensorDescription]]:
     """One class serves all shapes, since the tiling is chosen at each call."""
     return [list(ins)]
 
@@ -204,11 +232,11 @@ def compute() -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def variable_shape(inputs: Sequence[Mapping[str, Any]], op_mode: Any = None) -> list[Shape]:
+def variable_shape(inputs: Sequence[TensorDescription], op_mode: object = None) -> list[Shape]:
     """Return the shape of each input's description. A size of -1 is dynamic, within its entry of "range"."""
     return [
         tuple(
-            Var(bound=bound and tuple(bound)) if isinstance(size, Var) else size
+            Var(bound=(bound[0], bound[1]) if bound else None) if isinstance(size, Var) else size
             for size, bound in zip(shape_of(given["shape"]), given.get("range") or [None] * len(given["shape"]))
         )
         for given in inputs

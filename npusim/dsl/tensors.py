@@ -5,11 +5,12 @@ import itertools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
-from npusim.errors import InputError, KernelError, Line
+from npusim.errors import Finding, InputError, KernelError, Line
+from npusim.isa.dtypes import DataTypeLike
+from npusim.ops.vector import Expr
 from npusim.ops.vector.expression import dtype_name, storage_type, user_line, written_at
 from npusim.staging.source import Source
 
@@ -27,10 +28,11 @@ class Var:
 
 Size = int | Var
 Shape = tuple[Size, ...]
+ShapeSpec = Size | Sequence[Size | None] | None  # as users write it
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], "Tensor"]:
-    def apply(self: Any, other: Any) -> Any:
+def _operator(name: str, reflected: bool = False) -> Callable[["Tensor", "Tensor | float"], "Tensor"]:
+    def apply(self: "Tensor", other: "Tensor | float") -> "Tensor":
         from npusim.dsl import calls
 
         if isinstance(other, numbers.Real):
@@ -48,7 +50,7 @@ class Tensor:
     shape: Shape
     dtype: str
     args: tuple["Tensor", ...] = ()
-    compute: Callable[..., Any] | None = None
+    compute: Callable[..., Expr] | None = None
     stored: bool = False  # whether `compute` launches an operator, which leaves the result in memory
     line: Line = dataclasses.field(default_factory=user_line)
     serial: int = dataclasses.field(default_factory=itertools.count().__next__)
@@ -71,26 +73,28 @@ def var(name: str, bound: tuple[int, int | None] | None = None) -> Var:
     return Var(name, bound)
 
 
-def const(value: Any, dtype: Any = None) -> Any:
+def const(value: float, dtype: DataTypeLike | None = None) -> float:
     """A number, rounded to `dtype`."""
     return value if dtype is None else np.array(value).astype(storage_type(dtype_name(dtype)).numpy).item()
 
 
-def shape_to_list(shape: Any) -> list[Size]:
+def shape_to_list(shape: ShapeSpec) -> list[Size]:
     return list(shape_of(shape))
 
 
-def shape_of(sizes: Any) -> Shape:
+def shape_of(sizes: ShapeSpec) -> Shape:
     """-1 and None stand for dynamic sizes."""
-    given = sizes if isinstance(sizes, tuple | list) else [sizes]
+    given = sizes if isinstance(sizes, Sequence) else [sizes]
     if any(isinstance(size, int) and size == -2 for size in given):
         raise InputError("an unknown rank (-2) is not simulated; give the shape a -1 for each axis")
     if not all(size is None or isinstance(size, Var) or (hasattr(size, "__index__") and size >= -1) for size in given):
         raise InputError(f"a shape holds whole numbers, and -1 or dsl.var(...) for dynamic sizes; got {sizes!r}")
-    return tuple(size if isinstance(size, Var) else Var() if size in (None, -1) else int(size) for size in given)
+    return tuple(
+        size if isinstance(size, Var) else Var() if size is None or size == -1 else int(size) for size in given
+    )
 
 
-def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -> Tensor:
+def placeholder(shape: ShapeSpec, dtype: DataTypeLike = "float32", name: str = "placeholder") -> Tensor:
     """An input of the operator."""
     with reported_at(user_line()):
         return Tensor(name, shape_of(shape), dtype_name(dtype))
@@ -107,7 +111,9 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(sizes)
 
 
-def need_tensors(call: str, *operands: Any) -> None:
+def need_tensors(call: str, *operands: object) -> tuple[Tensor, ...]:
+    """Return the operands, once they are known to be tensors."""
+    tensors = []
     for operand in operands:
         if type(operand).__module__.startswith("npusim.tik"):
             raise InputError(f"{call} got a TIK {type(operand).__name__}; one operator cannot mix the DSL and TIK")
@@ -115,6 +121,12 @@ def need_tensors(call: str, *operands: Any) -> None:
             raise InputError(
                 f"{call} takes tensors made by dsl.placeholder and dsl calls, not {type(operand).__name__}"
             )
+        tensors.append(operand)
+    return tuple(tensors)
+
+
+class DslInputError(InputError):
+    """It already quotes a line, which the calls around it must not add to."""
 
 
 @contextmanager
@@ -123,16 +135,14 @@ def reported_at(line: Line) -> Iterator[None]:
     try:
         with written_at(line):
             yield
+    except DslInputError:
+        raise
     except InputError as error:
-        if hasattr(error, "line"):
-            raise
-        placed = InputError(f"{error}\n  {line}: {line.text}")
-        placed.line = line  # type: ignore[attr-defined]
-        raise placed from None
+        raise DslInputError(f"{error}\n  {line}: {line.text}") from None
     except KernelError as error:
         raise KernelError([_with_line(finding, line) for finding in error.findings]) from None
 
 
-def _with_line(finding: Any, line: Line) -> Any:
+def _with_line(finding: Finding, line: Line) -> Finding:
     from_user = any(not Source.is_library(known.file) for known in finding.lines)
     return finding if from_user else dataclasses.replace(finding, lines=(line, *finding.lines))

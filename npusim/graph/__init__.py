@@ -4,10 +4,10 @@ import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from npusim.errors import InputError
-from npusim.graph.config import architecture_of, read_config
+from npusim.graph.config import Architecture, architecture_of, read_config
 from npusim.graph.result import ModelRun
 from npusim.graph.serving import run_serving
 from npusim.graph.settings import ServingSettings, read_settings
@@ -15,12 +15,17 @@ from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.hardware.system import System, SystemLike, load_system, system_of
 from npusim.runtime.device import without_cycle_collection
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 __all__ = ["ModelRun", "model"]
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, object] | ModelProto"
 
 
 def model(
-    source: Any, /, chip: ChipLike | None = None, *, system: SystemLike | None = None,
-    hw: Mapping[str, Any] | None = None, check: bool = False, **settings: Any,
+    source: ModelLike, /, chip: ChipLike | None = None, *, system: SystemLike | None = None,
+    hw: Mapping[str, object] | None = None, check: bool = False, **settings: object,
 ) -> ModelRun:  # fmt: skip
     """Time an ONNX model or a Hugging Face configuration, given as a file, a ModelProto or a dict.
 
@@ -32,32 +37,45 @@ def model(
 
 @without_cycle_collection()  # every operator's run stays alive, and would be scanned again and again
 def run_model(
-    source: Any, chip: ChipLike | None, system: SystemLike | None, hw: Mapping[str, Any] | None, check: bool,
-    settings: Mapping[str, Any],
+    source: ModelLike, chip: ChipLike | None, system: SystemLike | None, hw: Mapping[str, object] | None, check: bool,
+    settings: Mapping[str, object],
 ) -> ModelRun:  # fmt: skip
     server = load_system(system, chip, hw) if system else system_of(chip or DEFAULT_CHIP, hw=hw)
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    path = path / "config.json" if path and path.is_dir() else path
-    if isinstance(source, Mapping) or (path and path.suffix.lower() == ".json"):
-        architecture = read_config(path) if path else architecture_of(dict(source))
-        if check:
-            raise InputError("--check needs an ONNX graph: a configuration has no weights to compute with")
-        chosen = read_settings(ServingSettings, settings, server.chip)
-        if system and chosen.tp > server.cards:
-            raise InputError(f"tp={chosen.tp} needs more cards than the {server.cards} of {server.name}")
-        name = path.stem if path and path.stem.lower() != "config" else architecture.model_type
-        return run_serving(name, architecture, _with_cards(server, chosen.tp), chosen)
-
-    if path and path.suffix.lower() != ".onnx":
+    if isinstance(source, Mapping):
+        architecture = architecture_of(dict(source))
+        return _run_language_model(architecture.model_type, architecture, server, bool(system), check, settings)
+    if not isinstance(source, str | os.PathLike):
+        return _run_onnx(source, server, check, settings)
+    path = Path(source, "config.json") if Path(source).is_dir() else Path(source)
+    if path.suffix.lower() == ".json":
+        architecture = read_config(path)
+        name = architecture.model_type if path.stem.lower() == "config" else path.stem
+        return _run_language_model(name, architecture, server, bool(system), check, settings)
+    if path.suffix.lower() != ".onnx":
         raise InputError(f"{path}: expected an ONNX model (.onnx), a Hugging Face config.json, or a folder with one")
+    return _run_onnx(path, server, check, settings)
+
+
+def _run_language_model(
+    name: str, architecture: Architecture, server: System, server_named: bool, check: bool, given: Mapping[str, object]
+) -> ModelRun:
+    if check:
+        raise InputError("--check needs an ONNX graph: a configuration has no weights to compute with")
+    settings = read_settings(ServingSettings, given, server.chip)
+    if server_named and settings.tp > server.cards:
+        raise InputError(f"tp={settings.tp} needs more cards than the {server.cards} of {server.name}")
+    return run_serving(name, architecture, _with_cards(server, settings.tp), settings)
+
+
+def _run_onnx(source: "Path | ModelProto", server: System, check: bool, given: Mapping[str, object]) -> ModelRun:
     if not importlib.util.find_spec("onnx"):
         raise InputError("reading ONNX models needs the onnx extra: pip install 'npusim[onnx]'")
     from npusim.graph.network import run_network
-    from npusim.graph.onnx_import import Source, read_model
+    from npusim.graph.onnx_import import OnnxModel, read_model
 
-    graph = Source(read_model(path, weights=check) if path else source)
-    name = path.stem if path else graph.model.graph.name
-    return run_network(name, graph, _with_cards(server, 1), settings, check)
+    onnx_model = OnnxModel(read_model(source, weights=check) if isinstance(source, Path) else source)
+    name = source.stem if isinstance(source, Path) else onnx_model.proto.graph.name
+    return run_network(name, onnx_model, _with_cards(server, 1), given, check)
 
 
 def _with_cards(server: System, cards: int) -> System:

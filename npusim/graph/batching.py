@@ -12,7 +12,7 @@ _TOKEN_RATIO, _REQUEST_RATIO, _KEY_RATIO = 2.0, 4.0, 1.5  # sizes within these r
 _TILE_ROWS = 128  # a product of up to so many rows mostly waits for its weights
 
 
-class Step(NamedTuple):
+class BatchStep(NamedTuple):
     tokens: int  # all that pass through the layers
     sampled: int  # requests that get a token
     decodes: int
@@ -22,13 +22,13 @@ class Step(NamedTuple):
     keys: int  # which end at this place of their prompt
 
 
-def plan_steps(batch: int, prompt: int, output: int, budget: int, room: int) -> tuple[list[Step], list[int]]:
+def plan_steps(batch: int, prompt: int, output: int, budget: int, room: int) -> tuple[list[BatchStep], list[int]]:
     """Return the steps, and how many requests get their first token in each.
 
     A step gives a token to each running request, and the rest of its budget of tokens to the prompts, in order.
     A request starts only while fewer than `room` hold a place in the KV cache.
     """
-    steps, firsts = list[Step](), []
+    steps, firsts = list[BatchStep](), []
     running: deque[tuple[int, int]] = deque()  # the step in which some requests get their last token, and how many
     waiting, done, decodes, context = batch, 0, 0, 0
     while waiting or running:
@@ -45,7 +45,7 @@ def plan_steps(batch: int, prompt: int, output: int, budget: int, room: int) -> 
         keys = max(queries, round(pairs / taken + queries / 2)) if taken else 0
         context += decodes
         steps.append(
-            Step(decodes + taken, decodes + started, decodes, context // max(decodes, 1), pieces, queries, keys)
+            BatchStep(decodes + taken, decodes + started, decodes, context // max(decodes, 1), pieces, queries, keys)
         )
         firsts.append(started)
         waiting, done, decodes, context = waiting - started, left, decodes + started, context + started * prompt
@@ -57,23 +57,23 @@ def plan_steps(batch: int, prompt: int, output: int, budget: int, room: int) -> 
     return steps, firsts
 
 
-def merge_alike(steps: Sequence[Step]) -> list[Step]:
+def merge_similar(steps: Sequence[BatchStep]) -> list[BatchStep]:
     """Give steps of about one size their mean size, so that they share their simulations and the total work stays."""
 
     def level(size: int, ratio: float) -> int:
         return math.ceil(math.log(size, ratio) - 1e-9) if size else -1
 
-    def means(field: str, key: Callable[[Step], Hashable]) -> list[int]:
+    def means(field: str, key: Callable[[BatchStep], Hashable]) -> list[int]:
         groups = defaultdict(list)
         for step in steps:
             groups[key(step)].append(getattr(step, field))
         mean = {name: _mean(sizes) for name, sizes in groups.items()}
         return [mean[key(step)] for step in steps]
 
-    def decoding(step: Step) -> Hashable:
+    def decoding(step: BatchStep) -> Hashable:
         return level(step.decodes, _REQUEST_RATIO), level(step.context, _KEY_RATIO)
 
-    def prefilling(step: Step) -> Hashable:
+    def prefilling(step: BatchStep) -> Hashable:
         return level(step.prompts, _TOKEN_RATIO), level(step.queries, _TOKEN_RATIO), level(step.keys, _KEY_RATIO)
 
     columns = [
@@ -82,7 +82,7 @@ def merge_alike(steps: Sequence[Step]) -> list[Step]:
         *(means(field, decoding) for field in ("decodes", "context")),
         *(means(field, prefilling) for field in ("prompts", "queries", "keys")),
     ]
-    return [Step(*sizes) for sizes in zip(*columns)]
+    return [BatchStep(*sizes) for sizes in zip(*columns)]
 
 
 def _mean(sizes: Sequence[int]) -> int:

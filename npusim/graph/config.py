@@ -1,10 +1,11 @@
 """Reads the architecture of a Llama or Qwen model from a Hugging Face config.json."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 from npusim.errors import InputError
 from npusim.files import reading_json
@@ -39,7 +40,7 @@ class Architecture(BaseModel):
     moe_intermediate_size: CountOrZero = 0
     shared_expert_intermediate_size: CountOrZero = 0
     max_position_embeddings: int | None = None
-    quantization_config: Any = None
+    quantization_config: object = None
 
     @property
     def key_heads(self) -> int:
@@ -55,16 +56,11 @@ def read_config(path: Path) -> Architecture:
         return architecture_of(tree)
 
 
-def architecture_of(config: Any) -> Architecture:
+def architecture_of(config: object) -> Architecture:
     if not isinstance(config, dict):
         raise InputError("expected an object with keys such as 'model_type' and 'hidden_size'")
     values = {key: value for key, value in config.items() if value is not None}
-    named = str(values.get("architectures", "")).lower().replace("moe", "_moe")
-    guessed = max((family for family in FAMILIES if f"'{family}forcausallm'" in named), default="")
-    family = values["model_type"] = str(values.get("model_type", guessed)).strip().lower()
-    if family not in FAMILIES:
-        found = f"the model_type is '{family}'" if family else "the key 'model_type' is missing"
-        raise InputError(f"{found}; npusim reads {', '.join(FAMILIES)}. Export other models to ONNX")
+    values["model_type"] = _family(values)
     try:
         model = Architecture.model_validate(values)
     except pydantic.ValidationError as error:
@@ -74,20 +70,34 @@ def architecture_of(config: Any) -> Architecture:
         raise InputError(
             f"the key '{key}' is missing" if missing else f"{key} is {problem['input']!r}: {message}"
         ) from None
+    _check_sizes(model)
+    return model
+
+
+def _family(values: Mapping[str, object]) -> str:
+    named = str(values.get("architectures", "")).lower().replace("moe", "_moe")
+    guessed = max((family for family in FAMILIES if f"'{family}forcausallm'" in named), default="")
+    family = str(values.get("model_type", guessed)).strip().lower()
+    if family not in FAMILIES:
+        found = f"the model_type is '{family}'" if family else "the key 'model_type' is missing"
+        raise InputError(f"{found}; npusim reads {', '.join(FAMILIES)}. Export other models to ONNX")
+    return family
+
+
+def _check_sizes(model: Architecture) -> None:
     if model.num_attention_heads % model.key_heads:
         raise InputError(f"num_key_value_heads, {model.key_heads}, must divide the {model.num_attention_heads} heads")
     if not model.head_dim and model.hidden_size % model.num_attention_heads:
         raise InputError(f"without head_dim, the {model.num_attention_heads} heads must divide hidden_size")
     routed = 0 < model.num_experts_per_tok <= model.num_experts and model.moe_intermediate_size
-    if (model.num_experts or "moe" in family) and not routed:
+    if (model.num_experts or "moe" in model.model_type) and not routed:
         raise InputError(
             "a mixture of experts needs num_experts, moe_intermediate_size and a num_experts_per_tok up to num_experts"
         )
-    return model
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
+def _without_repeats(pairs: list[tuple[str, JsonValue]]) -> dict[str, JsonValue]:
+    entries: dict[str, JsonValue] = {}
     for key, value in pairs:
         if key in entries or (key.strip().lower() in entries and key.strip().lower() in Architecture.model_fields):
             raise InputError(f"the key '{key}' is given twice")

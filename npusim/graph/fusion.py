@@ -1,13 +1,13 @@
 """Passes that join operators, so that a result goes on to the next without a trip through memory."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from npusim.graph.ir import Call, Graph, Node, Slot, Tensor, derive, numbered, vector_node
+from npusim.graph.ir import Graph, Node, Tensor, ValueRef, derive, numbered, vector_node
 from npusim.ops.matmul import fractal
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 
@@ -16,37 +16,56 @@ _MAX_INPUTS, _MAX_CALLS = 8, 32  # of a fused kernel: each needs room in UB
 
 def recognise_activations(graph: Graph) -> None:
     """Exporters spell GELU out with Erf, and SiLU with Sigmoid. Put them together again."""
-    writers = graph.writers()
+    patterns = _Patterns(graph)
+    for place, node in enumerate(graph.nodes):
+        if x := patterns.silu_input(node.output):
+            graph.nodes[place] = vector_node(node.name, "Silu", "silu", [x], node.outputs)
+        elif x := patterns.gelu_input(node.output):
+            graph.nodes[place] = vector_node(node.name, "Gelu", "gelu", [x], node.outputs, approximate="none")
+    graph.prune()
 
-    def arguments(value: Any, function: str) -> list[Any]:
-        node = writers.get(value)
-        return node.arguments if node and node.call and node.call.function == function else []
 
-    def factors(value: Any, depth: int = 2) -> list[Any]:
-        pair = arguments(value, "mul") if depth else []
-        return [factor for part in pair for factor in factors(part, depth - 1)] or [value]
+class _Patterns:
+    """Looks back from a tensor at the calls that made it."""
 
-    def is_product(parts: list[Any], x: Tensor, number: float) -> bool:
-        others = [part for part in parts if part is not x]
-        return len(parts) == 2 == len(others) + 1 and isinstance(others[0], float) and abs(others[0] - number) < 1e-3
+    def __init__(self, graph: Graph) -> None:
+        self._writers = graph.writers()
 
-    def gelu_of(parts: list[Any]) -> Tensor | None:
-        for gate in parts:
-            terms, rest = arguments(gate, "add"), [part for part in parts if part is not gate]
-            for scaled in (inner for term in terms if 1 in terms for inner in arguments(term, "erf")):
-                for x in (part for part in rest if isinstance(part, Tensor)):
-                    if is_product(rest, x, 0.5) and is_product(factors(scaled, 1), x, math.sqrt(0.5)):
-                        return x
+    def silu_input(self, y: Tensor) -> Tensor | None:
+        """Return x, if y is x * sigmoid(x)."""
+        for x, gate in itertools.permutations(self._arguments(y, "mul"), 2):
+            if isinstance(x, Tensor) and self._arguments(gate, "sigmoid") == [x]:
+                return x
         return None
 
-    for place, node in enumerate(graph.nodes):
-        if pair := arguments(node.output, "mul"):
-            gated = [x for x, gate in (pair, pair[::-1]) if arguments(gate, "sigmoid") == [x]]
-            if gated:
-                graph.nodes[place] = vector_node(node.name, "Silu", "silu", gated[:1], node.outputs)
-            elif x := gelu_of(factors(node.output)):
-                graph.nodes[place] = vector_node(node.name, "Gelu", "gelu", [x], node.outputs, approximate="none")
-    graph.prune()
+    def gelu_input(self, y: Tensor) -> Tensor | None:
+        """Return x, if y is x * 0.5 * (1 + erf(x * sqrt(0.5))) in any order."""
+        factors = self._factors(y, depth=2)
+        for gate in factors:
+            terms, rest = self._arguments(gate, "add"), [factor for factor in factors if factor is not gate]
+            x = _tensor_times(rest, 0.5)
+            if x is None or 1 not in terms:
+                continue
+            for scaled in (inner for term in terms for inner in self._arguments(term, "erf")):
+                if _tensor_times(self._factors(scaled, depth=1), math.sqrt(0.5)) is x:
+                    return x
+        return None
+
+    def _arguments(self, value: Tensor | float, function: str) -> list[Tensor | float]:
+        node = self._writers.get(value) if isinstance(value, Tensor) else None
+        return node.arguments if node and node.call and node.call.function == function else []
+
+    def _factors(self, value: Tensor | float, depth: int) -> list[Tensor | float]:
+        pair = self._arguments(value, "mul") if depth else []
+        return [factor for part in pair for factor in self._factors(part, depth - 1)] or [value]
+
+
+def _tensor_times(factors: list[Tensor | float], number: float) -> Tensor | None:
+    """Return the tensor, if the factors are one tensor and about this number."""
+    for x, other in itertools.permutations(factors) if len(factors) == 2 else ():
+        if isinstance(x, Tensor) and isinstance(other, float) and abs(other - number) < 1e-3:
+            return x
+    return None
 
 
 def use_half_maths(graph: Graph) -> None:
@@ -67,7 +86,7 @@ def fuse_matmuls(graph: Graph) -> None:
     _fuse_epilogues(graph, "fractal_matmul", _into_matmul)
 
 
-def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Any]], bool]) -> None:
+def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Tensor | float]], bool]) -> None:
     """A fused node runs where its last part did, by when any residual is there."""
     readers = graph.readers()
     places = {node: place for place, node in enumerate(graph.nodes)}
@@ -81,11 +100,11 @@ def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Any
             leads = after.arguments[0] is node.output or call.function in ("add", "mul")
             if not leads or len(others) + 1 != len(call.arguments) or not absorb(node, call.function, others):
                 break
-            node.outputs, node.kinds, places[node] = after.outputs, node.kinds + after.kinds, places.pop(after)
+            node.outputs, node.op_types, places[node] = after.outputs, node.op_types + after.op_types, places.pop(after)
     graph.nodes = sorted(places, key=places.__getitem__)
 
 
-def _per_channel(node: Node, x: Any, axis: int) -> Tensor | None:
+def _per_channel(node: Node, x: Tensor | float, axis: int) -> Tensor | None:
     """Return `x` as a vector, if it is a constant that varies only along this axis of the result."""
     shape = node.output.shape
     if not isinstance(x, Tensor):
@@ -101,22 +120,24 @@ def _add_bias(node: Node, shift: Tensor) -> None:
     node.inputs["bias"] = derive(bias.name, bias.shape, bias.dtype, operator.add, bias, shift) if bias else shift
 
 
-def _take_residual(node: Node, function: str, others: list[Any]) -> bool:
-    fits = function == "add" and isinstance(others[0], Tensor) and others[0].shape == node.output.shape
-    if not fits or "residual" in node.inputs:
+def _take_residual(node: Node, function: str, others: list[Tensor | float]) -> bool:
+    residual = others[0] if function == "add" else None
+    if not isinstance(residual, Tensor) or residual.shape != node.output.shape or "residual" in node.inputs:
         return False
-    node.inputs["residual"] = others[0]
+    node.inputs["residual"] = residual
     return True
 
 
-def _into_conv(node: Node, function: str, others: list[Any]) -> bool:
+def _into_conv(node: Node, function: str, others: list[Tensor | float]) -> bool:
     if "activation" in node.attributes:
         return False
     if function in ("relu", "leaky_relu"):
-        node.attributes |= {"activation": function} | dict(zip(["negative_slope"], others))
+        node.attributes["activation"] = function
+        if others and not isinstance(others[0], Tensor):
+            node.attributes["negative_slope"] = others[0]
         return True
-    vectors: list[Any] = [_per_channel(node, x, 1) for x in others]
-    if function not in ("add", "mul", "affine") or not all(vectors) or "residual" in node.inputs:
+    vectors = [vector for x in others if (vector := _per_channel(node, x, 1))]
+    if function not in ("add", "mul", "affine") or len(vectors) < len(others) or "residual" in node.inputs:
         return _take_residual(node, function, others)
     for role in node.inputs.keys() & ({"w", "bias"} if function != "add" else ()):
         x = node.inputs[role]
@@ -126,7 +147,7 @@ def _into_conv(node: Node, function: str, others: list[Any]) -> bool:
     return True
 
 
-def _into_matmul(node: Node, function: str, others: list[Any]) -> bool:
+def _into_matmul(node: Node, function: str, others: list[Tensor | float]) -> bool:
     bare = "activation" not in node.attributes and "residual" not in node.inputs
     general = node.op == "matmul"
     if bare and function in (ACTIVATIONS if general else fractal.ACTIVATIONS) and not others:
@@ -169,9 +190,10 @@ def _outer(members: list[Node]) -> list[Tensor]:
 
 def _joined(members: list[Node]) -> Node:
     inputs = _outer(members)
-    slots = {tensor: Slot(number) for number, tensor in enumerate(inputs + [member.output for member in members])}
-    calls: list[Call] = [
-        member.calls[0]._replace(arguments=tuple(slots.get(x, x) for x in member.arguments)) for member in members
-    ]
-    kinds = [kind for member in members for kind in member.kinds]
-    return Node("vector", members[0].name, kinds, numbered(inputs), members[-1].outputs, calls=tuple(calls))
+    values = inputs + [member.output for member in members]
+    calls = []
+    for member in members:
+        arguments = tuple(ValueRef(values.index(x)) if isinstance(x, Tensor) else x for x in member.arguments)
+        calls.append(member.calls[0]._replace(arguments=arguments))
+    op_types = [op_type for member in members for op_type in member.op_types]
+    return Node("vector", members[0].name, op_types, numbered(inputs), members[-1].outputs, calls=tuple(calls))

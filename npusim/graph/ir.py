@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from npusim.ops.conv import Filter
 from npusim.ops.matmul.operands import Nz
@@ -14,6 +15,7 @@ from npusim.ops.vector.expression import storage_type
 from npusim.runtime.arrays import HostArray
 
 Shape = tuple[int, ...]
+Attribute = float | str | tuple[float, ...] | None
 
 
 class PackedMatrix(NamedTuple):
@@ -62,25 +64,25 @@ class Tensor:
         return int(storage_type(self.dtype).bytes(math.prod(self.stored_shape)))
 
 
-def derive(name: str, shape: Shape, dtype: str, function: Callable[..., Any], *sources: Tensor) -> Tensor:
+def derive(name: str, shape: Shape, dtype: str, function: Callable[..., ArrayLike], *sources: Tensor) -> Tensor:
     """Return a constant that the compiler works out from others. It has a value if they all have."""
     values = [source.value for source in sources]
     known = all(value is not None for value in values)
     return Tensor(name, shape, dtype, True, np.asarray(function(*values)).reshape(shape) if known else None)
 
 
-class Slot(NamedTuple):
+class ValueRef(NamedTuple):
     """A value inside a vector operator: its inputs are counted first, and then the results of its calls."""
 
     number: int
 
 
-class Call(NamedTuple):
-    """One function of a vector operator. Arguments are slots or numbers."""
+class VectorCall(NamedTuple):
+    """One function of a vector operator."""
 
     function: str
-    arguments: tuple[Any, ...]
-    keywords: tuple[tuple[str, Any], ...]
+    arguments: tuple[ValueRef | float, ...]
+    keywords: tuple[tuple[str, Attribute], ...]
     dtype: str
 
 
@@ -93,27 +95,34 @@ class Node:
 
     op: str
     name: str
-    kinds: list[str]  # the model's own operators that went into it
+    op_types: list[str]  # the model's own operators that went into it
     inputs: dict[str, Tensor]
     outputs: list[Tensor]
-    attributes: dict[str, Any] = field(default_factory=dict)
-    calls: tuple[Call, ...] = ()
-    lane: int = 0  # its micro-batch; lanes do not wait for each other's collectives
+    attributes: dict[str, Attribute] = field(default_factory=dict)
+    calls: tuple[VectorCall, ...] = ()
+    micro_batch: int = 0  # these do not wait for each other's collectives
 
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
 
     @property
-    def call(self) -> Call | None:
+    def groups(self) -> int:
+        """Those of a convolution."""
+        groups = self.attributes["groups"]
+        assert isinstance(groups, int)
+        return groups
+
+    @property
+    def call(self) -> VectorCall | None:
         """The function of a vector operator that has just one."""
         return self.calls[0] if len(self.calls) == 1 else None
 
     @property
-    def arguments(self) -> list[Any]:
+    def arguments(self) -> list[Tensor | float]:
         """The tensors and numbers that `call` takes."""
         inputs = list(self.inputs.values())
-        return [inputs[x.number] if isinstance(x, Slot) else x for x in self.calls[0].arguments]
+        return [inputs[x.number] if isinstance(x, ValueRef) else x for x in self.calls[0].arguments]
 
 
 def numbered(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
@@ -122,12 +131,13 @@ def numbered(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
 
 
 def vector_node(
-    name: str, kind: str, function: str, arguments: Sequence[Any], outputs: Sequence[Tensor], /, **keywords: Any
-) -> Node:
+    name: str, op_type: str, function: str, arguments: Sequence[Tensor | float], outputs: Sequence[Tensor], /,
+    **keywords: Attribute,
+) -> Node:  # fmt: skip
     inputs = list(dict.fromkeys(x for x in arguments if isinstance(x, Tensor)))
-    slots = tuple(Slot(inputs.index(x)) if isinstance(x, Tensor) else x for x in arguments)
-    call = Call(function, slots, tuple(keywords.items()), outputs[0].dtype)
-    return Node("vector", name, [kind], numbered(inputs), list(outputs), calls=(call,))
+    references = tuple(ValueRef(inputs.index(x)) if isinstance(x, Tensor) else x for x in arguments)
+    call = VectorCall(function, references, tuple(keywords.items()), outputs[0].dtype)
+    return Node("vector", name, [op_type], numbered(inputs), list(outputs), calls=(call,))
 
 
 @dataclass
@@ -137,6 +147,10 @@ class Graph:
     nodes: list[Node]
     inputs: list[Tensor]
     outputs: list[Tensor]
+
+    @property
+    def batch(self) -> int:
+        return next((x.shape[0] for x in self.inputs if x.shape), 1)
 
     def readers(self) -> defaultdict[Tensor, list[Node | None]]:
         """None stands for the host, which reads the outputs."""

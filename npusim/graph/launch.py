@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from npusim.errors import InputError
-from npusim.graph.ir import Node, Slot
+from npusim.graph.ir import Node, ValueRef
 from npusim.ops import vector
 from npusim.ops.matmul.operands import Nz
 from npusim.ops.registry import OPERATORS, expression_of
@@ -47,13 +47,13 @@ def _call(function: Callable[..., Returned], node: Node, arrays: Mapping[str, Ho
 def _evaluate(node: Node, arrays: Mapping[str, HostArray]) -> HostArray | tuple[HostArray, ...]:
     """Compute a vector node's calls as one expression. Only the last one can have further outputs."""
     calls = node.calls
-    slots = [vector.tensor(arrays[role], "bool" if x.dtype == "bool" else None) for role, x in node.inputs.items()]
+    values = [vector.tensor(arrays[role], "bool" if x.dtype == "bool" else None) for role, x in node.inputs.items()]
     for call in calls:
-        arguments = [slots[x.number] if isinstance(x, Slot) else x for x in call.arguments]
+        arguments = [values[x.number] if isinstance(x, ValueRef) else x for x in call.arguments]
         results = as_tuple(expression_of(call.function)(*arguments, **dict(call.keywords)))
-        slots.append(results[0].astype(call.dtype))
+        values.append(results[0].astype(call.dtype))
     name = calls[0].function if len(calls) == 1 else "fused"
-    return vector.evaluate(slots[-1], *results[1 : len(node.outputs)], name=name)
+    return vector.evaluate(values[-1], *results[1 : len(node.outputs)], name=name)
 
 
 @contextmanager
@@ -61,4 +61,4 @@ def _naming(node: Node) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"the operator '{node.name}' ({'+'.join(node.kinds)}): {error}") from None
+        raise InputError(f"the operator '{node.name}' ({'+'.join(node.op_types)}): {error}") from None

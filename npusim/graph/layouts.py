@@ -72,40 +72,48 @@ def _blocked_nodes(graph: Graph) -> set[Node]:
     return blocked
 
 
+class _Forms:
+    """Gives each tensor in the layout that a node needs, and appends the conversions to `nodes`."""
+
+    def __init__(self, graph: Graph, blocked_inputs: bool) -> None:
+        self.nodes: list[Node] = []
+        self._graph, self._blocked_inputs = graph, blocked_inputs
+        self._known: dict[tuple[Tensor, int], Tensor] = {}
+
+    def with_c0(self, x: Tensor, c0: int, channels: int = 0) -> Tensor:
+        """A C0 of 0 is the plain layout. A constant is broadcast to `channels`."""
+        if x.c0 == c0 or (x, c0) in self._known:
+            return self._known.get((x, c0), x)
+        if x.constant:
+            return _blocked_constant(x, c0, channels)
+        source = self.with_c0(x, 0) if x.c0 and c0 else x
+        y = self._known[x, c0] = dataclasses.replace(x, c0=c0)
+        if self._blocked_inputs and x in self._graph.inputs:
+            self._graph.inputs.append(y)
+        elif x.shape[2:] == (1, 1) and y.size_bytes == source.size_bytes:
+            self.nodes.append(Node("view", x.name, ["TransData"], {"x": source}, [y]))
+        else:
+            self.nodes.append(_conversion(source, y))
+        return y
+
+
 def assign_layouts(graph: Graph, keep_blocks: bool, small_channel: bool, blocked_inputs: bool) -> None:
     """Without `keep_blocks`, each operator that needs blocks converts its operands and its result."""
     blocked = _blocked_nodes(graph) if keep_blocks else {node for node in graph.nodes if node.op in _NEED_BLOCKS}
-    nodes: list[Node] = []
-    forms: dict[tuple[Tensor, int], Tensor] = {}
-
-    def in_form(x: Tensor, c0: int, channels: int = 0) -> Tensor:
-        if x.c0 == c0 or (x, c0) in forms:
-            return forms.get((x, c0), x)
-        if x.constant:
-            return _blocked_constant(x, c0, channels)
-        source = in_form(x, 0) if x.c0 and c0 else x
-        y = forms[x, c0] = dataclasses.replace(x, c0=c0)
-        if blocked_inputs and x in graph.inputs:
-            graph.inputs.append(y)
-        elif x.shape[2:] == (1, 1) and y.size_bytes == source.size_bytes:
-            nodes.append(Node("view", x.name, ["TransData"], {"x": source}, [y]))
-        else:
-            nodes.append(_conversion(source, y))
-        return y
-
+    forms = _Forms(graph, blocked_inputs)
     for node in graph.nodes:
         for role, x in node.inputs.items():
             if node.op == "conv2d" and role not in ("x", "residual"):
                 continue
             c0 = SMALL_C0 if small_channel and role == "x" and _has_small_channels(node) else 0
             channels = node.output.shape[1] if node in blocked and node.op != "concat" else 0
-            source = x if keep_blocks else in_form(x, 0)
-            node.inputs[role] = in_form(source, (c0 or _c0(x)) if node in blocked else 0, channels)
+            source = x if keep_blocks else forms.with_c0(x, 0)
+            node.inputs[role] = forms.with_c0(source, (c0 or _c0(x)) if node in blocked else 0, channels)
         if node in blocked:
             node.output.c0 = _c0(node.output)
-        nodes.append(node)
-    graph.outputs = [in_form(x, 0) for x in graph.outputs]
-    graph.nodes = nodes
+        forms.nodes.append(node)
+    graph.outputs = [forms.with_c0(x, 0) for x in graph.outputs]
+    graph.nodes = forms.nodes
 
 
 def _conversion(x: Tensor, y: Tensor) -> Node:
@@ -120,7 +128,7 @@ def _conversion(x: Tensor, y: Tensor) -> Node:
 
 def _has_small_channels(node: Node) -> bool:
     x = node.inputs["x"]
-    if node.op != "conv2d" or x.c0 or node.attributes["groups"] > 1 or DataType(x.dtype).bits != 16:
+    if node.op != "conv2d" or x.c0 or node.groups > 1 or DataType(x.dtype).bits != 16:
         return False
     return x.shape[1] <= SMALL_C0 and x.shape[3] % 4 == 0 and node.output.shape[3] <= _MAX_SMALL_CHANNEL_WIDTH
 
@@ -153,9 +161,11 @@ def assign_fractals(graph: Graph) -> None:
             a = node.inputs["a"]
             if a not in in_nz:
                 matrix = dataclasses.replace(a, shape=(a.size // a.shape[-1], a.shape[-1]))
-                in_nz[a], formats = dataclasses.replace(a), {"src": "ND", "dst": "NZ"}
+                in_nz[a] = dataclasses.replace(a)
                 nodes.append(Node("view", a.name, ["TransData"], {"x": a}, [matrix]))
-                nodes.append(Node("trans_data", a.name, ["TransData"], {"x": matrix}, [in_nz[a]], formats))
+                nodes.append(
+                    Node("trans_data", a.name, ["TransData"], {"x": matrix}, [in_nz[a]], {"src": "ND", "dst": "NZ"})
+                )
             node.inputs["a"] = in_nz[a]
             if all(reader and reader.op == node.op for reader in readers[node.output]):
                 node.attributes["out_nz"], in_nz[node.output] = True, node.output
@@ -169,7 +179,7 @@ def pack_weights(graph: Graph) -> None:
     for node in graph.nodes:
         if node.op == "conv2d":
             small_channel = node.inputs["x"].c0 == SMALL_C0
-            node.inputs["w"] = _packed_filter(node.inputs["w"], node.attributes["groups"], small_channel)
+            node.inputs["w"] = _packed_filter(node.inputs["w"], node.groups, small_channel)
         elif node.op in ("matmul", "fractal_matmul") and node.inputs["b"].constant:
             b = node.inputs["b"]
             if b not in packed:

@@ -2,9 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -14,7 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from npusim.errors import InputError
 from npusim.graph.ir import Graph, Node, Shape, Tensor
-from npusim.graph.onnx_operators import Lacking, Operator, find_converter
+from npusim.graph.onnx_node import OnnxAttribute, OnnxNode, UnsupportedVariant
+from npusim.graph.onnx_operators import Converter, find_converter
 
 MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights in other files
 MAX_NODES = 100_000
@@ -40,7 +40,7 @@ def read_model(path: Path, weights: bool) -> onnx.ModelProto:
     return model
 
 
-class Source:
+class OnnxModel:
     """An ONNX model, from which graphs of any batch are made."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -48,8 +48,8 @@ class Source:
             raise InputError(
                 f"a model is a file, an onnx.ModelProto or a configuration's dict, not {type(model).__name__}"
             )
-        self.model = onnx.inliner.inline_local_functions(model) if model.functions else model
-        graph = self.model.graph
+        self.proto = onnx.inliner.inline_local_functions(model) if model.functions else model
+        graph = self.proto.graph
         if len(graph.node) > MAX_NODES:
             raise InputError(f"the graph has {len(graph.node):,} operators, more than the limit of {MAX_NODES:,}")
         self.opset = max((entry.version for entry in model.opset_import if entry.domain in _OWN_DOMAINS), default=1)
@@ -57,7 +57,7 @@ class Source:
         self.inputs = [value for value in graph.input if value.name not in weights]
         self.symbols = tuple(dict.fromkeys(d.dim_param for x in self.inputs for d in _dims(x) if d.dim_param))
 
-    def input_shapes(self, given: Mapping[str, Any], batch: int | None) -> dict[str, Shape]:
+    def input_shapes(self, given: Mapping[str, object], batch: int | None) -> dict[str, Shape]:
         """`given` has sizes by their symbols, and whole shapes by the inputs' names. A first axis is the batch."""
         shapes, open_sizes = {}, []
         for value in self.inputs:
@@ -91,60 +91,66 @@ class Source:
 
     def graph(self, shapes: Mapping[str, Shape], batch: int | None, float_type: str, weights: bool = False) -> Graph:
         rebatched = self.rebatched(shapes, batch)
-        walk = _Walk(self, shapes, float_type, weights and rebatched == shapes)
-        return (walk if rebatched == shapes else _Walk(self, rebatched, float_type, weights, walk)).graph
+        exported = _Importer(self, float_type, weights and rebatched == shapes)
+        graph = exported.run(shapes)
+        return graph if rebatched == shapes else _Importer(self, float_type, weights, exported).run(rebatched)
 
 
-def _dims(value: onnx.ValueInfoProto) -> Any:
+def _dims(value: onnx.ValueInfoProto) -> Sequence[onnx.TensorShapeProto.Dimension]:
     return value.type.tensor_type.shape.dim
 
 
-def _sizes(name: str, given: Any) -> Shape:
+def _sizes(name: str, given: object) -> Shape:
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(size, int | np.integer) and not isinstance(size, bool) and size > 0 for size in sizes):
         raise InputError(f"{name}={'x'.join(map(str, sizes))}: sizes must be whole numbers, from 1 up")
     return tuple(map(int, sizes))
 
 
-def _kind(node: onnx.NodeProto) -> str:
+def _op_type(node: onnx.NodeProto) -> str:
     return str(node.op_type if node.domain in _OWN_DOMAINS else f"{node.domain}.{node.op_type}")
 
 
-class _Walk:
+class _Importer:
     """One pass over the nodes. `exported` is the pass at the batch that the graph's constants were written for."""
 
-    def __init__(
-        self, source: Source, shapes: Mapping[str, Shape], float_type: str, weights: bool,
-        exported: "_Walk | None" = None,
-    ) -> None:  # fmt: skip
+    def __init__(self, source: OnnxModel, float_type: str, weights: bool, exported: "_Importer | None" = None) -> None:
         self.source, self.float_type, self.weights, self.exported = source, float_type, weights, exported
         self.tensors: dict[str, Tensor] = {}
         self.element_types: dict[str, int] = {}
         self.nodes: list[Node] = []
-        self.lacking: Counter[str] = Counter()
-        graph = source.model.graph
+        self.unsupported: Counter[str] = Counter()
+        graph = source.proto.graph
         self._needed = {*(x for node in graph.node for x in node.input if x), *(value.name for value in graph.output)}
-        inputs = [self._declare(x.name, x.type.tensor_type.elem_type, shapes[x.name]) for x in source.inputs]
-        for initializer in graph.initializer:
+
+    def run(self, shapes: Mapping[str, Shape]) -> Graph:
+        proto = self.source.proto.graph
+        inputs = [self._declare(x.name, x.type.tensor_type.elem_type, shapes[x.name]) for x in self.source.inputs]
+        for initializer in proto.initializer:
             self._store(initializer.name, initializer)
-        varying = {tensor.name for tensor in inputs}
-        for node in graph.node:
-            has_body = any(attribute.HasField("g") for attribute in node.attribute)
-            varies = has_body or (_kind(node) not in ("Shape", "Size") and not varying.isdisjoint(node.input))
-            varying.update(node.output if varies else ())
-            if node.domain not in _OWN_DOMAINS or (varies and not find_converter(node.op_type)):
-                self.lacking[_kind(node)] += 1
-            elif all(name in self.tensors for name in node.input if name):
-                self._visit(node, varies)
-            elif not self.lacking:
-                raise InputError(f"the operator '{node.name or node.op_type}' reads a tensor that nothing has written")
-        if self.lacking:
-            listed = ", ".join(f"{kind} ({count})" for kind, count in sorted(self.lacking.items()))
+        self._visit_all(proto.node, {tensor.name for tensor in inputs})
+        if self.unsupported:
+            listed = ", ".join(f"{op_type} ({count})" for op_type, count in sorted(self.unsupported.items()))
             raise InputError(f"the graph has operators that npusim lacks: {listed}")
-        for name in (value.name for value in graph.output if value.name not in self.tensors):
+        for name in (value.name for value in proto.output if value.name not in self.tensors):
             raise InputError(f"no operator writes the output '{name}'")
-        self.graph = Graph(self.nodes, inputs, [self.tensors[value.name] for value in graph.output])
-        self.graph.prune()
+        graph = Graph(self.nodes, inputs, [self.tensors[value.name] for value in proto.output])
+        graph.prune()
+        return graph
+
+    def _visit_all(self, nodes: Sequence[onnx.NodeProto], varying: set[str]) -> None:
+        """`varying` names the tensors that depend on the inputs' values. All others are folded."""
+        for node in nodes:
+            has_body = any(attribute.HasField("g") for attribute in node.attribute)
+            varies = has_body or (_op_type(node) not in ("Shape", "Size") and not varying.isdisjoint(node.input))
+            varying.update(node.output if varies else ())
+            convert = find_converter(node.op_type) if varies else None
+            if node.domain not in _OWN_DOMAINS or (varies and not convert):
+                self.unsupported[_op_type(node)] += 1
+            elif all(name in self.tensors for name in node.input if name):
+                self._visit(node, convert)
+            elif not self.unsupported:
+                raise InputError(f"the operator '{node.name or node.op_type}' reads a tensor that nothing has written")
 
     def _declare(self, name: str, element_type: int, shape: Shape, constant: bool = False) -> Tensor:
         if element_type == TensorProto.STRING or element_type not in helper.get_all_tensor_dtypes():
@@ -168,30 +174,28 @@ class _Walk:
             except ValueError:
                 raise InputError(f"the values of '{name}' do not fill its shape, {tensor.shape}") from None
 
-    def _visit(self, node: onnx.NodeProto, varies: bool) -> None:
+    def _visit(self, node: onnx.NodeProto, convert: Converter | None) -> None:
+        """Without a converter, the node is a constant."""
         name = node.name or node.output[0]
         attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         inputs = [self.tensors[x] if x else None for x in node.input]
         if node.op_type == "Constant" and "value" in attributes:
             return self._store(node.output[0], attributes["value"])
-        if self.exported and varies:
+        if self.exported and convert:
             inputs = self._for_new_batch(node, inputs, attributes)
         try:
-            outputs = self._infer(node, inputs, not varies)
-            if varies and not outputs[0].size:
-                raise Lacking("with an empty result")
-            if varies:
+            outputs = self._infer(node, inputs, not convert)
+            if convert:
+                if not outputs[0].size:
+                    raise UnsupportedVariant("with an empty result")
                 # Only Split gives more than one result. Others' are indices, masks and statistics for training.
                 if node.op_type != "Split" and not self._needed.isdisjoint(node.output[1:]):
-                    raise Lacking("with its further outputs")
-                operator = Operator(name, node.op_type, self.source.opset, inputs, outputs, attributes, self.nodes)
-                convert = find_converter(node.op_type)
-                assert convert
-                convert(operator)
+                    raise UnsupportedVariant("with its further outputs")
+                convert(OnnxNode(name, node.op_type, self.source.opset, inputs, outputs, attributes, self.nodes))
             elif all(map(self._needs_value, outputs)):
                 self._fold(node, inputs, outputs)
-        except Lacking as detail:
-            self.lacking[f"{node.op_type} {detail}"] += 1
+        except UnsupportedVariant as detail:
+            self.unsupported[f"{node.op_type} {detail}"] += 1
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
             shapes = ", ".join(str(x.shape) for x in inputs if x)
             raise InputError(f"the operator '{name}' ({node.op_type}) cannot take {shapes}: {error}") from None
@@ -214,7 +218,7 @@ class _Walk:
                     self._declare(name, kind.elem_type, tuple(d.dim_value for d in kind.shape.dim), constant)
                 )
         if not outputs:
-            raise Lacking("with a shape that depends on the data")
+            raise UnsupportedVariant("with a shape that depends on the data")
         return outputs
 
     def _fold(self, node: onnx.NodeProto, inputs: list[Tensor | None], outputs: list[Tensor]) -> None:
@@ -231,7 +235,9 @@ class _Walk:
             for tensor, value in zip(outputs, evaluator.run(None, feeds)):
                 tensor.value = np.asarray(value)
 
-    def _for_new_batch(self, node: onnx.NodeProto, inputs: list[Any], attributes: Mapping[str, Any]) -> list[Any]:
+    def _for_new_batch(
+        self, node: onnx.NodeProto, inputs: list[Tensor | None], attributes: Mapping[str, OnnxAttribute]
+    ) -> list[Tensor | None]:
         """Rewrite the constants that have the exported batch in them."""
         assert self.exported
         before = self.exported.tensors
@@ -240,8 +246,8 @@ class _Walk:
         axis = next((axis for axis, size in enumerate(old) if size != x.shape[axis]), None)
         if axis is None:
             return inputs
-        if node.op_type == "Concat" and attributes["axis"] % len(old) != axis:
-            return [_stretched(part, axis, x.shape[axis]) if part.constant else part for part in inputs]
+        if node.op_type == "Concat" and attributes["axis"] not in (axis, axis - len(old)):
+            return [_repeated(part, axis, x.shape[axis]) if part and part.constant else part for part in inputs]
         if node.op_type == "Reshape" and len(inputs) == 2:
             # The batch stays behind as many elements as it was.
             ahead = [math.prod(wanted[:place]) for place in range(len(wanted))]
@@ -251,10 +257,10 @@ class _Walk:
             wanted[axis] = x.shape[axis]
         else:
             return inputs
-        return [*inputs[:-1], Tensor(inputs[-1].name, (len(wanted),), "int32", True, np.array(wanted, np.int64))]
+        return [*inputs[:-1], Tensor(node.input[-1], (len(wanted),), "int32", True, np.array(wanted, np.int64))]
 
 
-def _stretched(constant: Tensor, axis: int, size: int) -> Tensor:
+def _repeated(constant: Tensor, axis: int, size: int) -> Tensor:
     shape = (*constant.shape[:axis], size, *constant.shape[axis + 1 :])
     value = None if constant.value is None else np.take(constant.value, np.arange(size), axis, mode="wrap")
     return Tensor(constant.name, shape, constant.dtype, True, value)

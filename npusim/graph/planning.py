@@ -2,8 +2,7 @@
 
 import bisect
 import itertools
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from npusim.graph.ir import Graph, Node, Tensor
@@ -13,7 +12,7 @@ from npusim.isa.op import round_up
 _ALIGNMENT_BYTES = 512
 
 
-class Stage(NamedTuple):
+class Segment(NamedTuple):
     """Nodes that run once, or `repeats` times, or once for each slice of `samples` out of `batch`."""
 
     nodes: list[Node]
@@ -53,19 +52,25 @@ def _is_by_image(node: Node, batch: int) -> bool:
     )
 
 
-def slice_batch(graph: Graph, chip: Chip) -> list[Stage]:
-    """Run as many images at a time through a stretch of layers as keep its activations in L2.
-
-    A stretch ends only where one tensor is all that goes on, so a residual block is never cut.
-    """
-    batch = next((x.shape[0] for x in graph.inputs if x.shape), 1)
-    room = chip.l2.size_mib * 2**20 * chip.l2.keeps_all_ratio
+def _liveness(graph: Graph) -> tuple[list[int], list[int]]:
+    """Return, for each node, the bytes of activations that are alive, and how many tensors outlive it."""
     live, crossing = [0] * (len(graph.nodes) + 2), [0] * (len(graph.nodes) + 2)
     for tensor, (first, last) in _lifetimes(graph).items():
         for place in range(max(first, 0), last + 1):
             live[place] += tensor.size_bytes
             crossing[place] += place < last
-    stages: list[Stage] = []
+    return live, crossing
+
+
+def slice_batch(graph: Graph, chip: Chip) -> list[Segment]:
+    """Run as many images at a time through a segment of layers as keep its activations in L2.
+
+    A segment ends only where one tensor is all that goes on, so a residual block is never cut.
+    """
+    batch = graph.batch
+    room = chip.l2.size_mib * 2**20 * chip.l2.keeps_all_ratio
+    live, crossing = _liveness(graph)
+    segments: list[Segment] = []
     block: list[Node] = []
     fitting = batch
     for place, node in enumerate(graph.nodes):
@@ -74,51 +79,64 @@ def slice_batch(graph: Graph, chip: Chip) -> list[Stage]:
         fitting = min(fitting, int((room - weights) * batch // max(live[place], 1)) if _is_by_image(node, batch) else 0)
         if crossing[place] <= 1 or node is graph.nodes[-1]:
             samples = 1 << fitting.bit_length() - 1 if 0 < fitting < batch else 0
-            if stages and stages[-1].samples == samples:
-                stages[-1].nodes.extend(block)
+            if segments and segments[-1].samples == samples:
+                segments[-1].nodes.extend(block)
             else:
-                stages.append(Stage(block, 1, samples, batch))
+                segments.append(Segment(block, 1, samples, batch))
             block, fitting = [], batch
-    return stages
+    return segments
 
 
-class Memory:
+class _Buffer(NamedTuple):
+    """The memory that an activation needs, from the node at `first` to that at `last`."""
+
+    tensor: Tensor
+    size_bytes: int
+    first: int
+    last: int
+    within_slice: bool = False  # it holds one slice of the batch at a time
+
+
+def _buffers(graph: Graph, segments: Sequence[Segment]) -> Iterator[_Buffer]:
+    starts = [0, *itertools.accumulate(len(segment.nodes) for segment in segments)]
+    sliced = {
+        place: (segment, start, stop - 1)
+        for segment, start, stop in zip(segments, starts, starts[1:])
+        if segment.samples
+        for place in range(start, stop)
+    }
+    for tensor, (first, last) in _lifetimes(graph).items():
+        if first in sliced and last <= sliced[first][2]:
+            segment = sliced[first][0]
+            yield _Buffer(tensor, tensor.size_bytes // segment.batch * segment.samples, first, last, within_slice=True)
+        else:  # every slice needs it
+            first = sliced[first][1] if first in sliced else first
+            last = sliced[last][2] if last in sliced else last
+            yield _Buffer(tensor, tensor.size_bytes, first, last)
+
+
+class MemoryPlan:
     """Addresses for all tensors. Activations come first, from zero; constants lie beyond the peak."""
 
-    def __init__(self, graph: Graph, stages: Sequence[Stage], reuse: bool) -> None:
+    def __init__(self, graph: Graph, segments: Sequence[Segment], reuse: bool) -> None:
         self._owner = owners(graph.nodes)
         self._addresses: dict[Tensor, int] = {}
-        self._within_slice: set[Tensor] = set()
         self.peak_bytes = self.constant_bytes = 0
-        starts = [0, *itertools.accumulate(len(stage.nodes) for stage in stages)]
-        sliced: dict[int, tuple[Stage, int, int]] = {
-            place: (stage, start, stop - 1)
-            for stage, start, stop in zip(stages, starts, starts[1:])
-            if stage.samples
-            for place in range(start, stop)
-        }
-        born: defaultdict[int, list[tuple[Tensor, int, int]]] = defaultdict(list)
-        for tensor, (first, last) in _lifetimes(graph).items():
-            size = tensor.size_bytes
-            if first in sliced and last <= sliced[first][2]:
-                self._within_slice.add(tensor)
-                size = size // sliced[first][0].batch * sliced[first][0].samples
-            else:  # every slice needs it
-                first, last = (
-                    sliced[first][1] if first in sliced else first,
-                    sliced[last][2] if last in sliced else last,
-                )
-            born[first].append((tensor, round_up(size, _ALIGNMENT_BYTES), last))
-        taken: list[tuple[int, int, int]] = []
-        for place in sorted(born):
-            taken = [entry for entry in taken if entry[2] >= place]
-            for tensor, size, last in born[place]:
-                address = self._addresses[tensor] = _first_gap(taken, size) if reuse else self.peak_bytes
-                bisect.insort(taken, (address, address + size, last))
-                self.peak_bytes = max(self.peak_bytes, address + size)
+        buffers = sorted(_buffers(graph, segments), key=lambda buffer: buffer.first)
+        self._within_slice = {buffer.tensor for buffer in buffers if buffer.within_slice}
+        self._place_activations(buffers, reuse)
         for tensor in dict.fromkeys(x for node in graph.nodes for x in node.inputs.values() if x.constant):
             self._addresses[tensor] = self.peak_bytes + self.constant_bytes
             self.constant_bytes += round_up(tensor.size_bytes, _ALIGNMENT_BYTES)
+
+    def _place_activations(self, buffers: Sequence[_Buffer], reuse: bool) -> None:
+        taken: list[tuple[int, int, int]] = []  # start, stop, and the last node that needs it
+        for buffer in buffers:
+            taken = [entry for entry in taken if entry[2] >= buffer.first]
+            size = round_up(buffer.size_bytes, _ALIGNMENT_BYTES)
+            address = self._addresses[buffer.tensor] = _first_gap(taken, size) if reuse else self.peak_bytes
+            bisect.insort(taken, (address, address + size, buffer.last))
+            self.peak_bytes = max(self.peak_bytes, address + size)
 
     def span(self, tensor: Tensor, first: int = 0, samples: int = 0) -> tuple[int, int]:
         """Return where a tensor starts and stops, or so many samples of it."""

@@ -63,7 +63,7 @@ def _roles(node: Node) -> tuple[str, str] | None:
     """Return the names of the activation and the weights. Layers that would not fill int8's blocks stay as they are."""
     if node.op == "conv2d":
         x = node.inputs["x"]
-        return ("x", "w") if node.attributes["groups"] == 1 and x.stored_shape[1] % 2 == 0 else None
+        return ("x", "w") if node.groups == 1 and x.stored_shape[1] % 2 == 0 else None
     constant = node.op == "matmul" and node.inputs["b"].constant and len(node.inputs["b"].shape) == 2
     return ("a", "b") if constant else None
 

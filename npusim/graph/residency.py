@@ -13,21 +13,21 @@ Span = tuple[int, int]
 _DIRTY_STEPS = 3
 
 
-class Found(NamedTuple):
+class L2State(NamedTuple):
     """L2 as an operator finds it."""
 
     inputs: tuple[bool, ...]  # whether most of each is there
     dirty: float  # the share of what the operator brings in that pushes dirty data out
 
 
-class Residency:
+class L2Residency:
     """Least recently used first. A dead tensor stays dirty until it is pushed out, or its memory is written again."""
 
     def __init__(self, chip: Chip) -> None:
         self._capacity = chip.l2.size_mib * 2**20
         self._pieces: list[tuple[float, float, bool]] = []
 
-    def run(self, reads: Sequence[Span], writes: Sequence[Span]) -> Found:
+    def run(self, reads: Sequence[Span], writes: Sequence[Span]) -> L2State:
         """Pass an operator through the cache. Its operands are used side by side."""
         fresh: list[tuple[float, float, bool]] = []
         present, brought = [], 0.0
@@ -41,7 +41,7 @@ class Residency:
         kept = min(1, self._capacity / max(own, 1))
         self._pieces += [(stop - (stop - start) * kept, stop, dirty) for start, stop, dirty in fresh]
         share = min(1, written_back / max(min(brought, self._capacity), 1))
-        return Found(tuple(present[: len(reads)]), round(share * _DIRTY_STEPS) / _DIRTY_STEPS)
+        return L2State(tuple(present[: len(reads)]), round(share * _DIRTY_STEPS) / _DIRTY_STEPS)
 
     def _take(self, start: float, stop: float) -> tuple[float, float]:
         """Remove a span, and return how many of its bytes were there, and were dirty."""

@@ -1,24 +1,26 @@
-"""The result of a model: its figures, the table by operator and the timeline."""
+"""The result of a model: its metrics, the table by operator and the timeline."""
 
 import functools
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from npusim.errors import InputError, unknown_name
-from npusim.files import replacing
+from npusim.files import json_text, replacing
 from npusim.graph.table import OperatorRow, operator_rows
-from npusim.graph.timing import Phase, Task
+from npusim.graph.timing import NodeTask, TimedStep
 from npusim.hardware import Chip
 from npusim.hardware.system import System
 from npusim.result.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
+
+    from npusim.views.page import Block
 
 MAX_TIMELINE_ROWS = 1_000_000
 _SHOWN_ROWS = 12
@@ -46,24 +48,25 @@ class ModelRun:
     """`time_us` is the time to finish the batch. `memory_bytes` is one card's, at its peak."""
 
     def __init__(
-        self, name: str, system: System, params: dict[str, Any], steps: Sequence[Phase], memory_bytes: dict[str, int]
-    ) -> None:
+        self, name: str, system: System, params: dict[str, object], steps: Sequence[TimedStep],
+        memory_bytes: dict[str, int],
+    ) -> None:  # fmt: skip
         self.name, self.system, self.chip, self.params = name, system, system.chip, params
         self.memory_bytes, self._steps = memory_bytes, steps
-        self.time_us = sum(step.played.time_us for step in steps)
-        self.figures: dict[str, float | None] = {}
+        self.time_us = sum(step.time_us for step in steps)
+        self.metrics: dict[str, float | None] = {}
         self.notes: list[str] = []
         self.max_error: float | None = None  # against ONNX's reference, as a share of the largest output
         self.correct: bool | None = None
         self.mismatch: str | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in vars(self).get("figures", ()):
+    def __getattr__(self, name: str) -> float | None:
+        if name not in vars(self).get("metrics", ()):
             raise AttributeError(f"this model's result has no attribute '{name}'")
-        return self.figures[name]
+        return self.metrics[name]
 
     @functools.cached_property
-    def _rows(self) -> list[tuple[OperatorRow, Task]]:
+    def _rows(self) -> list[tuple[OperatorRow, NodeTask]]:
         return operator_rows(self._steps)
 
     @property
@@ -82,7 +85,7 @@ class ModelRun:
         """Return the Run of an operator, given its row of `operators` or its name: that of its costliest calls."""
         rows = [(number, *entry) for number, entry in enumerate(self._rows) if phase in (None, entry[0]["phase"])]
         if not rows:
-            raise InputError(unknown_name("phase", str(phase), {step.name for step in self._steps}))
+            raise InputError(unknown_name("phase", str(phase), {step.phase for step in self._steps}))
         found = [(row, task) for number, row, task in rows if operator in (number, row["name"])]
         if not found and isinstance(operator, str):
             raise InputError(unknown_name("operator", operator, {row["name"] for _, row, _ in rows}))
@@ -100,29 +103,31 @@ class ModelRun:
 
         from npusim.views.streams import timeline
 
-        tables = {step: timeline(step.played.activities).assign(phase=step.name) for step in set(self._steps)}
+        tables = {step: timeline(step.activities).assign(phase=step.phase) for step in set(self._steps)}
         lengths, cards = np.array([len(tables[step]) for step in self._steps]), self.system.cards
         kept = max(1, int((np.cumsum(lengths) * cards <= MAX_TIMELINE_ROWS).sum()))
         table = pd.concat([tables[step] for step in self._steps[:kept]], ignore_index=True)
         table.insert(0, "step", np.repeat(np.arange(kept), lengths[:kept]))
-        starts = np.cumsum([0, *(step.played.time_us for step in self._steps)])[table.step]
+        starts = np.cumsum([0, *(step.time_us for step in self._steps)])[table.step]
         for column in table.columns.intersection(["submitted_us", "start_us", "end_us"]):
             table[column] += starts
         return pd.concat([table.assign(device=card) for card in range(cards)], ignore_index=True)
 
-    def plot(self, ax: Any = None, *, step: int = 0, start_us: float = 0, end_us: float | None = None) -> Any:
+    def plot(
+        self, ax: "Axes | None" = None, *, step: int = 0, start_us: float = 0, end_us: float | None = None
+    ) -> "Axes":
         """Draw the streams of one card in one step, with times from the step's start, and return the axes."""
         from npusim.views import streams
 
         if not -len(self._steps) <= step < len(self._steps):
             raise InputError(f"there is no step {step}: the model took steps 0 to {len(self._steps) - 1}")
-        return streams.plot(streams.timeline(self._steps[step].played.activities), ax, start_us=start_us, end_us=end_us)
+        return streams.plot(streams.timeline(self._steps[step].activities), ax, start_us=start_us, end_us=end_us)
 
-    def summary(self) -> dict[str, Any]:
-        """Return the figures and the table by operator, ready for JSON."""
+    def summary(self) -> dict[str, object]:
+        """Return the metrics and the table by operator, ready for JSON."""
         return {
             "name": self.name, "chip": self.chip.name, "cards": self.system.cards, "time_us": self.time_us,
-            "vendor_us": self.vendor_us, **self.figures, "steps": len(self._steps),
+            "vendor_us": self.vendor_us, **self.metrics, "steps": len(self._steps),
             "peak_memory_bytes": sum(self.memory_bytes.values()),
             "memory_bytes": self.memory_bytes, "params": self.params, "notes": self.notes, "max_error": self.max_error,
             "correct": self.correct, "mismatch": self.mismatch, "operators": [row for row, _ in self._rows],
@@ -135,11 +140,11 @@ class ModelRun:
         from npusim.views.style import offscreen_axes
 
         with replacing(Path(folder, "summary.json")) as path:
-            finite = json.loads(json.dumps(self.summary()), parse_constant=lambda _: None)
-            path.write_text(json.dumps(finite, indent=2), encoding="utf-8")
+            path.write_text(json_text(self.summary(), indent=2), encoding="utf-8")
         write_csv(self.operators, Path(folder, "operators.csv"))
         write_csv(self.timeline.round(3), Path(folder, "timeline.csv"))
-        sections = self._sections(len(self.operators)) | {"The first step": [self.plot(offscreen_axes())]}
+        sections = self._sections(len(self.operators))
+        sections["The first step"] = [self.plot(offscreen_axes())]
         write_page(Path(folder, "report.html"), self._title, sections)
 
     @property
@@ -147,11 +152,9 @@ class ModelRun:
         shown = [key for key in ("batch", "input", "output", "tp", "dtype", "mode") if key in self.params]
         return f"{self.name} on {self.chip.name}  " + " ".join(f"{key}={self.params[key]}" for key in shown)
 
-    def _sections(self, rows: int) -> dict[str, list[Any]]:
-        from npusim.views.page import Table
-
+    def _facts(self) -> dict[str, str]:
         facts = {"time": f"{self.time_us / 1e3:,.3f} ms"}
-        for name, value in self.figures.items():
+        for name, value in self.metrics.items():
             if value is not None and name.endswith("_us"):
                 facts[name[:-3].replace("_", " ")] = f"{value / 1e3:,.3f} ms"
             elif value is not None:
@@ -161,13 +164,18 @@ class ModelRun:
         if self.correct is not None:
             verdict = "matches ONNX's reference" if self.correct else f"WRONG: {self.mismatch}"
             facts["result"] = f"{verdict} (largest error {self.max_error:.2g} of the largest value)"
+        return facts
+
+    def _sections(self, rows: int) -> dict[str, list["Block"]]:
+        from npusim.views.page import Table
+
         table, formats = self.operators, {"share": ".1%", "time_us": ",.1f", "vendor_us": ",.1f", "dram_mib": ",.1f"}
         by_type = table.groupby(["phase", "type"], sort=False)[["calls", "time_us", "share"]].sum().reset_index()
         longest = [part.nlargest(rows, "time_us") for part in (by_type, table.rename_axis("row"))]
         if table.phase.nunique() == 1:
             longest = [part.drop(columns="phase") for part in longest]
         return {
-            "": [facts, *self.notes],
+            "": [self._facts(), *self.notes],
             "By type": [Table(longest[0], formats)],
             f"The {len(longest[1])} longest of {len(table)} operators": [Table(longest[1], formats)],
         }

@@ -2,78 +2,93 @@
 
 import functools
 import itertools
+from collections.abc import Iterator, Sequence
 
 from npusim.errors import InputError
-from npusim.graph.batching import Step, merge_alike, plan_steps
+from npusim.graph.batching import BatchStep, merge_similar, plan_steps
 from npusim.graph.config import Architecture
 from npusim.graph.layouts import pack_weights
-from npusim.graph.planning import Memory
+from npusim.graph.planning import MemoryPlan, Segment
 from npusim.graph.result import ModelRun, does_not_fit, in_units
 from npusim.graph.settings import ServingSettings
-from npusim.graph.timing import Phase, Timer
+from npusim.graph.timing import GraphTimer, TimedStep
 from npusim.graph.transformer import Shard, step_graph
 from npusim.hardware.system import System
 
 
 def run_serving(name: str, model: Architecture, system: System, settings: ServingSettings) -> ModelRun:
-    chip, shard, timer = system.chip, Shard(model, settings), Timer(system, settings)
     if settings.dtype == "float32":
         raise InputError("dtype=float32: attention takes 16-bit floats; use float16, bfloat16 or int8")
-    length, tokens = settings.input + settings.output, min(settings.chunk, settings.batch * settings.input)
-    largest = Step(tokens, min(settings.batch, tokens), 0, 0, 1, tokens, tokens)
-    needs = {
-        "weights": shard.weight_bytes,
-        "activations": Memory(*step_graph(shard, largest), reuse=True).peak_bytes,
-        "kv_cache": shard.cache_bytes_per_token * length,
-    }
-    if not settings.reuse_memory:
-        needs["activations"] = _without_reuse(shard, largest)
+    chip, shard = system.chip, Shard(model, settings)
+    needs = _memory_for_one_request(shard)
     spare = chip.dram.size_gib * 2**30 * settings.memory_share - needs["weights"] - needs["activations"]
     room = min(settings.batch, int(spare // needs["kv_cache"]))
     if room < 1:
         raise does_not_fit(name, needs, chip, settings.memory_share, "Raise tp, or use dtype=int8 or shorter requests")
 
-    # PyTorch leaves floats row by row, except on chips whose copies are slow to convert them.
-    usual = settings.layout and (settings.dtype == "int8" or chip.coupled)
-    nz_weights = usual if settings.nz_weights is None else settings.nz_weights
-
-    @functools.cache
-    def time_step(step: Step) -> Phase:
-        graph, stages = step_graph(shard, step)
-        if nz_weights:
-            pack_weights(graph)
-        tasks = timer.tasks(stages, Memory(graph, stages, settings.reuse_memory))
-        return Phase("prefill" if step.prompts else "decode", timer.play(tasks, system.host.serving_step_us))
-
     steps, firsts = plan_steps(settings.batch, settings.input, settings.output, settings.chunk, room)
-    phases = [time_step(step) for step in merge_alike(steps)]
-    run = ModelRun(name, system, settings.model_dump(), phases, needs | {"kv_cache": needs["kv_cache"] * room})
-    ends = itertools.accumulate(phase.played.time_us for phase in phases)
+    timed = _time_steps(shard, system, merge_similar(steps))
+    run = ModelRun(name, system, settings.model_dump(), timed, needs | {"kv_cache": needs["kv_cache"] * room})
+    ends = itertools.accumulate(step.time_us for step in timed)
     decodes = sum(step.decodes for step in steps)
-    waited = sum(phase.played.time_us * step.decodes for phase, step in zip(phases, steps))
-    run.figures |= {
+    waited = sum(one.time_us * step.decodes for one, step in zip(timed, steps))
+    run.metrics |= {
         "time_to_first_token_us": sum(end * count for end, count in zip(ends, firsts)) / settings.batch,
         "time_per_output_token_us": waited / decodes if decodes else None,
         "tokens_per_s": settings.batch * settings.output / run.time_us * 1e6,
     }
-    if room < settings.batch:
-        run.notes.append(
-            f"The KV cache of the whole batch does not fit, by {in_units(needs['kv_cache'] * settings.batch - spare)} "
-            f"a card. {room:,} of the {settings.batch:,} requests run at a time, and the others wait."
-        )
-    if length > (model.max_position_embeddings or length):
-        run.notes.append(f"Requests of {length:,} tokens are longer than the model's max_position_embeddings.")
-    if model.quantization_config and settings.dtype != "int8":
-        run.notes.append(f"The file's quantization_config is not used: the weights are taken to be {settings.dtype}.")
+    run.notes += _notes(shard, room, needs["kv_cache"] * settings.batch - spare)
     return run
 
 
-def _without_reuse(shard: Shard, step: Step) -> int:
-    stages = step_graph(shard, step)[1]
+def _memory_for_one_request(shard: Shard) -> dict[str, int]:
+    """The activations are those of the largest step."""
+    settings = shard.settings
+    tokens = min(settings.chunk, settings.batch * settings.input)
+    graph, segments = step_graph(shard, BatchStep(tokens, min(settings.batch, tokens), 0, 0, 1, tokens, tokens))
+    return {
+        "weights": shard.weight_bytes,
+        "activations": MemoryPlan(graph, segments, True).peak_bytes if settings.reuse_memory else _all_bytes(segments),
+        "kv_cache": shard.cache_bytes_per_token * (settings.input + settings.output),
+    }
+
+
+def _time_steps(shard: Shard, system: System, steps: Sequence[BatchStep]) -> list[TimedStep]:
+    settings, timer = shard.settings, GraphTimer(system, shard.settings)
+    # PyTorch leaves floats row by row, except on chips whose copies are slow to convert them.
+    usual = settings.layout and (settings.dtype == "int8" or system.chip.coupled)
+    nz_weights = usual if settings.nz_weights is None else settings.nz_weights
+
+    @functools.cache
+    def time_step(step: BatchStep) -> TimedStep:
+        graph, segments = step_graph(shard, step)
+        if nz_weights:
+            pack_weights(graph)
+        tasks = timer.tasks(segments, MemoryPlan(graph, segments, settings.reuse_memory))
+        return timer.dispatch("prefill" if step.prompts else "decode", tasks, system.host.serving_step_us)
+
+    return [time_step(step) for step in steps]
+
+
+def _notes(shard: Shard, room: int, lacking_bytes: float) -> Iterator[str]:
+    model, settings = shard.model, shard.settings
+    length = settings.input + settings.output
+    if room < settings.batch:
+        yield (
+            f"The KV cache of the whole batch does not fit, by {in_units(lacking_bytes)} a card. "
+            f"{room:,} of the {settings.batch:,} requests run at a time, and the others wait."
+        )
+    if length > (model.max_position_embeddings or length):
+        yield f"Requests of {length:,} tokens are longer than the model's max_position_embeddings."
+    if model.quantization_config and settings.dtype != "int8":
+        yield f"The file's quantization_config is not used: the weights are taken to be {settings.dtype}."
+
+
+def _all_bytes(segments: Sequence[Segment]) -> int:
     return sum(
-        stage.repeats * x.size_bytes
-        for stage in stages
-        for node in stage.nodes
+        segment.repeats * x.size_bytes
+        for segment in segments
+        for node in segment.nodes
         if node.op != "view"
         for x in node.outputs
     )

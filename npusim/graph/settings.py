@@ -1,7 +1,7 @@
 """What `--set` can change about a model."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -15,7 +15,7 @@ FUSIONS = ("fuse_conv", "fuse_matmul", "fuse_elementwise")
 _SHORT_NAMES = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32"}
 
 
-def _word(value: Any) -> str:
+def _word(value: object) -> str:
     word = getattr(value, "__name__", str(value)).strip().lower()
     return _SHORT_NAMES.get(word, word)
 
@@ -61,18 +61,20 @@ class ServingSettings(Settings):
     memory_share: Annotated[float, Field(gt=0, le=1)] = 0.9
 
 
-Kind = TypeVar("Kind", bound=Settings)
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
 
 
-def read_settings(kind: type[Kind], given: Mapping[str, Any], chip: Chip, others: tuple[str, ...] = ()) -> Kind:
+def read_settings(
+    schema: type[SomeSettings], given: Mapping[str, object], chip: Chip, others: tuple[str, ...] = ()
+) -> SomeSettings:
     """`fusion` stands for all three fusions. `others` are further names that the caller understands."""
     values = {name.lower(): value for name, value in given.items() if name not in others or name == "batch"}
     if "fusion" in values:
         values = dict.fromkeys(FUSIONS, values.pop("fusion")) | values
-    for name in values.keys() - kind.model_fields:
-        raise InputError(unknown_name("setting", name, [*kind.model_fields, "fusion", *others]))
+    for name in values.keys() - schema.model_fields:
+        raise InputError(unknown_name("setting", name, [*schema.model_fields, "fusion", *others]))
     try:
-        settings = kind.model_validate(values)
+        settings = schema.model_validate(values)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{problem['loc'][0]}={problem['input']}: {problem['msg'].lower()}") from None

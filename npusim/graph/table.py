@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 
 from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.graph.ir import Node
-from npusim.graph.timing import Phase, Task
+from npusim.graph.timing import NodeTask, TimedStep
 from npusim.ops.timing import OperatorTime
 
 
@@ -24,25 +24,25 @@ class OperatorRow(TypedDict):
 
 
 class _Calls(NamedTuple):
-    task: Task
+    task: NodeTask
     number: int
     time_us: float  # of them all
 
 
-def operator_rows(steps: Sequence[Phase]) -> list[tuple[OperatorRow, Task]]:
+def operator_rows(steps: Sequence[TimedStep]) -> list[tuple[OperatorRow, NodeTask]]:
     """Return a row for each operator and phase, with the task that took most of its time."""
     # The layers of a language model share their names, and so a row.
-    by_name = steps[0].name != "inference"
+    by_name = steps[0].phase != "inference"
     groups: defaultdict[tuple[str, str | Node], list[_Calls]] = defaultdict(list)
     for step, count in Counter(steps).items():
-        for task, activities in step.played.tasks:
+        for task, activities in step.tasks:
             time_us = count * sum(activity.time_us for activity in activities)
-            groups[step.name, task.node.name if by_name else task.node].append(_Calls(task, count, time_us))
-    total_us = sum(step.played.time_us for step in steps)
+            groups[step.phase, task.node.name if by_name else task.node].append(_Calls(task, count, time_us))
+    total_us = sum(step.time_us for step in steps)
     return [_row(phase, calls, total_us) for (phase, _), calls in groups.items()]
 
 
-def _row(phase: str, calls: Sequence[_Calls], total_us: float) -> tuple[OperatorRow, Task]:
+def _row(phase: str, calls: Sequence[_Calls], total_us: float) -> tuple[OperatorRow, NodeTask]:
     task, time_us = _costliest(calls), sum(one.time_us for one in calls)
     kernels = Counter[OperatorTime]()
     for one in calls:
@@ -51,7 +51,7 @@ def _row(phase: str, calls: Sequence[_Calls], total_us: float) -> tuple[Operator
     row: OperatorRow = {
         "phase": phase,
         "name": task.node.name,
-        "type": "+".join(dict.fromkeys(task.node.kinds)),
+        "type": "+".join(dict.fromkeys(task.node.op_types)),
         "shape": "x".join(map(str, (task.node.outputs or [task.node.inputs["x"]])[0].shape)),
         "calls": sum(one.number for one in calls),
         "time_us": time_us,
@@ -63,7 +63,7 @@ def _row(phase: str, calls: Sequence[_Calls], total_us: float) -> tuple[Operator
     return row, task
 
 
-def _costliest(calls: Sequence[_Calls]) -> Task:
+def _costliest(calls: Sequence[_Calls]) -> NodeTask:
     """Calls that share a simulation count together."""
     times: defaultdict[OperatorTime | Node, float] = defaultdict(float)
     for task, _, time_us in calls:

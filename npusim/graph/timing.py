@@ -1,15 +1,15 @@
-"""Times a planned graph: each distinct operator is simulated once, and then replayed on the streams of a card."""
+"""Times a planned graph: each distinct operator is simulated once, and then redispatched on the streams of a card."""
 
 import contextlib
 import gc
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim.graph.ir import Node, Shape, Tensor
 from npusim.graph.launch import launch_sample
-from npusim.graph.planning import Memory, Stage
-from npusim.graph.residency import Found, Residency
+from npusim.graph.planning import MemoryPlan, Segment
+from npusim.graph.residency import L2Residency, L2State
 from npusim.graph.settings import Settings
 from npusim.hardware.system import System
 from npusim.ops.timing import OperatorTime, Preload, time_operator
@@ -22,104 +22,106 @@ COLLECTIVES = ("all_reduce", "all_gather")
 _WALKED_SLICES = 2  # the first finds the weights cold, and the second stands for the rest
 
 
-class Task(NamedTuple):
+class NodeTask(NamedTuple):
     node: Node
     timed: OperatorTime | None  # None for a collective
 
 
-class Played(NamedTuple):
-    """One pass through a graph, from time zero."""
+@dataclass(eq=False)
+class TimedStep:
+    """One pass through a graph, from time zero. Steps that share a simulation are the same object."""
 
-    tasks: list[tuple[Task, list[Activity]]]
+    phase: str
+    tasks: list[tuple[NodeTask, list[Activity]]]
     activities: list[Activity]  # those of the tasks, and the host's
     time_us: float
 
 
-@dataclass(eq=False)
-class Phase:
-    """One step. Steps that are alike are the same object."""
+class _Round(NamedTuple):
+    """One run of a segment's nodes, which stands for `repeats` in a row."""
 
-    name: str
-    played: Played
+    nodes: list[tuple[Node, L2State]]
+    samples: int
+    repeats: int
 
 
 def _shape(tensor: Tensor, samples: int) -> Shape:
     return (samples, *tensor.stored_shape[1:]) if samples and not tensor.constant else tensor.stored_shape
 
 
-class Timer:
+class GraphTimer:
     def __init__(self, system: System, settings: Settings) -> None:
         self.system, self.chip, self.settings = system, system.chip, settings
         self._simulated: dict[Hashable, OperatorTime] = {}
 
-    def tasks(self, stages: Sequence[Stage], memory: Memory, warm: bool = False) -> list[Task]:
+    def tasks(self, segments: Sequence[Segment], memory: MemoryPlan, warm: bool = False) -> list[NodeTask]:
         """With `warm`, L2 starts as a pass through the same graph leaves it."""
-        cache = Residency(self.chip)
+        cache = L2Residency(self.chip)
         for _ in range(1 + warm):
-            rounds = [found for stage in stages for found in self._walk(stage, memory, cache)]
-        tasks: list[Task] = []
+            rounds = [found for segment in segments for found in self._walk(segment, memory, cache)]
+        tasks: list[NodeTask] = []
         for visits, samples, count in rounds:
             tasks += [self._task(node, samples, found) for node, found in visits] * count
         return tasks
 
-    def _walk(self, stage: Stage, memory: Memory, cache: Residency) -> Iterator[tuple[list[Any], int, int]]:
-        """Yield each distinct round of a stage: what its nodes find in L2, its samples, and how often it runs."""
-        nodes = [node for node in stage.nodes if node.op != "view"]
+    def _walk(self, segment: Segment, memory: MemoryPlan, cache: L2Residency) -> Iterator[_Round]:
+        """Pass a segment through the cache, and yield each round that differs in what its nodes find there."""
+        nodes = [node for node in segment.nodes if node.op != "view"]
 
-        def visit(first: int, samples: int) -> list[tuple[Node, Found]]:
+        def visit(first: int, samples: int) -> list[tuple[Node, L2State]]:
             visits = []
             for node in nodes:
                 reads, writes = (
                     [memory.span(x, first, samples) for x in xs] for xs in (node.inputs.values(), node.outputs)
                 )
                 found = cache.run(reads, writes)
-                visits.append((node, found if self.settings.reuse_l2 else Found((False,) * len(reads), 0)))
+                visits.append((node, found if self.settings.reuse_l2 else L2State((False,) * len(reads), 0)))
             return visits
 
-        if not stage.samples:
-            yield visit(0, 0), 0, stage.repeats
+        if not segment.samples:
+            yield _Round(visit(0, 0), 0, segment.repeats)
             return
-        (whole, rest), size = divmod(stage.batch, stage.samples), stage.samples
+        (whole, rest), size = divmod(segment.batch, segment.samples), segment.samples
         walked = min(whole, _WALKED_SLICES)
         for number in range(walked):
-            yield visit(number * size, size), size, 1 if number + 1 < walked else whole - number
+            yield _Round(visit(number * size, size), size, 1 if number + 1 < walked else whole - number)
         if skipped := (whole - walked) * size:
             edges = ([x for node in nodes for x in node.inputs.values()], [x for node in nodes for x in node.outputs])
             cache.run(
                 *([memory.span(x, walked * size, skipped) for x in xs if memory.outlasts_slice(x)] for xs in edges)
             )
         if rest:
-            yield visit(whole * size, rest), rest, 1
+            yield _Round(visit(whole * size, rest), rest, 1)
 
-    def _task(self, node: Node, samples: int, found: Found) -> Task:
+    def _task(self, node: Node, samples: int, found: L2State) -> NodeTask:
         if node.op in COLLECTIVES:
-            return Task(node, None)
+            return NodeTask(node, None)
         inputs = tuple((role, _shape(x, samples), x.dtype) for role, x in node.inputs.items())
         # Whether a bias is in L2 matters too little to be worth another simulation.
         present = tuple(here and len(x.shape) > 1 for here, x in zip(found.inputs, node.inputs.values()))
         packings = tuple(x.packing for x in node.inputs.values())
         key = node.op, inputs, packings, tuple(node.attributes.items()), node.calls, present, found.dirty
         if key not in self._simulated:
-            self._simulated[key] = self._simulate(node, inputs, Found(present, found.dirty))
+            self._simulated[key] = self._simulate(node, inputs, L2State(present, found.dirty))
             gc.collect(0)  # only what this simulation left behind
-        return Task(node, self._simulated[key])
+        return NodeTask(node, self._simulated[key])
 
-    def _simulate(self, node: Node, inputs: Sequence[tuple[str, Shape, str]], found: Found) -> OperatorTime:
+    def _simulate(self, node: Node, inputs: Sequence[tuple[str, Shape, str]], found: L2State) -> OperatorTime:
         arrays = {role: Placeholder(shape, storage_type(dtype)) for role, shape, dtype in inputs}
         l2 = [Preload(array) for array, here in zip(arrays.values(), found.inputs) if here]
         if found.dirty:
             older_bytes = int(self.chip.l2.size_mib * 2**20) - sum(entry.array.nbytes for entry in l2)
             l2.insert(0, Preload(Placeholder(max(older_bytes, 0), "uint8"), found.dirty))
-        return time_operator("+".join(node.kinds), lambda: launch_sample(node, arrays), self.chip, l2)
+        return time_operator("+".join(node.op_types), lambda: launch_sample(node, arrays), self.chip, l2)
 
-    def play(self, tasks: Sequence[Task], host_us: float = 0) -> Played:
+    def dispatch(self, phase: str, tasks: Sequence[NodeTask], host_us: float = 0) -> TimedStep:
         """Dispatch the tasks, after `host_us` of the host's own work, and wait for them."""
         cluster = Cluster(self.system, like_cards=True)
         device, group = cluster.devices[0], cluster.communicator()
         compute = device.stream("compute")
         links = device.stream("collectives") if any(task.timed is None for task in tasks) else compute
         pending: dict[int, Event] = {}
-        played = []
+        dispatched = []
         if host_us:
             device.host_work(host_us, "schedule and sample")
         eager = self.settings.mode == "eager"
@@ -131,13 +133,13 @@ class Timer:
                 if task.timed is None:
                     links.wait(compute.record())
                     getattr(group, node.op)(Placeholder(node.inputs["x"].shape, node.inputs["x"].dtype), links)
-                    pending[node.lane] = links.record()
-                    played.append((task, cluster.activities[-1:]))
+                    pending[node.micro_batch] = links.record()
+                    dispatched.append((task, cluster.activities[-1:]))
                     continue
-                if node.lane in pending:
-                    compute.wait(pending.pop(node.lane))
-                played.append((task, _replay(compute, task.timed, node.name)))
-        return Played(played, cluster.activities, cluster.time_us)
+                if node.micro_batch in pending:
+                    compute.wait(pending.pop(node.micro_batch))
+                dispatched.append((task, _replay(compute, task.timed, node.name)))
+        return TimedStep(phase, dispatched, cluster.activities, cluster.time_us)
 
 
 def _replay(stream: Stream, timed: OperatorTime, name: str) -> list[Activity]:

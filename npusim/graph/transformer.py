@@ -2,13 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 from npusim.errors import InputError
-from npusim.graph.batching import Step
+from npusim.graph.batching import BatchStep
 from npusim.graph.config import Architecture
-from npusim.graph.ir import Graph, Node, Shape, Tensor, vector_node
-from npusim.graph.planning import Stage
+from npusim.graph.ir import Attribute, Graph, Node, Shape, Tensor, vector_node
+from npusim.graph.planning import Segment
 from npusim.graph.settings import ServingSettings
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import ceil_div
@@ -43,28 +42,28 @@ class Shard:
         return 2 * 2 * self.model.num_hidden_layers * self.key_heads * self.model.head_size
 
 
-def step_graph(shard: Shard, step: Step) -> tuple[Graph, list[Stage]]:
+def step_graph(shard: Shard, step: BatchStep) -> tuple[Graph, list[Segment]]:
     """The first layer is built apart, and the second stands for all others."""
     nodes: list[Node] = []
     halves = _halves(step) if shard.settings.overlap and shard.settings.tp > 1 and step.queries > 1 else [step]
-    lanes = [_Lane(shard, part, number, nodes) for number, part in enumerate(halves)]
-    stages, others = [], shard.model.num_hidden_layers - 1
+    micro_batches = [_MicroBatch(shard, part, number, nodes) for number, part in enumerate(halves)]
+    segments, others = [], shard.model.num_hidden_layers - 1
 
-    def add_stage(repeats: int, parts: list[Iterator[None]]) -> None:
-        # Lanes take turns, each up to its next collective.
+    def add_segment(repeats: int, parts: list[Iterator[None]]) -> None:
+        # Micro-batches take turns, each up to its next collective.
         start = len(nodes)
         list(itertools.zip_longest(*parts))
-        stages.append(Stage(nodes[start:], repeats))
+        segments.append(Segment(nodes[start:], repeats))
 
-    add_stage(1, [lane.embed() for lane in lanes])
+    add_segment(1, [part.embed() for part in micro_batches])
     for repeats in (1, others) if others else (1,):
         weights: dict[str, Tensor] = {}
-        add_stage(repeats, [lane.layer(weights) for lane in lanes])
-    add_stage(1, [lane.head() for lane in lanes])
-    return Graph(nodes, [lane.ids for lane in lanes], []), stages
+        add_segment(repeats, [part.layer(weights) for part in micro_batches])
+    add_segment(1, [part.head() for part in micro_batches])
+    return Graph(nodes, [part.ids for part in micro_batches], []), segments
 
 
-def _halves(step: Step) -> list[Step]:
+def _halves(step: BatchStep) -> list[BatchStep]:
     tokens = step.tokens // 2
     first = step._replace(tokens=step.tokens - tokens, sampled=0)
     second = step._replace(tokens=tokens, decodes=0)
@@ -74,10 +73,10 @@ def _halves(step: Step) -> list[Step]:
     return [first._replace(queries=step.queries - later, keys=step.keys - later), second._replace(queries=later)]
 
 
-class _Lane:
+class _MicroBatch:
     """Builds the nodes of one micro-batch. The generators yield after each collective."""
 
-    def __init__(self, shard: Shard, step: Step, number: int, nodes: list[Node]) -> None:
+    def __init__(self, shard: Shard, step: BatchStep, number: int, nodes: list[Node]) -> None:
         self.shard, self.model, self.settings, self.step = shard, shard.model, shard.settings, step
         self.number, self.nodes, self.dtype = number, nodes, shard.settings.float_type
         self.ids = Tensor("ids", (step.tokens,), "int32")
@@ -169,7 +168,7 @@ class _Lane:
         bias = self._weight(f"{name}.bias", (columns,), "float32")
         if biased and self.settings.fuse_matmul:
             inputs["bias"] = bias
-        how = {"transpose_b": True, "out_dtype": self.dtype} | ({"group_sizes": groups} if groups else {})
+        how: dict[str, Attribute] = {"transpose_b": True, "out_dtype": self.dtype, "group_sizes": groups or None}
         y = self._emit("matmul", name, "GroupedMatmul" if groups else "MatMul", inputs, (rows, columns), **how)
         return self._vector(f"{name}.bias", "Add", "add", y, bias) if biased and "bias" not in inputs else y
 
@@ -197,10 +196,10 @@ class _Lane:
         if self.settings.tp > 1:
             self._append(Node("all_reduce", f"{name}.all_reduce", ["AllReduce"], {"x": self.hidden}, []))
 
-    def _columns(self, name: str, kind: str, x: Tensor, start: int, count: int, shape: Shape = ()) -> Tensor:
-        where = {"shape": (x.shape[0], count), "strides": (x.shape[1], 1), "offset": start}
+    def _columns(self, name: str, op_type: str, x: Tensor, start: int, count: int, shape: Shape = ()) -> Tensor:
+        where: dict[str, Attribute] = {"shape": (x.shape[0], count), "strides": (x.shape[1], 1), "offset": start}
         y = Tensor(name, shape or (x.shape[0], count), self.dtype)
-        return self._append(Node("as_strided", name, [kind], {"x": x}, [y], where)).output
+        return self._append(Node("as_strided", name, [op_type], {"x": x}, [y], where)).output
 
     def _view(self, x: Tensor, shape: Shape) -> Tensor:
         return self._emit("view", x.name, "Reshape", {"x": x}, shape)
@@ -209,17 +208,17 @@ class _Lane:
         return self.weights.setdefault(f"{name}{shape}", Tensor(name, shape, dtype or self.dtype, True))
 
     def _vector(
-        self, name: str, kind: str, function: str, *inputs: Tensor, shape: Shape = (), **keywords: Any
+        self, name: str, op_type: str, function: str, *inputs: Tensor, shape: Shape = (), **keywords: Attribute
     ) -> Tensor:
         y = Tensor(name, shape or inputs[0].shape, self.dtype)
-        return self._append(vector_node(name, kind, function, inputs, [y], **keywords)).output
+        return self._append(vector_node(name, op_type, function, inputs, [y], **keywords)).output
 
     def _emit(
-        self, op: str, name: str, kind: str, inputs: dict[str, Tensor], shape: Shape, **attributes: Any
+        self, op: str, name: str, op_type: str, inputs: dict[str, Tensor], shape: Shape, /, **attributes: Attribute
     ) -> Tensor:
-        return self._append(Node(op, name, [kind], inputs, [Tensor(name, shape, self.dtype)], attributes)).output
+        return self._append(Node(op, name, [op_type], inputs, [Tensor(name, shape, self.dtype)], attributes)).output
 
     def _append(self, node: Node) -> Node:
-        node.lane = self.number
+        node.micro_batch = self.number
         self.nodes.append(node)
         return node

@@ -1,17 +1,17 @@
 """The schema of a chip file. docs/chips.md explains each key."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
-def _not_a_truth_value(value: Any) -> Any:
+def _not_a_truth_value(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number, not true or false")
     return value
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: object) -> object:
     # YAML reads 1.6e3 as text.
     return float(value) if isinstance(value, str) else _not_a_truth_value(value)
 
@@ -74,7 +74,7 @@ class Buffers(Section):
     bias_kib: CountOrZero
 
 
-class Launch(Section):
+class LaunchCosts(Section):
     task_us: Amount
     per_core_us: Amount
     cold_code_per_core_us: Amount
@@ -83,7 +83,7 @@ class Launch(Section):
     block_dispatch_cycles: Amount
 
 
-class Scalar(Section):
+class ScalarUnit(Section):
     integer_cycles: Amount
     float_cycles: Amount
     branch_cycles: Amount
@@ -94,7 +94,7 @@ class Scalar(Section):
     cache_line_bytes: Count
 
 
-class Sync(Section):
+class SyncCosts(Section):
     flag_cycles: Amount
     barrier_cycles: Amount
     cross_core_cycles: Amount
@@ -118,7 +118,7 @@ class VectorInstruction(Section):
     latency_cycles: Amount
 
 
-class Vector(Section):
+class VectorUnit(Section):
     saturates: bool
     approximation_bits: Annotated[Count, Field(le=23)]
     min_cycles: Amount
@@ -136,7 +136,7 @@ class CubeInput(Section):
     outputs: tuple[DTypeName, ...]
 
 
-class Cube(Section):
+class CubeUnit(Section):
     issue_cycles: Amount
     latency_cycles: Amount
     inputs: dict[DTypeName, CubeInput]
@@ -207,12 +207,12 @@ class Chip(Section):
     buffers: Buffers
     features: tuple[Feature, ...]
     atomic_dtypes: tuple[DTypeName, ...]
-    launch: Launch
-    scalar: Scalar
-    sync: Sync
+    launch: LaunchCosts
+    scalar: ScalarUnit
+    sync: SyncCosts
     matmul_api: MatmulApi = Field(default_factory=MatmulApi)
-    vector: Vector
-    cube: Cube
+    vector: VectorUnit
+    cube: CubeUnit
     paths: dict[PathName, Path]
     dma: Dma
     l2: L2

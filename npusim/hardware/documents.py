@@ -1,11 +1,11 @@
-"""Hardware files as YAML documents: parsing, `extends`, and where each figure comes from."""
+"""Hardware files as YAML documents: parsing, `extends`, and where each parameter comes from."""
 
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import TypeVar, get_args, get_origin
 
 import pydantic
 import yaml
@@ -19,6 +19,8 @@ MAX_FILE_BYTES = 2**20
 MAX_NESTING = 16
 MAX_EXTENDS = 32
 
+_CONFIDENCES: dict[str, Confidence] = {name: name for name in get_args(Confidence)}
+
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 
@@ -26,11 +28,11 @@ Model = TypeVar("Model", bound=pydantic.BaseModel)
 class Document:
     """Plain values, and the provenance of each by its dotted key."""
 
-    values: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, object] = field(default_factory=dict)
     provenance: dict[str, Provenance] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
 
-    def override(self, tree: Mapping[Any, Any], origin: str) -> None:
+    def override(self, tree: Mapping[str, object], origin: str) -> None:
         """Merge nested or dotted keys into the values. A null removes an entry."""
         seen = set()
         for key, value, provenance in self._leaves(tree, "", Provenance("assumed", origin), origin):
@@ -40,9 +42,10 @@ class Document:
             *parents, last = key.split(".")
             section = self.values
             for parent in parents:
-                section = section.setdefault(parent, {})
-                if not isinstance(section, dict):
+                inner = section.setdefault(parent, {})
+                if not isinstance(inner, dict):
                     raise InputError(f"{origin}: '{parent}' is a single value, so it has no key '{last}'")
+                section = inner
             if value is not None:
                 section[last] = value
                 self.provenance[key] = provenance
@@ -50,8 +53,8 @@ class Document:
                 raise InputError(f"{origin}: " + unknown_name("key to remove", last, section))
 
     def _leaves(
-        self, node: Any, key: str, provenance: Provenance, origin: str
-    ) -> Iterator[tuple[str, Any, Provenance]]:
+        self, node: object, key: str, provenance: Provenance, origin: str
+    ) -> Iterator[tuple[str, object, Provenance]]:
         if not isinstance(node, Mapping):
             yield key, node, provenance
             return
@@ -59,10 +62,10 @@ class Document:
         if len(entries) < len(node):
             raise InputError(f"{origin}: two keys under '{key}' differ only in letter case")
         confidence = str(entries.pop("confidence", provenance.confidence)).lower()
-        if confidence not in get_args(Confidence):
-            raise InputError(f"{origin}: {key}: " + unknown_name("confidence", confidence, get_args(Confidence)))
+        if confidence not in _CONFIDENCES:
+            raise InputError(f"{origin}: {key}: " + unknown_name("confidence", confidence, _CONFIDENCES))
         source = str(entries.pop("source", provenance.source))
-        provenance = Provenance(confidence, self.sources.get(source, source))  # type: ignore[arg-type]
+        provenance = Provenance(_CONFIDENCES[confidence], self.sources.get(source, source))
         for name, value in entries.items():
             child = key if name == "value" and key else f"{key}.{name}".lstrip(".")
             yield from self._leaves(value, child, provenance, origin)
@@ -101,7 +104,7 @@ def read_document(path: Path, locate: Callable[[str, Path], Path], chain: tuple[
 class _Loader(yaml.CSafeLoader):
     """YAML 1.1 would read 0400 as octal, and 12:30 in base 60."""
 
-    def number(self, node: yaml.ScalarNode) -> Any:
+    def number(self, node: yaml.ScalarNode) -> str | float:
         if ":" in node.value:
             return node.value
         if node.value.lstrip("+-").replace("_", "").isdecimal():
@@ -114,7 +117,7 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.number)
 
 
 @functools.lru_cache(maxsize=32)
-def _parse(text: str, origin: str) -> dict[str, Any]:
+def _parse(text: str, origin: str) -> dict[str, object]:
     try:
         _check_structure(text, origin)
         tree = yaml.load(text, Loader=_Loader)
@@ -133,7 +136,7 @@ def _check_structure(text: str, origin: str) -> None:
     """Refuse what YAML would accept silently or slowly: repeated keys, aliases and deep nesting."""
     open_nodes: list[tuple[set[str] | None, list[int]]] = []
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
-        where = f"{origin}, line {event.start_mark.line + 1}"  # type: ignore[union-attr]
+        where = f"{origin}, line {event.start_mark.line + 1 if event.start_mark else 1}"
         if isinstance(event, yaml.AliasEvent):
             raise InputError(f"{where}: YAML aliases are not read; use 'extends' to share values")
         if isinstance(event, yaml.NodeEvent) and open_nodes:
@@ -151,7 +154,7 @@ def _check_structure(text: str, origin: str) -> None:
             open_nodes.pop()
 
 
-def validate(model: type[Model], values: dict[str, Any], origin: str) -> Model:
+def validate(model: type[Model], values: dict[str, object], origin: str) -> Model:
     """Build `model`, turning each complaint into one line that names the key."""
     try:
         return model.model_validate(values)
@@ -171,7 +174,7 @@ def validate(model: type[Model], values: dict[str, Any], origin: str) -> Model:
     raise InputError("\n".join(f"{origin}: {line}" for line in lines))
 
 
-def _keys(annotation: Any, prefix: str) -> Iterator[str]:
+def _keys(annotation: object, prefix: str) -> Iterator[str]:
     children = {}
     if get_origin(annotation) is dict:
         names, entry = get_args(annotation)

@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from npusim.errors import InputError, unknown_name
 from npusim.files import shipped
@@ -21,7 +20,7 @@ def chip_names() -> list[str]:
     return sorted(path.stem for path in shipped("hwconfigs").glob("*.yaml"))
 
 
-def load_chip(chip: ChipLike = DEFAULT_CHIP, hw: Mapping[str, Any] | None = None) -> Chip:
+def load_chip(chip: ChipLike = DEFAULT_CHIP, hw: Mapping[str, object] | None = None) -> Chip:
     """Return a chip by name or YAML path, with the dotted keys of `hw` changed."""
     if not isinstance(chip, Chip):
         path = _locate(os.fspath(chip), Path())
@@ -51,5 +50,5 @@ _read_shipped = functools.cache(_read)
 
 
 def _build(document: Document, origin: str) -> Chip:
-    figures = {key: p for key, p in document.provenance.items() if key not in ("name", "description")}
-    return validate(Chip, document.values | {"provenance": figures}, origin)
+    provenance = {key: p for key, p in document.provenance.items() if key not in ("name", "description")}
+    return validate(Chip, document.values | {"provenance": provenance}, origin)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -21,7 +21,7 @@ MAX_CARDS = 2048
 Share = Annotated[Positive, Field(le=1)]
 
 
-class Host(Section):
+class HostCosts(Section):
     launch_us: Amount
     collective_us: Amount
     graph_launch_us: Amount
@@ -33,7 +33,7 @@ class Host(Section):
     copy_latency_us: Amount
 
 
-class Dma(Section):
+class CardDma(Section):
     copy_gb_s: Positive
     copy_latency_us: Amount
 
@@ -70,8 +70,8 @@ class System(Section):
     chip: Chip
     cards: Annotated[Count, Field(le=MAX_CARDS)]
     cards_per_server: Annotated[Count, Field(le=64)]
-    host: Host
-    dma: Dma
+    host: HostCosts
+    dma: CardDma
     inside: Link
     across: Link | None = None
     hccl: Hccl
@@ -90,23 +90,19 @@ def system_names() -> list[str]:
 
 
 def load_system(
-    system: SystemLike = DEFAULT_SYSTEM, chip: ChipLike | None = None, hw: Mapping[str, Any] | None = None
+    system: SystemLike = DEFAULT_SYSTEM, chip: ChipLike | None = None, hw: Mapping[str, object] | None = None
 ) -> System:
     """Return a system by YAML path, or by a name such as 8x910b, 4x310p or 16x8x910b2 (servers, cards, chip).
 
     `chip` replaces its chip, and `hw` changes dotted keys of the system or of the chip.
     """
-    if isinstance(system, System):
-        values = system.model_dump(exclude={"provenance", "chip"}, exclude_none=True)
-        document = Document(values | {"chip": system.chip}, dict(system.provenance))
-    else:
-        document = _read(os.fspath(system))
+    document = _document_of(system) if isinstance(system, System) else _read(os.fspath(system))
     own = {key: value for key, value in (hw or {}).items() if _is_system_key(key)}
     document.override(own, "system override")
-    if chip or "chip" in document.values:
-        chip = chip or document.values["chip"]
-        of_chip = {key: value for key, value in (hw or {}).items() if key not in own}
-        document.values["chip"] = load_chip(chip, of_chip)
+    named = document.values.get("chip")
+    chip = chip or (named if isinstance(named, Chip | Path | str) else None)
+    if chip:
+        document.values["chip"] = load_chip(chip, {key: value for key, value in (hw or {}).items() if key not in own})
     origin = system.name if isinstance(system, System) else os.fspath(system)
     loaded = validate(System, document.values | {"provenance": document.provenance}, origin)
     if loaded.cards > loaded.cards_per_server and loaded.across is None:
@@ -117,16 +113,16 @@ def load_system(
     return loaded
 
 
-def system_of(chip: ChipLike, cards: int = 1, hw: Mapping[str, Any] | None = None) -> System:
+def system_of(chip: ChipLike, cards: int = 1, hw: Mapping[str, object] | None = None) -> System:
     """Return `cards` of a chip, in the shipped server whose own chip is organised like it."""
     chip = load_chip(chip)
-    system = load_system(_server_for(chip), chip, {"cards": cards, **(hw or {})})
+    system = load_system(_smallest_system(chip.coupled), chip, {"cards": cards, **(hw or {})})
     return system.model_copy(update={"name": f"{cards}x{chip.name}", "description": ""})
 
 
 def _is_system_key(key: str) -> bool:
     section, _, rest = key.strip().lower().partition(".")
-    return section in _SECTIONS or (section == "dma" and rest in Dma.model_fields)
+    return section in _SECTIONS or (section == "dma" and rest in CardDma.model_fields)
 
 
 def _folder() -> Path:
@@ -146,13 +142,15 @@ def _locate(name: str, folder: Path, hint: str = "") -> Path:
 
 
 @functools.cache
-def _servers() -> list[tuple[Path, Chip]]:
-    values = {path: read_document(path, _locate).values for path in _folder().glob("*.yaml")}
-    return [(path, load_chip(values[path]["chip"])) for path in sorted(values, key=lambda path: values[path]["cards"])]
+def _smallest_system(coupled: bool) -> System:
+    """Return the shipped server for chips with coupled cores, or for those with separate ones."""
+    systems = (load_system(_folder() / f"{name}.yaml") for name in system_names())
+    return min((system for system in systems if system.chip.coupled == coupled), key=lambda system: system.cards)
 
 
-def _server_for(chip: Chip) -> Path:
-    return next(path for path, own in _servers() if own.coupled == chip.coupled)
+def _document_of(system: System) -> Document:
+    values = system.model_dump(exclude={"provenance", "chip"}, exclude_none=True)
+    return Document(values | {"chip": system.chip}, dict(system.provenance))
 
 
 def _read(name: str) -> Document:
@@ -167,9 +165,10 @@ def _read(name: str) -> Document:
     servers, per_server, chip = int(counted[1] or 1), int(counted[2]), load_chip(counted[3])
     if not 1 <= servers * per_server <= MAX_CARDS:
         raise InputError(f"{name}: a system has from 1 to {MAX_CARDS:,} cards, not {servers * per_server:,}")
-    document = read_document(_server_for(chip), _locate)
-    if counted[1] and per_server > document.values["cards_per_server"]:
-        raise InputError(f"{name}: a server holds at most {document.values['cards_per_server']} of these cards")
+    server = _smallest_system(chip.coupled)
+    if counted[1] and per_server > server.cards_per_server:
+        raise InputError(f"{name}: a server holds at most {server.cards_per_server} of these cards")
+    document = _document_of(server)
     document.values |= {"name": counted[0], "description": "", "chip": chip, "cards": servers * per_server}
     document.values |= {"cards_per_server": per_server} if counted[1] else {}
     return document

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from npusim.hardware import ChipLike
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def replay(
     profile: str | os.PathLike[str], chip: ChipLike | None = None, *, measured_on: ChipLike | None = None,
-    hw: Mapping[str, Any] | None = None, cache: str = "model", out: str | os.PathLike[str] | None = None,
+    hw: Mapping[str, object] | None = None, cache: str = "model", out: str | os.PathLike[str] | None = None,
     jobs: int | None = None, progress: bool | None = None,
 ) -> "pd.DataFrame":  # fmt: skip
     """Return a profile's rows in order, with `Predicted(us)`, `Status` and pipe times. `attrs["summary"]` sums them.

@@ -1,20 +1,20 @@
-"""A roofline figure for a row that cannot be simulated."""
+"""A roofline estimate for a row that cannot be simulated."""
 
 import math
 import re
 
 from npusim.hardware import Chip
-from npusim.replay.row import Row, Tensor
+from npusim.replay.row import Row, TensorSpec
 
 _VECTOR_LANES = 64  # float32 results per core and cycle
 
 
-def size_bytes(tensors: tuple[Tensor | None, ...]) -> float:
+def size_bytes(tensors: tuple[TensorSpec | None, ...]) -> float:
     """A type's name gives its bits. An axis of unknown length counts as one."""
     return sum(_elements(t) * int((re.findall(r"\d{1,3}", t.dtype) or [8])[0]) / 8 for t in tensors if t)
 
 
-def _elements(tensor: Tensor) -> float:
+def _elements(tensor: TensorSpec) -> float:
     return min(math.prod(float(size if size >= 0 else 1) for size in tensor.shape), 1e30)
 
 

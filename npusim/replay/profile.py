@@ -15,7 +15,7 @@ from pathlib import Path
 
 from npusim.errors import InputError, unknown_name
 from npusim.files import read_text
-from npusim.replay.row import Row, Tensor
+from npusim.replay.row import Row, TensorSpec
 
 MAX_FILE_BYTES = 2**28
 MAX_ROWS = 500_000
@@ -61,8 +61,8 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model") -> list[Ent
     file = Path(path).expanduser()
     lines = _lines(file)
     _, header, separator = next(lines)
-    places = _places(file, header)
-    names, entries = _unique(header), []  # type: ignore[var-annotated]
+    places, names = _places(file, header), _unique(header)
+    entries: list[Entry] = []
     for number, cells, _ in lines:
         if len(entries) == MAX_ROWS:
             raise InputError(f"{file}: more than the limit of {MAX_ROWS:,} rows; keep one step of the run")
@@ -170,6 +170,14 @@ def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str)
         raise InputError(unknown_name("cache state", cache, CACHE_STATES))
     if blocks and not (blocks.is_integer() and blocks < 2**32):
         raise InputError(f"Block Dim must be a count, not '{fields['Block Dim']}'")
+    inputs = _tensors(fields, "Input", "")
+    # Without a column of their own, outputs have the type of the first input.
+    outputs = _tensors(fields, "Output", fields["Input Data Types"].partition(";")[0])
+    attributes, on_cpu = _attributes_json(fields), "cpu" in fields["Accelerator Core"].lower()
+    return Row(fields["OP Type"], inputs, outputs, attributes, int(blocks or 0) or None, fields["Chip"], cache, on_cpu)
+
+
+def _attributes_json(fields: dict[str, str]) -> str:
     try:
         attributes = json.loads(fields["Attributes"].replace("“", '"').replace("”", '"') or "{}")
     except (ValueError, RecursionError):
@@ -178,23 +186,18 @@ def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str)
         raise InputError(f'Attributes must be a JSON object, such as {{"axis": -1}}, not {fields["Attributes"][:60]!r}')
     if fields["HF32 Eligible"]:
         attributes.setdefault("enable_hf32", fields["HF32 Eligible"].upper() == "YES")
-    inputs = _tensors(fields, "Input", "")
-    # Without a column of their own, outputs have the type of the first input.
-    outputs = _tensors(fields, "Output", fields["Input Data Types"].partition(";")[0])
-    on_host = "cpu" in fields["Accelerator Core"].lower()
-    text = json.dumps(attributes, sort_keys=True)
-    return Row(fields["OP Type"], inputs, outputs, text, int(blocks or 0) or None, fields["Chip"], cache, on_host)
+    return json.dumps(attributes, sort_keys=True)
 
 
-def _tensors(fields: dict[str, str], side: str, usual_type: str) -> tuple[Tensor | None, ...]:
+def _tensors(fields: dict[str, str], side: str, usual_type: str) -> tuple[TensorSpec | None, ...]:
     shapes, types, formats = (fields[f"{side} {column}"].split(";") for column in ("Shapes", "Data Types", "Formats"))
-    tensors: list[Tensor | None] = []
+    tensors: list[TensorSpec | None] = []
     for shape, dtype, layout in itertools.zip_longest(shapes, types, formats, fillvalue=""):
         sizes = [size for size in re.split(r"[,x×]", re.sub(r"^[(\[]|[)\]]$", "", shape.strip())) if size.strip()]
         if not all(re.fullmatch(r"\s*-?[0-9]{1,18}(\.0+)?\s*|\s*\d(\.\d+)?[eE]\+?\d\d?\s*", size) for size in sizes):
             raise InputError(f"{side} Shapes must be like '32,1024;1024', not '{fields[f'{side} Shapes'][:60]}'")
         dtype = (dtype.strip() or (usual_type.strip() if sizes else "")).lower().removeprefix("dt_")
-        tensor = Tensor(
+        tensor = TensorSpec(
             tuple(int(float(size)) for size in sizes), _TYPES.get(dtype, dtype), layout.strip().upper() or "ND"
         )
         tensors.append(None if dtype in ("", "undefined") else tensor)

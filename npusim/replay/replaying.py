@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from npusim.errors import InputError
 from npusim.hardware import ChipLike
@@ -13,7 +12,7 @@ from npusim.replay.results import Result, to_table
 from npusim.replay.targets import assign_chips
 
 
-def check_destination(out: str | os.PathLike[str], *inputs: Any) -> Path:
+def check_destination(out: str | os.PathLike[str], *inputs: ChipLike | None) -> Path:
     """Refuse, before the work is done, an output that is a folder or one of the inputs."""
     path = Path(out).expanduser()
     if path.is_dir():
@@ -26,7 +25,7 @@ def check_destination(out: str | os.PathLike[str], *inputs: Any) -> Path:
 
 def replay_rows(
     profile: str | os.PathLike[str], chip: ChipLike | None = None, *, measured_on: ChipLike | None = None,
-    hw: Mapping[str, Any] | None = None, cache: str = "model", out: str | os.PathLike[str] | None = None,
+    hw: Mapping[str, object] | None = None, cache: str = "model", out: str | os.PathLike[str] | None = None,
     jobs: int | None = None, progress: bool | None = None,
 ) -> list[Result]:  # fmt: skip
     """Do what `replay` does, and return each row's result without building a table."""

@@ -11,7 +11,7 @@ from npusim.errors import InputError
 from npusim.runtime.arrays import Placeholder
 
 
-class Tensor(NamedTuple):
+class TensorSpec(NamedTuple):
     """The profiler writes a scalar and an optional input that was left out alike: with the shape ()."""
 
     shape: tuple[int, ...]
@@ -24,8 +24,8 @@ class Row:
     """All that a prediction may depend on, so no measured time. Equal rows take equal times."""
 
     op_type: str  # as written, such as MatMulV3
-    input_tensors: tuple[Tensor | None, ...]  # None where the profile names no type
-    output_tensors: tuple[Tensor | None, ...]
+    input_tensors: tuple[TensorSpec | None, ...]  # None where the profile names no type
+    output_tensors: tuple[TensorSpec | None, ...]
     attributes_json: str = "{}"
     blocks: int | None = None  # Block Dim, if given and if it applies to this chip; pass it as `cores`
     chip: str = ""
@@ -86,9 +86,9 @@ class Row:
         return numbers
 
 
-def _placeholders(tensors: tuple[Tensor | None, ...]) -> list[Placeholder | None]:
+def _placeholders(tensors: tuple[TensorSpec | None, ...]) -> list[Placeholder | None]:
     return [Placeholder(tensor.shape, tensor.dtype) if tensor else None for tensor in tensors]
 
 
-def _formats(tensors: tuple[Tensor | None, ...]) -> list[str]:
+def _formats(tensors: tuple[TensorSpec | None, ...]) -> list[str]:
     return [tensor.format if tensor else "ND" for tensor in tensors]

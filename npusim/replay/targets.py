@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, chip_names, load_chip
@@ -30,7 +30,7 @@ def _came_from_another(entries: Sequence[Entry], chip: Chip) -> bool:
 
 def assign_chips(
     path: str | os.PathLike[str], entries: Sequence[Entry], chip: ChipLike | None, measured_on: ChipLike | None,
-    hw: Mapping[str, Any] | None,
+    hw: Mapping[str, object] | None,
 ) -> list[Job]:  # fmt: skip
     """`chip` is where to predict, by default where each row was measured. `measured_on` stands in for a Chip column."""
     asked = None if chip is None else load_chip(chip, hw)
