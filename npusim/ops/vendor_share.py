@@ -6,11 +6,13 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.isa.op import TRANSFER, WORK, Pipe
 from npusim.result.run import Run
 
+_STATED_WORK = "scalar_work"
+
 
 def vendor_cycles(run: Run) -> float:
     """Return the cycles in which the busiest core does only that work, while its other pipes are idle."""
     total = 0.0
-    for launch in run.parts:
+    for launch in filter(_states_work, run.parts):
         exposed = {group: _exposed_cycles(group) for group in launch.schedule.groups}
         # Not the last core to end, which in a mixed kernel may mostly wait for the other kind.
         busiest = max(exposed, key=lambda group: exposed[group] + _longest_pipe_cycles(group))
@@ -18,12 +20,16 @@ def vendor_cycles(run: Run) -> float:
     return total
 
 
+def _states_work(launch: Run) -> bool:
+    return any(op.name == _STATED_WORK for group in launch.schedule.groups for op in group.ops)
+
+
 def _longest_pipe_cycles(group: GroupSchedule) -> float:
     return max((cycles for pipe, cycles in group.busy_cycles.items() if pipe is not Pipe.S), default=0)
 
 
 def _exposed_cycles(group: GroupSchedule) -> float:
-    stated = group.by_row("name", "") == "scalar_work"
+    stated = group.by_row("name", "") == _STATED_WORK
     _, start, end, _ = group.own_times[stated].T
     times, busy_so_far = _other_pipes_busy(group)
     hidden = np.interp(end, times, busy_so_far) - np.interp(start, times, busy_so_far)
