@@ -13,7 +13,7 @@ import race_oracle
 
 import npusim
 from npusim.checks.hazards import find_hazards
-from npusim.checks.order import Stuck
+from npusim.checks.order import Deadlocked
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT
 from npusim.trace.traces import Repeat, Stretch
 
@@ -105,12 +105,12 @@ def verdicts(run):
         try:
             expected = race_oracle.unordered(mutant, pairs)
         except race_oracle.Deadlock:
-            with pytest.raises(Stuck):
-                find_hazards(launch.record(run.chip, mutant), launch.policy, True)
+            with pytest.raises(Deadlocked):
+                find_hazards(launch.as_record(run.chip, mutant), launch.policy, True)
             tally["deadlock"] += 1
             continue
         # No policy: a mutant may have lost the flags that auto-sync put in.
-        findings = find_hazards(launch.record(run.chip, mutant), type(launch.policy)(), True)
+        findings = find_hazards(launch.as_record(run.chip, mutant), type(launch.policy)(), True)
         reported = {frozenset(finding.lines) for finding in findings if finding.kind == "race"}
         assert bool(reported) == bool(expected), name
         assert reported <= expected, name

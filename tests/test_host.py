@@ -7,7 +7,10 @@ import npusim
 
 
 def verdict(actual, expected):
-    host, run = npusim.Host(npusim.Device()), types.SimpleNamespace(parts=[], max_error=None, correct=None)
+    host, run = (
+        npusim.Host(npusim.Device()),
+        types.SimpleNamespace(writer=lambda *_: None, max_error=None, correct=None),
+    )
     host.expect("y", actual, lambda: expected)
     host.judge(run)
     return run

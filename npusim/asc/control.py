@@ -1,10 +1,16 @@
-"""What a core can ask about its place in the launch, and the barrier among all cores."""
+"""pyasc's flags and barriers, and what a core can ask about its place in the launch."""
 
+from npusim.asc.calls import issue, row
 from npusim.asc.tensors import GlobalAddress, GlobalTensor, LocalTensor
 from npusim.ir.builder import current
 from npusim.ir.values import Value
 from npusim.isa.dtypes import uint8
+from npusim.isa.enums import CacheLine
 from npusim.isa.op import BLOCK_BYTES
+
+set_flag, wait_flag, pipe_barrier = map(row, ("set_flag", "wait_flag", "pipe_barrier"))
+cross_core_set_flag, cross_core_wait_flag = map(row, ("cross_core_set_flag", "cross_core_wait_flag"))
+init_soc_state, scalar_work = map(row, ("init_soc_state", "scalar_work"))
 
 
 def sync_all(
@@ -72,3 +78,13 @@ def get_sys_workspace() -> GlobalAddress:
     if builder.program.workspace is None:
         builder.program.workspace = builder.array()
     return GlobalAddress(builder.program.workspace, 0, uint8)
+
+
+def data_cache_clean_and_invalid(entire_type: CacheLine | None = None, *target: object, **named: object) -> None:
+    """Flush the scalar data cache, or the one line at which a global tensor starts."""
+    tensor = next((value for value in (*target, *named.values()) if isinstance(value, GlobalTensor)), None)
+    issue("data_cache_clean_and_invalid", tensor if entire_type is CacheLine.SINGLE_CACHE_LINE else None)
+
+
+def trap() -> None:
+    issue("fail", "the kernel calls trap")

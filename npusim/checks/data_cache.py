@@ -7,18 +7,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npusim.checks.listing import AccessSeries, Record
+from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.isa.op import Memory, Pipe
 from npusim.isa.traits import Trait
 
 NEVER = 2**62
 
 
-def _lines(record: Record, series: AccessSeries) -> np.ndarray:
+def _lines(record: LaunchRecord, series: AccessSeries) -> np.ndarray:
     return np.asarray((series.addresses + record.arrays[series.access.base].offset) // record.cache_line_bytes)
 
 
-def _flushes(record: Record, series: AccessSeries, lines: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray | bool]]:
+def _flushes(
+    record: LaunchRecord, series: AccessSeries, lines: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray | bool]]:
     """Yield the positions of each flush of a trace, and which of some lines of the series' array it can reach."""
     listing, owner = record.listing(series.trace.body), record.arrays[series.access.base].owner
     for number, op in enumerate(listing.ops):
@@ -28,7 +30,7 @@ def _flushes(record: Record, series: AccessSeries, lines: np.ndarray) -> Iterato
             yield np.flatnonzero(listing.numbers == number), reached
 
 
-def written_back(record: Record, writes: AccessSeries) -> np.ndarray:
+def written_back(record: LaunchRecord, writes: AccessSeries) -> np.ndarray:
     """Return [positions, cores]: the position of the flush after each write."""
     done = np.full(writes.addresses.shape, NEVER)
     for positions, reached in _flushes(record, writes, _lines(record, writes)):
@@ -37,7 +39,7 @@ def written_back(record: Record, writes: AccessSeries) -> np.ndarray:
     return done
 
 
-def line_filled(record: Record, series: AccessSeries) -> np.ndarray:
+def line_filled(record: LaunchRecord, series: AccessSeries) -> np.ndarray:
     """Return [positions, cores]: the position of the access that brought each one's line into the cache."""
     owner = record.arrays[series.access.base].owner
     sharing = [series] + [
@@ -58,7 +60,7 @@ def line_filled(record: Record, series: AccessSeries) -> np.ndarray:
     return np.asarray(firsts[residences[: len(series.positions)]])
 
 
-def whole_lines_written(record: Record) -> list[AccessSeries]:
+def whole_lines_written(record: LaunchRecord) -> list[AccessSeries]:
     """Return the scalar writes, each as a write of its whole line."""
     size = record.cache_line_bytes
     return [

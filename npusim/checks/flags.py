@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npusim.checks.flat_trace import Listing
-from npusim.checks.listing import Record
-from npusim.checks.order import ISSUE, CrossCoreSet, HappensBefore, Stuck
+from npusim.checks.launch_record import LaunchRecord
+from npusim.checks.listing import Listing
+from npusim.checks.order import ISSUE, CrossCoreSet, Deadlocked, HappensBefore
 from npusim.errors import Finding
 from npusim.isa.autosync import AUTO_EVENT_ID
 from npusim.isa.op import SET, WAIT, CrossCoreFlag, Flag, Op
@@ -25,7 +25,7 @@ def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
         if op.kind in (SET, WAIT):
             left[op.flag] += count if op.kind == SET else -count
     if any(count < 0 for count in left.values()):
-        raise Stuck
+        raise Deadlocked
     level = dict.fromkeys(left, 0)
     setters: dict[Flag | CrossCoreFlag | None, Op] = {}
     doubled: dict[Flag | CrossCoreFlag | None, tuple[Op, Op]] = {}
@@ -62,7 +62,7 @@ def _left_set(op: Op) -> Finding:
     return Finding("flag", message, (op.line,))
 
 
-def cross_core_counters(record: Record) -> Iterator[Finding]:
+def cross_core_counters(record: LaunchRecord) -> Iterator[Finding]:
     order = record.order
     for (core, flag_id), rounds in order.rounds.items():
         waits, name = order.waits[core, flag_id], f"cross-core flag {flag_id}"

@@ -8,8 +8,8 @@ import numpy as np
 
 from npusim.checks import flags, races
 from npusim.checks.data_cache import whole_lines_written
-from npusim.checks.listing import Record
-from npusim.checks.order import HappensBefore, Stuck
+from npusim.checks.launch_record import LaunchRecord
+from npusim.checks.order import Deadlocked, HappensBefore
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
 from npusim.checks.races import Race, RacingAccess
 from npusim.checks.second_run import SecondRun
@@ -30,9 +30,9 @@ _FLUSH = "data_cache_clean_and_invalid"
 
 
 def find_hazards(
-    record: Record, policy: Policy, with_races: bool, second_run: SecondRun | None = None
+    record: LaunchRecord, policy: Policy, with_races: bool, second_run: SecondRun | None = None
 ) -> list[Finding]:
-    """Return one finding for each kind of fault and set of lines. Raise Stuck if the kernel deadlocks."""
+    """Return one finding for each kind of fault and set of lines. Raise Deadlocked if the kernel deadlocks."""
     found: dict[tuple[str, str, frozenset[Line]], Finding] = {}
     for finding in _findings(record, policy, with_races, second_run):
         found.setdefault((finding.kind, finding.severity, frozenset(finding.lines)), finding)
@@ -43,7 +43,9 @@ def has_errors(findings: list[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
-def _findings(record: Record, policy: Policy, with_races: bool, second_run: SecondRun | None) -> Iterator[Finding]:
+def _findings(
+    record: LaunchRecord, policy: Policy, with_races: bool, second_run: SecondRun | None
+) -> Iterator[Finding]:
     misused = {body: list(flags.local_flags(body, record.listing(body, PERIODS))) for body in record.bodies}
     for findings in misused.values():
         yield from findings
@@ -54,14 +56,14 @@ def _findings(record: Record, policy: Policy, with_races: bool, second_run: Seco
             yield from flags.cross_core_counters(record)
 
 
-def _buffer_races(record: Record, policy: Policy, misusing_flags: set[Stretch]) -> Iterator[Finding]:
+def _buffer_races(record: LaunchRecord, policy: Policy, misusing_flags: set[Stretch]) -> Iterator[Finding]:
     @functools.cache
     def looks_racy(body: Stretch) -> bool:
         """Short repeats and no cross-core flags give less order than there is, so this misses nothing."""
         core, listing = record.traces[0].cores[0], record.listing(body, PERIODS)
         try:
             return any(races.local_races(HappensBefore({core: listing}, cross_core=False), [core], listing))
-        except Stuck:
+        except Deadlocked:
             return True
 
     for trace in record.traces:
@@ -72,7 +74,7 @@ def _buffer_races(record: Record, policy: Policy, misusing_flags: set[Stretch]) 
             yield from (_report(record, race) for race in found)
 
 
-def _global_races(record: Record, second_run: SecondRun | None) -> Iterator[Finding]:
+def _global_races(record: LaunchRecord, second_run: SecondRun | None) -> Iterator[Finding]:
     for race in races.global_races(record, record.global_series):
         finding = _report(record, race)
         if second_run and _is_moved_back_tail(race, second_run):
@@ -94,7 +96,7 @@ def _is_moved_back_tail(race: Race, second_run: SecondRun) -> bool:
     )
 
 
-def _describe_overlap(record: Record, first: RacingAccess, second: RacingAccess) -> str:
+def _describe_overlap(record: LaunchRecord, first: RacingAccess, second: RacingAccess) -> str:
     if first.access.memory is Memory.GM:
         array, alias = record.arrays[first.access.base], record.arrays[second.access.base]
         shift = alias.offset - array.offset
@@ -106,7 +108,7 @@ def _describe_overlap(record: Record, first: RacingAccess, second: RacingAccess)
     return f"{describe_bytes(*shared)} of {place}"
 
 
-def _report(record: Record, race: Race, remedy: str = "") -> Finding:
+def _report(record: LaunchRecord, race: Race, remedy: str = "") -> Finding:
     first, second = race.first, race.second
     where, lines = _describe_overlap(record, first, second), tuple(dict.fromkeys((first.op.line, second.op.line)))
 

@@ -1,93 +1,42 @@
-"""What a launch did, as the checks read it: its traces, its arrays and the addresses of its accesses."""
+"""A trace's ops as a flat array, with its repeats written out."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from npusim.checks.flat_trace import Listing
-from npusim.checks.order import HappensBefore
-from npusim.isa.op import TRANSFER, Access, Memory, Op
-from npusim.isa.sync import Core
-from npusim.trace.traces import Stretch, Trace
+from npusim.isa.op import Access, Op
+from npusim.trace.traces import Repeat, Stretch
 
 
-class Array(NamedTuple):
-    """An argument of the launch. Views of one array have the same `owner`, and their `offset` in it."""
+class Listing:
+    """The ops of a stretch by position in program order, with each repeat cut to `periods` if that is given."""
 
-    name: str
-    owner: int
-    offset: int
-    itemsize: int
-    scratch: bool  # the host never sees it
+    def __init__(self, body: Stretch, periods: int | None = None) -> None:
+        self.ops = list(body.counts)
+        numbers = {op: number for number, op in enumerate(self.ops)}
 
+        @functools.cache
+        def flatten(stretch: Stretch) -> np.ndarray:
+            parts: list[np.ndarray | list[int]] = []
+            plain: list[int] = []
+            for item in stretch.items:
+                if isinstance(item, Repeat):
+                    parts += [plain, np.tile(flatten(item.body), min(item.times, periods or item.times))]
+                    plain = []
+                else:
+                    plain.append(numbers[item])
+            return np.concatenate([np.asarray(part, np.intp) for part in (*parts, plain)])
 
-class AccessSeries(NamedTuple):
-    """All executions, in one trace, of an op whose address comes with each execution."""
-
-    trace: Trace
-    op: Op
-    access: Access
-    positions: np.ndarray
-    addresses: np.ndarray  # [positions, cores]
-
-    @property
-    def atomic(self) -> bool:
-        return bool(self.op.route and self.op.route.atomic)
-
-
-class Record:
-    """What a launch did: its traces, and the names that findings use."""
-
-    def __init__(
-        self, traces: Sequence[Trace], arrays: Sequence[Array], core_name: Callable[[Core], str], cache_line_bytes: int
-    ) -> None:
-        self.traces, self.arrays, self.core_name, self.cache_line_bytes = traces, arrays, core_name, cache_line_bytes
-        self.listing = functools.cache(Listing)
-        self._series: dict[Trace, list[AccessSeries]] = {}
-
-    def with_traces(self, traces: Sequence[Trace]) -> "Record":
-        other = Record(traces, self.arrays, self.core_name, self.cache_line_bytes)
-        other.listing = self.listing
-        return other
+        self.numbers = flatten(body)  # by position: the place in `ops`
 
     @functools.cached_property
-    def order(self) -> HappensBefore:
-        return HappensBefore({core: self.listing(trace.body) for trace in self.traces for core in trace.cores})
+    def sequence(self) -> list[Op]:
+        return [self.ops[number] for number in self.numbers.tolist()]
 
-    @property
-    def bodies(self) -> list[Stretch]:
-        """The distinct sequences of ops that the traces ran."""
-        return list(dict.fromkeys(trace.body for trace in self.traces))
+    def column(self, field: Callable[[Op], int]) -> np.ndarray:
+        """Return something about the op at each position."""
+        return np.asarray(np.array([field(op) for op in self.ops])[self.numbers])
 
-    def series_of(self, trace: Trace) -> list[AccessSeries]:
-        if trace not in self._series:
-            self._series[trace] = list(self._find_series(trace))
-        return self._series[trace]
-
-    def scalar_series(self, trace: Trace) -> list[AccessSeries]:
-        """Return the trace's get_value and set_value on UB."""
-        return [series for series in self.series_of(trace) if series.access.memory is Memory.UB]
-
-    @functools.cached_property
-    def global_series(self) -> list[AccessSeries]:
-        return [
-            series for trace in self.traces for series in self.series_of(trace) if series.access.memory is Memory.GM
-        ]
-
-    def _find_series(self, trace: Trace) -> Iterator[AccessSeries]:
-        listing = self.listing(trace.body)
-        for transfers, addresses in ((True, trace.addresses), (False, trace.scalar_addresses)):
-            if not len(addresses):
-                continue
-            positions = listing.where(lambda op: op.moving and (op.kind == TRANSFER) is transfers)  # noqa: B023
-            order = np.argsort(listing.numbers[positions], kind="stable")
-            positions, addresses = positions[order], addresses[order]
-            numbers = listing.numbers[positions]
-            cuts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
-            for first, last in itertools.pairwise(cuts):
-                op = listing.ops[numbers[first]]
-                assert op.moving
-                yield AccessSeries(trace, op, op.moving, positions[first:last], addresses[first:last])
+    def where(self, test: Callable[[Op], Access | bool | None]) -> np.ndarray:
+        return np.flatnonzero(self.column(lambda op: bool(test(op))))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
-from npusim.checks.flat_trace import Listing
+from npusim.checks.listing import Listing
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, SET, SIGNAL, WAIT, CrossCoreFlag, Op, Pipe
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core, Semaphores
 
@@ -21,7 +21,7 @@ SCALAR = CLOCK_COLUMN[Pipe.S]
 ISSUE = len(Pipe)  # a further column, for what is complete as soon as the scalar unit has gone past it
 
 
-class Stuck(Exception):
+class Deadlocked(Exception):
     """The kernel deadlocks. The engine says where, so the checks stand back."""
 
 
@@ -59,14 +59,14 @@ def pipe_clocks(ops: Sequence[Op]) -> list[VectorClock]:
     for position, op in enumerate(ops):
         if op.pipe in backlogs or not run(position, op, known[SCALAR]):
             if op.pipe is Pipe.S:
-                raise Stuck
+                raise Deadlocked
             backlogs.setdefault(op.pipe, deque()).append((position, op, known[SCALAR]))
         while backlogs and (pipe := next((p for p, queue in backlogs.items() if run(*queue[0])), None)):
             backlogs[pipe].popleft()
             if not backlogs[pipe]:
                 del backlogs[pipe]
     if backlogs:
-        raise Stuck
+        raise Deadlocked
     return clocks
 
 
@@ -144,7 +144,7 @@ class HappensBefore:
         while running:
             moved = [next(core, None) for core in running]
             if all(step is False for step in moved):
-                raise Stuck
+                raise Deadlocked
             running = [core for core, step in zip(running, moved) if step is not None]
 
     def _only_sync_all(self, steps: dict[Listing, list[int]]) -> bool:

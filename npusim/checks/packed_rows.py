@@ -5,20 +5,20 @@ That is legal, and the chip computes what npusim does, but it is seldom what the
 
 from collections.abc import Iterator
 
-from npusim.checks.listing import Record
+from npusim.checks.launch_record import LaunchRecord
 from npusim.errors import Finding, Line
 from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.isa.traits import Trait
 
 
-def find_packed_rows(record: Record) -> list[Finding]:
+def find_packed_rows(record: LaunchRecord) -> list[Finding]:
     found: dict[tuple[Line, ...], Finding] = {}
     for finding in _packed_rows(record):
         found.setdefault(finding.lines, finding)
     return list(found.values())
 
 
-def _packed_rows(record: Record) -> Iterator[Finding]:
+def _packed_rows(record: LaunchRecord) -> Iterator[Finding]:
     for body in record.bodies:
         spaced = {}
         for op in body.counts:

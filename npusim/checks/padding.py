@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npusim.checks.listing import AccessSeries
+from npusim.checks.launch_record import AccessSeries
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Access, Memory, Op
 from npusim.isa.storage import GlobalMemory, Storage

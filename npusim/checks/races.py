@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.checks import data_cache
-from npusim.checks.flat_trace import Listing
-from npusim.checks.listing import AccessSeries, Record
+from npusim.checks.launch_record import AccessSeries, LaunchRecord
+from npusim.checks.listing import Listing
 from npusim.checks.order import CLOCK_COLUMN, ISSUE, SCALAR, HappensBefore
 from npusim.checks.overlaps import ATOMIC, READ, WRITE, ByteRanges, Footprints, disjoint, neighbours, ranges
 from npusim.errors import Line
@@ -159,7 +159,7 @@ def _with_scalar_accesses(
     return groups, table[:, np.argsort(table[0], kind="stable")]
 
 
-def _contested(record: Record, accesses: Sequence[AccessSeries]) -> list[AccessSeries]:
+def _contested(record: LaunchRecord, accesses: Sequence[AccessSeries]) -> list[AccessSeries]:
     """Return the accesses to those arrays in which some byte is touched twice, and may be changed."""
     by_owner: dict[int, list[AccessSeries]] = defaultdict(list)
     for series in accesses:
@@ -191,13 +191,13 @@ def _kind(series: AccessSeries) -> int:
     return ATOMIC if series.atomic else WRITE * series.access.write
 
 
-def global_races(record: Record, accesses: Sequence[AccessSeries]) -> Iterator[Race]:
+def global_races(record: LaunchRecord, accesses: Sequence[AccessSeries]) -> Iterator[Race]:
     if suspects := _contested(record, accesses):
         groups, rows = _global_accesses(record, suspects)
         yield from _search(record.order, groups, rows, [0], functools.partial(_origin, record))
 
 
-def lines_read_back(record: Record, owner: int) -> set[Line]:
+def lines_read_back(record: LaunchRecord, owner: int) -> set[Line]:
     """Return the lines whose writes to an array the launch reads again, as it does with a workspace."""
     suspects = _contested(record, [m for m in record.global_series if record.arrays[m.access.base].owner == owner])
     if not suspects:
@@ -208,11 +208,11 @@ def lines_read_back(record: Record, owner: int) -> set[Line]:
     return {record.order.ops[event].line for event in events}
 
 
-def _origin(record: Record, access: Access) -> int:
+def _origin(record: LaunchRecord, access: Access) -> int:
     return record.arrays[access.base].owner * _SPACE + record.arrays[access.base].offset
 
 
-def _global_accesses(record: Record, suspects: Sequence[AccessSeries]) -> tuple[list[Footprints], _AccessTable]:
+def _global_accesses(record: LaunchRecord, suspects: Sequence[AccessSeries]) -> tuple[list[Footprints], _AccessTable]:
     order, groups, parts, taken = record.order, [], [], 0
     for series in suspects:
         trace, column = series.trace, CLOCK_COLUMN[series.op.pipe]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from npusim.checks.listing import Record
+from npusim.checks.launch_record import LaunchRecord
 from npusim.isa.op import SIGNAL, Access
 from npusim.isa.storage import POISON, GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
@@ -33,7 +33,9 @@ class _Rewrites(GlobalMemory):
 
 
 class SecondRun:
-    def __init__(self, tracer: Tracer, groups: Sequence[Group], scalars: Sequence[int | float], record: Record) -> None:
+    def __init__(
+        self, tracer: Tracer, groups: Sequence[Group], scalars: Sequence[int | float], record: LaunchRecord
+    ) -> None:
         assert tracer.gm is not None
         self.chip, self.gm, self.record = tracer.chip, tracer.gm, record
         self._tracer, self._groups, self._scalars = tracer, groups, scalars
@@ -51,7 +53,7 @@ class SecondRun:
     @contextmanager
     def on(
         self, cores: set[Core] | None, fill: int, gm: GlobalMemory | None = None
-    ) -> Iterator[tuple[Record, GlobalMemory]]:
+    ) -> Iterator[tuple[LaunchRecord, GlobalMemory]]:
         """Run these cores from the start, and yield their record and the first run's results.
 
         Global memory holds the second run's results until the block ends.

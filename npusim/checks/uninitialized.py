@@ -9,7 +9,7 @@ import numpy as np
 
 from npusim.checks import races
 from npusim.checks.hazards import has_errors
-from npusim.checks.listing import AccessSeries, Record
+from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.padding import UNDEFINED, first_escape
 from npusim.checks.second_run import SecondRun
 from npusim.checks.unwritten import Suspect, find_suspects, likeliest
@@ -37,7 +37,7 @@ def explain_failure(second_run: SecondRun) -> list[Finding]:
     return []
 
 
-def _unproven(chip: Chip, record: Record) -> tuple[dict[Trace, list[Suspect]], list[Core], list[int]]:
+def _unproven(chip: Chip, record: LaunchRecord) -> tuple[dict[Trace, list[Suspect]], list[Core], list[int]]:
     """Return the suspects that no proof clears, the cores to run again, and the bytes to fill their buffers with."""
     known: dict[Trace | Stretch, list[Suspect]] = {}
     suspects: dict[Trace, list[Suspect]] = {}
@@ -91,7 +91,7 @@ class _FillComparison:
             trace, suspects = next(iter(self.suspects.items()))
             return [_decides(suspects, trace, "whether the kernel faults or ends", error.findings[-1].lines)]
 
-    def _first_difference(self, second: Record, trace: Trace) -> Finding | None:
+    def _first_difference(self, second: LaunchRecord, trace: Trace) -> Finding | None:
         for lane, core in enumerate(trace.cores):
             before = self.traces[core]
             if before.body is not trace.body:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.checks.listing import Record
+from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.padding import is_padding_copy, undefined_padding
 from npusim.hardware import Chip
 from npusim.isa.op import Access, Memory, Op
@@ -31,7 +31,7 @@ def _first_unset(access: Access, marks: np.ndarray) -> int:
     return access.start + int(access.burst_offsets[burst]) + within
 
 
-def find_suspects(chip: Chip, record: Record, trace: Trace) -> list[Suspect]:
+def find_suspects(chip: Chip, record: LaunchRecord, trace: Trace) -> list[Suspect]:
     """Written bytes only grow in number, so each access needs to be looked at only when it first happens."""
     buffers = {memory: bytearray(chip.buffer_bytes(memory)) for memory in _memories(trace)}
     suspects = []
@@ -60,7 +60,7 @@ def _memories(trace: Trace) -> set[Memory]:
     return {a.memory for op in trace.body.counts for a in (*op.accesses, op.moving) if a} - {Memory.GM}
 
 
-def _accesses(record: Record, trace: Trace) -> Iterator[tuple[Op, Access, int]]:
+def _accesses(record: LaunchRecord, trace: Trace) -> Iterator[tuple[Op, Access, int]]:
     """Yield each local access and its start when it first happens, with an op's reads before its writes."""
     listing = record.listing(trace.body)
     scalars: dict[int, list[tuple[Op, Access, int]]] = defaultdict(list)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.checks.listing import AccessSeries, Record
+from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.overlaps import touches
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op
@@ -35,7 +35,7 @@ class GlobalWrite(NamedTuple):
     offset: int
 
 
-def last_write(record: Record, owner: int, byte: int) -> GlobalWrite | None:
+def last_write(record: LaunchRecord, owner: int, byte: int) -> GlobalWrite | None:
     writes = []
     for series in record.global_series:
         array = record.arrays[series.access.base]
@@ -71,7 +71,7 @@ def _source_bytes(op: Op, source: Access, target: Access, offset: int) -> tuple[
     return first, first + 1
 
 
-def writer_of(record: Record, write: GlobalWrite) -> Writer:
+def writer_of(record: LaunchRecord, write: GlobalWrite) -> Writer:
     trace = write.series.trace
     listing, core = record.listing(trace.body), record.core_name(trace.cores[write.lane])
     scalars = [series for series in record.scalar_series(trace) if series.access.write]

@@ -47,7 +47,7 @@ def run(
             result = find_workload(workload).run_on(device, params)
     except KernelError as error:
         if json:
-            options.print_json({"time_us": None, "findings": [summary.finding(found) for found in error.findings]})
+            options.print_json({"time_us": None, "findings": [summary.finding_json(found) for found in error.findings]})
         raise
     extras = {"explanation": result.explain() if explain else None, "comparison": before and before.compare(result)}
     if json:

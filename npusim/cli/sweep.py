@@ -12,7 +12,7 @@ from npusim.errors import InputError
 from npusim.explore import sweeping
 from npusim.explore.trial import DOES_NOT_FIT
 from npusim.hardware import DEFAULT_CHIP, Chip
-from npusim.views import choices
+from npusim.views import exploration_text as choices
 from npusim.workload.catalog import find_workload
 
 Out = Annotated[

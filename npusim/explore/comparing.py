@@ -13,7 +13,7 @@ from npusim.explore.trial import Point, PointResult, quiet_device
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import ChipLike
 from npusim.result.run import Run
-from npusim.views.choices import describe_comparison, quickest
+from npusim.views.exploration_text import describe_comparison, quickest
 from npusim.views.limits import find_limit
 from npusim.workload.catalog import WorkloadLike, find_workload
 

@@ -21,7 +21,7 @@ from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
 from npusim.progress import Progress
 from npusim.runtime.device import Device
-from npusim.views.choices import readable
+from npusim.views.exploration_text import readable
 from npusim.workload.catalog import WorkloadLike, find_workload
 from npusim.workload.definition import Workload
 

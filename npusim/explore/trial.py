@@ -76,7 +76,7 @@ class PointResult:
 
 
 def _metrics(run: Run) -> ResultCells:
-    rates = summary.figures(run.chip, run.schedule)
+    rates = summary.metrics(run.chip, run.schedule)
     busy: dict[str, float] = {}
     for pipes in rates["utilization"].values():
         for pipe, share in pipes.items():

@@ -15,7 +15,7 @@ from npusim.explore.tuner import RUNNERS_UP, Tuner
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.result.run import Run
-from npusim.views.choices import describe_tuning
+from npusim.views.exploration_text import describe_tuning
 from npusim.workload.catalog import WorkloadLike, find_workload
 
 if TYPE_CHECKING:

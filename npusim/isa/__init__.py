@@ -15,4 +15,5 @@ from npusim.isa import (  # noqa: F401
     reductions,
     scalar,
     sorts,
+    vector_registers,
 )

@@ -16,10 +16,15 @@ _CORE_NAMES = {CoreKind.CUBE: "cube core", CoreKind.VECTOR: "vector core", CoreK
 _GUARD_ADVICE = "; in a mixed kernel, put the call under asc.ascend_is_aic() or asc.ascend_is_aiv()"
 
 
+def isa_version(chip: Chip) -> int:
+    """Return the version of the instruction set, as __CCE_AICORE__ counts: 200 is the 310P's, and 220 the 910B's."""
+    return 200 if chip.coupled else 220
+
+
 class Context:
     def __init__(self, name: str, chip: Chip, core: CoreKind, state: CoreState, auto_sync: autosync.Policy) -> None:
         self.name = name  # for the instruction's ops and messages
-        self.chip = chip
+        self.chip, self.version = chip, isa_version(chip)
         self.core = core
         self.state = state
         self.auto_sync = auto_sync
@@ -114,11 +119,3 @@ def need_same_dtype(name: str, *tensors: Tensor) -> None:
     if len({tensor.dtype for tensor in tensors}) > 1:
         types = ", ".join(tensor.dtype.name for tensor in tensors)
         raise Fault("unsupported", f"{name} needs operands of one type, but got {types}")
-
-
-def need_range(name: str, low: int, high: int, **fields: int) -> None:
-    for field, value in fields.items():
-        if not isinstance(value, int):
-            raise Fault("unsupported", f"{name}: {field} must be an integer, but is {value!r}")
-        if not low <= value <= high:
-            raise Fault("out_of_bounds", f"{name}: {field} is {value}, outside the field's range of {low} to {high}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa import rounding
-from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
+from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import (
     BLOCK_BYTES,
@@ -22,6 +22,7 @@ from npusim.isa.op import (
     ceil_div,
     round_up,
 )
+from npusim.isa.operands import need_range
 from npusim.isa.repeats import overlap_fault
 from npusim.isa.storage import Combine, Storage
 from npusim.isa.structures import (

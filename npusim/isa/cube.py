@@ -4,11 +4,12 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa import rounding
-from npusim.isa.context import Context, need_aligned, need_memory, need_range
+from npusim.isa.context import Context, need_aligned, need_memory
 from npusim.isa.copies import copy_blocks, move
 from npusim.isa.dtypes import DataType, float16, float32, int8, uint8, unpack
 from npusim.isa.enums import BlockMode, CO2Layout, DeqScale
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, SET, WAIT, Access, Flag, Lanes, Memory, Op, Pipe, Tensor, ceil_div
+from npusim.isa.operands import need_range
 from npusim.isa.storage import Storage
 from npusim.isa.structures import DataCopyEnhancedParams, DataCopyParams, FixpipeParamsV220, MmadParams
 from npusim.isa.table import instruction

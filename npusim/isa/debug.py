@@ -7,10 +7,10 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa.console import MAX_CHARACTERS
-from npusim.isa.context import Context, need_range
+from npusim.isa.context import Context
 from npusim.isa.dtypes import DataType, unpack
 from npusim.isa.op import Addresses, CoreKind, Lanes, Memory, Op, Pipe, Tensor
-from npusim.isa.operands import Data
+from npusim.isa.operands import Data, need_range
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 

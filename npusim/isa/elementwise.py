@@ -24,9 +24,9 @@ from npusim.isa.repeats import (
     strides_of,
 )
 from npusim.isa.storage import Storage
-from npusim.isa.structures import CopyRepeatParams
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
+from npusim.isa.vector_structures import CopyRepeatParams
 
 
 class Arithmetic(NamedTuple):

@@ -7,10 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from npusim.errors import Fault
-from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
+from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.copies import move
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import FRACTAL_BYTES, Lanes, Memory, Tensor, ceil_div, round_up
+from npusim.isa.operands import need_range
 from npusim.isa.storage import Storage
 from npusim.isa.structures import LoadData2DParams, LoadData2dTransposeParams, LoadData3DParamsV2
 from npusim.isa.table import instruction

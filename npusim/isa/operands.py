@@ -14,10 +14,24 @@ from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
+from npusim.errors import Fault
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Tensor
 
 Role = Literal["control", "data", "address"]
+
+
+class Range(NamedTuple):
+    """In `Annotated[int, Range(low, high)]`: the values that a field can hold. The decoder refuses any other."""
+
+    low: int
+    high: int
+
+
+UInt8 = Annotated[int, Range(0, 2**8 - 1)]
+UInt12 = Annotated[int, Range(0, 2**12 - 1)]
+UInt16 = Annotated[int, Range(0, 2**16 - 1)]
+UInt32 = Annotated[int, Range(0, 2**32 - 1)]
 
 Data = Annotated[float, "data"]
 """A data operand. The decoder does not see its value; the op's `execute` gets it."""
@@ -52,6 +66,7 @@ class OperandType(NamedTuple):
     classes: tuple[type, ...]
     role: Role = "control"
     item: "OperandType | None" = None  # of a tuple
+    range: Range | None = None
 
     def __str__(self) -> str:
         return " or ".join(dict.fromkeys(map(self._describe, self.classes)))
@@ -79,6 +94,13 @@ class OperandType(NamedTuple):
         found = "a number" if is_number(value) else _WORDS.get(type(value), type(value).__name__)
         return f"{name} must be {self}, but is {found}"
 
+    def check_range(self, call: str, name: str, value: object) -> None:
+        if self.range:
+            need_range(call, *self.range, **{name: value})
+        elif isinstance(value, Structure):
+            for key, field in value.field_types():
+                field.check_range(call, key, getattr(value, key))
+
 
 _NUMBERS = frozenset((int, float, bool))
 _WORDS: dict[type, str] = {
@@ -90,7 +112,8 @@ _WORDS: dict[type, str] = {
 def operand_type(annotation: object) -> OperandType:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
-        return operand_type(arguments[0])._replace(role=arguments[1])
+        plain_type, note = operand_type(arguments[0]), arguments[-1]
+        return plain_type._replace(range=note) if isinstance(note, Range) else plain_type._replace(role=note)
     if origin in (typing.Union, types.UnionType):
         choices = [operand_type(argument) for argument in arguments]
         item = next((choice.item for choice in choices if choice.item), None)
@@ -106,3 +129,11 @@ def operand_type(annotation: object) -> OperandType:
 def plain(number: object) -> object:
     """Return a NumPy scalar as Python's own."""
     return number.item() if isinstance(number, np.generic | np.ndarray) else number
+
+
+def need_range(name: str, low: int, high: int, /, **fields: object) -> None:
+    for field, value in fields.items():
+        if not isinstance(value, int):
+            raise Fault("unsupported", f"{name}: {field} must be an integer, but is {value!r}")
+        if not low <= value <= high:
+            raise Fault("out_of_bounds", f"{name}: {field} is {value}, outside the field's range of {low} to {high}")

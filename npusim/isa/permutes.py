@@ -3,15 +3,15 @@
 import numpy as np
 
 from npusim.errors import Fault
-from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
+from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.enums import GatherMaskMode
 from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
-from npusim.isa.operands import Mask
+from npusim.isa.operands import Mask, need_range
 from npusim.isa.repeats import Count, Extent, Operand, Repeats, Strides, Sweep, emit_vector, masked, overlap_fault
 from npusim.isa.storage import Storage
-from npusim.isa.structures import BrcbRepeatParams, GatherMaskParams, GatherRepeatParams, TransDataTo5HDParams
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
+from npusim.isa.vector_structures import BrcbRepeatParams, GatherMaskParams, GatherRepeatParams, TransDataTo5HDParams
 
 # The built-in patterns of gather_mask: keep one element in so many, starting at this one.
 _PATTERNS = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}

@@ -2,10 +2,11 @@
 
 from npusim.errors import Fault
 from npusim.isa import sync
-from npusim.isa.context import Context, need_range
+from npusim.isa.context import Context
 from npusim.isa.dtypes import int32
 from npusim.isa.enums import HardEvent, PipeID, TPosition
 from npusim.isa.op import BLOCK_BYTES, WAIT, Memory, Op, Pipe, round_up
+from npusim.isa.operands import need_range
 from npusim.isa.positions import memory_of, queue_position, queue_route
 from npusim.isa.state import CoreState, Event, Pool, Queue, Slot, Status, with_entry
 from npusim.isa.table import instruction

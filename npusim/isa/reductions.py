@@ -3,11 +3,11 @@
 import numpy as np
 
 from npusim.isa import rounding
-from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
+from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.dtypes import DataType
 from npusim.isa.enums import ReduceOrder
 from npusim.isa.op import Memory, Tensor, ceil_div
-from npusim.isa.operands import Mask
+from npusim.isa.operands import Mask, need_range
 from npusim.isa.repeats import DENSE, Count, Extent, Sweep, emit_vector, masked
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction

@@ -9,12 +9,12 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa import banks
-from npusim.isa.context import Context, need_aligned, need_memory, need_range
+from npusim.isa.context import Context, need_aligned, need_memory
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import BLOCK_BYTES, REPEAT_BYTES, Access, Execute, Memory, Op, Pipe, Tensor, ceil_div
-from npusim.isa.operands import Mask
+from npusim.isa.operands import Mask, need_range
 from npusim.isa.storage import Storage
-from npusim.isa.structures import BinaryRepeatParams, UnaryRepeatParams
+from npusim.isa.vector_structures import BinaryRepeatParams, UnaryRepeatParams
 
 Strides = tuple[int, int]  # between blocks and between repeats, both in blocks
 Overlap = Literal["an earlier repeat", "another lane"]  # what writes bytes that an instruction also reads

@@ -3,13 +3,14 @@
 import numpy as np
 
 from npusim.errors import Fault
-from npusim.isa.context import Context, need_aligned, need_memory, need_range, need_same_dtype
+from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.op import Memory, Tensor, ceil_div
+from npusim.isa.operands import need_range
 from npusim.isa.permutes import check_operands
 from npusim.isa.repeats import emit_vector
 from npusim.isa.storage import Storage
-from npusim.isa.structures import MrgSort4Info, MrgSortSrcList
 from npusim.isa.table import instruction
+from npusim.isa.vector_structures import MrgSort4Info, MrgSortSrcList
 
 RECORD_BYTES = 8
 _RUNS = {0b11: 2, 0b111: 3, 0b1111: 4}

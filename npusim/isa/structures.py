@@ -1,66 +1,10 @@
-"""The parameter structures of instructions. Units and ranges are those of the Ascend C manual."""
+"""The parameter structures of copies, loads and the cube. Units and ranges are those of the Ascend C manual."""
 
 from dataclasses import KW_ONLY, dataclass
 
 from npusim.isa.dtypes import DataType
 from npusim.isa.enums import BlockMode, DeqScale, QuantModes
-from npusim.isa.op import Tensor
 from npusim.isa.operands import Data, Structure
-
-
-@dataclass(eq=False)
-class UnaryRepeatParams(Structure):
-    dst_blk_stride: int = 1
-    src_blk_stride: int = 1
-    dst_rep_stride: int = 8
-    src_rep_stride: int = 8
-
-
-@dataclass(eq=False)
-class BinaryRepeatParams(Structure):
-    dst_blk_stride: int = 1
-    src0_blk_stride: int = 1
-    src1_blk_stride: int = 1
-    dst_rep_stride: int = 8
-    src0_rep_stride: int = 8
-    src1_rep_stride: int = 8
-
-
-@dataclass(eq=False)
-class CopyRepeatParams(Structure):
-    dst_stride: int = 0
-    src_stride: int = 0
-    dst_repeat_size: int = 0
-    src_repeat_size: int = 0
-
-
-@dataclass(eq=False)
-class BrcbRepeatParams(Structure):
-    dst_blk_stride: int = 1
-    dst_rep_stride: int = 8
-
-
-@dataclass(eq=False)
-class GatherRepeatParams(Structure):
-    dst_blk_stride: int = 1
-    dst_rep_stride: int = 8
-
-
-@dataclass(eq=False)
-class GatherMaskParams(Structure):
-    src0_block_stride: int = 1
-    repeat_times: int = 1
-    src0_repeat_stride: int = 0
-    src1_repeat_stride: int = 0
-
-
-@dataclass(eq=False)
-class TransDataTo5HDParams(Structure):
-    dst_high_half: bool = False
-    src_high_half: bool = False
-    repeat_times: int = 1
-    dst_rep_stride: int = 0
-    src_rep_stride: int = 0
 
 
 @dataclass(eq=False)
@@ -218,20 +162,3 @@ class FixpipeParamsV220(Structure):
     relu_en: bool = False
     unit_flag: int = 0
     is_channel_split: bool = False
-
-
-@dataclass(eq=False)
-class MrgSortSrcList(Structure):
-    dtype: DataType
-    src1: Tensor
-    src2: Tensor
-    src3: Tensor | None = None
-    src4: Tensor | None = None
-
-
-@dataclass(eq=False)
-class MrgSort4Info(Structure):
-    element_lengths: tuple[int, ...]
-    if_exhausted_suspension: bool = False
-    valid_bit: int = 15
-    repeat_times: int = 1

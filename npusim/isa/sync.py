@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from npusim.errors import Fault
 from npusim.isa import scalar
-from npusim.isa.context import Context, need_range
+from npusim.isa.context import Context
 from npusim.isa.enums import HardEvent, PipeID
 from npusim.isa.op import (
     AWAIT,
@@ -22,6 +22,7 @@ from npusim.isa.op import (
     Op,
     Pipe,
 )
+from npusim.isa.operands import need_range
 from npusim.isa.state import Event
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait

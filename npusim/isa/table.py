@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
 from npusim.errors import Fault
+from npusim.isa.context import Context
 from npusim.isa.dtypes import DataType
 from npusim.isa.operands import OperandType, operand_type
 from npusim.isa.traits import TRAITS, Trait
@@ -36,6 +37,7 @@ class Instruction:
     op_name: str  # of its ops, in timelines and findings
     results: tuple[DataType, ...]  # known once it is decoded
     reads_back: DataType | Literal["element"] | None  # known once it is executed
+    only_in: int | None  # the one version of the instruction set that has it
     prepare: Callable[..., tuple[object, ...]] | None  # address arithmetic that the scalar unit does first
 
     @property
@@ -49,6 +51,14 @@ class Instruction:
     def parameters(self) -> tuple[Parameter, ...]:
         _, *operands = inspect.signature(self.decode).parameters.values()
         return tuple(Parameter(p.name, operand_type(p.annotation), p.default) for p in operands)
+
+    def apply(self, ctx: Context, operands: Sequence[object]) -> tuple[int, ...]:
+        """Decode concrete operands into `ctx`, and return the results."""
+        if self.only_in not in (None, ctx.version):
+            raise Fault("unsupported", f"the {ctx.chip.name} has no {self.name}" + " of this form" * bool(self.form))
+        for parameter, operand in zip(self.parameters, operands):
+            parameter.type.check_range(self.op_name, parameter.name, operand)
+        return self.decode(ctx, *operands) or ()
 
     def bind(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> tuple[object, ...] | None:
         """Return a value for each parameter, or None if the arguments do not fit in number and names."""
@@ -70,13 +80,14 @@ def instruction(
     op_name: str | None = None,
     results: tuple[DataType, ...] = (),
     reads_back: DataType | Literal["element"] | None = None,
+    only_in: int | None = None,
     prepare: Callable[..., tuple[object, ...]] | None = None,
 ) -> Callable[[_Function], _Function]:
     """Add a row for each of `names`. Overloads are tried in the order in which they are written."""
 
     def add(decode: _Function) -> _Function:
         for name in names.split() if isinstance(names, str) else names:
-            row = Instruction(name, form, decode, op_name or name, results, reads_back, prepare)
+            row = Instruction(name, form, decode, op_name or name, results, reads_back, only_in, prepare)
             OVERLOADS.setdefault(name, []).append(row)
             TRAITS[row.op_name] = TRAITS.get(row.op_name, Trait.NONE) | traits
         return decode

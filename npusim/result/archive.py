@@ -19,7 +19,7 @@ from npusim.files import replacing
 from npusim.hardware import Chip, load_chip
 from npusim.isa.dtypes import DataType
 from npusim.result.stored_launch import LoadedLaunch, StoredLaunch, pack_launch, unpack_launch
-from npusim.views.record import RecordedRun, time_us
+from npusim.views.recorded_run import RecordedRun, time_us
 
 FORMAT, FORMAT_VERSION = "npusim run", 1
 MAX_BYTES = 4 * 2**30  # unpacked

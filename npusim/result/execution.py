@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from npusim.checks.listing import Record
+from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.writers import Writer, last_write, writer_of
 from npusim.engine.l2.model import L2Model
 from npusim.engine.traffic import ArrayAddress
@@ -13,7 +13,7 @@ from npusim.hardware import Chip
 from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
 from npusim.trace.traces import Trace
-from npusim.views.record import Operand
+from npusim.views.recorded_run import LaunchOperand
 
 ElementIndex = int | Sequence[int]  # into the flattened array, or one for each axis
 
@@ -26,9 +26,9 @@ class LaunchedKernel(Protocol):
     @property
     def policy(self) -> Policy: ...
 
-    def record(self, chip: Chip, traces: list[Trace]) -> Record: ...
+    def as_record(self, chip: Chip, traces: list[Trace]) -> LaunchRecord: ...
 
-    def operands(self, written: Collection[int]) -> list[Operand]: ...
+    def operands(self, written: Collection[int]) -> list[LaunchOperand]: ...
 
     def locate(self, array: object, index: ElementIndex) -> dict[int, int]: ...
 
@@ -55,7 +55,7 @@ def find_writer(chip: Chip, executions: Sequence[Execution], array: object, inde
         raise InputError("only a run with numerics, made in this process, knows what wrote an element")
     taken = False
     for execution in reversed(executions):
-        record = execution.launch.record(chip, execution.traces)
+        record = execution.launch.as_record(chip, execution.traces)
         for number, byte in execution.launch.locate(array, index).items():
             taken, argument = True, record.arrays[number]
             if write := last_write(record, argument.owner, argument.offset + byte):

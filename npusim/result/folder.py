@@ -9,7 +9,7 @@ import numpy as np
 
 from npusim.engine.task import core_name
 from npusim.files import json_text, replacing
-from npusim.views.record import RecordedRun, choose_cores
+from npusim.views.recorded_run import RecordedRun, choose_cores
 
 MAX_TRACE_INSTRUCTIONS = 50_000
 

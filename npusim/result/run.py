@@ -16,7 +16,7 @@ from npusim.hardware import Chip
 from npusim.result.execution import ElementIndex, Execution, find_writer
 from npusim.result.folder import MAX_TRACE_INSTRUCTIONS, write_folder
 from npusim.views import limits, report, summary
-from npusim.views.record import CoreNames, Operand
+from npusim.views.recorded_run import CoreNames, LaunchOperand
 
 # Methods import these and most views when they are called, because that would slow down `import npusim`.
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Run:
         return any(part.execution and part.execution.numerics for part in self.parts)
 
     @functools.cached_property
-    def operands(self) -> list[Operand]:
+    def operands(self) -> list[LaunchOperand]:
         """The arrays of a single launch."""
         if self.execution is None:
             return []
@@ -199,11 +199,11 @@ class Run:
             "blocks": self.blocks,
             "limit": self.limit,
             "params": self.params,
-            **summary.figures(self.chip, self.schedule),
+            **summary.metrics(self.chip, self.schedule),
             "max_error": self.max_error,
             "correct": self.correct,
             "mismatch": self.mismatch,
-            "findings": [summary.finding(finding) for finding in self.findings],
+            "findings": [summary.finding_json(finding) for finding in self.findings],
         }
 
     def save(self, path: PathLike, arrays: bool = True) -> None:

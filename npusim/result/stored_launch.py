@@ -16,7 +16,7 @@ from npusim.errors import Finding, Kind, Line
 from npusim.isa import op as isa
 from npusim.isa.op import Access, CoreKind, CrossCoreFlag, Flag, Memory, Op, Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import Operand, RecordedRun, links
+from npusim.views.recorded_run import LaunchOperand, RecordedRun, links
 
 _KINDS = {
     "work": isa.WORK, "set": isa.SET, "wait": isa.WAIT, "transfer": isa.TRANSFER, "barrier": isa.BARRIER,
@@ -80,7 +80,7 @@ class StoredLaunch(TypedDict):
 class LoadedLaunch(NamedTuple):
     name: str
     blocks: int
-    operands: list[Operand]
+    operands: list[LaunchOperand]
     findings: list[Finding]
     schedule: Schedule
 
@@ -122,7 +122,7 @@ def unpack_launch(launch: StoredLaunch, prefix: str, members: Mapping[str, np.nd
     for number, group in enumerate(groups):
         for index, other, target in members[f"{prefix}/group{number}/links"].tolist():
             group.rows[index].link = groups[other].rows[target]
-    operands = [Operand(name, tuple(shape), dtype, written) for name, shape, dtype, written in launch["operands"]]
+    operands = [LaunchOperand(name, tuple(shape), dtype, written) for name, shape, dtype, written in launch["operands"]]
     findings = [
         Finding(kind, message, tuple(map(_unpack_line, lines)), severity)
         for kind, message, lines, severity in launch["findings"]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import simpy
 
 from npusim.checks.hazards import find_hazards
-from npusim.checks.order import Stuck
+from npusim.checks.order import Deadlocked
 from npusim.engine.cores import ChipState
 from npusim.engine.schedule import Schedule
 from npusim.engine.task import KernelTask
@@ -71,12 +71,12 @@ class Change:
             return None
 
         def errors(traces: list[Trace]) -> set[tuple[Line, ...]]:
-            findings = find_hazards(launch.record(self.chip, traces), launch.policy, True)
+            findings = find_hazards(launch.as_record(self.chip, traces), launch.policy, True)
             return {finding.lines for finding in findings if finding.severity == "error"}
 
         try:
             found = errors(self._traces(execution))
-        except Stuck:
+        except Deadlocked:
             return False
         return not found or found <= errors(execution.traces)  # such as a moved-back tail, which only values excuse
 

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from npusim.checks import check
 from npusim.checks.hazards import has_errors
-from npusim.checks.listing import Array, Record
+from npusim.checks.launch_record import ArrayArgument, LaunchRecord
 from npusim.checks.second_run import SecondRun
 from npusim.checks.uninitialized import explain_failure
 from npusim.engine.task import core_name
@@ -21,12 +21,12 @@ from npusim.isa.autosync import Policy
 from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND
-from npusim.result.execution import ElementIndex, Execution, find_writer
+from npusim.result.execution import ElementIndex
 from npusim.runtime.arrays import Argument, find_element, to_argument
 from npusim.runtime.placement import KernelType, infer_kernel_type, place
 from npusim.trace.tracer import ArrayInfo, Tracer
 from npusim.trace.traces import Trace
-from npusim.views.record import Operand
+from npusim.views.recorded_run import LaunchOperand
 
 MAX_BLOCKS = 65535
 SYSTEM_WORKSPACE_BYTES = 16 * 2**20
@@ -84,11 +84,11 @@ class Launch:
         try:
             traces = tracer.trace(groups, self.scalars)
         except KernelError as error:
-            causes = explain_failure(SecondRun(tracer, groups, self.scalars, self.record(chip, []))) if gm else []
+            causes = explain_failure(SecondRun(tracer, groups, self.scalars, self.as_record(chip, []))) if gm else []
             raise KernelError(error.findings + causes) from None
         if fault := next(self._impossible_signals(traces, int(groups[0].placement["block_step"])), None):
             raise KernelError([*tracer.warnings, fault])
-        record = self.record(chip, traces)
+        record = self.as_record(chip, traces)
         second_run = SecondRun(tracer, groups, self.scalars, record) if gm else None
         findings = tracer.warnings + check(record, self.policy, second_run)
         if has_errors(findings):
@@ -106,22 +106,26 @@ class Launch:
                 message = f"{op.name} works only in the MIX kernel types; use {_UNSYNCHRONISED[self.kernel_type].name}"
                 yield Finding("unsupported", message, (op.line,))
 
-    def record(self, chip: Chip, traces: list[Trace]) -> Record:
+    def as_record(self, chip: Chip, traces: list[Trace]) -> LaunchRecord:
         """Return the traces as the checks read them."""
         owners = [id(argument.owner) for argument in self.arrays]
         arrays = [
-            Array(a.name, owners.index(id(a.owner)), a.offset, a.dtype.numpy.itemsize, number == self.program.workspace)
+            ArrayArgument(
+                a.name, owners.index(id(a.owner)), a.offset, a.dtype.numpy.itemsize, number == self.program.workspace
+            )
             for number, a in enumerate(self.arrays)
         ]
-        return Record(traces, arrays, functools.partial(core_name, chip), chip.scalar.cache_line_bytes)
+        return LaunchRecord(traces, arrays, functools.partial(core_name, chip), chip.scalar.cache_line_bytes)
 
-    def operands(self, written: Collection[int]) -> list[Operand]:
+    def operands(self, written: Collection[int]) -> list[LaunchOperand]:
         """Describe the arrays that the user gave. `written` has the numbers of those that the kernel wrote."""
         operands = []
         for number, argument in enumerate(self.arrays):
             array = argument.owner if argument.array is None else argument.array
             if number != self.program.workspace:
-                operands.append(Operand(argument.name, tuple(array.shape), argument.dtype.name, number in written))
+                operands.append(
+                    LaunchOperand(argument.name, tuple(array.shape), argument.dtype.name, number in written)
+                )
         return operands
 
     def locate(self, array: object, index: ElementIndex) -> dict[int, int]:
@@ -129,18 +133,3 @@ class Launch:
         view, place = find_element(array, index)
         found = (argument.byte_of(view, place) for argument in self.arrays)
         return {number: byte for number, byte in enumerate(found) if byte is not None}
-
-
-def describe_mismatch(
-    chip: Chip, executions: Sequence[Execution], name: str, actual: np.ndarray, expected: np.ndarray, wrong: np.ndarray
-) -> str:
-    """Say which element is the first that `wrong` marks, and what wrote it."""
-    index = tuple(map(int, np.unravel_index(wrong.argmax(), actual.shape)))
-    text = (
-        f"{name}{list(index)} is {actual[index]!s}, not {expected[index]!s} "
-        f"({np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong)"
-    )
-    try:
-        return f"{text}; {find_writer(chip, executions, actual, index) or 'no instruction wrote it'}"
-    except InputError:  # the host made this array
-        return text

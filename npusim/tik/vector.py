@@ -9,7 +9,7 @@ from npusim.isa import elementwise
 from npusim.isa.enums import CMPMODE, RoundMode, SelMode
 from npusim.isa.op import Pipe
 from npusim.isa.repeats import Strides
-from npusim.isa.structures import BinaryRepeatParams, TransDataTo5HDParams
+from npusim.isa.vector_structures import BinaryRepeatParams, TransDataTo5HDParams
 from npusim.tik.scalars import number
 from npusim.tik.script import Script, refuse
 from npusim.tik.tensors import Tensor, record, tensor

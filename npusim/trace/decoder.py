@@ -44,7 +44,7 @@ class Decoder:
         call, scalar = step.call, self.chip.scalar
         kind, state = self._states[state_number]
         ctx = Context(call.instruction.op_name, self.chip, kind, state, self.auto_sync)
-        results = call.instruction.decode(ctx, *[concrete(operand, values, self.chip) for operand in call.operands])
+        results = call.instruction.apply(ctx, [concrete(operand, values, self.chip) for operand in call.operands])
         if call.ordering and isinstance(ordering := concrete(call.ordering, values, self.chip), ledger.Ordering):
             ledger.order(ctx, ordering)
         for warning, message in ctx.warnings:
@@ -59,4 +59,4 @@ class Decoder:
         mover = next((op for op in ops if op.moving), None)
         active = tuple(op for op in ops if op.execute or op.kind in (SIGNAL, AWAIT))
         after = state_number if ctx.state == state else self.state_number(kind, ctx.state)
-        return Decoded(after, tuple(ops), results or (), mover, active)
+        return Decoded(after, tuple(ops), results, mover, active)

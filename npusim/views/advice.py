@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypedDict
 from npusim.engine.costs import L2
 from npusim.isa.op import BARRIER, BARRIER_ALL, Op, Pipe
 from npusim.isa.traits import Trait
-from npusim.views.record import RecordedRun
+from npusim.views.recorded_run import RecordedRun
 from npusim.views.resources import dram_bytes
 from npusim.views.stalls import releases_buffer
 

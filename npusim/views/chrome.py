@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from npusim.engine.task import core_name
 from npusim.isa.op import AWAIT, SET, SIGNAL, WAIT, WORK, CrossCoreFlag, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
-from npusim.views.record import PIPE_ORDER, LaunchSpan, RecordedRun, launch_spans, title
+from npusim.views.recorded_run import PIPE_ORDER, LaunchSpan, RecordedRun, launch_spans, title
 from npusim.views.stalls import cause_of
 from npusim.views.unroll import Excerpt, instructions
 

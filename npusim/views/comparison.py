@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from npusim.errors import InputError
 from npusim.views.explanation import Explanation
 from npusim.views.page import Sections, Table, render_page, render_text
-from npusim.views.record import CoreNames, RecordedRun, distinct_labels, time_us
+from npusim.views.recorded_run import CoreNames, RecordedRun, distinct_labels, time_us
 from npusim.views.resources import op_counts
 
 if TYPE_CHECKING:

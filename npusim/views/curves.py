@@ -9,7 +9,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from npusim.errors import InputError
-from npusim.views.choices import records, settings_text, varied
+from npusim.views.exploration_text import records, settings_text, varied
 from npusim.views.heatmap import column_or_part, label_levels, levels, time_text
 from npusim.views.style import MARKERS, axes, legend
 

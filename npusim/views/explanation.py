@@ -15,7 +15,7 @@ from npusim.isa.traits import Trait
 from npusim.views import advice, path, resources, stalls
 from npusim.views.limits import find_limit
 from npusim.views.page import Block, Sections, Table, render_page, render_text
-from npusim.views.record import RecordedRun, core_cycles, time_us, title
+from npusim.views.recorded_run import RecordedRun, core_cycles, time_us, title
 from npusim.views.stalls import CAUSES, Cause
 from npusim.views.summary import CORE_KINDS
 

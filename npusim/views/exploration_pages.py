@@ -8,11 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from npusim.files import replacing
-from npusim.views import choices, plots
+from npusim.views import exploration_text as choices
+from npusim.views import plots
 from npusim.views.curves import bars_height, chip_bars, curves
 from npusim.views.heatmap import column_or_part, default_axes, heatmap, heatmap_height
 from npusim.views.page import Block, Sections, Table, write_page
-from npusim.views.record import RecordedRun
+from npusim.views.recorded_run import RecordedRun
 from npusim.views.spreadsheet import write_csv
 from npusim.views.style import offscreen_axes
 

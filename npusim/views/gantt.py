@@ -12,7 +12,7 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.engine.task import core_name
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import PIPE_ORDER, RecordedRun, RowColumns, launch_spans, time_us
+from npusim.views.recorded_run import PIPE_ORDER, RecordedRun, RowColumns, launch_spans, time_us
 from npusim.views.style import FAINT, PIPE_COLOURS, legend
 from npusim.views.unroll import Unrolled, unroll
 

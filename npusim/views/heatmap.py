@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 
 from npusim.errors import InputError, unknown_name
-from npusim.views.choices import value_text, varied
+from npusim.views.exploration_text import value_text, varied
 from npusim.views.style import FAINT, INK, axes
 
 _MAX_TICKS = 24

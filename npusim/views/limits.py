@@ -7,7 +7,7 @@ import numpy as np
 from npusim.engine.costs import DRAM, L2
 from npusim.engine.schedule import Schedule
 from npusim.isa.op import TRANSFER, WORK, Pipe
-from npusim.views.record import launch_spans
+from npusim.views.recorded_run import launch_spans
 from npusim.views.summary import busy_cycles
 
 LAUNCH, DRAM_BANDWIDTH, L2_BANDWIDTH = "launch overhead", "DRAM bandwidth", "L2 bandwidth"

@@ -10,7 +10,7 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.hardware import Chip
 from npusim.isa.op import CoreKind, Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import LaunchSpan, Operand, RecordedRun, RowColumns, launch_spans
+from npusim.views.recorded_run import LaunchOperand, LaunchSpan, RecordedRun, RowColumns, launch_spans
 from npusim.views.resources import transferred_by_row
 
 _PIPES = {
@@ -120,7 +120,7 @@ def op_summary(run: RecordedRun) -> pd.DataFrame:
     return _frame(rows, OP_SUMMARY_COUPLED if run.chip.coupled else OP_SUMMARY)
 
 
-def _operands(operands: Sequence[Operand]) -> ProfileRow:
+def _operands(operands: Sequence[LaunchOperand]) -> ProfileRow:
     found: ProfileRow = {}
     for side, written in (("Input", False), ("Output", True)):
         if chosen := [operand for operand in operands if operand.written is written]:

@@ -13,7 +13,7 @@ import jinja2
 import pandas as pd
 
 from npusim.files import replacing
-from npusim.views.choices import value_text
+from npusim.views.exploration_text import value_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ import numpy as np
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, WORK, Op, Pipe
 from npusim.isa.traits import Trait
-from npusim.views.record import LaunchSpan, RowColumns, launch_spans, links
+from npusim.views.recorded_run import LaunchSpan, RowColumns, launch_spans, links
 from npusim.views.stalls import Cause, cause_of, contention_cycles
 
 SYNCHRONISATION = "flags and barriers"

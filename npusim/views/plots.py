@@ -14,7 +14,7 @@ from npusim.isa.sync import Core
 from npusim.views import resources
 from npusim.views import stalls as accounting
 from npusim.views.gantt import Gantt
-from npusim.views.record import (
+from npusim.views.recorded_run import (
     PIPE_ORDER,
     CoreNames,
     RecordedRun,

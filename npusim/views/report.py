@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from npusim.views import summary
 from npusim.views.limits import find_limit
-from npusim.views.record import RecordedRun, choose_cores, settings, time_us, title
+from npusim.views.recorded_run import RecordedRun, choose_cores, settings, time_us, title
 
 if TYPE_CHECKING:
     from npusim.views.explanation import Explanation
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def headline(run: RecordedRun) -> dict[str, str]:
-    metrics = summary.figures(run.chip, run.schedule)
+    metrics = summary.metrics(run.chip, run.schedule)
     facts = {"time": f"{time_us(run):,.2f} us ({round(run.schedule.cycles):,} cycles)"}
     unchecked = "computed, with no reference to compare" if run.computed else "not computed"
     verdicts = {None: unchecked, True: "matches the reference", False: "WRONG: differs from the reference"}

@@ -12,7 +12,7 @@ from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, Flag, Op, Pipe
 from npusim.isa.sync import Core
 from npusim.isa.traits import Trait
-from npusim.views.record import RowColumns, launch_spans
+from npusim.views.recorded_run import RowColumns, launch_spans
 
 
 class Cause(StrEnum):

@@ -48,7 +48,7 @@ class Metrics(TypedDict):
     share_of_peak: dict[str, float]
 
 
-def figures(chip: Chip, schedule: Schedule) -> Metrics:
+def metrics(chip: Chip, schedule: Schedule) -> Metrics:
     time_us = schedule.cycles / chip.clock_mhz
     dram_gb_s = dram_bytes(schedule) / time_us / 1e3
     at_peak = dict.fromkeys((Pipe.M, Pipe.V), 0.0)
@@ -77,6 +77,6 @@ def _line(line: Line) -> dict[str, JsonValue]:
     return {"file": line.file, "line": line.number, "text": line.text}
 
 
-def finding(found: Finding) -> dict[str, JsonValue]:
+def finding_json(found: Finding) -> dict[str, JsonValue]:
     lines: list[JsonValue] = [_line(line) | {"called_from": [*map(_line, line.callers)]} for line in found.lines]
     return {"kind": found.kind, "severity": found.severity, "message": found.message, "lines": lines}

@@ -8,7 +8,7 @@ from npusim.engine.task import core_name
 from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.op import Pipe
-from npusim.views.record import core_cycles, count_chosen
+from npusim.views.recorded_run import core_cycles, count_chosen
 from npusim.views.summary import busy_cycles
 from npusim.views.unroll import Excerpt, instructions
 

@@ -8,7 +8,7 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.errors import InputError
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
-from npusim.views.record import CoreNames, RecordedRun, RowColumns, choose_cores, count_chosen
+from npusim.views.recorded_run import CoreNames, RecordedRun, RowColumns, choose_cores, count_chosen
 
 MAX_EXCERPT_INSTRUCTIONS = 2_000_000
 _ROW_BUDGET = 2**18  # for one skip

@@ -12,7 +12,6 @@ from npusim.isa.rounding import widen
 from npusim.result.run import Run
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
-from npusim.runtime.launch import describe_mismatch
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -116,8 +115,7 @@ class Host:
             error, wrong = _compare(actual, expected, tolerance, np.float32 if is_float else np.float64)
             correct = not wrong.any()
             if not correct and run.correct is not False:
-                executions = [part.execution for part in run.parts if part.execution]
-                run.mismatch = describe_mismatch(self.chip, executions, name, actual, expected, wrong)
+                run.mismatch = _describe_mismatch(run, name, actual, expected, wrong)
             run.max_error, run.correct = max(error, run.max_error or 0), correct and run.correct is not False
 
 
@@ -143,3 +141,16 @@ def _compare(
     if not tolerance and actual.dtype.kind in "iu" and expected.dtype.kind in "iu":
         return largest, actual != expected  # float64 does not hold every int64
     return largest, excess > tolerance * total / max(actual.size, 1)
+
+
+def _describe_mismatch(run: Run, name: str, actual: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> str:
+    """Say which element is the first that `wrong` marks, and what wrote it."""
+    index = tuple(map(int, np.unravel_index(wrong.argmax(), actual.shape)))
+    text = (
+        f"{name}{list(index)} is {actual[index]!s}, not {expected[index]!s} "
+        f"({np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong)"
+    )
+    try:
+        return f"{text}; {run.writer(actual, index) or 'no instruction wrote it'}"
+    except InputError:  # the host made this array
+        return text

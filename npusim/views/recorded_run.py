@@ -13,14 +13,14 @@ from npusim.hardware import Chip
 from npusim.isa.op import TRANSFER, WORK, Pipe
 from npusim.isa.sync import Core
 from npusim.isa.traits import Trait
-from npusim.views.choices import value_text
+from npusim.views.exploration_text import value_text
 
 PIPE_ORDER = list(Pipe)
 
 CoreNames = str | Iterable[str] | None
 
 
-class Operand(NamedTuple):
+class LaunchOperand(NamedTuple):
     """An array that a launch took."""
 
     name: str
@@ -51,7 +51,7 @@ class RecordedRun(Protocol):
     def computed(self) -> bool: ...
 
     @property
-    def operands(self) -> list[Operand]: ...
+    def operands(self) -> list[LaunchOperand]: ...
 
 
 class RowColumns:

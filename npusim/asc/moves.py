@@ -1,0 +1,64 @@
+"""pyasc's copies, loads and cube calls."""
+
+from dataclasses import dataclass
+
+from npusim.asc.calls import assignable, issue, row
+from npusim.asc.tensors import BaseTensor, LocalTensor
+from npusim.isa import structures
+from npusim.isa.enums import CO2Layout
+from npusim.isa.operands import Structure
+
+DataCopyEnhancedParams = assignable(structures.DataCopyEnhancedParams)
+DataCopyExtParams = assignable(structures.DataCopyExtParams)
+DataCopyPadExtParams = assignable(structures.DataCopyPadExtParams)
+DataCopyPadParams = assignable(structures.DataCopyPadParams)
+DataCopyParams = assignable(structures.DataCopyParams)
+FixpipeParamsV220 = assignable(structures.FixpipeParamsV220)
+InitConstValueParams = assignable(structures.InitConstValueParams)
+LoadData2DParams = assignable(structures.LoadData2DParams)
+LoadData2dTransposeParams = assignable(structures.LoadData2dTransposeParams)
+LoadData3DParamsV2 = assignable(structures.LoadData3DParamsV2)
+MmadParams = assignable(structures.MmadParams)
+Nd2NzParams = assignable(structures.Nd2NzParams)
+Nz2NdParamsFull = assignable(structures.Nz2NdParamsFull)
+
+
+@dataclass(frozen=True)
+class FixpipeConfig:
+    layout: CO2Layout
+
+    @classmethod
+    def cfg_nz(cls) -> "FixpipeConfig":
+        return cls(CO2Layout.NZ)
+
+    @classmethod
+    def cfg_row_major(cls) -> "FixpipeConfig":
+        return cls(CO2Layout.ROW_MAJOR)
+
+
+data_copy_pad, set_pad_value, init_const_value = map(row, ("data_copy_pad", "set_pad_value", "init_const_value"))
+load_data, load_data_with_transpose, mmad = map(row, ("load_data", "load_data_with_transpose", "mmad"))
+set_load_data_padding_value = row("set_load_data_padding_value")
+set_hf32_mode, set_hf32_trans_mode = map(row, ("set_hf32_mode", "set_hf32_trans_mode"))
+set_atomic_add, set_atomic_max, set_atomic_min = map(row, ("set_atomic_add", "set_atomic_max", "set_atomic_min"))
+set_atomic_type, set_atomic_none = map(row, ("set_atomic_type", "set_atomic_none"))
+
+
+def data_copy(
+    dst: BaseTensor, src: BaseTensor, count: int | Structure | None = None, enhanced_params: Structure | None = None, *,
+    repeat_params: Structure | None = None, intri_params: Structure | None = None,
+) -> None:  # fmt: skip
+    """Copy a number of elements, rounded down to 32 B, or as a parameter structure says."""
+    issue("data_copy", dst, src, *(p for p in (count, repeat_params, intri_params, enhanced_params) if p is not None))
+
+
+def fixpipe(dst: BaseTensor, src: BaseTensor, *arguments: object, **keywords: object) -> None:
+    """fixpipe(dst, src, params, config), with a tensor of scales before `params` for the V modes."""
+    has_scales = arguments and isinstance(arguments[0], LocalTensor)
+    scales, *rest = arguments if has_scales else (keywords.pop("cbuf_workspace", None), *arguments)
+
+    def with_layout(params: object, config: object = None) -> None:
+        chosen = config() if callable(config) else config
+        issue("fixpipe", dst, src, scales, params, getattr(chosen, "layout", chosen) if chosen else CO2Layout.ROW_MAJOR)
+
+    with_layout(*rest, **keywords)

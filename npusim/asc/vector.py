@@ -1,0 +1,78 @@
+"""pyasc's vector calls. Most are rows of the table under the same name; the rest differ only in spelling."""
+
+from npusim.asc.calls import assignable, issue, row
+from npusim.asc.tensors import LocalTensor
+from npusim.errors import Fault
+from npusim.isa import vector_structures
+from npusim.isa.dtypes import DataType, float32
+from npusim.isa.operands import Structure
+from npusim.isa.sorts import RECORD_BYTES
+
+BinaryRepeatParams = assignable(vector_structures.BinaryRepeatParams)
+BrcbRepeatParams = assignable(vector_structures.BrcbRepeatParams)
+CopyRepeatParams = assignable(vector_structures.CopyRepeatParams)
+GatherMaskParams = assignable(vector_structures.GatherMaskParams)
+GatherRepeatParams = assignable(vector_structures.GatherRepeatParams)
+MrgSort4Info = assignable(vector_structures.MrgSort4Info)
+MrgSortSrcList = assignable(vector_structures.MrgSortSrcList)
+TransDataTo5HDParams = assignable(vector_structures.TransDataTo5HDParams)
+UnaryRepeatParams = assignable(vector_structures.UnaryRepeatParams)
+
+abs, exp, ln, relu, sqrt = map(row, ("abs", "exp", "ln", "relu", "sqrt"))
+rsqrt, reciprocal, bitwise_not = map(row, ("rsqrt", "reciprocal", "bitwise_not"))
+add, sub, mul, div, max, min = map(row, ("add", "sub", "mul", "div", "max", "min"))
+bitwise_and, bitwise_or, add_relu, sub_relu = map(row, ("bitwise_and", "bitwise_or", "add_relu", "sub_relu"))
+mul_add_dst, fused_mul_add, fused_mul_add_relu = map(row, ("mul_add_dst", "fused_mul_add", "fused_mul_add_relu"))
+adds, muls, maxs, mins, axpy = map(row, ("adds", "muls", "maxs", "mins", "axpy"))
+leaky_relu, shift_left, shift_right = map(row, ("leaky_relu", "shift_left", "shift_right"))
+duplicate, copy, cast = map(row, ("duplicate", "copy", "cast"))
+compare, compare_scalar, select = map(row, ("compare", "compare_scalar", "select"))
+get_cmp_mask, set_cmp_mask, set_deq_scale = map(row, ("get_cmp_mask", "set_cmp_mask", "set_deq_scale"))
+set_vector_mask, reset_mask = map(row, ("set_vector_mask", "reset_mask"))
+set_mask_count, set_mask_norm = map(row, ("set_mask_count", "set_mask_norm"))
+block_reduce_sum, pair_reduce_sum = map(row, ("block_reduce_sum", "pair_reduce_sum"))
+block_reduce_max, block_reduce_min = map(row, ("block_reduce_max", "block_reduce_min"))
+whole_reduce_sum, repeat_reduce_sum = map(row, ("whole_reduce_sum", "repeat_reduce_sum"))
+whole_reduce_max, whole_reduce_min = map(row, ("whole_reduce_max", "whole_reduce_min"))
+reduce_sum, reduce_max, reduce_min = map(row, ("reduce_sum", "reduce_max", "reduce_min"))
+brcb, gather, gatherb, trans_data_to_5hd = map(row, ("brcb", "gather", "gatherb", "trans_data_to_5hd"))
+sort32, sort = map(row, ("sort32", "sort"))
+
+
+def gather_mask(*arguments: object, **keywords: object) -> int:
+    """Pack the chosen elements together, and return how many there are."""
+    issue("gather_mask", *arguments, **keywords)
+    return get_gather_mask_remain_count()
+
+
+def get_gather_mask_remain_count() -> int:
+    return issue("get_gather_mask_remain_count")[0]
+
+
+def transpose(
+    dst: LocalTensor, src: LocalTensor, shared_tmp_buffer: LocalTensor | None = None, params: object = None
+) -> None:
+    if params is not None:
+        raise Fault("unsupported", "only the 16 x 16 transpose is simulated; use trans_data_to_5hd for other shapes")
+    issue("transpose", dst, src)
+
+
+def mrg_sort(
+    dst: LocalTensor, sort_list: Structure, element_count_list: Structure | tuple[int, ...] = (),
+    sorted_num: object = None, valid_bit: int = 15, repeat_time: int = 1, is_exhausted_suspension: bool = False, *,
+    params: Structure | None = None,
+) -> None:  # fmt: skip
+    """Merge two to four sorted runs. After `sort_list` comes a MrgSort4Info, or its fields one by one."""
+    info = params or element_count_list
+    if not isinstance(info, Structure):
+        info = MrgSort4Info(info, is_exhausted_suspension, valid_bit, repeat_time)
+    issue("mrg_sort", dst, sort_list, info)
+
+
+def get_sort_len(elem_count: int, dtype: DataType = float32) -> int:
+    """Return the elements of `dtype` that so many records of a score and an index take."""
+    return elem_count * (RECORD_BYTES // dtype.sizeof())
+
+
+def get_sort_offset(elem_offset: int, dtype: DataType = float32) -> int:
+    return get_sort_len(elem_offset, dtype)
