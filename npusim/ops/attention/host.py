@@ -1,7 +1,7 @@
 """The host side of flash attention: checks, tiling and launch."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from npusim.isa.op import ceil_div, round_up
 from npusim.ops.attention.kernel import attention_kernel
 from npusim.ops.attention.products import SIDE
 from npusim.ops.attention.softmax import CHUNK, HIDDEN, MAX_ROWS
-from npusim.ops.attention.tasks import LANES, Problem, Strides, Tiling
+from npusim.ops.attention.tasks import LANES, AttentionProblem, AttentionTiling, Strides
 from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.timing import Sample
 from npusim.ops.vendor import vendor_kernels
@@ -37,16 +37,16 @@ class _Sizes(NamedTuple):
     size: int
 
 
-def _sizes(array: Any, layout: str) -> _Sizes:
+def _sizes(array: HostArray, layout: str) -> _Sizes:
     return _Sizes(*(array.shape[layout.index(axis)] for axis in "BSND"))
 
 
-def _strides(array: Any, layout: str) -> Strides:
+def _strides(array: HostArray, layout: str) -> Strides:
     batch, token, head = (math.prod(array.shape[layout.index(axis) + 1 :]) for axis in "BSN")
     return Strides(batch=batch, token=token, head=head)
 
 
-def _check(chip: Chip, arrays: tuple[Any, Any, Any], layout: str) -> None:
+def _check(chip: Chip, arrays: tuple[HostArray, ...], layout: str) -> None:
     if layout not in LAYOUTS:
         raise InputError(unknown_name("attention layout", layout, LAYOUTS))
     shapes = ", ".join(str(array.shape) for array in arrays)
@@ -81,9 +81,9 @@ class Attention:
     """
 
     def __init__(
-        self, q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None, layout: str = "BSND",
-        cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None, lag: int | None = None,
-        paged: bool = False, vendor: AttentionKernel | None = None,
+        self, q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, scale: float | None = None,
+        layout: str = "BSND", cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None,
+        lag: int | None = None, paged: bool = False, vendor: AttentionKernel | None = None,
     ) -> None:  # fmt: skip
         chip, self.arrays, layout = Device.current().chip, (q, k, v), layout.upper()
         _check(chip, self.arrays, layout)
@@ -104,7 +104,7 @@ class Attention:
         masked = causal and queries > 1
         drains = masked and not decodes
         kernels = vendor_kernels().attention
-        self.tiling = Tiling(
+        self.tiling = AttentionTiling(
             rows, _knob("key_tile", key_tile, most_keys, LANES, most_keys), packed, size, value_size,
             _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, drains, keys % LANES,
             vendor or (kernels.paged if paged else kernels.causal_prefill if drains else kernels.plain),
@@ -116,7 +116,7 @@ class Attention:
         # A wave fills whole turns of the cores, and its keys and values stay in L2 if any wave's do.
         waves = [count for count in range(1, self.cores + 1) if count * self.blocks % self.cores == 0]
         fitting = [count for count in waves if count * (k.nbytes + v.nbytes) / units <= chip.l2.size_mib * 2**20 * 0.6]
-        self.problem = Problem(
+        self.problem = AttentionProblem(
             units=units, wave_units=max(fitting, default=waves[0]), sequence_units=heads // packed, group=group,
             queries=queries, task_tokens=tokens, keys=keys, scale=size**-0.5 if scale is None else scale, **strides,
         )  # fmt: skip
@@ -161,7 +161,7 @@ class Attention:
                 f"{_MAX_KEYS_READ // tiling.keys:,}; run fewer sequences or heads, whose times add up"
             )
 
-    def launch(self) -> Any:
+    def launch(self) -> HostArray:
         self._check_length()
         device, tiling = Device.current(), self.tiling
         mask = device.zeros((tiling.rows, tiling.mask_pitch), "float32")
@@ -176,18 +176,20 @@ class Attention:
 
 
 def flash_attention(
-    q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None, layout: str = "BSND",
-    cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None, lag: int | None = None,
-    paged: bool = False,
-) -> Any:  # fmt: skip
+    q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, scale: float | None = None,
+    layout: str = "BSND", cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None,
+    lag: int | None = None, paged: bool = False,
+) -> HostArray:  # fmt: skip
     """Return softmax(scale q k') v for each head, in the layout of q. k and v may have a divisor of q's heads.
 
     `layout` orders the axes batch (B), sequence (S), heads (N) and head size (D). Under `causal`, the queries are the
     last tokens of the sequence. `lag` is the number of key tiles by which the scores run ahead. `paged` reads an
     entry of a block table for each 128 keys; the keys themselves stay in order.
     """
-    tiles: dict[str, Any] = {"query_tile": query_tile, "key_tile": key_tile, "lag": lag, "paged": paged}
-    return Attention(q, k, v, causal=causal, scale=scale, layout=layout, cores=cores, **tiles).launch()
+    return Attention(
+        q, k, v, causal=causal, scale=scale, layout=layout, cores=cores, query_tile=query_tile, key_tile=key_tile,
+        lag=lag, paged=paged,
+    ).launch()  # fmt: skip
 
 
 def launch_sample(

@@ -1,6 +1,6 @@
 """The kernel, and what each kind of core does in a step."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
 from npusim.asc import HardEvent, PipeID, TPosition
@@ -8,7 +8,7 @@ from npusim.isa.op import round_up
 from npusim.isa.sync import CUBE_AND_VECTORS
 from npusim.ops.attention.products import SIDE, Products, Resident
 from npusim.ops.attention.softmax import CHUNK, MAX_ROWS, Softmax
-from npusim.ops.attention.tasks import Problem, Step, Task, Tiling, walk
+from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask, walk
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.ring import block_number
 from npusim.ops.matmul.rows import has, read_rows, write_rows
@@ -24,10 +24,10 @@ class _Ring(NamedTuple):
     rows: int
 
     @staticmethod
-    def over(address: Any, core: Any, tiling: Tiling, pitch: int) -> "_Ring":
+    def over(address: asc.GlobalAddress, core: int, tiling: AttentionTiling, pitch: int) -> "_Ring":
         return _Ring(Matrix.over(address, pitch).at(core * (tiling.lag + 1) * tiling.rows, 0), tiling.rows)
 
-    def at(self, step: Step, row: Any = 0, column: Any = 0) -> Matrix:
+    def at(self, step: KeyStep, row: int = 0, column: int = 0) -> Matrix:
         return self.matrix.at(step.slot * self.rows + row, column)
 
 
@@ -39,25 +39,22 @@ class _CubeCore:
         pass
 
     @asc.jit
-    def scores(self, step: Step) -> None:
+    def scores(self, step: KeyStep) -> None:
         for left in range(0, step.columns, SIDE):
             columns = min(SIDE, step.columns - left)
             self.products.scores(step, columns, left)
-            self._store(self.rings[_SCORES].at(step, 0, left), step.task, columns)
+            self.products.store(self.rings[_SCORES].at(step, 0, left), step.task.rows, columns)
         asc.cross_core_set_flag(_SCORES, CUBE_AND_VECTORS, PipeID.PIPE_FIX)
 
     @asc.jit
-    def values(self, step: Step) -> None:
+    def values(self, step: KeyStep) -> None:
         size = self.products.tiling.value_size
         asc.cross_core_wait_flag(_WEIGHTS)
         for left in range(0, size, SIDE):
             columns = min(SIDE, size - left)
             self.products.values(step, self.rings[_WEIGHTS].at(step), columns, left)
-            self._store(self.rings[_PRODUCTS].at(step, 0, left), step.task, columns)
+            self.products.store(self.rings[_PRODUCTS].at(step, 0, left), step.task.rows, columns)
         asc.cross_core_set_flag(_PRODUCTS, CUBE_AND_VECTORS, PipeID.PIPE_FIX)
-
-    def _store(self, out: Matrix, task: Task, columns: Any) -> None:
-        self.products.store(out, task.tokens * self.products.tiling.heads, columns)
 
 
 class _VectorCore:
@@ -67,15 +64,15 @@ class _VectorCore:
         self.stages = Stages(HardEvent.MTE2_V, 2)
 
     @asc.jit
-    def _share(self, task: Task) -> tuple[Any, Any]:
+    def _share(self, task: QueryTask) -> tuple[int, int]:
         """Return this core's first row and how many it has: whole tokens, unless there is only one."""
-        heads, cores = self.softmax.tiling.heads, asc.get_task_ratio()
+        heads, cores = task.heads, asc.get_task_ratio()
         share = asc.ceildiv(heads, cores) if task.tokens == 1 else asc.ceildiv(task.tokens, cores) * heads
         top = asc.get_sub_block_idx() * share
-        return top, min(share, task.tokens * heads - top)
+        return top, min(share, task.rows - top)
 
     @asc.jit
-    def scores(self, step: Step) -> None:
+    def scores(self, step: KeyStep) -> None:
         softmax, (top, rows), height = self.softmax, self._share(step.task), CHUNK // step.width // 8 * 8
         asc.cross_core_wait_flag(_SCORES)
         softmax.begin(step)
@@ -92,14 +89,13 @@ class _VectorCore:
         softmax.end()
 
     @asc.jit
-    def values(self, step: Step) -> None:
+    def values(self, step: KeyStep) -> None:
         softmax, (top, rows) = self.softmax, self._share(step.task)
         asc.cross_core_wait_flag(_PRODUCTS)
         if rows > 0:
             softmax.incoming_stages.acquire()
-            read_rows(
-                softmax.incoming, self.rings[_PRODUCTS].at(step, top), rows, softmax.tiling.value_size, softmax.pitch
-            )
+            source = self.rings[_PRODUCTS].at(step, top)
+            read_rows(softmax.incoming, source, rows, softmax.tiling.value_size, softmax.pitch)
             softmax.incoming_stages.hand_over()
             softmax.accumulate(softmax.incoming, step, rows)
             softmax.incoming_stages.release()
@@ -121,8 +117,8 @@ class _CoupledCore:
         self.stages = Stages(HardEvent.MTE3_MTE1, 1)
 
     @asc.jit
-    def scores(self, step: Step) -> None:
-        softmax, rows = self.softmax, step.task.tokens * self.softmax.tiling.heads
+    def scores(self, step: KeyStep) -> None:
+        softmax, rows = self.softmax, step.task.rows
         self.products.scores(step, step.columns, 0)
         self.products.into_rows(self.chunk, step.width, rows, step.columns)
         softmax.begin(step)
@@ -136,8 +132,8 @@ class _CoupledCore:
         softmax.end()
 
     @asc.jit
-    def values(self, step: Step) -> None:
-        softmax, rows = self.softmax, step.task.tokens * self.softmax.tiling.heads
+    def values(self, step: KeyStep) -> None:
+        softmax, rows = self.softmax, step.task.rows
         for left in range(0, softmax.pitch, SIDE):
             columns = min(SIDE, softmax.pitch - left)
             self.products.values(step, Resident(self.weights, round_up(rows, 16)), columns, left)
@@ -154,8 +150,9 @@ class _CoupledCore:
 
 @asc.jit(auto_sync=False)
 def attention_kernel(
-    q: Any, k: Any, v: Any, out: Any, mask: Any, scores: Any, weights: Any, products: Any,
-    block_table: asc.GlobalAddress | None, problem: Problem, tiling: Tiling,
+    q: asc.GlobalAddress, k: asc.GlobalAddress, v: asc.GlobalAddress, out: asc.GlobalAddress, mask: asc.GlobalAddress,
+    scores: asc.GlobalAddress, weights: asc.GlobalAddress, products: asc.GlobalAddress,
+    block_table: asc.GlobalAddress | None, problem: AttentionProblem, tiling: AttentionTiling,
 ) -> None:  # fmt: skip
     pipe, core = asc.TPipe(), block_number()
     if not has("fixpipe"):

@@ -1,11 +1,11 @@
 """The cube's part: queries times keys, and weights times values."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
 from npusim.isa.op import round_up
-from npusim.ops.attention.tasks import Step, Task, Tiling
+from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, Panel
 from npusim.ops.stages import global_tensor, local_buffer
 
@@ -16,13 +16,13 @@ _SHAPE = BlockShape((SIDE, SIDE, 2 * SIDE), (SIDE, SIDE, SIDE), l1_buffers=3, l0
 class Resident(NamedTuple):
     """An operand of BlockMmad that is in L1 already."""
 
-    tensor: Any
-    height: Any
+    tensor: asc.LocalTensor
+    height: int
 
-    def at(self, _: int, column: Any) -> "Resident":
+    def at(self, _: int, column: int) -> "Resident":
         return self._replace(tensor=self.tensor[column * self.height :])
 
-    def fetch(self, _: Any, __: Any, depth: Any) -> Panel:
+    def fetch(self, _: int, __: int, depth: int) -> Panel:
         return Panel(self.tensor, self.height, round_up(depth, 16))
 
 
@@ -30,15 +30,9 @@ class Products(BlockMmad):
     """Each product leaves a tile of up to SIDE columns in L0C, for `store` or `into_rows`."""
 
     def __init__(
-        self,
-        pipe: asc.TPipe,
-        tiling: Tiling,
-        problem: Any,
-        q: Any,
-        k: Any,
-        v: Any,
-        block_table: asc.GlobalAddress | None,
-    ) -> None:
+        self, pipe: asc.TPipe, tiling: AttentionTiling, problem: AttentionProblem, q: asc.GlobalAddress,
+        k: asc.GlobalAddress, v: asc.GlobalAddress, block_table: asc.GlobalAddress | None,
+    ) -> None:  # fmt: skip
         super().__init__(pipe, _SHAPE, q.dtype, asc.float32)
         self.tiling, self.problem = tiling, problem
         self.block_table = None if block_table is None else global_tensor(block_table)
@@ -48,10 +42,10 @@ class Products(BlockMmad):
         self.query_stages = self._stages(HardEvent.MTE2_MTE1, 1, _SHAPE.l1_buffers)
 
     @asc.jit
-    def scores(self, step: Step, columns: Any, left: Any) -> None:
+    def scores(self, step: KeyStep, columns: int, left: int) -> None:
         """Multiply the task's queries by `columns` of the step's keys, from `left` on."""
         task, problem = step.task, self.problem
-        rows = task.tokens * self.tiling.heads
+        rows = task.rows
         if self.tiling.vendor.page_cycles:  # which include the read of the table
             asc.scalar_work(self.tiling.vendor.page_cycles)
         elif self.block_table is not None:
@@ -65,7 +59,7 @@ class Products(BlockMmad):
             self.query_stages.release()
 
     @asc.jit
-    def _fetch_queries(self, task: Task, rows: Any) -> None:
+    def _fetch_queries(self, task: QueryTask, rows: int) -> None:
         heads, size, strides = self.tiling.heads, self.tiling.head_size, self.problem.q
         queries = self.q.skip(task.query_offset(strides))
         self.query_stages.acquire()
@@ -77,14 +71,14 @@ class Products(BlockMmad):
                 asc.data_copy(self.queries[token * heads * 16 :], queries.tensor[token * strides.token :], one_token)
         self.query_stages.hand_over()
 
-    def values(self, step: Step, weights: Any, columns: Any, left: Any) -> None:
+    def values(self, step: KeyStep, weights: Matrix | Resident, columns: int, left: int) -> None:
         """Multiply the step's weights by `columns` of its values, from `left` on."""
         task, problem = step.task, self.problem
         values = self.v.skip(task.key_offset(problem.v, problem.group)).at(step.start, left)
-        self.multiply(weights, values, task.tokens * self.tiling.heads, columns, step.columns)
+        self.multiply(weights, values, task.rows, columns, step.columns)
 
     @asc.jit
-    def into_rows(self, ub: Any, pitch: Any, rows: Any, columns: Any) -> None:
+    def into_rows(self, ub: asc.LocalTensor, pitch: int, rows: int, columns: int) -> None:
         """Move the tile to UB, on a core that has both units."""
         height, strips = round_up(rows, 16), asc.ceildiv(columns, 16)
         self.l0c.hand_over()

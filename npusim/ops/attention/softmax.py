@@ -1,11 +1,11 @@
 """The vector unit's part: an online softmax, and the running sum of weighted values that it rescales."""
 
-from typing import Any
+from collections.abc import Callable
 
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
 from npusim.isa.op import round_up
-from npusim.ops.attention.tasks import LANES, Step, Task, Tiling
+from npusim.ops.attention.tasks import LANES, AttentionProblem, AttentionTiling, KeyStep, QueryTask
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.rows import broadcast, convert, read_rows, spread, write_rows
 from npusim.ops.stages import Stages, local_buffer
@@ -21,10 +21,17 @@ def _drain() -> None:
 
 
 class Softmax:
-    """Works on `rows` rows of a task from `top` on. Rows of scores are `Step.width` apart."""
+    """Works on `rows` rows of a task from `top` on. Rows of scores are `KeyStep.width` apart."""
 
-    def __init__(self, pipe: asc.TPipe, tiling: Tiling, problem: Any, mask: Any, out: Any) -> None:
-        def floats(count: int) -> Any:
+    def __init__(
+        self,
+        pipe: asc.TPipe,
+        tiling: AttentionTiling,
+        problem: AttentionProblem,
+        mask: asc.GlobalAddress,
+        out: asc.GlobalAddress,
+    ) -> None:
+        def floats(count: int) -> asc.LocalTensor:
             return local_buffer(pipe, TPosition.VECCALC, count, asc.float32)
 
         self.tiling, self.problem = tiling, problem
@@ -47,7 +54,7 @@ class Softmax:
             _drain()
 
     @asc.jit
-    def begin(self, step: Step) -> None:
+    def begin(self, step: KeyStep) -> None:
         if step.first:
             asc.duplicate(self.old_peak, HIDDEN, MAX_ROWS)
             asc.duplicate(self.records[MAX_ROWS:], 0.0, MAX_ROWS)
@@ -55,7 +62,7 @@ class Softmax:
             asc.adds(self.old_peak, self.peak, 0.0, MAX_ROWS)
 
     @asc.jit
-    def weigh(self, scores: Any, step: Step, top: Any, done: Any, rows: Any) -> Any:
+    def weigh(self, scores: asc.LocalTensor, step: KeyStep, top: int, done: int, rows: int) -> asc.LocalTensor:
         """Turn the chunk after the first `done` rows into weights, and hand them to MTE3. The caller releases them."""
         width, peak = step.width, self.peak[done:]
         asc.muls(scores, scores, self.problem.scale, rows * width)
@@ -79,7 +86,7 @@ class Softmax:
         return weights
 
     @asc.jit
-    def _hide(self, scores: Any, step: Step, top: Any, rows: Any) -> None:
+    def _hide(self, scores: asc.LocalTensor, step: KeyStep, top: int, rows: int) -> None:
         tiling, task, width = self.tiling, step.task, step.width
         if tiling.ragged and step.columns < width:
             past_the_end = [2**LANES - 2**tiling.ragged, 0]
@@ -110,7 +117,7 @@ class Softmax:
             _drain()
 
     @asc.jit
-    def accumulate(self, products: Any, step: Step, rows: Any) -> None:
+    def accumulate(self, products: asc.LocalTensor, step: KeyStep, rows: int) -> None:
         if step.first:
             asc.adds(self.sums, products, 0.0, rows * self.pitch)
         else:
@@ -120,7 +127,7 @@ class Softmax:
         _drain()
 
     @asc.jit
-    def write(self, task: Task, top: Any, rows: Any) -> None:
+    def write(self, task: QueryTask, top: int, rows: int) -> None:
         """Divide the sums by their totals, and store them."""
         size, heads, strides = self.tiling.value_size, self.tiling.heads, self.problem.out
         self._by_row(asc.div, self.sums, self.records[self.tiling.lag * _RECORD + MAX_ROWS :], rows, self.pitch)
@@ -134,16 +141,18 @@ class Softmax:
         self.outgoing_stages.release()
         _drain()
 
-    def _send(self, tensor: Any, count: Any) -> Any:
+    def _send(self, tensor: asc.LocalTensor, count: int) -> asc.LocalTensor:
         narrow = self.outgoing_stages.slot(self.outgoing, CHUNK)
         self.outgoing_stages.acquire()
         convert(narrow, tensor, count)
         self.outgoing_stages.hand_over()
         return narrow
 
-    def _by_row(self, instruction: Any, matrix: Any, figures: Any, rows: Any, pitch: Any) -> None:
-        """Combine each row of `matrix` with its own figure."""
-        spread(self.scratch, figures, rows)
+    def _by_row(
+        self, instruction: Callable[..., None], matrix: asc.LocalTensor, values: asc.LocalTensor, rows: int, pitch: int
+    ) -> None:
+        """Combine each row of `matrix` with its own value."""
+        spread(self.scratch, values, rows)
         _drain()
         broadcast(instruction, matrix, self.scratch, rows, pitch, by_row=True)
         _drain()

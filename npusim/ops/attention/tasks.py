@@ -1,6 +1,6 @@
 """How the work is cut into tasks (a tile of queries) and steps (a tile of keys), and the order in which they run."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from npusim import asc
 from npusim.hardware.vendor import AttentionKernel
@@ -8,7 +8,7 @@ from npusim.hardware.vendor import AttentionKernel
 LANES = 64  # float32 elements in one repeat of a vector instruction
 
 
-class Tiling(NamedTuple):
+class AttentionTiling(NamedTuple):
     """What the kernel is specialised by. A task's rows are `heads` query heads for each of its tokens."""
 
     rows: int
@@ -33,8 +33,8 @@ class Strides(asc.Struct):
     head = asc.Field(asc.int64)
 
 
-class Problem(asc.Struct):
-    """A unit is one sequence's group of `Tiling.heads` query heads. A wave of units shares the cores."""
+class AttentionProblem(asc.Struct):
+    """A unit is one sequence's group of `AttentionTiling.heads` query heads. A wave of units shares the cores."""
 
     units = asc.Field(asc.int32)
     wave_units = asc.Field(asc.int32)
@@ -44,52 +44,64 @@ class Problem(asc.Struct):
     task_tokens = asc.Field(asc.int32)
     keys = asc.Field(asc.int32)
     scale = asc.Field(asc.float32)
-    q = asc.StructField(Strides)
-    k = asc.StructField(Strides)
-    v = asc.StructField(Strides)
-    out = asc.StructField(Strides)
+    if TYPE_CHECKING:  # what these fields hold on an instance
+        q = k = v = out = Strides()
+    else:
+        q, k, v, out = (asc.StructField(Strides) for _ in range(4))
 
 
-class Task(NamedTuple):
+class QueryTask(NamedTuple):
     """The cores of a turn take the same steps, so `seen` and `keys` hold for all of their tasks."""
 
-    sequence: Any
-    head: Any
-    token: Any
-    tokens: Any
-    position: Any  # of its first token among the keys
-    seen: Any  # keys that no mask hides
-    keys: Any
+    sequence: int
+    head: int
+    heads: int
+    token: int
+    tokens: int
+    position: int  # of its first token among the keys
+    seen: int  # keys that no mask hides
+    keys: int
 
-    def query_offset(self, strides: Any) -> Any:
+    @property
+    def rows(self) -> int:
+        return self.tokens * self.heads
+
+    def query_offset(self, strides: Strides) -> int:
         return self.sequence * strides.batch + self.head * strides.head + self.token * strides.token
 
-    def key_offset(self, strides: Any, group: Any) -> Any:
+    def key_offset(self, strides: Strides, group: int) -> int:
         return self.sequence * strides.batch + self.head // group * strides.head
 
 
-class Step(NamedTuple):
-    task: Task
-    start: Any  # its first key
-    columns: Any
-    slot: Any  # in the rings between cube and vector cores
+class KeyStep(NamedTuple):
+    task: QueryTask
+    start: int  # its first key
+    columns: int
+    slot: int  # in the rings between cube and vector cores
 
     @property
-    def first(self) -> Any:
+    def first(self) -> bool:
         return self.start == 0
 
     @property
-    def last(self) -> Any:
+    def last(self) -> bool:
         return self.start + self.columns == self.task.keys
 
     @property
-    def width(self) -> Any:
+    def width(self) -> int:
         """The pitch of its scores in UB."""
         return asc.ceildiv(self.columns, LANES) * LANES
 
 
+class _Core(Protocol):
+    def advance(self) -> None: ...
+    def scores(self, step: KeyStep) -> None: ...
+    def values(self, step: KeyStep) -> None: ...
+    def finish(self) -> None: ...
+
+
 @asc.jit
-def _task(p: Any, tiling: Tiling, turn: Any, core: Any) -> Task:
+def _task(p: AttentionProblem, tiling: AttentionTiling, turn: int, core: int) -> QueryTask:
     """Within a wave the last queries, which see the most keys, go first."""
     cores, blocks = asc.get_block_num(), asc.ceildiv(p.queries, p.task_tokens)
     wave, place = divmod(turn * cores, p.wave_units * blocks)
@@ -101,17 +113,17 @@ def _task(p: Any, tiling: Tiling, turn: Any, core: Any) -> Task:
         seen = earlier + max(blocks - 1 - (place + cores - 1) // units, 0) * p.task_tokens + 1
         keys = min(asc.ceildiv(earlier + (blocks - place // units) * p.task_tokens, LANES) * LANES, p.keys)
     tokens = min(p.task_tokens, p.queries - token)
-    return Task(sequence, head * tiling.heads, token, tokens, earlier + token, seen, keys)
+    return QueryTask(sequence, head * tiling.heads, tiling.heads, token, tokens, earlier + token, seen, keys)
 
 
 @asc.jit
-def _step(task: Task, tiling: Tiling, number: Any, count: Any) -> Step:
+def _step(task: QueryTask, tiling: AttentionTiling, number: int, count: int) -> KeyStep:
     start = number * tiling.keys
-    return Step(task, start, min(tiling.keys, task.keys - start), count % (tiling.lag + 1))
+    return KeyStep(task, start, min(tiling.keys, task.keys - start), count % (tiling.lag + 1))
 
 
 @asc.jit
-def walk(p: Any, tiling: Tiling, core: Any, worker: Any) -> None:
+def walk(p: AttentionProblem, tiling: AttentionTiling, core: int, worker: _Core) -> None:
     """Call `worker.scores` for each step, and `worker.values` for it `lag` steps later."""
     lag, vendor = tiling.lag, tiling.vendor
     turns = asc.ceildiv(p.units * asc.ceildiv(p.queries, p.task_tokens) - core, asc.get_block_num())
