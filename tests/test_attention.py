@@ -5,18 +5,20 @@ from ml_dtypes import bfloat16
 import npusim
 from npusim import InputError, placeholder
 from npusim.isa.op import Pipe
-from npusim.ops.attention import flash_attention
+from npusim.ops.attention import flash_attention, launch_sample
+from npusim.ops.timing import time_operator
 
 
-def by_rows(q, k, v, causal, scale):
+def by_rows(q, k, v, causal, scale, window=None):
     """One query at a time, in float64, over just the keys that it sees."""
     out = np.zeros((*q.shape[:3], v.shape[3]))
     q, k, v = (x.astype(np.float64) for x in (q, k, v))
     for b, token, head in np.ndindex(q.shape[:3]):
         stop = token + 1 + max(k.shape[1] - q.shape[1], 0) if causal else None
+        seen = slice(max(stop - window, 0) if window else 0, stop)
         shared = head * k.shape[2] // q.shape[2]
-        weights = np.exp(scale * k[b, :stop, shared] @ q[b, token, head])
-        out[b, token, head] = weights @ v[b, :stop, shared] / weights.sum()
+        weights = np.exp(scale * k[b, seen, shared] @ q[b, token, head])
+        out[b, token, head] = weights @ v[b, seen, shared] / weights.sum()
     return out
 
 
@@ -28,7 +30,7 @@ def check(chip, batch, queries, keys, heads, sizes, causal, dtype=np.float16, la
     with npusim.Device(chip) as device, device.record() as runs:
         laid_out = (np.ascontiguousarray(array.transpose(order)) for array in arrays)
         out = flash_attention(*laid_out, causal=causal, scale=0.2, layout=layout, **knobs)
-    expected = by_rows(*arrays, causal, 0.2).transpose(order)
+    expected = by_rows(*arrays, causal, 0.2, knobs.get("window")).transpose(order)
     np.testing.assert_allclose(out.astype(float), expected, atol=3e-2 if dtype is bfloat16 else 4e-3)
     assert not runs[0].findings
 
@@ -60,6 +62,19 @@ def test_random_shapes_and_tilings(seed):
     check(chip, 2, *lengths, heads, sizes, bool(seed % 3), layout=str(pick(["BSND", "BNSD", "SBND"])), **knobs)
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_a_window_matches_numpy(seed):
+    pick = np.random.default_rng(seed).choice
+    chip, queries = ("910b3", "310p3")[seed % 3 == 2], (1, 5, 100, 300)[seed % 4]
+    knobs = {"query_tile": int(pick([16, 64])), "key_tile": int(pick([64, 128])), "cores": int(pick([1, 3, 8]))}
+    knobs |= {"window": int(pick([1, 2, 63, 64, 65, 200])), "paged": bool(pick(2))}
+    check(chip, 2, queries, queries + int(pick([0, 70, 256, 333])), (2, 1), (32, 32), True, **knobs)
+
+
+def test_a_window_under_the_default_tiles_matches_numpy():
+    check("910b3", 1, 400, 1500, (1, 1), (64, 64), True, window=700, cores=2)
+
+
 def timed(**params):
     return npusim.run("attention", chip="910b2", timing_only=True, **params)
 
@@ -69,6 +84,20 @@ def test_the_cube_does_the_counted_work_and_a_causal_mask_saves_its_share():
     full, causal = (timed(queries=1024, heads=24, causal=causal) for causal in (False, True))
     assert full.schedule.flops(Pipe.M) == 24 * 8 * 8 * block
     assert causal.schedule.flops(Pipe.M) == 24 * (8 * 9 // 2) * block
+
+
+def test_a_window_leaves_each_tile_of_queries_its_band_of_keys():
+    blocks = sum(min(tile + 1, 3) for tile in range(8))  # its own, and the two that 256 keys reach back into
+    assert timed(queries=1024, heads=24, window=256).schedule.flops(Pipe.M) == 24 * blocks * 2 * 2 * 128**3
+
+
+@pytest.mark.parametrize(("keys", "window"), [(4096, 1024), (4608, 3072), (6144, 1536)])
+def test_a_sample_stands_for_a_windowed_prefill(keys, window):
+    arrays = [placeholder((1, tokens, 5, 128)) for tokens in (4096, keys, keys)]
+    chip, how = npusim.load_chip("910b3"), {"causal": True, "window": window, "cores": 5}
+    sampled = time_operator("sample", lambda: launch_sample(*arrays, **how), chip)
+    whole = time_operator("whole", lambda: flash_attention(*arrays, **how) and None, chip)
+    assert sampled.sample.repeats > 2 and sampled.time_us == pytest.approx(whole.time_us, rel=0.05)
 
 
 def test_running_ahead_overlaps_the_cube_and_the_vector_cores():
@@ -95,6 +124,9 @@ def test_a_length_past_the_limit_is_refused():
         ("910b3", (1, 64, 4, 64), "float32", {}, "takes float16 or bfloat16"),
         ("310p3", (1, 64, 4, 64), "bfloat16", {}, "takes float16 throughout"),
         ("910b3", (1, 64, 4, 64), "float16", {"key_tile": 100}, "key_tile=100: .* from 64 to 512"),
+        ("910b3", (1, 64, 4, 64), "float16", {"window": 8}, "window=8 needs causal=True"),
+        ("910b3", (1, 32, 4, 64), "float16", {"window": 8, "causal": True}, "no more queries than keys"),
+        ("910b3", (1, 64, 4, 64), "float16", {"window": 0, "causal": True}, "window=0: .* from 1 up"),
         ("910b3", (1, 64, 4, 64), "float16", {"layout": "BSDN"}, "unknown attention layout"),
     ],
 )

@@ -1,6 +1,7 @@
 """The host side of flash attention: checks, tiling and launch."""
 
 import math
+import numbers
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,17 @@ def _check(chip: Chip, arrays: tuple[HostArray, ...], layout: str) -> None:
         raise InputError(f"the {chip.name} stores whole blocks, so v needs heads of a multiple of 16, not {v.size}")
 
 
+def _hiding_window(window: int | None, causal: bool, queries: int, keys: int) -> int | None:
+    """Return the window, or None if it hides no key."""
+    if window is None:
+        return None
+    if not isinstance(window, numbers.Integral) or window < 1:
+        raise InputError(f"window={window!r}: it must be a whole number from 1 up")
+    if not causal or queries > keys:
+        raise InputError(f"window={window} needs causal=True, and no more queries than keys")
+    return int(window) if window < keys else None
+
+
 def _knob(name: str, value: int | None, default: int, unit: int, most: int, least: int | None = None) -> int:
     least = unit if least is None else least
     if value is not None and (value % unit or not least <= value <= most):
@@ -83,7 +95,7 @@ class Attention:
     def __init__(
         self, q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, scale: float | None = None,
         layout: str = "BSND", cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None,
-        lag: int | None = None, paged: bool = False, vendor: AttentionKernel | None = None,
+        lag: int | None = None, paged: bool = False, window: int | None = None, vendor: AttentionKernel | None = None,
     ) -> None:  # fmt: skip
         chip, self.arrays, layout = Device.current().chip, (q, k, v), layout.upper()
         _check(chip, self.arrays, layout)
@@ -101,12 +113,13 @@ class Attention:
         room = rows // (round_up(queries, sharing) if queries > 1 else 1)
         packs = decodes and strides["q"].head <= MAX_PITCH
         packed = max(count for count in range(1, max(1, min(group, room) * packs) + 1) if group % count == 0)
-        masked = causal and queries > 1
+        window = _hiding_window(window, causal, queries, keys)
+        masked = causal and (queries > 1 or window is not None)
         drains = masked and not decodes
         kernels = vendor_kernels().attention
         self.tiling = AttentionTiling(
             rows, _knob("key_tile", key_tile, most_keys, LANES, most_keys), packed, size, value_size,
-            _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, drains, keys % LANES,
+            _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, window, drains, keys % LANES,
             vendor or (kernels.paged if paged else kernels.causal_prefill if drains else kernels.plain),
         )  # fmt: skip
 
@@ -129,7 +142,7 @@ class Attention:
         """
         problem, blocks, cores = self.problem, self.blocks, self.cores
         units, tokens, turns = problem.units, problem.task_tokens, ceil_div(problem.units * blocks, cores)
-        steps = ceil_div(problem.keys, self.tiling.keys)
+        steps = ceil_div(self.tiling.window or problem.keys, self.tiling.keys)
         # Where tasks overlap the pipeline drains only once, so it takes more steps to make that weigh little.
         enough, worthwhile = (_SAMPLE_STEPS, 2) if self.tiling.drains else (5 * _SAMPLE_STEPS, 8)
         if turns * steps < worthwhile * enough:
@@ -145,15 +158,25 @@ class Attention:
         )
         if middle is None or (self.tiling.masked and problem.keys < problem.queries):
             return turns / ceil_div(problem.units * blocks, cores)
-        if self.tiling.masked:
+        if self.tiling.window:
+            whole = self._mean_seen(problem.queries, problem.keys)
+            lengths = range(problem.keys, problem.keys - problem.queries + middle * tokens - 1, -LANES)
+            problem.keys = min(lengths, key=lambda keys: abs(self._mean_seen(middle * tokens, keys) - whole))
+        elif self.tiling.masked:
             problem.keys -= (blocks - middle) // 2 * tokens // LANES * LANES
         problem.queries = middle * tokens
         return units * blocks / (problem.units * middle)
 
+    def _mean_seen(self, queries: int, keys: int) -> float:
+        """Return how many keys a query sees on average under a causal mask, of the last `queries` among `keys`."""
+        reach, earlier = self.tiling.window or keys, max(keys - queries, 0)
+        growing = min(max(reach - earlier, 0), queries)  # queries that see more keys than the one before
+        return (growing * (earlier + growing / 2) + (queries - growing) * reach) / queries
+
     def _check_length(self) -> None:
         """Refuse at once what the tracer would refuse after a while."""
         problem, tiling = self.problem, self.tiling
-        seen = problem.keys - tiling.masked * min(problem.queries, problem.keys) // 2
+        seen = math.ceil(self._mean_seen(problem.queries, problem.keys)) if tiling.masked else problem.keys
         steps = problem.units * ceil_div(problem.queries, problem.task_tokens) * ceil_div(seen, tiling.keys)
         if steps * tiling.keys > _MAX_KEYS_READ:
             raise InputError(
@@ -164,10 +187,12 @@ class Attention:
     def launch(self) -> HostArray:
         self._check_length()
         device, tiling = Device.current(), self.tiling
-        mask = device.zeros((tiling.rows, tiling.mask_pitch), "float32")
+        # The causal mask, and below it its inverse for the window's far edge.
+        mask = device.zeros((tiling.rows * (2 if tiling.window else 1), tiling.mask_pitch), "float32")
         if not device.timing_only:
             row, column = np.indices(mask.shape)
-            mask[column > tiling.keys + row // tiling.heads] = HIDDEN
+            later = column > tiling.keys + row % tiling.rows // tiling.heads
+            mask[later == (row < tiling.rows)] = HIDDEN
         slots = (self.cores, tiling.lag + 1, tiling.rows)
         rings = (tiling.keys, "float32"), (tiling.keys, self.out.dtype), (tiling.value_size, "float32")
         workspaces = [device.zeros((*slots, width), dtype) for width, dtype in rings]
@@ -178,26 +203,27 @@ class Attention:
 def flash_attention(
     q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, scale: float | None = None,
     layout: str = "BSND", cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None,
-    lag: int | None = None, paged: bool = False,
+    lag: int | None = None, paged: bool = False, window: int | None = None,
 ) -> HostArray:  # fmt: skip
     """Return softmax(scale q k') v for each head, in the layout of q. k and v may have a divisor of q's heads.
 
     `layout` orders the axes batch (B), sequence (S), heads (N) and head size (D). Under `causal`, the queries are the
     last tokens of the sequence. `lag` is the number of key tiles by which the scores run ahead. `paged` reads an
-    entry of a block table for each 128 keys; the keys themselves stay in order.
+    entry of a block table for each 128 keys; the keys themselves stay in order. With a `window`, a query sees only so
+    many keys, its own being the last.
     """
     return Attention(
         q, k, v, causal=causal, scale=scale, layout=layout, cores=cores, query_tile=query_tile, key_tile=key_tile,
-        lag=lag, paged=paged,
+        lag=lag, paged=paged, window=window,
     ).launch()  # fmt: skip
 
 
 def launch_sample(
     q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, layout: str = "BSND", cores: int | None = None,
-    paged: bool = False, vendor: AttentionKernel | None = None,
+    paged: bool = False, window: int | None = None, vendor: AttentionKernel | None = None,
 ) -> Sample:  # fmt: skip
     """Launch as much of an attention as it takes to time the whole."""
-    tiled = Attention(q, k, v, causal=causal, layout=layout, cores=cores, paged=paged, vendor=vendor)
+    tiled = Attention(q, k, v, causal=causal, layout=layout, cores=cores, paged=paged, window=window, vendor=vendor)
     repeats, device = tiled.keep_sample(), Device.current()
     if repeats > 1 and sum(array.nbytes for array in (q, k, v, tiled.out)) > device.l2.capacity:
         # The whole would push its own inputs out of L2, however warm it started.

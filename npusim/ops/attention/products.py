@@ -50,10 +50,11 @@ class Products(BlockMmad):
             asc.scalar_work(self.tiling.vendor.page_cycles)
         elif self.block_table is not None:
             # The pages are in order, so the entry is paid for and not followed.
-            self.block_table.get_value(task.sequence * asc.ceildiv(problem.keys, SIDE) + (step.start + left) // SIDE)
+            page = (task.first_key + step.start + left) // SIDE
+            self.block_table.get_value(task.sequence * asc.ceildiv(problem.keys, SIDE) + page)
         if step.start + left == 0:
             self._fetch_queries(task, rows)
-        keys = self.k.skip(task.key_offset(problem.k, problem.group)).at(step.start + left, 0)
+        keys = self.k.skip(task.key_offset(problem.k, problem.group)).at(task.first_key + step.start + left, 0)
         self.multiply(Resident(self.queries, round_up(rows, 16)), keys.T, rows, columns, self.tiling.head_size)
         if step.start + left + columns == task.keys:
             self.query_stages.release()
@@ -74,7 +75,7 @@ class Products(BlockMmad):
     def values(self, step: KeyStep, weights: Matrix | Resident, columns: int, left: int) -> None:
         """Multiply the step's weights by `columns` of its values, from `left` on."""
         task, problem = step.task, self.problem
-        values = self.v.skip(task.key_offset(problem.v, problem.group)).at(step.start, left)
+        values = self.v.skip(task.key_offset(problem.v, problem.group)).at(task.first_key + step.start, left)
         self.multiply(weights, values, task.rows, columns, step.columns)
 
     @asc.jit

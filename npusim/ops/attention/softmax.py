@@ -94,15 +94,26 @@ class Softmax:
             _drain()
         if tiling.masked and step.start + step.columns > task.seen:
             first = max(task.seen - step.start, 0) // LANES * LANES
-            shift = min(max(tiling.keys + step.start - task.position, 0), tiling.mask_pitch - tiling.keys)
-            self.incoming_stages.acquire()
-            read_rows(self.incoming, self.mask.at(top, shift + first), rows, width - first, width - first)
-            self.incoming_stages.hand_over()
-            strides = asc.BinaryRepeatParams(1, 1, 1, width // 8, width // 8, (width - first) // 8)
-            for column in range(first, width, LANES):
-                asc.add(scores[column:], scores[column:], self.incoming[column - first :], LANES, rows, strides)
-            self.incoming_stages.release()
-            _drain()
+            self._add_mask(scores, step, task.position, top, rows, first, width)
+        if tiling.window and step.start < task.expiring:
+            stop = min(round_up(task.expiring - step.start, LANES), width)
+            self._add_mask(scores, step, task.position - tiling.window, tiling.rows + top, rows, 0, stop)
+
+    @asc.jit
+    def _add_mask(
+        self, scores: asc.LocalTensor, step: KeyStep, edge: int, top: int, rows: int, first: int, stop: int
+    ) -> None:
+        """Add the mask's rows from `top` on to the columns `first` to `stop`. Its diagonal starts at the key `edge`."""
+        tiling, width = self.tiling, step.width
+        shift = min(max(tiling.keys + step.start - edge, 0), tiling.mask_pitch - tiling.keys)
+        self.incoming_stages.acquire()
+        read_rows(self.incoming, self.mask.at(top, shift + first), rows, stop - first, stop - first)
+        self.incoming_stages.hand_over()
+        strides = asc.BinaryRepeatParams(1, 1, 1, width // 8, width // 8, (stop - first) // 8)
+        for column in range(first, stop, LANES):
+            asc.add(scores[column:], scores[column:], self.incoming[column - first :], LANES, rows, strides)
+        self.incoming_stages.release()
+        _drain()
 
     def end(self) -> None:
         factors, totals = self.records, self.records[MAX_ROWS:]

@@ -18,6 +18,7 @@ class AttentionTiling(NamedTuple):
     value_size: int
     lag: int  # steps by which the scores run ahead of the values
     masked: bool
+    window: int | None  # the latest keys that a query sees, if it does not see all
     drains: bool  # whether a task ends before the next begins
     ragged: int  # keys past the last whole repeat
     vendor: AttentionKernel
@@ -51,7 +52,10 @@ class AttentionProblem(asc.Struct):
 
 
 class QueryTask(NamedTuple):
-    """The cores of a turn take the same steps, so `seen` and `keys` hold for all of their tasks."""
+    """The cores of a turn take the same steps, so the fields from `seen` on hold for all of their tasks.
+
+    Keys are counted from `first_key`.
+    """
 
     sequence: int
     head: int
@@ -59,8 +63,10 @@ class QueryTask(NamedTuple):
     token: int
     tokens: int
     position: int  # of its first token among the keys
-    seen: int  # keys that no mask hides
+    seen: int  # keys that the causal mask does not hide
     keys: int
+    first_key: int = 0  # earlier ones are outside the window
+    expiring: int = 0  # keys that are outside the window of some query
 
     @property
     def rows(self) -> int:
@@ -113,7 +119,11 @@ def _task(p: AttentionProblem, tiling: AttentionTiling, turn: int, core: int) ->
         seen = earlier + max(blocks - 1 - (place + cores - 1) // units, 0) * p.task_tokens + 1
         keys = min(asc.ceildiv(earlier + (blocks - place // units) * p.task_tokens, LANES) * LANES, p.keys)
     tokens = min(p.task_tokens, p.queries - token)
-    return QueryTask(sequence, head * tiling.heads, tiling.heads, token, tokens, earlier + token, seen, keys)
+    queries = sequence, head * tiling.heads, tiling.heads, token, tokens
+    if tiling.window is None:
+        return QueryTask(*queries, earlier + token, seen, keys)
+    first = max(seen - tiling.window, 0) // LANES * LANES
+    return QueryTask(*queries, earlier + token - first, seen - first, keys - first, first, keys - first - tiling.window)
 
 
 @asc.jit
@@ -134,7 +144,7 @@ def walk(p: AttentionProblem, tiling: AttentionTiling, core: int, worker: _Core)
             asc.scalar_work(vendor.task_cycles)
         task = _task(p, tiling, turn, core)
         # Tasks that overlap all take the same number of steps.
-        steps = asc.ceildiv(task.keys if tiling.drains else p.keys, tiling.keys)
+        steps = asc.ceildiv(task.keys if tiling.drains or tiling.window else p.keys, tiling.keys)
         before = 0 if tiling.drains else turn * steps
         for number in range(steps + (lag if tiling.drains or turn == turns - 1 else 0)):
             worker.advance()
