@@ -78,4 +78,4 @@ def add(
     host.choose(cores=-(-padded // per_core))
     x, y, z = host.random("x", padded, dtype), host.random("y", padded, dtype), host.zeros("z", padded, dtype)
     add_kernel[-(-padded // per_core)](x, y, z, padded, per_core, tile, buffers, bypass_l2)
-    host.expect("z", z, lambda: np.add(x[:length], y[:length]), tolerance=0)
+    host.expect("z", z, lambda: np.add(x[:length], y[:length]), rtol=0, valid=length)

@@ -19,4 +19,4 @@ def cast(
     """Cast from `dtype` to `to`."""
     x = host.random("x", shape, dtype, 0, 100)
     y = vector.cast(x, to, cores=cores, tile=tile, buffers=buffers)
-    host.expect("y", y.view("uint8") if y.dtype == bool else y, lambda: reference.wide(x).astype(y.dtype), tolerance=0)
+    host.expect("y", y.view("uint8") if y.dtype == bool else y, lambda: reference.wide(x).astype(y.dtype), rtol=0)

@@ -24,4 +24,4 @@ def concat(
     before, after = shape[:axis], shape[axis:][1:]
     parts = [host.random(f"x{number}", (*before, size, *after), dtype) for number, size in enumerate(sizes)]
     y = layout.concat(parts, axis, cores=cores, tile_bytes=tile_bytes, buffers=buffers)
-    host.expect("y", y, lambda: np.concatenate(parts, axis), tolerance=0)
+    host.expect("y", y, lambda: np.concatenate(parts, axis), rtol=0)

@@ -8,6 +8,7 @@ import npusim
 from npusim import Size
 from npusim.ops import conv
 from npusim.ops.conv import reference
+from npusim.tolerance import default_rtol
 
 
 def conv2d_space(chip, params):
@@ -68,4 +69,6 @@ def conv2d(
         sums = np.where(sums < 0, sums * {"none": 1, "relu": 0, "leaky_relu": 0.01}[activation], sums)
         return reference.in_layout(sums.transpose(0, 3, 1, 2), layout, y.shape[-1])
 
-    host.expect("y", y, expected, tolerance=4e-3 if hf32 else None)
+    # The errors are those of the sums, which an activation may leave no sign of.
+    rtol, usual_sum = 4e-3 if hf32 else default_rtol(y.dtype), (w.size / filters) ** 0.5 / 3 + 1
+    host.expect("y", y, expected, rtol=rtol, atol=None if quantised else rtol * usual_sum)

@@ -19,4 +19,4 @@ def fill(
 ):
     """A vector of one value."""
     y = layout.fill(length, value, dtype, cores=cores, tile_bytes=tile_bytes, buffers=buffers)
-    host.expect("y", y, lambda: np.full(length, value, y.dtype), tolerance=0)
+    host.expect("y", y, lambda: np.full(length, value, y.dtype), rtol=0)

@@ -19,4 +19,4 @@ def gather(
     """Lookup of `count` random rows in a table."""
     table, indices = host.random("table", (rows, width), dtype), host.random("indices", count, "int32", 0, rows)
     y = layout.gather(table, indices, cores=cores, tile_bytes=tile_bytes, buffers=buffers)
-    host.expect("y", y, lambda: table[indices], tolerance=0)
+    host.expect("y", y, lambda: table[indices], rtol=0)

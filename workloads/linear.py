@@ -7,6 +7,7 @@ import numpy as np
 import npusim
 from npusim import Size
 from npusim.ops.matmul import Nz, matmul, tiling_space
+from npusim.tolerance import default_rtol
 
 
 @npusim.workload(space=tiling_space)
@@ -53,4 +54,5 @@ def linear(
             x = x / 2 * (1 + np.tanh(x / 2 if activation == "silu" else np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
         return x + (added.astype(np.float32) if residual else 0)
 
-    host.expect("c", c, reference, 2e-3 if hf32 and dtype == "float32" else None)
+    rtol = 2e-3 if hf32 and dtype == "float32" else default_rtol(c.dtype)
+    host.expect("c", c, reference, rtol=rtol, atol=rtol * k**0.5 / 3)  # a sum that cancels keeps its terms' errors

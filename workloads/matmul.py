@@ -8,6 +8,7 @@ from pydantic import Field
 import npusim
 from npusim import Size, asc
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, place_tile, tiling_space
+from npusim.tolerance import default_rtol
 
 
 @asc.jit
@@ -62,4 +63,5 @@ def matmul(
     c = host.zeros("c", (m, c_pitch), dtype if element.is_float() else "int32")
     matmul_kernel[cores](a, b, c, m, n, k, c_pitch, shape, band, direction)
     exact = np.float32 if element.is_float() else np.float64
-    host.expect("c", c, lambda: a.astype(exact) @ b.astype(exact))
+    atol = default_rtol(c.dtype) * k**0.5 / 3  # a sum that cancels keeps its terms' errors
+    host.expect("c", c, lambda: a.astype(exact) @ b.astype(exact), atol=atol, valid=(m, n))

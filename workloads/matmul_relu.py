@@ -87,4 +87,4 @@ def matmul_relu(
     a, b, c = host.random("a", (m, k)), host.random("b", (k, n)), host.zeros("c", (m, pitch))
     ring = None if host.chip.coupled else host.zeros("ring", (cores, slots, tile_m, tile_n))
     matmul_relu_kernel[cores](a, b, c, ring, m, n, k, pitch, shape, slots)
-    host.expect("c", c, lambda: np.maximum(a.astype(np.float32) @ b.astype(np.float32), 0))
+    host.expect("c", c, lambda: np.maximum(a.astype(np.float32) @ b.astype(np.float32), 0), valid=(m, n))

@@ -24,8 +24,8 @@ def quantize(
     if dynamic:
         y, scale = vector.dynamic_quant(x, cores=cores, tile=tile, buffers=buffers)
         host.expect("scale", scale, lambda: abs(reference.wide(x)).max(-1) / 127)
-        # The reference is not rounded, as a tie may go either way. The tolerance allows about half a step.
-        host.expect("y", y, lambda: reference.wide(x) / scale[:, None], tolerance=0.01)
+        # The reference is not rounded, as a tie may go either way.
+        host.expect("y", y, lambda: reference.wide(x) / scale[:, None], atol=0.501)
     else:
         scale = host.random("scale", columns, "float32", 50, 200)
         y = vector.quantize(x, scale, cores=cores, tile=tile, buffers=buffers)

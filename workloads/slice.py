@@ -23,4 +23,4 @@ def slice(
         raise npusim.InputError(f"slice: a box of {size} at {begin} does not lie within {shape}")
     x, index = host.random("x", shape, dtype), tuple(np.s_[first : first + count] for first, count in zip(begin, size))
     y = layout.slice(x, index, cores=cores, tile_bytes=tile_bytes, buffers=buffers)
-    host.expect("y", y, lambda: x[index], tolerance=0)
+    host.expect("y", y, lambda: x[index], rtol=0)

@@ -17,4 +17,4 @@ def tensor_copy(
     """Copy of a vector."""
     x = host.random("x", length, dtype)
     y = layout.copy(x, cores=cores, tile_bytes=tile_bytes, buffers=buffers)
-    host.expect("y", y, lambda: x, tolerance=0)
+    host.expect("y", y, lambda: x, rtol=0)

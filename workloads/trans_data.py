@@ -34,4 +34,4 @@ def trans_data(
         "NC1HWC0": lambda: reference.in_layout(x, "NC1HWC0", c0),
         "FRACTAL_Z": lambda: pack_filter(x).data,
     }
-    host.expect("y", y, references[to], tolerance=0)
+    host.expect("y", y, references[to], rtol=0)

@@ -18,4 +18,4 @@ def transpose(
     """Permutation of the axes of an array; by default their reversal."""
     x = host.random("x", shape, dtype)
     y = layout.transpose(x, perm, cores=cores, tile_bytes=tile_bytes, buffers=buffers)
-    host.expect("y", y, lambda: x.transpose(perm), tolerance=0)
+    host.expect("y", y, lambda: x.transpose(perm), rtol=0)

@@ -31,5 +31,5 @@ def unary(
         "y",
         y.view("uint8") if y.dtype == bool else y,
         lambda: function(reference.wide(x)),
-        tolerance=2**-7 if approximate else None,
+        rtol=2**-7 if approximate else None,
     )

@@ -8,16 +8,15 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.isa.dtypes import DataType, DataTypeLike
-from npusim.isa.rounding import widen
 from npusim.result.run import Run
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
+from npusim.tolerance import Tolerance, Verdict, compare
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MAX_ARRAY_BYTES = 2**30  # over all arrays of a run with numerics
-_PIECE = 2**16
 
 
 class TooLargeForNumerics(InputError):
@@ -28,7 +27,7 @@ class _Expectation(NamedTuple):
     name: str
     actual: np.ndarray
     reference: Callable[[], "ArrayLike"]
-    tolerance: float | None
+    tolerance: Tolerance
 
 
 class Host:
@@ -87,70 +86,61 @@ class Host:
         return array
 
     def expect(
-        self, name: str, actual: HostArray, reference: Callable[[], "ArrayLike"], tolerance: float | None = None
+        self,
+        name: str,
+        actual: HostArray,
+        reference: Callable[[], "ArrayLike"],
+        tolerance: float | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        valid: int | Sequence[int] | None = None,
     ) -> None:
-        """Say what an output should hold. A reference smaller than the output covers its leading corner.
+        """Say what an output should hold. If it is padded, `valid` is the shape of its leading corner, which counts.
 
-        An element may be off by `tolerance` times the sum of its own size and the mean size. The default is
-        four roundings of its type, at least 1e-5, and nothing for integers.
+        An element may be off by `atol` plus `rtol` times the size of its reference; npusim.tolerance.Tolerance has
+        the defaults. For integers, `atol` is a number of steps. `tolerance` is another name for `rtol`.
         """
-        if not self.timing_only:
-            self._expectations.append(_Expectation(name, np.asanyarray(actual), reference, tolerance))
+        if tolerance is not None and rtol is not None:
+            raise InputError(f"'{name}' has both tolerance and rtol, which mean the same; give one")
+        allowed = Tolerance(rtol if tolerance is None else tolerance, atol)
+        if self.timing_only:
+            return
+        output = np.asanyarray(actual)
+        if valid is not None:
+            shape = Placeholder(valid, "uint8").shape
+            if not _fits(shape, output.shape):
+                raise InputError(f"valid={valid} does not lie within '{name}', which has the shape {output.shape}")
+            output = output[tuple(map(slice, shape))]
+        self._expectations.append(_Expectation(name, output, reference, allowed))
 
     def judge(self, run: Run) -> None:
         """Compare the outputs with their references, and give the Run its arrays and its verdict."""
         run.arrays = dict(self._arrays)
-        for name, output, reference, tolerance in self._expectations:
+        for name, actual, reference, tolerance in self._expectations:
             expected = np.asarray(reference())
-            if expected.ndim != output.ndim or any(e > o for e, o in zip(expected.shape, output.shape)):
+            if not _fits(expected.shape, actual.shape):
                 raise InputError(
-                    f"the reference of '{name}' has the shape {expected.shape}, but the output has {output.shape}"
+                    f"the reference of '{name}' has the shape {expected.shape}, but the output has {actual.shape}"
                 )
-            actual = output[tuple(map(slice, expected.shape))]
             run.arrays |= {name: actual, f"{name}_expected": expected}
-            is_float = DataType(actual.dtype).is_float()
-            if tolerance is None:
-                limits = DataType(actual.dtype).limits
-                tolerance = max(4 * float(limits.eps), 1e-5) if isinstance(limits, np.finfo) else 0
-            error, wrong = _compare(actual, expected, tolerance, np.float32 if is_float else np.float64)
-            correct = not wrong.any()
-            if not correct and run.correct is not False:
-                run.mismatch = _describe_mismatch(run, name, actual, expected, wrong)
-            run.max_error, run.correct = max(error, run.max_error or 0), correct and run.correct is not False
+            verdict = compare(name, actual, expected, tolerance)
+            if verdict.mismatch and not run.mismatch:
+                run.mismatch = verdict.mismatch + _hint(run, actual, expected, verdict)
+            run.max_error, run.correct = max(verdict.max_error, run.max_error or 0), not run.mismatch
 
 
-def _compare(
-    actual: np.ndarray, expected: np.ndarray, tolerance: float, precision: type[np.floating]
-) -> tuple[float, np.ndarray]:
-    """Return the largest error, and which elements are wrong."""
-    actual, expected = actual.reshape(-1), expected.reshape(-1)
-    # Pieces that stay in the processor's cache are several times quicker than whole arrays.
-    pieces = [slice(start, start + _PIECE) for start in range(0, actual.size, _PIECE)]
-    excess, largest, total = np.empty(actual.size, precision), 0.0, 0.0
-    with np.errstate(all="ignore"):
-        for piece in pieces:
-            got, wanted = (widen(array[piece]).astype(precision, copy=False) for array in (actual, expected))
-            error, size = np.abs(got - wanted), np.abs(wanted)
-            if not np.isfinite(error.max()):
-                rounded = wanted.astype(actual.dtype).astype(precision)
-                agree = (got == rounded) | (np.isnan(got) & np.isnan(wanted))
-                error = np.where(np.isfinite(error), error, np.where(agree, 0, np.inf))
-                size = np.where(np.isfinite(size), size, 0)
-            largest, total = max(largest, float(error.max())), total + float(size.sum(dtype=np.float64))
-            excess[piece] = error - tolerance * size
-    if not tolerance and actual.dtype.kind in "iu" and expected.dtype.kind in "iu":
-        return largest, actual != expected  # float64 does not hold every int64
-    return largest, excess > tolerance * total / max(actual.size, 1)
+def _fits(corner: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    return len(corner) == len(whole) and all(part <= size for part, size in zip(corner, whole))
 
 
-def _describe_mismatch(run: Run, name: str, actual: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> str:
-    """Say which element is the first that `wrong` marks, and what wrote it."""
-    index = tuple(map(int, np.unravel_index(wrong.argmax(), actual.shape)))
-    text = (
-        f"{name}{list(index)} is {actual[index]!s}, not {expected[index]!s} "
-        f"({np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong)"
-    )
+def _hint(run: Run, actual: np.ndarray, expected: np.ndarray, verdict: Verdict) -> str:
+    """Say what wrote the first wrong element, or how to declare padding."""
+    if expected.size and expected.shape != actual.shape:
+        return f"; if the rest is padding, give host.expect valid={expected.shape}"
+    if verdict.first_wrong is None:
+        return ""
     try:
-        return f"{text}; {run.writer(actual, index) or 'no instruction wrote it'}"
+        return f"; {run.writer(actual, verdict.first_wrong) or 'no instruction wrote it'}"
     except InputError:  # the host made this array
-        return text
+        return ""
