@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypedDict
 
 import numpy as np
 
@@ -18,14 +18,13 @@ from npusim.isa.structures import (
     LoadData2DParams,
     LoadData3DParamsV2,
 )
-from npusim.tik.moves import Moves
+from npusim.tik.moves import MoveCalls
 from npusim.tik.scalars import Scalar, minimum, number
-from npusim.tik.scopes import Scopes
-from npusim.tik.script import Script, Step, refuse
-from npusim.tik.tensors import Tensor, record, scope_bt, scope_ca, scope_cb, scope_ubuf, tensor
+from npusim.tik.script import TikStatement, refuse
+from npusim.tik.tensors import Tensor, need_memory, record, scope_bt, scope_ca, scope_cb, scope_ubuf
 
 # Loads fractals of the left operand into L0A: (where to, first row, rows, first column, columns).
-LoadLeft = Callable[["Expansion", Tensor, int, int, Any, Any], None]
+LoadLeft = Callable[["CubeExpansion", Tensor, int, int, int, int], None]
 _QUANTISATION = {
     None: QuantModes.NoQuant,
     "fp322fp16": QuantModes.F322F16,
@@ -34,30 +33,40 @@ _QUANTISATION = {
 }
 
 
-def _constants(name: str, **fields: Any) -> None:
+def _constants(name: str, **fields: int | Sequence[int]) -> None:
     for field, value in fields.items():
         if not all(isinstance(n, int | np.integer) and n > 0 for n in np.ravel(np.array(value, object))):
             raise refuse(f"{name}: {field} must be constant and above zero")
 
 
-def _need(name: str, memory: Memory, **operands: Any) -> None:
-    for role, operand in operands.items():
-        if tensor(operand).buffer.memory is not memory:
-            raise refuse(f"{name} needs {role} in {memory}, not {operand.buffer.memory}")
+class QuantizeParams(TypedDict, total=False):
+    mode: str | None
+    mode_param: float | None
 
 
-class Cube:
-    script: Script
+class ExtendParams(TypedDict, total=False):
+    quantize_params: QuantizeParams | None
+    relu: bool | None
 
+
+class CubeCalls(MoveCalls):
     def matmul(
-        self, dst: Tensor, a: Tensor, b: Tensor, m: int, k: int, n: int, init_l1out: Any = True, bias: Any = None
+        self,
+        dst: Tensor,
+        a: Tensor,
+        b: Tensor,
+        m: int,
+        k: int,
+        n: int,
+        init_l1out: bool = True,
+        bias: Tensor | None = None,
     ) -> None:
         """dst[N1, M, 16] = a[K1, M, K0] times b[K1, N, K0], with M and N rounded up to 16."""
-        _need("matmul", Memory.L1, a=a, b=b)
+        need_memory("matmul", Memory.L1, a=a, b=b)
         _constants("matmul", m=m, k=k, n=n)
         rows, fractal = ceil_div(m, 16), 16 * a.kind.per_block
 
-        def load_left(e: Expansion, to: Tensor, first_row: int, row_count: int, column: Any, columns: Any) -> None:
+        def load_left(e: CubeExpansion, to: Tensor, first_row: int, row_count: int, column: int, columns: int) -> None:
             with e.for_range(0, row_count) as row:
                 source = a.shifted((column * rows + first_row + row) * fractal)
                 e.load("load_data", to.shifted(row * columns * fractal), source, LoadData2DParams(0, columns, rows))
@@ -66,11 +75,11 @@ class Cube:
 
     def conv2d(
         self, dst: Tensor, feature_map: Tensor, weight: Tensor, fm_shape: Sequence[int], kernel_shape: Sequence[int],
-        stride: Sequence[int], pad: Sequence[int], dilation: Sequence[int], pad_value: Any = 0, init_l1out: Any = True,
-        bias: Any = None,
+        stride: Sequence[int], pad: Sequence[int], dilation: Sequence[int], pad_value: float = 0,
+        init_l1out: bool = True, bias: Tensor | None = None,
     ) -> None:  # fmt: skip
         """dst[Cout / 16, Ho * Wo, 16] from feature_map[C1, H, W, C0] and weight[C1, Kh, Kw, Cout, C0]."""
-        _need("conv2d", Memory.L1, feature_map=feature_map, weight=weight)
+        need_memory("conv2d", Memory.L1, feature_map=feature_map, weight=weight)
         _constants("conv2d", fm_shape=fm_shape, kernel_shape=kernel_shape, stride=stride, dilation=dilation)
         if list(map(len, (fm_shape, kernel_shape, stride, pad, dilation))) != [4, 5, 2, 4, 2]:
             raise refuse(
@@ -87,7 +96,7 @@ class Cube:
         if min(window.output_shape) < 1:
             raise refuse("conv2d: the filter is larger than the padded feature map")
 
-        def load_left(e: Expansion, to: Tensor, first_row: int, row_count: int, column: Any, columns: Any) -> None:
+        def load_left(e: CubeExpansion, to: Tensor, first_row: int, row_count: int, column: int, columns: int) -> None:
             part = dataclasses.replace(
                 window,
                 m_start_pt=16 * first_row,
@@ -101,30 +110,39 @@ class Cube:
         self._product("conv2d", dst, feature_map, weight, bias, load_left, size, init_l1out)
 
     def _product(
-        self, name: str, dst: Tensor, a: Tensor, b: Tensor, bias: Any, load_left: LoadLeft, size: Any, fresh: Any
+        self,
+        name: str,
+        dst: Tensor,
+        a: Tensor,
+        b: Tensor,
+        bias: Tensor | None,
+        load_left: LoadLeft,
+        size: tuple[int, int, int],
+        fresh: bool,
     ) -> None:
-        _need(name, Memory.L0C, dst=dst)
-        _need(name, Memory.L1, **({} if bias is None else {"bias": bias}))
+        need_memory(name, Memory.L0C, dst=dst)
+        need_memory(name, Memory.L1, **({} if bias is None else {"bias": bias}))
         fresh = number(fresh) != 0
-        self.script.add(lambda e: e.product(dst, a.dtype, b, bias, load_left, size, fresh), expands=True)
+        self.script.add().expand = lambda e: e.product(dst, a.dtype, b, bias, load_left, size, fresh)
 
     def fixpipe(
-        self, dst: Tensor, src: Tensor, cburst_num: int, burst_len: int, dst_stride: Any, src_stride: Any,
-        extend_params: Mapping[str, Any] | None = None,
+        self, dst: Tensor, src: Tensor, cburst_num: int, burst_len: int, dst_stride: int, src_stride: int,
+        extend_params: ExtendParams | None = None,
     ) -> None:  # fmt: skip
         """Move columns of 16 results to GM. `burst_len` and `dst_stride` count blocks, and `src_stride` fractals."""
-        _need("fixpipe", Memory.GM, dst=dst)
-        _need("fixpipe", Memory.L0C, src=src)
+        need_memory("fixpipe", Memory.GM, dst=dst)
+        need_memory("fixpipe", Memory.L0C, src=src)
         _constants("fixpipe", cburst_num=cburst_num, burst_len=burst_len)
-        options = {key: value for key, value in (extend_params or {}).items() if value is not None}
-        quantisation, relu = options.pop("quantize_params", {}), bool(options.pop("relu", False))
-        for key in options:
-            raise refuse(f"fixpipe's '{key}' is not simulated; extend_params takes quantize_params and relu")
+        options = extend_params or ExtendParams()
+        quantisation, relu = options.get("quantize_params") or QuantizeParams(), bool(options.get("relu"))
+        for given, known in ((options, ExtendParams.__annotations__), (quantisation, QuantizeParams.__annotations__)):
+            for key in (key for key, value in given.items() if value is not None and key not in known):
+                raise refuse(f"fixpipe's '{key}' is not simulated; that dictionary takes {' and '.join(known)}")
         mode, scale = quantisation.get("mode"), quantisation.get("mode_param")
         if mode not in _QUANTISATION:
             raise refuse(unknown_name("quantisation mode", str(mode), filter(None, _QUANTISATION)))
-        if mode == "int322fp16" and not isinstance(scale, int | float | np.number):
-            raise refuse("int322fp16 takes a constant scale as its mode_param")
+        if not (isinstance(scale, int | float | np.number) if mode == "int322fp16" else scale is None):
+            raise refuse("mode_param must be a constant scale for int322fp16, and None for the other modes")
         if mode is None and dst.kind is not src.kind:
             raise refuse(f"fixpipe needs quantize_params to turn {src.dtype} into {dst.dtype}")
         if burst_len % 2:
@@ -134,30 +152,37 @@ class Cube:
             16 * cburst_num, rows, round_up(rows, 16) + 16 * number(src_stride),
             dst.kind.bytes(16 * rows) // BLOCK_BYTES + number(dst_stride), _QUANTISATION[mode], word, relu_en=relu,
         )  # fmt: skip
-        self.script.add(lambda e: e.drain(dst, src, fields), expands=True)
+        self.script.add().expand = lambda e: e.drain(dst, src, fields)
 
 
-class Expansion(Scopes, Moves):
+class CubeExpansion(MoveCalls):
     """Records what the cube's calls stand for on one chip. They share L0A and L0B, and take their halves in turn."""
 
     def __init__(self, chip: Chip) -> None:
-        super().__init__(Script())
+        super().__init__()
         self.chip = chip
 
     @functools.cached_property
     def _shared(self) -> tuple[Tensor, Tensor, Scalar]:
-        with self.script.into(self.script.steps):
+        with self.script.into(self.script.statements):
             left, right = (
                 Tensor(self.script, "uint8", [self.chip.buffer_bytes(name)], scope, name)
                 for name, scope in (("L0A", scope_ca), ("L0B", scope_cb))
             )
             return left, right, Scalar(self.script, "int32", "half", 0)
 
-    def load(self, name: str, to: Tensor, source: Tensor, how: Any) -> None:
+    def load(self, name: str, to: Tensor, source: Tensor, how: int | LoadData2DParams | LoadData3DParamsV2) -> None:
         record(self.script, Pipe.MTE1, name, to, source, how, writes=[to], reads=[source])
 
     def product(
-        self, dst: Tensor, dtype: str, b: Tensor, bias: Tensor | None, load_left: LoadLeft, size: Any, fresh: Any
+        self,
+        dst: Tensor,
+        dtype: str,
+        b: Tensor,
+        bias: Tensor | None,
+        load_left: LoadLeft,
+        size: tuple[int, int, int],
+        fresh: bool,
     ) -> None:
         (m, k, n), (l0a, l0b, half), c0 = size, self._shared, b.kind.per_block
         m1, k1, n1 = ceil_div(m, 16), ceil_div(k, c0), ceil_div(n, 16)
@@ -167,7 +192,7 @@ class Expansion(Scopes, Moves):
         # An mmad fills consecutive fractals, so one that takes only some of the rows can take only one column.
         tall, wide = min(m1, room), min(n1, room) if m1 <= room else 1
         deep = min(k1, room // max(tall, wide))
-        table = bias and Tensor(self.script, dst.dtype, [16 * n1], scope_bt, "bias")
+        table = None if bias is None else Tensor(self.script, dst.dtype, [16 * n1], scope_bt, "bias")
         if bias and table:
             self.load("data_copy", table, bias, round_up(n, 16))
         for row, column in ((i, j) for j in range(0, n1, wide) for i in range(0, m1, tall)):
@@ -184,10 +209,10 @@ class Expansion(Scopes, Moves):
                     )
                 # One row would make the cube read A as a plain vector.
                 sizes = max(2, min(16 * rows, m - 16 * row)), 16 * columns, minimum(deep * c0, k - step * deep * c0)
-                start = table and table.shifted(16 * column)
+                start = table.shifted(16 * column) if table else None
                 record(
                     self.script, Pipe.M, "mmad_step", c, left, right, start, *sizes, (step == 0) & fresh,
-                    writes=[c], reads=[left, right, *[start] * bool(start)],
+                    writes=[c], reads=[left, right, *filter(None, [start])],
                 )  # fmt: skip
                 half.set_as(1 - half)
 
@@ -211,24 +236,21 @@ class Expansion(Scopes, Moves):
             )  # fmt: skip
             self.data_move(dst.shifted(strip * fields.dst_stride * dst.kind.per_block), ub, 0, 1, blocks, 0, 0)
 
-    def steps(self, steps: list[Step]) -> list[Step]:
-        """Return a copy of the steps, with the cube's calls written out."""
-        written: list[Step] = []
-        for step in steps:
-            if step.expands:
-                self.script.line = step.line
+    def expanded(self, statements: list[TikStatement]) -> list[TikStatement]:
+        """Return a copy of the statements, with the cube's calls written out."""
+        written: list[TikStatement] = []
+        for statement in statements:
+            if statement.expand:
+                self.script.line = statement.line
                 with self.script.into(written), self.new_stmt_scope():
-                    step.lower(self)
-            elif step.body is None:
-                written.append(step)
+                    statement.expand(self)
             else:
-                written.append(
-                    dataclasses.replace(step, body=self.steps(step.body), otherwise=self.steps(step.otherwise))
-                )
+                body, otherwise = self.expanded(statement.body), self.expanded(statement.otherwise)
+                written.append(dataclasses.replace(statement, body=body, otherwise=otherwise))
         return written
 
 
-def expand(steps: list[Step], chip: Chip) -> list[Step]:
-    expansion = Expansion(chip)
-    written = expansion.steps(steps)
-    return [*expansion.script.steps, *written]
+def expand(statements: list[TikStatement], chip: Chip) -> list[TikStatement]:
+    expansion = CubeExpansion(chip)
+    written = expansion.expanded(statements)
+    return [*expansion.script.statements, *written]

@@ -2,44 +2,43 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip
 from npusim.ir.builder import Builder, current
 from npusim.ir.program import Program
-from npusim.isa.dtypes import DataType
-from npusim.isa.op import Memory
 from npusim.result.run import Run
-from npusim.runtime.arrays import Argument, is_array, to_argument
+from npusim.runtime.arrays import Argument, HostArray, is_array, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 from npusim.runtime.scalars import scalar_argument
+from npusim.runtime.streams import Stream
 from npusim.staging.kernel import stage
 from npusim.tik.cube import expand
-from npusim.tik.lowering import Lowering
+from npusim.tik.lowering import TikLowering
 from npusim.tik.scalars import Index
-from npusim.tik.script import Step
+from npusim.tik.script import Script
 from npusim.tik.tensors import Tensor
 
 
 @dataclasses.dataclass(eq=False)
-class Kernel:
+class TikKernel:
     name: str
     line: Line
-    steps: list[Step]
+    script: Script
     inputs: Sequence[Tensor | Index]
     outputs: Sequence[Tensor]
-    hidden: Sequence[Tensor]  # workspaces and constants, which each launch makes
-    blocks: Any
+    hidden: Mapping[Tensor, ArrayLike | None]  # the workspaces and constants that each launch makes, with init_value
+    zeroed: set[Tensor]
     _program: tuple[Chip, Program] | None = None
 
     def __repr__(self) -> str:
         return f"<TIK kernel {self.name}({', '.join(p.name for p in (*self.inputs, *self.outputs))})>"
 
-    def __call__(self, *arguments: Any, stream: Any = None) -> Run:
+    def __call__(self, *arguments: HostArray | float, stream: Stream | None = None) -> Run:
         device, parameters = Device.current(), (*self.inputs, *self.outputs)
         if len(arguments) != len(parameters):
             names = ", ".join(parameter.name for parameter in parameters)
@@ -47,17 +46,17 @@ class Kernel:
         given = list(zip(parameters, arguments))
         host = self._host(device.chip, {p: value for p, value in given if isinstance(p, Index)})
         arrays = [self._array(p, value) for p, value in given if isinstance(p, Tensor)]
-        for tensor in self.hidden:
+        for tensor, contents in self.hidden.items():
             array = device.zeros(self._on_host(host, tensor.size, f"the size of '{tensor.name}'"), tensor.dtype)
-            if tensor.buffer.init_value is not None and not device.timing_only:
-                array[:] = np.ravel(tensor.buffer.init_value)
+            if contents is not None and isinstance(array, np.ndarray):
+                array[:] = np.ravel(contents)
             arrays.append(to_argument(tensor.name, array))
         scalars = [host.bound(p) for p in self.inputs if isinstance(p, Index)]
-        blocks = self._on_host(host, self.blocks, "block_num")
+        blocks = self._on_host(host, self.script.blocks, "block_num")
         zeroed = [
             (argument.array, argument.array.copy())
             for tensor, argument in zip(self._tensors, arrays)
-            if tensor.buffer.starts_at_zero and argument.array is not None and not device.timing_only
+            if tensor in self.zeroed and argument.array is not None and not device.timing_only
         ]
         try:
             launch = Launch(self._lowered(device.chip), blocks, arrays, scalars, auto_sync=False)
@@ -69,8 +68,10 @@ class Kernel:
                 array[...] = before
             raise error.with_traceback(None) from None
 
-    def start_debug(self, feed_dict: Mapping[str, Any], interactive: bool = False) -> list[np.ndarray]:
+    def start_debug(self, feed_dict: Mapping[str, HostArray | float], interactive: bool = False) -> list[np.ndarray]:
         """Run on inputs given by name, and return the outputs."""
+        if interactive:
+            raise InputError(f"{self.name}: start_debug has no prompt; leave out interactive=True")
         names = [parameter.name for parameter in self.inputs]
         for name in feed_dict.keys() - set(names):
             raise InputError(f"{self.name}: " + unknown_name("input", name, names))
@@ -78,7 +79,7 @@ class Kernel:
             raise InputError(f"{self.name}: feed_dict lacks the input '{name}'")
         host = self._host(Device.current().chip, {p: feed_dict[p.name] for p in self.inputs if isinstance(p, Index)})
         outputs = [
-            np.zeros(self._on_host(host, tensor.shape, f"the shape of '{tensor.name}'"), tensor.kind.numpy)
+            np.zeros([self._on_host(host, n, f"the shape of '{tensor.name}'") for n in tensor.shape], tensor.kind.numpy)
             for tensor in self.outputs
         ]
         self(*(feed_dict[name] for name in names), *outputs)
@@ -88,21 +89,20 @@ class Kernel:
     def _tensors(self) -> list[Tensor]:
         return [p for p in (*self.inputs, *self.outputs, *self.hidden) if isinstance(p, Tensor)]
 
-    def _host(self, chip: Chip, scalars: dict[Index, Any]) -> Lowering:
-        """Return a Lowering that knows only the InputScalars, and so works expressions out as constants."""
-        host = Lowering(Builder(self.name, chip, self.line))
+    def _host(self, chip: Chip, scalars: Mapping[Index, object]) -> TikLowering:
+        """Return a TikLowering that knows only the InputScalars, and so works expressions out as constants."""
+        host = TikLowering(Builder(self.name, chip, self.line))
         for parameter, value in scalars.items():
-            dtype, where = DataType(parameter.dtype), f"{self.name}: argument '{parameter.name}'"
-            host.bind(parameter, scalar_argument(where, value, dtype))
+            host.bind(parameter, scalar_argument(f"{self.name}: argument '{parameter.name}'", value, parameter.kind))
         return host
 
-    def _on_host(self, host: Lowering, value: Any, what: str) -> Any:
+    def _on_host(self, host: TikLowering, value: int, what: str) -> int:
         try:
             return host.value(value)
         except Fault:
             raise InputError(f"{self.name}: {what} can depend only on constants and InputScalars") from None
 
-    def _array(self, tensor: Tensor, value: Any) -> Argument:
+    def _array(self, tensor: Tensor, value: object) -> Argument:
         where = f"{self.name}: argument '{tensor.name}'"
         if not is_array(value):
             kinds = "a NumPy array, a CPU torch tensor or a placeholder"
@@ -119,8 +119,8 @@ class Kernel:
 
     def _lower(self) -> None:
         builder = current()
-        lowering = Lowering(builder, [t.buffer for t in self._tensors if t.buffer.memory is Memory.GM])
+        lowering = TikLowering(builder)
         for parameter in self.inputs:
             if isinstance(parameter, Index):
-                lowering.bind(parameter, builder.parameter(DataType(parameter.dtype)))
-        lowering.kernel(expand(self.steps, builder.chip))
+                lowering.bind(parameter, builder.parameter(parameter.kind))
+        lowering.kernel(self.script, expand(self.script.statements, builder.chip), [t.buffer for t in self._tensors])

@@ -2,15 +2,18 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from npusim.errors import unknown_name
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Memory, Pipe
-from npusim.tik.scalars import Arithmetic, Expr, Scalar, data_type, number
-from npusim.tik.script import Script, Use, not_tik, refuse
+from npusim.tik.scalars import Expr, Numeric, Scalar, data_type, number
+from npusim.tik.script import Declared, ForRange, Script, Use, not_tik, refuse
+
+if TYPE_CHECKING:
+    from npusim.tik.lowering import TikLowering
 
 _MEMORIES = {
     "global": Memory.GM, "local.UB": Memory.UB, "local.L1": Memory.L1, "local.L0A": Memory.L0A,
@@ -19,27 +22,25 @@ _MEMORIES = {
 scope_gm, scope_ubuf, scope_cbuf, scope_ca, scope_cb, scope_cc, scope_bt = _MEMORIES
 scope_cbuf_out = scope_cc
 
+Subscript = int | slice | tuple[int | slice, ...]
+
 
 @dataclass(eq=False)
-class Buffer:
-    """The memory behind a tensor and its views. In a loop with threads it has a copy for each."""
+class Buffer(Declared[tuple[int, int]]):
+    """The memory behind a tensor and its views, which is bound to its start and end."""
 
     name: str
     memory: Memory
     dtype: DataType
-    size: Any
-    copies: int
-    copy_in_use: Any
-    is_workspace: bool = False
-    starts_at_zero: bool = False
-    init_value: Any = None
+    size: int
+    loops: tuple[ForRange, ...]  # around it; the innermost with threads gives it a copy for each
 
 
-def _dense_strides(shape: Sequence[Any]) -> tuple[Any, ...]:
+def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _shape(shape: Any) -> tuple[Any, ...]:
+def _shape(shape: Sequence[int]) -> tuple[int, ...]:
     if not isinstance(shape, tuple | list) or not shape:
         raise refuse(f"a shape is a tuple or a list, such as (128,), not {shape!r}")
     dims = tuple(map(number, shape))
@@ -48,35 +49,32 @@ def _shape(shape: Any) -> tuple[Any, ...]:
     return dims
 
 
-class Tensor(Arithmetic):
+class Tensor(Numeric):
     """An instruction takes a view as the place where it starts, and may run on to the end of the whole tensor."""
 
-    def __init__(self, script: Script, dtype: Any, shape: Any, scope: str, name: str, **options: Any) -> None:
+    def __init__(self, script: Script, dtype: str, shape: Sequence[int], scope: str, name: str) -> None:
         if scope not in _MEMORIES:
             raise refuse(unknown_name("scope", str(scope), _MEMORIES) + " Use tik.scope_gm, tik.scope_ubuf and so on.")
         self.script, self.scope, self.name, self.kind = script, scope, name, data_type(dtype)
         self.shape = _shape(shape)
         self.strides, self.offset = _dense_strides(self.shape), 0  # in elements of its own type
-        buffer = self.buffer = Buffer(name, _MEMORIES[scope], self.kind, self.size, *script.threads[-1], **options)
-        script.add(lambda lowering: lowering.allocate(buffer))
+        self.buffer = Buffer(name, _MEMORIES[scope], self.kind, self.size, tuple(script.loops))
+        if scope != scope_gm:
+            script.add(lambda lowering: lowering.allocate(self.buffer))
 
     @property
-    def dtype(self) -> str:
-        return str(self.kind.name)
-
-    @property
-    def size(self) -> Any:
+    def size(self) -> int:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype!r}, {self.shape}, {self.scope!r}, {self.name!r})"
 
-    def _view(self, **changes: Any) -> "Tensor":
+    def _view(self, **changes: int | tuple[int, ...] | DataType) -> "Tensor":
         view = copy.copy(self)
         vars(view).update(changes)
         return view
 
-    def __getitem__(self, index: Any) -> "Tensor":
+    def __getitem__(self, index: Subscript) -> "Tensor":
         """A single index or slice counts elements through the flattened tensor."""
         indices, whole = (index, self) if isinstance(index, tuple) else ((index,), self.flatten())
         if len(indices) != len(whole.shape):
@@ -95,68 +93,68 @@ class Tensor(Arithmetic):
             offset = offset + start * stride
         return self._view(offset=offset, shape=tuple(shape), strides=whole.strides)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Subscript, value: float) -> None:
         self[index].set_as(value)
 
-    def shifted(self, elements: Any) -> "Tensor":
+    def shifted(self, elements: int) -> "Tensor":
         return self._view(offset=self.offset + elements)
 
     def flatten(self) -> "Tensor":
         return self._view(shape=(self.size,), strides=(1,))
 
-    def reshape(self, new_shape: Any) -> "Tensor":
+    def reshape(self, new_shape: Sequence[int]) -> "Tensor":
         shape = _shape(new_shape)
         if isinstance(self.size, int) and isinstance(math.prod(shape), int) and math.prod(shape) != self.size:
             raise refuse(f"'{self.name}' has {self.size} elements, and cannot take the shape {shape}")
         return self._view(shape=shape, strides=_dense_strides(shape))
 
-    def reinterpret_cast_to(self, dtype: Any) -> "Tensor":
+    def reinterpret_cast_to(self, dtype: str) -> "Tensor":
         kind = data_type(dtype)
         offset, last = (n * self.kind.bits // kind.bits for n in (self.offset, self.shape[-1]))
         shape = (*self.shape[:-1], last)
         return self._view(kind=kind, offset=offset, shape=shape, strides=_dense_strides(shape))
 
-    def set_as(self, value: Any) -> None:
+    def set_as(self, value: float) -> None:
         """Write the first element, from a number, an expression or another tensor's element."""
         if isinstance(value, Tensor):
             value = Scalar(self.script, value.dtype, "element", value)
-        value, use = number(value), Use(Pipe.S, self.buffer, True)
-        self.script.add(lambda lowering: lowering.instruction("set_value", (self, value)), uses=(use,))
+        element = number(value)
+        self.script.add(lambda to: to.instruction("set_value", (self, element)), Use(Pipe.S, self.buffer, True))
 
-    def as_operand(self) -> Scalar:
+    def as_expr(self) -> Scalar:
         if isinstance(self.size, Expr) or self.size != 1:
             raise refuse(f"expected a number, but got the tensor '{self.name}'; index one element, as {self.name}[0]")
-        steps = self.script.open[-1]
-        before, element = len(steps), Scalar(self.script, self.dtype, "element", self)
-        for step in steps[before:]:
-            step.reads_operand = True
+        statements = self.script.open[-1]
+        before, element = len(statements), Scalar(self.script, self.dtype, "element", self)
+        for statement in statements[before:]:
+            statement.reads_operand = True
         return element
 
-    def read_into(self, target: Scalar, offset: Any) -> None:
-        view, use = self.shifted(number(offset)), Use(Pipe.S, self.buffer, False)
-        self.script.add(
-            lambda lowering: lowering.bound(target).store(lowering.instruction("get_value", (view,))[0]),
-            uses=(use,),
-        )
+    def read(self, offset: int, script: Script, store: Callable[["TikLowering", float], None]) -> None:
+        view = self.shifted(offset)
+        script.add(lambda to: store(to, to.instruction("get_value", (view,))[0]), Use(Pipe.S, self.buffer, False))
 
 
-def tensor(value: Any) -> Tensor:
+def tensor(value: object) -> Tensor:
     if not isinstance(value, Tensor):
         raise not_tik("a TIK tensor", value)
     return value
 
 
+def need_memory(call: str, memory: Memory, /, **operands: Tensor) -> None:
+    for role, operand in operands.items():
+        if tensor(operand).buffer.memory is not memory:
+            raise refuse(f"{call} needs {role} in {memory}, not {operand.buffer.memory}")
+
+
 def record(
-    script: Script, pipe: Pipe, name: str, *arguments: Any, writes: Sequence[Any] = (), reads: Sequence[Any] = (),
-    span_bytes: Any = None,
+    script: Script, pipe: Pipe, name: str, *arguments: object, writes: Sequence[Tensor] = (),
+    reads: Sequence[Tensor] = (), span_bytes: int = 0,
 ) -> None:  # fmt: skip
     """Record an instruction of the table. Tensors and expressions may stand anywhere in `arguments`.
 
     `span_bytes` is how far a write to global memory reaches.
     """
-    operands = [(tensor(t), write) for group, write in ((writes, True), (reads, False)) for t in group]
-    barriers, written = script.inserts_barriers, None if span_bytes is None else writes[0]
-    script.add(
-        lambda lowering: lowering.instruction(name, arguments, barriers, written, span_bytes),
-        uses=tuple(Use(pipe, t.buffer, write) for t, write in operands),
-    )
+    uses = [Use(pipe, tensor(t).buffer, write) for group, write in ((writes, True), (reads, False)) for t in group]
+    barriers, written = script.inserts_barriers, next((t for t in writes if t.scope == scope_gm), None)
+    script.add(lambda lowering: lowering.instruction(name, arguments, barriers, written, span_bytes), *uses)

@@ -1,3 +1,4 @@
+import functools
 import random
 
 import numpy as np
@@ -241,12 +242,15 @@ def test_conv2d(chip):
     assert_same(result.swapaxes(0, 1).reshape(5, 10, 32), np.einsum("ayxcij,aijoc->yxo", windows, weights) + bias)
 
 
-def random_program(t, choose, tensors, state, depth):
-    """Record random moves, sums and scalar accesses, and return a function that does the same to `state`."""
+def random_program(t, choose, tensors, state, depth, jumps):
+    """Record random moves, sums and scalar accesses, and return a function that does the same to `state`.
+
+    That function returns the name of the jump that ended it, if one did.
+    """
     actions = []
     for _ in range(choose.randint(2, 4)):
         kind, (to, source) = (
-            choose.choice(["in", "out", "add", "add", "element"] + ["loop", "if"] * (depth < 2)),
+            choose.choice(["in", "out", "add", "add", "element"] + ["loop", "if"] * (depth < 2) + ["jump"] * jumps),
             choose.choices("abc", k=2),
         )
         here, there = (slice(start, start + 64) for start in (choose.choice([0, 64]), choose.choice([0, 64])))
@@ -262,27 +266,49 @@ def random_program(t, choose, tensors, state, depth):
             actions.append(lambda to=to, source=source: state[to].put(3, state[source][70]))
         elif kind == "loop":
             trips = choose.randint(0, 9)
-            with t.for_range(0, trips):
-                actions += [random_program(t, choose, tensors, state, depth + 1)] * trips
+            with t.for_range(0, trips, thread_num=choose.randint(1, 2)):
+                own = t.Tensor("int32", (8,), scope_ubuf)
+                t.data_move(own, tensors[source], 0, 1, 1, 0, 0)
+                body = random_program(t, choose, tensors, state, depth + 1, jumps)
+                t.data_move(tensors[to][8], own, 0, 1, 1, 0, 0)
+            actions.append(functools.partial(python_loop, trips, body, state[to], state[source]))
+        elif kind == "jump":
+            call = choose.choice(["tik_return"] + ["tik_break", "tik_continue"] * 3 * bool(t.script.loops))
+            with t.if_scope(tensors[source][1] % 3 == 0):
+                getattr(t, call)()
+            actions.append(lambda source=source, call=call: state[source][1] % 3 == 0 and call)
         else:
             with t.if_scope(t.Scalar("int32", init_value=tensors[source][5]) % 2):
-                body = random_program(t, choose, tensors, state, depth + 1)
+                body = random_program(t, choose, tensors, state, depth + 1, jumps)
             actions.append(lambda source=source, body=body: state[source][5] % 2 and body())
-    return lambda: [action() for action in actions]
+    return lambda: next((jump for action in actions if isinstance(jump := action(), str)), None)
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_random_programs_are_free_of_races(seed):
+def python_loop(trips, body, to, source):
+    for _ in range(trips):
+        own, jump = source[:8].copy(), body()
+        if jump == "tik_return":
+            return jump
+        if jump == "tik_break":
+            break
+        if jump != "tik_continue":
+            to[8:16] = own
+
+
+@pytest.mark.filterwarnings("ignore:.*thread_num to 1")
+@pytest.mark.parametrize(("seed", "jumps"), [(seed, 0 if seed < 20 else 2) for seed in range(80)])
+def test_random_programs_are_free_of_races(seed, jumps):
     t, start = tik.Tik(), np.random.default_rng(seed).integers(0, 1000, 128, np.int32)
     tensors = {name: t.Tensor("int32", (128,), scope_gm if name == "g" else scope_ubuf) for name in "abcg"}
     state, result = {name: start.copy() for name in "abcg"}, start.copy()
     for name in "abc":
         t.data_move(tensors[name], tensors["g"], 0, 1, 16, 0, 0)
-    random_program(t, random.Random(seed), tensors, state, 0)()
+    if not random_program(t, random.Random(seed), tensors, state, 0, jumps)():
+        state["g"][:64] = state["a"][:64]
     t.data_move(tensors["g"], tensors["a"], 0, 1, 8, 0, 0)
     with npusim.Device(CHIPS[seed % 2]):
         assert t.BuildCCE("random", [], [tensors["g"]])(result).findings == []
-    assert_same(result, [*state["a"][:64], *state["g"][64:]])
+    assert_same(result, state["g"])
 
 
 def overflows(t, x):
