@@ -52,6 +52,21 @@ def test_a_return_ends_only_its_own_block_and_keeps_the_threads():
     assert time_us < copy_rows(1, "tik_return")[0]
 
 
+def test_jumps_without_a_condition_leave_only_the_innermost_loop():
+    def body(t, out):
+        count = t.Scalar("int64", init_value=0)
+        with t.for_range(0, 4) as i:
+            with t.for_range(0, 9):
+                count.set_as(count + 1)
+                t.tik_break()
+                count.set_as(100)
+            out[i] = count
+            t.tik_continue()
+            out[i] = -1
+
+    assert results(body, "int64", 4).tolist() == [1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_an_array_at_run_time_indices(seed):
     choose = random.Random(seed)
@@ -169,6 +184,10 @@ def in_loop(t, body=lambda: None, end=2, **options):
         body()
 
 
+def quantize(t, gm, **params):
+    t.fixpipe(gm, t.Tensor("float32", (256,), tik.scope_cc), 1, 2, 0, 0, {"quantize_params": params})
+
+
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
@@ -188,6 +207,8 @@ def in_loop(t, body=lambda: None, end=2, **options):
         (lambda t, gm, ub: t.ScalarArray()[0.5], "integer"),
         (lambda t, gm, ub: t.BuildCCE("k", [], [], config={"tbe_debug_level": 2}), "tbe_debug_level=2"),
         (lambda t, gm, ub: t.BuildCCE("k", [], [t.Tensor("int32", (8,), scope_gm, init_value=0)]), "init_value"),
+        (lambda t, gm, ub: quantize(t, gm, mode="fp322fp16", mode_param=2.0), "mode_param"),
+        (lambda t, gm, ub: quantize(t, gm, mode="fp322fp16", offset=1), "'offset' is not simulated"),
         (lambda t, gm, ub: tik.Dprofile("v100", "mini"), "cannot choose the chip"),
         (lambda t, gm, ub: t.call_adv(asc.adv.tanh, ub, gm), "src in UB"),
         (lambda t, gm, ub: t.call_adv(asc.adv.Matmul), "temp_buffer"),
