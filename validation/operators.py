@@ -68,7 +68,8 @@ def _worst(results: Sequence[Result]) -> str:
 def _training(results: Sequence[Result]) -> str:
     forward = summarise([r for r in results if not any(word in r.job.row.op_type.lower() for word in _NOT_FORWARD)])
     simulated = forward["simulated"]
-    share = simulated["measured_us"] / (simulated["measured_us"] + (forward["estimated"]["measured_us"] or 0))
+    simulated_us, estimated_us = (totals["measured_us"] or 0 for totals in (simulated, forward["estimated"]))
+    share = simulated_us / (simulated_us + estimated_us)
     rows = (
         [one["operator"], one["status"], one["rows"], f"{one['measured_us']:,.0f}", f"{one['sum_error']:+.1%}"]
         for one in forward["operators"][:_WORST_ROWS]

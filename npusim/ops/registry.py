@@ -79,7 +79,7 @@ _VECTOR_TYPES = {
     "acos": ("Acos", "Acos"),
     "acosh": ("", "Acosh"),
     "add": ("Add Adds", "Add"),
-    "add_rms_norm": ("AddRmsNorm", ""),
+    "add_rms_norm": ("AddRmsNorm AddRmsNormBias InplaceAddRmsNorm", ""),
     "arange": ("Range", ""),
     "argmax": ("ArgMax", ""),
     "asin": ("Asin", "Asin"),

@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     repeats: float = 1  # the whole, in units of what was launched
     start_cycles: float = 0  # scalar work at the kernel's start, which does not repeat
     host_us: float = 0  # what a call costs the host, beside the kernel
+    guess: str = ""  # what had to be assumed, where that decides the time
 
 
 @dataclass(frozen=True, eq=False)

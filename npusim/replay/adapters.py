@@ -1,7 +1,9 @@
 """Launching a row's operator. A profile leaves out axes, transposes and the like, so adapters work them out."""
 
+import inspect
 from collections.abc import Callable
 
+from npusim.errors import InputError
 from npusim.ops.registry import Operator
 from npusim.ops.timing import Sample
 from npusim.replay import attention, conv, layout, matmul, vector
@@ -20,6 +22,7 @@ _ADAPTERS: dict[str, Adapter] = {
     "FlashAttentionScore": attention.training,
     **dict.fromkeys(("Conv2D", "DepthwiseConv2D"), conv.conv2d),
     **dict.fromkeys(("MaxPool", "AvgPool"), conv.pool),
+    "Identity": layout.copy,
     "Transpose": layout.transpose,
     "TransData": layout.trans_data,
     "Concat": layout.concat,
@@ -39,7 +42,7 @@ _ADAPTERS: dict[str, Adapter] = {
     **dict.fromkeys(("ReduceAll", "ReduceAny"), vector.reduce_booleans),
     "ArgMax": vector.argmax,
     **dict.fromkeys(("Softmax", "LogSoftmax"), vector.softmax),
-    **dict.fromkeys(("RmsNorm", "AddRmsNorm"), vector.rms_norm),
+    **dict.fromkeys(("RmsNorm", "AddRmsNorm", "AddRmsNormBias", "InplaceAddRmsNorm"), vector.rms_norm),
     "LayerNorm": vector.layer_norm,
 }
 
@@ -52,6 +55,10 @@ def launch_row(row: Row, profile_type: str, operator: Operator) -> Sample | None
 def _plain(row: Row, operator: Operator) -> Sample | None:
     # The profiler states HF32 for every row, whether or not it has a product.
     attributes = {name: value for name, value in row.attributes.items() if name != "enable_hf32"}
+    try:
+        inspect.signature(operator.launch_sample or operator.launch).bind(*row.given_inputs, **attributes)
+    except TypeError as mismatch:
+        raise InputError(f"its tensors or attributes are not those of a {row.op_type}: {mismatch}") from None
     if operator.launch_sample:
         return operator.launch_sample(*row.given_inputs, cores=row.blocks, **attributes)
     operator.launch(*row.given_inputs, cores=row.blocks, **attributes)

@@ -4,25 +4,28 @@ from npusim.hardware import Chip
 from npusim.ops.timing import Preload
 from npusim.replay.estimate import size_bytes
 from npusim.replay.row import Row
+from npusim.replay.sparse import paged_cache
 from npusim.runtime.arrays import Placeholder
 
 # The inputs that a model has just computed, by default all. The others are weights or cached keys, a whole step old.
 _ACTIVATIONS = {
     **dict.fromkeys(("MatMul", "BatchMatMul", "QuantBatchMatmul", "WeightQuantBatchMatmul", "GroupedMatmul"), slice(1)),
     **dict.fromkeys(("Conv2D", "DepthwiseConv2D", "RmsNorm", "LayerNorm", "IncreFlashAttention"), slice(1)),
-    "AddRmsNorm": slice(2),
+    **dict.fromkeys(("AddRmsNorm", "AddRmsNormBias", "InplaceAddRmsNorm"), slice(2)),
     "Gather": slice(1, None),
 }
 
 
 def l2_within_model(row: Row, profile_type: str, chip: Chip) -> list[Preload]:
     """L2 is full. The operator's neighbours are taken to write as large a share of their bytes as it does."""
-    written = size_bytes(row.output_tensors) / max(size_bytes(row.input_tensors + row.output_tensors), 1)
+    written = size_bytes(row.output_tensors) / max(size_bytes(row.tensors), 1)
     others = Preload(Placeholder(int(chip.l2.size_mib * 2**20), "uint8"), written)
     return [others, *(Preload(array, dirty=1) for array in _activations(row, profile_type) if array is not None)]
 
 
 def _activations(row: Row, profile_type: str) -> list[Placeholder | None]:
+    if "Attention" in profile_type and paged_cache(row):
+        return row.inputs[:1]
     if profile_type not in ("Add", "Mul", "Cast"):
         return row.inputs[_ACTIVATIONS.get(profile_type, slice(None))]
     # These three also run on parameters and gradients, which only their shapes tell apart.

@@ -29,13 +29,15 @@ def infer_permutation(before: Sequence[int], after: Sequence[int]) -> list[int]:
 def transpose(row: Row, operator: Operator) -> None:
     """The vendor's kernel takes all cores."""
     x, vendor = row.input(0), load_vendor_kernels().layout
-    perm = row.attributes.get("perm") or infer_permutation(x.shape, row.output.shape)
+    perm = row.integers("perm") or infer_permutation(x.shape, row.output.shape)
     cores = row.blocks or Device.current().chip.vector_cores
     operator.launch(x, perm, cores=cores, buffers=vendor.transpose_buffers, tile_bytes=vendor.tile_bytes)
 
 
 def trans_data(row: Row, operator: Operator) -> None:
     x, y, source = row.input(0), row.output, row.input_formats[0].partition(":")[0]
+    if not (x.shape and y.shape and x.size and y.size):
+        raise InputError(f"no known formats turn {x.shape} into {y.shape}")
     inward = source not in ("FRACTAL_NZ", *BLOCKED) and (source != "ND" or y.ndim >= x.ndim)
     plain, blocked = (x, y) if inward else (y, x)
     tile_bytes = load_vendor_kernels().layout.tile_bytes
@@ -62,6 +64,8 @@ def concat(row: Row, operator: Operator) -> None:
 
 def pack(row: Row, operator: Operator) -> None:
     shape = row.input(0).shape
+    if any(x.shape != shape for x in row.given_inputs):
+        raise InputError("the inputs of a Pack must be of one shape")
     axis = _first_difference((*shape, 0), row.output.shape)
     parts = [x.reshape(*shape[:axis], 1, *shape[axis:]) for x in row.given_inputs]
     operator.launch(*parts, axis=axis, cores=row.blocks)
@@ -69,7 +73,7 @@ def pack(row: Row, operator: Operator) -> None:
 
 def slices(row: Row, operator: Operator) -> None:
     """Each output is taken from the input's leading corner."""
-    x = max(row.given_inputs, key=lambda x: x.nbytes)
+    x = max(row.given_inputs or [row.input(0)], key=lambda x: x.nbytes)
     for y in filter(None, row.outputs):
         shape = list(y.shape)
         while len(shape) < x.ndim:  # axes that the slice dropped
@@ -102,6 +106,10 @@ def tile(row: Row, operator: Operator) -> None:
     if math.prod(shape) != y.size:
         raise InputError(f"{y.shape} is no tiling of {x.shape}")
     operator.launch(x, shape, [n for stride in strides_of(sizes) for n in (0, stride)], cores=row.blocks)
+
+
+def copy(row: Row, operator: Operator) -> None:
+    operator.launch(row.input(0), cores=row.blocks)
 
 
 def fill(row: Row, operator: Operator) -> None:

@@ -10,6 +10,7 @@ from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul.operands import Nz, quantisation_words
 from npusim.ops.registry import Operator
 from npusim.replay.row import Row
+from npusim.replay.sparse import busy_experts
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
 
@@ -106,12 +107,13 @@ def int8_weights(row: Row, operator: Operator) -> None:
 
 
 def grouped(row: Row, operator: Operator) -> None:
-    """A profile does not hold the sizes of the groups. Unless an attribute gives them, they are taken as even."""
+    """A profile does not hold the sizes of the groups. Unless an attribute gives them, rows go to experts at random."""
     a, b, keywords = _operands(row)
     if len(a.shape) != 2 or len(b.shape) != 3:
         raise InputError("only groups that share out the rows of one input are simulated")
     (m, _), groups, n = a.shape, b.shape[0], row.output.shape[-1]
-    sizes = row.integers("group_sizes") or [ceil_div(m - group, groups) for group in range(groups)]
+    busy = busy_experts(m, groups)  # the others' weights are not read
+    sizes = row.integers("group_sizes") or [ceil_div(m - group, busy) for group in range(busy)] + [0] * (groups - busy)
     scale = Placeholder((groups, n), "float32") if b.dtype == "int8" and row.output.dtype != "int32" else None
     scales = {"scale" if a.dtype == b.dtype else "weight_scale": scale}
     operator.launch(a, b, group_sizes=sizes, **scales, **keywords)

@@ -29,6 +29,7 @@ _BLANKS = ("", "n/a", "na", "#n/a", "nan", "null", "none", "-", "–", "—")
 # Each column that is read, by its names in the profiler's versions. The first that a file has counts.
 _COLUMNS = {
     "OP Type": ("Type",),
+    "Op Name": ("Name",),
     "Task Duration(us)": ("Duration(us)",),
     "Block Dim": ("Block Num",),
     "Accelerator Core": ("Task Type",),
@@ -36,6 +37,10 @@ _COLUMNS = {
     **dict.fromkeys(("Output Shapes", "Output Data Types", "Output Formats", "HF32 Eligible"), ()),
 }
 _REQUIRED = ("Input Shapes", "Input Data Types", "Output Shapes")
+_RECORD_SHAPES = (
+    "record it again with msprof --task-time=l1, or in torch_npu with profiler_level=ProfilerLevel.Level1 "
+    "and record_shapes=True"
+)
 
 
 @dataclass
@@ -71,6 +76,9 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model") -> list[Ent
                 raise InputError(f"{len(cells)} cells under a header of {len(names)}; shapes need quotes around them")
             cells += [""] * (len(names) - len(cells))
             fields = dict.fromkeys(_COLUMNS, "") | {name: _clean(cells[place]) for name, place in places.items()}
+            task_name = fields.pop("Op Name")
+            if not fields["OP Type"] and cells[places["OP Type"]].strip().upper() == "N/A":
+                fields["OP Type"] = task_name  # a task whose type the profiler did not record
             if fields["OP Type"].lower() in _NO_TASK and not any(fields[column] for column in _REQUIRED):
                 continue
             measured = _number("the duration", fields.pop("Task Duration(us)"), separator)
@@ -80,6 +88,8 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model") -> list[Ent
         entries.append(Entry(len(entries), number, dict(zip(names, cells)), row, measured or None))
     if not entries:
         raise InputError(f"{file}: there are no rows under the header")
+    if not any(tensor and tensor.shape for entry in entries for tensor in entry.row.tensors):
+        raise InputError(f"{file}: the profile lacks shapes; {_RECORD_SHAPES}")
     return entries
 
 
@@ -124,7 +134,7 @@ def _places(file: Path, header: list[str]) -> dict[str, int]:
         if key:
             places[column] = keys.index(key)
         elif column in _REQUIRED:
-            raise InputError(f"{file}: no column '{column}'; the profiler records shapes and types from Level1 up")
+            raise InputError(f"{file}: no column '{column}', so the profile lacks shapes or types; {_RECORD_SHAPES}")
     return places
 
 

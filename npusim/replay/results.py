@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from npusim.replay.profile import Entry
 from npusim.replay.simulate import Prediction
@@ -35,7 +35,7 @@ class Totals(TypedDict):
     time_us: float
     vendor_us: float
     host_us: float
-    measured_us: Any  # a float, or None
+    measured_us: float | None
     sum_error: float | None
     mean_error: float | None
 

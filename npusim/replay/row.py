@@ -32,6 +32,10 @@ class Row:
     cache: str = "model"
     on_cpu: bool = False  # it ran on the card's AI CPU
 
+    @property
+    def tensors(self) -> tuple[TensorSpec | None, ...]:
+        return self.input_tensors + self.output_tensors
+
     @functools.cached_property
     def inputs(self) -> list[Placeholder | None]:
         """Launch the operator on these, or on reshapes of them: L2 knows them."""

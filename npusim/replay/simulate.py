@@ -1,21 +1,23 @@
 """Simulating one row."""
 
+import dataclasses
 import gc
 from dataclasses import dataclass, field
 
-from npusim.errors import InputError, KernelError
+from npusim.errors import InputError
 from npusim.hardware import Chip
-from npusim.ops.registry import find_profile_type
+from npusim.ops.registry import Operator, find_profile_type
 from npusim.ops.timing import OperatorTime, time_operator
 from npusim.replay.adapters import launch_row
 from npusim.replay.cache import l2_within_model
 from npusim.replay.estimate import roofline_us, size_bytes
-from npusim.replay.row import Row
+from npusim.replay.row import Row, TensorSpec
 from npusim.views.summary import mean_busy_cycles
 
 _COLLECT_EFFORT = 15_000
 MAX_TENSORS, MAX_AXES = 1024, 16
 _PIPE_NAMES = {"Vector": "vec", "Cube": "mac"}
+_LEAST_KERNEL = Row("Slice", (TensorSpec((32,), "float16"),), (TensorSpec((16,), "float16"),))
 
 
 @dataclass
@@ -34,8 +36,9 @@ def time_row(row: Row, chip: Chip) -> OperatorTime:
     found = find_profile_type(row.op_type)
     if found is None:
         raise InputError("not in the operator library")
-    _check_runnable(row, chip)
     profile_type, operator = found
+    _check_runnable(row, chip)
+    _check_types(row, operator, chip)
     l2 = l2_within_model(row, profile_type, chip) if row.cache == "model" else []
     return time_operator(profile_type, lambda: launch_row(row, profile_type, operator), chip, l2, row.cache == "warm")
 
@@ -43,11 +46,19 @@ def time_row(row: Row, chip: Chip) -> OperatorTime:
 def _check_runnable(row: Row, chip: Chip) -> None:
     if row.on_cpu:
         raise InputError("it ran on the AI CPU")
-    tensors = row.input_tensors + row.output_tensors
+    tensors = row.tensors
     if len(tensors) > MAX_TENSORS or any(len(tensor.shape) > MAX_AXES for tensor in tensors if tensor):
         raise InputError(f"past the limit of {MAX_TENSORS} tensors of {MAX_AXES} axes")
     if size_bytes(tensors) > chip.dram.size_gib * 2**30:
         raise InputError(f"its tensors do not fit in the {chip.dram.size_gib:g} GiB of the {chip.name}")
+
+
+def _check_types(row: Row, operator: Operator, chip: Chip) -> None:
+    types = {tensor.dtype for tensor in row.tensors if tensor}
+    if "int4" in types and operator.name != "matmul":
+        raise InputError("only matrix products are simulated in int4")
+    if "bfloat16" in types and operator.expression and "bfloat16" not in chip.vector.casts:
+        raise InputError(f"the {chip.name} has no bfloat16")
 
 
 def _pipes_us(timed: OperatorTime) -> dict[str, float]:
@@ -67,23 +78,29 @@ def simulate(row: Row, chip: Chip) -> Prediction:
     effort = sum(len(group.rows) for group in timed.run.schedule.groups)
     # A profiler's task duration leaves the host out. Only a timing loop, which leaves L2 warm, counts it.
     host_us = timed.sample.host_us if row.cache == "warm" else 0
-    return Prediction(timed.time_us + host_us, "simulated", _pipes_us(timed), note, effort, timed.vendor_us, host_us)
+    status, note = ("estimated", timed.sample.guess) if timed.sample.guess else ("simulated", note)
+    return Prediction(timed.time_us + host_us, status, _pipes_us(timed), note, effort, timed.vendor_us, host_us)
 
 
 def predict(row: Row, chip: Chip) -> Prediction:
-    """Simulate the row, or else estimate it and say why."""
+    """Simulate the row, or else estimate it and say why. Only a deliberate refusal leads to an estimate."""
     try:
         prediction = simulate(row, chip)
-        if prediction.effort > _COLLECT_EFFORT:
-            gc.collect()  # dead runs hold large arrays in cycles, which the collector's object counts underrate
-        return prediction
-    except InputError as error:
-        reason = str(error)
-    except KernelError as error:
-        reason = error.findings[-1].message
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        # Operators come in more forms than their adapters know, and one odd row must not cost the whole profile.
-        reason = f"its tensors or attributes are not those of a {row.op_type} ({type(error).__name__}: {error})"
-    if not any(row.input_tensors + row.output_tensors):
-        reason = "the profile has no shapes for it, so only its launch is counted"
-    return Prediction(roofline_us(row, chip), "estimated", note=reason)
+    except InputError as refusal:
+        return _estimate(row, chip, str(refusal))
+    except Exception as error:
+        shapes = "; ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in row.input_tensors if tensor)
+        raise RuntimeError(f"a bug in npusim, on the {row.op_type} of {shapes} on the {chip.name}: {error}") from error
+    if prediction.effort > _COLLECT_EFFORT:
+        gc.collect()  # dead runs hold large arrays in cycles, which the collector's object counts underrate
+    return prediction
+
+
+def _estimate(row: Row, chip: Chip, reason: str) -> Prediction:
+    """No kernel is quicker than one that starts, fetches its code and moves a block."""
+    time_us = roofline_us(row, chip)
+    if not row.on_cpu and not row.op_type.lower().startswith(("hcom", "hccl")):
+        time_us = max(time_us, simulate(dataclasses.replace(_LEAST_KERNEL, cache=row.cache), chip).time_us)
+    if not any(row.tensors):
+        reason = "the profile has no shapes for it, so only its start is counted"
+    return Prediction(time_us, "estimated", note=reason)

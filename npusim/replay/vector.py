@@ -1,6 +1,5 @@
 """Adapters for the vector operators, which run as Huawei's kernels do."""
 
-import functools
 import inspect
 import math
 from collections.abc import Sequence
@@ -118,6 +117,8 @@ def softmax(row: Row, operator: Operator) -> None:
 def rms_norm(row: Row, operator: Operator) -> None:
     tensors = _operands(row, _operand_count(operator))
     width, results = tensors[-1].size, _build(operator, *tensors)
+    if row.op_type.lower().endswith("bias") and (bias := row.optional_input(len(tensors))):
+        results = (results[0] + tensor(bias), *results[1:])
     if width <= _MANY_ROWS_WIDTH if copies_bytes(Device.current().chip) else width == _WHOLE_BLOCKS_WIDTH:
         _launch(row, _with_row_cycles(_kernel("rms_norm"), _ragged_row_cycles(tensors[0])), results)
     else:  # the factors are written only once in 64 rows, which is left out
@@ -163,10 +164,7 @@ def _launch(row: Row, kernel: VectorKernel, results: tuple[Expr, ...], unwritten
     stored = [result.astype(output.dtype) for place, (result, output) in pairs if output and place != unwritten]
     # A profile may count cores that the chip file leaves out, such as the 310P's extra vector cores.
     cores = row.blocks and min(row.blocks, device.chip.vector_cores)
-    run = functools.partial(evaluate, *stored, cores=cores, name=row.op_type, **kernel._asdict())
     if row.cache == "cold":
         # A benchmark repeats the kernel between its flushes of L2, so the cores still have its code.
-        with Device(device.chip, timing_only=True) as rehearsal:
-            run()
-        device.l2.code = rehearsal.l2.code
-    run()
+        device.preload_code()
+    evaluate(*stored, cores=cores, name=row.op_type, **kernel._asdict())

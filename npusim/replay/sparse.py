@@ -1,0 +1,45 @@
+"""How much of a paged cache, or of a layer's experts, a row uses. That depends on values, which no profile holds."""
+
+import math
+from statistics import fmean
+from typing import NamedTuple
+
+from npusim.errors import InputError
+from npusim.isa.op import ceil_div
+from npusim.replay.row import Row
+
+_USUAL_KEYS = 1024  # in each sequence
+KEY_LENGTHS = "actual_seq_lengths_kv"  # the attribute that says better
+
+
+class PagedCache(NamedTuple):
+    pages: int
+    page_tokens: int
+    sequences: int
+    most_keys: int  # that the block table and the cache allow each sequence
+
+    def keys(self, stated: list[int]) -> int:
+        """Return the mean length of the sequences."""
+        if any(length < 0 for length in stated):
+            raise InputError(f"{KEY_LENGTHS} cannot be negative")
+        return math.ceil(fmean(stated)) if stated else min(_USUAL_KEYS, self.most_keys)
+
+
+def paged_cache(row: Row) -> PagedCache | None:
+    """Describe an attention's cache, which is its largest input, if a block table comes with it."""
+    tensors = [tensor for tensor in row.input_tensors[1:] if tensor and min(tensor.shape, default=0) > 0]
+    table = next((tensor for tensor in tensors if tensor.dtype == "int32" and len(tensor.shape) == 2), None)
+    caches = [tensor for tensor in tensors if len(tensor.shape) > 2]
+    if not table or not caches:
+        return None
+    cache = max(caches, key=lambda tensor: math.prod(tensor.shape))
+    # In four plain axes the heads come before or after the tokens, and are fewer.
+    plain = len(cache.shape) == 4 and "NZ" not in cache.format
+    pages, page_tokens = cache.shape[0], max(cache.shape[1:3]) if plain else cache.shape[-2]
+    sequences, table_pages = table.shape
+    return PagedCache(pages, page_tokens, sequences, min(table_pages, ceil_div(pages, sequences)) * page_tokens)
+
+
+def busy_experts(rows: int, experts: int) -> int:
+    """Return how many experts get a row, on average, if each row goes to any of them alike."""
+    return round(experts * (1 - (1 - 1 / experts) ** rows)) if min(rows, experts) > 0 else 0
