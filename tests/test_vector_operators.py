@@ -134,6 +134,12 @@ def test_a_formula_runs_on_tensors_in_ub():
     assert_same(y, [*np.maximum(x + bias, 0)[:4].astype(np.float16), np.ones(48)])
 
 
+def test_a_formula_that_needs_scratch_memory_says_so():
+    formula = vector.Formula(expr.gelu, ["float32"], load_chip("910b"), 64)
+    with pytest.raises(npusim.KernelError, match=f"needs {formula.scratch_bytes:,} bytes of scratch"):
+        in_ub(lambda x: formula.emit(x, [x], None), sample(64, "float32"))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

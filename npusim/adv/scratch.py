@@ -1,12 +1,11 @@
 """Where the high-level functions keep their intermediate values."""
 
-from typing import Any
-
+from npusim.asc import LocalTensor
 from npusim.ir.builder import current
 from npusim.isa.op import BLOCK_BYTES
 
 
-def claim(temp_buffer: Any, fixed_bytes: Any, unit_bytes: Any, units: Any) -> tuple[Any, Any]:
+def claim(temp_buffer: LocalTensor | None, fixed_bytes: int, unit_bytes: int, units: int) -> tuple[int, int]:
     """Return a byte address with room for `fixed_bytes` and up to `units` units, and how many units fit.
 
     The room is the caller's buffer if that holds a unit, and else the top of what TPipe has left free.

@@ -99,7 +99,7 @@ def choose_tile(box: Box, words: int, both_sides: bool) -> list[int]:
     return tile
 
 
-class Grid(NamedTuple):
+class TileGrid(NamedTuple):
     """Tiles of one shape. `tile` is the first of them, and `counts` says how many follow along each dim."""
 
     tile: Box
@@ -107,7 +107,7 @@ class Grid(NamedTuple):
     first_index: int  # along the indexed dim, if there is one
 
 
-def grids(box: Box, tile: Sequence[int], word_bytes: int) -> Iterator[Grid]:
+def grids(box: Box, tile: Sequence[int], word_bytes: int) -> Iterator[TileGrid]:
     """Cut a box into its whole tiles and its edges."""
 
     def segments(dim: Dim, extent: int) -> list[tuple[int, int, int]]:
@@ -125,4 +125,4 @@ def grids(box: Box, tile: Sequence[int], word_bytes: int) -> Iterator[Grid]:
             box.dst_offset + sum(dim.dst * start for dim, start in placed),
             box.source,
         )
-        yield Grid(first, counts, sum(start for dim, start in placed if dim.indexed))
+        yield TileGrid(first, counts, sum(start for dim, start in placed if dim.indexed))

@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 from npusim.errors import InputError, unknown_name
 from npusim.isa.op import BLOCK_BYTES, ceil_div
 from npusim.ops.layout.boxes import Box, Dim, strides_of
-from npusim.ops.layout.launch import move_boxes, output
+from npusim.ops.layout.launch import LayoutOptions, move_boxes, output
 from npusim.ops.layout.operators import transpose
 from npusim.ops.vendor import vendor_kernels
+from npusim.runtime.arrays import HostArray
 
 # Where each plain format keeps N (or O), C (or I), H and W.
 _PLAIN = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2), "HWCN": (3, 2, 0, 1)}
@@ -34,10 +35,6 @@ def format_name(name: str) -> str:
     if spelt not in ("ND", *_PLAIN, *BLOCKED):
         raise InputError(unknown_name("format", str(name), ("ND", *_PLAIN, *BLOCKED, *_ALIASES)))
     return spelt
-
-
-def default_c0(item_bytes: int) -> int:
-    return BLOCK_BYTES // item_bytes
 
 
 def _blocking(
@@ -93,9 +90,8 @@ def _boxes(axes: Sequence[_Axis], to_blocked: bool) -> list[Box]:
         whole, rest = divmod(axis.size, axis.block)
         body = [Dim(whole, axis.block * axis.stride, axis.between), Dim(axis.block, axis.stride, axis.within)]
         last = [Dim(rest, axis.stride, axis.within, axis.block - rest)]
-        return [(body, 0, 0)] * bool(whole) + [(last, (axis.size - rest) * axis.stride, whole * axis.between)] * bool(
-            rest
-        )
+        last_offsets = (axis.size - rest) * axis.stride, whole * axis.between
+        return [(body, 0, 0)] * bool(whole) + [(last, *last_offsets)] * bool(rest)
 
     boxes = []
     for chosen in itertools.product(*map(parts, axes)):
@@ -107,9 +103,9 @@ def _boxes(axes: Sequence[_Axis], to_blocked: bool) -> list[Box]:
 
 
 def trans_data(
-    x: Any, src: str, dst: str, shape: Sequence[int] | None = None, *, c0: int | None = None, groups: int = 1,
-    **knobs: Any,
-) -> Any:  # fmt: skip
+    x: HostArray, src: str, dst: str, shape: Sequence[int] | None = None, *, c0: int | None = None, groups: int = 1,
+    **options: Unpack[LayoutOptions],
+) -> HostArray:  # fmt: skip
     """Convert between ND, NCHW, NHWC or HWCN and NZ, NC1HWC0, FRACTAL_Z or FRACTAL_Z_C04.
 
     From a blocked format, `shape` is the plain result's, which says how much is padding; a batch of images may
@@ -118,7 +114,7 @@ def trans_data(
     """
     src, dst = format_name(src), format_name(dst)
     if src in _PLAIN and dst in _PLAIN:
-        return transpose(x, [_PLAIN[src][_PLAIN[dst].index(axis)] for axis in range(4)], **knobs)
+        return transpose(x, [_PLAIN[src][_PLAIN[dst].index(axis)] for axis in range(4)], **options)
     if (src in BLOCKED) == (dst in BLOCKED):
         raise InputError(f"trans_data converts between a plain format and a blocked one, not from {src} to {dst}")
     if c0 is not None and c0 < 1:
@@ -126,7 +122,7 @@ def trans_data(
     kernels = vendor_kernels().layout
     vendor = kernels.to_fractal_z if "FRACTAL_Z" in dst else kernels.trans_data
     if dst in BLOCKED:
-        result, axes = _blocking(x.shape, src, dst, c0 or default_c0(x.itemsize), groups)
+        result, axes = _blocking(x.shape, src, dst, c0 or BLOCK_BYTES // x.itemsize, groups)
     elif shape is None:
         raise InputError(f"trans_data from {src} needs the result's shape, to know what is padding")
     else:
@@ -134,4 +130,4 @@ def trans_data(
         expected, axes = _blocking(result, dst, src, x.shape[-1], groups)
         if expected != x.shape:
             raise InputError(f"trans_data: {result} in {dst} is {expected} in {src}, but the array is {x.shape}")
-    return move_boxes(output(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), vendor=vendor, **knobs)
+    return move_boxes(output(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), vendor=vendor, **options)

@@ -1,14 +1,14 @@
 """The kernel of all layout operators: load a tile, shuffle it in UB, store it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
-from npusim.asc import HardEvent, PipeID
+from npusim.asc import GlobalAddress, GlobalTensor, HardEvent, LocalTensor, PipeID
 from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.layout.boxes import Box
-from npusim.ops.layout.tiling import Piece, Shuffle, Tiling
+from npusim.ops.layout.tiling import LayoutTiling, Piece, Shuffle
 from npusim.ops.stages import Stages, global_tensor
 from npusim.ops.strided import Rows, as_int64, copy_rows, signal
 
@@ -16,13 +16,15 @@ MAX_SOURCES = 8
 MAX_BUFFERS = 4
 _STAND_IN_MULTIPLIER = 2654435761  # Knuth's multiplicative hash
 
+_Array = GlobalAddress | None
+
 
 def word_type(size_bytes: int) -> asc.DataType:
     # Not a dict: a kernel that reads something mutable is staged again for each launch.
     return asc.DataType(f"int{8 * size_bytes}")
 
 
-class Job(NamedTuple):
+class LayoutJob(NamedTuple):
     vendor: LayoutKernel
     fill: tuple[int, int] | None  # the two 32-bit words that are repeated, if there is no source
     index_range: int  # of the indices, if the second source holds any
@@ -31,7 +33,7 @@ class Job(NamedTuple):
 
 class Mover:
     @asc.jit
-    def __init__(self, tiling: Tiling, job: Job) -> None:
+    def __init__(self, tiling: LayoutTiling, job: LayoutJob) -> None:
         self.tiling, self.job, self.word = tiling, job, word_type(tiling.word_bytes)
         self.inner_size, self.outer_size, table_size = tiling.buffer_words
         ub = asc.LocalMemAllocator()
@@ -59,7 +61,7 @@ class Mover:
         signal(HardEvent.V_MTE3, 0)
 
     @asc.jit
-    def prepare(self, piece: Piece, table: Any) -> None:
+    def prepare(self, piece: Piece, table: GlobalTensor) -> None:
         """Clear the places that no load fills, and fetch the table of offsets."""
         asc.pipe_barrier(PipeID.PIPE_ALL)
         if piece.shuffle is Shuffle.WORDS:
@@ -70,7 +72,7 @@ class Mover:
             signal(HardEvent.V_MTE2, MAX_BUFFERS)
 
     @asc.jit
-    def move(self, piece: Piece, dst: Any, src: Any, indices: Any, first_index: Any) -> None:
+    def move(self, piece: Piece, dst: GlobalTensor, src: GlobalTensor, indices: GlobalTensor, first_index: int) -> None:
         if self.job.fill:
             copy_rows(dst, self.inner, piece.store, self.tiling.to_the_byte)
             return
@@ -94,7 +96,9 @@ class Mover:
         outward.release()
 
     @asc.jit
-    def _load(self, piece: Piece, inner: Any, src: Any, indices: Any, first_index: Any) -> None:
+    def _load(
+        self, piece: Piece, inner: LocalTensor, src: GlobalTensor, indices: GlobalTensor, first_index: int
+    ) -> None:
         if not self.job.index_range:
             copy_rows(inner, src, piece.load, self.tiling.to_the_byte)
             return
@@ -104,7 +108,7 @@ class Mover:
             copy_rows(inner[i * stride :], src[row * dim.src :], piece.load, self.tiling.to_the_byte)
 
     @asc.jit
-    def _shuffle(self, piece: Piece, outer: Any, inner: Any) -> None:
+    def _shuffle(self, piece: Piece, outer: LocalTensor, inner: LocalTensor) -> None:
         if piece.shuffle is Shuffle.SQUARES:
             rows, columns = piece.matrix
             for start in range(0, piece.inner_size, max(rows, 16) * columns):
@@ -123,7 +127,7 @@ class Mover:
 
 
 @asc.jit
-def _transpose(dst: Any, src: Any, rows: int, columns: int) -> None:
+def _transpose(dst: LocalTensor, src: LocalTensor, rows: int, columns: int) -> None:
     """One repeat takes a block from each of 16 rows. The repeats run along the longer side."""
     per_block = src.dtype.per_block
     parts = 16 // per_block  # the blocks that 16 elements fill
@@ -143,15 +147,15 @@ def _transpose(dst: Any, src: Any, rows: int, columns: int) -> None:
 
 
 @asc.jit
-def _index(indices: Any, place: Any, job: Job) -> Any:
+def _index(indices: GlobalTensor, place: int, job: LayoutJob) -> int:
     """A timing-only run pays for the read, but has no value, and scatters the places evenly instead."""
-    index = indices.get_value(place).cast(asc.int64)
+    index = as_int64(indices.get_value(place))
     if job.stand_in_indices:
         return place * _STAND_IN_MULTIPLIER % job.index_range
     return index + job.index_range if index < 0 else index
 
 
-def _locate(box: Box, counts: Sequence[int], number: Any) -> tuple[Any, Any, Any]:
+def _locate(box: Box, counts: Sequence[int], number: int) -> tuple[int, int, int]:
     """Return where copy `number` of a box lies in a grid of them: in the output, in the source, among the indices."""
     dst, src, index = box.dst_offset, box.src_offset, 0
     for dim, count in zip(box.dims, counts):
@@ -164,28 +168,26 @@ def _locate(box: Box, counts: Sequence[int], number: Any) -> tuple[Any, Any, Any
 
 @asc.jit(auto_sync=False)
 def layout_kernel(
-    y: Any, offsets: Any, tiling: Tiling, job: Job, x0: Any = None,
-    x1: Any = None, x2: Any = None, x3: Any = None, x4: Any = None, x5: Any = None, x6: Any = None, x7: Any = None,
+    y: GlobalAddress, offsets: _Array, tiling: LayoutTiling, job: LayoutJob, x0: _Array = None, x1: _Array = None,
+    x2: _Array = None, x3: _Array = None, x4: _Array = None, x5: _Array = None, x6: _Array = None, x7: _Array = None,
 ) -> None:  # fmt: skip
     block, blocks = asc.get_block_idx(), asc.get_block_num()
     if job.vendor.start_cycles:
         asc.scalar_work(job.vendor.start_cycles)
     mover = Mover(tiling, job)
-    out, table, indices = (
-        global_tensor(y).reinterpret_cast(mover.word),
-        offsets and global_tensor(offsets),
-        x1 and global_tensor(x1),
-    )
+    # The output stands in for the arrays that a launch lacks, and that nothing reads.
+    out, table = global_tensor(y).reinterpret_cast(mover.word), global_tensor(offsets or y)
+    sources = [global_tensor(x or y) for x in (x0, x1, x2, x3, x4, x5, x6, x7)]
     dealt = 0
     for piece in tiling.pieces:
         tile, counts, first_index = piece.grid
-        source = global_tensor((x0 or y, x1, x2, x3, x4, x5, x6, x7)[tile.source]).reinterpret_cast(mover.word)
+        source = sources[tile.source].reinterpret_cast(mover.word)
         first = (block + blocks - dealt % blocks) % blocks
         if (piece.clears or piece.shuffle is Shuffle.WORDS) and first < piece.tiles:
             mover.prepare(piece, table)
         for number in range(first, piece.tiles, blocks):
             dst, src, index = _locate(tile, counts, as_int64(number))
-            mover.move(piece, out[dst:], source[src:], indices, first_index + index)
+            mover.move(piece, out[dst:], source[src:], sources[1], first_index + index)
         dealt += piece.tiles
         if piece.shuffle is Shuffle.WORDS:
             table = table[piece.outer_size :]
@@ -195,21 +197,19 @@ def layout_kernel(
 
 @asc.jit
 def scalar_layout_kernel(
-    y: Any, x: Any, indices: Any, box: Box, word: asc.DataType,
-    job: Job,
-) -> None:  # fmt: skip
+    y: GlobalAddress, x: _Array, indices: _Array, box: Box, word: asc.DataType, job: LayoutJob
+) -> None:
     """Word by word, for rows that are too short for a chip that moves only whole blocks."""
     out, source = [global_tensor(array).reinterpret_cast(word) for array in (y, x or y)]
     one_word = box._replace(dims=tuple([dim._replace(size=1) for dim in box.dims]))
     for number in range(box.size):
         dst, src, index = _locate(one_word, [dim.padded for dim in box.dims], as_int64(number))
         if job.fill:
-            bits = job.fill[0] if number % 2 == 0 else job.fill[1]
-            out.set_value(dst, bits)
+            out.set_value(dst, job.fill[0] if number % 2 == 0 else job.fill[1])
         else:
             for dim in box.dims:
                 if dim.indexed:
-                    src += _index(global_tensor(indices), index, job) * dim.src
+                    src += _index(global_tensor(indices or y), index, job) * dim.src
             if _is_inside(box, number):
                 out.set_value(dst, source.get_value(src))
             else:
@@ -217,8 +217,8 @@ def scalar_layout_kernel(
     asc.data_cache_clean_and_invalid()
 
 
-def _is_inside(box: Box, number: Any) -> Any:
-    inside: Any = True
+def _is_inside(box: Box, number: int) -> bool:
+    inside = True
     for dim in box.dims:
         if dim.zeros:
             inside = (number % dim.padded < dim.size) & inside

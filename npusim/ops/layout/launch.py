@@ -2,21 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.hardware.vendor import LayoutKernel
+from npusim.isa.dtypes import DataTypeLike
 from npusim.isa.op import BLOCK_BYTES
 from npusim.ops.layout.boxes import Box, in_words
-from npusim.ops.layout.kernel import MAX_BUFFERS, Job, layout_kernel, scalar_layout_kernel, word_type
-from npusim.ops.layout.tiling import Shuffle, Tiling
+from npusim.ops.layout.kernel import MAX_BUFFERS, LayoutJob, layout_kernel, scalar_layout_kernel, word_type
+from npusim.ops.layout.tiling import LayoutTiling, Shuffle
 from npusim.ops.vendor import vendor_kernels
+from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
 _BYTES_PER_CYCLE = 32  # about what one core moves in and out again when its source is not in L2
+
+
+class LayoutOptions(TypedDict, total=False):
+    cores: int | None
+    tile_bytes: int | None
+    buffers: int
 
 
 def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel) -> int:
@@ -26,7 +34,7 @@ def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel) -> int:
     return min(chip.vector_cores, math.ceil(math.sqrt(alone / max(start, 1))))
 
 
-def output(shape: Any, dtype: Any) -> Any:
+def output(shape: Sequence[int] | int, dtype: DataTypeLike) -> HostArray:
     """Return an operator's output. Kernels see booleans as bytes."""
     device = Device.current()
     if dtype not in (bool, "bool"):
@@ -35,10 +43,10 @@ def output(shape: Any, dtype: Any) -> Any:
 
 
 def move_boxes(
-    y: Any, sources: Sequence[Any], boxes: Sequence[Box], *, vendor: LayoutKernel | None = None,
+    y: HostArray, sources: Sequence[HostArray], boxes: Sequence[Box], *, vendor: LayoutKernel | None = None,
     fill: tuple[int, int] | None = None, index_range: int = 0, cores: int | None = None,
     tile_bytes: int | None = None, buffers: int = 2,
-) -> Any:  # fmt: skip
+) -> HostArray:  # fmt: skip
     """Launch the kernel that moves `boxes` from `sources` to `y`, and return `y`."""
     device = Device.current()
     if not 1 <= buffers <= MAX_BUFFERS:
@@ -51,9 +59,9 @@ def move_boxes(
     if not boxes:
         return y
     vendor = vendor or vendor_kernels().layout.plain
-    job = Job(vendor, fill, index_range, device.timing_only)
+    job = LayoutJob(vendor, fill, index_range, device.timing_only)
     wanted = cores or _best_cores(device.chip, sum(box.size for box in boxes) * word_bytes, vendor)
-    tiling = Tiling.choose(device.chip, boxes, word_bytes, wanted, tile_bytes, buffers)
+    tiling = LayoutTiling.choose(device.chip, boxes, word_bytes, wanted, tile_bytes, buffers)
     too_short = tiling.too_short([x.nbytes // word_bytes for x in sources])
     for box in (boxes[number] for number in sorted(too_short)):
         source, indices = None if fill else sources[box.source], sources[1] if index_range else None

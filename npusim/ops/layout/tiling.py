@@ -10,7 +10,7 @@ import numpy as np
 from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, round_up
-from npusim.ops.layout.boxes import Box, Dim, Grid, choose_tile, grids, source_order
+from npusim.ops.layout.boxes import Box, Dim, TileGrid, choose_tile, grids, source_order
 from npusim.ops.strided import Rows, Step
 
 _LONG_ROW_BYTES = 256  # rows this long are worth a burst each
@@ -27,9 +27,9 @@ class Shuffle(Enum):
 
 
 class Piece(NamedTuple):
-    """A grid of like tiles, and the way of each through UB. Sizes and strides count words."""
+    """A grid of equal tiles, and the way of each through UB. Sizes and strides count words."""
 
-    grid: Grid
+    grid: TileGrid
     shuffle: Shuffle
     inner: tuple[int, ...]  # each dim's stride in the buffer that is loaded
     outer: tuple[int, ...]  # and in the one that is stored
@@ -37,7 +37,7 @@ class Piece(NamedTuple):
     outer_size: int
     load: Rows
     store: Rows
-    box: int = 0  # the number of the box that it is cut from
+    box: int  # the number of the box that it is cut from
     matrix: tuple[int, int] = (0, 0)  # the rows and columns that SQUARES transposes
 
     @property
@@ -53,7 +53,7 @@ class Piece(NamedTuple):
         return list(map(Step, (dim.padded for dim in self.grid.tile.dims), self.outer, self.inner))
 
 
-class Tiling(NamedTuple):
+class LayoutTiling(NamedTuple):
     pieces: tuple[Piece, ...]
     word_bytes: int
     buffers: int
@@ -79,7 +79,7 @@ class Tiling(NamedTuple):
     @staticmethod
     def choose(
         chip: Chip, boxes: Sequence[Box], word_bytes: int, cores: int, tile_bytes: int | None, buffers: int
-    ) -> "Tiling":
+    ) -> "LayoutTiling":
         """Take the largest tile, up to `tile_bytes`, that UB holds and that leaves work for every core."""
         room, to_the_byte = chip.buffer_bytes(Memory.UB), "data_copy_pad" in chip.features
         share = max(_LEAST_TILE_BYTES, sum(box.size for box in boxes) * word_bytes // cores)
@@ -88,10 +88,8 @@ class Tiling(NamedTuple):
             pieces = []
             for number, box in enumerate(boxes):
                 tile = choose_tile(box, budget // word_bytes, both_sides=box.run * word_bytes < _LONG_ROW_BYTES)
-                pieces += [
-                    _piece(grid, word_bytes, to_the_byte)._replace(box=number) for grid in grids(box, tile, word_bytes)
-                ]
-            tiling = Tiling(tuple(pieces), word_bytes, buffers, to_the_byte)
+                pieces += [_piece(grid, number, word_bytes, to_the_byte) for grid in grids(box, tile, word_bytes)]
+            tiling = LayoutTiling(tuple(pieces), word_bytes, buffers, to_the_byte)
             if tiling.ub_bytes <= room:
                 return tiling
             if budget < BLOCK_BYTES:
@@ -140,7 +138,7 @@ def tuning_space(chip: Chip, _: object) -> dict[str, list[int]]:
     return {"tile_bytes": [4096, 8192, 16384, 32768, 65536], "buffers": [1, 2], "cores": cores}
 
 
-def _piece(grid: Grid, word_bytes: int, to_the_byte: bool) -> Piece:
+def _piece(grid: TileGrid, box: int, word_bytes: int, to_the_byte: bool) -> Piece:
     dims, per_block = grid.tile.dims, BLOCK_BYTES // word_bytes
     by_output, by_source = list(range(len(dims))), source_order(dims)
 
@@ -148,7 +146,7 @@ def _piece(grid: Grid, word_bytes: int, to_the_byte: bool) -> Piece:
         loads = [Step(d.size, ub, d.src) for d, ub in zip(dims, inner.strides) if not d.indexed]
         stores = [Step(d.padded, d.dst, ub) for d, ub in zip(dims, outer.strides)]
         load, store = Rows.of(loads, word_bytes, to_the_byte, hole), Rows.of(stores, word_bytes, to_the_byte)
-        return Piece(grid, shuffle, inner.strides, outer.strides, inner.size, outer.size, load, store)
+        return Piece(grid, shuffle, inner.strides, outer.strides, inner.size, outer.size, load, store, box)
 
     run, clears = grid.tile.run, any(dim.zeros for dim in dims)
     if run % per_block == 0 or run * word_bytes >= _SHORT_ROW_BYTES or (len(dims) == 1 and run == dims[0].padded):

@@ -5,7 +5,6 @@ others by `evaluate`, or issued on UB tensors inside another kernel by a `Formul
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from npusim.errors import unknown_name
 from npusim.ops.vector import expr
@@ -15,11 +14,12 @@ from npusim.ops.vector.lowering import Kind
 from npusim.ops.vector.operators import EXPRESSIONS, on_arrays
 from npusim.ops.vector.routine import Formula
 from npusim.ops.vector.tiling import tuning_space
+from npusim.runtime.arrays import HostArray
 
 __all__ = ["EXPRESSIONS", "Expr", "Formula", "Kind", "evaluate", "expr", "tensor", "tuning_space"]
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def __getattr__(name: str) -> Callable[..., HostArray | tuple[HostArray, ...]]:
     if name not in EXPRESSIONS:
         raise AttributeError(unknown_name("vector operator", name, EXPRESSIONS))
     return on_arrays(name, EXPRESSIONS[name])

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from npusim.ops.vector import kernel, transfers
 from npusim.ops.vector.expression import (
     Expr,
     Shape,
+    TensorLike,
     concatenate,
     constant,
     dense_strides,
@@ -24,47 +24,52 @@ from npusim.ops.vector.expression import (
     written_at,
 )
 from npusim.ops.vector.lowering import Kind
-from npusim.ops.vector.tiling import Axis, Options, Space, arrange
-from npusim.runtime.arrays import Placeholder, to_argument
+from npusim.ops.vector.tiling import LoopAxis, LoopNest, Options, arrange
+from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 from npusim.runtime.device import Device
 
 
-def evaluate(*expressions: Any, out: Sequence[Any] | None = None, **options: Any) -> Any:
+def evaluate(
+    *expressions: TensorLike, out: Sequence[HostArray] | None = None, cores: int | None = None, tile: int | None = None,
+    rows: int | None = None, buffers: int = 2, start_cycles: int = 0, row_cycles: int = 0, name: str = "vector",
+) -> HostArray | tuple[HostArray, ...]:  # fmt: skip
     """Compute expressions on the current device. Return an array for one, and a tuple for several.
 
-    `out` gives arrays to fill in place of new ones. The options are the fields of Options.
+    `out` gives arrays to fill in place of new ones. The other keywords are the fields of Options.
     """
     roots = [tensor(x) for x in expressions]
     for root, array in zip(roots, out or ()):
         _check_output(root, array)
     if out is not None and len(out) != len(roots):
         raise InputError(f"{len(roots)} results need as many output arrays, not {len(out)}")
+    options = Options(cores, tile, rows, buffers, start_cycles, row_cycles, name)
     direct = out is not None and all(_can_fill(array, roots) for array in out)
     with Device.current():
-        results = _evaluate(roots, Options(**options), out if direct else None)
+        results = _evaluate(roots, options, out if direct else None)
         for result, array in zip(results, () if direct else out or ()):
             hand_over(result, array)
     arrays = tuple(out or (result.detail.array for result in results))
     return arrays[0] if len(arrays) == 1 else arrays
 
 
-def _check_output(root: Expr, array: Any) -> None:
+def _check_output(root: Expr, array: HostArray) -> None:
     given = tensor(array)
     if (given.shape, storage_type(given.dtype)) != (root.shape, storage_type(root.dtype)):
         found, wanted = (f"{x.dtype}{list(x.shape)}" for x in (given, root))
         raise InputError(f"an output array is {found}, but its result is {wanted}")
 
 
-def hand_over(result: Expr, array: Any) -> None:
+def hand_over(result: Expr, array: HostArray) -> None:
     """Give the caller's array the values of a stored result, on the host."""
     _check_output(result, array)
     if not Device.current().timing_only:
-        argument = to_argument("an output", array)
-        argument.as_bytes()  # refuses a placeholder
-        argument.array[...] = result.detail.array  # type: ignore[index]
+        values = to_argument("an output", array).array
+        if values is None:
+            raise InputError("an output is a placeholder, which has no values; use timing_only=True, or pass an array")
+        values[...] = result.detail.array
 
 
-def _can_fill(array: Any, roots: Sequence[Expr]) -> bool:
+def _can_fill(array: HostArray, roots: Sequence[Expr]) -> bool:
     """Kernels write straight into a dense array that none of them reads."""
     argument = to_argument("an output", array)
     inputs = (to_argument("an operand", node.detail.array) for node in in_order(roots) if node.op == "tensor")
@@ -82,7 +87,7 @@ def _blank(shape: Shape, dtype: str) -> Expr:
     return dataclasses.replace(blank, detail=blank.detail._replace(spare=True))
 
 
-def _evaluate(roots: Sequence[Expr], options: Options, out: Sequence[Any] | None = None) -> list[Expr]:
+def _evaluate(roots: Sequence[Expr], options: Options, out: Sequence[HostArray] | None = None) -> list[Expr]:
     """Return dense tensors that hold the roots' values."""
     inner = [_joinable(root.args[0] if root.op == "reshape" else root) for root in roots]
     if out is None:
@@ -95,10 +100,10 @@ def _evaluate(roots: Sequence[Expr], options: Options, out: Sequence[Any] | None
         if root.size and _joins_ragged_parts(root):
             stores.clear(blank.detail.array)  # now, since the parts may take several launches
         for part in root.args if root.op == "concatenate" else [root]:
-            length = part.shape[root.detail] if root.op == "concatenate" else 0
+            length = 0 if part is root else part.shape[root.axis]
             if part.size:
                 sources.append(part)
-                targets.append(blank if part is root else blank.narrow(root.detail, start, length))
+                targets.append(blank if part is root else blank.narrow(root.axis, start, length))
             start += length
     stores.compute(sources, targets)
     return [tensor(blank.detail.array.reshape(root.shape), root.dtype) for root, blank in zip(roots, blanks)]
@@ -113,31 +118,32 @@ def _joins_ragged_parts(root: Expr) -> bool:
 def _joinable(root: Expr) -> Expr:
     if storage_type(root.dtype).bits > 8 or not _joins_ragged_parts(root):
         return root
-    return concatenate([part.astype("float16") for part in root.args], root.detail).astype(root.dtype)
+    return concatenate([part.astype("float16") for part in root.args], root.axis).astype(root.dtype)
 
 
 def _stored(node: Expr, options: Options) -> Expr:
     with written_at(node.line):
         if node.op == "narrow":
-            source = node.args[0]
-            return (source if source.op == "tensor" else _stored(source, options)).narrow(*node.detail)
+            source = node.args[0] if node.args[0].op == "tensor" else _stored(node.args[0], options)
+            return source.narrow(node.axis, node.start, node.shape[node.axis])
         if node.op == "reshape" and node.args[0].op == "tensor" and node.args[0].reshape(node.shape).op == "tensor":
             return node.args[0].reshape(node.shape)
         return _evaluate([node], options)[0]
 
 
-def _space(domain: Shape, reduced: Shape, tensors: Sequence[Expr]) -> Space:
+def _space(domain: Shape, reduced: Shape, tensors: Sequence[Expr]) -> LoopNest:
     strides = [
         (0,) * (len(domain) - x.ndim) + tuple(s if n > 1 else 0 for n, s in zip(x.shape, x.detail.strides))
         for x in tensors
     ]
-    return arrange([Axis(n, along, n != left) for n, along, left in zip(domain, zip(*strides), reduced)], len(tensors))
+    axes = [LoopAxis(n, along, n != left) for n, along, left in zip(domain, zip(*strides), reduced)]
+    return arrange(axes, len(tensors))
 
 
 class _Stores:
     """Computes expressions into tensors."""
 
-    def __init__(self, options: Options, cleared: list[Any] | None = None) -> None:
+    def __init__(self, options: Options, cleared: list[HostArray] | None = None) -> None:
         self.options, self.chip = options, Device.current().chip
         self._cleared = [] if cleared is None else cleared
 
@@ -168,14 +174,11 @@ class _Stores:
         alone = len(roots) == 1 and roots == reductions
         if sum(axis.reduced for axis in (*space.outer, space.rows, space.columns)) > 1:
             return first(reductions[0], self._innermost_first(reductions[0]) if alone else None)
-        for index, leaf in enumerate(leaves):
+        for index, node in enumerate([*leaves, *roots]):
             if space.kind(index) is Kind.PER_ROW and space.rows.strides[index] > 1:  # no copy could gather these
-                dense = leaf.detail.strides == dense_strides(leaf.shape)
-                return first(leaf, _stored(leaf.broadcast_to(domain) if dense else leaf, self.options))
-        for index in range(len(leaves), len(leaves) + len(roots)):
-            if space.kind(index) is Kind.PER_ROW and space.rows.strides[index] > 1:
-                return first(roots[index - len(leaves)])
-        plan = kernel.Plan(self.chip, space, leaves, roots, self.options)
+                dense = index < len(leaves) and node.detail.strides == dense_strides(node.shape)
+                return first(node, _stored(node.broadcast_to(domain) if dense else node, self.options))
+        plan = kernel.VectorPlan(self.chip, space, leaves, roots, self.options)
         if plan.pieces > 1:
             return self._in_pieces(plan, targets) if alone else first(reductions[0])
         adds = [plan.spills(index, target.detail.array.size) for index, target in zip(plan.stores, targets)]
@@ -184,13 +187,13 @@ class _Stores:
                 return self._bytes_last(roots, targets, target)
         self._launch(plan, targets, adds)
 
-    def clear(self, array: Any) -> None:
+    def clear(self, array: HostArray) -> None:
         if not any(array is done for done in self._cleared):
             self._cleared.append(array)
             whole = tensor(array).reshape(-1)
             _Stores(Options(name="clear")).compute([constant(0, whole.dtype).broadcast_to(whole.shape)], [whole])
 
-    def _launch(self, plan: kernel.Plan, targets: Sequence[Expr], adds: Sequence[bool]) -> None:
+    def _launch(self, plan: kernel.VectorPlan, targets: Sequence[Expr], adds: Sequence[bool]) -> None:
         for target in itertools.compress(targets, adds):
             self.clear(target.detail.array)
         kernel.launch(plan, [target.detail for target in targets], adds)
@@ -201,17 +204,17 @@ class _Stores:
         axes = [axis for axis, size in enumerate(node.shape) if size != source.shape[axis]]
         run = [axis for place, axis in enumerate(axes) if axes[-1] - axis == len(axes) - 1 - place]
         with written_at(node.line):
-            inner = source if run == axes else source.reduce(node.detail, run, keepdims=True)
-            return _stored(inner, self.options).reduce(node.detail, axes, keepdims=True)
+            inner = source if run == axes else source.reduce(node.mode, run, keepdims=True)
+            return _stored(inner, self.options).reduce(node.mode, axes, keepdims=True)
 
-    def _in_pieces(self, plan: kernel.Plan, targets: list[Expr]) -> None:
+    def _in_pieces(self, plan: kernel.VectorPlan, targets: list[Expr]) -> None:
         """Reduce each tile of a long axis, and then those results."""
         (node,) = plan.roots
         with written_at(node.line):
             partial = _blank((plan.pieces, *node.shape), node.dtype)
             self._launch(plan, [partial], [plan.spills(plan.stores[0], partial.size)])
             rest = _Stores(Options(name=self.options.name), self._cleared)
-            rest.compute([partial.reduce(node.detail, 0, keepdims=True)], targets)
+            rest.compute([partial.reduce(node.mode, 0, keepdims=True)], targets)
 
     def _bytes_last(self, roots: list[Expr], targets: list[Expr], target: Expr) -> None:
         """Ragged rows of bytes cannot be added into place, so they are written as float16 and cast in one run."""

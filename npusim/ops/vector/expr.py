@@ -1,64 +1,7 @@
 """Everything that builds expressions, under one name: `from npusim.ops.vector import expr`."""
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403
 from npusim.ops.vector.expression import Expr, concatenate, constant, tensor, where
-from npusim.ops.vector.functions import (
-    bitwise_xor,
-    ceil,
-    clip,
-    elu,
-    equal,
-    erf,
-    erfc,
-    exp,
-    expm1,
-    fast_gelu,
-    fast_reciprocal,
-    fast_rsqrt,
-    floor,
-    gelu,
-    hard_sigmoid,
-    hard_swish,
-    leaky_relu,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    mish,
-    mod,
-    not_equal,
-    power,
-    reciprocal,
-    relu,
-    relu6,
-    rint,
-    round_away,
-    rsqrt,
-    shift_left,
-    shift_right,
-    sigmoid,
-    sign,
-    silu,
-    softplus,
-    sqrt,
-    square,
-    tanh,
-    trunc,
-)  # fmt: skip
-from npusim.ops.vector.layers import (
-    add_rms_norm,
-    arange,
-    argmax,
-    dequantize,
-    dynamic_quant,
-    l2_norm,
-    layer_norm,
-    log_softmax,
-    quantize,
-    rms_norm,
-    rotary_embedding,
-    softmax,
-    swiglu,
-    triu,
-)  # fmt: skip
+from npusim.ops.vector.functions import *
+from npusim.ops.vector.layers import *
 from npusim.ops.vector.special import acos, acosh, asin, asinh, atan, atanh, cos, cosh, digamma, lgamma, sin, sinh, tan

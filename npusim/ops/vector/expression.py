@@ -7,17 +7,16 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from npusim.errors import InputError, Line, unknown_name
-from npusim.isa.dtypes import DataType
+from npusim.isa.dtypes import DataType, DataTypeLike
 from npusim.isa.operands import is_number
-from npusim.runtime.arrays import Placeholder, is_array, to_argument
+from npusim.runtime.arrays import HostArray, Placeholder, is_array, to_argument
 from npusim.staging.source import Source
 
-Node = TypeVar("Node")
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
 
@@ -52,17 +51,20 @@ def written_at(line: Line) -> Iterator[None]:
 class View(NamedTuple):
     """Where a tensor lies in an array, counted in elements."""
 
-    array: Any
+    array: HostArray
     offset: int
     strides: Shape
     spare: bool = False  # whether the block behind the array is free to be overwritten
+
+
+_NOWHERE = View(Placeholder(0), 0, ())
 
 
 def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: DataTypeLike) -> str:
     return "bool" if dtype is bool or str(dtype) == "bool" else str(DataType(dtype).name)
 
 
@@ -70,23 +72,30 @@ def storage_type(dtype: str) -> DataType:
     return DataType("uint8" if dtype == "bool" else dtype)
 
 
-def _operators(op: str) -> tuple[Callable[[Any, Any], "Expr"], Callable[[Any, Any], "Expr"]]:
+_Operator = Callable[["Expr", "ExprLike"], "Expr"]
+
+
+def _operators(op: str) -> tuple[_Operator, _Operator]:
     return (lambda a, b: binary(op, a, b)), (lambda a, b: binary(op, b, a))
 
 
-def _comparison(mode: str) -> Callable[[Any, Any], "Expr"]:
+def _comparison(mode: str) -> _Operator:
     return lambda a, b: compare(mode, a, b)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Expr:
-    """One node. `detail` is a tensor's View, a constant's number, a rounding mode, or what else its `op` needs."""
+    """One node of an expression."""
 
     op: str
     args: tuple["Expr", ...]
     shape: Shape
     dtype: str
-    detail: Any = None
+    detail: View = _NOWHERE  # of a tensor
+    mode: str = ""  # of a rounding, a comparison or a reduction
+    number: float | None = None  # a constant's value, a slope or a shift
+    axis: int = 0  # along which parts are joined, or places from `start` on are taken
+    start: int = 0
     line: Line = dataclasses.field(default_factory=user_line)
 
     __array_ufunc__ = None
@@ -125,7 +134,7 @@ class Expr:
     def is_float(self) -> bool:
         return "float" in self.dtype
 
-    def astype(self, dtype: Any, rounding: str = "trunc") -> "Expr":
+    def astype(self, dtype: DataTypeLike, rounding: str = "trunc") -> "Expr":
         """Cast. `rounding` (trunc, rint, round, floor or ceil) applies from floats to integers, which saturate."""
         name = dtype_name(dtype)
         if rounding not in _ROUNDINGS:
@@ -136,7 +145,7 @@ class Expr:
             return self
         if self.op == "constant" and "float" in name:
             return dataclasses.replace(self, dtype=name)
-        return compare("NE", self, 0) if name == "bool" else Expr("cast", (self,), self.shape, name, rounding)
+        return compare("NE", self, 0) if name == "bool" else Expr("cast", (self,), self.shape, name, mode=rounding)
 
     def broadcast_to(self, shape: Iterable[int]) -> "Expr":
         wanted = tuple(shape)
@@ -144,7 +153,7 @@ class Expr:
             raise InputError(f"the shape {self.shape} cannot be broadcast to {wanted}")
         return self if wanted == self.shape else Expr("broadcast", (self,), wanted, self.dtype)
 
-    def reshape(self, *shape: Any) -> "Expr":
+    def reshape(self, *shape: int | Sequence[int]) -> "Expr":
         try:
             wanted = Placeholder(self.shape).reshape(*shape).shape
         except ValueError as error:
@@ -162,7 +171,7 @@ class Expr:
             raise InputError(f"places {start} to {start + length} lie outside axis {axis} of the shape {self.shape}")
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         if self.op != "tensor":
-            return Expr("narrow", (self,), shape, self.dtype, (axis, start, length))
+            return Expr("narrow", (self,), shape, self.dtype, axis=axis, start=start)
         view = self.detail._replace(offset=self.detail.offset + start * self.detail.strides[axis])
         return dataclasses.replace(self, shape=shape, detail=view)
 
@@ -179,7 +188,7 @@ class Expr:
         shape = tuple(1 if place in axes else size for place, size in enumerate(self.shape))
         if not self.size and 0 not in shape:
             raise InputError(f"cannot reduce an empty axis of the shape {self.shape}")
-        result = wide if shape == self.shape else Expr("reduce", (wide,), shape, wide.dtype, how)
+        result = wide if shape == self.shape else Expr("reduce", (wide,), shape, wide.dtype, mode=how)
         result = result.astype(self.dtype) if self.is_float or how in ("max", "min") else result
         return result if keepdims else result.reshape([size for place, size in enumerate(shape) if place not in axes])
 
@@ -202,7 +211,11 @@ class Expr:
         return mean if keepdims else mean.reshape([size for place, size in enumerate(self.shape) if place not in axes])
 
 
-def tensor(array: Any, dtype: Any = None) -> Expr:
+TensorLike = Expr | HostArray
+ExprLike = TensorLike | float
+
+
+def tensor(array: object, dtype: DataTypeLike | None = None) -> Expr:
     """Wrap an array or a placeholder. `dtype="bool"` marks bytes that hold 0 and 1."""
     if isinstance(array, Expr):
         return array
@@ -218,9 +231,9 @@ def tensor(array: Any, dtype: Any = None) -> Expr:
     return Expr("tensor", (), shape, name, View(array, 0, dense_strides(shape)))
 
 
-def constant(value: Any, dtype: Any) -> Expr:
+def constant(value: float, dtype: DataTypeLike) -> Expr:
     """A number, which inside a kernel may be a run-time scalar."""
-    return Expr("constant", (), (), dtype_name(dtype), value.item() if isinstance(value, np.generic) else value)
+    return Expr("constant", (), (), dtype_name(dtype), number=value.item() if isinstance(value, np.generic) else value)
 
 
 def axes_of(x: Expr, axis: Axes) -> tuple[int, ...]:
@@ -245,10 +258,9 @@ def _promote(dtypes: set[str]) -> str:
     return "int64" if "uint64" in dtypes else np.result_type(*dtypes).name
 
 
-def unify(*operands: Any, floating: bool = False) -> list[Expr]:
+def unify(*operands: ExprLike, floating: bool = False) -> list[Expr]:
     """Give operands one type. A number takes the type of the tensors, but a fraction makes integers float32."""
-    numbers = [is_number(x) and not isinstance(x, Expr) and not is_array(x) for x in operands]
-    given = [x if number else tensor(x) for x, number in zip(operands, numbers)]
+    given = [tensor(x) if isinstance(x, TensorLike) or is_array(x) or not is_number(x) else x for x in operands]
     dtype = _promote({x.dtype for x in given if isinstance(x, Expr)} or {"float32"})
     fractional = any("float" in str(getattr(x, "dtype", type(x))) for x in given)
     if (floating or fractional) and "float" not in dtype:
@@ -259,34 +271,34 @@ def unify(*operands: Any, floating: bool = False) -> list[Expr]:
     return [x.astype(dtype) if isinstance(x, Expr) else constant(x, dtype) for x in given]
 
 
-def _node(op: str, args: Sequence[Expr], dtype: str, detail: Any = None) -> Expr:
+def _node(op: str, args: Sequence[Expr], dtype: str, mode: str = "", number: float | None = None) -> Expr:
     if op in _INTEGER_ONLY and "float" in dtype:
         raise InputError(f"{op} takes integers, not {dtype}")
-    return Expr(op, tuple(args), broadcast_shapes(*(arg.shape for arg in args)), dtype, detail)
+    return Expr(op, tuple(args), broadcast_shapes(*(arg.shape for arg in args)), dtype, mode=mode, number=number)
 
 
-def unary(op: str, x: Any, detail: Any = None) -> Expr:
+def unary(op: str, x: ExprLike, number: float | None = None, mode: str = "") -> Expr:
     (x,) = unify(x, floating=op in _FLOAT_ONLY)
-    return _node(op, [x], x.dtype, detail)
+    return _node(op, [x], x.dtype, mode, number)
 
 
-def binary(op: str, a: Any, b: Any) -> Expr:
+def binary(op: str, a: ExprLike, b: ExprLike) -> Expr:
     a, b = unify(a, b, floating=op in _FLOAT_ONLY)
     if a.dtype == "bool":
         op = {"bitwise_and": "min", "bitwise_or": "max", "add": "max"}.get(op, op)
     return _node(op, [a, b], a.dtype)
 
 
-def compare(mode: str, a: Any, b: Any) -> Expr:
+def compare(mode: str, a: ExprLike, b: ExprLike) -> Expr:
     return _node("compare", unify(a, b), "bool", mode)
 
 
-def where(test: Any, if_true: Any, if_false: Any) -> Expr:
+def where(test: TensorLike, if_true: ExprLike, if_false: ExprLike) -> Expr:
     choices = unify(if_true, if_false)
     return _node("where", [tensor(test).astype("bool"), *choices], choices[0].dtype)
 
 
-def concatenate(parts: Sequence[Any], axis: int = -1) -> Expr:
+def concatenate(parts: Sequence[ExprLike], axis: int = -1) -> Expr:
     """Join expressions. Parts of one shape are computed by one kernel."""
     joined = unify(*parts)
     (axis,) = axes_of(joined[0], axis)
@@ -294,13 +306,21 @@ def concatenate(parts: Sequence[Any], axis: int = -1) -> Expr:
         raise InputError(f"the shapes {[x.shape for x in joined]} differ in more than axis {axis}")
     shape = list(joined[0].shape)
     shape[axis] = sum(x.shape[axis] for x in joined)
-    return Expr("concatenate", tuple(joined), tuple(shape), joined[0].dtype, axis)
+    return Expr("concatenate", tuple(joined), tuple(shape), joined[0].dtype, axis=axis)
+
+
+class _HasArguments(Protocol):
+    @property
+    def args(self) -> Sequence[Self]: ...
+
+
+Node = TypeVar("Node", bound=_HasArguments)
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:
     """Return every node once, after its arguments."""
-    done: dict[Any, None] = {}
-    stack: list[tuple[Any, bool]] = [(root, False) for root in reversed(list(roots))]
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, ready = stack.pop()
         if ready:

@@ -3,28 +3,34 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from npusim.errors import InputError, unknown_name
-from npusim.ops.vector.expression import Expr, binary, compare, tensor, unary, unify, where
+from npusim.ops.vector.expression import Expr, ExprLike, binary, compare, tensor, unary, unify, where
+
+__all__ = [
+    "bitwise_xor", "ceil", "clip", "elu", "equal", "erf", "erfc", "exp", "expm1", "fast_gelu", "fast_reciprocal",
+    "fast_rsqrt", "floor", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "log", "log1p", "maximum", "minimum",
+    "mish", "mod", "not_equal", "power", "reciprocal", "relu", "relu6", "rint", "round_away", "rsqrt", "shift_left",
+    "shift_right", "sigmoid", "sign", "silu", "softplus", "sqrt", "square", "tanh", "trunc",
+]  # fmt: skip
 
 
-def in_float32(function: Callable[..., Any]) -> Callable[..., Expr]:
+def in_float32(function: Callable[..., Expr]) -> Callable[..., Expr]:
     """Give a function its first argument as float32, and its result that argument's own float type."""
 
     @functools.wraps(function)
-    def widened(x: Any, *arguments: Any, **keywords: Any) -> Expr:
+    def widened(x: ExprLike, *arguments: object, **keywords: object) -> Expr:
         x = tensor(x)
-        result: Expr = function(x.astype("float32"), *arguments, **keywords)
+        result = function(x.astype("float32"), *arguments, **keywords)
         return result.astype(x.dtype) if x.is_float else result
 
     return widened
 
 
-def polynomial(x: Expr, coefficients: Sequence[float]) -> Any:
-    """The coefficients start with the constant term."""
-    total: Any = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The coefficients, at least two, start with the constant term."""
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
         total = total * x + coefficient
     return total
 
@@ -34,37 +40,37 @@ fast_rsqrt, fast_reciprocal = (functools.partial(unary, op) for op in ("rsqrt", 
 maximum, minimum = (functools.partial(binary, op) for op in ("max", "min"))
 equal, not_equal = (functools.partial(compare, mode) for mode in ("EQ", "NE"))
 floor, ceil, trunc, rint, round_away = (
-    functools.partial(unary, "round", detail=mode) for mode in ("floor", "ceil", "trunc", "rint", "round")
+    functools.partial(unary, "round", mode=mode) for mode in ("floor", "ceil", "trunc", "rint", "round")
 )
 
 
-def leaky_relu(x: Any, slope: float = 0.01) -> Expr:
+def leaky_relu(x: ExprLike, slope: float = 0.01) -> Expr:
     return unary("leaky_relu", x, slope)
 
 
-def shift_left(x: Any, bits: int) -> Expr:
+def shift_left(x: ExprLike, bits: int) -> Expr:
     return unary("shift_left", x, bits)
 
 
-def shift_right(x: Any, bits: int) -> Expr:
+def shift_right(x: ExprLike, bits: int) -> Expr:
     return unary("shift_right", x, bits)
 
 
-def bitwise_xor(a: Any, b: Any) -> Expr:
+def bitwise_xor(a: ExprLike, b: ExprLike) -> Expr:
     a, b = unify(a, b)
     return (a | b) & ~(a & b)
 
 
-def clip(x: Any, low: Any, high: Any) -> Expr:
+def clip(x: ExprLike, low: ExprLike, high: ExprLike) -> Expr:
     return minimum(maximum(x, low), high)
 
 
-def square(x: Any) -> Expr:
+def square(x: ExprLike) -> Expr:
     x = tensor(x)
     return binary("mul", x, x)
 
 
-def reciprocal(x: Any) -> Expr:
+def reciprocal(x: ExprLike) -> Expr:
     return binary("div", 1, x)
 
 
@@ -73,19 +79,19 @@ def rsqrt(x: Expr) -> Expr:
     return 1 / sqrt(x)
 
 
-def sign(x: Any) -> Expr:
+def sign(x: ExprLike) -> Expr:
     x = tensor(x)
     return where(x > 0, 1, where(x < 0, -1, x))
 
 
-def mod(a: Any, b: Any) -> Expr:
+def mod(a: ExprLike, b: ExprLike) -> Expr:
     """The remainder with the divisor's sign, computed in float32."""
     a, b = unify(a, b)
     x, y = a.astype("float32"), b.astype("float32")
     return (x - floor(x / y) * y).astype(a.dtype, "rint")
 
 
-def power(x: Any, y: Any) -> Expr:
+def power(x: ExprLike, y: ExprLike) -> Expr:
     if isinstance(y, int | float) and y in (2, 3):
         x = tensor(x)
         return square(x) if y == 2 else square(x) * x
@@ -112,7 +118,7 @@ def silu(x: Expr, beta: float = 1.0) -> Expr:
     return x / (exp(x * -beta) + 1)
 
 
-def fast_gelu(x: Any) -> Expr:
+def fast_gelu(x: ExprLike) -> Expr:
     return silu(x, 1.702)
 
 
@@ -171,7 +177,7 @@ def hard_swish(x: Expr) -> Expr:
     return x * hard_sigmoid(x)
 
 
-def relu6(x: Any) -> Expr:
+def relu6(x: ExprLike) -> Expr:
     return clip(x, 0, 6)
 
 

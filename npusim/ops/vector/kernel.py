@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from npusim import asc
 from npusim.errors import Line
@@ -11,12 +13,13 @@ from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.isa.elementwise import SELECT_SPARE_BYTES
 from npusim.isa.op import ceil_div
+from npusim.ops.stages import global_tensor
 from npusim.ops.vector import transfers
 from npusim.ops.vector.expression import Expr, View, storage_type
-from npusim.ops.vector.instructions import Tile
-from npusim.ops.vector.lowering import Kind, Slot
+from npusim.ops.vector.instructions import Tensors, TileSize
+from npusim.ops.vector.lowering import Kind, TileLowering, UbSlot
 from npusim.ops.vector.routine import Routine, slot_bytes
-from npusim.ops.vector.tiling import Axis, Options, Space, Tiling, choose_tiling
+from npusim.ops.vector.tiling import LoopAxis, LoopNest, Options, VectorTiling, choose_tiling
 from npusim.ops.vector.transfers import Bursts
 from npusim.runtime.arrays import to_argument
 from npusim.runtime.device import Device
@@ -24,10 +27,10 @@ from npusim.runtime.launch import Launch
 from npusim.staging.kernel import stage
 
 
-class Plan:
+class VectorPlan:
     """How one launch computes `roots`. The operands of `space` are the `leaves`, then the roots."""
 
-    def __init__(self, chip: Chip, space: Space, leaves: Sequence[Expr], roots: Sequence[Expr], options: Options):
+    def __init__(self, chip: Chip, space: LoopNest, leaves: Sequence[Expr], roots: Sequence[Expr], options: Options):
         self.chip, self.space, self.leaves, self.roots, self.options = chip, space, leaves, roots, options
         self.stores = range(len(leaves), len(leaves) + len(roots))
         # Operands that are the same for all rows are loaded once, unless rows turn out to be cut.
@@ -42,17 +45,17 @@ class Plan:
         for index, leaf in enumerate(self.leaves):
             kind = space.kind(index)
             moves = Kind.PER_ROW in kind or any(axis.strides[index] for axis in space.outer)
-            inputs[leaf] = Slot(storage_type(leaf.dtype), kind, fixed=not moves and (whole_rows or not kind))
+            inputs[leaf] = UbSlot(storage_type(leaf.dtype), kind, fixed=not moves and (whole_rows or not kind))
         kinds = [space.kind(index) for index in self.stores]
-        routine = self.routine = Routine(self.chip, self.roots, kinds, inputs, space.reduced, roomy=True)
+        routine = self.routine = Routine(TileLowering(self.chip, self.roots, kinds, inputs, space.reduced, roomy=True))
         self.slots = [*routine.inputs, *routine.outputs]
-        wide = [*self.slots, *(step.target for step in (*routine.prologue, *routine.body))]
+        wide = [*self.slots, *(step.target for step in routine.steps)]
         block = max((s.dtype.per_block for s in wide if Kind.PER_COLUMN in s.kind and s.form == "dense"), default=8)
-        self.tiling: Tiling = choose_tiling(space, self.chip, self.options, max(8, block), self._ub_bytes)
+        self.tiling: VectorTiling = choose_tiling(space, self.chip, self.options, max(8, block), self._ub_bytes)
 
     def _ub_bytes(self, rows: int, pitch: int) -> int:
         queued = sum(slot_bytes(s, rows, pitch) * (1 if s.fixed else self.options.buffers) for s in self.slots)
-        selects = any("select" in (step.op, step.detail) for step in (*self.routine.prologue, *self.routine.body))
+        selects = any(step.op == "select" for step in self.routine.steps)
         return queued + self.routine.scratch_bytes(rows, pitch) + selects * SELECT_SPARE_BYTES
 
     @property
@@ -85,8 +88,8 @@ class Plan:
 
 class _Port(NamedTuple):
     number: int
-    slot: Slot
-    memory: Any
+    slot: UbSlot
+    memory: asc.GlobalTensor
     line: Line
     adds: bool
 
@@ -94,13 +97,13 @@ class _Port(NamedTuple):
 class _Queue:
     """Operands that travel together share a queue's buffers, so that any number of them need few event ids."""
 
-    def __init__(self, ports: list[_Port], position: asc.TPosition, buffers: int, tiling: Tiling) -> None:
+    def __init__(self, ports: list[_Port], position: asc.TPosition, buffers: int, tiling: VectorTiling) -> None:
         self.ports, self.position, self.queue = ports, position, asc.TQue(position, 1)
         self.offsets = [0, *itertools.accumulate(slot_bytes(port.slot, tiling.rows, tiling.pitch) for port in ports)]
         if ports:
             asc.get_tpipe_ptr().init_buffer(self.queue, buffers, self.offsets[-1])
 
-    def allocate(self) -> dict[Slot, Any]:
+    def allocate(self) -> Tensors:
         self.buffer = self.queue.alloc_tensor(asc.uint8)
         bounds = itertools.pairwise(self.buffer.address + offset for offset in self.offsets)
         return {
@@ -117,7 +120,7 @@ class _Queue:
             self.queue.free_tensor(self.buffer)
 
 
-def launch(plan: Plan, outputs: Sequence[View], adds: Sequence[bool]) -> None:
+def launch(plan: VectorPlan, outputs: Sequence[View], adds: Sequence[bool]) -> None:
     """Run the plan. Partial results of a reduction go along the outputs' first axis."""
     views = [*(leaf.detail for leaf in plan.leaves), *outputs]
     padded = {
@@ -133,20 +136,19 @@ def launch(plan: Plan, outputs: Sequence[View], adds: Sequence[bool]) -> None:
     device = Device.current()
     device.launch(Launch(program, plan.tiling.blocks, arguments, []))
     for view in outputs:
-        if id(view.array) in padded and not view.spare and not device.timing_only:
-            view.array[...] = padded[id(view.array)][: view.array.size].reshape(view.array.shape)
+        if isinstance(result := padded.get(id(view.array)), np.ndarray) and not view.spare and not device.timing_only:
+            view.array[...] = result[: view.array.size].reshape(view.array.shape)
 
 
 class _Kernel:
-    def __init__(self, plan: Plan, views: Sequence[View], adds: Sequence[bool]) -> None:
+    def __init__(self, plan: VectorPlan, views: Sequence[View], adds: Sequence[bool]) -> None:
         self.plan, self.views, self.builder = plan, views, current()
         tiling, pipe = plan.tiling, asc.TPipe()
         if plan.options.start_cycles:
             asc.scalar_work(plan.options.start_cycles)
         ports = []
         for number, (slot, node) in enumerate(zip(plan.slots, [*plan.leaves, *plan.roots])):
-            memory = asc.GlobalTensor()
-            memory.set_global_buffer(asc.GlobalAddress(self.builder.array(), 0, slot.dtype) + views[number].offset)
+            memory = global_tensor(asc.GlobalAddress(self.builder.array(), 0, slot.dtype) + views[number].offset)
             ports.append(_Port(number, slot, memory, node.line, adds[number]))
         loads, buffers = ports[: plan.stores.start], plan.options.buffers
         self.inputs = _Queue([port for port in loads if not port.slot.fixed], asc.TPosition.VECIN, buffers, tiling)
@@ -160,7 +162,7 @@ class _Kernel:
 
     def run(self) -> None:
         plan, builder, tiling, space = self.plan, self.builder, self.plan.tiling, self.plan.space
-        tile = Tile(tiling.rows, tiling.columns, tiling.pitch, tiling.rows)
+        tile = TileSize(tiling.rows, tiling.columns, tiling.pitch, tiling.rows)
         self._load(self.shared, [0] * len(plan.slots), tile)
         plan.routine.issue(plan.routine.prologue, self.tensors, tile, own_lines=True)
         block = builder.cast(asc.get_block_idx(), asc.int64)
@@ -182,21 +184,21 @@ class _Kernel:
                 with builder.branch(builder.binary(test, down, per_slab - 1)):
                     self._strip(starts, rows)
 
-    def _steps(self, axis: Axis, length: int) -> list[int]:
+    def _steps(self, axis: LoopAxis, length: int) -> list[int]:
         """Return how far each operand moves from one tile to the next along an axis."""
         steps = [stride * length for stride in axis.strides]
         if axis.reduced and self.plan.pieces > 1:
             steps[-1] = self.views[-1].strides[0]
         return steps
 
-    def _strip(self, starts: list[Any], rows: int) -> None:
+    def _strip(self, starts: list[int], rows: int) -> None:
         builder, tiling, columns = self.builder, self.plan.tiling, self.plan.space.columns
         whole, last_columns = divmod(columns.size, tiling.columns)
         steps, stop = self._steps(columns, tiling.columns), self.first_tile + tiling.tiles
 
-        def run(index: Any, width: int) -> None:
+        def run(index: int, width: int) -> None:
             places = [start + index * step if step else start for start, step in zip(starts, steps)]
-            self._tile(places, Tile(rows, width, tiling.pitch, rows))
+            self._tile(places, TileSize(rows, width, tiling.pitch, rows))
 
         if tiling.columns == columns.size:
             run(0, columns.size)
@@ -209,7 +211,7 @@ class _Kernel:
             with builder.branch(builder.binary("gt", stop, whole)):
                 run(whole, last_columns)
 
-    def _load(self, queue: _Queue, places: Sequence[Any], tile: Tile) -> None:
+    def _load(self, queue: _Queue, places: Sequence[int], tile: TileSize) -> None:
         if not queue.ports:
             return
         self.tensors |= queue.allocate()
@@ -219,7 +221,7 @@ class _Kernel:
             transfers.copy(self.tensors[port.slot], port.memory[places[port.number] :], bursts)
         queue.pass_on()
 
-    def _tile(self, places: Sequence[Any], tile: Tile) -> None:
+    def _tile(self, places: Sequence[int], tile: TileSize) -> None:
         plan, tensors = self.plan, self.tensors
         stores = [(port, plan.bursts(port.number, tile.rows, tile.columns)) for port in self.outputs.ports]
         self._load(self.inputs, places, tile)

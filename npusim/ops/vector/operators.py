@@ -1,6 +1,5 @@
 """The vector operators' expressions by name, and how one is run on arrays."""
 
-import dataclasses
 import functools
 import inspect
 import operator
@@ -9,10 +8,8 @@ from collections.abc import Callable
 from npusim.ops.vector import expr
 from npusim.ops.vector.evaluation import evaluate
 from npusim.ops.vector.expression import Expr, binary, compare, tensor
-from npusim.ops.vector.tiling import Options
 from npusim.runtime.arrays import HostArray, is_array
 
-_KNOBS = [field.name for field in dataclasses.fields(Options)]
 _BUILDERS = ("Expr", "tensor", "constant", "concatenate")
 _BINARY = ("add", "sub", "mul", "div", "bitwise_and", "bitwise_or")
 _COMPARISONS = {"less": "LT", "less_equal": "LE", "greater": "GT", "greater_equal": "GE"}
@@ -43,10 +40,12 @@ def as_tuple(results: Expr | tuple[Expr, ...]) -> tuple[Expr, ...]:
 def on_arrays(name: str, expression: Expression) -> Callable[..., HostArray | tuple[HostArray, ...]]:
     """Return a function that builds the expression from arrays, and evaluates it."""
 
-    def run(*arguments: object, **keywords: object) -> HostArray | tuple[HostArray, ...]:
-        options = {"name": name} | {knob: keywords.pop(knob) for knob in _KNOBS if knob in keywords}
+    def run(
+        *arguments: object, cores: int | None = None, tile: int | None = None, rows: int | None = None,
+        buffers: int = 2, name: str = name, **keywords: object,
+    ) -> HostArray | tuple[HostArray, ...]:  # fmt: skip
         results = expression(*(tensor(x) if is_array(x) else x for x in arguments), **keywords)
-        return evaluate(*as_tuple(results), out=None, **options)
+        return evaluate(*as_tuple(results), cores=cores, tile=tile, rows=rows, buffers=buffers, name=name)
 
     run.__name__ = run.__qualname__ = name
     run.__doc__ = expression.__doc__ if inspect.isfunction(expression) else None

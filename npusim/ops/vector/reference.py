@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ import numpy as np
 class Reference(NamedTuple):
     """A function of float64 or int64 arrays, and a range of operands that suits it."""
 
-    function: Callable[..., Any]
+    function: Callable[..., np.ndarray]
     low: float = -4
     high: float = 4
     integers: bool = False
@@ -20,8 +20,8 @@ def wide(x: np.ndarray) -> np.ndarray:
     return x.astype(np.int64 if x.dtype.kind in "iub" else np.float64)
 
 
-def _special(name: str) -> Callable[[np.ndarray], Any]:
-    def function(x: np.ndarray) -> Any:
+def _special(name: str) -> Callable[[np.ndarray], np.ndarray]:
+    def function(x: np.ndarray) -> np.ndarray:
         from scipy import special
 
         return getattr(special, name)(x)
@@ -29,22 +29,22 @@ def _special(name: str) -> Callable[[np.ndarray], Any]:
     return function
 
 
-def sigmoid(x: np.ndarray) -> Any:
+def sigmoid(x: np.ndarray) -> np.ndarray:
     return (1 + np.tanh(x / 2)) / 2
 
 
-def gelu(x: np.ndarray, approximate: str = "tanh") -> Any:
+def gelu(x: np.ndarray, approximate: str = "tanh") -> np.ndarray:
     if approximate == "none":
         return x * (1 + _special("erf")(x / math.sqrt(2))) / 2
     return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) / 2
 
 
-def log_softmax(x: np.ndarray, axis: int) -> Any:
+def log_softmax(x: np.ndarray, axis: int) -> np.ndarray:
     shifted = x - x.max(axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-def rms_norm(x: np.ndarray, gamma: np.ndarray, epsilon: float) -> Any:
+def rms_norm(x: np.ndarray, gamma: np.ndarray, epsilon: float) -> np.ndarray:
     return x / np.sqrt(np.mean(x * x, -1, keepdims=True) + epsilon) * gamma
 
 
@@ -68,7 +68,7 @@ UNARY = {
     "relu": Reference(lambda x: np.maximum(x, 0)),
     "relu6": Reference(lambda x: np.clip(x, 0, 6), -8, 8),
     "leaky_relu": Reference(lambda x: np.maximum(x, 0.01 * x)),
-    "elu": Reference(lambda x: np.where(x < 0, np.expm1(x), x)),
+    "elu": Reference(lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0))),
     "sigmoid": Reference(sigmoid),
     "silu": Reference(lambda x: x * sigmoid(x)),
     "hard_sigmoid": Reference(lambda x: np.clip(x / 6 + 0.5, 0, 1)),

@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
@@ -42,21 +42,21 @@ class Options:
             raise InputError(f"{self.name}: buffers can be at most {MAX_BUFFERS}, not {self.buffers}")
 
 
-def tuning_space(chip: Chip, params: Mapping[str, Any]) -> dict[str, list[int]]:
+def tuning_space(chip: Chip, params: Mapping[str, object]) -> dict[str, list[int]]:
     cores = sorted({max(1, chip.vector_cores // share) for share in (1, 2, 4, 8)})
     return {"tile": [1024, 2048, 4096, 8192, 16384, 32768], "buffers": [1, 2], "cores": cores}
 
 
-class Axis(NamedTuple):
+class LoopAxis(NamedTuple):
     size: int
     strides: Shape  # of each operand, in elements; 0 where it is broadcast
     reduced: bool = False
 
 
-class Space(NamedTuple):
-    outer: tuple[Axis, ...]
-    rows: Axis
-    columns: Axis
+class LoopNest(NamedTuple):
+    outer: tuple[LoopAxis, ...]
+    rows: LoopAxis
+    columns: LoopAxis
 
     def kind(self, operand: int) -> Kind:
         per_row = Kind.PER_ROW if self.rows.strides[operand] else Kind.SINGLE
@@ -68,20 +68,19 @@ class Space(NamedTuple):
         return Kind.PER_COLUMN if self.rows.reduced else Kind.PER_ROW
 
 
-def arrange(axes: Sequence[Axis], operands: int) -> Space:
+def arrange(axes: Sequence[LoopAxis], operands: int) -> LoopNest:
     """Merge the axes that every operand walks through as one. At most one of the merged axes may be reduced."""
-    merged: list[Axis] = []
+    merged: list[LoopAxis] = []
     for axis in (axis for axis in axes if axis.size > 1):
         if merged and merged[-1][1:] == (tuple(stride * axis.size for stride in axis.strides), axis.reduced):
             axis = axis._replace(size=axis.size * merged.pop().size)
         merged.append(axis)
     if not merged or max(merged[-1].strides) > 1:
-        merged.append(Axis(1, (1,) * operands))
+        merged.append(LoopAxis(1, (1,) * operands))
     *others, columns = merged
     if not others:
-        return Space(
-            (), Axis(1, tuple(columns.size if stride else int(columns.reduced) for stride in columns.strides)), columns
-        )
+        strides = tuple(columns.size if stride else int(columns.reduced) for stride in columns.strides)
+        return LoopNest((), LoopAxis(1, strides), columns)
     # Rows are the reduced axis, or else the next one, unless that would make tiles tiny.
     choice = next((place for place, axis in enumerate(others) if axis.reduced), None)
     if choice is None:
@@ -91,10 +90,10 @@ def arrange(axes: Sequence[Axis], operands: int) -> Space:
             if dense and others[choice].size * columns.size < BYTES_PER_CORE and axis.size > others[choice].size:
                 choice = place
     rows = others.pop(choice)
-    return Space(tuple(others), rows, columns)
+    return LoopNest(tuple(others), rows, columns)
 
 
-class Tiling(NamedTuple):
+class VectorTiling(NamedTuple):
     """A strip is the tiles of the same rows. A core takes `strips` of them, and `tiles` tiles of each."""
 
     rows: int
@@ -118,8 +117,8 @@ def _even(length: int, parts: int, most: int, multiple: int) -> int:
 
 
 def choose_tiling(
-    space: Space, chip: Chip, options: Options, block: int, ub_bytes: Callable[[int, int], int]
-) -> Tiling:
+    space: LoopNest, chip: Chip, options: Options, block: int, ub_bytes: Callable[[int, int], int]
+) -> VectorTiling:
     """`block` is the narrowest type's elements in 32 bytes, and ub_bytes(rows, pitch) what a tile needs."""
     height, width, outer = space.rows.size, space.columns.size, math.prod(axis.size for axis in space.outer)
     room = chip.buffer_bytes("UB")
@@ -158,4 +157,4 @@ def choose_tiling(
     all_strips, all_tiles = outer * ceil_div(height, rows), ceil_div(width, columns)
     strips = ceil_div(all_strips, cores)
     tiles = ceil_div(all_tiles, max(1, cores // all_strips))
-    return Tiling(rows, columns, pitch, strips, tiles, ceil_div(all_strips, strips), ceil_div(all_tiles, tiles))
+    return VectorTiling(rows, columns, pitch, strips, tiles, ceil_div(all_strips, strips), ceil_div(all_tiles, tiles))

@@ -1,17 +1,18 @@
 """Copies of a tile between global memory and UB, with or without data_copy_pad."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from npusim import asc
+from npusim.asc.tensors import BaseTensor
 from npusim.hardware import Chip
 from npusim.ir.builder import current
-from npusim.isa.dtypes import DataType, int16
+from npusim.isa.dtypes import int16
 from npusim.isa.op import BLOCK_BYTES, ceil_div
 from npusim.ops.strided import MAX_GAP_BLOCKS
 from npusim.ops.vector.instructions import MAX_REPEATS
-from npusim.runtime.arrays import Placeholder, to_argument
+from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 
 
 class Bursts(NamedTuple):
@@ -27,7 +28,7 @@ def copies_bytes(chip: Chip) -> bool:
     return "data_copy_pad" in chip.features
 
 
-def with_slack(array: Any, in_place: bool) -> Any:
+def with_slack(array: HostArray, in_place: bool) -> HostArray:
     """Return the array with a spare block behind it, as the device's allocator leaves, for copies of whole blocks.
 
     It is a copy, unless `in_place` allows the bytes that follow in the array's owner to be used.
@@ -43,10 +44,9 @@ def with_slack(array: Any, in_place: bool) -> Any:
     return raw.view(argument.dtype.numpy)
 
 
-def copy(target: Any, source: Any, bursts: Bursts) -> None:
+def copy(target: BaseTensor, source: BaseTensor, bursts: Bursts) -> None:
     """Without data_copy_pad, each burst is rounded up to whole blocks."""
-    dtype: DataType = target.dtype
-    count, length, stride, pitch = bursts
+    dtype, (count, length, stride, pitch) = target.dtype, bursts
     if count == 1 or length == stride == pitch:
         count, length, stride, pitch = 1, count * length, 0, 0
     loading, blocks = isinstance(target, asc.LocalTensor), ceil_div(length, dtype.per_block)
@@ -66,14 +66,14 @@ def copy(target: Any, source: Any, bursts: Bursts) -> None:
             asc.data_copy(target[to:], source[origin:], blocks * dtype.per_block)
 
 
-def clear_last_block(tensor: Any, length: int) -> None:
+def clear_last_block(tensor: asc.LocalTensor, length: int) -> None:
     """Give a value to the bytes that will go into an array's slack, before the results are written."""
     if length % tensor.dtype.per_block:
         last_block = tensor[length - length % tensor.dtype.per_block :]
         asc.duplicate(last_block.reinterpret_cast(int16), 0, int16.per_block)
 
 
-def clear_padding(tensor: Any, bursts: Bursts) -> None:
+def clear_padding(tensor: asc.LocalTensor, bursts: Bursts) -> None:
     """Zero what follows each burst in its last block."""
     words = tensor.reinterpret_cast(int16)
     first, used = divmod(tensor.dtype.bytes(bursts.length) // 2, int16.per_block)
@@ -84,7 +84,7 @@ def clear_padding(tensor: Any, bursts: Bursts) -> None:
         asc.duplicate(last_block, 0, mask, together, 1, min(stride, MAX_REPEATS))
 
 
-def add_into(target: Any, source: Any, bursts: Bursts) -> None:
+def add_into(target: BaseTensor, source: BaseTensor, bursts: Bursts) -> None:
     """Store ragged bursts in a cleared array by adding their bits, so that zero padding spares their neighbours."""
     count, length, stride, pitch = bursts
     words = (target.dtype.bytes(n) // 2 for n in (length, stride, pitch))
