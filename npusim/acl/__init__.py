@@ -1,8 +1,17 @@
 """pyACL's names for devices, memory, streams and events. Calls return an error code, after their result if any."""
 
+import logging
 from typing import Unpack
 
 from npusim.acl import rt, util
+from npusim.acl.buffers import (
+    create_data_buffer,
+    destroy_data_buffer,
+    get_data_buffer_addr,
+    get_data_buffer_size,
+    get_data_buffer_size_v2,
+    update_data_buffer,
+)
 from npusim.acl.codes import REPEATED_INIT, AclError, get_recent_err_msg, returns_code
 from npusim.acl.session import Session, session
 from npusim.hardware.system import DEFAULT_SYSTEM, SystemLike
@@ -11,7 +20,11 @@ from npusim.runtime.arrays import HostArray, Placeholder, ShapeLike
 from npusim.runtime.cards import BaseCluster
 from npusim.system.cluster import Cluster, ClusterOptions
 
-__all__ = ["as_array", "cluster", "finalize", "get_recent_err_msg", "get_soc_name", "init", "rt", "util"]
+__all__ = [
+    "app_log", "as_array", "cluster", "create_data_buffer", "destroy_data_buffer", "finalize", "get_data_buffer_addr",
+    "get_data_buffer_size", "get_data_buffer_size_v2", "get_recent_err_msg", "get_soc_name", "init", "rt",
+    "update_data_buffer", "util",
+]  # fmt: skip
 
 
 @returns_code
@@ -38,6 +51,11 @@ def finalize() -> None:
 
 def get_soc_name() -> str:
     return "Ascend" + session().cluster.chip.name.upper()
+
+
+def app_log(log_level: int, message: str) -> None:
+    """Write to Python's logger `npusim.acl`. The levels are 0 for debug, 1 for info, 2 for warning and 3 for error."""
+    logging.getLogger(__name__).log(logging.DEBUG * (log_level + 1), message)
 
 
 def as_array(ptr: int, shape: ShapeLike, dtype: DataTypeLike = "float16") -> HostArray:

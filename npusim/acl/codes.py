@@ -52,3 +52,13 @@ def returns_code(function: Callable[P, None]) -> Callable[P, int]:
         return with_value(*arguments, **keywords)[1]
 
     return wrapped
+
+
+def returns_value(function: Callable[P, int]) -> Callable[P, int]:
+    with_code = returns_value_and_code(function)
+
+    @functools.wraps(function)
+    def wrapped(*arguments: P.args, **keywords: P.kwargs) -> int:
+        return with_code(*arguments, **keywords)[0]
+
+    return wrapped

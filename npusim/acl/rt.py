@@ -19,7 +19,7 @@ def get_device_count() -> int:
 
 @returns_code
 def set_device(device_id: int) -> None:
-    session().select(session().device_at(device_id))
+    session().select(session().default_context(session().device_at(device_id)))
 
 
 @returns_value_and_code
@@ -51,13 +51,18 @@ def synchronize_device() -> None:
 
 @returns_value_and_code
 def create_context(device_id: int) -> int:
-    session().select(session().device_at(device_id))
-    return session().add(session().contexts, session().device)
+    session().select(session().add(session().contexts, session().device_at(device_id)))
+    return session().context
+
+
+@returns_value_and_code
+def get_context() -> int:
+    return session().context
 
 
 @returns_code
 def set_context(context: int) -> None:
-    session().select(session().contexts[context])
+    session().select(context)
 
 
 @returns_code

@@ -1,7 +1,7 @@
 """What pyACL keeps for a process: its devices, and what each pointer and handle stands for."""
 
 import itertools
-from typing import ClassVar, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from npusim.acl.codes import INVALID_DEVICE, NO_CONTEXT, AclError
 from npusim.errors import InputError
@@ -34,16 +34,24 @@ class Handles(dict[int, T]):
         return value
 
 
+class DataBuffer(NamedTuple):
+    ptr: int
+    size: int
+
+
 class Session:
     current: ClassVar["Session | None"] = None  # pyACL's calls take no object that could hold it
 
     def __init__(self, devices: list[Device]) -> None:
         self.devices, self.cluster = devices, devices[0].cluster
         self._device: Device | None = None
+        self._context = 0  # the current one
+        self._default_contexts: dict[Device, int] = {}
         self.blocks: dict[int, HostArray] = {}  # bytes, by the address of the first
         self.contexts = Handles[Device]("context")
         self.streams = Handles[Stream]("stream")
         self.events = Handles[Event | None]("event")  # None until it is recorded
+        self.data_buffers = Handles[DataBuffer]("data buffer")
         self._numbers, self._next_address = itertools.count(1), _FIRST_ADDRESS
 
     @property
@@ -52,16 +60,29 @@ class Session:
             raise AclError(NO_CONTEXT, "no device is set; call acl.rt.set_device first")
         return self._device
 
+    @property
+    def context(self) -> int:
+        if self._context not in self.contexts:
+            raise AclError(NO_CONTEXT, "there is no context; call acl.rt.set_device or acl.rt.create_context first")
+        return self._context
+
+    def default_context(self, device: Device) -> int:
+        """Return the context that `set_device` makes."""
+        if self._default_contexts.get(device) not in self.contexts:
+            self._default_contexts[device] = self.add(self.contexts, device)
+        return self._default_contexts[device]
+
     def device_at(self, device_id: int) -> Device:
         if device_id not in range(len(self.devices)):
             raise AclError(INVALID_DEVICE, f"there is no device {device_id!r} among {len(self.devices)}")
         return self.devices[device_id]
 
-    def select(self, device: Device | None) -> None:
-        """Kernels run on the selected device, as they do inside `with device:`."""
+    def select(self, context: int | None) -> None:
+        """Kernels run on the device of the selected context, as they do inside `with device:`."""
+        device = None if context is None else self.contexts[context]
         if self._device:
             self._device.__exit__()
-        self._device = device and device.__enter__()
+        self._device, self._context = device and device.__enter__(), context or 0
 
     def is_selected(self, device: Device) -> bool:
         return self._device is device
