@@ -1,6 +1,11 @@
 """The one map over worker processes."""
 
 import functools
+import os
+import signal
+import sys
+import threading
+import time
 import warnings
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
@@ -14,6 +19,7 @@ _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 
 _MOST_JOBS = 1024
+_WATCH_SECONDS = 0.2
 
 
 def check_jobs(jobs: int | None) -> None:
@@ -71,5 +77,27 @@ def _in_processes(
         batch_size=batch_size,
         pre_dispatch=f"{2 * batch_size}*n_jobs",
         max_nbytes=None,
+        initializer=_start_worker,
+        initargs=(os.getpid(), hash((os.getcwd(), *sys.path, *os.environ.items()))),
     )
     yield from pool(map(joblib.delayed(function), items))
+
+
+def _start_worker(parent: int, _surroundings: int) -> None:
+    """Workers stay for later calls, unless these arguments change. `_surroundings` stands for what they inherit."""
+    leave_ctrl_c_to_parent()
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def leave_ctrl_c_to_parent() -> None:
+    import multiprocessing
+
+    if multiprocessing.parent_process() and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot stop its workers, but they then get another."""
+    while os.getppid() == parent:
+        time.sleep(_WATCH_SECONDS)
+    os._exit(1)

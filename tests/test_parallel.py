@@ -96,3 +96,14 @@ def test_quiet_work_in_this_process_imports_neither_rich_nor_joblib():
     code = "import sys; from npusim.parallel import *; dict(parallel_map(abs, {1: 1}, 1)); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "npusim.progress" in loaded and not {"rich", "joblib"} & set(loaded)
+
+
+def test_workers_end_when_their_parent_is_killed():
+    code = (
+        "import time; from npusim.parallel import parallel_map;"
+        "dict(parallel_map(lambda _: (print('working', flush=True), time.sleep(600)), dict.fromkeys('ab'), 2))"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        assert parent.stdout.readline().startswith(b"working")
+        parent.kill()
+        parent.communicate(timeout=120)  # the pipe ends only when every process that shares it has
