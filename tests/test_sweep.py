@@ -13,7 +13,7 @@ import pytest
 import npusim
 from npusim.cli import options
 from npusim.explore import sweeping
-from npusim.explore.sources import fingerprint
+from npusim.explore.memory import fingerprint
 from npusim.views import exploration_pages
 from npusim.views.heatmap import heatmap
 from npusim.views.style import offscreen_axes
@@ -163,7 +163,7 @@ def test_a_full_disk_keeps_whole_lines_and_loses_no_point(mine, tmp_path):
     arguments = {"tile": [16, 32, 64, 128], "out": tmp_path / "t.csv"}
     mine(tile=[16], out=arguments["out"])
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (int(2.3 * (tmp_path / "t.jsonl").stat().st_size), limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "t.jsonl").stat().st_size + 1200, limits[1]))
     try:
         with pytest.raises(npusim.InputError, match=r"cannot write .*t\.jsonl"):
             mine(**arguments)

@@ -8,6 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel, JsonValue
 
 from npusim.errors import InputError
+from npusim.explore.inputs import FileDigests
+from npusim.explore.memory import fingerprint
 from npusim.explore.trial import PointResult, ResultCells
 from npusim.files import read_text, replacing
 
@@ -21,6 +23,8 @@ class _PointLine(BaseModel, strict=True):
     reason: str
     figures: ResultCells
     chosen: dict[str, JsonValue]
+    files_key: str = ""
+    files: FileDigests | None = None  # only in the first line with this files_key
 
 
 class Journal:
@@ -29,6 +33,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.results: dict[str, PointResult] = {}
+        self._files: dict[str, FileDigests] = {}
         text = read_text(path, MAX_FILE_BYTES) if os.path.exists(path) else ""
         whole_lines = self._read(text)
         if not whole_lines or not text.endswith("\n"):
@@ -43,8 +48,7 @@ class Journal:
             self._check_header(*lines[0])
         for number, line in lines[1:]:
             try:
-                key, result = _parse_point(line)
-                self.results[key] = result
+                self._read_point(line)
             except (ValueError, RecursionError):
                 # Only a power cut in the middle of a write leaves a torn line, and only at the end.
                 if text.endswith("\n") or number != lines[-1][0]:
@@ -53,6 +57,16 @@ class Journal:
                     ) from None
                 lines.pop()
         return [line for _, line in lines]
+
+    def _read_point(self, line: str) -> None:
+        point = _PointLine.model_validate(json.loads(line))
+        if point.files is not None:
+            self._files[point.files_key] = point.files
+        chosen = {name: _with_tuples(value) for name, value in point.chosen.items()}
+        result = PointResult(point.status, point.reason, point.figures, chosen, self._files.get(point.files_key))
+        if result.status == "ok" and not 0 <= result.time_us < math.inf:
+            raise ValueError("a point that ran has a time")
+        self.results[point.key] = result
 
     def _check_header(self, number: int, line: str) -> None:
         try:
@@ -70,7 +84,9 @@ class Journal:
     def add(self, key: str, point: dict[str, object], result: PointResult) -> None:
         """Append a point whole, or leave the file as it was."""
         stored = {"status": result.status, "reason": result.reason, "figures": result.metrics, "chosen": result.chosen}
-        line = (json.dumps({"key": key, "point": point, **stored}, default=str) + "\n").encode()
+        files_key = fingerprint(tuple(sorted((result.files or {}).items())))
+        files = {"files_key": files_key} | ({} if files_key in self._files else {"files": result.files})
+        line = (json.dumps({"key": key, "point": point, **stored, **files}, default=str) + "\n").encode()
         try:
             with self.path.open("ab", buffering=0) as file:
                 length = file.tell()
@@ -84,15 +100,7 @@ class Journal:
             raise InputError(
                 f"cannot write {self.path}: {error.strerror}. The points in it are kept; run the sweep again to resume"
             ) from None
-
-
-def _parse_point(line: str) -> tuple[str, PointResult]:
-    point = _PointLine.model_validate(json.loads(line))
-    chosen = {name: _with_tuples(value) for name, value in point.chosen.items()}
-    result = PointResult(point.status, point.reason, point.figures, chosen)
-    if result.status == "ok" and not 0 <= result.time_us < math.inf:
-        raise ValueError("a point that ran has a time")
-    return point.key, result
+        self._files[files_key] = result.files or {}
 
 
 def _with_tuples(value: JsonValue) -> object:

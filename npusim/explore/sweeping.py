@@ -1,11 +1,11 @@
 """Runs a workload at every combination of parameters, chips and chip keys."""
 
 import contextlib
-import importlib.metadata
 import math
 import numbers
 import os
 import time
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -14,8 +14,9 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.explore import grid, tables
+from npusim.explore.inputs import FileDigests, Inputs, own_version
 from npusim.explore.journal import Journal
-from npusim.explore.sources import fingerprint
+from npusim.explore.memory import Opaque, fingerprint
 from npusim.explore.trial import Point, PointResult, without_provenance
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
@@ -24,6 +25,7 @@ from npusim.runtime.device import Device
 from npusim.views.exploration_text import readable
 from npusim.workload.catalog import WorkloadLike, find_workload
 from npusim.workload.definition import Workload
+from npusim.workload.user_code import user_modules
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,10 +64,14 @@ def sweep(
     `cluster` is a Dask client, cluster or scheduler address. `params` takes parameters named like these options.
     """
     points = _SweepPoints(find_workload(workload), chip, hw or {}, {**(params or {}), **keywords}, timing_only, cache)
-    workers = Workers(points.workload, jobs, cluster)
+    workers = Workers(points.workload, jobs, cluster, note_files=True)
     files = None if out is None else _SweepFiles(Path(out).expanduser(), points)
-    known = _rescued | (files.journal.results if files else {})
-    done = {key: known[key] for key in points.by_key if key in known}
+    if files and points.opaque:
+        warnings.warn(
+            f"{points.workload.name} uses {points.opaque}, whose changes cannot be seen, so this sweep cannot resume",
+            stacklevel=2,
+        )
+    done = points.reusable(_rescued) | points.reusable(files.journal.results if files else {})
     try:
         _run_missing(points, done, workers, files, progress)
         table = points.table(done)
@@ -95,7 +101,7 @@ def _run_missing(
     """Add each point to `done`, and to the files, as it ends."""
     if files:
         for key in done:
-            if key not in files.journal.results:  # it was rescued from a sweep without files
+            if done[key] is not files.journal.results.get(key):  # it was rescued from a sweep without files
                 files.add(key, done)
     keys = [key for key in points.by_key if key not in done]
     with (
@@ -104,6 +110,7 @@ def _run_missing(
         contextlib.closing(workers.evaluate([points.by_key[key].point for key in keys])) as results,
     ):
         for index, result in results:
+            result.files = points.with_loaded_files(result.files or {})
             done[keys[index]] = result
             if files:
                 files.add(keys[index], done)
@@ -121,13 +128,22 @@ class _LabelledPoint(NamedTuple):
 
 
 class _SweepPoints:
-    """A point's key in `by_key` changes with anything that could change its result."""
+    """A point's key in `by_key` changes with anything in memory that could change its result.
+
+    Files are known only once a point has read them, so they are in its result. `opaque` names a value that cannot be
+    read, if there is one; the keys are then new each time.
+    """
 
     def __init__(
         self, workload: Workload, chips: ChipLike | Iterable[ChipLike], hw: Mapping[str, object],
         given: Mapping[str, object], timing_only: bool, cache: Literal["cold", "warm"],
     ) -> None:  # fmt: skip
-        self.workload = workload
+        self.workload, self.opaque = workload, ""
+        self._inputs = Inputs()
+        self._files: FileDigests = {}
+        sources = [*map(str, workload.files), *filter(os.path.isfile, [workload.function.__code__.co_filename])]
+        for file in [*sources, *user_modules().values()]:
+            self._inputs.note(file)
         named = grid.named_chips(chips)
         first = next(iter(named.values()))
         Device(first, cache=cache)  # refuses a bad option now, and not at each point
@@ -135,8 +151,8 @@ class _SweepPoints:
         fixed_hw, hw_axes = _split_chip_keys(first, hw, len(named) * math.prod(map(len, self._axes.values())))
         self._varied = ["chip"] * (len(named) > 1) + [*hw_axes, *map(tables.column, self._axes)]
         settings = [workload.bind(fixed | choice) for choice in grid.combinations(self._axes)]
-        digests = [fingerprint(params) for params in settings]
-        code_digest = fingerprint((workload, timing_only, cache, importlib.metadata.version("npusim")))
+        digests = [self._fingerprint(params) for params in settings]
+        code_digest = self._fingerprint((workload, sources, timing_only, cache, own_version()))
         self.by_key: dict[str, _LabelledPoint] = {}
         for name, loaded in named.items():
             chip = without_provenance(loaded)
@@ -148,6 +164,27 @@ class _SweepPoints:
                 for digest, params in zip(digests, settings):
                     point = Point(chip, params, timing_only, cache, changes)
                     self.by_key[fingerprint(prefix + digest)] = _LabelledPoint(hardware, point)
+
+    def _fingerprint(self, value: object) -> str:
+        try:
+            return fingerprint(value)
+        except Opaque as error:
+            self.opaque = str(error)
+            return os.urandom(16).hex()
+
+    def with_loaded_files(self, files: FileDigests) -> FileDigests:
+        """Return a point's files, those of the points before it, and those that were loaded before the sweep."""
+        self._inputs.add(files)
+        if self._files != self._inputs.files:  # most points share one dict
+            self._files = dict(self._inputs.files)
+        return self._files
+
+    def reusable(self, known: Mapping[str, PointResult]) -> dict[str, PointResult]:
+        """Return the results of these points whose files are all as they were."""
+        found = {key: known[key] for key in self.by_key if key in known}
+        distinct = {id(result.files): result.files for result in found.values() if result.files is not None}
+        current = {number for number, files in distinct.items() if self._inputs.are_current(files)}
+        return {key: result for key, result in found.items() if id(result.files) in current}
 
     def table(self, done: Mapping[str, PointResult]) -> "pd.DataFrame":
         rows = [

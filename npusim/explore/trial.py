@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from npusim.errors import InputError, KernelError, Line
 from npusim.explore.bounds import CutoffExceeded, LowerBound
+from npusim.explore.inputs import FileDigests
 from npusim.hardware import Chip
 from npusim.result.run import Run
 from npusim.runtime.device import Device
@@ -37,6 +38,7 @@ class PointResult:
     reason: str = ""
     metrics: ResultCells = field(default_factory=dict)
     chosen: dict[str, object] = field(default_factory=dict)  # parameters that the host tiling set
+    files: FileDigests | None = None  # the user's files that it rests on, if they were noted
 
     @property
     def time_us(self) -> float:

@@ -2,10 +2,9 @@
 
 import contextlib
 import functools
-import multiprocessing
+import os
 import pickle
-import signal
-import threading
+import sys
 import time
 import warnings
 from collections.abc import Generator, Iterator, Sequence
@@ -13,9 +12,10 @@ from concurrent.futures import BrokenExecutor
 from typing import TYPE_CHECKING, TypeAlias
 
 from npusim.errors import InputError
-from npusim.explore.sources import pack
+from npusim.explore.inputs import Inputs
+from npusim.explore.memory import pack
 from npusim.explore.trial import Point, PointResult, evaluate
-from npusim.parallel import check_jobs, parallel_map, process_count
+from npusim.parallel import check_jobs, leave_ctrl_c_to_parent, parallel_map, process_count
 from npusim.workload.definition import Workload
 
 if TYPE_CHECKING:
@@ -28,10 +28,17 @@ _CRASHED = PointResult("crashed", "its worker process died each time, perhaps fo
 
 
 class Workers:
-    """`jobs` is the number of processes. `cluster` is a Dask client, a Dask cluster or a scheduler's address."""
+    """`jobs` is the number of processes. `cluster` is a Dask client, a Dask cluster or a scheduler's address.
 
-    def __init__(self, workload: Workload, jobs: int | None = None, cluster: DaskCluster = None) -> None:
+    With `note_files`, each result has the files that it rests on.
+    """
+
+    def __init__(
+        self, workload: Workload, jobs: int | None = None, cluster: DaskCluster = None, note_files: bool = False
+    ) -> None:
         check_jobs(jobs)
+        self._session, self._note_files = os.urandom(8), note_files
+        self._inputs = Inputs()
         self.workload, self._jobs, self._cluster = workload, jobs, cluster
         self._parallel = (jobs or 1) > 1
         self._seconds_here, self._points_here = 0.0, 0
@@ -39,6 +46,7 @@ class Workers:
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Workers":
+        self._stack.callback(self._inputs.forget_imports)
         if self._cluster is not None:
             self._client = self._join_cluster()
         return self
@@ -63,7 +71,7 @@ class Workers:
         """Not through joblib, which would run the work in this process if the cluster has only one thread."""
         import distributed
 
-        work = functools.partial(_in_worker, self._packed)
+        work = functools.partial(_in_worker, self._session, self._packed, self._note_files)
         indices = {client.submit(work, point, pure=False): index for index, point in enumerate(points)}
         try:
             for future in distributed.as_completed(list(indices), loop=client.loop):
@@ -82,7 +90,7 @@ class Workers:
         pending = dict(enumerate(points))
         while pending and not self._parallel:
             index, began = len(points) - len(pending), time.perf_counter()
-            result = evaluate(self.workload, pending.pop(index))
+            result = _evaluate(self.workload, pending.pop(index), self._inputs, self._note_files)
             self._consider_workers(time.perf_counter() - began, len(pending) + to_follow)
             yield index, result
         while pending:
@@ -121,7 +129,7 @@ class Workers:
 
     def _dispatch(self, pending: dict[int, Point], indices: list[int]) -> Iterator[tuple[int, PointResult]]:
         # No batches, which would hold finished points back where an interruption loses them.
-        work = functools.partial(_in_worker, self._packed)
+        work = functools.partial(_in_worker, self._session, self._packed, self._note_files)
         with contextlib.closing(
             parallel_map(work, {index: pending[index] for index in indices}, self._jobs)
         ) as results:
@@ -130,14 +138,27 @@ class Workers:
                 yield index, result
 
 
-@functools.lru_cache(maxsize=4)
-def _unpack(packed: bytes) -> Workload:
-    """Keep the workload between points, and with it the programs that its kernels have staged."""
-    workload: Workload = pickle.loads(packed)
-    return workload
+def _evaluate(workload: Workload, point: Point, inputs: Inputs, note_files: bool) -> PointResult:
+    with inputs.watching(note_files):
+        result = evaluate(workload, point)
+    result.files = dict(inputs.files) if note_files else None
+    return result
 
 
-def _in_worker(packed: bytes, point: Point) -> PointResult:
-    if multiprocessing.parent_process() and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    return evaluate(_unpack(packed), point)
+# A worker keeps its workload between points, and with it the programs that its kernels have staged.
+_unpacked: dict[bytes, tuple[Workload, Inputs]] = {}
+
+
+def _in_worker(session: bytes, packed: bytes, note_files: bool, point: Point) -> PointResult:
+    leave_ctrl_c_to_parent()  # a Dask worker has not done so
+    if session not in _unpacked:
+        while _unpacked:
+            _, (_, earlier) = _unpacked.popitem()
+            earlier.forget_imports()
+        inputs = Inputs()
+        with inputs.watching(note_files):
+            workload, modules = pickle.loads(packed)
+            sys.modules.update({name: module for name, module in modules.items() if name not in sys.modules})
+        _unpacked[session] = workload, inputs
+    workload, inputs = _unpacked[session]
+    return _evaluate(workload, point, inputs, note_files)

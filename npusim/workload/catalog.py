@@ -3,7 +3,6 @@
 import functools
 import os
 import runpy
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -15,6 +14,7 @@ from npusim.project.folders import run_host_file
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.workload.definition import Workload
+from npusim.workload.user_code import import_from
 
 WorkloadLike = Workload | str | os.PathLike[str]
 
@@ -61,8 +61,7 @@ def _in_users_file(path: Path, name: str | None) -> Workload:
     from npusim.project.scripts import is_script
     from npusim.workload.script import ScriptWorkload
 
-    if str(path.resolve().parent) not in sys.path:
-        sys.path.append(str(path.resolve().parent))  # as a script can, the file may import its neighbours
+    import_from(path.resolve().parent)
     if not is_script(path):
         return _in_file(path, name)
     if name is not None:

@@ -33,7 +33,7 @@ class Workload:
     def __init__(self, function: WorkloadFunction, space: Space) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self._space = function, function.__name__, space
-        self.files: list[Path] = []  # that it runs or reads beside its own code, so that a sweep sees them change
+        self.files: list[Path] = []  # that it was loaded from, so that a sweep sees them change
         self.description = (inspect.getdoc(function) or "").partition("\n")[0]
         arguments = inspect.signature(function).parameters
         if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments.values()):
