@@ -130,6 +130,13 @@ def test_an_impossible_tiling_says_why(capsys):
     assert "no share and base tile fit" in capsys.readouterr().err
 
 
+def test_the_tiling_has_ascend_c_s_order():
+    names = list(asc.adv.TCubeTiling._fields)
+    places = {"used_core_num": 0, "base_m": 8, "is_bias": 15, "iterate_order": 17, "step_k_a": 26, "db_l0a": 30}
+    assert {name: names.index(name) for name in places} == places
+    assert names[48:] == ["batch_num"]
+
+
 def test_other_names_are_unsupported():
     @asc.jit
     def kernel(x):

@@ -1,18 +1,17 @@
 """Buffers for kernels that set their own flags."""
 
-from typing import Any
-
 from npusim import asc
-from npusim.asc import HardEvent
+from npusim.asc import GlobalAddress, GlobalTensor, HardEvent, LocalTensor
+from npusim.ops.strided import signal
 
 
-def global_tensor(address: Any) -> asc.GlobalTensor:
-    tensor = asc.GlobalTensor()
+def global_tensor(address: GlobalAddress) -> GlobalTensor:
+    tensor = GlobalTensor()
     tensor.set_global_buffer(address)
     return tensor
 
 
-def local_buffer(pipe: asc.TPipe, position: asc.TPosition, elements: Any, dtype: asc.DataType) -> asc.LocalTensor:
+def local_buffer(pipe: asc.TPipe, position: asc.TPosition, elements: int, dtype: asc.DataType) -> LocalTensor:
     buffer = asc.TBuf(position)
     pipe.init_buffer(buffer, dtype.bytes(elements))
     return buffer.get(dtype)
@@ -28,24 +27,22 @@ class Stages:
             asc.set_flag(self.emptied, first_id + stage)
 
     @property
-    def stage(self) -> Any:
+    def stage(self) -> int:
         return self._turn[0] if self.count > 1 else 0
 
-    def slot(self, buffer: Any, elements: int) -> Any:
+    def slot(self, buffer: LocalTensor, elements: int) -> LocalTensor:
         return buffer[self.stage * elements :]
 
     def acquire(self) -> None:
         asc.wait_flag(self.emptied, self.first_id + self.stage)
 
     def hand_over(self) -> None:
-        event_id = self.first_id + self.stage
-        asc.set_flag(self.filled, event_id)
-        asc.wait_flag(self.filled, event_id)
+        signal(self.filled, self.first_id + self.stage)
 
-    def release(self, signal: bool = True) -> None:
+    def release(self, notify: bool = True) -> None:
         """Give the buffer back, and turn to the next."""
         stage = self.stage
-        if signal:
+        if notify:
             asc.set_flag(self.emptied, self.first_id + stage)
         if self.count > 1:
             self._turn[0] = (stage + 1) % self.count

@@ -1,9 +1,12 @@
 """A copy of rows along any number of strides, as the instructions of each chip allow it."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
+from npusim.asc import GlobalTensor
+from npusim.asc.tensors import BaseTensor
+from npusim.ir.builder import current
 from npusim.isa.op import BLOCK_BYTES, ceil_div
 
 MAX_BURSTS = 4095
@@ -11,7 +14,7 @@ MAX_GAP_BLOCKS = 65535
 
 
 class Step(NamedTuple):
-    count: Any
+    times: int
     dst: int  # strides, in elements
     src: int
 
@@ -27,11 +30,11 @@ class Rows(NamedTuple):
     def of(steps: Iterable[Step], item_bytes: int, to_the_byte: bool, hole: int = 0) -> "Rows":
         """Join steps into the longest rows. A row may read across gaps of up to `hole` elements."""
         length, rest = 1, list[Step]()
-        for step in sorted((step for step in steps if step.count > 1), key=lambda step: min(step.dst, step.src)):
+        for step in sorted((step for step in steps if step.times > 1), key=lambda step: min(step.dst, step.src)):
             if step.dst == step.src and (step.src == length or (hole and step.src <= length + hole)):
-                length += (step.count - 1) * step.src
-            elif rest and (step.dst, step.src) == (rest[-1].count * rest[-1].dst, rest[-1].count * rest[-1].src):
-                rest[-1] = rest[-1]._replace(count=rest[-1].count * step.count)
+                length += (step.times - 1) * step.src
+            elif rest and (step.dst, step.src) == (rest[-1].times * rest[-1].dst, rest[-1].times * rest[-1].src):
+                rest[-1] = rest[-1]._replace(times=rest[-1].times * step.times)
             else:
                 rest.append(step)
 
@@ -43,21 +46,21 @@ class Rows(NamedTuple):
                 return max(pitches) < 2**32
             return not any(pitch % BLOCK_BYTES or pitch > MAX_GAP_BLOCKS * BLOCK_BYTES for pitch in pitches)
 
-        bursts = max(filter(fits_one_instruction, rest), key=lambda step: step.count, default=None)
+        bursts = max(filter(fits_one_instruction, rest), key=lambda step: step.times, default=None)
         return Rows(length, bursts or Step(1, 0, 0), tuple(step for step in rest if step is not bursts))
 
 
-def as_int64(index: Any) -> Any:
+def as_int64(index: int) -> int:
     """Widen a loop's index, before its product with a stride can overflow."""
-    return index.cast(asc.int64)
+    return current().cast(index, asc.int64)
 
 
 @asc.jit
-def copy_rows(dst: Any, src: Any, rows: Rows, to_the_byte: bool) -> None:
+def copy_rows(dst: BaseTensor, src: BaseTensor, rows: Rows, to_the_byte: bool) -> None:
     """Without data_copy_pad, a row that ends inside a block is sent as its whole blocks and then its last 32 B."""
     if rows.loops:
         step = rows.loops[-1]
-        for i in range(step.count):
+        for i in range(step.times):
             place = as_int64(i)
             copy_rows(
                 dst[place * step.dst :], src[place * step.src :], rows._replace(loops=rows.loops[:-1]), to_the_byte
@@ -69,13 +72,13 @@ def copy_rows(dst: Any, src: Any, rows: Rows, to_the_byte: bool) -> None:
         _copy_bursts(dst[first * dst_pitch :], src[first * src_pitch :], rows.length, bursts, to_the_byte)
 
 
-def _copy_bursts(dst: Any, src: Any, length: int, bursts: Step, to_the_byte: bool) -> None:
-    per_block, outward = dst.dtype.per_block, isinstance(dst, asc.GlobalTensor)
+def _copy_bursts(dst: BaseTensor, src: BaseTensor, length: int, bursts: Step, to_the_byte: bool) -> None:
+    per_block, outward = dst.dtype.per_block, isinstance(dst, GlobalTensor)
     whole, tail = divmod(length, per_block)
     if to_the_byte:
         gm_pitch, ub_pitch = (bursts.dst, bursts.src) if outward else (bursts.src, bursts.dst)
         gaps = max(0, dst.dtype.bytes(gm_pitch - length)), max(0, ub_pitch // per_block - ceil_div(length, per_block))
-        params = asc.DataCopyExtParams(bursts.count, dst.dtype.bytes(length), *(gaps[::-1] if outward else gaps))
+        params = asc.DataCopyExtParams(bursts.times, dst.dtype.bytes(length), *(gaps[::-1] if outward else gaps))
         asc.data_copy_pad(dst, src, params)
         return
     copy_blocks(dst, src, max(whole, 1), bursts)
@@ -87,19 +90,19 @@ def _copy_bursts(dst: Any, src: Any, length: int, bursts: Step, to_the_byte: boo
 
 
 @asc.jit
-def copy_blocks(dst: Any, src: Any, blocks: Any, bursts: Step) -> None:
+def copy_blocks(dst: BaseTensor, src: BaseTensor, blocks: int, bursts: Step) -> None:
     """Copy bursts of whole blocks, whose number and length may be run-time values. Far apart, they go one by one."""
     dst_pitch, src_pitch = bursts.dst // dst.dtype.per_block, bursts.src // src.dtype.per_block
-    if isinstance(bursts.count, int) and bursts.count == 1:
+    if isinstance(bursts.times, int) and bursts.times == 1:
         asc.data_copy(dst, src, asc.DataCopyParams(1, blocks))
     elif max(dst_pitch, src_pitch) <= MAX_GAP_BLOCKS:
-        asc.data_copy(dst, src, asc.DataCopyParams(bursts.count, blocks, src_pitch - blocks, dst_pitch - blocks))
+        asc.data_copy(dst, src, asc.DataCopyParams(bursts.times, blocks, src_pitch - blocks, dst_pitch - blocks))
     else:
-        for i in range(bursts.count):
+        for i in range(bursts.times):
             asc.data_copy(dst[i * bursts.dst :], src[i * bursts.src :], asc.DataCopyParams(1, blocks))
 
 
-def signal(event: asc.HardEvent, event_id: Any) -> None:
+def signal(event: asc.HardEvent, event_id: int) -> None:
     """Make one pipe wait for all that another has been given so far."""
     asc.set_flag(event, event_id)
     asc.wait_flag(event, event_id)

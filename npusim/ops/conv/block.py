@@ -1,78 +1,65 @@
-"""The block layer of the convolution: one tile, from global memory through img2col to its sums in L0C."""
+"""The block layer of the convolution: one tile, from global memory through img2col and the cube, and out."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterable
 
 from npusim import asc
-from npusim.asc import HardEvent, TPosition
+from npusim.asc import GlobalTensor, LocalTensor
 from npusim.isa.op import round_up
-from npusim.ops.conv.tiling import Problem, Tiling
-from npusim.ops.conv.windows import Reach, part_of
-from npusim.ops.matmul import tiles
+from npusim.ops.conv.epilogue import TAKEN, TILES_AHEAD, WRITTEN, UbEpilogue
+from npusim.ops.conv.tiling import ConvProblem, ConvTile, ConvTiling
+from npusim.ops.conv.windows import part_of
+from npusim.ops.matmul.pipeline import CubePipeline
 from npusim.ops.matmul.rows import has
-from npusim.ops.stages import Stages, local_buffer
+from npusim.ops.matmul.shapes import BlockShape
+from npusim.ops.stages import local_buffer
 from npusim.ops.strided import Step, copy_blocks
 
-_BIAS_ID = 4
 
+class BlockConv(CubePipeline):
+    """Call `visit` for each tile, and `finish` at the end. Without Fixpipe, the `epilogue` has the bias and scales."""
 
-class Tile(NamedTuple):
-    group: Any
-    image: Any
-    pixel: Any  # the first, in the flattened output image
-    pixels: Any
-    vertical: Reach
-    horizontal: Reach
-    channel: Any  # the first, within the group
-    channels: Any
-    channel_number: Any  # among the core's tiles of channels
-    first_pixels: Any  # whether these are the first pixels that the core computes
-
-    def output_channel(self, p: Problem) -> Any:
-        return self.channel if p.groups == 1 else self.group * p.group_channels + self.channel
-
-    def output_offset(self, p: Problem) -> Any:
-        """Where the tile starts in an NC1HWC0 array of the output's shape."""
-        return (self.image * p.channels + self.output_channel(p)) * p.pixels + self.pixel * p.out_c0
-
-
-class BlockConv:
-    """Call `multiply` for each tile, take its sums, call `l0c.release`, and call `finish` at the end."""
+    padded_vectors = True
 
     @asc.jit
-    def __init__(self, pipe: asc.TPipe, p: Problem, t: Tiling, x: Any, w: Any, bias: Any) -> None:
-        self.p, self.t, self.x, self.w, self.input_turn = p, t, x, w, 0
-        size, sums = p.dtype.sizeof(), tiles.accumulator_of(p.dtype)
-        self.input_size, self.weight_size = t.input_bytes // size, t.weight_bytes // size
+    def __init__(
+        self, pipe: asc.TPipe, p: ConvProblem, t: ConvTiling, x: GlobalTensor, w: GlobalTensor, y: GlobalTensor,
+        bias: GlobalTensor | None, scales: GlobalTensor | None, residual: GlobalTensor | None,
+    ) -> None:  # fmt: skip
+        self.p, self.t, self.x, self.w, self.y, self.input_turn = p, t, x, w, y, 0
+        self.epilogue = None if has("fixpipe") else UbEpilogue(pipe, p, t, y, bias, scales, residual)
+        self.bias, self.scales = (None, None) if self.epilogue else (bias, scales)
+        self.input_size, self.weight_size = t.input_bytes // p.dtype.sizeof(), t.weight_bytes // p.dtype.sizeof()
         self.depth = t.step_fractals * p.dtype.per_block
-        self.a1 = local_buffer(pipe, TPosition.A1, t.input_slots * self.input_size, p.dtype)
-        self.b1 = local_buffer(pipe, TPosition.B1, t.weight_slots * self.weight_size, p.dtype)
-        self.a2 = local_buffer(pipe, TPosition.A2, t.buffers * t.m * self.depth, p.dtype)
-        self.b2 = local_buffer(pipe, TPosition.B2, t.buffers * t.channels * self.depth, p.dtype)
-        self.c = local_buffer(pipe, TPosition.CO1, t.l0c_buffers * t.m * t.channels, sums)
-        self.unit_flag = has("fixpipe") and t.l0c_buffers == 1 and t.images == 1 and t.buffers > 1
-        self.l1, self.l0 = Stages(HardEvent.MTE2_MTE1, t.buffers), Stages(HardEvent.MTE1_M, t.buffers)
-        self.l0c = Stages(HardEvent.M_FIX if has("fixpipe") else HardEvent.M_V, t.l0c_buffers)
-        self.bias: Any = bias if has("fixpipe") else None
-        self.bias2: Any = None
-        if self.bias:
-            self.bias1 = local_buffer(pipe, TPosition.C1, t.channels, sums)
-            self.bias2 = local_buffer(pipe, TPosition.C2, t.channels, sums)
-            self.bias_l1 = Stages(HardEvent.MTE2_MTE1, 1, _BIAS_ID)
-            self.bias_table = Stages(HardEvent.MTE1_M, 1, _BIAS_ID)
+        tile, unit_flag = (t.m, t.channels, self.depth), t.l0c_buffers == 1 and t.images == 1 and t.buffers > 1
+        shape = BlockShape(tile, tile, t.buffers, t.buffers, t.l0c_buffers, unit_flag)
+        l1_elements = t.input_slots * self.input_size, t.weight_slots * self.weight_size
+        allocate, bias_type = functools.partial(local_buffer, pipe), self.bias.dtype if self.bias else None
+        CubePipeline.__init__(self, allocate, shape, l1_elements, p.dtype, bias_type, bool(self.scales))
+
+    def visit(self, tile: ConvTile) -> None:
+        sums = self._multiply(tile)
+        if self.epilogue:
+            self.epilogue.store(tile, sums, self.l0c)
+        else:
+            self._store(tile, sums)
 
     def finish(self) -> None:
-        for stages in (self.l1, self.l0, self.l0c, *((self.bias_l1, self.bias_table) if self.bias else ())):
-            stages.finish()
+        super().finish()
+        if self.epilogue:
+            self.epilogue.stages.finish()
+        elif self.p.needs_vector:
+            for _ in range(TILES_AHEAD):
+                asc.cross_core_wait_flag(TAKEN)
 
     @asc.jit
-    def multiply(self, tile: Tile) -> Any:
+    def _multiply(self, tile: ConvTile) -> LocalTensor:
         """Return the tile's sums, as NZ whose rows are each image's pixels, padded to 16."""
-        p, t = self.p, self.t
-        sums = self.l0c.slot(self.c, t.m * t.channels)
+        p, t, sums = self.p, self.t, self._sums(0)
         if not self.unit_flag:
             self.l0c.acquire()
         if self.bias:
-            self._load_bias(tile)
+            self._load_bias(self.bias[tile.output_channel(p) :], round_up(tile.channels, 16))
         total = p.planes if p.groups == 1 else part_of(p.planes, tile.group * p.group_planes, p.group_planes)
         for plane in range(0, total, t.planes):
             planes = part_of(total, plane, t.planes) if isinstance(total, int) else min(t.planes, total - plane)
@@ -90,19 +77,21 @@ class BlockConv:
                     last = plane + planes == total and start + inner + step == fractals if self.unit_flag else False
                     self.l0.acquire()
                     self._load_input(tile, a1, planes, start + inner, step)
-                    self._multiply(tile, sums, b1, inner, step, first, last)
+                    self._step(tile, sums, b1, inner, step, first, last)
                 self.l1.release()
         if not self.unit_flag:
             self.l0c.hand_over()
         return sums
 
-    def _fetches(self, fractals: Any) -> Any:
+    def _fetches(self, fractals: int) -> Iterable[int]:
         """Only a very large filter needs several fetches of weights for the same planes."""
         t = self.t
         return [0] if t.fetch_fractals == self.p.fractals(t.planes) else asc.range(0, fractals, t.fetch_fractals)
 
     @asc.jit
-    def _fetch(self, tile: Tile, plane: Any, planes: Any, start: Any, fractals: Any) -> tuple[Any, Any]:
+    def _fetch(
+        self, tile: ConvTile, plane: int, planes: int, start: int, fractals: int
+    ) -> tuple[LocalTensor, LocalTensor]:
         p, t = self.p, self.t
         number = plane // t.planes
         a1 = self.a1[(number if t.input_stays and t.planes < p.planes else self.input_turn) * self.input_size :]
@@ -120,7 +109,7 @@ class BlockConv:
         return a1, b1
 
     @asc.jit
-    def _fetch_input(self, tile: Tile, a1: Any, plane: Any, planes: Any) -> None:
+    def _fetch_input(self, tile: ConvTile, a1: LocalTensor, plane: int, planes: int) -> None:
         p, t, rows, columns = self.p, self.t, tile.vertical, tile.horizontal
         row, corner = columns.length * p.c0, rows.first * p.row_pitch + columns.first
         each_plane = Step(planes, rows.length * row, p.plane_pitch * p.c0)
@@ -133,7 +122,7 @@ class BlockConv:
                 for i in range(rows.length):
                     copy_blocks(to[i * row :], source[i * p.row_pitch * p.c0 :], row // p.dtype.per_block, each_plane)
 
-    def _load_input(self, tile: Tile, a1: Any, planes: Any, start: Any, fractals: Any) -> None:
+    def _load_input(self, tile: ConvTile, a1: LocalTensor, planes: int, start: int, fractals: int) -> None:
         p, t, rows, columns = self.p, self.t, tile.vertical, tile.horizontal
         a2, k0 = self.l0.slot(self.a2, t.m * self.depth), p.dtype.per_block
         window = asc.LoadData3DParamsV2(
@@ -147,23 +136,33 @@ class BlockConv:
             asc.load_data(to, a1[image * t.image_bytes // p.dtype.sizeof() :], window)
 
     @asc.jit
-    def _multiply(self, tile: Tile, sums: Any, b1: Any, start: Any, fractals: Any, first: Any, last: Any) -> None:
+    def _step(
+        self, tile: ConvTile, sums: LocalTensor, b1: LocalTensor, start: int, fractals: int, first: bool, last: bool
+    ) -> None:
         t, k0, n = self.t, self.p.dtype.per_block, round_up(tile.channels, 16)
         a2, b2 = self.l0.slot(self.a2, t.m * self.depth), self.l0.slot(self.b2, t.channels * self.depth)
         asc.load_data(b2, b1[start * (n * k0) :], asc.LoadData2DParams(0, fractals * (n // 16), 1))
         self.l0.hand_over()
         size = t.images * round_up(tile.pixels, 16), n, fractals * k0
-        tiles.mmad(sums, a2, b2, size, first, self.bias2, 2 + last if self.unit_flag else 0)
-        self.l0.release()
+        self._mmad(sums, a2, b2, size, first, last, self.bias2 if self.bias else None)
         if self.bias and first:
             self.bias_table.release()
 
-    def _load_bias(self, tile: Tile) -> None:
-        count = round_up(tile.channels, 16)
-        self.bias_l1.acquire()
-        asc.data_copy(self.bias1, self.bias[tile.output_channel(self.p) :], count)
-        self.bias_l1.hand_over()
-        self.bias_table.acquire()
-        asc.data_copy(self.bias2, self.bias1, count)
-        self.bias_l1.release()
-        self.bias_table.hand_over()
+    def _store(self, tile: ConvTile, sums: LocalTensor) -> None:
+        """Fixpipe converts, scales and applies ReLU. For more than that, the vector cores take the tile after it."""
+        p, t = self.p, self.t
+        words = self._load_scales(self.scales[tile.output_channel(p) :], tile.channels) if self.scales else None
+        rows = round_up(tile.pixels, 16)
+        fields = asc.FixpipeParamsV220(
+            tile.channels, tile.pixels, t.images * rows, p.pixels * p.out_c0 // p.output.per_block,
+            relu_en=p.slope == 0 and not p.needs_vector, is_channel_split=p.out_c0 == 8,
+        )  # fmt: skip
+        for image in range(t.images):
+            out = self.y[tile.output_offset(p) + image * p.channels * p.pixels :]
+            self._fixpipe(out, sums[image * 16 * rows :], fields, words, nz=True)
+        self.l0c.release(not self.unit_flag)
+        if words:
+            self.scales_l1.release()
+        if p.needs_vector:
+            asc.cross_core_wait_flag(TAKEN)
+            asc.cross_core_set_flag(WRITTEN, 2, asc.PipeID.PIPE_FIX)

@@ -1,7 +1,6 @@
 """Conv2D, through img2col on the cube."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,10 +11,10 @@ from npusim.ops.conv.epilogue import in_half
 from npusim.ops.conv.filters import SMALL_C0, BatchNorm, Filter, Joined, block_diagonal, per_channel
 from npusim.ops.conv.images import Images, shape_in
 from npusim.ops.conv.kernel import conv2d_kernel
-from npusim.ops.conv.tiling import Problem, choose_tiling, output_c0
+from npusim.ops.conv.tiling import ConvProblem, choose_tiling, output_c0
 from npusim.ops.conv.windows import Axis, Padding, Pair, axes_of
 from npusim.ops.layout import trans_data
-from npusim.runtime.arrays import Placeholder
+from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 
 _TYPES = ("float16", "bfloat16", "float32", "int8")
@@ -23,11 +22,12 @@ _LOAD_LIMITS = {"kernel": 255, "stride": 63, "dilation": 255, "before": 255, "af
 
 
 def conv2d(
-    x: Any, w: Any, bias: Any = None, *, stride: Pair = 1, padding: Padding = 0, dilation: Pair = 1, groups: int = 1,
-    layout: str | None = None, batch_norm: BatchNorm | None = None, scale: Any = None, residual: Any = None,
-    activation: str | None = None, negative_slope: float = 0.01, hf32: bool = False, cores: int | None = None,
-    tile: tuple[int, int] | None = None, buffers: int = 2, requantise: bool = False, residual_scale: float = 1.0,
-) -> Any:  # fmt: skip
+    x: HostArray, w: HostArray | Filter, bias: HostArray | None = None, *, stride: Pair = 1, padding: Padding = 0,
+    dilation: Pair = 1, groups: int = 1, layout: str | None = None, batch_norm: BatchNorm | None = None,
+    scale: HostArray | None = None, residual: HostArray | None = None, activation: str | None = None,
+    negative_slope: float = 0.01, hf32: bool = False, cores: int | None = None, tile: tuple[int, int] | None = None,
+    buffers: int = 2, requantise: bool = False, residual_scale: float = 1.0,
+) -> HostArray:  # fmt: skip
     """Return activation(scale * (conv(x, w) + bias) + residual), in the layout of `x`.
 
     `w` is OIHW, or OHWI beside NHWC, or a Filter from `pack_filter`. Plain layouts are converted on the chip.
@@ -66,7 +66,7 @@ def conv2d(
     result = shape_in(images.layout, images.batch, outputs, height.outputs, width.outputs, out_c0)
     if residual is not None and (residual.shape, residual.dtype) != (result, output.numpy):
         raise InputError(f"conv2d: the residual is {residual.dtype} {residual.shape}, but the result {output} {result}")
-    problem = Problem(
+    problem = ConvProblem(
         dtype, output, images.batch, ceil_div(inputs * groups, c0), c0, round_up(outputs, out_c0),
         *_as_the_kernel_sees(height, width, c0 == SMALL_C0), images.height * images.width, joined.groups,
         ceil_div(joined.inputs, c0), round_up(joined.outputs, 16), hf32, bias is not None or bool(batch_norm),
@@ -75,10 +75,10 @@ def conv2d(
     )  # fmt: skip
     tiling = choose_tiling(chip, problem, min(cores or chip.cube_cores, chip.cube_cores), tile, buffers)
 
-    if batch_norm:
-        w, bias = batch_norm.fold(w, bias)
     x = images.blocked(c0)
     if not isinstance(w, Filter):
+        if batch_norm:
+            w, bias = batch_norm.fold(w, bias)
         plain = "OHWI" if images.layout == "NHWC" else "OIHW"
         dense = block_diagonal(w, groups, c0, plain.index("I"))
         w = Filter(trans_data(dense, plain, "FRACTAL_Z", groups=joined.groups), w.shape, groups, c0)
@@ -88,7 +88,7 @@ def conv2d(
     padded, fixpipe = round_up(outputs, 16), "fixpipe" in chip.features
     bias = per_channel(bias, np.int32 if not dtype.is_float() else np.float32 if fixpipe else dtype.numpy, padded)
     scale = per_channel(scale, np.float32, padded)
-    if requantise and not fixpipe:
+    if scale is not None and requantise and not fixpipe:
         bias, scale = in_half(bias, scale)
     if scale is not None and fixpipe:  # a quantisation word starts with the bits of its scale
         scale = per_channel(scale if isinstance(scale, Placeholder) else scale.view(np.uint32), np.uint64, padded)
@@ -97,18 +97,20 @@ def conv2d(
     return images.like(y, outputs)
 
 
-def _filter_shape(images: Images, w: Any, groups: int, dtype: DataType) -> tuple[tuple[int, ...], int, int]:
+def _filter_shape(
+    images: Images, w: HostArray | Filter, groups: int, dtype: DataType
+) -> tuple[tuple[int, ...], int, int]:
     """Check the weights against the input, and return their shape as OIHW, the groups, and the input's C0."""
     if isinstance(w, Filter):
         if groups not in (1, w.groups):
             raise InputError(f"conv2d: groups is {groups}, but the filter was packed with {w.groups}")
-        shape, groups, c0, w = w.shape, w.groups, w.c0, w.data
+        shape, groups, c0 = w.shape, w.groups, w.c0
     elif w.ndim != 4 or not w.size:
         raise InputError(f"conv2d: the weights need four dimensions, but are {w.shape}")
     else:
         shape, c0 = (w.shape[0], w.shape[3], *w.shape[1:3]) if images.layout == "NHWC" else w.shape, dtype.per_block
-    if w.dtype != dtype.numpy:
-        raise InputError(f"conv2d: the input is {dtype}, but the weights are {w.dtype}")
+    if (given := (w.data if isinstance(w, Filter) else w).dtype) != dtype.numpy:
+        raise InputError(f"conv2d: the input is {dtype}, but the weights are {given}")
     if groups < 1 or shape[0] % groups:
         raise InputError(f"conv2d: {shape[0]} output channels cannot be shared among {groups} groups")
     blocked = images.layout == "NC1HWC0"

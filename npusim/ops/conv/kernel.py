@@ -1,29 +1,18 @@
 """The kernel layer of the convolution: each core walks its share of the tiles."""
 
-from typing import Any
-
 from npusim import asc
-from npusim.ops.conv.block import BlockConv, Tile
-from npusim.ops.conv.epilogue import FixpipeDrain, UbDrain, VectorFinish
-from npusim.ops.conv.tiling import Problem, Tiling
+from npusim.asc import GlobalAddress
+from npusim.ops.conv.block import BlockConv
+from npusim.ops.conv.epilogue import VectorFinish
+from npusim.ops.conv.tiling import ConvProblem, ConvTile, ConvTiling
 from npusim.ops.conv.windows import part_of
+from npusim.ops.matmul.ring import block_number
 from npusim.ops.matmul.rows import has
 from npusim.ops.stages import global_tensor
+from npusim.ops.strided import as_int64
 
 
-class _Cube:
-    def __init__(self, block: BlockConv, drain: FixpipeDrain | UbDrain) -> None:
-        self.block, self.drain = block, drain
-
-    def visit(self, tile: Tile) -> None:
-        self.drain.store(tile, self.block.multiply(tile), self.block.l0c, self.block.unit_flag)
-
-    def finish(self) -> None:
-        self.block.finish()
-        self.drain.finish()
-
-
-def _share(block: Any, t: Tiling, counts: tuple[int, ...]) -> list[tuple[Any, Any]]:
+def _share(block: int, t: ConvTiling, counts: tuple[int, ...]) -> list[tuple[int, int]]:
     """Return the core's first and last tile, exclusive, along each axis of the grid."""
     bounds = []
     for cores, share, count in zip(t.grid, t.shares, counts):
@@ -33,9 +22,9 @@ def _share(block: Any, t: Tiling, counts: tuple[int, ...]) -> list[tuple[Any, An
 
 
 @asc.jit
-def _walk(p: Problem, t: Tiling, block: Any, worker: Any) -> None:
+def _walk(p: ConvProblem, t: ConvTiling, block: int, worker: BlockConv | VectorFinish) -> None:
     """Channels are innermost, so that an input tile can stay in L1."""
-    groups, channel_tiles, images, pixel_tiles = _share(block.cast(asc.int64), t, t.counts(p))
+    groups, channel_tiles, images, pixel_tiles = _share(as_int64(block), t, t.counts(p))
     across = asc.ceildiv(p.width.outputs, t.columns)
     for group in range(*groups):
         width = part_of(p.channels, group * p.group_channels, p.group_channels) if p.groups > 1 else p.channels
@@ -51,7 +40,7 @@ def _walk(p: Problem, t: Tiling, block: Any, worker: Any) -> None:
                     channels = (
                         part_of(width, channel, t.channels) if p.groups == 1 else min(t.channels, width - channel)
                     )
-                    tile = Tile(
+                    tile = ConvTile(
                         group, image * t.images, top * p.width.outputs + left, rows * columns, *reaches, channel,
                         channels, channel_tile - channel_tiles[0], first_pixels,
                     )  # fmt: skip
@@ -61,22 +50,19 @@ def _walk(p: Problem, t: Tiling, block: Any, worker: Any) -> None:
 
 @asc.jit(auto_sync=False)
 def conv2d_kernel(
-    x: Any, w: Any, y: Any, bias: Any, scales: Any, residual: Any,
-    p: Problem, t: Tiling, blocks: int,
+    x: GlobalAddress, w: GlobalAddress, y: GlobalAddress, bias: GlobalAddress | None, scales: GlobalAddress | None,
+    residual: GlobalAddress | None, p: ConvProblem, t: ConvTiling, blocks: int,
 ) -> None:  # fmt: skip
     """`blocks` have work to do; a launch may have more."""
-    x, w, y, bias, scales, residual = [array and global_tensor(array) for array in (x, w, y, bias, scales, residual)]
+    x_gm, w_gm, y_gm = [global_tensor(array) for array in (x, w, y)]
+    bias_gm, scales_gm, residual_gm = [global_tensor(array) if array else None for array in (bias, scales, residual)]
     pipe, mixed = asc.TPipe(), has("fixpipe") and p.needs_vector
-    block = asc.get_block_idx() // asc.get_task_ratio()
+    block = block_number()
     if block >= blocks:
         return
     if mixed and asc.ascend_is_aiv():
-        _walk(p, t, block, VectorFinish(pipe, p, t, y, residual))
+        _walk(p, t, block, VectorFinish(pipe, p, t, y_gm, residual_gm))
         return
     if p.hf32:
         asc.set_hf32_mode(True)
-    if has("fixpipe"):
-        drain: FixpipeDrain | UbDrain = FixpipeDrain(pipe, p, t, y, scales)
-    else:
-        drain = UbDrain(pipe, p, t, y, bias, scales, residual)
-    _walk(p, t, block, _Cube(BlockConv(pipe, p, t, x, w, bias), drain))
+    _walk(p, t, block, BlockConv(pipe, p, t, x_gm, w_gm, y_gm, bias_gm, scales_gm, residual_gm))

@@ -1,7 +1,6 @@
 """Max and average pooling."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from npusim.errors import InputError
 from npusim.ops.conv.images import Images
 from npusim.ops.conv.pooling_kernel import Pooling, pool2d_kernel
 from npusim.ops.conv.windows import Axis, Padding, Pair, axes_of
+from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
 
@@ -19,7 +19,9 @@ def _divisors(axis: Axis, counted: Axis) -> np.ndarray:
     return np.asarray(((taps >= -counted.before) & (taps < counted.size + counted.after)).sum(axis=1))
 
 
-def _launch(x: Any, axes: tuple[Axis, Axis], divisors: Any, cores: int | None) -> Any:
+def _launch(
+    x: HostArray, axes: tuple[Axis, Axis], divisors: tuple[np.ndarray, ...] | None, cores: int | None
+) -> HostArray:
     """`divisors` holds those of the rows and of the columns, or None for the maximum."""
     device, (height, width) = Device.current(), axes
     whole = Pooling(asc.DataType(x.dtype), bool(divisors), x.shape[0] * x.shape[1], height, width)
@@ -37,9 +39,9 @@ def _launch(x: Any, axes: tuple[Axis, Axis], divisors: Any, cores: int | None) -
 
 
 def _pool(
-    name: str, x: Any, kernel: Pair | None, stride: Pair | None, padding: Padding, dilation: Pair, ceil_mode: bool,
-    count_padding: bool | None, layout: str | None, cores: int | None,
-) -> Any:  # fmt: skip
+    name: str, x: HostArray, kernel: Pair | None, stride: Pair | None, padding: Padding, dilation: Pair,
+    ceil_mode: bool, count_padding: bool | None, layout: str | None, cores: int | None,
+) -> HostArray:  # fmt: skip
     chip, images, dtype = Device.current().chip, Images.of(name, x, layout), asc.DataType(x.dtype)
     if dtype.name not in (known := [n for n in ("float16", "bfloat16", "float32") if n in chip.vector.casts]):
         raise InputError(f"{name} on the {chip.name} takes {', '.join(known)}, not {dtype}")
@@ -64,16 +66,16 @@ def _with_last_window(axis: Axis) -> Axis:
 
 
 def max_pool2d(
-    x: Any, kernel: Pair | None = None, stride: Pair | None = None, padding: Padding = 0, *, dilation: Pair = 1,
+    x: HostArray, kernel: Pair | None = None, stride: Pair | None = None, padding: Padding = 0, *, dilation: Pair = 1,
     ceil_mode: bool = False, layout: str | None = None, cores: int | None = None,
-) -> Any:  # fmt: skip
+) -> HostArray:  # fmt: skip
     """The stride defaults to the kernel, and the kernel to the whole image."""
     return _pool("max_pool2d", x, kernel, stride, padding, dilation, ceil_mode, None, layout, cores)
 
 
 def avg_pool2d(
-    x: Any, kernel: Pair | None = None, stride: Pair | None = None, padding: Padding = 0, *, ceil_mode: bool = False,
-    count_include_pad: bool = True, layout: str | None = None, cores: int | None = None,
-) -> Any:  # fmt: skip
+    x: HostArray, kernel: Pair | None = None, stride: Pair | None = None, padding: Padding = 0, *,
+    ceil_mode: bool = False, count_include_pad: bool = True, layout: str | None = None, cores: int | None = None,
+) -> HostArray:  # fmt: skip
     """The stride defaults to the kernel, and the kernel to the whole image. Sums are kept in float32."""
     return _pool("avg_pool2d", x, kernel, stride, padding, 1, ceil_mode, bool(count_include_pad), layout, cores)

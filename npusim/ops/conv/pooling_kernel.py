@@ -1,15 +1,18 @@
 """The pooling kernel, on the vector unit: down the rows of each window, then along them."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from npusim import asc
-from npusim.asc import HardEvent, PipeID, RoundMode, TPosition
+from npusim.asc import GlobalAddress, GlobalTensor, HardEvent, LocalTensor, PipeID, TPosition
+from npusim.asc.tensors import BaseTensor
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
 from npusim.ops.conv.windows import Axis, even_part, part_of
+from npusim.ops.matmul.rows import convert
 from npusim.ops.stages import Stages, global_tensor, local_buffer
-from npusim.ops.strided import MAX_BURSTS, Step, copy_blocks
+from npusim.ops.strided import MAX_BURSTS, Step, as_int64, copy_blocks
 
 _MAX_REPEATS = 255
 _MAX_REPEAT_STRIDE = 255
@@ -75,13 +78,25 @@ class Pooling(NamedTuple):
         p, room = self, chip.buffer_bytes(Memory.UB)
         if p.ub_bytes > room:
             return None
-        for name, total in (("columns", p.width.outputs), ("rows", p.height.outputs), ("planes", p.all_planes)):
-            while (size := getattr(p, name)) < min(total, MAX_BURSTS // 2):
-                grown = p._replace(**{name: even_part(total, 2 * size)})  # type: ignore[arg-type]
-                if grown.ub_bytes > room or (name != "columns" and math.prod(grown.counts) < cores):
+        sizes = [1, 1, 1]
+        for axis, total in enumerate((p.width.outputs, p.height.outputs, p.all_planes)):
+            while sizes[axis] < min(total, MAX_BURSTS // 2):
+                sizes[axis] = even_part(total, 2 * sizes[axis])
+                grown = p._replace(columns=sizes[0], rows=sizes[1], planes=sizes[2])
+                if grown.ub_bytes > room or (axis > 0 and math.prod(grown.counts) < cores):
                     return p
                 p = grown
         return p
+
+
+class _Sweep(NamedTuple):
+    """A loop of vector instructions, each of `repeats` with `mask` lanes. Strides and starts count elements."""
+
+    loop: Step
+    dst: int
+    src: int
+    mask: int
+    repeats: Step
 
 
 class _Pooler:
@@ -100,12 +115,15 @@ class _Pooler:
         self._pad(self.loaded, 2 * self.loaded_size)
         self.inward, self.outward = Stages(HardEvent.MTE2_V, 2), Stages(HardEvent.V_MTE3, 2)
 
-    def _pad(self, tensor: Any, count: int) -> None:
+    def _pad(self, tensor: LocalTensor, count: int) -> None:
         if any((self.p.height.before, self.p.height.after, self.p.width.before, self.p.width.after)):
             asc.duplicate(tensor, 0.0 if self.p.average else -math.inf, count)
 
     @asc.jit
-    def pool(self, x: Any, y: Any, factors: Any, factor: float, corner: Any) -> None:
+    def pool(
+        self, x: GlobalTensor, y: GlobalTensor, factors: GlobalTensor | None, factor: float,
+        corner: tuple[int, int, int],
+    ) -> None:  # fmt: skip
         p, c0, (plane, top, left) = self.p, self.c0, corner
         height, width = p.height, p.width
         planes, rows = part_of(p.all_planes, plane, p.planes), part_of(height.outputs, top, p.rows)
@@ -134,13 +152,15 @@ class _Pooler:
         self.outward.release()
 
     @asc.jit
-    def _compute(self, results: Any, loaded: Any, planes: Any, table: Any, factor: Any) -> None:
+    def _compute(
+        self, results: LocalTensor, loaded: LocalTensor, planes: int, table: LocalTensor | None, factor: float
+    ) -> None:
         """An average is scaled by `table`, with a value for each pixel, or else by `factor`."""
         p = self.p
         values, pooled = (loaded, results) if p.work is p.dtype else (self.wide_loaded, self.wide_results)
         asc.pipe_barrier(PipeID.PIPE_V)
         if p.work is not p.dtype:
-            asc.cast(values, loaded, RoundMode.CAST_NONE, self.loaded_size)
+            convert(values, loaded, self.loaded_size)
         self._down(values)
         self._along(pooled)
         self._pad(loaded, self.loaded_size)
@@ -152,22 +172,23 @@ class _Pooler:
         elif p.average:
             asc.muls(pooled, pooled, factor, self.result_size)
         if p.work is not p.dtype:
-            mode = RoundMode.CAST_RINT if p.dtype is asc.bfloat16 else RoundMode.CAST_NONE
             asc.pipe_barrier(PipeID.PIPE_V)
-            asc.cast(results, pooled, mode, self.result_size)
+            convert(results, pooled, self.result_size)
 
     @asc.jit
-    def _copy(self, dst: Any, src: Any, extent: Any, pitches: Any, ub_pitch: int) -> None:
+    def _copy(
+        self, dst: BaseTensor, src: BaseTensor, extent: Sequence[int], pitches: Sequence[tuple[int, int]], ub_pitch: int
+    ) -> None:
         """Copy (planes, rows, pixels). `pitches` holds the (dst, src) pixels between planes, and between rows."""
         planes, rows = [Step(count, to * self.c0, of * self.c0) for count, (to, of) in zip(extent, pitches)]
         if rows.dst == rows.src and extent[2] == ub_pitch:
-            copy_blocks(dst, src, rows.count * extent[2], planes)
+            copy_blocks(dst, src, rows.times * extent[2], planes)
         else:
             outer, inner = (rows, planes) if self.p.planes > self.p.rows else (planes, rows)
-            for i in range(outer.count):
+            for i in range(outer.times):
                 copy_blocks(dst[i * outer.dst :], src[i * outer.src :], extent[2], inner)
 
-    def _down(self, values: Any) -> None:
+    def _down(self, values: LocalTensor) -> None:
         """Combine the rows of each window. The repeats run down the lines if those are many and short."""
         p, per_repeat = self.p, 8 * self.p.work.per_block
         line = p.pitch * self.c0
@@ -182,7 +203,7 @@ class _Pooler:
             ]
         self._combine(self.combined, values, p.height.kernel, p.height.dilation * line, sweeps, (1, 1))
 
-    def _along(self, pooled: Any) -> None:
+    def _along(self, pooled: LocalTensor) -> None:
         """Combine the pixels of each window, taking all lines as one. A repeat holds one block of eight pixels."""
         p, c0, per_block = self.p, self.c0, self.p.work.per_block
         step, parts = p.steps[1], c0 // per_block
@@ -201,42 +222,34 @@ class _Pooler:
         self._combine(pooled, self.combined, p.width.kernel, p.width.dilation * c0, sweeps, block_strides)
 
     @asc.jit
-    def _combine(self, dst: Any, src: Any, taps: int, tap_stride: int, sweeps: Any, block_strides: Any) -> None:
+    def _combine(
+        self, dst: LocalTensor, src: LocalTensor, taps: int, tap_stride: int, sweeps: list[_Sweep],
+        block_strides: tuple[int, int],
+    ) -> None:  # fmt: skip
+        operation = asc.add if self.p.average and taps > 1 else asc.max  # the maximum of a value and itself copies it
         asc.pipe_barrier(PipeID.PIPE_V)
-        if taps == 1:
-            self._apply(None, dst, src, src, sweeps, block_strides)
-        else:
-            self._apply(asc.add if self.p.average else asc.max, dst, src, src[tap_stride:], sweeps, block_strides)
+        self._apply(operation, dst, src, src[tap_stride:] if taps > 1 else src, sweeps, block_strides)
         for tap in range(2, taps):
             asc.pipe_barrier(PipeID.PIPE_V)
-            self._apply(
-                asc.add if self.p.average else asc.max, dst, None, src[tap * tap_stride :], sweeps, block_strides
-            )
+            self._apply(operation, dst, None, src[tap * tap_stride :], sweeps, block_strides)
 
     @asc.jit
-    def _apply(self, operation: Any, dst: Any, left: Any, right: Any, sweeps: Any, block_strides: Any) -> None:
-        """dst = operation(left, right). Without `left` it is `dst`, and the maximum of a value and itself copies it."""
+    def _apply(
+        self, operation: Callable[..., None], dst: LocalTensor, left: LocalTensor | None, right: LocalTensor,
+        sweeps: list[_Sweep], block_strides: tuple[int, int],
+    ) -> None:  # fmt: skip
+        """dst = operation(left, right). Without `left` it is `dst`."""
         per_block, (dst_block, src_block) = dst.dtype.per_block, block_strides
         for loop, dst_start, src_start, mask, repeats in sweeps:
             dst_repeat, src_repeat = repeats.dst // per_block, repeats.src // per_block
             left_block, left_repeat = (src_block, src_repeat) if left else (dst_block, dst_repeat)
             strides = asc.BinaryRepeatParams(dst_block, left_block, src_block, dst_repeat, left_repeat, src_repeat)
-            for i in range(loop.count):
-                for first in asc.static_range(0, repeats.count, _MAX_REPEATS):
+            for i in range(loop.times):
+                for first in asc.static_range(0, repeats.times, _MAX_REPEATS):
                     to = dst[i * loop.dst + (dst_start + first * repeats.dst) :]
                     of = i * loop.src + (src_start + first * repeats.src)
-                    count = min(_MAX_REPEATS, repeats.count - first)
-                    (operation or asc.max)(to, left[of:] if left else to, right[of:], mask, count, strides)
-
-
-class _Sweep(NamedTuple):
-    """A loop of vector instructions, each of `repeats` with `mask` lanes. Strides and starts count elements."""
-
-    loop: Step
-    dst: int
-    src: int
-    mask: int
-    repeats: Step
+                    count = min(_MAX_REPEATS, repeats.times - first)
+                    operation(to, left[of:] if left else to, right[of:], mask, count, strides)
 
 
 def _whole_and_rest(length: int, unit: int) -> list[tuple[int, int, int]]:
@@ -246,14 +259,13 @@ def _whole_and_rest(length: int, unit: int) -> list[tuple[int, int, int]]:
 
 
 @asc.jit(auto_sync=False)
-def pool2d_kernel(x: Any, y: Any, factors: Any, factor: float, p: Pooling) -> None:
-    """Planes are innermost, so that the cores work on like tiles at the same time."""
+def pool2d_kernel(x: GlobalAddress, y: GlobalAddress, factors: GlobalAddress | None, factor: float, p: Pooling) -> None:
+    """Planes are innermost, so that the cores work on similar tiles at the same time."""
     pooler, (deep, down, along) = _Pooler(p, factors is not None), p.counts
-    x, y, factors = [array and global_tensor(array) for array in (x, y, factors)]
-    for number in range(asc.get_block_idx().cast(asc.int64), deep * down * along, asc.get_block_num()):
+    x_gm, y_gm, table = global_tensor(x), global_tensor(y), global_tensor(factors) if factors else None
+    for number in range(as_int64(asc.get_block_idx()), deep * down * along, asc.get_block_num()):
         place = number // deep
-        pooler.pool(
-            x, y, factors, factor, (number % deep * p.planes, place // along * p.rows, place % along * p.columns)
-        )
+        corner = number % deep * p.planes, place // along * p.rows, place % along * p.columns
+        pooler.pool(x_gm, y_gm, table, factor, corner)
     pooler.inward.finish()
     pooler.outward.finish()

@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Memory, ceil_div, round_up
-from npusim.ops.conv.windows import Axis, even_part
+from npusim.ops.conv.windows import Axis, InputSpan, even_part
 
 _PIXELS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _CHANNELS = (16, 32, 48, 64, 96, 128, 192, 256)
@@ -22,7 +22,7 @@ def output_c0(output: DataType) -> int:
     return {"float32": 8, "int8": 32}.get(output.name, 16)
 
 
-class Problem(NamedTuple):
+class ConvProblem(NamedTuple):
     """A convolution as the kernel sees it. Groups are already joined so that each fills whole planes."""
 
     dtype: DataType
@@ -59,13 +59,13 @@ class Problem(NamedTuple):
         """Whether the epilogue is more than Fixpipe can do. Its ReLU comes before its scale."""
         return self.residual or bool(self.slope) or (self.slope == 0 and self.flips_signs)
 
-    def fractals(self, planes: Any) -> Any:
+    def fractals(self, planes: int) -> int:
         """The depth of the product over so many planes, in fractals."""
         depth = planes * self.height.kernel * self.width.kernel
         return depth if self.c0 == self.dtype.per_block else ceil_div(depth * self.c0, self.dtype.per_block)
 
 
-class Tiling(NamedTuple):
+class ConvTiling(NamedTuple):
     """A tile is `images` x `rows` x `columns` output pixels of `channels` channels. It has whole rows, or one row."""
 
     images: int
@@ -87,7 +87,7 @@ class Tiling(NamedTuple):
 
     @property
     def m(self) -> int:
-        return int(self.images * round_up(self.rows * self.columns, 16))
+        return self.images * round_up(self.rows * self.columns, 16)
 
     @property
     def input_bytes(self) -> int:
@@ -97,9 +97,29 @@ class Tiling(NamedTuple):
     def weight_bytes(self) -> int:
         return self.fetch_fractals * self.channels * BLOCK_BYTES
 
-    def counts(self, p: Problem) -> tuple[int, ...]:
+    def counts(self, p: ConvProblem) -> tuple[int, ...]:
         pixels = ceil_div(p.height.outputs, self.rows) * ceil_div(p.width.outputs, self.columns)
         return p.groups, ceil_div(p.group_channels, self.channels), p.batch // self.images, pixels
+
+
+class ConvTile(NamedTuple):
+    group: int
+    image: int
+    pixel: int  # the first, in the flattened output image
+    pixels: int
+    vertical: InputSpan
+    horizontal: InputSpan
+    channel: int  # the first, within the group
+    channels: int
+    channel_number: int  # among the core's tiles of channels
+    first_pixels: bool  # whether these are the first pixels that the core computes
+
+    def output_channel(self, p: ConvProblem) -> int:
+        return self.channel if p.groups == 1 else self.group * p.group_channels + self.channel
+
+    def output_offset(self, p: ConvProblem) -> int:
+        """Where the tile starts in an NC1HWC0 array of the output's shape."""
+        return (self.image * p.channels + self.output_channel(p)) * p.pixels + self.pixel * p.out_c0
 
 
 @functools.lru_cache(maxsize=1024)
@@ -107,7 +127,7 @@ def _divisors(number: int) -> list[int]:
     return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
 
 
-def _pixel_tile(p: Problem, most: int) -> tuple[int, int, int]:
+def _pixel_tile(p: ConvProblem, most: int) -> tuple[int, int, int]:
     rows, columns = p.height.outputs, p.width.outputs
     if most < columns:
         return 1, 1, min(columns, round_up(even_part(columns, most), 16))
@@ -117,7 +137,7 @@ def _pixel_tile(p: Problem, most: int) -> tuple[int, int, int]:
     return max(images for images in range(1, room + 1) if p.batch % images == 0), rows, columns
 
 
-def _tile(chip: Chip, p: Problem, pixels: tuple[int, int, int], channels: int, buffers: int) -> Tiling | None:
+def _tile(chip: Chip, p: ConvProblem, pixels: tuple[int, int, int], channels: int, buffers: int) -> ConvTiling | None:
     """Complete a tile with the depths that the buffers allow, or return None if they cannot hold it."""
     images, rows, columns = pixels
     m, room = images * round_up(rows * columns, 16), chip.buffer_bytes
@@ -135,7 +155,7 @@ def _tile(chip: Chip, p: Problem, pixels: tuple[int, int, int], channels: int, b
     planes = even_part(p.group_planes, 2 ** max(0, (_FETCH_BYTES // per_plane).bit_length() - 1))
     fetch = even_part(p.fractals(planes), _FETCH_BYTES // (channels * BLOCK_BYTES))
     step = even_part(fetch, min(step, 4095 // p.dtype.per_block))
-    tiling = Tiling(
+    tiling = ConvTiling(
         images, rows, columns, channels, planes, fetch, step, round_up(planes * plane_bytes, FRACTAL_BYTES), buffers,
         l0c_buffers, buffers, buffers,
     )  # fmt: skip
@@ -156,7 +176,7 @@ def _shares(counts: tuple[int, ...], cores: int) -> Iterator[tuple[int, ...]]:
 class _Estimate:
     """A roofline over the pipes of one core. It only ranks tilings; the simulation gives the time."""
 
-    def __init__(self, chip: Chip, p: Problem, cores: int) -> None:
+    def __init__(self, chip: Chip, p: ConvProblem, cores: int) -> None:
         rates = {name: path.bytes_per_cycle for name, path in chip.paths.items()}
         self.p, self.l1_bytes = p, chip.buffer_bytes(Memory.L1) - _VECTOR_BYTES
         self.to_a, self.to_b = FRACTAL_BYTES / rates["l1_to_l0a"], FRACTAL_BYTES / rates["l1_to_l0b"]
@@ -164,7 +184,7 @@ class _Estimate:
         self.mmad = p.dtype.per_block / chip.cube.inputs["hfloat32" if p.hf32 else p.dtype.name].k_per_cycle
         self.overlaps_drain = "fixpipe" in chip.features  # by the unit flag
 
-    def rank(self, tiling: Tiling, counts: tuple[int, ...], shares: tuple[int, ...]) -> tuple[float, Tiling]:
+    def rank(self, tiling: ConvTiling, counts: tuple[int, ...], shares: tuple[int, ...]) -> tuple[float, ConvTiling]:
         p, t = self.p, tiling
         fetches = ceil_div(p.group_planes, t.planes)
         channel_tiles, pixel_tiles = shares[1], shares[2] * shares[3]
@@ -195,7 +215,7 @@ class _Estimate:
         )  # fmt: skip
 
 
-def choose_tiling(chip: Chip, p: Problem, cores: int, tile: tuple[int, int] | None, buffers: int) -> Tiling:
+def choose_tiling(chip: Chip, p: ConvProblem, cores: int, tile: tuple[int, int] | None, buffers: int) -> ConvTiling:
     """`tile` is the most pixels and output channels that a tile may have. Without it, all usual sizes compete."""
     if tile and (len(tile) != 2 or min(tile) < 16 or tile[0] % 16 or tile[1] % 16):
         raise InputError(f"tile={tile}: give (pixels, channels), both multiples of 16")

@@ -1,7 +1,7 @@
 """A window that slides along an axis of an image, as in convolution and pooling."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,13 @@ Padding = int | str | Sequence[int]
 _PADDINGS = ("VALID", "SAME", "SAME_UPPER", "SAME_LOWER")
 
 
-class Reach(NamedTuple):
+class InputSpan(NamedTuple):
     """The inputs that some outputs need: `length` from `first` on, and padding on either side."""
 
-    first: Any
-    length: Any
-    before: Any
-    after: Any
+    first: int
+    length: int
+    before: int
+    after: int
 
 
 class Axis(NamedTuple):
@@ -39,38 +39,38 @@ class Axis(NamedTuple):
     def outputs(self) -> int:
         return (self.before + self.size + self.after - self.window) // self.stride + 1
 
-    def span(self, outputs: Any) -> Any:
+    def span(self, outputs: int) -> int:
         return (outputs - 1) * self.stride + self.window
 
     def longest_reach(self, outputs: int) -> int:
         return self.size if outputs == self.outputs else min(self.size, self.span(outputs))
 
     @asc.jit
-    def reach(self, start: Any, outputs: Any) -> Reach:
+    def reach(self, start: int, outputs: int) -> InputSpan:
         """Outputs that see only padding still get one input, which their windows miss."""
         if isinstance(outputs, int) and outputs == self.outputs:
-            return Reach(0, self.size, self.before, self.after)
+            return InputSpan(0, self.size, self.before, self.after)
         low, span = start * self.stride - self.before, self.span(outputs)
         if not self.before and not self.after:
-            return Reach(low, span, 0, 0)
+            return InputSpan(low, span, 0, 0)
         first = min(max(low, 0), self.size - 1)
         length = max(min(low + span, self.size) - first, 1)
         before = span if low >= self.size else min(first - low, span)
-        return Reach(first, length, before, max(span - before - length, 0))
+        return InputSpan(first, length, before, max(span - before - length, 0))
 
 
 @asc.jit
-def part_of(total: int, start: Any, size: int) -> Any:
+def part_of(total: int, start: int, size: int) -> int:
     """Return the length of the part that starts at a multiple of `size`: a constant, if all parts are alike."""
     return size if total % size == 0 else min(size, total - start)
 
 
 def even_part(total: int, most: int) -> int:
     """Return the smallest part that needs no more parts than `most` does."""
-    return int(ceil_div(total, ceil_div(total, most)))
+    return ceil_div(total, ceil_div(total, most))
 
 
-def _numbers(name: str, value: Any, lengths: Sequence[int], least: int) -> list[int]:
+def _numbers(name: str, value: Pair, lengths: Sequence[int], least: int) -> list[int]:
     numbers = np.atleast_1d(value)
     if numbers.dtype.kind not in "iu" or numbers.ndim > 1 or len(numbers) not in lengths or numbers.min() < least:
         counts = " or ".join(map(str, lengths))

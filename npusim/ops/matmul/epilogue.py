@@ -1,8 +1,11 @@
 """What the vector unit does to a tile's sums: dequantisation, bias, activation and a residual."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 from npusim import asc
+from npusim.asc import LocalTensor
 from npusim.ir.builder import current
 from npusim.isa.op import round_up
 from npusim.ops import vector
@@ -27,7 +30,7 @@ class _Activation:
             self.piece = round_up(self.piece // 2, 64)
 
     @asc.jit
-    def __call__(self, x: Any, spare: Any, count: Any) -> None:
+    def __call__(self, x: LocalTensor, spare: LocalTensor, count: int) -> None:
         for start in range(0, count, self.piece):
             self.formula.emit(x[start:], [x[start:]], spare, columns=min(self.piece, count - start))
 
@@ -35,15 +38,15 @@ class _Activation:
 class Terms(NamedTuple):
     """The result is activation(sums * scale * token_scale + bias) + residual. An int32 bias is added first.
 
-    Each is a Matrix or None. `scale` and `bias` are one row, and `token_scale` is one row with a value for each token.
+    `scale` and `bias` are one row, and `token_scale` is one row with a value for each token.
     """
 
-    scale: Any = None
-    token_scale: Any = None
-    bias: Any = None
-    residual: Any = None
+    scale: Matrix | None = None
+    token_scale: Matrix | None = None
+    bias: Matrix | None = None
+    residual: Matrix | None = None
 
-    def at(self, top: Any, left: Any, vector_row: Any = 0) -> "Terms":
+    def at(self, top: int, left: int, vector_row: int = 0) -> "Terms":
         corners = (vector_row, left), (0, top), (vector_row, left), (top, left)
         return Terms(*(term and term.at(*corner) for term, corner in zip(self, corners)))
 
@@ -56,24 +59,29 @@ class Epilogue:
     """
 
     def __init__(
-        self, pipe: asc.TPipe, height: int, width: int, terms: Terms, activation: Any = None, scalar_work: int = 0
-    ) -> None:
-        def buffer(elements: int, dtype: asc.DataType = asc.float32) -> Any:
-            return local_buffer(pipe, asc.TPosition.VECCALC, elements, dtype)
-
+        self, pipe: asc.TPipe, height: int, width: int, terms: Terms,
+        activation: str | Callable[[LocalTensor, LocalTensor, int], None] | None = None, scalar_work: int = 0,
+    ) -> None:  # fmt: skip
+        buffer = functools.partial(local_buffer, pipe, asc.TPosition.VECCALC)
         self.height, spare = height, max(height * width, 1024)
         self.activation = _Activation(activation, spare) if isinstance(activation, str) else activation
         self.reader, self.scalar_work = RowReader(pipe, 4 * height * width), scalar_work
-        self.x, self.spare = buffer(height * width), buffer(spare)
-        self.scale = terms.scale and buffer(width)
-        self.bias = terms.bias and buffer(width, asc.int32 if terms.bias.tensor.dtype is asc.int32 else asc.float32)
+        self.x, self.spare = buffer(height * width, asc.float32), buffer(spare, asc.float32)
+        if terms.scale:
+            self.scale = buffer(width, asc.float32)
+        if terms.bias:
+            self.bias = buffer(width, asc.int32 if terms.bias.tensor.dtype is asc.int32 else asc.float32)
 
-    def load_columns(self, terms: Terms, columns: Any) -> None:
-        for target, source in ((self.scale, terms.scale), (self.bias, terms.bias)):
-            if source:
-                self.reader.read_as(target, source, 1, columns, round_up(columns, 16))
+    def load_columns(self, terms: Terms, columns: int) -> None:
+        if terms.scale:
+            self.reader.read_as(self.scale, terms.scale, 1, columns, round_up(columns, 16))
+        if terms.bias:
+            self.reader.read_as(self.bias, terms.bias, 1, columns, round_up(columns, 16))
 
-    def apply(self, terms: Terms, result: Any, sums: Any, rows: Any, columns: Any, spent: Any = None) -> None:
+    def apply(
+        self, terms: Terms, result: LocalTensor, sums: LocalTensor, rows: int, columns: int,
+        spent: Callable[[LocalTensor], None] | None = None,
+    ) -> None:  # fmt: skip
         """Turn sums into the result, after `load_columns`. `spent(sums)` is called once they are no longer needed."""
         x, width = self.x, round_up(columns, 16)
         count = rows * width
@@ -103,7 +111,9 @@ class Epilogue:
             asc.add(x, x, self.spare, count)
         convert(result, x, count)
 
-    def in_core(self, terms: Terms, result: Any, sums: Any, row: Any, column: Any, rows: Any, columns: Any) -> None:
+    def in_core(
+        self, terms: Terms, result: LocalTensor, sums: LocalTensor, row: int, column: int, rows: int, columns: int
+    ) -> None:
         """With the tile's `terms` bound, this is an epilogue for BlockMmad.store."""
         terms = terms.at(row, column)
         self.load_columns(terms, columns)
@@ -111,13 +121,13 @@ class Epilogue:
 
     @asc.jit
     def from_memory(
-        self, writer: RowWriter, out: Matrix, parts: Matrix, terms: Terms, span: Any, columns: Any, splits: int = 1,
-        part_stride: Any = 0,
+        self, writer: RowWriter, out: Matrix, parts: Matrix, terms: Terms, span: tuple[int, int], columns: int,
+        splits: int = 1, part_stride: int = 0,
     ) -> None:  # fmt: skip
         """Finish the rows in `span` (start, stop) of a tile whose sums lie in global memory, in `splits` parts."""
         width = round_up(columns, 16)
         self.load_columns(terms, columns)
-        for top in range(*span, self.height):  # type: ignore[call-overload]
+        for top in range(span[0], span[1], self.height):
             rows = min(self.height, span[1] - top)
             if splits == 1:
                 sums, spent = self.reader.read(parts.at(top, 0), rows, columns, width), self.reader.free

@@ -4,16 +4,16 @@ Both operands are NZ, and the bias and the activation are applied to fractals in
 """
 
 import inspect
-from typing import Any, NamedTuple
 
 from npusim import asc
+from npusim.asc import GlobalAddress, LocalTensor
 from npusim.ir.builder import current
 from npusim.isa.op import ceil_div
 from npusim.ops import vector
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, place_tile
 from npusim.ops.matmul.operands import Nz
 from npusim.ops.matmul.rows import RowReader, UbDrain, chunk_rows
-from npusim.ops.matmul.tiling import Problem, estimate_cycles, fill_buffers, sides
+from npusim.ops.matmul.tiling import MatmulProblem, estimate_cycles, fill_buffers, sides
 from npusim.ops.stages import local_buffer
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
@@ -22,20 +22,13 @@ ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "sigmoid")  # those that hold up
 MAX_COLUMNS = 16384  # the whole bias stays in UB
 _DEPTH = 256  # of K in L1
 _CHUNK_ELEMENTS = 12288
-
-
-class _Plan(NamedTuple):
-    n: int
-    shape: BlockShape
-    transpose_b: bool
-    activation: str | None
-    out_nz: bool
+_Place = tuple[int, int, int, int]  # a tile's top, left, rows and columns
 
 
 class _Drain(UbDrain):
-    def __init__(self, pipe: asc.TPipe, width: int, bias: Any, columns: int, activation: str | None) -> None:
+    def __init__(self, pipe: asc.TPipe, width: int, bias: GlobalAddress | None, n: int, activation: str | None) -> None:
         super().__init__(pipe, width, asc.float16, None)
-        self.bias = bias and RowReader(pipe, 2 * columns).read(Matrix.over(bias, columns), 1, columns, columns)
+        self.bias = RowReader(pipe, 2 * n).read(Matrix.over(bias, n), 1, n, n) if bias else None
         self.formula = None
         if activation:
             in_half = inspect.unwrap(vector.EXPRESSIONS[activation])
@@ -47,7 +40,7 @@ class _Drain(UbDrain):
         return chunk_rows(width, _CHUNK_ELEMENTS, 16)
 
     @asc.jit
-    def finish_rows(self, out: Matrix, sums: Any, tile: Any, top: Any) -> None:
+    def finish_rows(self, out: Matrix, sums: LocalTensor, tile: _Place, top: int) -> None:
         """Take up to `height` rows of a tile, from `top`, out of L0C."""
         first_row, first_column, m, n = tile
         rows, strips, result = min(self.height, m - top), n // 16, self.writer.take()
@@ -72,8 +65,8 @@ class _Block(BlockMmad):
     drain: _Drain
 
     @asc.jit
-    def multiply_and_drain(self, a: Matrix, b: Matrix, out: Matrix, k: Any, tile: Any, last: Any) -> None:
-        """Tiles are (top, left, rows, columns), and one without rows is none."""
+    def multiply_and_drain(self, a: Matrix, b: Matrix, out: Matrix, k: int, tile: _Place, last: _Place) -> None:
+        """A tile without rows is none."""
         (m1, n1, depth), stage = self.shape.l1_tile, self.l0c.stage
         sides = (a.at(tile[0], 0), tile[2], self.a1, m1 * depth), (b.at(0, tile[1]).T, tile[3], self.b1, n1 * depth)
         steps, pieces = asc.ceildiv(k, depth) if tile[2] > 0 else 0, asc.ceildiv(last[2], self.drain.height)
@@ -93,12 +86,13 @@ class _Block(BlockMmad):
                 self.drain.finish_rows(out, self.c[(1 - stage) * m1 * n1 :], last, turn * self.drain.height)
                 if turn == pieces - 1:
                     asc.set_flag(self.l0c.emptied, 1 - stage)
-        self.l0c.release(signal=False)
+        self.l0c.release(notify=False)
 
 
 @asc.jit
 def fractal_matmul_kernel(
-    a: Any, b: Any, c: Any, bias: Any, m: int, k: int, plan: _Plan,
+    a: GlobalAddress, b: GlobalAddress, c: GlobalAddress, bias: GlobalAddress | None, m: int, k: int,
+    plan: tuple[int, BlockShape, bool, str | None, bool],
 ) -> None:  # fmt: skip
     n, shape, transpose_b, activation, out_nz = plan
     left, right = Matrix.over(a, m, nz=True), Matrix.over(b, n if transpose_b else k, transpose_b, nz=True)
@@ -122,12 +116,12 @@ def fractal_matmul(
     """`a` holds fractals too, whatever its shape. All sizes are multiples of 16."""
     device, (k, n) = Device.current(), b.shape[::-1] if transpose_b else b.shape
     chip, m = device.chip, a.size // k
-    problem = Problem(m, n, k, asc.float16, transpose_b=True)  # so that no side is charged for cutting rows
+    problem = MatmulProblem(m, n, k, asc.float16, transpose_b=True)  # so that no side is charged for cutting rows
     tiles = [(i, j) for i in sides(m, 16, 256) for j in sides(n, 16, 256) if 8 * i * j <= chip.buffer_bytes("L0C")]
     tile = min(tiles, key=lambda tile: estimate_cycles(chip, problem, tile, chip.cube_cores))
     chosen = fill_buffers(chip, problem, *tile)
     shape = BlockShape((*tile, min(*chosen.depths, _DEPTH)), chosen.l0_tile, l0c_buffers=2)
     c = device.zeros((m, n))
     blocks = min(chip.cube_cores, ceil_div(m, tile[0]) * ceil_div(n, tile[1]))
-    fractal_matmul_kernel[blocks](a, b.array, c, bias, m, k, _Plan(n, shape, transpose_b, activation, out_nz))
+    fractal_matmul_kernel[blocks](a, b.array, c, bias, m, k, (n, shape, transpose_b, activation, out_nz))
     return c

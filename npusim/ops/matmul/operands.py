@@ -1,25 +1,28 @@
 """The arrays that a product takes, and how they are stored."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from npusim import asc
 from npusim.errors import InputError
 from npusim.isa.op import ceil_div, round_up
-from npusim.ops.matmul.kernel import Layout
-from npusim.runtime.arrays import Placeholder, is_array
+from npusim.ops.matmul.kernel import OperandLayout
+from npusim.runtime.arrays import HostArray, Placeholder, is_array
+
+_Held = TypeVar("_Held", bound=HostArray, covariant=True)
+_Array = TypeVar("_Array", np.ndarray, Placeholder)
 
 
-class Nz(NamedTuple):
+class Nz(NamedTuple, Generic[_Held]):
     """An array in FRACTAL_NZ, (..., columns / C0, rows / 16, 16, C0), with the shape that it has in ND."""
 
-    array: Any
+    array: _Held
     shape: tuple[int, ...]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.array.dtype
 
     @staticmethod
@@ -27,7 +30,7 @@ class Nz(NamedTuple):
         return (*shape[:-2], ceil_div(shape[-1], c0), ceil_div(shape[-2], 16), 16, c0)
 
     @staticmethod
-    def pack(array: Any) -> "Nz":
+    def pack(array: _Array) -> "Nz[_Array]":
         """Convert on the host, as is done once for weights. It takes no simulated time."""
         *batch, strips, fractals, _, c0 = stored = Nz.stored_shape(array.shape, asc.DataType(array.dtype).per_block)
         if isinstance(array, Placeholder):
@@ -38,32 +41,34 @@ class Nz(NamedTuple):
 
     def unpack(self) -> np.ndarray:
         *batch, strips, fractals, _, c0 = self.array.shape
-        rows = self.array.reshape(*batch, strips, -1, c0).swapaxes(-2, -3).reshape(*batch, fractals * 16, -1)
-        return np.asarray(rows[..., : self.shape[-2], : self.shape[-1]])
+        rows = (
+            np.asarray(self.array).reshape(*batch, strips, -1, c0).swapaxes(-2, -3).reshape(*batch, fractals * 16, -1)
+        )
+        return rows[..., : self.shape[-2], : self.shape[-1]]
 
 
-class Operand(NamedTuple):
+class MatmulOperand(NamedTuple):
     """A batch of matrices of `stored` rows and columns, which the product may take transposed."""
 
-    array: Any
+    array: HostArray
     batch: tuple[int, ...]
     stored: tuple[int, int]
     transposed: bool = False
     nz: bool = False
 
     @staticmethod
-    def of(name: str, value: Any, transposed: bool) -> "Operand":
-        nz = isinstance(value, Nz)
-        if not is_array(value.array if nz else value):
+    def of(name: str, value: HostArray | Nz, transposed: bool) -> "MatmulOperand":
+        array, nz = (value.array, True) if isinstance(value, Nz) else (value, False)
+        if not is_array(array):
             raise InputError(f"matmul: {name} must be an array or a placeholder, not {type(value).__name__}")
-        shape = tuple(value.shape)
+        shape, dtype = tuple(value.shape), asc.DataType(array.dtype)
         if len(shape) < 2 or 0 in shape:
             raise InputError(f"matmul: {name} must have at least two axes and no empty one, but has the shape {shape}")
-        if nz and tuple(value.array.shape) != Nz.stored_shape(shape, asc.DataType(value.dtype).per_block):
-            raise InputError(f"matmul: {name} has the shape {value.array.shape}, which is not the NZ form of {shape}")
-        if asc.DataType(value.dtype).bits < 8 and not nz and shape[-1] % 2:
+        if nz and tuple(array.shape) != Nz.stored_shape(shape, dtype.per_block):
+            raise InputError(f"matmul: {name} has the shape {array.shape}, which is not the NZ form of {shape}")
+        if dtype.bits < 8 and not nz and shape[-1] % 2:
             raise InputError(f"matmul: the rows of {name} must be whole bytes, but have {shape[-1]} int4 elements")
-        return Operand(value.array if nz else value, shape[:-2], (shape[-2], shape[-1]), bool(transposed), nz)
+        return MatmulOperand(array, shape[:-2], (shape[-2], shape[-1]), bool(transposed), nz)
 
     @property
     def dtype(self) -> asc.DataType:
@@ -81,7 +86,7 @@ class Operand(NamedTuple):
     def matrix_size(self) -> int:
         return int(self.array.size) // math.prod(self.batch)
 
-    def layout(self, batch: tuple[int, ...]) -> Layout:
+    def layout(self, batch: tuple[int, ...]) -> OperandLayout:
         """Say which matrix belongs to each item of the batch that this one is broadcast to."""
         own = (1,) * (len(batch) - len(self.batch)) + self.batch
         if own == batch:
@@ -89,10 +94,10 @@ class Operand(NamedTuple):
         else:
             axes = [axis for axis, size in enumerate(own) if size > 1]
             terms = [(math.prod(batch[axis + 1 :]), own[axis], math.prod(own[axis + 1 :])) for axis in axes]
-        return Layout(self.transposed, self.nz, tuple(terms))
+        return OperandLayout(self.transposed, self.nz, tuple(terms))
 
 
-def quantisation_words(scales: Any) -> Any:
+def quantisation_words(scales: _Array) -> _Array:
     """Pack float scales as Fixpipe takes them, on the host. It uses only 10 bits of each mantissa."""
     if isinstance(scales, Placeholder):
         return Placeholder(scales.shape, "uint64")

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from npusim import asc
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
+from npusim.isa.dtypes import DataTypeLike
 from npusim.isa.op import round_up
 from npusim.ops import layout
 from npusim.ops.matmul.epilogue import ACTIVATIONS
-from npusim.ops.matmul.kernel import Plan, Sizes, matmul_kernel
-from npusim.ops.matmul.operands import Nz, Operand
-from npusim.ops.matmul.shapes import need_whole
+from npusim.ops.matmul.kernel import MatmulPlan, MatmulSizes, matmul_kernel
+from npusim.ops.matmul.operands import MatmulOperand, Nz
+from npusim.ops.matmul.shapes import ScalarWork, TileShape, need_whole
 from npusim.ops.matmul.tiles import MAX_PITCH, accumulator_of
-from npusim.ops.matmul.tiling import Problem, choose_tiling, split_depth
+from npusim.ops.matmul.tiling import MatmulProblem, choose_tiling, split_depth
 from npusim.ops.matmul.weights import slab_shape
+from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 from npusim.runtime.launch import MAX_BLOCKS
 
@@ -26,18 +27,21 @@ _CONVERTED_FROM_BYTES = 2**18
 
 
 def matmul(
-    a: Any, b: Any, bias: Any = None, *, transpose_a: bool = False, transpose_b: bool = False,
-    scale: Any = None, token_scale: Any = None, activation: str | None = None, residual: Any = None,
-    weight_scale: Any = None, weight_offset: Any = None, group_sizes: Sequence[int] | None = None,
-    out_dtype: Any = None, out_nz: bool = False, hf32: bool = False, cores: int | None = None, **knobs: Any,
-) -> Any:  # fmt: skip
+    a: HostArray | Nz, b: HostArray | Nz, bias: HostArray | None = None, *, transpose_a: bool = False,
+    transpose_b: bool = False, scale: HostArray | None = None, token_scale: HostArray | None = None,
+    activation: str | None = None, residual: HostArray | None = None, weight_scale: HostArray | None = None,
+    weight_offset: HostArray | None = None, group_sizes: Sequence[int] | None = None,
+    out_dtype: DataTypeLike | None = None, out_nz: bool = False, hf32: bool = False, cores: int | None = None,
+    l1_tile: TileShape | None = None, l0_tile: TileShape | None = None, split_k: int | None = None,
+    **knobs: int | ScalarWork | None,
+) -> HostArray | Nz:  # fmt: skip
     """Return activation(a b * scale * token_scale + bias) + residual. Leading axes are broadcast as in NumPy.
 
-    docs/operators/matmul.md explains the arguments. `knobs` are fields of BlockShape and of Tiling.
+    docs/operators/matmul.md explains the arguments. `knobs` are fields of BlockShape and of MatmulTiling.
     """
     device = Device.current()
     chip, groups = device.chip, tuple(map(int, () if group_sizes is None else group_sizes))
-    left, right = Operand.of("a", a, transpose_a), Operand.of("b", b, transpose_b)
+    left, right = MatmulOperand.of("a", a, transpose_a), MatmulOperand.of("b", b, transpose_b)
     batch = _batch_of(left, right, groups if group_sizes is not None else None)
     (m, k), n = left.shape, right.shape[1]
     shape = (*batch, m, n)
@@ -64,11 +68,11 @@ def matmul(
     need_whole("cores", 1 if cores is None else cores, 1, MAX_BLOCKS)
 
     cores = min(cores or chip.cube_cores, chip.cube_cores)
-    problem = Problem(
+    problem = MatmulProblem(
         max(groups, default=m), n, k, left.dtype, left.transposed, right.transposed, sum(map(bool, groups)) or items,
         bias is not None or words is not None, not (groups or out_nz or words is not None),
     )  # fmt: skip
-    tiling = choose_tiling(chip, problem, cores, knobs)
+    tiling = choose_tiling(chip, problem, cores, l1_tile, l0_tile, split_k, knobs)
     tile_m, tile_n, depth = tiling.shape.l1_tile
     cores = min(cores, problem.tiles(tile_m, tile_n) * tiling.split_k)
 
@@ -88,8 +92,8 @@ def matmul(
 
     pitch = n if "data_copy_pad" in chip.features else round_up(n, output.per_block)
     array = device.zeros(Nz.stored_shape(shape, 16) if out_nz else (*shape[:-1], pitch), output)
-    out = Operand(array, batch, (m, pitch), nz=out_nz)
-    plan = Plan(
+    out = MatmulOperand(array, batch, (m, pitch), nz=out_nz)
+    plan = MatmulPlan(
         tiling, left.layout(batch), right.layout(right.batch if groups else batch), out.layout(batch),
         "direct" if direct else "split" if tiling.split_k > 1 else "epilogue", activation, groups, bool(hf32),
         n % 16 != 0 and (out_nz or "data_copy_pad" not in chip.features),
@@ -101,7 +105,7 @@ def matmul(
         workspace = device.zeros((cores, tiling.slots, tile_m, tile_n), sums)
     if weight_scale is not None:
         slabs = device.zeros((cores, tiling.slots, *slab_shape(tile_n, depth, right.transposed)), left.dtype)
-    sizes = Sizes(
+    sizes = MatmulSizes(
         items=items, m=m, n=n, k=k, split_depth=split_depth(problem, tiling.split_k),
         a_pitch=left.pitch, b_pitch=right.pitch, c_pitch=out.pitch,
         a_size=left.matrix_size, b_size=right.matrix_size, c_size=out.matrix_size,
@@ -115,7 +119,7 @@ def matmul(
     return array if pitch == n else layout.slice(array.reshape(rows, pitch), np.s_[:, :n]).reshape(shape)
 
 
-def _for_copying(operand: Operand, reread: bool) -> Operand:
+def _for_copying(operand: MatmulOperand, reread: bool) -> MatmulOperand:
     """Convert to NZ first where the copy into L1 would go row by row, or would often meet rows off a block."""
     rows, length = operand.stored
     ragged = reread and length % operand.dtype.per_block and operand.array.nbytes >= _CONVERTED_FROM_BYTES
@@ -125,7 +129,7 @@ def _for_copying(operand: Operand, reread: bool) -> Operand:
     return operand._replace(array=converted, nz=True)
 
 
-def _batch_of(a: Operand, b: Operand, groups: tuple[int, ...] | None) -> tuple[int, ...]:
+def _batch_of(a: MatmulOperand, b: MatmulOperand, groups: tuple[int, ...] | None) -> tuple[int, ...]:
     shapes = f"a is {(*a.batch, *a.shape)} and b is {(*b.batch, *b.shape)}, after any transposes"
     if a.shape[1] != b.shape[0]:
         raise InputError(f"matmul: the inner sizes differ: {shapes}")
@@ -142,7 +146,7 @@ def _batch_of(a: Operand, b: Operand, groups: tuple[int, ...] | None) -> tuple[i
 
 
 def _check_types(
-    chip: Chip, a: Operand, b: Operand, output: asc.DataType, widened: bool, words: bool, scaled: bool
+    chip: Chip, a: MatmulOperand, b: MatmulOperand, output: asc.DataType, widened: bool, words: bool, scaled: bool
 ) -> None:
     known = [name for name in chip.cube.inputs if name != "hfloat32"]
     if a.dtype.name not in known:
@@ -163,7 +167,7 @@ def _check_types(
         raise InputError(f"matmul: on the {chip.name} this product can give {', '.join(outputs)}, not {output}")
 
 
-def _check(name: str, array: Any, dtypes: Sequence[str], size: int) -> None:
+def _check(name: str, array: HostArray | None, dtypes: Sequence[str], size: int) -> None:
     if array is None:
         return
     if not dtypes:

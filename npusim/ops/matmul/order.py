@@ -1,12 +1,13 @@
 """The order in which cores visit the grid of output tiles."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from npusim import asc
 
 
 @asc.jit
-def swizzle(task: Any, rows: Any, columns: Any, band: int = 3, direction: int = 0) -> tuple[Any, Any]:
+def swizzle(task: int, rows: int, columns: int, band: int = 3, direction: int = 0) -> tuple[int, int]:
     """Walk the grid in bands of rows, snaking along them, so that neighbours share operands in L2.
 
     Direction 1 takes bands of columns. Return the task's row and column.
@@ -21,8 +22,8 @@ def swizzle(task: Any, rows: Any, columns: Any, band: int = 3, direction: int = 
 
 @asc.jit
 def place_tile(
-    task: Any, m: Any, n: Any, tile: Any, band: int = 3, direction: int = 0, strip: int | None = None
-) -> tuple[Any, Any, Any, Any]:
+    task: int, m: int, n: int, tile: Sequence[int], band: int = 3, direction: int = 0, strip: int | None = None
+) -> tuple[int, int, int, int]:
     """Return the top, left, rows and columns of a task's tile in an m x n result.
 
     The whole tiles come first, swizzled, and then the last column and the last row, so that the small tiles fill
@@ -46,23 +47,23 @@ def place_tile(
     return i * height, j * width, min(height, m - i * height), min(width, n - j * width)
 
 
-class Task(NamedTuple):
+class TileTask(NamedTuple):
     """One output tile of one batch item or group, over one part of K. A group's `top` counts from the first group."""
 
-    item: Any
-    top: Any
-    left: Any
-    rows: Any
-    columns: Any
-    split: Any
+    item: int
+    top: int
+    left: int
+    rows: int
+    columns: int
+    split: int
 
 
 class Grid(NamedTuple):
     """The tasks of a launch. `groups` holds the rows of each group, which then stand in for `items` and `m`."""
 
-    items: Any
-    m: Any
-    n: Any
+    items: int
+    m: int
+    n: int
     tile: tuple[int, int]
     splits: int = 1
     band: int = 3
@@ -71,7 +72,7 @@ class Grid(NamedTuple):
     groups: tuple[int, ...] = ()
 
     @asc.jit
-    def walk(self, visit: Any, core: Any, cores: Any) -> None:
+    def walk(self, visit: Callable[[TileTask], None], core: int, cores: int) -> None:
         """Deal the tasks out in turn, and call `visit(task)` for those of this core."""
         columns = asc.ceildiv(self.n, self.tile[1])
         if self.groups:
@@ -89,6 +90,6 @@ class Grid(NamedTuple):
                 item, tile = (0, tile) if isinstance(self.items, int) and self.items == 1 else divmod(tile, tiles)
                 visit(self._task(item, tile, 0, self.m, split))
 
-    def _task(self, item: Any, number: Any, start: Any, m: Any, split: Any) -> Task:
+    def _task(self, item: int, number: int, start: int, m: int, split: int) -> TileTask:
         top, left, rows, columns = place_tile(number, m, self.n, self.tile, self.band, self.direction, self.strip)
-        return Task(item, start + top, left, rows, columns, split)
+        return TileTask(item, start + top, left, rows, columns, split)

@@ -1,8 +1,7 @@
 """Hands tiles between a cube core and its vector cores, through slots in global memory."""
 
-from typing import Any
-
 from npusim import asc
+from npusim.asc import GlobalAddress
 from npusim.ops.matmul.tiles import Matrix
 
 MAX_SLOTS = 15  # a cross-core flag counts no further
@@ -16,7 +15,7 @@ class Ring:
     """
 
     def __init__(
-        self, memory: Any, tile: tuple[int, int], slots: int, pipe: asc.PipeID, produces: bool, flag: int = 0
+        self, memory: GlobalAddress, tile: tuple[int, int], slots: int, pipe: asc.PipeID, produces: bool, flag: int = 0
     ) -> None:
         self.elements, self.slots, self.pipe, self.produces = tile[0] * tile[1], slots, pipe, produces
         self.first = Matrix.over(memory + block_number() * (slots * self.elements), tile[1])
@@ -39,13 +38,13 @@ class Ring:
             asc.cross_core_wait_flag(self.awaited)
 
 
-def block_number() -> Any:
+def block_number() -> int:
     """The number that a cube core shares with its vector cores."""
     return asc.get_block_idx() // asc.get_task_ratio()
 
 
 @asc.jit
-def own_rows(rows: Any) -> tuple[Any, Any]:
+def own_rows(rows: int) -> tuple[int, int]:
     """Return where this vector core's share of a tile's rows starts and stops."""
     share = asc.ceildiv(rows, asc.get_task_ratio())
     return asc.get_sub_block_idx() * share, min(rows, (asc.get_sub_block_idx() + 1) * share)

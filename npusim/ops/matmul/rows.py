@@ -1,14 +1,16 @@
 """Moves rows of a matrix between global memory and UB, and out of L0C on chips that have no Fixpipe."""
 
-from typing import Any
+from collections.abc import Callable
 
 from npusim import asc
+from npusim.asc import LocalTensor
 from npusim.ir.builder import current
 from npusim.isa.op import round_up
 from npusim.ops.matmul.tiles import Matrix
 from npusim.ops.stages import local_buffer
 
 CHUNK_ELEMENTS = 6144  # of a tile, in UB at a time
+RowEpilogue = Callable[[LocalTensor, LocalTensor, int, int, int, int], None]  # see BlockMmad.store
 
 
 def has(feature: str) -> bool:
@@ -21,7 +23,7 @@ def chunk_rows(width: int, elements: int = CHUNK_ELEMENTS, unit: int = 8) -> int
     return min(240, max(unit, elements // width // unit * unit))
 
 
-def read_rows(ub: Any, source: Matrix, rows: Any, columns: Any, width: Any) -> None:
+def read_rows(ub: LocalTensor, source: Matrix, rows: int, columns: int, width: int) -> None:
     """Copy rows x columns into UB, where rows are `width` apart. `width` is whole blocks."""
     dtype = ub.dtype
     if has("data_copy_pad"):
@@ -32,7 +34,7 @@ def read_rows(ub: Any, source: Matrix, rows: Any, columns: Any, width: Any) -> N
         asc.data_copy(ub, source.tensor, asc.Nd2NzParams(1, rows, columns, 0, source.pitch, 1, blocks, 0))
 
 
-def write_rows(out: Matrix, ub: Any, rows: Any, columns: Any, width: Any) -> None:
+def write_rows(out: Matrix, ub: LocalTensor, rows: int, columns: int, width: int) -> None:
     """The inverse of `read_rows`. Without data_copy_pad, the rows of `out` must be padded to whole blocks."""
     dtype, c0 = ub.dtype, ub.dtype.per_block
     if has("data_copy_pad"):
@@ -54,24 +56,24 @@ class RowReader:
             asc.duplicate(tensor, 0, size_bytes // 4)
             self.free(tensor)
 
-    def read(self, source: Matrix, rows: Any, columns: Any, width: Any) -> Any:
+    def read(self, source: Matrix, rows: int, columns: int, width: int) -> LocalTensor:
         dtype = source.tensor.dtype
         tensor = self.queue.alloc_tensor(dtype)
         read_rows(tensor, source, rows, columns, width)
         self.queue.enque(tensor)
         return self.queue.deque(dtype)
 
-    def free(self, tensor: Any) -> None:
+    def free(self, tensor: LocalTensor) -> None:
         self.queue.free_tensor(tensor)
 
-    def read_as(self, target: Any, source: Matrix, rows: Any, columns: Any, width: Any) -> None:
+    def read_as(self, target: LocalTensor, source: Matrix, rows: int, columns: int, width: int) -> None:
         """Read into `target`, in its type."""
         tensor = self.read(source, rows, columns, width)
         convert(target, tensor, rows * width)
         self.free(tensor)
 
 
-def convert(target: Any, source: Any, count: Any) -> None:
+def convert(target: LocalTensor, source: LocalTensor, count: int) -> None:
     if target.dtype is source.dtype:
         asc.data_copy(target, source, count)
     else:
@@ -80,7 +82,9 @@ def convert(target: Any, source: Any, count: Any) -> None:
 
 
 @asc.jit
-def broadcast(operation: Any, x: Any, vector: Any, rows: Any, width: Any, by_row: bool = False) -> None:
+def broadcast(
+    operation: Callable[..., None], x: LocalTensor, vector: LocalTensor, rows: int, width: int, by_row: bool = False
+) -> None:
     """Combine x in place with one value for each column or, `by_row`, with one block for each row."""
     lanes, blocks = 8 * x.dtype.per_block, width // x.dtype.per_block
     strides = asc.BinaryRepeatParams(1, 1, int(not by_row), blocks, blocks, int(by_row))
@@ -88,7 +92,7 @@ def broadcast(operation: Any, x: Any, vector: Any, rows: Any, width: Any, by_row
         operation(x[left:], x[left:], vector if by_row else vector[left:], min(lanes, width - left), rows, strides)
 
 
-def spread(blocks: Any, values: Any, count: Any) -> None:
+def spread(blocks: LocalTensor, values: LocalTensor, count: int) -> None:
     """Fill one block with each value."""
     asc.brcb(blocks, values, asc.ceildiv(count, 8), asc.BrcbRepeatParams())
 
@@ -100,10 +104,10 @@ class RowWriter:
         self.queue, self.dtype = asc.TQue(asc.TPosition.VECOUT, 1), dtype
         pipe.init_buffer(self.queue, 2, dtype.bytes(elements))
 
-    def take(self) -> Any:
+    def take(self) -> LocalTensor:
         return self.queue.alloc_tensor(self.dtype)
 
-    def send(self, tensor: Any, out: Matrix, rows: Any, columns: Any, width: Any = None) -> None:
+    def send(self, tensor: LocalTensor, out: Matrix, rows: int, columns: int, width: int | None = None) -> None:
         self.queue.enque(tensor)
         tensor = self.queue.deque(self.dtype)
         if out.nz:
@@ -123,7 +127,8 @@ class UbDrain:
         """`carried` is the type in which an epilogue gets the rows."""
         self.height = self.rows_at_once(width, carried is not None)
         self.nz = local_buffer(pipe, asc.TPosition.VECCALC, self.height * width, carried or output)
-        self.nd = carried and local_buffer(pipe, asc.TPosition.VECCALC, self.height * width, carried)
+        if carried:
+            self.nd = local_buffer(pipe, asc.TPosition.VECCALC, self.height * width, carried)
         self.writer = RowWriter(pipe, self.height * width, output)
 
     @staticmethod
@@ -131,7 +136,10 @@ class UbDrain:
         return chunk_rows(width, CHUNK_ELEMENTS if epilogue else 8192, 16)
 
     @asc.jit
-    def store(self, out: Matrix, c: Any, corner: Any, m: Any, n: Any, relu: bool, epilogue: Any) -> None:
+    def store(
+        self, out: Matrix, c: LocalTensor, corner: tuple[int, int], m: int, n: int, relu: bool,
+        epilogue: RowEpilogue | None,
+    ) -> None:  # fmt: skip
         strips, fractals = asc.ceildiv(n, 16), asc.ceildiv(m, 16)
         mode = asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX, is_relu_in=relu)
         for top in range(0, m, self.height):
@@ -147,7 +155,7 @@ class UbDrain:
             self.writer.send(result, out.at(top, 0), rows, n)
 
     @asc.jit
-    def _into_rows(self, nd: Any, rows: Any, strips: Any) -> None:
+    def _into_rows(self, nd: LocalTensor, rows: int, strips: int) -> None:
         blocks = 16 // nd.dtype.per_block  # in one row of a fractal
         for strip in range(strips):
             where = asc.DataCopyParams(rows, blocks, 0, (strips - 1) * blocks)

@@ -1,14 +1,16 @@
 """What a block is instantiated by: tile shapes, stages and the scalar work that it states."""
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
 from npusim.errors import InputError
+from npusim.isa.dtypes import DataTypeLike
 from npusim.isa.op import round_up
 
-Tile = tuple[int, int, int]
+TileShape = tuple[int, int, int]
 MAX_STAGES = 6  # a pair of pipes has eight event ids; the bias takes one and the compiler another
 
 
@@ -25,8 +27,8 @@ class ScalarWork(NamedTuple):
 class BlockShape:
     """Tiles are (m, n, k). `a_depth` gives A its own k in L1, a multiple or a divisor of B's."""
 
-    l1_tile: Tile
-    l0_tile: Tile
+    l1_tile: TileShape
+    l0_tile: TileShape
     l1_buffers: int = 2
     l0_buffers: int = 2
     l0c_buffers: int = 1
@@ -48,25 +50,21 @@ class BlockShape:
 
     @staticmethod
     def choose(
-        m: int, n: int, k: int, dtype: Any, l1_tile: Tile | None = None, l0_tile: Tile | None = None,
+        m: int, n: int, k: int, dtype: DataTypeLike, l1_tile: TileShape | None = None, l0_tile: TileShape | None = None,
         l1_buffers: int = 2, l0_buffers: int = 2, l0c_buffers: int = 1, unit_flag: bool = False, *,
-        transpose_a: bool = False, transpose_b: bool = False, **rest: Any,
+        transpose_a: bool = False, transpose_b: bool = False, a_depth: int | None = None,
     ) -> "BlockShape":  # fmt: skip
         """Fill in tiles that were left open as catlass does: 128 x 256, with 512 B of K in L1 and 128 B in L0."""
         dtype = asc.DataType(dtype)
         units, depth = tile_units(dtype, transpose_a, transpose_b), 4 * dtype.per_block
-        if l1_tile is None and l0_tile is None:
+        if l1_tile is None and l0_tile:
+            l1_tile = (l0_tile[0], l0_tile[1], l0_tile[2] * max(1, 4 * depth // max(1, l0_tile[2])))
+        elif l1_tile is None:
             m, n, k = map(round_up, (m, n, k), units)
             l1_tile = (min(128, m), min(256, n), min(4 * depth, k))
-        elif l1_tile is None:
-            assert l0_tile
-            l1_tile = (l0_tile[0], l0_tile[1], l0_tile[2] * max(1, 4 * depth // max(1, l0_tile[2])))
-        l0_tile = l0_tile or (l1_tile[0], l1_tile[1], min(depth, l1_tile[2]))
-        l1_tile, l0_tile = tuple(l1_tile), tuple(l0_tile)  # type: ignore[assignment]
-        for name, tile in (("l1_tile", l1_tile), ("l0_tile", l0_tile)):
-            if len(tile) != 3 or any(side < 1 or side % unit for side, unit in zip(tile, units)):
-                raise InputError(f"{name}={tile}: m, n and k must be multiples of {units} for {dtype}")
-        return BlockShape(l1_tile, l0_tile, l1_buffers, l0_buffers, l0c_buffers, unit_flag, **rest)
+        l1_tile = _checked("l1_tile", l1_tile, units, dtype)
+        l0_tile = _checked("l0_tile", l0_tile or (*l1_tile[:2], min(depth, l1_tile[2])), units, dtype)
+        return BlockShape(l1_tile, l0_tile, l1_buffers, l0_buffers, l0c_buffers, unit_flag, a_depth)
 
     @property
     def depths(self) -> tuple[int, int]:
@@ -79,12 +77,18 @@ class BlockShape:
         return [(i, j) for i in range(0, m1, m0) for j in range(0, n1, n0)]
 
 
-def tile_units(dtype: asc.DataType, transpose_a: bool, transpose_b: bool) -> Tile:
+def _checked(name: str, tile: Sequence[int], units: TileShape, dtype: asc.DataType) -> TileShape:
+    if len(tile) != 3 or any(side < 1 or side % unit for side, unit in zip(tile, units)):
+        raise InputError(f"{name}={tuple(tile)}: m, n and k must be multiples of {units} for {dtype}")
+    return tile[0], tile[1], tile[2]
+
+
+def tile_units(dtype: asc.DataType, transpose_a: bool, transpose_b: bool) -> TileShape:
     """What the sides of a tile are multiples of. Narrow types are transposed in whole squares."""
     square = max(16, dtype.per_block)
     return square if transpose_a else 16, 16 if transpose_b else square, square
 
 
-def need_whole(name: str, value: Any, low: int, high: int) -> None:
+def need_whole(name: str, value: object, low: int, high: int) -> None:
     if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise InputError(f"{name}={value!r}: it must be a whole number from {low} to {high}")

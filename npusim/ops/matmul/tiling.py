@@ -3,15 +3,16 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from npusim import asc
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul.ring import MAX_SLOTS
-from npusim.ops.matmul.shapes import BlockShape, ScalarWork, need_whole, tile_units
+from npusim.ops.matmul.shapes import BlockShape, ScalarWork, TileShape, need_whole, tile_units
 from npusim.ops.vendor import vendor_kernels
 
 _BAND = 4
@@ -19,7 +20,7 @@ _SPLIT_DEPTH = 384  # of K for each core, from which K is split
 _L2_SHARE = 100 / 192  # of L2 that the operands may fill before tiles are visited in blocks
 
 
-class Problem(NamedTuple):
+class MatmulProblem(NamedTuple):
     m: int
     n: int
     k: int
@@ -35,7 +36,7 @@ class Problem(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tiling:
+class MatmulTiling:
     """`band`, `direction` and `strip` are place_tile's. `slots` is the length of a Ring."""
 
     shape: BlockShape
@@ -46,46 +47,51 @@ class Tiling:
     slots: int = 2
 
     def __post_init__(self) -> None:
-        for name, low, high in (
-            ("band", 1, 2**15),
-            ("direction", 0, 1),
-            ("split_k", 1, 2**10),
-            ("slots", 1, MAX_SLOTS),
-        ):
-            need_whole(name, getattr(self, name), low, high)
+        need_whole("band", self.band, 1, 2**15)
+        need_whole("direction", self.direction, 0, 1)
+        need_whole("slots", self.slots, 1, MAX_SLOTS)
         if self.strip is not None:
             need_whole("strip", self.strip, 1, 2**15)
 
 
-_BLOCK_KNOBS = tuple(field.name for field in dataclasses.fields(BlockShape))
-_ORDER_KNOBS = tuple(field.name for field in dataclasses.fields(Tiling))[1:]
+_KNOBS = [
+    field.name for cls in (BlockShape, MatmulTiling) for field in dataclasses.fields(cls) if field.name != "shape"
+]
+_Settings = TypeVar("_Settings", BlockShape, MatmulTiling)
 
 
-def choose_tiling(chip: Chip, problem: Problem, cores: int, knobs: dict[str, Any]) -> Tiling:
-    """Return the library's tiling, with any knobs that are not None in place of its choices."""
-    for name in knobs.keys() - {*_BLOCK_KNOBS, *_ORDER_KNOBS}:
-        raise InputError("matmul: " + unknown_name("keyword", name, (*_BLOCK_KNOBS, *_ORDER_KNOBS)))
-    block, order = ({n: knobs[n] for n in names if knobs.get(n) is not None} for names in (_BLOCK_KNOBS, _ORDER_KNOBS))
-    p = problem
-    need_whole("split_k", order.get("split_k", 1), 1, 2**10)
-    if "l1_tile" in block or "l0_tile" in block:
-        shape = BlockShape.choose(*p[:4], transpose_a=p.transpose_a, transpose_b=p.transpose_b, **block)
-        tiling = Tiling(shape, **order)
+def _with_knobs(settings: _Settings, knobs: Mapping[str, object]) -> _Settings:
+    fields = vars(settings).copy()
+    fields.update((name, value) for name, value in knobs.items() if name in fields and value is not None)
+    return type(settings)(**fields)
+
+
+def choose_tiling(
+    chip: Chip, p: MatmulProblem, cores: int, l1_tile: TileShape | None, l0_tile: TileShape | None, split_k: int | None,
+    knobs: Mapping[str, object],
+) -> MatmulTiling:  # fmt: skip
+    """Return the library's tiling, with any arguments and knobs that are not None in place of its choices."""
+    for name in knobs.keys() - _KNOBS:
+        raise InputError("matmul: " + unknown_name("keyword", name, _KNOBS))
+    need_whole("split_k", 1 if split_k is None else split_k, 1, 2**10)
+    if l1_tile is None and l0_tile is None:
+        tiling = _library_tiling(chip, p, cores, split_k)
     else:
-        tiling = library_tiling(chip, p, cores, order.get("split_k"))
-        tiling = dataclasses.replace(tiling, shape=dataclasses.replace(tiling.shape, **block), **order)
+        shape = BlockShape.choose(*p[:4], l1_tile, l0_tile, transpose_a=p.transpose_a, transpose_b=p.transpose_b)
+        tiling = MatmulTiling(shape, split_k=split_k or 1)
+    tiling = _with_knobs(tiling, {**knobs, "shape": _with_knobs(tiling.shape, knobs)})
     if tiling.split_k > 1 and not p.can_split:
         raise InputError("split_k does not combine with groups, NZ output or quantisation words")
     return dataclasses.replace(tiling, split_k=ceil_div(p.k, split_depth(p, tiling.split_k)))
 
 
-def split_depth(problem: Problem, splits: int) -> int:
+def split_depth(problem: MatmulProblem, splits: int) -> int:
     """Parts of K start on 512 B, or else on whole fractals."""
     share, line = ceil_div(problem.k, splits), 16 * problem.dtype.per_block
     return round_up(share, line if share >= line else max(16, problem.dtype.per_block))
 
 
-def library_tiling(chip: Chip, p: Problem, cores: int, splits: int | None = None) -> Tiling:
+def _library_tiling(chip: Chip, p: MatmulProblem, cores: int, splits: int | None) -> MatmulTiling:
     if splits is None:
         few = p.tiles(128, 128) < cores // 2 and p.k >= _SPLIT_DEPTH * cores
         splits = cores // p.tiles(128, 128) if few and p.can_split and p.transpose_a >= p.transpose_b else 1
@@ -94,10 +100,10 @@ def library_tiling(chip: Chip, p: Problem, cores: int, splits: int | None = None
     if small:
         tile = _occupying_tile(chip, p, sharing)
     shape = dataclasses.replace(fill_buffers(chip, p, *tile), scalar=_vendor_work(chip, p, small))
-    return Tiling(shape, _BAND, 0, _strip(chip, p, tile[1], cores), splits)
+    return MatmulTiling(shape, _BAND, 0, _strip(chip, p, tile[1], cores), splits)
 
 
-def _vendor_work(chip: Chip, p: Problem, small: bool) -> ScalarWork:
+def _vendor_work(chip: Chip, p: MatmulProblem, small: bool) -> ScalarWork:
     kernels = vendor_kernels().matmul
     if chip.coupled:
         kernel = kernels.fixed_shape
@@ -108,7 +114,7 @@ def _vendor_work(chip: Chip, p: Problem, small: bool) -> ScalarWork:
     return ScalarWork(kernel.start_cycles, kernel.tile_cycles, kernel.fetch_cycles, kernel.step_cycles)
 
 
-def _default_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
+def _default_tile(chip: Chip, p: MatmulProblem, cores: int) -> tuple[int, int]:
     """The tile that fills L0C."""
     short = max(16, min(256, chip.buffer_bytes("L0C") // 4 // 256 // 32 * 32))
     large_m, large_n = (side >= cores // 2 * 256 for side in (p.m, p.n))
@@ -126,7 +132,7 @@ def sides(length: int, unit: int, longest: int) -> list[int]:
     return sorted({round_up(ceil_div(length, ceil_div(length, side)), unit) for side in tried})
 
 
-def estimate_cycles(chip: Chip, p: Problem, tile: tuple[int, ...], cores: int) -> float:
+def estimate_cycles(chip: Chip, p: MatmulProblem, tile: tuple[int, ...], cores: int) -> float:
     """A rough time to rank tiles by: the waves times a tile's slowest pipe and its store, plus L2 and launch."""
     (tile_m, tile_n), size = tile, p.dtype.bits / 8
 
@@ -146,16 +152,16 @@ def estimate_cycles(chip: Chip, p: Problem, tile: tuple[int, ...], cores: int) -
     return float(ceil_div(p.tiles(tile_m, tile_n), cores) * each + shared + launch)
 
 
-def _occupying_tile(chip: Chip, p: Problem, cores: int) -> tuple[int, int]:
+def _occupying_tile(chip: Chip, p: MatmulProblem, cores: int) -> tuple[int, int]:
     unit_m, unit_n, _ = tile_units(p.dtype, p.transpose_a, p.transpose_b)
-    pairs: Any = itertools.product(sides(p.m, unit_m, 256), sides(p.n, unit_n, 256))
+    pairs = itertools.product(sides(p.m, unit_m, 256), sides(p.n, unit_n, 256))
     if min(p.m, p.n) >= 256:  # profiles show such tiles halved, not cut to fit
-        pairs = itertools.product((32, 64, 128, 256), repeat=2)
+        pairs = itertools.product((32, 64, 128, 256), (32, 64, 128, 256))
     fitting = [(m, n) for m, n in pairs if 4 * m * n <= chip.buffer_bytes("L0C")] or [(unit_m, unit_n)]
     return min(fitting, key=lambda tile: estimate_cycles(chip, p, tile, cores))
 
 
-def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape:
+def fill_buffers(chip: Chip, p: MatmulProblem, tile_m: int, tile_n: int) -> BlockShape:
     """Make the L0 tile as deep as ping-pong allows, and give A and B half of L1 each."""
     unit, bits = max(16, p.dtype.per_block), p.dtype.bits
     whole = round_up(p.k, unit)
@@ -176,7 +182,7 @@ def fill_buffers(chip: Chip, p: Problem, tile_m: int, tile_n: int) -> BlockShape
     return BlockShape((tile_m, tile_n, b_depth), (tile_m, tile_n, base), 2, 2, pairs, True, a_depth)
 
 
-def _strip(chip: Chip, p: Problem, tile_n: int, cores: int) -> int | None:
+def _strip(chip: Chip, p: MatmulProblem, tile_n: int, cores: int) -> int | None:
     """How many columns of tiles keep their part of B in L2, if the whole product does not fit."""
     room, columns = chip.l2.size_mib * 2**20 * _L2_SHARE, ceil_div(p.n, tile_n)
     if p.dtype.bytes((p.m + p.n) * p.k) + 2 * p.m * p.n <= room:

@@ -1,9 +1,10 @@
 """int8 weights under 16-bit activations: the vector unit widens each slab of B just before the cube needs it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
+from npusim.asc import LocalTensor
 from npusim.isa.op import round_up
 from npusim.ops.matmul.rows import RowReader, RowWriter, broadcast, chunk_rows, convert, spread
 from npusim.ops.matmul.tiles import Matrix, Panel
@@ -31,10 +32,13 @@ class Widener:
         self.blocks = local_buffer(pipe, asc.TPosition.VECCALC, self.height * working.per_block, working)
 
     @asc.jit
-    def widen(self, slab: Matrix, weights: Matrix, scale: Matrix, offset: Any, span: Any, length: Any) -> None:
+    def widen(
+        self, slab: Matrix, weights: Matrix, scale: Matrix | None, offset: Matrix | None, span: tuple[int, int],
+        length: int,
+    ) -> None:  # fmt: skip
         """Fill the stored rows in `span` (start, stop) of a slab, each of `length` elements."""
         by_row, stored, width = weights.transposed, weights._replace(transposed=False), round_up(length, 32)
-        for top in range(*span, self.height):  # type: ignore[call-overload]
+        for top in range(span[0], span[1], self.height):
             rows, result = min(self.height, span[1] - top), self.writer.take()
             self.reader.read_as(result.reinterpret_cast(asc.float16), stored.at(top, 0), rows, length, width)
             if self.wide:
@@ -56,19 +60,19 @@ class Widener:
 class Slabs(NamedTuple):
     """Stands in for B in BlockMmad.multiply. `take(start, depth)` gives a widened slab, and `done()` returns it."""
 
-    take: Callable[[Any, Any], Matrix]
+    take: Callable[[int, int], Matrix]
     done: Callable[[], None]
     transposed: bool
-    start: Any = 0
+    start: int = 0
 
     @property
     def T(self) -> "Slabs":
         return self._replace(transposed=not self.transposed)
 
-    def at(self, _: Any, start: Any) -> "Slabs":
+    def at(self, _: int, start: int) -> "Slabs":
         return self._replace(start=start)
 
-    def fetch(self, l1: Any, columns: Any, depth: Any) -> Panel:
-        panel: Panel = self.take(self.start, depth)._replace(transposed=self.transposed).fetch(l1, columns, depth)
+    def fetch(self, l1: LocalTensor, columns: int, depth: int) -> Panel:
+        panel = self.take(self.start, depth)._replace(transposed=self.transposed).fetch(l1, columns, depth)
         self.done()
         return panel
