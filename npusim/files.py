@@ -73,13 +73,20 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which becomes `path` only if the block succeeds."""
     target = Path(path)
     scratch = target.with_name(f".{target.stem}.{os.getpid()}.partial{target.suffix}")
-    try:
+    with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Turn the block's OSError into an InputError that names the target."""
+    try:
+        yield
     except FileExistsError as error:
         raise InputError(f"cannot write {target}: {error.filename} is a file, not a folder") from None
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A progress bar for a terminal or a notebook, drawn by rich."""
+"""Long work: its progress bar for a terminal or a notebook, drawn by rich, and what Ctrl-C leaves of it."""
 
 import sys
 import time
@@ -7,9 +7,18 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import pandas as pd
     import rich.progress
 
 _INTERVAL_SECONDS = 0.25
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during long work. `table` has what was done by then."""
+
+    def __init__(self, message: str, table: "pd.DataFrame") -> None:
+        super().__init__(message)
+        self.table = table
 
 
 class Progress:

@@ -1,15 +1,18 @@
 """The command line: parse, call, print."""
 
+import contextlib
 import importlib
 import io
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 from npusim.errors import InputError, KernelError, Line
+from npusim.progress import Interrupted
 
 # Each command, and the module of this package that has a function of its name.
 _COMMANDS = {
@@ -41,8 +44,18 @@ def _app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_npusim)
     for name in [command for command in arguments[:1] if command in _COMMANDS] or _COMMANDS:
-        app.command(name)(getattr(importlib.import_module(f"npusim.cli.{_COMMANDS[name]}"), name))
+        command = getattr(importlib.import_module(f"npusim.cli.{_COMMANDS[name]}"), name)
+        app.command(name)(_saying_what_was_done()(command))
     return app
+
+
+@contextlib.contextmanager
+def _saying_what_was_done() -> Iterator[None]:
+    """Inside the command, since typer swallows a KeyboardInterrupt."""
+    try:
+        yield
+    except Interrupted as interruption:
+        _exit(130, str(interruption))
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import typer
 from npusim.cli import options
 from npusim.errors import InputError
 from npusim.hardware.system import DEFAULT_SYSTEM, load_system
+from npusim.outputs import check_file
 from npusim.system import collectives
 from npusim.system.collectives.benchmark import CollectiveResult, parse_bytes
 
@@ -61,6 +62,7 @@ def collective(
 
         from npusim.views.spreadsheet import write_csv
 
+        check_file(out / "collective.csv", "collective.csv")
         write_csv(pd.DataFrame(rows), out / "collective.csv")
         print(f"saved in {out}", file=sys.stderr)
     raise typer.Exit(any(result.correct is False for result in results))

@@ -7,6 +7,7 @@ import typer
 from npusim.cli import options
 from npusim.cli.sweep import exit_status
 from npusim.explore import comparing
+from npusim.outputs import check_folder
 
 
 def compare(
@@ -25,10 +26,16 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Set chips side by side, by default 910b3 and 310p3, and say what limits each."""
-    found = comparing.compare(
-        workload, chip or comparing.DEFAULT_CHIPS, hw=options.parse_assignments("--hw", hw), tune=tune,
-        timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,
-        params=options.parse_choices(set_, vary),
-    )  # fmt: skip
+    if out:
+        check_folder(out, ["report.html", "summary.json", "comparison.csv"])
+    try:
+        found = comparing.compare(
+            workload, chip or comparing.DEFAULT_CHIPS, hw=options.parse_assignments("--hw", hw), tune=tune,
+            timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,
+            params=options.parse_choices(set_, vary),
+        )  # fmt: skip
+    except comparing.ComparisonInterrupted as stop:
+        options.report(stop.result, json, out)
+        raise
     options.report(found, json, out)
     raise typer.Exit(exit_status(found.rows))

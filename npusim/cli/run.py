@@ -9,7 +9,9 @@ import typer
 
 from npusim.cli import options
 from npusim.errors import KernelError
+from npusim.outputs import check_folder
 from npusim.project.scripts import default_chip
+from npusim.result.folder import RUN_FILES, write_folder
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.views import summary
@@ -39,6 +41,8 @@ def run(
     """Simulate a workload once."""
     params, changes = options.parse_assignments("--set", set_), options.parse_assignments("--hw", hw)
     chip = chip or default_chip(workload)
+    if out:
+        check_folder(out, RUN_FILES)
     before = Run.load(against) if against else None
     device = Device(chip, timing_only=timing_only, cache=cache, hw=changes, dump_ir=dump_ir)
     # What the kernel prints must not end up in the JSON.
@@ -55,8 +59,6 @@ def run(
     else:
         print(describe(result), *filter(None, extras.values()), sep="\n\n")
     if out:
-        from npusim.result.folder import write_folder
-
         note = write_folder(result, out)
         print(f"saved in {out}; open report.html" + (f"\n{note}" if note else ""), file=sys.stderr)
     if result.correct is False:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,8 +12,12 @@ from npusim.errors import InputError
 from npusim.explore import sweeping
 from npusim.explore.trial import DOES_NOT_FIT
 from npusim.hardware import DEFAULT_CHIP, Chip
+from npusim.progress import Interrupted
 from npusim.views import exploration_text as choices
 from npusim.workload.catalog import find_workload
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Out = Annotated[
     Path | None,
@@ -54,20 +58,26 @@ def sweep(
             found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,
             cluster=cluster, params=params,
         )  # fmt: skip
-    except sweeping.Interrupted as interruption:
-        if len(interruption.table) and not json:
-            print(choices.describe_sweep(interruption.table))
-        print(interruption if out else "interrupted; with --out, a sweep can resume", file=sys.stderr)
-        raise typer.Exit(130) from None
-    rows = choices.records(table)
-    best = choices.quickest(rows)
-    if json:
-        options.print_json({"name": found.name, "time_us": best and best["time_us"], "best": best, "points": rows})
-    else:
-        print(choices.describe_sweep(table))
+    except Interrupted as interruption:
+        if len(interruption.table):
+            _print(interruption.table, json, partial=True)
+        if out:
+            raise
+        raise Interrupted("interrupted; with --out, a sweep can resume", interruption.table) from None
+    _print(table, json, partial=False)
     if out:
         print(f"saved in {out}", file=sys.stderr)
-    raise typer.Exit(exit_status(rows))
+    raise typer.Exit(exit_status(choices.records(table)))
+
+
+def _print(table: "pd.DataFrame", as_json: bool, partial: bool) -> None:
+    if not as_json:
+        print(choices.describe_sweep(table))
+        return
+    rows = choices.records(table)
+    best = choices.quickest(rows)
+    found = {"time_us": best and best["time_us"], "best": best, "points": rows, "partial": partial}
+    options.print_json({"name": table.attrs["workload"], **found})
 
 
 def _varied_hardware(

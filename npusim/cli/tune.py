@@ -5,6 +5,7 @@ import typer
 from npusim.cli import options
 from npusim.explore import tuning
 from npusim.hardware import DEFAULT_CHIP
+from npusim.outputs import check_folder
 
 
 def tune(
@@ -22,10 +23,16 @@ def tune(
     json: options.Json = False,
 ) -> None:
     """Find the quickest tiling, and run it with all checks. --set fixes a parameter; --vary replaces its choices."""
-    found = tuning.tune(
-        workload, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,
-        trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary),
-    )  # fmt: skip
+    if out:
+        check_folder(out, ["report.html", "summary.json", "trials.csv"])
+    try:
+        found = tuning.tune(
+            workload, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,
+            trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary),
+        )  # fmt: skip
+    except tuning.TuningInterrupted as stop:
+        options.report(stop.result, json, out)
+        raise
     options.report(found, json, out)
     if found.best.correct is False:
         raise typer.Exit(1)

@@ -12,6 +12,7 @@ from npusim.explore import grid, tables, tuning
 from npusim.explore.trial import Point, PointResult, quiet_device
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import ChipLike
+from npusim.progress import Interrupted
 from npusim.result.run import Run
 from npusim.views.exploration_text import describe_comparison, quickest
 from npusim.views.limits import find_limit
@@ -32,6 +33,7 @@ class ChipComparison:
     rows: list[dict[str, object]]
     runs: dict[str, Run]
     tunings: dict[str, tuning.Tuning]
+    partial: bool = False  # whether Ctrl-C cut it short
 
     @functools.cached_property
     def table(self) -> "pd.DataFrame":
@@ -47,6 +49,7 @@ class ChipComparison:
             "time_us": best.get("time_us"),
             "fastest": best.get("chip"),
             "tuned": tuned,
+            "partial": self.partial,
             "chips": [{"time_us": None, **row} for row in self.rows],
         }
 
@@ -64,6 +67,14 @@ class ChipComparison:
 
     def __repr__(self) -> str:
         return describe_comparison(self.summary())
+
+
+class ComparisonInterrupted(Interrupted):
+    """`result` has the chips that were done, and the best so far on the one that was being tuned."""
+
+    def __init__(self, result: ChipComparison) -> None:
+        super().__init__(f"interrupted with results for {', '.join(result.table.chip)}; they are partial", result.table)
+        self.result = result
 
 
 def compare(
@@ -92,21 +103,34 @@ def compare(
     tuning.check_trials(trials)
     if axes and not tune:
         raise InputError(f"'{next(iter(axes))}' has several values; without tuning, give one, or use sweep")
-    runs, tunings, results = {}, {}, {}
+    comparison = ChipComparison(found.name, rows=[], runs={}, tunings={})
+    results: dict[str, PointResult] = {}
     with Workers(found, jobs, cluster) as workers:
         for name, loaded in grid.named_chips(chips, hw).items():
             point = Point(loaded, fixed, timing_only, cache)
             device = quiet_device(point)  # a bad option is refused here, and does not become a row
             try:
                 if tune:
-                    tunings[name] = tuning.tune_with(workers, point, axes, trials, progress)
-                runs[name] = tunings[name].best if tune else found.run_on(device, fixed)
+                    comparison.tunings[name] = tuning.tune_with(workers, point, axes, trials, progress)
+                comparison.runs[name] = comparison.tunings[name].best if tune else found.run_on(device, fixed)
             except (KernelError, InputError) as error:
                 results[name] = PointResult.of_error(error, found)
-            else:
-                results[name] = PointResult.of_run(runs[name], {})
-                results[name].metrics["limit_detail"] = find_limit(runs[name].schedule).sentence
-    return ChipComparison(found.name, _rows(results, found.defaults | fixed), runs, tunings)
+            except tuning.TuningInterrupted as stop:
+                comparison.tunings[name], comparison.runs[name] = stop.result, stop.result.best
+                comparison.partial = True
+            except KeyboardInterrupt:
+                if not results:
+                    raise
+                comparison.partial = True
+            if run := comparison.runs.get(name):
+                results[name] = PointResult.of_run(run, {})
+                results[name].metrics["limit_detail"] = find_limit(run.schedule).sentence
+            if comparison.partial:
+                break
+    comparison.rows = _rows(results, found.defaults | fixed)
+    if comparison.partial:
+        raise ComparisonInterrupted(comparison)
+    return comparison
 
 
 def _rows(results: Mapping[str, PointResult], params: Mapping[str, object]) -> list[dict[str, object]]:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from npusim.errors import InputError
 from npusim.explore import grid, tables
 from npusim.explore.inputs import FileDigests, Inputs, own_version
 from npusim.explore.journal import Journal
@@ -20,7 +19,8 @@ from npusim.explore.memory import Opaque, fingerprint
 from npusim.explore.trial import Point, PointResult, without_provenance
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
-from npusim.progress import Progress
+from npusim.outputs import check_file, replacing_together
+from npusim.progress import Interrupted, Progress
 from npusim.runtime.device import Device
 from npusim.views.exploration_text import readable
 from npusim.workload.catalog import WorkloadLike, find_workload
@@ -32,14 +32,6 @@ if TYPE_CHECKING:
 
 # The finished points of a sweep that was cut short, so that running the same cell again resumes it.
 _rescued: dict[str, PointResult] = {}
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a sweep. `table` has the finished points."""
-
-    def __init__(self, table: "pd.DataFrame", total: int) -> None:
-        super().__init__(f"interrupted after {len(table):,} of {total:,} points; run the same sweep again to resume")
-        self.table = table
 
 
 def sweep(
@@ -76,16 +68,18 @@ def sweep(
         _run_missing(points, done, workers, files, progress)
         table = points.table(done)
         if files:
-            files.write_table(table)
-            files.write_page(table)
+            files.write_all(table)
     except BaseException as error:
         _rescued.update({key: result for key, result in done.items() if _is_final(result)})
         if not isinstance(error, KeyboardInterrupt):
             raise
         table = points.table(done)
         if files and done:
-            files.write_table(table)
-        raise Interrupted(table, len(points.by_key)) from None
+            files.write_partial_table(done)
+        message = (
+            f"interrupted after {len(done):,} of {len(points.by_key):,} points; run the same sweep again to resume"
+        )
+        raise Interrupted(message, table) from None
     for key in points.by_key:
         _rescued.pop(key, None)
     return table
@@ -220,8 +214,9 @@ class _SweepFiles:
             self._table, self._page = out, out.with_suffix(".html")
         else:
             self._table, self._page = out / "sweep.csv", out / "report.html"
-        if self._table.is_dir():
-            raise InputError(f"cannot write {self._table}: it is a folder")
+        check_file(self._table, "sweep.csv")
+        check_file(self._page, "report.html")
+        self._has_finished_sweep = self._table.exists() and self._page.exists()
         self.journal, self._points = Journal(self._table.with_suffix(".jsonl")), points
         self._due = time.monotonic() + 1
 
@@ -231,15 +226,20 @@ class _SweepFiles:
             described = {"workload": self._points.workload.name, **hardware, "params": point.params}
             self.journal.add(key, described, done[key])
         if (began := time.monotonic()) > self._due:
-            self.write_table(self._points.table(done))
+            self.write_partial_table(done)
             self._due = began + max(1, 20 * (time.monotonic() - began))  # keeps rewriting a small share of the time
 
-    def write_table(self, table: "pd.DataFrame") -> None:
+    def write_partial_table(self, done: Mapping[str, PointResult]) -> None:
+        """The table and the page of an earlier sweep stay until this one is whole."""
         from npusim.views.spreadsheet import write_csv
 
-        write_csv(readable(table), self._table)
+        if not self._has_finished_sweep:
+            write_csv(readable(self._points.table(done)), self._table)
 
-    def write_page(self, table: "pd.DataFrame") -> None:
+    def write_all(self, table: "pd.DataFrame") -> None:
         from npusim.views.exploration_pages import write_sweep_page
+        from npusim.views.spreadsheet import write_csv
 
-        write_sweep_page(table, self._page)
+        with replacing_together(self._table) as scratch:
+            write_csv(readable(table), scratch / self._table.name)
+            write_sweep_page(table, scratch / self._page.name)

@@ -1,5 +1,6 @@
 """The steps of a tuning: list the candidates, time the promising ones, and check the quickest."""
 
+import contextlib
 import functools
 import math
 from collections import Counter
@@ -105,7 +106,10 @@ class Tuner:
                     cost = 1 / _ILLEGAL_PER_TRIAL if guided and math.isinf(time_us) else 1
                     spent += cost
                     bar.advance(cost)
-        if self._default_competes:
+        self._enter_default()
+
+    def _enter_default(self) -> None:
+        if self._default_competes and self.space_size not in self._results:
             self._results[self.space_size] = self.default_result
             self.candidates.append(self._trial_point.params)
 
@@ -117,8 +121,13 @@ class Tuner:
     def _try(self, numbers: Sequence[int], to_follow: int = 0) -> None:
         cutoff_us = self._cutoff_us()
         points = [self._trial_point._replace(params=self.candidates[number], cutoff_us=cutoff_us) for number in numbers]
-        results = dict(self._workers.evaluate(points, to_follow))
-        self._results |= {number: results[index] for index, number in enumerate(numbers)}
+        finished: dict[int, PointResult] = {}
+        try:
+            with contextlib.closing(self._workers.evaluate(points, to_follow)) as results:
+                for index, result in results:
+                    finished[index] = result
+        finally:  # also after Ctrl-C
+            self._results |= {numbers[index]: finished[index] for index in sorted(finished)}
 
     def _cutoff_us(self) -> float:
         """A candidate that must take longer than this is neither the winner nor a runner-up."""
@@ -162,6 +171,14 @@ class Tuner:
         if first_error:
             raise first_error
         return first_wrong or self._raise_commonest_failure()
+
+    def leader_so_far(self) -> Winner | None:
+        """Time the quickest candidate again to get its Run, without the checks, which may take long."""
+        self._enter_default()
+        if not (ranking := self._ranking()):
+            return None
+        run = self._workload.run_on(quiet_device(self._trial_point), self.candidates[ranking[0]])
+        return Winner(ranking[0], run, checked=False)
 
     def _run_with_checks(self, number: int) -> Winner:
         try:

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Literal
 from npusim.errors import InputError
 from npusim.explore import grid, tables
 from npusim.explore.trial import DOES_NOT_FIT, Point
-from npusim.explore.tuner import RUNNERS_UP, Tuner
+from npusim.explore.tuner import RUNNERS_UP, Tuner, Winner
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
+from npusim.progress import Interrupted
 from npusim.result.run import Run
 from npusim.views.exploration_text import describe_tuning
 from npusim.workload.catalog import WorkloadLike, find_workload
@@ -38,6 +39,7 @@ class Tuning:
     candidates: int
     tuned: list[str]  # the columns of the parameters that were searched
     rows: list[dict[str, object]]  # every trial, quickest first
+    partial: bool = False  # whether Ctrl-C cut the search short
 
     @property
     def time_us(self) -> float:
@@ -76,6 +78,7 @@ class Tuning:
             "default_time_us": self.default_us,
             "gain": self.gain,
             "checked": self.checked,
+            "partial": self.partial,
             "candidates": self.candidates,
             "tuned": self.tuned,
             "winner": self.rows[0],
@@ -86,6 +89,14 @@ class Tuning:
 
     def __repr__(self) -> str:
         return describe_tuning(self.summary())
+
+
+class TuningInterrupted(Interrupted):
+    """`result` is the best so far."""
+
+    def __init__(self, result: Tuning) -> None:
+        super().__init__(f"interrupted after {len(result.rows):,} trials; the result is partial", result.trials)
+        self.result = result
 
 
 def tune(
@@ -107,6 +118,7 @@ def tune(
 
     Candidates are only timed. The winner then runs with numerics and all checks, unless `timing_only`, and gives
     way to the next if it fails them. `trials` is how many legal candidates to try. The rest is as for sweep.
+    After Ctrl-C, the KeyboardInterrupt has the best so far as `result`.
     """
     check_trials(trials)
     found = find_workload(workload)
@@ -125,8 +137,17 @@ def tune_with(
 ) -> Tuning:
     """Tune around a point, which holds the chip, the fixed parameters and the options of the winner's run."""
     tuner = Tuner(workers, default, axes)
-    tuner.search(_trials_in(tuner.space_size, trials), progress)
-    winner = tuner.check_leaders()
+    try:
+        tuner.search(_trials_in(tuner.space_size, trials), progress)
+        winner = tuner.check_leaders()
+    except KeyboardInterrupt:
+        if (leader := tuner.leader_so_far()) is None:
+            raise
+        raise TuningInterrupted(_outcome(workers, default, tuner, leader, partial=True)) from None
+    return _outcome(workers, default, tuner, winner, partial=False)
+
+
+def _outcome(workers: Workers, default: Point, tuner: Tuner, winner: Winner, partial: bool) -> Tuning:
     for run in (winner.run, *winner.run.launches):
         run.chip = default.chip  # with its provenance
     return Tuning(
@@ -137,6 +158,7 @@ def tune_with(
         candidates=tuner.space_size,
         tuned=tuner.tuned,
         rows=tuner.rows(winner),
+        partial=partial,
     )
 
 

@@ -62,7 +62,7 @@ def calibrate(
     """
     if rows < 1 or rounds < 1:
         raise InputError(f"rows and rounds must be 1 or more, not {rows} and {rounds}")
-    destination = check_destination(out, profile, chip) if out else None
+    destination = check_destination(out, "calibrated.yaml", profile, chip) if out else None
     if destination and destination.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"{destination}: a chip file's name ends in .yaml")
     name, base, measured = _read_times(profile, chip, hw, cache)

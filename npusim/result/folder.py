@@ -9,9 +9,15 @@ import numpy as np
 
 from npusim.engine.task import core_name
 from npusim.files import json_text, replacing
+from npusim.outputs import replacing_folder
 from npusim.views.recorded_run import RecordedRun, choose_cores
 
 MAX_TRACE_INSTRUCTIONS = 50_000
+# All but arrays.npz, which not every run has.
+RUN_FILES = (
+    "report.html", "summary.json", "run.npusim", "trace.json", "op_summary.csv", "PipeUtilization.csv", "timeline.csv",
+    "timeline.png", "utilization.csv",
+)  # fmt: skip
 
 
 class ExportedRun(RecordedRun, Protocol):
@@ -32,10 +38,14 @@ class ExportedRun(RecordedRun, Protocol):
 
 def write_folder(run: ExportedRun, folder: str | os.PathLike[str]) -> str | None:
     """Return a note if the trace and the timeline had to leave something out."""
+    with replacing_folder(Path(folder)) as scratch:
+        return _write_files(run, scratch)
+
+
+def _write_files(run: ExportedRun, folder: Path) -> str | None:
     from npusim.result.archive import save_arrays
     from npusim.views import plots, spreadsheet, style, tables, unroll
 
-    folder = Path(folder)
     with replacing(folder / "summary.json") as path:
         path.write_text(json_text(run.summary(), indent=2), encoding="utf-8")
     if run.arrays:

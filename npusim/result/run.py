@@ -13,6 +13,7 @@ from npusim.engine.schedule import Schedule
 from npusim.errors import Finding, InputError, unknown_name
 from npusim.files import replacing
 from npusim.hardware import Chip
+from npusim.outputs import check_folder
 from npusim.result.execution import ElementIndex, Execution, find_writer
 from npusim.result.folder import MAX_TRACE_INSTRUCTIONS, write_folder
 from npusim.views import limits, report, summary
@@ -253,6 +254,7 @@ class Run:
         from npusim.views import msprof
         from npusim.views.spreadsheet import write_csv
 
+        check_folder(Path(folder), ["op_summary.csv", "PipeUtilization.csv"])
         write_csv(msprof.op_summary(self), Path(folder, "op_summary.csv"), na_rep="N/A")
         write_csv(msprof.pipe_utilization(self), Path(folder, "PipeUtilization.csv"), na_rep="NA")
 

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from npusim.files import replacing
+from npusim.outputs import replacing_folder
 from npusim.views import exploration_text as choices
 from npusim.views import plots
 from npusim.views.curves import bars_height, chip_bars, curves
@@ -34,7 +35,6 @@ def write_sweep_page(table: pd.DataFrame, path: Path) -> None:
 
 
 def save_tuning(summary: Mapping[str, object], trials: pd.DataFrame, best: RecordedRun, folder: Path) -> None:
-    _save_data(summary, trials, folder, "trials.csv")
     tuning = choices.TuningSummary.model_validate(summary)
     sections: Sections = {
         "": [choices.tuning_facts(tuning)],
@@ -42,28 +42,32 @@ def save_tuning(summary: Mapping[str, object], trials: pd.DataFrame, best: Recor
         "The winner": [plots.timeline(best, ax=offscreen_axes())],
         **_point_tables(trials, tuning.tuned),
     }
-    write_page(folder / "report.html", f"Tuning of {tuning.name}", sections, _constants(trials))
+    _save(folder, summary, trials, "trials.csv", f"Tuning of {tuning.name}", sections)
 
 
 def save_comparison(
     summary: Mapping[str, object], table: pd.DataFrame, runs: Mapping[str, RecordedRun], folder: Path
 ) -> None:
-    _save_data(summary, table, folder, "comparison.csv")
     comparison = choices.ComparisonSummary.model_validate(summary)
     sections: dict[str, list[Block]] = {"": [chip_bars(table, offscreen_axes(bars_height(len(table))))]}
+    sections[""] += [choices.PARTIAL_COMPARISON] * comparison.partial
     for row in comparison.chips:
         chip = str(row["chip"])
         timelines = [plots.timeline(runs[chip], ax=offscreen_axes())] if chip in runs else []
         sections[f"On {chip}"] = [choices.chip_facts(row, comparison.tuned), *timelines]
     if runs:
         sections["Roofline"] = [plots.roofline(dict(runs), ax=offscreen_axes(4))]
-    write_page(folder / "report.html", f"{comparison.name} on {', '.join(table.chip)}", sections, _constants(table))
+    _save(folder, summary, table, "comparison.csv", f"{comparison.name} on {', '.join(table.chip)}", sections)
 
 
-def _save_data(summary: Mapping[str, object], table: pd.DataFrame, folder: Path, table_name: str) -> None:
-    write_csv(choices.readable(table), folder / table_name)
-    with replacing(folder / "summary.json") as scratch:
-        scratch.write_text(json.dumps(summary, indent=2, default=str), encoding="utf-8")
+def _save(
+    folder: Path, summary: Mapping[str, object], table: pd.DataFrame, table_name: str, title: str, sections: Sections
+) -> None:
+    with replacing_folder(folder) as scratch:
+        write_csv(choices.readable(table), scratch / table_name)
+        with replacing(scratch / "summary.json") as path:
+            path.write_text(json.dumps(summary, indent=2, default=str), encoding="utf-8")
+        write_page(scratch / "report.html", title, sections, _constants(table))
 
 
 def _constants(table: pd.DataFrame) -> str:

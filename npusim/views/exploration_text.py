@@ -13,6 +13,7 @@ TableRow = Mapping[str, object]  # a point's results and its parameters, which c
 _R = TypeVar("_R", bound=TableRow)
 
 _MAX_ROWS = 60
+PARTIAL_COMPARISON = "partial: the comparison was interrupted, so chips may be missing or not fully tuned"
 
 
 class TuningSummary(BaseModel, defer_build=True):
@@ -28,6 +29,7 @@ class TuningSummary(BaseModel, defer_build=True):
     default_time_us: float | None
     gain: float | None
     checked: bool
+    partial: bool
     candidates: int
     tuned: list[str]
     trials: dict[str, int]  # by status
@@ -42,6 +44,7 @@ class ComparisonSummary(BaseModel, defer_build=True):
     name: str
     tuned: list[str]
     chips: list[TableRow]
+    partial: bool
 
 
 def value_text(value: object) -> str:
@@ -111,6 +114,8 @@ def describe_sweep(table: "pd.DataFrame") -> str:
 def _checks_text(tuning: TuningSummary) -> str:
     if tuning.correct is False:
         return f"WRONG: {tuning.winner['reason']}"
+    if tuning.partial:
+        return "none: races and results are not checked"
     if tuning.checked:
         return "passed" + (", and the result matches the reference" if tuning.correct else "")
     return "timing-only (as asked, or since the arrays are too large for numerics): races and results are not checked"
@@ -128,6 +133,8 @@ def tuning_facts(tuning: TuningSummary) -> dict[str, str]:
         "checks": _checks_text(tuning),
         "search": f"{tuning.candidates:,} in the space; of those tried, {counts}",
     }
+    if tuning.partial:
+        facts = {"partial": "the search was interrupted, and this is the best so far", **facts}
     return facts | ({"warnings": str(tuning.winner["warnings"])} if tuning.findings else {})
 
 
@@ -162,4 +169,4 @@ def describe_comparison(summary: Mapping[str, object]) -> str:
     for row in comparison.chips:
         lines.append(f"{comparison.name} on {row['chip']}")
         lines += [f"  {label:<14}{text}" for label, text in chip_facts(row, comparison.tuned).items()]
-    return "\n".join(lines)
+    return "\n".join(lines + [PARTIAL_COMPARISON] * comparison.partial)
