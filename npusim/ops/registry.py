@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.ops import attention, conv, layout
+from npusim.ops.digit_matmul import digit_matmul
 from npusim.ops.matmul.fractal import fractal_matmul
 from npusim.ops.matmul.operands import Nz
 from npusim.ops.matmul.operators import matmul
 from npusim.ops.timing import Sample
 from npusim.ops.vector import EXPRESSIONS, variants
 from npusim.ops.vector.operators import Expression, on_arrays
+from npusim.ops.weight_quant import weight_quant_matmul
 from npusim.runtime.arrays import HostArray
 
 HostFunction = Callable[..., HostArray | Nz | tuple[HostArray, ...]]
@@ -160,6 +162,8 @@ _STRIDED_TYPES = ("AsStrided", "Slice", "StridedSlice", "Split", "SplitV", "Tile
 for _operator in (
     Operator("matmul", matmul, _MATMUL_TYPES),
     Operator("fractal_matmul", fractal_matmul),
+    Operator("digit_matmul", digit_matmul),
+    Operator("weight_quant_matmul", weight_quant_matmul),
     Operator("flash_attention", attention.flash_attention, _ATTENTION_TYPES, launch_sample=attention.launch_sample),
     Operator("conv2d", conv.conv2d, ("Conv2D", "DepthwiseConv2D")),
     Operator("max_pool2d", conv.max_pool2d, ("MaxPool",)),
