@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from npusim import InputError, Run, placeholder
+from npusim import InputError, Run, load_chip, placeholder
 from npusim.graph import model
 from npusim.graph.batching import merge_similar, plan_steps
 from npusim.graph.config import architecture_of, read_config
 from npusim.graph.settings import ServingSettings
-from npusim.graph.transformer import Shard
+from npusim.graph.shard import Shard
 from npusim.ops.attention import flash_attention
 from npusim.ops.vendor import VendorDevice
 from validation.architectures import QWEN3_14B
@@ -38,7 +38,7 @@ def test_bad_input_is_refused(config, settings, message):
 
 
 def test_a_configuration_reads_the_same_however_it_was_saved(tmp_path):
-    path, text = tmp_path / "config.json", json.dumps(TINY | {"名字": "小模型"}, indent=2, ensure_ascii=False)
+    path, text = tmp_path / "config.json", json.dumps(TINY | {"_名字": "小模型"}, indent=2, ensure_ascii=False)
     text = text.replace("\n", "\r\n").replace('"hidden_size": 256', '" Hidden_Size ": 2.56e2')
     path.write_text(text, encoding="utf-8-sig")
     assert read_config(path) == architecture_of(TINY)
@@ -53,9 +53,9 @@ def test_a_configuration_reads_the_same_however_it_was_saved(tmp_path):
 
 
 def test_the_weights_are_the_published_parameters():
-    shard = Shard(architecture_of(QWEN3_14B), ServingSettings())
+    shard = Shard(architecture_of(QWEN3_14B), ServingSettings(input=1, output=1), load_chip("910b3"))
     assert shard.weight_bytes == pytest.approx(2 * 14.768e9, rel=1e-4)
-    assert shard.cache_bytes_per_token == 160 * 1024
+    assert shard.cache_bytes == 2 * 160 * 1024
 
 
 def test_batching_does_all_the_work_within_its_budgets():

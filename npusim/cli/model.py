@@ -14,7 +14,8 @@ Set = Annotated[
     list[str] | None,
     typer.Option(
         "--set", metavar="NAME=VALUE",
-        help="batch, dtype, mode, a symbolic size, or a pass as in fusion=false. For a config.json: input, output, tp.",
+        help="batch, dtype, mode, a symbolic size, or a pass as in fusion=false. For a config.json: input, output, tp, "
+        "quantization.",
     ),
 ]  # fmt: skip
 System = Annotated[

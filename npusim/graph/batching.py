@@ -57,8 +57,12 @@ def plan_steps(batch: int, prompt: int, output: int, budget: int, room: int) -> 
     return steps, firsts
 
 
-def merge_similar(steps: Sequence[BatchStep]) -> list[BatchStep]:
-    """Give steps of about one size their mean size, so that they share their simulations and the total work stays."""
+def merge_similar(steps: Sequence[BatchStep], few_rows_alike: bool = True) -> list[BatchStep]:
+    """Give steps of about one size their mean size, so that they share their simulations and the total work stays.
+
+    `few_rows_alike` says that a product takes about one time for any number of rows within a tile.
+    """
+    fewest = _TILE_ROWS if few_rows_alike else 1
 
     def level(size: int, ratio: float) -> int:
         return math.ceil(math.log(size, ratio) - 1e-9) if size else -1
@@ -77,8 +81,8 @@ def merge_similar(steps: Sequence[BatchStep]) -> list[BatchStep]:
         return level(step.prompts, _TOKEN_RATIO), level(step.queries, _TOKEN_RATIO), level(step.keys, _KEY_RATIO)
 
     columns = [
-        means("tokens", lambda step: level(max(step.tokens, _TILE_ROWS), _TOKEN_RATIO)),
-        means("sampled", lambda step: level(step.sampled and max(step.sampled, _TILE_ROWS), _TOKEN_RATIO)),
+        means("tokens", lambda step: level(max(step.tokens, fewest), _TOKEN_RATIO)),
+        means("sampled", lambda step: level(step.sampled and max(step.sampled, fewest), _TOKEN_RATIO)),
         *(means(field, decoding) for field in ("decodes", "context")),
         *(means(field, prefilling) for field in ("prompts", "queries", "keys")),
     ]

@@ -15,8 +15,8 @@ FUSIONS = ("fuse_conv", "fuse_matmul", "fuse_elementwise")
 _SHORT_NAMES = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32"}
 
 
-def _word(value: object) -> str:
-    word = getattr(value, "__name__", str(value)).strip().lower()
+def as_word(value: object) -> str:
+    word = getattr(value, "__name__", str(value)).strip().lower().removeprefix("torch.")
     return _SHORT_NAMES.get(word, word)
 
 
@@ -27,8 +27,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     batch: Count | None = None
-    dtype: Annotated[Literal["float16", "bfloat16", "float32", "int8"], BeforeValidator(_word)] = "float16"
-    mode: Annotated[Literal["graph", "eager"], BeforeValidator(_word)] = "graph"
+    dtype: Annotated[Literal["float16", "bfloat16", "float32", "int8"], BeforeValidator(as_word)] = "float16"
+    mode: Annotated[Literal["graph", "eager"], BeforeValidator(as_word)] = "graph"
     fuse_conv: bool = True
     fuse_matmul: bool = True
     fuse_elementwise: bool = True
@@ -47,7 +47,7 @@ class OnnxSettings(Settings):
     small_channel: bool = True
     half_maths: bool = True
     aipp: bool = False
-    cache: Annotated[Literal["warm", "cold"], BeforeValidator(_word)] = "warm"
+    cache: Annotated[Literal["warm", "cold"], BeforeValidator(as_word)] = "warm"
 
 
 class ServingSettings(Settings):
@@ -59,6 +59,14 @@ class ServingSettings(Settings):
     overlap: bool = False
     nz_weights: bool | None = None
     memory_share: Annotated[float, Field(gt=0, le=1)] = 0.9
+    quantization: Annotated[
+        Literal["auto", "none", "w8a8", "w8a8_dynamic", "w8a16", "w4a16"], BeforeValidator(as_word)
+    ] = "auto"
+
+    @property
+    def scheme_name(self) -> str:
+        """That of all layers, or "auto" for what the file says."""
+        return "w8a8_dynamic" if self.dtype == "int8" else self.quantization
 
 
 SomeSettings = TypeVar("SomeSettings", bound=Settings)

@@ -1,53 +1,26 @@
 """The graph of one step of a decoder, on one card of a tensor-parallel group."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 
-from npusim.errors import InputError
 from npusim.graph.batching import BatchStep
-from npusim.graph.config import Architecture
-from npusim.graph.ir import Attribute, Graph, Node, Shape, Tensor, vector_node
+from npusim.graph.config import ACTIVATIONS
+from npusim.graph.ir import Attribute, Graph, Node, PackedMatrix, Shape, Tensor, vector_node
 from npusim.graph.planning import Segment
-from npusim.graph.settings import ServingSettings
+from npusim.graph.schemes import Scheme
+from npusim.graph.shard import Layer, Linear, Mlp, Shard
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import ceil_div
-
-
-class Shard:
-    """One card's share of the model. Key heads are copied where there are fewer than cards."""
-
-    def __init__(self, model: Architecture, settings: ServingSettings) -> None:
-        self.model, self.settings, tp = model, settings, settings.tp
-        if model.num_attention_heads % tp or (model.key_heads % tp and tp % model.key_heads):
-            raise InputError(
-                f"tp={tp} cannot share out {model.num_attention_heads} query heads and {model.key_heads} key heads"
-            )
-        self.heads, self.key_heads = model.num_attention_heads // tp, max(1, model.key_heads // tp)
-        dense = model.shared_expert_intermediate_size if model.num_experts else model.intermediate_size
-        self.mlp, self.expert_mlp = ceil_div(dense, tp), ceil_div(model.moe_intermediate_size, tp)
-        self.vocabulary = ceil_div(model.vocab_size, tp)
-
-    @property
-    def weight_bytes(self) -> int:
-        model, wide = self.model, DataType(self.settings.float_type)
-        columns = 2 * (self.heads + self.key_heads) * model.head_size + 3 * (
-            self.mlp + model.num_experts * self.expert_mlp
-        )
-        layer = DataType(self.settings.dtype).bytes(columns) + wide.bytes(2 + model.num_experts)
-        tables = wide.bytes(self.vocabulary * (1 if model.tie_word_embeddings else 2) + 1)
-        return int(model.hidden_size * (model.num_hidden_layers * layer + tables))
-
-    @property
-    def cache_bytes_per_token(self) -> int:
-        return 2 * 2 * self.model.num_hidden_layers * self.key_heads * self.model.head_size
+from npusim.ops.matmul.operands import Nz
 
 
 def step_graph(shard: Shard, step: BatchStep) -> tuple[Graph, list[Segment]]:
-    """The first layer is built apart, and the second stands for all others."""
+    """The first layer is built apart, and one of each kind stands for all the others of that kind."""
     nodes: list[Node] = []
     halves = _halves(step) if shard.settings.overlap and shard.settings.tp > 1 and step.queries > 1 else [step]
     micro_batches = [_MicroBatch(shard, part, number, nodes) for number, part in enumerate(halves)]
-    segments, others = [], shard.model.num_hidden_layers - 1
+    segments = []
 
     def add_segment(repeats: int, parts: list[Iterator[None]]) -> None:
         # Micro-batches take turns, each up to its next collective.
@@ -56,9 +29,9 @@ def step_graph(shard: Shard, step: BatchStep) -> tuple[Graph, list[Segment]]:
         segments.append(Segment(nodes[start:], repeats))
 
     add_segment(1, [part.embed() for part in micro_batches])
-    for repeats in (1, others) if others else (1,):
+    for layer, repeats in [(shard.layers[0], 1), *Counter(shard.layers[1:]).items()]:
         weights: dict[str, Tensor] = {}
-        add_segment(repeats, [part.layer(weights) for part in micro_batches])
+        add_segment(repeats, [part.layer(layer, weights) for part in micro_batches])
     add_segment(1, [part.head() for part in micro_batches])
     return Graph(nodes, [part.ids for part in micro_batches], []), segments
 
@@ -91,16 +64,16 @@ class _MicroBatch:
         self._all_reduce("embed_tokens")
         yield
 
-    def layer(self, weights: dict[str, Tensor]) -> Iterator[None]:
+    def layer(self, layer: Layer, weights: dict[str, Tensor]) -> Iterator[None]:
         self.weights = weights
-        self.hidden = self._linear("o_proj", self._attention(self._norm("input_layernorm")), self.model.hidden_size)
+        qkv = self._linear(layer.qkv, self._norm("input_layernorm"))
+        self.hidden = self._linear(layer.output, self._attention(qkv, layer.window))
         self._all_reduce("o_proj")
         yield
         x = self._norm("post_attention_layernorm")
-        parts = [self._experts(x)] if self.model.num_experts else []
-        if self.shard.mlp:
-            gated = self._swiglu("act_fn", self._linear("gate_up_proj", x, 2 * self.shard.mlp))
-            parts.append(self._linear("down_proj", gated, self.model.hidden_size))
+        parts = [self._experts(layer.experts, x)] if layer.experts else []
+        if layer.mlp:
+            parts.append(self._mlp(layer.mlp, x))
         self.hidden = self._vector("shared_expert_add", "Add", "add", *parts) if len(parts) > 1 else parts[0]
         self._all_reduce("down_proj")
         yield
@@ -108,20 +81,18 @@ class _MicroBatch:
     def head(self) -> Iterator[None]:
         x, rows = self._norm("norm"), self.step.sampled
         if rows:
-            logits = self._linear("lm_head", self._view(x, (rows, x.shape[1])), self.shard.vocabulary, quantised=False)
+            logits = self._linear(self.shard.lm_head, self._view(x, (rows, x.shape[1])))
             if self.settings.tp > 1:
                 whole = (rows, self.shard.vocabulary * self.settings.tp)
                 logits = self._emit("all_gather", "lm_head.all_gather", "AllGather", {"x": logits}, whole)
             self._vector("sample", "ReduceMax", "reduce_max", logits, shape=(rows,), axis=-1)
         yield
 
-    def _attention(self, x: Tensor) -> Tensor:
+    def _attention(self, qkv: Tensor, window: int | None) -> Tensor:
         shard, step, size, tokens = self.shard, self.step, self.model.head_size, self.step.tokens
-        rotated, width = shard.heads + shard.key_heads, (shard.heads + 2 * shard.key_heads) * size
-        biased = self.model.attention_bias or self.model.model_type.startswith("qwen2")
-        qkv = self._linear("qkv_proj", x, width, biased)
+        rotated = shard.heads + shard.key_heads
         qk = self._columns("split_qk", "Slice", qkv, 0, rotated * size, (tokens, rotated, size))
-        if self.model.model_type.startswith("qwen3"):
+        if self.model.family.qk_norm:
             qk = self._vector("qk_norm", "RmsNorm", "rms_norm", qk, self._weight("qk_norm", (size,)))
         angles = [self._weight(name, (tokens, 1, size)) for name in ("cos", "sin")]
         qk = self._vector("rotary_emb", "RotaryEmbedding", "rotary_embedding", qk, *angles)
@@ -129,48 +100,73 @@ class _MicroBatch:
         kinds = [("prefill", step.prompts, step.queries, step.keys), ("decode", step.decodes, 1, step.context)]
         results = []
         for name, requests, queries, keys in (kind for kind in kinds if kind[1]):
+            how: dict[str, Attribute] = {"causal": True} if name == "prefill" else {"paged": True}
+            if window:
+                keys = min(keys, window + queries - 1)  # the cache has dropped the others
+            if window and window < keys:
+                how["window"] = window
             inputs = {"q": self._view(qk, (requests, queries, shard.heads, size))} | {
                 role: Tensor("kv_cache", (requests, keys, shard.key_heads, size), self.dtype, True) for role in "kv"
             }
-            how = {"causal": True} if name == "prefill" else {"paged": True}
             shape = (tokens, shard.heads * size)
             results.append(self._emit("flash_attention", f"{name}_attention", "FlashAttention", inputs, shape, **how))
         return results[0]
 
-    def _experts(self, x: Tensor) -> Tensor:
+    def _experts(self, mlp: Mlp, x: Tensor) -> Tensor:
         """Tokens choose their experts independently and evenly."""
         model, (tokens, hidden) = self.model, x.shape
         experts, chosen = model.num_experts, model.num_experts_per_tok
         rows, active = tokens * chosen, round(experts * (1 - (1 - chosen / experts) ** tokens))
         groups = tuple(rows // active + (group < rows % active) for group in range(active))
-        scores = self._vector("router", "Softmax", "softmax", self._linear("gate", x, experts, quantised=False))
+        scores = self._vector("router", "Softmax", "softmax", self._linear(self.shard.router, x))
         order = self._weight("order", (rows,), "int32")
         x = self._emit("gather", "dispatch", "Gather", {"x": x, "indices": order}, (rows, hidden))
-        x = self._swiglu(
-            "experts.act_fn", self._linear("experts.gate_up_proj", x, 2 * self.shard.expert_mlp, groups=groups)
-        )
-        x = self._linear("experts.down_proj", x, hidden, groups=groups)
+        x = self._mlp(mlp, x, groups)
         operands = self._view(x, (tokens, chosen, hidden)), self._view(scores, (tokens, chosen, 1))
         return self._vector("combine", "Combine", "weighted_sum", *operands, shape=(tokens, hidden))
 
-    def _linear(
-        self, name: str, x: Tensor, columns: int, biased: bool = False, quantised: bool = True,
-        groups: tuple[int, ...] = (),
-    ) -> Tensor:  # fmt: skip
-        (rows, depth), inputs = x.shape, {"a": x}
-        stacked = (len(groups),) * bool(groups)
-        if quantised and self.settings.dtype == "int8":
-            outputs = [Tensor(name, x.shape, "int8"), Tensor(name, (rows,), "float32")]
-            self._append(vector_node(f"{name}.quantize", "DynamicQuant", "dynamic_quant", [x], outputs))
-            scale = self._weight(f"{name}.scale", (*stacked, columns), "float32")
-            inputs = {"a": outputs[0], "token_scale": outputs[1], "scale": scale}
-        inputs["b"] = self._weight(name, (*stacked, columns, depth), inputs["a"].dtype)
-        bias = self._weight(f"{name}.bias", (columns,), "float32")
-        if biased and self.settings.fuse_matmul:
-            inputs["bias"] = bias
-        how: dict[str, Attribute] = {"transpose_b": True, "out_dtype": self.dtype, "group_sizes": groups or None}
-        y = self._emit("matmul", name, "GroupedMatmul" if groups else "MatMul", inputs, (rows, columns), **how)
-        return self._vector(f"{name}.bias", "Add", "add", y, bias) if biased and "bias" not in inputs else y
+    def _mlp(self, mlp: Mlp, x: Tensor, groups: tuple[int, ...] = ()) -> Tensor:
+        x = self._gate("experts.act_fn" if groups else "act_fn", self._linear(mlp.gate_up, x, groups))
+        return self._linear(mlp.down, x, groups)
+
+    def _linear(self, linear: Linear, x: Tensor, groups: tuple[int, ...] = ()) -> Tensor:
+        """`groups` has the rows of each expert that is in use. The weights of the others are not read."""
+        name, scheme = linear.name, linear.scheme
+        if scheme and scheme.activations == "mixed":
+            scheme = scheme._replace(activations="dynamic" if self.step.prompts else "static")
+        op = self.shard.operator(linear, x.shape[0])
+        stored = self.shard.stored(linear._replace(scheme=scheme, experts=len(groups)), op)
+        if op == "digit_matmul":
+            b = stored["b"]
+            b.shape, b.packing = Nz.stored_shape(b.shape, DataType(b.dtype).per_block), PackedMatrix(b.shape)
+        inputs = {role: self.weights.setdefault(f"{name}.{role}{y.shape}", y) for role, y in stored.items()}
+        inputs = self._activations(name, scheme, x) | inputs
+        how: dict[str, Attribute] = {"group_sizes": groups} if groups else {}
+        if op == "matmul":
+            how |= {"transpose_b": True, "out_dtype": self.dtype}
+        elif scheme and scheme.group_size:
+            how["scale_rows"] = scheme.group_size
+        static = scheme is not None and scheme.activations == "static"
+        fuses_bias = op == "matmul" and (self.settings.fuse_matmul or static)
+        bias = None if fuses_bias else inputs.pop("bias", None)
+        y = self._emit(op, name, "GroupedMatmul" if groups else "MatMul", inputs, (x.shape[0], linear.columns), **how)
+        return self._vector(f"{name}.bias", "Add", "add", y, bias) if bias else y
+
+    def _activations(self, name: str, scheme: Scheme | None, x: Tensor) -> dict[str, Tensor]:
+        """Return the operands that a product takes in place of x."""
+        rows, depth = x.shape
+        if scheme is None or scheme.activations == "float":
+            if scheme and scheme.reordered:
+                inputs = {"x": x, "indices": self._weight(f"{name}.order", (depth,), "int32")}
+                x = self._emit("gather", f"{name}.reorder", "Gather", inputs, x.shape, axis=1)
+            return {"a": x}
+        a, token_scale = Tensor(name, x.shape, "int8"), Tensor(name, (rows,), "float32")
+        if scheme.activations == "static":
+            factors = [self._weight(f"{name}.input_{role}", (depth,)) for role in ("scale", "offset")]
+            self._append(vector_node(f"{name}.quantize", "AscendQuant", "quantize", [x, *factors], [a]))
+            return {"a": a}
+        self._append(vector_node(f"{name}.quantize", "DynamicQuant", "dynamic_quant", [x], [a, token_scale]))
+        return {"a": a, "token_scale": token_scale}
 
     def _norm(self, name: str) -> Tensor:
         gamma = self._weight(name, (self.model.hidden_size,))
@@ -185,12 +181,15 @@ class _MicroBatch:
         self.residual = added or self.hidden
         return self._vector(name, "RmsNorm", "rms_norm", self.residual, gamma)
 
-    def _swiglu(self, name: str, x: Tensor) -> Tensor:
+    def _gate(self, name: str, x: Tensor) -> Tensor:
+        """The first half of the columns, after the activation, multiplies the second."""
         rows, half = x.shape[0], x.shape[1] // 2
-        if self.settings.fuse_elementwise:
+        function, keywords = ACTIVATIONS[self.model.hidden_act]
+        if self.settings.fuse_elementwise and function == "silu":
             return self._vector(name, "SwiGlu", "swiglu", x, shape=(rows, half))
         gate, value = (self._columns(f"{name}.split", "Slice", x, start, half) for start in (0, half))
-        return self._vector(f"{name}.mul", "Mul", "mul", self._vector(name, "Silu", "silu", gate), value)
+        gate = self._vector(name, function.title().replace("_", ""), function, gate, shape=gate.shape, **keywords)
+        return self._vector(f"{name}.mul", "Mul", "mul", gate, value)
 
     def _all_reduce(self, name: str) -> None:
         if self.settings.tp > 1:
