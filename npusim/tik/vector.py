@@ -8,7 +8,7 @@ from npusim.isa import elementwise
 from npusim.isa.enums import CMPMODE, RoundMode, SelMode
 from npusim.isa.op import Pipe
 from npusim.isa.repeats import Strides
-from npusim.isa.vector_structures import BinaryRepeatParams, TransDataTo5HDParams
+from npusim.isa.vector_structures import BinaryRepeatParams, TransDataTo5HDParams, UnaryRepeatParams
 from npusim.tik.scalars import number
 from npusim.tik.scopes import ControlCalls
 from npusim.tik.script import refuse
@@ -59,10 +59,20 @@ def _mask(mask: LaneMask | None) -> LaneMask | None:
     return None if mask is None else number(mask)
 
 
-def _extent(mask: LaneMask | None, times: int, *strides: Strides) -> tuple[LaneMask | None, int, BinaryRepeatParams]:
+def _extent(
+    mask: LaneMask | None, times: int, *strides: Strides
+) -> tuple[LaneMask | None, int, UnaryRepeatParams | BinaryRepeatParams]:
     """Return the mask, the repeats, and each operand's strides, the destination's first."""
-    blocks, repeats = zip(*(*strides, _DENSE, _DENSE)[:3])
-    return _mask(mask), number(times), BinaryRepeatParams(*map(number, (*blocks, *repeats)))
+    blocks, repeats = zip(*strides)
+    structure = UnaryRepeatParams if len(strides) == 2 else BinaryRepeatParams
+    return _mask(mask), number(times), structure(*map(number, (*blocks, *repeats)))
+
+
+def _as_bytes(bits: Tensor) -> Tensor:
+    """TIK takes any unsigned type for the bits of a comparison, and the table only bytes."""
+    if not tensor(bits).kind.is_unsigned():
+        raise refuse(f"the dst of a comparison must have an unsigned type, not {bits.kind}")
+    return bits.reinterpret_cast_to("uint8")
 
 
 class VectorCalls(ControlCalls):
@@ -187,13 +197,13 @@ def _define_arithmetic(suffix: str, name: str, sources: list[str], scalars: list
 def _define_comparison(mode: CMPMODE) -> None:
     def tensors(self: VectorCalls, dst: Tensor, src0: Tensor, src1: Tensor, times: int, *strides: int) -> None:
         extent = _extent(None, times, _DENSE, *zip(strides[:-2] or (1, 1), strides[-2:]))
-        self._vector("compare", dst, src0, src1, mode, *extent, writes=[dst], reads=[src0, src1])
+        self._vector("compare", _as_bytes(dst), src0, src1, mode, *extent, writes=[dst], reads=[src0, src1])
 
     def with_scalar(
         self: VectorCalls, dst: Tensor, src: Tensor, value: float, times: int, block: int, repeat: int
     ) -> None:
         extent = _extent(None, times, _DENSE, (block, repeat))
-        self._vector("compare_scalar", dst, src, number(value), mode, *extent, writes=[dst], reads=[src])
+        self._vector("compare_scalar", _as_bytes(dst), src, number(value), mode, *extent, writes=[dst], reads=[src])
 
     def to_register(
         self: VectorCalls, mask: LaneMask, src0: Tensor, src1: Tensor, stride0: int, stride1: int

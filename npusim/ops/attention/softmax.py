@@ -9,6 +9,7 @@ from npusim.ops.attention.tasks import LANES, AttentionProblem, AttentionTiling,
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.rows import broadcast, convert, read_rows, spread, write_rows
 from npusim.ops.stages import Stages, local_buffer
+from npusim.ops.vector.instructions import UbRows, reduce_rows
 
 CHUNK = 8192  # elements of scores, or of output, in UB at a time
 MAX_ROWS = 64  # of one vector unit
@@ -70,9 +71,7 @@ class Softmax:
         self._hide(scores, step, top + done, rows)
         asc.block_reduce_max(self.scratch, scores, rows * width // LANES, LANES, 1, 1, 8)
         _drain()
-        asc.whole_reduce_max(
-            peak, self.scratch, width // 8, rows, 1, 1, width // LANES, asc.ReduceOrder.ORDER_ONLY_VALUE
-        )
+        reduce_rows("max", peak, UbRows(self.scratch, width // 8), width // 8, rows, self.scratch)
         _drain()
         asc.max(peak, peak, self.old_peak[done:], rows)
         _drain()

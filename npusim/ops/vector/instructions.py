@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from npusim import asc
-from npusim.asc import LocalTensor
+from npusim.asc import LocalTensor, calls
 from npusim.ir.builder import current
-from npusim.isa.dtypes import float16, float32
+from npusim.isa.context import isa_version
+from npusim.isa.dtypes import DataType, float16, float32
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.vector.lowering import Kind, UbSlot, VectorStep
 
@@ -43,10 +44,19 @@ class UbRows(NamedTuple):
         return self._replace(tensor=self.tensor[columns:]) if self.block_stride else self
 
 
-def in_repeats(op: str, operands: list[UbRows], mask: int, times: int, repeat_strides: list[int]) -> None:
+def in_repeats(
+    op: str, operands: list[UbRows], mask: int, times: int, repeat_strides: list[int], set_mask: bool = True
+) -> None:
+    """Issue a binary instruction, or copy, in its mask form."""
+    tensors = [operand.tensor for operand in operands]
     strides = [operand.block_stride for operand in operands] + repeat_strides
-    params = asc.CopyRepeatParams(*strides) if op == "copy" else asc.BinaryRepeatParams(*strides)
-    getattr(asc, op)(*(operand.tensor for operand in operands), mask, times, params)
+    if op != "copy":
+        getattr(asc, op)(*tensors, mask, times, asc.BinaryRepeatParams(*strides), set_mask)
+    elif isa_version(current().chip) == 220:
+        asc.copy(*tensors, mask, times, asc.CopyRepeatParams(*strides), set_mask)
+    else:  # the 310P has no copy, and an integer sum keeps every bit
+        words = [tensor.reinterpret_cast(DataType(f"int{tensor.dtype.bits}")) for tensor in tensors]
+        asc.adds(*words, 0, mask, times, asc.UnaryRepeatParams(*strides), set_mask)
 
 
 def along(op: str, operands: list[UbRows], count: int) -> None:
@@ -55,8 +65,23 @@ def along(op: str, operands: list[UbRows], count: int) -> None:
         getattr(asc, op)(*(operand.tensor for operand in operands), count)
         return
     asc.set_mask_count()
-    in_repeats(op, operands, count, 1, [8 * operand.block_stride for operand in operands])
+    asc.set_vector_mask(count, operands[0].tensor.dtype, asc.MaskMode.COUNTER)
+    in_repeats(op, operands, 0, 1, [8 * operand.block_stride for operand in operands], set_mask=False)
     asc.set_mask_norm()
+    asc.reset_mask()
+
+
+def reduce_rows(how: str, target: LocalTensor, source: UbRows, columns: int, rows: int, work: LocalTensor) -> None:
+    """Write the sum, max or min of each row of up to 64 float32. `work` holds two a row, and may be the source."""
+    reduce, fields = getattr(asc, f"whole_reduce_{how}"), (columns, rows, 1, 1, source.pitch // 8)
+    if how == "sum":
+        reduce(target, source.tensor, *fields)
+    elif isa_version(current().chip) == 220:
+        reduce(target, source.tensor, *fields, asc.ReduceOrder.ORDER_ONLY_VALUE)
+    else:  # the 310P writes an index after each value. Unlike asc.gather_mask, this call reads no count back
+        reduce(work, source.tensor, *fields)
+        asc.pipe_barrier(asc.PipeID.PIPE_V)
+        calls.issue("gather_mask", target, work, 1, True, 2 * rows, asc.GatherMaskParams(1, 1, 8, 0))
 
 
 def across(op: str, operands: list[UbRows], tile: TileSize, columns: int) -> None:
@@ -111,11 +136,10 @@ def _reduce_each_row(step: VectorStep, tensors: Tensors, tile: TileSize) -> None
         across(how, [folded, rows, rows.shifted(half)], tile, columns - half)
         rows, columns = folded, half
     if name:
-        order = () if name == "sum" else (asc.ReduceOrder.ORDER_ONLY_VALUE,)
-        reduce, stride = getattr(asc, f"whole_reduce_{name}"), rows.pitch // 8 * (tile.most_rows > 1)
+        pitch = rows.pitch * (tile.most_rows > 1)
         _in_batches(
             tile.rows, tile.most_rows,
-            lambda row, n: reduce(target[row:], rows.tensor[row * rows.pitch :], columns, n, 1, 1, stride, *order),
+            lambda row, n: reduce_rows(name, target[row:], UbRows(rows.tensor[row * pitch :], pitch), columns, n, work),
         )  # fmt: skip
         return
     with current().range(0, tile.rows) as row:
@@ -199,6 +223,11 @@ def issue(step: VectorStep, tensors: Tensors, tile: TileSize) -> None:
     elif op == "select":
         choice = asc.SelMode.VSEL_TENSOR_SCALAR_MODE if numbers else asc.SelMode.VSEL_TENSOR_TENSOR_MODE
         asc.select(_as_float(target), sources[0], *map(_as_float, sources[1:]), *numbers, choice, count)
+    elif step.target.form == "bits":
+        asc.bitwise_not(*(bits.reinterpret_cast(asc.uint16) for bits in (target, *sources)), (count + 15) // 16)
+    elif op == "shift_left":  # on a signed type it would keep the sign bit, where NumPy shifts it out
+        unsigned = DataType(f"uint{target.dtype.bits}")
+        asc.shift_left(*(tensor.reinterpret_cast(unsigned) for tensor in (target, *sources)), *numbers, count)
     elif op != "copy" and all(slot.kind == kind for slot in slots):
         getattr(asc, op)(target, *sources, *numbers, count)
     else:

@@ -116,6 +116,7 @@ class TileLowering:
         return self._known[key]
 
     def _has(self, op: str, dtype: DataType) -> bool:
+        op = "duplicate" if op == "copy" else op  # `instructions.in_repeats` can copy the same types on every chip
         timing = self.chip.vector.instructions.get(ARITHMETIC[op].unit if op in ARITHMETIC else op)
         return timing is not None and dtype.name in timing.dtypes
 
@@ -139,6 +140,9 @@ class TileLowering:
             return self._values[node.args[0]]
         if op == "where":
             return self._select(self._bits(node.args[0]), dtype, *map(self._carried, node.args[1:]))
+        if op == "compare" and node.mode == "NE" and node.args[0].is_float:  # the chip's own NE is false for NaN
+            equal = self._compare("EQ", _carrier(node.args[0]), *map(self._carried, node.args))
+            return self._step("bitwise_not", uint8, equal, form="bits")
         if op == "compare":
             return self._compare(node.mode, _carrier(node.args[0]), *map(self._carried, node.args))
         if op == "cast":
