@@ -100,6 +100,33 @@ def test_large_integers_stay_exact(chip):
 
 
 @both_chips
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint16", "int32", "uint32", "int64"])
+def test_integer_remainders_are_exact(chip, dtype):
+    limits, rng = np.iinfo(dtype), np.random.default_rng(0)
+    a, b = rng.integers(limits.min, limits.max, (2, 200), dtype, endpoint=True)
+    b >>= rng.integers(0, limits.bits, 200).astype(dtype)
+    a[:4], b[:4] = [limits.min, limits.max] * 2, np.array([-1, 0, limits.max, limits.min]).astype(dtype)
+    results, _ = launched(chip, lambda: vector.evaluate(expr.mod(a, b), expr.mod(a, 7)))
+    with np.errstate(all="ignore"):
+        assert [y.tolist() for y in results] == [(a % b).tolist(), (a % 7).tolist()]
+
+
+@both_chips
+@pytest.mark.parametrize("dtype", ["int16", "int32", "int64"])
+def test_integer_powers_wrap_like_numpys(chip, dtype):
+    x, n = np.array([[2, 10, -3, 7, -1, 0, 5, 0], [21, 7, 45, 0, 32767, 0, 1001, 3]], dtype)
+    results, _ = launched(chip, lambda: vector.evaluate(*(expr.power(x, y) for y in (n, 13, 0, -1))))
+    assert [y.tolist() for y in results] == [y.tolist() for y in (x**n, x**13, x**0, x * (abs(x) == 1))]
+
+
+def test_where_the_chip_differs_from_numpy_the_operators_do_not():
+    x, whole = np.float32([np.nan, 1, 2] * 50), np.int32([-(2**31), 2**30, -5])
+    (unequal, shifted), _ = launched("910b", lambda: (vector.not_equal(x, 1), vector.shift_left(whole, 1)))
+    assert_same(unequal, x != 1)
+    assert_same(shifted, whole << 1)
+
+
+@both_chips
 def test_activations_survive_extreme_inputs(chip):
     x = np.float32([-3e4, -200, -20, 0, 20, 200, 3e4])
     for name in ("sigmoid", "tanh", "gelu", "silu", "mish", "softplus", "elu"):

@@ -5,7 +5,18 @@ import math
 from collections.abc import Callable, Sequence
 
 from npusim.errors import InputError, unknown_name
-from npusim.ops.vector.expression import Expr, ExprLike, binary, compare, tensor, unary, unify, where
+from npusim.ops.vector.expression import (
+    Expr,
+    ExprLike,
+    binary,
+    compare,
+    constant,
+    storage_type,
+    tensor,
+    unary,
+    unify,
+    where,
+)
 
 __all__ = [
     "bitwise_xor", "ceil", "clip", "elu", "equal", "erf", "erfc", "exp", "expm1", "fast_gelu", "fast_reciprocal",
@@ -85,22 +96,61 @@ def sign(x: ExprLike) -> Expr:
 
 
 def mod(a: ExprLike, b: ExprLike) -> Expr:
-    """The remainder with the divisor's sign, computed in float32."""
+    """The remainder with the divisor's sign. Floats are computed in float32, and integers exactly."""
     a, b = unify(a, b)
+    if not a.is_float:
+        return _integer_mod(a, b)
     x, y = a.astype("float32"), b.astype("float32")
-    return (x - floor(x / y) * y).astype(a.dtype, "rint")
+    return (x - floor(x / y) * y).astype(a.dtype)
+
+
+def _integer_mod(a: Expr, b: Expr) -> Expr:
+    """A divisor of 0 gives 0, as in NumPy."""
+    wide = a.dtype in ("uint32", "int64", "uint64")
+    rest, divisor = (a, b) if wide else (a.astype("int32"), b.astype("int32"))
+    if divisor.op != "constant" or divisor.number == 0:
+        divisor = where(equal(divisor, 0), 1, divisor)
+    if wide:
+        rest = binary("mod", rest, divisor)  # the scalar unit's, which has the sign of the dividend
+    else:
+        # A float32 quotient of 32 bits can be off by hundreds, which a second one takes off.
+        for _ in range(2 if a.dtype == "int32" else 1):
+            rest = rest - (rest / divisor).astype("int32", "rint") * divisor
+    opposite = rest.astype("float32") * divisor.astype("float32") < 0
+    return where(opposite, rest + divisor, rest).astype(a.dtype)
+
+
+def _integer_power(base: Expr, exponent: Expr) -> Expr:
+    """Square and multiply, from the exponent's top bit down. A negative exponent rounds the result towards zero."""
+    if isinstance(exponent.number, int) and exponent.op == "constant" and exponent.number > 0:
+        result = base
+        for bit in f"{exponent.number:b}"[1:]:
+            result = square(result) * base if bit == "1" else square(result)
+        return result
+    kind = storage_type(exponent.dtype)
+    bits, width = kind.bits - kind.is_signed(), 32 if exponent.dtype not in ("uint32", "int64", "uint64") else 64
+    # Each bit in turn becomes the sign, since a product wraps round and not every chip can shift.
+    rest = exponent.astype(f"int{width}") * 2 ** (width - bits)
+    result = constant(1, base.dtype)
+    for place in range(bits):
+        factor = where(rest.astype("float32") < 0, base, 1)
+        result, rest = square(result) * factor if place else factor, rest + rest
+    return where((exponent < 0) & not_equal(abs(base), 1), 0, result) if kind.is_signed() else result
 
 
 def power(x: ExprLike, y: ExprLike) -> Expr:
+    """Floats are computed in float32, and integers exactly."""
     if isinstance(y, int | float) and y in (2, 3):
         x = tensor(x)
         return square(x) if y == 2 else square(x) * x
     x, y = unify(x, y)
+    if not x.is_float:
+        return _integer_power(x, y)
     base, exponent = x.astype("float32"), y.astype("float32")
     size = where(equal(exponent, 0), 1, exp(log(abs(base)) * exponent))
     parity = exponent - 2 * floor(exponent * 0.5)
     negative = where(equal(parity, 0), size, where(equal(parity, 1), -size, math.nan))
-    return where(base < 0, negative, size).astype(x.dtype, "rint")
+    return where(base < 0, negative, size).astype(x.dtype)
 
 
 # Activations
