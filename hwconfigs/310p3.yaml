@@ -71,7 +71,7 @@ matmul_api:
 
 vector:
   saturates: {value: true, confidence: documented, source: manual}
-  approximation_bits: {value: 9, confidence: assumed, source: unmeasured}
+  approximation_bits: {value: 8, confidence: assumed, source: borrowed}
   min_cycles: {value: 3, confidence: assumed, source: borrowed}
   bank_groups: {value: 16, confidence: documented, source: platform}
   bank_span_kib: {value: 64, confidence: assumed, source: borrowed}
@@ -111,17 +111,17 @@ vector:
     compare: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 26}
     select: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 18}
     duplicate: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
-    copy: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
     brcb: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 8, cycles_per_repeat_32bit: 16, latency_cycles: 18}
     gather: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 24, cycles_per_repeat_32bit: 12, latency_cycles: 22}
     gather_mask: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 24}
     transpose: {dtypes: [float16, int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 19}
-    trans_data_to_5hd: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 19}
+    trans_data_to_5hd: {dtypes: [float16, float32, int8, uint8, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 19}
     repeat_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 36}
     repeat_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 25}
     block_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 28}
     block_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 21}
     pair_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    sort: {dtypes: [float16, float32], cycles_per_repeat_16bit: 16, cycles_per_repeat_32bit: 16, latency_cycles: 20}
   casts:
     confidence: documented
     source: platform

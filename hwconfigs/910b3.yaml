@@ -14,6 +14,9 @@ sources:
   vtriton: Microbenchmarks of github.com/shane-kshongmo/vTriton at c54407b2
   notebook: A public notebook of 910B2 experiments (CANN 9.1.0), entries 0018 and 0025
   kernels: Kernels of known tiling and vendor operators measured on 910B chips, listed in reports/accuracy.md
+  estimates: >-
+    The example results of the manual's Rsqrt and Reciprocal pages, and a worst error of 3e-3 measured on a 910B3 in
+    github.com/tile-ai/tilelang-ascend, pull request 1636
   vector_rates: >-
     Types and rates from the Ascend C manual. Latencies of add, mul, max and the transcendentals
     from vTriton's microbenchmarks; the others keep their distance from add in Huawei's TileSim tables
@@ -79,7 +82,7 @@ matmul_api:
 
 vector:
   saturates: {value: false, confidence: documented, source: manual}
-  approximation_bits: {value: 9, confidence: assumed, source: unmeasured}
+  approximation_bits: {value: 8, confidence: measured, source: estimates}
   min_cycles: {value: 3, confidence: measured, source: mskpp}
   bank_groups: {value: 16, confidence: documented, source: platform}
   bank_span_kib: {value: 64, confidence: documented, source: manual}
@@ -123,10 +126,10 @@ vector:
     copy: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
     brcb: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 18}
     gather: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 24, cycles_per_repeat_32bit: 12, latency_cycles: 22}
-    gatherb: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 3, cycles_per_repeat_32bit: 3, latency_cycles: 22}
+    gatherb: {dtypes: [uint16, uint32], cycles_per_repeat_16bit: 3, cycles_per_repeat_32bit: 3, latency_cycles: 22}
     gather_mask: {dtypes: [float16, bfloat16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 24}
     transpose: {dtypes: [float16, int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 19}
-    trans_data_to_5hd: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 19}
+    trans_data_to_5hd: {dtypes: [float16, float32, int8, uint8, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 19}
     repeat_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 36}
     repeat_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 25}
     block_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 28}

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from on_chip import assert_fails, assert_same, both_chips, in_ub, sample
+from on_chip import assert_fails, assert_same, both_chips, failure, in_ub, sample
 from scipy import special
 
 from npusim import asc
@@ -28,9 +28,9 @@ def test_functions_match_scipy_near_zero_and_across_their_range(name, chip, dtyp
     np.testing.assert_allclose(y, reference(x.astype(np.float64)), rtol=tolerance, atol=near_roots)
 
 
-def test_a_small_buffer_is_used_in_turns_and_the_source_may_be_the_target():
+def test_a_small_buffer_is_used_in_turns():
     x = sample(1000, "float32")
-    y, buffer = in_ub(lambda src, temp: adv.sin(src, src, temp_buffer=temp), x, np.zeros(4096, np.uint8))
+    _, y, buffer = in_ub(lambda src, dst, temp: adv.sin(dst, src, temp_buffer=temp), x, x, np.zeros(4096, np.uint8))
     np.testing.assert_allclose(y, np.sin(x), atol=1e-6)
     assert buffer.any()
 
@@ -49,6 +49,32 @@ def test_functions_of_two_operands(chip):
     np.testing.assert_allclose(powers, x**n, rtol=1e-6)
     assert_same(sums, n + x / 2)
     assert_same(bits, a ^ b)
+
+
+@both_chips
+def test_powers_of_integers_are_exact(chip):
+    x, n = np.int32([2, 10, -3, 7, -1, 0, 1, 46340]), np.int32([30, 9, 19, 0, 2**31 - 1, 5, 99, 2])
+    assert_same(in_ub(lambda x, n, y: adv.power(y, x, n), x, n, x, chip=chip)[2], x**n)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, y: adv.ceil(x, x, 64),
+        lambda x, y: adv.power(x[56:], y, x, 64),
+        lambda x, y: adv.tanh(y, x, 64, temp_buffer=x),
+        lambda x, y: adv.softmax(y, None, None, x, adv.SoftmaxTiling(src_m=1, src_k=64), y),
+        lambda x, y: adv.rmsnorm(y, x, y, 0.1, adv.RmsNormTiling(b_length=1, s_length=1, h_length=64)),
+    ],
+)
+def test_operands_must_lie_apart(call):
+    x = sample(2048, "float32")
+    assert "must not overlap" in failure(in_ub, call, x, x).message
+
+
+def test_trunc_may_work_in_place():
+    x = sample(64, "float32")
+    assert_same(in_ub(lambda x: adv.trunc(x, x), x)[0], np.trunc(x))
 
 
 @both_chips
@@ -87,15 +113,16 @@ def test_rmsnorm_leaves_the_padding_out(chip, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_concat_sort_and_extract_give_the_order(dtype):
-    def body(scores, places, records, values, order):
+@pytest.mark.parametrize(("chip", "repeats"), [("910b", 2), ("310p", 4)])
+def test_concat_sort_and_extract_give_the_order(dtype, chip, repeats):
+    def body(scores, places, proposals, records, work, values, order):
         prepared = asc.LocalTensor(scores.dtype)
-        adv.concat(prepared, scores, records, 4)
-        asc.sort(records, prepared, places, records, 2, True)
-        adv.extract(values, order, records, 2)
+        adv.concat(prepared, scores, proposals, 4)
+        asc.sort(records, prepared, places, work, repeats, True)
+        adv.extract(values, order, records, repeats)
 
     x, places = np.random.default_rng(0).permutation(64).astype(dtype), np.arange(64, dtype=np.uint32)
-    *_, values, order = in_ub(body, x, places, np.zeros(512 // x.itemsize, dtype), 0 * x, 0 * places)
+    *_, values, order = in_ub(body, x, places, *[np.zeros(512, dtype)] * 3, 0 * x, 0 * places, chip=chip)
     assert_same(values, np.sort(x)[::-1])
     assert_same(order, np.argsort(-x))
 
@@ -104,7 +131,7 @@ def test_faults_are_reported_at_the_callers_line():
     def full(_):
         pipe, buffer = asc.TPipe(), asc.TBuf()
         pipe.init_buffer(buffer, 192 * 1024)
-        adv.tanh(buffer.get(asc.float32), buffer.get(asc.float32), 64)  # here
+        adv.tanh(buffer.get(asc.float32), buffer.get(asc.float32)[64:], 64)  # here
 
     def shapeless(_):
         x = asc.LocalTensor(asc.float32, asc.TPosition.VECCALC, 0, 64)

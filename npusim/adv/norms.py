@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 from npusim import asc
-from npusim.adv.scratch import claim
+from npusim.adv.scratch import Elements, claim, need_apart
 from npusim.asc import Field, LocalTensor, Struct, float32, int32
 from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.ops.vector.instructions import MAX_REPEATS, UbRows, along, in_repeats
+from npusim.ops.vector.instructions import MAX_REPEATS, UbRows, along, in_repeats, reduce_rows
 from npusim.ops.vector.tiling import MAX_ROWS
 
 _LANES = 64
@@ -37,12 +37,14 @@ class _Batch:
     """Scratch tensors for as many rows as fit, in float32. Rows are `pitch` apart and have `columns` elements."""
 
     def __init__(
-        self, temp_buffer: LocalTensor | None, rows: int, columns: int, pitch: int, copies: int, shared_rows: int
-    ) -> None:
+        self, name: str, temp_buffer: LocalTensor | None, operands: list[LocalTensor], rows: int, columns: int,
+        pitch: int, copies: int, shared_rows: int,
+    ) -> None:  # fmt: skip
         self.columns, self.pitch = columns, pitch
         # brcb works on eight rows at a time, so the small tensors have room for seven more.
         fixed, unit = (shared_rows + 1) * pitch * 4 + _FEW * 256, copies * pitch * 4 + 256 + _FEW * 32
-        address, self.most_rows = claim(temp_buffer, fixed, unit, current().binary("min", rows, MAX_ROWS))
+        used = [Elements(tensor, rows * pitch) for tensor in operands]
+        address, self.most_rows = claim(name, temp_buffer, used, fixed, unit, current().binary("min", rows, MAX_ROWS))
         few = (self.most_rows + 7) * 8
         wide = [self.most_rows * pitch] * copies + [pitch] * shared_rows
         tensors = []
@@ -69,7 +71,6 @@ class _Batch:
     @asc.jit
     def reduce(self, how: str, source: LocalTensor, rows: int) -> None:
         """Leave each row's sum or maximum in `values`."""
-        finish, order = getattr(asc, "whole_reduce_" + how), () if how == "sum" else (asc.ReduceOrder.ORDER_ONLY_VALUE,)
         if self.by_strips(rows):
             width, strides = min(_LANES, self.columns), [8, self.pitch // 8]
             total = UbRows(self.work, _LANES)
@@ -77,13 +78,13 @@ class _Batch:
             for first in range(_LANES, self.columns, _LANES):
                 strip, mask = [total, total, UbRows(source[first:], 0)], min(_LANES, self.columns - first)
                 in_repeats("add" if how == "sum" else "max", strip, mask, rows, [8, *strides])
-            finish(self.values, self.work, width, rows, 1, 1, 8, *order)
+            reduce_rows(how, self.values, total, width, rows, self.work)
         else:
             for row in range(rows):
                 getattr(asc, "reduce_" + how)(
                     self.blocks[row * 8 :], source[row * self.pitch :], self.work, self.columns
                 )
-            finish(self.values, self.blocks, 1, rows, 1, 1, 1, *order)
+            reduce_rows(how, self.values, UbRows(self.blocks, 8), 1, rows, self.work)
 
     def spread(self, rows: int, values: LocalTensor | None = None) -> UbRows:
         """Fill a block with each row's value."""
@@ -127,13 +128,18 @@ def softmax(
     temp_buffer: LocalTensor | None = None, reuse_source: bool = False, basic_block: bool = False,
     data_format_nz: bool = False,
 ) -> None:  # fmt: skip
-    """Softmax over the rows that src's shape info, or else the tiling, gives. `sum` and `max` get a block a row."""
+    """Softmax over the rows that src's shape info, or else the tiling, gives. `sum` and `max` get a block a row.
+
+    `reuse_source` and `basic_block` only allow the library a quicker way, and change no result.
+    """
     check_types("softmax", dst, src)
     asc.static_assert(not data_format_nz, "adv.softmax is simulated for the ND format only")
     shape = src.get_shape_info()
     height, pitch = (math.prod(shape.dims[:-1]), shape.dims[-1]) if shape.dims else (tiling.src_m, tiling.src_k)
     _check_rows("softmax", "tiling.src_m and tiling.src_k", src, height, pitch)
-    batch = _Batch(temp_buffer, height, shape.original_dims[-1] if shape.dims else pitch, pitch, 1, 0)
+    columns = shape.original_dims[-1] if shape.dims else pitch
+    batch = _Batch("softmax", temp_buffer, [dst, src], height, columns, pitch, 1, 0)
+    asc.set_mask_norm()
     for first in range(0, height, batch.most_rows):
         rows = min(batch.most_rows, height - first)
         work = UbRows(batch.wide[0], pitch)
@@ -149,6 +155,7 @@ def softmax(
             batch.report(sum, first, rows)
         batch.apply("div", [y, work, batch.spread(rows)], rows)
         _convert(dst[first * pitch :], y.tensor, rows * pitch)
+    asc.reset_mask()
 
 
 @asc.jit
@@ -161,7 +168,8 @@ def rmsnorm(
     height, pitch = tiling.b_length * tiling.s_length, tiling.h_length
     _check_rows("rmsnorm", "tiling.b_length, tiling.s_length and tiling.h_length", src, height, pitch)
     columns = tiling.original_h_length if tiling.original_h_length > 0 else pitch
-    batch = _Batch(temp_buffer, height, columns, pitch, 2, 1)
+    need_apart("rmsnorm", "dst and gamma", Elements(dst, height * pitch), Elements(gamma, columns))
+    batch = _Batch("rmsnorm", temp_buffer, [dst, src], height, columns, pitch, 2, 1)
     weights = UbRows(_convert(batch.wide[2], gamma, columns), 0)
     for first in range(0, height, batch.most_rows):
         rows = min(batch.most_rows, height - first)
@@ -176,3 +184,4 @@ def rmsnorm(
         batch.apply("div", [work, x, batch.spread(rows)], rows)
         batch.apply("mul", [y, work, weights], rows)
         _convert(dst[first * pitch :], y.tensor, count)
+    asc.reset_mask()

@@ -1,14 +1,36 @@
-"""Where the high-level functions keep their intermediate values."""
+"""Where the high-level functions keep their intermediate values, and which of their operands must lie apart."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from npusim.asc import LocalTensor
+from npusim.asc.calls import issue
 from npusim.ir.builder import current
 from npusim.isa.op import BLOCK_BYTES
 
 
-def claim(temp_buffer: LocalTensor | None, fixed_bytes: int, unit_bytes: int, units: int) -> tuple[int, int]:
+class Elements(NamedTuple):
+    """The part of a tensor that a function works on."""
+
+    tensor: LocalTensor
+    length: int
+
+    @property
+    def size_bytes(self) -> int:
+        return self.length * self.tensor.dtype.sizeof()
+
+
+def need_apart(name: str, what: str, one: Elements, other: Elements) -> None:
+    issue("check_apart", f"adv.{name}", what, one.tensor, one.size_bytes, other.tensor, other.size_bytes)
+
+
+def claim(
+    name: str, temp_buffer: LocalTensor | None, operands: Sequence[Elements], fixed_bytes: int, unit_bytes: int,
+    units: int,
+) -> tuple[int, int]:  # fmt: skip
     """Return a byte address with room for `fixed_bytes` and up to `units` units, and how many units fit.
 
-    The room is the caller's buffer if that holds a unit, and else the top of what TPipe has left free.
+    The room is the start of the caller's buffer if that holds a unit, and else the top of what TPipe has left free.
     """
     builder = current()
     first: int = builder.call("free_ub_start")[0]
@@ -18,4 +40,12 @@ def claim(temp_buffer: LocalTensor | None, fixed_bytes: int, unit_bytes: int, un
         first, end = builder.choose(enough, temp_buffer.address, first), builder.choose(enough, temp_buffer.end, end)
     builder.call("check_scratch", end - first, fixed_bytes + unit_bytes)
     fitting = builder.binary("min", (end - first - fixed_bytes) // unit_bytes, builder.binary("max", units, 1))
-    return (end - fixed_bytes - fitting * unit_bytes) // BLOCK_BYTES * BLOCK_BYTES, fitting
+    size = fixed_bytes + fitting * unit_bytes
+    at_top = (end - size) // BLOCK_BYTES * BLOCK_BYTES
+    if temp_buffer is None:
+        return at_top, fitting
+    for operand in operands:
+        need_apart(
+            name, "temp_buffer and an operand", Elements(temp_buffer, size // temp_buffer.dtype.sizeof()), operand
+        )
+    return builder.choose(enough, first, at_top), fitting

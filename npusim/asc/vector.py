@@ -3,10 +3,12 @@
 from npusim.asc.calls import assignable, issue, row
 from npusim.asc.tensors import LocalTensor
 from npusim.errors import Fault
+from npusim.ir.builder import current
 from npusim.isa import vector_structures
+from npusim.isa.context import isa_version
 from npusim.isa.dtypes import DataType, float32
 from npusim.isa.operands import Structure
-from npusim.isa.sorts import RECORD_BYTES
+from npusim.isa.sorts import record_bytes
 
 BinaryRepeatParams = assignable(vector_structures.BinaryRepeatParams)
 BrcbRepeatParams = assignable(vector_structures.BrcbRepeatParams)
@@ -52,7 +54,7 @@ def get_gather_mask_remain_count() -> int:
 def transpose(
     dst: LocalTensor, src: LocalTensor, shared_tmp_buffer: LocalTensor | None = None, params: object = None
 ) -> None:
-    if params is not None:
+    if shared_tmp_buffer is not None or params is not None:
         raise Fault("unsupported", "only the 16 x 16 transpose is simulated; use trans_data_to_5hd for other shapes")
     issue("transpose", dst, src)
 
@@ -63,15 +65,18 @@ def mrg_sort(
     params: Structure | None = None,
 ) -> None:  # fmt: skip
     """Merge two to four sorted runs. After `sort_list` comes a MrgSort4Info, or its fields one by one."""
+    del sorted_num  # only a merge that stops at an exhausted run fills it in, and that is refused
     info = params or element_count_list
-    if not isinstance(info, Structure):
-        info = MrgSort4Info(info, is_exhausted_suspension, valid_bit, repeat_time)
-    issue("mrg_sort", dst, sort_list, info)
+    if isinstance(info, Structure):
+        issue("mrg_sort", dst, sort_list, info)
+    else:
+        name = "mrg_sort4" if isa_version(current().chip) == 200 else "mrg_sort"
+        issue(name, dst, sort_list, MrgSort4Info(info, is_exhausted_suspension, valid_bit, repeat_time))
 
 
 def get_sort_len(elem_count: int, dtype: DataType = float32) -> int:
     """Return the elements of `dtype` that so many records of a score and an index take."""
-    return elem_count * (RECORD_BYTES // dtype.sizeof())
+    return elem_count * (record_bytes(isa_version(current().chip), dtype) // dtype.sizeof())
 
 
 def get_sort_offset(elem_offset: int, dtype: DataType = float32) -> int:

@@ -23,7 +23,7 @@ from npusim.isa.op import (
     round_up,
 )
 from npusim.isa.operands import need_range
-from npusim.isa.repeats import overlap_fault
+from npusim.isa.overlaps import overlap_fault
 from npusim.isa.storage import Combine, Storage
 from npusim.isa.structures import (
     DataCopyExtParams,

@@ -3,11 +3,25 @@
 import numpy as np
 
 from npusim.errors import Fault
+from npusim.isa import masks
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
-from npusim.isa.enums import GatherMaskMode
+from npusim.isa.elementwise import need_spare_ub
+from npusim.isa.enums import GatherMaskMode, HardEvent
 from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
-from npusim.isa.operands import Mask, need_range
-from npusim.isa.repeats import Count, Extent, Operand, Repeats, Strides, Sweep, emit_vector, masked, overlap_fault
+from npusim.isa.operands import Mask, UInt8, UInt12, UInt32, need_range
+from npusim.isa.overlaps import Items, may_meet, need_apart, overlap_fault, span_of, written_before_read
+from npusim.isa.repeats import (
+    DENSE,
+    Operand,
+    Repeats,
+    Strides,
+    Sweep,
+    counted_sweep,
+    emit_library_flags,
+    emit_vector,
+    lanes_per_repeat,
+    sweep_of,
+)
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
@@ -24,59 +38,71 @@ def check_operands(name: str, dst: Tensor, src: Tensor, *others: Tensor) -> None
     need_aligned(name, dst, src, *others)
 
 
-def _unmasked(ctx: Context, name: str, dst: Tensor, repeats: int, strides: Strides) -> Sweep:
-    """Return a sweep over every lane that leaves the mask registers alone."""
-    modes = ctx.state.modes
-    ctx.set_modes(counter_mask=False)
-    sweep = Sweep(ctx, name, Repeats(None, repeats, (strides,)), dst.dtype, 4095)
-    ctx.update(modes=modes)
-    return sweep
+def _whole_blocks(ctx: Context, dst: Tensor, repeats: int, strides: Strides) -> Operand:
+    """Return a destination whose every lane is written. The mask is reset, and a block stride of 0 counts as 1."""
+    ctx.set_modes(mask=None)
+    return Sweep(ctx.name, lanes_per_repeat(dst.dtype), repeats, [(strides[0] or 1, strides[1])]).operand(dst, 0)
 
 
 @instruction("brcb", traits=Trait.REARRANGES)
-def brcb(ctx: Context, dst: Tensor, src0: Tensor, repeat_times: int, repeat_params: BrcbRepeatParams) -> None:
+def brcb(ctx: Context, dst: Tensor, src0: Tensor, repeat_times: UInt8, repeat_params: BrcbRepeatParams) -> None:
     """Fill one block with each of eight source elements per repeat."""
-    src, repeats, strides = src0, repeat_times, (repeat_params.dst_blk_stride, repeat_params.dst_rep_stride)
-    check_operands("brcb", dst, src)
-    target = _unmasked(ctx, "brcb", dst, repeats, strides).operand(dst, 0)
-    source = src.access(False, src.dtype.bytes(8 * repeats))
-    extent = src.address, src.address + source.burst
-    if target.may_meet(*extent):
-        read = src.address // src.dtype.sizeof() + target.sweep.positions // src.dtype.per_block
-        if (target.sweep.lead(target.index, read) > 0).any():
-            raise overlap_fault("brcb", "an earlier repeat", extent, target.extent)
+    name, dtype, block_stride = ctx.name, dst.dtype, repeat_params.dst_blk_stride
+    check_operands(name, dst, src0)
+    target = _whole_blocks(ctx, dst, repeat_times, (block_stride, repeat_params.dst_rep_stride))
+    source = src0.access(False, dtype.bytes(8 * repeat_times))
+    need_apart(name, "src0 and dst", [source], target.footprint)
+    if ctx.version == 200:
+        _emulate_brcb(ctx, repeat_times, block_stride)
+    elif block_stride == 0:
+        ctx.warnings.append(("unsupported", f"{name}: the manual does not promise that dst_blk_stride=0 acts as 1"))
 
     def execute(storage: Storage, *_: object) -> None:
-        target.write(storage, storage.view(source).view(src.dtype.numpy).repeat(src.dtype.per_block, axis=1))
+        target.write(storage, storage.view(source).view(dtype.numpy).repeat(dtype.per_block, axis=1))
 
-    emit_vector(ctx, "brcb", "brcb", dst.dtype, repeats, execute, writes=[target], accesses=[source])
+    emit_vector(ctx, name, dtype, repeat_times, execute, writes=[target], accesses=[source])
+
+
+def _emulate_brcb(ctx: Context, repeats: int, block_stride: int) -> None:
+    """The 310P's library transposes through the top of UB. With gaps between blocks, it reads each element itself."""
+    ctx.set_modes(counter_mask=False)
+    if block_stride <= 1:
+        need_spare_ub(ctx)
+        return
+    emit_library_flags(ctx, HardEvent.MTE2_S, HardEvent.V_S, HardEvent.MTE3_S)
+    scalar = ctx.chip.scalar
+    ctx.scalar_cycles += 8 * repeats * (scalar.access_cycles + 3 * scalar.issue_cycles)  # a flag pair and a duplicate
 
 
 @instruction("gather", "count", traits=Trait.DATA_DEPENDENT)
-def gather_count(ctx: Context, dst: Tensor, src: Tensor, src_offset: Tensor, src_base: int, count: int) -> None:
-    """Offsets and `src_base` count bytes."""
-    _gather(ctx, dst, src, src_offset, src_base, Count(count))
+def gather_count(ctx: Context, dst: Tensor, src: Tensor, src_offset: Tensor, src_base: UInt32, count: UInt32) -> None:
+    """Offsets and `src_base` count bytes. The library runs the mask form: once for whole repeats, once for the rest."""
+    width = lanes_per_repeat(dst.dtype)
+    need_range(ctx.name, 0, 256 * width - 1, count=count)
+    if count:
+        sweep_of(ctx, Repeats(count % width or width, 1, [DENSE]), dst.dtype)
+    _gather(ctx, dst, src, src_offset, src_base, counted_sweep(ctx.name, width, count))
 
 
 @instruction("gather", "repeats")
 def gather_repeats(
-    ctx: Context, dst: Tensor, src: Tensor, src_offset: Tensor, src_base: int, mask: Mask, repeat_times: int,
-    dst_rep_stride: int,
+    ctx: Context, dst: Tensor, src: Tensor, src_offset: Tensor, src_base: UInt32, mask: Mask, repeat_times: UInt8,
+    dst_rep_stride: UInt12,
 ) -> None:  # fmt: skip
-    _gather(ctx, dst, src, src_offset, src_base, masked(mask, repeat_times, [(1, dst_rep_stride)]))
+    if ctx.version == 200:
+        need_range(ctx.name, 0, 255, dst_rep_stride=dst_rep_stride)
+    sweep = sweep_of(ctx, Repeats(mask, repeat_times, [(1, dst_rep_stride)]), dst.dtype)
+    _gather(ctx, dst, src, src_offset, src_base, sweep)
 
 
-def _gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, extent: Extent) -> None:
-    name, dtype = "gather", dst.dtype
+def _gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, sweep: Sweep) -> None:
+    name = ctx.name
     check_operands(name, dst, src, offsets)
-    ctx.need_dtype(f"the offsets of {name}", offsets.dtype, ("uint32", "int32"))
-    sweep = Sweep(ctx, name, extent, dtype, 4095)
-    target, src = sweep.operand(dst, 0), src._replace(address=src.address + base)
-    table = offsets.access(False, 4 * sweep.elements)
-    if len(sweep.runs) > 1 or (sweep.repeats > 1 and sweep.runs != [(0, sweep.width)]):
-        table = offsets.access(False, 4 * (int(sweep.positions[-1]) + 1))
-
-    source = _Scattered(name, src, dtype.sizeof())
+    ctx.need_dtype(f"the offsets of {name}", offsets.dtype, ("uint32",))
+    target, table = sweep.operand(dst, 0), offsets.access(False, 4 * sweep.lanes_spanned)
+    if may_meet(target.footprint, [table]):
+        target.need_written_after(table, offsets.address // 4 + sweep.positions, 32)
+    source = _Scattered(name, src._replace(address=src.address + base), dst.dtype.sizeof())
 
     def execute(storage: Storage, *_: object) -> None:
         raw = storage.view(table).view(np.uint32)
@@ -85,22 +111,23 @@ def _gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, 
     source.emit(ctx, sweep.repeats, execute, target, table)
 
 
-@instruction("gatherb", traits=Trait.DATA_DEPENDENT)
+@instruction("gatherb", traits=Trait.DATA_DEPENDENT, only_in=220)
 def gather_blocks(
-    ctx: Context, dst: Tensor, src0: Tensor, offset: Tensor, repeat_times: int, repeat_params: GatherRepeatParams
+    ctx: Context, dst: Tensor, src0: Tensor, offset: Tensor, repeat_times: UInt8, repeat_params: GatherRepeatParams
 ) -> None:
-    name, src, offsets, repeats = ctx.name, src0, offset, repeat_times
-    strides = repeat_params.dst_blk_stride, repeat_params.dst_rep_stride
-    check_operands(name, dst, src, offsets)
-    target = _unmasked(ctx, name, dst, repeats, strides).operand(dst, 0)
-    table = offsets.access(False, 32 * repeats)
-
-    source = _Scattered(name, src, BLOCK_BYTES)
+    name = ctx.name
+    check_operands(name, dst, src0, offset)
+    ctx.need_dtype(f"the offsets of {name}", offset.dtype, ("uint32",))
+    target = _whole_blocks(ctx, dst, repeat_times, (repeat_params.dst_blk_stride, repeat_params.dst_rep_stride))
+    table = offset.access(False, BLOCK_BYTES * repeat_times)
+    if may_meet(target.footprint, [table]):
+        target.need_written_after(table, offset.address // 4 + target.sweep.positions // dst.dtype.per_block, 32)
+    source = _Scattered(name, src0, BLOCK_BYTES)
 
     def execute(storage: Storage, *_: object) -> None:
         target.write(storage, source.read(storage, storage.view(table).view(np.uint32)))
 
-    source.emit(ctx, repeats, execute, target, table)
+    source.emit(ctx, repeat_times, execute, target, table)
 
 
 class _Scattered:
@@ -113,8 +140,8 @@ class _Scattered:
     def emit(self, ctx: Context, repeats: int, execute: Execute, target: Operand, table: Access) -> None:
         name, src, self.target = self.name, self.src, target
         anywhere = src.access(False, src.end - src.address)
-        emit_vector(ctx, name, name, src.dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
-        if repeats:
+        emit_vector(ctx, name, src.dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
+        if ctx.ops:
             self.op, self.others = ctx.ops[-1], ctx.ops[-1].accesses[:-1]
             self.seen = np.zeros(src.end // self.item_bytes, bool)
 
@@ -135,13 +162,20 @@ class _Scattered:
             raise Fault("out_of_bounds", f"{name} reads UB byte {addresses.max()}, past its tensor's end at {end}")
         if (addresses % self.item_bytes).any():
             raise Fault("alignment", f"{name} offsets count bytes, and must be multiples of {self.item_bytes}")
-        target, size = self.target, self.src.dtype.sizeof()
-        extent = int(addresses.min()), int(addresses.max()) + self.item_bytes
-        if target.may_meet(*extent):
-            read = (addresses // size).repeat(self.item_bytes // size, axis=1)
-            if (target.sweep.lead(target.index, read) > 0).any():
-                raise overlap_fault(name, "an earlier repeat", extent, target.extent)
+        first, stop = int(addresses.min()), int(addresses.max()) + self.item_bytes
+        source = self.src.access(False, stop - first, offset=first - self.src.address)
+        if may_meet(self.target.footprint, [source]):
+            size = self.src.dtype.sizeof()
+            for core in addresses:
+                self._check_overlap(source, (core[:, None] // size + np.arange(self.item_bytes // size)).ravel())
         return addresses // self.item_bytes
+
+    def _check_overlap(self, source: Access, read: np.ndarray) -> None:
+        """`read` is the place of the element that each lane takes."""
+        target = self.target
+        target.need_written_after(source, read, target.dtype.bits)
+        if target.written_by_other_lanes(read):
+            raise overlap_fault(self.name, "another lane", span_of([source]), span_of(target.footprint))
 
     def _accesses(self) -> list[Access]:
         """Describe the items seen as evenly spaced rows, or else as a few stretches that leave out the widest gaps."""
@@ -157,70 +191,109 @@ class _Scattered:
 
 @instruction("gather_mask", traits=Trait.DATA_DEPENDENT)
 def gather_mask(
-    ctx: Context, dst: Tensor, src0: Tensor, src1_pattern: Tensor | int, reduce_mode: bool, mask: int,
-    params: GatherMaskParams, gather_mask_mode: GatherMaskMode | None = None,
+    ctx: Context, dst: Tensor, src0: Tensor, src1_pattern: Tensor | int, reduce_mode: bool, mask: UInt32,
+    params: GatherMaskParams, gather_mask_mode: GatherMaskMode = GatherMaskMode.DEFAULT,
 ) -> None:  # fmt: skip
-    """Pack the chosen elements together. Each repeat covers 256 B, or `mask` elements in `reduce_mode`."""
-    name, dtype, src, pattern, repeats = ctx.name, dst.dtype, src0, src1_pattern, params.repeat_times
-    strides, pattern_stride = (params.src0_block_stride, params.src0_repeat_stride), params.src1_repeat_stride
-    check_operands(name, dst, src, *([pattern] if isinstance(pattern, Tensor) else []))
-    need_range(name, 0, 65535, repeat_times=repeats, src0_block_stride=strides[0], src0_repeat_stride=strides[1])
-    count = mask if reduce_mode else 8 * dtype.per_block
-    need_range(name, 0, 2**31 - 1, mask=count)
-    dims = (repeats, strides[1] * BLOCK_BYTES), (ceil_div(count, dtype.per_block), strides[0] * BLOCK_BYTES)
-    source = src.access(False, BLOCK_BYTES, *dims)
+    """Pack the chosen elements together. Each repeat covers 256 B.
+
+    In `reduce_mode` each repeat covers `mask` elements on the 910B. On the 310P, `mask` is the count of all repeats.
+    """
+    del gather_mask_mode  # it has one member
+    name, dtype, pattern, repeats = ctx.name, dst.dtype, src1_pattern, params.repeat_times
+    check_operands(name, dst, src0, *([pattern] if isinstance(pattern, Tensor) else []))
+    ctx.set_modes(mask=(mask, 0), counter_mask=False)
+    width, strides = lanes_per_repeat(dtype), [DENSE, (params.src0_block_stride, params.src0_repeat_stride)]
+    if reduce_mode and ctx.version == 200:
+        sweep = counted_sweep(name, width, mask, strides)
+        if repeats not in (0, 1, sweep.repeats):
+            masks.warn_of_unused(
+                ctx, "repeat_times", f"on the {ctx.chip.name}, mask counts the elements of all repeats"
+            )
+    elif reduce_mode:
+        sweep = Sweep(name, mask or width, repeats if mask else 0, strides)
+    else:
+        sweep = Sweep(name, width, repeats, strides)
+    source, bits = sweep.operand(src0, 1), []
     if isinstance(pattern, Tensor):
-        bits = [pattern.access(False, ceil_div(count, 8), (repeats, pattern_stride * BLOCK_BYTES))]
-        target = dst.access(True, min(dtype.bytes(repeats * count), dst.end - dst.address))
+        ctx.need_dtype(f"the src1_pattern of a {dtype} {name}", pattern.dtype, (f"uint{dtype.bits}",))
+        pitch = params.src1_repeat_stride * BLOCK_BYTES
+        if sweep.whole:
+            bits.append(pattern.access(False, ceil_div(sweep.width, 8), (sweep.whole, pitch)))
+        if sweep.tail:
+            bits.append(pattern.access(False, ceil_div(sweep.tail, 8), (1, 0), offset=sweep.whole * pitch))
+        target = dst.access(True, min(dtype.bytes(sweep.elements), dst.end - dst.address))
     else:
         need_range(name, 1, 7, src1_pattern=pattern)
-        bits, (period, phase) = [], _PATTERNS[pattern]
-        target = dst.access(True, dtype.bytes(repeats * len(range(phase, count, period))))
+        if pattern == 7 and ctx.version == 200:
+            raise Fault("unsupported", f"{name}: the {ctx.chip.name} has no pattern 7, which keeps every element")
+        period, phase = _PATTERNS[pattern]
+        each, last = (len(range(phase, lanes, period)) for lanes in (sweep.width, sweep.tail))
+        target = dst.access(True, dtype.bytes(sweep.whole * each + last))
+        source.need_read_before(dst.access(True, dtype.bytes(each), (sweep.whole, dtype.bytes(each))))
 
     def execute(storage: Storage, *_: object) -> None:
-        values = storage.view(source).reshape(storage.lanes, repeats, -1).view(dtype.numpy)[..., :count]
+        if not sweep.elements:
+            storage.registers["remain_count"] = np.zeros(storage.lanes, np.int64)
+            return
+        values = source.read(storage)
         if bits:
-            keep = np.unpackbits(storage.view(bits[0]), axis=2, count=count, bitorder="little").astype(bool)
+            rows = (np.unpackbits(storage.view(a), axis=2, bitorder="little")[..., : sweep.width] for a in bits)
+            keep = np.hstack([row.reshape(storage.lanes, -1) for row in rows])[:, : sweep.elements].astype(bool)
         else:
-            keep = np.broadcast_to(np.arange(count) % period == phase, values.shape)
-        kept = storage.registers["remain_count"] = keep.sum(axis=(1, 2))
+            keep = np.broadcast_to(sweep.positions % sweep.width % period == phase, values.shape)
+        kept = storage.registers["remain_count"] = keep.sum(axis=1)
         if dtype.bytes(kept.max()) > target.burst:
             raise Fault("out_of_bounds", f"{name} keeps {kept.max()} elements, more than its destination holds")
         for lane, room in enumerate(storage.view(target).view(dtype.numpy)):
             room[: kept[lane]] = values[lane][keep[lane]]
 
-    steps = repeats * ceil_div(count, 8 * dtype.per_block)
-    emit_vector(ctx, name, name, dtype, steps, execute, accesses=[source, *bits, target])
+    steps = max(1, sweep.repeats * ceil_div(sweep.width, width))
+    emit_vector(ctx, name, dtype, steps, execute, accesses=[a for a in (*source.footprint, *bits, target) if a.burst])
 
 
 @instruction("transpose", traits=Trait.REARRANGES)
 def transpose(ctx: Context, dst: Tensor, src: Tensor) -> None:
-    """Transpose one 16 x 16 matrix of a 16-bit type."""
-    check_operands("transpose", dst, src)
+    """Transpose one 16 x 16 matrix of a 16-bit type, which may be done in place."""
+    check_operands(ctx.name, dst, src)
     source, target = src.access(False, 512), dst.access(True, 512)
+    if src.address != dst.address:
+        need_apart(ctx.name, "src and dst, unless they are the same,", [source], [target])
 
     def execute(storage: Storage, *_: object) -> None:
         matrix = storage.view(source).view(np.uint16).reshape(-1, 16, 16)
         storage.write(target, matrix.swapaxes(1, 2).reshape(-1, 256).view(np.uint8))
 
-    emit_vector(ctx, "transpose", "transpose", dst.dtype, 2, execute, accesses=[source, target])
+    emit_vector(ctx, "transpose", dst.dtype, 2, execute, accesses=[source, target])
 
 
 @instruction("trans_data_to_5hd", traits=Trait.REARRANGES)
 def transpose_blocks(
     ctx: Context, dst_list: tuple[Tensor, ...], src_list: tuple[Tensor, ...], params: TransDataTo5HDParams
 ) -> None:
-    """Transpose the matrix whose 16 rows are the blocks of `src_list` into the 16 blocks of `dst_list`."""
-    name, dsts, srcs = ctx.name, dst_list, src_list
-    repeats, dst_stride, src_stride = params.repeat_times, params.dst_rep_stride, params.src_rep_stride
-    if len(dsts) != 16 or len(srcs) != 16:
+    """Transpose the matrix whose 16 rows are the blocks of `src_list` into the 16 blocks of `dst_list`.
+
+    An 8-bit type takes and fills half of each block. A single repeat starts one stride past the lists' addresses.
+    """
+    name, repeats = ctx.name, params.repeat_times
+    if len(dst_list) != 16 or len(src_list) != 16:
         raise Fault("unsupported", f"{name} takes two lists of 16 tensors")
-    dtype = dsts[0].dtype
-    check_operands(name, dsts[0], srcs[0], *dsts, *srcs)
-    need_range(name, 0, 255, repeat_times=repeats)
-    need_range(name, 0, 65535, dst_rep_stride=dst_stride, src_rep_stride=src_stride)
-    sources = [src.access(False, BLOCK_BYTES, (repeats, src_stride * BLOCK_BYTES)) for src in srcs]
-    targets = [dst.access(True, BLOCK_BYTES, (repeats, dst_stride * BLOCK_BYTES)) for dst in dsts]
+    dtype = dst_list[0].dtype
+    check_operands(name, dst_list[0], src_list[0], *dst_list, *src_list)
+    if any(tensor.dtype is not dtype for tensor in (*dst_list, *src_list)):
+        raise Fault("unsupported", f"{name} needs tensors of one type in both lists")
+    row_bytes = min(BLOCK_BYTES, dtype.bytes(16))
+    if row_bytes == BLOCK_BYTES and (params.dst_high_half or params.src_high_half):
+        masks.warn_of_unused(ctx, "the choice of a high half", f"a row of {dtype} fills its block")
+
+    def rows_of(tensors: tuple[Tensor, ...], write: bool, stride: int, high_half: bool) -> list[Access]:
+        pitch = stride * BLOCK_BYTES
+        offset = (pitch if repeats == 1 else 0) + (BLOCK_BYTES - row_bytes if high_half else 0)
+        return [tensor.access(write, row_bytes, (repeats, pitch), offset=offset) for tensor in tensors]
+
+    sources = rows_of(src_list, False, params.src_rep_stride, params.src_high_half)
+    targets = rows_of(dst_list, True, params.dst_rep_stride, params.dst_high_half)
+    if repeats and may_meet(sources, targets):
+        _check_rows(name, sources, targets)
 
     def execute(storage: Storage, *_: object) -> None:
         rows = np.stack([storage.view(source) for source in sources], axis=2).view(dtype.numpy)
@@ -228,7 +301,19 @@ def transpose_blocks(
         for row, target in enumerate(targets):
             storage.write(target, blocks[:, :, row])
 
-    emit_vector(ctx, name, name, dtype, repeats, execute, accesses=[*_joined(sources), *_joined(targets)])
+    emit_vector(ctx, name, dtype, repeats, execute, accesses=[*_joined(sources), *_joined(targets)])
+
+
+def _check_rows(name: str, sources: list[Access], targets: list[Access]) -> None:
+    """Each repeat must write the very rows that it reads, or none of them, and none that a later repeat reads."""
+    size, spans = sources[0].burst, (span_of(sources), span_of(targets))
+    read, written = (np.stack([(a.start + a.burst_offsets) // size for a in rows], 1) for rows in (sources, targets))
+    turns = np.arange(len(read)).repeat(16)
+    if written_before_read(Items(written, 8 * size, turns), Items(read, 8 * size, turns)):
+        raise overlap_fault(name, "an earlier repeat", *spans)
+    for mine, theirs in zip(map(set, read.tolist()), map(set, written.tolist())):
+        if mine & theirs and mine != theirs:
+            raise overlap_fault(name, "another lane", *spans)
 
 
 def _joined(rows: list[Access]) -> list[Access]:

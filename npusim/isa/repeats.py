@@ -1,110 +1,83 @@
 """Which elements a vector instruction touches, and what that costs: counts, masks, repeats and strides."""
 
 import functools
-import itertools
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from npusim.errors import Fault
-from npusim.isa import banks
+from npusim.isa import banks, masks
+from npusim.isa.autosync import AUTO_EVENT_ID
 from npusim.isa.context import Context, need_aligned, need_memory
-from npusim.isa.dtypes import DataType
-from npusim.isa.op import BLOCK_BYTES, REPEAT_BYTES, Access, Execute, Memory, Op, Pipe, Tensor, ceil_div
-from npusim.isa.operands import Mask, need_range
+from npusim.isa.dtypes import DataType, int4, pack, unpack
+from npusim.isa.enums import HardEvent
+from npusim.isa.op import (
+    BLOCK_BYTES,
+    REPEAT_BYTES,
+    SET,
+    WAIT,
+    Access,
+    Execute,
+    Flag,
+    Memory,
+    Op,
+    Pipe,
+    Tensor,
+    ceil_div,
+)
+from npusim.isa.operands import Mask, Range
+from npusim.isa.overlaps import Items, Overlap, may_meet, overlap_fault, span_of, written_before_read
 from npusim.isa.storage import Storage
 from npusim.isa.vector_structures import BinaryRepeatParams, UnaryRepeatParams
 
 Strides = tuple[int, int]  # between blocks and between repeats, both in blocks
-Overlap = Literal["an earlier repeat", "another lane"]  # what writes bytes that an instruction also reads
+DENSE = (1, 8)
+ElementCount = Annotated[int, Range(0, 2**31 - 1)]
 
 
 class Count(NamedTuple):
-    """The count form: so many consecutive elements."""
+    """The count form: so many consecutive elements. It leaves the mask at every lane, in normal mode."""
 
     elements: int
 
 
 class Repeats(NamedTuple):
-    """The mask form. With `set_mask` false, the mask is whatever set_vector_mask left."""
+    """The mask form. With `set_mask` false, the mask is whatever the register holds."""
 
-    mask: int | tuple[int, int] | None
+    mask: Mask
     times: int
-    strides: tuple[Strides, ...]  # the destination's, then each source's
+    strides: Sequence[Strides]  # the destination's, then each source's
     set_mask: bool = True
 
 
 Extent = Count | Repeats
-DENSE = (1, 8)
-RepeatParams = UnaryRepeatParams | BinaryRepeatParams
 
 
-def masked(mask: Mask, times: int, strides: Sequence[Strides], set_mask: bool = True) -> Repeats:
-    if not isinstance(mask, tuple):
-        return Repeats(mask, times, tuple(strides), set_mask)
-    low, high, *_ = *mask, 0, 0
-    return Repeats((low, high), times, tuple(strides), set_mask)
-
-
-def strides_of(p: RepeatParams) -> list[Strides]:
+def strides_of(p: UnaryRepeatParams | BinaryRepeatParams) -> list[Strides]:
     """Return the destination's strides, then each source's."""
     dst = p.dst_blk_stride, p.dst_rep_stride
     if isinstance(p, UnaryRepeatParams):
-        return [dst, (p.src_blk_stride, p.src_rep_stride), DENSE]
+        return [dst, (p.src_blk_stride, p.src_rep_stride)]
     return [dst, (p.src0_blk_stride, p.src0_rep_stride), (p.src1_blk_stride, p.src1_rep_stride)]
 
 
+def lanes_per_repeat(dtype: DataType) -> int:
+    return REPEAT_BYTES * 8 // max(dtype.bits, 16)
+
+
 class Sweep:
-    """An extent resolved against the mask registers: the lanes that are active in each repeat."""
+    """The lanes that an instruction works on: `runs` in each of `whole` repeats, then the first `tail` of one more."""
 
     def __init__(
-        self,
-        ctx: Context,
-        name: str,
-        extent: Extent,
-        widest: DataType,
-        max_repeat_stride: int = 255,
-        max_repeats: int = 255,
-    ) -> None:
-        self.name = name
-        self.width = REPEAT_BYTES * 8 // max(widest.bits, 16)
-        self.runs = [(0, self.width)]
-        self.strides: tuple[Strides, ...] = ()
-        count = None
-        if isinstance(extent, Count):
-            count = extent.elements
-            ctx.set_modes(mask=None, counter_mask=False)
-        else:
-            self.strides = extent.strides
-            for block_stride, repeat_stride in self.strides:
-                need_range(name, 0, 65535, blk_stride=block_stride)
-                need_range(name, 0, max_repeat_stride, rep_stride=repeat_stride)
-            if extent.set_mask:
-                ctx.set_modes(mask=extent.mask)
-            mask = ctx.state.modes.mask
-            if ctx.state.modes.counter_mask:
-                count = mask[0] if isinstance(mask, tuple) else mask or 0
-            else:
-                need_range(name, 0, max_repeats, repeat_times=extent.times)
-                self.runs = self._runs(mask)
-                self.whole, self.tail = extent.times if self.runs else 0, 0
-        if count is not None:
-            need_range(name, 0, 2**31 - 1, count=count)
-            self.whole, self.tail = divmod(count, self.width)
-        self.repeats = self.whole + bool(self.tail)
-        self.elements = self.whole * sum(length for _, length in self.runs) + self.tail
-
-    def _runs(self, mask: int | tuple[int, int] | None) -> list[tuple[int, int]]:
-        """Return the stretches of active lanes, as (first lane, lanes)."""
-        if mask is None:
-            return [(0, self.width)]
-        if not isinstance(mask, tuple):
-            need_range(self.name, 0, self.width, mask=mask)
-            return [(0, mask)] if mask else []
-        bits = mask[0] % 2**64 | mask[1] % 2**64 << 64
-        groups = itertools.groupby(range(self.width), lambda lane: bits >> lane & 1)
-        return [(lanes[0], len(lanes)) for lanes in (list(group) for on, group in groups if on)]
+        self, name: str, width: int, whole: int, strides: Sequence[Strides] = (), runs: masks.Runs | None = None,
+        tail: int = 0,
+    ) -> None:  # fmt: skip
+        self.name, self.width, self.strides, self.tail = name, width, strides, tail
+        self.runs = ((0, width),) if runs is None else runs
+        self.whole = whole if self.runs else 0
+        self.repeats = self.whole + bool(tail)
+        self.elements = self.whole * sum(length for _, length in self.runs) + tail
 
     @functools.cached_property
     def positions(self) -> np.ndarray:
@@ -112,12 +85,10 @@ class Sweep:
         lanes = np.concatenate([np.arange(first, first + length) for first, length in self.runs])
         return (np.arange(self.repeats)[:, None] * self.width + lanes).ravel()[: self.elements]
 
-    def lead(self, written: np.ndarray, read: np.ndarray) -> np.ndarray:
-        """Given a place for each active lane, return by how many repeats a write comes before each read, or below 0."""
-        repeat = self.positions // self.width
-        places, firsts = np.unique(written, return_index=True)
-        nearest = np.minimum(np.searchsorted(places, read), len(places) - 1)
-        return np.where(places[nearest] == read, repeat - repeat[firsts[nearest]], -1)
+    @property
+    def lanes_spanned(self) -> int:
+        """The lanes up to the last active one, through all repeats."""
+        return (self.repeats - 1) * self.width + (self.tail or sum(self.runs[-1])) if self.elements else 0
 
     def operand(self, tensor: Tensor, place: int) -> "Operand":
         """Return a tensor as the instruction's operand number `place`, the destination being 0."""
@@ -125,6 +96,35 @@ class Sweep:
         need_aligned(self.name, tensor)
         dense = (1, ceil_div(tensor.dtype.bytes(self.width), BLOCK_BYTES))
         return Operand(self, tensor, *(self.strides[place] if self.strides else dense))
+
+
+def counted_sweep(name: str, width: int, count: int, strides: Sequence[Strides] = ()) -> Sweep:
+    return Sweep(name, width, count // width, strides, tail=count % width)
+
+
+def sweep_of(ctx: Context, extent: Extent, widest: DataType) -> Sweep:
+    """Resolve an extent against the mask registers, and leave them as the library does."""
+    name, width = ctx.name, lanes_per_repeat(widest)
+    if isinstance(extent, Count):
+        ctx.set_modes(mask=None, counter_mask=False)
+        return counted_sweep(name, width, extent.elements)
+    if extent.set_mask:
+        ctx.set_modes(mask=masks.to_register(ctx, extent.mask, width))
+    if ctx.state.modes.counter_mask:
+        count = masks.counted_elements(ctx, extent.set_mask)
+        sweep = counted_sweep(name, width, count, extent.strides)
+        looks_like_lanes = count > 1 and count & (count + 1) == 0
+        if extent.set_mask and (looks_like_lanes or extent.times not in (0, 1, sweep.repeats)):
+            message = f"{name} takes its mask for a count of {count} elements, and does not read its repeat count"
+            ctx.warnings.append(("out_of_bounds", f"{message}: {masks.COUNTER_MODE}"))
+        return sweep
+    runs = masks.active_runs(ctx.state.modes.mask, width)
+    if not runs and extent.times and ctx.version == 200:
+        raise Fault("unsupported", f"{name}: the {ctx.chip.name} does not take a mask without lanes; skip the call")
+    if not runs and extent.times and not extent.set_mask:
+        message = f"{name} does nothing: an earlier call, such as gather_mask, has left no lane in the mask"
+        ctx.warnings.append(("uninitialized", f"{message}. Call set_vector_mask before is_set_mask=False"))
+    return Sweep(name, width, extent.times, extent.strides, runs)
 
 
 class Operand:
@@ -162,7 +162,8 @@ class Operand:
     def stream(self) -> banks.Stream:
         lanes = sum(self.sweep.runs[-1]) if self.sweep.whole else self.sweep.tail
         blocks = ceil_div(lanes, self.dtype.per_block)
-        return banks.Stream(self.tensor.address // BLOCK_BYTES, blocks, self.block_stride, self.repeat_stride)
+        step = self.repeat_stride if blocks <= 8 else 8 * self.block_stride  # a copy's repeat can be longer
+        return banks.Stream(self.tensor.address // BLOCK_BYTES, min(blocks, 8), self.block_stride, step)
 
     @functools.cached_property
     def index(self) -> np.ndarray:
@@ -179,10 +180,15 @@ class Operand:
         return slice(first, first + self.sweep.elements)
 
     def read(self, storage: Storage, part: slice | None = None) -> np.ndarray:
+        if self.dtype is int4:
+            return unpack(storage.buffer(Memory.UB).take(self.index[::2] // 2, axis=1), int4)
         return storage.elements(Memory.UB, self.dtype)[:, self._where(part)]
 
     def write(self, storage: Storage, values: np.ndarray, part: slice | None = None) -> None:
-        storage.elements(Memory.UB, self.dtype)[:, self._where(part)] = values
+        if self.dtype is int4:
+            storage.buffer(Memory.UB)[:, self.index[::2] // 2] = pack(values, int4)
+        else:
+            storage.elements(Memory.UB, self.dtype)[:, self._where(part)] = values
 
     def read_repeats(self, storage: Storage, inactive: float) -> np.ndarray:
         """Return [lanes, repeats, width], with `inactive` in the lanes that the mask leaves out."""
@@ -192,41 +198,67 @@ class Operand:
         return values.reshape(storage.lanes, sweep.repeats, sweep.width)
 
     @functools.cached_property
-    def extent(self) -> tuple[int, int]:
-        """Its address, and the byte just past the last that it touches."""
-        return self.tensor.address, max(access.start + access.span for access in self.accesses(False))
+    def footprint(self) -> list[Access]:
+        return self.accesses(False) if self.sweep.elements else []
 
-    def may_meet(self, start: int, stop: int) -> bool:
-        """Whether its extent meets a range of bytes. One that passes its tensor's end is refused elsewhere."""
-        return self.sweep.elements > 0 and self.extent[0] < stop and start < self.extent[1] <= self.tensor.end
+    @property
+    def by_repeat(self) -> Items:
+        return Items(self.index, self.dtype.bits, self.sweep.positions // self.sweep.width)
+
+    @property
+    def by_lane(self) -> Items:
+        return Items(self.index, self.dtype.bits, self.sweep.positions)
 
     def overlap_with(self, dst: "Operand") -> Overlap | None:
         """Return how this source meets the destination, unless it is the same elements or is read before them."""
-        sweep, mine, theirs = self.sweep, self.tensor, dst.tensor
-        if not sweep.elements or not self.may_meet(*dst.extent) or not dst.may_meet(*self.extent):
-            return None
         alike = self.dtype.bits == dst.dtype.bits
-        if alike and self.contiguous and dst.contiguous and mine.address == theirs.address:
+        if alike and self.contiguous and dst.contiguous and self.tensor.address == dst.tensor.address:
             return None
-        # Types of different widths are compared by the block.
-        read, written = (o.index if alike else o.index // o.dtype.per_block for o in (self, dst))
-        lead = sweep.lead(written, read)
-        if (lead > 0).any():
+        if not may_meet(self.footprint, dst.footprint):
+            return None
+        if written_before_read(dst.by_repeat, self.by_repeat):
             return "an earlier repeat"
-        return "another lane" if alike and ((lead == 0) & (read != written)).any() else None
+        if written_before_read(dst.by_lane, self.by_lane):
+            return "another lane"
+        # A cast may overwrite the lanes that it has already read.
+        return "another lane" if alike and dst.written_by_other_lanes(self.index) else None
+
+    def written_by_other_lanes(self, places: np.ndarray) -> bool:
+        """Given the element that each lane reads, return whether another lane of its repeat writes one of them."""
+        repeat = self.sweep.positions // self.sweep.width
+        read, written = (index * self.sweep.repeats + repeat for index in (places, self.index))
+        return bool(np.isin(read[read != written], written).any())
+
+    def need_no_overlap(self, dst: "Operand") -> None:
+        if overlap := self.overlap_with(dst):
+            raise overlap_fault(self.sweep.name, overlap, span_of(self.footprint), span_of(dst.footprint))
+
+    def need_read_before(self, results: Access) -> None:
+        """Refuse results that a repeat writes, as one burst of `results`, where a later repeat reads."""
+        if not may_meet(self.footprint, [results]):
+            return
+        places = results.start + results.burst_offsets[:, None] + np.arange(results.burst)
+        if written_before_read(Items(places, 8, np.arange(results.bursts).repeat(results.burst)), self.by_repeat):
+            raise overlap_fault(self.sweep.name, "an earlier repeat", span_of(self.footprint), span_of([results]))
+
+    def need_written_after(self, source: Access, places: np.ndarray, bits: int) -> None:
+        """Refuse to write where a later repeat reads. Each lane reads one of `places`, counted in so many bits."""
+        if may_meet(self.footprint, [source]):
+            written = self.by_repeat
+            if written_before_read(written, Items(places, bits, written.turns)):
+                raise overlap_fault(self.sweep.name, "an earlier repeat", span_of([source]), span_of(self.footprint))
 
 
-def overlap_fault(name: str, overlap: Overlap, source: tuple[int, int], target: tuple[int, int]) -> Fault:
-    return Fault(
-        "race",
-        f"{name} reads bytes that {overlap} of the same instruction writes: a source is at UB bytes {source[0]} to "
-        f"{source[1]}, and the destination at {target[0]} to {target[1]}. Move them apart",
-    )
+def emit_library_flags(ctx: Context, *events: HardEvent) -> None:
+    """Set and await the flags that Huawei's library has inside a call."""
+    for event in events:
+        flag = Flag(*event.pipes, AUTO_EVENT_ID)
+        ctx.emit(Op("set_flag", flag.source, SET, flag=flag, latency=ctx.chip.sync.flag_cycles))
+        ctx.emit(Op("wait_flag", flag.target, WAIT, flag=flag))
 
 
 def emit_vector(
     ctx: Context,
-    name: str,
     unit: str,
     dtype: DataType,
     repeats: int,
@@ -242,7 +274,7 @@ def emit_vector(
 
     `passes` counts the dependent instructions that the library runs for this one call.
     """
-    vector = ctx.chip.vector
+    name, vector = ctx.name, ctx.chip.vector
     timing = vector.instructions.get(unit)
     if timing is None:
         raise Fault("unsupported", f"the {ctx.chip.name} has no {name} instruction")
@@ -270,4 +302,9 @@ def emit_vector(
     op.accesses, op.execute, op.conflict, op.flops = (*touched, *accesses), execute, busy - unhindered, flops
     op.size_bytes = sum(access.size_bytes for access in op.accesses if access.write)
     op.peak_cycles = dtype.bytes(flops) / (2 * REPEAT_BYTES)
-    ctx.emit(op)
+    try:
+        ctx.emit(op)
+    except Fault as fault:
+        if fault.kind == "out_of_bounds" and ctx.state.modes.counter_mask:
+            raise Fault(fault.kind, f"{fault}; {masks.COUNTER_MODE}") from None
+        raise

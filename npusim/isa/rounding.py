@@ -47,6 +47,18 @@ def keep_mantissa_bits(values: np.ndarray, bits: int, ties_away: bool = False) -
     return np.asarray(np.ldexp(rounded / scale, exponent))
 
 
+def estimate(values: np.ndarray, root: int, bits: int) -> np.ndarray:
+    """Return 1 / x, or 1 / sqrt(x) if `root` is 2, as a table with so many bits of index and of mantissa gives it.
+
+    Each entry holds the result for the middle of its interval. A root spends one bit of the index on the exponent.
+    """
+    mantissa, exponent = np.frexp(values.astype(np.float64))
+    intervals = 2 ** (bits + 2 - root)
+    middle = np.ldexp(np.copysign(np.floor(abs(mantissa) * intervals) + 0.5, mantissa) / intervals, exponent)
+    middle = np.where(values == 0, values, middle)
+    return keep_mantissa_bits(1 / (np.sqrt(middle) if root == 2 else middle), bits)
+
+
 def convert(values: np.ndarray, dtype: DataType, mode: str, saturate: bool) -> np.ndarray:
     """Cast with one of the chip's rounding modes. Integer results clamp to their range."""
     from_float = values.dtype.kind not in "iu"
@@ -58,7 +70,7 @@ def convert(values: np.ndarray, dtype: DataType, mode: str, saturate: bool) -> n
         result = np.clip(whole, limits.min, limits.max).astype(np.int64)
         return np.where(whole >= limits.max, limits.max, result).astype(dtype.numpy)
     if values.dtype == dtype.numpy and mode != "none":
-        return finish(_TO_INTEGER[mode](values.astype(np.float64)), dtype, saturate)
+        return finish(_TO_INTEGER[mode](values.astype(np.float64)) + 0.0, dtype, saturate)  # -0 becomes 0
     if mode in ("none", "rint"):
         return finish(widen(values), dtype, saturate)
     return finish(

@@ -1,87 +1,146 @@
-"""Sorting and merging, in descending order of score."""
+"""Sorting and merging of records, in descending order of score.
+
+On the 910B a record is a score and an index, in 8 bytes. On the 310P it is a region proposal of eight elements, whose
+fifth is the score.
+"""
+
+from typing import Annotated
 
 import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
-from npusim.isa.op import Memory, Tensor, ceil_div
-from npusim.isa.operands import need_range
+from npusim.isa.dtypes import DataType, float16
+from npusim.isa.op import Access, Memory, Tensor, ceil_div
+from npusim.isa.operands import Range, UInt8, need_range
+from npusim.isa.overlaps import need_apart
 from npusim.isa.permutes import check_operands
 from npusim.isa.repeats import emit_vector
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 from npusim.isa.vector_structures import MrgSort4Info, MrgSortSrcList
 
-RECORD_BYTES = 8
+PROPOSAL_Y1, PROPOSAL_SCORE, PROPOSAL_LABEL = 1, 4, 5
+ProposalField = Annotated[int, Range(0, PROPOSAL_LABEL)]
+_RECORDS_PER_REPEAT = {200: 16, 220: 32}
 _RUNS = {0b11: 2, 0b111: 3, 0b1111: 4}
 
 
-@instruction("sort32", op_name="sort")
-def sort32(ctx: Context, dst: Tensor, src0: Tensor, src1: Tensor, repeat_time: int) -> None:
-    _sort(ctx, dst, src0, src1, repeat_time, merge=False)
+def record_bytes(version: int, dtype: DataType) -> int:
+    return dtype.bytes(8) if version == 200 else 8
+
+
+def _sorted(records: np.ndarray, dtype: DataType, version: int) -> np.ndarray:
+    """Sort the bytes of [lanes, runs, records, record] within each run. Equal scores keep their order."""
+    scores = records.view(dtype.numpy)[..., PROPOSAL_SCORE if version == 200 else 0]
+    return np.take_along_axis(records, np.argsort(-scores, axis=2, kind="stable")[..., None], 2)
+
+
+@instruction("sort32", op_name="sort", only_in=220)
+def sort32(ctx: Context, dst: Tensor, src0: Tensor, src1: Tensor, repeat_time: UInt8) -> None:
+    _sort(ctx, dst, src0, src1, repeat_time, None)
 
 
 @instruction("sort")
 def sort(
-    ctx: Context, dst: Tensor, concat: Tensor, index: Tensor, tmp: Tensor | None, repeat_time: int,
+    ctx: Context, dst: Tensor, concat: Tensor, index: Tensor, tmp: Tensor | None, repeat_time: UInt8,
     is_full_sort: bool = False,
 ) -> None:  # fmt: skip
-    _sort(ctx, dst, concat, index, repeat_time, is_full_sort)
+    """`concat` comes from adv.concat. On the 310P it holds proposals, into which the indices are written first."""
+    if is_full_sort and tmp is None:
+        raise Fault("unsupported", "sort needs tmp to merge its runs, with is_full_sort")
+    _sort(ctx, dst, concat, index, repeat_time, tmp if is_full_sort else None)
 
 
-def _sort(ctx: Context, dst: Tensor, scores: Tensor, indices: Tensor, repeats: int, merge: bool) -> None:
-    """Sort runs of 32 in descending order, or everything if `merge`, into 8-byte (score, index) records."""
-    name, dtype = "sort", scores.dtype
+def _sort(ctx: Context, dst: Tensor, scores: Tensor, indices: Tensor, repeats: int, work: Tensor | None) -> None:
+    """Sort each repeat's records. Given `work`, merge them all, which leaves a copy of the result there."""
+    name, dtype, version = ctx.name, scores.dtype, ctx.version
     check_operands(name, dst, scores, indices)
-    ctx.need_dtype(f"the indices of {name}", indices.dtype, ("uint32", "int32"))
-    need_range(name, 0, 255, repeat_times=repeats)
-    count = 32 * repeats
-    keys, payload, target = (
-        scores.access(False, dtype.bytes(count)),
-        indices.access(False, 4 * count),
-        dst.access(True, RECORD_BYTES * count),
-    )
+    ctx.need_dtype(f"the indices of {name}", indices.dtype, ("uint32",))
+    size, count = record_bytes(version, dtype), _RECORDS_PER_REPEAT[version] * repeats
+    keys = scores.access(False, size * count if version == 200 else dtype.bytes(count))
+    payload, targets = indices.access(False, 4 * count), [dst.access(True, size * count)]
+    for source in (keys, payload):
+        need_apart(name, "a source and dst", [source], targets)
+    if work:
+        check_operands(name, dst, work)
+        targets.append(work.access(True, size * count))
+        need_apart(name, "dst and tmp", targets[:1], targets[1:])
+    # A float16 proposal has the low half of its index in y1, and the high half in its label.
+    index_fields = [PROPOSAL_Y1, PROPOSAL_LABEL] if dtype is float16 else [PROPOSAL_LABEL]
+    labels = [_field(scores, True, field, count) for field in index_fields] if version == 200 else []
 
     def execute(storage: Storage, *_: object) -> None:
-        shape = (storage.lanes, -1, count if merge else 32)
-        values = storage.view(keys).view(dtype.numpy).reshape(shape)
-        order = np.argsort(-values, axis=2, kind="stable")
-        columns = values.view(f"u{dtype.sizeof()}"), storage.view(payload).view(np.uint32).reshape(shape)
-        records = np.stack([np.take_along_axis(column, order, 2) for column in columns], axis=-1)
-        storage.write(target, records.reshape(storage.lanes, -1).view(np.uint8))
+        for part, label in enumerate(labels):
+            storage.write(label, storage.view(payload).reshape(storage.lanes, count, len(labels), -1)[:, :, part])
+        records = storage.view(keys)
+        if not labels:
+            columns = records.view(f"u{dtype.sizeof()}"), storage.view(payload).view(np.uint32)
+            records = np.stack(columns, axis=-1).view(np.uint8)
+        result = _sorted(records.reshape(storage.lanes, 1 if work else repeats, -1, size), dtype, version)
+        for target in targets:
+            storage.write(target, result.reshape(storage.lanes, -1))
 
     passes = 1
-    while merge and 4 ** (passes - 1) < repeats:  # each merge joins four sorted runs
+    while work and 4 ** (passes - 1) < repeats:  # each merge joins four sorted runs
         passes += 1
-    emit_vector(ctx, name, "sort", dtype, repeats * passes, execute, accesses=[keys, payload, target], passes=passes)
+    accesses = [keys, payload, *labels, *targets]
+    emit_vector(ctx, "sort", dtype, repeats * passes, execute, accesses=accesses, passes=passes)
 
 
-@instruction("mrg_sort")
+def _field(proposals: Tensor, write: bool, field: int, count: int) -> Access:
+    size = proposals.dtype.sizeof()
+    return proposals.access(write, size, (count, 8 * size), offset=field * size)
+
+
+@instruction("proposal_concat proposal_extract", only_in=200)
+def move_proposal_field(ctx: Context, dst: Tensor, src: Tensor, repeat_time: UInt8, mode_number: ProposalField) -> None:
+    """Put consecutive elements into one field of 16 proposals a repeat, or take them out."""
+    check_operands(ctx.name, dst, src)
+    count, size = _RECORDS_PER_REPEAT[200] * repeat_time, dst.dtype.sizeof()
+    if ctx.name == "proposal_concat":
+        source, target = src.access(False, size * count), _field(dst, True, mode_number, count)
+    else:
+        source, target = _field(src, False, mode_number, count), dst.access(True, size * count)
+    need_apart(ctx.name, "src and dst", [source], [target])
+
+    def execute(storage: Storage, *_: object) -> None:
+        storage.write(target, storage.view(source).reshape(storage.view(target).shape))
+
+    emit_vector(ctx, "trans_data_to_5hd", dst.dtype, repeat_time, execute, accesses=[source, target])
+
+
+@instruction("mrg_sort", only_in=220)
+@instruction("mrg_sort4", only_in=200)
 def merge(ctx: Context, dst: Tensor, sort_list: MrgSortSrcList, params: MrgSort4Info) -> None:
     """Merge sorted runs of records. Each further repeat takes the records that follow those of the last."""
+    name, dtype, used = ctx.name, sort_list.dtype, _RUNS.get(params.valid_bit, 0)
     if params.if_exhausted_suspension:
-        raise Fault("unsupported", "a mrg_sort that stops when one run is exhausted is not simulated")
-    name, dtype, used = ctx.name, dst.dtype, _RUNS.get(params.valid_bit, 0)
-    runs = [run for run in (sort_list.src1, sort_list.src2, sort_list.src3, sort_list.src4) if run]
-    lengths, repeats = params.element_lengths, params.repeat_times
-    if not 2 <= used <= min(len(runs), len(lengths)):
+        raise Fault("unsupported", f"a {name} that stops when one run is exhausted is not simulated")
+    runs = [run for run in (sort_list.src1, sort_list.src2, sort_list.src3, sort_list.src4)[:used] if run]
+    lengths, repeats, size = params.element_lengths[:used], params.repeat_times, record_bytes(ctx.version, dtype)
+    if not used or len(runs) < used or len(lengths) < used:
         raise Fault("unsupported", f"{name}: valid_bit must be 3, 7 or 15, with a run and a length for each bit")
-    need_same_dtype(name, dst, *runs)
+    need_same_dtype(name, dst, dst._replace(dtype=dtype), *runs)
     need_memory(name, (Memory.UB,), dst, *runs)
     need_aligned(name, dst)
-    need_aligned(name, *runs, to=RECORD_BYTES)
-    need_range(name, 0, 255, repeat_times=repeats)
-    for length in lengths[:used]:
+    need_aligned(name, *runs, to=size)
+    for length in lengths:
         need_range(name, 0, 4095, element_lengths=length)
-    total = sum(lengths[:used])
-    over_repeats = (repeats, total * RECORD_BYTES)
-    sources = [run.access(False, n * RECORD_BYTES, over_repeats) for run, n in zip(runs, lengths[:used]) if n]
-    target = dst.access(True, total * RECORD_BYTES, over_repeats)
+    in_a_row = [runs[0].address + place * lengths[0] * size for place in range(4)]
+    if repeats > 1 and (len(set(lengths)) > 1 or [run.address for run in runs] != in_a_row):
+        raise Fault("unsupported", f"{name} repeats only over four runs of one length that follow each other in UB")
+    total, version = sum(lengths), ctx.version
+    over_repeats = (repeats, total * size)
+    sources = [run.access(False, n * size, over_repeats) for run, n in zip(runs, lengths) if n]
+    target = dst.access(True, total * size, over_repeats)
+    for source in sources if repeats else ():
+        need_apart(name, "a run and dst", [source], [target])
 
     def execute(storage: Storage, *_: object) -> None:
         raw = np.concatenate([storage.view(source) for source in sources], axis=2)
-        records = raw.reshape(storage.lanes, repeats, total, RECORD_BYTES)
-        order = np.argsort(-records.view(dtype.numpy)[..., :1], axis=2, kind="stable")
-        storage.write(target, np.take_along_axis(records, order, 2).reshape(raw.shape))
+        records = raw.reshape(storage.lanes, repeats, total, size)
+        storage.write(target, _sorted(records, dtype, version).reshape(raw.shape))
 
-    emit_vector(ctx, name, "sort", dtype, repeats * ceil_div(total, 32), execute, accesses=[*sources, target])
+    steps = repeats * ceil_div(total, _RECORDS_PER_REPEAT[version])
+    emit_vector(ctx, "sort", dtype, steps, execute, accesses=[*sources, target])

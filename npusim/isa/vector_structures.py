@@ -4,62 +4,62 @@ from dataclasses import dataclass
 
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Tensor
-from npusim.isa.operands import Structure
+from npusim.isa.operands import Structure, UInt8, UInt12, UInt16
 
 
 @dataclass(eq=False)
 class UnaryRepeatParams(Structure):
-    dst_blk_stride: int = 1
-    src_blk_stride: int = 1
-    dst_rep_stride: int = 8
-    src_rep_stride: int = 8
+    dst_blk_stride: UInt16 = 1
+    src_blk_stride: UInt16 = 1
+    dst_rep_stride: UInt8 = 8
+    src_rep_stride: UInt8 = 8
 
 
 @dataclass(eq=False)
 class BinaryRepeatParams(Structure):
-    dst_blk_stride: int = 1
-    src0_blk_stride: int = 1
-    src1_blk_stride: int = 1
-    dst_rep_stride: int = 8
-    src0_rep_stride: int = 8
-    src1_rep_stride: int = 8
+    dst_blk_stride: UInt8 = 1
+    src0_blk_stride: UInt8 = 1
+    src1_blk_stride: UInt8 = 1
+    dst_rep_stride: UInt8 = 8
+    src0_rep_stride: UInt8 = 8
+    src1_rep_stride: UInt8 = 8
 
 
 @dataclass(eq=False)
 class CopyRepeatParams(Structure):
-    dst_stride: int = 0
-    src_stride: int = 0
-    dst_repeat_size: int = 0
-    src_repeat_size: int = 0
+    dst_stride: UInt16 = 0
+    src_stride: UInt16 = 0
+    dst_repeat_size: UInt12 = 0
+    src_repeat_size: UInt12 = 0
 
 
 @dataclass(eq=False)
 class BrcbRepeatParams(Structure):
-    dst_blk_stride: int = 1
-    dst_rep_stride: int = 8
+    dst_blk_stride: UInt16 = 1
+    dst_rep_stride: UInt12 = 8
 
 
 @dataclass(eq=False)
 class GatherRepeatParams(Structure):
-    dst_blk_stride: int = 1
-    dst_rep_stride: int = 8
+    dst_blk_stride: UInt8 = 1
+    dst_rep_stride: UInt12 = 8
 
 
 @dataclass(eq=False)
 class GatherMaskParams(Structure):
-    src0_block_stride: int = 1
-    repeat_times: int = 1
-    src0_repeat_stride: int = 0
-    src1_repeat_stride: int = 0
+    src0_block_stride: UInt8 = 1
+    repeat_times: UInt16 = 1
+    src0_repeat_stride: UInt16 = 0
+    src1_repeat_stride: UInt8 = 0
 
 
 @dataclass(eq=False)
 class TransDataTo5HDParams(Structure):
     dst_high_half: bool = False
     src_high_half: bool = False
-    repeat_times: int = 1
-    dst_rep_stride: int = 0
-    src_rep_stride: int = 0
+    repeat_times: UInt8 = 1
+    dst_rep_stride: UInt16 = 0
+    src_rep_stride: UInt16 = 0
 
 
 @dataclass(eq=False)
@@ -76,4 +76,4 @@ class MrgSort4Info(Structure):
     element_lengths: tuple[int, ...]
     if_exhausted_suspension: bool = False
     valid_bit: int = 15
-    repeat_times: int = 1
+    repeat_times: UInt8 = 1

@@ -75,9 +75,9 @@ def strides_too_far(x):
     asc.abs(ub(), ub(), 128, 1, asc.UnaryRepeatParams(1, 1, 8, 256))  # here
 
 
-@fails("out_of_bounds", "mask is 128")
-def masks_too_many_lanes(x):
-    asc.duplicate(ub(asc.float32), 0, 128, 1, 1, 8)  # here
+@fails("out_of_bounds", "mask is -1")
+def masks_fewer_than_no_lanes(x):
+    asc.duplicate(ub(asc.float32), 0, -1, 1, 1, 8)  # here
 
 
 @fails("out_of_bounds", "divided by zero")

@@ -12,7 +12,7 @@ from npusim.isa import rounding
 from npusim.isa.elementwise import ARITHMETIC
 
 S = 3  # the scalar operand
-# Name -> its operands, and its meaning on two sources and the old destination.
+# Name -> its operands, and its meaning on two sources and the old destination, which keeps its own type.
 MEANINGS = {
     "add": ("xy", lambda x, y, d: x + y),
     "sub": ("xy", lambda x, y, d: x - y),
@@ -24,9 +24,9 @@ MEANINGS = {
     "bitwise_or": ("xy", lambda x, y, d: x | y),
     "add_relu": ("xy", lambda x, y, d: (x + y).clip(0)),
     "sub_relu": ("xy", lambda x, y, d: (x - y).clip(0)),
-    "mul_add_dst": ("xy", lambda x, y, d: x * y + d),
-    "fused_mul_add": ("xy", lambda x, y, d: x * d + y),
-    "fused_mul_add_relu": ("xy", lambda x, y, d: (x * d + y).clip(0)),
+    "mul_add_dst": ("xy", lambda x, y, d: (x * y).astype(d.dtype) + d),
+    "fused_mul_add": ("xy", lambda x, y, d: (x * d).astype(d.dtype) + y),
+    "fused_mul_add_relu": ("xy", lambda x, y, d: ((x * d).astype(d.dtype) + y).clip(0)),
     "adds": ("xs", lambda x, y, d: x + S),
     "muls": ("xs", lambda x, y, d: x * S),
     "maxs": ("xs", lambda x, y, d: x.clip(S)),
@@ -34,7 +34,7 @@ MEANINGS = {
     "leaky_relu": ("xs", lambda x, y, d: np.where(x < 0, S * x, x)),
     "shift_left": ("xs", lambda x, y, d: x * 2**S),
     "shift_right": ("xs", lambda x, y, d: x // 2**S),
-    "axpy": ("xs", lambda x, y, d: S * x + d),
+    "axpy": ("xs", lambda x, y, d: (S * x).astype(d.dtype) + d),
     "abs": ("x", lambda x, y, d: abs(x)),
     "relu": ("x", lambda x, y, d: x.clip(0)),
     "exp": ("x", lambda x, y, d: np.exp(x)),
@@ -93,24 +93,23 @@ def test_arithmetic_in_count_mask_and_bit_mask_form(name, chip):
         wide = np.float64 if dtype.is_float() else np.int64
         for result, (to, from_x, from_y) in zip(results, forms):
             expected = old.copy()
-            expected[to] = meaning(x[from_x].astype(wide), y[from_y].astype(wide), old[to].astype(wide))
+            expected[to] = meaning(x[from_x].astype(wide), y[from_y].astype(wide), old[to])
             if name in ("rsqrt", "reciprocal"):
-                np.testing.assert_allclose(result, expected, rtol=2**-9)
-            elif name in ("exp", "ln") or (ARITHMETIC[name].reads_dst and dtype is asc.float32):
+                np.testing.assert_allclose(result, expected, rtol=3.3e-3)
+            elif name in ("exp", "ln"):
                 np.testing.assert_allclose(result, expected, rtol=2 * np.finfo(dtype.numpy).eps, atol=2e-6)
             else:
                 assert_same(result, expected)
 
 
-@both_chips
-def test_duplicate_and_copy(chip):
+def test_duplicate_and_copy():
     def body(x, counted, masked, copied):
         asc.duplicate(counted, 7, 100)
         asc.duplicate(masked, 7, 20, 2, 2, 9)
         asc.copy(copied, x, 64, 2, asc.CopyRepeatParams(1, 0, 8, 1))
 
     x, zeros = sample(256, "int32"), np.zeros(256, np.int32)
-    _, counted, masked, copied = in_ub(body, x, zeros, zeros, zeros, chip=chip)
+    _, counted, masked, copied = in_ub(body, x, zeros, zeros, zeros)
     assert counted.tolist() == [7] * 100 + [0] * 156
     assert np.flatnonzero(masked).tolist() == places(range(20), 2, 8, 2, 9).tolist()
     assert copied.tolist() == x[:8].tolist() * 8 + x[8:16].tolist() * 8 + [0] * 128

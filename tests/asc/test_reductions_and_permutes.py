@@ -19,37 +19,46 @@ def whole_numbers(shape, dtype):
 def test_block_whole_and_tensor_reductions(how, dtype, chip):
     c0 = asc.DataType(dtype).per_block
     x, out, reduce = whole_numbers((3, 9 * c0), dtype), np.full(64, 99, dtype), getattr(np, how)
-    order = {} if how == "sum" else {"order": ReduceOrder.ORDER_ONLY_VALUE}
+    stride = 2 if how == "sum" else 1  # a maximum or a minimum comes with its index
 
     def body(x, blocks, wholes, counted, masked, work):
         getattr(asc, f"block_reduce_{how}")(blocks, x, 3, 8 * c0, 1, 1, 9)
-        getattr(asc, f"whole_reduce_{how}")(wholes, x, 50, 3, 2, 1, 9, **order)
+        getattr(asc, f"whole_reduce_{how}")(wholes, x, 50, 3, stride, 1, 9)
         getattr(asc, f"reduce_{how}")(counted, x, work, 201)
         getattr(asc, f"reduce_{how}")(masked, x, work, 50, 3, 9)
 
     _, blocks, wholes, counted, masked, _ = in_ub(body, x, out, out, out, out, out, chip=chip)
     assert_same(blocks[:25], [*reduce(x[:, : 8 * c0].reshape(24, c0), 1), 99])
-    assert_same(wholes[:6].reshape(3, 2).T, [reduce(x[:, :50], 1), [99] * 3])
+    assert_same(wholes[:8:2], [*reduce(x[:, :50], 1), 99])
     assert_same([counted[0], masked[0]], [reduce(x.ravel()[:201]), reduce(x[:, :50])])
 
 
 @both_chips
 @floats
 def test_indices_of_extremes(dtype, chip):
-    x, out = sample((4, 64), dtype), np.zeros(16, dtype)
+    x, out = sample((4, 64), dtype), np.zeros(32, dtype)
     stride, unsigned = 2 * x.itemsize, f"u{x.itemsize}"
 
-    def body(x, value_index, index_value, only_index, overall, work):
+    def body(x, value_index, index_value, overall, work):
         asc.whole_reduce_max(value_index, x, 64, 4, 1, 1, stride)
         asc.whole_reduce_min(index_value, x, 64, 4, 1, 1, stride, ReduceOrder.ORDER_INDEX_VALUE)
-        asc.whole_reduce_max(only_index, x, 64, 4, 1, 1, stride, ReduceOrder.ORDER_ONLY_INDEX)
         asc.reduce_min(overall, x, work, 256, cal_index=True)
 
-    _, value_index, index_value, only_index, overall, _ = in_ub(body, x, *[out] * 5, chip=chip)
+    _, value_index, index_value, overall, _ = in_ub(body, x, *[out] * 4, chip=chip)
     assert_same([value_index[0:8:2], value_index.view(unsigned)[1:8:2]], [x.max(1), x.argmax(1)])
     assert_same([index_value[1:8:2], index_value.view(unsigned)[0:8:2]], [x.min(1), x.argmin(1)])
-    assert_same(only_index.view(np.uint32)[:4], x.argmax(1))
     assert_same([overall[0], overall.view(unsigned)[1]], [x.min(), x.argmin()])
+
+
+@floats
+def test_a_value_or_an_index_alone(dtype):
+    def body(x, values, indices):
+        asc.whole_reduce_min(values, x, 64, 4, 1, 1, 2 * x.dtype.sizeof(), ReduceOrder.ORDER_ONLY_VALUE)
+        asc.whole_reduce_max(indices, x, 64, 4, 1, 1, 2 * x.dtype.sizeof(), ReduceOrder.ORDER_ONLY_INDEX)
+
+    x, out = sample((4, 64), dtype), np.zeros(8, dtype)
+    _, values, indices = in_ub(body, x, out, out)
+    assert_same([values[:4], indices.view(np.uint32)[:4]], [x.min(1), x.argmax(1)])
 
 
 @both_chips
@@ -107,11 +116,13 @@ def test_gather_mask(chip):
     def body(x, bits, odd, chosen, counts):
         asc.gather_mask(odd, x, 2, False, 0, asc.GatherMaskParams(1, 2, 8, 0))
         counts.set_value(0, asc.get_gather_mask_remain_count())
-        asc.gather_mask(chosen, x, bits, True, 100, asc.GatherMaskParams(1, 1, 0, 0))
+        asc.gather_mask(chosen, x, bits, True, 100, asc.GatherMaskParams(1, 1, 8, 1))
         counts.set_value(1, asc.get_gather_mask_remain_count())
 
     x = sample(128, "float32")
     bits = np.packbits(x > 0, bitorder="little").view(np.uint32)
+    if chip == "310p":  # the count is split into repeats, and the bits of each start a block
+        bits = np.pad(bits.reshape(2, 2), [(0, 0), (0, 6)])
     _, _, odd, chosen, counts = in_ub(body, x, bits, x[:64], x, np.zeros(2, np.int32), chip=chip)
     positive = x[:100][x[:100] > 0]
     assert counts.tolist() == [64, len(positive)]
@@ -138,15 +149,15 @@ def test_transposes(chip):
 
 @floats
 def test_sorts_and_merges(dtype):
-    def body(scores, indices, runs, merged, whole):
+    def body(scores, indices, runs, merged, whole, work):
         asc.sort32(runs, scores, indices, 3)
         sources = [runs[asc.get_sort_offset(32 * run, scores.dtype) :] for run in range(3)]
         asc.mrg_sort(merged, asc.MrgSortSrcList(scores.dtype, *sources), asc.MrgSort4Info([32] * 4, False, 7, 1))
-        asc.sort(whole, scores, indices, runs, 3, is_full_sort=True)
+        asc.sort(whole, scores, indices, work, 3, is_full_sort=True)
 
     scores = whole_numbers(96, dtype)
     records = np.zeros((96, 8 // scores.itemsize), dtype)
-    *_, runs, merged, whole = in_ub(body, scores, np.arange(96, dtype=np.uint32), records, records, records)
+    *_, runs, merged, whole, _ = in_ub(body, scores, np.arange(96, dtype=np.uint32), *[records] * 4)
     order = sorted(range(96), key=lambda i: -scores[i])
     assert runs.view(np.uint32)[:, 1].tolist() == sorted(order, key=lambda i: i // 32)
     for result in (merged, whole):

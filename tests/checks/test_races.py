@@ -346,7 +346,7 @@ def test_moves_within_ub_may_not_read_what_they_have_written(call, target):
             asc.data_copy(tile[target:], tile, 128)
 
     if target == 8:
-        assert "the destination at 32 to 544" in failure(in_gm, body, *arrays(1)).message
+        assert "32 to 544. Move them apart" in failure(in_gm, body, *arrays(1)).message
     else:
         assert not in_gm(body, *arrays(1)).findings
 

@@ -22,7 +22,7 @@ def findings_of(*arguments, **options):
 @asc.jit
 def subtract_maximum(x):
     tile = load(ub(), x)
-    asc.reduce_max(ub(512), tile, ub(1024), 128)  # maximum
+    asc.whole_reduce_max(ub(512), tile, 64, 1, 1, 1, 8)  # maximum
     asc.pipe_barrier(PipeID.PIPE_V)
     top = ub(512).get_value(0)  # scalar
     asc.adds(tile, tile, -top, 128)  # shift

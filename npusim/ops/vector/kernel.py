@@ -11,7 +11,7 @@ from npusim import asc
 from npusim.errors import Line
 from npusim.hardware import Chip
 from npusim.ir.builder import current
-from npusim.isa.elementwise import SELECT_SPARE_BYTES
+from npusim.isa.elementwise import SPARE_UB_BYTES
 from npusim.isa.op import ceil_div
 from npusim.ops.stages import global_tensor
 from npusim.ops.vector import transfers
@@ -55,8 +55,9 @@ class VectorPlan:
 
     def _ub_bytes(self, rows: int, pitch: int) -> int:
         queued = sum(slot_bytes(s, rows, pitch) * (1 if s.fixed else self.options.buffers) for s in self.slots)
-        selects = any(step.op == "select" for step in self.routine.steps)
-        return queued + self.routine.scratch_bytes(rows, pitch) + selects * SELECT_SPARE_BYTES
+        # The library keeps the top of UB for select, and on the 310P for brcb.
+        spare = any(step.op == "select" or (step.op == "spread" and self.chip.coupled) for step in self.routine.steps)
+        return queued + self.routine.scratch_bytes(rows, pitch) + spare * SPARE_UB_BYTES
 
     @property
     def pieces(self) -> int:
