@@ -3,9 +3,9 @@
 import difflib
 import linecache
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, get_args
 
 Kind = Literal[
     "race",
@@ -16,6 +16,7 @@ Kind = Literal[
     "out_of_bounds",
     "alignment",
     "uninitialized",
+    "state",
     "unsupported",
 ]
 
@@ -59,6 +60,10 @@ class Finding:
     lines: tuple[Line, ...] = ()
     severity: Literal["error", "warning"] = "error"
 
+    def unless_allowed(self, allow: Collection[Kind]) -> "Finding":
+        """Return the finding, as a warning if its kind is allowed."""
+        return replace(self, severity="warning") if self.kind in allow else self
+
     def __str__(self) -> str:
         text = [f"{self.severity} [{self.kind}]: {self.message}"]
         for line in self.lines:
@@ -87,6 +92,18 @@ class Fault(Exception):
 
     def at(self, *lines: Line) -> Finding:
         return Finding(self.kind, str(self), lines)
+
+
+def allowed_kinds(allow: str | Iterable[str]) -> frozenset[Kind]:
+    """Check the kinds of error that a user wants as warnings."""
+    kinds: dict[str, Kind] = {kind: kind for kind in get_args(Kind) if kind not in ("deadlock", "state")}
+    names = [str(name).strip().lower().replace("-", "_") for name in ([allow] if isinstance(allow, str) else allow)]
+    for name in names:
+        if name == "deadlock":
+            raise InputError("a deadlock cannot be allowed: a kernel that hangs has no time and no result")
+        if name not in kinds:
+            raise InputError(unknown_name("kind of error", name, kinds))
+    return frozenset(kinds[name] for name in names)
 
 
 def unknown_name(what: str, name: str, valid: Iterable[str]) -> str:

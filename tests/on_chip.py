@@ -53,10 +53,15 @@ def _on_global(body, a, b, c, d):
     body(*[wrap(address) for address in (a, b, c, d) if address is not None])
 
 
-def in_gm(body, *arrays, chip="910b", blocks=1, hw=None, **options):
+def on_device(body, *arrays, blocks=1, **options):
     """Call `body` with a GlobalTensor for each array, and return the Run."""
-    with npusim.Device(chip, hw=hw):
-        return _on_global[blocks](body, *arrays, *[None] * (4 - len(arrays)), **options)
+    return _on_global[blocks](body, *arrays, *[None] * (4 - len(arrays)), **options)
+
+
+def in_gm(body, *arrays, chip="910b", hw=None, allow=(), **options):
+    """The same on a new device."""
+    with npusim.Device(chip, hw=hw, allow=allow):
+        return on_device(body, *arrays, **options)
 
 
 def sample(shape, dtype, low=-4, high=4, seed=0):

@@ -82,7 +82,7 @@ class TBuf(Record):
 
 
 class _Allocator:
-    number = 0  # of the pool; the TPipe has none
+    number = 0  # of a pool, or negated of a TPipe; 0 is whichever TPipe there is
 
     def init_buffer(
         self, que: TQueBind | TBuf | None = None, num: int | None = None, len: int | None = None, *,
@@ -114,13 +114,13 @@ class TBufPool(_Allocator, Record):
 
 
 class TPipe(_Allocator):
-    """The core keeps its state, so all TPipes of a kernel are the same one."""
-
     def __init__(self) -> None:
+        self.number = -current().queue()
         self.init()
 
     def init(self) -> None:
         staging().has_pipe = True
+        current().call("make_pipe", -self.number)
 
     def alloc_event_id(self, event: HardEvent = HardEvent.V_S) -> int:
         return current().call("alloc_event_id", event)[0]

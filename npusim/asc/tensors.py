@@ -12,6 +12,8 @@ from npusim.isa.enums import CacheMode, CacheRwMode, DataFormat, Hardware, TPosi
 from npusim.isa.op import BLOCK_BYTES, Memory, Tensor, round_up
 from npusim.staging.records import Record
 
+_UNDECLARED = 2**62
+
 
 class GlobalAddress(Record):
     """An array that the kernel was given. Adding n moves on n elements."""
@@ -60,7 +62,7 @@ class BaseTensor(Record):
     if not TYPE_CHECKING:  # or any attribute would pass
 
         def __getattr__(self, name: str) -> object:
-            if name in ("address", "dtype", "array", "base", "position"):
+            if name in ("address", "dtype", "array", "base", "position", "declared_end"):
                 is_global = isinstance(self, GlobalTensor)
                 remedy = "call set_global_buffer first" if is_global else "get it from a queue or a TBuf"
                 raise Fault("unsupported", f"this {type(self).__name__} has no memory yet; {remedy}")
@@ -118,6 +120,7 @@ class GlobalTensor(BaseTensor):
             raise Fault("unsupported", "set_global_buffer takes an array argument of the kernel, plus any offset")
         self.array, self.address, self.dtype = buffer.array, buffer.address, buffer.dtype
         self.size = 0 if buffer_size is None else buffer_size
+        self.declared_end = _UNDECLARED if buffer_size is None else self._address_of(buffer_size)
 
     def set_l2_cache_hint(
         self, mode: CacheMode = CacheMode.CACHE_MODE_NORMAL, rw_mode: CacheRwMode = CacheRwMode.RW
@@ -130,8 +133,17 @@ class GlobalTensor(BaseTensor):
         return GlobalAddress(self.array, self._address_of(offset), self.dtype)
 
     def operand(self) -> Tensor:
+        declared_end = self.declared_end
         bypass = self.bypass_l2 in ("READ", "RW"), self.bypass_l2 in ("WRITE", "RW")
-        return Tensor(Memory.GM, self.dtype, self.address, self.array, self.array + 1, bypass)
+        return Tensor(
+            Memory.GM,
+            self.dtype,
+            self.address,
+            self.array,
+            self.array + 1,
+            bypass,
+            None if declared_end is _UNDECLARED else declared_end,
+        )
 
 
 class LocalTensor(BaseTensor):

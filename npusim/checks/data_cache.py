@@ -3,8 +3,6 @@
 Arrays are taken to start on a line, and no line to be pushed out.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from npusim.checks.launch_record import AccessSeries, LaunchRecord
@@ -18,25 +16,29 @@ def _lines(record: LaunchRecord, series: AccessSeries) -> np.ndarray:
     return np.asarray((series.addresses + record.arrays[series.access.base].offset) // record.cache_line_bytes)
 
 
-def _flushes(
-    record: LaunchRecord, series: AccessSeries, lines: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray | bool]]:
-    """Yield the positions of each flush of a trace, and which of some lines of the series' array it can reach."""
+def _keys(lines: np.ndarray, positions: np.ndarray, length: int) -> np.ndarray:
+    """Return numbers that sort [positions, cores] by line and core, and then by position."""
+    return (lines * lines.shape[1] + np.arange(lines.shape[1])) * length + positions[:, None]
+
+
+def _next_flush(record: LaunchRecord, series: AccessSeries, lines: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return [positions, cores]: where each of some lines of the series' array is next flushed, or NEVER."""
     listing, owner = record.listing(series.trace.body), record.arrays[series.access.base].owner
-    for number, op in enumerate(listing.ops):
-        if Trait.FLUSHES in op.traits:
-            given = [record.arrays[a].offset + byte for a, byte in op.flushed or () if record.arrays[a].owner == owner]
-            reached = op.flushed is None or np.isin(lines, np.array(given) // record.cache_line_bytes)
-            yield np.flatnonzero(listing.numbers == number), reached
+    whole = listing.where(lambda op: Trait.FLUSHES in op.traits and not op.moving)
+    following = np.append(whole, NEVER)[np.searchsorted(whole, positions), None].repeat(lines.shape[1], axis=1)
+    length = len(listing.numbers)
+    wanted = _keys(lines, positions, length)
+    for flush in record.line_flushes(series.trace):
+        if record.arrays[flush.access.base].owner == owner:
+            given = np.sort(_keys(_lines(record, flush)[:, : lines.shape[1]], flush.positions, length), axis=None)
+            found = np.append(given, NEVER)[np.searchsorted(given, wanted)]
+            following = np.where(found // length == wanted // length, np.minimum(following, found % length), following)
+    return following
 
 
 def written_back(record: LaunchRecord, writes: AccessSeries) -> np.ndarray:
     """Return [positions, cores]: the position of the flush after each write."""
-    done = np.full(writes.addresses.shape, NEVER)
-    for positions, reached in _flushes(record, writes, _lines(record, writes)):
-        following = np.append(positions, NEVER)[np.searchsorted(positions, writes.positions), None]
-        done = np.where(reached, np.minimum(done, following), done)
-    return done
+    return _next_flush(record, writes, _lines(record, writes), writes.positions)
 
 
 def line_filled(record: LaunchRecord, series: AccessSeries) -> np.ndarray:
@@ -49,12 +51,13 @@ def line_filled(record: LaunchRecord, series: AccessSeries) -> np.ndarray:
         if record.arrays[other.access.base].owner == owner
     ]
     positions, lines = np.concatenate([m.positions for m in sharing]), np.vstack([_lines(record, m) for m in sharing])
-    block_ends = record.listing(series.trace.body).where(lambda op: Trait.ENDS_BLOCK in op.traits)
-    emptied = [(block_ends, True), *_flushes(record, series, lines)]
-    flushes_before = sum(np.searchsorted(flushes, positions)[:, None] * reached for flushes, reached in emptied)
-    # Accesses of one core to one line, with no flush between, find it in the cache from the first of them.
-    keys = (flushes_before * (lines.max() + 1) + lines) * lines.shape[1] + np.arange(lines.shape[1])
-    residences = np.unique(keys.ravel(), return_inverse=True)[1].reshape(keys.shape)
+    # Accesses of one block to one line, with no flush between, find it in the cache from the first of them.
+    waves, cores = record.waves(series.trace, positions)[:, None], np.arange(lines.shape[1])
+    stays = np.stack(np.broadcast_arrays(_next_flush(record, series, lines, positions), waves, lines, cores))
+    order = np.lexsort(stays.reshape(len(stays), -1))
+    changes = (np.diff(stays.reshape(len(stays), -1)[:, order]) != 0).any(axis=0)
+    residences = np.empty(lines.shape, np.int64)
+    residences.flat[order] = np.concatenate([[0], np.cumsum(changes)])
     firsts = np.full(residences.max() + 1, NEVER)
     np.minimum.at(firsts, residences.ravel(), positions.repeat(lines.shape[1]))
     return np.asarray(firsts[residences[: len(series.positions)]])

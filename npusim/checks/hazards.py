@@ -75,25 +75,31 @@ def _buffer_races(record: LaunchRecord, policy: Policy, misusing_flags: set[Stre
 
 
 def _global_races(record: LaunchRecord, second_run: SecondRun | None) -> Iterator[Finding]:
-    for race in races.global_races(record, record.global_series):
-        finding = _report(record, race)
-        if second_run and _is_moved_back_tail(race, second_run):
+    @functools.cache
+    def agree(array: int) -> bool:
+        return second_run is not None and second_run.repeats_its_values(array)
+
+    def judged(race: Race, finding: Finding) -> Finding:
+        first, second = race.first, race.second
+        plain_writes = all(side.access.write and not side.op.atomic for side in (first, second))
+        if plain_writes and first.access.base == second.access.base and agree(first.access.base):
             message = f"{finding.message}. Both write the same values here, so the result stands"
-            finding = dataclasses.replace(finding, message=message, severity="warning")
-        yield finding
+            return dataclasses.replace(finding, message=message, severity="warning")
+        return finding
+
+    for race in races.global_races(record, record.global_series):
+        yield judged(race, _report(record, race))
     for race in races.global_races(record, whole_lines_written(record)):
-        yield _report(record, race, _SHARED_LINE)
+        finding = _report(record, race, _SHARED_LINE)
+        yield judged(race, finding) if _all_cores_write_alike(record, race.first.access.base) else finding
 
 
-def _is_moved_back_tail(race: Race, second_run: SecondRun) -> bool:
-    """A common way to end on a whole block is to move the last copy back, over results that are already out."""
-    first, second = race.first, race.second
-    return (
-        (first.core, first.op.pipe, first.access.base) == (second.core, second.op.pipe, second.access.base)
-        and (first.start, first.access.span) != (second.start, second.access.span)
-        and not any(side.op.route and side.op.route.atomic for side in (first, second))
-        and second_run.repeats_its_values(first.core, first.access.base)
-    )
+def _all_cores_write_alike(record: LaunchRecord, array: int) -> bool:
+    """Whether every core that sets any element of an array sets the same ones, so that no line can undo another."""
+    writes = [s for s in record.global_series if s.access.base == array and s.op.pipe is Pipe.S and s.access.write]
+    one_block_each = not any(record.waves(s.trace, s.positions).any() for s in writes)
+    alike = all((s.addresses == s.addresses[:, :1]).all() for s in writes)
+    return one_block_each and alike and len({s.trace.body for s in writes}) == 1
 
 
 def _describe_overlap(record: LaunchRecord, first: RacingAccess, second: RacingAccess) -> str:
@@ -114,6 +120,9 @@ def _report(record: LaunchRecord, race: Race, remedy: str = "") -> Finding:
 
     def actor(side: RacingAccess) -> str:
         core = "" if first.core == second.core else f" of {record.core_name(side.core)}"
+        if first.wave != second.wave:
+            peers = sorted(core for trace in record.traces for core in trace.cores if core.kind is side.core.kind)
+            core = f" of block {side.wave * len(peers) + peers.index(side.core)}"
         return f"{side.op.name} ({side.op.line}, pipe {side.op.pipe.name}{core})"
 
     if race.inverted:
@@ -129,6 +138,10 @@ def _report(record: LaunchRecord, race: Race, remedy: str = "") -> Finding:
 
 def _remedy(first: RacingAccess, second: RacingAccess) -> str:
     source, target = first.op.pipe, second.op.pipe
+    if first.wave != second.wave:
+        return "Blocks run in any order, on any core; give each its own bytes, or use fewer blocks and a loop"
+    if first.op.atomic and second.op.atomic:
+        return f"An atomic {first.op.atomic} and an atomic {second.op.atomic} give another result in the other order"
     if first.unflushed:
         then = ", then synchronise the cores" if first.core != second.core else ""
         return f"A scalar write stays in its core's data cache until a flush of its line; call {_FLUSH} after it{then}"

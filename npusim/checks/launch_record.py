@@ -11,6 +11,7 @@ from npusim.checks.listing import Listing
 from npusim.checks.order import HappensBefore
 from npusim.isa.op import TRANSFER, Access, Memory, Op
 from npusim.isa.sync import Core
+from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch, Trace
 
 
@@ -22,6 +23,7 @@ class ArrayArgument(NamedTuple):
     offset: int
     itemsize: int
     scratch: bool  # the host never sees it
+    workspace: bool  # it may carry padding from one part of the kernel to another
 
 
 class AccessSeries(NamedTuple):
@@ -67,6 +69,18 @@ class LaunchRecord:
         return list(dict.fromkeys(trace.body for trace in self.traces))
 
     def series_of(self, trace: Trace) -> list[AccessSeries]:
+        return [series for series in self._all_series(trace) if series.access.burst]
+
+    def line_flushes(self, trace: Trace) -> list[AccessSeries]:
+        """Return the flushes of single cache lines. They have an address, but touch no byte."""
+        return [series for series in self._all_series(trace) if not series.access.burst]
+
+    def waves(self, trace: Trace, positions: np.ndarray) -> np.ndarray:
+        """Return how many blocks a core of the trace has finished before each position."""
+        ends = self.listing(trace.body).where(lambda op: Trait.ENDS_BLOCK in op.traits)
+        return np.searchsorted(ends, positions)
+
+    def _all_series(self, trace: Trace) -> list[AccessSeries]:
         if trace not in self._series:
             self._series[trace] = list(self._find_series(trace))
         return self._series[trace]

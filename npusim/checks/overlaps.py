@@ -8,7 +8,8 @@ import numpy as np
 
 from npusim.isa.op import Access
 
-READ, ATOMIC, WRITE = range(3)
+# Atomic updates are of three kinds, ATOMIC and the next two: add, max and min commute only with their own.
+READ, ATOMIC, WRITE = 0, 1, 4
 _BATCH = 2**21  # (access, probe) pairs held at once
 
 
@@ -123,7 +124,7 @@ def neighbours(
 
 
 def _adjacent(probe: np.ndarray, kind: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pair each access with the run before it on its probe. A run is some reads, some atomics, or one write."""
+    """Pair each access with the run before it on its probe. A run is some reads, atomics of a kind, or a write."""
     opens = np.ones(len(probe), bool)
     opens[1:] = (probe[1:] != probe[:-1]) | (kind[1:] != kind[:-1]) | (kind[1:] == WRITE)
     firsts, before = np.flatnonzero(opens), np.cumsum(opens) - 2

@@ -77,6 +77,8 @@ class _Proof:
             elif item.accesses:
                 self.op = item
                 self._step(item)
+            elif Trait.STARTS_BLOCK in item.traits:
+                self.marks.start_block()
             elif item in self.scalars:
                 self.op = item
                 self._scalar(item)

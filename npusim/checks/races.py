@@ -31,6 +31,7 @@ class RacingAccess(NamedTuple):
     start: int
     unflushed: bool
     stale: bool  # it comes after the other, but finds its line in the data cache from before
+    wave: int  # how many blocks its core has finished
 
 
 class Race(NamedTuple):
@@ -49,6 +50,7 @@ class _AccessTable(NamedTuple):
     column: np.ndarray  # it is complete once this column of a clock ...
     done: np.ndarray  # ... is past this position
     begun: np.ndarray  # the event at which it takes its bytes from memory, which a cache can make an earlier one
+    wave: np.ndarray  # nothing orders different ones: a chip hands blocks to whichever core is free
 
 
 def _overtakes(op: Op) -> int:
@@ -74,6 +76,7 @@ def _search(
         event, later = rows.event[a], rows.event[b]
         in_order = (np.minimum(rows.kind[a], rows.kind[b]) < overtakes[event]) | (event == later)
         exposed = ~(in_order & (pipes[event] == pipes[later]) & (rows.core[a] == rows.core[b]))
+        exposed |= rows.wave[a] != rows.wave[b]
         a, b = a[exposed], b[exposed]
         for lane in lanes:
             unordered = ~_precedes(order, rows, a, b, lane)
@@ -84,7 +87,7 @@ def _search(
 
 def _precedes(order: HappensBefore, rows: _AccessTable, a: np.ndarray, b: np.ndarray, lane: int) -> np.ndarray:
     completed = order.completed(rows.core[b] + lane, rows.begun[b], rows.core[a] + lane, rows.column[a])
-    return np.asarray(completed > rows.done[a])
+    return np.asarray((completed > rows.done[a]) & (rows.wave[a] == rows.wave[b]))
 
 
 def _examples(
@@ -108,7 +111,7 @@ def _examples(
         unflushed = rows.done[row] == data_cache.NEVER or order.positions[event] < known <= rows.done[row]
         stale = order.completed(core, event, rows.core[other] + lane, rows.column[other]) > rows.done[other]
         start = int(starts[footprint]) - origin(access)
-        return RacingAccess(order.cores[core], order.ops[event], access, start, unflushed, stale)
+        return RacingAccess(order.cores[core], order.ops[event], access, start, unflushed, stale, int(rows.wave[row]))
 
     for first, second, inverted in zip(a, b, _precedes(order, rows, b, a, lane)):
         yield Race(side(first, second), side(second, first), inverted)
@@ -126,7 +129,7 @@ def local_races(
     position, footprint, kind, column = table
     core = np.full(len(position), order.numbers[cores[0]])
     event = order.first_event(cores[0]) + position
-    rows = _AccessTable(core, event, kind, footprint, column, position, event)
+    rows = _AccessTable(core, event, kind, footprint, column, position, event, np.zeros_like(event))
     yield from _search(order, groups, rows, range(len(cores)), lambda access: _MEMORIES[access.memory])
 
 
@@ -166,7 +169,8 @@ def _contested(record: LaunchRecord, accesses: Sequence[AccessSeries]) -> list[A
         by_owner[record.arrays[series.access.base].owner].append(series)
     found = []
     for some in by_owner.values():
-        if {_kind(series) for series in some} not in ({READ}, {ATOMIC}):
+        kinds = {_kind(series) for series in some}
+        if len(kinds) > 1 or WRITE in kinds:
             groups = [Footprints(m.access, m.addresses.ravel() + record.arrays[m.access.base].offset) for m in some]
             found += [] if disjoint(groups) else _first_cores_if_apart(some, groups)
     return found
@@ -188,7 +192,7 @@ def _first_cores_if_apart(some: list[AccessSeries], groups: Sequence[Footprints]
 
 
 def _kind(series: AccessSeries) -> int:
-    return ATOMIC if series.atomic else WRITE * series.access.write
+    return ATOMIC + ("add", "max", "min").index(series.op.atomic) if series.op.atomic else WRITE * series.access.write
 
 
 def global_races(record: LaunchRecord, accesses: Sequence[AccessSeries]) -> Iterator[Race]:
@@ -197,15 +201,14 @@ def global_races(record: LaunchRecord, accesses: Sequence[AccessSeries]) -> Iter
         yield from _search(record.order, groups, rows, [0], functools.partial(_origin, record))
 
 
-def lines_read_back(record: LaunchRecord, owner: int) -> set[Line]:
-    """Return the lines whose writes to an array the launch reads again, as it does with a workspace."""
+def events_read_back(record: LaunchRecord, owner: int) -> set[int]:
+    """Return the events of `record.order` whose writes to an array the launch reads again, as with a workspace."""
     suspects = _contested(record, [m for m in record.global_series if record.arrays[m.access.base].owner == owner])
     if not suspects:
         return set()
     groups, rows = _global_accesses(record, suspects)
     pairs = neighbours(ByteRanges.of(groups), rows.footprint, rows.kind)
-    events = (event for a, b in pairs for event in np.unique(rows.event[a[rows.kind[b] == READ]]))
-    return {record.order.ops[event].line for event in events}
+    return {event for a, b in pairs for event in np.unique(rows.event[a[rows.kind[b] == READ]]).tolist()}
 
 
 def _origin(record: LaunchRecord, access: Access) -> int:
@@ -226,7 +229,9 @@ def _global_accesses(record: LaunchRecord, suspects: Sequence[AccessSeries]) -> 
         event = order.first_event(trace.cores[0]) + series.positions[:, None]
         part = np.empty((len(_AccessTable._fields), *series.addresses.shape), np.int64)
         begun = order.first_event(trace.cores[0]) + begun
-        for field, values in zip(part, (core, event, _kind(series), taken + footprint, column, done, begun)):
+        # The system workspace is shared out by core, not by block.
+        wave = 0 if record.arrays[series.access.base].scratch else record.waves(trace, series.positions)[:, None]
+        for field, values in zip(part, (core, event, _kind(series), taken + footprint, column, done, begun, wave)):
             field[...] = values
         parts.append(part.reshape(len(part), -1))
         taken += len(starts)

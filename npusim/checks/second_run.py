@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from npusim.checks.launch_record import LaunchRecord
-from npusim.isa.op import SIGNAL, Access
+from npusim.checks.unwritten import feeding
+from npusim.isa.op import SIGNAL, Access, Memory, Op, Pipe
 from npusim.isa.storage import POISON, GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
 from npusim.trace.tracer import Group, Tracer
@@ -19,25 +20,36 @@ class _Rewrites(GlobalMemory):
         super().__init__(gm.arrays)
         self.originals, self.index = gm.originals, index
         self.written = GlobalMemory([np.zeros_like(gm.arrays[index])] * (index + 1))
+        self.overrun_fill = gm.overrun_fill
+        self.written.overrun_fill = None if gm.overrun_fill is None else 0
         self.old: list[np.ndarray] = []
         self.new: list[np.ndarray] = []
 
     def write(self, access: Access, addresses: int | np.ndarray, data: np.ndarray) -> None:
         if access.base != self.index:
             return super().write(access, addresses, data)
-        again = self.written.read(access, addresses).view(bool)
-        self.written.write(access, addresses, np.ones_like(again))
-        self.old.append(self.read(access, addresses)[again])
-        super().write(access, addresses, data)
-        self.new.append(self.read(access, addresses)[again])
+        lanes = np.broadcast_to(data, (len(data), *(count for count, _ in access.dims), access.burst))
+        for address, values in zip(np.broadcast_to(addresses, len(data)).tolist(), lanes):
+            again = self.written.read(access, address).view(bool)
+            self.written.write(access, address, np.ones_like(again))
+            self.old.append(self.read(access, address)[again])
+            super().write(access, address, values[None])
+            self.new.append(self.read(access, address)[again])
 
 
 class SecondRun:
     def __init__(
-        self, tracer: Tracer, groups: Sequence[Group], scalars: Sequence[int | float], record: LaunchRecord
+        self,
+        tracer: Tracer,
+        groups: Sequence[Group],
+        scalars: Sequence[int | float],
+        record: LaunchRecord,
+        unwritten: dict[int, np.ndarray],
     ) -> None:
+        """`unwritten` marks the bytes of global memory that nothing had written at the start."""
         assert tracer.gm is not None
         self.chip, self.gm, self.record = tracer.chip, tracer.gm, record
+        self.unwritten_reads, self._unwritten = dict(self.gm.unwritten_reads), unwritten
         self._tracer, self._groups, self._scalars = tracer, groups, scalars
 
     def with_partners(self, cores: Iterable[Core]) -> set[Core] | None:
@@ -63,23 +75,42 @@ class SecondRun:
             if lanes := [lane for lane, core in enumerate(group.cores) if cores is None or core in cores]:
                 placement = {name: v[lanes] if isinstance(v, np.ndarray) else v for name, v in group.placement.items()}
                 groups.append(Group([group.cores[lane] for lane in lanes], placement))
+        refilled = self._unwritten if fill != POISON and self.unwritten_reads else {}
+        for index in refilled:
+            self.gm.keep_original(index)
         results = {index: self.gm.arrays[index].copy() for index in self.gm.originals}
         self.gm.roll_back()
+        for index, marks in refilled.items():
+            self.gm.arrays[index][marks.view(bool)] = fill
+        left, self.gm.unwritten = self.gm.unwritten, {}
         try:
             traces = self._tracer.again(gm or self.gm, fill).trace(groups, self._scalars)
             first = GlobalMemory([results.get(index, array) for index, array in enumerate(self.gm.arrays)])
+            first.overrun_fill = self.gm.overrun_fill
             yield self.record.with_traces(traces), first
         finally:
+            self.gm.unwritten = left
             for index, result in results.items():
                 self.gm.arrays[index][:] = result
 
-    def repeats_its_values(self, core: Core, index: int) -> bool:
-        """Whether a core writes elements of an array again only with the values that they hold.
+    def repeats_its_values(self, index: int) -> bool:
+        """Whether elements of an array are written again only with the values that they hold.
 
-        Values that are all alike could agree by luck, and do not count.
+        Values that come from the inputs and are all alike could agree by luck, and do not count.
         """
         rewrites = _Rewrites(self.gm, index)
-        with self.on(self.with_partners([core]), POISON, rewrites):
+        with self.on(None, POISON, rewrites):
             old, new = (np.concatenate([np.zeros(0, np.uint8), *parts]) for parts in (rewrites.old, rewrites.new))
+        ops = [op for body in self.record.bodies for op in body.counts]
+        writes = [op for op in ops if op.moving and op.moving.memory is Memory.GM and op.moving.base == index]
+        writes = [op for op in writes if op.moving and op.moving.write]
+        from_inputs = any(
+            op.moving and not op.moving.write for op in feeding(ops, writes) | {*filter(_reads_back, ops)}
+        )
         size = self.record.arrays[index].itemsize
-        return np.array_equal(old, new) and not np.array_equal(new[size:], new[:-size])
+        return np.array_equal(old, new) and not (from_inputs and np.array_equal(new[size:], new[:-size]))
+
+
+def _reads_back(op: Op) -> bool:
+    """Whether the op brings a value into a register, from where it may go anywhere."""
+    return op.pipe is Pipe.S and op.moving is not None and op.moving.burst > 0 and not op.moving.write

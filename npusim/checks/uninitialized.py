@@ -12,16 +12,16 @@ from npusim.checks.hazards import has_errors
 from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.padding import UNDEFINED, first_escape
 from npusim.checks.second_run import SecondRun
-from npusim.checks.unwritten import Suspect, find_suspects, likeliest
+from npusim.checks.unwritten import Suspect, find_suspects, global_suspects, likeliest
 from npusim.checks.writers import last_write
 from npusim.errors import Finding, KernelError, Line
-from npusim.hardware import Chip
-from npusim.isa.op import BLOCK_BYTES, Op
+from npusim.isa.op import BLOCK_BYTES, Memory, Op
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import Core
 from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch, Trace
 
+_ALL_FILLS = [UNDEFINED, 0, UNDEFINED | 0x80]
 _ADVICE = "Fill the buffer first, or work only on the elements that were copied in"
 
 
@@ -30,15 +30,20 @@ def explain_failure(second_run: SecondRun) -> list[Finding]:
     try:
         with second_run.on(None, fill=0) as (record, _):
             for trace in record.traces:
-                if suspects := find_suspects(second_run.chip, record, trace):
-                    return [_decides(suspects, trace, "whether that fault happens", ())]
+                if suspects := _all_suspects(second_run, record, trace):
+                    return [_decides(record, suspects, trace, "whether that fault happens", ())]
     except KernelError:
         pass
     return []
 
 
-def _unproven(chip: Chip, record: LaunchRecord) -> tuple[dict[Trace, list[Suspect]], list[Core], list[int]]:
+def _all_suspects(second_run: SecondRun, record: LaunchRecord, trace: Trace) -> list[Suspect]:
+    return global_suspects(trace, second_run.unwritten_reads) + find_suspects(second_run.chip, record, trace)
+
+
+def _unproven(second_run: SecondRun) -> tuple[dict[Trace, list[Suspect]], list[Core], list[int]]:
     """Return the suspects that no proof clears, the cores to run again, and the bytes to fill their buffers with."""
+    chip, record = second_run.chip, second_run.record
     known: dict[Trace | Stretch, list[Suspect]] = {}
     suspects: dict[Trace, list[Suspect]] = {}
     chosen: list[Core] = []
@@ -48,6 +53,11 @@ def _unproven(chip: Chip, record: LaunchRecord) -> tuple[dict[Trace, list[Suspec
         # One core stands for all that run the same ops, unless their data has a say in what moves where.
         data_dependent = any(Trait.DATA_DEPENDENT in op.traits for op in trace.body.counts)
         key = trace if len(trace.scalar_addresses) else trace.body
+        if outside := global_suspects(trace, second_run.unwritten_reads):  # the proof takes global memory as written
+            suspects[trace] = outside
+            chosen += trace.cores
+            fills = _ALL_FILLS if any(Trait.TESTS_VALUES in op.traits for op in trace.body.counts) else fills
+            continue
         if key in known and not data_dependent:
             continue
         if key not in known:
@@ -55,7 +65,7 @@ def _unproven(chip: Chip, record: LaunchRecord) -> tuple[dict[Trace, list[Suspec
             escape = first_escape(chip, trace.body, record.scalar_series(trace)) if some else None
             known[key] = some if escape else []
             if escape and Trait.TESTS_VALUES in escape.traits:  # they may ask for zero, or for a sign
-                fills = [UNDEFINED, 0, UNDEFINED | 0x80]
+                fills = _ALL_FILLS
         if known[key]:
             suspects[trace] = known[key]
             chosen += trace.cores if data_dependent else trace.cores[:1]
@@ -63,21 +73,27 @@ def _unproven(chip: Chip, record: LaunchRecord) -> tuple[dict[Trace, list[Suspec
 
 
 def find_uninitialized(second_run: SecondRun) -> list[Finding]:
-    suspects, chosen, fills = _unproven(second_run.chip, second_run.record)
+    suspects, chosen, fills = _unproven(second_run)
     if not suspects:
         return []
     found: list[Finding] = []
-    comparison, witnesses = _FillComparison(second_run, suspects), second_run.with_partners(chosen)
+    # Garbage that stays in newly allocated memory is followed into later launches, so all of it has to be found.
+    witnesses = None if second_run.gm.unwritten else second_run.with_partners(chosen)
+    comparison = _FillComparison(second_run, suspects)
     for fill in fills:
         found = comparison.findings(witnesses, fill) or found
         if has_errors(found):
             return comparison.findings(None, fill) if witnesses else found
+    for index, garbage in comparison.garbage:
+        if index in second_run.gm.unwritten:
+            second_run.gm.unwritten[index] |= garbage
     return found
 
 
 class _FillComparison:
     def __init__(self, second_run: SecondRun, suspects: dict[Trace, list[Suspect]]) -> None:
         self.second_run, self.record, self.gm, self.suspects = second_run, second_run.record, second_run.gm, suspects
+        self.garbage: list[tuple[int, np.ndarray]] = []  # the bytes of each array that depend on a fill
         self.traces = {core: trace for trace in self.record.traces for core in trace.cores}
 
     def findings(self, cores: set[Core] | None, fill: int) -> list[Finding]:
@@ -89,7 +105,9 @@ class _FillComparison:
                 return list(self._leaks(first, [series for series in second.global_series if series.access.write]))
         except KernelError as error:
             trace, suspects = next(iter(self.suspects.items()))
-            return [_decides(suspects, trace, "whether the kernel faults or ends", error.findings[-1].lines)]
+            return [
+                _decides(self.record, suspects, trace, "whether the kernel faults or ends", error.findings[-1].lines)
+            ]
 
     def _first_difference(self, second: LaunchRecord, trace: Trace) -> Finding | None:
         for lane, core in enumerate(trace.cores):
@@ -99,16 +117,18 @@ class _FillComparison:
                 parting = next(((a, b) for a, b in zip(*ops) if a is not b), None)
                 if parting:
                     lines = tuple(op.line for op in parting if Trait.BOOKKEEPING not in op.traits)
-                    return _decides(self._suspects_of(before), before, "a branch, a loop or a size", lines)
+                    return _decides(self.record, self._suspects_of(before), before, "a branch, a loop or a size", lines)
             column = before.cores.index(core)
             for old, new in zip(self.record.series_of(before), second.series_of(trace)):
                 if (old.addresses[:, column] != new.addresses[:, lane]).any():
-                    return _decides(self._suspects_of(before), before, f"the address of {old.op.name}", (old.op.line,))
+                    return _decides(
+                        self.record, self._suspects_of(before), before, f"the address of {old.op.name}", (old.op.line,)
+                    )
         return None
 
     def _suspects_of(self, trace: Trace) -> list[Suspect]:
         """A trace without suspects of its own got the bytes from another core."""
-        return find_suspects(self.second_run.chip, self.record, trace) or [
+        return _all_suspects(self.second_run, self.record, trace) or [
             s for some in self.suspects.values() for s in some
         ]
 
@@ -117,12 +137,28 @@ class _FillComparison:
             array, mine = self.record.arrays[index], [series for series in writes if series.access.base == index]
             if array.scratch or _agree(first, self.gm, mine):
                 continue
-            passing_through = races.lines_read_back(self.record, array.owner)
-            mine = [series for series in mine if series.op.line not in passing_through]
-            if not _agree(first, self.gm, mine):
-                yield self._report_leak(first, mine)
+            self.garbage.append((index, _differences(first, self.gm, mine, array.itemsize)))
+            final = self._not_read_back(mine)
+            if not _agree(first, self.gm, final):
+                yield self._report_leak(first, final)
+            elif not array.workspace:
+                yield self._report_leak(first, mine, read_back=True)
 
-    def _report_leak(self, first: GlobalMemory, writes: Sequence[AccessSeries]) -> Finding:
+    def _not_read_back(self, writes: Sequence[AccessSeries]) -> list[AccessSeries]:
+        """Leave out each execution that the launch reads again, since a workspace may carry padding."""
+        record = self.record
+        read_back = list(races.events_read_back(record, record.arrays[writes[0].access.base].owner))
+        if not read_back:
+            return list(writes)
+        kept = []
+        for series in writes:
+            rows = ~np.isin(record.order.first_event(series.trace.cores[0]) + series.positions, read_back)
+            kept += [series._replace(positions=series.positions[rows], addresses=series.addresses[rows])] * int(
+                rows.any()
+            )
+        return kept
+
+    def _report_leak(self, first: GlobalMemory, writes: Sequence[AccessSeries], read_back: bool = False) -> Finding:
         array = self.record.arrays[writes[0].access.base]
         garbage = _differences(first, self.gm, writes, array.itemsize)
         count, byte = np.count_nonzero(garbage) // array.itemsize, int(garbage.argmax())
@@ -135,11 +171,17 @@ class _FillComparison:
         suspect = likeliest(self._suspects_of(trace), ops, [sink])
         extent = "" if only_tails else f" in {count:,} elements"
         message = (
-            f"{_describe(suspect)}, and through {sink.name} ({sink.line}) they reach '{array.name}'{extent}, "
-            f"starting at element {byte // array.itemsize}. "
-        ) + ("They only fill up the last 32-byte block of a copy; ignore those elements" if only_tails else _ADVICE)
+            f"{_describe(self.record, suspect)}, and through {sink.name} ({sink.line}) they reach '{array.name}'"
+            f"{extent}, starting at element {byte // array.itemsize}. "
+        )
         lines = tuple(dict.fromkeys((suspect.op.line, sink.line)))
-        return Finding("uninitialized", message, lines, "warning" if only_tails else "error")
+        if only_tails:
+            advice = "They only fill up the last 32-byte block of a copy; ignore those elements"
+            return Finding("uninitialized", message + advice, lines, "warning")
+        if read_back:
+            advice = "The kernel reads them back, so this may be a workspace; if so, get it from device.malloc"
+            return Finding("uninitialized", message + advice, lines, "warning")
+        return Finding("uninitialized", message + _ADVICE, lines)
 
 
 def _agree(one: GlobalMemory, other: GlobalMemory, writes: Sequence[AccessSeries]) -> bool:
@@ -148,7 +190,9 @@ def _agree(one: GlobalMemory, other: GlobalMemory, writes: Sequence[AccessSeries
 
 
 def _as_memory(marks: np.ndarray, writes: Sequence[AccessSeries]) -> GlobalMemory:
-    return GlobalMemory([marks] * (writes[0].access.base + 1))
+    memory = GlobalMemory([marks] * (writes[0].access.base + 1))
+    memory.overrun_fill = 0
+    return memory
 
 
 def _differences(one: GlobalMemory, other: GlobalMemory, writes: Sequence[AccessSeries], itemsize: int) -> np.ndarray:
@@ -173,15 +217,21 @@ def _clear_block_tails(marks: np.ndarray, writes: Sequence[AccessSeries]) -> np.
     return marks
 
 
-def _describe(suspect: Suspect) -> str:
+def _describe(record: LaunchRecord, suspect: Suspect) -> str:
+    if suspect.access.memory is Memory.GM:
+        verb, name = "updates" if suspect.access.write else "reads", record.arrays[suspect.access.base].name
+        where = f"that were never written, or that lie outside the array, from byte {suspect.byte} of '{name}' on"
+        return f"{suspect.op.name} ({suspect.op.line}) {verb} bytes {where}"
     op, place = suspect.op, f"from {suspect.access.memory} byte {suspect.byte} on"
     if suspect.access.write:
         return f"{op.name} ({op.line}) pads its rows with bytes that have no value unless is_pad is set, {place}"
     return f"{op.name} ({op.line}) reads bytes that were never written, {place}"
 
 
-def _decides(suspects: Sequence[Suspect], trace: Trace, what: str, lines: Sequence[Line]) -> Finding:
+def _decides(
+    record: LaunchRecord, suspects: Sequence[Suspect], trace: Trace, what: str, lines: Sequence[Line]
+) -> Finding:
     ops: list[Op] = list(trace.body.counts)
     suspect = likeliest(suspects, ops, [op for op in ops if Trait.DATA_DEPENDENT in op.traits])
-    message = f"{_describe(suspect)}, and they decide {what}. {_ADVICE}"
+    message = f"{_describe(record, suspect)}, and they decide {what}. {_ADVICE}"
     return Finding("uninitialized", message, tuple(dict.fromkeys((suspect.op.line, *lines))))

@@ -286,12 +286,14 @@ class Builder:
         stored_ordering = found.operand(ordering)
         self.program.memories |= found.memories
         self.program.scalar_accesses |= any(p.type.role == "address" for p in instruction.parameters)
+        named = {parameter.name: value for parameter, value in zip(instruction.parameters, values)}
+        self.program.reads_mask |= named.get("is_set_mask", instruction.form != "register") is not True
         self._run_time_memory |= found.run_time_memory
 
         results = [self._value(dtype, self.scope) for dtype in instruction.results]
         call = Call(
             instruction, operands, self.location(), tuple(found.control), found.address, tuple(found.data),
-            tuple(result.register for result in results), ordering=stored_ordering,
+            tuple(result.register for result in results), declared_end=found.declared_end, ordering=stored_ordering,
         )  # fmt: skip
         if dtype := instruction.reads_back:
             results.append(self._value(cast(Tensor, values[0]).dtype if dtype == "element" else dtype, self.scope))

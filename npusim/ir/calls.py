@@ -31,6 +31,7 @@ class OperandCollector:
         self._register_of = register_of
         self.control: list[int] = []
         self.address: int | None = None
+        self.declared_end: int | None = None
         self.data: list[int] = []
         self.memories: set[Memory] = set()
         self.run_time_memory = False  # whether a tensor's position is known only when the kernel runs
@@ -56,18 +57,21 @@ class OperandCollector:
         return plain(value)
 
     def _tensor(self, tensor: Tensor, is_element: bool) -> object:
-        memory, dtype, address, base, end, bypass_l2 = tensor
+        memory, dtype, address, base, end, bypass_l2, declared_end = tensor
         if isinstance(memory, RunTimeValue):
             self.run_time_memory = True
         else:
             self.memories.add(memory)
         start: object
         if is_element or memory is Memory.GM:
-            self.address = self._register_of(address) if self.address is None else self.address
+            if self.address is None:
+                self.address = self._register_of(address)
+                self.declared_end = None if declared_end is None else self._register_of(declared_end)
             start = Slot("address")
         else:
             start = self.operand(address)
-        return Tensor._make((self.operand(memory), dtype, start, self.operand(base), self.operand(end), bypass_l2))
+        fields = self.operand(memory), dtype, start, self.operand(base), self.operand(end), bypass_l2, None
+        return Tensor._make(fields)
 
 
 def concrete(operand: object, control: Sequence[float], chip: Chip) -> object:

@@ -20,10 +20,10 @@ from npusim.ir.program import (
 )
 
 
-def live_registers(statements: Sequence[Statement], with_data: bool, also: int) -> set[int]:
-    """Return the registers on which an instruction, a branch or a loop depends."""
+def live_registers(statements: Sequence[Statement], with_data: bool, *also: int) -> set[int]:
+    """Return the registers on which an instruction, a branch, a loop or one of `also` depends."""
     sources: dict[int, list[Sequence[int]]] = {}
-    pending = [also]
+    pending = list(also)
     for statement in statements:
         if isinstance(statement, Store):  # the first element stands for the array, to keep the work linear
             sources.setdefault(statement.array.start, []).append((statement.place, statement.source))

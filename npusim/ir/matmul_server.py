@@ -123,7 +123,9 @@ class _Client:
         if isinstance(s, Call):
             address, read_back = (None if register is None else self(register) for register in (s.address, s.read_back))
             control, data, results = map(self._each, (s.control, s.data, s.results))
-            return s._replace(control=control, address=address, data=data, results=results, read_back=read_back)
+            return s._replace(
+                control=control, address=address, data=data, results=results, read_back=read_back, declared_end=None
+            )
         return s._replace(condition=self(s.condition)) if isinstance(s, If | Loop) else s
 
 

@@ -71,6 +71,7 @@ class Call(NamedTuple):
     data: tuple[int, ...] = ()
     results: tuple[int, ...] = ()
     read_back: int | None = None
+    declared_end: int | None = None  # of its global tensor; only the checks read it
     ordering: object = None  # an Ordering, made like an operand, if its flags are to be inserted
 
 
@@ -148,6 +149,7 @@ class Program:
     memories: set[Memory] = field(default_factory=set)  # all that its instructions name
     asks_core_kind: bool = False
     scalar_accesses: bool = False
+    reads_mask: bool = False  # some call takes the vector mask that it finds
     automatic_ub_bytes: int = 0  # taken from the top of UB by tensors whose flags are left to the compiler
 
     def new_register(self, dtype: DataType, initial_value: float = 0) -> int:

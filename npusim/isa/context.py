@@ -1,19 +1,20 @@
 """What an instruction sees while it is decoded, and the checks that all of them share."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from npusim.errors import Fault, Kind
+from npusim.errors import Fault, Finding, Kind
 from npusim.hardware.chip import Chip, Feature, Path
 from npusim.isa import autosync
 from npusim.isa.dtypes import DataType
-from npusim.isa.op import PIPES, Access, CoreKind, Memory, Op, Pipe, Tensor
+from npusim.isa.op import PIPES, SIGNAL, Access, CoreKind, Flag, Memory, Op, Pipe, Tensor
 from npusim.isa.state import CoreState
 
 _ALIGNMENT = {
     Memory.GM: 1, Memory.UB: 32, Memory.L1: 32, Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 64, Memory.BIAS: 64,
 }  # fmt: skip
 _CORE_NAMES = {CoreKind.CUBE: "cube core", CoreKind.VECTOR: "vector core", CoreKind.COUPLED: "AI core"}
-_GUARD_ADVICE = "; in a mixed kernel, put the call under asc.ascend_is_aic() or asc.ascend_is_aiv()"
+_GUARD_ADVICE = "; a kernel that uses both the cube and UB needs a kernel_type of MIX_AIC_1_1 or MIX_AIC_1_2"
 
 
 def isa_version(chip: Chip) -> int:
@@ -21,36 +22,60 @@ def isa_version(chip: Chip) -> int:
     return 200 if chip.coupled else 220
 
 
+class LaunchRules(NamedTuple):
+    """What holds for every instruction of one launch."""
+
+    auto_sync: autosync.Policy = autosync.Policy()
+    allow: frozenset[Kind] = frozenset()
+    mixed: bool = False  # it runs on both cube and vector cores
+    reads_mask: bool = False  # some call takes the mask that it finds
+
+
 class Context:
-    def __init__(self, name: str, chip: Chip, core: CoreKind, state: CoreState, auto_sync: autosync.Policy) -> None:
+    def __init__(self, name: str, chip: Chip, core: CoreKind, state: CoreState, rules: LaunchRules) -> None:
         self.name = name  # for the instruction's ops and messages
         self.chip, self.version = chip, isa_version(chip)
         self.core = core
         self.state = state
-        self.auto_sync = auto_sync
+        self.rules = rules
+        self.compiler_placed = False  # whether tensors outside any queue have their place from a compiler
         self.ops: list[Op] = []
         self.warnings: list[tuple[Kind, str]] = []
+        self.findings: list[Finding] = []  # warnings about other lines than its own
+        self.written_modes: set[str] = set()
         self.scalar_cycles = 0.0
 
     def update(self, **fields: object) -> None:
         self.state = self.state._replace(**fields)  # type: ignore[arg-type]
 
     def set_modes(self, **fields: object) -> None:
+        self.written_modes.update(fields)
         self.update(modes=self.state.modes._replace(**fields))  # type: ignore[arg-type]
 
+    def report(self, kind: Kind, message: str) -> None:
+        """Raise an error after which the instruction could go on. It does, if the user allows that kind."""
+        if kind not in self.rules.allow:
+            raise Fault(kind, message)
+        self.warnings.append((kind, message))
+
     def emit(self, op: Op) -> None:
+        """Add an op. In a mixed kernel, one that is meant for the other kind of core does nothing."""
+        local = [access for access in (*op.accesses, op.moving) if access and access.memory is not Memory.GM]
+        if self.rules.mixed and op.kind != SIGNAL and not (op.pipe is Pipe.S and op.moving):
+            pipes = op.flag[:2] if isinstance(op.flag, Flag) else (op.pipe,)
+            if not all(pipe in PIPES[self.core] for pipe in pipes) or not all(self._has(a.memory) for a in local):
+                return
         self.need_pipe(op.pipe, op.name)
-        for access in (*op.accesses, op.moving):
-            if access and access.memory is not Memory.GM:
-                self._check_local(op, access)
-        inserted, hazards = autosync.before(op, self.state.hazards, self.auto_sync, self.chip)
+        for access in local:
+            self._check_local(op, access)
+        inserted, hazards = autosync.before(op, self.state.hazards, self.rules.auto_sync, self.chip)
         self.update(hazards=hazards)
         self.ops += [*inserted, op]
 
     def need_pipe(self, pipe: Pipe, name: str) -> None:
         if pipe not in PIPES[self.core]:
             core = f"the {self.chip.name}'s {_CORE_NAMES[self.core]}"
-            advice = "" if self.chip.coupled else _GUARD_ADVICE
+            advice = "" if self.chip.coupled or self.rules.mixed else _GUARD_ADVICE
             raise Fault("unsupported", f"{name} needs the {pipe} pipe, which {core} does not have{advice}")
 
     def need(self, feature: Feature, what: str) -> None:
@@ -68,33 +93,37 @@ class Context:
             raise Fault("unsupported", f"the {self.chip.name} has no path from {source} to {target}")
         return path
 
+    def _has(self, memory: Memory) -> bool:
+        return self.core is CoreKind.COUPLED or (memory is Memory.UB) == (self.core is CoreKind.VECTOR)
+
     def _check_local(self, op: Op, access: Access) -> None:
-        memory = access.memory
-        if self.core is not CoreKind.COUPLED and (memory is Memory.UB) != (self.core is CoreKind.VECTOR):
-            core = _CORE_NAMES[self.core]
-            raise Fault("unsupported", f"{op.name} uses {memory}, which a {core} does not have{_GUARD_ADVICE}")
-        verb = "writes" if access.write else "reads"
-        start, stop = access.start, access.start + access.span
-        size = self.chip.buffer_bytes(memory)
+        memory, size = access.memory, self.chip.buffer_bytes(access.memory)
+        if not self._has(memory):
+            advice = "; put the call under asc.ascend_is_aiv()" if self.rules.mixed else _GUARD_ADVICE
+            raise Fault(
+                "unsupported", f"{op.name} uses {memory}, which a {_CORE_NAMES[self.core]} does not have{advice}"
+            )
+        does = f"{op.name} {'writes' if access.write else 'reads'}"
         if access.end > size or access.base < 0:
-            raise Fault(
-                "capacity",
-                f"{op.name} {verb} a tensor at {memory} bytes {access.base} to {access.end}: "
-                f"{access.end} bytes needed, {size} available",
-            )
+            place = f"{memory} bytes {access.base} to {access.end}"
+            raise Fault("capacity", f"{does} a tensor at {place}: {access.end} bytes needed, {size} available")
+        slots = [slot for _, queue in self.state.queues if queue.memory is memory for slot in queue.slots]
+        start, stop = access.start, access.start + access.span
         if access is not op.moving and (start < access.base or stop > access.end):
-            raise Fault(
-                "out_of_bounds",
-                f"{op.name} {verb} {memory} bytes {start} to {stop}, "
-                f"outside its tensor at bytes {access.base} to {access.end}",
+            message = (
+                f"{does} {memory} bytes {start} to {stop}, outside its tensor at bytes {access.base} to {access.end}"
             )
-        queues = (queue for _, queue in self.state.queues if queue.memory is memory)
-        if {slot.status for queue in queues for slot in queue.slots if slot.base == access.base} == {"free"}:
-            raise Fault(
-                "queue",
-                f"{op.name} {verb} the buffer at {memory} byte {access.base} after free_tensor; "
-                "free a tensor only after its last use",
-            )
+            if start < 0 or stop > size:
+                raise Fault("out_of_bounds", f"{message} and outside {memory}, which has {size}")
+            if self.compiler_placed or any(
+                slot.base < max(stop, access.end) and min(start, access.base) < slot.end for slot in slots
+            ):
+                self.report("out_of_bounds", message)
+            else:  # checks/neighbours.py finds out whether it hits another such tensor
+                self.warnings.append(("out_of_bounds", f"{message}; declare the tensor with the size that it needs"))
+        if {slot.status for slot in slots if slot.base == access.base} == {"free"}:
+            advice = "free a tensor only after its last use"
+            self.report("queue", f"{does} the buffer at {memory} byte {access.base} after free_tensor; {advice}")
 
 
 def need_aligned(name: str, *tensors: Tensor, to: int | None = None) -> None:

@@ -70,6 +70,7 @@ class Tensor(NamedTuple):
     base: int
     end: int
     bypass_l2: tuple[bool, bool] = (False, False)  # for reads, for writes
+    declared_end: int | None = None  # in global memory, if set_global_buffer was given a size
 
     def access(self, write: bool, burst: int, *dims: tuple[int, int], offset: int = 0) -> "Access":
         start = self.address + offset
@@ -171,7 +172,7 @@ class Op:
     flops: int = 0
     peak_cycles: float = 0.0  # what its flops would take at the unit's peak
     extent: tuple[int, ...] = ()  # of an mmad: its rows, and the bytes in each along k
-    flushed: set[tuple[int, int]] | None = None  # by a flush of one line: each (array, byte) that it has been given
+    atomic: str | None = None  # how an atomic copy combines: "add", "max" or "min"
     takes_turn: bool = False  # whether it first waits for the block dispatcher to come round
     issue: float = 0.0  # scalar cycles up to and including its dispatch
     line: Line = Line("", 0)  # noqa: RUF009

@@ -1,19 +1,21 @@
 """TPipe and its queues: scalar bookkeeping that hands out buffers and turns into flags."""
 
 from npusim.errors import Fault
-from npusim.isa import sync
+from npusim.isa import leftovers, sync
 from npusim.isa.context import Context
 from npusim.isa.dtypes import int32
 from npusim.isa.enums import HardEvent, PipeID, TPosition
 from npusim.isa.op import BLOCK_BYTES, WAIT, Memory, Op, Pipe, round_up
 from npusim.isa.operands import need_range
 from npusim.isa.positions import memory_of, queue_position, queue_route
-from npusim.isa.state import CoreState, Event, Pool, Queue, Slot, Status, with_entry
+from npusim.isa.state import Event, Pool, Queue, Slot, Status, with_entry
+from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
 
 MAX_BUFFERS = 64
 _EXTENT = (int32, int32)  # the first byte of a buffer, and the one past its last
+_ONE_PIPE = "A kernel has one TPipe at a time: pass it on, or call destroy() before you make another"
 _ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64}
 
 
@@ -22,7 +24,13 @@ def buffer_alignment(memory: Memory) -> int:
 
 
 def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: int = 0) -> list[tuple[int, int]]:
-    """Take `count` consecutive buffers from the bump pointer of a memory, or of the TBufPool of that number."""
+    """Take `count` consecutive buffers from the bump pointer of a memory, or of the TBufPool of that number.
+
+    A negative `pool` numbers the TPipe that asks.
+    """
+    if pool < 0 and ctx.state.pipe not in (0, -pool):
+        raise Fault("queue", f"this TPipe has been replaced by a later one, but is still used. {_ONE_PIPE}")
+    pool = max(pool, 0)
     need_range("init_buffer", 0, 2**32 - 1, len=size_bytes)
     size, alignment = round_up(size_bytes, BLOCK_BYTES), buffer_alignment(memory)
     pitch = round_up(size, alignment)
@@ -68,7 +76,7 @@ def _add(ctx: Context, number: int, queue: Queue, pool: int) -> None:
     _store(ctx, number, queue)
     if sum(len(known.slots) for _, known in ctx.state.queues) > MAX_BUFFERS:
         raise Fault("queue", f"a kernel can have at most {MAX_BUFFERS} buffers")
-    if pool:
+    if pool > 0:
         space = _pool(ctx, pool)
         _store_pool(ctx, pool, space._replace(queues=(*space.queues, number)))
 
@@ -188,27 +196,52 @@ def count_slots(ctx: Context, number: int, status: Status) -> tuple[int]:
     return (sum(slot.status == status for slot in _load(ctx, number).slots),)
 
 
-@instruction("reset destroy")
+@instruction("make_pipe", op_name="TPipe")
+def make_pipe(ctx: Context, number: int) -> None:
+    if ctx.state.pipe not in (0, number):
+        ctx.warnings.append(("queue", f"this TPipe hands out the bytes of an earlier one again. {_ONE_PIPE}"))
+    if ctx.state.pipe:  # in C++ the earlier one would have gone out of scope by now
+        destroy(ctx)
+    leftovers.reset_soc_state(ctx)
+    ctx.update(pipe=number)
+
+
+@instruction("reset")
 def reset(ctx: Context) -> None:
-    """Wait for every buffer's release and forget the layout."""
+    """Unlike destroy, this has no barrier: only the pipe that fills a freed buffer waits for its last use."""
+    _forget_buffers(ctx)
+    leftovers.reset_soc_state(ctx)
+
+
+@instruction("destroy")
+def destroy(ctx: Context) -> None:
+    _forget_buffers(ctx)
+    sync.pipe_barrier(ctx, PipeID.PIPE_ALL)
+    ctx.update(pipe=0)
+
+
+def _forget_buffers(ctx: Context) -> None:
     for number, _ in ctx.state.queues:
         free_all_events(ctx, number)
-    sync.pipe_barrier(ctx, PipeID.PIPE_ALL)
     ctx.update(tops=(), queues=(), pools=(), events=frozenset())
 
 
 @instruction("block_dispatch", traits=Trait.STARTS_BLOCK)
 def next_block(ctx: Context) -> None:
     """A core that has finished one block is handed another."""
-    ctx.emit(Op("block_dispatch", Pipe.S, busy=ctx.chip.launch.block_dispatch_cycles, takes_turn=True))
+
+    def execute(storage: Storage, *_: object) -> None:
+        storage.start_block()
+
+    ctx.emit(Op(ctx.name, Pipe.S, busy=ctx.chip.launch.block_dispatch_cycles, execute=execute, takes_turn=True))
 
 
 @instruction("block_end", traits=Trait.ENDS_BLOCK)
 def end_block(ctx: Context) -> None:
     for flag in sorted(ctx.state.unit_flags):
         ctx.emit(Op("unit_flag", flag.target, WAIT, flag=flag))
-    reset(ctx)
-    ctx.state = CoreState()
+    destroy(ctx)
+    leftovers.leave_block(ctx)
 
 
 @instruction("free_ub_start", results=(int32,))
@@ -290,7 +323,8 @@ def _held(queue: Queue, base: int, name: str) -> int:
 def _load(ctx: Context, number: int, cost: bool = True) -> Queue:
     queue: Queue | None = dict(ctx.state.queues).get(number)
     if queue is None:
-        raise Fault("queue", f"{ctx.name} on a queue or TBuf that has no buffers; call init_buffer on it first")
+        advice = "call init_buffer on it first, and again after its TPipe is reset or replaced"
+        raise Fault("queue", f"{ctx.name} on a queue or TBuf that has no buffers; {advice}")
     ctx.scalar_cycles += ctx.chip.scalar.queue_call_cycles if cost else 0
     return queue
 

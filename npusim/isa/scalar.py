@@ -1,10 +1,12 @@
 """Work of the scalar unit: single reads and writes, its data cache, and stated work."""
 
+from typing import cast
+
 import numpy as np
 
 from npusim.errors import Fault, Kind
 from npusim.isa.context import Context, need_memory
-from npusim.isa.op import Addresses, Lanes, Memory, Op, Pipe, Tensor
+from npusim.isa.op import Access, Addresses, Lanes, Memory, Op, Pipe, Tensor
 from npusim.isa.operands import Data, Element
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
@@ -23,10 +25,11 @@ def _element(ctx: Context, tensor: Tensor, write: bool) -> Op:
 @instruction("get_value", traits=Trait.DATA_DEPENDENT | Trait.TESTS_VALUES, reads_back="element")
 def get_value(ctx: Context, tensor: Element) -> None:
     op, dtype = _element(ctx, tensor, False), tensor.dtype
+    element = cast(Access, op.moving)
 
     def execute(storage: Storage, address: Addresses, _: object) -> np.ndarray:
         if tensor.memory is Memory.GM:
-            return storage.read(tensor.access(False, dtype.sizeof()), address).view(dtype.numpy)[:, 0]
+            return storage.read(element, address).view(dtype.numpy)[:, 0]
         return np.asarray(storage.elements(Memory.UB, dtype)[np.arange(storage.lanes), address // dtype.sizeof()])
 
     op.execute = execute
@@ -56,10 +59,9 @@ def flush_op(ctx: Context) -> Op:
 def flush_data_cache(ctx: Context, line_of: Tensor | None = None) -> None:
     """Flush the whole cache, or the one line at which a global tensor starts."""
     op = flush_op(ctx)
-    if line_of:
-        flushed = op.flushed = set()
-        op.execute = lambda _, address, __: flushed.update((line_of.base, byte) for byte in np.ravel(address).tolist())
     ctx.emit(op)
+    # Only now, since a flush is no access that auto-sync would order.
+    op.moving = line_of and line_of.access(False, 0)
 
 
 @instruction("scalar_work")

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeVar
 
+from npusim.errors import Line
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Flag, Memory, Pipe
 
@@ -80,6 +81,15 @@ class Ledger(NamedTuple):
     pending: tuple[Flag, ...] = ()  # set and not yet waited for, oldest first
 
 
+class Setter(NamedTuple):
+    """The call that gave a mode its present value."""
+
+    mode: str  # a field of Modes
+    call: str
+    line: Line
+    stale: bool = False  # it was in an earlier block or kernel
+
+
 class CoreState(NamedTuple):
     modes: Modes = Modes()
     tops: tuple[tuple[Memory, int], ...] = ()  # the first free byte of each memory
@@ -89,6 +99,8 @@ class CoreState(NamedTuple):
     unit_flags: frozenset[Flag] = frozenset()
     pools: tuple[tuple[int, Pool], ...] = ()  # by number
     ledger: Ledger = Ledger()
+    setters: tuple[Setter, ...] = ()
+    pipe: int = 0  # the number of the TPipe, while there is one
 
     def top(self, memory: Memory) -> int:
         return dict(self.tops).get(memory, 0)

@@ -32,23 +32,48 @@ class GlobalMemory:
     sums therefore do not depend on how blocks were grouped.
     """
 
-    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+    def __init__(self, arrays: Sequence[np.ndarray], unwritten: dict[int, np.ndarray] | None = None) -> None:
         self.arrays = list(arrays)
+        # For the arrays that have any: 1 for each byte that nothing has written yet.
+        self.unwritten = unwritten or {}
+        self.unwritten_reads: dict[int, int] = {}  # by the id of an access that took such a byte: the first one
+        self.overrun_fill: int | None = None  # what lies outside the arrays, once an access may go there
         self.originals: dict[int, np.ndarray] = {}
         self._atomics: list[_Atomic] = []
 
     def read(self, access: Access, addresses: Addresses) -> np.ndarray:
         """Return [lanes or 1, *dims, burst]."""
         self._settle(access, addresses)
+        if self._overruns(access, addresses):
+            places, inside = self._places(access, addresses)
+            self.unwritten_reads.setdefault(id(access), int(places[~inside][0]))
+            values = np.full(places.shape, self.overrun_fill, np.uint8)
+            values[inside] = self.arrays[access.base][places[inside]]
+            return values
+        if access.base in self.unwritten and id(access) not in self.unwritten_reads:
+            self._note_unwritten(access, addresses)
         return self._windows(access)[np.atleast_1d(addresses)]
 
     def write(self, access: Access, addresses: Addresses, data: np.ndarray) -> None:
-        self._before_write(access)
+        self.keep_original(access.base)
         self._settle(access, addresses)
-        self._windows(access)[addresses] = data if type(addresses) is np.ndarray else data[-1]
+        data = data if type(addresses) is np.ndarray else data[-1]
+        if self._overruns(access, addresses):
+            places, inside = self._places(access, addresses)
+            self.arrays[access.base][places[inside]] = np.broadcast_to(data, places.shape)[inside]
+            self.unwritten.get(access.base, np.zeros_like(self.arrays[access.base]))[places[inside]] = 0
+            return
+        self._windows(access)[addresses] = data
+        if access.base in self.unwritten:
+            self._windows(access, self.unwritten[access.base])[addresses] = 0
 
     def update(self, access: Access, addresses: Addresses, values: np.ndarray, blocks: Lanes, combine: Combine) -> None:
-        self._before_write(access)
+        if self._overruns(access, addresses):
+            raise Fault("out_of_bounds", "an atomic copy reaches outside its array")
+        self.keep_original(access.base)
+        if access.base in self.unwritten:
+            self._note_unwritten(access, addresses)
+            self._windows(access, self.unwritten[access.base])[addresses] = 0
         columns = (np.broadcast_to(column, len(values)).tolist() for column in (blocks, addresses))
         for block, address, lane in zip(*columns, values.copy()):
             self._atomics.append(_Atomic(block, address, access, lane, combine))
@@ -63,11 +88,27 @@ class GlobalMemory:
         for index, original in reversed(self.originals.items()):
             self.arrays[index][:] = original
 
-    def _before_write(self, access: Access) -> None:
-        if access.base not in self.originals:
-            if not self.arrays[access.base].flags.writeable:
+    def keep_original(self, index: int) -> None:
+        if index not in self.originals:
+            if not self.arrays[index].flags.writeable:
                 raise Fault("unsupported", "the kernel writes to an array that NumPy marks as read-only")
-            self.originals[access.base] = self.arrays[access.base].copy()
+            self.originals[index] = self.arrays[index].copy()
+
+    def _overruns(self, access: Access, addresses: Addresses) -> bool:
+        if self.overrun_fill is None:
+            return False
+        return bool(np.min(addresses) < 0 or np.max(addresses) + access.span > self.arrays[access.base].size)
+
+    def _places(self, access: Access, addresses: Addresses) -> tuple[np.ndarray, np.ndarray]:
+        """Return the place of each byte of an access, as [lanes or 1, *dims, burst], and which lie in the array."""
+        offsets = access.burst_offsets.reshape(*(count for count, _ in access.dims), 1) + np.arange(access.burst)
+        places = np.add.outer(np.atleast_1d(addresses), offsets)
+        return places, (places >= 0) & (places < self.arrays[access.base].size)
+
+    def _note_unwritten(self, access: Access, addresses: Addresses) -> None:
+        marks = self._windows(access, self.unwritten[access.base])[np.atleast_1d(addresses)]
+        if marks.any():
+            self.unwritten_reads.setdefault(id(access), int(self._places(access, addresses)[0][marks != 0].min()))
 
     def _settle(self, access: Access, addresses: Addresses) -> None:
         array = self.arrays[access.base]
@@ -89,9 +130,9 @@ class GlobalMemory:
             else:
                 target[...] = atomic.combine(target, atomic.values)
 
-    def _windows(self, access: Access) -> np.ndarray:
-        """View the array as the access would see it from every possible address."""
-        array = self.arrays[access.base]
+    def _windows(self, access: Access, marks: np.ndarray | None = None) -> np.ndarray:
+        """View the array, or marks of its bytes, as the access would see it from every possible address."""
+        array = self.arrays[access.base] if marks is None else marks
         shape = (array.size - access.span + 1, *(count for count, _ in access.dims), access.burst)
         return np.ndarray(shape, np.uint8, array, 0, (1, *(stride for _, stride in access.dims), 1))
 
@@ -116,6 +157,11 @@ class Storage:
         part.buffers = {memory: buffer[lanes] for memory, buffer in self.buffers.items()}
         part.registers = {name: register[lanes] for name, register in self.registers.items()}
         return part
+
+    def start_block(self) -> None:
+        """A block cannot count on what the last one left. A run that looks for that has its own poison."""
+        for buffer in self.buffers.values() if self.poison != POISON else ():
+            buffer[...] = self.poison
 
     def buffer(self, memory: Memory) -> np.ndarray:
         if memory not in self.buffers:

@@ -35,7 +35,7 @@ _FIRST_MESSAGE_FLAG_ID = 16  # past the ids that kernels can name
 
 def _flag(ctx: Context, event: Event, event_id: int) -> Flag:
     need_range(ctx.name, 0, ctx.chip.cores.event_ids - 1, event_id=event_id)
-    for pipe in event:
+    for pipe in () if ctx.rules.mixed else event:
         ctx.need_pipe(pipe, f"{ctx.name} on {event[0].name}_{event[1].name}")
     return Flag(*event, event_id)
 

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 from npusim.errors import Fault
 from npusim.isa.context import Context
 from npusim.isa.dtypes import DataType
+from npusim.isa.op import Memory, Tensor
 from npusim.isa.operands import OperandType, operand_type
 from npusim.isa.traits import TRAITS, Trait
 
@@ -58,7 +59,10 @@ class Instruction:
             raise Fault("unsupported", f"the {ctx.chip.name} has no {self.name}" + " of this form" * bool(self.form))
         for parameter, operand in zip(self.parameters, operands):
             parameter.type.check_range(self.op_name, parameter.name, operand)
-        return self.decode(ctx, *operands) or ()
+        results = self.decode(ctx, *operands) or ()
+        if not ctx.ops:
+            _check_idle_addresses(ctx, operands)
+        return results
 
     def bind(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> tuple[object, ...] | None:
         """Return a value for each parameter, or None if the arguments do not fit in number and names."""
@@ -67,6 +71,19 @@ class Instruction:
             return None
         values = (*arguments, *(keywords.get(p.name, p.default) for p in rest))
         return None if any(value is REQUIRED for value in values) else values
+
+
+def _check_idle_addresses(ctx: Context, operands: Sequence[object]) -> None:
+    """The manual calls an instruction on no elements a no-op, but a 910B2 has faulted on the address of one."""
+    for tensor in operands:
+        if isinstance(tensor, Tensor) and tensor.memory is not Memory.GM:
+            size = ctx.chip.buffer_bytes(tensor.memory)
+            if not 0 <= tensor.address < size:
+                message = (
+                    f"{ctx.name} has nothing to do, but its address {tensor.address} lies outside the {size} bytes of "
+                    f"{tensor.memory}, and a chip can fault on that; skip the call when its count is 0"
+                )
+                ctx.warnings.append(("out_of_bounds", message))
 
 
 OVERLOADS: dict[str, list[Instruction]] = {}

@@ -4,7 +4,7 @@ import functools
 import gc
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Literal, TypedDict
@@ -16,16 +16,19 @@ from npusim.engine.l2.fast import FastL2
 from npusim.engine.l2.model import Allocation, L2Model
 from npusim.engine.task import KernelTask
 from npusim.engine.traffic import ArrayAddress, Demands, find_demands
-from npusim.errors import InputError, unknown_name
+from npusim.errors import InputError, allowed_kinds, unknown_name
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.hardware.system import system_of
 from npusim.ir.printer import program_text
 from npusim.ir.verifier import verify
 from npusim.isa.dtypes import DataTypeLike
+from npusim.isa.state import CoreState
+from npusim.isa.sync import Core
 from npusim.result.execution import Execution
 from npusim.result.run import Run
 from npusim.runtime.arrays import Argument, HostArray, Placeholder, ShapeLike, to_argument, zeros_like
 from npusim.runtime.cards import BaseCluster
+from npusim.runtime.fresh_memory import FreshMemory
 from npusim.runtime.heap import Heap
 from npusim.runtime.launch import Launch
 from npusim.runtime.streams import DeviceStreams, Stream
@@ -41,6 +44,7 @@ class DeviceOptions(TypedDict, total=False):
     cache: Literal["cold", "warm"]
     fold: bool
     shortcuts: bool
+    allow: Iterable[str]
 
 
 class Device:
@@ -49,7 +53,8 @@ class Device:
     `timing_only` skips the numerics. With `cache="warm"` each launch finds L2 as a run of the same launch
     would leave it. `fold` simulates cores that do the same work once, and `shortcuts` does the same for the periods
     of steady loops. `hw` changes keys of the chip, such as {"dram.bandwidth_gb_s": 2000}. A Cluster passes itself
-    as `cluster` to make its devices. `dump_ir` prints each kernel's IR before its first launch.
+    as `cluster` to make its devices. Errors of the kinds in `allow` become warnings, where the run can go on.
+    `dump_ir` prints each kernel's IR before its first launch.
     Kernels on streams overlap instead; see `stream`.
     """
 
@@ -62,6 +67,7 @@ class Device:
         fold: bool = True,
         shortcuts: bool = True,
         hw: Mapping[str, object] | None = None,
+        allow: str | Iterable[str] = (),
         dump_ir: bool = False,
         cluster: BaseCluster | None = None,
     ) -> None:
@@ -76,6 +82,9 @@ class Device:
         self.on_launch: list[Callable[[Run], object]] = []
         self.on_demands: list[Callable[[list[Trace], Demands], object]] = []  # called just before a kernel starts
         self.print_warnings = True
+        self.allow = allowed_kinds(allow)
+        self._fresh = FreshMemory()
+        self._left: dict[Core, CoreState] = {}  # the modes that kernels have left set
         self._dumped: set[str] | None = set() if dump_ir else None
         self._state = ChipState(self.env, self.chip)
         self._allocations: dict[int, tuple[weakref.ref[HostArray], Allocation]] = {}
@@ -109,13 +118,16 @@ class Device:
             print(text, end="\n\n")
             verify(launch.program)
         name, numerics = launch.program.name, not self.timing_only
-        with without_cycle_collection(), launch.global_memory() if numerics else nullcontext() as gm:
-            traces, warnings = launch.trace(self.chip, gm, self.fold, self.shortcuts)
+        launch.add_system_workspace(self._fresh, self.timing_only)
+        with without_cycle_collection(), launch.global_memory(self._fresh) if numerics else nullcontext() as gm:
+            traces, warnings, left = launch.trace(self.chip, gm, self.fold, self.shortcuts, self.allow, self._left)
             addresses = [self._address(argument) for argument in launch.arrays]
             execution = Execution(launch, traces, addresses, self.cache == "warm", self.fold, self.shortcuts, numerics)
             demands = functools.partial(self._pass_through_l2, execution)
             task = KernelTask(self._state, traces, demands, self.fold, self.shortcuts, warnings)
             schedule = chosen.launch(name, task, launch.arrays) if chosen else task.run_alone()
+        fresh_core = CoreState()
+        self._left = {core: state for core, state in (self._left | left).items() if state != fresh_core}
         run = Run(name, self.chip, schedule, warnings, launch.blocks, execution)
         for finding in warnings if self.print_warnings else ():
             print(finding, file=sys.stderr)
@@ -135,11 +147,16 @@ class Device:
 
     def zeros(self, shape: ShapeLike, dtype: DataTypeLike = "float16") -> HostArray:
         """Return an array for an operator's output or workspace: a placeholder if the device only times."""
-        return zeros_like(Placeholder(shape, dtype), self.timing_only)
+        return self._fresh.as_workspace(zeros_like(Placeholder(shape, dtype), self.timing_only))
+
+    def empty(self, shape: ShapeLike, dtype: DataTypeLike = "float16") -> HostArray:
+        """Return an array for an output. Its bytes count as never written until a kernel or the host writes them."""
+        return self._fresh.allocate(Placeholder(shape, dtype), self.timing_only, workspace=False)
 
     def malloc(self, shape: ShapeLike, dtype: DataTypeLike = "float16") -> HostArray:
-        """Return zeros that count against the device's memory until they are freed or dropped."""
-        return self.heap.allocate(Placeholder(shape, dtype), self.timing_only)
+        """Return never-written memory, which counts against the device's capacity until it is freed or dropped."""
+        like = Placeholder(shape, dtype)
+        return self.heap.allocate(like, lambda: self._fresh.allocate(like, self.timing_only, workspace=True))
 
     def free(self, array: HostArray) -> None:
         self.heap.free(array)

@@ -1,11 +1,12 @@
 """A device's memory: what has been allocated, against its capacity."""
 
 import weakref
+from collections.abc import Callable
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.dtypes import DataType
-from npusim.runtime.arrays import HostArray, Placeholder, is_array, zeros_like
+from npusim.runtime.arrays import HostArray, Placeholder, is_array
 
 
 class Heap:
@@ -15,7 +16,7 @@ class Heap:
         self.used_bytes = self.peak_bytes = 0
         self._releases: dict[int, weakref.finalize] = {}
 
-    def allocate(self, like: Placeholder, timing_only: bool) -> HostArray:
+    def allocate(self, like: Placeholder, make: Callable[[], HostArray]) -> HostArray:
         size_bytes = DataType(like.dtype).bytes(like.size)
         free_bytes = self.capacity_bytes - self.used_bytes
         if size_bytes > free_bytes:
@@ -24,7 +25,7 @@ class Heap:
                 f"{(size_bytes - free_bytes) / 2**20:,.1f} MiB: {size_bytes / 2**20:,.1f} MiB were asked for, and "
                 f"{free_bytes / 2**20:,.1f} of {self.capacity_bytes / 2**20:,.0f} MiB are free"
             )
-        array = zeros_like(like, timing_only)
+        array = make()
         self.used_bytes += size_bytes
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)
         self._releases[id(array)] = weakref.finalize(array, self._release, id(array), size_bytes)

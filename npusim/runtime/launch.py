@@ -1,12 +1,12 @@
 """A kernel with its arguments, and how it becomes traces."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-
-import numpy as np
+from typing import NamedTuple
 
 from npusim.checks import check
 from npusim.checks.hazards import has_errors
@@ -14,15 +14,18 @@ from npusim.checks.launch_record import ArrayArgument, LaunchRecord
 from npusim.checks.second_run import SecondRun
 from npusim.checks.uninitialized import explain_failure
 from npusim.engine.task import core_name
-from npusim.errors import Finding, InputError, KernelError
+from npusim.errors import Finding, InputError, KernelError, Kind
 from npusim.hardware import Chip
 from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
+from npusim.isa.context import LaunchRules
 from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag
+from npusim.isa.state import CoreState
 from npusim.isa.storage import GlobalMemory
-from npusim.isa.sync import EVERY_CORE, SAME_KIND
+from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
 from npusim.result.execution import ElementIndex
-from npusim.runtime.arrays import Argument, find_element, to_argument
+from npusim.runtime.arrays import Argument, Placeholder, find_element, to_argument
+from npusim.runtime.fresh_memory import FreshMemory
 from npusim.runtime.placement import KernelType, infer_kernel_type, place
 from npusim.trace.tracer import ArrayInfo, Tracer
 from npusim.trace.traces import Trace
@@ -32,6 +35,18 @@ MAX_BLOCKS = 65535
 SYSTEM_WORKSPACE_BYTES = 16 * 2**20
 # The kernel types without cross-core flags, and the ones that run on the same cores and have them.
 _UNSYNCHRONISED = {KernelType.AIV_ONLY: KernelType.MIX_AIV_1_0, KernelType.AIC_ONLY: KernelType.MIX_AIC_1_0}
+
+
+class Traced(NamedTuple):
+    traces: list[Trace]
+    warnings: list[Finding]
+    left: dict[Core, CoreState]  # on each core, for the next kernel
+
+
+def _merged(warnings: list[Finding], findings: list[Finding]) -> list[Finding]:
+    """Leave out the warnings that a finding of the same kind at the same line says more about."""
+    covered = {(finding.kind, finding.lines[0]) for finding in findings if finding.lines}
+    return [warning for warning in warnings if (warning.kind, warning.lines[0]) not in covered] + findings
 
 
 @dataclass(eq=False)
@@ -52,8 +67,7 @@ class Launch:
                 f"{self.program.name}: the block count must be from 1 to {MAX_BLOCKS}, not {self.blocks!r}"
             )
         self.blocks = operator.index(self.blocks)
-        if self.program.workspace == len(self.arrays):
-            self.arrays.append(to_argument("the system workspace", np.zeros(SYSTEM_WORKSPACE_BYTES, np.uint8)))
+        self.workspaces: set[int] = set()  # the numbers of the arrays that may carry padding
 
     @property
     def policy(self) -> Policy:
@@ -61,10 +75,22 @@ class Launch:
             return Policy.between_all_pipes()
         return Policy.of_compiler(self.program.scalar_accesses) if self.auto_sync else Policy()
 
+    def add_system_workspace(self, fresh: FreshMemory, timing_only: bool) -> None:
+        if self.program.workspace == len(self.arrays):
+            array = fresh.allocate(Placeholder(SYSTEM_WORKSPACE_BYTES, "uint8"), timing_only, workspace=True)
+            self.arrays.append(to_argument("the system workspace", array))
+
     @contextmanager
-    def global_memory(self) -> Iterator[GlobalMemory]:
+    def global_memory(self, fresh: FreshMemory) -> Iterator[GlobalMemory]:
         """Lend the arrays to the kernel. If the block fails, they are left as they were."""
-        gm = GlobalMemory([argument.as_bytes() for argument in self.arrays])
+        marks = fresh.before_launch(self.arrays)
+        self.workspaces = {number for number, argument in enumerate(self.arrays) if fresh.is_workspace(argument)}
+        unwritten = {
+            number: marks[id(argument.owner)][argument.offset : argument.offset + argument.size_bytes]
+            for number, argument in enumerate(self.arrays)
+            if id(argument.owner) in marks
+        }
+        gm = GlobalMemory([argument.as_bytes() for argument in self.arrays], unwritten)
         try:
             yield gm
         except BaseException:
@@ -72,37 +98,51 @@ class Launch:
             raise
         for index in gm.originals:
             self.arrays[index].write_back(gm.arrays[index])
+        fresh.after_launch(self.arrays, marks)
 
     def trace(
-        self, chip: Chip, gm: GlobalMemory | None, fold: bool, shortcuts: bool
-    ) -> tuple[list[Trace], list[Finding]]:
-        """Return each group's trace, and the warnings. Without `gm`, nothing is computed and only flags are checked."""
+        self, chip: Chip, gm: GlobalMemory | None, fold: bool, shortcuts: bool, allow: frozenset[Kind],
+        inherited: Mapping[Core, CoreState],
+    ) -> Traced:  # fmt: skip
+        """Without `gm`, nothing is computed and only flags are checked."""
         arrays = [ArrayInfo(argument.name, argument.size_bytes) for argument in self.arrays]
-        tracer = Tracer(self.program, chip, arrays, gm, self.policy, shortcuts)
         kernel_type = infer_kernel_type(self.program) if self.kernel_type is None else self.kernel_type
         groups = place(chip, kernel_type, self.blocks, fold)
+        mixed = len({group.cores[0].kind for group in groups}) > 1
+        rules = LaunchRules(self.policy, allow, mixed, self.program.reads_mask)
+        tracer = Tracer(self.program, chip, arrays, gm, rules, shortcuts, inherited)
+        initial_marks = {number: marks.copy() for number, marks in gm.unwritten.items()} if gm else {}
+
+        def second_run(record: LaunchRecord) -> SecondRun | None:
+            return SecondRun(tracer, groups, self.scalars, record, initial_marks) if gm else None
+
         try:
             traces = tracer.trace(groups, self.scalars)
         except KernelError as error:
-            causes = explain_failure(SecondRun(tracer, groups, self.scalars, self.as_record(chip, []))) if gm else []
-            raise KernelError(error.findings + causes) from None
-        if fault := next(self._impossible_signals(traces, int(groups[0].placement["block_step"])), None):
-            raise KernelError([*tracer.warnings, fault])
-        record = self.as_record(chip, traces)
-        second_run = SecondRun(tracer, groups, self.scalars, record) if gm else None
-        findings = tracer.warnings + check(record, self.policy, second_run)
+            rerun = second_run(self.as_record(chip, []))
+            raise KernelError(error.findings + (explain_failure(rerun) if rerun else [])) from None
+        impossible = self._impossible_signals(traces, int(groups[0].placement["block_step"]), mixed or chip.coupled)
+        findings = tracer.warnings + [finding.unless_allowed(allow) for finding in itertools.islice(impossible, 1)]
+        if not has_errors(findings):
+            record = self.as_record(chip, traces)
+            findings = _merged(findings, check(record, self.policy, second_run(record), allow))
         if has_errors(findings):
             raise KernelError(findings)
-        return traces, findings
+        return Traced(traces, findings, tracer.left)
 
-    def _impossible_signals(self, traces: list[Trace], resident: int) -> Iterator[Finding]:
+    def _impossible_signals(self, traces: list[Trace], resident: int, has_all_kinds: bool) -> Iterator[Finding]:
         for op in (op for trace in traces if trace.body.cross_core for op in trace.body.counts if op.kind == SIGNAL):
             flag = op.flag
             assert isinstance(flag, CrossCoreFlag)
             if self.blocks > resident and flag.mode in (SAME_KIND, EVERY_CORE):
                 message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
                 yield Finding("deadlock", message, (op.line,))
-            if self.kernel_type in _UNSYNCHRONISED and flag.id != SOFTWARE_FLAG_ID:
+            if flag.id == SOFTWARE_FLAG_ID:
+                continue
+            if flag.mode == EVERY_CORE and not has_all_kinds:
+                message = f"{op.name} with is_aiv_only=False waits for cube and vector cores, but only one kind runs"
+                yield Finding("deadlock", message, (op.line,))
+            if self.kernel_type in _UNSYNCHRONISED:
                 message = f"{op.name} works only in the MIX kernel types; use {_UNSYNCHRONISED[self.kernel_type].name}"
                 yield Finding("unsupported", message, (op.line,))
 
@@ -111,7 +151,12 @@ class Launch:
         owners = [id(argument.owner) for argument in self.arrays]
         arrays = [
             ArrayArgument(
-                a.name, owners.index(id(a.owner)), a.offset, a.dtype.numpy.itemsize, number == self.program.workspace
+                a.name,
+                owners.index(id(a.owner)),
+                a.offset,
+                a.dtype.numpy.itemsize,
+                number == self.program.workspace,
+                number in self.workspaces,
             )
             for number, a in enumerate(self.arrays)
         ]

@@ -7,8 +7,12 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.hardware import Chip
-from npusim.isa.op import Memory, Op
+from npusim.isa.op import Lanes, Memory, Op
+from npusim.trace.decoder import Decoder
 from npusim.trace.traces import Trace
+
+# Allocators pad an array by about so much, so a copy that reads on for less does not fault.
+_HARMLESS_OVERREAD_BYTES = 512
 
 
 class ArrayInfo(NamedTuple):
@@ -45,37 +49,63 @@ def charge_cache_misses(chip: Chip, reaches: Sequence[Reach]) -> None:
     """Spread the data cache misses of each scalar read over its executions: one for each line that it spans."""
     shares: dict[Op, float] = {}
     for op, lowest, highest, executions in reaches:
-        if op.moving and op.moving.memory is Memory.GM and not op.moving.write:
+        if op.moving and op.moving.memory is Memory.GM and op.moving.burst and not op.moving.write:
             lines = int((highest - lowest).max()) // chip.scalar.cache_line_bytes + 1
             shares[op] = max(shares.get(op, 0), min(1, lines / executions))
     for op, share in shares.items():
         op.busy += share * chip.scalar.cache_miss_cycles
 
 
-def check_transfers(arrays: Sequence[ArrayInfo], trace: Trace) -> None:
-    if len(trace.transfer_numbers):
-        lowest, highest = trace.addresses.min(axis=1), trace.addresses.max(axis=1)
-        limits = np.array([_allowed(arrays, op) for op in trace.transfer_ops])[trace.transfer_numbers]
-        for row in np.flatnonzero((lowest < limits[:, 0]) | (highest > limits[:, 1]))[:1]:
-            check_bounds(arrays, trace.transfer_ops[trace.transfer_numbers[row]], lowest[row], highest[row])
+class Bounds:
+    """Checks the addresses that come with each execution against their arrays and tensors."""
 
+    def __init__(self, arrays: Sequence[ArrayInfo], decoder: Decoder) -> None:
+        self._arrays, self._decoder = arrays, decoder
 
-def check_bounds(arrays: Sequence[ArrayInfo], op: Op, lowest: int, highest: int) -> None:
-    low, high = _allowed(arrays, op)
-    if lowest < low or highest > high:
+    def check_transfers(self, trace: Trace) -> None:
+        if len(trace.transfer_numbers):
+            lowest, highest = trace.addresses.min(axis=1), trace.addresses.max(axis=1)
+            limits = np.array([self._limits(op) for op in trace.transfer_ops])[trace.transfer_numbers]
+            for row in np.flatnonzero((lowest < limits[:, 0]) | (highest > limits[:, 1])):
+                self.goes_outside(trace.transfer_ops[trace.transfer_numbers[row]], lowest[row], highest[row])
+
+    def goes_outside(self, op: Op, lowest: int, highest: int) -> bool:
+        """Return whether an op leaves its array in a way that only gets a warning. Any other way is an error."""
+        access, (low, high) = op.moving, self._limits(op)
+        assert access
+        if (low <= lowest and highest <= high) or not access.burst:
+            return False
+        start, verb = lowest if lowest < low else highest, "writes" if access.write else "reads"
+        message = f"{op.name} {verb} bytes {start} to {start + access.span} of "
+        if access.memory is not Memory.GM:
+            message += f"{access.memory}, outside its tensor at bytes {access.base} to {access.end}"
+            goes_on = lowest >= 0 and highest + access.span <= self._decoder.chip.buffer_bytes(access.memory)
+        else:
+            name, size = self._arrays[access.base]
+            message, goes_on = f"{message}'{name}', which has {size} bytes", True
+            if not access.write and lowest >= 0 and highest < size and highest - high <= _HARMLESS_OVERREAD_BYTES:
+                self._decoder.warn("out_of_bounds", f"{message}; those past its end have no value", op.line)
+                return True
+        if not goes_on or "out_of_bounds" not in self._decoder.rules.allow:
+            raise OutOfBounds(op, message)
+        self._decoder.warn("out_of_bounds", message, op.line)
+        return True
+
+    def check_declared_size(self, op: Op, address: Lanes, declared_end: Lanes) -> None:
         access = op.moving
         assert access
-        start, verb = lowest if lowest < low else highest, "writes" if access.write else "reads"
+        excess = np.max(address + access.span - declared_end)
+        if excess > 0:
+            message = (
+                f"{op.name} {'writes' if access.write else 'reads'} {excess} bytes past the size that "
+                f"set_global_buffer declared for this part of '{self._arrays[access.base].name}'"
+            )
+            self._decoder.warn("out_of_bounds", message, op.line)
+
+    def _limits(self, op: Op) -> tuple[int, int]:
+        """Return the lowest and the highest address at which an op stays inside."""
+        access = op.moving
+        assert access
         if access.memory is Memory.GM:
-            name, size = arrays[access.base]
-            where = f"of '{name}', which has {size} bytes"
-        else:
-            where = f"of {access.memory}, outside its tensor at bytes {access.base} to {access.end}"
-        raise OutOfBounds(op, f"{op.name} {verb} bytes {start} to {start + access.span} {where}")
-
-
-def _allowed(arrays: Sequence[ArrayInfo], op: Op) -> tuple[int, int]:
-    access = op.moving
-    assert access
-    low, high = (0, arrays[access.base].size_bytes) if access.memory is Memory.GM else (access.base, access.end)
-    return low, high - access.span
+            return 0, self._arrays[access.base].size_bytes - access.span
+        return access.base, access.end - access.span

@@ -3,12 +3,12 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from npusim.errors import Finding, Kind, Line
+from npusim.errors import Fault, Finding, Kind, Line
 from npusim.hardware import Chip
 from npusim.ir.calls import concrete
-from npusim.isa import ledger
-from npusim.isa.autosync import Policy
-from npusim.isa.context import Context
+from npusim.ir.program import Call
+from npusim.isa import ledger, leftovers
+from npusim.isa.context import Context, LaunchRules
 from npusim.isa.op import AWAIT, SIGNAL, CoreKind, Op, Pipe
 from npusim.isa.state import CoreState
 from npusim.isa.traits import SCALAR_CODE
@@ -26,10 +26,10 @@ class Decoded(NamedTuple):
 class Decoder:
     """Core states are numbered, so that the tracer can look a call up by (step, state, operands)."""
 
-    def __init__(self, chip: Chip, auto_sync: Policy) -> None:
-        self.chip, self.auto_sync = chip, auto_sync
+    def __init__(self, chip: Chip, rules: LaunchRules) -> None:
+        self.chip, self.rules = chip, rules
         self.memo: dict[tuple[CallStep, int, Hashable], Decoded] = {}
-        self.warnings: dict[tuple[Kind, Line], Finding] = {}
+        self.warnings: dict[tuple[Kind, tuple[Line, ...]], Finding] = {}
         self._states: list[tuple[CoreKind, CoreState]] = []
         self._numbers: dict[tuple[CoreKind, CoreState], int] = {}
         self._ops: dict[Hashable, Op] = {}
@@ -40,20 +40,49 @@ class Decoder:
             self._states.append((kind, state))
         return number
 
+    def state(self, number: int) -> CoreState:
+        return self._states[number][1]
+
+    def warn(self, kind: Kind, message: str, *lines: Line) -> None:
+        self.warnings.setdefault((kind, lines), Finding(kind, message, lines, "warning"))
+
+    def leave_out(self, call: Call, fault: Fault) -> None:
+        """Go on without an instruction whose error is allowed, unless the kernel needs its result."""
+        if fault.kind not in self.rules.allow or call.results or call.read_back is not None:
+            raise fault
+        self.warn(fault.kind, f"{fault} (so the instruction is left out)", call.line)
+
+    def _apply(
+        self, call: Call, kind: CoreKind, state: CoreState, values: tuple[float, ...]
+    ) -> tuple[Context, tuple[int, ...]]:
+        ctx = Context(call.instruction.op_name, self.chip, kind, state, self.rules)
+        ordering = concrete(call.ordering, values, self.chip)
+        ctx.compiler_placed = ordering is not None
+        try:
+            results = call.instruction.apply(ctx, [concrete(operand, values, self.chip) for operand in call.operands])
+        except Fault as fault:
+            leftovers.explain(fault, state, [parameter.name for parameter in call.instruction.parameters])
+            self.leave_out(call, fault)
+            return Context(ctx.name, self.chip, kind, state, self.rules), ()
+        if isinstance(ordering, ledger.Ordering):
+            ledger.order(ctx, ordering)
+        leftovers.note_changes(ctx, call.line)
+        for warning, message in ctx.warnings:
+            self.warn(warning, message, call.line)
+        for finding in ctx.findings:
+            self.warn(finding.kind, finding.message, *finding.lines)
+        return ctx, results
+
     def decode(self, step: CallStep, state_number: int, values: tuple[float, ...]) -> Decoded:
         call, scalar = step.call, self.chip.scalar
         kind, state = self._states[state_number]
-        ctx = Context(call.instruction.op_name, self.chip, kind, state, self.auto_sync)
-        results = call.instruction.apply(ctx, [concrete(operand, values, self.chip) for operand in call.operands])
-        if call.ordering and isinstance(ordering := concrete(call.ordering, values, self.chip), ledger.Ordering):
-            ledger.order(ctx, ordering)
-        for warning, message in ctx.warnings:
-            self.warnings.setdefault((warning, call.line), Finding(warning, message, (call.line,), "warning"))
+        ctx, results = self._apply(call, kind, state, values)
         cycles = ctx.scalar_cycles + step.work["integer"] * scalar.integer_cycles
         cycles += step.work["float"] * scalar.float_cycles + step.work["branch"] * scalar.branch_cycles
         ops = []
         for op in ctx.ops or ([Op(SCALAR_CODE, Pipe.S)] if cycles else []):
             op.line, op.issue = call.line, cycles + (scalar.issue_cycles if ctx.ops else 0)
+            op.atomic = state.modes.atomic if op.route and op.route.atomic else None
             ops.append(self._ops.setdefault((step, values, state.modes, op.name, op.flag, op.issue), op))
             cycles = 0
         mover = next((op for op in ops if op.moving), None)

@@ -25,6 +25,7 @@ from npusim.ir.program import (
     writes,
 )
 from npusim.isa.table import OVERLOADS
+from npusim.trace.overflow import watched_registers
 from npusim.trace.steps import (
     ArrayStep,
     BranchStep,
@@ -38,20 +39,24 @@ from npusim.trace.steps import (
     SelectStep,
     TestStep,
     TracerStep,
+    WatchedStep,
 )
 
 # Running ahead notes the carried registers at each iteration, which would make a large array slow to write.
 _MAX_CARRIED_ARRAY = 64
 
-_FLATTENED: weakref.WeakKeyDictionary[Program, dict[bool, FlatProgram]] = weakref.WeakKeyDictionary()
+_FLATTENED: weakref.WeakKeyDictionary[Program, dict[tuple[bool, bool], FlatProgram]] = weakref.WeakKeyDictionary()
 
 
-def flatten(program: Program, numerics: bool) -> FlatProgram:
-    """Without numerics, what only feeds data operands is charged for but not computed."""
+def flatten(program: Program, numerics: bool, huge_arrays: bool) -> FlatProgram:
+    """Without numerics, what only feeds data operands is charged for but not computed.
+
+    A sum of offsets can overflow 32 bits only in `huge_arrays`, so only then are sums watched as products are.
+    """
     known = _FLATTENED.setdefault(program, {})
-    if numerics not in known:
-        known[numerics] = _Flattener(program, numerics).flat
-    return known[numerics]
+    if (numerics, huge_arrays) not in known:
+        known[numerics, huge_arrays] = _Flattener(program, numerics, huge_arrays).flat
+    return known[numerics, huge_arrays]
 
 
 @dataclass
@@ -62,11 +67,13 @@ class _OpenRegion:
 
 
 class _Flattener:
-    def __init__(self, program: Program, numerics: bool) -> None:
+    def __init__(self, program: Program, numerics: bool, huge_arrays: bool) -> None:
         statements = list(walk(program.body))
         self.numerics, self.dtypes = numerics, program.dtypes
         self.charged = live_registers(statements, True, program.block_index)
-        self.computed = self.charged if numerics else live_registers(statements, False, program.block_index)
+        ends = [s.declared_end for s in statements if numerics and isinstance(s, Call) and s.declared_end is not None]
+        self.computed = live_registers(statements, numerics, program.block_index, *ends)
+        self.watched = watched_registers(statements, huge_arrays)
         read_back = {statement.read_back for statement in statements if isinstance(statement, Call)}
         self.meets_unknown = not numerics and not read_back.isdisjoint(self.computed)
         self.flat = FlatProgram([], [])
@@ -113,7 +120,8 @@ class _Flattener:
         else:
             function = arithmetic.meaning(s.opcode, s.dtype)
             function = arithmetic.unless_unknown(function) if self.meets_unknown else function
-            self._add(ComputeStep(function, s.target, s.operands[0], s.operands[-1]), s.line)
+            plain = ComputeStep(function, s.target, s.operands[0], s.operands[-1])
+            self._add(WatchedStep(function, s) if s.target in self.watched else plain, s.line)
 
     def _call(self, call: Call) -> None:
         self._add(CallStep(call, self.work, operator.itemgetter(*call.control) if call.control else len), call.line)

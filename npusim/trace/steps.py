@@ -7,7 +7,7 @@ from typing import final
 
 from npusim.errors import Line
 from npusim.ir.arithmetic import Function
-from npusim.ir.program import Call, Load, Store
+from npusim.ir.program import Call, Compute, Load, Store
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Lanes
 
@@ -35,6 +35,15 @@ class ComputeStep:
     target: int
     first: int
     second: int
+
+
+@final
+@dataclass(eq=False, slots=True)
+class WatchedStep:
+    """A computation whose overflow is a finding."""
+
+    function: Function
+    compute: Compute
 
 
 @final
@@ -96,7 +105,17 @@ class RepeatStep:
 
 # None ends the program.
 TracerStep = (
-    ComputeStep | SelectStep | ArrayStep | CallStep | BranchStep | JumpStep | EnterStep | TestStep | RepeatStep | None
+    ComputeStep
+    | WatchedStep
+    | SelectStep
+    | ArrayStep
+    | CallStep
+    | BranchStep
+    | JumpStep
+    | EnterStep
+    | TestStep
+    | RepeatStep
+    | None
 )
 
 

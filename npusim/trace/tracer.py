@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,15 +11,16 @@ import numpy as np
 from npusim.errors import Fault, Finding, KernelError, Line
 from npusim.hardware import Chip
 from npusim.ir import arithmetic
-from npusim.ir.program import PLACEMENT, Load, Program
-from npusim.isa.autosync import Policy
+from npusim.ir.program import PLACEMENT, Call, Load, Program
+from npusim.isa import leftovers
 from npusim.isa.console import Console
+from npusim.isa.context import LaunchRules
 from npusim.isa.op import SIGNAL, TRANSFER, Addresses, CrossCoreFlag, Lanes, Op
 from npusim.isa.state import CoreState
 from npusim.isa.storage import POISON, GlobalMemory, Storage
 from npusim.isa.sync import Core, Semaphores
-from npusim.trace import addresses, scalar_arrays
-from npusim.trace.addresses import ArrayInfo, OutOfBounds
+from npusim.trace import addresses, overflow, scalar_arrays
+from npusim.trace.addresses import ArrayInfo, Bounds, OutOfBounds
 from npusim.trace.budget import Budget, PastLimit, check_ops, check_trace
 from npusim.trace.decoder import Decoded, Decoder
 from npusim.trace.flatten import flatten
@@ -35,6 +36,7 @@ from npusim.trace.steps import (
     RepeatStep,
     SelectStep,
     TestStep,
+    WatchedStep,
 )
 from npusim.trace.thread import Diverged, Frame, Thread, pack_addresses, simplest
 from npusim.trace.traces import Iterations, Stretch, Stretches, Trace
@@ -51,14 +53,18 @@ class Tracer:
     """With `gm`, instructions execute as they are traced. Without it, values read back are unknown."""
 
     def __init__(
-        self, program: Program, chip: Chip, arrays: Sequence[ArrayInfo], gm: GlobalMemory | None, auto_sync: Policy,
-        shortcuts: bool = True, poison: int = POISON,
+        self, program: Program, chip: Chip, arrays: Sequence[ArrayInfo], gm: GlobalMemory | None, rules: LaunchRules,
+        shortcuts: bool, inherited: Mapping[Core, CoreState],
     ) -> None:  # fmt: skip
         self.program, self.chip, self.arrays, self.gm = program, chip, arrays, gm
-        self.poison = poison
+        self.poison = POISON
         self.runs_ahead = shortcuts and gm is None
-        self.code = flatten(program, gm is not None)
-        self.decoder = Decoder(chip, auto_sync)
+        self.code = flatten(program, gm is not None, any(array.size_bytes >= 2**31 for array in arrays))
+        self.decoder = Decoder(chip, rules)
+        self.bounds = Bounds(arrays, self.decoder)
+        self.inherited = inherited
+        self.left: dict[Core, CoreState] = {}  # what the launch leaves on each of its cores
+        self._overflows: dict[WatchedStep, Line] = {}
         self.stretches = Stretches()
         self._budget = Budget(None if gm is None else self._foresee)
         self._is_first_run, self._ended = True, False
@@ -72,6 +78,9 @@ class Tracer:
         """Return a tracer for a second run. It shares this one's ops, so that equal traces are the same objects."""
         second = copy.copy(self)
         second.gm, second.poison, second._is_first_run, second._console = gm, poison, False, None
+        second.decoder = copy.copy(self.decoder)
+        second.decoder.warnings = {}  # what other bytes lead to is not the kernel's doing
+        second.bounds = Bounds(self.arrays, second.decoder)
         second._budget = self._budget.for_second_run(self._ended)
         return second
 
@@ -80,6 +89,8 @@ class Tracer:
         try:
             return self._trace(groups, scalars)
         except Fault as fault:
+            if self._overflows and fault.kind == "out_of_bounds":
+                fault.args = (f"{fault}. The 32-bit arithmetic at {next(iter(self._overflows.values()))} has wrapped",)
             raise KernelError([*self.warnings, fault.at(self._line_of(fault))]) from None
         finally:
             if self._console:
@@ -88,7 +99,7 @@ class Tracer:
     def _trace(self, groups: Sequence[Group], scalars: Sequence[float]) -> list[Trace]:
         self._launch = groups, scalars
         self._semaphores = Semaphores[None](core for group in groups for core in group.cores)
-        ready = deque(self._start(group, scalars) for group in groups)
+        ready = deque(thread for group in groups for thread in self._start(group, scalars))
         waiting: list[Thread] = []
         finished: list[Thread] = []
         with np.errstate(all="ignore"):
@@ -107,9 +118,10 @@ class Tracer:
         traces = [self._finish(thread) for thread in threads]
         reaches = [r for t, trace in zip(threads, traces) for r in addresses.scalar_reaches(trace, t.scalar_ops)]
         for reach in reaches:
-            addresses.check_bounds(self.arrays, reach.op, reach.lowest.min(), reach.highest.max())
+            self.bounds.goes_outside(reach.op, reach.lowest.min(), reach.highest.max())
         if self._is_first_run:
             addresses.charge_cache_misses(self.chip, reaches)
+            self.left = {core: self.decoder.state(thread.state) for thread in finished for core in thread.cores}
         self._ended = True
         return sorted(traces, key=lambda trace: trace.cores[0])
 
@@ -124,7 +136,7 @@ class Tracer:
 
     def _foresee(self) -> list[Trace] | None:
         """Trace the launch without numerics, which is far quicker, to learn whether it ends within the limits."""
-        scout = Tracer(self.program, self.chip, self.arrays, None, self.decoder.auto_sync)
+        scout = Tracer(self.program, self.chip, self.arrays, None, self.decoder.rules, True, self.inherited)
         try:
             return scout._trace(*self._launch)
         except PastLimit as fault:
@@ -132,14 +144,23 @@ class Tracer:
         except Fault:  # it depends on values, or else this run will meet the same fault
             return None
 
-    def _start(self, group: Group, scalars: Sequence[float]) -> Thread:
+    def _start(self, group: Group, scalars: Sequence[float]) -> list[Thread]:
         registers: list[Lanes] = list(self.program.initial_values)
         for register, value in zip(self.program.parameters, scalars, strict=True):
             registers[register] = value
         for name, register in PLACEMENT._asdict().items():
             registers[register] = simplest(group.placement[name])
         storage = Storage(self.chip, self.gm, len(group.cores), self.poison, self._console) if self.gm else None
-        return Thread(group.cores, registers, storage, self.decoder.state_number(group.cores[0].kind, CoreState()))
+        thread, kind = Thread(group.cores, registers, storage), group.cores[0].kind
+        if not self.inherited:
+            thread.state = self.decoder.state_number(kind, CoreState())
+            return [thread]
+        found = (self.inherited.get(core, CoreState()) for core in group.cores)
+        states = [self.decoder.state_number(kind, leftovers.inherited(s, self.program.reads_mask)) for s in found]
+        threads = thread.split(np.array(states)) if len(set(states)) > 1 else [thread]
+        for part in threads:
+            part.state = states[group.cores.index(part.cores[0])]
+        return threads
 
     def _run(self, thread: Thread, one_iteration_of: LoopInfo | None) -> bool:
         """Step until the program ends or must wait, or one iteration is over. Return whether that one ran."""
@@ -161,10 +182,12 @@ class Tracer:
                         for register, result in zip(step.call.results, results):
                             registers[register] = result
                     if mover:
-                        self._log_address(thread, mover, registers[step.call.address])  # type: ignore[index]
+                        self._log_address(thread, mover, step.call)
                     if active and self._execute(thread, step, active):
                         at += 1
                         return False
+                elif type(step) is WatchedStep:
+                    self._compute_watched(thread, step)
                 elif type(step) is SelectStep:
                     test, if_true, if_false = step.operands
                     chosen = arithmetic.select(registers[test], registers[if_true], registers[if_false], step.dtype)
@@ -201,6 +224,21 @@ class Tracer:
                 at += 1
         finally:
             thread.step = at
+
+    def _compute_watched(self, thread: Thread, step: WatchedStep) -> None:
+        compute, registers = step.compute, thread.registers
+        a, b = registers[compute.operands[0]], registers[compute.operands[1]]
+        result = registers[compute.target] = step.function(a, b)
+        if result is arithmetic.UNKNOWN or step in self._overflows:
+            return
+        wrapped = overflow.exact(compute.opcode, a, b) != result
+        if wrapped is False or not np.any(wrapped):
+            return
+        if thread.batch:  # perhaps in an iteration that never runs; stepping finds out
+            raise cut_at(np.atleast_1d(wrapped), len(thread.batch))
+        if self._is_first_run:
+            self._overflows[step] = compute.line
+            self.decoder.warn("out_of_bounds", overflow.describe(compute, a, b, result), compute.line)
 
     def _access_array(self, thread: Thread, step: ArrayStep) -> None:
         access, registers = step.access, thread.registers
@@ -242,8 +280,11 @@ class Tracer:
             self.decoder.memo[key] = self.decoder.decode(step, thread.state, values)
         return self.decoder.memo[key]
 
-    def _log_address(self, thread: Thread, op: Op, address: Lanes) -> None:
+    def _log_address(self, thread: Thread, op: Op, call: Call) -> None:
+        address = thread.registers[call.address]  # type: ignore[index]
         if address is arithmetic.UNKNOWN:
+            if not op.size_bytes:  # a flush, whose line only the checks ask for
+                return
             raise _unknown("an address")
         if op.kind == TRANSFER:
             thread.addresses.append(address)
@@ -254,7 +295,10 @@ class Tracer:
             thread.scalar_addresses.append(address)
         if thread.storage:
             ends = (address.min(), address.max()) if isinstance(address, np.ndarray) else (address, address)
-            addresses.check_bounds(self.arrays, op, *ends)
+            if self.bounds.goes_outside(op, *ends):
+                thread.storage.gm.overrun_fill = self.poison
+            elif call.declared_end is not None:
+                self.bounds.check_declared_size(op, address, thread.registers[call.declared_end])
 
     def _execute(self, thread: Thread, step: CallStep, ops: tuple[Op, ...]) -> bool:
         """Give the ops their effect. Return whether the thread must now wait for other cores."""
@@ -268,7 +312,11 @@ class Tracer:
             self._budget.execution(op, storage.lanes)
             if op.execute:
                 address = 0 if call.address is None else registers[call.address]
-                value = op.execute(storage, cast(Addresses, address), tuple([registers[r] for r in call.data]))
+                try:
+                    value = op.execute(storage, cast(Addresses, address), tuple([registers[r] for r in call.data]))
+                except Fault as fault:
+                    self.decoder.leave_out(call, fault)
+                    continue
                 if call.read_back is not None and value is not None:
                     registers[call.read_back] = simplest(value)
             elif isinstance(op.flag, CrossCoreFlag) and op.kind == SIGNAL:
@@ -334,7 +382,7 @@ class Tracer:
         moved, touched = pack_addresses(thread.addresses, lanes), pack_addresses(thread.scalar_addresses, lanes)
         trace = Trace(thread.cores, body, moved, list(numbers), order, touched)
         thread.storage, thread.addresses = None, []
-        addresses.check_transfers(self.arrays, trace)
+        self.bounds.check_transfers(trace)
         return trace
 
 

@@ -21,9 +21,9 @@ def ub(dtype=asc.float16, address=0):
     return tensor
 
 
-def queue(buffers=1):
+def queue(buffers=1, pipe=None):
     made = asc.TQue(TPosition.VECIN, 1)
-    asc.TPipe().init_buffer(made, buffers, 256)
+    (pipe or asc.TPipe()).init_buffer(made, buffers, 256)
     return made
 
 
@@ -46,7 +46,7 @@ def places_a_tensor_past_ub(x):
 
 @fails("out_of_bounds", "'a'")
 def reads_past_an_array(x):
-    asc.data_copy(ub(), x[240:], 32)  # here
+    asc.data_copy(ub(), x[240:], 512)  # here
 
 
 @fails("out_of_bounds", "'a'", blocks=4)
@@ -57,7 +57,7 @@ def reads_past_an_array_on_the_last_core(x):
 
 @fails("out_of_bounds", "outside its tensor")
 def writes_past_a_tensor(x):
-    asc.duplicate(ub(), 0, 1025)  # here
+    asc.duplicate(queue().alloc_tensor(asc.float16), 0, 129)  # here
 
 
 @fails("out_of_bounds", "UB")
@@ -130,7 +130,8 @@ def uses_a_freed_tensor(x):
 
 @fails("queue", "another queue")
 def frees_to_the_wrong_queue(x):
-    queue().free_tensor(queue().alloc_tensor(asc.float16))  # here
+    pipe = asc.TPipe()
+    queue(1, pipe).free_tensor(queue(1, pipe).alloc_tensor(asc.float16))  # here
 
 
 @fails("queue", "init_buffer")

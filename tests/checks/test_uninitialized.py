@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from on_chip import both_chips, drain, failure, in_gm, wrap
+from on_chip import both_chips, drain, failure, in_gm, on_device, wrap
 from small_kernels import arrays, load, marks, ub
 
 import npusim
@@ -89,7 +89,10 @@ def test_padding_may_pass_through_a_workspace(used):
         drain()
         store(y, load(ub(512), workspace), used)
 
-    assert not in_gm(body, *arrays(3)).findings if used == 64 else "'c'" in failure(in_gm, body, *arrays(3)).message
+    x, _, y = arrays(3)
+    with npusim.Device("910b") as device:
+        launch = (body, x, device.malloc(x.shape, x.dtype), y)
+        assert not on_device(*launch).findings if used == 64 else "'c'" in failure(on_device, *launch).message
 
 
 @pytest.mark.parametrize("use", ["branch", "zero", "sign", "loop", "address", "fault", "nothing"])

@@ -32,7 +32,7 @@ def middle(helper, x, count):
 
 
 @pytest.mark.parametrize("helper", [plain_load, asc.jit(plain_load)])
-@pytest.mark.parametrize("count", [72, "many"])  # found while it runs, and while it is compiled
+@pytest.mark.parametrize("count", [512, "many"])  # found while it runs, and while it is compiled
 def test_a_finding_names_each_caller(helper, count):
     finding = failure(kernel[1], np.zeros(128, np.float32), helper, count)
     assert marks(finding.lines[0]) == ["load", "middle", "second"]
