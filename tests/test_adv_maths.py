@@ -72,6 +72,13 @@ def test_operands_must_lie_apart(call):
     assert "must not overlap" in failure(in_ub, call, x, x).message
 
 
+@both_chips
+def test_exp_keeps_as_many_terms_as_it_is_asked_to(chip):
+    x = sample(64, "float32")
+    _, rough, fine = in_ub(lambda x, y, z: (adv.exp(y, x, 64, 1), adv.exp(z, x, 64, 10)), x, x, x, chip=chip)
+    np.testing.assert_allclose([rough, fine], [np.exp(x // 1) * (1 + x % 1), np.exp(x)], rtol=1e-6)
+
+
 def test_trunc_may_work_in_place():
     x = sample(64, "float32")
     assert_same(in_ub(lambda x: adv.trunc(x, x), x)[0], np.trunc(x))

@@ -3,6 +3,7 @@
 `is_reuse_source` allows a function to overwrite its source. These never do.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from npusim.ir.builder import current
 from npusim.isa.context import isa_version
 from npusim.isa.sorts import PROPOSAL_LABEL, PROPOSAL_SCORE
 from npusim.ops.vector import Expr, Formula, expr
+from npusim.ops.vector.functions import in_float32, polynomial
 
 __all__ = [
     "QuantConfig", "RmsNormTiling", "SoftmaxTiling", "acos", "acosh", "asin", "asinh", "atan", "atanh", "axpy", "ceil",
@@ -77,9 +79,15 @@ def exp(
     dst: LocalTensor, src: LocalTensor, count: int, taylor_expand_level: int = 0,
     temp_buffer: LocalTensor | None = None, is_reuse_source: bool = False,
 ) -> None:  # fmt: skip
-    """Every level gives the exponential, computed in float32."""
+    """At level 0 this is the instruction. Otherwise the fraction of x goes through a Taylor series of that degree."""
     check_types("exp", dst, src)
-    _apply("exp", lambda x: expr.exp(x.astype("float32")).astype(x.dtype), dst, [src], count, temp_buffer)
+
+    @in_float32
+    def by_series(x: Expr) -> Expr:
+        whole = expr.floor(x)
+        return expr.exp(whole) * polynomial(x - whole, [1 / math.factorial(n) for n in range(taylor_expand_level + 1)])
+
+    _apply("exp", by_series if taylor_expand_level else expr.exp, dst, [src], count, temp_buffer)
 
 
 def power(

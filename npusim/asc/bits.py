@@ -3,8 +3,13 @@
 from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.ir.program import Opcode
-from npusim.isa.dtypes import DataType, bfloat16, float16, float32, int32, int64
+from npusim.isa.dtypes import DataType, float16, float32, int32, int64
 from npusim.isa.enums import RoundMode
+
+_CAST_MODES = {
+    int32: (RoundMode.CAST_RINT, RoundMode.CAST_ROUND, RoundMode.CAST_FLOOR, RoundMode.CAST_CEIL),
+    float16: (RoundMode.CAST_ODD,),
+}
 
 
 def _count(opcode: Opcode, value: int) -> int:
@@ -36,7 +41,8 @@ def count_bits_cnt_same_as_sign_bit(value_in: int) -> int:
 
 
 def scalar_cast(value_in: float, dtype: DataType, round_mode: RoundMode) -> int:
-    """Round a float32 to int32, float16 or bfloat16."""
-    if dtype not in (int32, float16, bfloat16) or (dtype is int32 and round_mode is RoundMode.CAST_ODD):
-        raise Fault("unsupported", f"scalar_cast does not turn a float32 into {dtype} with {round_mode.name}")
+    """Round a float32 to int32 or float16."""
+    if round_mode not in _CAST_MODES.get(dtype, ()):
+        forms = " or ".join(f"{to} with {', '.join(mode.name for mode in modes)}" for to, modes in _CAST_MODES.items())
+        raise Fault("unsupported", f"scalar_cast gives {forms}; it does not give {dtype} with {round_mode.name}")
     return current().compute(Opcode.ROUND, dtype, [current().cast(value_in, float32), round_mode], "float")

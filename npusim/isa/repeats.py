@@ -211,6 +211,8 @@ class Operand:
 
     def overlap_with(self, dst: "Operand") -> Overlap | None:
         """Return how this source meets the destination, unless it is the same elements or is read before them."""
+        if self.tensor.end <= dst.tensor.address or dst.tensor.end <= self.tensor.address:
+            return None
         alike = self.dtype.bits == dst.dtype.bits
         if alike and self.contiguous and dst.contiguous and self.tensor.address == dst.tensor.address:
             return None

@@ -340,6 +340,7 @@ ERRORS = {
         lambda: asc.gatherb(ub(0), ub(1), OFFSETS(), 1, asc.GatherRepeatParams()),
         lambda: asc.gather_mask(half(0), half(1), OFFSETS(), False, 0, asc.GatherMaskParams()),
     ],
+    "does not give": [lambda: asc.scalar_cast(1.5, asc.float16, RoundMode.CAST_RINT)],
     "must be BinaryRepeatParams": [lambda: asc.add(ub(0), ub(1), ub(2), 8, 1, Unary())],
     "four runs of one length": [lambda: asc.mrg_sort(ub(0), runs_in(ub(1)), asc.MrgSort4Info([16] * 4, False, 15, 2))],
     "both lanes of each byte": [lambda: asc.cast(BITS().reinterpret_cast(asc.int4), half(0), NONE, [6, 0], 1, Unary())],
