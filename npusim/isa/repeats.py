@@ -214,7 +214,7 @@ class Operand:
         if self.tensor.end <= dst.tensor.address or dst.tensor.end <= self.tensor.address:
             return None
         alike = self.dtype.bits == dst.dtype.bits
-        if alike and self.contiguous and dst.contiguous and self.tensor.address == dst.tensor.address:
+        if alike and self.tensor.address == dst.tensor.address and self._walks_like(dst):
             return None
         if not may_meet(self.footprint, dst.footprint):
             return None
@@ -224,6 +224,14 @@ class Operand:
             return "another lane"
         # A cast may overwrite the lanes that it has already read.
         return "another lane" if alike and dst.written_by_other_lanes(self.index) else None
+
+    def _walks_like(self, other: "Operand") -> bool:
+        """Whether both step through their tensors in the same way, and meet no element twice."""
+        if self.contiguous and other.contiguous:
+            return True
+        blocks = ceil_div(min(self.sweep.lanes_spanned, self.sweep.width), self.dtype.per_block)
+        same = (self.block_stride, self.repeat_stride) == (other.block_stride, other.repeat_stride)
+        return same and 0 < blocks * self.block_stride <= self.repeat_stride
 
     def written_by_other_lanes(self, places: np.ndarray) -> bool:
         """Given the element that each lane reads, return whether another lane of its repeat writes one of them."""
