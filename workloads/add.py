@@ -76,6 +76,6 @@ def add(
     padded = -(-length // block) * block
     per_core = -(-padded // ((cores or host.chip.vector_cores) * 16 * block)) * 16 * block
     host.choose(cores=-(-padded // per_core))
-    x, y, z = host.random("x", padded, dtype), host.random("y", padded, dtype), host.zeros("z", padded, dtype)
+    x, y, z = host.random("x", padded, dtype), host.random("y", padded, dtype), host.empty("z", padded, dtype)
     add_kernel[-(-padded // per_core)](x, y, z, padded, per_core, tile, buffers, bypass_l2)
     host.expect("z", z, lambda: np.add(x[:length], y[:length]), rtol=0, valid=length)

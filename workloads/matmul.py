@@ -60,7 +60,7 @@ def matmul(
     # Without Fixpipe only whole blocks reach global memory, so the rows of C are padded.
     c_pitch = n if "fixpipe" in host.chip.features else asc.ceildiv(n, 16) * 16
     a, b = host.random("a", (m, k), dtype), host.random("b", (k, n), dtype)
-    c = host.zeros("c", (m, c_pitch), dtype if element.is_float() else "int32")
+    c = host.empty("c", (m, c_pitch), dtype if element.is_float() else "int32")
     matmul_kernel[cores](a, b, c, m, n, k, c_pitch, shape, band, direction)
     exact = np.float32 if element.is_float() else np.float64
     atol = default_rtol(c.dtype) * k**0.5 / 3  # a sum that cancels keeps its terms' errors

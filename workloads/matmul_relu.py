@@ -84,7 +84,7 @@ def matmul_relu(
     cores = cores or min(host.chip.cube_cores, asc.ceildiv(m, tile_m) * asc.ceildiv(n, tile_n))
     host.choose(cores=cores, l1_tile=shape.l1_tile)
     pitch = asc.ceildiv(n, 16) * 16 if host.chip.coupled else n
-    a, b, c = host.random("a", (m, k)), host.random("b", (k, n)), host.zeros("c", (m, pitch))
-    ring = None if host.chip.coupled else host.zeros("ring", (cores, slots, tile_m, tile_n))
+    a, b, c = host.random("a", (m, k)), host.random("b", (k, n)), host.empty("c", (m, pitch))
+    ring = None if host.chip.coupled else host.empty("ring", (cores, slots, tile_m, tile_n))
     matmul_relu_kernel[cores](a, b, c, ring, m, n, k, pitch, shape, slots)
     host.expect("c", c, lambda: np.maximum(a.astype(np.float32) @ b.astype(np.float32), 0), valid=(m, n))

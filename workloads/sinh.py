@@ -64,6 +64,6 @@ def sinh(host: npusim.Host, length: Size = 8 * 2048, cores: Size = 8, tile_num: 
     # Every copy must be whole 32-byte blocks, so the host pads the arrays.
     step = cores * tile_num * buffers * 16
     padded = -(-length // step) * step
-    x, y = host.random("x", padded, low=-2, high=2), host.zeros("y", padded)
+    x, y = host.random("x", padded, low=-2, high=2), host.empty("y", padded)
     sinh_kernel[cores](x, y, SinhTiling(total_length=padded, tile_num=tile_num), buffers)
     host.expect("y", y, lambda: np.sinh(x[:length].astype(np.float32)), valid=length)

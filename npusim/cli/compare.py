@@ -19,6 +19,7 @@ def compare(
     tune: Annotated[bool, typer.Option(help="Give each chip its best tiling, or else the workload's default.")] = True,
     timing_only: options.TimingOnly = False,
     cache: options.Cache = "cold",
+    allow: options.Allow = None,
     trials: options.Trials = None,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
@@ -32,7 +33,7 @@ def compare(
         found = comparing.compare(
             workload, chip or comparing.DEFAULT_CHIPS, hw=options.parse_assignments("--hw", hw), tune=tune,
             timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,
-            params=options.parse_choices(set_, vary),
+            params=options.parse_choices(set_, vary), allow=options.parse_allow(allow),
         )  # fmt: skip
     except comparing.ComparisonInterrupted as stop:
         options.report(stop.result, json, out)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Protocol, TypeAlias
 
 import typer
 
-from npusim.errors import InputError
+from npusim.errors import InputError, Kind, allowed_kinds
 from npusim.files import json_text
 
 Workload = Annotated[
@@ -24,6 +24,10 @@ Hw = Annotated[list[str] | None, typer.Option("--hw", metavar="KEY=VALUE", help=
 TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Skip the numerics and the checks that need them.")]
 Cache = Annotated[
     Literal["cold", "warm"], typer.Option("--cache", metavar="cold|warm", help="The state in which a launch finds L2.")
+]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option("--allow", metavar="KIND", help="Make errors of this kind warnings. Repeat it for several."),
 ]
 OutDir = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Save the results in this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -122,6 +126,10 @@ def parse_choices(set_: list[str] | None, vary: list[str] | None) -> dict[str, V
     if both := fixed.keys() & varied.keys():
         raise InputError(f"'{min(both)}' is given by both --set and --vary")
     return {**fixed, **varied}
+
+
+def parse_allow(names: list[str] | None) -> frozenset[Kind]:
+    return allowed_kinds(kind for name in names or () for kind in name.split(","))
 
 
 def print_json(value: Mapping[str, object]) -> None:

@@ -32,6 +32,7 @@ def run(
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
     cache: options.Cache = "cold",
+    allow: options.Allow = None,
     explain: Explain = False,
     against: Against = None,
     dump_ir: DumpIr = False,
@@ -44,7 +45,9 @@ def run(
     if out:
         check_folder(out, RUN_FILES)
     before = Run.load(against) if against else None
-    device = Device(chip, timing_only=timing_only, cache=cache, hw=changes, dump_ir=dump_ir)
+    device = Device(
+        chip, timing_only=timing_only, cache=cache, hw=changes, allow=options.parse_allow(allow), dump_ir=dump_ir
+    )
     # What the kernel prints must not end up in the JSON.
     try:
         with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):

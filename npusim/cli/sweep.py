@@ -35,6 +35,7 @@ def sweep(
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
     cache: options.Cache = "cold",
+    allow: options.Allow = None,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     out: Out = None,
@@ -56,7 +57,7 @@ def sweep(
     try:
         table = sweeping.sweep(
             found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,
-            cluster=cluster, params=params,
+            cluster=cluster, params=params, allow=options.parse_allow(allow),
         )  # fmt: skip
     except Interrupted as interruption:
         if len(interruption.table):

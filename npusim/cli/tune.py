@@ -16,6 +16,7 @@ def tune(
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
     cache: options.Cache = "cold",
+    allow: options.Allow = None,
     trials: options.Trials = None,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
@@ -29,6 +30,7 @@ def tune(
         found = tuning.tune(
             workload, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,
             trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary),
+            allow=options.parse_allow(allow),
         )  # fmt: skip
     except tuning.TuningInterrupted as stop:
         options.report(stop.result, json, out)

@@ -86,6 +86,7 @@ def compare(
     tune: bool = True,
     timing_only: bool = False,
     cache: Literal["cold", "warm"] = "cold",
+    allow: str | Iterable[str] = frozenset(),
     trials: int | None = None,
     jobs: int | None = None,
     cluster: DaskCluster = None,
@@ -97,7 +98,8 @@ def compare(
 
     A chip on which it does not run is a row that says what the chip lacks. The options are those of tune.
     """
-    found, given = find_workload(workload), {**(params or {}), **keywords}
+    found = find_workload(workload)
+    allowed, given = found.split_allow(allow, {**(params or {}), **keywords})
     chips = given.pop("chips") if "chips" in given and "chips" not in found.parameters else chip
     fixed, axes = grid.split(given, found.convert)
     tuning.check_trials(trials)
@@ -107,7 +109,7 @@ def compare(
     results: dict[str, PointResult] = {}
     with Workers(found, jobs, cluster) as workers:
         for name, loaded in grid.named_chips(chips, hw).items():
-            point = Point(loaded, fixed, timing_only, cache)
+            point = Point(loaded, fixed, timing_only, cache, allow=allowed)
             device = quiet_device(point)  # a bad option is refused here, and does not become a row
             try:
                 if tune:

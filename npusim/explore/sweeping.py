@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from npusim.errors import Kind
 from npusim.explore import grid, tables
 from npusim.explore.inputs import FileDigests, Inputs, own_version
 from npusim.explore.journal import Journal
@@ -42,6 +43,7 @@ def sweep(
     hw: Mapping[str, object] | None = None,
     timing_only: bool = False,
     cache: Literal["cold", "warm"] = "cold",
+    allow: str | Iterable[str] = frozenset(),
     out: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
     cluster: DaskCluster = None,
@@ -55,7 +57,9 @@ def sweep(
     there as they end, and are not run again. `jobs` is the number of processes, by default one for each core.
     `cluster` is a Dask client, cluster or scheduler address. `params` takes parameters named like these options.
     """
-    points = _SweepPoints(find_workload(workload), chip, hw or {}, {**(params or {}), **keywords}, timing_only, cache)
+    found = find_workload(workload)
+    allowed, given = found.split_allow(allow, {**(params or {}), **keywords})
+    points = _SweepPoints(found, chip, hw or {}, given, timing_only, cache, allowed)
     workers = Workers(points.workload, jobs, cluster, note_files=True)
     files = None if out is None else _SweepFiles(Path(out).expanduser(), points)
     if files and points.opaque:
@@ -130,7 +134,7 @@ class _SweepPoints:
 
     def __init__(
         self, workload: Workload, chips: ChipLike | Iterable[ChipLike], hw: Mapping[str, object],
-        given: Mapping[str, object], timing_only: bool, cache: Literal["cold", "warm"],
+        given: Mapping[str, object], timing_only: bool, cache: Literal["cold", "warm"], allow: frozenset[Kind],
     ) -> None:  # fmt: skip
         self.workload, self.opaque = workload, ""
         self._inputs = Inputs()
@@ -146,7 +150,7 @@ class _SweepPoints:
         self._varied = ["chip"] * (len(named) > 1) + [*hw_axes, *map(tables.column, self._axes)]
         settings = [workload.bind(fixed | choice) for choice in grid.combinations(self._axes)]
         digests = [self._fingerprint(params) for params in settings]
-        code_digest = self._fingerprint((workload, sources, timing_only, cache, own_version()))
+        code_digest = self._fingerprint((workload, sources, timing_only, cache, allow, own_version()))
         self.by_key: dict[str, _LabelledPoint] = {}
         for name, loaded in named.items():
             chip = without_provenance(loaded)
@@ -156,7 +160,7 @@ class _SweepPoints:
                 hardware = {"chip": name, **changes}
                 prefix = fingerprint((chip_digest, hardware))
                 for digest, params in zip(digests, settings):
-                    point = Point(chip, params, timing_only, cache, changes)
+                    point = Point(chip, params, timing_only, cache, changes, allow)
                     self.by_key[fingerprint(prefix + digest)] = _LabelledPoint(hardware, point)
 
     def _fingerprint(self, value: object) -> str:

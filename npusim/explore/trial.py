@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from npusim.errors import InputError, KernelError, Line
+from npusim.errors import InputError, KernelError, Kind, Line
 from npusim.explore.bounds import CutoffExceeded, LowerBound
 from npusim.explore.inputs import FileDigests
 from npusim.hardware import Chip
@@ -27,6 +27,7 @@ class Point(NamedTuple):
     timing_only: bool
     cache: Literal["cold", "warm"]
     hw: dict[str, object] | None = None
+    allow: frozenset[Kind] = frozenset()
     cutoff_us: float | None = None  # if given, bound the time from below, and give up past this
 
 
@@ -103,7 +104,7 @@ def without_provenance(chip: Chip) -> Chip:
 
 
 def quiet_device(point: Point) -> Device:
-    device = Device(point.chip, timing_only=point.timing_only, cache=point.cache, hw=point.hw)
+    device = Device(point.chip, timing_only=point.timing_only, cache=point.cache, hw=point.hw, allow=point.allow)
     device.print_warnings = False
     return device
 

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -107,6 +107,7 @@ def tune(
     hw: Mapping[str, object] | None = None,
     timing_only: bool = False,
     cache: Literal["cold", "warm"] = "cold",
+    allow: str | Iterable[str] = frozenset(),
     trials: int | None = None,
     jobs: int | None = None,
     cluster: DaskCluster = None,
@@ -122,9 +123,11 @@ def tune(
     """
     check_trials(trials)
     found = find_workload(workload)
-    fixed, axes = grid.split({**(params or {}), **keywords}, found.convert)
+    allowed, given = found.split_allow(allow, {**(params or {}), **keywords})
+    fixed, axes = grid.split(given, found.convert)
+    default = Point(load_chip(chip, hw), fixed, timing_only, cache, allow=allowed)
     with Workers(found, jobs, cluster) as workers:
-        return tune_with(workers, Point(load_chip(chip, hw), fixed, timing_only, cache), axes, trials, progress)
+        return tune_with(workers, default, axes, trials, progress)
 
 
 def check_trials(trials: int | None) -> None:

@@ -3,7 +3,7 @@
 import functools
 import os
 import runpy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -92,9 +92,11 @@ def run(
     fold: bool = True,
     shortcuts: bool = True,
     hw: Mapping[str, object] | None = None,
+    allow: str | Iterable[str] = frozenset(),
     **params: object,
 ) -> Run:
     """Run a workload once. Further keywords are its parameters; the rest are as for Device."""
     found = find_workload(workload)
-    device = Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw)
+    allowed, params = found.split_allow(allow, params)
+    device = Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw, allow=allowed)
     return found.run_on(device, params)

@@ -11,7 +11,7 @@ from typing import Annotated, Concatenate, overload
 import numpy as np
 import pydantic
 
-from npusim.errors import InputError, unknown_name
+from npusim.errors import InputError, Kind, allowed_kinds, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.dtypes import DataTypeLike
 from npusim.result.run import Run
@@ -71,6 +71,17 @@ class Workload:
             if name not in given and parameter.default is parameter.empty:
                 raise InputError(f"{self.name}: the parameter '{name}' has no default, and needs a value")
         return self.defaults | values
+
+    def split_allow(
+        self, allow: str | Iterable[str], given: Mapping[str, object]
+    ) -> tuple[frozenset[Kind], dict[str, object]]:
+        """Return the kinds of error to allow, and the parameters.
+
+        If the workload has a parameter called `allow`, the keyword sets that, unless its value is a frozenset.
+        """
+        if "allow" in self.parameters and "allow" not in given and not isinstance(allow, frozenset):
+            return frozenset(), {**given, "allow": allow}
+        return allowed_kinds(allow), dict(given)
 
     @functools.cached_property
     def _annotations(self) -> dict[str, object]:

@@ -48,7 +48,15 @@ class Host:
 
     def zeros(self, name: str, shape: int | Sequence[int], dtype: DataTypeLike = "float16") -> HostArray:
         """Return an array of zeros, or a placeholder in a timing-only run."""
-        blank = Placeholder(shape, dtype)
+        return self._allocate(name, Placeholder(shape, dtype), np.zeros)
+
+    def empty(self, name: str, shape: int | Sequence[int], dtype: DataTypeLike = "float16") -> HostArray:
+        """Return an array for an output. It counts as never written, so that a kernel that reads it is caught."""
+        return self._allocate(name, Placeholder(shape, dtype), self.device.empty)
+
+    def _allocate(
+        self, name: str, blank: Placeholder, make: Callable[[tuple[int, ...], np.dtype], HostArray]
+    ) -> HostArray:
         if self.timing_only:
             return blank
         self._bytes += blank.nbytes
@@ -57,7 +65,7 @@ class Host:
                 f"'{name}' takes the arrays to {self._bytes / 2**20:,.0f} MiB, past the limit of "
                 f"{MAX_ARRAY_BYTES // 2**20:,} MiB for a run with numerics; run it timing-only"
             )
-        self._arrays[name] = np.zeros(blank.shape, blank.dtype)
+        self._arrays[name] = np.asanyarray(make(blank.shape, blank.dtype))
         return self._arrays[name]
 
     def random(
