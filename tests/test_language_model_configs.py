@@ -139,7 +139,12 @@ def test_the_files_dtype_is_the_default_where_the_chip_has_it():
 @pytest.mark.parametrize(
     ("keys", "scheme", "bytes_a_weight", "bytes_a_column"),
     [
-        (quantised("awq", bits=4, group_size=128, version="gemm"), W4._replace(zero_point=True), 0.5 + 4 / 128, 0),
+        (
+            quantised("awq", bits=4, group_size=128, version="gemm", sym=True),
+            W4._replace(zero_point=True),
+            0.5 + 4 / 128,
+            0,
+        ),
         (quantised("gptq", bits=4, group_size=128, sym=True, damp_percent=0.1), W4, 0.5 + 2 / 128, 0),
         (quantised("gptq", bits=8, group_size=-1, desc_act=True), Scheme(8), 1, 2),
         (quantised("gptq", bits=8, group_size=32, desc_act=True), Scheme(8, "float", 32, False, True), 1 + 2 / 32, 0),
@@ -149,6 +154,7 @@ def test_the_files_dtype_is_the_default_where_the_chip_has_it():
         (compressed(INT8, INT8 | {"strategy": "tensor"}), STATIC, 1, 8 + 4),
         ({"quantize": "w8a8"}, STATIC, 1, 8 + 4),
         ({"quantize": "W8A8_DYNAMIC", "quantization_config": {"group_size": 0, "kv_quant_type": None}}, DYNAMIC, 1, 4),
+        ({"quantize": "w8a8", "quantization_config": {"is_dynamic": True, "w_bit": 8}}, DYNAMIC, 1, 4),
         ({"quantize": "w8a8_mix"}, Scheme(8, "mixed"), 1, 8 + 4),
         ({"quantize": "w8a16"}, Scheme(8, zero_point=True), 1, 4),
         (

@@ -13,11 +13,11 @@ from npusim.ops.matmul import Nz
 from npusim.ops.weight_quant import weight_quant_matmul
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(15))
 def test_matches_numpy(seed):
     random = np.random.default_rng(seed)
     stored, dtype = (int4, np.int8)[seed % 3 == 2], (np.float16, bfloat16)[seed % 4 == 3]
-    groups = [(1,), (300,), (3, 0, 20), (17,)][seed // 3]
+    groups = [(1,), (300,), (3, 0, 20), (17,), (200,)][seed // 3]
     k, n, scale_rows = (int(random.choice(sizes)) for sizes in ([64, 200, 1152], [64, 320, 1472], [32, 96, 128, 2048]))
     a = random.normal(size=(sum(groups), k)).astype(dtype)
     b = random.integers(-8, 8, (len(groups), k, n))

@@ -11,7 +11,7 @@ from npusim.errors import InputError
 
 # These change values but no kernel, or steer training, the calibration of a quantiser, or a call of transformers.
 _WITHOUT_EFFECT = re.compile(
-    r"_.*|.*_token_ids?|.*version|.*dropout|.*_eps|output_(attentions|hidden_states|router_logits|scores|past)"
+    r"_.*|.*_token_ids?|.*version|.*dropout|.*_eps(ilon)?|output_(attentions|hidden_states|router_logits|scores|past)"
     r"|name_or_path|initializer_range|use_cache|pretraining_tp|gradient_checkpointing|router_aux_loss_coef"
     r"|norm_topk_prob|rope_theta|original_max_position_embeddings|(attn|experts)_implementation|use_flash_attn|unsloth_.*"
     r"|id2label|label2id|num_labels|problem_type|finetuning_task|task_specific_params|tokenizer(_class)?|prefix"
@@ -23,7 +23,7 @@ _WITHOUT_EFFECT = re.compile(
     r"|module_name_preceding_first_block|backend|(checkpoint_)?format|pack_dtype|(use|disable)_exllama|exllama_config"
     r"|use_cuda_fp16|is_marlin_format|do_fuse|fuse_max_seq_len|modules_to_fuse|quantization_status|run_compressed"
     r"|global_compression_ratio|[wa]_bit|[wa]_sym|dev_(type|id)|act_method|anti_method|disable_(level|last_linear)"
-    r"|fraction|do_smooth|use_sigma|sigma_factor|is_lowbit|mm_tensor|open_outlier|is_dynamic|w_method|optional"
+    r"|fraction|do_smooth|use_sigma|sigma_factor|is_lowbit|mm_tensor|open_outlier|w_method|optional"
 )
 # An unknown key with one of these words most likely describes the layers.
 _ABOUT_THE_WORK = re.compile(

@@ -82,10 +82,12 @@ class _Awq(_Format):
     bits: int = 4
     group_size: GroupSize = 128
     zero_point: bool = True
+    sym: bool = True  # transformers 5 writes it, but zero_point decides
+    desc_act: bool = False
     modules_to_not_convert: tuple[str, ...] = ()
 
     def schemes(self) -> SchemeOf:
-        scheme_of = in_all_layers(_weight_only(self.bits, self.group_size, self.zero_point))
+        scheme_of = in_all_layers(_weight_only(self.bits, self.group_size, self.zero_point, self.desc_act))
         left_out = _any_part(self.modules_to_not_convert)
         return lambda module: None if left_out.search(module) else scheme_of(module)
 
@@ -202,6 +204,7 @@ class _Ascend(_Format):
     model_quant_type: Word = ""
     group_size: GroupSize | None = None
     disable_names: tuple[str, ...] = ()
+    is_dynamic: bool = False
     kv_cache_type: Word = ""
     tensor_types: dict[str, Word]
 
@@ -210,7 +213,7 @@ class _Ascend(_Format):
             return None
         if name not in _ASCEND_SCHEMES:
             raise InputError(f"the type '{name}' is not simulated, only {', '.join(_ASCEND_SCHEMES)}")
-        scheme = _ASCEND_SCHEMES[name]
+        scheme = _ASCEND_SCHEMES["w8a8_dynamic" if name == "w8a8" and self.is_dynamic else name]
         group_size = scheme.group_size if self.group_size is None else self.group_size
         return _weight_only(scheme.bits, group_size, True) if scheme.activations == "float" else scheme
 
@@ -218,7 +221,9 @@ class _Ascend(_Format):
         if self.kv_cache_type:
             raise InputError(f"kv_cache_type asks for a {self.kv_cache_type.upper()} KV cache, which is not simulated")
         if not (self.model_quant_type or self.tensor_types):
-            raise InputError("it has neither a quant_method nor a model_quant_type")
+            raise InputError(
+                "no type is given by quant_method, quantize, model_quant_type or quant_model_description.json"
+            )
         if self.tensor_types.get("model.embed_tokens.weight", "float") != "float":
             raise InputError("a quantised embed_tokens is not simulated")
         usual, left_out = in_all_layers(self.scheme(self.model_quant_type or "float")), _any_part(self.disable_names)

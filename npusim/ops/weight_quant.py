@@ -19,7 +19,6 @@ from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
 COLUMN_UNIT = 64  # int4 elements in a block of UB
-_SLAB_ELEMENTS = 2**16
 _SLOTS = 3
 
 
@@ -117,7 +116,7 @@ def _block_shape(chip: Chip, p: MatmulProblem) -> BlockShape:
     height = min(256, round_up(p.m, 16))
     widths = (128, 64) if height > 128 else (256, 128, 64)
     width = min(widths, key=lambda side: ceil_div(p.tiles(height, side), chip.cube_cores) * (side + COLUMN_UNIT))
-    depth = min(_SLAB_ELEMENTS // max(height, width, 128), round_up(p.k, 64))
+    depth = min(256 if max(height, width) > 128 else 512, round_up(p.k, 64))  # two of each operand fill L1
     scalar = choose_tiling(chip, p, chip.cube_cores, None, None, 1, {}).shape.scalar
     return BlockShape((height, width, depth), (height, width, 64), unit_flag=True, scalar=scalar)
 
