@@ -113,7 +113,7 @@ def _compare(ctx: Context, dst: Tensor | None, sources: tuple[Tensor, ...], mode
         repeat_bytes = sweep.width // 8
         bits = [dst.access(True, sweep.repeats * repeat_bytes)]
         for operand in operands:
-            operand.need_read_before(dst.access(True, repeat_bytes, (sweep.repeats, repeat_bytes)))
+            operand.need_read_before(ctx, dst.access(True, repeat_bytes, (sweep.repeats, repeat_bytes)))
 
     def execute(storage: Storage, _: Addresses, data: tuple[Lanes, ...]) -> None:
         values = [operand.read(storage) for operand in operands] + [storage.column(scalar, dtype) for scalar in data]
@@ -236,7 +236,7 @@ def _select(
     target = sweep.operand(dst, 0)
     operands = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
     for operand in operands:
-        operand.need_no_overlap(target)
+        operand.need_no_overlap(ctx, target)
     if not per_repeat and not scalar_in_register:
         need_spare_ub(ctx)
     bits = []
@@ -247,7 +247,7 @@ def _select(
         lanes = min(sweep.lanes_spanned, sweep.width) if per_repeat else sweep.lanes_spanned
         bits = [choice.access(False, ceil_div(lanes, 8))]
         if not per_repeat and may_meet(target.footprint, bits):
-            target.need_written_after(bits[0], choice.address + sweep.positions // 8, 8)
+            target.need_written_after(ctx, bits[0], choice.address + sweep.positions // 8, 8)
 
     def execute(storage: Storage, _: Addresses, data: tuple[Lanes, ...]) -> None:
         packed = storage.view(bits[0]) if bits else _compare_register(storage)

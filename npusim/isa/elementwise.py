@@ -119,7 +119,7 @@ def need_spare_ub(ctx: Context) -> None:
     """Refuse a call whose library code uses the top of UB, if TPipe has handed that out."""
     taken, size = ctx.state.top(Memory.UB), ctx.chip.buffer_bytes(Memory.UB)
     if taken + SPARE_UB_BYTES > size:
-        raise Fault(
+        ctx.report(
             "capacity",
             f"this {ctx.name} keeps {SPARE_UB_BYTES} bytes of UB for itself: {taken + SPARE_UB_BYTES} bytes "
             f"needed, {size} available. Give init_buffer at most {size - SPARE_UB_BYTES} in all",
@@ -132,12 +132,12 @@ def _check_overlaps(ctx: Context, target: Operand, sources: list[Operand]) -> bo
     accumulates = entry.can_accumulate and target.dtype in (float16, float32, int32)
     for place, source in enumerate(sources):
         if source.dtype is not target.dtype:
-            need_apart(ctx.name, "a float16 source and a float32 destination", source.footprint, target.footprint)
+            need_apart(ctx, "a float16 source and a float32 destination", source.footprint, target.footprint)
         may_chain = accumulates and place == 1 and 0 in (target.repeat_stride, source.repeat_stride)
         if may_chain and source.overlap_with(target) == "an earlier repeat":
             chained = True
         else:
-            source.need_no_overlap(target)
+            source.need_no_overlap(ctx, target)
     if entry.reads_dst and not target.contiguous and target.overlap_with(target) == "an earlier repeat":
         message = f"{ctx.name} reads in dst what an earlier repeat wrote there, which the manual does not promise"
         ctx.warnings.append(("race", f"{message} to work; use a call for each repeat"))
@@ -299,7 +299,7 @@ def _cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> 
     widest = max(dst.dtype, src.dtype, key=lambda dtype: dtype.bits)
     sweep = sweep_of(ctx, extent, widest)
     target, source = sweep.operand(dst, 0), sweep.operand(src, 1)
-    source.need_no_overlap(target)
+    source.need_no_overlap(ctx, target)
     if int4 in (dst.dtype, src.dtype) and (sweep.tail % 2 or any(first % 2 or n % 2 for first, n in sweep.runs)):
         raise Fault("unsupported", "a cast to or from int4 needs an even count, or a mask with both lanes of each byte")
     scales = (src.dtype, dst.dtype) == (int32, float16)

@@ -61,13 +61,17 @@ def overlap_fault(name: str, overlap: Overlap, source: Span, target: Span) -> Fa
     )
 
 
-def need_apart(name: str, what: str, one: Sequence[Access], other: Sequence[Access]) -> None:
+def report_overlap(ctx: Context, overlap: Overlap, source: Span, target: Span) -> None:
+    ctx.report("race", str(overlap_fault(ctx.name, overlap, source, target)))
+
+
+def need_apart(ctx: Context, what: str, one: Sequence[Access], other: Sequence[Access]) -> None:
     """Refuse any byte that is in both. `what` names the two."""
     if may_meet(one, other) and np.isin(_bytes(one), _bytes(other), kind="table").any():
         first, second = span_of(one), span_of(other)
-        raise Fault(
+        ctx.report(
             "race",
-            f"{name}: {what} must not overlap, but are at UB bytes {first[0]} to {first[1]} and "
+            f"{ctx.name}: {what} must not overlap, but are at UB bytes {first[0]} to {first[1]} and "
             f"{second[0]} to {second[1]}. Move them apart",
         )
 
@@ -81,7 +85,7 @@ def check_apart(
     ctx: Context, call: str, what: str, one: Tensor, one_bytes: int, other: Tensor, other_bytes: int
 ) -> None:
     """Refuse an overlap of two operands of a function that is made of several instructions."""
-    del ctx
+    ctx.name = call
     sizes = (one, one_bytes), (other, other_bytes)
     first, second = (tensor.access(False, min(size, tensor.end - tensor.address)) for tensor, size in sizes)
-    need_apart(call, what, [first], [second])
+    need_apart(ctx, what, [first], [second])

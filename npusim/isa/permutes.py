@@ -9,7 +9,7 @@ from npusim.isa.elementwise import need_spare_ub
 from npusim.isa.enums import GatherMaskMode, HardEvent
 from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
 from npusim.isa.operands import Mask, UInt8, UInt12, UInt32, need_range
-from npusim.isa.overlaps import Items, may_meet, need_apart, overlap_fault, span_of, written_before_read
+from npusim.isa.overlaps import Items, may_meet, need_apart, overlap_fault, report_overlap, span_of, written_before_read
 from npusim.isa.repeats import (
     DENSE,
     Operand,
@@ -51,7 +51,7 @@ def brcb(ctx: Context, dst: Tensor, src0: Tensor, repeat_times: UInt8, repeat_pa
     check_operands(name, dst, src0)
     target = _whole_blocks(ctx, dst, repeat_times, (block_stride, repeat_params.dst_rep_stride))
     source = src0.access(False, dtype.bytes(8 * repeat_times))
-    need_apart(name, "src0 and dst", [source], target.footprint)
+    need_apart(ctx, "src0 and dst", [source], target.footprint)
     if ctx.version == 200:
         _emulate_brcb(ctx, repeat_times, block_stride)
     elif block_stride == 0:
@@ -101,7 +101,7 @@ def _gather(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, 
     ctx.need_dtype(f"the offsets of {name}", offsets.dtype, ("uint32",))
     target, table = sweep.operand(dst, 0), offsets.access(False, 4 * sweep.lanes_spanned)
     if may_meet(target.footprint, [table]):
-        target.need_written_after(table, offsets.address // 4 + sweep.positions, 32)
+        target.need_written_after(ctx, table, offsets.address // 4 + sweep.positions, 32)
     source = _Scattered(name, src._replace(address=src.address + base), dst.dtype.sizeof())
 
     def execute(storage: Storage, *_: object) -> None:
@@ -121,7 +121,7 @@ def gather_blocks(
     target = _whole_blocks(ctx, dst, repeat_times, (repeat_params.dst_blk_stride, repeat_params.dst_rep_stride))
     table = offset.access(False, BLOCK_BYTES * repeat_times)
     if may_meet(target.footprint, [table]):
-        target.need_written_after(table, offset.address // 4 + target.sweep.positions // dst.dtype.per_block, 32)
+        target.need_written_after(ctx, table, offset.address // 4 + target.sweep.positions // dst.dtype.per_block, 32)
     source = _Scattered(name, src0, BLOCK_BYTES)
 
     def execute(storage: Storage, *_: object) -> None:
@@ -173,7 +173,9 @@ class _Scattered:
     def _check_overlap(self, source: Access, read: np.ndarray) -> None:
         """`read` is the place of the element that each lane takes."""
         target = self.target
-        target.need_written_after(source, read, target.dtype.bits)
+        written = target.by_repeat
+        if written_before_read(written, written._replace(places=read)):
+            raise overlap_fault(self.name, "an earlier repeat", span_of([source]), span_of(target.footprint))
         if target.written_by_other_lanes(read):
             raise overlap_fault(self.name, "another lane", span_of([source]), span_of(target.footprint))
 
@@ -229,7 +231,7 @@ def gather_mask(
         period, phase = _PATTERNS[pattern]
         each, last = (len(range(phase, lanes, period)) for lanes in (sweep.width, sweep.tail))
         target = dst.access(True, dtype.bytes(sweep.whole * each + last))
-        source.need_read_before(dst.access(True, dtype.bytes(each), (sweep.whole, dtype.bytes(each))))
+        source.need_read_before(ctx, dst.access(True, dtype.bytes(each), (sweep.whole, dtype.bytes(each))))
 
     def execute(storage: Storage, *_: object) -> None:
         if not sweep.elements:
@@ -257,7 +259,7 @@ def transpose(ctx: Context, dst: Tensor, src: Tensor) -> None:
     check_operands(ctx.name, dst, src)
     source, target = src.access(False, 512), dst.access(True, 512)
     if src.address != dst.address:
-        need_apart(ctx.name, "src and dst, unless they are the same,", [source], [target])
+        need_apart(ctx, "src and dst, unless they are the same,", [source], [target])
 
     def execute(storage: Storage, *_: object) -> None:
         matrix = storage.view(source).view(np.uint16).reshape(-1, 16, 16)
@@ -293,7 +295,7 @@ def transpose_blocks(
     sources = rows_of(src_list, False, params.src_rep_stride, params.src_high_half)
     targets = rows_of(dst_list, True, params.dst_rep_stride, params.dst_high_half)
     if repeats and may_meet(sources, targets):
-        _check_rows(name, sources, targets)
+        _check_rows(ctx, sources, targets)
 
     def execute(storage: Storage, *_: object) -> None:
         rows = np.stack([storage.view(source) for source in sources], axis=2).view(dtype.numpy)
@@ -304,16 +306,16 @@ def transpose_blocks(
     emit_vector(ctx, name, dtype, repeats, execute, accesses=[*_joined(sources), *_joined(targets)])
 
 
-def _check_rows(name: str, sources: list[Access], targets: list[Access]) -> None:
+def _check_rows(ctx: Context, sources: list[Access], targets: list[Access]) -> None:
     """Each repeat must write the very rows that it reads, or none of them, and none that a later repeat reads."""
     size, spans = sources[0].burst, (span_of(sources), span_of(targets))
     read, written = (np.stack([(a.start + a.burst_offsets) // size for a in rows], 1) for rows in (sources, targets))
     turns = np.arange(len(read)).repeat(16)
     if written_before_read(Items(written, 8 * size, turns), Items(read, 8 * size, turns)):
-        raise overlap_fault(name, "an earlier repeat", *spans)
+        report_overlap(ctx, "an earlier repeat", *spans)
     for mine, theirs in zip(map(set, read.tolist()), map(set, written.tolist())):
         if mine & theirs and mine != theirs:
-            raise overlap_fault(name, "another lane", *spans)
+            report_overlap(ctx, "another lane", *spans)
 
 
 def _joined(rows: list[Access]) -> list[Access]:

@@ -21,6 +21,7 @@ from npusim.isa.repeats import (
     Sweep,
     emit_library_flags,
     emit_vector,
+    need_scratch,
     sweep_of,
 )
 from npusim.isa.storage import Storage
@@ -147,7 +148,7 @@ def _reduce_groups(
             targets.append((repeat, byte, dst.access(True, size, (int(repeats), pitch), offset=repeat * pitch + byte)))
     for repeat, _, target in targets:
         if repeat == 0:  # no repeat comes after the tail
-            source.need_read_before(target)
+            source.need_read_before(ctx, target)
 
     def results(storage: Storage) -> np.ndarray:
         values = source.read_repeats(storage, _INACTIVE[how]).reshape(storage.lanes, sweep.repeats, -1, members)
@@ -285,12 +286,9 @@ def _scratch(ctx: Context, work: Tensor, source: Operand, how: str, with_index: 
         elements = max(elements, 2)
     elif with_index and repeats == 1:
         return []
-    if dtype.bytes(elements) > work.end - work.address:
-        needed, given = round_up(elements, dtype.per_block), (work.end - work.address) // dtype.sizeof()
-        message = f"{ctx.name} of {sweep.repeats} repeats needs a shared_tmp_buffer of {needed} elements"
-        raise Fault("out_of_bounds", f"{message}, but it has {given}")
+    need_scratch(ctx, "shared_tmp_buffer", work, elements)
     step = dtype.bytes(per_repeat)
-    source.need_read_before(work.access(True, step, (repeats, step)))
+    source.need_read_before(ctx, work.access(True, step, (repeats, step)))
     return [work.access(True, dtype.bytes(elements))]
 
 

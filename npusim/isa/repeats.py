@@ -25,9 +25,10 @@ from npusim.isa.op import (
     Pipe,
     Tensor,
     ceil_div,
+    round_up,
 )
 from npusim.isa.operands import Mask, Range
-from npusim.isa.overlaps import Items, Overlap, may_meet, overlap_fault, span_of, written_before_read
+from npusim.isa.overlaps import Items, Overlap, may_meet, report_overlap, span_of, written_before_read
 from npusim.isa.storage import Storage
 from npusim.isa.vector_structures import BinaryRepeatParams, UnaryRepeatParams
 
@@ -239,24 +240,31 @@ class Operand:
         read, written = (index * self.sweep.repeats + repeat for index in (places, self.index))
         return bool(np.isin(read[read != written], written).any())
 
-    def need_no_overlap(self, dst: "Operand") -> None:
+    def need_no_overlap(self, ctx: Context, dst: "Operand") -> None:
         if overlap := self.overlap_with(dst):
-            raise overlap_fault(self.sweep.name, overlap, span_of(self.footprint), span_of(dst.footprint))
+            report_overlap(ctx, overlap, span_of(self.footprint), span_of(dst.footprint))
 
-    def need_read_before(self, results: Access) -> None:
+    def need_read_before(self, ctx: Context, results: Access) -> None:
         """Refuse results that a repeat writes, as one burst of `results`, where a later repeat reads."""
         if not may_meet(self.footprint, [results]):
             return
         places = results.start + results.burst_offsets[:, None] + np.arange(results.burst)
         if written_before_read(Items(places, 8, np.arange(results.bursts).repeat(results.burst)), self.by_repeat):
-            raise overlap_fault(self.sweep.name, "an earlier repeat", span_of(self.footprint), span_of([results]))
+            report_overlap(ctx, "an earlier repeat", span_of(self.footprint), span_of([results]))
 
-    def need_written_after(self, source: Access, places: np.ndarray, bits: int) -> None:
+    def need_written_after(self, ctx: Context, source: Access, places: np.ndarray, bits: int) -> None:
         """Refuse to write where a later repeat reads. Each lane reads one of `places`, counted in so many bits."""
         if may_meet(self.footprint, [source]):
             written = self.by_repeat
             if written_before_read(written, Items(places, bits, written.turns)):
-                raise overlap_fault(self.sweep.name, "an earlier repeat", span_of([source]), span_of(self.footprint))
+                report_overlap(ctx, "an earlier repeat", span_of([source]), span_of(self.footprint))
+
+
+def need_scratch(ctx: Context, parameter: str, work: Tensor, elements: int) -> None:
+    given = (work.end - work.address) // work.dtype.sizeof()
+    if given < elements:
+        needed = round_up(elements, work.dtype.per_block)
+        ctx.report("out_of_bounds", f"this {ctx.name} needs a {parameter} of {needed} elements, but it has {given}")
 
 
 def emit_library_flags(ctx: Context, *events: HardEvent) -> None:
@@ -312,9 +320,4 @@ def emit_vector(
     op.accesses, op.execute, op.conflict, op.flops = (*touched, *accesses), execute, busy - unhindered, flops
     op.size_bytes = sum(access.size_bytes for access in op.accesses if access.write)
     op.peak_cycles = dtype.bytes(flops) / (2 * REPEAT_BYTES)
-    try:
-        ctx.emit(op)
-    except Fault as fault:
-        if fault.kind == "out_of_bounds" and ctx.state.modes.counter_mask:
-            raise Fault(fault.kind, f"{fault}; {masks.COUNTER_MODE}") from None
-        raise
+    ctx.emit(op)

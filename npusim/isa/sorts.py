@@ -15,7 +15,7 @@ from npusim.isa.op import Access, Memory, Tensor, ceil_div
 from npusim.isa.operands import Range, UInt8, need_range
 from npusim.isa.overlaps import need_apart
 from npusim.isa.permutes import check_operands
-from npusim.isa.repeats import emit_vector
+from npusim.isa.repeats import emit_vector, need_scratch
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 from npusim.isa.vector_structures import MrgSort4Info, MrgSortSrcList
@@ -61,11 +61,12 @@ def _sort(ctx: Context, dst: Tensor, scores: Tensor, indices: Tensor, repeats: i
     keys = scores.access(False, size * count if version == 200 else dtype.bytes(count))
     payload, targets = indices.access(False, 4 * count), [dst.access(True, size * count)]
     for source in (keys, payload):
-        need_apart(name, "a source and dst", [source], targets)
+        need_apart(ctx, "a source and dst", [source], targets)
     if work:
         check_operands(name, dst, work)
+        need_scratch(ctx, "tmp", work, size * count // dtype.sizeof())
         targets.append(work.access(True, size * count))
-        need_apart(name, "dst and tmp", targets[:1], targets[1:])
+        need_apart(ctx, "dst and tmp", targets[:1], targets[1:])
     # A float16 proposal has the low half of its index in y1, and the high half in its label.
     index_fields = [PROPOSAL_Y1, PROPOSAL_LABEL] if dtype is float16 else [PROPOSAL_LABEL]
     labels = [_field(scores, True, field, count) for field in index_fields] if version == 200 else []
@@ -102,7 +103,7 @@ def move_proposal_field(ctx: Context, dst: Tensor, src: Tensor, repeat_time: UIn
         source, target = src.access(False, size * count), _field(dst, True, mode_number, count)
     else:
         source, target = _field(src, False, mode_number, count), dst.access(True, size * count)
-    need_apart(ctx.name, "src and dst", [source], [target])
+    need_apart(ctx, "src and dst", [source], [target])
 
     def execute(storage: Storage, *_: object) -> None:
         storage.write(target, storage.view(source).reshape(storage.view(target).shape))
@@ -135,7 +136,7 @@ def merge(ctx: Context, dst: Tensor, sort_list: MrgSortSrcList, params: MrgSort4
     sources = [run.access(False, n * size, over_repeats) for run, n in zip(runs, lengths) if n]
     target = dst.access(True, total * size, over_repeats)
     for source in sources if repeats else ():
-        need_apart(name, "a run and dst", [source], [target])
+        need_apart(ctx, "a run and dst", [source], [target])
 
     def execute(storage: Storage, *_: object) -> None:
         raw = np.concatenate([storage.view(source) for source in sources], axis=2)

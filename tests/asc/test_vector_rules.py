@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from on_chip import assert_same, both_chips, drain, failure, in_gm, in_ub, sample
 
+import npusim
 from npusim import asc
 from npusim.asc import CMPMODE, MaskMode, ReduceOrder, RoundMode, SelMode
 from npusim.asc import BinaryRepeatParams as Binary
@@ -27,14 +28,20 @@ def rows(tensor, step):
     return [tensor[row * step :] for row in range(16)]
 
 
-def run(calls, chip="910b"):
+@asc.jit
+def _calling(body):
+    body()
+
+
+def run(calls, chip="910b", **options):
     def body():
         asc.duplicate(ub(0, asc.int32, 32768), 0, 32768)
         calls()
         asc.set_mask_norm()
         asc.reset_mask()
 
-    return in_gm(body, chip=chip)
+    with npusim.Device(chip, **options):
+        return _calling[1](body)
 
 
 def counting(call):
@@ -323,7 +330,7 @@ ERRORS = {
         lambda: asc.mrg_sort(ub(0), runs_in(ub(0)), asc.MrgSort4Info([32] * 4)),
     ],
     "shared_tmp_buffer of 56 elements": [lambda: asc.reduce_min(ub(0), ub(1), ub(2, count=48), 64, 22, 8, True)],
-    "outside its tensor": [lambda: asc.sort(ub(0), ub(1), OFFSETS(), ub(2, count=64), 2, True)],
+    "tmp of 128 elements": [lambda: asc.sort(ub(0), ub(1), OFFSETS(), ub(2, count=64), 2, True)],
     "multiple of 32": [lambda: asc.reduce_sum(ub(0), ub(1), ub(2)[4:], 64, 2, 8)],
     "range of 0 to": [
         lambda: asc.add(ub(0), ub(1), ub(2), 8, 1, Binary(1, 256, 1)),
@@ -408,3 +415,8 @@ def test_errors_of_the_310p(words, calls):
 def test_warnings(words, calls):
     (finding,) = run(calls).findings
     assert words in finding.message
+
+
+def test_an_overlap_can_be_allowed():
+    findings = run(ERRORS["another lane"][0], allow=["race"]).findings
+    assert [(finding.kind, finding.severity) for finding in findings] == [("race", "warning")]
