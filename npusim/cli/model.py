@@ -22,6 +22,8 @@ System = Annotated[
     str, typer.Option("--system", help="A system's name or YAML file. By default the chip's own server.")
 ]
 Check = Annotated[bool, typer.Option("--check", help="Also compute a small ONNX graph, against ONNX's reference.")]
+Rtol = Annotated[float | None, typer.Option("--rtol", help="For --check: the error allowed, relative to each element.")]
+Atol = Annotated[float | None, typer.Option("--atol", help="For --check: the absolute error allowed on top of that.")]
 Open = Annotated[str, typer.Option("--open", metavar="OPERATOR", help="Explain one operator, by its row or its name.")]
 TimingOnly = Annotated[bool, typer.Option("--timing-only", help="The default: compute nothing.")]
 
@@ -33,6 +35,8 @@ def model(
     set_: Set = None,
     hw: options.Hw = None,
     check: Check = False,
+    rtol: Rtol = None,
+    atol: Atol = None,
     timing_only: TimingOnly = False,
     open_: Open = "",
     out: options.OutDir = None,
@@ -44,7 +48,7 @@ def model(
     if check and timing_only:
         raise typer.BadParameter("--check computes values, so it does not go with --timing-only")
     settings, changes = options.parse_assignments("--set", set_), options.parse_assignments("--hw", hw)
-    result = run_model(file, chip or None, system or None, changes, check, settings)
+    result = run_model(file, chip or None, system or None, changes, check, settings, rtol, atol)
     opened = result.open(int(open_) if open_.isdecimal() else open_) if open_ else None
     if json:
         options.print_json(result.summary() | ({"opened": opened.summary()} if opened else {}))

@@ -14,6 +14,7 @@ from npusim.graph.settings import ServingSettings, read_settings
 from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.hardware.system import System, SystemLike, load_system, system_of
 from npusim.runtime.device import without_cycle_collection
+from npusim.tolerance import Tolerance
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -25,27 +26,32 @@ ModelLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, object] | ModelPro
 
 def model(
     source: ModelLike, /, chip: ChipLike | None = None, *, system: SystemLike | None = None,
-    hw: Mapping[str, object] | None = None, check: bool = False, **settings: object,
+    hw: Mapping[str, object] | None = None, check: bool = False, rtol: float | None = None,
+    atol: float | None = None, **settings: object,
 ) -> ModelRun:  # fmt: skip
     """Time an ONNX model or a Hugging Face configuration, given as a file, a ModelProto or a dict.
 
     `settings` are the sizes, types and passes that docs/models.md lists. `check` also runs an ONNX graph with
-    numerics. `hw` changes keys of the chip or of the system, which by default is the chip's usual server.
+    numerics, and judges each element by `rtol` and `atol`. `hw` changes keys of the chip or of the system, which by
+    default is the chip's usual server.
     """
-    return run_model(source, chip, system, hw, check, settings)
+    return run_model(source, chip, system, hw, check, settings, rtol, atol)
 
 
 @without_cycle_collection()  # every operator's run stays alive, and would be scanned again and again
 def run_model(
     source: ModelLike, chip: ChipLike | None, system: SystemLike | None, hw: Mapping[str, object] | None, check: bool,
-    settings: Mapping[str, object],
+    settings: Mapping[str, object], rtol: float | None = None, atol: float | None = None,
 ) -> ModelRun:  # fmt: skip
+    if not check and (rtol, atol) != (None, None):
+        raise InputError("--rtol and --atol are the tolerances of --check, which is not given")
+    allowed = Tolerance(rtol, atol) if check else None
     server = load_system(system, chip, hw) if system else system_of(chip or DEFAULT_CHIP, hw=hw)
     if isinstance(source, Mapping):
         architecture = architecture_of(dict(source))
         return _run_language_model(architecture.model_type, architecture, server, bool(system), check, settings)
     if not isinstance(source, str | os.PathLike):
-        return _run_onnx(source, server, check, settings)
+        return _run_onnx(source, server, allowed, settings)
     path = Path(source, "config.json") if Path(source).is_dir() else Path(source)
     if path.suffix.lower() == ".json":
         architecture = read_config(path)
@@ -53,7 +59,7 @@ def run_model(
         return _run_language_model(name, architecture, server, bool(system), check, settings)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"{path}: expected an ONNX model (.onnx), a Hugging Face config.json, or a folder with one")
-    return _run_onnx(path, server, check, settings)
+    return _run_onnx(path, server, allowed, settings)
 
 
 def _run_language_model(
@@ -67,13 +73,15 @@ def _run_language_model(
     return run_serving(name, architecture, _with_cards(server, settings.tp), settings)
 
 
-def _run_onnx(source: "Path | ModelProto", server: System, check: bool, given: Mapping[str, object]) -> ModelRun:
+def _run_onnx(
+    source: "Path | ModelProto", server: System, check: Tolerance | None, given: Mapping[str, object]
+) -> ModelRun:
     if not importlib.util.find_spec("onnx"):
         raise InputError("reading ONNX models needs the onnx extra: pip install 'npusim[onnx]'")
     from npusim.graph.network import run_network
     from npusim.graph.onnx_import import OnnxModel, read_model
 
-    onnx_model = OnnxModel(read_model(source, weights=check) if isinstance(source, Path) else source)
+    onnx_model = OnnxModel(read_model(source, weights=bool(check)) if isinstance(source, Path) else source)
     name = source.stem if isinstance(source, Path) else onnx_model.proto.graph.name
     return run_network(name, onnx_model, _with_cards(server, 1), given, check)
 

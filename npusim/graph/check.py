@@ -1,33 +1,32 @@
 """Runs a compiled graph with numerics, against ONNX's reference evaluator."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
-from onnx import helper
-from onnx.reference import ReferenceEvaluator
+from onnx import TensorProto, helper, numpy_helper
 
+from npusim import tolerance
 from npusim.errors import InputError
 from npusim.graph.ir import Graph, Shape, Tensor
 from npusim.graph.launch import launch
 from npusim.graph.onnx_import import OnnxModel
+from npusim.graph.onnx_reference import evaluate
 from npusim.graph.settings import OnnxSettings
 from npusim.hardware import Chip
 from npusim.ops.vector.expression import storage_type
 from npusim.runtime.device import Device
+from npusim.tolerance import Tolerance
 
 MAX_CHECKED_BYTES = 2**28  # of all tensors together
-# Of the largest magnitude in an output.
-TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 8e-2, "int8": 0.12}
+# Wider than one operator's, since errors add up from layer to layer.
+DEFAULT_RTOL = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 8e-2, "int8": 0.12}
 
 
 def compare(
-    source: OnnxModel,
-    shapes: Mapping[str, Shape],
-    settings: OnnxSettings,
-    chip: Chip,
-    compile_graph: Callable[..., Graph],
-) -> tuple[float, bool, str | None]:
-    """Return the largest relative error on seeded random inputs, whether it is tolerable, and if not where it is."""
+    source: OnnxModel, shapes: Mapping[str, Shape], settings: OnnxSettings, chip: Chip,
+    compile_graph: Callable[..., Graph], allowed: Tolerance,
+) -> tuple[float, bool, str | None]:  # fmt: skip
+    """Return the largest relative error on seeded random inputs, whether all outputs match, and if not why."""
     graph = source.graph(shapes, settings.batch, settings.float_type)
     size = sum(x.size_bytes for x in {x for node in graph.nodes for x in (*node.inputs.values(), *node.outputs)})
     if size > MAX_CHECKED_BYTES:
@@ -37,32 +36,30 @@ def compare(
         )
     feeds = _random_inputs(source, graph)
     expected = _reference(source, shapes, feeds)
-    ranges = {name: max(float(np.abs(part).max(initial=0)) for part in parts) for name, parts in expected.items()}
+    ranges = {name: max(map(_largest, parts)) for name, parts in expected.items()}
     graph = source.graph(shapes, settings.batch, settings.float_type, weights=True)
     graph = compile_graph(graph, settings.model_copy(update={"aipp": False}), chip, ranges)
-    worst, mismatch = _largest_error(
-        zip(graph.outputs, compute(graph, feeds, chip)), expected, TOLERANCES[settings.dtype]
-    )
+    # The reference rounds to the graph's own types, which may be narrower than the one that npusim computes in.
+    types = {settings.dtype, *(parts[0].dtype.name for parts in expected.values() if "float" in parts[0].dtype.name)}
+    rtol = max(DEFAULT_RTOL.get(name, 0) for name in types) if allowed.rtol is None else allowed.rtol
+    worst, mismatch = 0.0, None
+    for tensor, actual in zip(graph.outputs, compute(graph, feeds, chip)):
+        wanted, is_float = _whole_batch(expected[tensor.name], tensor.shape), "float" in tensor.dtype
+        # In the narrower type, a result that overflows would agree with its rounded reference.
+        actual, wanted = (x.astype(np.float32 if is_float else np.int64) for x in (actual, wanted))
+        verdict = tolerance.compare(tensor.name, actual, wanted, Tolerance(rtol, allowed.atol) if is_float else allowed)
+        worst, mismatch = max(worst, verdict.max_error / (_largest(wanted) or 1)), mismatch or verdict.mismatch
     return worst, mismatch is None, mismatch
 
 
-def _largest_error(
-    outputs: Iterable[tuple[Tensor, np.ndarray]], expected: Mapping[str, list[np.ndarray]], tolerance: float
-) -> tuple[float, str | None]:
-    """Return it, and where it is if it is past the tolerance."""
-    worst, mismatch = 0.0, None
-    for tensor, actual in outputs:
-        parts = expected[tensor.name]
-        axis = next((axis for axis, size in enumerate(parts[0].shape) if size != tensor.shape[axis]), None)
-        wanted = (parts[0] if axis is None else np.concatenate(parts, axis)).astype(np.float64)
-        errors = np.abs(actual.astype(np.float64) - wanted) / (np.abs(wanted[np.isfinite(wanted)]).max(initial=0) or 1)
-        same = (actual == wanted) | (np.isnan(actual) & np.isnan(wanted))
-        errors = np.where(same, 0, np.nan_to_num(errors, nan=np.inf))
-        if errors.max() > max(worst, tolerance):
-            index = np.unravel_index(errors.argmax(), errors.shape)
-            mismatch = f"{tensor.name}{list(map(int, index))} is {actual[index]!s}, not {wanted[index]:.6g}"
-        worst = max(worst, float(errors.max()))
-    return worst, mismatch
+def _largest(values: np.ndarray) -> float:
+    sizes = np.abs(values.astype(np.float64))
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+def _whole_batch(parts: list[np.ndarray], shape: Shape) -> np.ndarray:
+    axis = next((axis for axis, (own, size) in enumerate(zip(parts[0].shape, shape)) if own != size), None)
+    return parts[0] if axis is None else np.concatenate(parts, axis)
 
 
 def compute(graph: Graph, feeds: Mapping[str, np.ndarray], chip: Chip) -> list[np.ndarray]:
@@ -84,19 +81,26 @@ def compute(graph: Graph, feeds: Mapping[str, np.ndarray], chip: Chip) -> list[n
 
 
 def _stored(value: np.ndarray, tensor: Tensor) -> np.ndarray:
-    if tensor.dtype == "float16":
-        value = np.clip(value, -np.finfo(np.float16).max, np.finfo(np.float16).max)
+    """Finite values saturate where the model's type runs as a narrower one."""
+    if tensor.dtype in ("float16", "int32"):
+        limits = storage_type(tensor.dtype).limits
+        value = np.where(np.isfinite(value), np.clip(value.astype(np.float64), limits.min, limits.max), value)
     return np.array(value, storage_type(tensor.dtype).numpy, order="C")
 
 
 def _random_inputs(source: OnnxModel, graph: Graph) -> dict[str, np.ndarray]:
-    """Integers are 0 or 1, which suits masks and any table."""
-    random, feeds = np.random.default_rng(0), {}
+    """Integers are 0 or 1, which suits masks and any table. An input stays where its operator is defined."""
+    random, feeds, nodes = np.random.default_rng(0), {}, source.proto.graph.node
+    bases = {node.input[0] for node in nodes if node.op_type in ("Acosh", "Log", "Pow", "Sqrt")}
+    divisors = {node.input[1] for node in nodes if node.op_type == "Div"}
     for value, tensor in zip(source.inputs, graph.inputs):
-        drawn = random.uniform(-1, 1, tensor.shape) if "float" in tensor.dtype else random.integers(0, 2, tensor.shape)
-        feeds[tensor.name] = _stored(drawn, tensor).astype(
-            helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        drawn = np.asarray(
+            random.uniform(-1, 1, tensor.shape) + 2 * (tensor.name in bases)
+            if "float" in tensor.dtype
+            else random.integers(0, 2, tensor.shape) + (tensor.name in divisors)
         )
+        declared = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        feeds[tensor.name] = _stored(drawn, tensor).astype(declared)
     return feeds
 
 
@@ -108,13 +112,15 @@ def _reference(
     count, rest = divmod(len(feeds[changed[0]]), shapes[changed[0]][0]) if changed else (1, 0)
     if rest:
         raise InputError(f"--check needs a batch that is a multiple of the graph's own, {shapes[changed[0]][0]}")
-    evaluator = ReferenceEvaluator(source.proto)
+    for stored in source.proto.graph.initializer:
+        if stored.data_location == TensorProto.EXTERNAL:
+            raise InputError(f"--check needs the values of '{stored.name}', which the model does not hold")
+    weights = {stored.name: numpy_helper.to_array(stored) for stored in source.proto.graph.initializer}
     found: dict[str, list[np.ndarray]] = {}
     for part in range(count):
-        given = {name: np.split(x, count)[part] if name in changed else x for name, x in feeds.items()}
-        values = evaluator.run(None, given, intermediate=True)
-        assert isinstance(values, dict)
+        values = weights | {name: np.split(x, count)[part] if name in changed else x for name, x in feeds.items()}
+        for node in source.proto.graph.node:
+            values |= evaluate(node, source.opset, values)
         for name, value in values.items():
-            if value is not None:
-                found.setdefault(name, []).append(np.asarray(value))
+            found.setdefault(name, []).append(value)
     return found

@@ -98,6 +98,9 @@ def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Ten
                 break
             others = [x for x in after.arguments if x is not node.output]
             leads = after.arguments[0] is node.output or call.function in ("add", "mul")
+            # An epilogue's GELU has the tanh form, which only float32 can tell from the exact one.
+            if ("approximate", "none") in call.keywords and call.dtype == "float32":
+                break
             if not leads or len(others) + 1 != len(call.arguments) or not absorb(node, call.function, others):
                 break
             node.outputs, node.op_types, places[node] = after.outputs, node.op_types + after.op_types, places.pop(after)

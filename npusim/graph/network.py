@@ -12,6 +12,7 @@ from npusim.graph.settings import OnnxSettings, read_settings
 from npusim.graph.timing import GraphTimer
 from npusim.hardware import Chip
 from npusim.hardware.system import System
+from npusim.tolerance import Tolerance
 
 MAX_TASKS = 500_000
 
@@ -47,7 +48,10 @@ def _plan_segments(name: str, graph: Graph, chip: Chip, settings: OnnxSettings) 
     return segments
 
 
-def run_network(name: str, source: OnnxModel, system: System, given: Mapping[str, object], check: bool) -> ModelRun:
+def run_network(
+    name: str, source: OnnxModel, system: System, given: Mapping[str, object], check: Tolerance | None
+) -> ModelRun:
+    """`check` is the tolerance by which to check the values, if they are to be checked."""
     chip, sizes = system.chip, (*source.symbols, *(value.name for value in source.inputs))
     settings = read_settings(OnnxSettings, given, chip, sizes)
     shapes = source.input_shapes(given, settings.batch)
@@ -61,7 +65,7 @@ def run_network(name: str, source: OnnxModel, system: System, given: Mapping[str
     if check:
         from npusim.graph.check import compare
 
-        comparison = compare(source, shapes, settings, chip, compile_graph)
+        comparison = compare(source, shapes, settings, chip, compile_graph, check)
 
     timer = GraphTimer(system, settings)
     step = timer.dispatch("inference", timer.tasks(segments, memory, settings.cache == "warm"))

@@ -13,8 +13,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from npusim.errors import InputError
 from npusim.graph.ir import Graph, Node, Shape, Tensor
-from npusim.graph.onnx_node import OnnxAttribute, OnnxNode, UnsupportedVariant
-from npusim.graph.onnx_operators import Converter, find_converter
+from npusim.graph.onnx_geometry import own_shape
+from npusim.graph.onnx_node import OnnxAttribute, OnnxNode, UnsupportedVariant, attributes_of
+from npusim.graph.onnx_operators import Converter, convert, find_converter
+from npusim.graph.onnx_reference import evaluate
 
 MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights in other files
 MAX_NODES = 100_000
@@ -22,6 +24,12 @@ MAX_ELEMENTS = 2**48
 # A model that is only timed needs the values of scalars, shapes and indices, and of no weights.
 _KEPT_FLOATS, _KEPT_INTEGERS = 16, 2**20
 _OWN_DOMAINS = ("", "ai.onnx")
+_COMPUTED_TYPES = {
+    TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE,
+    TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64,
+    TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64,
+}  # fmt: skip
+_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
 def read_model(path: Path, weights: bool) -> onnx.ModelProto:
@@ -61,6 +69,8 @@ class OnnxModel:
         """`given` has sizes by their symbols, and whole shapes by the inputs' names. A first axis is the batch."""
         shapes, open_sizes = {}, []
         for value in self.inputs:
+            if not value.type.HasField("tensor_type"):
+                raise InputError(f"the input '{value.name}' is not a tensor")
             if value.name in given:
                 shapes[value.name] = _sizes(value.name, given[value.name])
                 continue
@@ -72,6 +82,8 @@ class OnnxModel:
                     shape += _sizes(dim.dim_param, [given[dim.dim_param]])
                 elif dim.dim_value > 0:
                     shape.append(dim.dim_value)
+                elif dim.HasField("dim_value") and dim.dim_value == 0 and not (axis == 0 and batch):
+                    raise InputError(f"the input '{value.name}' is empty; give its shape with --set {value.name}=SHAPE")
                 elif axis == 0 or "batch" in dim.dim_param.lower():
                     shape.append(batch or 1)
                 else:
@@ -100,6 +112,11 @@ def _dims(value: onnx.ValueInfoProto) -> Sequence[onnx.TensorShapeProto.Dimensio
     return value.type.tensor_type.shape.dim
 
 
+def _known_shape(kind: onnx.TypeProto.Tensor) -> Shape | None:
+    known = kind.HasField("shape") and all(dim.HasField("dim_value") for dim in kind.shape.dim)
+    return tuple(dim.dim_value for dim in kind.shape.dim) if known else None
+
+
 def _sizes(name: str, given: object) -> Shape:
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(size, int | np.integer) and not isinstance(size, bool) and size > 0 for size in sizes):
@@ -109,6 +126,11 @@ def _sizes(name: str, given: object) -> Shape:
 
 def _op_type(node: onnx.NodeProto) -> str:
     return str(node.op_type if node.domain in _OWN_DOMAINS else f"{node.domain}.{node.op_type}")
+
+
+def _check_type(name: str, element_type: int) -> None:
+    if element_type not in _COMPUTED_TYPES:
+        raise InputError(f"'{name}' is of {TensorProto.DataType.Name(element_type)}, which npusim does not compute in")
 
 
 class _Importer:
@@ -142,23 +164,26 @@ class _Importer:
         """`varying` names the tensors that depend on the inputs' values. All others are folded."""
         for node in nodes:
             has_body = any(attribute.HasField("g") for attribute in node.attribute)
-            varies = has_body or (_op_type(node) not in ("Shape", "Size") and not varying.isdisjoint(node.input))
+            reads_values = _op_type(node) not in ("Shape", "Size") and not varying.isdisjoint(node.input)
+            varies = has_body or reads_values or node.op_type in _RANDOM
             varying.update(node.output if varies else ())
-            convert = find_converter(node.op_type) if varies else None
-            if node.domain not in _OWN_DOMAINS or (varies and not convert):
+            converter = find_converter(node.op_type) if varies else None
+            if node.domain not in _OWN_DOMAINS or (varies and not converter):
                 self.unsupported[_op_type(node)] += 1
             elif all(name in self.tensors for name in node.input if name):
-                self._visit(node, convert)
+                self._visit(node, converter)
             elif not self.unsupported:
                 raise InputError(f"the operator '{node.name or node.op_type}' reads a tensor that nothing has written")
 
     def _declare(self, name: str, element_type: int, shape: Shape, constant: bool = False) -> Tensor:
         if element_type == TensorProto.STRING or element_type not in helper.get_all_tensor_dtypes():
             raise InputError(f"'{name}' is not a tensor of numbers")
+        if not constant:
+            _check_type(name, element_type)
         if min(shape, default=0) < 0 or math.prod(shape) > MAX_ELEMENTS:
             raise InputError(f"'{name}' would have the shape {shape}; the limit is {MAX_ELEMENTS:,} elements")
-        kind = helper.tensor_dtype_to_np_dtype(element_type).name
-        dtype = self.float_type if "float" in kind else "int32" if kind == "int64" else kind
+        kind = TensorProto.DataType.Name(element_type).lower()
+        dtype = self.float_type if "float" in kind or kind == "double" else "int32" if kind == "int64" else kind
         self.element_types[name] = element_type
         self.tensors[name] = Tensor(name, tuple(shape), dtype, constant)
         return self.tensors[name]
@@ -174,66 +199,70 @@ class _Importer:
             except ValueError:
                 raise InputError(f"the values of '{name}' do not fill its shape, {tensor.shape}") from None
 
-    def _visit(self, node: onnx.NodeProto, convert: Converter | None) -> None:
+    def _visit(self, node: onnx.NodeProto, converter: Converter | None) -> None:
         """Without a converter, the node is a constant."""
-        name = node.name or node.output[0]
-        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        if not any(node.output[:1]):
+            raise InputError(f"the operator '{node.name or node.op_type}' has no output")
+        name, attributes = node.name or node.output[0], attributes_of(node)
         inputs = [self.tensors[x] if x else None for x in node.input]
-        if node.op_type == "Constant" and "value" in attributes:
-            return self._store(node.output[0], attributes["value"])
-        if self.exported and convert:
+        if node.op_type == "Constant" and isinstance(stored := attributes.get("value"), TensorProto):
+            return self._store(node.output[0], stored)
+        if self.exported and converter:
             inputs = self._for_new_batch(node, inputs, attributes)
+        op = OnnxNode(name, node.op_type, self.source.opset, inputs, [], attributes, self.nodes)
         try:
-            outputs = self._infer(node, inputs, not convert)
-            if convert:
-                if not outputs[0].size:
-                    raise UnsupportedVariant("with an empty result")
-                # Only Split gives more than one result. Others' are indices, masks and statistics for training.
-                if node.op_type != "Split" and not self._needed.isdisjoint(node.output[1:]):
-                    raise UnsupportedVariant("with its further outputs")
-                convert(OnnxNode(name, node.op_type, self.source.opset, inputs, outputs, attributes, self.nodes))
-            elif all(map(self._needs_value, outputs)):
-                self._fold(node, inputs, outputs)
+            op.outputs = self._infer(node, op, not converter)
+            if converter:
+                self._convert(node, op, converter)
+            elif all(map(self._needs_value, op.outputs)):
+                self._fold(node, op)
         except UnsupportedVariant as detail:
             self.unsupported[f"{node.op_type} {detail}"] += 1
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
             shapes = ", ".join(str(x.shape) for x in inputs if x)
             raise InputError(f"the operator '{name}' ({node.op_type}) cannot take {shapes}: {error}") from None
 
-    def _infer(self, node: onnx.NodeProto, inputs: list[Tensor | None], constant: bool) -> list[Tensor]:
-        given = {name: tensor for name, tensor in zip(node.input, inputs) if tensor}
+    def _convert(self, node: onnx.NodeProto, op: OnnxNode, converter: Converter) -> None:
+        if any(not y.size for y in op.outputs if y is op.y or y.name in self._needed):
+            raise UnsupportedVariant("with an empty result")
+        # Only Split gives more than one result. Others' are indices, masks and statistics for training.
+        if node.op_type != "Split" and not self._needed.isdisjoint(node.output[1:]):
+            raise UnsupportedVariant("with its further outputs")
+        for name in filter(None, node.input):
+            _check_type(name, self.element_types[name])
+        convert(op, converter)
+
+    def _infer(self, node: onnx.NodeProto, op: OnnxNode, constant: bool) -> list[Tensor]:
+        given = {name: tensor for name, tensor in zip(node.input, op.inputs) if tensor}
         types = {name: helper.make_tensor_type_proto(self.element_types[name], x.shape) for name, x in given.items()}
         data = {
             name: numpy_helper.from_array(x.value)
             for name, x in given.items()
             if x.value is not None and x.size <= 4 * _KEPT_FLOATS
         }
-        schema = onnx.defs.get_schema(node.op_type, self.source.opset)
+        # GreaterOrEqual and LessOrEqual may lack a rule for their shape, which is that of Greater and Less.
+        schema = onnx.defs.get_schema(node.op_type.removesuffix("OrEqual"), op.opset)
+        if not schema.has_type_and_shape_inference_function:
+            raise UnsupportedVariant(f"of opset {op.opset}")
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-        outputs = []
-        for name in node.output:
-            kind = found[name].tensor_type if name in found else None
-            if kind and kind.HasField("shape") and all(dim.HasField("dim_value") for dim in kind.shape.dim):
-                outputs.append(
-                    self._declare(name, kind.elem_type, tuple(d.dim_value for d in kind.shape.dim), constant)
-                )
-        if not outputs:
+        kinds = {name: found[name].tensor_type for name in node.output if name in found}
+        shapes = {name: _known_shape(kind) for name, kind in kinds.items()}
+        if node.output[0] in kinds and (shape := own_shape(op)):
+            shapes[node.output[0]] = shape
+        if shapes.get(node.output[0]) is None:
             raise UnsupportedVariant("with a shape that depends on the data")
-        return outputs
+        return [
+            self._declare(y, kinds[y].elem_type, shape, constant) for y, shape in shapes.items() if shape is not None
+        ]
 
-    def _fold(self, node: onnx.NodeProto, inputs: list[Tensor | None], outputs: list[Tensor]) -> None:
-        feeds = {x.name: x.value for x in inputs if x}
+    def _fold(self, node: onnx.NodeProto, op: OnnxNode) -> None:
+        values = {x.name: x.value for x in op.given if x.value is not None}
         if node.op_type in ("Shape", "Size"):
-            feeds = {x.name: np.broadcast_to(0, x.shape) for x in inputs if x}
-        if all(value is not None for value in feeds.values()):
-            from onnx.reference import ReferenceEvaluator
-
-            given, wanted = [[helper.make_empty_tensor_value_info(x) for x in names] for names in (feeds, node.output)]
-            evaluator = ReferenceEvaluator(
-                helper.make_graph([node], "fold", given, wanted), opsets={"": self.source.opset}
-            )
-            for tensor, value in zip(outputs, evaluator.run(None, feeds)):
-                tensor.value = np.asarray(value)
+            values = {op.x.name: np.broadcast_to(0, op.x.shape)}
+        if all(x.name in values for x in op.given):
+            results = evaluate(node, self.source.opset, values)
+            for tensor in op.outputs:
+                tensor.value = results.get(tensor.name)
 
     def _for_new_batch(
         self, node: onnx.NodeProto, inputs: list[Tensor | None], attributes: Mapping[str, OnnxAttribute]
@@ -253,8 +282,9 @@ class _Importer:
             ahead = [math.prod(wanted[:place]) for place in range(len(wanted))]
             place = ahead.index(max(count for count in ahead if count <= math.prod(old[:axis]))) if wanted else 0
             wanted[place : place + 1] = [math.prod(wanted[place : place + 1]) * x.shape[axis] // old[axis]]
-        elif node.op_type == "Resize" and len(inputs) == 4:
+        elif node.op_type == "Resize" and len(inputs) == 4 and inputs[3]:
             wanted[axis] = x.shape[axis]
+            wanted = [wanted[int(place)] for place in np.ravel(attributes.get("axes", range(len(wanted))))]
         else:
             return inputs
         return [*inputs[:-1], Tensor(node.input[-1], (len(wanted),), "int32", True, np.array(wanted, np.int64))]

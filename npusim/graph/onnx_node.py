@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from onnx import NodeProto, helper
 
 from npusim.graph.ir import Attribute, Node, Tensor, derive, vector_node
 
@@ -25,6 +26,7 @@ class OnnxNode:
     outputs: list[Tensor]
     attributes: Mapping[str, OnnxAttribute]
     nodes: list[Node]  # of the graph so far
+    read: set[str] = field(default_factory=set)  # the attributes that were asked for
 
     @property
     def given(self) -> list[Tensor]:
@@ -41,8 +43,9 @@ class OnnxNode:
     def optional(self, place: int) -> Tensor | None:
         return self.inputs[place] if place < len(self.inputs) else None
 
-    def _numbers(self, name: str, place: int | None) -> list[float] | None:
+    def numbers(self, name: str, place: int | None = None) -> list[float] | None:
         """Return an attribute, which later opsets may have moved to the input at `place`."""
+        self.read.add(name)
         tensor = None if place is None else self.optional(place)
         if tensor and tensor.value is None:
             raise UnsupportedVariant(f"whose '{name}' is not a constant")
@@ -50,25 +53,27 @@ class OnnxNode:
         return None if value is None else np.ravel(value).tolist()
 
     def integers(self, name: str, default: Sequence[int] = (), place: int | None = None) -> tuple[int, ...]:
-        numbers = self._numbers(name, place)
+        numbers = self.numbers(name, place)
         return tuple(default if numbers is None else map(int, numbers))
 
     def number(self, name: str, default: float, place: int | None = None) -> float:
-        return (self._numbers(name, place) or [default])[0]
+        return (self.numbers(name, place) or [default])[0]
 
     def integer(self, name: str, default: int = 0) -> int:
         return int(self.number(name, default))
 
     def text(self, name: str, default: str = "") -> str:
+        self.read.add(name)
         value = self.attributes.get(name)
         return value.decode(errors="replace") if isinstance(value, bytes) else default
 
     def attribute(self, name: str) -> Attribute:
+        self.read.add(name)
         value = self.attributes[name]
         return self.text(name) if isinstance(value, bytes) else tuple(value) if isinstance(value, Sequence) else value
 
-    def temporary(self, shape: Sequence[int]) -> Tensor:
-        return Tensor(f"{self.y.name}#{len(self.nodes)}", tuple(shape), self.y.dtype)
+    def temporary(self, shape: Sequence[int], dtype: str = "") -> Tensor:
+        return Tensor(f"{self.y.name}#{len(self.nodes)}", tuple(shape), dtype or self.y.dtype)
 
     def emit(
         self, op: str, inputs: Mapping[str, Tensor | None], y: Tensor | None = None, /, **attributes: Attribute
@@ -104,6 +109,25 @@ class OnnxNode:
         self.emit("as_strided", {"x": self.x}, y, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
 
+def attributes_of(node: NodeProto) -> dict[str, OnnxAttribute]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def broadcasts_as_numpy(op: OnnxNode) -> bool:
+    """Before opset 7, an attribute could say where the second operand's axes start."""
+    trailing = len(op.x.shape) - len(op.given[1].shape)
+    return op.integer("axis", trailing) == trailing
+
+
+def softmax_axes(op: OnnxNode) -> tuple[int, ...]:
+    """Before opset 13, all axes from the given one on count as one."""
+    rank, flattens = len(op.x.shape), op.opset < 13
+    axis = op.integer("axis", 1 if flattens else -1)
+    if not -rank <= axis < rank:
+        raise UnsupportedVariant(f"along axis {axis} of {rank}")
+    return tuple(range(axis % rank, rank)) if flattens else (axis % rank,)
+
+
 def saturated(value: float, dtype: str) -> float:
     """Masks and open bounds are written with the largest float32, which a narrower type cannot hold."""
     largest = _LARGEST.get(dtype, math.inf)
@@ -111,7 +135,7 @@ def saturated(value: float, dtype: str) -> float:
 
 
 def _as_number(x: Tensor) -> Tensor | float:
-    if x.size != 1 or x.value is None:
+    if x.size != 1 or x.value is None or x.dtype == "bool":
         return x
-    value = x.value.item()
-    return int(value) if isinstance(value, bool) else saturated(value, x.dtype)
+    value: float = x.value.item()
+    return saturated(value, x.dtype) if math.isfinite(value) else value

@@ -6,20 +6,59 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from onnx import TensorProto
 
+from npusim.graph import onnx_geometry as geometry
 from npusim.graph.ir import Attribute, Shape, Tensor, derive, numbered, vector_node
-from npusim.graph.onnx_node import OnnxNode, UnsupportedVariant, saturated
+from npusim.graph.onnx_node import OnnxNode, UnsupportedVariant, broadcasts_as_numpy, saturated, softmax_axes
+from npusim.ops.conv.windows import Axis
 from npusim.ops.registry import OPERATORS, find_onnx_type
 from npusim.ops.vector.expression import dense_strides
 
 Converter = Callable[[OnnxNode], None]
-_OBSOLETE_ATTRIBUTES = ("broadcast", "consumed_inputs")  # of early opsets; they change no result
+_SHORT_INTEGERS = ("int8", "uint8", "int16", "uint16")  # they wrap around in ONNX, and saturate on the chip
+_LONGEST_RESIZE = 2**24
+# A converter reads every attribute but these, or the node is refused.
+_OBSOLETE_ATTRIBUTES = ("broadcast", "consumed_inputs")
+_WITHOUT_EFFECT = {
+    # The output's shape has them in it.
+    "Cast": ("to", "saturate", "round_mode"),  # the last two are for 8-bit floats
+    "Flatten": ("axis",),
+    "Reshape": ("allowzero",),
+    "Slice": ("ends",),
+    "Split": ("split", "num_outputs"),
+    **dict.fromkeys(("Squeeze", "Unsqueeze"), ("axes",)),
+    # These belong to variants that are refused.
+    "BatchNormalization": ("momentum", "spatial"),
+    "Dropout": ("ratio", "seed"),
+    "MaxPool": ("storage_order",),
+    "Resize": ("antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value", "keep_aspect_ratio_policy"),
+}
+
+
+def convert(op: OnnxNode, converter: Converter) -> None:
+    if op.opset < 7:
+        _check_early_opset(op)
+    converter(op)
+    unread = op.attributes.keys() - op.read - {*_OBSOLETE_ATTRIBUTES, *_WITHOUT_EFFECT.get(op.op_type, ())}
+    if unread:
+        raise UnsupportedVariant(f"with {', '.join(sorted(unread))}")
+
+
+def _check_early_opset(op: OnnxNode) -> None:
+    """Before opset 7, operands did not broadcast as NumPy's do, and layers trained unless told otherwise."""
+    if op.op_type in ("BatchNormalization", "Dropout") and not op.integer("is_test"):
+        raise UnsupportedVariant("in training mode")
+    if op.op_type == "PRelu" and op.given[1].size > 1 and len(op.given[1].shape) < len(op.x.shape) - 1:
+        raise UnsupportedVariant("with a slope for each channel, before opset 7")
+    if "broadcast" in op.attributes and op.op_type != "Gemm" and not broadcasts_as_numpy(op):
+        raise UnsupportedVariant("that broadcasts along an axis, before opset 7")
 
 
 def _plain(name: str, op: OnnxNode) -> None:
     """The registry's operator takes the inputs in order and the attributes by name."""
     operator, inputs = OPERATORS[name], op.given
-    attributes = {key: op.attribute(key) for key in op.attributes if key not in _OBSOLETE_ATTRIBUTES}
+    attributes = {key: op.attribute(key) for key in op.attributes if key not in (*op.read, *_OBSOLETE_ATTRIBUTES)}
     try:
         inspect.signature(operator.expression or operator.launch).bind(*inputs, **attributes)
     except TypeError:
@@ -41,16 +80,15 @@ def _image(shape: Shape) -> Shape:
 
 
 def _window(op: OnnxNode) -> dict[str, Attribute]:
-    missing = 4 - len(op.x.shape)
-    pads = op.integers("pads", [0] * (4 - 2 * missing))
-    top, left, bottom, right = (0, pads[0], 0, pads[1]) if missing else pads
-    named = {"SAME_UPPER": "SAME", "SAME_LOWER": "SAME_LOWER", "VALID": "VALID"}
-    stride, dilation = ((1, 1, *op.integers(name))[-2:] for name in ("strides", "dilations"))
-    return {
-        "stride": stride,
-        "dilation": dilation,
-        "padding": named.get(op.text("auto_pad"), (top, bottom, left, right)),
+    height, width = [Axis(1), *geometry.window_axes(op)][-2:]
+    window: dict[str, Attribute] = {
+        "stride": (height.stride, width.stride),
+        "dilation": (height.dilation, width.dilation),
+        "padding": (height.before, height.after, width.before, width.after),
     }
+    if op.op_type != "Conv":
+        window |= {"kernel": (height.kernel, width.kernel), "ceil_mode": bool(op.integer("ceil_mode"))}
+    return window
 
 
 def _conv(op: OnnxNode) -> None:
@@ -66,10 +104,7 @@ def _conv(op: OnnxNode) -> None:
 def _pool(op: OnnxNode) -> None:
     x, averages = op.view(op.x, _image(op.x.shape)), "Average" in op.op_type
     name = "avg_pool2d" if averages else "max_pool2d"
-    window: dict[str, Attribute] = {}
-    if "Global" not in op.op_type:
-        window = _window(op)
-        window["kernel"], window["ceil_mode"] = (1, *op.integers("kernel_shape"))[-2:], bool(op.integer("ceil_mode"))
+    window = {} if "Global" in op.op_type else _window(op)
     if averages and window:
         window["count_include_pad"] = bool(op.integer("count_include_pad"))
         if window.pop("dilation") != (1, 1):
@@ -82,6 +117,8 @@ def _lrn(op: OnnxNode) -> None:
     shape, size = op.x.shape, op.integer("size")
     if len(shape) != 4:
         raise UnsupportedVariant(f"in {len(shape) - 2} dimensions")
+    if size < 1 or op.number("alpha", 1e-4) < 0:
+        raise UnsupportedVariant("with a size below 1 or a negative alpha")
     distance = np.arange(shape[1]) - np.arange(shape[1])[:, None]
     band = ((distance >= -((size - 1) // 2)) & (distance <= size // 2)).astype(np.float32)[..., None, None]
     scaled = op.vector("mul", [op.x, math.sqrt(op.number("alpha", 1e-4) / size)], op.temporary(shape))
@@ -117,8 +154,11 @@ def _gemm(op: OnnxNode) -> None:
             return derive(x.name, x.shape, x.dtype, lambda value: value * factor, x)
         return op.vector("mul", [x, factor], op.temporary(x.shape))
 
+    if "float" not in op.x.dtype:
+        raise UnsupportedVariant("of integers")
     inputs, c = {"a": op.x, "b": times(op.given[1], op.number("alpha", 1))}, op.optional(2)
-    c = c and times(c, op.number("beta", 1))
+    beta = op.number("beta", 1)
+    c = times(c, beta) if c and beta else None
     transposes = {"transpose_a": bool(op.integer("transA")), "transpose_b": bool(op.integer("transB"))}
     if c is None or (c.constant and c.shape[-1:] == (c.size,) == op.y.shape[1:]):
         op.emit("matmul", {**inputs, "bias": c and op.view(c, (c.size,))}, **transposes)
@@ -151,11 +191,44 @@ def _div(op: OnnxNode) -> None:
         op.vector("div", op.given)
 
 
+def _pow(op: OnnxNode) -> None:
+    base, exponent = op.given
+    if "float" in exponent.dtype and "float" not in base.dtype:
+        # A float result that falls just short of a whole number would be cut to the one below.
+        if exponent.value is None or (exponent.value % 1).any():
+            raise UnsupportedVariant("of integers, with an exponent that may have a fraction")
+        exponent = derive(exponent.name, exponent.shape, base.dtype, lambda value: value.astype(np.int64), exponent)
+    op.vector("power", [base, exponent])
+
+
 def _cast(op: OnnxNode) -> None:
     if op.x.dtype == op.y.dtype:
         op.emit("view", {"x": op.x})
+    elif op.y.dtype in _SHORT_INTEGERS and "int" in op.x.dtype and not np.can_cast(op.x.dtype, op.y.dtype):
+        _wrap_around(op, _as_int32(op, op.x))
     else:
         op.vector("cast", [op.x], dtype=op.y.dtype)
+
+
+def _arithmetic(name: str, op: OnnxNode) -> None:
+    if op.y.dtype not in _SHORT_INTEGERS:
+        op.vector(name, op.given)
+        return
+    wide = [x if x.constant else _as_int32(op, x) for x in op.given]
+    _wrap_around(op, op.vector(name, wide, op.temporary(op.y.shape, "int32")))
+
+
+def _as_int32(op: OnnxNode, x: Tensor) -> Tensor:
+    return x if x.dtype == "int32" else op.vector("cast", [x], op.temporary(x.shape, "int32"), dtype="int32")
+
+
+def _wrap_around(op: OnnxNode, x: Tensor) -> None:
+    """Keep the low bits of `x` as the output."""
+    limits = np.iinfo(op.y.dtype)
+    for function, number in (("sub", limits.min), ("bitwise_and", limits.max - limits.min), ("add", limits.min)):
+        if number:
+            x = op.vector(function, [x, number], op.temporary(x.shape, "int32"))
+    op.vector("cast", [x], dtype=op.y.dtype)
 
 
 def _gelu(op: OnnxNode) -> None:
@@ -171,22 +244,33 @@ def _clip(op: OnnxNode) -> None:
 
 
 def _softmax(name: str, op: OnnxNode) -> None:
-    rank, flattens = len(op.x.shape), op.opset < 13
-    axis = op.integer("axis", 1 if flattens else -1) % rank
-    op.vector(name, [op.x], axis=tuple(range(axis, rank)) if flattens else axis)
+    axes = softmax_axes(op)
+    op.vector(name, [op.x], axis=axes if len(axes) > 1 else axes[0])
 
 
 def _reduce(name: str, op: OnnxNode) -> None:
-    axes = op.integers("axes", place=1)
-    if not axes and op.integer("noop_with_empty_axes"):
-        raise UnsupportedVariant("without axes")
-    op.vector(name, [op.x], axis=axes or None, keepdims=bool(op.integer("keepdims", 1)))
+    axes, keepdims = op.integers("axes", place=1), bool(op.integer("keepdims", 1))
+    if op.integer("noop_with_empty_axes") and not axes:
+        if name == "l2_norm":
+            op.vector("abs", [op.x])
+        else:
+            _reshape(op)
+    elif name == "reduce_mean" and "float" not in op.x.dtype:
+        # Multiplying by the count's reciprocal could fall just short of a whole number.
+        total = op.vector("reduce_sum", [op.x], op.temporary(op.y.shape), axis=axes or None, keepdims=keepdims)
+        op.vector("div", [total, op.x.size // op.y.size])
+    else:
+        op.vector(name, [op.x], axis=axes or None, keepdims=keepdims)
 
 
 def _batch_norm(op: OnnxNode) -> None:
     x, gamma, beta, mean, variance = op.given
-    if op.integer("training_mode") or not all(part.constant for part in op.given[1:]):
+    if op.integer("training_mode") or len(op.outputs) > 1:
         raise UnsupportedVariant("in training mode")
+    if not all(part.constant for part in op.given[1:]):
+        raise UnsupportedVariant("whose statistics are not constants")
+    if any(part.shape != x.shape[1:2] for part in op.given[1:]):
+        raise UnsupportedVariant("without one statistic for each channel")
     shape, epsilon = (x.shape[1], *[1] * (len(x.shape) - 2)), op.number("epsilon", 1e-5)
     scale = derive(gamma.name, shape, x.dtype, lambda g, v: g / np.sqrt(v + epsilon), gamma, variance)
     shift = derive(beta.name, shape, x.dtype, lambda b, m, s: b - m * s.ravel(), beta, mean, scale)
@@ -196,6 +280,8 @@ def _batch_norm(op: OnnxNode) -> None:
 def _layer_norm(name: str, op: OnnxNode) -> None:
     if op.given[1].shape != op.x.shape[op.integer("axis", -1) :]:
         raise UnsupportedVariant("with a broadcast scale")
+    if op.integer("stash_type", TensorProto.FLOAT) != TensorProto.FLOAT:
+        raise UnsupportedVariant("whose stash_type is not float32")
     op.nodes.append(vector_node(op.name, op.op_type, name, op.given, [op.y], epsilon=op.number("epsilon", 1e-5)))
 
 
@@ -206,6 +292,12 @@ def _reshape(op: OnnxNode) -> None:
     if op.y.size != op.x.size:
         raise UnsupportedVariant(f"from {op.x.shape} to {op.y.shape}")
     op.emit("view", {"x": op.x})
+
+
+def _dropout(op: OnnxNode) -> None:
+    if op.number("training_mode", 0, 2) and op.number("ratio", 0.5, 1):
+        raise UnsupportedVariant("in training mode")
+    _reshape(op)
 
 
 def _transpose(op: OnnxNode) -> None:
@@ -228,7 +320,7 @@ def _slice(op: OnnxNode) -> None:
         if step < 1:
             raise UnsupportedVariant("with negative steps")
         offset += range(op.x.shape[axis])[start:].start * strides[axis]
-        strides[axis] *= step
+        strides[axis] *= min(step, op.x.shape[axis])
     if op.y.shape == op.x.shape:
         _reshape(op)
     else:
@@ -244,6 +336,8 @@ def _split(op: OnnxNode) -> None:
 
 def _gather(op: OnnxNode) -> None:
     indices, axis, strides = op.given[1], op.integer("axis") % len(op.x.shape), list(dense_strides(op.x.shape))
+    if indices.value is not None and ((indices.value < -op.x.shape[axis]) | (indices.value >= op.x.shape[axis])).any():
+        raise UnsupportedVariant("with an index outside its axis")
     if indices.value is not None and not indices.shape:
         op.strided(
             op.y,
@@ -260,8 +354,6 @@ def _repeat(inner: bool, op: OnnxNode) -> None:
     sizes = (1,) * (len(op.y.shape) - len(op.x.shape)) + op.x.shape
     axes = []
     for size, stride, wanted in zip(sizes, dense_strides(sizes), op.y.shape):
-        if wanted % size:
-            raise UnsupportedVariant("by a fraction")
         axes += [(size, stride), (wanted // size, 0)][:: 1 if inner else -1]
     if op.y.size == op.x.size:
         _reshape(op)
@@ -270,17 +362,42 @@ def _repeat(inner: bool, op: OnnxNode) -> None:
 
 
 def _resize(op: OnnxNode) -> None:
-    rule = op.text("coordinate_transformation_mode", "half_pixel"), op.text("nearest_mode", "round_prefer_floor")
-    repeats = op.opset < 11 or rule == ("asymmetric", "floor") or ("half_pixel" in rule[0] and "round" in rule[1])
-    if op.text("mode", "nearest") != "nearest" or not repeats:
+    if op.text("mode", "nearest") != "nearest":
         raise UnsupportedVariant("with interpolation")
-    _repeat(True, op)
+    if max(op.y.shape) > _LONGEST_RESIZE:
+        raise UnsupportedVariant(f"to an axis longer than {_LONGEST_RESIZE:,}")
+    sources = geometry.nearest_sources(op)
+    repeats = [np.array_equal(s, np.arange(n).repeat(len(s) // n)) for s, n in zip(sources, op.x.shape)]
+    if all(repeats):
+        _repeat(True, op)
+        return
+    x = op.x
+    for axis, places in enumerate(sources):
+        if not np.array_equal(places, np.arange(x.shape[axis])):
+            x = _take(op, x, places, axis)
+    op.emit("view", {"x": x})
+
+
+def _take(op: OnnxNode, x: Tensor, places: np.ndarray, axis: int) -> Tensor:
+    """Gathering single elements is slow, so the last axis of an image changes places with the channels meanwhile."""
+    if axis == len(x.shape) - 1 > 1:
+        perm = (0, axis, *range(2, axis), 1)
+
+        def swapped(x: Tensor) -> Tensor:
+            return op.emit("transpose", {"x": x}, op.temporary([x.shape[other] for other in perm]), perm=perm)
+
+        return swapped(_take(op, swapped(x), places, 1))
+    indices = Tensor(f"{op.name}#{len(op.nodes)}#places", places.shape, "int32", True, places)
+    y = op.temporary((*x.shape[:axis], len(places), *x.shape[axis + 1 :]))
+    return op.emit("gather", {"x": x, "indices": indices}, y, axis=axis)
 
 
 def _pad(op: OnnxNode) -> None:
     pads, x = op.integers("pads", place=1), op.x
-    if op.text("mode", "constant") != "constant" or min(pads) < 0:
-        raise UnsupportedVariant("with a mode, or with negative pads")
+    if op.text("mode", "constant") != "constant":
+        raise UnsupportedVariant(f"with mode={op.text('mode')}")
+    if min(pads, default=0) < 0:
+        raise UnsupportedVariant("with negative pads")
     axes, fill = op.integers("axes", range(len(x.shape)), 3), op.number("value", 0, 2)
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
         axis %= len(x.shape)
@@ -298,7 +415,8 @@ _with = functools.partial
 _CONVERTERS: dict[str, Converter] = {
     **{f"Reduce{how}": _with(_reduce, f"reduce_{how.lower()}") for how in ("Max", "Mean", "Min", "Prod", "Sum")},
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"), _pool),
-    **dict.fromkeys(("Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    **{name: _with(_arithmetic, name.lower()) for name in ("Add", "Mul", "Sub")},
     **dict.fromkeys(("Expand", "Tile"), _with(_repeat, False)),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "BatchNormalization": _batch_norm,
@@ -307,6 +425,7 @@ _CONVERTERS: dict[str, Converter] = {
     "Concat": _concat,
     "Conv": _conv,
     "Div": _div,
+    "Dropout": _dropout,
     "Gather": _gather,
     "Gelu": _gelu,
     "Gemm": _gemm,
@@ -319,6 +438,7 @@ _CONVERTERS: dict[str, Converter] = {
     "Max": _with(_variadic, "maximum"),
     "Min": _with(_variadic, "minimum"),
     "Pad": _pad,
+    "Pow": _pow,
     "ReduceL2": _with(_reduce, "l2_norm"),
     "RMSNormalization": _with(_layer_norm, "rms_norm"),
     "Slice": _slice,
