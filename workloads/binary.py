@@ -4,7 +4,6 @@ import npusim
 from npusim import Size
 from npusim.errors import unknown_name
 from npusim.ops import vector
-from npusim.ops.registry import OPERATORS
 from npusim.ops.vector import reference
 
 
@@ -26,5 +25,5 @@ def binary(
     dtype = dtype or ("int16" if integers else "float16")
     host.choose(dtype=dtype)
     x, y = host.random("x", shape, dtype, low, high), host.random("y", other_shape or shape, dtype, low, high)
-    z = OPERATORS[op].launch(x, y, cores=cores, tile=tile, buffers=buffers)
+    z = getattr(vector, op)(x, y, cores=cores, tile=tile, buffers=buffers)
     host.expect("z", z.view("uint8") if z.dtype == bool else z, lambda: function(reference.wide(x), reference.wide(y)))

@@ -7,7 +7,6 @@ import numpy as np
 import npusim
 from npusim import Size
 from npusim.ops import vector
-from npusim.ops.registry import OPERATORS
 from npusim.ops.vector import reference
 
 
@@ -24,5 +23,5 @@ def reduce(
 ):
     """Sum, mean, maximum, minimum or product over `axis`."""
     x = host.random("x", shape, dtype, *((0.99, 1.01) if op == "prod" else (-1, 1.2)))
-    y = OPERATORS[f"reduce_{op}"].launch(x, axis, True, cores=cores, tile=tile, buffers=buffers)
+    y = getattr(vector, f"reduce_{op}")(x, axis, True, cores=cores, tile=tile, buffers=buffers)
     host.expect("y", y, lambda: getattr(np, op)(reference.wide(x), axis, keepdims=True))

@@ -4,7 +4,6 @@ import npusim
 from npusim import Size
 from npusim.errors import unknown_name
 from npusim.ops import vector
-from npusim.ops.registry import OPERATORS
 from npusim.ops.vector import reference
 
 
@@ -25,7 +24,7 @@ def unary(
     dtype = dtype or ("int16" if integers else "float16")
     host.choose(dtype=dtype)
     x = host.random("x", shape, dtype, low, high)
-    y = OPERATORS[op].launch(x, cores=cores, tile=tile, buffers=buffers)
+    y = getattr(vector, op)(x, cores=cores, tile=tile, buffers=buffers)
     approximate = op in ("fast_rsqrt", "fast_reciprocal")
     host.expect(
         "y",
