@@ -1,7 +1,7 @@
 """A cycle-approximate simulator of Huawei's Ascend NPUs."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 from npusim.errors import Finding, InputError, KernelError
 from npusim.hardware import Chip, load_chip
@@ -12,6 +12,17 @@ from npusim.runtime.device import Device
 from npusim.workload.catalog import run
 from npusim.workload.definition import Size, workload
 from npusim.workload.host import Host
+
+if TYPE_CHECKING:  # gives editors and type checkers the names of _LAZY
+    from npusim.explore.comparing import compare as compare
+    from npusim.explore.sweeping import sweep as sweep
+    from npusim.explore.tuning import tune as tune
+    from npusim.graph import ModelRun as ModelRun
+    from npusim.graph import model as model
+    from npusim.hardware.system import load_system as load_system
+    from npusim.replay.calibration import calibrate as calibrate
+    from npusim.system.cluster import Cluster as Cluster
+    from npusim.system.collectives import collective as collective
 
 # `replay` and `workload` are also packages. Importing the functions here makes the functions the attributes.
 load = Run.load
@@ -48,7 +59,7 @@ _LAZY = {
 _PACKAGES = ("acl", "asc", "dsl", "ops", "tik")
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _PACKAGES:
         return importlib.import_module(f"npusim.{name}")
     if name not in _LAZY:

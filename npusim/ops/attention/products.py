@@ -22,7 +22,7 @@ class Resident(NamedTuple):
     def at(self, _: int, column: int) -> "Resident":
         return self._replace(tensor=self.tensor[column * self.height :])
 
-    def fetch(self, _: int, __: int, depth: int) -> Panel:
+    def fetch(self, _l1: asc.LocalTensor, _rows: int, depth: int) -> Panel:
         return Panel(self.tensor, self.height, round_up(depth, 16))
 
 
