@@ -71,7 +71,7 @@ class Case:
     duration_us: float
     name: str = ""
     shape: str = ""
-    blocks: int | None = None
+    blocks: int = 0  # where the source does not say
     tiling: StatedTiling = field(default_factory=StatedTiling)
     structure: str = ""
     pipes_us: dict[str, float] = field(default_factory=dict)

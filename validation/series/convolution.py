@@ -1,6 +1,6 @@
 """A 3 x 3 convolution as an implicit matrix product, each core taking one image and a share of the filters."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
@@ -23,9 +23,9 @@ class Conv(NamedTuple):
 
 
 @asc.jit
-def _conv(x: Any, w: Any, y: Any, conv: Conv) -> None:
+def _conv(x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, conv: Conv) -> None:
     (m0, n0, k0), pixels, share = conv.base, conv.height * conv.width, conv.filters // conv.grid[1]
-    x, w, y = [global_tensor(array) for array in (x, w, y)]
+    x_gm, w_gm, y_gm = [global_tensor(array) for array in (x, w, y)]
     image, left = asc.get_block_idx() % conv.grid[0], asc.get_block_idx() // conv.grid[0] * share
     depth, pipe = conv.steps * k0, asc.TPipe()
     planes, band = depth // (16 * _TAPS), (m0 // conv.width + 4) * conv.width * depth // _TAPS
@@ -41,9 +41,9 @@ def _conv(x: Any, w: Any, y: Any, conv: Conv) -> None:
             l0c.acquire()
             for plane in range(0, conv.planes, planes):
                 l1.acquire()
-                source = x[((image * conv.planes + plane) * pixels + rows.first * conv.width) * 16 :]
+                source = x_gm[((image * conv.planes + plane) * pixels + rows.first * conv.width) * 16 :]
                 asc.data_copy(l1.slot(a1, band), source, asc.DataCopyParams(planes, length, pixels - length, 0))
-                source = w[(plane * _TAPS * conv.filters + column) * 16 :]
+                source = w_gm[(plane * _TAPS * conv.filters + column) * 16 :]
                 asc.data_copy(
                     l1.slot(b1, depth * n0), source, asc.DataCopyParams(depth // 16, n0, conv.filters - n0, 0)
                 )
@@ -63,7 +63,7 @@ def _conv(x: Any, w: Any, y: Any, conv: Conv) -> None:
                 l1.release()
             l0c.hand_over()
             fields = asc.FixpipeParamsV220(n0, m0, m0, pixels, asc.QuantModes.F322F16)
-            out = y[(image * conv.filters + column) * pixels + pixel * 16 :]
+            out = y_gm[(image * conv.filters + column) * pixels + pixel * 16 :]
             asc.fixpipe(out, total, fields, asc.FixpipeConfig.cfg_nz())
             l0c.release()
     for stages in (l1, l0, l0c):

@@ -1,18 +1,16 @@
 """Kernels that only move data: strided loads, and ND to NZ through UB."""
 
-from typing import Any
-
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
+from npusim.ops.stages import global_tensor
 from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
-from validation.series.elementwise import global_tensor
 
 
 @asc.jit
-def _load_tile(source: Any, tile: Any, width: Any, columns: Any, to_l1: bool) -> None:
-    local = asc.LocalTensor(asc.float16, TPosition.A1 if to_l1 else TPosition.VECIN, 0, tile[0] * tile[1])
-    if to_l1:
+def _load_tile(source: asc.GlobalTensor, tile: tuple[int, int], width: int, columns: int, position: TPosition) -> None:
+    local = asc.LocalTensor(asc.float16, position, 0, tile[0] * tile[1])
+    if position is TPosition.A1:
         asc.data_copy(local, source, asc.Nd2NzParams(1, tile[0], columns, 0, width, tile[0], 1, 0))
     else:
         asc.data_copy_pad(local, source, asc.DataCopyExtParams(tile[0], columns * 2, (width - columns) * 2, 0))
@@ -20,37 +18,48 @@ def _load_tile(source: Any, tile: Any, width: Any, columns: Any, to_l1: bool) ->
 
 @asc.jit
 def _load_own_rows(
-    x: Any, rows: int, width: int, slices: int, passes: int, tile: Any, to_l1: asc.ConstExpr[bool]
+    x: asc.GlobalAddress,
+    rows: int,
+    width: int,
+    slices: int,
+    passes: int,
+    tile: tuple[int, int],
+    position: TPosition,
 ) -> None:
     mine = global_tensor(x + asc.get_block_idx() * rows * width)
     for part in range(slices):
         for _ in range(passes):
             for row in range(0, rows, tile[0]):
                 for column in range(part * width // slices, (part + 1) * width // slices, tile[1]):
-                    _load_tile(mine[row * width + column :], tile, width, min(tile[1], width - column), to_l1)
+                    _load_tile(mine[row * width + column :], tile, width, min(tile[1], width - column), position)
 
 
 @asc.jit
-def _load_everything(x: Any, rows: int, width: int, rotation: int, tile: Any, to_l1: asc.ConstExpr[bool]) -> None:
+def _load_everything(
+    x: asc.GlobalAddress, rows: int, width: int, rotation: int, tile: tuple[int, int], position: TPosition
+) -> None:
     across = width // tile[1]
     tiles = rows // tile[0] * across
     for step in range(tiles):
         row, column = divmod((step + rotation * asc.get_block_idx()) % tiles, across)
-        _load_tile(global_tensor(x + row * tile[0] * width + column * tile[1]), tile, width, tile[1], to_l1)
+        _load_tile(global_tensor(x + row * tile[0] * width + column * tile[1]), tile, width, tile[1], position)
 
 
 def load(case: Case) -> None:
-    (rows, width), tile, to_l1 = case.sizes, case.tiling["tile"], case.series.endswith("l1")
+    (rows, width), tile = case.sizes, case.tiling["tile"]
+    position = TPosition.A1 if case.series.endswith("l1") else TPosition.VECIN
     x, text = placeholder(case.sizes), case.structure
     if "Every core reads" in text:
-        _load_everything[case.blocks](x, rows, width, int("rotated" in text), tile, to_l1)
+        _load_everything[case.blocks](x, rows, width, int("rotated" in text), tile, position)
     else:
         slices, passes = 4 if "Four column slices" in text else 1, 4 if "4 times" in text else 1
-        _load_own_rows[case.blocks](x, rows // (case.blocks or 1), width, slices, passes, tile, to_l1)
+        _load_own_rows[case.blocks](x, rows // case.blocks, width, slices, passes, tile, position)
 
 
 @asc.jit
-def _nd_to_nz(x: Any, y: Any, size: int, grid: Any, tile: Any, stride: int) -> None:
+def _nd_to_nz(
+    x: asc.GlobalAddress, y: asc.GlobalAddress, size: int, grid: tuple[int, int], tile: tuple[int, int], stride: int
+) -> None:
     """Each vector repeat spreads one row of eight blocks, `stride` blocks apart."""
     height, width = asc.ceildiv(size, grid[0]), size // grid[1]
     top, left = asc.get_block_idx() // grid[1] * height, asc.get_block_idx() % grid[1] * width

@@ -1,22 +1,27 @@
 """Elementwise kernels that stream tiles through UB."""
 
-from typing import Any
+from collections.abc import Callable
 
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
+from npusim.ops.stages import global_tensor
 from npusim.runtime.arrays import placeholder
 from npusim.runtime.device import Device
 from validation.cases import Case, Series
 
-
-def global_tensor(address: Any) -> asc.GlobalTensor:
-    tensor = asc.GlobalTensor()
-    tensor.set_global_buffer(address)
-    return tensor
+Compute = Callable[[asc.LocalTensor, asc.LocalTensor, int], None]  # takes the result, the source and a count
 
 
 @asc.jit
-def _add_rows(x: Any, y: Any, z: Any, rows: int, width: int, tile: int, setup: Any) -> None:
+def _add_rows(
+    x: asc.GlobalAddress,
+    y: asc.GlobalAddress,
+    z: asc.GlobalAddress,
+    rows: int,
+    width: int,
+    tile: int,
+    setup: tuple[int, bool, bool],
+) -> None:
     buffers, bypass, by_scalar = setup
     share, extra = divmod(rows, asc.get_block_num())
     first, mine = asc.get_block_idx() * share + min(asc.get_block_idx(), extra), share + (asc.get_block_idx() < extra)
@@ -58,7 +63,9 @@ def add_ladder(case: Case) -> None:
 
 
 @asc.jit
-def _stream(x: Any, y: Any, length: int, per_core: int, tile: int, compute: Any) -> None:
+def _stream(
+    x: asc.GlobalAddress, y: asc.GlobalAddress, length: int, per_core: int, tile: int, compute: Compute
+) -> None:
     """The textbook pipeline: copy in, compute, copy out, with both queues double-buffered."""
     first = asc.get_block_idx() * per_core
     x_gm, y_gm = global_tensor(x + first), global_tensor(y + first)
@@ -79,7 +86,7 @@ def _stream(x: Any, y: Any, length: int, per_core: int, tile: int, compute: Any)
         outputs.free_tensor(result)
 
 
-def stream(length: int, dtype: str, cores: int, tile: int, compute: Any) -> None:
+def stream(length: int, dtype: str, cores: int, tile: int, compute: Compute) -> None:
     """Give each core a run of whole tiles."""
     per_core = asc.ceildiv(asc.ceildiv(length, tile), cores) * tile
     arrays = placeholder(length, dtype), placeholder(length, dtype)
@@ -87,7 +94,7 @@ def stream(length: int, dtype: str, cores: int, tile: int, compute: Any) -> None
 
 
 @asc.jit
-def gelu(result: Any, x: Any, count: Any) -> None:
+def gelu(result: asc.LocalTensor, x: asc.LocalTensor, count: int) -> None:
     """x / (1 + exp(-1.5958 (x + 0.044715 x^3))), one instruction per operation."""
     asc.mul(result, x, x, count)
     asc.mul(result, result, x, count)

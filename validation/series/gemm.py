@@ -1,12 +1,13 @@
 """Matrix products with explicit copies, loads and flags, each core taking one rectangle of the result."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
 from npusim.asc import HardEvent, PipeID, TPosition
+from npusim.ops.stages import global_tensor
 from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
-from validation.series.elementwise import gelu, global_tensor, stream
+from validation.series.elementwise import gelu, stream
 
 _GELU_TILE = 8192  # elements; the source does not state it
 
@@ -19,20 +20,22 @@ class Gemm(NamedTuple):
     hands_off: bool
 
 
-def _a_buffer(gemm: Gemm, stage: Any) -> asc.LocalTensor:
+def _a_buffer(gemm: Gemm, stage: int) -> asc.LocalTensor:
     elements = gemm.base[0] * gemm.base[2] * gemm.steps[0]
     return asc.LocalTensor(asc.float16, TPosition.A1, stage * elements * 2, elements)
 
 
 @asc.jit
-def _fetch_a(a: Any, start: Any, k: Any, gemm: Gemm, stage: Any) -> None:
+def _fetch_a(a: asc.GlobalTensor, start: int, k: int, gemm: Gemm, stage: int) -> None:
     rows, columns = gemm.base[0], gemm.base[2] * gemm.steps[0]
     asc.wait_flag(HardEvent.MTE1_MTE2, stage)
     asc.data_copy(_a_buffer(gemm, stage), a[start:], asc.Nd2NzParams(1, rows, columns, 0, k, rows, 1, 0))
 
 
 @asc.jit
-def _tile(a: Any, b: Any, k: Any, gemm: Gemm, stages: Any) -> Any:
+def _tile(
+    a: asc.GlobalTensor, b: asc.GlobalTensor, k: int, gemm: Gemm, stages: tuple[int, int]
+) -> tuple[asc.LocalTensor, tuple[int, int]]:
     """Multiply one base tile over all of K. B is stored transposed."""
     (m0, n0, k0), (a_steps, b_steps) = gemm.base, gemm.steps
     total = asc.LocalTensor(asc.float32, TPosition.CO1, 0, m0 * n0)
@@ -83,7 +86,7 @@ def _tile(a: Any, b: Any, k: Any, gemm: Gemm, stages: Any) -> Any:
 
 
 @asc.jit
-def _gemm(a: Any, b: Any, c: Any, m: int, n: int, k: int, gemm: Gemm) -> None:
+def _gemm(a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress, m: int, n: int, k: int, gemm: Gemm) -> None:
     core, (m0, n0, _) = asc.get_block_idx() // asc.get_task_ratio(), gemm.base
     down = asc.ceildiv(m, gemm.share[0])
     top, left = core % down * gemm.share[0], core // down * gemm.share[1]
@@ -113,7 +116,7 @@ def _gemm(a: Any, b: Any, c: Any, m: int, n: int, k: int, gemm: Gemm) -> None:
 
 
 @asc.jit
-def _write_back(out: Any, total: Any, n: Any, gemm: Gemm) -> None:
+def _write_back(out: asc.GlobalTensor, total: asc.LocalTensor, n: int, gemm: Gemm) -> None:
     m0, n0, _ = gemm.base
     mode = asc.QuantModes.F322F16 if out.dtype is asc.float16 else asc.QuantModes.NoQuant
     if not gemm.unit_flag:
@@ -127,7 +130,7 @@ def _write_back(out: Any, total: Any, n: Any, gemm: Gemm) -> None:
 
 
 @asc.jit
-def _activate(tile: Any, pitch: Any, rows: int, columns: int) -> None:
+def _activate(tile: asc.GlobalTensor, pitch: int, rows: int, columns: int) -> None:
     x, y = [
         asc.LocalTensor(asc.float32, TPosition.VECCALC, place * rows * columns * 4, rows * columns) for place in (0, 1)
     ]
@@ -142,12 +145,12 @@ def _activate(tile: Any, pitch: Any, rows: int, columns: int) -> None:
 def gemm(case: Case) -> None:
     tiling = case.tiling
     if not tiling:
-        stream(case.sizes[0] * case.sizes[1], case.dtype, case.blocks or 1, _GELU_TILE, gelu)
+        stream(case.sizes[0] * case.sizes[1], case.dtype, case.blocks, _GELU_TILE, gelu)
         return
     sizes = dict(zip((letter.lower() for letter in case.shape if letter.isalpha()), case.sizes))
     m, n, k = sizes["m"], sizes["n"], sizes["k"]
     share = tiling.get("single_core_mn") or (m // tiling["core_grid"][0], n // tiling["core_grid"][1])
-    steps: Any = tiling.get("stepKa", tiling.get("stepK")), tiling.get("stepKb", tiling.get("stepK"))
+    steps = (tiling["stepK"], tiling["stepK"]) if "stepK" in tiling else (tiling["stepKa"], tiling["stepKb"])
     # The fused kernel is built on the one of matmul_basic_api, unit flags included.
     unit_flag = tiling.get("unit_flag", case.series == "matmul_gelu")
     plan = Gemm(tiling["base_mnk"], steps, share, unit_flag, "signals" in case.structure)

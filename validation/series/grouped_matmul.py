@@ -1,7 +1,7 @@
 """Huawei's quantised grouped product: the cube fills a ring of int32 tiles, and the vector cores finish them."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from npusim import asc
 from npusim.asc import KernelType, PipeID
@@ -24,7 +24,15 @@ class Plan(NamedTuple):
 
 
 @asc.jit
-def _grouped(a: Any, b: Any, c: Any, scale: Any, tokens: Any, ring: Any, plan: Plan) -> None:
+def _grouped(
+    a: asc.GlobalAddress,
+    b: asc.GlobalAddress,
+    c: asc.GlobalAddress,
+    scale: asc.GlobalAddress,
+    tokens: asc.GlobalAddress,
+    ring: asc.GlobalAddress,
+    plan: Plan,
+) -> None:
     """A slot holds a core's whole share. Each base tile is announced, and the slot is given back as one."""
     (groups, m, n, k), (height, width, _), (_, share) = plan.sizes, plan.shape.l1_tile, plan.single
     pipe, tasks = asc.TPipe(), groups * (m // height) * (n // share)
@@ -55,7 +63,7 @@ def _grouped(a: Any, b: Any, c: Any, scale: Any, tokens: Any, ring: Any, plan: P
                 asc.cross_core_set_flag(_EMPTIED, _CUBE_WITH_VECTORS, PipeID.PIPE_MTE2)
 
 
-def _place(turn: Any, ring: Any, plan: Plan) -> tuple[Any, Any, Matrix]:
+def _place(turn: int, ring: asc.GlobalAddress, plan: Plan) -> tuple[int, int, Matrix]:
     """The order is not stated. This is the diagonal one of Huawei's matmul operators, over each group."""
     task, (height, share) = block_number() + turn * asc.get_block_num(), plan.single
     down, across = plan.sizes[1] // height, plan.sizes[2] // share

@@ -1,7 +1,5 @@
 """Huawei's ladder of tunings of one product on the Matmul API, written on the block template that adv.Matmul uses."""
 
-from typing import Any
-
 from npusim import asc
 from npusim.adv.requests import Share
 from npusim.adv.tiling import api_scalar_work
@@ -21,7 +19,14 @@ def measured_kernel_work(mdl: bool) -> ScalarWork:
 
 
 @asc.jit
-def _ladder(a: Any, b: Any, c: Any, sizes: tuple[int, ...], single: tuple[int, int], shape: BlockShape) -> None:
+def _ladder(
+    a: asc.GlobalAddress,
+    b: asc.GlobalAddress,
+    c: asc.GlobalAddress,
+    sizes: tuple[int, ...],
+    single: tuple[int, int],
+    shape: BlockShape,
+) -> None:
     """Each core takes one rectangle of each pass over M, and walks down its columns of tiles."""
     m, n, k, passes = sizes
     left, right, out = Matrix.over(a, k), Matrix.over(b, k, transposed=True), Matrix.over(c, n)

@@ -1,14 +1,14 @@
 """Single-core loops that keep one unit busy."""
 
 import re
-from typing import Any, cast
+from typing import cast
 
 from npusim import asc
 from npusim.asc import HardEvent, PipeID, TPosition
 from npusim.asc.jit import Kernel
+from npusim.ops.stages import global_tensor
 from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
-from validation.series.elementwise import global_tensor
 
 _SIDE = 128
 _TILE = _SIDE * _SIDE
@@ -17,7 +17,7 @@ _CUBE_STEP_SCALAR_CYCLES = 590
 _VECTOR_STEP_SCALAR_CYCLES = 8.5
 
 
-def _local(position: TPosition, elements: int, address: Any = 0, dtype: asc.DataType = asc.float16) -> asc.LocalTensor:
+def _local(position: TPosition, elements: int, address: int = 0, dtype: asc.DataType = asc.float16) -> asc.LocalTensor:
     return asc.LocalTensor(dtype, position, address, elements)
 
 
@@ -26,8 +26,8 @@ def _sync(event: HardEvent) -> None:
     asc.wait_flag(event)
 
 
-@asc.jit
-def _placed_adds(addresses: Any, strides: Any) -> None:
+@asc.jit()  # with the brackets, mypy lets a kernel without arrays be launched
+def _placed_adds(addresses: tuple[int, ...], strides: tuple[int, ...]) -> None:
     dst, src0, src1 = [_local(TPosition.VECCALC, 4096, address, asc.float32) for address in addresses]
     for _ in range(1000):
         asc.add(dst, src0, src1, 64, 64, asc.BinaryRepeatParams(1, strides[0], 1, 8, strides[1], 8))
@@ -40,7 +40,7 @@ def bank_conflict(case: Case) -> None:
 
 
 @asc.jit
-def _cube_steps(a: Any, b: Any, c: Any, steps: Any) -> None:
+def _cube_steps(a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress, steps: int) -> None:
     a1, b1 = _local(TPosition.A1, _TILE), _local(TPosition.B1, _TILE, 2 * _TILE)
     a2, b2, total = (
         _local(TPosition.A2, _TILE),
@@ -73,7 +73,9 @@ def _cube_steps(a: Any, b: Any, c: Any, steps: Any) -> None:
 
 
 @asc.jit
-def _hand_off(a: Any, b: Any, c: Any, out: Any, steps: int) -> None:
+def _hand_off(
+    a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress, out: asc.GlobalAddress, steps: int
+) -> None:
     if asc.ascend_is_aic():
         _cube_steps(a, b, c, steps)
         asc.cross_core_set_flag(0, 2, PipeID.PIPE_FIX)
@@ -88,15 +90,15 @@ def _hand_off(a: Any, b: Any, c: Any, out: Any, steps: int) -> None:
 
 
 @asc.jit
-def _multiply_adds(out: Any, factor: float) -> None:
+def _multiply_adds(out: asc.GlobalAddress, factor: float) -> None:
     total = 1.0
     for _ in range(1_000_000):
         total = total * factor + factor
     global_tensor(out).set_value(0, total)
 
 
-@asc.jit
-def _vector_loop(names: Any) -> None:
+@asc.jit()
+def _vector_loop(names: tuple[str, ...]) -> None:
     x, y, z = [_local(TPosition.VECCALC, 256, 512 * place) for place in (0, 1, 2)]
     for _ in range(10_000):
         asc.scalar_work(_VECTOR_STEP_SCALAR_CYCLES)
@@ -105,7 +107,7 @@ def _vector_loop(names: Any) -> None:
 
 
 @asc.jit
-def _to_l1(x: Any, copies_before_wrapping: int) -> None:
+def _to_l1(x: asc.GlobalAddress, copies_before_wrapping: int) -> None:
     for copy in range(1280):
         place = asc.get_block_idx() * copies_before_wrapping + copy % copies_before_wrapping
         asc.data_copy(_local(TPosition.A1, 2**17), global_tensor(x + place * 2**17), 2**17)
@@ -118,7 +120,7 @@ def _to_l0a() -> None:
 
 
 @asc.jit
-def _write_backs(c: Any) -> None:
+def _write_backs(c: asc.GlobalAddress) -> None:
     for _ in range(1280):
         asc.fixpipe(
             global_tensor(c),
@@ -128,7 +130,7 @@ def _write_backs(c: Any) -> None:
 
 
 @asc.jit
-def _in_and_out(x: Any, y: Any) -> None:
+def _in_and_out(x: asc.GlobalAddress, y: asc.GlobalAddress) -> None:
     tile = _local(TPosition.VECIN, 2**15)
     for copy in range(5120):
         asc.data_copy(tile, global_tensor(x + copy * 2**15), 2**15)
@@ -153,7 +155,7 @@ def microbenchmark(case: Case) -> None:
             "mte_l0c_to_gm": (_write_backs, tiles[2]),
         }
         kernel, *arguments = launches.get(name, (_in_and_out, placeholder(5120 * 2**15), placeholder(5120 * 2**15)))
-        cast(Kernel, kernel)[case.blocks or 1](*arguments)
+        cast(Kernel, kernel)[case.blocks](*arguments)
 
 
 SERIES = {"ub_bank_conflict": Series(bank_conflict, "warm"), "vtriton_micro": Series(microbenchmark, "warm")}

@@ -1,18 +1,17 @@
 """Triton programs: each block loads one row, computes it and stores it, with nothing to overlap."""
 
 from collections.abc import Callable
-from typing import Any
 
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
-from npusim.ops.vector import Formula, Kind, expr
+from npusim.ops.stages import global_tensor
+from npusim.ops.vector import Expr, Formula, Kind, expr
 from npusim.runtime.arrays import placeholder
 from npusim.runtime.device import Device
 from validation.cases import Case, Series
-from validation.series.elementwise import global_tensor
 
 # Each program's function, and how many of its operands have a row for each block. The others are shared by all.
-_PROGRAMS: dict[str, tuple[Callable[..., Any], int, int]] = {
+_PROGRAMS: dict[str, tuple[Callable[..., Expr], int, int]] = {
     "vector_add": (lambda x, y: x + y, 2, 0),
     "softmax": (expr.softmax, 1, 0),
     "rmsnorm": (lambda x, gamma: expr.rms_norm(x, gamma)[0], 1, 1),
@@ -21,7 +20,14 @@ _PROGRAMS: dict[str, tuple[Callable[..., Any], int, int]] = {
 
 
 @asc.jit
-def _program(x: Any, y: Any, z: Any, out: Any, counts: Any, formula: Any) -> None:
+def _program(
+    x: asc.GlobalAddress,
+    y: asc.GlobalAddress,
+    z: asc.GlobalAddress,
+    out: asc.GlobalAddress,
+    counts: tuple[int, int],
+    formula: Formula,
+) -> None:
     width, (own, operands) = formula.columns, counts
     first = asc.get_block_idx() * width
     rows = [asc.LocalTensor(x.dtype, TPosition.VECCALC, place * width * 4, width) for place in asc.static_range(4)]
