@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from npusim import InputError, acl
+from npusim import InputError, KernelError, acl, asc
 from npusim.acl import rt, util
 
-TO_DEVICE, TO_HOST = 1, 2
+TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 3
 DATA = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
@@ -74,3 +74,37 @@ def test_a_data_buffer_holds_a_pointer_and_a_size(on_card):
 def test_the_log_takes_pyacls_levels(caplog):
     acl.app_log(3, "100% wrong")
     assert [(record.levelname, record.message) for record in caplog.records] == [("ERROR", "100% wrong")]
+
+
+@asc.jit
+def add_one(x: asc.GlobalAddress, y: asc.GlobalAddress):
+    source, target = asc.GlobalTensor(), asc.GlobalTensor()
+    source.set_global_buffer(x)
+    target.set_global_buffer(y)
+    tile = asc.LocalTensor(asc.float32, asc.TPosition.VECIN, 0, 16)
+    asc.data_copy(tile, source, 16)
+    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+    asc.adds(tile, tile, 1.0, 16)
+    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+    asc.data_copy(target, tile, 16)
+
+
+def test_memory_is_unwritten_until_a_copy_a_memset_or_a_kernel_fills_it(on_card):
+    (x, _), (y, _), (z, _) = (rt.malloc(64, 0) for _ in range(3))
+
+    def launch(source, target):
+        return add_one[1](acl.as_array(source, 16, "float32"), acl.as_array(target, 16, "float32"))
+
+    assert rt.memcpy(x, 64, on_card, 32, WITHIN_DEVICE) == 0
+    with pytest.raises(KernelError, match="uninitialized"):
+        launch(x, y)
+    assert rt.memset(x + 32, 32, 0, 32) == 0
+    assert launch(x, y).findings == launch(y, z).findings == []
+    np.testing.assert_array_equal(acl.as_array(z, 16, "float32"), [*range(2, 10), *[2] * 8])
+
+
+def test_a_copy_of_unwritten_memory_is_unwritten(on_card):
+    (x, _), (y, _), (z, _) = (rt.malloc(64, 0) for _ in range(3))
+    assert rt.memcpy(y, 64, x, 64, WITHIN_DEVICE) == 0
+    with pytest.raises(KernelError, match="uninitialized"):
+        add_one[1](acl.as_array(y, 16, "float32"), acl.as_array(z, 16, "float32"))
