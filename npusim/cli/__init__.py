@@ -1,6 +1,7 @@
 """The command line: parse, call, print."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -13,6 +14,9 @@ import typer
 
 from npusim.errors import InputError, KernelError, Line
 from npusim.progress import Interrupted
+
+# The modules loaded so far live until the end. Walking them in each collection, and at exit, is a fifth of a small run.
+gc.freeze()
 
 # Each command, and the module of this package that has a function of its name.
 _COMMANDS = {

@@ -2,14 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from npusim.cli import options
 from npusim.cli.catalog import print_table
-from npusim.replay.replaying import replay_rows
-from npusim.replay.results import Summary, Totals, summarise
+
+if TYPE_CHECKING:
+    from npusim.replay.results import Summary, Totals
 
 Profile = Annotated[Path, typer.Argument(help="op_summary.csv, kernel_details.csv or a table with their columns.")]
 Cache = Annotated[str, typer.Option("--cache", metavar="model|cold|warm", help="L2's state for rows that name none.")]
@@ -27,6 +28,10 @@ def replay(
     timing_only: Annotated[bool, typer.Option("--timing-only", hidden=True)] = True,
 ) -> None:
     """Predict each row of an msprof table, on the same chip or another."""
+    # Imported here, since `npusim --help` loads this file and the operator library is slow to load.
+    from npusim.replay.replaying import replay_rows
+    from npusim.replay.results import summarise
+
     changes = options.parse_assignments("--hw", hw)
     results = replay_rows(profile, chip, measured_on=measured_on, hw=changes, cache=cache, out=out, jobs=jobs)
     summary = summarise(results)
@@ -38,7 +43,7 @@ def replay(
         print(f"saved in {out}", file=sys.stderr)
 
 
-def _print(summary: Summary) -> None:
+def _print(summary: "Summary") -> None:
     timed = any(one["measured_us"] for one in summary["operators"])
     print(f"{summary['rows']:,} rows on {', '.join(summary['chips'])}: {summary['time_us']:,.1f} us in all")
     if summary["vendor_us"]:
@@ -57,8 +62,8 @@ def _print(summary: Summary) -> None:
             _print_operators(summary, status, totals, timed)
 
 
-def _print_operators(summary: Summary, status: str, totals: Totals, timed: bool) -> None:
-    def line(name: str, one: Totals, reason: str) -> list[str]:
+def _print_operators(summary: "Summary", status: str, totals: "Totals", timed: bool) -> None:
+    def line(name: str, one: "Totals", reason: str) -> list[str]:
         last = _vendor_share(one) if status == "simulated" else _printable(reason)
         return [_printable(name), *_cells(one, timed), last]
 
@@ -67,14 +72,14 @@ def _print_operators(summary: Summary, status: str, totals: Totals, timed: bool)
     print_table([*header, "vendor share" if status == "simulated" else "why"], [*lines, line("all", totals, "")])
 
 
-def _cells(totals: Totals, timed: bool) -> list[str]:
+def _cells(totals: "Totals", timed: bool) -> list[str]:
     cells = [f"{totals['rows']:,}", f"{totals['time_us']:,.1f}"]
     if totals["measured_us"]:
         return [*cells, f"{totals['measured_us']:,.1f}", f"{totals['sum_error']:+.1%}", f"{totals['mean_error']:.1%}"]
     return cells + ["-"] * 3 * timed
 
 
-def _vendor_share(totals: Summary | Totals) -> str:
+def _vendor_share(totals: "Summary | Totals") -> str:
     return f"{totals['vendor_us'] / totals['time_us']:.1%}"
 
 
