@@ -57,7 +57,7 @@ class _Setting:
                 then(choice)
 
 
-class _Pointer:
+class _SettableTensor:
     """A tensor in global memory that can be set again in loops and branches."""
 
     def __init__(self, setter: str, dtype: asc.DataType | None) -> None:
@@ -94,8 +94,11 @@ class Matmul:
         builder = current()
         self._types, self._config = (a, b, c), matmul_config or MatmulConfig()
         self._mixed = not builder.chip.coupled and not builder.cube_only
-        self._a, self._b = _Pointer("set_tensor_a", a.dtype), _Pointer("set_tensor_b", b.dtype)
-        self._bias, self._words = _Pointer("set_bias", (bias or c).dtype), _Pointer("set_quant_vector", asc.uint64)
+        self._a, self._b = _SettableTensor("set_tensor_a", a.dtype), _SettableTensor("set_tensor_b", b.dtype)
+        self._bias, self._words = (
+            _SettableTensor("set_bias", (bias or c).dtype),
+            _SettableTensor("set_quant_vector", asc.uint64),
+        )
         self._flip_a, self._flip_b, self._biased = _Setting(), _Setting(), _Setting(default=0)
         self._scaled, self._word = _Setting(default=0), builder.variable(asc.uint64)
         self._whole, self._single = asc.array(asc.int64, 5), asc.array(asc.int32, 3)
@@ -131,7 +134,7 @@ class Matmul:
 
     @staticmethod
     def _set_operand(
-        pointer: _Pointer, flip: _Setting, kind: MatmulType, tensor: GlobalTensor, transpose: bool
+        pointer: _SettableTensor, flip: _Setting, kind: MatmulType, tensor: GlobalTensor, transpose: bool
     ) -> None:
         if not kind.is_trans and not isinstance(transpose, Value) and transpose:
             raise Fault("unsupported", f"{pointer.setter} can transpose only if the MatmulType has is_trans=True")

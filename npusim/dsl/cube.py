@@ -48,7 +48,7 @@ def _launching(
     """Return the result of one of the library's operators, which takes its operands from memory."""
 
     def compute(_: tuple[int, ...] | None, *values: Expr) -> Expr:
-        arrays = [x.detail.array if x.op == "tensor" else evaluate(x, name=name) for x in values]
+        arrays = [x.view.array if x.op == "tensor" else evaluate(x, name=name) for x in values]
         return tensor(OPERATORS[operator].launch(*arrays, **attributes))
 
     return Tensor(name, shape, dtype, tuple(operands), compute, stored=True)

@@ -10,9 +10,9 @@ from npusim.dsl.calls import call
 from npusim.dsl.tensors import Shape, Tensor, Var, need_tensors, reported_at, shape_of
 from npusim.errors import InputError, unknown_name
 from npusim.ops.vector import Expr, evaluate, tensor
-from npusim.ops.vector.evaluation import hand_over
+from npusim.ops.vector.evaluation import copy_result
 from npusim.ops.vector.expression import in_order, storage_type
-from npusim.ops.vector.tiling import Options
+from npusim.ops.vector.tiling import VectorOptions
 from npusim.result.run import Run
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
@@ -56,7 +56,7 @@ def auto_schedule(
     outputs = need_tensors("auto_schedule", *(outs if isinstance(outs, tuple | list) else [outs]))
     if not outputs:
         raise InputError("auto_schedule needs at least one output")
-    Options(cores, tile, buffers=buffers, name="auto_schedule")
+    VectorOptions(cores, tile, buffers=buffers, name="auto_schedule")
     return AutoSchedule(outputs, cores, tile, buffers)
 
 
@@ -129,7 +129,7 @@ class Kernel:
                 pending.append((result, array))
                 continue
             with reported_at(node.line):
-                hand_over(result, array)
+                copy_result(result, array)
         if pending:
             with reported_at(self.schedule.outputs[-1].line):
                 (roots, out), (_, cores, tile, buffers) = zip(*pending), self.schedule

@@ -8,7 +8,7 @@ import simpy
 
 from npusim.engine.folding import FoldedCores
 from npusim.engine.memory import MemorySystem, Port
-from npusim.engine.pipes import PENDING, Flags, L1Banks, PipeProcess, Process, Row
+from npusim.engine.pipes import PENDING, Flags, L1Banks, PipeProcess, Process, ScheduleRow
 from npusim.engine.steady import Skip, SteadyLoop
 from npusim.hardware import Chip
 from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, CrossCoreFlag, Op, Pipe
@@ -32,7 +32,7 @@ class _Signal:
 
     __slots__ = ("row", "team", "time")
 
-    def __init__(self, time: float, team: int, row: Row[Op]) -> None:
+    def __init__(self, time: float, team: int, row: ScheduleRow[Op]) -> None:
         self.time, self.team, self.row = time, team, row  # the time is on the device's clock
 
 
@@ -45,7 +45,7 @@ class Crossbar:
         self.teams: dict[int, list[CoreGroup]] = {}
         self.cores_of_kind: Counter[CoreKind] = Counter()
 
-    def signal(self, group: "CoreGroup", row: Row[Op]) -> None:
+    def signal(self, group: "CoreGroup", row: ScheduleRow[Op]) -> None:
         flag, signal = row.op.flag, _Signal(row.done + group.port.offset, group.stand_in.unit, row)
         assert isinstance(flag, CrossCoreFlag)
         for receiver in self.semaphores.signal(group.stand_in, flag, signal):
@@ -78,7 +78,7 @@ class CoreGroup:
             for pipe in Pipe
             if pipe in self.body.pipes and pipe is not Pipe.S
         }
-        self.rows: list[Row[Op] | Row[Skip]] = []
+        self.rows: list[ScheduleRow[Op] | ScheduleRow[Skip]] = []
         self.loops: list[SteadyLoop] = []
         self.clock = 0.0
         self.skipped = 0.0  # cycles skipped before the instruction that is being issued
@@ -108,7 +108,7 @@ class CoreGroup:
             clock += op.issue
             pipe = pipes.get(op.pipe)
             if pipe is None:
-                row = Row(op, clock)
+                row = ScheduleRow(op, clock)
                 record(row)
                 if op.takes_turn and self.round_cycles:
                     clock += -clock % self.round_cycles
@@ -124,7 +124,7 @@ class CoreGroup:
                     yield self._watch(pipe, len(rows) - entries)
                 if oldest.end > clock:
                     clock = oldest.end
-            row = Row(op, clock)
+            row = ScheduleRow(op, clock)
             if op.kind == TRANSFER:
                 row.transfer = self.transfer
                 self.transfer += 1
@@ -147,7 +147,7 @@ class CoreGroup:
         pipe.watcher = (index, event)
         return event
 
-    def _synchronise(self, row: Row[Op], clock: float) -> Generator[simpy.Event, object, float]:
+    def _synchronise(self, row: ScheduleRow[Op], clock: float) -> Generator[simpy.Event, object, float]:
         """Run a flag or barrier on the scalar pipe, and return the scalar unit's clock after it."""
         op = row.op
         if op.kind == WAIT:

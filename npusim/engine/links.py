@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import simpy
 
-from npusim.engine.memory import Load, MemorySystem
+from npusim.engine.memory import BandwidthDemand, MemorySystem
 from npusim.engine.pipes import Process
 from npusim.hardware import Chip
 from npusim.hardware.system import Link, System
@@ -43,7 +43,7 @@ class Links:
         for memory, size_bytes in traffic:
             if cycles and size_bytes:
                 dram = min(size_bytes / cycles / self._dram_rate, 1)
-                load = Load(size_bytes / cycles / self._l2_rate, dram, dram * self._exposure)
+                load = BandwidthDemand(size_bytes / cycles / self._l2_rate, dram, dram * self._exposure)
                 self.env.process(memory.steady_load(load, cycles))
         yield self.env.timeout(cycles)
         for request in held:

@@ -15,7 +15,7 @@ _EPSILON = 1e-6
 _RATE_TOLERANCE = 0.01  # transfers keep their pace until the load has changed by this share
 
 
-class Load(NamedTuple):
+class BandwidthDemand(NamedTuple):
     """Bandwidth asked for, as shares of what there is; it can pass one."""
 
     l2: float = 0.0
@@ -63,7 +63,7 @@ class MemorySystem:
         self._l2_exponent, self._dram_exponent = chip.l2.saturation_exponent, chip.dram.saturation_exponent
         self._active: list[_Flow] = []
         self._pending: list[tuple[float, int, _Flow]] = []
-        self._steady: list[Load] = []
+        self._steady: list[BandwidthDemand] = []
         self._order = itertools.count()
         self._updated_at = 0.0
         self._by_l2, self._queueing = 1.0, 0.0
@@ -94,7 +94,7 @@ class MemorySystem:
         self._advance()
         self.slack = None
 
-    def freeze(self, port: Port, cycles: float, load: Load) -> simpy.Event:
+    def freeze(self, port: Port, cycles: float, load: BandwidthDemand) -> simpy.Event:
         """Stop a port's clock, and let a steady load stand in for the loop iterations that it skips."""
         self._advance()
         now = self.env.now
@@ -111,7 +111,9 @@ class MemorySystem:
         self._arm(now)
         return self.env.process(self.steady_load(load, cycles, begin - now))
 
-    def steady_load(self, load: Load, cycles: float, delay: float = 0.0) -> Generator[simpy.Event, object, None]:
+    def steady_load(
+        self, load: BandwidthDemand, cycles: float, delay: float = 0.0
+    ) -> Generator[simpy.Event, object, None]:
         """Take bandwidth for a fixed time, as a process."""
         if delay:
             yield self.env.timeout(delay)

@@ -18,7 +18,7 @@ PENDING = -1.0  # the end of a row that its pipe has not finished
 T = TypeVar("T")
 
 
-class Row(Generic[T]):
+class ScheduleRow(Generic[T]):
     """The times of one instruction, or of a Skip, on its group's own clock."""
 
     __slots__ = ("done", "dram_share", "end", "issued", "l2_delay", "link", "op", "start", "transfer")
@@ -28,7 +28,7 @@ class Row(Generic[T]):
         self.op = op
         self.issued = self.start = issued
         self.end = self.done = end
-        self.link: Row[Op] | None = None  # the row that set an awaited flag, or the last work before a set
+        self.link: ScheduleRow[Op] | None = None  # the row that set an awaited flag, or the last work before a set
         self.l2_delay = 0.0
         self.dram_share = 1.0  # the part of a transfer's DRAM work that had to queue
 
@@ -37,10 +37,10 @@ class Flags:
     """The flags of one core. Each keeps the rows that set it, until they are awaited."""
 
     def __init__(self) -> None:
-        self.raised: dict[Hashable, deque[Row[Op]]] = defaultdict(deque)
+        self.raised: dict[Hashable, deque[ScheduleRow[Op]]] = defaultdict(deque)
         self.waiters: dict[Hashable, simpy.Event] = {}
 
-    def set(self, row: Row[Op]) -> None:
+    def set(self, row: ScheduleRow[Op]) -> None:
         flag = row.op.flag
         self.raised[flag].append(row)
         if flag in self.waiters:
@@ -86,10 +86,10 @@ class PipeProcess:
         port: Port,
         flags: Flags,
         demands: np.ndarray,
-        signal: Callable[[Row[Op]], None],
+        signal: Callable[[ScheduleRow[Op]], None],
     ) -> None:
         self.barrier_cycles, self.l1 = barrier_cycles, l1
-        self.rows: list[Row[Op]] = []
+        self.rows: list[ScheduleRow[Op]] = []
         self.next = 0  # rows before this one have their times
         self.done = 0.0  # when all of them are complete
         self.transferring = False
@@ -98,7 +98,12 @@ class PipeProcess:
         memory.env.process(self._run(memory, port, flags, demands, signal))
 
     def _run(
-        self, memory: MemorySystem, port: Port, flags: Flags, demands: np.ndarray, signal: Callable[[Row[Op]], None]
+        self,
+        memory: MemorySystem,
+        port: Port,
+        flags: Flags,
+        demands: np.ndarray,
+        signal: Callable[[ScheduleRow[Op]], None],
     ) -> Generator[simpy.Event, tuple[float, float, float], None]:
         env, rows, raised, waiters = memory.env, self.rows, flags.raised, flags.waiters
         clock = done = 0.0

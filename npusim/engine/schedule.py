@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npusim.engine.costs import COLUMNS
-from npusim.engine.pipes import Row
+from npusim.engine.pipes import ScheduleRow
 from npusim.engine.steady import Skip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe
 from npusim.isa.sync import Core
@@ -22,7 +22,12 @@ class GroupSchedule:
     """
 
     def __init__(
-        self, cores: list[Core], rows: list[Row[Op] | Row[Skip]], demands: np.ndarray, begin: float, end: float
+        self,
+        cores: list[Core],
+        rows: list[ScheduleRow[Op] | ScheduleRow[Skip]],
+        demands: np.ndarray,
+        begin: float,
+        end: float,
     ) -> None:
         self.cores, self.rows, self.begin, self.end = cores, rows, begin, end
         self._demands = demands

@@ -14,8 +14,8 @@ import numpy as np
 import simpy
 
 from npusim.engine.costs import DRAM, DRAM_WAIT, L2, LATENCY, SOLO
-from npusim.engine.memory import Load
-from npusim.engine.pipes import Process, Row
+from npusim.engine.memory import BandwidthDemand
+from npusim.engine.pipes import Process, ScheduleRow
 from npusim.isa.op import AWAIT, SIGNAL, TRANSFER
 from npusim.isa.sync import CUBE_AND_VECTORS
 from npusim.trace.traces import Repeat
@@ -44,7 +44,7 @@ class Skip(NamedTuple):
     copies: int
     cycles: float  # of one copy
     distance: float  # from the original to the first copy
-    load: Load = Load()
+    load: BandwidthDemand = BandwidthDemand()
     frozen: bool = True  # whether the group's clock left this time out
 
 
@@ -77,7 +77,7 @@ class _LinkedLoops:
         self.cycles = self.window.cycles * copies  # of a span
         self.moves_data = any(loop.body.transfers for loop, _, _ in members)
         self._spans = 0
-        self._loads: list[Load] = []
+        self._loads: list[BandwidthDemand] = []
 
     @property
     def under_way(self) -> bool:
@@ -124,7 +124,7 @@ class SteadyLoop:
         self.next_transfer = group.transfer  # the first of the next period
         self.pipes = [pipe for name, pipe in group.pipes.items() if name in self.body.pipes]
         self.marks: list[_Mark] = []
-        self.unrecorded: list[tuple[_Window, int, Load]] = []  # skips that have no row yet
+        self.unrecorded: list[tuple[_Window, int, BandwidthDemand]] = []  # skips that have no row yet
 
     def run(self) -> Process:
         group, body = self.group, self.body
@@ -167,7 +167,7 @@ class SteadyLoop:
         group.clock += cycles * (self.left - 1)
 
     def _record(self, skip: Skip) -> None:
-        self.group.rows.append(Row(skip, self.group.clock, end=self.group.clock))
+        self.group.rows.append(ScheduleRow(skip, self.group.clock, end=self.group.clock))
 
     def _record_skips(self) -> None:
         """Enter the skips that were decided since the last period began."""
@@ -281,7 +281,7 @@ class SteadyLoop:
         fitting = np.flatnonzero(np.abs(np.cumsum(excess)) <= _DRIFT_TOLERANCE * np.arange(1, len(excess) + 1))
         return int(fitting[-1]) + 1 if len(fitting) else 0
 
-    def mean_load(self, window: _Window) -> Load:
+    def mean_load(self, window: _Window) -> BandwidthDemand:
         group, total = self.group, np.zeros(3)
         numbers, durations, shares = [], [], []
         for row in group.rows[window.first.row : window.last.row] if self.body.transfers else ():
@@ -300,7 +300,7 @@ class SteadyLoop:
             time @ demands[:, DRAM],
             time @ (demands[:, DRAM] * demands[:, DRAM_WAIT] / demands[:, SOLO]),
         )
-        return Load(*(total / window.cycles).tolist())
+        return BandwidthDemand(*(total / window.cycles).tolist())
 
     def linked_loops(self) -> _LinkedLoops | None:
         """Return this loop with those that answer its cross-core flags, if all are steady."""

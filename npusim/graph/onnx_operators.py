@@ -11,9 +11,9 @@ from onnx import TensorProto
 from npusim.graph import onnx_geometry as geometry
 from npusim.graph.ir import Attribute, Shape, Tensor, derive, numbered, vector_node
 from npusim.graph.onnx_node import OnnxNode, UnsupportedVariant, broadcasts_as_numpy, saturated, softmax_axes
+from npusim.isa.op import dense_strides
 from npusim.ops.conv.windows import Axis
 from npusim.ops.registry import OPERATORS, find_onnx_type
-from npusim.ops.vector.expression import dense_strides
 
 Converter = Callable[[OnnxNode], None]
 _SHORT_INTEGERS = ("int8", "uint8", "int16", "uint16")  # they wrap around in ONNX, and saturate on the chip

@@ -16,7 +16,7 @@ from npusim.isa.positions import memory_of
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class RegisterSlot:
     """Stands for one of the call's registers of a role. With `enum`, its number is a member of that."""
 
     role: Role
@@ -39,12 +39,12 @@ class OperandCollector:
     def operand(self, value: object, expected: OperandType | None = None) -> object:
         if expected and expected.role == "data":
             self.data.append(self._register_of(value))
-            return Slot("data", len(self.data) - 1)
+            return RegisterSlot("data", len(self.data) - 1)
         if isinstance(value, RunTimeValue):
             register = self._register_of(value)
             if register not in self.control:
                 self.control.append(register)
-            return Slot("control", self.control.index(register), value.enum)
+            return RegisterSlot("control", self.control.index(register), value.enum)
         if isinstance(value, Tensor):
             return self._tensor(value, is_element=expected is not None and expected.role == "address")
         if isinstance(value, Structure):
@@ -67,7 +67,7 @@ class OperandCollector:
             if self.address is None:
                 self.address = self._register_of(address)
                 self.declared_end = None if declared_end is None else self._register_of(declared_end)
-            start = Slot("address")
+            start = RegisterSlot("address")
         else:
             start = self.operand(address)
         fields = self.operand(memory), dtype, start, self.operand(base), self.operand(end), bypass_l2, None
@@ -76,7 +76,7 @@ class OperandCollector:
 
 def concrete(operand: object, control: Sequence[float], chip: Chip) -> object:
     """Put the values of the control registers in. Addresses and data are 0, since they come with each execution."""
-    if isinstance(operand, Slot):
+    if isinstance(operand, RegisterSlot):
         if operand.role != "control":
             return 0
         return operand.enum(int(control[operand.place])) if operand.enum else control[operand.place]
@@ -92,7 +92,7 @@ def concrete(operand: object, control: Sequence[float], chip: Chip) -> object:
     return operand
 
 
-_COMPOSED = (Slot, tuple, Structure)
+_COMPOSED = (RegisterSlot, tuple, Structure)
 
 
 def _like(example: tuple[object, ...], items: list[object]) -> tuple[object, ...]:

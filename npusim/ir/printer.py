@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import Enum
 
 from npusim.errors import Line
-from npusim.ir.calls import Slot
+from npusim.ir.calls import RegisterSlot
 from npusim.ir.liveness import is_dead, live_registers
 from npusim.ir.program import (
     PLACEMENT,
@@ -102,7 +102,7 @@ class _Printer:
         return f"{targets} = {text}" if targets else text
 
     def _operand(self, call: Call, operand: object) -> str:
-        if isinstance(operand, Slot):
+        if isinstance(operand, RegisterSlot):
             registers = {"control": call.control, "data": call.data, "address": (call.address or 0,)}
             return self._name(registers[operand.role][operand.place])
         if isinstance(operand, Tensor):

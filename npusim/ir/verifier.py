@@ -1,6 +1,6 @@
 """Checks that a program is well formed. A failure is a bug in a front end or a pass, never in the user's kernel."""
 
-from npusim.ir.calls import Slot
+from npusim.ir.calls import RegisterSlot
 from npusim.ir.printer import constant_registers
 from npusim.ir.program import (
     BIT_COUNTS,
@@ -123,8 +123,8 @@ class _Verifier:
         return None
 
 
-def _slots(operand: object) -> list[Slot]:
-    if isinstance(operand, Slot):
+def _slots(operand: object) -> list[RegisterSlot]:
+    if isinstance(operand, RegisterSlot):
         return [operand]
     parts = vars(operand).values() if isinstance(operand, Structure) else operand if isinstance(operand, tuple) else ()
     return [slot for part in parts for slot in _slots(part)]

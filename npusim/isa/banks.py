@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 
-class Stream(NamedTuple):
+class BlockStream(NamedTuple):
     """The blocks of one operand, counted in 32 B from the start of UB."""
 
     first: int
@@ -28,7 +28,7 @@ class Conflicts(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def conflicts(
-    writes: tuple[Stream, ...], reads: tuple[Stream, ...], repeats: int, groups: int, span_blocks: int
+    writes: tuple[BlockStream, ...], reads: tuple[BlockStream, ...], repeats: int, groups: int, span_blocks: int
 ) -> tuple[Conflicts, ...]:
     """Return the conflicts of each repeat, over one cycle of the pattern.
 

@@ -1,7 +1,7 @@
 """What the tracer records and the engine schedules: one instruction with concrete operands."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -191,3 +191,8 @@ def ceil_div(a: _Whole, b: int) -> _Whole:
 
 def round_up(a: _Whole, multiple: int) -> _Whole:
     return ceil_div(a, multiple) * multiple
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the strides, in elements, of a row-major array without gaps."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

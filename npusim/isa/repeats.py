@@ -160,11 +160,11 @@ class Operand:
         return found
 
     @property
-    def stream(self) -> banks.Stream:
+    def stream(self) -> banks.BlockStream:
         lanes = sum(self.sweep.runs[-1]) if self.sweep.whole else self.sweep.tail
         blocks = ceil_div(lanes, self.dtype.per_block)
         step = self.repeat_stride if blocks <= 8 else 8 * self.block_stride  # a copy's repeat can be longer
-        return banks.Stream(self.tensor.address // BLOCK_BYTES, min(blocks, 8), self.block_stride, step)
+        return banks.BlockStream(self.tensor.address // BLOCK_BYTES, min(blocks, 8), self.block_stride, step)
 
     @functools.cached_property
     def index(self) -> np.ndarray:

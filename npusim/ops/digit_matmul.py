@@ -29,7 +29,7 @@ _L1_STAGE_BYTES = 96 * 1024
 _SLOTS = 4
 
 
-class _Plan(NamedTuple):
+class _DigitPlan(NamedTuple):
     shape: BlockShape
     rows: int
     digits: int
@@ -43,7 +43,7 @@ def _floats(pipe: asc.TPipe, count: int) -> asc.LocalTensor:
 
 
 @asc.jit
-def _split(pipe: asc.TPipe, a: Matrix, digits: Matrix, factors: Matrix, k: int, plan: _Plan) -> None:
+def _split(pipe: asc.TPipe, a: Matrix, digits: Matrix, factors: Matrix, k: int, plan: _DigitPlan) -> None:
     """Write the digits of each run of each row. `factors` gets a block of its first digit's unit and one of its sum."""
     size = plan.run
     reader, writer = RowReader(pipe, 2 * size), RowWriter(pipe, size, digits.tensor.dtype)
@@ -73,7 +73,7 @@ def _split(pipe: asc.TPipe, a: Matrix, digits: Matrix, factors: Matrix, k: int, 
 
 
 @asc.jit
-def _multiply(block: BlockMmad, ring: Ring, digits: Matrix, b: Matrix, n: int, k: int, plan: _Plan) -> None:
+def _multiply(block: BlockMmad, ring: Ring, digits: Matrix, b: Matrix, n: int, k: int, plan: _DigitPlan) -> None:
     rows, width = plan.digits * plan.rows, plan.shape.l1_tile[1]
     for left in range(block_number() * width, n, asc.get_block_num() * width):
         columns = min(width, n - left)
@@ -89,7 +89,7 @@ class _Joiner:
     """A vector core's part of the product. It takes half the columns of each tile."""
 
     def __init__(
-        self, pipe: asc.TPipe, factors: Matrix, scale: Matrix, offset: Matrix | None, c: Matrix, plan: _Plan
+        self, pipe: asc.TPipe, factors: Matrix, scale: Matrix, offset: Matrix | None, c: Matrix, plan: _DigitPlan
     ) -> None:
         self.factors, self.scale, self.offset, self.c, self.plan = factors, scale, offset, c, plan
         self.width = plan.shape.l1_tile[1] // 2
@@ -146,7 +146,7 @@ class _Joiner:
 def digit_matmul_kernel(
     a: asc.GlobalAddress, b: asc.GlobalAddress, scale: asc.GlobalAddress, offset: asc.GlobalAddress | None,
     c: asc.GlobalAddress, digits: asc.GlobalAddress, factors: asc.GlobalAddress, slots: asc.GlobalAddress,
-    n: int, k: int, plan: _Plan,
+    n: int, k: int, plan: _DigitPlan,
 ) -> None:  # fmt: skip
     pipe, tile = asc.TPipe(), plan.shape.l1_tile[:2]
     if asc.ascend_is_aic():
@@ -181,7 +181,7 @@ def digit_matmul(
     c, digits = device.zeros((m, n), a.dtype), device.zeros((count * m, k), b.dtype)
     factors = device.zeros((2 * ceil_div(k, run), 8 * m), "float32")
     slots = device.zeros((cores, _SLOTS, *shape.l1_tile[:2]), "int32")
-    plan = _Plan(shape, m, count, largest, run, scale_rows is not None)
+    plan = _DigitPlan(shape, m, count, largest, run, scale_rows is not None)
     digit_matmul_kernel[cores](a, b.array, weight_scale, weight_offset, c, digits, factors, slots, n, k, plan)
     return c
 

@@ -19,7 +19,7 @@ class Step(NamedTuple):
     src: int
 
 
-class Rows(NamedTuple):
+class StridedRows(NamedTuple):
     """Rows of `length` elements. One instruction moves those along `bursts`; `loops` repeat it."""
 
     length: int
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
     loops: tuple[Step, ...]
 
     @staticmethod
-    def of(steps: Iterable[Step], item_bytes: int, to_the_byte: bool, hole: int = 0) -> "Rows":
+    def of(steps: Iterable[Step], item_bytes: int, to_the_byte: bool, hole: int = 0) -> "StridedRows":
         """Join steps into the longest rows. A row may read across gaps of up to `hole` elements."""
         length, rest = 1, list[Step]()
         for step in sorted((step for step in steps if step.times > 1), key=lambda step: min(step.dst, step.src)):
@@ -47,7 +47,7 @@ class Rows(NamedTuple):
             return not any(pitch % BLOCK_BYTES or pitch > MAX_GAP_BLOCKS * BLOCK_BYTES for pitch in pitches)
 
         bursts = max(filter(fits_one_instruction, rest), key=lambda step: step.times, default=None)
-        return Rows(length, bursts or Step(1, 0, 0), tuple(step for step in rest if step is not bursts))
+        return StridedRows(length, bursts or Step(1, 0, 0), tuple(step for step in rest if step is not bursts))
 
 
 def as_int64(index: int) -> int:
@@ -56,7 +56,7 @@ def as_int64(index: int) -> int:
 
 
 @asc.jit
-def copy_rows(dst: BaseTensor, src: BaseTensor, rows: Rows, to_the_byte: bool) -> None:
+def copy_rows(dst: BaseTensor, src: BaseTensor, rows: StridedRows, to_the_byte: bool) -> None:
     """Without data_copy_pad, a row that ends inside a block is sent as its whole blocks and then its last 32 B."""
     if rows.loops:
         step = rows.loops[-1]

@@ -22,7 +22,7 @@ COLUMN_UNIT = 64  # int4 elements in a block of UB
 _SLOTS = 3
 
 
-class _Plan(NamedTuple):
+class _WeightQuantPlan(NamedTuple):
     shape: BlockShape
     group_sizes: tuple[int, ...]
     scale_rows: int  # rows of the weights that share a scale
@@ -44,7 +44,14 @@ class _Dequantiser:
     """A vector core's side."""
 
     def __init__(
-        self, widener: Widener, ring: Ring, b: Matrix, scale: Matrix, offset: Matrix | None, k: int, plan: _Plan
+        self,
+        widener: Widener,
+        ring: Ring,
+        b: Matrix,
+        scale: Matrix,
+        offset: Matrix | None,
+        k: int,
+        plan: _WeightQuantPlan,
     ) -> None:
         self.widener, self.ring, self.b, self.scale, self.offset = widener, ring, b, scale, offset
         self.k, self.depth, self.scale_rows = k, plan.shape.l1_tile[2], plan.scale_rows
@@ -66,7 +73,7 @@ class _Dequantiser:
 @asc.jit
 def weight_quant_kernel(
     a: asc.GlobalAddress, b: asc.GlobalAddress, scale: asc.GlobalAddress, offset: asc.GlobalAddress | None,
-    c: asc.GlobalAddress, slabs: asc.GlobalAddress, m: int, n: int, k: int, plan: _Plan,
+    c: asc.GlobalAddress, slabs: asc.GlobalAddress, m: int, n: int, k: int, plan: _WeightQuantPlan,
 ) -> None:  # fmt: skip
     pipe, (height, width, depth) = asc.TPipe(), plan.shape.l1_tile
     grid = Grid(1, m, n, (height, width), groups=plan.group_sizes)
@@ -103,7 +110,7 @@ def weight_quant_matmul(
     check_weights("weight_quant_matmul", a, b, b.shape, scale_rows, weight_scale, weight_offset)
 
     problem = MatmulProblem(max(groups, default=m), n, k, asc.DataType(a.dtype), items=sum(map(bool, groups)) or 1)
-    plan = _Plan(_block_shape(device.chip, problem), groups, scale_rows or k)
+    plan = _WeightQuantPlan(_block_shape(device.chip, problem), groups, scale_rows or k)
     height, width, depth = plan.shape.l1_tile
     cores = min(device.chip.cube_cores, problem.tiles(height, width))
     c, slabs = device.zeros((m, n), a.dtype), device.zeros((cores, _SLOTS, depth, width), a.dtype)

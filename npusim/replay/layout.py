@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from npusim.errors import InputError
 from npusim.hardware.vendor import load_vendor_kernels
-from npusim.ops.layout.boxes import strides_of
+from npusim.isa.op import dense_strides
 from npusim.ops.layout.formats import BLOCKED, blocked_shape
 from npusim.ops.registry import Operator
 from npusim.replay.row import Row
@@ -78,7 +78,7 @@ def slices(row: Row, operator: Operator) -> None:
         shape = list(y.shape)
         while len(shape) < x.ndim:  # axes that the slice dropped
             shape.insert(_first_difference(x.shape, (*shape, 0)), 1)
-        operator.launch(x, shape, strides_of(x.shape), cores=row.blocks)
+        operator.launch(x, shape, dense_strides(x.shape), cores=row.blocks)
 
 
 def as_strided(row: Row, operator: Operator) -> None:
@@ -105,7 +105,7 @@ def tile(row: Row, operator: Operator) -> None:
     shape = [n for size, total in zip(sizes, y.shape) for n in (total // max(size, 1), size)]
     if math.prod(shape) != y.size:
         raise InputError(f"{y.shape} is no tiling of {x.shape}")
-    operator.launch(x, shape, [n for stride in strides_of(sizes) for n in (0, stride)], cores=row.blocks)
+    operator.launch(x, shape, [n for stride in dense_strides(sizes) for n in (0, stride)], cores=row.blocks)
 
 
 def copy(row: Row, operator: Operator) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypedDict
 import numpy as np
 
 from npusim.engine import costs
-from npusim.engine.pipes import Row
+from npusim.engine.pipes import ScheduleRow
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.steady import Skip
 from npusim.errors import Finding, Kind, Line
@@ -142,10 +142,10 @@ def _unpack_group(group: _StoredGroup, ops: list[Op], prefix: str, members: Mapp
             raise ValueError("skipped periods lie outside their rows")
         skips[place] = Skip(first, stop, copies, cycles, distance, frozen=frozen)
     columns = (members[f"{prefix}/{name}"].tolist() for name in ("ops", "times", "l2_delay"))
-    rows: list[Row[Op] | Row[Skip]] = []
+    rows: list[ScheduleRow[Op] | ScheduleRow[Skip]] = []
     transfers = 0
     for index, (op, (issued, start, end, done), delay) in enumerate(zip(*columns, strict=True)):
-        row = Row(ops[op], issued, end) if op >= 0 else Row(skips[index], issued, end)
+        row = ScheduleRow(ops[op], issued, end) if op >= 0 else ScheduleRow(skips[index], issued, end)
         row.start, row.done, row.l2_delay = start, done, delay
         if isinstance(row.op, Op) and row.op.kind == isa.TRANSFER:
             row.transfer, transfers = transfers, transfers + 1

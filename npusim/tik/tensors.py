@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from npusim.errors import unknown_name
 from npusim.isa.dtypes import DataType
-from npusim.isa.op import Memory, Pipe
+from npusim.isa.op import Memory, Pipe, dense_strides
 from npusim.tik.scalars import Expr, Numeric, Scalar, data_type, number
 from npusim.tik.script import Declared, ForRange, Script, Use, not_tik, refuse
 
@@ -36,10 +36,6 @@ class Buffer(Declared[tuple[int, int]]):
     loops: tuple[ForRange, ...]  # around it; the innermost with threads gives it a copy for each
 
 
-def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 def _shape(shape: Sequence[int]) -> tuple[int, ...]:
     if not isinstance(shape, tuple | list) or not shape:
         raise refuse(f"a shape is a tuple or a list, such as (128,), not {shape!r}")
@@ -57,7 +53,7 @@ class Tensor(Numeric):
             raise refuse(unknown_name("scope", str(scope), _MEMORIES) + " Use tik.scope_gm, tik.scope_ubuf and so on.")
         self.script, self.scope, self.name, self.kind = script, scope, name, data_type(dtype)
         self.shape = _shape(shape)
-        self.strides, self.offset = _dense_strides(self.shape), 0  # in elements of its own type
+        self.strides, self.offset = dense_strides(self.shape), 0  # in elements of its own type
         self.buffer = Buffer(name, _MEMORIES[scope], self.kind, self.size, tuple(script.loops))
         if scope != scope_gm:
             script.add(lambda lowering: lowering.allocate(self.buffer))
@@ -106,13 +102,13 @@ class Tensor(Numeric):
         shape = _shape(new_shape)
         if isinstance(self.size, int) and isinstance(math.prod(shape), int) and math.prod(shape) != self.size:
             raise refuse(f"'{self.name}' has {self.size} elements, and cannot take the shape {shape}")
-        return self._view(shape=shape, strides=_dense_strides(shape))
+        return self._view(shape=shape, strides=dense_strides(shape))
 
     def reinterpret_cast_to(self, dtype: str) -> "Tensor":
         kind = data_type(dtype)
         offset, last = (n * self.kind.bits // kind.bits for n in (self.offset, self.shape[-1]))
         shape = (*self.shape[:-1], last)
-        return self._view(kind=kind, offset=offset, shape=shape, strides=_dense_strides(shape))
+        return self._view(kind=kind, offset=offset, shape=shape, strides=dense_strides(shape))
 
     def set_as(self, value: float) -> None:
         """Write the first element, from a number, an expression or another tensor's element."""

@@ -17,7 +17,7 @@ from npusim.isa.dtypes import DataType
 from npusim.isa.op import Lanes
 from npusim.trace.budget import PastLimit
 from npusim.trace.steps import LoopInfo
-from npusim.trace.thread import Frame, Rows, Thread, pack_addresses, simplest
+from npusim.trace.thread import Frame, LogEntries, Thread, pack_addresses, simplest
 from npusim.trace.traces import Stretch
 
 _MAX_LANES = 2**18
@@ -143,7 +143,7 @@ def _commit(thread: Thread, loop: LoopInfo, batch: Thread) -> None:
         thread.registers[register] = simplest(value[-1] if type(value) is np.ndarray and value.ndim == axes else value)
     if batch.addresses:
         packed = pack_addresses(batch.addresses, (*batch.batch, lanes))
-        thread.addresses.append(Rows(packed.swapaxes(0, 1).reshape(-1, *thread.batch, lanes)))
+        thread.addresses.append(LogEntries(packed.swapaxes(0, 1).reshape(-1, *thread.batch, lanes)))
     # Of scalar accesses, timing and bounds need only the lowest and the highest address.
     for op, address in zip(batch.scalar_ops, batch.scalar_addresses):
         extremes = [address]

@@ -20,19 +20,19 @@ class Diverged(Exception):
         self.values = values
 
 
-class Rows:
+class LogEntries:
     """Several consecutive entries of an address log."""
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
 
 
-def pack_addresses(log: Sequence[Lanes | Rows], shape: tuple[int, ...]) -> np.ndarray:
-    """Return a log of numbers, arrays and Rows as one array, with `shape` for each entry."""
-    packed = np.empty((sum(len(entry.array) if type(entry) is Rows else 1 for entry in log), *shape), np.int64)
+def pack_addresses(log: Sequence[Lanes | LogEntries], shape: tuple[int, ...]) -> np.ndarray:
+    """Return a log of numbers, arrays and LogEntries as one array, with `shape` for each entry."""
+    packed = np.empty((sum(len(entry.array) if type(entry) is LogEntries else 1 for entry in log), *shape), np.int64)
     row = 0
     for entry in log:
-        if isinstance(entry, Rows):
+        if isinstance(entry, LogEntries):
             packed[row : row + len(entry.array)] = entry.array
             row += len(entry.array)
         else:
@@ -69,9 +69,9 @@ class Thread:
     step: int = 0
     items: list[Op | Repeat] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
-    addresses: list[Lanes | Rows] = field(default_factory=list)
+    addresses: list[Lanes | LogEntries] = field(default_factory=list)
     scalar_ops: list[Op] = field(default_factory=list)
-    scalar_addresses: list[Lanes | Rows] = field(default_factory=list)
+    scalar_addresses: list[Lanes | LogEntries] = field(default_factory=list)
     awaited_flag: int | None = None
     # While running ahead: how many iterations of each enclosing loop run at once, innermost first.
     batch: tuple[int, ...] = ()
@@ -90,7 +90,10 @@ class Thread:
             part.registers = _select(self.registers, chosen)
             part.storage = self.storage and self.storage.select(chosen)
             part.items, part.scalar_ops = list(self.items), list(self.scalar_ops)
-            part.addresses, part.scalar_addresses = [Rows(addresses[:, chosen])], [Rows(scalar_addresses[:, chosen])]
+            part.addresses, part.scalar_addresses = (
+                [LogEntries(addresses[:, chosen])],
+                [LogEntries(scalar_addresses[:, chosen])],
+            )
             part.frames = [Frame(list(frame.outer_items), frame.iterations.copy()) for frame in self.frames]
             for mine, theirs in zip(self.frames, part.frames):
                 theirs.history.extend((state, _select(carried, chosen)) for state, carried in mine.history)

@@ -37,10 +37,6 @@ class Box(NamedTuple):
         return first.size if (first.src, first.dst, first.zeros, first.indexed) == (1, 1, 0, False) else 1
 
 
-def strides_of(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
 def simplified(dims: Sequence[Dim]) -> tuple[Dim, ...]:
     """Return the fewest dims that mean the same, the output's innermost first."""
     merged: list[Dim] = []

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
 from npusim.errors import InputError, unknown_name
-from npusim.isa.op import BLOCK_BYTES, ceil_div
-from npusim.ops.layout.boxes import Box, Dim, strides_of
+from npusim.isa.op import BLOCK_BYTES, ceil_div, dense_strides
+from npusim.ops.layout.boxes import Box, Dim
 from npusim.ops.layout.launch import LayoutOptions, move_boxes, output
 from npusim.ops.layout.operators import transpose
 from npusim.ops.vendor import vendor_kernels
@@ -41,7 +41,7 @@ def _blocking(
     shape: Sequence[int], plain: str, blocked: str, c0: int, groups: int
 ) -> tuple[tuple[int, ...], list[_Axis]]:
     """Return the blocked shape, and how the plain axes map to it."""
-    strides = strides_of(shape)
+    strides = dense_strides(shape)
     if blocked == "NZ":
         if len(shape) < 2:
             raise InputError(f"NZ holds matrices, but the shape is {tuple(shape)}")

@@ -10,7 +10,7 @@ from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.layout.boxes import Box
 from npusim.ops.layout.tiling import LayoutTiling, Piece, Shuffle
 from npusim.ops.stages import Stages, global_tensor
-from npusim.ops.strided import Rows, as_int64, copy_rows, signal
+from npusim.ops.strided import StridedRows, as_int64, copy_rows, signal
 
 MAX_SOURCES = 8
 MAX_BUFFERS = 4
@@ -114,7 +114,7 @@ class Mover:
             for start in range(0, piece.inner_size, max(rows, 16) * columns):
                 _transpose(outer[start:], inner[start:], rows, columns)
         elif piece.shuffle is not Shuffle.WORDS:
-            moves = Rows.of(piece.block_moves, self.tiling.word_bytes, False)
+            moves = StridedRows.of(piece.block_moves, self.tiling.word_bytes, False)
             copy_rows(outer, inner, moves._replace(length=round_up(moves.length, self.word.per_block)), False)
         elif self.tiling.word_bytes > 1:
             asc.gather(outer, inner, self.table, 0, piece.outer_size)

@@ -10,7 +10,8 @@ import numpy as np
 from npusim.errors import InputError
 from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.dtypes import DataTypeLike
-from npusim.ops.layout.boxes import Box, Dim, strides_of
+from npusim.isa.op import dense_strides
+from npusim.ops.layout.boxes import Box, Dim
 from npusim.ops.layout.kernel import MAX_SOURCES
 from npusim.ops.layout.launch import LayoutOptions, move_boxes, output
 from npusim.ops.vendor import vendor_kernels
@@ -33,7 +34,7 @@ def as_strided(
     last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides))
     if math.prod(shape) and last >= x.size:
         raise InputError(f"as_strided: the view reaches element {last:,} of an array of {x.size:,}")
-    dims = tuple(Dim(int(size), int(src), int(dst)) for size, src, dst in zip(shape, strides, strides_of(shape)))
+    dims = tuple(Dim(int(size), int(src), int(dst)) for size, src, dst in zip(shape, strides, dense_strides(shape)))
     return move_boxes(output(shape, x.dtype), [x], [Box(dims, int(offset))], vendor=vendor, **options)
 
 
@@ -42,7 +43,7 @@ def transpose(x: HostArray, perm: Sequence[int] | None = None, **options: Unpack
     axes = list(range(x.ndim))[::-1] if perm is None else [_axis("transpose", axis, x.ndim) for axis in perm]
     if sorted(axes) != list(range(x.ndim)):
         raise InputError(f"transpose: {perm} is no permutation of the axes of {x.shape}")
-    strides = strides_of(x.shape)
+    strides = dense_strides(x.shape)
     vendor = vendor_kernels().layout.transpose
     return as_strided(x, [x.shape[a] for a in axes], [strides[a] for a in axes], vendor=vendor, **options)
 
@@ -55,7 +56,7 @@ def slice(
     if len(parts) > x.ndim or not all(isinstance(p, builtins.slice) and (p.step is None or p.step > 0) for p in parts):
         raise InputError(f"slice takes up to {x.ndim} slices with positive steps, but got {index}")
     parts = (*parts, *[builtins.slice(None)] * (x.ndim - len(parts)))
-    kept = [(range(size)[part], stride) for part, size, stride in zip(parts, x.shape, strides_of(x.shape))]
+    kept = [(range(size)[part], stride) for part, size, stride in zip(parts, x.shape, dense_strides(x.shape))]
     offset = sum(taken.start * stride for taken, stride in kept)
     return as_strided(x, [len(taken) for taken, _ in kept], [taken.step * s for taken, s in kept], offset, **options)
 
@@ -64,11 +65,11 @@ def broadcast_to(x: HostArray, shape: Sequence[int], **options: Unpack[LayoutOpt
     sizes = (1,) * (len(shape) - x.ndim) + x.shape
     if len(sizes) != len(shape) or any(size not in (1, wanted) for size, wanted in zip(sizes, shape)):
         raise InputError(f"broadcast_to: {x.shape} does not broadcast to {tuple(shape)}")
-    return as_strided(x, shape, [stride * (size > 1) for size, stride in zip(sizes, strides_of(sizes))], **options)
+    return as_strided(x, shape, [stride * (size > 1) for size, stride in zip(sizes, dense_strides(sizes))], **options)
 
 
 def copy(x: HostArray, **options: Unpack[LayoutOptions]) -> HostArray:
-    return as_strided(x, x.shape, strides_of(x.shape), vendor=vendor_kernels().layout.copy, **options)
+    return as_strided(x, x.shape, dense_strides(x.shape), vendor=vendor_kernels().layout.copy, **options)
 
 
 def concat(arrays: Sequence[HostArray], axis: int = 0, **options: Unpack[LayoutOptions]) -> HostArray:

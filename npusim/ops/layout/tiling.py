@@ -11,7 +11,7 @@ from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, round_up
 from npusim.ops.layout.boxes import Box, Dim, TileGrid, choose_tile, grids, source_order
-from npusim.ops.strided import Rows, Step
+from npusim.ops.strided import Step, StridedRows
 
 _LONG_ROW_BYTES = 256  # rows this long are worth a burst each
 _SHORT_ROW_BYTES = 64
@@ -35,8 +35,8 @@ class Piece(NamedTuple):
     outer: tuple[int, ...]  # and in the one that is stored
     inner_size: int
     outer_size: int
-    load: Rows
-    store: Rows
+    load: StridedRows
+    store: StridedRows
     box: int  # the number of the box that it is cut from
     matrix: tuple[int, int] = (0, 0)  # the rows and columns that SQUARES transposes
 
@@ -145,7 +145,10 @@ def _piece(grid: TileGrid, box: int, word_bytes: int, to_the_byte: bool) -> Piec
     def build(shuffle: Shuffle, inner: "_Layout", outer: "_Layout", hole: int = 0) -> Piece:
         loads = [Step(d.size, ub, d.src) for d, ub in zip(dims, inner.strides) if not d.indexed]
         stores = [Step(d.padded, d.dst, ub) for d, ub in zip(dims, outer.strides)]
-        load, store = Rows.of(loads, word_bytes, to_the_byte, hole), Rows.of(stores, word_bytes, to_the_byte)
+        load, store = (
+            StridedRows.of(loads, word_bytes, to_the_byte, hole),
+            StridedRows.of(stores, word_bytes, to_the_byte),
+        )
         return Piece(grid, shuffle, inner.strides, outer.strides, inner.size, outer.size, load, store, box)
 
     run, clears = grid.tile.run, any(dim.zeros for dim in dims)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npusim.errors import InputError
-from npusim.isa.op import BLOCK_BYTES
+from npusim.isa.op import BLOCK_BYTES, dense_strides
 from npusim.ops.vector import kernel, transfers
 from npusim.ops.vector.expression import (
     Expr,
@@ -16,7 +16,6 @@ from npusim.ops.vector.expression import (
     TensorLike,
     concatenate,
     constant,
-    dense_strides,
     in_order,
     storage_type,
     substitute,
@@ -24,7 +23,7 @@ from npusim.ops.vector.expression import (
     written_at,
 )
 from npusim.ops.vector.lowering import Kind
-from npusim.ops.vector.tiling import LoopAxis, LoopNest, Options, arrange
+from npusim.ops.vector.tiling import LoopAxis, LoopNest, VectorOptions, arrange
 from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 from npusim.runtime.device import Device
 
@@ -35,20 +34,20 @@ def evaluate(
 ) -> HostArray | tuple[HostArray, ...]:  # fmt: skip
     """Compute expressions on the current device. Return an array for one, and a tuple for several.
 
-    `out` gives arrays to fill in place of new ones. The other keywords are the fields of Options.
+    `out` gives arrays to fill in place of new ones. The other keywords are the fields of VectorOptions.
     """
     roots = [tensor(x) for x in expressions]
     for root, array in zip(roots, out or ()):
         _check_output(root, array)
     if out is not None and len(out) != len(roots):
         raise InputError(f"{len(roots)} results need as many output arrays, not {len(out)}")
-    options = Options(cores, tile, rows, buffers, start_cycles, row_cycles, name)
+    options = VectorOptions(cores, tile, rows, buffers, start_cycles, row_cycles, name)
     direct = out is not None and all(_can_fill(array, roots) for array in out)
     with Device.current():
         results = _evaluate(roots, options, out if direct else None)
         for result, array in zip(results, () if direct else out or ()):
-            hand_over(result, array)
-    arrays = tuple(out or (result.detail.array for result in results))
+            copy_result(result, array)
+    arrays = tuple(out or (result.view.array for result in results))
     return arrays[0] if len(arrays) == 1 else arrays
 
 
@@ -59,20 +58,20 @@ def _check_output(root: Expr, array: HostArray) -> None:
         raise InputError(f"an output array is {found}, but its result is {wanted}")
 
 
-def hand_over(result: Expr, array: HostArray) -> None:
+def copy_result(result: Expr, array: HostArray) -> None:
     """Give the caller's array the values of a stored result, on the host."""
     _check_output(result, array)
     if not Device.current().timing_only:
         values = to_argument("an output", array).array
         if values is None:
             raise InputError("an output is a placeholder, which has no values; use timing_only=True, or pass an array")
-        values[...] = result.detail.array
+        values[...] = result.view.array
 
 
 def _can_fill(array: HostArray, roots: Sequence[Expr]) -> bool:
     """Kernels write straight into a dense array that none of them reads."""
     argument = to_argument("an output", array)
-    inputs = (to_argument("an operand", node.detail.array) for node in in_order(roots) if node.op == "tensor")
+    inputs = (to_argument("an operand", node.view.array) for node in in_order(roots) if node.op == "tensor")
     dense = isinstance(array, Placeholder) or (isinstance(array, np.ndarray) and argument.in_place)
     return dense and all(other.owner is not argument.owner for other in inputs)
 
@@ -84,10 +83,10 @@ def _blank(shape: Shape, dtype: str) -> Expr:
     if isinstance(flat, Placeholder):
         return tensor(Placeholder(shape, kind, flat), dtype)
     blank = tensor(flat[:size].reshape(shape).view(bool if dtype == "bool" else kind.numpy))
-    return dataclasses.replace(blank, detail=blank.detail._replace(spare=True))
+    return dataclasses.replace(blank, view=blank.view._replace(spare=True))
 
 
-def _evaluate(roots: Sequence[Expr], options: Options, out: Sequence[HostArray] | None = None) -> list[Expr]:
+def _evaluate(roots: Sequence[Expr], options: VectorOptions, out: Sequence[HostArray] | None = None) -> list[Expr]:
     """Return dense tensors that hold the roots' values."""
     inner = [_joinable(root.args[0] if root.op == "reshape" else root) for root in roots]
     if out is None:
@@ -98,7 +97,7 @@ def _evaluate(roots: Sequence[Expr], options: Options, out: Sequence[HostArray] 
     for root, blank in zip(inner, blanks):
         start = 0
         if root.size and _joins_ragged_parts(root):
-            stores.clear(blank.detail.array)  # now, since the parts may take several launches
+            stores.clear(blank.view.array)  # now, since the parts may take several launches
         for part in root.args if root.op == "concatenate" else [root]:
             length = 0 if part is root else part.shape[root.axis]
             if part.size:
@@ -106,7 +105,7 @@ def _evaluate(roots: Sequence[Expr], options: Options, out: Sequence[HostArray] 
                 targets.append(blank if part is root else blank.narrow(root.axis, start, length))
             start += length
     stores.compute(sources, targets)
-    return [tensor(blank.detail.array.reshape(root.shape), root.dtype) for root, blank in zip(roots, blanks)]
+    return [tensor(blank.view.array.reshape(root.shape), root.dtype) for root, blank in zip(roots, blanks)]
 
 
 def _joins_ragged_parts(root: Expr) -> bool:
@@ -121,7 +120,7 @@ def _joinable(root: Expr) -> Expr:
     return concatenate([part.astype("float16") for part in root.args], root.axis).astype(root.dtype)
 
 
-def _stored(node: Expr, options: Options) -> Expr:
+def _stored(node: Expr, options: VectorOptions) -> Expr:
     with written_at(node.line):
         if node.op == "narrow":
             source = node.args[0] if node.args[0].op == "tensor" else _stored(node.args[0], options)
@@ -133,7 +132,7 @@ def _stored(node: Expr, options: Options) -> Expr:
 
 def _space(domain: Shape, reduced: Shape, tensors: Sequence[Expr]) -> LoopNest:
     strides = [
-        (0,) * (len(domain) - x.ndim) + tuple(s if n > 1 else 0 for n, s in zip(x.shape, x.detail.strides))
+        (0,) * (len(domain) - x.ndim) + tuple(s if n > 1 else 0 for n, s in zip(x.shape, x.view.strides))
         for x in tensors
     ]
     axes = [LoopAxis(n, along, n != left) for n, along, left in zip(domain, zip(*strides), reduced)]
@@ -143,7 +142,7 @@ def _space(domain: Shape, reduced: Shape, tensors: Sequence[Expr]) -> LoopNest:
 class _Stores:
     """Computes expressions into tensors."""
 
-    def __init__(self, options: Options, cleared: list[HostArray] | None = None) -> None:
+    def __init__(self, options: VectorOptions, cleared: list[HostArray] | None = None) -> None:
         self.options, self.chip = options, Device.current().chip
         self._cleared = [] if cleared is None else cleared
 
@@ -176,12 +175,12 @@ class _Stores:
             return first(reductions[0], self._innermost_first(reductions[0]) if alone else None)
         for index, node in enumerate([*leaves, *roots]):
             if space.kind(index) is Kind.PER_ROW and space.rows.strides[index] > 1:  # no copy could gather these
-                dense = index < len(leaves) and node.detail.strides == dense_strides(node.shape)
+                dense = index < len(leaves) and node.view.strides == dense_strides(node.shape)
                 return first(node, _stored(node.broadcast_to(domain) if dense else node, self.options))
         plan = kernel.VectorPlan(self.chip, space, leaves, roots, self.options)
         if plan.pieces > 1:
             return self._in_pieces(plan, targets) if alone else first(reductions[0])
-        adds = [plan.spills(index, target.detail.array.size) for index, target in zip(plan.stores, targets)]
+        adds = [plan.spills(index, target.view.array.size) for index, target in zip(plan.stores, targets)]
         for root, target, added in zip(roots, targets, adds):
             if added and storage_type(root.dtype).bits == 8:
                 return self._bytes_last(roots, targets, target)
@@ -191,12 +190,12 @@ class _Stores:
         if not any(array is done for done in self._cleared):
             self._cleared.append(array)
             whole = tensor(array).reshape(-1)
-            _Stores(Options(name="clear")).compute([constant(0, whole.dtype).broadcast_to(whole.shape)], [whole])
+            _Stores(VectorOptions(name="clear")).compute([constant(0, whole.dtype).broadcast_to(whole.shape)], [whole])
 
     def _launch(self, plan: kernel.VectorPlan, targets: Sequence[Expr], adds: Sequence[bool]) -> None:
         for target in itertools.compress(targets, adds):
-            self.clear(target.detail.array)
-        kernel.launch(plan, [target.detail for target in targets], adds)
+            self.clear(target.view.array)
+        kernel.launch(plan, [target.view for target in targets], adds)
 
     def _innermost_first(self, node: Expr) -> Expr:
         """Split a reduction whose axes do not run together."""
@@ -213,7 +212,7 @@ class _Stores:
         with written_at(node.line):
             partial = _blank((plan.pieces, *node.shape), node.dtype)
             self._launch(plan, [partial], [plan.spills(plan.stores[0], partial.size)])
-            rest = _Stores(Options(name=self.options.name), self._cleared)
+            rest = _Stores(VectorOptions(name=self.options.name), self._cleared)
             rest.compute([partial.reduce(node.mode, 0, keepdims=True)], targets)
 
     def _bytes_last(self, roots: list[Expr], targets: list[Expr], target: Expr) -> None:

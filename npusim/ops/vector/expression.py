@@ -13,6 +13,7 @@ import numpy as np
 
 from npusim.errors import InputError, Line, unknown_name
 from npusim.isa.dtypes import DataType, DataTypeLike
+from npusim.isa.op import dense_strides
 from npusim.isa.operands import is_number
 from npusim.runtime.arrays import HostArray, Placeholder, is_array, to_argument
 from npusim.staging.source import Source
@@ -60,10 +61,6 @@ class View(NamedTuple):
 _NOWHERE = View(Placeholder(0), 0, ())
 
 
-def dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 def dtype_name(dtype: DataTypeLike) -> str:
     return "bool" if dtype is bool or str(dtype) == "bool" else str(DataType(dtype).name)
 
@@ -91,7 +88,7 @@ class Expr:
     args: tuple["Expr", ...]
     shape: Shape
     dtype: str
-    detail: View = _NOWHERE  # of a tensor
+    view: View = _NOWHERE  # of a tensor
     mode: str = ""  # of a rounding, a comparison or a reduction
     number: float | None = None  # a constant's value, a slope or a shift
     axis: int = 0  # along which parts are joined, or places from `start` on are taken
@@ -160,8 +157,8 @@ class Expr:
             raise InputError(str(error)) from None
         if wanted == self.shape:
             return self
-        if self.op == "tensor" and self.detail.strides == dense_strides(self.shape):
-            return dataclasses.replace(self, shape=wanted, detail=self.detail._replace(strides=dense_strides(wanted)))
+        if self.op == "tensor" and self.view.strides == dense_strides(self.shape):
+            return dataclasses.replace(self, shape=wanted, view=self.view._replace(strides=dense_strides(wanted)))
         return Expr("reshape", self.args if self.op == "reshape" else (self,), wanted, self.dtype)
 
     def narrow(self, axis: int, start: int, length: int) -> "Expr":
@@ -172,8 +169,8 @@ class Expr:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         if self.op != "tensor":
             return Expr("narrow", (self,), shape, self.dtype, axis=axis, start=start)
-        view = self.detail._replace(offset=self.detail.offset + start * self.detail.strides[axis])
-        return dataclasses.replace(self, shape=shape, detail=view)
+        view = self.view._replace(offset=self.view.offset + start * self.view.strides[axis])
+        return dataclasses.replace(self, shape=shape, view=view)
 
     def split(self, parts: int, axis: int = -1) -> list["Expr"]:
         length, left = divmod(self.shape[axes_of(self, axis)[0]], parts)

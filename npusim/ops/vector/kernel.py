@@ -19,7 +19,7 @@ from npusim.ops.vector.expression import Expr, View, storage_type
 from npusim.ops.vector.instructions import Tensors, TileSize
 from npusim.ops.vector.lowering import Kind, TileLowering, UbSlot
 from npusim.ops.vector.routine import Routine, slot_bytes
-from npusim.ops.vector.tiling import LoopAxis, LoopNest, Options, VectorTiling, choose_tiling
+from npusim.ops.vector.tiling import LoopAxis, LoopNest, VectorOptions, VectorTiling, choose_tiling
 from npusim.ops.vector.transfers import Bursts
 from npusim.runtime.arrays import to_argument
 from npusim.runtime.device import Device
@@ -30,7 +30,9 @@ from npusim.staging.kernel import stage
 class VectorPlan:
     """How one launch computes `roots`. The operands of `space` are the `leaves`, then the roots."""
 
-    def __init__(self, chip: Chip, space: LoopNest, leaves: Sequence[Expr], roots: Sequence[Expr], options: Options):
+    def __init__(
+        self, chip: Chip, space: LoopNest, leaves: Sequence[Expr], roots: Sequence[Expr], options: VectorOptions
+    ):
         self.chip, self.space, self.leaves, self.roots, self.options = chip, space, leaves, roots, options
         self.stores = range(len(leaves), len(leaves) + len(roots))
         # Operands that are the same for all rows are loaded once, unless rows turn out to be cut.
@@ -123,7 +125,7 @@ class _Queue:
 
 def launch(plan: VectorPlan, outputs: Sequence[View], adds: Sequence[bool]) -> None:
     """Run the plan. Partial results of a reduction go along the outputs' first axis."""
-    views = [*(leaf.detail for leaf in plan.leaves), *outputs]
+    views = [*(leaf.view for leaf in plan.leaves), *outputs]
     padded = {
         id(view.array): transfers.with_slack(view.array, view.spare or number not in plan.stores)
         for number, view in enumerate(views)

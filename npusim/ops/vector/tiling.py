@@ -19,7 +19,7 @@ LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class VectorOptions:
     """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB.
 
     The cycles add scalar work, once per core and once per row, where the kernel stands in for a vendor's.
@@ -117,7 +117,7 @@ def _even(length: int, parts: int, most: int, multiple: int) -> int:
 
 
 def choose_tiling(
-    space: LoopNest, chip: Chip, options: Options, block: int, ub_bytes: Callable[[int, int], int]
+    space: LoopNest, chip: Chip, options: VectorOptions, block: int, ub_bytes: Callable[[int, int], int]
 ) -> VectorTiling:
     """`block` is the narrowest type's elements in 32 bytes, and ub_bytes(rows, pitch) what a tile needs."""
     height, width, outer = space.rows.size, space.columns.size, math.prod(axis.size for axis in space.outer)
