@@ -6,7 +6,7 @@ import pytest
 import npusim
 from npusim import asc
 from npusim.asc.lib import host
-from npusim.ops.matmul import quantisation_words
+from npusim.ops.matmul import Nz, quantisation_words
 
 GM, ND = asc.TPosition.GM, asc.CubeFormat.ND
 
@@ -169,3 +169,25 @@ def test_dequantised_share_comes_to_ub(by_column):
     tiling = asc.adv.TCubeTiling(base_m=32, base_n=32, base_k=64, **sizes)
     assert not kernel[1](a, b, quantisation_words(scales), c, tiling).findings
     np.testing.assert_array_equal(c, a.astype(np.int32) @ b * (scales if by_column else 0.5))
+
+
+@asc.jit
+def of_bytes(a, b, c, tiling: asc.adv.TCubeTiling, flip: asc.ConstExpr[bool], b_format: asc.ConstExpr):
+    kinds = (ND, asc.int8, flip), (b_format, asc.int8, flip), (ND, asc.int32, False)
+    product = asc.adv.Matmul(*[asc.adv.MatmulType(GM, *kind) for kind in kinds])
+    asc.adv.register_matmul(asc.TPipe(), asc.get_sys_workspace(), product, tiling)
+    product.set_tensor_a(tensor(a), flip)
+    product.set_tensor_b(tensor(b), flip)
+    product.iterate_all(tensor(c))
+    product.end()
+
+
+@pytest.mark.parametrize("flip, nz", [(False, False), (False, True), (True, False)])
+def test_the_310p_transposes_int8_in_ub(flip, nz):
+    a, b = (x.astype(np.int8) for x in operands(64, 160, 80)[:2])
+    left, right = (np.ascontiguousarray(x.T) if flip else x for x in (a, b))
+    c = np.zeros((64, 160), np.int32)
+    with npusim.Device("310p3"):
+        tiling, b_format = host_tiling(64, 160, 80, 1, (32, 160, -1)), asc.CubeFormat.NZ if nz else ND
+        assert not of_bytes[1](left, Nz.pack(right).array if nz else right, c, tiling, flip, b_format).findings
+    np.testing.assert_array_equal(c, a.astype(np.int32) @ b)

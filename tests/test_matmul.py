@@ -89,6 +89,25 @@ def test_knobs_leave_the_result_alone(chip, knobs):
     check(run(chip, a, b, bias, transpose_b=True, cores=2, **knobs), wide(a) @ wide(b).T + bias)
 
 
+@pytest.mark.parametrize("k", [151, 150])
+def test_int8_rows_of_any_length_on_the_310p(k):
+    a, b, scale = values((75, k), "int8"), values((83, k), "int8"), values((83,), "float32")
+    check(run("310p3", a, b, scale=scale, transpose_b=True, cores=2), wide(a) @ wide(b).T * scale)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_ragged_transposes_leave_no_unit_flag_set(dtype):
+    a, b = values((72, 100), dtype), values((72, 80), dtype)
+    result = run("910b3", a, b, transpose_a=True, cores=1, l1_tile=(32, 64, 64), unit_flag=True)
+    check(result, wide(a).T @ wide(b))
+
+
+def test_quantisation_words_give_signed_bytes():
+    a, b = values((20, 64), "int8"), values((64, 40), "int8")
+    result = run("910b3", a, b, scale=quantisation_words(np.full(40, 0.25)), out_dtype="int8")
+    check(result, np.rint(wide(a) @ wide(b) / 4).clip(-128, 127))
+
+
 @BOTH
 def test_int4(chip):
     a, b = values((40, 200), "int4"), values((50, 200), "int4")

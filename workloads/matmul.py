@@ -7,7 +7,9 @@ from pydantic import Field
 
 import npusim
 from npusim import Size, asc
+from npusim.ops import layout
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, place_tile, tiling_space
+from npusim.ops.vector.transfers import with_slack
 from npusim.tolerance import default_rtol
 
 
@@ -23,9 +25,13 @@ def matmul_kernel(
     shape: asc.ConstExpr[BlockShape],
     band: asc.ConstExpr[int],
     direction: asc.ConstExpr[int],
+    transposed_b: asc.ConstExpr[bool] = False,
 ):
-    a_gm, b_gm, c_gm = Matrix.over(a, k), Matrix.over(b, n), Matrix.over(c, c_pitch)
+    a_gm, c_gm = Matrix.over(a, k), Matrix.over(c, c_pitch)
+    b_gm = Matrix.over(b, k, transposed=True) if transposed_b else Matrix.over(b, n)
     block = BlockMmad(asc.TPipe(), shape, a.dtype, c.dtype)
+    if transposed_b and n % 16:
+        block.clear()
 
     tiles = asc.ceildiv(m, shape.l1_tile[0]) * asc.ceildiv(n, shape.l1_tile[1])
     for task in range(asc.get_block_idx(), tiles, asc.get_block_num()):
@@ -61,7 +67,12 @@ def matmul(
     c_pitch = n if "fixpipe" in host.chip.features else asc.ceildiv(n, 16) * 16
     a, b = host.random("a", (m, k), dtype), host.random("b", (k, n), dtype)
     c = host.empty("c", (m, c_pitch), dtype if element.is_float() else "int32")
-    matmul_kernel[cores](a, b, c, m, n, k, c_pitch, shape, band, direction)
+    # The 310P cannot transpose bytes on the way to its cube, and reads rows of an odd length in whole blocks.
+    transposed_b = host.chip.coupled and element.bits == 8
+    operands = [a, layout.transpose(b) if transposed_b else b]
+    if transposed_b and k % 2:
+        operands = [with_slack(x, True) for x in operands]
+    matmul_kernel[cores](*operands, c, m, n, k, c_pitch, shape, band, direction, transposed_b)
     exact = np.float32 if element.is_float() else np.float64
     atol = default_rtol(c.dtype) * k**0.5 / 3  # a sum that cancels keeps its terms' errors
     host.expect("c", c, lambda: a.astype(exact) @ b.astype(exact), atol=atol, valid=(m, n))

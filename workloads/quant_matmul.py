@@ -27,18 +27,22 @@ def quant_matmul(
 ):
     """int8 x int8 with a scale per token and per channel, or float16 x int8. The groups share the m rows evenly."""
     sizes = [len(range(group, m, groups)) for group in range(groups)]
-    a, b = host.random("a", (m, k), "float16" if weights_only else "int8"), host.random("b", (groups, k, n), "int8")
+    # The 310P cannot transpose int8 on the way to its cube, so its weights are stored with K along the rows.
+    turned = host.chip.coupled and not weights_only
+    a = host.random("a", (m, k), "float16" if weights_only else "int8")
+    b = host.random("b", (groups, n, k) if turned else (groups, k, n), "int8")
     scale = host.random("scale", (groups, n), "float16" if weights_only else "float32", 0.01, 0.02)
     tokens = None if weights_only else host.random("token_scale", m, "float32", 0.5, 1)
     weights, scales = (b, {"weight_scale": scale}) if weights_only else (Nz.pack(b), {"scale": scale})
     c = matmul(
         a, weights, token_scale=tokens, group_sizes=sizes, cores=cores, l1_tile=l1_tile, l0_tile=l0_tile, band=band,
-        slots=slots, **scales,
+        slots=slots, transpose_b=turned, **scales,
     )  # fmt: skip
 
     def reference():
         parts = np.split(a.astype(np.float32), np.cumsum(sizes)[:-1])
-        product = np.concatenate([part @ b[g].astype(np.float32) * scale[g] for g, part in enumerate(parts)])
+        matrices = b.swapaxes(1, 2) if turned else b
+        product = np.concatenate([part @ matrices[g].astype(np.float32) * scale[g] for g, part in enumerate(parts)])
         return product if weights_only else product * tokens[:, None]
 
     host.expect("c", c, reference)

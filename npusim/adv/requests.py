@@ -78,8 +78,9 @@ def run(pipe: asc.TPipe, request: Request, shape: BlockShape, drain: UbDrain | N
     block = BlockMmad(pipe, shape, *dtypes, by_column, drain=drain, allocate=_Overlay())
     if block.unit_flag:
         signal(asc.HardEvent.FIX_M, MAX_STAGES)
-    asc.set_hf32_mode(r.hf32[0])
-    asc.set_hf32_trans_mode(r.hf32[1])
+    if r.hf32[0]:
+        asc.set_hf32_mode(True)
+        asc.set_hf32_trans_mode(r.hf32[1])
     for mode, enable in enumerate(_ATOMICS, 1):
         if r.atomic == mode:
             enable(r.out.tensor.dtype)
@@ -89,4 +90,7 @@ def run(pipe: asc.TPipe, request: Request, shape: BlockShape, drain: UbDrain | N
         scales = r.scales[left:] if isinstance(r.scales, GlobalTensor) else r.scales
         block.store(r.out.at(top, left) if r.placed else r.out, rows, columns, scales=scales)
     asc.set_atomic_none()
+    if r.hf32[0]:
+        asc.set_hf32_mode(False)
+        asc.set_hf32_trans_mode(False)
     block.finish()

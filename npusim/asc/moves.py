@@ -1,6 +1,6 @@
 """pyasc's copies, loads and cube calls."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npusim.asc.calls import assignable, issue, row
 from npusim.asc.tensors import BaseTensor, LocalTensor
@@ -59,6 +59,24 @@ def fixpipe(dst: BaseTensor, src: BaseTensor, *arguments: object, **keywords: ob
 
     def with_layout(params: object, config: object = None) -> None:
         chosen = config() if callable(config) else config
-        issue("fixpipe", dst, src, scales, params, getattr(chosen, "layout", chosen) if chosen else CO2Layout.ROW_MAJOR)
+        layout = getattr(chosen, "layout", chosen) if chosen is not None else CO2Layout.ROW_MAJOR
+        to_nz = layout is CO2Layout.NZ or isinstance(dst, LocalTensor)
+        if to_nz and isinstance(params, structures.FixpipeParamsV220) and dst.dtype.bits == 8:
+            _fixpipe_bytes(dst, src, scales, params, layout)
+        else:
+            issue("fixpipe", dst, src, scales, params, layout)
 
     with_layout(*rest, **keywords)
+
+
+def _fixpipe_bytes(
+    dst: BaseTensor, src: BaseTensor, scales: object, params: structures.FixpipeParamsV220, layout: object
+) -> None:
+    """8-bit NZ has strips of 32 columns. A last one of 16 has another shape, and so is an instruction of its own."""
+    odd = 16 * (params.n_size % 32 == 16)
+    paired = params.n_size - odd
+    issue("fixpipe", dst, src, scales, replace(params, n_size=paired), layout)
+    if not isinstance(odd, int) or odd:
+        rest = scales[paired:] if isinstance(scales, LocalTensor) else scales
+        target, source = dst[paired * params.dst_stride :], src[paired * params.src_stride :]
+        issue("fixpipe", target, source, rest, replace(params, n_size=odd), layout)

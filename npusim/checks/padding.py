@@ -17,7 +17,7 @@ from npusim.trace.traces import Repeat, Stretch
 
 # Huge and positive in every type, so that it lives through ReLU, narrowing and saturation.
 UNDEFINED = 0x7B
-_UNIT_SCALE = 0x3F800000  # a quantisation word that changes nothing
+_UNIT_SCALE = 0x3F803C00  # a quantisation word that scales by about 1, as a float32 and as a float16
 
 
 class _MayEscape(Exception):

@@ -1,4 +1,4 @@
-"""Copies between memories: plain, strided, padded, and between ND and NZ."""
+"""Copies between memories: plain, strided and padded."""
 
 from collections.abc import Callable
 
@@ -7,9 +7,10 @@ import numpy as np
 from npusim.errors import Fault
 from npusim.isa import rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
-from npusim.isa.dtypes import DataType
+from npusim.isa.dtypes import DataType, bfloat16, float16, float32, int4, int64
 from npusim.isa.op import (
     BLOCK_BYTES,
+    FRACTAL_BYTES,
     TRANSFER,
     Access,
     Addresses,
@@ -19,7 +20,6 @@ from npusim.isa.op import (
     Pipe,
     Route,
     Tensor,
-    ceil_div,
     round_up,
 )
 from npusim.isa.operands import need_range
@@ -31,14 +31,14 @@ from npusim.isa.structures import (
     DataCopyPadParams,
     DataCopyParams,
     InitConstValueParams,
-    Nd2NzParams,
-    Nz2NdParamsFull,
 )
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
 
 Transform = Callable[[Storage, np.ndarray, tuple[Lanes, ...]], np.ndarray]
 _ATOMICS = {"add": np.add, "max": np.maximum, "min": np.minimum}
+_BIAS_UNIT_BYTES = 64
+_PAD_REGISTER = "copy_padding"
 
 
 def move(
@@ -97,41 +97,73 @@ def _bursts(dst: Tensor, src: Tensor, count: int, burst: int, dst_pitch: int, sr
     return dst.access(True, burst, (count, dst_pitch)), src.access(False, burst, (count, src_pitch))
 
 
-def _check_plain(name: str, dst: Tensor, src: Tensor) -> None:
+def check_operands(ctx: Context, dst: Tensor, src: Tensor) -> None:
+    name = ctx.name
     need_same_dtype(name, dst, src)
     need_aligned(name, dst, src)
-    need_memory(name, (Memory.GM, Memory.UB, Memory.L1), src)
-    need_memory(name, (Memory.GM, Memory.UB, Memory.L1, Memory.BIAS), dst)
+    need_memory(name, (Memory.GM, Memory.UB, Memory.L1), dst, src)
+    if src.dtype is bfloat16 and ctx.version == 200:
+        raise Fault("unsupported", f"the {ctx.chip.name} has no bfloat16; {name} can move its bits as int16")
+
+
+def need_disjoint(ctx: Context, target: Access, fields: str) -> None:
+    """The chip writes the bursts of one instruction in no fixed order, and says nothing if they overlap."""
+    reach = target.burst
+    for stride, count in sorted((stride, count) for count, stride in target.dims if count > 1):
+        if stride < reach:  # the dimensions do not nest, but they may still interleave
+            if target.span < target.size_bytes or np.diff(np.sort(target.burst_offsets)).min() < target.burst:
+                message = f"{ctx.name} writes some bytes of {target.memory} twice, in no fixed order; raise {fields}"
+                ctx.report("race", message)
+            return
+        reach += (count - 1) * stride
+
+
+def warn_library_differs(ctx: Context, behaviour: str, remedy: str) -> None:
+    message = f"this {ctx.name} is simulated as the manual describes it, but the library's source {behaviour}"
+    ctx.warnings.append(("unsupported", f"{message}, so a chip may give another result; {remedy}"))
+
+
+def warn_if_empty(ctx: Context) -> None:
+    """Only the 910B promises to skip a copy of nothing."""
+    if ctx.version == 200:
+        message = f"{ctx.name} moves no bytes, which the {ctx.chip.name} does not allow; skip the call"
+        ctx.warnings.append(("out_of_bounds", message))
 
 
 @instruction("data_copy", "count", traits=Trait.COPIES | Trait.DRAINS | Trait.WHOLE_BLOCKS)
 def copy_count(ctx: Context, dst: Tensor, src: Tensor, count: int) -> None:
-    need_range("data_copy", 0, 65536 * src.dtype.per_block - 1, count=count)
-    blocks, dropped = divmod(src.dtype.bytes(count), BLOCK_BYTES)
+    unit_bytes = _BIAS_UNIT_BYTES if dst.memory is Memory.BIAS else BLOCK_BYTES
+    per_unit = unit_bytes * 8 // src.dtype.bits
+    need_range(ctx.name, 0, 65536 * per_unit - 1, count=count)
+    units, dropped = divmod(src.dtype.bytes(count), unit_bytes)
     if dropped:
-        remedy = "use data_copy_pad" if "data_copy_pad" in ctx.chip.features else "pad the array to whole blocks"
-        moved = blocks * src.dtype.per_block
-        message = f"data_copy of {count} {src.dtype} elements moves only {moved}"
-        ctx.warnings.append(("alignment", f"{message}: the length is rounded down to 32-byte blocks; {remedy}"))
-    copy_blocks(ctx, dst, src, DataCopyParams(1, ceil_div(blocks, 2) if dst.memory is Memory.BIAS else blocks))
+        can_pad = "data_copy_pad" in ctx.chip.features and Memory.UB in (dst.memory, src.memory)
+        remedy = "use data_copy_pad" if can_pad else "pad the array to whole blocks"
+        message = f"data_copy of {count} {src.dtype} elements moves only {units * per_unit}"
+        ctx.warnings.append(
+            ("alignment", f"{message}: the length is rounded down to {unit_bytes}-byte blocks; {remedy}")
+        )
+    if src.dtype is int4:
+        warn_library_differs(ctx, "counts each int4 as a byte", "give the length in blocks with DataCopyParams")
+    copy_blocks(ctx, dst, src, DataCopyParams(1, units))
 
 
 @instruction("data_copy", "blocks")
 def copy_blocks(ctx: Context, dst: Tensor, src: Tensor, repeat_params: DataCopyParams) -> None:
     name, (count, length, src_gap, dst_gap) = ctx.name, repeat_params.bursts
     ctx.path(src.memory, dst.memory)
-    need_range(name, 0, 4095, block_count=count)
-    need_range(name, 0, 65535, block_len=length, src_stride=src_gap, dst_stride=dst_gap)
     if dst.memory is Memory.BIAS:
-        _copy_bias(ctx, dst, src, count * length)
+        _copy_bias(ctx, dst, src, repeat_params)
         return
-    _check_plain(name, dst, src)
-    if count and length:
-        pitches = (length + dst_gap) * BLOCK_BYTES, (length + src_gap) * BLOCK_BYTES
-        target, source = _bursts(dst, src, count, length * BLOCK_BYTES, *pitches)
-        ctx.emit(move(ctx, name, target, source, dst.dtype))
-        if dst.memory is src.memory:
-            _check_read_first(name, target, source)
+    check_operands(ctx, dst, src)
+    if not (count and length):
+        warn_if_empty(ctx)
+        return
+    pitches = (length + dst_gap) * BLOCK_BYTES, (length + src_gap) * BLOCK_BYTES
+    target, source = _bursts(dst, src, count, length * BLOCK_BYTES, *pitches)
+    ctx.emit(move(ctx, name, target, source, dst.dtype))
+    if dst.memory is src.memory:
+        _check_read_first(name, target, source)
 
 
 def _check_read_first(name: str, target: Access, source: Access) -> None:
@@ -146,19 +178,26 @@ def _check_read_first(name: str, target: Access, source: Access) -> None:
             raise overlap_fault(name, "an earlier repeat", *extents)
 
 
-def _copy_bias(ctx: Context, dst: Tensor, src: Tensor, units: int) -> None:
-    """The bias table is filled in units of 64 source bytes, and widens float16 on the way."""
-    need_aligned("data_copy", dst, src)
-    if src.dtype.name != "float16" or dst.dtype.name != "float32":
-        need_same_dtype("data_copy", dst, src)
-    source = src.access(False, min(units * 64, src.end - src.address))
-    target = dst.access(True, source.burst * dst.dtype.bits // src.dtype.bits)
+def _copy_bias(ctx: Context, dst: Tensor, src: Tensor, params: DataCopyParams) -> None:
+    """The length counts 64 source bytes, and the gaps 32 bytes in L1 and 64 in the table. It widens float16."""
+    name, (count, length, src_gap, dst_gap) = ctx.name, params.bursts
+    need_aligned(name, dst, src)
+    ctx.need_dtype(f"{name} into the bias table", dst.dtype, ("float32", "int32"))
+    if (src.dtype, dst.dtype) != (float16, float32):
+        need_same_dtype(name, dst, src)
+    if not (count and length):
+        return
+    read = length * _BIAS_UNIT_BYTES
+    if count == 1 and read - _BIAS_UNIT_BYTES < src.end - src.address:  # the rest of the last unit does no harm
+        read = min(read, src.end - src.address)
+    written = read * dst.dtype.bits // src.dtype.bits
+    source = src.access(False, read, (count, read + src_gap * BLOCK_BYTES))
+    target = dst.access(True, written, (count, written + dst_gap * _BIAS_UNIT_BYTES))
 
     def widen(_: Storage, raw: np.ndarray, __: object) -> np.ndarray:
         return raw.view(src.dtype.numpy).astype(dst.dtype.numpy).view(np.uint8)
 
-    if units:
-        ctx.emit(move(ctx, "data_copy", target, source, dst.dtype, widen))
+    ctx.emit(move(ctx, name, target, source, dst.dtype, widen))
 
 
 @instruction("data_copy_pad", traits=Trait.COPIES | Trait.REARRANGES | Trait.PADS)
@@ -169,17 +208,20 @@ def copy_padded(
     """Copy between GM and UB to the byte. The length and gaps in global memory count bytes; gaps in UB count blocks."""
     name, size, (count, length, src_gap, dst_gap) = ctx.name, src.dtype.sizeof(), data_copy_params.bursts
     padding = pad_params or DataCopyPadParams()
+    left, right = padding.left_padding, padding.right_padding
     ctx.need("data_copy_pad", f"{name}; use data_copy on whole 32-byte blocks")
     need_memory(name, (Memory.GM, Memory.UB), dst, src)
     need_memory(name, (Memory.UB,) if src.memory is Memory.GM else (Memory.GM,), dst)
-    _check_plain(name, dst, src)
-    is_pad, left, right = padding.is_pad, padding.left_padding, padding.right_padding
-    need_range(name, 0, 4095, block_count=count)
-    need_range(name, 0, 2**21 - 1, block_len=length)
-    need_range(name, 0, 2**32 - 1, src_stride=src_gap, dst_stride=dst_gap)
+    check_operands(ctx, dst, src)
     need_range(name, 0, BLOCK_BYTES // size, left_padding=left, right_padding=right)
+    if isinstance(padding, DataCopyPadExtParams) and padding.dtype is not src.dtype:
+        raise Fault("unsupported", f"{name} copies {src.dtype}, but its DataCopyPadExtParams are for {padding.dtype}")
+    if dst.memory is Memory.GM and (padding.is_pad or left or right):
+        raise Fault("unsupported", f"{name} pads only on the way into UB; leave pad_params out")
     if length % size:
         raise Fault("alignment", f"{name}: block_len counts bytes, and {length} is not whole {src.dtype} elements")
+    if padding.is_pad:
+        _write_pad_register(ctx, padding)
     if not count or not length:
         return
     if dst.memory is Memory.GM:
@@ -191,15 +233,18 @@ def copy_padded(
     if row == length:
         ctx.emit(move(ctx, name, *_bursts(dst, src, count, length, *pitches), dst.dtype))
         return
-    register = ctx.state.modes.pad_value
+    set_value, word = ctx.state.modes.pad_value, f"u{min(size, 4)}"  # 64-bit types move as pairs of words
 
     def pad(storage: Storage, raw: np.ndarray, data: tuple[Lanes, ...]) -> np.ndarray:
         rows = np.full((storage.lanes, count, row), storage.poison, np.uint8)
-        values = rows.view(src.dtype.numpy)
         if not left and not right:
-            values[...] = raw.view(src.dtype.numpy)[..., :1]
-        elif (value := data[0] if is_pad else register) is not None:
-            values[...] = storage.column(value, src.dtype)[..., None]
+            rows.view(word)[...] = raw.view(word)[..., :1]
+        elif padding.is_pad:
+            rows.view(word)[...] = _pad_bits(storage, padding, data[0])[..., None]
+        elif set_value is not None:
+            rows.view(word)[...] = _bits(storage.column(set_value, src.dtype))[..., None]
+        elif _PAD_REGISTER in storage.registers:
+            rows.view(word)[...] = storage.registers[_PAD_REGISTER][..., None]
         rows[..., left * size : left * size + length] = raw
         return rows
 
@@ -207,86 +252,51 @@ def copy_padded(
     ctx.emit(move(ctx, name, target, source, dst.dtype, pad))
 
 
-@instruction("data_copy", "nd2nz", op_name="data_copy_nd2nz")
-def copy_nd_to_nz(ctx: Context, dst: Tensor, src: Tensor, intri_params: Nd2NzParams) -> None:
-    name, dtype, p = ctx.name, src.dtype, intri_params
-    matrices, rows, columns, src_pitch = p.nd_num, p.n_value, p.d_value, p.src_d_value
-    c0_stride, n_stride = p.dst_nz_c0_stride, p.dst_nz_n_stride
-    src_matrix_stride, dst_matrix_stride = p.src_nd_matrix_stride, p.dst_nz_matrix_stride
-    need_memory(name, (Memory.GM,), src)
-    need_memory(name, (Memory.L1, Memory.UB), dst)
-    _check_plain(name, dst, src)
-    need_range(name, 0, 4095, nd_num=matrices)
-    need_range(name, 0, 16384, n_value=rows)
-    need_range(name, 0, 65535, d_value=columns, src_nd_matrix_stride=src_matrix_stride)
-    need_range(name, 0, 65535, dst_nz_matrix_stride=dst_matrix_stride)
-    if not (matrices and rows and columns):
-        return
-    need_range(name, 1, 65535, src_d_value=src_pitch)
-    need_range(name, 1, 16384, dst_nz_c0_stride=c0_stride, dst_nz_n_stride=n_stride)
-    row_bytes = dtype.bytes(columns)
-    blocks = ceil_div(row_bytes, BLOCK_BYTES)
-    source = src.access(False, row_bytes, (matrices, dtype.bytes(src_matrix_stride)), (rows, dtype.bytes(src_pitch)))
-    matrix = (matrices, dtype.bytes(dst_matrix_stride))
-    target = dst.access(True, BLOCK_BYTES, matrix, (blocks, c0_stride * BLOCK_BYTES), (rows, n_stride * BLOCK_BYTES))
-
-    def to_nz(_: Storage, raw: np.ndarray, __: object) -> np.ndarray:
-        if row_bytes % BLOCK_BYTES:
-            raw = np.pad(raw, [(0, 0)] * 3 + [(0, -row_bytes % BLOCK_BYTES)])
-        return raw.reshape(-1, matrices, rows, blocks, BLOCK_BYTES).swapaxes(2, 3)
-
-    dma = ctx.chip.dma
-    route = Route(
-        ctx.path(src.memory, dst.memory),
-        dma.nd2nz_request_cycles,
-        dma.nd2nz_unaligned_row_cycles,
-        dma.nd2nz_miss_rate_ratio,
-        dma.nd2nz_rate_ratio,
-        dst.memory is Memory.L1,
-    )
-    ctx.emit(move(ctx, name, target, source, dtype, to_nz, route=route))
+def _bits(values: np.ndarray) -> np.ndarray:
+    return values.view(f"u{values.itemsize}").astype(np.uint64)
 
 
-@instruction("data_copy", "nz2nd", op_name="data_copy_nz2nd", traits=Trait.COPIES)
-def copy_nz_to_nd(ctx: Context, dst: Tensor, src: Tensor, intri_params: Nz2NdParamsFull) -> None:
-    """The library issues one strided copy per column of fractals, so every burst is 16 elements long."""
-    name, dtype, p = ctx.name, src.dtype, intri_params
-    matrices, rows, columns, src_n_stride, dst_pitch = p.nd_num, p.n_value, p.d_value, p.src_n_stride, p.dst_d_stride
-    src_matrix_stride, dst_matrix_stride = p.src_nd_matrix_stride, p.dst_nd_matrix_stride
-    need_memory(name, (Memory.UB,), src)
-    need_memory(name, (Memory.GM,), dst)
-    _check_plain(name, dst, src)
-    need_range(name, 0, 4095, nd_num=matrices, src_n_stride=src_n_stride, src_nd_matrix_stride=src_matrix_stride)
-    need_range(name, 0, 8192, n_value=rows, d_value=columns)
-    need_range(name, 0, 65535, dst_d_stride=dst_pitch, dst_nd_matrix_stride=dst_matrix_stride)
-    burst = dtype.bytes(16)
-    if columns % 16 or burst % BLOCK_BYTES:
-        raise Fault("alignment", f"{name}: d_value must be a multiple of 16 elements of 16 bits or more")
-    if matrices and rows and columns:
-        strips = columns // 16
-        matrix = (matrices, src_matrix_stride * 16 * burst)
-        source = src.access(False, burst, matrix, (strips, src_n_stride * burst), (rows, burst))
-        matrix = (matrices, dtype.bytes(dst_matrix_stride))
-        target = dst.access(True, burst, matrix, (strips, burst), (rows, dtype.bytes(dst_pitch)))
-        ctx.emit(move(ctx, name, target, source, dtype))
+def _pad_bits(storage: Storage, padding: DataCopyPadExtParams | DataCopyPadParams, value: Lanes) -> np.ndarray:
+    if isinstance(padding, DataCopyPadParams):
+        return _bits(storage.column(value, int64))
+    if padding.dtype.bits == 64 and np.any(value):
+        raise Fault("unsupported", f"data_copy_pad can pad {padding.dtype} only with 0")
+    return _bits(storage.column(value, padding.dtype))
+
+
+def _write_pad_register(ctx: Context, padding: DataCopyPadExtParams | DataCopyPadParams) -> None:
+    """The library puts padding_value where set_pad_value puts its own, and leaves it there for later copies."""
+
+    def execute(storage: Storage, _: Addresses, data: tuple[Lanes, ...]) -> None:
+        storage.registers[_PAD_REGISTER] = np.broadcast_to(_pad_bits(storage, padding, data[0]), (storage.lanes, 1))
+
+    ctx.set_modes(pad_value=None)
+    ctx.emit(Op("set_pad_value", Pipe.S, execute=execute))
 
 
 @instruction("init_const_value")
 def fill(ctx: Context, dst: Tensor, init_const_value_params: InitConstValueParams) -> None:
-    """Fill L1 in blocks, or L0A or L0B in fractals."""
-    name, p = ctx.name, init_const_value_params
-    repeats, length, gap = p.repeat_times, p.block_num, p.dst_gap
+    """Fill L1 in blocks, or L0A or L0B in fractals. On the 310P each repeat fills the next fractal."""
+    name, p, in_l1 = ctx.name, init_const_value_params, dst.memory is Memory.L1
     need_memory(name, (Memory.L1, Memory.L0A, Memory.L0B), dst)
     need_aligned(name, dst)
-    need_range(name, 0, 32767, repeat_times=repeats, block_num=length, dst_gap=gap)
-    in_l1 = dst.memory is Memory.L1
-    unit, path = (BLOCK_BYTES, ctx.path(Memory.GM, Memory.L1)) if in_l1 else (512, ctx.path(Memory.L1, dst.memory))
-    target = dst.access(True, length * unit, (repeats, (length + gap) * unit))
+    wider_types = ("bfloat16", "int32", "uint32", "float32") if ctx.version == 220 else ()
+    ctx.need_dtype(name, dst.dtype, ("int16", "uint16", "float16", *wider_types))
+    unit = BLOCK_BYTES if in_l1 else FRACTAL_BYTES
+    length, gap = p.block_num * unit, p.dst_gap * unit
+    if ctx.version == 200:
+        need_range(name, 0, 255, repeat_times=p.repeat_times)
+        if length not in (0, FRACTAL_BYTES) or gap:
+            message = f"{name} fills 512 bytes a repeat on the {ctx.chip.name}, whatever block_num and dst_gap are"
+            ctx.warnings.append(("unsupported", message))
+        length, gap = FRACTAL_BYTES, 0
+    target = dst.access(True, length, (p.repeat_times, length + gap))
 
     def execute(storage: Storage, _: Addresses, data: tuple[Lanes, ...]) -> None:
         storage.view(target).view(dst.dtype.numpy)[...] = storage.column(data[0], dst.dtype)[..., None]
 
-    if repeats and length:
+    if target.size_bytes:
+        path = ctx.path(Memory.GM, Memory.L1) if in_l1 else ctx.path(Memory.L1, dst.memory)
         busy, latency = target.size_bytes / path.bytes_per_cycle, ctx.path(Memory.L1, Memory.L0A).latency_cycles
         op = Op(name, Pipe(path.pipe), busy=busy, latency=latency, accesses=(target,), execute=execute)
         op.size_bytes = target.size_bytes

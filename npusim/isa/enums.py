@@ -80,7 +80,7 @@ class BlockMode(IntEnum):
 
 
 class DeqScale(IntEnum):
-    DEQ_NONE, DEQ = range(2)
+    DEQ_NONE, DEQ, DEQ8, DEQ16 = 0, 1, 3, 5
 
 
 class CacheMode(IntEnum):

@@ -1,11 +1,11 @@
 """TPipe and its queues: scalar bookkeeping that hands out buffers and turns into flags."""
 
 from npusim.errors import Fault
-from npusim.isa import leftovers, sync
+from npusim.isa import leftovers, sync, unit_flags
 from npusim.isa.context import Context
 from npusim.isa.dtypes import int32
 from npusim.isa.enums import HardEvent, PipeID, TPosition
-from npusim.isa.op import BLOCK_BYTES, WAIT, Memory, Op, Pipe, round_up
+from npusim.isa.op import BLOCK_BYTES, Memory, Op, Pipe, round_up
 from npusim.isa.operands import need_range
 from npusim.isa.positions import memory_of, queue_position, queue_route
 from npusim.isa.state import Event, Pool, Queue, Slot, Status, with_entry
@@ -238,8 +238,7 @@ def next_block(ctx: Context) -> None:
 
 @instruction("block_end", traits=Trait.ENDS_BLOCK)
 def end_block(ctx: Context) -> None:
-    for flag in sorted(ctx.state.unit_flags):
-        ctx.emit(Op("unit_flag", flag.target, WAIT, flag=flag))
+    unit_flags.finish(ctx)
     destroy(ctx)
     leftovers.leave_block(ctx)
 

@@ -45,6 +45,7 @@ class Modes(NamedTuple):
     counter_mask: bool = False
     atomic: Literal["add", "max", "min"] | None = None
     atomic_dtype: DataType | None = None
+    atomic_operation: Literal["add", "max", "min"] = "add"  # the last one chosen, which set_atomic_type turns on
     hf32: bool = False
     hf32_ties_away: bool = False
     pad_value: float | None = None
@@ -90,13 +91,20 @@ class Setter(NamedTuple):
     stale: bool = False  # it was in an earlier block or kernel
 
 
+class UnitFlags(NamedTuple):
+    """Each set of 512-byte units of L0C is an integer with one bit for each."""
+
+    full: int = 0
+    pending: frozenset[tuple[Flag, int]] = frozenset()  # not yet waited for, with the units that each stands for
+
+
 class CoreState(NamedTuple):
     modes: Modes = Modes()
     tops: tuple[tuple[Memory, int], ...] = ()  # the first free byte of each memory
     queues: tuple[tuple[int, Queue], ...] = ()  # by number
     events: frozenset[tuple[Event, int]] = frozenset()
     hazards: frozenset[Hazard] = frozenset()
-    unit_flags: frozenset[Flag] = frozenset()
+    unit_flags: UnitFlags = UnitFlags()
     pools: tuple[tuple[int, Pool], ...] = ()  # by number
     ledger: Ledger = Ledger()
     setters: tuple[Setter, ...] = ()

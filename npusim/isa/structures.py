@@ -1,18 +1,23 @@
 """The parameter structures of copies, loads and the cube. Units and ranges are those of the Ascend C manual."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 from npusim.isa.dtypes import DataType
 from npusim.isa.enums import BlockMode, DeqScale, QuantModes
-from npusim.isa.operands import Data, Structure
+from npusim.isa.operands import Data, Range, Structure, UInt8, UInt12, UInt16, UInt32
+
+UInt6 = Annotated[int, Range(0, 2**6 - 1)]
+UInt15 = Annotated[int, Range(0, 2**15 - 1)]
+UnitFlag = Annotated[int, Range(0, 3)]
 
 
 @dataclass(eq=False)
-class _Bursts(Structure):
-    block_count: int = 1
-    block_len: int = 0
-    src_stride: int = 0
-    dst_stride: int = 0
+class DataCopyParams(Structure):
+    block_count: UInt12 = 1
+    block_len: UInt16 = 0
+    src_stride: UInt16 = 0
+    dst_stride: UInt16 = 0
 
     @property
     def bursts(self) -> tuple[int, int, int, int]:
@@ -20,29 +25,32 @@ class _Bursts(Structure):
 
 
 @dataclass(eq=False)
-class DataCopyParams(_Bursts):
-    pass
+class DataCopyExtParams(Structure):
+    block_count: UInt12 = 1
+    block_len: Annotated[int, Range(0, 2**21 - 1)] = 0
+    src_stride: UInt32 = 0
+    dst_stride: UInt32 = 0
+    rsv: UInt32 = 0  # reserved; it has no effect on the chip
 
-
-@dataclass(eq=False)
-class DataCopyExtParams(_Bursts):
-    rsv: int = 0
+    @property
+    def bursts(self) -> tuple[int, int, int, int]:
+        return self.block_count, self.block_len, self.src_stride, self.dst_stride
 
 
 @dataclass(eq=False)
 class DataCopyPadParams(Structure):
     is_pad: bool = False
-    left_padding: int = 0
-    right_padding: int = 0
-    padding_value: Data = 0
+    left_padding: UInt8 = 0
+    right_padding: UInt8 = 0
+    padding_value: Data = 0  # the bits of an element, not its value
 
 
 @dataclass(eq=False)
 class DataCopyPadExtParams(Structure):
     dtype: DataType
     is_pad: bool = False
-    left_padding: int = 0
-    right_padding: int = 0
+    left_padding: UInt8 = 0
+    right_padding: UInt8 = 0
     padding_value: Data = 0
 
 
@@ -50,82 +58,82 @@ class DataCopyPadExtParams(Structure):
 class DataCopyEnhancedParams(Structure):
     block_mode: BlockMode = BlockMode.BLOCK_MODE_NORMAL
     deq_scale: DeqScale = DeqScale.DEQ_NONE
-    deq_value_in: Data = 0
-    sid_store_mode_in: int = 0
+    deq_value_in: Data = 0  # the bits of a float16 for DEQ, and a quantisation word for DEQ8 and DEQ16
+    sid_store_mode_in: Annotated[int, Range(0, 2)] = 0  # it has an effect only with DEQ8
     is_relu_in: bool = False
 
 
 @dataclass(eq=False)
 class Nd2NzParams(Structure):
-    nd_num: int
-    n_value: int
-    d_value: int
-    src_nd_matrix_stride: int
-    src_d_value: int
-    dst_nz_c0_stride: int
-    dst_nz_n_stride: int
-    dst_nz_matrix_stride: int
+    nd_num: UInt12
+    n_value: Annotated[int, Range(0, 16384)]
+    d_value: UInt16
+    src_nd_matrix_stride: UInt16
+    src_d_value: UInt16
+    dst_nz_c0_stride: Annotated[int, Range(0, 16384)]
+    dst_nz_n_stride: Annotated[int, Range(0, 16384)]
+    dst_nz_matrix_stride: UInt16
 
 
 @dataclass(eq=False)
 class Nz2NdParamsFull(Structure):
-    nd_num: int
-    n_value: int
-    d_value: int
-    src_nd_matrix_stride: int
-    src_n_stride: int
-    dst_d_stride: int
-    dst_nd_matrix_stride: int
+    nd_num: UInt12
+    n_value: Annotated[int, Range(0, 8192)]
+    d_value: Annotated[int, Range(0, 8192)]
+    src_nd_matrix_stride: Annotated[int, Range(0, 512)]
+    src_n_stride: Annotated[int, Range(0, 4096)]
+    dst_d_stride: UInt16
+    dst_nd_matrix_stride: UInt16
 
 
 @dataclass(eq=False)
 class InitConstValueParams(Structure):
-    repeat_times: int = 0
-    block_num: int = 0
-    dst_gap: int = 0
+    repeat_times: UInt15 = 0
+    block_num: UInt15 = 0
+    dst_gap: UInt15 = 0
     init_value: Data = 0
 
 
 @dataclass(eq=False)
 class LoadData2DParams(Structure):
-    start_index: int = 0
-    repeat_times: int = 1
-    src_stride: int = 0
-    sid: int = 0
-    dst_gap: int = 0
+    start_index: UInt16 = 0
+    repeat_times: UInt8 = 1
+    src_stride: UInt16 = 0
+    sid: UInt8 = 0  # reserved; it has no effect on the chip
+    dst_gap: UInt16 = 0
     if_transpose: bool = False
-    addr_mode: int = 0
+    addr_mode: UInt8 = 0  # any but 0 steps backwards through the source
 
 
 @dataclass(eq=False)
 class LoadData2dTransposeParams(Structure):
-    start_index: int = 0
-    repeat_times: int = 1
-    src_stride: int = 0
-    dst_gap: int = 0
-    dst_frac_gap: int = 0
-    addr_mode: int = 0
+    start_index: UInt16 = 0
+    repeat_times: UInt8 = 1
+    src_stride: UInt16 = 0
+    dst_gap: UInt16 = 0
+    dst_frac_gap: UInt16 = 0  # it has no effect on 16-bit types, whose squares are one fractal
+    addr_mode: UInt8 = 0
 
 
 @dataclass(eq=False)
 class LoadData3DParamsV2(Structure):
     pad_list: tuple[int, ...] = (0, 0, 0, 0)
-    l1_h: int = 1
-    l1_w: int = 1
-    channel_size: int = 1
-    k_extension: int = 1
-    m_extension: int = 1
-    k_start_pt: int = 0
-    m_start_pt: int = 0
-    stride_w: int = 1
-    stride_h: int = 1
-    filter_w: int = 1
-    filter_h: int = 1
-    dilation_filter_w: int = 1
-    dilation_filter_h: int = 1
-    en_transpose: bool = False
+    l1_h: UInt15 = 1
+    l1_w: UInt15 = 1
+    channel_size: UInt16 = 1
+    k_extension: UInt16 = 1
+    m_extension: UInt16 = 1
+    k_start_pt: UInt16 = 0
+    m_start_pt: UInt15 = 0
+    stride_w: UInt6 = 1
+    stride_h: UInt6 = 1
+    filter_w: UInt8 = 1
+    filter_h: UInt8 = 1
+    dilation_filter_w: UInt8 = 1
+    dilation_filter_h: UInt8 = 1
+    en_transpose: bool = False  # it has no effect on a load into L0B, which always transposes
     pad_value: Data = 0
-    filter_size_w: bool = False
+    filter_size_w: bool = False  # adds 256 to filter_w
     filter_size_h: bool = False
     f_matrix_ctrl: bool = False
 
@@ -138,27 +146,28 @@ class LoadData3DParamsV2(Structure):
 
 @dataclass(eq=False)
 class MmadParams(Structure):
-    m: int = 0
-    n: int = 0
-    k: int = 0
+    m: UInt12 = 0
+    n: UInt12 = 0
+    k: UInt12 = 0
     _: KW_ONLY  # pyasc documents two orders for the rest
-    unit_flag: int = 0
-    cmatrix_source: bool = False
+    unit_flag: UnitFlag = 0
+    cmatrix_source: bool = False  # neither this nor is_bias has an effect on an mmad that takes a bias
     cmatrix_init_val: bool = True
     is_bias: bool = False
+    k_direction_align: bool = False  # the rows of a float32 A are padded to 16 elements, not 8
 
 
 @dataclass(eq=False)
 class FixpipeParamsV220(Structure):
-    n_size: int
-    m_size: int
-    src_stride: int
-    dst_stride: int
+    n_size: UInt12
+    m_size: UInt16
+    src_stride: UInt16
+    dst_stride: Annotated[int, Range(1, 2**32 - 1)]
     quant_pre: QuantModes = QuantModes.NoQuant
     deq_scalar: Data = 0
-    nd_num: int = 1
-    src_nd_stride: int = 0
-    dst_nd_stride: int = 0
+    nd_num: UInt16 = 1
+    src_nd_stride: Annotated[int, Range(0, 512)] = 0
+    dst_nd_stride: UInt16 = 0
     relu_en: bool = False
-    unit_flag: int = 0
+    unit_flag: UnitFlag = 0
     is_channel_split: bool = False

@@ -7,7 +7,7 @@ from typing import TypedDict
 from npusim import asc
 from npusim.errors import InputError
 from npusim.isa.op import ceil_div, round_up
-from npusim.ops.matmul.operands import Nz, quantisation_words
+from npusim.ops.matmul.operands import Nz
 from npusim.ops.registry import Operator
 from npusim.replay.row import Row
 from npusim.replay.sparse import busy_experts
@@ -93,7 +93,7 @@ def quantised(row: Row, operator: Operator) -> None:
         # The library packs the scales for Fixpipe wherever that can finish the job.
         enough = tokens is None and out.dtype in ("float16", "int8") and (bias is None or bias.dtype == "int32")
         if enough and "fixpipe" in Device.current().chip.features:
-            scale = quantisation_words(scale)
+            scale = Placeholder(scale.shape, "uint64")
         elif not asc.DataType(scale.dtype).is_float():
             scale = Placeholder(scale.shape, "float32")
     operator.launch(a, b, bias, scale=scale, token_scale=tokens, **keywords)

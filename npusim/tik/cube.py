@@ -171,7 +171,9 @@ class CubeExpansion(MoveCalls):
             )
             return left, right, Scalar(self.script, "int32", "half", 0)
 
-    def load(self, name: str, to: Tensor, source: Tensor, how: int | LoadData2DParams | LoadData3DParamsV2) -> None:
+    def load(
+        self, name: str, to: Tensor, source: Tensor, how: DataCopyParams | LoadData2DParams | LoadData3DParamsV2
+    ) -> None:
         record(self.script, Pipe.MTE1, name, to, source, how, writes=[to], reads=[source])
 
     def product(
@@ -194,7 +196,7 @@ class CubeExpansion(MoveCalls):
         deep = min(k1, room // max(tall, wide))
         table = None if bias is None else Tensor(self.script, dst.dtype, [16 * n1], scope_bt, "bias")
         if bias and table:
-            self.load("data_copy", table, bias, round_up(n, 16))
+            self.load("data_copy", table, bias, DataCopyParams(1, ceil_div(bias.kind.bytes(16 * n1), 64)))
         for row, column in ((i, j) for j in range(0, n1, wide) for i in range(0, m1, tall)):
             rows, columns, c = min(tall, m1 - row), min(wide, n1 - column), dst.shifted((column * m1 + row) * 256)
             with self.for_range(0, ceil_div(k1, deep)) as step:
@@ -225,7 +227,8 @@ class CubeExpansion(MoveCalls):
                 span_bytes=span,
             )  # fmt: skip
             return
-        fractals, scale = ceil_div(fields.m_size, 16), DeqScale(fields.quant_pre is QuantModes.DEQF16)
+        fractals = ceil_div(fields.m_size, 16)
+        scale = DeqScale.DEQ16 if fields.quant_pre is QuantModes.DEQF16 else DeqScale.DEQ_NONE
         matrix = DataCopyEnhancedParams(BlockMode.BLOCK_MODE_MATRIX, scale, fields.deq_scalar, 0, fields.relu_en)
         with self.for_range(0, strips, thread_num=min(2, strips)) as strip:
             ub = Tensor(self.script, dst.dtype, [256 * fractals], scope_ubuf, "fixpipe's way through UB")

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from on_chip import assert_same, both_chips, drain, in_gm, sample
+from on_chip import assert_same, both_chips, drain, failure, in_gm, sample
 
 import npusim
 from npusim import asc
@@ -24,7 +24,7 @@ def local(position, dtype, address=0):
 
 def load_whole(l0, gm, count, l1_address):
     l1 = local("A1", gm.dtype, l1_address)
-    asc.data_copy(l1, gm, count)
+    asc.data_copy(l1, gm, asc.DataCopyParams(1, gm.dtype.bytes(count) // 32))
     drain()
     asc.load_data(l0, l1, LoadData2DParams(0, gm.dtype.bytes(count) // 512, 1))
 
@@ -220,3 +220,205 @@ def test_unit_flags_replace_the_flags_between_cube_and_fixpipe():
     (a, b, left, right), out = operands("float16"), np.zeros((2, M, N), np.float32)
     product(left, right, left.copy(), k=64, multiply=multiply, store=lambda *_: None, extra=[out])
     assert_same(out, [2 * a @ b] * 2)
+
+
+def test_one_mmad_can_leave_in_two_fixpipes_under_unit_flags():
+    def multiply(c, a, b, out):
+        for turn in range(2):
+            asc.mmad(c, a, b, asc.MmadParams(M, N, 64, unit_flag=3))
+            for left in (16, 0):
+                asc.fixpipe(out[turn * M * N + left :], c[left * M :], asc.FixpipeParamsV220(16, M, M, N, unit_flag=3))
+
+    (a, b, left, right), out = operands("float16"), np.zeros((2, M, N), np.float32)
+    run = product(left, right, left.copy(), k=64, multiply=multiply, store=lambda *_: None, extra=[out])
+    assert_same(out, [a @ b] * 2)
+    assert not run.findings
+
+
+def test_columns_that_no_fixpipe_takes_keep_their_unit_flags():
+    def half_drained(turns):
+        def multiply(c, a, b, out):
+            for _ in range(turns):
+                asc.mmad(c, a, b, asc.MmadParams(M, N, 64, unit_flag=3))
+                asc.fixpipe(out, c, asc.FixpipeParamsV220(16, M, M, N, unit_flag=3))
+
+        _, _, left, right = operands("float16")
+        out = np.zeros((M, N), np.float32)
+        return product(left, right, left.copy(), k=64, multiply=multiply, store=lambda *_: None, extra=[out])
+
+    assert [(f.severity, "L0C byte 2048" in f.message) for f in half_drained(1).findings] == [("warning", True)]
+    finding = failure(half_drained, 2)
+    assert (finding.kind, "L0C byte 2048" in finding.message) == ("deadlock", True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("signed", [False, True])
+def test_the_word_decides_whether_bytes_are_signed(dtype, signed):
+    (a, b, left, right), out = operands("int8"), np.zeros((M, N), dtype)
+    params = asc.FixpipeParamsV220(N, M, M, N, QuantModes.REQ8, word(1) & ~((not signed) << 46))
+    product(left, right, out, k=64, store=lambda gm, c: asc.fixpipe(gm, c, params))
+    assert_same(out.view(np.int8 if signed else np.uint8), (a @ b).clip(*((-128, 127) if signed else (0, 255))))
+
+
+@pytest.mark.parametrize("n", [16, 32, 48])
+def test_bytes_in_nz_pair_their_strips_but_an_odd_last_one(n):
+    def store(gm, c):
+        params = asc.FixpipeParamsV220(n, 24, M, 40, QuantModes.REQ8, word(0.25))
+        asc.fixpipe(gm, c, params, asc.FixpipeConfig.cfg_nz())
+
+    a, b = (sample(shape, "int8") // 16 for shape in [(M, 32), (32, 48)])
+    out, expected = np.full((2, 2, 40 * 32), 99, np.int8)
+    product(fractals(a, 32), zn(b, 32), out, k=32, n=48, store=store)
+    c = np.rint(a.astype(int) @ b / 4).clip(-128, 127)[:24, :n]
+    for strip, left in zip(expected, range(0, n, 32)):
+        strip[: c[:, left : left + 32].size] = c[:, left : left + 32].ravel()
+    assert_same(out, expected)
+
+
+def test_channel_split_halves_the_strips():
+    (a, b, left, right), out = operands("float16"), np.zeros((3, M, 8), np.float32)
+    params = asc.FixpipeParamsV220(24, M, M, M, is_channel_split=True)
+    product(left, right, out, k=64, store=lambda gm, c: asc.fixpipe(gm, c, params, asc.FixpipeConfig.cfg_nz()))
+    assert_same(out.swapaxes(0, 1).reshape(M, 24), (a @ b)[:, :24])
+
+
+def test_fixpipe_moves_several_matrices_to_rows():
+    (a, b, left, right), out = operands("float16"), np.zeros((2, 16, 40), np.float32)
+    params = asc.FixpipeParamsV220(N, 16, M, 40, nd_num=2, src_nd_stride=1, dst_nd_stride=640)
+    product(left, right, out, k=64, store=lambda gm, c: asc.fixpipe(gm, c, params))
+    assert_same(out.reshape(M, 40), np.pad(a @ b, [(0, 0), (0, 8)]))
+
+
+def test_fixpipe_into_l1_writes_nz_whatever_its_config():
+    def store(gm, c):
+        l1 = local("C1", asc.float16, 2**17)
+        asc.fixpipe(l1, c, asc.FixpipeParamsV220(N, M, M, M, QuantModes.F322F16))
+        drain()
+        asc.data_copy(gm, l1, M * N)
+
+    (a, b, left, right), out = operands("float16"), np.zeros((2, M, 16), np.float16)
+    run = product(left, right, out, k=64, store=store)
+    assert_same(out.swapaxes(0, 1).reshape(M, N), a @ b)
+    assert "writes NZ" in run.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("result", "fields", "meaning"),
+    [
+        ("float16", (asc.DeqScale.DEQ, 0xB400), lambda c: c / -4),
+        ("float16", (asc.DeqScale.DEQ16, word(0.25), 0, True), lambda c: c.clip(0) / 4),
+        ("int16", (asc.DeqScale.DEQ16, 2 << 32), lambda c: c >> 3),
+        ("int8", (asc.DeqScale.DEQ8, word(0.5, 3) & ~(1 << 46), 2), lambda c: (np.rint(c / 2) + 3).clip(-128, 127)),
+    ],
+)
+def test_the_310p_dequantises_on_the_way_to_ub(result, fields, meaning):
+    def store(gm, c):
+        ub, enhanced = local("CO2", gm.dtype), asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX, *fields)
+        asc.data_copy(ub, c, asc.DataCopyParams(1, M * N // 256), enhanced)
+        drain()
+        asc.data_copy(gm, ub, M * N)
+
+    (a, b, left, right), out = operands("int8"), np.zeros((2, M, 16), result)
+    product(left, right, out, k=64, chip="310p", store=store)
+    assert_same(out.swapaxes(0, 1).reshape(M, N), meaning(a @ b))
+
+
+def test_the_310p_accumulates_onto_float16_from_ub():
+    def multiply(c, a, b, start):
+        ub, matrix = local("CO2", asc.float16, 2**16), asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX)
+        asc.data_copy(ub, start, M * N)
+        drain()
+        asc.data_copy(c, ub, asc.DataCopyParams(1, M * N // 256), matrix)
+        drain()
+        asc.mmad(c, a, b, asc.MmadParams(M, N, 64, cmatrix_init_val=False))
+
+    (a, b, left, right), out = operands("float16"), np.zeros((M, N), np.float32)
+    product(left, right, out, k=64, chip="310p", multiply=multiply, extra=[np.full(M * N, 1.5, np.float16)])
+    assert_same(out, a @ b + 1.5)
+
+
+def with_bias(dtype, bias, copy, **fields):
+    def multiply(c, a, b, bias_gm):
+        l1, table = local("C1", bias_gm.dtype, 2**17), asc.LocalTensor(c.dtype, TPosition.C2, 0, 64)
+        asc.data_copy(l1, bias_gm, bias.size)
+        drain()
+        asc.data_copy(table, l1, copy)
+        drain()
+        asc.mmad(c, a, b, table, asc.MmadParams(M, N, 64, **fields))
+
+    (a, b, left, right), out = operands(dtype), np.zeros((M, N), bias.dtype)
+    return a @ b, out, product(left, right, out, k=64, multiply=multiply, extra=[bias])
+
+
+def test_the_bias_table_is_filled_with_gaps():
+    bias = np.arange(40, dtype=np.float32)
+    c, out, _ = with_bias("float16", bias, asc.DataCopyParams(2, 1, 1, 0), cmatrix_init_val=False)
+    assert_same(out, c + np.r_[bias[:16], bias[24:]])
+
+
+def test_a_count_for_the_bias_table_is_rounded_down_to_64_bytes():
+    _, _, run = with_bias("float16", np.ones(40, np.float32), 40, cmatrix_init_val=False)
+    assert "moves only 32" in run.findings[0].message
+
+
+def test_an_mmad_that_starts_from_zero_leaves_its_bias_out():
+    c, out, run = with_bias("float16", np.ones(N, np.float32), N)
+    assert_same(out, c)
+    assert "cmatrix_init_val=False" in run.findings[0].message
+
+
+def test_integer_sums_saturate():
+    c, out, _ = with_bias("int8", np.full(N, 2**31 - 9, np.int32), N, cmatrix_init_val=False)
+    assert_same(out, np.minimum(c + (2**31 - 9), 2**31 - 1))
+
+
+@pytest.mark.parametrize(("dtype", "addr_mode"), [("int4", 0), ("int8", 0), ("int8", 1)])
+def test_transposed_squares_of_narrow_types(dtype, addr_mode):
+    side = asc.DataType(dtype).per_block
+
+    def load_b(l0b, gm):
+        l1 = local("B1", gm.dtype, 2**16)
+        asc.data_copy(l1, gm, asc.DataCopyParams(1, 2 * side))
+        drain()
+        params = asc.LoadData2dTransposeParams(addr_mode, 2, 1, side // 16 - 1, 0, addr_mode)
+        asc.load_data_with_transpose(l0b, l1, params)
+
+    a, b = (np.random.default_rng(1).integers(-7, 8, shape) for shape in [(M, 2 * side), (2 * side, side)])
+    stored = b.reshape(2, side, side)[:: -1 if addr_mode else 1]
+    out, kind = np.zeros((M, side), np.int32), asc.DataType(dtype).numpy
+    run = product(fractals(a, side).astype(kind), stored.astype(kind), out, k=2 * side, n=side, load_b=load_b)
+    assert_same(out, a @ b)
+    assert ["ignores addr_mode" in finding.message for finding in run.findings] == [True] * addr_mode
+
+
+def test_a_transposed_float32_a_has_rows_of_whole_16s():
+    def load_a(l0a, gm):
+        l1 = local("A1", gm.dtype)
+        asc.data_copy(l1, gm, asc.Nd2NzParams(1, 24, M, 0, M, 24, 1, 0))
+        drain()
+        asc.load_data(l0a, l1, asc.LoadData3DParamsV2((0, 0, 0, 0), 1, 24, M, M, 24, en_transpose=True))
+
+    def multiply(c, a, b):
+        asc.mmad(c, a, b, asc.MmadParams(M, N, 24, k_direction_align=True))
+
+    (a, b, _, right), out = operands("float32", 24), np.zeros((M, N), np.float32)
+    product(a.T.astype(np.float32, order="C"), right, out, k=24, load_a=load_a, multiply=multiply)
+    assert_same(out, a @ b)
+
+
+@pytest.mark.parametrize(("channels", "start"), [(4, 0), (20, 0), (40, 64), (40, 128)])
+def test_img2col_reads_a_last_plane_of_few_channels_without_padding(channels, start):
+    image = sample((5, 9, channels), "float16").round()
+    planes = [image[..., first : first + 16] for first in range(0, channels, 16)]
+    windows = np.array([np.concatenate([p[y : y + 2, x : x + 2].ravel() for p in planes]) for y, x in np.ndindex(4, 8)])
+    stored, k = np.concatenate([*map(np.ravel, planes), np.zeros(16, np.float16)]), 4 * channels - start
+
+    def load_a(l0a, gm):
+        l1 = local("A1", gm.dtype)
+        asc.data_copy(l1, gm, stored.size // 16 * 16)
+        drain()
+        asc.load_data(l0a, l1, asc.LoadData3DParamsV2((0, 0, 0, 0), 5, 9, channels, k, M, start, 0, 1, 1, 2, 2))
+
+    (_, b, _, right), out = operands("float16", k), np.zeros((M, N), np.float32)
+    product(stored, right, out, k=k, load_a=load_a)
+    assert_same(out, windows[:, start:].astype(np.float32) @ b)

@@ -31,7 +31,8 @@ class BlockConv(CubePipeline):
         self.bias, self.scales = (None, None) if self.epilogue else (bias, scales)
         self.input_size, self.weight_size = t.input_bytes // p.dtype.sizeof(), t.weight_bytes // p.dtype.sizeof()
         self.depth = t.step_fractals * p.dtype.per_block
-        tile, unit_flag = (t.m, t.channels, self.depth), t.l0c_buffers == 1 and t.images == 1 and t.buffers > 1
+        tile, splits_channels = (t.m, t.channels, self.depth), p.out_c0 == 8
+        unit_flag = t.l0c_buffers == 1 and t.images == 1 and t.buffers > 1 and not splits_channels
         shape = BlockShape(tile, tile, t.buffers, t.buffers, t.l0c_buffers, unit_flag)
         l1_elements = t.input_slots * self.input_size, t.weight_slots * self.weight_size
         allocate, bias_type = functools.partial(local_buffer, pipe), self.bias.dtype if self.bias else None
@@ -127,7 +128,7 @@ class BlockConv(CubePipeline):
         a2, k0 = self.l0.slot(self.a2, t.m * self.depth), p.dtype.per_block
         window = asc.LoadData3DParamsV2(
             (columns.before, columns.after, rows.before, rows.after), rows.length, columns.length, planes * p.c0,
-            fractals * k0, tile.pixels, start * k0, 0, p.width.stride, p.height.stride, p.width.kernel,
+            fractals * k0, round_up(tile.pixels, 16), start * k0, 0, p.width.stride, p.height.stride, p.width.kernel,
             p.height.kernel, p.width.dilation, p.height.dilation,
         )  # fmt: skip
         asc.load_data(a2, a1, window)

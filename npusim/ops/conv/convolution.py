@@ -14,7 +14,8 @@ from npusim.ops.conv.kernel import conv2d_kernel
 from npusim.ops.conv.tiling import ConvProblem, choose_tiling, output_c0
 from npusim.ops.conv.windows import Axis, Padding, Pair, axes_of
 from npusim.ops.layout import trans_data
-from npusim.runtime.arrays import HostArray, Placeholder
+from npusim.ops.matmul.operands import quantisation_words
+from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
 _TYPES = ("float16", "bfloat16", "float32", "int8")
@@ -90,8 +91,8 @@ def conv2d(
     scale = per_channel(scale, np.float32, padded)
     if scale is not None and requantise and not fixpipe:
         bias, scale = in_half(bias, scale)
-    if scale is not None and fixpipe:  # a quantisation word starts with the bits of its scale
-        scale = per_channel(scale if isinstance(scale, Placeholder) else scale.view(np.uint32), np.uint64, padded)
+    if scale is not None and fixpipe:
+        scale = quantisation_words(scale)
     blocks = math.prod(tiling.grid)
     conv2d_kernel[cores or blocks](x, w.data, y, bias, scale, residual, problem, tiling, blocks)
     return images.like(y, outputs)

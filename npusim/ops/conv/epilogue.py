@@ -174,7 +174,7 @@ class UbEpilogue:
     ) -> None:  # fmt: skip
         p, count, halves = self.p, rows * channels, self.work.reinterpret_cast(asc.float16)
         values, paired = halves, halves[self.size :]
-        word = int(_SHRINK.view(np.uint32))
+        word = int(np.float16(_SHRINK).view(np.uint16))
         mode = asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX, asc.DeqScale.DEQ, word)
         _vector(asc.data_copy, values, sums, asc.DataCopyParams(1, count // 256), mode)
         l0c.release()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from npusim import asc
 from npusim.asc import GlobalTensor, LocalTensor
 from npusim.errors import Fault
-from npusim.isa.op import round_up
+from npusim.isa.op import FRACTAL_BYTES, round_up
 from npusim.ops.matmul.pipeline import Allocator, CubePipeline
 from npusim.ops.matmul.rows import RowEpilogue, UbDrain, has
 from npusim.ops.matmul.shapes import BlockShape, TileShape
@@ -43,8 +43,10 @@ class BlockMmad(CubePipeline):
 
     def clear(self) -> None:
         """Zero B's buffers first, where the padding of a ragged tile will reach global memory."""
-        words = self.b1.reinterpret_cast(asc.float16)
-        asc.init_const_value(words, asc.InitConstValueParams(1, words.size // 16, 0, 0))
+        (_, n1, depth), words = self.shape.l1_tile, self.b1.reinterpret_cast(asc.float16)
+        fractals = self.b1.dtype.bytes(self.shape.l1_buffers * depth * n1) // FRACTAL_BYTES
+        for first in range(0, fractals, 255):  # the most that the 310P fills at a time
+            asc.init_const_value(words[first * 256 :], asc.InitConstValueParams(min(255, fractals - first), 16))
         asc.pipe_barrier(asc.PipeID.PIPE_MTE2)
 
     @asc.jit
@@ -106,9 +108,9 @@ class BlockMmad(CubePipeline):
                     _work(self.shape.scalar.step)
                     self.l0.acquire()
                     panels[0].load_a(a2, i, a_start, m, step)
-                    n = panels[1].load_b(b2, j, b_start, n, step)
+                    panels[1].load_b(b2, j, b_start, n, step)
                     self.l0.hand_over()
-                    self._mmad(self._sums(part), a2, b2, (m, n, step), first, last, bias)
+                    self._mmad(self._sums(part), a2, b2, (m, n, step), first, last, bias, panels[0].transposed)
             if biased and first:
                 self.bias_table.release()
 

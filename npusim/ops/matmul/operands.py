@@ -7,6 +7,7 @@ import numpy as np
 
 from npusim import asc
 from npusim.errors import InputError
+from npusim.isa.drains import SIGNED_OUTPUT
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul.kernel import OperandLayout
 from npusim.runtime.arrays import HostArray, Placeholder, is_array
@@ -97,8 +98,11 @@ class MatmulOperand(NamedTuple):
         return OperandLayout(self.transposed, self.nz, tuple(terms))
 
 
-def quantisation_words(scales: _Array) -> _Array:
-    """Pack float scales as Fixpipe takes them, on the host. It uses only 10 bits of each mantissa."""
+def quantisation_words(scales: HostArray) -> HostArray:
+    """Pack float scales as Fixpipe takes them, on the host. It uses only 10 bits of each mantissa.
+
+    An 8-bit result is signed.
+    """
     if isinstance(scales, Placeholder):
         return Placeholder(scales.shape, "uint64")
-    return np.asarray(scales, np.float32).view(np.uint32).astype(np.uint64)
+    return np.asarray(scales, np.float32).view(np.uint32).astype(np.uint64) | np.uint64(SIGNED_OUTPUT)

@@ -18,6 +18,7 @@ from npusim.ops.matmul.shapes import ScalarWork, TileShape, need_whole
 from npusim.ops.matmul.tiles import MAX_PITCH, accumulator_of
 from npusim.ops.matmul.tiling import MatmulProblem, choose_tiling, split_depth
 from npusim.ops.matmul.weights import slab_shape
+from npusim.ops.vector.transfers import with_slack
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 from npusim.runtime.launch import MAX_BLOCKS
@@ -45,6 +46,8 @@ def matmul(
     batch = _batch_of(left, right, groups if group_sizes is not None else None)
     (m, k), n = left.shape, right.shape[1]
     shape = (*batch, m, n)
+    if chip.coupled and left.dtype is right.dtype and left.dtype.bits == 8:  # its loads cannot transpose bytes
+        left, right = _turned(left) if left.transposed else left, right if right.transposed else _turned(right)
     if math.prod(right.batch) == 1 and not (left.transposed or left.nz or out_nz):  # one tall matrix
         m, batch = m * math.prod(batch), ()
         left, right = left._replace(batch=(), stored=(m, k)), right._replace(batch=())
@@ -110,13 +113,30 @@ def matmul(
         a_pitch=left.pitch, b_pitch=right.pitch, c_pitch=out.pitch,
         a_size=left.matrix_size, b_size=right.matrix_size, c_size=out.matrix_size,
     )  # fmt: skip
-    matmul_kernel[cores](
-        left.array, right.array, array, table_bias, words, *terms, weight_scale, weight_offset, workspace, slabs,
-        sizes, plan,
-    )  # fmt: skip
+    # Rows of bytes that are widened, or that have an odd length, are read in whole blocks.
+    operands = [
+        _with_slack(chip, x.array, x.dtype.bits == 8 and x.pitch % (2 if slabs is None else 32) != 0)
+        for x in (left, right)
+    ]
+    vectors = [_with_slack(chip, x, n % 16 != 0 or x is token_scale) for x in (*terms, weight_scale, weight_offset)]
+    matmul_kernel[cores](*operands, array, table_bias, words, *vectors, workspace, slabs, sizes, plan)
     if out_nz:
         return Nz(array, shape)
     return array if pitch == n else layout.slice(array.reshape(rows, pitch), np.s_[:, :n]).reshape(shape)
+
+
+def _with_slack(chip: Chip, array: HostArray | None, ragged: bool) -> HostArray | None:
+    """Without data_copy_pad, a ragged row is read to the end of its block, which may lie past the array."""
+    return with_slack(array, True) if array is not None and ragged and "data_copy_pad" not in chip.features else array
+
+
+def _turned(operand: MatmulOperand) -> MatmulOperand:
+    """Return the same matrices stored the other way round, with a launch of their own."""
+    array, (rows, columns) = operand.array, operand.stored
+    if operand.nz:
+        array = layout.trans_data(array, "NZ", "ND", (*operand.batch, rows, columns))
+    array = layout.transpose(array.reshape(math.prod(operand.batch), rows, columns), (0, 2, 1))
+    return MatmulOperand(array, operand.batch, (columns, rows), not operand.transposed)
 
 
 def _for_copying(operand: MatmulOperand, reread: bool) -> MatmulOperand:
@@ -157,6 +177,10 @@ def _check_types(
         raise InputError(f"matmul: a is {a.dtype} but b is {b.dtype}; int8 weights need a weight_scale")
     if a.dtype is asc.int4 and (a.transposed or not b.transposed):
         raise InputError("matmul: int4 cannot be transposed on the chip; store b as n x k and pass transpose_b=True")
+    if a.dtype is asc.int4 and chip.coupled and a.shape[1] % 4 and not (a.nz and b.nz):
+        raise InputError(f"matmul: on the {chip.name}, int4 needs a k that is a multiple of 4, or Nz.pack")
+    if a.dtype is asc.int4 and a.shape[1] % 2:
+        raise InputError(f"matmul: int4 needs an even k, not {a.shape[1]}")
     if words and "fixpipe" not in chip.features:
         raise InputError(f"matmul: the {chip.name} has no Fixpipe for quantisation words; pass float32 scales")
     if words:

@@ -1,5 +1,6 @@
 """What the blocks of a matrix product and of a convolution share: buffers, flags, the bias and the way out of L0C."""
 
+import functools
 from collections.abc import Callable
 
 from npusim import asc
@@ -68,33 +69,32 @@ class CubePipeline:
         """Release `bias_table` after the first multiplication."""
         self._fetch_vector(self.bias_l1, self.bias1, bias, columns)
         self.bias_table.acquire()
-        asc.data_copy(
-            self.bias2, self.bias1, columns if self.padded_vectors else round_up(columns, bias.dtype.per_block)
-        )
+        asc.data_copy(self.bias2, self.bias1, asc.DataCopyParams(1, asc.ceildiv(columns, 2 * bias.dtype.per_block)))
         self.bias_l1.release()
         self.bias_table.hand_over()
 
     def _load_scales(self, scales: GlobalTensor, columns: int) -> LocalTensor:
         """Release `scales_l1` after Fixpipe."""
         words = self.scales_l1.slot(self.scales1, self.shape.l1_tile[1])
-        self._fetch_vector(self.scales_l1, words, scales, columns)
+        halves = words.reinterpret_cast(asc.uint32), scales.reinterpret_cast(asc.uint32)  # ND to NZ has no 64 bits
+        self._fetch_vector(self.scales_l1, *halves, 2 * columns)
         return words
 
     @asc.jit
     def _mmad(
         self, c: LocalTensor, a: LocalTensor, b: LocalTensor, size: TileShape, first: bool, last: bool,
-        bias: LocalTensor | None,
+        bias: LocalTensor | None, transposed_a: bool = False,
     ) -> None:  # fmt: skip
         """Add a product to C. The `first` starts from zero or from the bias. `last` matters under the unit flag."""
         (m, n, k), unit_flag = size, 2 + last if self.unit_flag else 0
         if asc.ceildiv(m, 16) * asc.ceildiv(n, 16) < 10:
             asc.pipe_barrier(asc.PipeID.PIPE_M)
         # One row would make the cube read A as a plain vector.
-        fields = asc.MmadParams(max(m, 2), n, k, unit_flag=unit_flag, cmatrix_init_val=first)
+        fields = functools.partial(asc.MmadParams, max(m, 2), n, k, unit_flag=unit_flag, k_direction_align=transposed_a)
         if bias and first:
-            asc.mmad(c, a, b, bias, fields)
+            asc.mmad(c, a, b, bias, fields(cmatrix_init_val=False))
         else:
-            asc.mmad(c, a, b, fields)
+            asc.mmad(c, a, b, fields(cmatrix_init_val=first))
         self.l0.release()
 
     def _fixpipe(

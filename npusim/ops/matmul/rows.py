@@ -6,7 +6,7 @@ from npusim import asc
 from npusim.asc import LocalTensor
 from npusim.ir.builder import current
 from npusim.isa.op import round_up
-from npusim.ops.matmul.tiles import Matrix
+from npusim.ops.matmul.tiles import MAX_PITCH, Matrix
 from npusim.ops.stages import local_buffer
 
 CHUNK_ELEMENTS = 6144  # of a tile, in UB at a time
@@ -23,15 +23,23 @@ def chunk_rows(width: int, elements: int = CHUNK_ELEMENTS, unit: int = 8) -> int
     return min(240, max(unit, elements // width // unit * unit))
 
 
+@asc.jit
 def read_rows(ub: LocalTensor, source: Matrix, rows: int, columns: int, width: int) -> None:
-    """Copy rows x columns into UB, where rows are `width` apart. `width` is whole blocks."""
-    dtype = ub.dtype
+    """Copy rows x columns into UB, where rows are `width` apart. `width` is whole blocks.
+
+    Without data_copy_pad, each row is read to the end of its last block.
+    """
+    dtype, c0 = ub.dtype, ub.dtype.per_block
     if has("data_copy_pad"):
         gaps = dtype.bytes(source.pitch - columns), (width - columns) // dtype.per_block
         asc.data_copy_pad(ub, source.tensor, asc.DataCopyExtParams(rows, dtype.bytes(columns), *gaps))
-    else:  # of the other copies, only this one stops at the last element
-        blocks = width // dtype.per_block
-        asc.data_copy(ub, source.tensor, asc.Nd2NzParams(1, rows, columns, 0, source.pitch, 1, blocks, 0))
+    elif rows > 1 and source.pitch % c0 == 0 and source.pitch // c0 <= MAX_PITCH:
+        blocks = asc.ceildiv(columns, c0)
+        gaps = source.pitch // c0 - blocks, width // c0 - blocks
+        asc.data_copy(ub, source.tensor, asc.DataCopyParams(rows, blocks, *gaps))
+    else:
+        for row in range(rows):
+            asc.data_copy(ub[row * width :], source.tensor[row * source.pitch :], round_up(columns, c0))
 
 
 def write_rows(out: Matrix, ub: LocalTensor, rows: int, columns: int, width: int) -> None:

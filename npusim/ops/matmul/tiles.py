@@ -5,8 +5,10 @@ from typing import NamedTuple, Protocol
 
 from npusim import asc
 from npusim.asc import GlobalAddress, GlobalTensor, LocalTensor
+from npusim.ir.builder import current
 from npusim.isa.op import round_up
 from npusim.isa.structures import LoadData3DParamsV2
+from npusim.ops.matmul import strips
 from npusim.ops.stages import global_tensor
 
 MAX_PITCH = 65535  # of one copy into L1
@@ -67,24 +69,42 @@ class Matrix(NamedTuple):
         c0 = self.strip
         height, width = (depth, rows) if self.transposed else (rows, depth)
         stride = round_up(height, max(16, c0) if self.transposed else 16)
+        if self.transposed and c0 == 32 and current().chip.coupled:
+            stride = round_up(width, 32)
+            strips.transpose_bytes(l1, self.tensor, height, width, self.pitch, self.nz, stride)
+            return Panel(l1, stride, round_up(height, 32))
         if self.pitch > MAX_PITCH:
             self._fetch_piecewise(l1, height, width, stride)
         elif self.nz:
             gaps = self.pitch - height, stride - height
             asc.data_copy(l1, self.tensor, asc.DataCopyParams(asc.ceildiv(width, c0), height, *gaps))
         else:
-            asc.data_copy(l1, self.tensor, asc.Nd2NzParams(1, height, width, 0, self.pitch, stride, 1, 0))
+            self._fetch_rows(l1, height, width, stride)
         return Panel(l1, stride, round_up(width, c0), self.transposed)
+
+    @asc.jit
+    def _fetch_rows(self, l1: LocalTensor, height: int, width: int, stride: int) -> None:
+        """ND to NZ counts bytes at the least, and on the 310P pairs of them. Narrower types travel as those."""
+        word = asc.int16 if current().chip.coupled else asc.int8
+        packed = word.bits // l1.dtype.bits
+        if packed <= 1:
+            asc.data_copy(l1, self.tensor, asc.Nd2NzParams(1, height, width, 0, self.pitch, stride, 1, 0))
+        elif self.pitch % packed == 0:
+            in_words = asc.Nd2NzParams(1, height, asc.ceildiv(width, packed), 0, self.pitch // packed, stride, 1, 0)
+            asc.data_copy(l1.reinterpret_cast(word), self.tensor.reinterpret_cast(word), in_words)
+        else:
+            strips.copy_rows(l1, self.tensor, height, width, self.pitch, stride)
 
     @asc.jit
     def _fetch_piecewise(self, l1: LocalTensor, height: int, width: int, stride: int) -> None:
         if self.nz:
             for column in range(0, width, self.strip):
-                asc.data_copy(l1[column * stride :], self.tensor[column * self.pitch :], height * self.strip)
+                one_strip = asc.DataCopyParams(1, height * self.strip // l1.dtype.per_block)
+                asc.data_copy(l1[column * stride :], self.tensor[column * self.pitch :], one_strip)
         else:
             for row in range(height):
-                one_row = asc.Nd2NzParams(1, 1, width, 0, width, stride, 1, 0)
-                asc.data_copy(l1[row * self.strip :], self.tensor[row * self.pitch :], one_row)
+                one_row = Matrix(self.tensor[row * self.pitch :], round_up(width, 4))
+                one_row._fetch_rows(l1[row * self.strip :], 1, width, stride)
 
 
 class Panel(NamedTuple):
@@ -115,14 +135,15 @@ class Panel(NamedTuple):
             asc.load_data(l0a, self.tensor, self._window(row, start, round_up(m, 16), k, False))
 
     @asc.jit
-    def load_b(self, l0b: LocalTensor, column: int, start: int, n: int, k: int) -> int:
-        """Load n columns from `column` on, and k rows from `start` on. Return the n that the cube must be told."""
+    def load_b(self, l0b: LocalTensor, column: int, start: int, n: int, k: int) -> None:
+        """Load n columns from `column` on, and k rows from `start` on."""
         c0 = self.tensor.dtype.per_block
         if self.transposed and c0 > 16:
-            n = round_up(n, c0)
+            squared, width = asc.LoadData2dTransposeParams(0, asc.ceildiv(n, c0), self.height // c0, 1), round_up(n, 16)
             for top in range(0, k, c0):
-                squared = asc.LoadData2dTransposeParams(0, n // c0, self.height // c0, 1, 0)
-                asc.load_data_with_transpose(l0b[top * n :], self._at(start + top, column), squared)
+                asc.load_data_with_transpose(l0b[top * width :], self._at(start + top, column), squared)
+                if width % c0:  # the next load overwrites the spare half of the last square
+                    asc.pipe_barrier(asc.PipeID.PIPE_MTE1)
         elif self.transposed:
             asc.load_data(l0b, self.tensor, self._window(start, column, round_up(k, c0), n, False))
         elif round_up(n, 16) == self.height:
@@ -132,7 +153,6 @@ class Panel(NamedTuple):
             for top in range(0, k, c0):
                 where = asc.LoadData2DParams(0, asc.ceildiv(n, 16), 1)
                 asc.load_data(l0b[top * round_up(n, 16) :], self._at(column, start + top), where)
-        return n
 
     def _at(self, row: int, column: int) -> LocalTensor:
         return self.tensor[_product(column, self.height) + _product(row, self.tensor.dtype.per_block) :]
