@@ -54,6 +54,7 @@ def get_gather_mask_remain_count() -> int:
 def transpose(
     dst: LocalTensor, src: LocalTensor, shared_tmp_buffer: LocalTensor | None = None, params: object = None
 ) -> None:
+    """Only the 16 x 16 transpose is simulated, so `shared_tmp_buffer` and `params` are refused."""
     if shared_tmp_buffer is not None or params is not None:
         raise Fault("unsupported", "only the 16 x 16 transpose is simulated; use trans_data_to_5hd for other shapes")
     issue("transpose", dst, src)

@@ -66,14 +66,14 @@ def compare_to_register(
     _compare(ctx, None, (src0, src1), cmp_mode, sweep)
 
 
-@instruction("compare_scalar", "count", traits=Trait.TESTS_VALUES)
+@instruction("compare_scalar", "count", traits=Trait.TESTS_VALUES, unit="compare")
 def compare_scalar_count(
     ctx: Context, dst: Tensor, src0: Tensor, src1_scalar: Data, cmp_mode: CMPMODE, count: ElementCount
 ) -> None:
     _compare(ctx, dst, (src0,), cmp_mode, _whole_repeats(ctx, src0, count))
 
 
-@instruction("compare_scalar", "repeats")
+@instruction("compare_scalar", "repeats", unit="compare")
 def compare_scalar_repeats(
     ctx: Context, dst: Tensor, src0: Tensor, src1_scalar: Data, cmp_mode: CMPMODE, mask: Mask, repeat_times: UInt8,
     repeat_params: UnaryRepeatParams, is_set_mask: bool = True,
@@ -125,7 +125,7 @@ def _compare(ctx: Context, dst: Tensor | None, sources: tuple[Tensor, ...], mode
             lanes[:, sweep.positions] = outcome
             storage.registers["cmp_mask"] = np.packbits(lanes, axis=1, bitorder="little")
 
-    emit_vector(ctx, "compare", dtype, sweep.repeats, execute, reads=operands, accesses=bits, flops=sweep.elements)
+    emit_vector(ctx, dtype, sweep.repeats, execute, reads=operands, accesses=bits, flops=sweep.elements)
 
 
 @instruction("get_cmp_mask")
@@ -149,7 +149,8 @@ def _move_compare_register(ctx: Context, tensor: Tensor, to_tensor: bool) -> Non
         else:
             storage.registers["cmp_mask"] = storage.view(access).copy()
 
-    emit_vector(ctx, "duplicate", float16, 1, execute, accesses=[access])
+    ctx.unit = "duplicate"  # for its time alone; the tensor may have any type
+    emit_vector(ctx, float16, 1, execute, accesses=[access])
 
 
 def _compare_register(storage: Storage) -> np.ndarray:
@@ -263,4 +264,4 @@ def _select(
             storage.registers["cmp_mask"] = storage.buffer(Memory.UB)[:, choice.address :][:, :_REGISTER_BYTES].copy()
         target.write(storage, np.where(chosen, *values))
 
-    emit_vector(ctx, name, dst.dtype, sweep.repeats, execute, writes=[target], reads=operands, accesses=bits)
+    emit_vector(ctx, dst.dtype, sweep.repeats, execute, writes=[target], reads=operands, accesses=bits)

@@ -34,6 +34,7 @@ class LaunchRules(NamedTuple):
 class Context:
     def __init__(self, name: str, chip: Chip, core: CoreKind, state: CoreState, rules: LaunchRules) -> None:
         self.name = name  # for the instruction's ops and messages
+        self.unit = name  # whose rate and element types its vector ops have
         self.chip, self.version = chip, isa_version(chip)
         self.core = core
         self.state = state

@@ -115,6 +115,10 @@ _MOVES = {
 ARITHMETIC = _BINARY | _WITH_SCALAR | _UNARY | _MOVES
 
 
+def _unit(name: str) -> str:
+    return ARITHMETIC[name].unit
+
+
 def need_spare_ub(ctx: Context) -> None:
     """Refuse a call whose library code uses the top of UB, if TPipe has handed that out."""
     taken, size = ctx.state.top(Memory.UB), ctx.chip.buffer_bytes(Memory.UB)
@@ -179,15 +183,15 @@ def _arithmetic(ctx: Context, dst: Tensor, sources: tuple[Tensor, ...], extent: 
     reads = [*operands, target] if entry.reads_dst else operands
     flops = 0 if name in _MOVES else sweep.elements * (1 + entry.reads_dst)
     steps = sweep.repeats * ceil_div(sweep.width, lanes_per_repeat(dst.dtype))
-    emit_vector(ctx, entry.unit, dst.dtype, steps, execute, writes=[target], reads=reads, flops=flops)
+    emit_vector(ctx, dst.dtype, steps, execute, writes=[target], reads=reads, flops=flops)
 
 
-@instruction(_UNARY, "count", traits=Trait.LANEWISE)
+@instruction(_UNARY, "count", traits=Trait.LANEWISE, unit=_unit)
 def unary_count(ctx: Context, dst: Tensor, src: Tensor, count: ElementCount) -> None:
     _arithmetic(ctx, dst, (src,), Count(count))
 
 
-@instruction(_UNARY, "repeats")
+@instruction(_UNARY, "repeats", unit=_unit)
 def unary_repeats(
     ctx: Context, dst: Tensor, src: Tensor, mask: Mask, repeat_times: UInt8, repeat_params: UnaryRepeatParams,
     is_set_mask: bool = True,
@@ -195,7 +199,7 @@ def unary_repeats(
     _arithmetic(ctx, dst, (src,), Repeats(mask, repeat_times, strides_of(repeat_params), is_set_mask))
 
 
-@instruction(_BINARY, "count", traits=Trait.LANEWISE)
+@instruction(_BINARY, "count", traits=Trait.LANEWISE, unit=_unit)
 def binary_count(
     ctx: Context, dst: Tensor, src0: Tensor, src1: Tensor, count: ElementCount, is_set_mask: bool = True
 ) -> None:
@@ -209,7 +213,7 @@ def binary_count(
     _arithmetic(ctx, dst, (src0, src1), Count(count))
 
 
-@instruction(_BINARY, "repeats")
+@instruction(_BINARY, "repeats", unit=_unit)
 def binary_repeats(
     ctx: Context, dst: Tensor, src0: Tensor, src1: Tensor, mask: Mask, repeat_times: UInt8,
     repeat_params: BinaryRepeatParams, is_set_mask: bool = True,
@@ -222,7 +226,7 @@ def axpy_count(ctx: Context, dst: Tensor, src: Tensor, scalar: Data, count: Elem
     _arithmetic(ctx, dst, (src,), Count(count))
 
 
-@instruction([name for name in _WITH_SCALAR if name != "axpy"], "count", traits=Trait.LANEWISE)
+@instruction([name for name in _WITH_SCALAR if name != "axpy"], "count", traits=Trait.LANEWISE, unit=_unit)
 def with_scalar_count(
     ctx: Context, dst: Tensor, src: Tensor, scalar: Data, count: ElementCount, is_set_mask: bool = True
 ) -> None:
@@ -233,7 +237,7 @@ def with_scalar_count(
     _arithmetic(ctx, dst, (src,), sweep)
 
 
-@instruction(_WITH_SCALAR, "repeats")
+@instruction(_WITH_SCALAR, "repeats", unit=_unit)
 def with_scalar_repeats(
     ctx: Context, dst: Tensor, src: Tensor, scalar: Data, mask: Mask, repeat_times: UInt8,
     repeat_params: UnaryRepeatParams, is_set_mask: bool = True,
@@ -317,4 +321,4 @@ def _cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> 
         scaled = values * storage.registers["deq_scale"].astype(np.float64)
         target.write(storage, rounding.finish(scaled, float16, vector.saturates))
 
-    emit_vector(ctx, "cast", widest, sweep.repeats, execute, writes=[target], reads=[source], flops=sweep.elements)
+    emit_vector(ctx, widest, sweep.repeats, execute, writes=[target], reads=[source], flops=sweep.elements)

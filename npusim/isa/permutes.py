@@ -60,7 +60,7 @@ def brcb(ctx: Context, dst: Tensor, src0: Tensor, repeat_times: UInt8, repeat_pa
     def execute(storage: Storage, *_: object) -> None:
         target.write(storage, storage.view(source).view(dtype.numpy).repeat(dtype.per_block, axis=1))
 
-    emit_vector(ctx, name, dtype, repeat_times, execute, writes=[target], accesses=[source])
+    emit_vector(ctx, dtype, repeat_times, execute, writes=[target], accesses=[source])
 
 
 def _emulate_brcb(ctx: Context, repeats: int, block_stride: int) -> None:
@@ -138,9 +138,9 @@ class _Scattered:
         self.offsets = self.index = np.zeros((0, 0), np.int64)
 
     def emit(self, ctx: Context, repeats: int, execute: Execute, target: Operand, table: Access) -> None:
-        name, src, self.target = self.name, self.src, target
+        src, self.target = self.src, target
         anywhere = src.access(False, src.end - src.address)
-        emit_vector(ctx, name, src.dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
+        emit_vector(ctx, src.dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
         if ctx.ops:
             self.op, self.others = ctx.ops[-1], ctx.ops[-1].accesses[:-1]
             self.seen = np.zeros(src.end // self.item_bytes, bool)
@@ -250,7 +250,7 @@ def gather_mask(
             room[: kept[lane]] = values[lane][keep[lane]]
 
     steps = max(1, sweep.repeats * ceil_div(sweep.width, width))
-    emit_vector(ctx, name, dtype, steps, execute, accesses=[a for a in (*source.footprint, *bits, target) if a.burst])
+    emit_vector(ctx, dtype, steps, execute, accesses=[a for a in (*source.footprint, *bits, target) if a.burst])
 
 
 @instruction("transpose", traits=Trait.REARRANGES)
@@ -265,7 +265,7 @@ def transpose(ctx: Context, dst: Tensor, src: Tensor) -> None:
         matrix = storage.view(source).view(np.uint16).reshape(-1, 16, 16)
         storage.write(target, matrix.swapaxes(1, 2).reshape(-1, 256).view(np.uint8))
 
-    emit_vector(ctx, "transpose", dst.dtype, 2, execute, accesses=[source, target])
+    emit_vector(ctx, dst.dtype, 2, execute, accesses=[source, target])
 
 
 @instruction("trans_data_to_5hd", traits=Trait.REARRANGES)
@@ -303,7 +303,7 @@ def transpose_blocks(
         for row, target in enumerate(targets):
             storage.write(target, blocks[:, :, row])
 
-    emit_vector(ctx, name, dtype, repeats, execute, accesses=[*_joined(sources), *_joined(targets)])
+    emit_vector(ctx, dtype, repeats, execute, accesses=[*_joined(sources), *_joined(targets)])
 
 
 def _check_rows(ctx: Context, sources: list[Access], targets: list[Access]) -> None:

@@ -63,7 +63,8 @@ def _as_element(index: np.ndarray, dtype: DataType) -> np.ndarray:
     return index.astype(f"u{dtype.sizeof()}").view(dtype.numpy)
 
 
-@instruction("block_reduce_sum block_reduce_max block_reduce_min")
+@instruction("block_reduce_sum", unit="block_sum")
+@instruction("block_reduce_max block_reduce_min", unit="block_max")
 def block_reduce(
     ctx: Context, dst: Tensor, src: Tensor, repeat: UInt8, mask: Mask, dst_rep_stride: UInt16,
     src_blk_stride: UInt16, src_rep_stride: UInt16, is_set_mask: bool = True,
@@ -72,7 +73,7 @@ def block_reduce(
     _reduce_groups(ctx, "block", dst, src, extent, dst_rep_stride)
 
 
-@instruction("pair_reduce_sum")
+@instruction("pair_reduce_sum", unit="pair_sum")
 def pair_reduce_sum(
     ctx: Context, dst: Tensor, src: Tensor, repeat_time: UInt8, mask: Mask, dst_rep_stride: UInt16,
     src_blk_stride: UInt16, src_rep_stride: UInt16, is_set_mask: bool = True,
@@ -81,7 +82,7 @@ def pair_reduce_sum(
     _reduce_groups(ctx, "pair", dst, src, extent, dst_rep_stride)
 
 
-@instruction("whole_reduce_sum")
+@instruction("whole_reduce_sum", unit="repeat_sum")
 def whole_reduce_sum(
     ctx: Context, dst: Tensor, src: Tensor, mask: Mask, repeat_time: UInt8, dst_rep_stride: UInt16,
     src_blk_stride: UInt16, src_rep_stride: UInt16, is_set_mask: bool = True,
@@ -90,7 +91,7 @@ def whole_reduce_sum(
     _reduce_groups(ctx, "repeat", dst, src, extent, dst_rep_stride)
 
 
-@instruction("whole_reduce_max whole_reduce_min")
+@instruction("whole_reduce_max whole_reduce_min", unit="repeat_max")
 def whole_reduce_extreme(
     ctx: Context, dst: Tensor, src: Tensor, mask: Mask, repeat_time: UInt8, dst_rep_stride: UInt16,
     src_blk_stride: UInt16, src_rep_stride: UInt16, order: ReduceOrder = ReduceOrder.ORDER_VALUE_INDEX,
@@ -103,7 +104,7 @@ def whole_reduce_extreme(
     _reduce_groups(ctx, "repeat", dst, src, extent, dst_rep_stride, _FIELDS[order])
 
 
-@instruction("repeat_reduce_sum")
+@instruction("repeat_reduce_sum", unit="repeat_sum")
 def repeat_reduce_sum(
     ctx: Context, dst: Tensor, src: Tensor, repeat_time: UInt8, mask: Mask, dst_blk_stride: int, src_blk_stride: UInt16,
     dst_rep_stride: UInt16, src_rep_stride: UInt16, is_set_mask: bool = True,
@@ -168,11 +169,11 @@ def _reduce_groups(
         for repeat, byte, target in targets:
             storage.write(target, raw[:, repeat : repeat + target.bursts, byte : byte + target.burst])
 
-    unit, writes = f"{group}_{'sum' if how == 'sum' else 'max'}", [target for *_, target in targets]
-    emit_vector(ctx, unit, dtype, sweep.repeats, execute, reads=[source], accesses=writes, flops=sweep.elements)
+    writes = [target for *_, target in targets]
+    emit_vector(ctx, dtype, sweep.repeats, execute, reads=[source], accesses=writes, flops=sweep.elements)
 
 
-@instruction("reduce_sum", "count")
+@instruction("reduce_sum", "count", unit="repeat_sum")
 def reduce_sum_count(ctx: Context, dst: Tensor, src: Tensor, shared_tmp_buffer: Tensor, count: ElementCount) -> None:
     if ctx.version == 200:
         _reduce_in_passes(ctx, dst, src, shared_tmp_buffer, Count(count), False)
@@ -181,7 +182,7 @@ def reduce_sum_count(ctx: Context, dst: Tensor, src: Tensor, shared_tmp_buffer: 
         _accumulate(ctx, dst, src, count)
 
 
-@instruction("reduce_sum", "repeats")
+@instruction("reduce_sum", "repeats", unit="repeat_sum")
 def reduce_sum_repeats(
     ctx: Context, dst: Tensor, src: Tensor, shared_tmp_buffer: Tensor, mask: Mask, repeat_time: ManyRepeats,
     src_rep_stride: UInt16,
@@ -190,14 +191,14 @@ def reduce_sum_repeats(
     _reduce_in_passes(ctx, dst, src, shared_tmp_buffer, extent, False)
 
 
-@instruction("reduce_max reduce_min", "count")
+@instruction("reduce_max reduce_min", "count", unit="repeat_max")
 def reduce_extreme_count(
     ctx: Context, dst: Tensor, src: Tensor, shared_tmp_buffer: Tensor, count: ElementCount, cal_index: bool = False
 ) -> None:
     _reduce_in_passes(ctx, dst, src, shared_tmp_buffer, Count(count), cal_index)
 
 
-@instruction("reduce_max reduce_min", "repeats")
+@instruction("reduce_max reduce_min", "repeats", unit="repeat_max")
 def reduce_extreme_repeats(
     ctx: Context, dst: Tensor, src: Tensor, shared_tmp_buffer: Tensor, mask: Mask, repeat_time: ManyRepeats,
     src_rep_stride: UInt16, cal_index: bool = False,
@@ -224,9 +225,7 @@ def _accumulate(ctx: Context, dst: Tensor, src: Tensor, count: int) -> None:
         total = np.add.accumulate(_tree_sum(source.read_repeats(storage, 0), dtype, saturate), axis=1)[:, -1:]
         storage.write(target, np.ascontiguousarray(rounding.finish(total, dtype, saturate)).view(np.uint8))
 
-    emit_vector(
-        ctx, "repeat_sum", dtype, sweep.repeats, execute, reads=[source], accesses=[target], flops=count, passes=2
-    )
+    emit_vector(ctx, dtype, sweep.repeats, execute, reads=[source], accesses=[target], flops=count, passes=2)
     emit_library_flags(ctx, *_SCALAR_WRITES_RESULT)
 
 
@@ -267,7 +266,7 @@ def _reduce_in_passes(ctx: Context, dst: Tensor, src: Tensor, work: Tensor, exte
 
     second_pass = ceil_div(sweep.repeats * 2, sweep.width) if sweep.repeats > 1 else 0
     emit_vector(
-        ctx, "repeat_sum" if how == "sum" else "repeat_max", dtype, sweep.repeats + second_pass, execute,
+        ctx, dtype, sweep.repeats + second_pass, execute,
         reads=[source], accesses=[*scratch, target], flops=sweep.elements, passes=1 + min(second_pass, 2),
     )  # fmt: skip
     if sweep.repeats:

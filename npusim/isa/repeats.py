@@ -277,7 +277,6 @@ def emit_library_flags(ctx: Context, *events: HardEvent) -> None:
 
 def emit_vector(
     ctx: Context,
-    unit: str,
     dtype: DataType,
     repeats: int,
     execute: Execute,
@@ -288,12 +287,12 @@ def emit_vector(
     flops: int = 0,
     passes: int = 1,
 ) -> None:
-    """Emit a vector op at the rate of the chip's instruction `unit`, slowed by its operands' bank conflicts.
+    """Emit a vector op at the rate of the row's unit, slowed by its operands' bank conflicts.
 
     `passes` counts the dependent instructions that the library runs for this one call.
     """
     name, vector = ctx.name, ctx.chip.vector
-    timing = vector.instructions.get(unit)
+    timing = vector.instructions.get(ctx.unit)
     if timing is None:
         raise Fault("unsupported", f"the {ctx.chip.name} has no {name} instruction")
     if timing.dtypes:

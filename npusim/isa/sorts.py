@@ -36,7 +36,7 @@ def _sorted(records: np.ndarray, dtype: DataType, version: int) -> np.ndarray:
     return np.take_along_axis(records, np.argsort(-scores, axis=2, kind="stable")[..., None], 2)
 
 
-@instruction("sort32", op_name="sort", only_in=220)
+@instruction("sort32", op_name="sort", only_in=220, unit="sort")
 def sort32(ctx: Context, dst: Tensor, src0: Tensor, src1: Tensor, repeat_time: UInt8) -> None:
     _sort(ctx, dst, src0, src1, repeat_time, None)
 
@@ -86,7 +86,7 @@ def _sort(ctx: Context, dst: Tensor, scores: Tensor, indices: Tensor, repeats: i
     while work and 4 ** (passes - 1) < repeats:  # each merge joins four sorted runs
         passes += 1
     accesses = [keys, payload, *labels, *targets]
-    emit_vector(ctx, "sort", dtype, repeats * passes, execute, accesses=accesses, passes=passes)
+    emit_vector(ctx, dtype, repeats * passes, execute, accesses=accesses, passes=passes)
 
 
 def _field(proposals: Tensor, write: bool, field: int, count: int) -> Access:
@@ -94,7 +94,7 @@ def _field(proposals: Tensor, write: bool, field: int, count: int) -> Access:
     return proposals.access(write, size, (count, 8 * size), offset=field * size)
 
 
-@instruction("proposal_concat proposal_extract", only_in=200)
+@instruction("proposal_concat proposal_extract", only_in=200, unit="trans_data_to_5hd")
 def move_proposal_field(ctx: Context, dst: Tensor, src: Tensor, repeat_time: UInt8, mode_number: ProposalField) -> None:
     """Put consecutive elements into one field of 16 proposals a repeat, or take them out."""
     check_operands(ctx.name, dst, src)
@@ -108,11 +108,11 @@ def move_proposal_field(ctx: Context, dst: Tensor, src: Tensor, repeat_time: UIn
     def execute(storage: Storage, *_: object) -> None:
         storage.write(target, storage.view(source).reshape(storage.view(target).shape))
 
-    emit_vector(ctx, "trans_data_to_5hd", dst.dtype, repeat_time, execute, accesses=[source, target])
+    emit_vector(ctx, dst.dtype, repeat_time, execute, accesses=[source, target])
 
 
-@instruction("mrg_sort", only_in=220)
-@instruction("mrg_sort4", only_in=200)
+@instruction("mrg_sort", only_in=220, unit="sort")
+@instruction("mrg_sort4", only_in=200, unit="sort")
 def merge(ctx: Context, dst: Tensor, sort_list: MrgSortSrcList, params: MrgSort4Info) -> None:
     """Merge sorted runs of records. Each further repeat takes the records that follow those of the last."""
     name, dtype, used = ctx.name, sort_list.dtype, _RUNS.get(params.valid_bit, 0)
@@ -144,4 +144,4 @@ def merge(ctx: Context, dst: Tensor, sort_list: MrgSortSrcList, params: MrgSort4
         storage.write(target, _sorted(records, dtype, version).reshape(raw.shape))
 
     steps = repeats * ceil_div(total, _RECORDS_PER_REPEAT[version])
-    emit_vector(ctx, "sort", dtype, steps, execute, accesses=[*sources, target])
+    emit_vector(ctx, dtype, steps, execute, accesses=[*sources, target])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
 from npusim.errors import Fault
+from npusim.hardware.chip import Feature
 from npusim.isa.context import Context
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Memory, Tensor
@@ -36,9 +37,11 @@ class Instruction:
     form: str  # tells the overloads apart
     decode: Decode
     op_name: str  # of its ops, in timelines and findings
+    unit: str  # of a vector instruction: the chip's entry in vector.instructions, with its rate and element types
     results: tuple[DataType, ...]  # known once it is decoded
     reads_back: DataType | Literal["element"] | None  # known once it is executed
     only_in: int | None  # the one version of the instruction set that has it
+    needs: tuple[Feature, str] | None  # a feature of the chip, and what to do without it
     prepare: Callable[..., tuple[object, ...]] | None  # address arithmetic that the scalar unit does first
 
     @property
@@ -57,6 +60,9 @@ class Instruction:
         """Decode concrete operands into `ctx`, and return the results."""
         if self.only_in not in (None, ctx.version):
             raise Fault("unsupported", f"the {ctx.chip.name} has no {self.name}" + " of this form" * bool(self.form))
+        if self.needs:
+            ctx.need(*self.needs)
+        ctx.unit = self.unit
         for parameter, operand in zip(self.parameters, operands):
             parameter.type.check_range(self.op_name, parameter.name, operand)
         results = self.decode(ctx, *operands) or ()
@@ -95,16 +101,24 @@ def instruction(
     *,
     traits: Trait = Trait.NONE,
     op_name: str | None = None,
+    unit: str | Callable[[str], str] | None = None,
     results: tuple[DataType, ...] = (),
     reads_back: DataType | Literal["element"] | None = None,
     only_in: int | None = None,
+    needs: tuple[Feature, str] | None = None,
     prepare: Callable[..., tuple[object, ...]] | None = None,
 ) -> Callable[[_Function], _Function]:
-    """Add a row for each of `names`. Overloads are tried in the order in which they are written."""
+    """Add a row for each of `names`. Overloads are tried in the order in which they are written.
+
+    `unit` may be a function of the name, and is by default the name itself.
+    """
 
     def add(decode: _Function) -> _Function:
         for name in names.split() if isinstance(names, str) else names:
-            row = Instruction(name, form, decode, op_name or name, results, reads_back, only_in, prepare)
+            own_unit = unit(name) if callable(unit) else unit or name
+            row = Instruction(
+                name, form, decode, op_name or name, own_unit, results, reads_back, only_in, needs, prepare
+            )
             OVERLOADS.setdefault(name, []).append(row)
             TRAITS[row.op_name] = TRAITS.get(row.op_name, Trait.NONE) | traits
         return decode
