@@ -200,7 +200,11 @@ def _copy_bias(ctx: Context, dst: Tensor, src: Tensor, params: DataCopyParams) -
     ctx.emit(move(ctx, name, target, source, dst.dtype, widen))
 
 
-@instruction("data_copy_pad", traits=Trait.COPIES | Trait.REARRANGES | Trait.PADS)
+@instruction(
+    "data_copy_pad",
+    traits=Trait.COPIES | Trait.REARRANGES | Trait.PADS,
+    needs=("data_copy_pad", "data_copy_pad; use data_copy on whole 32-byte blocks"),
+)
 def copy_padded(
     ctx: Context, dst: Tensor, src: Tensor, data_copy_params: DataCopyExtParams | DataCopyParams,
     pad_params: DataCopyPadExtParams | DataCopyPadParams | None = None,
@@ -209,7 +213,6 @@ def copy_padded(
     name, size, (count, length, src_gap, dst_gap) = ctx.name, src.dtype.sizeof(), data_copy_params.bursts
     padding = pad_params or DataCopyPadParams()
     left, right = padding.left_padding, padding.right_padding
-    ctx.need("data_copy_pad", f"{name}; use data_copy on whole 32-byte blocks")
     need_memory(name, (Memory.GM, Memory.UB), dst, src)
     need_memory(name, (Memory.UB,) if src.memory is Memory.GM else (Memory.GM,), dst)
     check_operands(ctx, dst, src)

@@ -37,13 +37,14 @@ _TO_UB_TYPES = {
 }
 
 
-@instruction("fixpipe", traits=Trait.DRAINS)
+@instruction(
+    "fixpipe", traits=Trait.DRAINS, needs=("fixpipe", "fixpipe; copy L0C to UB with data_copy in BLOCK_MODE_MATRIX")
+)
 def fixpipe(
     ctx: Context, dst: Tensor, src: Tensor, scales: Tensor | None, params: FixpipeParamsV220, layout: CO2Layout
 ) -> None:
     """Move a tile from L0C, converting it on the way."""
     name, p = ctx.name, params
-    ctx.need("fixpipe", "fixpipe; copy L0C to UB with data_copy in BLOCK_MODE_MATRIX")
     need_memory(name, (Memory.L0C,), src)
     need_memory(name, (Memory.GM, Memory.L1), dst)
     need_aligned(name, dst, src)
