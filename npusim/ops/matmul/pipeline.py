@@ -1,6 +1,5 @@
 """What the blocks of a matrix product and of a convolution share: buffers, flags, the bias and the way out of L0C."""
 
-import functools
 from collections.abc import Callable
 
 from npusim import asc
@@ -83,18 +82,23 @@ class CubePipeline:
     @asc.jit
     def _mmad(
         self, c: LocalTensor, a: LocalTensor, b: LocalTensor, size: TileShape, first: bool, last: bool,
-        bias: LocalTensor | None, transposed_a: bool = False,
+        bias: LocalTensor | None, transposed: bool = False,
     ) -> None:  # fmt: skip
-        """Add a product to C. The `first` starts from zero or from the bias. `last` matters under the unit flag."""
+        """Add a product to C. The `first` starts from zero or from the bias. `last` matters under the unit flag.
+
+        `transposed` says that A was transposed on its way into L0, which pads its rows to 16 elements.
+        """
         (m, n, k), unit_flag = size, 2 + last if self.unit_flag else 0
         if asc.ceildiv(m, 16) * asc.ceildiv(n, 16) < 10:
             asc.pipe_barrier(asc.PipeID.PIPE_M)
         # One row would make the cube read A as a plain vector.
-        fields = functools.partial(asc.MmadParams, max(m, 2), n, k, unit_flag=unit_flag, k_direction_align=transposed_a)
+        m = max(m, 2)
         if bias and first:
-            asc.mmad(c, a, b, bias, fields(cmatrix_init_val=False))
+            fields = asc.MmadParams(m, n, k, unit_flag=unit_flag, cmatrix_init_val=False, k_direction_align=transposed)
+            asc.mmad(c, a, b, bias, fields)
         else:
-            asc.mmad(c, a, b, fields(cmatrix_init_val=first))
+            fields = asc.MmadParams(m, n, k, unit_flag=unit_flag, cmatrix_init_val=first, k_direction_align=transposed)
+            asc.mmad(c, a, b, fields)
         self.l0.release()
 
     def _fixpipe(
