@@ -182,7 +182,7 @@ class _Estimate:
         self.to_a, self.to_b = FRACTAL_BYTES / rates["l1_to_l0a"], FRACTAL_BYTES / rates["l1_to_l0b"]
         self.port = min(rates["gm_to_l1"], chip.bytes_per_cycle(chip.l2.bandwidth_gb_s) / cores)
         self.mmad = p.dtype.per_block / chip.cube.inputs["hfloat32" if p.hf32 else p.dtype.name].k_per_cycle
-        self.overlaps_drain = "fixpipe" in chip.features  # by the unit flag
+        self.overlaps_drain = "fixpipe" in chip.features and p.out_c0 != 8  # a channel split takes no unit flag
 
     def rank(self, tiling: ConvTiling, counts: tuple[int, ...], shares: tuple[int, ...]) -> tuple[float, ConvTiling]:
         p, t = self.p, tiling
