@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)/lowest
 
-.PHONY: demo test gate golden notebooks lint accuracy speed
+.PHONY: demo test lowest gate golden notebooks lint accuracy speed
 
 demo: $(VENV)/.installed
 	$(BIN)/npusim run sinh
@@ -10,6 +11,11 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
+
+# The tests that lean most on libraries, with the lowest versions that pyproject.toml allows.
+LOWEST_TESTS := exports hardware_files host models plots spreadsheet stored_files sweep tune usage workloads
+lowest: $(LOWEST)/.installed
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -n auto --disable-warnings $(LOWEST_TESTS:%=tests/test_%.py) tests/projects
 
 # MEASURED=FOLDER adds a sample of its operators.csv. GATE=--renew records the present errors as those to keep to.
 gate: $(VENV)/.installed-dev
@@ -41,4 +47,10 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv hypothesis pytest pytest-xdist
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[onnx,cluster]'
 	touch $@
