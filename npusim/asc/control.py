@@ -2,6 +2,7 @@
 
 from npusim.asc.calls import issue, row
 from npusim.asc.tensors import GlobalAddress, GlobalTensor, LocalTensor
+from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.ir.values import Value
 from npusim.isa.dtypes import uint8
@@ -20,12 +21,17 @@ def sync_all(
     is_aiv_only: bool = True,
 ) -> None:
     """Wait for all vector cores, or for all cores. With workspaces it is the software form, which every chip has."""
-    in_software = not isinstance(gm_workspace, bool | None)
-    is_aiv_only = gm_workspace if isinstance(gm_workspace, bool) else is_aiv_only
+    if isinstance(gm_workspace, bool | None):
+        if ub_workspace is not None or not isinstance(used_cores, int) or used_cores:
+            raise Fault("unsupported", "sync_all takes ub_workspace and used_cores only with a gm_workspace")
+        current().call("sync_all", is_aiv_only if gm_workspace is None else gm_workspace, False)
+        return
+    cores = get_block_num() * get_task_ratio()
     if not isinstance(used_cores, int) or used_cores:
-        with current().branch((get_block_num() * get_task_ratio() != used_cores) & (used_cores != 0)):
+        with current().branch((cores != used_cores) & (used_cores != 0)):
             current().call("fail", "sync_all among only some of the cores is not simulated")
-    current().call("sync_all", is_aiv_only, in_software)
+    current().call("sync_all", True, True)  # the software form never joins cube cores
+    issue("count_arrival", gm_workspace, ub_workspace, cores, get_block_idx())
 
 
 def get_block_idx() -> Value:

@@ -184,7 +184,7 @@ class Kernel:
 
     def _program(self, kinds: tuple[tuple[str, object], ...], chip: Chip, options: Options) -> Program:
         reusable = all(_is_immutable(kind.value) for _, kind in kinds if isinstance(kind, _Constant))
-        key = (kinds, options, chip.cores, chip.buffers, chip.features) if reusable else None
+        key = (kinds, options, chip.cores, chip.buffers, chip.features, chip.matmul_api) if reusable else None
         if (staged := self._programs.get(key)) and all(read() is value for read, value in staged.outer_reads):
             return staged.program
         staged = self._stage(kinds, chip, options)

@@ -31,6 +31,9 @@ def _packed_rows(record: LaunchRecord) -> Iterator[Finding]:
                 copy = spaced.get((access.start, access.burst, access.write))
                 if copy and copy.moving and not access.dims:
                     count, pitch = copy.accesses[0].dims[0]
+                    later_rows = range(access.start + pitch, access.start + count * pitch, pitch)
+                    if any(operand.start in later_rows for operand in other.accesses):  # it knows their spacing
+                        continue
                     message = (
                         f"data_copy_pad has its {count} rows of {copy.moving.burst} bytes at UB bytes {access.start}, "
                         f"{access.start + pitch} and so on, since each row starts on a 32-byte block. {other.name} "

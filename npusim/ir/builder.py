@@ -287,7 +287,7 @@ class Builder:
         self.program.memories |= found.memories
         self.program.scalar_accesses |= any(p.type.role == "address" for p in instruction.parameters)
         named = {parameter.name: value for parameter, value in zip(instruction.parameters, values)}
-        self.program.reads_mask |= named.get("is_set_mask", instruction.form != "register") is not True
+        self.program.reads_mask |= named.get("is_set_mask", not instruction.form.endswith("register")) is not True
         self._run_time_memory |= found.run_time_memory
 
         results = [self._value(dtype, self.scope) for dtype in instruction.results]

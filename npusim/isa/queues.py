@@ -5,7 +5,7 @@ from npusim.isa import leftovers, sync, unit_flags
 from npusim.isa.context import Context
 from npusim.isa.dtypes import int32
 from npusim.isa.enums import HardEvent, PipeID, TPosition
-from npusim.isa.op import BLOCK_BYTES, Memory, Op, Pipe, round_up
+from npusim.isa.op import BLOCK_BYTES, CoreKind, Memory, Op, Pipe, round_up
 from npusim.isa.operands import need_range
 from npusim.isa.positions import memory_of, queue_position, queue_route
 from npusim.isa.state import Event, Pool, Queue, Slot, Status, with_entry
@@ -14,6 +14,7 @@ from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
 
 MAX_BUFFERS = 64
+KEPT_IDS = 3  # of M_MTE1, by a TPipe on a cube core
 _EXTENT = (int32, int32)  # the first byte of a buffer, and the one past its last
 _ONE_PIPE = "A kernel has one TPipe at a time: pass it on, or call destroy() before you make another"
 _ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64}
@@ -203,7 +204,14 @@ def make_pipe(ctx: Context, number: int) -> None:
     if ctx.state.pipe:  # in C++ the earlier one would have gone out of scope by now
         destroy(ctx)
     leftovers.reset_soc_state(ctx)
-    ctx.update(pipe=number)
+    ctx.update(pipe=number, events=_kept_events(ctx))
+    for event, event_id in sorted(_kept_events(ctx)):
+        sync.emit_set(ctx, event, event_id)
+
+
+def _kept_events(ctx: Context) -> frozenset[tuple[Event, int]]:
+    """On a cube core, a TPipe sets three flags for the Matmul API when it is made, and waits for them when it ends."""
+    return frozenset(((Pipe.M, Pipe.MTE1), event_id) for event_id in range(KEPT_IDS * (ctx.core is CoreKind.CUBE)))
 
 
 @instruction("reset")
@@ -216,14 +224,16 @@ def reset(ctx: Context) -> None:
 @instruction("destroy")
 def destroy(ctx: Context) -> None:
     _forget_buffers(ctx)
+    for event, event_id in sorted(ctx.state.events):
+        sync.emit_wait(ctx, event, event_id)
     sync.pipe_barrier(ctx, PipeID.PIPE_ALL)
-    ctx.update(pipe=0)
+    ctx.update(pipe=0, events=frozenset())
 
 
 def _forget_buffers(ctx: Context) -> None:
     for number, _ in ctx.state.queues:
         free_all_events(ctx, number)
-    ctx.update(tops=(), queues=(), pools=(), events=frozenset())
+    ctx.update(tops=(), queues=(), pools=(), events=_kept_events(ctx) if ctx.state.pipe else frozenset())
 
 
 @instruction("block_dispatch", traits=Trait.STARTS_BLOCK)

@@ -4,32 +4,42 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from npusim.errors import Fault
 from npusim.isa import scalar
-from npusim.isa.context import Context
+from npusim.isa.context import Context, need_aligned, need_memory
+from npusim.isa.dtypes import int32
 from npusim.isa.enums import HardEvent, PipeID
 from npusim.isa.op import (
     AWAIT,
     BARRIER,
     BARRIER_ALL,
+    BLOCK_BYTES,
     SET,
     SIGNAL,
     SOFTWARE_FLAG_ID,
     WAIT,
+    Addresses,
     CoreKind,
     CrossCoreFlag,
     Flag,
+    Lanes,
+    Memory,
     Op,
     Pipe,
+    Tensor,
 )
-from npusim.isa.operands import need_range
+from npusim.isa.operands import Data, need_range
 from npusim.isa.state import Event
+from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
 
 # CUBE_AND_ONE_VECTOR + n pairs a cube core with its vector core n, as the messages of a Matmul do.
 SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE, CUBE_AND_ONE_VECTOR = range(5)
-SYNC_ALL_FLAG_ID = 14
+# The ids that the hardware sync_all uses, by its mode.
+SYNC_ALL_FLAG_IDS: dict[int | None, tuple[int, ...]] = {SAME_KIND: (14,), EVERY_CORE: (11, 12, 13)}
 _FIRST_MESSAGE_FLAG_ID = 16  # past the ids that kernels can name
 
 
@@ -90,7 +100,7 @@ def cross_core_wait_flag(ctx: Context, flag_id: int, mode_id: int = 0, pipe: Pip
 
 @instruction("sync_all", traits=Trait.JOINS_ALL_CORES)
 def sync_all(ctx: Context, vector_only: bool, in_software: bool) -> None:
-    if vector_only and ctx.core is CoreKind.CUBE:
+    if vector_only and in_software and ctx.core is CoreKind.CUBE:
         return
     if in_software:
         # Each core stores its mark to global memory and polls for the others'.
@@ -99,11 +109,47 @@ def sync_all(ctx: Context, vector_only: bool, in_software: bool) -> None:
         ctx.need("cross_core_flags", "hardware sync_all; pass it a GM and a UB workspace for the software form")
         latency = ctx.chip.sync.cross_core_cycles
     pipe_barrier(ctx, PipeID.PIPE_ALL)
-    flag = CrossCoreFlag(
-        SOFTWARE_FLAG_ID if in_software else SYNC_ALL_FLAG_ID, SAME_KIND if vector_only else EVERY_CORE
-    )
+    mode = SAME_KIND if vector_only else EVERY_CORE
+    flag = CrossCoreFlag(SOFTWARE_FLAG_ID if in_software else SYNC_ALL_FLAG_IDS[mode][-1], mode)
     ctx.emit(Op("sync_all", Pipe.S, SIGNAL, flag=flag, latency=latency))
     ctx.emit(Op("sync_all", Pipe.S, AWAIT, flag=CrossCoreFlag(flag.id)))
+
+
+@instruction("count_arrival", op_name="sync_all")
+def count_arrival(ctx: Context, gm_workspace: Tensor, ub_workspace: Tensor, cores: int, core: Data) -> None:
+    """What the software sync_all does to its workspaces. Each core counts its arrivals in 32 bytes of its own.
+
+    The counts must start out equal, as they are once they are zeroed, or after an earlier kernel's sync_all.
+    """
+    if ctx.core is CoreKind.CUBE:
+        return
+    need_memory(ctx.name, (Memory.GM,), gm_workspace)
+    need_memory(ctx.name, (Memory.UB,), ub_workspace)
+    if (gm_workspace.dtype, ub_workspace.dtype) != (int32, int32):
+        raise Fault("unsupported", "sync_all takes workspaces of int32")
+    need_aligned(ctx.name, ub_workspace)
+    size = cores * BLOCK_BYTES
+    shared, own, copy = gm_workspace.access(False, size), gm_workspace.access(True, 4), ub_workspace.access(True, size)
+    advice = f"give it {BLOCK_BYTES} zeroed bytes for each of the {cores} cores, and use them for nothing else"
+
+    def execute(storage: Storage, address: Addresses, data: tuple[Lanes, ...]) -> None:
+        start, gm = int(np.max(address)), storage.gm
+        if np.min(address) != start or not 0 <= start <= gm.arrays[shared.base].size - size:
+            raise Fault(
+                "out_of_bounds", f"sync_all's gm_workspace is too small, or not the same on all cores; {advice}"
+            )
+        if shared.base in gm.unwritten and gm.unwritten[shared.base][start : start + size].any():
+            raise Fault("uninitialized", f"sync_all's gm_workspace was never written, so it can hang; {advice}")
+        blocks = gm.read(shared, start)
+        counts, mine = blocks.view(np.int32)[0, :: BLOCK_BYTES // 4], np.atleast_1d(data[0])
+        ahead = counts - counts[mine, None]  # the cores that are traced first have counted this arrival already
+        if ((ahead != 0) & (ahead != 1)).any():
+            raise Fault("flag", f"sync_all's gm_workspace holds other data, so it can hang or pass early; {advice}")
+        storage.write(copy, blocks)
+        gm.update(own, start + BLOCK_BYTES * mine, np.ones((len(mine), 1), np.int32), mine, np.add)
+
+    ctx.emit(Op(ctx.name, Pipe.S, accesses=(copy,), execute=execute))
+    pipe_barrier(ctx, PipeID.PIPE_ALL)
 
 
 @instruction("matmul_message")

@@ -198,7 +198,7 @@ class Device:
         self.cluster.drain(self.streams.card.queues)
 
     def _join(self, cluster: BaseCluster) -> DeviceStreams:
-        return DeviceStreams(self, cluster, cluster.add_card(self._state, self.heap), not self.timing_only)
+        return DeviceStreams(self, cluster, cluster.add_card(self._state, self.heap), not self.timing_only, self.allow)
 
     def _pass_through_l2(self, execution: Execution) -> Demands:
         execution.l2_before = self.l2.copy([address.allocation for address in execution.addresses])

@@ -19,10 +19,11 @@ from npusim.hardware import Chip
 from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
 from npusim.isa.context import LaunchRules
-from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag
+from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag, Op
 from npusim.isa.state import CoreState
 from npusim.isa.storage import GlobalMemory
-from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
+from npusim.isa.sync import EVERY_CORE, SAME_KIND, SYNC_ALL_FLAG_IDS, Core
+from npusim.isa.traits import Trait
 from npusim.result.execution import ElementIndex
 from npusim.runtime.arrays import Argument, Placeholder, find_element, to_argument
 from npusim.runtime.fresh_memory import FreshMemory
@@ -47,6 +48,21 @@ def _merged(warnings: list[Finding], findings: list[Finding]) -> list[Finding]:
     """Leave out the warnings that a finding of the same kind at the same line says more about."""
     covered = {(finding.kind, finding.lines[0]) for finding in findings if finding.lines}
     return [warning for warning in warnings if (warning.kind, warning.lines[0]) not in covered] + findings
+
+
+def _signals(traces: list[Trace]) -> list[tuple[Op, CrossCoreFlag]]:
+    ops = (op for trace in traces if trace.body.cross_core for op in trace.body.counts if op.kind == SIGNAL)
+    return [(op, op.flag) for op in ops if isinstance(op.flag, CrossCoreFlag)]
+
+
+def _shared_flag_ids(traces: list[Trace]) -> Iterator[Finding]:
+    signals = _signals(traces)
+    for barrier, its_flag in signals:
+        if Trait.JOINS_ALL_CORES in barrier.traits and its_flag.id != SOFTWARE_FLAG_ID:
+            for op, flag in signals:
+                if Trait.JOINS_ALL_CORES not in op.traits and flag.id in SYNC_ALL_FLAG_IDS[its_flag.mode]:
+                    message = f"{op.name} uses the flag id {flag.id}, as {barrier.name} does; choose one from 0 to 10"
+                    yield Finding("flag", message, (op.line, barrier.line), "warning")
 
 
 @dataclass(eq=False)
@@ -122,7 +138,8 @@ class Launch:
             rerun = second_run(self.as_record(chip, []))
             raise KernelError(error.findings + (explain_failure(rerun) if rerun else [])) from None
         impossible = self._impossible_signals(traces, int(groups[0].placement["block_step"]), mixed or chip.coupled)
-        findings = tracer.warnings + [finding.unless_allowed(allow) for finding in itertools.islice(impossible, 1)]
+        findings = tracer.warnings + [*itertools.islice(_shared_flag_ids(traces), 1)]
+        findings += [finding.unless_allowed(allow) for finding in itertools.islice(impossible, 1)]
         if not has_errors(findings):
             record = self.as_record(chip, traces)
             findings = _merged(findings, check(record, self.policy, second_run(record), allow))
@@ -131,9 +148,7 @@ class Launch:
         return Traced(traces, findings, tracer.left)
 
     def _impossible_signals(self, traces: list[Trace], resident: int, has_all_kinds: bool) -> Iterator[Finding]:
-        for op in (op for trace in traces if trace.body.cross_core for op in trace.body.counts if op.kind == SIGNAL):
-            flag = op.flag
-            assert isinstance(flag, CrossCoreFlag)
+        for op, flag in _signals(traces):
             if self.blocks > resident and flag.mode in (SAME_KIND, EVERY_CORE):
                 message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
                 yield Finding("deadlock", message, (op.line,))

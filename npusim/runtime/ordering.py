@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.errors import Finding, KernelError
+from npusim.errors import Finding
 from npusim.runtime.arrays import Argument, HostArray, to_argument
 from npusim.trace.traces import Trace
 
@@ -81,8 +81,8 @@ class RaceDetector:
         # For each array, the last use by each stream, start, stop and direction.
         self._open: dict[int, dict[tuple[str, int, int, bool], _Earlier]] = {}
 
-    def check(self, stream: str, after: VectorClock, task: str, uses: Iterable[ArrayUse]) -> None:
-        """Raise if a task that is ordered only `after` those races with an earlier one."""
+    def find(self, stream: str, after: VectorClock, task: str, uses: Iterable[ArrayUse]) -> Finding | None:
+        """Return the first race between an earlier task and one that is ordered only `after` those."""
         for use in uses:
             for (other, _, _, write), earlier in self._open.get(id(use.argument.owner), {}).items():
                 if (write or use.write) and after.get(other, 0) < earlier.number and use.overlaps(earlier.use):
@@ -91,7 +91,8 @@ class RaceDetector:
                         f"{task} on {stream} {does} '{use.argument.name}', which {earlier.task} on {other} {did}, "
                         "and nothing orders them. Record an event after the first and wait for it before the second"
                     )
-                    raise KernelError([Finding("race", message, ())])
+                    return Finding("race", message, ())
+        return None
 
     def note(self, stream: str, number: int, task: str, uses: Iterable[ArrayUse]) -> None:
         """Remember what a stream's task of that number uses."""

@@ -1,5 +1,6 @@
 """Streams and events. Values are computed when work is submitted, and its timing is simulated when the host waits."""
 
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -8,13 +9,13 @@ from npusim.engine.pipes import Process
 from npusim.engine.replay import MeanLoad
 from npusim.engine.schedule import Schedule
 from npusim.engine.task import KernelTask
-from npusim.errors import InputError
+from npusim.errors import InputError, KernelError, Kind
 from npusim.result.run import Run
 from npusim.runtime.arrays import Argument, HostArray, Placeholder, is_array
 from npusim.runtime.cards import BaseCluster, Card, CoreNeeds
 from npusim.runtime.copies import copy_process
 from npusim.runtime.dispatch import Activity, QueuePoint, TaskQueue, checked_duration
-from npusim.runtime.ordering import ArrayUse, kernel_uses
+from npusim.runtime.ordering import ArrayUse, VectorClock, kernel_uses
 
 
 class Event:
@@ -151,7 +152,7 @@ class Stream:
     ) -> Activity:  # fmt: skip
         """Queue a task, at the host's cost of dispatching it. `process` runs once it has its cores."""
         label, after = repr(self), self.queue.after
-        self._cluster.races.check(label, after, name, uses)
+        self.check_races(name, after, uses)
         after[label] = after.get(label, 0) + 1
         self._cluster.races.note(label, after[label], name, uses)
         activity = Activity(self._card.index, self.name, kind, name, size_bytes)
@@ -160,6 +161,13 @@ class Stream:
         if self.synchronous and wait:
             self.synchronize()
         return activity
+
+    def check_races(self, task: str, after: VectorClock, uses: Sequence[ArrayUse]) -> None:
+        """Refuse a task that is ordered only `after` those and races with an earlier one, unless races are allowed."""
+        if race := self._cluster.races.find(repr(self), after, task, uses):
+            if race.kind not in self._owner.allow:
+                raise KernelError([race])
+            print(race.unless_allowed(self._owner.allow), file=sys.stderr)
 
     def _run(self, activity: Activity, process: Process, cores: CoreNeeds) -> Process:
         env, clock_mhz = self._cluster.env, self._cluster.chip.clock_mhz
@@ -177,9 +185,11 @@ class DeviceStreams:
     """The streams of one device. `device` is opened along with a stream, in `with stream:`."""
 
     def __init__(
-        self, device: AbstractContextManager[object], cluster: BaseCluster, card: Card, numerics: bool
-    ) -> None:
+        self, device: AbstractContextManager[object], cluster: BaseCluster, card: Card, numerics: bool,
+        allow: frozenset[Kind],
+    ) -> None:  # fmt: skip
         self.device, self.cluster, self.card, self.numerics = device, cluster, card, numerics
+        self.allow = allow
         self.default = Stream(self, "default", synchronous=True)
         self.opened = [self.default]  # the innermost last
         self._all = [self.default]

@@ -83,7 +83,7 @@ class Decoder:
         for op in ctx.ops or ([Op(SCALAR_CODE, Pipe.S)] if cycles else []):
             op.line, op.issue = call.line, cycles + (scalar.issue_cycles if ctx.ops else 0)
             op.atomic = state.modes.atomic if op.route and op.route.atomic else None
-            ops.append(self._ops.setdefault((step, values, state.modes, op.name, op.flag, op.issue), op))
+            ops.append(self._ops.setdefault((step, values, state.modes, op.name, op.kind, op.flag, op.issue), op))
             cycles = 0
         mover = next((op for op in ops if op.moving), None)
         active = tuple(op for op in ops if op.execute or op.kind in (SIGNAL, AWAIT))

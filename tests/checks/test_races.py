@@ -359,7 +359,9 @@ def test_a_destination_needs_a_block_stride():
 def test_only_mixed_kernel_types_synchronise_in_hardware():
     only = {"blocks": 2, "kernel_type": asc.KernelType.AIV_ONLY}
     assert "use MIX_AIV_1_0" in failure(in_gm, lambda: asc.sync_all(), **only).message
-    assert not in_gm(lambda x: asc.sync_all(x, ub()), np.zeros(16, np.int32), **only).findings
+    assert not in_gm(
+        lambda x: asc.sync_all(x, ub().reinterpret_cast(asc.int32)), np.zeros(16, np.int32), **only
+    ).findings
 
 
 @pytest.mark.parametrize("flushed", [0, 15, 16])

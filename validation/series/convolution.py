@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
+from npusim.isa.queues import KEPT_IDS
 from npusim.ops.conv.windows import Axis
 from npusim.ops.stages import Stages, global_tensor, local_buffer
 from npusim.runtime.arrays import placeholder
@@ -32,7 +33,8 @@ def _conv(x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, conv
     sizes = (TPosition.A1, band), (TPosition.B1, depth * n0), (TPosition.A2, m0 * k0), (TPosition.B2, k0 * n0)
     a1, b1, a2, b2 = [local_buffer(pipe, position, 2 * size, asc.float16) for position, size in sizes]
     total = local_buffer(pipe, TPosition.CO1, m0 * n0, asc.float32)
-    l1, l0, l0c = Stages(HardEvent.MTE2_MTE1, 2), Stages(HardEvent.MTE1_M, 2), Stages(HardEvent.M_FIX, 1)
+    l1, l0 = Stages(HardEvent.MTE2_MTE1, 2), Stages(HardEvent.MTE1_M, 2, KEPT_IDS)
+    l0c = Stages(HardEvent.M_FIX, 1)
     for pixel in range(0, pixels, m0):
         top = pixel // conv.width
         rows = Axis(conv.height, 3, 1, 1, 1, 1).reach(top, (pixel + m0 - 1) // conv.width - top + 1)

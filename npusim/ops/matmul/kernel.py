@@ -249,7 +249,8 @@ def matmul_kernel(
     a: GlobalAddress, b: GlobalAddress, c: GlobalAddress, table_bias: GlobalAddress | None, words: GlobalAddress | None,
     scale: GlobalAddress | None, token_scale: GlobalAddress | None, bias: GlobalAddress | None,
     residual: GlobalAddress | None, weight_scale: GlobalAddress | None, weight_offset: GlobalAddress | None,
-    workspace: GlobalAddress | None, slabs: GlobalAddress | None, sizes: MatmulSizes, plan: MatmulPlan,
+    workspace: GlobalAddress | None, slabs: GlobalAddress | None, arrivals: GlobalAddress | None, sizes: MatmulSizes,
+    plan: MatmulPlan,
 ) -> None:  # fmt: skip
     """`table_bias` and `words` are applied by the cube and Fixpipe; the next four are the Terms of an Epilogue."""
     operands = TaskOperands(plan, sizes, (a, b, c, workspace or c), (scale, token_scale, bias, residual))
@@ -262,8 +263,9 @@ def matmul_kernel(
         cube.finish()
         if splits and mixed:
             asc.sync_all(False)
-        elif splits:
-            asc.sync_all(global_tensor(operands.sums), local_buffer(pipe, asc.TPosition.VECCALC, 8, asc.int32))
+        elif arrivals is not None:
+            counts = local_buffer(pipe, asc.TPosition.VECCALC, 8 * asc.get_block_num(), asc.int32)
+            asc.sync_all(global_tensor(arrivals), counts)
             VectorSide(pipe, operands, None).add_parts()
     else:
         weights = WeightFeed(pipe, operands, slabs, weight_scale, weight_offset, False) if slabs else None

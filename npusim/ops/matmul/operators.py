@@ -108,6 +108,8 @@ def matmul(
         workspace = device.zeros((cores, tiling.slots, tile_m, tile_n), sums)
     if weight_scale is not None:
         slabs = device.zeros((cores, tiling.slots, *slab_shape(tile_n, depth, right.transposed)), left.dtype)
+    in_software = plan.finish == "split" and "cross_core_flags" not in chip.features
+    arrivals = device.zeros((cores, 8), asc.int32) if in_software else None  # for sync_all
     sizes = MatmulSizes(
         items=items, m=m, n=n, k=k, split_depth=split_depth(problem, tiling.split_k),
         a_pitch=left.pitch, b_pitch=right.pitch, c_pitch=out.pitch,
@@ -119,7 +121,7 @@ def matmul(
         for x in (left, right)
     ]
     vectors = [_with_slack(chip, x, n % 16 != 0 or x is token_scale) for x in (*terms, weight_scale, weight_offset)]
-    matmul_kernel[cores](*operands, array, table_bias, words, *vectors, workspace, slabs, sizes, plan)
+    matmul_kernel[cores](*operands, array, table_bias, words, *vectors, workspace, slabs, arrivals, sizes, plan)
     if out_nz:
         return Nz(array, shape)
     return array if pitch == n else layout.slice(array.reshape(rows, pitch), np.s_[:, :n]).reshape(shape)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from npusim import asc
 from npusim.asc import GlobalTensor, HardEvent, LocalTensor, TPosition
 from npusim.isa.op import round_up
+from npusim.isa.queues import KEPT_IDS
 from npusim.isa.structures import FixpipeParamsV220
 from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.shapes import MAX_STAGES, BlockShape, TileShape
@@ -35,13 +36,13 @@ class CubePipeline:
         self.l1 = self._stages(HardEvent.MTE2_MTE1, shape.l1_buffers)
         if shape.depths[0] != shape.depths[1]:
             self.deep_l1 = self._stages(HardEvent.MTE2_MTE1, shape.l1_buffers, shape.l1_buffers)
-        self.l0 = self._stages(HardEvent.MTE1_M, shape.l0_buffers)
+        self.l0 = self._stages(HardEvent.MTE1_M, shape.l0_buffers, KEPT_IDS)
         self.l0c = self._stages(HardEvent.M_FIX if has("fixpipe") else HardEvent.M_V, shape.l0c_buffers)
         if bias:
             self.bias1 = allocate(TPosition.C1, round_up(n1, 32), bias)
             self.bias2 = allocate(TPosition.C2, round_up(n1, 32), sums)
             self.bias_l1 = self._stages(HardEvent.MTE2_MTE1, 1, _BIAS_ID)
-            self.bias_table = self._stages(HardEvent.MTE1_M, 1, _BIAS_ID)
+            self.bias_table = self._stages(HardEvent.MTE1_M, 1, KEPT_IDS + shape.l0_buffers)
         if scaled:
             self.scales1 = allocate(TPosition.C1, 2 * n1, asc.uint64)
             self.scales_l1 = self._stages(HardEvent.MTE2_FIX, 2)

@@ -117,7 +117,7 @@ class Communicator:
 
         # A race must be found before any rank is queued, or that rank would wait for ever.
         for stream, used in zip(streams, uses):
-            races.check(repr(stream), stream.queue.after, name, used)
+            stream.check_races(name, stream.queue.after, used)
         joined: VectorClock = {}
         for stream in streams:
             stream.submit("collective", name, take_part(), size_bytes=size_bytes, wait=False)
