@@ -1,4 +1,4 @@
-"""Whole models, as ATC and the Graph Engine run them. docs/models.md describes them."""
+"""Whole models, as ATC and the Graph Engine run them. See docs/models.md and docs/language-models.md."""
 
 import importlib.util
 import os

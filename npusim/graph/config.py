@@ -15,7 +15,7 @@ from npusim.hardware.chip import Count, CountOrZero
 
 MAX_FILE_BYTES = 2**20
 MAX_LAYERS = 1024
-_DESCRIPTION_BYTES = 2**26  # of quant_model_description.json, which names every tensor of every expert
+MAX_DESCRIPTION_BYTES = 2**26  # of quant_model_description.json, which names every tensor of every expert
 
 # The vector operator for each `hidden_act`, with its keywords.
 ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
@@ -114,7 +114,7 @@ def read_config(path: Path) -> Architecture:
     if len(descriptions) > 1:
         raise InputError(f"{path.parent} has both {descriptions[0].name} and {descriptions[1].name}; keep one")
     for description in descriptions:
-        with reading_json(description, _DESCRIPTION_BYTES, _without_repeats) as tree:
+        with reading_json(description, MAX_DESCRIPTION_BYTES, _without_repeats) as tree:
             if not isinstance(tree, dict):
                 raise InputError("expected an object that gives each tensor's type")
             model = model.model_copy(update={"quantization_config": model.quantization_config | tree})
