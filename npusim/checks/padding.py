@@ -10,7 +10,7 @@ import numpy as np
 
 from npusim.checks.launch_record import AccessSeries
 from npusim.hardware import Chip
-from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Access, Memory, Op
+from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Access, Memory, Op, ceil_div
 from npusim.isa.storage import GlobalMemory, Storage
 from npusim.isa.traits import Trait
 from npusim.trace.traces import Repeat, Stretch
@@ -131,7 +131,7 @@ class _Proof:
 def _multiply(op: Op, reads: list[np.ndarray], result: np.ndarray) -> None:
     """An mmad needs its rows of A, and both operands up to k. Columns of B past n stay in columns of C past n."""
     (m, depth), (a, b, *start) = op.extent, reads
-    m1, k1 = -(-m // 16), -(-depth // BLOCK_BYTES)
+    m1, k1 = ceil_div(m, 16), ceil_div(depth, BLOCK_BYTES)
     within_k = np.where(np.arange(BLOCK_BYTES) <= (depth - 1) % BLOCK_BYTES, 255, 0).astype(np.uint8).view(np.uint64)
 
     def undefined_lines(fractals: np.ndarray) -> np.ndarray:

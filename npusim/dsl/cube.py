@@ -7,6 +7,7 @@ from npusim.dsl import calls
 from npusim.dsl.tensors import Shape, Size, Tensor, Var, broadcast_shape, need_tensors
 from npusim.errors import InputError, unknown_name
 from npusim.isa.dtypes import DataTypeLike
+from npusim.isa.op import ceil_div
 from npusim.ops.conv.windows import Padding, Pair, axes_of
 from npusim.ops.registry import OPERATORS
 from npusim.ops.vector import Expr, evaluate, tensor
@@ -137,7 +138,7 @@ def conv(data: Tensor, weight: Tensor, para_dict: ConvParameters | None = None) 
     padding = (*_both_sides(p.get("pad_h", 0)), *_both_sides(p.get("pad_w", 0)))
     channels = weight.shape[0]
     if len(data.shape) == 5:
-        channels = -(-channels // 16) if isinstance(channels, int) else Var()
+        channels = ceil_div(channels, 16) if isinstance(channels, int) else Var()
     shape = _image_shape("conv", data, channels, weight.shape[2:], stride, dilation, padding)
     settings = {"stride": stride, "dilation": dilation, "padding": padding, "groups": p.get("group", 1)}
     dtype = "int32" if data.dtype == "int8" else data.dtype

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from npusim.isa.op import ceil_div
 from npusim.ops.conv import Filter
 from npusim.ops.matmul.operands import Nz
 from npusim.ops.vector.expression import storage_type
@@ -57,7 +58,7 @@ class Tensor:
         if not self.c0:
             return self.shape
         batch, channels, height, width = self.shape
-        return batch, -(-channels // self.c0), height, width, self.c0
+        return batch, ceil_div(channels, self.c0), height, width, self.c0
 
     @property
     def size_bytes(self) -> int:

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
-from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 from npusim.graph.ir import Node
 from npusim.graph.timing import NodeTask, TimedStep
 from npusim.ops.timing import OperatorTime
+from npusim.views.resources import dram_bytes
 
 
 class OperatorRow(TypedDict):
@@ -72,5 +72,4 @@ def _costliest(calls: Sequence[_Calls]) -> NodeTask:
 
 
 def _dram_bytes(timed: OperatorTime) -> float:
-    schedule = timed.run.schedule
-    return (schedule.traffic(DRAM_READ_BYTES) + schedule.traffic(DRAM_WRITE_BYTES)) * timed.sample.repeats
+    return dram_bytes(timed.run.schedule) * timed.sample.repeats

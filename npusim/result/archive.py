@@ -19,7 +19,7 @@ from npusim.files import replacing
 from npusim.hardware import Chip, load_chip
 from npusim.isa.dtypes import DataType
 from npusim.result.stored_launch import LoadedLaunch, StoredLaunch, pack_launch, unpack_launch
-from npusim.views.recorded_run import RecordedRun, time_us
+from npusim.views.recorded_run import RecordedRun
 
 FORMAT, FORMAT_VERSION = "npusim run", 1
 MAX_BYTES = 4 * 2**30  # unpacked
@@ -58,7 +58,7 @@ def save(path: str | os.PathLike[str], run: RecordedRun, arrays: Mapping[str, np
     launches = [pack_launch(part, f"launch{number}", members) for number, part in enumerate(run.parts)]
     members |= {f"array{number}": array for number, array in enumerate(arrays.values())}
     header: Header = {
-        "format": FORMAT, "format_version": FORMAT_VERSION, "name": run.name, "time_us": time_us(run),
+        "format": FORMAT, "format_version": FORMAT_VERSION, "name": run.name, "time_us": run.time_us,
         "chip": run.chip.model_dump(mode="json", exclude={"provenance"}), "params": run.params,
         "max_error": run.max_error, "correct": run.correct, "mismatch": run.mismatch, "computed": run.computed,
         "joined": joined, "launches": launches, "arrays": [(name, array.dtype.name) for name, array in arrays.items()],

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npusim.isa.dtypes import int4
+from npusim.isa.op import ceil_div
 from npusim.runtime.arrays import Argument, HostArray, Placeholder
 
 MAX_FOLLOWED_BYTES = 2**30  # a larger array holds zeros, which cost no memory until they are used
@@ -17,7 +18,7 @@ _PATTERN = np.frombuffer(b"\xf5\x7f" * 4, np.uint64)[0]  # NaN in every float ty
 
 
 def _pattern(size: int) -> np.ndarray:
-    return np.full(-(-size // 8), _PATTERN).view(np.uint8)[:size]
+    return np.full(ceil_div(size, 8), _PATTERN).view(np.uint8)[:size]
 
 
 def _whole_words(raw: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from npusim.errors import InputError
 from npusim.views.explanation import Explanation
 from npusim.views.page import Sections, Table, render_page, render_text
-from npusim.views.recorded_run import CoreNames, RecordedRun, distinct_labels, time_us
+from npusim.views.recorded_run import CoreNames, RecordedRun, distinct_labels
 from npusim.views.resources import op_counts
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class RunComparison:
         self.labels = list(labels or distinct_labels([before, after]))
         if len(self.labels) != 2:
             raise InputError(f"two runs take two labels, not {labels!r}")
-        self.speedup = time_us(before) / time_us(after)
+        self.speedup = before.time_us / after.time_us
         self._explanations = Explanation(before, None), Explanation(after, None)
 
     def _table(self, columns: list[pd.Series], names: list[str], in_cycles: bool = True) -> pd.DataFrame:
@@ -66,7 +66,7 @@ class RunComparison:
     @property
     def verdict(self) -> str:
         first, second = (
-            f"{label} ({time_us(side.run):,.2f} us)" for label, side in zip(self.labels, self._explanations)
+            f"{label} ({side.run.time_us:,.2f} us)" for label, side in zip(self.labels, self._explanations)
         )
         if abs(self.speedup - 1) < _VISIBLE:
             return f"{second} takes as long as {first}."
@@ -85,7 +85,7 @@ class RunComparison:
         )
 
     def sections(self) -> Sections:
-        least = _VISIBLE * max(time_us(self.before), time_us(self.after))
+        least = _VISIBLE * max(self.before.time_us, self.after.time_us)
 
         def changed(table: pd.DataFrame, smallest: float, digits: int) -> list[Table]:
             formats = {"before": f",.{digits}f", "after": f",.{digits}f", "change": f"+,.{digits}f"}
@@ -116,7 +116,7 @@ class RunComparison:
         head: dict[str, JsonValue] = {
             "verdict": self.verdict,
             "speedup": self.speedup,
-            "before_us": time_us(self.before),
+            "before_us": self.before.time_us,
         }
         return head | {name: table.reset_index().to_dict("records") for name, table in tables.items()}
 

@@ -15,7 +15,7 @@ from npusim.isa.traits import Trait
 from npusim.views import advice, path, resources, stalls
 from npusim.views.limits import find_limit
 from npusim.views.page import Block, Sections, Table, render_page, render_text
-from npusim.views.recorded_run import RecordedRun, core_cycles, time_us, title
+from npusim.views.recorded_run import RecordedRun, core_cycles, title
 from npusim.views.stalls import CAUSES, Cause
 from npusim.views.summary import CORE_KINDS
 
@@ -132,13 +132,13 @@ class Explanation:
         speedups, trials = self._simulator.speedups([{"without": line.with_callers} for line, _ in barriers]), {}
         for (line, name), speedup in zip(barriers, speedups):
             safe = not np.isnan(speedup) and self._simulator.is_safe(without=line.with_callers)
-            trials[line, name] = time_us(self.run) * (1 - 1 / speedup), None if safe is None else not safe
+            trials[line, name] = self.run.time_us * (1 - 1 / speedup), None if safe is None else not safe
         return trials
 
     @functools.cached_property
     def what_ifs(self) -> pd.DataFrame:
         """Changes, each simulated by itself, with the greatest gain first."""
-        rows, now = [], time_us(self.run)
+        rows, now = [], self.run.time_us
         if self._simulator:
             ideas = list(advice.suggestions(self.run, self.path_cycles))
             speedups = self._simulator.speedups([idea.changes for idea in ideas])
@@ -251,7 +251,7 @@ class Explanation:
 
     @property
     def _title(self) -> str:
-        return f"Why {title(self.run)} takes {time_us(self.run):,.2f} us"
+        return f"Why {title(self.run)} takes {self.run.time_us:,.2f} us"
 
     def __repr__(self) -> str:
         return render_text(self._title, self.sections())

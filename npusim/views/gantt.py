@@ -12,7 +12,7 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.engine.task import core_name
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
-from npusim.views.recorded_run import PIPE_ORDER, RecordedRun, RowColumns, launch_spans, time_us
+from npusim.views.recorded_run import PIPE_ORDER, RecordedRun, RowColumns, launch_spans
 from npusim.views.style import FAINT, PIPE_COLOURS, legend
 from npusim.views.unroll import Unrolled, unroll
 
@@ -63,7 +63,7 @@ class Gantt:
         clock = run.chip.clock_mhz
         launches = [(s.start / clock, (s.begin + s.start_up - s.start) / clock) for s in launch_spans(run.schedule)]
         self.ax.broken_barh(launches, (top, self._y - 0.9 - top), color=FAINT, linewidth=0, zorder=0)
-        if launches[0][1] > 0.025 * time_us(run):
+        if launches[0][1] > 0.025 * run.time_us:
             x, y = launches[0][1] / 2, (top + self._y - 0.9) / 2
             self.ax.text(
                 x, y, "launch", ha="center", va="center", rotation=90, clip_on=True, color="#666", size="small"

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 
 from npusim.errors import InputError, unknown_name
+from npusim.isa.op import ceil_div
 from npusim.views.exploration_text import value_text, varied
 from npusim.views.style import FAINT, INK, axes
 
@@ -114,7 +115,7 @@ def time_text(time_us: float) -> str:
 
 
 def label_levels(axis: Axis, values: Sequence[object]) -> None:
-    places = range(0, len(values), -(-len(values) // _MAX_TICKS))
+    places = range(0, len(values), ceil_div(len(values), _MAX_TICKS))
     labels = [value_text(values[place]) for place in places]
     if isinstance(axis, XAxis) and len(labels) * max(map(len, labels)) > 70:
         axis.set_ticks(places, labels, parse_math=False, rotation=40, ha="right")

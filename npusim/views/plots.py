@@ -21,7 +21,6 @@ from npusim.views.recorded_run import (
     choose_cores,
     count_chosen,
     distinct_labels,
-    time_us,
     title,
 )
 from npusim.views.stalls import Cause
@@ -54,7 +53,7 @@ def timeline(
 ) -> Axes:
     """A lane for each pipe of the chosen cores. A pale tail is the time until a result can be used."""
     window, chosen = _window(run, start_us, end_us), choose_cores(run, cores)
-    chart = Gantt(axes(ax, f"{title(run)}: {time_us(run):,.2f} µs", lanes_height(len(chosen))))
+    chart = Gantt(axes(ax, f"{title(run)}: {run.time_us:,.2f} µs", lanes_height(len(chosen))))
     chart.add(run, chosen)
     return chart.show(*window)
 
@@ -71,10 +70,11 @@ def side_by_side(
 ) -> Axes:
     """Two timelines on one time axis."""
     runs = first, second
-    window, chosen = _window(max(runs, key=time_us), start_us, end_us), [choose_cores(run, cores) for run in runs]
+    longest = max(runs, key=lambda run: run.time_us)
+    window, chosen = _window(longest, start_us, end_us), [choose_cores(run, cores) for run in runs]
     chart = Gantt(axes(ax, "", lanes_height(sum(map(len, chosen))) + 0.4))
     for run, shown, label in zip(runs, chosen, labels or distinct_labels(runs)):
-        chart.add(run, shown, f"{label}: {time_us(run):,.2f} µs")
+        chart.add(run, shown, f"{label}: {run.time_us:,.2f} µs")
     return chart.show(*window)
 
 
@@ -270,9 +270,9 @@ def _roofline_axes(ax: Axes, left: float, right: float, top: float) -> Axes:
 
 
 def _window(run: RecordedRun, start_us: float, end_us: float | None) -> tuple[float, float]:
-    end_us = time_us(run) if end_us is None else end_us
-    if not 0 <= start_us < min(end_us, time_us(run)) or not np.isfinite(end_us):
-        raise InputError(f"nothing lies from {start_us:g} to {end_us:g} us: the run takes {time_us(run):,.2f} us")
+    end_us = run.time_us if end_us is None else end_us
+    if not 0 <= start_us < min(end_us, run.time_us) or not np.isfinite(end_us):
+        raise InputError(f"nothing lies from {start_us:g} to {end_us:g} us: the run takes {run.time_us:,.2f} us")
     return start_us, end_us
 
 

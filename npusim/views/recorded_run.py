@@ -48,6 +48,9 @@ class RecordedRun(Protocol):
     def parts(self) -> Sequence["RecordedRun"]: ...
 
     @property
+    def time_us(self) -> float: ...
+
+    @property
     def computed(self) -> bool: ...
 
     @property
@@ -137,10 +140,6 @@ def count_chosen(schedule: Schedule, chosen: Iterable[Core]) -> dict[GroupSchedu
 
 def title(run: RecordedRun) -> str:
     return f"{run.name} on {run.chip.name}"
-
-
-def time_us(run: RecordedRun) -> float:
-    return run.schedule.cycles / run.chip.clock_mhz
 
 
 def settings(run: RecordedRun) -> list[str]:

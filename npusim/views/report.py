@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from npusim.views import summary
 from npusim.views.limits import find_limit
-from npusim.views.recorded_run import RecordedRun, choose_cores, settings, time_us, title
+from npusim.views.recorded_run import RecordedRun, choose_cores, settings, title
 
 if TYPE_CHECKING:
     from npusim.views.explanation import Explanation
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def headline(run: RecordedRun) -> dict[str, str]:
     metrics = summary.metrics(run.chip, run.schedule)
-    facts = {"time": f"{time_us(run):,.2f} us ({round(run.schedule.cycles):,} cycles)"}
+    facts = {"time": f"{run.time_us:,.2f} us ({round(run.schedule.cycles):,} cycles)"}
     unchecked = "computed, with no reference to compare" if run.computed else "not computed"
     verdicts = {None: unchecked, True: "matches the reference", False: "WRONG: differs from the reference"}
     facts["result"] = verdicts[run.correct] + ("" if run.max_error is None else f", largest error {run.max_error:.3g}")
@@ -52,7 +52,7 @@ def report_html(run: RecordedRun, explanation: "Explanation") -> str:
     facts, *rest = _opening(run)
     opening = {"Summary": [facts, *sections.pop(""), *rest]}
     if len(run.parts) > 1:
-        rows = [(part.name, part.blocks, time_us(part), find_limit(part.schedule).phrase) for part in run.parts]
+        rows = [(part.name, part.blocks, part.time_us, find_limit(part.schedule).phrase) for part in run.parts]
         opening["Launches"] = [pd.DataFrame(rows, columns=["kernel", "blocks", "time_us", "limited by"])]
     height = plots.stalls_height(len(explanation.mean_stalls))
     sections["Where each pipe's time goes"] += [p(run, offscreen_axes(height)) for p in (plots.stalls, plots.activity)]

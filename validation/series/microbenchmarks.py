@@ -7,6 +7,7 @@ from npusim import asc
 from npusim.asc import HardEvent, PipeID, TPosition
 from npusim.asc.jit import Kernel
 from npusim.ops.stages import global_tensor
+from npusim.ops.strided import signal
 from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
 
@@ -19,11 +20,6 @@ _VECTOR_STEP_SCALAR_CYCLES = 8.5
 
 def _local(position: TPosition, elements: int, address: int = 0, dtype: asc.DataType = asc.float16) -> asc.LocalTensor:
     return asc.LocalTensor(dtype, position, address, elements)
-
-
-def _sync(event: HardEvent) -> None:
-    asc.set_flag(event)
-    asc.wait_flag(event)
 
 
 @asc.jit()  # with the brackets, mypy lets a kernel without arrays be launched
@@ -54,17 +50,17 @@ def _cube_steps(a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress
         asc.wait_flag(HardEvent.MTE1_MTE2)
         for l1, array in ((a1, a), (b1, b)):
             asc.data_copy(l1, global_tensor(array), asc.Nd2NzParams(1, _SIDE, _SIDE, 0, _SIDE, _SIDE, 1, 0))
-        _sync(HardEvent.MTE2_MTE1)
+        signal(HardEvent.MTE2_MTE1, 0)
         asc.wait_flag(HardEvent.M_MTE1)
         for l0, l1, transpose in ((a2, a1, False), (b2, b1, True)):
             for row in asc.static_range(8):
                 asc.load_data(l0[row * 16 * _SIDE :], l1, asc.LoadData2DParams(row, 8, 8, if_transpose=transpose))
         asc.set_flag(HardEvent.MTE1_MTE2)
-        _sync(HardEvent.MTE1_M)
+        signal(HardEvent.MTE1_M, 0)
         asc.wait_flag(HardEvent.FIX_M)
         asc.mmad(total, a2, b2, asc.MmadParams(_SIDE, _SIDE, _SIDE))
         asc.set_flag(HardEvent.M_MTE1)
-        _sync(HardEvent.M_FIX)
+        signal(HardEvent.M_FIX, 0)
         asc.fixpipe(global_tensor(c), total, asc.FixpipeParamsV220(_SIDE, _SIDE, _SIDE, _SIDE))
         asc.set_flag(HardEvent.FIX_M)
         asc.scalar_work(_CUBE_STEP_SCALAR_CYCLES)
@@ -83,9 +79,9 @@ def _hand_off(
         tile = _local(TPosition.VECIN, 256, 0, asc.float32)
         asc.cross_core_wait_flag(0)
         asc.data_copy(tile, global_tensor(c), 256)
-        _sync(HardEvent.MTE2_V)
+        signal(HardEvent.MTE2_V, 0)
         asc.add(tile, tile, tile, 256)
-        _sync(HardEvent.V_MTE3)
+        signal(HardEvent.V_MTE3, 0)
         asc.data_copy(global_tensor(out + asc.get_sub_block_idx() * 256), tile, 256)
 
 

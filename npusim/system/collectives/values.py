@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npusim.errors import InputError
+from npusim.isa.op import ceil_div
 from npusim.system.collectives.plans import CollectivePlan
 
 REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -20,7 +21,7 @@ def result_shape(collective: str, shape: tuple[int, ...], ranks: int) -> tuple[i
 def exchange(plan: CollectivePlan, arrays: Sequence[np.ndarray], op: str) -> np.ndarray:
     """Return [rank, element]: what the plan's transfers leave of each rank's array."""
     n, size, gathers = len(arrays), arrays[0].size, plan.collective == "all_gather"
-    buffers = np.zeros((n, plan.slices, size if gathers else -(-size // plan.slices)), arrays[0].dtype)
+    buffers = np.zeros((n, plan.slices, size if gathers else ceil_div(size, plan.slices)), arrays[0].dtype)
     for rank, array in enumerate(arrays):
         (buffers[rank, rank] if gathers else buffers[rank].reshape(-1))[:size] = array.reshape(-1)
     buffers = _move(plan, buffers, op)
