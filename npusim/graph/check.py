@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from npusim import tolerance
 from npusim.errors import InputError
-from npusim.graph.ir import Graph, Shape, Tensor
+from npusim.graph.ir import Graph, GraphTensor, Shape
 from npusim.graph.launch import launch
 from npusim.graph.onnx_import import OnnxModel
 from npusim.graph.onnx_reference import evaluate
@@ -66,7 +66,7 @@ def compute(graph: Graph, feeds: Mapping[str, np.ndarray], chip: Chip) -> list[n
     """Launch every node with numerics and all checks, and return the outputs."""
     arrays = {tensor: _stored(feeds[tensor.name], tensor) for tensor in graph.inputs}
 
-    def array_of(tensor: Tensor) -> np.ndarray:
+    def array_of(tensor: GraphTensor) -> np.ndarray:
         if not tensor.constant:
             return arrays[tensor]
         if tensor.value is None:
@@ -80,7 +80,7 @@ def compute(graph: Graph, feeds: Mapping[str, np.ndarray], chip: Chip) -> list[n
     return [array_of(tensor) for tensor in graph.outputs]
 
 
-def _stored(value: np.ndarray, tensor: Tensor) -> np.ndarray:
+def _stored(value: np.ndarray, tensor: GraphTensor) -> np.ndarray:
     """Finite values saturate where the model's type runs as a narrower one."""
     if tensor.dtype in ("float16", "int32"):
         limits = storage_type(tensor.dtype).limits

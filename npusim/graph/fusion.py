@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from npusim.graph.ir import Graph, Node, Tensor, ValueRef, derive, numbered, vector_node
+from npusim.graph.ir import Graph, GraphTensor, Node, ValueRef, derive, numbered, vector_node
 from npusim.ops.matmul import fractal
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 
@@ -31,14 +31,14 @@ class _Patterns:
     def __init__(self, graph: Graph) -> None:
         self._writers = graph.writers()
 
-    def silu_input(self, y: Tensor) -> Tensor | None:
+    def silu_input(self, y: GraphTensor) -> GraphTensor | None:
         """Return x, if y is x * sigmoid(x)."""
         for x, gate in itertools.permutations(self._arguments(y, "mul"), 2):
-            if isinstance(x, Tensor) and self._arguments(gate, "sigmoid") == [x]:
+            if isinstance(x, GraphTensor) and self._arguments(gate, "sigmoid") == [x]:
                 return x
         return None
 
-    def gelu_input(self, y: Tensor) -> Tensor | None:
+    def gelu_input(self, y: GraphTensor) -> GraphTensor | None:
         """Return x, if y is x * 0.5 * (1 + erf(x * sqrt(0.5))) in any order."""
         factors = self._factors(y, depth=2)
         for gate in factors:
@@ -51,19 +51,19 @@ class _Patterns:
                     return x
         return None
 
-    def _arguments(self, value: Tensor | float, function: str) -> list[Tensor | float]:
-        node = self._writers.get(value) if isinstance(value, Tensor) else None
+    def _arguments(self, value: GraphTensor | float, function: str) -> list[GraphTensor | float]:
+        node = self._writers.get(value) if isinstance(value, GraphTensor) else None
         return node.arguments if node and node.call and node.call.function == function else []
 
-    def _factors(self, value: Tensor | float, depth: int) -> list[Tensor | float]:
+    def _factors(self, value: GraphTensor | float, depth: int) -> list[GraphTensor | float]:
         pair = self._arguments(value, "mul") if depth else []
         return [factor for part in pair for factor in self._factors(part, depth - 1)] or [value]
 
 
-def _tensor_times(factors: list[Tensor | float], number: float) -> Tensor | None:
+def _tensor_times(factors: list[GraphTensor | float], number: float) -> GraphTensor | None:
     """Return the tensor, if the factors are one tensor and about this number."""
     for x, other in itertools.permutations(factors) if len(factors) == 2 else ():
-        if isinstance(x, Tensor) and isinstance(other, float) and abs(other - number) < 1e-3:
+        if isinstance(x, GraphTensor) and isinstance(other, float) and abs(other - number) < 1e-3:
             return x
     return None
 
@@ -86,7 +86,7 @@ def fuse_matmuls(graph: Graph) -> None:
     _fuse_epilogues(graph, "fractal_matmul", _into_matmul)
 
 
-def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Tensor | float]], bool]) -> None:
+def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[GraphTensor | float]], bool]) -> None:
     """A fused node runs where its last part did, by when any residual is there."""
     readers = graph.readers()
     places = {node: place for place, node in enumerate(graph.nodes)}
@@ -107,36 +107,36 @@ def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Ten
     graph.nodes = sorted(places, key=places.__getitem__)
 
 
-def _per_channel(node: Node, x: Tensor | float, axis: int) -> Tensor | None:
+def _per_channel(node: Node, x: GraphTensor | float, axis: int) -> GraphTensor | None:
     """Return `x` as a vector, if it is a constant that varies only along this axis of the result."""
     shape = node.output.shape
-    if not isinstance(x, Tensor):
-        x = Tensor(node.name, (), node.output.dtype, True, np.array(x, np.float32))
+    if not isinstance(x, GraphTensor):
+        x = GraphTensor(node.name, (), node.output.dtype, True, np.array(x, np.float32))
     sizes = (1,) * (len(shape) - len(x.shape)) + x.shape
     if not x.constant or sizes[axis] != x.size:
         return None
     return derive(x.name, (shape[axis],), x.dtype, lambda value: np.resize(value, shape[axis]), x)
 
 
-def _add_bias(node: Node, shift: Tensor) -> None:
+def _add_bias(node: Node, shift: GraphTensor) -> None:
     bias = node.inputs.get("bias")
     node.inputs["bias"] = derive(bias.name, bias.shape, bias.dtype, operator.add, bias, shift) if bias else shift
 
 
-def _take_residual(node: Node, function: str, others: list[Tensor | float]) -> bool:
+def _take_residual(node: Node, function: str, others: list[GraphTensor | float]) -> bool:
     residual = others[0] if function == "add" else None
-    if not isinstance(residual, Tensor) or residual.shape != node.output.shape or "residual" in node.inputs:
+    if not isinstance(residual, GraphTensor) or residual.shape != node.output.shape or "residual" in node.inputs:
         return False
     node.inputs["residual"] = residual
     return True
 
 
-def _into_conv(node: Node, function: str, others: list[Tensor | float]) -> bool:
+def _into_conv(node: Node, function: str, others: list[GraphTensor | float]) -> bool:
     if "activation" in node.attributes:
         return False
     if function in ("relu", "leaky_relu"):
         node.attributes["activation"] = function
-        if others and not isinstance(others[0], Tensor):
+        if others and not isinstance(others[0], GraphTensor):
             node.attributes["negative_slope"] = others[0]
         return True
     vectors = [vector for x in others if (vector := _per_channel(node, x, 1))]
@@ -150,7 +150,7 @@ def _into_conv(node: Node, function: str, others: list[Tensor | float]) -> bool:
     return True
 
 
-def _into_matmul(node: Node, function: str, others: list[Tensor | float]) -> bool:
+def _into_matmul(node: Node, function: str, others: list[GraphTensor | float]) -> bool:
     bare = "activation" not in node.attributes and "residual" not in node.inputs
     general = node.op == "matmul"
     if bare and function in (ACTIVATIONS if general else fractal.ACTIVATIONS) and not others:
@@ -186,7 +186,7 @@ def fuse_elementwise(graph: Graph) -> None:
     ]
 
 
-def _outer(members: list[Node]) -> list[Tensor]:
+def _outer(members: list[Node]) -> list[GraphTensor]:
     inner = {member.output for member in members}
     return list(dict.fromkeys(x for member in members for x in member.inputs.values() if x not in inner))
 
@@ -196,7 +196,7 @@ def _joined(members: list[Node]) -> Node:
     values = inputs + [member.output for member in members]
     calls = []
     for member in members:
-        arguments = tuple(ValueRef(values.index(x)) if isinstance(x, Tensor) else x for x in member.arguments)
+        arguments = tuple(ValueRef(values.index(x)) if isinstance(x, GraphTensor) else x for x in member.arguments)
         calls.append(member.calls[0]._replace(arguments=arguments))
     op_types = [op_type for member in members for op_type in member.op_types]
     return Node("vector", members[0].name, op_types, numbered(inputs), members[-1].outputs, calls=tuple(calls))

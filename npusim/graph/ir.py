@@ -40,7 +40,7 @@ class PackedFilter(NamedTuple):
 
 
 @dataclass(eq=False)
-class Tensor:
+class GraphTensor:
     name: str
     shape: Shape
     dtype: str
@@ -65,11 +65,13 @@ class Tensor:
         return int(storage_type(self.dtype).bytes(math.prod(self.stored_shape)))
 
 
-def derive(name: str, shape: Shape, dtype: str, function: Callable[..., ArrayLike], *sources: Tensor) -> Tensor:
+def derive(
+    name: str, shape: Shape, dtype: str, function: Callable[..., ArrayLike], *sources: GraphTensor
+) -> GraphTensor:
     """Return a constant that the compiler works out from others. It has a value if they all have."""
     values = [source.value for source in sources]
     known = all(value is not None for value in values)
-    return Tensor(name, shape, dtype, True, np.asarray(function(*values)).reshape(shape) if known else None)
+    return GraphTensor(name, shape, dtype, True, np.asarray(function(*values)).reshape(shape) if known else None)
 
 
 class ValueRef(NamedTuple):
@@ -97,14 +99,14 @@ class Node:
     op: str
     name: str
     op_types: list[str]  # the model's own operators that went into it
-    inputs: dict[str, Tensor]
-    outputs: list[Tensor]
+    inputs: dict[str, GraphTensor]
+    outputs: list[GraphTensor]
     attributes: dict[str, Attribute] = field(default_factory=dict)
     calls: tuple[VectorCall, ...] = ()
     micro_batch: int = 0  # these do not wait for each other's collectives
 
     @property
-    def output(self) -> Tensor:
+    def output(self) -> GraphTensor:
         return self.outputs[0]
 
     @property
@@ -120,23 +122,23 @@ class Node:
         return self.calls[0] if len(self.calls) == 1 else None
 
     @property
-    def arguments(self) -> list[Tensor | float]:
+    def arguments(self) -> list[GraphTensor | float]:
         """The tensors and numbers that `call` takes."""
         inputs = list(self.inputs.values())
         return [inputs[x.number] if isinstance(x, ValueRef) else x for x in self.calls[0].arguments]
 
 
-def numbered(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+def numbered(tensors: Sequence[GraphTensor]) -> dict[str, GraphTensor]:
     """Return inputs that the operator takes in order, and not by name."""
     return {str(number): tensor for number, tensor in enumerate(tensors)}
 
 
 def vector_node(
-    name: str, op_type: str, function: str, arguments: Sequence[Tensor | float], outputs: Sequence[Tensor], /,
+    name: str, op_type: str, function: str, arguments: Sequence[GraphTensor | float], outputs: Sequence[GraphTensor], /,
     **keywords: Attribute,
 ) -> Node:  # fmt: skip
-    inputs = list(dict.fromkeys(x for x in arguments if isinstance(x, Tensor)))
-    references = tuple(ValueRef(inputs.index(x)) if isinstance(x, Tensor) else x for x in arguments)
+    inputs = list(dict.fromkeys(x for x in arguments if isinstance(x, GraphTensor)))
+    references = tuple(ValueRef(inputs.index(x)) if isinstance(x, GraphTensor) else x for x in arguments)
     call = VectorCall(function, references, tuple(keywords.items()), outputs[0].dtype)
     return Node("vector", name, [op_type], numbered(inputs), list(outputs), calls=(call,))
 
@@ -146,16 +148,16 @@ class Graph:
     """Nodes are in the order in which they run."""
 
     nodes: list[Node]
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[GraphTensor]
+    outputs: list[GraphTensor]
 
     @property
     def batch(self) -> int:
         return next((x.shape[0] for x in self.inputs if x.shape), 1)
 
-    def readers(self) -> defaultdict[Tensor, list[Node | None]]:
+    def readers(self) -> defaultdict[GraphTensor, list[Node | None]]:
         """None stands for the host, which reads the outputs."""
-        found: defaultdict[Tensor, list[Node | None]] = defaultdict(list)
+        found: defaultdict[GraphTensor, list[Node | None]] = defaultdict(list)
         for node in self.nodes:
             for tensor in dict.fromkeys(node.inputs.values()):
                 found[tensor].append(node)
@@ -163,7 +165,7 @@ class Graph:
             found[tensor].append(None)
         return found
 
-    def writers(self) -> dict[Tensor, Node]:
+    def writers(self) -> dict[GraphTensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}
 
     def prune(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npusim.graph.ir import Graph, Node, PackedFilter, PackedMatrix, Tensor, derive
+from npusim.graph.ir import Graph, GraphTensor, Node, PackedFilter, PackedMatrix, derive
 from npusim.isa.dtypes import DataType
 from npusim.ops.conv import pack_filter
 from npusim.ops.conv.filters import SMALL_C0
@@ -23,7 +23,7 @@ _KEEP_FINITE = {
 _NEED_AXES = {"layer_norm", "half_layer_norm", "rms_norm", "residual_rms_norm", "dynamic_quant"}
 
 
-def _c0(tensor: Tensor) -> int:
+def _c0(tensor: GraphTensor) -> int:
     return int(DataType(tensor.dtype).per_block)
 
 
@@ -78,9 +78,9 @@ class _Forms:
     def __init__(self, graph: Graph, blocked_inputs: bool) -> None:
         self.nodes: list[Node] = []
         self._graph, self._blocked_inputs = graph, blocked_inputs
-        self._known: dict[tuple[Tensor, int], Tensor] = {}
+        self._known: dict[tuple[GraphTensor, int], GraphTensor] = {}
 
-    def with_c0(self, x: Tensor, c0: int, channels: int = 0) -> Tensor:
+    def with_c0(self, x: GraphTensor, c0: int, channels: int = 0) -> GraphTensor:
         """A C0 of 0 is the plain layout. A constant is broadcast to `channels`."""
         if x.c0 == c0 or (x, c0) in self._known:
             return self._known.get((x, c0), x)
@@ -116,7 +116,7 @@ def assign_layouts(graph: Graph, keep_blocks: bool, small_channel: bool, blocked
     graph.nodes = forms.nodes
 
 
-def _conversion(x: Tensor, y: Tensor) -> Node:
+def _conversion(x: GraphTensor, y: GraphTensor) -> Node:
     """The batch is left open, since it may run in slices."""
     node = Node("trans_data", x.name, ["TransData"], {"x": x}, [y])
     if y.c0:
@@ -133,9 +133,9 @@ def _has_small_channels(node: Node) -> bool:
     return x.shape[1] <= SMALL_C0 and x.shape[3] % 4 == 0 and node.output.shape[3] <= _MAX_SMALL_CHANNEL_WIDTH
 
 
-def _blocked_constant(x: Tensor, c0: int, channels: int) -> Tensor:
+def _blocked_constant(x: GraphTensor, c0: int, channels: int) -> GraphTensor:
     batch, own, height, width = (1,) * (4 - len(x.shape)) + x.shape
-    y = Tensor(x.name, (batch, channels or own, height, width), x.dtype, True, c0=c0)
+    y = GraphTensor(x.name, (batch, channels or own, height, width), x.dtype, True, c0=c0)
     if x.value is not None:
         padded = np.pad(np.broadcast_to(x.value, y.shape), [(0, 0), (0, -y.shape[1] % c0), (0, 0), (0, 0)])
         y.value = np.moveaxis(padded.reshape(batch, -1, c0, height, width), 2, -1)
@@ -155,7 +155,7 @@ def choose_fractal_matmuls(graph: Graph) -> None:
 def assign_fractals(graph: Graph) -> None:
     """A result that only such products read stays in NZ. Any other operand is converted, once for all of them."""
     readers, nodes = graph.readers(), []
-    in_nz: dict[Tensor, Tensor] = {}
+    in_nz: dict[GraphTensor, GraphTensor] = {}
     for node in graph.nodes:
         if node.op == "fractal_matmul":
             a = node.inputs["a"]
@@ -175,7 +175,7 @@ def assign_fractals(graph: Graph) -> None:
 
 def pack_weights(graph: Graph) -> None:
     """Store filters as FRACTAL_Z and matrices as NZ, as a compiler does before the model runs."""
-    packed: dict[Tensor, Tensor] = {}
+    packed: dict[GraphTensor, GraphTensor] = {}
     for node in graph.nodes:
         if node.op == "conv2d":
             small_channel = node.inputs["x"].c0 == SMALL_C0
@@ -187,19 +187,19 @@ def pack_weights(graph: Graph) -> None:
             node.inputs["b"] = packed[b]
 
 
-def _packed_filter(w: Tensor, groups: int, small_channel: bool) -> Tensor:
+def _packed_filter(w: GraphTensor, groups: int, small_channel: bool) -> GraphTensor:
     blank = pack_filter(Placeholder(w.shape, w.dtype), groups, small_channel)
     y = derive(w.name, blank.data.shape, w.dtype, lambda v: pack_filter(_typed(v, w), groups, small_channel).data, w)
     y.packing = PackedFilter(w.shape, groups, blank.c0)
     return y
 
 
-def _packed_matrix(b: Tensor) -> Tensor:
+def _packed_matrix(b: GraphTensor) -> GraphTensor:
     blank = Nz.pack(Placeholder(b.shape, b.dtype))
     y = derive(b.name, blank.array.shape, b.dtype, lambda value: Nz.pack(_typed(value, b)).array, b)
     y.packing = PackedMatrix(b.shape)
     return y
 
 
-def _typed(value: np.ndarray, tensor: Tensor) -> np.ndarray:
+def _typed(value: np.ndarray, tensor: GraphTensor) -> np.ndarray:
     return value.astype(DataType(tensor.dtype).numpy)

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from npusim.errors import InputError
-from npusim.graph.ir import Graph, Node, Shape, Tensor
+from npusim.graph.ir import Graph, GraphTensor, Node, Shape
 from npusim.graph.onnx_geometry import own_shape
 from npusim.graph.onnx_node import OnnxAttribute, OnnxNode, UnsupportedVariant, attributes_of
 from npusim.graph.onnx_operators import Converter, convert, find_converter
@@ -138,7 +138,7 @@ class _Importer:
 
     def __init__(self, source: OnnxModel, float_type: str, weights: bool, exported: "_Importer | None" = None) -> None:
         self.source, self.float_type, self.weights, self.exported = source, float_type, weights, exported
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, GraphTensor] = {}
         self.element_types: dict[str, int] = {}
         self.nodes: list[Node] = []
         self.unsupported: Counter[str] = Counter()
@@ -175,7 +175,7 @@ class _Importer:
             elif not self.unsupported:
                 raise InputError(f"the operator '{node.name or node.op_type}' reads a tensor that nothing has written")
 
-    def _declare(self, name: str, element_type: int, shape: Shape, constant: bool = False) -> Tensor:
+    def _declare(self, name: str, element_type: int, shape: Shape, constant: bool = False) -> GraphTensor:
         if element_type == TensorProto.STRING or element_type not in helper.get_all_tensor_dtypes():
             raise InputError(f"'{name}' is not a tensor of numbers")
         if not constant:
@@ -185,10 +185,10 @@ class _Importer:
         kind = TensorProto.DataType.Name(element_type).lower()
         dtype = self.float_type if "float" in kind or kind == "double" else "int32" if kind == "int64" else kind
         self.element_types[name] = element_type
-        self.tensors[name] = Tensor(name, tuple(shape), dtype, constant)
+        self.tensors[name] = GraphTensor(name, tuple(shape), dtype, constant)
         return self.tensors[name]
 
-    def _needs_value(self, tensor: Tensor) -> bool:
+    def _needs_value(self, tensor: GraphTensor) -> bool:
         return self.weights or tensor.size <= (_KEPT_FLOATS if "float" in tensor.dtype else _KEPT_INTEGERS)
 
     def _store(self, name: str, stored: TensorProto) -> None:
@@ -232,7 +232,7 @@ class _Importer:
             _check_type(name, self.element_types[name])
         convert(op, converter)
 
-    def _infer(self, node: onnx.NodeProto, op: OnnxNode, constant: bool) -> list[Tensor]:
+    def _infer(self, node: onnx.NodeProto, op: OnnxNode, constant: bool) -> list[GraphTensor]:
         given = {name: tensor for name, tensor in zip(node.input, op.inputs) if tensor}
         types = {name: helper.make_tensor_type_proto(self.element_types[name], x.shape) for name, x in given.items()}
         data = {
@@ -265,8 +265,8 @@ class _Importer:
                 tensor.value = results.get(tensor.name)
 
     def _for_new_batch(
-        self, node: onnx.NodeProto, inputs: list[Tensor | None], attributes: Mapping[str, OnnxAttribute]
-    ) -> list[Tensor | None]:
+        self, node: onnx.NodeProto, inputs: list[GraphTensor | None], attributes: Mapping[str, OnnxAttribute]
+    ) -> list[GraphTensor | None]:
         """Rewrite the constants that have the exported batch in them."""
         assert self.exported
         before = self.exported.tensors
@@ -287,10 +287,10 @@ class _Importer:
             wanted = [wanted[int(place)] for place in np.ravel(attributes.get("axes", range(len(wanted))))]
         else:
             return inputs
-        return [*inputs[:-1], Tensor(node.input[-1], (len(wanted),), "int32", True, np.array(wanted, np.int64))]
+        return [*inputs[:-1], GraphTensor(node.input[-1], (len(wanted),), "int32", True, np.array(wanted, np.int64))]
 
 
-def _repeated(constant: Tensor, axis: int, size: int) -> Tensor:
+def _repeated(constant: GraphTensor, axis: int, size: int) -> GraphTensor:
     shape = (*constant.shape[:axis], size, *constant.shape[axis + 1 :])
     value = None if constant.value is None else np.take(constant.value, np.arange(size), axis, mode="wrap")
-    return Tensor(constant.name, shape, constant.dtype, True, value)
+    return GraphTensor(constant.name, shape, constant.dtype, True, value)

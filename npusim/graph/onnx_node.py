@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import NodeProto, helper
 
-from npusim.graph.ir import Attribute, Node, Tensor, derive, vector_node
+from npusim.graph.ir import Attribute, GraphTensor, Node, derive, vector_node
 
 OnnxAttribute = float | bytes | Sequence[float]
 _LARGEST = {"float16": 65504.0, "int32": 2**31 - 1}
@@ -22,25 +22,25 @@ class OnnxNode:
     name: str
     op_type: str
     opset: int
-    inputs: list[Tensor | None]  # None where an optional one is left out
-    outputs: list[Tensor]
+    inputs: list[GraphTensor | None]  # None where an optional one is left out
+    outputs: list[GraphTensor]
     attributes: Mapping[str, OnnxAttribute]
     nodes: list[Node]  # of the graph so far
     read: set[str] = field(default_factory=set)  # the attributes that were asked for
 
     @property
-    def given(self) -> list[Tensor]:
+    def given(self) -> list[GraphTensor]:
         return [x for x in self.inputs if x]
 
     @property
-    def x(self) -> Tensor:
+    def x(self) -> GraphTensor:
         return self.given[0]
 
     @property
-    def y(self) -> Tensor:
+    def y(self) -> GraphTensor:
         return self.outputs[0]
 
-    def optional(self, place: int) -> Tensor | None:
+    def optional(self, place: int) -> GraphTensor | None:
         return self.inputs[place] if place < len(self.inputs) else None
 
     def numbers(self, name: str, place: int | None = None) -> list[float] | None:
@@ -72,40 +72,50 @@ class OnnxNode:
         value = self.attributes[name]
         return self.text(name) if isinstance(value, bytes) else tuple(value) if isinstance(value, Sequence) else value
 
-    def temporary(self, shape: Sequence[int], dtype: str = "") -> Tensor:
-        return Tensor(f"{self.y.name}#{len(self.nodes)}", tuple(shape), dtype or self.y.dtype)
+    def temporary(self, shape: Sequence[int], dtype: str = "") -> GraphTensor:
+        return GraphTensor(f"{self.y.name}#{len(self.nodes)}", tuple(shape), dtype or self.y.dtype)
 
     def emit(
-        self, op: str, inputs: Mapping[str, Tensor | None], y: Tensor | None = None, /, **attributes: Attribute
-    ) -> Tensor:
+        self,
+        op: str,
+        inputs: Mapping[str, GraphTensor | None],
+        y: GraphTensor | None = None,
+        /,
+        **attributes: Attribute,
+    ) -> GraphTensor:
         given = {role: tensor for role, tensor in inputs.items() if tensor}
         self.nodes.append(Node(op, self.name, [self.op_type], given, [y or self.y], attributes))
         return y or self.y
 
     def vector(
-        self, function: str, arguments: Sequence[Tensor | float], y: Tensor | None = None, /, **keywords: Attribute
-    ) -> Tensor:
+        self,
+        function: str,
+        arguments: Sequence[GraphTensor | float],
+        y: GraphTensor | None = None,
+        /,
+        **keywords: Attribute,
+    ) -> GraphTensor:
         """Constants of one element become numbers, which instructions take directly."""
-        rank = max(len(x.shape) for x in arguments if isinstance(x, Tensor) and not x.constant)
-        given = [_as_number(x) if isinstance(x, Tensor) and len(x.shape) <= rank else x for x in arguments]
+        rank = max(len(x.shape) for x in arguments if isinstance(x, GraphTensor) and not x.constant)
+        given = [_as_number(x) if isinstance(x, GraphTensor) and len(x.shape) <= rank else x for x in arguments]
         self.nodes.append(vector_node(self.name, self.op_type, function, given, [y or self.y], **keywords))
         return y or self.y
 
-    def view(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def view(self, x: GraphTensor, shape: Sequence[int]) -> GraphTensor:
         if x.shape == tuple(shape):
             return x
         if x.constant:
             return derive(x.name, tuple(shape), x.dtype, np.asarray, x)
-        return self.emit("view", {"x": x}, Tensor(f"{x.name}#{len(self.nodes)}", tuple(shape), x.dtype))
+        return self.emit("view", {"x": x}, GraphTensor(f"{x.name}#{len(self.nodes)}", tuple(shape), x.dtype))
 
-    def as_shape(self, shape: Sequence[int], make: Callable[[Tensor], Tensor]) -> None:
+    def as_shape(self, shape: Sequence[int], make: Callable[[GraphTensor], GraphTensor]) -> None:
         """Let `make` write the output as if it had another shape."""
         y = self.y if self.y.shape == tuple(shape) else self.temporary(shape)
         make(y)
         if y is not self.y:
             self.emit("view", {"x": y})
 
-    def strided(self, y: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> None:
+    def strided(self, y: GraphTensor, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> None:
         self.emit("as_strided", {"x": self.x}, y, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
 
@@ -134,7 +144,7 @@ def saturated(value: float, dtype: str) -> float:
     return min(max(value, -largest), largest)
 
 
-def _as_number(x: Tensor) -> Tensor | float:
+def _as_number(x: GraphTensor) -> GraphTensor | float:
     if x.size != 1 or x.value is None or x.dtype == "bool":
         return x
     value: float = x.value.item()

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from npusim.graph import onnx_geometry as geometry
-from npusim.graph.ir import Attribute, Shape, Tensor, derive, numbered, vector_node
+from npusim.graph.ir import Attribute, GraphTensor, Shape, derive, numbered, vector_node
 from npusim.graph.onnx_node import OnnxNode, UnsupportedVariant, broadcasts_as_numpy, saturated, softmax_axes
 from npusim.isa.op import dense_strides
 from npusim.ops.conv.windows import Axis
@@ -124,7 +124,7 @@ def _lrn(op: OnnxNode) -> None:
     scaled = op.vector("mul", [op.x, math.sqrt(op.number("alpha", 1e-4) / size)], op.temporary(shape))
     inputs = {
         "x": op.vector("square", [scaled], op.temporary(shape)),
-        "w": Tensor(f"{op.name}#band", band.shape, op.x.dtype, True, band),
+        "w": GraphTensor(f"{op.name}#band", band.shape, op.x.dtype, True, band),
     }
     value = op.emit("conv2d", inputs, op.temporary(shape), groups=1)
     bias, beta = op.number("bias", 1.0), op.number("beta", 0.75)
@@ -147,7 +147,7 @@ def _matmul(op: OnnxNode) -> None:
 
 
 def _gemm(op: OnnxNode) -> None:
-    def times(x: Tensor, factor: float) -> Tensor:
+    def times(x: GraphTensor, factor: float) -> GraphTensor:
         if factor == 1:
             return x
         if x.constant:
@@ -218,11 +218,11 @@ def _arithmetic(name: str, op: OnnxNode) -> None:
     _wrap_around(op, op.vector(name, wide, op.temporary(op.y.shape, "int32")))
 
 
-def _as_int32(op: OnnxNode, x: Tensor) -> Tensor:
+def _as_int32(op: OnnxNode, x: GraphTensor) -> GraphTensor:
     return x if x.dtype == "int32" else op.vector("cast", [x], op.temporary(x.shape, "int32"), dtype="int32")
 
 
-def _wrap_around(op: OnnxNode, x: Tensor) -> None:
+def _wrap_around(op: OnnxNode, x: GraphTensor) -> None:
     """Keep the low bits of `x` as the output."""
     limits = np.iinfo(op.y.dtype)
     for function, number in (("sub", limits.min), ("bitwise_and", limits.max - limits.min), ("add", limits.min)):
@@ -378,16 +378,16 @@ def _resize(op: OnnxNode) -> None:
     op.emit("view", {"x": x})
 
 
-def _take(op: OnnxNode, x: Tensor, places: np.ndarray, axis: int) -> Tensor:
+def _take(op: OnnxNode, x: GraphTensor, places: np.ndarray, axis: int) -> GraphTensor:
     """Gathering single elements is slow, so the last axis of an image changes places with the channels meanwhile."""
     if axis == len(x.shape) - 1 > 1:
         perm = (0, axis, *range(2, axis), 1)
 
-        def swapped(x: Tensor) -> Tensor:
+        def swapped(x: GraphTensor) -> GraphTensor:
             return op.emit("transpose", {"x": x}, op.temporary([x.shape[other] for other in perm]), perm=perm)
 
         return swapped(_take(op, swapped(x), places, 1))
-    indices = Tensor(f"{op.name}#{len(op.nodes)}#places", places.shape, "int32", True, places)
+    indices = GraphTensor(f"{op.name}#{len(op.nodes)}#places", places.shape, "int32", True, places)
     y = op.temporary((*x.shape[:axis], len(places), *x.shape[axis + 1 :]))
     return op.emit("gather", {"x": x, "indices": indices}, y, axis=axis)
 
@@ -402,7 +402,7 @@ def _pad(op: OnnxNode) -> None:
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
         axis %= len(x.shape)
         first, last, whole = ((*x.shape[:axis], n, *x.shape[axis + 1 :]) for n in (before, after, op.y.shape[axis]))
-        borders = [Tensor(op.name, shape, x.dtype, True, np.broadcast_to(fill, shape)) for shape in (first, last)]
+        borders = [GraphTensor(op.name, shape, x.dtype, True, np.broadcast_to(fill, shape)) for shape in (first, last)]
         if before or after:
             parts = [part for part in (borders[0], x, borders[1]) if part.size]
             x = op.emit("concat", numbered(parts), op.temporary(whole), axis=axis)

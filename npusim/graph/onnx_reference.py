@@ -13,14 +13,14 @@ from onnx import helper
 
 from npusim.errors import InputError
 from npusim.graph import onnx_geometry as geometry
-from npusim.graph.ir import Tensor
+from npusim.graph.ir import GraphTensor
 from npusim.graph.onnx_node import OnnxNode, attributes_of, broadcasts_as_numpy, softmax_axes
 
 
 def evaluate(node: onnx.NodeProto, opset: int, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Return the node's outputs by name, given the values of its inputs."""
     feeds = {name: values[name] for name in node.input if name}
-    inputs = [Tensor(x, feeds[x].shape, feeds[x].dtype.name, True, feeds[x]) if x else None for x in node.input]
+    inputs = [GraphTensor(x, feeds[x].shape, feeds[x].dtype.name, True, feeds[x]) if x else None for x in node.input]
     op = OnnxNode(node.name or node.output[0], node.op_type, opset, inputs, [], attributes_of(node), [])
     with np.errstate(all="ignore"):
         own = _OWN.get(node.op_type)

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from npusim.graph.ir import Graph, Node, Tensor
+from npusim.graph.ir import Graph, GraphTensor, Node
 from npusim.hardware import Chip
 from npusim.isa.op import round_up
 
@@ -21,21 +21,21 @@ class Segment(NamedTuple):
     batch: int = 0
 
 
-def owners(nodes: Sequence[Node]) -> dict[Tensor, Tensor]:
+def owners(nodes: Sequence[Node]) -> dict[GraphTensor, GraphTensor]:
     """Return, for each view, the tensor whose memory it shares."""
-    found: dict[Tensor, Tensor] = {}
+    found: dict[GraphTensor, GraphTensor] = {}
     for node in nodes:
         if node.op == "view":
             found[node.output] = found.get(node.inputs["x"], node.inputs["x"])
     return found
 
 
-def _lifetimes(graph: Graph) -> dict[Tensor, tuple[int, int]]:
+def _lifetimes(graph: Graph) -> dict[GraphTensor, tuple[int, int]]:
     """Return the places of the first and the last node that need each activation's memory."""
     owner, last = owners(graph.nodes), len(graph.nodes) - 1
     uses = [(-1, graph.inputs)]
     uses += [(place, [*node.inputs.values(), *node.outputs]) for place, node in enumerate(graph.nodes)]
-    spans: dict[Tensor, tuple[int, int]] = {}
+    spans: dict[GraphTensor, tuple[int, int]] = {}
     for place, tensors in [*uses, (last + 1, graph.outputs)]:
         for tensor in (owner.get(x, x) for x in tensors):
             if not tensor.constant:
@@ -90,7 +90,7 @@ def slice_batch(graph: Graph, chip: Chip) -> list[Segment]:
 class _Buffer(NamedTuple):
     """The memory that an activation needs, from the node at `first` to that at `last`."""
 
-    tensor: Tensor
+    tensor: GraphTensor
     size_bytes: int
     first: int
     last: int
@@ -120,7 +120,7 @@ class MemoryPlan:
 
     def __init__(self, graph: Graph, segments: Sequence[Segment], reuse: bool) -> None:
         self._owner = owners(graph.nodes)
-        self._addresses: dict[Tensor, int] = {}
+        self._addresses: dict[GraphTensor, int] = {}
         self.peak_bytes = self.constant_bytes = 0
         buffers = sorted(_buffers(graph, segments), key=lambda buffer: buffer.first)
         self._within_slice = {buffer.tensor for buffer in buffers if buffer.within_slice}
@@ -138,7 +138,7 @@ class MemoryPlan:
             bisect.insort(taken, (address, address + size, buffer.last))
             self.peak_bytes = max(self.peak_bytes, address + size)
 
-    def span(self, tensor: Tensor, first: int = 0, samples: int = 0) -> tuple[int, int]:
+    def span(self, tensor: GraphTensor, first: int = 0, samples: int = 0) -> tuple[int, int]:
         """Return where a tensor starts and stops, or so many samples of it."""
         owner = self._owner.get(tensor, tensor)
         start, size = self._addresses[owner], tensor.size_bytes
@@ -147,7 +147,7 @@ class MemoryPlan:
             start, size = start + each * first * (owner not in self._within_slice), each * samples
         return start, start + size
 
-    def outlasts_slice(self, tensor: Tensor) -> bool:
+    def outlasts_slice(self, tensor: GraphTensor) -> bool:
         return not tensor.constant and self._owner.get(tensor, tensor) not in self._within_slice
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from npusim.graph.ir import Graph, Node, Tensor, derive, vector_node
+from npusim.graph.ir import Graph, GraphTensor, Node, derive, vector_node
 
 _LARGEST = 127
 
@@ -14,12 +14,12 @@ def quantise(graph: Graph, ranges: Mapping[str, float]) -> None:
     """`ranges` has the largest magnitude of each activation, by name. Timing does not need them."""
     nodes: list[Node] = []
     narrow = _stay_int8(graph)
-    quantised: dict[Tensor, tuple[Tensor, float]] = {}  # each with the size of its steps
+    quantised: dict[GraphTensor, tuple[GraphTensor, float]] = {}  # each with the size of its steps
 
-    def step_of(*tensors: Tensor) -> float:
+    def step_of(*tensors: GraphTensor) -> float:
         return (max(ranges.get(x.name, 0) for x in tensors) or _LARGEST) / _LARGEST
 
-    def as_int8(x: Tensor) -> tuple[Tensor, float]:
+    def as_int8(x: GraphTensor) -> tuple[GraphTensor, float]:
         if x not in quantised:
             y, step = quantised[x] = dataclasses.replace(x, dtype="int8", c0=2 * x.c0), step_of(x)
             nodes.append(vector_node(x.name, "Quantize", "quantize_planes" if x.c0 else "quantize", [x, 1 / step], [y]))
@@ -42,11 +42,11 @@ def quantise(graph: Graph, ranges: Mapping[str, float]) -> None:
     graph.nodes = nodes
 
 
-def _stay_int8(graph: Graph) -> set[Tensor]:
+def _stay_int8(graph: Graph) -> set[GraphTensor]:
     """Return the results of int8 convolutions that only others read, and that therefore need no float form."""
-    readers, narrow = graph.readers(), set[Tensor]()
+    readers, narrow = graph.readers(), set[GraphTensor]()
 
-    def takes_int8(reader: Node | None, x: Tensor) -> bool:
+    def takes_int8(reader: Node | None, x: GraphTensor) -> bool:
         if not reader or reader.op != "conv2d" or not _roles(reader):
             return False
         return reader.output in narrow or reader.inputs.get("residual") is not x

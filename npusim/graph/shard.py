@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.graph.config import Architecture
-from npusim.graph.ir import Shape, Tensor
+from npusim.graph.ir import GraphTensor, Shape
 from npusim.graph.schemes import NAMED_SCHEMES, Scheme, SchemeOf, in_all_layers, read_schemes
 from npusim.graph.settings import ServingSettings
 from npusim.hardware import Chip
@@ -111,7 +111,7 @@ class Shard:
             return "digit_matmul"
         return "weight_quant_matmul" if scheme.bits == 4 or scheme.group_size else "matmul"
 
-    def stored(self, linear: Linear, operator: str) -> dict[str, Tensor]:
+    def stored(self, linear: Linear, operator: str) -> dict[str, GraphTensor]:
         """Return a linear module's constants, under the names and in the layouts that the operator takes."""
         scheme, floats, n, k = linear.scheme, self.settings.float_type, linear.columns, linear.depth
         kinds: dict[str, tuple[Shape, str]] = {"bias": ((n,), "float32")} if linear.biased else {}
@@ -129,7 +129,9 @@ class Shard:
             for role in ("weight_scale", "weight_offset")[: 1 + scheme.zero_point]:
                 kinds[role] = (ceil_div(k, scheme.group_size or k), n), floats
         stacked = (linear.experts,) if linear.experts else ()
-        return {role: Tensor(linear.name, (*stacked, *shape), dtype, True) for role, (shape, dtype) in kinds.items()}
+        return {
+            role: GraphTensor(linear.name, (*stacked, *shape), dtype, True) for role, (shape, dtype) in kinds.items()
+        }
 
     def _linears(self) -> Iterator[Linear]:
         for layer in self.layers:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from npusim.graph.ir import Node, Shape, Tensor
+from npusim.graph.ir import GraphTensor, Node, Shape
 from npusim.graph.launch import launch_sample
 from npusim.graph.planning import MemoryPlan, Segment
 from npusim.graph.residency import L2Residency, L2State
@@ -45,7 +45,7 @@ class _Round(NamedTuple):
     repeats: int
 
 
-def _shape(tensor: Tensor, samples: int) -> Shape:
+def _shape(tensor: GraphTensor, samples: int) -> Shape:
     return (samples, *tensor.stored_shape[1:]) if samples and not tensor.constant else tensor.stored_shape
 
 

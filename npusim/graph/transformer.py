@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from npusim.graph.batching import BatchStep
 from npusim.graph.config import ACTIVATIONS
-from npusim.graph.ir import Attribute, Graph, Node, PackedMatrix, Shape, Tensor, vector_node
+from npusim.graph.ir import Attribute, Graph, GraphTensor, Node, PackedMatrix, Shape, vector_node
 from npusim.graph.planning import Segment
 from npusim.graph.schemes import Scheme
 from npusim.graph.shard import Layer, Linear, Mlp, Shard
@@ -30,7 +30,7 @@ def step_graph(shard: Shard, step: BatchStep) -> tuple[Graph, list[Segment]]:
 
     add_segment(1, [part.embed() for part in micro_batches])
     for layer, repeats in [(shard.layers[0], 1), *Counter(shard.layers[1:]).items()]:
-        weights: dict[str, Tensor] = {}
+        weights: dict[str, GraphTensor] = {}
         add_segment(repeats, [part.layer(layer, weights) for part in micro_batches])
     add_segment(1, [part.head() for part in micro_batches])
     return Graph(nodes, [part.ids for part in micro_batches], []), segments
@@ -52,10 +52,10 @@ class _MicroBatch:
     def __init__(self, shard: Shard, step: BatchStep, number: int, nodes: list[Node]) -> None:
         self.shard, self.model, self.settings, self.step = shard, shard.model, shard.settings, step
         self.number, self.nodes, self.dtype = number, nodes, shard.settings.float_type
-        self.ids = Tensor("ids", (step.tokens,), "int32")
-        self.weights: dict[str, Tensor] = {}
-        self.hidden: Tensor
-        self.residual: Tensor | None = None
+        self.ids = GraphTensor("ids", (step.tokens,), "int32")
+        self.weights: dict[str, GraphTensor] = {}
+        self.hidden: GraphTensor
+        self.residual: GraphTensor | None = None
 
     def embed(self) -> Iterator[None]:
         table = self._weight("embed_tokens", (self.shard.vocabulary, self.model.hidden_size))
@@ -64,7 +64,7 @@ class _MicroBatch:
         self._all_reduce("embed_tokens")
         yield
 
-    def layer(self, layer: Layer, weights: dict[str, Tensor]) -> Iterator[None]:
+    def layer(self, layer: Layer, weights: dict[str, GraphTensor]) -> Iterator[None]:
         self.weights = weights
         qkv = self._linear(layer.qkv, self._norm("input_layernorm"))
         self.hidden = self._linear(layer.output, self._attention(qkv, layer.window))
@@ -88,7 +88,7 @@ class _MicroBatch:
             self._vector("sample", "ReduceMax", "reduce_max", logits, shape=(rows,), axis=-1)
         yield
 
-    def _attention(self, qkv: Tensor, window: int | None) -> Tensor:
+    def _attention(self, qkv: GraphTensor, window: int | None) -> GraphTensor:
         shard, step, size, tokens = self.shard, self.step, self.model.head_size, self.step.tokens
         rotated = shard.heads + shard.key_heads
         qk = self._columns("split_qk", "Slice", qkv, 0, rotated * size, (tokens, rotated, size))
@@ -106,13 +106,14 @@ class _MicroBatch:
             if window and window < keys:
                 how["window"] = window
             inputs = {"q": self._view(qk, (requests, queries, shard.heads, size))} | {
-                role: Tensor("kv_cache", (requests, keys, shard.key_heads, size), self.dtype, True) for role in "kv"
+                role: GraphTensor("kv_cache", (requests, keys, shard.key_heads, size), self.dtype, True)
+                for role in "kv"
             }
             shape = (tokens, shard.heads * size)
             results.append(self._emit("flash_attention", f"{name}_attention", "FlashAttention", inputs, shape, **how))
         return results[0]
 
-    def _experts(self, mlp: Mlp, x: Tensor) -> Tensor:
+    def _experts(self, mlp: Mlp, x: GraphTensor) -> GraphTensor:
         """Tokens choose their experts independently and evenly."""
         model, (tokens, hidden) = self.model, x.shape
         experts, chosen = model.num_experts, model.num_experts_per_tok
@@ -125,11 +126,11 @@ class _MicroBatch:
         operands = self._view(x, (tokens, chosen, hidden)), self._view(scores, (tokens, chosen, 1))
         return self._vector("combine", "Combine", "weighted_sum", *operands, shape=(tokens, hidden))
 
-    def _mlp(self, mlp: Mlp, x: Tensor, groups: tuple[int, ...] = ()) -> Tensor:
+    def _mlp(self, mlp: Mlp, x: GraphTensor, groups: tuple[int, ...] = ()) -> GraphTensor:
         x = self._gate("experts.act_fn" if groups else "act_fn", self._linear(mlp.gate_up, x, groups))
         return self._linear(mlp.down, x, groups)
 
-    def _linear(self, linear: Linear, x: Tensor, groups: tuple[int, ...] = ()) -> Tensor:
+    def _linear(self, linear: Linear, x: GraphTensor, groups: tuple[int, ...] = ()) -> GraphTensor:
         """`groups` has the rows of each expert that is in use. The weights of the others are not read."""
         name, scheme = linear.name, linear.scheme
         if scheme and scheme.activations == "mixed":
@@ -152,7 +153,7 @@ class _MicroBatch:
         y = self._emit(op, name, "GroupedMatmul" if groups else "MatMul", inputs, (x.shape[0], linear.columns), **how)
         return self._vector(f"{name}.bias", "Add", "add", y, bias) if bias else y
 
-    def _activations(self, name: str, scheme: Scheme | None, x: Tensor) -> dict[str, Tensor]:
+    def _activations(self, name: str, scheme: Scheme | None, x: GraphTensor) -> dict[str, GraphTensor]:
         """Return the operands that a product takes in place of x."""
         rows, depth = x.shape
         if scheme is None or scheme.activations == "float":
@@ -160,7 +161,7 @@ class _MicroBatch:
                 inputs = {"x": x, "indices": self._weight(f"{name}.order", (depth,), "int32")}
                 x = self._emit("gather", f"{name}.reorder", "Gather", inputs, x.shape, axis=1)
             return {"a": x}
-        a, token_scale = Tensor(name, x.shape, "int8"), Tensor(name, (rows,), "float32")
+        a, token_scale = GraphTensor(name, x.shape, "int8"), GraphTensor(name, (rows,), "float32")
         if scheme.activations == "static":
             factors = [self._weight(f"{name}.input_{role}", (depth,)) for role in ("scale", "offset")]
             self._append(vector_node(f"{name}.quantize", "AscendQuant", "quantize", [x, *factors], [a]))
@@ -168,10 +169,10 @@ class _MicroBatch:
         self._append(vector_node(f"{name}.quantize", "DynamicQuant", "dynamic_quant", [x], [a, token_scale]))
         return {"a": a, "token_scale": token_scale}
 
-    def _norm(self, name: str) -> Tensor:
+    def _norm(self, name: str) -> GraphTensor:
         gamma = self._weight(name, (self.model.hidden_size,))
         if self.residual and self.settings.fuse_elementwise:
-            outputs = [Tensor(name, self.hidden.shape, self.dtype) for _ in range(2)]
+            outputs = [GraphTensor(name, self.hidden.shape, self.dtype) for _ in range(2)]
             self._append(
                 vector_node(name, "AddRmsNorm", "residual_rms_norm", [self.hidden, self.residual, gamma], outputs)
             )
@@ -181,7 +182,7 @@ class _MicroBatch:
         self.residual = added or self.hidden
         return self._vector(name, "RmsNorm", "rms_norm", self.residual, gamma)
 
-    def _gate(self, name: str, x: Tensor) -> Tensor:
+    def _gate(self, name: str, x: GraphTensor) -> GraphTensor:
         """The first half of the columns, after the activation, multiplies the second."""
         rows, half = x.shape[0], x.shape[1] // 2
         function, keywords = ACTIVATIONS[self.model.hidden_act]
@@ -195,27 +196,31 @@ class _MicroBatch:
         if self.settings.tp > 1:
             self._append(Node("all_reduce", f"{name}.all_reduce", ["AllReduce"], {"x": self.hidden}, []))
 
-    def _columns(self, name: str, op_type: str, x: Tensor, start: int, count: int, shape: Shape = ()) -> Tensor:
+    def _columns(
+        self, name: str, op_type: str, x: GraphTensor, start: int, count: int, shape: Shape = ()
+    ) -> GraphTensor:
         where: dict[str, Attribute] = {"shape": (x.shape[0], count), "strides": (x.shape[1], 1), "offset": start}
-        y = Tensor(name, shape or (x.shape[0], count), self.dtype)
+        y = GraphTensor(name, shape or (x.shape[0], count), self.dtype)
         return self._append(Node("as_strided", name, [op_type], {"x": x}, [y], where)).output
 
-    def _view(self, x: Tensor, shape: Shape) -> Tensor:
+    def _view(self, x: GraphTensor, shape: Shape) -> GraphTensor:
         return self._emit("view", x.name, "Reshape", {"x": x}, shape)
 
-    def _weight(self, name: str, shape: Shape, dtype: str = "") -> Tensor:
-        return self.weights.setdefault(f"{name}{shape}", Tensor(name, shape, dtype or self.dtype, True))
+    def _weight(self, name: str, shape: Shape, dtype: str = "") -> GraphTensor:
+        return self.weights.setdefault(f"{name}{shape}", GraphTensor(name, shape, dtype or self.dtype, True))
 
     def _vector(
-        self, name: str, op_type: str, function: str, *inputs: Tensor, shape: Shape = (), **keywords: Attribute
-    ) -> Tensor:
-        y = Tensor(name, shape or inputs[0].shape, self.dtype)
+        self, name: str, op_type: str, function: str, *inputs: GraphTensor, shape: Shape = (), **keywords: Attribute
+    ) -> GraphTensor:
+        y = GraphTensor(name, shape or inputs[0].shape, self.dtype)
         return self._append(vector_node(name, op_type, function, inputs, [y], **keywords)).output
 
     def _emit(
-        self, op: str, name: str, op_type: str, inputs: dict[str, Tensor], shape: Shape, /, **attributes: Attribute
-    ) -> Tensor:
-        return self._append(Node(op, name, [op_type], inputs, [Tensor(name, shape, self.dtype)], attributes)).output
+        self, op: str, name: str, op_type: str, inputs: dict[str, GraphTensor], shape: Shape, /, **attributes: Attribute
+    ) -> GraphTensor:
+        return self._append(
+            Node(op, name, [op_type], inputs, [GraphTensor(name, shape, self.dtype)], attributes)
+        ).output
 
     def _append(self, node: Node) -> Node:
         node.micro_batch = self.number
