@@ -55,10 +55,7 @@ def explain(fault: Fault, state: CoreState, operands: Collection[str]) -> None:
     """Name counter mode in the error of a call that takes a mask, since it changes what the mask means."""
     for setter in state.setters:
         if setter.mode == "counter_mask" and "mask" in operands and fault.kind == "out_of_bounds":
-            fault.args = (
-                f"{fault}. The mask counts elements, since {setter.call} ({setter.line}) turned counter mode on; "
-                "call set_mask_norm() before a mask of lanes or bits",
-            )
+            fault.args = (f"{fault}. Counter mode has been on since {setter.call} ({setter.line})",)
 
 
 def leave_block(ctx: Context) -> None:
