@@ -9,7 +9,6 @@ import typer
 from npusim.cli import options
 from npusim.cli.catalog import print_table
 from npusim.cli.replay import Cache, Profile
-from npusim.replay import calibration
 
 
 def calibrate(
@@ -25,6 +24,9 @@ def calibrate(
     json: options.Json = False,
 ) -> None:
     """Fit a chip file to a profile of your own card, and test it on rows that the fit left out."""
+    # Imported here, since `npusim --help` loads this file and the operator library is slow to load.
+    from npusim.replay import calibration
+
     changes = options.parse_assignments("--hw", hw)
     found = calibration.calibrate(
         profile, chip, out=out, hw=changes, keys=key or (), cache=cache, rows=rows, rounds=rounds, jobs=jobs
