@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from npusim.errors import Fault
+from npusim.hardware.chip import Feature
 from npusim.isa import scalar
 from npusim.isa.context import Context, need_aligned, need_memory
 from npusim.isa.dtypes import int32
@@ -41,6 +42,10 @@ SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE, CUBE_AND_ONE_VECTOR = range(5
 # The ids that the hardware sync_all uses, by its mode.
 SYNC_ALL_FLAG_IDS: dict[int | None, tuple[int, ...]] = {SAME_KIND: (14,), EVERY_CORE: (11, 12, 13)}
 _FIRST_MESSAGE_FLAG_ID = 16  # past the ids that kernels can name
+_CROSS_CORE_FLAGS: tuple[Feature, str] = (
+    "cross_core_flags",
+    "cross-core flags; its cube and vector units share a core and use set_flag and wait_flag",
+)
 
 
 def _flag(ctx: Context, event: Event, event_id: int) -> Flag:
@@ -78,10 +83,9 @@ def pipe_barrier(ctx: Context, pipe: PipeID) -> None:
     ctx.emit(Op(ctx.name, pipe.pipe, BARRIER) if pipe.pipe else Op(ctx.name, Pipe.S, BARRIER_ALL))
 
 
-@instruction("cross_core_set_flag")
+@instruction("cross_core_set_flag", needs=_CROSS_CORE_FLAGS)
 def cross_core_set_flag(ctx: Context, flag_id: int, mode_id: int, pipe: PipeID) -> None:
     name, mode = ctx.name, mode_id
-    ctx.need("cross_core_flags", "cross-core flags; its cube and vector units share a core and use set_flag")
     need_range(name, 0, 2, mode_id=mode)
     if pipe.pipe is None or pipe.pipe is Pipe.S:
         raise Fault("unsupported", f"{name} does not take PIPE_S or PIPE_ALL; name the pipe that did the work")
@@ -91,10 +95,9 @@ def cross_core_set_flag(ctx: Context, flag_id: int, mode_id: int, pipe: PipeID) 
     ctx.emit(Op(name, pipe.pipe, SIGNAL, flag=flag, latency=ctx.chip.sync.cross_core_cycles))
 
 
-@instruction("cross_core_wait_flag")
+@instruction("cross_core_wait_flag", needs=_CROSS_CORE_FLAGS)
 def cross_core_wait_flag(ctx: Context, flag_id: int, mode_id: int = 0, pipe: PipeID = PipeID.PIPE_S) -> None:
     """Stop issuing until the flag comes. The chip goes by the id alone."""
-    ctx.need("cross_core_flags", "cross-core flags; its cube and vector units share a core and use wait_flag")
     ctx.emit(Op("cross_core_wait_flag", Pipe.S, AWAIT, flag=CrossCoreFlag(flag_id & 15)))
 
 
