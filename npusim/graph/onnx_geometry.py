@@ -11,7 +11,7 @@ import numpy as np
 from npusim.graph.ir import Shape
 from npusim.graph.onnx_node import OnnxNode, UnsupportedVariant
 from npusim.isa.op import ceil_div
-from npusim.ops.conv.windows import Axis
+from npusim.ops.conv.windows import WindowAxis
 
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
@@ -43,7 +43,7 @@ def _axes(op: OnnxNode, usual_count: int) -> list[int]:
     return [axis % rank for axis in axes]
 
 
-def window_axes(op: OnnxNode) -> list[Axis]:
+def window_axes(op: OnnxNode) -> list[WindowAxis]:
     sizes, auto_pad = op.x.shape[2:], op.text("auto_pad") or "NOTSET"
     weights = op.given[1].shape[2:] if op.op_type == "Conv" else ()
     kernel, pads = op.integers("kernel_shape", weights), op.integers("pads", [0] * 2 * len(sizes))
@@ -54,7 +54,7 @@ def window_axes(op: OnnxNode) -> list[Axis]:
         raise UnsupportedVariant("whose kernel_shape is not that of its weights")
     if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
         raise UnsupportedVariant("with negative pads, or a window or a stride below 1")
-    axes = list(map(Axis, sizes, kernel, strides, dilations, pads, pads[len(sizes) :]))
+    axes = list(map(WindowAxis, sizes, kernel, strides, dilations, pads, pads[len(sizes) :]))
     if auto_pad == "NOTSET":
         return axes
     if any(pads) or auto_pad not in ("VALID", "SAME_UPPER", "SAME_LOWER"):
@@ -62,13 +62,13 @@ def window_axes(op: OnnxNode) -> list[Axis]:
     return axes if auto_pad == "VALID" else [_padded_to_same(axis, auto_pad == "SAME_UPPER") for axis in axes]
 
 
-def _padded_to_same(axis: Axis, more_after: bool) -> Axis:
+def _padded_to_same(axis: WindowAxis, more_after: bool) -> WindowAxis:
     total = max(0, axis.span(ceil_div(axis.size, axis.stride)) - axis.size)
     before = total // 2 if more_after else total - total // 2
     return axis._replace(before=before, after=total - before)
 
 
-def window_count(op: OnnxNode, axis: Axis) -> int:
+def window_count(op: OnnxNode, axis: WindowAxis) -> int:
     """`ceil_mode` adds a window that ends past the padding, unless it would also start past the input."""
     left_over = (axis.before + axis.size + axis.after - axis.window) % axis.stride
     adds_one = op.integer("ceil_mode") and left_over and axis.outputs * axis.stride < axis.before + axis.size

@@ -12,7 +12,7 @@ from npusim.graph import onnx_geometry as geometry
 from npusim.graph.ir import Attribute, GraphTensor, Shape, derive, numbered, vector_node
 from npusim.graph.onnx_node import OnnxNode, UnsupportedVariant, broadcasts_as_numpy, saturated, softmax_axes
 from npusim.isa.op import dense_strides
-from npusim.ops.conv.windows import Axis
+from npusim.ops.conv.windows import WindowAxis
 from npusim.ops.registry import OPERATORS, find_onnx_type
 
 Converter = Callable[[OnnxNode], None]
@@ -80,7 +80,7 @@ def _image(shape: Shape) -> Shape:
 
 
 def _window(op: OnnxNode) -> dict[str, Attribute]:
-    height, width = [Axis(1), *geometry.window_axes(op)][-2:]
+    height, width = [WindowAxis(1), *geometry.window_axes(op)][-2:]
     window: dict[str, Attribute] = {
         "stride": (height.stride, width.stride),
         "dilation": (height.dilation, width.dilation),

@@ -36,7 +36,8 @@ class Stages:
     def acquire(self) -> None:
         asc.wait_flag(self.emptied, self.first_id + self.stage)
 
-    def hand_over(self) -> None:
+    def commit(self) -> None:
+        """Pass the filled buffer to the pipe that drains it."""
         signal(self.filled, self.first_id + self.stage)
 
     def release(self, notify: bool = True) -> None:

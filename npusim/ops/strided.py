@@ -13,7 +13,7 @@ MAX_BURSTS = 4095
 MAX_GAP_BLOCKS = 65535
 
 
-class Step(NamedTuple):
+class Stride(NamedTuple):
     times: int
     dst: int  # strides, in elements
     src: int
@@ -23,13 +23,13 @@ class StridedRows(NamedTuple):
     """Rows of `length` elements. One instruction moves those along `bursts`; `loops` repeat it."""
 
     length: int
-    bursts: Step
-    loops: tuple[Step, ...]
+    bursts: Stride
+    loops: tuple[Stride, ...]
 
     @staticmethod
-    def of(steps: Iterable[Step], item_bytes: int, to_the_byte: bool, hole: int = 0) -> "StridedRows":
+    def of(steps: Iterable[Stride], item_bytes: int, to_the_byte: bool, hole: int = 0) -> "StridedRows":
         """Join steps into the longest rows. A row may read across gaps of up to `hole` elements."""
-        length, rest = 1, list[Step]()
+        length, rest = 1, list[Stride]()
         for step in sorted((step for step in steps if step.times > 1), key=lambda step: min(step.dst, step.src)):
             if step.dst == step.src and (step.src == length or (hole and step.src <= length + hole)):
                 length += (step.times - 1) * step.src
@@ -38,7 +38,7 @@ class StridedRows(NamedTuple):
             else:
                 rest.append(step)
 
-        def fits_one_instruction(step: Step) -> bool:
+        def fits_one_instruction(step: Stride) -> bool:
             pitches = step.dst * item_bytes, step.src * item_bytes
             if min(pitches) < length * item_bytes:
                 return False
@@ -47,7 +47,7 @@ class StridedRows(NamedTuple):
             return not any(pitch % BLOCK_BYTES or pitch > MAX_GAP_BLOCKS * BLOCK_BYTES for pitch in pitches)
 
         bursts = max(filter(fits_one_instruction, rest), key=lambda step: step.times, default=None)
-        return StridedRows(length, bursts or Step(1, 0, 0), tuple(step for step in rest if step is not bursts))
+        return StridedRows(length, bursts or Stride(1, 0, 0), tuple(step for step in rest if step is not bursts))
 
 
 def as_int64(index: int) -> int:
@@ -68,11 +68,11 @@ def copy_rows(dst: BaseTensor, src: BaseTensor, rows: StridedRows, to_the_byte: 
         return
     count, dst_pitch, src_pitch = rows.bursts
     for first in asc.static_range(0, count, MAX_BURSTS):
-        bursts = Step(min(MAX_BURSTS, count - first), dst_pitch, src_pitch)
+        bursts = Stride(min(MAX_BURSTS, count - first), dst_pitch, src_pitch)
         _copy_bursts(dst[first * dst_pitch :], src[first * src_pitch :], rows.length, bursts, to_the_byte)
 
 
-def _copy_bursts(dst: BaseTensor, src: BaseTensor, length: int, bursts: Step, to_the_byte: bool) -> None:
+def _copy_bursts(dst: BaseTensor, src: BaseTensor, length: int, bursts: Stride, to_the_byte: bool) -> None:
     per_block, outward = dst.dtype.per_block, isinstance(dst, GlobalTensor)
     whole, tail = divmod(length, per_block)
     if to_the_byte:
@@ -90,7 +90,7 @@ def _copy_bursts(dst: BaseTensor, src: BaseTensor, length: int, bursts: Step, to
 
 
 @asc.jit
-def copy_blocks(dst: BaseTensor, src: BaseTensor, blocks: int, bursts: Step) -> None:
+def copy_blocks(dst: BaseTensor, src: BaseTensor, blocks: int, bursts: Stride) -> None:
     """Copy bursts of whole blocks, whose number and length may be run-time values. Far apart, they go one by one."""
     dst_pitch, src_pitch = bursts.dst // dst.dtype.per_block, bursts.src // src.dtype.per_block
     if isinstance(bursts.times, int) and bursts.times == 1:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
 from npusim.isa.queues import KEPT_IDS
-from npusim.ops.conv.windows import Axis
+from npusim.ops.conv.windows import WindowAxis
 from npusim.ops.stages import Stages, global_tensor, local_buffer
 from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
@@ -37,7 +37,7 @@ def _conv(x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, conv
     l0c = Stages(HardEvent.M_FIX, 1)
     for pixel in range(0, pixels, m0):
         top = pixel // conv.width
-        rows = Axis(conv.height, 3, 1, 1, 1, 1).reach(top, (pixel + m0 - 1) // conv.width - top + 1)
+        rows = WindowAxis(conv.height, 3, 1, 1, 1, 1).reach(top, (pixel + m0 - 1) // conv.width - top + 1)
         length = rows.length * conv.width
         for column in range(left, left + share, n0):
             l0c.acquire()
@@ -49,7 +49,7 @@ def _conv(x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, conv
                 asc.data_copy(
                     l1.slot(b1, depth * n0), source, asc.DataCopyParams(depth // 16, n0, conv.filters - n0, 0)
                 )
-                l1.hand_over()
+                l1.commit()
                 for start in range(0, depth, k0):
                     a, b = l0.slot(a2, m0 * k0), l0.slot(b2, k0 * n0)
                     window = asc.LoadData3DParamsV2(
@@ -59,11 +59,11 @@ def _conv(x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, conv
                     l0.acquire()
                     asc.load_data(a, l1.slot(a1, band), window)
                     asc.load_data(b, l1.slot(b1, depth * n0)[start * n0 :], asc.LoadData2DParams(0, k0 * n0 // 256, 1))
-                    l0.hand_over()
+                    l0.commit()
                     asc.mmad(total, a, b, asc.MmadParams(m0, n0, k0, cmatrix_init_val=plane + start == 0))
                     l0.release()
                 l1.release()
-            l0c.hand_over()
+            l0c.commit()
             fields = asc.FixpipeParamsV220(n0, m0, m0, pixels, asc.QuantModes.F322F16)
             out = y_gm[(image * conv.filters + column) * pixels + pixel * 16 :]
             asc.fixpipe(out, total, fields, asc.FixpipeConfig.cfg_nz())

@@ -80,7 +80,7 @@ class _VectorCore:
             chunk, size = self.stages.slot(self.chunks, CHUNK), (min(height, rows - done), step.columns, step.width)
             self.stages.acquire()
             read_rows(chunk, self.rings[_SCORES].at(step, top + done), *size)
-            self.stages.hand_over()
+            self.stages.commit()
             weights = softmax.weigh(chunk, step, top, done, size[0])
             self.stages.release()
             write_rows(self.rings[_WEIGHTS].at(step, top + done), weights, *size)
@@ -96,7 +96,7 @@ class _VectorCore:
             softmax.incoming_stages.acquire()
             source = self.rings[_PRODUCTS].at(step, top)
             read_rows(softmax.incoming, source, rows, softmax.tiling.value_size, softmax.pitch)
-            softmax.incoming_stages.hand_over()
+            softmax.incoming_stages.commit()
             softmax.accumulate(softmax.incoming, step, rows)
             softmax.incoming_stages.release()
             if step.last:
@@ -127,7 +127,7 @@ class _CoupledCore:
         for left in range(0, step.columns, 16):
             strip = asc.DataCopyParams(rows, 1, step.width // 16 - 1, 0)
             asc.data_copy(self.weights[left * round_up(rows, 16) :], weights[left:], strip)
-        self.stages.hand_over()
+        self.stages.commit()
         softmax.outgoing_stages.release()
         softmax.end()
 

@@ -70,7 +70,7 @@ class Products(BlockMmad):
             one_token = asc.Nd2NzParams(1, heads, size, 0, queries.pitch, round_up(rows, 16), 1, 0)
             for token in range(task.tokens):
                 asc.data_copy(self.queries[token * heads * 16 :], queries.tensor[token * strides.token :], one_token)
-        self.query_stages.hand_over()
+        self.query_stages.commit()
 
     def values(self, step: KeyStep, weights: Matrix | Resident, columns: int, left: int) -> None:
         """Multiply the step's weights by `columns` of its values, from `left` on."""
@@ -82,7 +82,7 @@ class Products(BlockMmad):
     def into_rows(self, ub: asc.LocalTensor, pitch: int, rows: int, columns: int) -> None:
         """Move the tile to UB, on a core that has both units."""
         height, strips = round_up(rows, 16), asc.ceildiv(columns, 16)
-        self.l0c.hand_over()
+        self.l0c.commit()
         matrix_mode = asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX)
         asc.data_copy(self.drain.nz, self._sums(0), asc.DataCopyParams(1, height * strips // 16), matrix_mode)
         self.l0c.release()

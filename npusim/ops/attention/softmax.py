@@ -107,7 +107,7 @@ class Softmax:
         shift = min(max(tiling.keys + step.start - edge, 0), tiling.mask_pitch - tiling.keys)
         self.incoming_stages.acquire()
         read_rows(self.incoming, self.mask.at(top, shift + first), rows, stop - first, stop - first)
-        self.incoming_stages.hand_over()
+        self.incoming_stages.commit()
         strides = asc.BinaryRepeatParams(1, 1, 1, width // 8, width // 8, (stop - first) // 8)
         for column in range(first, stop, LANES):
             asc.add(scores[column:], scores[column:], self.incoming[column - first :], LANES, rows, strides)
@@ -155,7 +155,7 @@ class Softmax:
         narrow = self.outgoing_stages.slot(self.outgoing, CHUNK)
         self.outgoing_stages.acquire()
         convert(narrow, tensor, count)
-        self.outgoing_stages.hand_over()
+        self.outgoing_stages.commit()
         return narrow
 
     def _by_row(

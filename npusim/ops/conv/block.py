@@ -13,7 +13,7 @@ from npusim.ops.matmul.pipeline import CubePipeline
 from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.shapes import BlockShape
 from npusim.ops.stages import local_buffer
-from npusim.ops.strided import Step, copy_blocks
+from npusim.ops.strided import Stride, copy_blocks
 
 
 class BlockConv(CubePipeline):
@@ -81,7 +81,7 @@ class BlockConv(CubePipeline):
                     self._step(tile, sums, b1, inner, step, first, last)
                 self.l1.release()
         if not self.unit_flag:
-            self.l0c.hand_over()
+            self.l0c.commit()
         return sums
 
     def _fetches(self, fractals: int) -> Iterable[int]:
@@ -105,15 +105,15 @@ class BlockConv(CubePipeline):
         if not t.weights_stay or tile.first_pixels:
             k0, n = p.dtype.per_block, round_up(tile.channels, 16)
             weights = self.w[((p.fractals(plane) + start) * p.group_channels + tile.channel) * k0 :]
-            copy_blocks(b1, weights, n, Step(fractals, n * k0, p.group_channels * k0))
-        self.l1.hand_over()
+            copy_blocks(b1, weights, n, Stride(fractals, n * k0, p.group_channels * k0))
+        self.l1.commit()
         return a1, b1
 
     @asc.jit
     def _fetch_input(self, tile: ConvTile, a1: LocalTensor, plane: int, planes: int) -> None:
         p, t, rows, columns = self.p, self.t, tile.vertical, tile.horizontal
         row, corner = columns.length * p.c0, rows.first * p.row_pitch + columns.first
-        each_plane = Step(planes, rows.length * row, p.plane_pitch * p.c0)
+        each_plane = Stride(planes, rows.length * row, p.plane_pitch * p.c0)
         for image in asc.static_range(t.images):
             to = a1[image * t.image_bytes // p.dtype.sizeof() :]
             source = self.x[(((tile.image + image) * p.planes + plane) * p.plane_pitch + corner) * p.c0 :]
@@ -143,7 +143,7 @@ class BlockConv(CubePipeline):
         t, k0, n = self.t, self.p.dtype.per_block, round_up(tile.channels, 16)
         a2, b2 = self.l0.slot(self.a2, t.m * self.depth), self.l0.slot(self.b2, t.channels * self.depth)
         asc.load_data(b2, b1[start * (n * k0) :], asc.LoadData2DParams(0, fractals * (n // 16), 1))
-        self.l0.hand_over()
+        self.l0.commit()
         size = t.images * round_up(tile.pixels, 16), n, fractals * k0
         self._mmad(sums, a2, b2, size, first, last, self.bias2 if self.bias else None)
         if self.bias and first:

@@ -12,7 +12,7 @@ from npusim.ops.conv.filters import SMALL_C0, BatchNorm, Filter, Joined, block_d
 from npusim.ops.conv.images import Images, shape_in
 from npusim.ops.conv.kernel import conv2d_kernel
 from npusim.ops.conv.tiling import ConvProblem, choose_tiling, output_c0
-from npusim.ops.conv.windows import Axis, Padding, Pair, axes_of
+from npusim.ops.conv.windows import Padding, Pair, WindowAxis, axes_of
 from npusim.ops.layout import trans_data
 from npusim.ops.matmul.operands import quantisation_words
 from npusim.runtime.arrays import HostArray
@@ -124,15 +124,17 @@ def _filter_shape(
     return shape, groups, c0
 
 
-def _as_the_kernel_sees(height: Axis, width: Axis, small_channel: bool) -> tuple[Axis, Axis, int]:
+def _as_the_kernel_sees(
+    height: WindowAxis, width: WindowAxis, small_channel: bool
+) -> tuple[WindowAxis, WindowAxis, int]:
     """Return both axes and the pitch of the rows. A filter of one row skips rows, and one of one pixel sees one row."""
     for axis in (height, width):
         for name, limit in _LOAD_LIMITS.items():
             if getattr(axis, name) > limit:
                 what = "padding" if name in ("before", "after") else name
                 raise InputError(f"conv2d: img2col takes a {what} of up to {limit}, but it is {getattr(axis, name)}")
-    if height == Axis(height.size) and width == Axis(width.size) and not small_channel:
-        return Axis(1), Axis(height.size * width.size), height.size * width.size
-    if height == Axis(height.size, stride=height.stride):
-        return Axis(height.outputs), width, height.stride * width.size
+    if height == WindowAxis(height.size) and width == WindowAxis(width.size) and not small_channel:
+        return WindowAxis(1), WindowAxis(height.size * width.size), height.size * width.size
+    if height == WindowAxis(height.size, stride=height.stride):
+        return WindowAxis(height.outputs), width, height.stride * width.size
     return height, width, width.size

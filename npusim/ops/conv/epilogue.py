@@ -10,7 +10,7 @@ from npusim.isa.op import round_up
 from npusim.ops.conv.tiling import ConvProblem, ConvTile, ConvTiling
 from npusim.ops.matmul.rows import convert
 from npusim.ops.stages import Stages, local_buffer
-from npusim.ops.strided import Step, copy_blocks, signal
+from npusim.ops.strided import Stride, copy_blocks, signal
 from npusim.runtime.arrays import HostArray, Placeholder
 
 WRITTEN, TAKEN = 0, 1  # cross-core flags
@@ -194,9 +194,9 @@ class UbEpilogue:
         for image in range(self.t.images):
             local, place = ub[image * c0 * rows :], gm[tile.output_offset(p) + image * p.channels * p.pixels :]
             if outward:
-                copy_blocks(place, local, blocks, Step(planes, *pitches[::-1]))
+                copy_blocks(place, local, blocks, Stride(planes, *pitches[::-1]))
             else:
-                copy_blocks(local, place, blocks, Step(planes, *pitches))
+                copy_blocks(local, place, blocks, Stride(planes, *pitches))
 
 
 @asc.jit

@@ -8,19 +8,19 @@ from npusim import asc
 from npusim.errors import InputError
 from npusim.ops.conv.images import Images
 from npusim.ops.conv.pooling_kernel import Pooling, pool2d_kernel
-from npusim.ops.conv.windows import Axis, Padding, Pair, axes_of
+from npusim.ops.conv.windows import Padding, Pair, WindowAxis, axes_of
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
 
-def _divisors(axis: Axis, counted: Axis) -> np.ndarray:
+def _divisors(axis: WindowAxis, counted: WindowAxis) -> np.ndarray:
     """Return how many taps of each window lie within `counted` and its padding."""
     taps = np.arange(axis.outputs)[:, None] * axis.stride + np.arange(axis.kernel) * axis.dilation - axis.before
     return np.asarray(((taps >= -counted.before) & (taps < counted.size + counted.after)).sum(axis=1))
 
 
 def _launch(
-    x: HostArray, axes: tuple[Axis, Axis], divisors: tuple[np.ndarray, ...] | None, cores: int | None
+    x: HostArray, axes: tuple[WindowAxis, WindowAxis], divisors: tuple[np.ndarray, ...] | None, cores: int | None
 ) -> HostArray:
     """`divisors` holds those of the rows and of the columns, or None for the maximum."""
     device, (height, width) = Device.current(), axes
@@ -29,8 +29,10 @@ def _launch(
     if p is None and min(height.kernel, width.kernel) == 1:
         raise InputError(f"a window of {height.window} x {width.window} does not fit the UB of the {device.chip.name}")
     if p is None:  # pool along the rows, and then down the columns
-        x = _launch(x, (Axis(height.size), width), divisors and (np.ones(height.size), divisors[1]), cores)
-        return _launch(x, (height, Axis(width.outputs)), divisors and (divisors[0], np.ones(width.outputs)), cores)
+        x = _launch(x, (WindowAxis(height.size), width), divisors and (np.ones(height.size), divisors[1]), cores)
+        return _launch(
+            x, (height, WindowAxis(width.outputs)), divisors and (divisors[0], np.ones(width.outputs)), cores
+        )
     y = device.zeros((*x.shape[:2], height.outputs, width.outputs, x.shape[4]), x.dtype)
     factors = 1 / np.outer(*divisors or (1, 1)).astype(np.float32)
     table = None if factors.min() == factors.max() else factors.repeat(x.shape[4])
@@ -52,14 +54,14 @@ def _pool(
     kernel = (images.height, images.width) if kernel is None else kernel
     given = axes_of((images.height, images.width), kernel, kernel if stride is None else stride, dilation, padding)
     height, width = map(_with_last_window, given) if ceil_mode else given
-    if not all(_divisors(axis, Axis(axis.size)).all() for axis in (height, width)):
+    if not all(_divisors(axis, WindowAxis(axis.size)).all() for axis in (height, width)):
         raise InputError(f"{name}: with padding={padding}, some windows hold nothing but padding")
-    counted = [axis if count_padding else Axis(axis.size) for axis in given]
+    counted = [axis if count_padding else WindowAxis(axis.size) for axis in given]
     divisors = None if count_padding is None else tuple(map(_divisors, (height, width), counted))
     return images.like(_launch(images.blocked(dtype.per_block), (height, width), divisors, cores), images.channels)
 
 
-def _with_last_window(axis: Axis) -> Axis:
+def _with_last_window(axis: WindowAxis) -> WindowAxis:
     """Pad further for a window that starts in the image but would end past the padding."""
     longer = axis._replace(after=axis.after + -(axis.before + axis.size + axis.after - axis.window) % axis.stride)
     return longer if (longer.outputs - 1) * axis.stride < axis.before + axis.size else axis

@@ -9,10 +9,10 @@ from npusim.asc import GlobalAddress, GlobalTensor, HardEvent, LocalTensor, Pipe
 from npusim.asc.tensors import BaseTensor
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
-from npusim.ops.conv.windows import Axis, even_part, part_of
+from npusim.ops.conv.windows import WindowAxis, even_part, part_of
 from npusim.ops.matmul.rows import convert
 from npusim.ops.stages import Stages, global_tensor, local_buffer
-from npusim.ops.strided import MAX_BURSTS, Step, as_int64, copy_blocks
+from npusim.ops.strided import MAX_BURSTS, Stride, as_int64, copy_blocks
 
 _MAX_REPEATS = 255
 _MAX_REPEAT_STRIDE = 255
@@ -24,8 +24,8 @@ class Pooling(NamedTuple):
     dtype: asc.DataType
     average: bool
     all_planes: int  # N x C1
-    height: Axis
-    width: Axis
+    height: WindowAxis
+    width: WindowAxis
     planes: int = 1
     rows: int = 1
     columns: int = 1
@@ -92,11 +92,11 @@ class Pooling(NamedTuple):
 class _Sweep(NamedTuple):
     """A loop of vector instructions, each of `repeats` with `mask` lanes. Strides and starts count elements."""
 
-    loop: Step
+    loop: Stride
     dst: int
     src: int
     mask: int
-    repeats: Step
+    repeats: Stride
 
 
 class _Pooler:
@@ -137,15 +137,15 @@ class _Pooler:
         self._copy(loaded[(down.before * p.pitch + along.before) * c0 :], source, (planes, *used), pitches, p.pitch)
         if factors:
             table, wide = self.inward.slot(self.factors, self.factor_size), p.work.bits // p.dtype.bits
-            each_row = Step(rows, p.room[1] * c0, width.outputs * c0)
+            each_row = Stride(rows, p.room[1] * c0, width.outputs * c0)
             copy_blocks(table, factors[(top * width.outputs + left) * c0 :], columns * wide, each_row)
-        self.inward.hand_over()
+        self.inward.commit()
 
         results = self.outward.slot(self.results, self.result_size)
         self.outward.acquire()
         self._compute(results, loaded, planes, table, factor)
         self.inward.release()
-        self.outward.hand_over()
+        self.outward.commit()
         target = y[((plane * height.outputs + top) * width.outputs + left) * c0 :]
         pitches = (height.outputs * width.outputs, p.room[0] * p.room[1]), (width.outputs, p.room[1])
         self._copy(target, results, (planes, rows, columns), pitches, p.room[1])
@@ -180,7 +180,7 @@ class _Pooler:
         self, dst: BaseTensor, src: BaseTensor, extent: Sequence[int], pitches: Sequence[tuple[int, int]], ub_pitch: int
     ) -> None:
         """Copy (planes, rows, pixels). `pitches` holds the (dst, src) pixels between planes, and between rows."""
-        planes, rows = [Step(count, to * self.c0, of * self.c0) for count, (to, of) in zip(extent, pitches)]
+        planes, rows = [Stride(count, to * self.c0, of * self.c0) for count, (to, of) in zip(extent, pitches)]
         if rows.dst == rows.src and extent[2] == ub_pitch:
             copy_blocks(dst, src, rows.times * extent[2], planes)
         else:
@@ -192,14 +192,16 @@ class _Pooler:
         """Combine the rows of each window. The repeats run down the lines if those are many and short."""
         p, per_repeat = self.p, 8 * self.p.work.per_block
         line = p.pitch * self.c0
-        strips, lines = _whole_and_rest(line, per_repeat), Step(p.lines, line, p.steps[0] * line)
+        strips, lines = _whole_and_rest(line, per_repeat), Stride(p.lines, line, p.steps[0] * line)
         if lines.src * 8 <= _MAX_REPEAT_STRIDE * per_repeat and p.lines > ceil_div(line, per_repeat):
             sweeps = [
-                _Sweep(Step(count, per_repeat, per_repeat), start, start, mask, lines) for start, count, mask in strips
+                _Sweep(Stride(count, per_repeat, per_repeat), start, start, mask, lines)
+                for start, count, mask in strips
             ]
         else:
             sweeps = [
-                _Sweep(lines, start, start, mask, Step(count, per_repeat, per_repeat)) for start, count, mask in strips
+                _Sweep(lines, start, start, mask, Stride(count, per_repeat, per_repeat))
+                for start, count, mask in strips
             ]
         self._combine(self.combined, values, p.height.kernel, p.height.dilation * line, sweeps, (1, 1))
 
@@ -209,13 +211,15 @@ class _Pooler:
         step, parts = p.steps[1], c0 // per_block
         outputs = (p.lines - 1) * p.room[1] + p.columns
         if 8 * step * parts <= _MAX_REPEAT_STRIDE:
-            each_part, block_strides = Step(parts, per_block, per_block), (parts, step * parts)
+            each_part, block_strides = Stride(parts, per_block, per_block), (parts, step * parts)
             sweeps = [
-                _Sweep(each_part, start * c0, start * step * c0, pixels * per_block, Step(count, 8 * c0, 8 * step * c0))
+                _Sweep(
+                    each_part, start * c0, start * step * c0, pixels * per_block, Stride(count, 8 * c0, 8 * step * c0)
+                )
                 for start, count, pixels in _whole_and_rest(outputs, 8)
             ]
         else:  # windows this far apart are taken one by one
-            each, once, block_strides = Step(outputs, c0, step * c0), Step(1, 0, 0), (1, 1)
+            each, once, block_strides = Stride(outputs, c0, step * c0), Stride(1, 0, 0), (1, 1)
             sweeps = [
                 _Sweep(once, 0, 0, c0, each) if step * parts <= _MAX_REPEAT_STRIDE else _Sweep(each, 0, 0, c0, once)
             ]

@@ -9,7 +9,7 @@ from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Memory, ceil_div, round_up
-from npusim.ops.conv.windows import Axis, InputSpan, even_part
+from npusim.ops.conv.windows import InputSpan, WindowAxis, even_part
 
 _PIXELS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _CHANNELS = (16, 32, 48, 64, 96, 128, 192, 256)
@@ -31,8 +31,8 @@ class ConvProblem(NamedTuple):
     planes: int  # C1 of the input
     c0: int
     channels: int  # of the output, padded to its C0
-    height: Axis
-    width: Axis
+    height: WindowAxis
+    width: WindowAxis
     row_pitch: int  # pixels from one row of the input to the next that is used
     plane_pitch: int
     groups: int

@@ -23,7 +23,7 @@ class InputSpan(NamedTuple):
     after: int
 
 
-class Axis(NamedTuple):
+class WindowAxis(NamedTuple):
     size: int
     kernel: int = 1
     stride: int = 1
@@ -78,10 +78,12 @@ def _numbers(name: str, value: Pair, lengths: Sequence[int], least: int) -> list
     return list(numbers.tolist())
 
 
-def axes_of(image: Sequence[int], kernel: Pair, stride: Pair, dilation: Pair, padding: Padding) -> tuple[Axis, Axis]:
+def axes_of(
+    image: Sequence[int], kernel: Pair, stride: Pair, dilation: Pair, padding: Padding
+) -> tuple[WindowAxis, WindowAxis]:
     """`padding` is a name, one number, (vertical, horizontal) or (top, bottom, left, right)."""
     given = {"kernel": kernel, "stride": stride, "dilation": dilation}
-    axes = list(map(Axis, image, *((_numbers(name, value, (1, 2), 1) * 2)[:2] for name, value in given.items())))
+    axes = list(map(WindowAxis, image, *((_numbers(name, value, (1, 2), 1) * 2)[:2] for name, value in given.items())))
     if not isinstance(padding, str):
         numbers = _numbers("padding", padding, (1, 2, 4), 0)
         sides = np.repeat(numbers, 4 // len(numbers)).reshape(2, 2).tolist()

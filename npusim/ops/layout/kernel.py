@@ -85,13 +85,13 @@ class Mover:
         if self.job.vendor.cycles_per_32_bytes:
             blocks = self.word.bytes(piece.grid.tile.size) / BLOCK_BYTES
             asc.scalar_work(round(self.job.vendor.cycles_per_32_bytes * blocks))
-        inward.hand_over()
+        inward.commit()
         if not self.tiling.direct:
             loaded, tile = tile, outward.slot(self.outer, self.outer_size)
             outward.acquire()
             self._shuffle(piece, tile, loaded)
             inward.release()
-            outward.hand_over()
+            outward.commit()
         copy_rows(dst, tile, piece.store, self.tiling.to_the_byte)
         outward.release()
 

@@ -11,7 +11,7 @@ from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, round_up
 from npusim.ops.layout.boxes import Box, Dim, TileGrid, choose_tile, grids, source_order
-from npusim.ops.strided import Step, StridedRows
+from npusim.ops.strided import Stride, StridedRows
 
 _LONG_ROW_BYTES = 256  # rows this long are worth a burst each
 _SHORT_ROW_BYTES = 64
@@ -49,8 +49,8 @@ class Piece(NamedTuple):
         return any(dim.zeros for dim in self.grid.tile.dims)
 
     @property
-    def block_moves(self) -> list[Step]:
-        return list(map(Step, (dim.padded for dim in self.grid.tile.dims), self.outer, self.inner))
+    def block_moves(self) -> list[Stride]:
+        return list(map(Stride, (dim.padded for dim in self.grid.tile.dims), self.outer, self.inner))
 
 
 class LayoutTiling(NamedTuple):
@@ -143,8 +143,8 @@ def _piece(grid: TileGrid, box: int, word_bytes: int, to_the_byte: bool) -> Piec
     by_output, by_source = list(range(len(dims))), source_order(dims)
 
     def build(shuffle: Shuffle, inner: "_Layout", outer: "_Layout", hole: int = 0) -> Piece:
-        loads = [Step(d.size, ub, d.src) for d, ub in zip(dims, inner.strides) if not d.indexed]
-        stores = [Step(d.padded, d.dst, ub) for d, ub in zip(dims, outer.strides)]
+        loads = [Stride(d.size, ub, d.src) for d, ub in zip(dims, inner.strides) if not d.indexed]
+        stores = [Stride(d.padded, d.dst, ub) for d, ub in zip(dims, outer.strides)]
         load, store = (
             StridedRows.of(loads, word_bytes, to_the_byte, hole),
             StridedRows.of(stores, word_bytes, to_the_byte),

@@ -88,7 +88,7 @@ class BlockMmad(CubePipeline):
             operand.at(0, start).fetch(stages.slot(buffer, elements), extent, depth)
             for operand, extent, buffer, elements in sides
         ]
-        stages.hand_over()
+        stages.commit()
         return panels
 
     @asc.jit
@@ -109,7 +109,7 @@ class BlockMmad(CubePipeline):
                     self.l0.acquire()
                     panels[0].load_a(a2, i, a_start, m, step)
                     panels[1].load_b(b2, j, b_start, n, step)
-                    self.l0.hand_over()
+                    self.l0.commit()
                     self._mmad(self._sums(part), a2, b2, (m, n, step), first, last, bias, panels[0].transposed)
             if biased and first:
                 self.bias_table.release()
@@ -129,7 +129,7 @@ class BlockMmad(CubePipeline):
             raise Fault("unsupported", "a cube core has no vector unit; hand the tile over with a Ring")
         words = self._load_scales(scales, columns) if isinstance(scales, GlobalTensor) else scales
         if not self.unit_flag:
-            self.l0c.hand_over()
+            self.l0c.commit()
         for part, (i, j) in enumerate(self.shape.parts):
             if (i == 0 or i < rows) and (j == 0 or j < columns):
                 corner, c, m, n = out.at(i, j), self._sums(part), min(m0, rows - i), min(n0, columns - j)

@@ -63,7 +63,7 @@ class CubePipeline:
         stages.acquire()
         # A plain copy would round the count down to whole blocks.
         asc.data_copy(l1, vector, count if self.padded_vectors else asc.Nd2NzParams(1, 1, count, 0, count, 1, 1, 0))
-        stages.hand_over()
+        stages.commit()
 
     def _load_bias(self, bias: GlobalTensor, columns: int) -> None:
         """Release `bias_table` after the first multiplication."""
@@ -71,7 +71,7 @@ class CubePipeline:
         self.bias_table.acquire()
         asc.data_copy(self.bias2, self.bias1, asc.DataCopyParams(1, asc.ceildiv(columns, 2 * bias.dtype.per_block)))
         self.bias_l1.release()
-        self.bias_table.hand_over()
+        self.bias_table.commit()
 
     def _load_scales(self, scales: GlobalTensor, columns: int) -> LocalTensor:
         """Release `scales_l1` after Fixpipe."""
