@@ -211,7 +211,8 @@ from npusim.isa.enums import (
     TPosition,
 )
 from npusim.runtime.placement import KernelType
-from npusim.staging.language import ConstExpr, range
+from npusim.staging.language import ConstExpr
+from npusim.staging.ranges import range
 
 half, float_, double, int_ = float16, float32, float64, int32
 DEFAULT_C0_SIZE, ONE_BLK_SIZE, TOTAL_L1_SIZE, TOTAL_L0C_SIZE = enums.Property

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 
 from npusim.errors import Fault, InputError, unknown_name
 from npusim.ir.builder import check_array_length, current
@@ -10,6 +10,8 @@ from npusim.ir.values import ScalarArray, Value
 from npusim.isa.dtypes import DataType
 from npusim.isa.enums import Property
 from npusim.staging.records import Record
+
+_Inner = TypeVar("_Inner", bound="Struct")
 
 
 def static_range(*bounds: int) -> range:
@@ -38,7 +40,9 @@ def property(prop: Property) -> int:
 
 def array(dtype: DataType, length_or_values: int | Iterable[float], fill_value: float | None = None) -> ScalarArray:
     """Return an array of scalars, which a run-time index can read and write."""
-    if isinstance(length_or_values, int):
+    if fill_value is not None and isinstance(length_or_values, Iterable):
+        raise Fault("unsupported", "asc.array takes values, or a length and a fill_value, but not both")
+    if not isinstance(length_or_values, Iterable):
         check_array_length(length_or_values)
         length_or_values = [0 if fill_value is None else fill_value] * length_or_values
     return current().scalar_array(dtype, list(length_or_values))
@@ -56,19 +60,24 @@ class Field:
         def __set__(self, instance: "Struct", value: float) -> None: ...
 
 
-class StructField:
-    def __init__(self, struct_cls: type["Struct"], default: "Struct | None" = None, name: str | None = None) -> None:
+class StructField(Generic[_Inner]):
+    def __init__(self, struct_cls: type[_Inner], default: _Inner | None = None, name: str | None = None) -> None:
         self.struct_cls, self._default = struct_cls, default
 
     @builtins.property
-    def default(self) -> "Struct":
+    def default(self) -> _Inner:
         return self._default or self.struct_cls()
+
+    if TYPE_CHECKING:  # on an instance of the outer Struct, the name holds the inner one
+
+        def __get__(self, instance: "Struct", owner: type) -> _Inner: ...
+        def __set__(self, instance: "Struct", value: _Inner) -> None: ...
 
 
 class Struct(Record):
     """A tiling structure: filled on the host, and read by the kernel as run-time values."""
 
-    _fields: ClassVar[dict[str, Field | StructField]] = {}
+    _fields: ClassVar[dict[str, "Field | StructField[Struct]"]] = {}
 
     def __init_subclass__(cls, pack: int = 8) -> None:
         cls._fields = cls._fields | {name: f for name, f in vars(cls).items() if isinstance(f, Field | StructField)}
@@ -82,6 +91,11 @@ class Struct(Record):
     def __setattr__(self, name: str, value: object) -> None:
         if name not in self._fields:
             raise InputError(f"{type(self).__name__}: " + unknown_name("field", name, self._fields))
+        field = self._fields[name]
+        if isinstance(field, Field) and isinstance(value, Value):
+            value = value.cast(field.dtype)
+        elif isinstance(field, Field) and field.dtype.is_float() and isinstance(value, int):
+            value = float(value)  # or a division by a run-time integer would round
         super().__setattr__(name, value)
 
     if TYPE_CHECKING:  # fields may be given as a dictionary

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, NoReturn, Self, cast
 
 from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.ir.values import Value
+from npusim.ir.values import ScalarArray, Value
 from npusim.isa.dtypes import DataType, int64
 from npusim.isa.enums import CacheMode, CacheRwMode, DataFormat, Hardware, TPosition
 from npusim.isa.op import BLOCK_BYTES, Memory, Tensor, round_up
+from npusim.isa.operands import is_number
+from npusim.staging.kernel import staging
 from npusim.staging.records import Record
 
 _UNDECLARED = 2**62
@@ -53,7 +55,17 @@ def get_shape_size(shape_info: ShapeInfo) -> int:
     return math.prod(shape_info.dims)
 
 
+def _not_a_number(*_: object) -> NoReturn:
+    raise Fault(
+        "unsupported",
+        "a tensor has no operators and no items, and tensor[i] is a view from element i on; use get_value(i) and "
+        "set_value(i, x) for one element, get_size() for the length, and calls such as asc.add for many elements",
+    )
+
+
 class BaseTensor(Record):
+    __slots__ = ("_looks_like_element",)  # not among the attributes that a loop or a branch carries
+
     dtype: DataType
     address: int
     size: int
@@ -68,11 +80,30 @@ class BaseTensor(Record):
                 raise Fault("unsupported", f"this {type(self).__name__} has no memory yet; {remedy}")
             raise AttributeError(name)
 
-    def __getitem__(self, index: slice) -> Self:
-        """tensor[offset:] is a view that starts `offset` elements on."""
-        if not isinstance(index, slice) or index.stop is not None or index.step is not None:
-            raise Fault("unsupported", "a tensor takes only [offset:]; read one element with get_value")
-        return self._from(0 if index.start is None else index.start)
+        def __bool__(self) -> bool:
+            return _not_a_number() if hasattr(self, "_looks_like_element") else True
+
+        def __eq__(self, other: object) -> bool:
+            return _not_a_number() if is_number(other) else self is other
+
+        __hash__ = object.__hash__
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _not_a_number
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __neg__ = __abs__ = __and__ = __or__ = _not_a_number
+        __lt__ = __le__ = __gt__ = __ge__ = __index__ = __iter__ = __len__ = __setitem__ = _not_a_number
+
+    def __getitem__(self, index: int | slice) -> Self:
+        """tensor[offset:] and tensor[offset] are views that start `offset` elements on."""
+        if isinstance(index, slice) and index.stop is None and index.step is None:
+            return self._from(0 if index.start is None else index.start)
+        if isinstance(index, slice) or not is_number(index):
+            raise Fault(
+                "unsupported",
+                "a view of a tensor has no end, step or second index; write tensor[offset:], "
+                "and give the count and the strides to the call that uses it",
+            )
+        view = self._from(index)
+        object.__setattr__(view, "_looks_like_element", True)
+        return view
 
     def _from(self, offset: int) -> Self:
         return self._with(address=self._address_of(offset), size=self.size - offset)
@@ -199,6 +230,18 @@ class LocalTensor(BaseTensor):
         self.address = src._address_of(offset)
         self.size = (self.end - self.address) * 8 // self.dtype.bits
 
+    def set_user_tag(self, tag: int = 0) -> None:
+        """The tag belongs to the buffer, so it is there for every view, and after a deque."""
+        self._user_tags()[self.base // BLOCK_BYTES] = tag
+
+    def get_user_tag(self) -> int:
+        return self._user_tags()[self.base // BLOCK_BYTES]
+
+    def _user_tags(self) -> ScalarArray:
+        if isinstance(self.position, Value):
+            raise Fault("unsupported", "a user tag needs a tensor whose position is a constant")
+        return staging().user_tags(current().memory_at(self.position))
+
     def get_length(self) -> int:
         return self.dtype.bytes(self.size)
 
@@ -211,13 +254,23 @@ class LocalTensor(BaseTensor):
 
 def LocalTensorAuto(dtype: DataType, shape: int | Sequence[int]) -> LocalTensor:
     """A tensor in UB whose place and flags are left to the compiler. These are laid out from the top down."""
-    builder = current()
-    elements = math.prod(map(int, shape)) if isinstance(shape, Sequence) else int(shape)
-    size, top = round_up(dtype.bytes(elements), BLOCK_BYTES), builder.chip.buffer_bytes(Memory.UB)
-    end = builder.free_ub_end
-    if size > end:
+    builder = staging()
+    elements = math.prod(shape) if isinstance(shape, Sequence) else shape
+    elements = elements if isinstance(elements, Value) else int(elements)
+    size, end = round_up(dtype.bytes(elements), BLOCK_BYTES), builder.free_ub_end
+    if isinstance(size, Value) or isinstance(end, Value):
+        builder.call("check_scratch", end, size)
+    elif size > end:
+        top = builder.chip.buffer_bytes(Memory.UB)
         raise Fault("capacity", f"UB overflows: {top - end + size} bytes needed, {top} available")
-    builder.program.automatic_ub_bytes += size
+    if not isinstance(size, Value):
+        builder.program.automatic_ub_bytes += size
+    elif size.scope.depth <= builder.top.depth:
+        builder.program.automatic_ub_bytes += BLOCK_BYTES
+        builder.run_time_ub_bytes += builder.binary("max", size - BLOCK_BYTES, 0)
+    else:
+        remedy = "make the tensor before it, with the largest shape"
+        raise Fault("unsupported", f"the shape of a LocalTensorAuto cannot be worked out in a loop or branch; {remedy}")
     return LocalTensor(dtype, TPosition.VECCALC, end - size, elements)
 
 

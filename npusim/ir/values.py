@@ -9,6 +9,7 @@ import numpy as np
 from npusim.errors import Fault
 from npusim.ir.program import Block, Opcode
 from npusim.isa.dtypes import DataType, float32, float64, int32, int64, uint64
+from npusim.isa.enums import RoundMode
 from npusim.isa.operands import RunTimeValue, is_number
 
 if TYPE_CHECKING:
@@ -28,6 +29,10 @@ class Scope:
     statements: Block = field(default_factory=list)
     open: bool = True
     computed: dict[tuple[object, ...], "Value"] = field(default_factory=dict)
+
+
+class NeedsConstant(Fault):
+    """Python has asked a run-time value for what only a constant can give."""
 
 
 def _operator(opcode: Opcode, reflected: bool = False) -> Callable[["Value", float], "Value"]:
@@ -66,7 +71,17 @@ class Value(RunTimeValue, _Number):
         __rshift__, __rrshift__ = _operator(Opcode.RSHIFT), _operator(Opcode.RSHIFT, True)
         __lt__, __le__, __gt__, __ge__ = map(_operator, (Opcode.LT, Opcode.LE, Opcode.GT, Opcode.GE))
         __eq__, __ne__ = _operator(Opcode.EQ), _operator(Opcode.NE)
-        __hash__ = object.__hash__
+
+        def __round__(self, digits: None = None) -> int:
+            if digits is not None:
+                raise Fault("unsupported", "round of a run-time value takes no digits; write round(x * 100.0) / 100.0")
+            return _whole(self, "round", RoundMode.CAST_RINT)
+
+        def __pow__(self, exponent: float) -> float:
+            return power(self, exponent)
+
+        def __rpow__(self, base: float) -> float:
+            return power(base, self)
 
     ceildiv = _operator(Opcode.CEILDIV)
 
@@ -81,6 +96,15 @@ class Value(RunTimeValue, _Number):
 
     def __abs__(self) -> int:
         return self if self.dtype.is_unsigned() else self.builder.binary(Opcode.MAX, self, -self)
+
+    def __ceil__(self) -> int:
+        return _whole(self, "math.ceil", RoundMode.CAST_CEIL)
+
+    def __floor__(self) -> int:
+        return _whole(self, "math.floor", RoundMode.CAST_FLOOR)
+
+    def __trunc__(self) -> int:
+        return self.cast(int32) if self.dtype.is_float() else self
 
     def logical_and(self, other: float) -> bool:
         return (self != 0) & (other != 0)
@@ -98,16 +122,68 @@ class Value(RunTimeValue, _Number):
         return self.builder.compute(Opcode.BITCAST, dtype, (self,), "free")
 
     def __bool__(self) -> NoReturn:
-        raise Fault(
+        raise NeedsConstant(
             "unsupported",
-            "a run-time value is used where Python needs a constant. Mark the function that tests it "
+            "a run-time value is tested where Python needs a constant. Mark the function that tests it "
             "@asc.jit, or annotate the argument asc.ConstExpr",
         )
 
-    __index__ = __float__ = __bool__
+    def __index__(self) -> NoReturn:
+        raise NeedsConstant(
+            "unsupported",
+            "a run-time value is used as a length, an index or a number that Python needs as a constant. Mark a plain "
+            "function @asc.jit, use an asc.array of the largest length for a list, or annotate the argument "
+            "asc.ConstExpr",
+        )
+
+    __float__ = __index__
+
+    def __hash__(self) -> NoReturn:
+        raise Fault(
+            "unsupported",
+            "a run-time value cannot be a key of a dict or a member of a set; "
+            "index a tuple or an asc.array with it, or write if and elif",
+        )
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
 
     def __repr__(self) -> str:
         return f"<run-time {self.dtype}>"
+
+
+def _whole(value: Value, name: str, mode: RoundMode) -> int:
+    if not value.dtype.is_float():
+        raise Fault(
+            "unsupported",
+            f"{name} got a run-time integer, and / of integers has already rounded towards zero; "
+            f"write {name}(a / b) as one expression in an @asc.jit function, or divide float(a)",
+        )
+    return value.builder.compute(Opcode.ROUND, int32, (value.cast(float32), mode), "float")
+
+
+def square_root(value: Value) -> float:
+    dtype = common_dtype(value, float32)
+    return value.builder.compute(Opcode.SQRT, dtype, (value.cast(dtype),), "float")
+
+
+def power(base: float, exponent: float) -> float:
+    """The scalar unit has no power, so this multiplies, and takes a square root for a half."""
+    if not isinstance(base, Value) or isinstance(exponent, Value) or exponent * 2 % 1:
+        raise Fault(
+            "unsupported",
+            "** of a run-time value needs a constant exponent that is a multiple of 0.5; "
+            "write 1 << n for 2 ** n, and use asc.adv.power on tensors for other powers",
+        )
+    if exponent < 0:
+        return 1.0 / power(base, -float(exponent))
+    factor: float = base if isinstance(exponent, int | np.integer) else base.cast(common_dtype(base, float32))
+    result, times = square_root(base) if exponent % 1 else type(exponent)(1), int(exponent)
+    while times:
+        result = result * factor if times % 2 else result
+        times //= 2
+        factor = factor * factor if times else factor
+    return result
 
 
 @dataclass(eq=False)

@@ -12,7 +12,10 @@ from npusim.errors import Fault
 from npusim.staging.kernel import StagingBuilder
 
 MUTABLE = (list, dict, set, np.ndarray)
-_REFUSAL = "a list, dict, set, NumPy array or iterator cannot change inside a run-time loop or branch; use asc.array"
+_REFUSAL = (
+    "a list, dict, set, NumPy array or iterator cannot change inside a run-time loop or branch; "
+    "make an asc.array before it and assign to its items, or unroll the loop with asc.static_range"
+)
 _Made = TypeVar("_Made")
 
 

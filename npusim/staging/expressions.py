@@ -1,18 +1,19 @@
 """Stages the expressions of a jit function. Constants are worked out on the way, and the rest becomes the program."""
 
 import ast
-import builtins
 import functools
+import math
 import operator
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NoReturn, cast
 
 import numpy as np
 
-from npusim.errors import Fault, Line, unknown_name
-from npusim.ir.values import Value
-from npusim.staging import containers, language
+from npusim.errors import Fault, Line
+from npusim.ir.values import NeedsConstant, Value, dtype_of
+from npusim.isa.operands import is_number
+from npusim.staging import containers, language, refusals
 from npusim.staging.call_stacks import users
 from npusim.staging.kernel import StagingBuilder
 from npusim.staging.language import OPERATORS
@@ -23,7 +24,7 @@ from npusim.staging.source import Source
 MAX_UNROLLED = 2**16
 RETURNED = "<returned>"
 
-_SPELLINGS = {"FunctionDef": "a nested function", "ImportFrom": "import", "ClassDef": "a class", "NamedExpr": ":="}
+_VALUE_ATTRIBUTES = ("bitcast", "cast", "ceildiv", "dtype", "logical_and", "logical_or")
 
 
 class Unset(str):
@@ -48,8 +49,7 @@ class ExpressionStager:
             self.builder.line = Line(self.source.file, node.lineno, self.users_caller)
 
     def _refuse(self, node: ast.AST) -> NoReturn:
-        kind = type(node).__name__
-        raise Fault("unsupported", f"a compiled kernel cannot contain {_SPELLINGS.get(kind, repr(kind.lower()))}")
+        raise refusals.construct(node)
 
     def _unrolled(self, items: object) -> Iterable[object]:
         for count, item in enumerate(cast(Iterable[object], items)):
@@ -97,6 +97,9 @@ class ExpressionStager:
         if isinstance(target, ast.Name):
             self.names[target.id] = value
         elif isinstance(target, ast.Tuple | ast.List):
+            for element in target.elts:
+                if isinstance(element, ast.Starred):
+                    self._refuse(element)
             for element, item in zip(target.elts, cast(Iterable[object], value), strict=True):
                 self._bind(element, item)
         elif isinstance(target, ast.Attribute):
@@ -120,9 +123,8 @@ class ExpressionStager:
             try:
                 value = self.source.outer(name)
             except KeyError:
-                raise Fault(
-                    "unsupported", unknown_name("name", name, {*self.names, *self.source.function.__globals__})
-                ) from None
+                known = {*self.names, *self.source.function.__globals__}
+                raise Fault("unsupported", refusals.unknown("name", name, known)) from None
             self.builder.outer_reads.append((functools.partial(self.source.outer, name), value))
             return language.ConstExpr.unwrap(value)
         value = self.names[name]
@@ -140,20 +142,22 @@ class ExpressionStager:
 
     def _Attribute(self, node: ast.Attribute) -> object:
         owner = self._value(node.value)
-        try:
-            value = getattr(owner, node.attr)
-        except AttributeError as error:
-            if isinstance(owner, types.ModuleType) or error.name != node.attr:
-                raise
-            known = [name for name in dir(owner) if not name.startswith("_")]
-            what = f"attribute of {getattr(owner, '__name__', type(owner).__name__)}"
-            raise Fault("unsupported", unknown_name(what, node.attr, known)) from None
+        # pyasc has run-time values where npusim has constants, such as in a Struct that the kernel fills.
+        if node.attr in _VALUE_ATTRIBUTES and is_number(owner) and not hasattr(owner, node.attr):
+            owner = self.builder.variable(dtype_of(owner), cast(float, owner)).load()
+        value = getattr(owner, node.attr)
         if isinstance(owner, types.ModuleType) and not owner.__name__.startswith("npusim"):
             self.builder.outer_reads.append((functools.partial(getattr, owner, node.attr), value))
         return value.load() if type(value) is Cell else value
 
     def _Subscript(self, node: ast.Subscript) -> object:
-        owner, index = self._value(node.value), self._value(node.slice)
+        return self._item(self._value(node.value), self._value(node.slice))
+
+    def _item(self, owner: object, index: object) -> object:
+        if isinstance(owner, np.ndarray) and isinstance(index, tuple) and any(isinstance(i, Value) for i in index):
+            if not all(map(is_number, index)):
+                raise Fault("unsupported", "a run-time index cannot stand beside a slice; write table[i][start:stop]")
+            return functools.reduce(self._item, index, cast(object, owner))
         if isinstance(index, Value) and isinstance(owner, tuple | list | np.ndarray):
             return choose(self.builder, index, owner.tolist() if isinstance(owner, np.ndarray) else owner)
         return OPERATORS[ast.Subscript](owner, index)
@@ -173,28 +177,50 @@ class ExpressionStager:
     def _List(self, node: ast.List) -> object:
         return containers.made_here(self.builder, self._items(node.elts))
 
-    def _Dict(self, node: ast.Dict) -> object:
-        keys = self._items([key or self._refuse(node) for key in node.keys])
-        return containers.made_here(self.builder, dict(zip(keys, self._items(node.values))))
+    def _Set(self, node: ast.Set) -> object:
+        return containers.made_here(self.builder, set(self._items(node.elts)))
 
-    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> object:
-        if len(node.generators) > 1:
-            self._refuse(node)
-        clause, outer, items = node.generators[0], self.names, []
+    def _Dict(self, node: ast.Dict) -> object:
+        entries: dict[object, object] = {}
+        for key, value in zip(node.keys, node.values):
+            entries |= {self._value(key): self._value(value)} if key else cast(dict[object, object], self._value(value))
+        return containers.made_here(self.builder, entries)
+
+    def _bindings(self, clauses: Sequence[ast.comprehension]) -> Iterator[None]:
+        """Bind the names of a comprehension for each of its items in turn."""
+        outer, clause = self.names, clauses[0]
         self.names = dict(outer)
         for item in self._unrolled(self._value(clause.iter)):
             self._bind(clause.target, item)
-            if all(self._value(test) for test in clause.ifs):
-                items.append(self._value(node.elt))
+            if all(map(self._keeps, clause.ifs)):
+                yield from self._bindings(clauses[1:]) if clauses[1:] else [None]
         self.names = outer
-        return containers.made_here(self.builder, items)
+
+    def _keeps(self, test: ast.expr) -> bool:
+        if isinstance(value := self._value(test), Value):
+            remedy = "write 'x if test else 0' as the item, or a for loop with an if"
+            raise Fault("unsupported", f"the if of a comprehension cannot test a run-time value; {remedy}")
+        return bool(value)
+
+    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> object:
+        return containers.made_here(self.builder, [self._value(node.elt) for _ in self._bindings(node.generators)])
 
     _GeneratorExp = _ListComp
 
+    def _SetComp(self, node: ast.SetComp) -> object:
+        return containers.made_here(self.builder, {self._value(node.elt) for _ in self._bindings(node.generators)})
+
+    def _DictComp(self, node: ast.DictComp) -> object:
+        entries = {self._value(node.key): self._value(node.value) for _ in self._bindings(node.generators)}
+        return containers.made_here(self.builder, entries)
+
     def _JoinedStr(self, node: ast.JoinedStr) -> str:
-        return "".join(
-            str(self._value(part.value if isinstance(part, ast.FormattedValue) else part)) for part in node.values
-        )
+        return "".join(map(str, self._items(node.values)))
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> str:
+        conversion = "" if node.conversion < 0 else f"!{node.conversion:c}"
+        spec = self._value(node.format_spec) if node.format_spec else ""
+        return f"{{0{conversion}:{{1}}}}".format(self._value(node.value), spec)
 
     def _BinOp(self, node: ast.BinOp) -> object:
         return OPERATORS[type(node.op)](self._value(node.left), self._value(node.right))
@@ -240,20 +266,37 @@ class ExpressionStager:
         return value
 
     def _Call(self, node: ast.Call) -> object:
-        function, arguments = cast(Callable[..., object], self._value(node.func)), self._items(node.args)
+        function = cast(Callable[..., object], self._value(node.func))
+        match node.args:
+            case [ast.BinOp(left, ast.Div(), right)] if (
+                function in (math.ceil, math.floor, round) and not node.keywords
+            ):
+                return language.rounded_quotient(function, *cast(list[float], self._items([left, right])))
+        arguments = self._items(node.args)
         keywords: dict[str, object] = {}
         for keyword in node.keywords:
             value = self._value(keyword.value)
             keywords.update({keyword.arg: value} if keyword.arg else cast(Mapping[str, object], value))
         self._at(node)
-        if getattr(builtins, getattr(function, "__name__", ""), None) is function:
-            function = language.BUILTINS.get(function, function)
+        function = language.meaning(function, arguments)
+        refusals.check_call(function, arguments)
         if function is super and not arguments:
             return super(cast(type, self.source.outer("__class__")), self.receiver)
         is_plain = isinstance(getattr(function, "__func__", function), types.FunctionType)
         if is_plain and not Source.is_library(function.__code__.co_filename):
             with containers.unchanged(self.builder, function, [*arguments, *keywords.values()]):
                 return call_plain(self.builder, function, arguments, keywords)
+        try:
+            return self._call_library(function, arguments, keywords)
+        except NeedsConstant:
+            if isinstance(function, type) and function.__module__ != "builtins":
+                raise
+            raise refusals.needs_constant(function) from None
+
+    def _call_library(
+        self, function: Callable[..., object], arguments: list[object], keywords: dict[str, object]
+    ) -> object:
+        """Call a class, a jit function, or a function of Python or npusim."""
         if isinstance(function, types.BuiltinFunctionType):
             with containers.unchanged(self.builder, function, arguments):
                 return function(*arguments, **keywords)

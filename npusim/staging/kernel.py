@@ -9,8 +9,9 @@ from npusim.errors import Fault, KernelError, Line
 from npusim.hardware import Chip
 from npusim.ir.builder import Builder, building, current
 from npusim.ir.program import Program
-from npusim.ir.values import Scope
-from npusim.isa.dtypes import DataType
+from npusim.ir.values import ScalarArray, Scope
+from npusim.isa.dtypes import DataType, int32
+from npusim.isa.op import BLOCK_BYTES, Memory
 from npusim.staging.call_stacks import frames_within, stack_of
 
 
@@ -41,6 +42,20 @@ class StagingBuilder(Builder):
         self.attribute_scopes: dict[tuple[int, str], tuple[Scope, object]] = {}  # where each was last set
         self.container_scopes: dict[int, tuple[Scope, object]] = {}  # where each was made
         self.outer_reads: list[tuple[Callable[[], object], object]] = []  # how to read a global again, and its value
+        self.run_time_ub_bytes = 0  # what automatic tensors of run-time shapes take beyond their first blocks
+        self._user_tags: dict[Memory, ScalarArray] = {}
+
+    @property
+    def free_ub_end(self) -> int:
+        return super().free_ub_end - self.run_time_ub_bytes
+
+    def user_tags(self, memory: Memory) -> ScalarArray:
+        """Return the tag of the buffer that starts at each block of a memory. Tags start as -1."""
+        if memory not in self._user_tags:
+            inner, self.scope = self.scope, self.top
+            self._user_tags[memory] = self.scalar_array(int32, [-1] * (self.chip.buffer_bytes(memory) // BLOCK_BYTES))
+            self.scope = inner
+        return self._user_tags[memory]
 
     def location(self) -> Line:
         if self.plain_call is None:

@@ -119,12 +119,14 @@ def _rebuild(example: object, leaves: Iterator[int]) -> object:
     return example._with(**parts) if isinstance(example, Record) else example
 
 
-def choose(builder: StagingBuilder, index: Value, options: Sequence[object]) -> object:
+def choose(builder: StagingBuilder, index: int, options: Sequence[object]) -> object:
     """Return options[index] for a run-time index, without a branch."""
     if not options or any(_shape(option) != _shape(options[0]) for option in options):
         raise Fault("unsupported", "a run-time index needs items of one kind: numbers, queues, or tensors of one type")
+    if dtype_of(index).is_float():
+        raise Fault("unsupported", "an index must be an integer, but this one is a float; divide with //")
     # The chip would not check the index, so that costs no time.
-    checked = builder.compute(Opcode.CHECK_INDEX, index.dtype, (index, len(options)), "free")
+    checked = builder.compute(Opcode.CHECK_INDEX, dtype_of(index), (index, len(options)), "free")
     rows = [_leaves(option) for option in options]
     if len(options) > _MAX_SELECTED_ITEMS:
         return _rebuild(options[0], (_look_up(builder, checked, column) for column in zip(*rows)))

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from npusim.errors import Fault, KernelError
 from npusim.ir.values import Scope, Value
-from npusim.staging import containers, language
+from npusim.staging import containers, ranges, refusals
 from npusim.staging.expressions import RETURNED, ExpressionStager, Unset
 from npusim.staging.kernel import Restage
 from npusim.staging.language import OPERATORS
@@ -89,8 +89,7 @@ class Stager(ExpressionStager):
             except Fault as fault:
                 raise KernelError([fault.at(self.builder.line)]) from None
             except Exception as error:  # Python's own complaints about the user's line
-                complaint = Fault("unsupported", f"{type(error).__name__}: {error}")
-                raise KernelError([complaint.at(self.builder.line)]) from error
+                raise KernelError([refusals.complaint(error).at(self.builder.line)]) from error
         return None
 
     def _Pass(self, node: ast.Pass) -> None:
@@ -185,7 +184,9 @@ class Stager(ExpressionStager):
 
     def _For(self, node: ast.For) -> Ending | None:
         items = self._value(node.iter)
-        if isinstance(items, language.range):
+        if isinstance(items, ranges.RunTimeSequence):
+            return self._loop(node, lambda loop: self._repeat(loop, self._each(items), node.target))
+        if isinstance(items, ranges.range):
             bounds = items.start, items.stop, items.step
             return self._loop(node, lambda loop: self._repeat(loop, self.builder.range(*bounds), node.target))
         if self._exit_key(node) in self.builder.hints.run_time_exits:
@@ -201,6 +202,11 @@ class Stager(ExpressionStager):
         if ending in (None, Ending.CONTINUE):
             return self._statements(node.orelse)
         return None if ending is Ending.BREAK else ending
+
+    @contextmanager
+    def _each(self, items: ranges.RunTimeSequence) -> Iterator[object]:
+        with self.builder.range(0, items.length) as place:
+            yield items.item(place)
 
     def _While(self, node: ast.While) -> Ending | None:
         def iterations(loop: _OpenLoop) -> bool:
@@ -220,7 +226,7 @@ class Stager(ExpressionStager):
         """`with matmul.iterate() as count` is a loop. The object's `loop` method gives its context."""
         context = getattr(self._value(node.items[0].context_expr), "loop", None)
         if len(node.items) > 1 or context is None:
-            raise Fault("unsupported", "a compiled kernel uses 'with' only for a Matmul's iterate()")
+            raise Fault("unsupported", "'with' takes only a Matmul's iterate(); make the other calls one after another")
         return self._loop(node, lambda loop: self._repeat(loop, context(), node.items[0].optional_vars))
 
     def _loop(self, node: ast.For | ast.While | ast.With, iterations: Callable[[_OpenLoop], bool]) -> Ending | None:

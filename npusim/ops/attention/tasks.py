@@ -1,6 +1,6 @@
 """How the work is cut into tasks (a tile of queries) and steps (a tile of keys), and the order in which they run."""
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from npusim import asc
 from npusim.hardware.vendor import AttentionKernel
@@ -45,10 +45,7 @@ class AttentionProblem(asc.Struct):
     task_tokens = asc.Field(asc.int32)
     keys = asc.Field(asc.int32)
     scale = asc.Field(asc.float32)
-    if TYPE_CHECKING:  # what these fields hold on an instance
-        q = k = v = out = Strides()
-    else:
-        q, k, v, out = (asc.StructField(Strides) for _ in range(4))
+    q, k, v, out = (asc.StructField(Strides) for _ in range(4))
 
 
 class QueryTask(NamedTuple):

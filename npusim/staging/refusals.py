@@ -1,0 +1,130 @@
+"""What to tell the user about Python that a kernel cannot contain, and about names that npusim lacks."""
+
+import ast
+import difflib
+import types
+from collections.abc import Iterable, Sequence
+
+from npusim.errors import Fault, unknown_name
+from npusim.ir.values import Value
+from npusim.isa.dtypes import DataType
+from npusim.isa.operands import is_number
+
+_OUTSIDE = "define it outside the kernel, with @asc.jit if it loops or branches on run-time values"
+_NO_EXCEPTIONS = "a core has no exceptions, so test the condition with if or assert"
+_PASS_IT = "pass the value as an argument, and return the new one"
+_CONSTRUCTS: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Lambda: ("'lambda'", _OUTSIDE),
+    ast.FunctionDef: ("a nested function", _OUTSIDE),
+    ast.ClassDef: ("a class", "define it outside the kernel"),
+    ast.Import: ("'import'", "import at the top of the file"),
+    ast.ImportFrom: ("'import'", "import at the top of the file"),
+    ast.NamedExpr: ("':='", "assign the name in a statement of its own"),
+    ast.Match: ("'match'", "write if and elif"),
+    ast.Try: ("'try'", _NO_EXCEPTIONS),
+    ast.Raise: ("'raise'", "write assert, or call asc.trap()"),
+    ast.Global: ("'global'", _PASS_IT),
+    ast.Nonlocal: ("'nonlocal'", _PASS_IT),
+    ast.Delete: ("'del'", "leave it out, and give a queue's tensor back with free_tensor"),
+    ast.Yield: ("'yield'", "return a list, or write the loop in the caller"),
+    ast.YieldFrom: ("'yield from'", "return a list, or write the loop in the caller"),
+    ast.Starred: ("a starred name in an assignment", "take a slice, as in rest = items[1:]"),
+}
+
+# What stands for a vector call when the operands are scalars.
+_ON_SCALARS = {
+    "sqrt": "math.sqrt(x)", "rsqrt": "x ** -0.5", "reciprocal": "1.0 / x", "abs": "abs(x)", "relu": "max(x, 0)",
+    "min": "min(a, b)", "max": "max(a, b)", "add": "a + b", "sub": "a - b", "mul": "a * b", "div": "a / b",
+    "ceil": "math.ceil(x)", "floor": "math.floor(x)", "round": "round(x)", "trunc": "int(x)", "power": "x ** 2",
+}  # fmt: skip
+_WITH_VECTOR_UNIT = "put the value in a tensor for a vector call such as asc.exp or asc.ln, or work it out on the host"
+_INSTEAD_OF_CONSTANT = {
+    "static_range": "write range, which stays a loop",
+    "static_assert": "write assert, which is checked when the kernel runs",
+    "array": "give it the largest length that you need",
+    "sorted": "order the values with min and max",
+}
+
+# Looked at only for a name that is missing, so one that becomes simulated does no harm here.
+_NOT_SIMULATED = frozenset(
+    """
+    arith_progression ascend_anti_quant ascend_dequant async_get_tensor_c batch_norm broadcast clamp clamp_max
+    clamp_min confusion_transpose conv2d conv3d create_vec_index cumsum deep_norm dropout faster_gelu fmod geglu gelu
+    gemm get_acc_val get_base_addr get_batch_tensor_c get_offset_c get_reduce_max_min_count group_norm hccl
+    init_buf_handle init_determine_compute_workspace init_global_memory init_start_buf_handle iterate_batch
+    iterate_n_batch layer_norm layer_norm_grad load_data_unzip load_unzip_index log_softmax mean mul_add_relu
+    normalize pad pop_stack_buffer reduce_all reduce_any reduce_max reduce_mean reduce_min reduce_prod reduce_sum
+    reduce_xor_sum reglu select_with_bytes_mask set_batch_num set_fixpipe_config set_fixpipe_nz2nd_flag set_fmatrix
+    set_next_task_start set_self_define_data set_sparse_index set_user_def_info sigmoid silu simple_softmax
+    softmax_flash softmax_flash_v2 softmax_grad sum swiglu swish to_file topk un_pad vector_padding
+    wait_get_tensor_c wait_iterate_batch wait_pre_task_end welford_finalize welford_update
+    """.replace("_", "").split()
+)
+_OTHER_SPELLINGS = {
+    "compares": "asc.compare_scalar", "fill": "asc.init_const_value or asc.duplicate", "astype": "cast",
+    "disable_dma_atomic": "asc.set_atomic_none", "print": "asc.printf or asc.dump_tensor",
+}  # fmt: skip
+
+
+def construct(node: ast.AST) -> Fault:
+    name, remedy = _CONSTRUCTS.get(type(node), (repr(type(node).__name__.lower()), "do that on the host"))
+    return Fault("unsupported", f"a compiled kernel cannot contain {name}; {remedy}")
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Offer another name only if `name` may be a slip for it."""
+    by_lower_case = {other.lower(): other for other in sorted(known) if not other.startswith("_")}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.75)
+    return unknown_name(what, name, [by_lower_case[other] for other in close])
+
+
+def complaint(error: Exception) -> Fault:
+    """Put an exception of Python's into words."""
+    if isinstance(error, AttributeError) and error.name:
+        return Fault("unsupported", missing_attribute(error.obj, error.name))
+    return Fault("unsupported", f"{type(error).__name__}: {error}")
+
+
+def missing_attribute(owner: object, name: str) -> str:
+    is_ours = getattr(owner, "__name__", type(owner).__module__).startswith("npusim.")
+    label = getattr(owner, "__name__", type(owner).__name__)
+    label = {"npusim.asc": "asc", "npusim.adv": "asc.adv", "Value": "a run-time number"}.get(label, label)
+    if is_ours and name in _OTHER_SPELLINGS:
+        return f"{label} has no '{name}'; use {_OTHER_SPELLINGS[name]}"
+    may_be_ascend_c = label.startswith("asc") or (is_ours and "_" in name)  # tensor.sum is NumPy's
+    if may_be_ascend_c and name.replace("_", "").lower() in _NOT_SIMULATED:
+        return f"{label}.{name} is part of Ascend C, but npusim does not simulate it"
+    if label == "asc" and isinstance(owner, types.ModuleType) and name in vars(owner.adv):
+        return f"asc has no '{name}'; use asc.adv.{name}"
+    return unknown(f"attribute of {label}", name, dir(owner))
+
+
+def needs_constant(function: object) -> Fault:
+    name = getattr(function, "__name__", "this call")
+    remedy = _INSTEAD_OF_CONSTANT.get(name, "work it out on the host")
+    return Fault(
+        "unsupported",
+        f"{name} needs a constant, but got a run-time value; {remedy}, or annotate the argument asc.ConstExpr",
+    )
+
+
+def check_call(function: object, arguments: Sequence[object]) -> None:
+    """Refuse a call that confuses tensors, run-time numbers and the host's numbers."""
+    name = getattr(function, "__name__", "")
+    module = "numpy" if type(function).__name__ == "ufunc" else getattr(function, "__module__", None) or ""
+    if isinstance(function, DataType):
+        raise Fault("unsupported", f"asc.{function} cannot be called; write x.cast(asc.{function})")
+    if module in ("math", "numpy") and any(isinstance(argument, Value) for argument in arguments):
+        message = f"{module}.{name} cannot take a run-time value. The scalar unit has arithmetic and math.sqrt"
+        raise Fault("unsupported", f"{message}; for more, {_WITH_VECTOR_UNIT}")
+    is_vector_call = module == "npusim.asc.calls" or module.startswith("npusim.adv")
+    if is_vector_call and name in (*_ON_SCALARS, "exp", "ln", "log") and arguments and is_number(arguments[0]):
+        remedy = f"for scalars write {_ON_SCALARS[name]}" if name in _ON_SCALARS else _WITH_VECTOR_UNIT
+        raise Fault("unsupported", f"{name} is a vector call, which takes tensors; {remedy}")
+    if name == "printf" and any(isinstance(text, str) and "<run-time " in text for text in arguments):
+        raise formatted_value()
+
+
+def formatted_value() -> Fault:
+    remedy = 'print it with asc.printf("%d\\n", value)'
+    return Fault("unsupported", f"an f-string, str, format or % cannot turn a run-time value into text; {remedy}")
