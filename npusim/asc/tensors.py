@@ -11,6 +11,7 @@ from npusim.isa.dtypes import DataType, int64
 from npusim.isa.enums import CacheMode, CacheRwMode, DataFormat, Hardware, TPosition
 from npusim.isa.op import BLOCK_BYTES, Memory, Tensor, round_up
 from npusim.isa.operands import is_number
+from npusim.staging import refusals
 from npusim.staging.kernel import staging
 from npusim.staging.records import Record
 
@@ -56,16 +57,10 @@ def get_shape_size(shape_info: ShapeInfo) -> int:
 
 
 def _not_a_number(*_: object) -> NoReturn:
-    raise Fault(
-        "unsupported",
-        "a tensor has no operators and no items, and tensor[i] is a view from element i on; use get_value(i) and "
-        "set_value(i, x) for one element, get_size() for the length, and calls such as asc.add for many elements",
-    )
+    raise refusals.tensor_as_number()
 
 
 class BaseTensor(Record):
-    __slots__ = ("_looks_like_element",)  # not among the attributes that a loop or a branch carries
-
     dtype: DataType
     address: int
     size: int
@@ -81,7 +76,7 @@ class BaseTensor(Record):
             raise AttributeError(name)
 
         def __bool__(self) -> bool:
-            return _not_a_number() if hasattr(self, "_looks_like_element") else True
+            return True
 
         def __eq__(self, other: object) -> bool:
             return _not_a_number() if is_number(other) else self is other
@@ -102,7 +97,7 @@ class BaseTensor(Record):
                 "and give the count and the strides to the call that uses it",
             )
         view = self._from(index)
-        object.__setattr__(view, "_looks_like_element", True)
+        staging().indexed_views[id(view)] = view
         return view
 
     def _from(self, offset: int) -> Self:

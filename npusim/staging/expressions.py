@@ -118,6 +118,12 @@ class ExpressionStager:
     def _value(self, node: ast.expr) -> object:
         return getattr(self, f"_{type(node).__name__}", self._refuse)(node)
 
+    def _condition(self, node: ast.expr) -> object:
+        value = self._value(node)
+        if id(value) in self.builder.indexed_views and not self.source.in_library:
+            raise refusals.tensor_as_number()
+        return value
+
     def _name(self, name: str) -> object:
         if name not in self.names:
             try:
@@ -197,7 +203,7 @@ class ExpressionStager:
         self.names = outer
 
     def _keeps(self, test: ast.expr) -> bool:
-        if isinstance(value := self._value(test), Value):
+        if isinstance(value := self._condition(test), Value):
             remedy = "write 'x if test else 0' as the item, or a for loop with an if"
             raise Fault("unsupported", f"the if of a comprehension cannot test a run-time value; {remedy}")
         return bool(value)
@@ -226,7 +232,7 @@ class ExpressionStager:
         return OPERATORS[type(node.op)](self._value(node.left), self._value(node.right))
 
     def _UnaryOp(self, node: ast.UnaryOp) -> object:
-        return OPERATORS[type(node.op)](self._value(node.operand))
+        return OPERATORS[type(node.op)](self._condition(node.operand))
 
     def _Compare(self, node: ast.Compare) -> object:
         values = self._items([node.left, *node.comparators])
@@ -235,7 +241,7 @@ class ExpressionStager:
         )
 
     def _BoolOp(self, node: ast.BoolOp, place: int = 0) -> object:
-        value, is_and = self._value(node.values[place]), isinstance(node.op, ast.And)
+        value, is_and = self._condition(node.values[place]), isinstance(node.op, ast.And)
         if place == len(node.values) - 1:
             return value
         if not isinstance(value, Value):
@@ -244,7 +250,7 @@ class ExpressionStager:
         return self._either(node.values[place], value, *(sides if is_and else sides[::-1]))
 
     def _IfExp(self, node: ast.IfExp) -> object:
-        test = self._value(node.test)
+        test = self._condition(node.test)
         if not isinstance(test, Value):
             return self._value(node.body if test else node.orelse)
         return self._either(node, test, lambda: self._value(node.body), lambda: self._value(node.orelse))

@@ -38,9 +38,10 @@ class StagingBuilder(Builder):
         self.call_depth = 0
         self.has_pipe = False
         self.plain_call: FrameType | None = None  # the frame that called into a function that is not jit
-        # Both hold their object, so that no other gets its id.
+        # These three hold their object, so that no other gets its id.
         self.attribute_scopes: dict[tuple[int, str], tuple[Scope, object]] = {}  # where each was last set
         self.container_scopes: dict[int, tuple[Scope, object]] = {}  # where each was made
+        self.indexed_views: dict[int, object] = {}  # made by tensor[i], which looks like an element
         self.outer_reads: list[tuple[Callable[[], object], object]] = []  # how to read a global again, and its value
         self.run_time_ub_bytes = 0  # what automatic tensors of run-time shapes take beyond their first blocks
         self._user_tags: dict[Memory, ScalarArray] = {}

@@ -125,6 +125,14 @@ def check_call(function: object, arguments: Sequence[object]) -> None:
         raise formatted_value()
 
 
+def tensor_as_number() -> Fault:
+    return Fault(
+        "unsupported",
+        "a tensor has no operators and no items, and tensor[i] is a view from element i on; use get_value(i) and "
+        "set_value(i, x) for one element, get_size() for the length, and calls such as asc.add for many elements",
+    )
+
+
 def formatted_value() -> Fault:
     remedy = 'print it with asc.printf("%d\\n", value)'
     return Fault("unsupported", f"an f-string, str, format or % cannot turn a run-time value into text; {remedy}")

@@ -115,7 +115,7 @@ class Stager(ExpressionStager):
         self._bind(node.target, function(old, other))
 
     def _Assert(self, node: ast.Assert) -> None:
-        test, message = self._value(node.test), f"the assertion '{ast.unparse(node.test)}' fails"
+        test, message = self._condition(node.test), f"the assertion '{ast.unparse(node.test)}' fails"
         if isinstance(test, Value):
             with self.builder.branch(test == 0):
                 self.builder.call("fail", message)
@@ -125,7 +125,7 @@ class Stager(ExpressionStager):
     # Branches
 
     def _If(self, node: ast.If) -> Ending | None:
-        test = self._value(node.test)
+        test = self._condition(node.test)
         if not isinstance(test, Value):
             return self._statements(node.body if test else node.orelse)
         sides = (lambda: not self._statements(node.body)), (lambda: not self._statements(node.orelse))
@@ -138,7 +138,7 @@ class Stager(ExpressionStager):
             self._statements([*statements, *rest], to_end=True)
             return True
 
-        test = self._value(node.test)
+        test = self._condition(node.test)
         if isinstance(test, Value):
             self._fork(node, test, lambda: side(node.body), lambda: side(node.orelse))
         else:
@@ -214,7 +214,7 @@ class Stager(ExpressionStager):
 
             def test() -> float:
                 self._load(loop)
-                tests.append(self._value(node.test))
+                tests.append(self._condition(node.test))
                 return tests[0]  # type: ignore[return-value]
 
             self._repeat(loop, self.builder.loop_while(test), None)
