@@ -4,8 +4,10 @@ import explained_kernels as kernels
 import numpy as np
 import pytest
 from explained_kernels import PAPER, barrier_run, launch, line_of
+from on_chip import in_gm
 
 import npusim
+from npusim import asc
 
 SKIPPING = [
     ("add", "910b", {"length": 2**22, "cores": 4}),
@@ -174,3 +176,8 @@ def test_launches_in_sequence_add_up():
 def test_bad_changes_are_refused(on_paper, change, message):
     with pytest.raises(npusim.InputError, match=message):
         on_paper.what_if(**change)
+
+
+def test_the_verdict_names_stated_scalar_work():
+    run = in_gm(lambda: asc.scalar_work(100_000))
+    assert f"{100_000 / run.cycles:.0%} of the critical path is asc.scalar_work" in run.explain().verdict

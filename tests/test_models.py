@@ -162,6 +162,13 @@ def test_the_command_writes_names_as_text(tmp_path):
     assert "'=<b>层</b>" in (tmp_path / "operators.csv").read_text(encoding="utf-8")
     assert "<b>层" not in (tmp_path / "report.html").read_text(encoding="utf-8")
 
+    result = model(tmp_path / "named.onnx")
+    result.export(tmp_path)  # over its own files
+    (tmp_path / "operators.csv").write_text("measured")
+    with pytest.raises(InputError, match="did not write it"):
+        result.export(tmp_path)
+    assert (tmp_path / "operators.csv").read_text() == "measured"
+
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
@@ -176,3 +183,11 @@ def test_int8_stays_int8_through_residual_blocks(chip):
         x = b.op("Relu", b.op("Add", b.conv(b.op("Relu", b.conv(x, 64, 32, 1)), 32, 64, 3), x))
     run = model(b.model("blocks", {"image": [2, 64, 5, 7]}, b.conv(x, 64, 16, 1)), chip, dtype="int8", check=True)
     assert run.max_error < 5e-2 and list(run.operators.type).count("Quantize") == 1
+
+
+def test_int8_weights_are_not_transposed_in_each_run_on_the_310p():
+    b = Builder()
+    dense = b.model("dense", {"x": [64, 256]}, b.op("MatMul", "x", b.weight(256, 128)))
+    graph = compiled(dense, dtype="int8")
+    (node,) = (node for node in graph.nodes if node.op == "matmul")
+    assert node.attributes["transpose_b"] and node.inputs["b"].packing.shape == (128, 256)

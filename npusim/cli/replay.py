@@ -8,6 +8,7 @@ import typer
 
 from npusim.cli import options
 from npusim.cli.catalog import print_table
+from npusim.progress import Interrupted
 
 if TYPE_CHECKING:
     from npusim.replay.results import Summary, Totals
@@ -33,7 +34,15 @@ def replay(
     from npusim.replay.results import summarise
 
     changes = options.parse_assignments("--hw", hw)
-    results = replay_rows(profile, chip, measured_on=measured_on, hw=changes, cache=cache, out=out, jobs=jobs)
+    try:
+        results = replay_rows(profile, chip, measured_on=measured_on, hw=changes, cache=cache, out=out, jobs=jobs)
+    except Interrupted as interruption:
+        so_far = interruption.table.attrs["summary"]
+        if json:
+            options.print_json(so_far | {"partial": True})
+        else:
+            _print(so_far)
+        raise
     summary = summarise(results)
     if json:
         options.print_json(summary)

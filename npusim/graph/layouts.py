@@ -173,6 +173,16 @@ def assign_fractals(graph: Graph) -> None:
     graph.nodes = nodes
 
 
+def transpose_byte_weights(graph: Graph) -> None:
+    """Store int8 matrices as n x k, for a chip whose loads cannot transpose bytes."""
+    for node in graph.nodes:
+        if node.op == "matmul" and not node.attributes.get("transpose_b"):
+            b = node.inputs["b"]
+            if b.constant and b.dtype == "int8" and len(b.shape) == 2:
+                node.inputs["b"] = derive(b.name, b.shape[::-1], b.dtype, np.transpose, b)
+                node.attributes["transpose_b"] = True
+
+
 def pack_weights(graph: Graph) -> None:
     """Store filters as FRACTAL_Z and matrices as NZ, as a compiler does before the model runs."""
     packed: dict[GraphTensor, GraphTensor] = {}

@@ -35,6 +35,8 @@ def compile_graph(graph: Graph, settings: OnnxSettings, chip: Chip, ranges: Mapp
     layouts.assign_fractals(graph)
     if settings.dtype == "int8":
         quantise(graph, ranges)
+    if chip.coupled:
+        layouts.transpose_byte_weights(graph)
     layouts.pack_weights(graph)
     return graph
 

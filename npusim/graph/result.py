@@ -14,6 +14,7 @@ from npusim.graph.table import OperatorRow, operator_rows
 from npusim.graph.timing import NodeTask, TimedStep
 from npusim.hardware import Chip
 from npusim.hardware.system import System
+from npusim.outputs import replacing_folder
 from npusim.result.run import Run
 
 if TYPE_CHECKING:
@@ -139,13 +140,14 @@ class ModelRun:
         from npusim.views.spreadsheet import write_csv
         from npusim.views.style import offscreen_axes
 
-        with replacing(Path(folder, "summary.json")) as path:
-            path.write_text(json_text(self.summary(), indent=2), encoding="utf-8")
-        write_csv(self.operators, Path(folder, "operators.csv"))
-        write_csv(self.timeline.round(3), Path(folder, "timeline.csv"))
         sections = self._sections(len(self.operators))
         sections["The first step"] = [self.plot(offscreen_axes())]
-        write_page(Path(folder, "report.html"), self._title, sections)
+        with replacing_folder(Path(folder)) as scratch:
+            with replacing(scratch / "summary.json") as path:
+                path.write_text(json_text(self.summary(), indent=2), encoding="utf-8")
+            write_csv(self.operators, scratch / "operators.csv")
+            write_csv(self.timeline.round(3), scratch / "timeline.csv")
+            write_page(scratch / "report.html", self._title, sections)
 
     @property
     def _title(self) -> str:

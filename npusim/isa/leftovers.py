@@ -69,6 +69,7 @@ def leave_block(ctx: Context) -> None:
             )
             ctx.findings.append(Finding("state", message, (line,), "warning"))
     kept = Modes(**{mode: getattr(modes, mode) for mode in _LASTING}, atomic_dtype=modes.atomic and modes.atomic_dtype)
+    kept = kept._replace(atomic_operation=modes.atomic or "add")
     ctx.state = inherited(CoreState(kept, setters=tuple(s._replace(stale=True) for s in setters)), ctx.rules.reads_mask)
 
 

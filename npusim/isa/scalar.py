@@ -64,7 +64,7 @@ def flush_data_cache(ctx: Context, line_of: Tensor | None = None) -> None:
     op.moving = line_of and line_of.access(False, 0)
 
 
-@instruction("scalar_work")
+@instruction("scalar_work", traits=Trait.STATED)
 def work(ctx: Context, cycles: float) -> None:
     """State scalar work that the source does not show. This call is npusim's own."""
     if not 0 <= cycles < 1e12:

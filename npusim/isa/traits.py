@@ -28,6 +28,7 @@ class Trait(Flag):
     STARTS_CORE = auto()
     STARTS_BLOCK = auto()
     ENDS_BLOCK = auto()
+    STATED = auto()  # cycles that stand for scalar code which the kernel does not show
     BOOKKEEPING = auto()  # scalar code between instructions
 
 

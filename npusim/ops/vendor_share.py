@@ -4,9 +4,8 @@ import numpy as np
 
 from npusim.engine.schedule import GroupSchedule
 from npusim.isa.op import TRANSFER, WORK, Pipe
+from npusim.isa.traits import Trait
 from npusim.result.run import Run
-
-_STATED_WORK = "scalar_work"
 
 
 def vendor_cycles(run: Run) -> float:
@@ -21,7 +20,7 @@ def vendor_cycles(run: Run) -> float:
 
 
 def _states_work(launch: Run) -> bool:
-    return any(op.name == _STATED_WORK for group in launch.schedule.groups for op in group.ops)
+    return any(Trait.STATED in op.traits for group in launch.schedule.groups for op in group.ops)
 
 
 def _longest_pipe_cycles(group: GroupSchedule) -> float:
@@ -29,7 +28,7 @@ def _longest_pipe_cycles(group: GroupSchedule) -> float:
 
 
 def _exposed_cycles(group: GroupSchedule) -> float:
-    stated = group.by_row("name", "") == _STATED_WORK
+    stated = np.array([*(Trait.STATED in op.traits for op in group.ops), False])[group.op_numbers]
     _, start, end, _ = group.own_times[stated].T
     times, busy_so_far = _other_pipes_busy(group)
     hidden = np.interp(end, times, busy_so_far) - np.interp(start, times, busy_so_far)

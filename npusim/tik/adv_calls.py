@@ -26,6 +26,11 @@ class AdvCalls(ControlCalls):
             raise refuse(f"call_adv: {error}") from None
         tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
         need_memory("call_adv", Memory.UB, **tensors)
+        for name, tensor in tensors.items():
+            if not tensor.is_contiguous:
+                raise refuse(
+                    f"call_adv: {name} is a slice with gaps between its rows; copy it into a tensor of its own"
+                )
         self.script.calls_adv = True
         uses = (Use(Pipe.V, tensor.buffer, not name.startswith("src")) for name, tensor in tensors.items())
         self.script.add(lambda lowering: _lower(lowering, function, given), *uses)

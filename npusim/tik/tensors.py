@@ -62,6 +62,13 @@ class Tensor(Numeric):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether its elements are known to lie back to back."""
+        axes = zip(self.shape, self.strides, dense_strides(self.shape))
+        spread = [(stride, dense) for length, stride, dense in axes if isinstance(length, Expr) or length > 1]
+        return all(isinstance(dense, int) and isinstance(stride, int) and stride == dense for stride, dense in spread)
+
     def __repr__(self) -> str:
         return f"Tensor({self.dtype!r}, {self.shape}, {self.scope!r}, {self.name!r})"
 

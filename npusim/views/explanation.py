@@ -21,6 +21,7 @@ from npusim.views.summary import CORE_KINDS
 
 MAX_SIMULATED_BARRIERS = 8
 _WORTH_TRYING = 1.02  # smaller gains are within the error of skipping loop periods
+_WORTH_NAMING = 0.05  # of the run
 _SHOWN_ROWS = 8
 _WORKING = np.isin(CAUSES, (Cause.BUSY, Cause.BANK_CONFLICT, Cause.L2, Cause.DRAM))
 # A full or empty queue only echoes a hold-up at another line.
@@ -169,6 +170,12 @@ class Explanation:
         """What limits the run and how much there is to gain, in plain words."""
         article = "the " if self.limit.endswith(("pipe", "unit")) else ""
         sentences = [f"Limited by {article}{self.limit}.", self._evidence]
+        stated = sum(step.cycles * step.repeats for step in self._steps if Trait.STATED in step.op.traits)
+        if stated >= _WORTH_NAMING * self.run.schedule.cycles:
+            sentences.append(
+                f"{stated / self.run.schedule.cycles:.0%} of the critical path is asc.scalar_work, a given number of "
+                "cycles; in models and the Matmul API, that number is fitted to Huawei's code."
+            )
         for kind, used, available in self.cores[["used", "available"]].itertuples():
             sentences += [f"It uses {used} of {available} {CORE_KINDS[kind]}."] if used < available else []
         for row in self.what_ifs[self.what_ifs.change == advice.PERFECT_OVERLAP].itertuples():

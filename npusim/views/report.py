@@ -1,5 +1,6 @@
 """How a run shows itself: in a terminal, in a notebook and as a page of its own."""
 
+import math
 from typing import TYPE_CHECKING
 
 from npusim.views import summary
@@ -16,7 +17,8 @@ def headline(run: RecordedRun) -> dict[str, str]:
     facts = {"time": f"{run.time_us:,.2f} us ({round(run.schedule.cycles):,} cycles)"}
     unchecked = "computed, with no reference to compare" if run.computed else "not computed"
     verdicts = {None: unchecked, True: "matches the reference", False: "WRONG: differs from the reference"}
-    facts["result"] = verdicts[run.correct] + ("" if run.max_error is None else f", largest error {run.max_error:.3g}")
+    has_error = run.max_error is not None and math.isfinite(run.max_error)  # otherwise the mismatch says why
+    facts["result"] = verdicts[run.correct] + (f", largest error {run.max_error:.3g}" if has_error else "")
     facts |= {"mismatch": run.mismatch} if run.mismatch else {}
     for kind, pipes in metrics["utilization"].items():
         facts[summary.CORE_KINDS[kind]] = "  ".join(f"{pipe} {share:.0%}" for pipe, share in pipes.items()) + " busy"

@@ -211,6 +211,7 @@ def quantize(t, gm, **params):
         (lambda t, gm, ub: quantize(t, gm, mode="fp322fp16", offset=1), "'offset' is not simulated"),
         (lambda t, gm, ub: tik.Dprofile("v100", "mini"), "cannot choose the chip"),
         (lambda t, gm, ub: t.call_adv(asc.adv.tanh, ub, gm), "src in UB"),
+        (lambda t, gm, ub: t.call_adv(asc.adv.tanh, ub.reshape((2, 32))[:, 0:16], ub[0:32]), "gaps between its rows"),
         (lambda t, gm, ub: t.call_adv(asc.adv.Matmul), "temp_buffer"),
     ],
 )
