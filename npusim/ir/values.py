@@ -77,7 +77,9 @@ class Value(RunTimeValue, _Number):
                 raise Fault("unsupported", "round of a run-time value takes no digits; write round(x * 100.0) / 100.0")
             return _whole(self, "round", RoundMode.CAST_RINT)
 
-        def __pow__(self, exponent: float) -> float:
+        def __pow__(self, exponent: float, modulus: None = None) -> float:
+            if modulus is not None:
+                raise Fault("unsupported", "pow of a run-time value takes no modulus; write a loop of * and %")
             return power(self, exponent)
 
         def __rpow__(self, base: float) -> float:

@@ -4,6 +4,7 @@ import ast
 import difflib
 import types
 from collections.abc import Iterable, Sequence
+from enum import EnumType
 
 from npusim.errors import Fault, unknown_name
 from npusim.ir.values import Value
@@ -31,13 +32,13 @@ _CONSTRUCTS: dict[type[ast.AST], tuple[str, str]] = {
     ast.Starred: ("a starred name in an assignment", "take a slice, as in rest = items[1:]"),
 }
 
-# What stands for a vector call when the operands are scalars.
+# What stands for a vector call or a NumPy function when the operands are scalars.
 _ON_SCALARS = {
     "sqrt": "math.sqrt(x)", "rsqrt": "x ** -0.5", "reciprocal": "1.0 / x", "abs": "abs(x)", "relu": "max(x, 0)",
     "min": "min(a, b)", "max": "max(a, b)", "add": "a + b", "sub": "a - b", "mul": "a * b", "div": "a / b",
     "ceil": "math.ceil(x)", "floor": "math.floor(x)", "round": "round(x)", "trunc": "int(x)", "power": "x ** 2",
+    "cast": "x.cast(dtype)", "where": "a if test else b", "clip": "min(max(x, low), high)",
 }  # fmt: skip
-_WITH_VECTOR_UNIT = "put the value in a tensor for a vector call such as asc.exp or asc.ln, or work it out on the host"
 _INSTEAD_OF_CONSTANT = {
     "static_range": "write range, which stays a loop",
     "static_assert": "write assert, which is checked when the kernel runs",
@@ -108,19 +109,30 @@ def needs_constant(function: object) -> Fault:
     )
 
 
+def _scalar_remedy(name: str) -> str:
+    if name in _ON_SCALARS:
+        return f"for scalars write {_ON_SCALARS[name]}"
+    if name in ("zeros", "ones", "empty", "full"):
+        return "make an asc.array of the largest length that you need"
+    return (
+        "the scalar unit has only arithmetic, rounding and math.sqrt, so work it out on the host, "
+        "or put the value in a tensor for a vector call such as asc.exp or asc.ln"
+    )
+
+
 def check_call(function: object, arguments: Sequence[object]) -> None:
     """Refuse a call that confuses tensors, run-time numbers and the host's numbers."""
     name = getattr(function, "__name__", "")
     module = "numpy" if type(function).__name__ == "ufunc" else getattr(function, "__module__", None) or ""
     if isinstance(function, DataType):
         raise Fault("unsupported", f"asc.{function} cannot be called; write x.cast(asc.{function})")
+    if isinstance(function, EnumType) and any(isinstance(argument, Value) for argument in arguments):
+        raise Fault("unsupported", f"{name} cannot take a run-time value; index a tuple of its members")
     if module in ("math", "numpy") and any(isinstance(argument, Value) for argument in arguments):
-        message = f"{module}.{name} cannot take a run-time value. The scalar unit has arithmetic and math.sqrt"
-        raise Fault("unsupported", f"{message}; for more, {_WITH_VECTOR_UNIT}")
+        raise Fault("unsupported", f"{module}.{name} cannot take a run-time value; {_scalar_remedy(name)}")
     is_vector_call = module == "npusim.asc.calls" or module.startswith("npusim.adv")
     if is_vector_call and name in (*_ON_SCALARS, "exp", "ln", "log") and arguments and is_number(arguments[0]):
-        remedy = f"for scalars write {_ON_SCALARS[name]}" if name in _ON_SCALARS else _WITH_VECTOR_UNIT
-        raise Fault("unsupported", f"{name} is a vector call, which takes tensors; {remedy}")
+        raise Fault("unsupported", f"{name} is a vector call, which takes tensors; {_scalar_remedy(name)}")
     if name == "printf" and any(isinstance(text, str) and "<run-time " in text for text in arguments):
         raise formatted_value()
 
