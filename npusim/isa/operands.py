@@ -58,8 +58,11 @@ class Structure:
         return tuple((field.name, operand_type(field.type)) for field in dataclasses.fields(cls))
 
 
+_NumPy = np.generic | np.ndarray
+
+
 def is_number(value: object) -> bool:
-    return isinstance(value, RunTimeValue | int | float) or getattr(value, "shape", None) == ()
+    return isinstance(value, RunTimeValue | int | float) or (isinstance(value, _NumPy) and value.shape == ())
 
 
 class OperandType(NamedTuple):
