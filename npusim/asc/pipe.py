@@ -1,6 +1,8 @@
 """TPipe, and the queues and buffers that it lays out. Each is a number, which may be chosen at run time."""
 
-from npusim.asc.tensors import LocalTensor
+from collections.abc import Sequence
+
+from npusim.asc.tensors import LocalTensor, ShapeInfo
 from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.isa.dtypes import DataType
@@ -16,6 +18,8 @@ class TQueBind(Record):
     def __init__(
         self, src: TPosition = TPosition.VECIN, dst: TPosition = TPosition.VECIN, depth: int = 0, mask: int = 0
     ) -> None:
+        if mask:
+            raise Fault("unsupported", "a queue's mask, which makes it convert between ND and NZ, is not simulated")
         self.number, self.depth = current().queue(), depth
         self.src, self.dst, self.position = src, dst, queue_position(src, dst)
         current().memory_at(self.position)
@@ -62,7 +66,7 @@ class TQueBind(Record):
 
 class TQue(TQueBind):
     def __init__(self, pos: TPosition = TPosition.VECIN, depth: int = 1, mask: int = 0) -> None:
-        super().__init__(pos, pos, depth)
+        super().__init__(pos, pos, depth, mask)
 
 
 class TBuf(Record):
@@ -71,9 +75,16 @@ class TBuf(Record):
     def __init__(self, pos: TPosition = TPosition.VECCALC) -> None:
         self.number, self.position = current().queue(), pos
 
-    def get(self, dtype: DataType, len: int | tuple[int, ...] | None = None, shape: object = None) -> LocalTensor:
+    def get(
+        self, dtype: DataType, len: int | tuple[int, ...] | None = None, shape: Sequence[int] | None = None
+    ) -> LocalTensor:
+        """A shape, which may also come second, is the tensor's shape info."""
         tensor = LocalTensor.over(dtype, self.position, *current().call("get_buffer", self.number))
-        return tensor if len is None or isinstance(len, tuple) else tensor._with(size=len)
+        if isinstance(len, tuple):
+            len, shape = None, len
+        if shape is not None:
+            tensor.set_shape_info(ShapeInfo(shape))
+        return tensor if len is None else tensor._with(size=len)
 
     def get_with_offset(self, size: int, buf_offset: int, dtype: DataType) -> LocalTensor:
         """`size` counts elements, and `buf_offset` bytes."""
@@ -100,14 +111,14 @@ class _Allocator:
     def init_buf_pool(self, buf_pool: "TBufPool", len: int = 0, share_buf: "TBufPool | None" = None) -> None:
         """Give a pool `len` bytes: new ones, or those of `share_buf`."""
         shares = share_buf.number if share_buf else 0
-        current().call("init_buf_pool", buf_pool.number, buf_pool.position, len, shares, self.number)
+        current().call("init_buf_pool", buf_pool.number, buf_pool.position, len, shares, self.number, buf_pool.buffers)
 
 
 class TBufPool(_Allocator, Record):
     """A part of a memory that is laid out on its own, and again after `reset`."""
 
     def __init__(self, pos: TPosition = TPosition.VECCALC, buf_id_size: int = 4) -> None:
-        self.number, self.position = current().queue(), pos
+        self.number, self.position, self.buffers = current().queue(), pos, buf_id_size
 
     def reset(self) -> None:
         current().call("reset_pool", self.number)

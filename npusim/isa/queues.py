@@ -79,12 +79,18 @@ def _add(ctx: Context, number: int, queue: Queue, pool: int) -> None:
         raise Fault("queue", f"a kernel can have at most {MAX_BUFFERS} buffers")
     if pool > 0:
         space = _pool(ctx, pool)
-        _store_pool(ctx, pool, space._replace(queues=(*space.queues, number)))
+        queues = (*space.queues, number)
+        if sum(len(known.slots) for own, known in ctx.state.queues if own in queues) > space.max_buffers:
+            ctx.report("queue", f"this TBufPool holds at most {space.max_buffers} buffers; raise its buf_id_size")
+        _store_pool(ctx, pool, space._replace(queues=queues))
 
 
 @instruction("init_buf_pool")
-def init_pool(ctx: Context, number: int, position: TPosition, size: int, shares: int, parent: int) -> None:
+def init_pool(
+    ctx: Context, number: int, position: TPosition, size: int, shares: int, parent: int, buffers: int
+) -> None:
     """Give a TBufPool bytes of its own, or the same bytes as the pool that it `shares`."""
+    need_range("TBufPool", 1, 16, buf_id_size=buffers)
     memory = memory_of(ctx.chip, position)
     if shares:
         other = _pool(ctx, shares)
@@ -96,7 +102,7 @@ def init_pool(ctx: Context, number: int, position: TPosition, size: int, shares:
             )
     else:
         ((base, end),) = _reserve(ctx, memory, 1, size, parent)
-    _store_pool(ctx, number, Pool(memory, base, base, end))
+    _store_pool(ctx, number, Pool(memory, base, base, end, buffers))
 
 
 @instruction("reset_pool", op_name="reset")

@@ -29,12 +29,13 @@ class Queue(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """A stretch of one memory that hands out buffers of its own."""
+    """A part of one memory that hands out buffers of its own."""
 
     memory: Memory
     base: int
     top: int
     end: int
+    max_buffers: int
     queues: tuple[int, ...] = ()
 
 

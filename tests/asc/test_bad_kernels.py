@@ -39,6 +39,18 @@ def overflows_a_pool(x):
     pool.init_buffer(asc.TBuf(), 65)  # here
 
 
+@fails("queue", "at most 4 buffers")
+def takes_too_many_buffers_from_a_pool(x):
+    pool = asc.TBufPool()
+    asc.TPipe().init_buf_pool(pool, 1024)
+    pool.init_buffer(asc.TQue(TPosition.VECIN, 1), 5, 32)  # here
+
+
+@fails("unsupported", "mask")
+def gives_a_queue_a_mask(x):
+    asc.TQue(TPosition.VECIN, 1, 1)  # here
+
+
 @fails("capacity", "196608 available")
 def places_a_tensor_past_ub(x):
     asc.duplicate(asc.LocalTensor(asc.float16, TPosition.VECIN, 196_576, 32), 0, 16)  # here
