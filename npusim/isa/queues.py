@@ -35,7 +35,7 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
     need_range("init_buffer", 0, 2**32 - 1, len=size_bytes)
     size, alignment = round_up(size_bytes, BLOCK_BYTES), buffer_alignment(memory)
     pitch = round_up(size, alignment)
-    whole = Pool(memory, 0, ctx.state.top(memory), ctx.chip.buffer_bytes(memory))
+    whole = Pool(memory, 0, ctx.state.top(memory), ctx.chip.buffer_bytes(memory), MAX_BUFFERS)
     space = _pool(ctx, pool) if pool else whole
     if space.memory is not memory:
         raise Fault("queue", f"a TBufPool in {space.memory} cannot hold a buffer in {memory}")
