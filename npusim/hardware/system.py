@@ -113,11 +113,11 @@ def load_system(
     return loaded
 
 
-def system_of(chip: ChipLike, cards: int = 1, hw: Mapping[str, object] | None = None) -> System:
-    """Return `cards` of a chip, in the shipped server whose own chip is organised like it."""
+def system_of(chip: ChipLike, hw: Mapping[str, object] | None = None) -> System:
+    """Return one card of a chip, in the shipped server whose own chip is organised like it."""
     chip = load_chip(chip)
-    system = load_system(_smallest_system(chip.coupled), chip, {"cards": cards, **(hw or {})})
-    return system.model_copy(update={"name": f"{cards}x{chip.name}", "description": ""})
+    system = load_system(_smallest_system(chip.coupled), chip, {"cards": 1, **(hw or {})})
+    return system.model_copy(update={"name": f"1x{chip.name}", "description": ""})
 
 
 def _is_system_key(key: str) -> bool:
