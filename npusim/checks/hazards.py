@@ -76,13 +76,14 @@ def _buffer_races(record: LaunchRecord, policy: Policy, misusing_flags: set[Stre
 
 def _global_races(record: LaunchRecord, second_run: SecondRun | None) -> Iterator[Finding]:
     @functools.cache
-    def agree(array: int) -> bool:
-        return second_run is not None and second_run.repeats_its_values(array)
+    def agree(array: int, lines: frozenset[Line]) -> bool:
+        return second_run is not None and second_run.repeats_its_values(array, lines)
 
     def judged(race: Race, finding: Finding) -> Finding:
         first, second = race.first, race.second
         plain_writes = all(side.access.write and not side.op.atomic for side in (first, second))
-        if plain_writes and first.access.base == second.access.base and agree(first.access.base):
+        array, lines = first.access.base, frozenset((first.op.line, second.op.line))
+        if plain_writes and array == second.access.base and agree(array, lines):
             message = f"{finding.message}. Both write the same values here, so the result stands"
             return dataclasses.replace(finding, message=message, severity="warning")
         return finding

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from npusim.isa.sync import Core
 from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch, Trace
 
+Padding = Literal["none", "read back", "any"]
+"""Which never-written bytes an array may be left with: none, those that the launch reads back, or any."""
+
 
 class ArrayArgument(NamedTuple):
     """An argument of the launch. Views of one array have the same `owner`, and their `offset` in it."""
@@ -22,8 +25,8 @@ class ArrayArgument(NamedTuple):
     owner: int
     offset: int
     itemsize: int
-    scratch: bool  # the host never sees it
-    workspace: bool  # it may carry padding from one part of the kernel to another
+    scratch: bool  # the system workspace
+    padding: Padding
 
 
 class AccessSeries(NamedTuple):

@@ -7,34 +7,37 @@ import numpy as np
 
 from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.unwritten import feeding
-from npusim.isa.op import SIGNAL, Access, Memory, Op, Pipe
+from npusim.errors import Line
+from npusim.isa.op import SIGNAL, Access, Op, Pipe
 from npusim.isa.storage import POISON, GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
 from npusim.trace.tracer import Group, Tracer
 
 
 class _Rewrites(GlobalMemory):
-    """Notes the bytes of one array that are written again, with their old values and their new."""
+    """Notes the bytes that some writes to one array write more than once, with their old values and their new."""
 
-    def __init__(self, gm: GlobalMemory, index: int) -> None:
+    def __init__(self, gm: GlobalMemory, writes: Sequence[Access]) -> None:
         super().__init__(gm.arrays)
-        self.originals, self.index = gm.originals, index
-        self.written = GlobalMemory([np.zeros_like(gm.arrays[index])] * (index + 1))
-        self.overrun_fill = gm.overrun_fill
-        self.written.overrun_fill = None if gm.overrun_fill is None else 0
+        self.originals, self.overrun_fill = gm.originals, gm.overrun_fill
+        self._watched = set(map(id, writes))  # another line may have an equal access
+        index = writes[0].base
+        self._values, self._written = (GlobalMemory([np.zeros_like(gm.arrays[index])] * (index + 1)) for _ in range(2))
+        self._values.overrun_fill = self._written.overrun_fill = None if gm.overrun_fill is None else 0
         self.old: list[np.ndarray] = []
         self.new: list[np.ndarray] = []
 
     def write(self, access: Access, addresses: int | np.ndarray, data: np.ndarray) -> None:
-        if access.base != self.index:
-            return super().write(access, addresses, data)
-        lanes = np.broadcast_to(data, (len(data), *(count for count, _ in access.dims), access.burst))
-        for address, values in zip(np.broadcast_to(addresses, len(data)).tolist(), lanes):
-            again = self.written.read(access, address).view(bool)
-            self.written.write(access, address, np.ones_like(again))
-            self.old.append(self.read(access, address)[again])
-            super().write(access, address, values[None])
-            self.new.append(self.read(access, address)[again])
+        super().write(access, addresses, data)
+        if id(access) not in self._watched:
+            return
+        shape = (max(len(data), np.size(addresses)), *(count for count, _ in access.dims), access.burst)
+        for address, values in zip(np.broadcast_to(addresses, shape[0]).tolist(), np.broadcast_to(data, shape)):
+            again = self._written.read(access, address).view(bool)
+            self._written.write(access, address, np.ones_like(again))
+            self.old.append(self._values.read(access, address)[again])
+            self._values.write(access, address, values[None])
+            self.new.append(self._values.read(access, address)[again])
 
 
 class SecondRun:
@@ -93,22 +96,32 @@ class SecondRun:
             for index, result in results.items():
                 self.gm.arrays[index][:] = result
 
-    def repeats_its_values(self, index: int) -> bool:
-        """Whether elements of an array are written again only with the values that they hold.
+    def repeats_its_values(self, index: int, lines: frozenset[Line]) -> bool:
+        """Whether these lines give an element of an array the same value each time that they write it.
 
-        Values that come from the inputs and are all alike could agree by luck, and do not count.
+        Values that come from different inputs and are all alike could agree by luck, and do not count.
         """
-        rewrites = _Rewrites(self.gm, index)
+        ops = [op for body in self.record.bodies for op in body.counts]
+        writes = [
+            series
+            for series in self.record.global_series
+            if series.access.write and series.access.base == index and series.op.line in lines
+        ]
+        rewrites = _Rewrites(self.gm, [series.access for series in writes])
         with self.on(None, POISON, rewrites):
             old, new = (np.concatenate([np.zeros(0, np.uint8), *parts]) for parts in (rewrites.old, rewrites.new))
-        ops = [op for body in self.record.bodies for op in body.counts]
-        writes = [op for op in ops if op.moving and op.moving.memory is Memory.GM and op.moving.base == index]
-        writes = [op for op in writes if op.moving and op.moving.write]
-        from_inputs = any(
-            op.moving and not op.moving.write for op in feeding(ops, writes) | {*filter(_reads_back, ops)}
-        )
+        sources = feeding(ops, [series.op for series in writes]) | {*filter(_reads_back, ops)}
+        reads = [
+            series
+            for trace in self.record.traces
+            for series in self.record.series_of(trace)
+            if series.op in sources and not series.access.write
+        ]
+        places = {(series.op.line, address) for series in reads for address in np.unique(series.addresses).tolist()}
+        one_input = len(lines) == 1 and len(places) == len({line for line, _ in places})
         size = self.record.arrays[index].itemsize
-        return np.array_equal(old, new) and not (from_inputs and np.array_equal(new[size:], new[:-size]))
+        by_luck = bool(reads) and not one_input and np.array_equal(new[size:], new[:-size])
+        return np.array_equal(old, new) and not by_luck
 
 
 def _reads_back(op: Op) -> bool:

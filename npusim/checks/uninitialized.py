@@ -56,7 +56,7 @@ def _unproven(second_run: SecondRun) -> tuple[dict[Trace, list[Suspect]], list[C
         if outside := global_suspects(trace, second_run.unwritten_reads):  # the proof takes global memory as written
             suspects[trace] = outside
             chosen += trace.cores
-            fills = _ALL_FILLS if any(Trait.TESTS_VALUES in op.traits for op in trace.body.counts) else fills
+            fills = _ALL_FILLS
             continue
         if key in known and not data_dependent:
             continue
@@ -138,10 +138,12 @@ class _FillComparison:
             if array.scratch or _agree(first, self.gm, mine):
                 continue
             self.garbage.append((index, _differences(first, self.gm, mine, array.itemsize)))
+            if array.padding == "any":
+                continue
             final = self._not_read_back(mine)
             if not _agree(first, self.gm, final):
                 yield self._report_leak(first, final)
-            elif not array.workspace:
+            elif array.padding == "none":
                 yield self._report_leak(first, mine, read_back=True)
 
     def _not_read_back(self, writes: Sequence[AccessSeries]) -> list[AccessSeries]:
@@ -179,7 +181,7 @@ class _FillComparison:
             advice = "They only fill up the last 32-byte block of a copy; ignore those elements"
             return Finding("uninitialized", message + advice, lines, "warning")
         if read_back:
-            advice = "The kernel reads them back, so this may be a workspace; if so, get it from device.malloc"
+            advice = "The kernel reads them back, so this may be a workspace; if so, get it from device.workspace"
             return Finding("uninitialized", message + advice, lines, "warning")
         return Finding("uninitialized", message + _ADVICE, lines)
 

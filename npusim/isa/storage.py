@@ -69,7 +69,9 @@ class GlobalMemory:
 
     def update(self, access: Access, addresses: Addresses, values: np.ndarray, blocks: Lanes, combine: Combine) -> None:
         if self._overruns(access, addresses):
-            raise Fault("out_of_bounds", "an atomic copy reaches outside its array")
+            for address, lane in zip(np.broadcast_to(addresses, len(values)).tolist(), values):
+                self.write(access, address, combine(self.read(access, address).view(lane.dtype), lane).view(np.uint8))
+            return
         self.keep_original(access.base)
         if access.base in self.unwritten:
             self._note_unwritten(access, addresses)

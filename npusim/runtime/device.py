@@ -26,9 +26,9 @@ from npusim.isa.state import CoreState
 from npusim.isa.sync import Core
 from npusim.result.execution import Execution
 from npusim.result.run import Run
-from npusim.runtime.arrays import Argument, HostArray, Placeholder, ShapeLike, to_argument, zeros_like
+from npusim.runtime import fresh_memory
+from npusim.runtime.arrays import Argument, HostArray, Placeholder, ShapeLike, to_argument
 from npusim.runtime.cards import BaseCluster
-from npusim.runtime.fresh_memory import FreshMemory
 from npusim.runtime.heap import Heap
 from npusim.runtime.launch import Launch
 from npusim.runtime.streams import DeviceStreams, Stream
@@ -83,7 +83,6 @@ class Device:
         self.on_demands: list[Callable[[list[Trace], Demands], object]] = []  # called just before a kernel starts
         self.print_warnings = True
         self.allow = allowed_kinds(allow)
-        self._fresh = FreshMemory()
         self._left: dict[Core, CoreState] = {}  # the modes that kernels have left set
         self._dumped: set[str] | None = set() if dump_ir else None
         self._state = ChipState(self.env, self.chip)
@@ -118,8 +117,8 @@ class Device:
             print(text, end="\n\n")
             verify(launch.program)
         name, numerics = launch.program.name, not self.timing_only
-        launch.add_system_workspace(self._fresh, self.timing_only)
-        with without_cycle_collection(), launch.global_memory(self._fresh) if numerics else nullcontext() as gm:
+        launch.add_system_workspace(self.timing_only)
+        with without_cycle_collection(), launch.global_memory() if numerics else nullcontext() as gm:
             traces, warnings, left = launch.trace(self.chip, gm, self.fold, self.shortcuts, self.allow, self._left)
             addresses = [self._address(argument) for argument in launch.arrays]
             execution = Execution(launch, traces, addresses, self.cache == "warm", self.fold, self.shortcuts, numerics)
@@ -147,16 +146,20 @@ class Device:
 
     def zeros(self, shape: ShapeLike, dtype: DataTypeLike = "float16") -> HostArray:
         """Return an array for an operator's output or workspace: a placeholder if the device only times."""
-        return self._fresh.as_workspace(zeros_like(Placeholder(shape, dtype), self.timing_only))
+        return fresh_memory.allocate(Placeholder(shape, dtype), self.timing_only, "read back", zeroed=True)
 
     def empty(self, shape: ShapeLike, dtype: DataTypeLike = "float16") -> HostArray:
         """Return an array for an output. Its bytes count as never written until a kernel or the host writes them."""
-        return self._fresh.allocate(Placeholder(shape, dtype), self.timing_only, workspace=False)
+        return fresh_memory.allocate(Placeholder(shape, dtype), self.timing_only)
+
+    def workspace(self, shape: ShapeLike, dtype: DataTypeLike = "float16") -> HostArray:
+        """Return never-written memory that only kernels use. They may leave padding in it, which stays unwritten."""
+        return fresh_memory.allocate(Placeholder(shape, dtype), self.timing_only, "any")
 
     def malloc(self, shape: ShapeLike, dtype: DataTypeLike = "float16") -> HostArray:
         """Return never-written memory, which counts against the device's capacity until it is freed or dropped."""
         like = Placeholder(shape, dtype)
-        return self.heap.allocate(like, lambda: self._fresh.allocate(like, self.timing_only, workspace=True))
+        return self.heap.allocate(like, lambda: fresh_memory.allocate(like, self.timing_only))
 
     def free(self, array: HostArray) -> None:
         self.heap.free(array)

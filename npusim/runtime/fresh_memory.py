@@ -1,69 +1,130 @@
 """Follows, from launch to launch, which bytes of newly allocated global memory nothing has written.
 
-Those bytes hold a pattern. The host writes arrays behind our back, so a word that has lost the pattern is written.
+Those bytes hold a pattern. The host writes arrays behind our back, so an element that has lost the pattern is written.
+An array may be used on any device, so what is known of it belongs to none.
 """
 
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
+from npusim.checks.launch_record import Padding
 from npusim.isa.dtypes import int4
-from npusim.isa.op import ceil_div
-from npusim.runtime.arrays import Argument, HostArray, Placeholder
+from npusim.runtime.arrays import Argument, HostArray, Placeholder, zeros_like
 
 MAX_FOLLOWED_BYTES = 2**30  # a larger array holds zeros, which cost no memory until they are used
 
 _PATTERN = np.frombuffer(b"\xf5\x7f" * 4, np.uint64)[0]  # NaN in every float type, and an unlikely integer
 
 
-def _pattern(size: int) -> np.ndarray:
-    return np.full(ceil_div(size, 8), _PATTERN).view(np.uint8)[:size]
+@dataclass
+class _Allocation:
+    padding: Padding
+    followed: bool
+    unwritten: np.ndarray | None = None  # 1 for each such byte, while there are any
 
 
-def _whole_words(raw: np.ndarray) -> np.ndarray:
-    return (raw if raw.size % 8 == 0 else np.pad(raw, (0, -raw.size % 8))).view(np.uint64)
+_ALLOCATIONS: dict[int, _Allocation] = {}  # by the id of an array
 
 
-class FreshMemory:
-    def __init__(self) -> None:
-        self._unwritten: dict[int, np.ndarray] = {}  # by the id of an array: 1 for each such byte
-        self._workspaces: weakref.WeakValueDictionary[int, HostArray] = weakref.WeakValueDictionary()
+def allocate(like: Placeholder, timing_only: bool, padding: Padding = "none", zeroed: bool = False) -> HostArray:
+    array = zeros_like(like, timing_only)
+    if isinstance(array, np.ndarray):
+        followed = not zeroed and 0 < array.nbytes <= MAX_FOLLOWED_BYTES and like.dtype.name != int4.name
+        _ALLOCATIONS[id(array)] = _Allocation(padding, followed)
+        weakref.finalize(array, _ALLOCATIONS.pop, id(array))
+        if followed:
+            _keep(array, np.ones(array.nbytes, np.uint8))
+    return array
 
-    def allocate(self, like: Placeholder, timing_only: bool, workspace: bool) -> HostArray:
-        if timing_only:
-            return like
-        array = np.zeros(like.shape, like.dtype)
-        if 0 < array.nbytes <= MAX_FOLLOWED_BYTES and like.dtype.name != int4.name:
-            array.reshape(-1).view(np.uint8)[:] = _pattern(array.nbytes)
-            self._unwritten[id(array)] = np.ones(array.nbytes, np.uint8)
-            weakref.finalize(array, self._unwritten.pop, id(array), None)
-        return self.as_workspace(array) if workspace else array
 
-    def as_workspace(self, array: HostArray) -> HostArray:
-        """Let an array carry padding from one part of a kernel to another."""
-        self._workspaces[id(array)] = array
-        return array
+def padding_of(argument: Argument) -> Padding:
+    allocation = _ALLOCATIONS.get(id(_whole(argument.array)))
+    return allocation.padding if allocation else "none"
 
-    def is_workspace(self, argument: Argument) -> bool:
-        return id(argument.owner) in self._workspaces
 
-    def before_launch(self, arguments: Sequence[Argument]) -> dict[int, np.ndarray]:
-        """Return a copy of the marks of each array that has any, by its id, without what the host has written."""
-        found = {}
-        for owner in {id(a.owner): a.owner for a in arguments if id(a.owner) in self._unwritten}.values():
-            marks, raw = self._unwritten[id(owner)], np.asarray(owner).reshape(-1).view(np.uint8)
-            words = _whole_words(marks).copy()
-            words[(_whole_words(raw) ^ _PATTERN) & words * np.uint64(0xFF) != 0] = 0
-            found[id(owner)] = words.view(np.uint8)[: marks.size]
-        return found
+class LaunchMarks:
+    """The marks of a launch's arrays. `unwritten` has them by argument, laid out as the kernel sees its bytes."""
 
-    def after_launch(self, arguments: Sequence[Argument], marks: dict[int, np.ndarray]) -> None:
-        """Keep the marks that are left. Garbage that the launch has stored gets the pattern, too."""
-        for key, owner in {id(a.owner): a.owner for a in arguments if id(a.owner) in marks}.items():
-            if marks[key].any():
-                raw = np.asarray(owner).reshape(-1).view(np.uint8)
-                np.copyto(raw, _pattern(raw.size), where=marks[key].view(bool))
-                self._unwritten[key] = marks[key]
-            else:
-                del self._unwritten[key]
+    def __init__(self, arguments: Sequence[Argument]) -> None:
+        self._wholes: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._views: dict[int, np.ndarray] = {}
+        for number, argument in enumerate(arguments):
+            whole = _whole(argument.array)
+            if argument.array is None or whole is None or argument.dtype is int4:
+                continue
+            if id(whole) not in self._wholes and (marks := _present_marks(whole)) is not None:
+                self._wholes[id(whole)] = whole, marks
+            if id(whole) in self._wholes:
+                self._views[number] = _view(self._wholes[id(whole)][1], whole, argument.array)
+        self.unwritten = {number: np.ascontiguousarray(view).reshape(-1) for number, view in self._views.items()}
+
+    def keep(self) -> None:
+        """After a launch that succeeded."""
+        for number, view in self._views.items():
+            if not view.flags.c_contiguous:
+                view[...] = self.unwritten[number].reshape(view.shape)
+        for whole, marks in self._wholes.values():
+            _keep(whole, marks)
+
+
+def assign(dst: HostArray, src: HostArray | float) -> None:
+    """Do `dst[...] = src`. What was unwritten in `src` is then unwritten in `dst`, and the rest of `dst` is written."""
+    whole, incoming = _whole(dst), _marks_of(src)
+    allocation = _ALLOCATIONS.get(id(whole))
+    marks = None if whole is None else _present_marks(whole)
+    dst[...] = src
+    if allocation and allocation.followed and not (marks is None and incoming is None):
+        assert whole is not None and isinstance(dst, np.ndarray)
+        marks = np.zeros(whole.nbytes, np.uint8) if marks is None else marks
+        _view(marks, whole, dst)[...] = 0 if incoming is None else incoming
+        _keep(whole, marks)
+
+
+def _marks_of(array: object) -> np.ndarray | None:
+    whole = _whole(array)
+    marks = None if whole is None else _present_marks(whole)
+    return None if marks is None else _view(marks, cast(np.ndarray, whole), cast(np.ndarray, array))
+
+
+def _whole(array: object) -> np.ndarray | None:
+    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
+        array = array.base
+    return array if isinstance(array, np.ndarray) else None
+
+
+def _view(marks: np.ndarray, whole: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """Return the marks of a view of an array, with an axis for the bytes of an element."""
+    offset = part.ctypes.data - whole.ctypes.data if part.size else 0
+    return np.ndarray((*part.shape, part.itemsize), np.uint8, marks, offset, (*part.strides, 1))
+
+
+def _present_marks(whole: np.ndarray) -> np.ndarray | None:
+    """Return a copy of an array's marks, without those of the words that the host has written since."""
+    allocation = _ALLOCATIONS.get(id(whole))
+    if allocation is None or allocation.unwritten is None:
+        return None
+    # A short integer could match the pattern by chance, so those are taken 8 bytes at a time.
+    word = np.dtype("u8" if whole.dtype.kind in "iub" and whole.itemsize < 4 else f"u{whole.itemsize}")
+    marks = _as_words(allocation.unwritten, word).copy()
+    changed = _as_words(whole.reshape(-1).view(np.uint8), word) ^ _PATTERN.astype(word)
+    written = changed & marks * word.type(0xFF) != 0
+    if whole.nbytes % word.itemsize and len(marks) > 1:
+        written[-1] |= written[-2]
+    marks[written] = 0
+    return marks.view(np.uint8)[: whole.nbytes]
+
+
+def _as_words(raw: np.ndarray, word: np.dtype) -> np.ndarray:
+    return (np.pad(raw, (0, -raw.size % word.itemsize)) if raw.size % word.itemsize else raw).view(word)
+
+
+def _keep(whole: np.ndarray, marks: np.ndarray) -> None:
+    """Store the marks, and give their bytes the pattern: garbage that a launch has stored gets it too."""
+    _ALLOCATIONS[id(whole)].unwritten = marks if marks.any() else None
+    if marks.any():
+        pattern = np.full(-(-whole.nbytes // 8), _PATTERN).view(np.uint8)[: whole.nbytes]
+        np.copyto(whole.reshape(-1).view(np.uint8), pattern, where=marks.view(bool))

@@ -25,8 +25,8 @@ from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, SYNC_ALL_FLAG_IDS, Core
 from npusim.isa.traits import Trait
 from npusim.result.execution import ElementIndex
+from npusim.runtime import fresh_memory
 from npusim.runtime.arrays import Argument, Placeholder, find_element, to_argument
-from npusim.runtime.fresh_memory import FreshMemory
 from npusim.runtime.placement import KernelType, infer_kernel_type, place
 from npusim.trace.tracer import ArrayInfo, Tracer
 from npusim.trace.traces import Trace
@@ -83,7 +83,6 @@ class Launch:
                 f"{self.program.name}: the block count must be from 1 to {MAX_BLOCKS}, not {self.blocks!r}"
             )
         self.blocks = operator.index(self.blocks)
-        self.workspaces: set[int] = set()  # the numbers of the arrays that may carry padding
 
     @property
     def policy(self) -> Policy:
@@ -91,22 +90,16 @@ class Launch:
             return Policy.between_all_pipes()
         return Policy.of_compiler(self.program.scalar_accesses) if self.auto_sync else Policy()
 
-    def add_system_workspace(self, fresh: FreshMemory, timing_only: bool) -> None:
+    def add_system_workspace(self, timing_only: bool) -> None:
         if self.program.workspace == len(self.arrays):
-            array = fresh.allocate(Placeholder(SYSTEM_WORKSPACE_BYTES, "uint8"), timing_only, workspace=True)
+            array = fresh_memory.allocate(Placeholder(SYSTEM_WORKSPACE_BYTES, "uint8"), timing_only, "any")
             self.arrays.append(to_argument("the system workspace", array))
 
     @contextmanager
-    def global_memory(self, fresh: FreshMemory) -> Iterator[GlobalMemory]:
+    def global_memory(self) -> Iterator[GlobalMemory]:
         """Lend the arrays to the kernel. If the block fails, they are left as they were."""
-        marks = fresh.before_launch(self.arrays)
-        self.workspaces = {number for number, argument in enumerate(self.arrays) if fresh.is_workspace(argument)}
-        unwritten = {
-            number: marks[id(argument.owner)][argument.offset : argument.offset + argument.size_bytes]
-            for number, argument in enumerate(self.arrays)
-            if id(argument.owner) in marks
-        }
-        gm = GlobalMemory([argument.as_bytes() for argument in self.arrays], unwritten)
+        marks = fresh_memory.LaunchMarks(self.arrays)
+        gm = GlobalMemory([argument.as_bytes() for argument in self.arrays], marks.unwritten)
         try:
             yield gm
         except BaseException:
@@ -114,7 +107,7 @@ class Launch:
             raise
         for index in gm.originals:
             self.arrays[index].write_back(gm.arrays[index])
-        fresh.after_launch(self.arrays, marks)
+        marks.keep()
 
     def trace(
         self, chip: Chip, gm: GlobalMemory | None, fold: bool, shortcuts: bool, allow: frozenset[Kind],
@@ -171,7 +164,7 @@ class Launch:
                 a.offset,
                 a.dtype.numpy.itemsize,
                 number == self.program.workspace,
-                number in self.workspaces,
+                fresh_memory.padding_of(a),
             )
             for number, a in enumerate(self.arrays)
         ]

@@ -11,6 +11,7 @@ from npusim.engine.schedule import Schedule
 from npusim.engine.task import KernelTask
 from npusim.errors import InputError, KernelError, Kind
 from npusim.result.run import Run
+from npusim.runtime import fresh_memory
 from npusim.runtime.arrays import Argument, HostArray, Placeholder, is_array
 from npusim.runtime.cards import BaseCluster, Card, CoreNeeds
 from npusim.runtime.copies import copy_process
@@ -128,7 +129,7 @@ class Stream:
         name, process = copy_process(self._cluster, dst, src, size_bytes)
         activity = self.submit("copy", name, process, uses=uses, size_bytes=size_bytes)
         if self._owner.numerics:
-            dst[...] = src
+            fresh_memory.assign(dst, src)
         return activity
 
     def fill(self, dst: HostArray, value: float) -> Activity:
@@ -138,7 +139,7 @@ class Stream:
         use = ArrayUse.whole("dst", dst, True)
         _, process = copy_process(self._cluster, dst, dst, use.argument.size_bytes)
         activity = self.submit("copy", "fill", process, uses=[use], size_bytes=use.argument.size_bytes)
-        dst[...] = value
+        fresh_memory.assign(dst, value)
         return activity
 
     def hold(self, name: str, time_us: float) -> Activity:

@@ -11,7 +11,8 @@ from npusim.hardware import Chip
 from npusim.ir.builder import Builder, current
 from npusim.ir.program import Program
 from npusim.result.run import Run
-from npusim.runtime.arrays import Argument, HostArray, is_array, to_argument
+from npusim.runtime import fresh_memory
+from npusim.runtime.arrays import Argument, HostArray, Placeholder, is_array, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 from npusim.runtime.scalars import scalar_argument
@@ -47,7 +48,8 @@ class TikKernel:
         host = self._host(device.chip, {p: value for p, value in given if isinstance(p, Index)})
         arrays = [self._array(p, value) for p, value in given if isinstance(p, Tensor)]
         for tensor, contents in self.hidden.items():
-            array = device.zeros(self._on_host(host, tensor.size, f"the size of '{tensor.name}'"), tensor.dtype)
+            allocate = device.workspace if contents is None and tensor not in self.zeroed else device.zeros
+            array = allocate(self._on_host(host, tensor.size, f"the size of '{tensor.name}'"), tensor.dtype)
             if contents is not None and isinstance(array, np.ndarray):
                 array[:] = np.ravel(contents)
             arrays.append(to_argument(tensor.name, array))
@@ -78,9 +80,10 @@ class TikKernel:
         for name in set(names) - feed_dict.keys():
             raise InputError(f"{self.name}: feed_dict lacks the input '{name}'")
         host = self._host(Device.current().chip, {p: feed_dict[p.name] for p in self.inputs if isinstance(p, Index)})
+        shapes = [[self._on_host(host, n, f"the shape of '{y.name}'") for n in y.shape] for y in self.outputs]
         outputs = [
-            np.zeros([self._on_host(host, n, f"the shape of '{tensor.name}'") for n in tensor.shape], tensor.kind.numpy)
-            for tensor in self.outputs
+            np.asarray(fresh_memory.allocate(Placeholder(shape, y.kind), timing_only=False))
+            for shape, y in zip(shapes, self.outputs)
         ]
         self(*(feed_dict[name] for name in names), *outputs)
         return outputs

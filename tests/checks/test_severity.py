@@ -1,5 +1,7 @@
 """An error is for what fails on a chip. What cannot change the result is a warning, as is an error that is allowed."""
 
+import itertools
+
 import numpy as np
 import pytest
 from on_chip import drain, failure, in_gm, on_device
@@ -29,6 +31,48 @@ def test_a_write_past_a_hand_placed_tensor_is_an_error_only_if_it_hits_another(n
     else:
         assert "declare the tensor" in only_warning(in_gm(body, x, y)).message
         assert y[0] == x[512 if neighbour_at else 0]
+
+
+@pytest.mark.parametrize("steps", itertools.permutations(["fill", "overrun", "store"]), ids=" ".join)
+@pytest.mark.parametrize("by_scalar", [False, True])
+def test_an_overrun_does_harm_only_between_a_neighbours_write_and_its_read(steps, by_scalar):
+    def body(y):
+        neighbour = ub(256, 8)
+        for step in steps:
+            if step == "overrun":
+                asc.duplicate(ub(0, 64), 1.0, 72)
+            elif step == "store":
+                asc.data_copy(y, neighbour, 8)
+            elif by_scalar:
+                for index in range(8):
+                    neighbour.set_value(index, 7.0)
+            else:
+                asc.duplicate(neighbour, 7.0, 8)
+            drain()
+
+    if steps == ("fill", "overrun", "store"):
+        assert "then reads" in failure(in_gm, body, *arrays(1)).message
+    else:
+        assert in_gm(body, *arrays(1), allow="uninitialized").findings[0].severity == "warning"
+
+
+@pytest.mark.parametrize("then_atomic", [False, True])
+def test_every_core_may_zero_an_output_before_a_barrier(then_atomic):
+    @asc.jit
+    def body(x, y):
+        asc.duplicate(ub(), 0.0, 128)
+        drain()
+        asc.data_copy(y, ub(), 128)
+        asc.sync_all()
+        if then_atomic:
+            asc.set_atomic_add(asc.float32)
+        if then_atomic or asc.get_block_idx() == 0:
+            asc.data_copy(y, load(ub(), x), 128)
+        asc.set_atomic_none()
+
+    x, y = arrays(size=128)
+    assert "same values" in only_warning(in_gm(body, x, y, blocks=4)).message
+    np.testing.assert_array_equal(y, x * (4 if then_atomic else 1))
 
 
 @pytest.mark.parametrize("stored", [48, 64])
@@ -109,10 +153,18 @@ def test_an_allowed_error_gives_a_time_and_a_warning(body, kind):
     assert only_warning(run).kind == kind and run.cycles > 0
 
 
-def test_an_allowed_overrun_writes_what_lies_inside():
+@pytest.mark.parametrize("atomic", [False, True])
+def test_an_allowed_overrun_writes_what_lies_inside(atomic):
+    def body(x, y):
+        if atomic:
+            asc.set_atomic_add(asc.float32)
+        overrun(x, y)
+        asc.set_atomic_none()
+
     x, y = arrays()
-    in_gm(overrun, x, y, allow="out_of_bounds")
-    np.testing.assert_array_equal(y[960:], x[:64])
+    expected = x[:64] + y[960:] * atomic
+    in_gm(body, x, y, allow="out_of_bounds")
+    np.testing.assert_array_equal(y[960:], expected)
 
 
 @pytest.mark.parametrize(("kind", "words"), [("deadlock", "no time"), ("rase", "did you mean 'race'")])

@@ -91,7 +91,7 @@ def test_padding_may_pass_through_a_workspace(used):
 
     x, _, y = arrays(3)
     with npusim.Device("910b") as device:
-        launch = (body, x, device.malloc(x.shape, x.dtype), y)
+        launch = (body, x, device.workspace(x.shape, x.dtype), y)
         assert not on_device(*launch).findings if used == 64 else "'c'" in failure(on_device, *launch).message
 
 
