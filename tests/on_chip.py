@@ -86,3 +86,26 @@ def assert_fails(body, kind, words, *arrays, **options):
     finding = failure(in_gm, asc.jit(body), *arrays, **options)
     assert (finding.kind, words in finding.message) == (kind, True), finding
     assert any(line.text.endswith("# here") and line.file == inspect.getfile(body) for line in finding.lines), finding
+
+
+def in_kernel(function, *arguments):
+    """Return the numbers that a function gives in a kernel, for up to three run-time arguments."""
+
+    @asc.jit
+    def kernel(out, function, a, b, c):
+        results = function(*[value for value in (a, b, c) if value is not None])
+        for place, value in enumerate([len(results), *results]):
+            wrap(out).set_value(place, value)
+        asc.data_cache_clean_and_invalid(asc.CacheLine.ENTIRE_DATA_CACHE, wrap(out))
+
+    out = np.zeros(32, np.float64)
+    kernel[1](out, asc.jit(function), *arguments, *[None] * (3 - len(arguments)))
+    return out[1 : 1 + int(out[0])].tolist()
+
+
+def assert_as_python(function, *arguments):
+    assert in_kernel(function, *arguments) == pytest.approx([float(x) for x in function(*arguments)], rel=1e-6)
+
+
+def ub(dtype=asc.float32):
+    return asc.LocalTensor(dtype, asc.TPosition.VECCALC, 0, 64)

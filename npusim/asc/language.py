@@ -29,8 +29,10 @@ def ceildiv(x: int, y: int) -> int:
 
 
 def number(value: float, dtype: DataType) -> int:
-    """Return a run-time scalar of the given type."""
-    return current().variable(dtype, value).load()
+    """Return a run-time scalar of the given type. The name or attribute that gets it keeps that type."""
+    scalar = current().variable(dtype, value).load()
+    scalar.declares_type = True
+    return scalar
 
 
 def property(prop: Property) -> int:
@@ -104,7 +106,8 @@ class Struct(Record):
 
     def create_local(self) -> Self:
         """Return a copy that the kernel may change."""
-        return self._with()
+        inner = {name: getattr(self, name) for name, field in self._fields.items() if isinstance(field, StructField)}
+        return self._with(**{name: struct.create_local() for name, struct in inner.items()})
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._fields)})"

@@ -59,7 +59,8 @@ def select(condition: Lanes, if_true: Lanes, if_false: Lanes, dtype: DataType) -
 def checked_index(index: Lanes, length: Lanes) -> Lanes:
     outside = (index < 0) | (index >= length)
     if outside.any() if isinstance(outside, np.ndarray) else outside:
-        raise Fault("out_of_bounds", f"a run-time index is outside 0 to {length - 1}")
+        first = np.extract(outside, index)[0]
+        raise Fault("out_of_bounds", f"the run-time index {first} is outside 0 to {length - 1}; the length is {length}")
     return index
 
 

@@ -35,7 +35,16 @@ from npusim.ir.program import (
     Statement,
     Store,
 )
-from npusim.ir.values import ScalarArray, Scope, Value, Variable, common_dtype, dtype_of
+from npusim.ir.values import (
+    ScalarArray,
+    Scope,
+    Value,
+    Variable,
+    common_dtype,
+    dtype_of,
+    is_negative_constant,
+    merged_dtype,
+)
 from npusim.isa.dtypes import DataType, int32, int64
 from npusim.isa.enums import TPosition
 from npusim.isa.ledger import Ordering
@@ -172,9 +181,10 @@ class Builder:
             return if_true if condition else if_false
         if not isinstance(if_true, Value) and not isinstance(if_false, Value) and if_true == if_false:
             return if_true
-        dtype = common_dtype(if_true, if_false)
+        dtype = merged_dtype(if_true, if_false)
         operands = (condition, self.cast(if_true, dtype), self.cast(if_false, dtype))
         result, registers = self._value(dtype, self._outermost_scope(operands)), tuple(map(self._register, operands))
+        result.negative_constant = is_negative_constant(if_true) or is_negative_constant(if_false)
         result.scope.statements.append(Compute(result.register, Opcode.SELECT, dtype, registers, cost, self.line))
         return result
 
@@ -341,7 +351,7 @@ class Builder:
 
     @contextmanager
     def range(self, start: int, stop: int, step: int = 1) -> Iterator[Value]:
-        dtype, line = common_dtype(start, stop, step), self.line
+        dtype, line = merged_dtype(start, common_dtype(start, stop, step)), self.line
         if dtype.is_float():
             raise Fault("unsupported", "range needs integers, but got a float; divide with //")
         span = self.binary(Opcode.SUB, self.cast(stop, int64), self.cast(start, int64))

@@ -1,6 +1,6 @@
 """Run-time scalars as a front end sees them while it builds a program."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, cast
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.ir.program import Block, Opcode
-from npusim.isa.dtypes import DataType, float32, float64, int32, int64, uint64
+from npusim.isa.dtypes import DataType, float32, float64, int32, int64, uint32, uint64
 from npusim.isa.enums import RoundMode
 from npusim.isa.operands import RunTimeValue, is_number
 
@@ -49,6 +49,8 @@ class Value(RunTimeValue, _Number):
 
     __array_ufunc__ = None
     known: float | None = None  # the value of a parameter on which the program is specialised
+    declares_type = False  # whether the first name or attribute that it is assigned to keeps its type
+    negative_constant = False  # whether it comes from a variable or a selection that may hold one
 
     def __init__(self, builder: "Builder", register: int, dtype: DataType, scope: Scope) -> None:
         self.builder, self.register, self.dtype, self.scope = builder, register, dtype, scope
@@ -232,6 +234,25 @@ class ScalarArray:
         return Variable(self.builder, self.registers[index], self.dtype)
 
 
+class ChosenArray(ScalarArray):
+    """The one of several arrays of one type and length that a run-time index selects."""
+
+    def __init__(self, place: int, arrays: Sequence[ScalarArray]) -> None:
+        super().__init__(arrays[0].builder, arrays[0].registers, arrays[0].dtype)
+        self.place, self.arrays = place, arrays
+
+    def __getitem__(self, index: int) -> int:
+        value = self.arrays[-1][index]
+        for place, array in enumerate(self.arrays[:-1]):
+            value = self.builder.choose(self.place == place, array[index], value)
+        return self.builder.cast(value, self.dtype)
+
+    def __setitem__(self, index: int, value: float) -> None:
+        converted = self.builder.cast(value, self.dtype)
+        for place, array in enumerate(self.arrays):
+            array[index] = self.builder.choose(self.place == place, converted, array[index])
+
+
 def dtype_of(value: object) -> DataType:
     """Return the type that a scalar has at run time: 32 bits, unless an integer needs more."""
     if isinstance(value, Value):
@@ -244,8 +265,24 @@ def dtype_of(value: object) -> DataType:
 
 
 def common_dtype(*values: object) -> DataType:
-    """Promote as C does, except that a Python float does not force double precision."""
+    """Promote as C does. A Python float does not force double precision, and a constant that fits is unsigned."""
     dtypes = [value if isinstance(value, DataType) else dtype_of(value) for value in values]
     if any(dtype.is_float() for dtype in dtypes):
         return float64 if float64 in dtypes else float32
+    if uint32 in dtypes:
+        dtypes = [uint32 if _is_constant_in(value, 0, 2**32) else dtype for value, dtype in zip(values, dtypes)]
     return max([int32, *dtypes], key=lambda dtype: (dtype.bits, dtype.is_unsigned()))
+
+
+def merged_dtype(*values: object) -> DataType:
+    """Return the type of a variable that holds any of these. A negative constant stays negative in it."""
+    dtype = common_dtype(*values)
+    return int64 if dtype.is_unsigned() and any(map(is_negative_constant, values)) else dtype
+
+
+def is_negative_constant(value: object) -> bool:
+    return value.negative_constant if isinstance(value, Value) else _is_constant_in(value, -(2**63), 0)
+
+
+def _is_constant_in(value: object, start: int, stop: int) -> bool:
+    return isinstance(value, int | np.integer) and start <= int(value) < stop

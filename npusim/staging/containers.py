@@ -16,12 +16,26 @@ _REFUSAL = (
     "a list, dict, set, NumPy array or iterator cannot change inside a run-time loop or branch; "
     "make an asc.array before it and assign to its items, or unroll the loop with asc.static_range"
 )
+_CHOSEN = (
+    "a list cannot change once a run-time index, branch or loop has selected it; "
+    "use an asc.array, or change a copy made with list(...)"
+)
 _Made = TypeVar("_Made")
 
 
 def made_here(builder: StagingBuilder, container: _Made) -> _Made:
     builder.container_scopes[id(container)] = (builder.scope, container)
     return container
+
+
+def freeze(builder: StagingBuilder, container: object) -> None:
+    """A list that is selected at run time is staged as a copy, and the two must stay equal."""
+    builder.container_scopes[id(container)] = (None, container)
+
+
+def _refusal(builder: StagingBuilder, container: object) -> Fault:
+    is_frozen = builder.container_scopes.get(id(container), (builder.top,))[0] is None
+    return Fault("unsupported", _CHOSEN if is_frozen and builder.scope is builder.top else _REFUSAL)
 
 
 def _is_from_outside(builder: StagingBuilder, value: object) -> bool:
@@ -32,7 +46,7 @@ def _is_from_outside(builder: StagingBuilder, value: object) -> bool:
 
 def check_may_change(builder: StagingBuilder, value: object) -> None:
     if _is_from_outside(builder, value):
-        raise Fault("unsupported", _REFUSAL)
+        raise _refusal(builder, value)
 
 
 @contextmanager
@@ -44,8 +58,9 @@ def unchanged(builder: StagingBuilder, function: object, arguments: Sequence[obj
     held = vars(owner).values() if hasattr(function, "__func__") and hasattr(owner, "__dict__") else ()
     watched = [(value, copy.copy(value)) for value in (owner, *held, *arguments) if _is_from_outside(builder, value)]
     yield
-    if not all(_same(*pair) for pair in watched):
-        raise Fault("unsupported", _REFUSAL)
+    for value, before in watched:
+        if not _same(value, before):
+            raise _refusal(builder, value)
 
 
 def _same(one: object, other: object) -> bool:

@@ -6,12 +6,14 @@ import math
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum
 from typing import NoReturn, cast
 
 import numpy as np
 
 from npusim.errors import Fault, Line
 from npusim.ir.values import NeedsConstant, Value, dtype_of
+from npusim.isa.dtypes import DataType
 from npusim.isa.operands import is_number
 from npusim.staging import containers, language, refusals
 from npusim.staging.call_stacks import users
@@ -31,6 +33,13 @@ class Unset(str):
     """Stands for a name that has no single value after a loop or a branch. It says why."""
 
 
+def _take_declaration(value: object) -> DataType | None:
+    if isinstance(value, Value) and value.declares_type:
+        value.declares_type = False
+        return value.dtype
+    return None
+
+
 class ExpressionStager:
     """Holds the names of one call of one function. A method named after a kind of node stages that kind."""
 
@@ -40,6 +49,7 @@ class ExpressionStager:
         self.users_caller = users(self.caller) if builder.call_depth else None
         self.receiver = next(iter(arguments.values()), None)
         self.read: list[object] = []  # every value that a local name has been read as
+        self.dtypes: dict[str, DataType] = {}  # of the names that are declared with one
 
     def _at(self, node: ast.stmt | ast.expr) -> None:
         # A library function that a user's kernel calls is reported at the user's line.
@@ -83,7 +93,9 @@ class ExpressionStager:
                 continue
             cell = Cell(builder, (id(node), name), values[0])
             if not cell.fits(values[-1]):
-                before[name] = Unset("the sides of a run-time branch give it different kinds of value")
+                before[name] = Unset(
+                    f"the sides of a run-time branch give it different kinds of value{refusals.for_arrays(values[0])}"
+                )
                 continue
             cells[name] = cell
             for (scope, _), value in zip(ends, values):
@@ -93,9 +105,12 @@ class ExpressionStager:
         before.update({name: cell.load() for name, cell in cells.items()})
         return bool(ends)
 
-    def _bind(self, target: ast.expr, value: object) -> None:
+    def _bind(self, target: ast.expr, value: object, dtype: DataType | None = None) -> None:
+        """Assign to a target. A name or an attribute that is declared with a `dtype` keeps it from then on."""
         if isinstance(target, ast.Name):
-            self.names[target.id] = value
+            if dtype := dtype or _take_declaration(value):
+                self.dtypes[target.id] = dtype
+            self.names[target.id] = self._converted(value, self.dtypes.get(target.id))
         elif isinstance(target, ast.Tuple | ast.List):
             for element in target.elts:
                 if isinstance(element, ast.Starred):
@@ -103,17 +118,49 @@ class ExpressionStager:
             for element, item in zip(target.elts, cast(Iterable[object], value), strict=True):
                 self._bind(element, item)
         elif isinstance(target, ast.Attribute):
-            owner = self._value(target.value)
-            if isinstance(owner, Record):
-                setattr(owner, target.attr, value)
-            else:
-                assign(self.builder, owner, target.attr, value)
+            self._set_attribute(self._value(target.value), target.attr, value, dtype)
         elif isinstance(target, ast.Subscript):
-            owner = self._value(target.value)
-            containers.check_may_change(self.builder, owner)
-            cast(dict[object, object], owner)[self._value(target.slice)] = value
+            self._set_item(self._value(target.value), self._value(target.slice), value)
         else:
             self._refuse(target)
+
+    def _set_attribute(self, owner: object, name: str, value: object, dtype: DataType | None = None) -> None:
+        declared = self.builder.attribute_dtypes
+        if dtype := dtype or _take_declaration(value):
+            declared[id(owner), name] = dtype, owner
+        value = self._converted(value, declared.get((id(owner), name), (None,))[0])
+        if isinstance(owner, Record):
+            setattr(owner, name, value)
+        else:
+            assign(self.builder, owner, name, value)
+
+    def _set_item(self, owner: object, index: object, value: object) -> None:
+        if isinstance(owner, list) and isinstance(index, Value) and isinstance(value, Record):
+            raise refusals.replaced_item()
+        containers.check_may_change(self.builder, owner)
+        cast(dict[object, object], owner)[index] = value
+
+    def _converted(self, value: object, dtype: DataType | None) -> object:
+        """A constant stays one only if it has that type as a constant. Anything but a number is left alone."""
+        if dtype is None or not is_number(value) or isinstance(value, Enum):
+            return value
+        number = self.builder.cast(cast(float, value), dtype)
+        if not isinstance(number, Value) and dtype_of(number) is not dtype:
+            return self.builder.variable(dtype, number).load()
+        return float(number) if isinstance(number, np.floating) else number
+
+    def _annotated_dtype(self, annotation: object) -> DataType | None:
+        """Return the type that an annotation names, as asc.uint8, T or 'x.dtype' do. Nothing is called to find it."""
+        if isinstance(annotation, str) and not self.source.in_library:
+            first, *attributes = annotation.strip("'\"").split(".")
+            try:
+                head = self.names[first] if first in self.names else self.source.outer(first)
+                annotation = language.ConstExpr.unwrap(functools.reduce(getattr, attributes, head))
+            except (KeyError, AttributeError, ValueError, Fault):
+                return None
+            if isinstance(annotation, DataType):
+                self._name(first)  # the program now rests on that name
+        return annotation if isinstance(annotation, DataType) else None
 
     def _value(self, node: ast.expr) -> object:
         return getattr(self, f"_{type(node).__name__}", self._refuse)(node)
@@ -147,13 +194,15 @@ class ExpressionStager:
         return node.value
 
     def _Attribute(self, node: ast.Attribute) -> object:
-        owner = self._value(node.value)
+        return self._attribute(self._value(node.value), node.attr)
+
+    def _attribute(self, owner: object, name: str) -> object:
         # pyasc has run-time values where npusim has constants, such as in a Struct that the kernel fills.
-        if node.attr in _VALUE_ATTRIBUTES and is_number(owner) and not hasattr(owner, node.attr):
+        if name in _VALUE_ATTRIBUTES and is_number(owner) and not hasattr(owner, name):
             owner = self.builder.variable(dtype_of(owner), cast(float, owner)).load()
-        value = getattr(owner, node.attr)
+        value = getattr(owner, name)
         if isinstance(owner, types.ModuleType) and not owner.__name__.startswith("npusim"):
-            self.builder.outer_reads.append((functools.partial(getattr, owner, node.attr), value))
+            self.builder.outer_reads.append((functools.partial(getattr, owner, name), value))
         return value.load() if type(value) is Cell else value
 
     def _Subscript(self, node: ast.Subscript) -> object:
@@ -194,13 +243,13 @@ class ExpressionStager:
 
     def _bindings(self, clauses: Sequence[ast.comprehension]) -> Iterator[None]:
         """Bind the names of a comprehension for each of its items in turn."""
-        outer, clause = self.names, clauses[0]
-        self.names = dict(outer)
+        outer, clause = (self.names, self.dtypes), clauses[0]
+        self.names, self.dtypes = dict(self.names), {}
         for item in self._unrolled(self._value(clause.iter)):
             self._bind(clause.target, item)
             if all(map(self._keeps, clause.ifs)):
                 yield from self._bindings(clauses[1:]) if clauses[1:] else [None]
-        self.names = outer
+        self.names, self.dtypes = outer
 
     def _keeps(self, test: ast.expr) -> bool:
         if isinstance(value := self._condition(test), Value):

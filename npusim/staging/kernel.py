@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from npusim.errors import Fault, KernelError, Line
 from npusim.hardware import Chip
@@ -12,7 +13,11 @@ from npusim.ir.program import Program
 from npusim.ir.values import ScalarArray, Scope
 from npusim.isa.dtypes import DataType, int32
 from npusim.isa.op import BLOCK_BYTES, Memory
+from npusim.staging.aliases import Aliases
 from npusim.staging.call_stacks import frames_within, stack_of
+
+if TYPE_CHECKING:
+    from npusim.staging.records import Cell
 
 
 class Restage(Exception):
@@ -23,8 +28,8 @@ class Restage(Exception):
 class Hints:
     """What earlier attempts at staging a kernel found out too late."""
 
-    # The names and attributes that must be variables, and the type of each part whose first value did not show it.
-    variables: dict[Hashable, dict[int, DataType]] = field(default_factory=dict)
+    # The names and attributes that must be variables, and the types and constants that each part must hold.
+    variables: dict[Hashable, dict[int, set[DataType | int]]] = field(default_factory=dict)
     # The unrolled loops and the calls that a run-time condition can cut short.
     run_time_exits: set[Hashable] = field(default_factory=set)
 
@@ -38,9 +43,12 @@ class StagingBuilder(Builder):
         self.call_depth = 0
         self.has_pipe = False
         self.plain_call: FrameType | None = None  # the frame that called into a function that is not jit
-        # These three hold their object, so that no other gets its id.
+        self.aliases = Aliases(self)
+        self.record_attributes: list[Cell] = []  # the attributes that hold records in variables
+        # These four hold their object, so that no other gets its id.
         self.attribute_scopes: dict[tuple[int, str], tuple[Scope, object]] = {}  # where each was last set
-        self.container_scopes: dict[int, tuple[Scope, object]] = {}  # where each was made
+        self.container_scopes: dict[int, tuple[Scope | None, object]] = {}  # where each may change
+        self.attribute_dtypes: dict[tuple[int, str], tuple[DataType, object]] = {}  # as declared
         self.indexed_views: dict[int, object] = {}  # made by tensor[i], which looks like an element
         self.outer_reads: list[tuple[Callable[[], object], object]] = []  # how to read a global again, and its value
         self.run_time_ub_bytes = 0  # what automatic tensors of run-time shapes take beyond their first blocks

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.ir.values import ScalarArray, Value, common_dtype
+from npusim.ir.values import ScalarArray, Value, common_dtype, merged_dtype
 from npusim.isa.dtypes import int32, int64
 from npusim.staging.kernel import staging
 from npusim.staging.records import choose
@@ -68,7 +68,7 @@ def _sequence(items: object) -> RunTimeSequence:
         return RunTimeSequence(len(items), lambda place: choose(builder, place, items))
     if not isinstance(items, range):
         raise Fault("unsupported", "zip joins a run-time range only with ranges, tuples, lists and an asc.array")
-    dtype = common_dtype(items.start, items.stop, items.step)
+    dtype = merged_dtype(items.start, common_dtype(items.start, items.stop, items.step))
     if dtype.is_float():
         raise Fault("unsupported", "range needs integers, but got a float; divide with //")
     length = builder.cast(items.stop, int64) - builder.cast(items.start, int64)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from enum import EnumType
 
 from npusim.errors import Fault, unknown_name
-from npusim.ir.values import Value
+from npusim.ir.values import ScalarArray, Value
 from npusim.isa.dtypes import DataType
 from npusim.isa.operands import is_number
 
@@ -143,6 +143,20 @@ def tensor_as_number() -> Fault:
         "a tensor has no operators and no items, and tensor[i] is a view from element i on; use get_value(i) and "
         "set_value(i, x) for one element, get_size() for the length, and calls such as asc.add for many elements",
     )
+
+
+def replaced_item() -> Fault:
+    return Fault(
+        "unsupported",
+        "a run-time index cannot replace an item of a list, but it can change the item in place; write "
+        "queue.alloc_tensor(tensors[i]), queue.deque(tensors[i]) or items[i].field = value",
+    )
+
+
+def for_arrays(value: object) -> str:
+    """Return what to add when a loop or a branch gives the name of this value something else."""
+    remedy = "; to select or swap asc.arrays, keep them in a list and index it, as in arrays[i % 2]"
+    return remedy if isinstance(value, ScalarArray) else ""
 
 
 def formatted_value() -> Fault:

@@ -53,6 +53,11 @@ class Stager(ExpressionStager):
         self._loops: list[_OpenLoop] = []
         self._return_label: int | None = None
         self._result: Cell | Unset | None = None
+        annotations = self.source.function.__annotations__
+        for name, annotation in annotations.items():
+            if name in self.names and (dtype := self._annotated_dtype(annotation)):
+                self._bind(ast.Name(name), self.names[name], dtype)
+        self._return_dtype = self._annotated_dtype(annotations.get("return"))
         self.names[RETURNED] = None
         if self._exit_key(self.source) in builder.hints.run_time_exits:
             self._body_with_exits()
@@ -104,15 +109,29 @@ class Stager(ExpressionStager):
             self._bind(target, value)
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        dtype = self._annotated_dtype(ast.unparse(node.annotation))
         if node.value:
-            self._bind(node.target, self._value(node.value))
+            self._bind(node.target, self._value(node.value), dtype)
+        elif dtype and isinstance(node.target, ast.Name):
+            self.dtypes[node.target.id] = dtype
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
-        old, other, function = self._value(node.target), self._value(node.value), OPERATORS[type(node.op)]
+        match node.target:  # whose parts are evaluated once
+            case ast.Attribute(value, name):
+                owner = self._value(value)
+                self._set_attribute(owner, name, self._augmented(self._attribute(owner, name), node))
+            case ast.Subscript(value, place):
+                owner, index = self._value(value), self._value(place)
+                self._set_item(owner, index, self._augmented(self._item(owner, index), node))
+            case target:
+                self._bind(target, self._augmented(self._value(target), node))
+
+    def _augmented(self, old: object, node: ast.AugAssign) -> object:
+        other, function = self._value(node.value), OPERATORS[type(node.op)]
         if isinstance(old, containers.MUTABLE):
             containers.check_may_change(self.builder, old)
             function = getattr(operator, f"i{function.__name__.rstrip('_')}")
-        self._bind(node.target, function(old, other))
+        return function(old, other)
 
     def _Assert(self, node: ast.Assert) -> None:
         test, message = self._condition(node.test), f"the assertion '{ast.unparse(node.test)}' fails"
@@ -148,7 +167,7 @@ class Stager(ExpressionStager):
     # Ways out
 
     def _Return(self, node: ast.Return) -> Ending:
-        value = node.value and self._value(node.value)
+        value = self._converted(node.value and self._value(node.value), self._return_dtype)
         if self._return_label is not None:
             self._keep_result(value)
             self.builder.leave(self._return_label)
@@ -238,7 +257,8 @@ class Stager(ExpressionStager):
                 loop.cells[name].store(self.names[name])
         with self._region(loop, ast.Break):
             self._loops.append(loop)
-            reaches_end = iterations(loop)
+            with self.builder.aliases.loop():
+                reaches_end = iterations(loop)
             self._loops.pop()
             self._load(loop)
             if ast.Break not in loop.labels:
@@ -277,7 +297,7 @@ class Stager(ExpressionStager):
         for name in sorted(loop.misfits):
             if any(value is loop.at_start[name] for value in self.read[reads:]):
                 message = f"'{name}' changes its kind of value from one iteration of this loop to the next"
-                raise Fault("unsupported", message)
+                raise Fault("unsupported", message + refusals.for_arrays(loop.at_start[name]))
         return reaches_end or loop.labels.get(ast.Continue) in self.builder.left
 
     @contextmanager

@@ -122,7 +122,7 @@ class Expr(Numeric):
 class Binary(Expr):
     def __init__(self, opcode: str, a: float, b: float) -> None:
         self.opcode, self.operands = Opcode(opcode), (number(a), number(b))
-        self.promoted = common_dtype(*map(_kind_of, self.operands))
+        self.promoted = common_dtype(*(x.kind if isinstance(x, Expr) else x for x in self.operands))
         super().__init__(self._evaluate, int32 if self.opcode in COMPARISONS else self.promoted)
 
     def _evaluate(self, lowering: "TikLowering") -> float:

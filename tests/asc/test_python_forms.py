@@ -5,32 +5,11 @@ import math
 
 import numpy as np
 import pytest
-from on_chip import assert_fails, drain, failure, in_gm, wrap
+from on_chip import assert_as_python, assert_fails, drain, failure, in_gm, in_kernel, ub, wrap
 
 from npusim import asc
 
 TABLE = np.arange(12).reshape(3, 4) ** 2
-
-
-def in_kernel(function, *arguments):
-    @asc.jit
-    def kernel(out, function, a, b, c):
-        results = function(*[value for value in (a, b, c) if value is not None])
-        for place, value in enumerate([len(results), *results]):
-            wrap(out).set_value(place, value)
-        asc.data_cache_clean_and_invalid(asc.CacheLine.ENTIRE_DATA_CACHE, wrap(out))
-
-    out = np.zeros(32, np.float64)
-    kernel[1](out, asc.jit(function), *arguments, *[None] * (3 - len(arguments)))
-    return out[1 : 1 + int(out[0])].tolist()
-
-
-def assert_as_python(function, *arguments):
-    assert in_kernel(function, *arguments) == pytest.approx([float(x) for x in function(*arguments)], rel=1e-6)
-
-
-def ub(dtype=asc.float32):
-    return asc.LocalTensor(dtype, asc.TPosition.VECCALC, 0, 64)
 
 
 def loops(start, stop, step):
