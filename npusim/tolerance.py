@@ -14,6 +14,8 @@ from npusim.isa.rounding import widen
 _PIECE = 2**16  # pieces that stay in the processor's cache are several times quicker than whole arrays
 _SAMPLE = 2**14  # of the reference's elements, to find their typical size
 _FAR = 16  # a value so many times the size of others is not of their kind
+_WIDE = 1024  # values that span more than this have no typical size
+_ALMOST_A_STEP = 0.999
 _NOISE = 1e-7  # what float32 leaves of a zero among values near 1
 
 
@@ -24,8 +26,8 @@ class Tolerance:
     For floats, `rtol` is by default four roundings of the result's type, and at least 1e-5. `atol` is by default
     `rtol` times the reference's typical size, since a sum that cancels keeps the errors of its terms.
 
-    Integers are exact by default. `atol` is the number of steps that they may be off. `rtol` counts as for floats,
-    but never for more steps than its own value, rounded up.
+    Integers are exact by default. `atol` is the number of steps that they may be off, and so is an `rtol` from 1 on.
+    A smaller `rtol` allows either neighbour of a reference that is not rounded.
     """
 
     rtol: float | None = None
@@ -56,7 +58,7 @@ def compare(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: Tole
         for start in range(0, got.size, _PIECE):
             piece = slice(start, start + _PIECE)
             errors, sizes = _errors_and_sizes(got[piece], wanted[piece])
-            wrong[piece] = errors > allowance.at(sizes)
+            wrong[piece] = errors > allowance.atol + allowance.rtol * sizes
             largest = max(largest, float(errors.max()))
             all_nan = all_nan and bool(np.isnan(wanted[piece]).all())
     if all_nan:
@@ -74,7 +76,7 @@ def default_rtol(dtype: DataTypeLike) -> float:
 
 
 def typical_size(values: np.ndarray) -> float:
-    """Return the mean size of the ordinary values: not zeros, outliers, or the huge values that a mask fills in."""
+    """Return the mean size of the ordinary values: not zeros, outliers, or a constant that a mask fills in."""
     values = values.reshape(-1)
     if values.size > _SAMPLE:
         sample = values[np.random.default_rng(0).integers(0, values.size, _SAMPLE)]
@@ -82,18 +84,25 @@ def typical_size(values: np.ndarray) -> float:
         values = values[values != 0] if is_sparse else sample
     sizes = np.abs(values.astype(np.float64))
     sizes = sizes[np.isfinite(sizes)]
-    sizes = np.sort(sizes[sizes > _NOISE * min(sizes.max(initial=0), 1)])
+    distinct, counts = np.unique(sizes, return_counts=True)
+    varied = counts <= max(2, sizes.size // 32)
+    return min(_ordinary_mean(np.sort(sizes)), _ordinary_mean(distinct[varied].repeat(counts[varied])))
+
+
+def _ordinary_mean(sizes: np.ndarray) -> float:
+    """`sizes` are sorted."""
+    sizes = sizes[sizes > _NOISE * min(sizes.max(initial=0), 1)]
     if not sizes.size:
         return 0.0
-    # A mask may fill most of an array, so a wide gap tells its values from the rest, and not their number.
+    # A mask that is added to values leaves them varied, and may cover most of an array. A wide gap tells them apart.
     jumps = np.flatnonzero(sizes[1:] > _FAR * np.maximum(sizes[:-1], 1))
     # Among ordinary values, the smallest few may lie far below the others by chance.
     gaps = [gap for gap in jumps if gap >= 3 or sizes[gap + 1] > _FAR**2 * sizes[gap]]
     if gaps:
         sizes = sizes[: gaps[0] + 1]
     # The median may lie among small values that are ordinary too, as those that a leaky ReLU has scaled down.
-    median, upper = np.quantile(sizes, [0.5, 0.9], method="lower")
-    return float(sizes[sizes <= _FAR * min(upper, max(median, 1))].mean())
+    lower, median, upper = np.quantile(sizes, [0.1, 0.5, 0.9], method="lower")
+    return min(float(sizes[sizes <= _FAR * min(upper, max(median, 1))].mean()), _WIDE * float(lower))
 
 
 class _Allowance(NamedTuple):
@@ -101,26 +110,20 @@ class _Allowance(NamedTuple):
 
     rtol: float
     atol: float
-    most: float = math.inf
 
     @classmethod
     def of(cls, dtype: np.dtype, expected: np.ndarray, tolerance: Tolerance) -> "_Allowance":
         rtol, atol = tolerance.rtol, tolerance.atol
         limits = None if _is_integer(dtype) else DataType(dtype).limits
         if not isinstance(limits, np.finfo):
-            if not rtol:
-                return cls(0, atol or 0)
-            return cls(rtol, atol or rtol * typical_size(expected), max(math.ceil(rtol), atol or 0))
+            steps = max(rtol, _ALMOST_A_STEP) if rtol else 0
+            return cls(0, max(steps, atol or 0))
         if rtol is None:
             rtol = default_rtol(dtype)
         if atol is None:
             # Below the smallest normal number, a rounding no longer shrinks with the value.
             atol = rtol and max(rtol * typical_size(expected), 2 * float(limits.smallest_subnormal))
         return cls(rtol, atol)
-
-    def at(self, sizes: np.ndarray) -> np.ndarray:
-        allowed: np.ndarray = self.atol + self.rtol * sizes
-        return allowed if self.most == math.inf else np.minimum(allowed, self.most)
 
 
 def _is_integer(dtype: np.dtype) -> bool:

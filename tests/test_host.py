@@ -38,7 +38,7 @@ def test_integers_must_be_exact():
     assert verdict(np.array([2**62 + 1]), np.array([2**62]), atol=1).correct
 
 
-@pytest.mark.parametrize("options", [{"atol": 1}, {"tolerance": 1}, {"tolerance": 0.05}])
+@pytest.mark.parametrize("options", [{"atol": 1}, {"tolerance": 1}])
 def test_integers_may_be_off_by_the_steps_that_are_allowed(options):
     expected = np.arange(-120, 120, dtype=np.int8)
     assert verdict(expected + 1, expected, **options).correct
@@ -57,6 +57,33 @@ def test_huge_values_do_not_hide_errors_in_the_others(share, fill, size):
     assert verdict(actual, expected).correct
     actual[0] += 0.05
     assert "y[0]" in verdict(actual, expected).mismatch
+
+
+def test_a_small_tolerance_allows_an_integer_no_step():
+    indices = np.arange(4096, dtype=np.int32)
+    assert not verdict(indices + 1, indices, tolerance=1e-3).correct
+    assert verdict(indices, indices + 0.6, tolerance=1e-3).correct
+
+
+@pytest.mark.parametrize(
+    ("scale", "fill", "error"), [(0, -1e4, 30), (1000, -1e4, 20), (1e-3, -10, 1e-3), (1e-3, 1, 1e-3)]
+)
+def test_a_constant_mask_does_not_hide_errors(scale, fill, error):
+    kept = np.tril(np.ones((64, 64), bool))
+    expected = np.where(kept, np.random.default_rng(0).uniform(-scale, scale, kept.shape), fill)
+    assert verdict(expected.astype(np.float16), expected).correct
+    assert not verdict((expected + kept * error).astype(np.float16), expected).correct
+
+
+def test_values_of_every_size_are_each_held_to_their_own():
+    expected = np.exp(np.linspace(0, 80, 4096))
+    assert not verdict(np.where(expected < 1e6, 0, expected).astype(np.float32), expected).correct
+
+
+@pytest.mark.parametrize("reference", [None, ["a"], np.ones(1) * 1j, np.ma.masked_all(1)])
+def test_a_reference_must_be_real_numbers(reference):
+    with pytest.raises(npusim.InputError, match="real numbers"):
+        verdict(np.zeros(1, np.float16), reference)
 
 
 def test_outliers_do_not_hide_errors_in_small_values():

@@ -114,7 +114,8 @@ def check_edit(folder, kind, jobs):
 
 
 @pytest.mark.parametrize("kind", EDITS)
-def test_an_edit_runs_the_points_again(tmp_path, kind):
+def test_an_edit_runs_the_points_again(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)  # Python's default, which can hide a quick edit
     check_edit(tmp_path, kind, jobs=1)
 
 

@@ -49,6 +49,8 @@ def compare(
         actual, wanted = (x.astype(np.float32 if is_float else np.int64) for x in (actual, wanted))
         verdict = tolerance.compare(tensor.name, actual, wanted, Tolerance(rtol, allowed.atol) if is_float else allowed)
         worst, mismatch = max(worst, verdict.max_error / (_largest(wanted) or 1)), mismatch or verdict.mismatch
+    if mismatch and settings.dtype != "float32":
+        mismatch += f"; floats were computed in {settings.dtype}, and dtype=float32 shows whether that is the cause"
     return worst, mismatch is None, mismatch
 
 

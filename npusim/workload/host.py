@@ -111,13 +111,15 @@ class Host:
         """
         if tolerance is not None and rtol is not None:
             raise InputError(f"'{name}' has both tolerance and rtol, which mean the same; give one")
+        if not callable(reference):
+            raise InputError(f"the reference of '{name}' must be a function, so write `lambda: ` before it")
         allowed = Tolerance(rtol if tolerance is None else tolerance, atol)
         if self.timing_only:
             return
         output = np.asanyarray(actual)
         if valid is not None:
-            shape = Placeholder(valid, "uint8").shape
-            if not _fits(shape, output.shape):
+            shape = tuple(np.atleast_1d(valid).tolist())
+            if min(shape, default=0) < 0 or not _fits(shape, output.shape):
                 raise InputError(f"valid={valid} does not lie within '{name}', which has the shape {output.shape}")
             output = output[tuple(map(slice, shape))]
         self._expectations.append(_Expectation(name, output, reference, allowed))
@@ -126,16 +128,23 @@ class Host:
         """Compare the outputs with their references, and give the Run its arrays and its verdict."""
         run.arrays = dict(self._arrays)
         for name, actual, reference, tolerance in self._expectations:
-            expected = np.asarray(reference())
+            expected = _as_numbers(name, reference())
             if not _fits(expected.shape, actual.shape):
-                raise InputError(
-                    f"the reference of '{name}' has the shape {expected.shape}, but the output has {actual.shape}"
-                )
+                shapes = f"the shape {expected.shape}, but the output, without declared padding, has {actual.shape}"
+                raise InputError(f"the reference of '{name}' has {shapes}")
             run.arrays |= {name: actual, f"{name}_expected": expected}
             verdict = compare(name, actual, expected, tolerance)
             if verdict.mismatch and not run.mismatch:
                 run.mismatch = verdict.mismatch + _hint(run, actual, expected, verdict)
             run.max_error, run.correct = max(verdict.max_error, run.max_error or 0), not run.mismatch
+
+
+def _as_numbers(name: str, reference: "ArrayLike") -> np.ndarray:
+    values = np.asarray(reference)
+    if np.ma.is_masked(reference) or values.dtype.kind in "cOSU":
+        found = "masked elements" if np.ma.is_masked(reference) else "None" if reference is None else values.dtype
+        raise InputError(f"the reference of '{name}' must be real numbers, but it gave {found}")
+    return values
 
 
 def _fits(corner: tuple[int, ...], whole: tuple[int, ...]) -> bool:
@@ -145,6 +154,8 @@ def _fits(corner: tuple[int, ...], whole: tuple[int, ...]) -> bool:
 def _hint(run: Run, actual: np.ndarray, expected: np.ndarray, verdict: Verdict) -> str:
     """Say what wrote the first wrong element, or how to declare padding."""
     if expected.size and expected.shape != actual.shape:
+        if any(own == 1 < size for own, size in zip(expected.shape, actual.shape)):
+            return "; a reference is not broadcast, so use np.broadcast_to, or give host.expect valid= for padding"
         return f"; if the rest is padding, give host.expect valid={expected.shape}"
     if verdict.first_wrong is None:
         return ""

@@ -1,5 +1,6 @@
 """Tells the user's modules from installed ones, and keeps those beside a workload file up to date."""
 
+import contextlib
 import functools
 import importlib
 import os
@@ -41,6 +42,10 @@ def forget(names: Iterable[str]) -> None:
     for name in files:
         if name in sys.modules and name.partition(".")[0] not in compiled:
             module, (parent, _, child) = sys.modules.pop(name), name.rpartition(".")
+            # Python would trust the bytecode after an edit of the same size within the same second.
+            if cached := getattr(module, "__dict__", {}).get("__cached__"):
+                with contextlib.suppress(OSError):
+                    os.unlink(cached)
             if getattr(sys.modules.get(parent), "__dict__", {}).get(child) is module:
                 delattr(sys.modules[parent], child)
     importlib.invalidate_caches()
@@ -55,12 +60,7 @@ def import_from(folder: Path) -> None:
     for other, loaded_at in known.items():
         neighbours = {name: file for name, file in user_modules().items() if _is_in(other, name, file)}
         if other == folder:
-            edited = [name for name, file in neighbours.items() if _changed_since(file, loaded_at)]
-            for name in edited:
-                # Python would trust the bytecode after an edit of the same size within the same second.
-                if cached := getattr(sys.modules[name], "__cached__", None):
-                    Path(cached).unlink(missing_ok=True)
-            if edited:
+            if any(_changed_since(file, loaded_at) for file in neighbours.values()):
                 forget(neighbours)
         elif any(_has_module(folder, name.partition(".")[0]) for name in neighbours):
             forget(neighbours)
