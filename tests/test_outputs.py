@@ -128,9 +128,48 @@ def test_each_command_replaces_only_its_own_files(tmp_path, monkeypatch, words, 
     (tmp_path / "profile.csv").write_text(PROFILE)
     words = [*words.split(), "--out", tmp_path / out]
     assert [command(monkeypatch, *words) for _ in range(2)] == [0, 0]
-    (tmp_path / name).write_text(PROFILE)
-    before = contents(tmp_path)
-    assert command(monkeypatch, *words) == 2 and contents(tmp_path) == before
+    own = (tmp_path / name).read_bytes()
+    edits = [PROFILE.encode(), own + b"# my note\n"]
+    if name.endswith(".csv"):
+        edits.append(own.replace(b"\r\n", b",mine\r\n"))
+    if name in ("sweep.csv", "t.html", "chip.yaml"):
+        edits.append(own.replace(b"910b3", b"910b4"))
+    for edited in edits:
+        (tmp_path / name).write_bytes(edited)
+        before = contents(tmp_path)
+        assert command(monkeypatch, *words) == 2 and contents(tmp_path) == before
+    if name in ("t.html", "chip.yaml"):  # the first release wrote no digests
+        (tmp_path / name).write_bytes(re.sub(rb".* sha256 .*\n", b"", own))
+        assert command(monkeypatch, *words) == 0
+
+
+@pytest.mark.parametrize("place", ["<body>", "</html>"])
+def test_notes_in_a_page_are_kept(folder, run, place):
+    page = folder / "report.html"
+    page.write_text(page.read_text().replace(place, place + "my notes"))
+    before = contents(folder)
+    with pytest.raises(npusim.InputError, match=r"report\.html: .* changed since"):
+        run.export(folder)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("change", [lambda _: None, without_digests])
+def test_a_sweep_and_a_run_do_not_share_a_page(tmp_path, run, change):
+    def sweep(out):
+        npusim.sweep("add", length=64, timing_only=True, out=out)
+
+    for name, first, second in (("a", run.export, sweep), ("b", sweep, run.export)):
+        first(tmp_path / name)
+        change(tmp_path / name)
+        before = contents(tmp_path / name)
+        with pytest.raises(npusim.InputError, match="a sweep"):
+            second(tmp_path / name)
+        assert contents(tmp_path / name) == before
+    sweep(tmp_path / "a" / "sweep.csv")  # its page has a name of its own
+    run.export(tmp_path / "a")
+    (tmp_path / "b" / "report.html").unlink()  # as after Ctrl-C
+    with pytest.raises(npusim.InputError, match="holds a sweep"):
+        run.export(tmp_path / "b")
 
 
 @npusim.workload(space=[{"cores": cores} for cores in (1, 2, 4, 8)])

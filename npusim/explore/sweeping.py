@@ -20,7 +20,7 @@ from npusim.explore.memory import Opaque, fingerprint
 from npusim.explore.trial import Point, PointResult, without_provenance
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
-from npusim.outputs import check_file, replacing_together
+from npusim.outputs import check_sweep, replacing_sweep
 from npusim.progress import Interrupted, Progress
 from npusim.runtime.device import Device
 from npusim.views.exploration_text import readable
@@ -218,9 +218,8 @@ class _SweepFiles:
             self._table, self._page = out, out.with_suffix(".html")
         else:
             self._table, self._page = out / "sweep.csv", out / "report.html"
-        check_file(self._table, "sweep.csv")
-        check_file(self._page, "report.html")
-        self._has_finished_sweep = self._table.exists() and self._page.exists()
+        check_sweep(self._table, self._page)
+        self._has_finished_sweep = self._page.exists()
         self.journal, self._points = Journal(self._table.with_suffix(".jsonl")), points
         self._due = time.monotonic() + 1
 
@@ -244,6 +243,6 @@ class _SweepFiles:
         from npusim.views.exploration_pages import write_sweep_page
         from npusim.views.spreadsheet import write_csv
 
-        with replacing_together(self._table) as scratch:
+        with replacing_sweep(self._table, self._page) as scratch:
             write_csv(readable(table), scratch / self._table.name)
             write_sweep_page(table, scratch / self._page.name)

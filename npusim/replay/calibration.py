@@ -15,6 +15,7 @@ from npusim.errors import InputError, unknown_name
 from npusim.files import replacing
 from npusim.hardware import DEFAULT_CHIP, Chip, chip_names, load_chip
 from npusim.hardware.documents import FORMAT_VERSION
+from npusim.outputs import add_own_digest, check_file
 from npusim.progress import Progress
 from npusim.replay.batch import predict_all
 from npusim.replay.fitting import STEPS_PER_ROUND, Fit, evenly_spaced, fittable_parameters
@@ -200,6 +201,8 @@ def _write(path: Path, base: str, known: Mapping[str, object], values: Mapping[s
         **known,
         **{key: {"value": value, "confidence": "fitted", "source": "profile"} for key, value in values.items()},
     }
+    check_file(path, "calibrated.yaml")  # again, since a fit takes long enough for an edit
     with replacing(path) as scratch:
         text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
         scratch.write_text(text, encoding="utf-8")
+        add_own_digest(scratch)

@@ -76,4 +76,5 @@ def _partial_table(entries: Sequence[Entry], done: Mapping[int, Result]) -> "pd.
 def _save(table: "pd.DataFrame", path: Path) -> None:
     from npusim.views.spreadsheet import write_csv
 
+    check_file(path, "replay.csv")  # again, since a replay takes long enough for an edit
     write_csv(table, path)
