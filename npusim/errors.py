@@ -89,9 +89,15 @@ class Fault(Exception):
     def __init__(self, kind: Kind, message: str) -> None:
         super().__init__(message)
         self.kind: Kind = kind
+        self._causes: tuple[Line, ...] = ()
+
+    def add_cause(self, sentence: str, line: Line) -> None:
+        """Name an earlier line that may be to blame."""
+        self.args = (f"{self}. {sentence}",)
+        self._causes += (line,)
 
     def at(self, *lines: Line) -> Finding:
-        return Finding(self.kind, str(self), lines)
+        return Finding(self.kind, str(self), (*lines, *self._causes))
 
 
 def allowed_kinds(allow: str | Iterable[str]) -> frozenset[Kind]:

@@ -8,7 +8,7 @@ from npusim.hardware.chip import Chip, Feature, Path
 from npusim.isa import autosync
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import PIPES, SIGNAL, Access, CoreKind, Flag, Memory, Op, Pipe, Tensor
-from npusim.isa.state import CoreState
+from npusim.isa.state import CoreState, Modes
 
 _ALIGNMENT = {
     Memory.GM: 1, Memory.UB: 32, Memory.L1: 32, Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 64, Memory.BIAS: 64,
@@ -43,11 +43,17 @@ class Context:
         self.ops: list[Op] = []
         self.warnings: list[tuple[Kind, str]] = []
         self.findings: list[Finding] = []  # warnings about other lines than its own
+        self.read_modes: set[str] = set()
         self.written_modes: set[str] = set()
         self.scalar_cycles = 0.0
 
     def update(self, **fields: object) -> None:
         self.state = self.state._replace(**fields)  # type: ignore[arg-type]
+
+    def depend_on(self, mode: str) -> Modes:
+        """Return the modes, and note that one of them decides what the instruction does."""
+        self.read_modes.add(mode)
+        return self.state.modes
 
     def set_modes(self, **fields: object) -> None:
         self.written_modes.update(fields)

@@ -81,7 +81,7 @@ def move(
 
 
 def _atomic_update(ctx: Context, name: str, dtype: DataType) -> Combine | None:
-    modes, saturate = ctx.state.modes, ctx.chip.vector.saturates
+    modes, saturate = ctx.depend_on("atomic"), ctx.chip.vector.saturates
     if modes.atomic is None:
         return None
     ctx.need_dtype(f"an atomic {name}", dtype, ctx.chip.atomic_dtypes)
@@ -236,7 +236,7 @@ def copy_padded(
     if row == length:
         ctx.emit(move(ctx, name, *_bursts(dst, src, count, length, *pitches), dst.dtype))
         return
-    set_value, word = ctx.state.modes.pad_value, f"u{min(size, 4)}"  # 64-bit types move as pairs of words
+    set_value, word = ctx.depend_on("pad_value").pad_value, f"u{min(size, 4)}"  # 64-bit types move as pairs of words
 
     def pad(storage: Storage, raw: np.ndarray, data: tuple[Lanes, ...]) -> np.ndarray:
         rows = np.full((storage.lanes, count, row), storage.poison, np.uint8)

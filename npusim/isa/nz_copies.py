@@ -86,7 +86,7 @@ def _check_emulation(ctx: Context, p: Nd2NzParams, dtype: DataType, into_ub: boo
         return
     if p.n_value > 1 and p.dst_nz_n_stride != 1:
         raise Fault("unsupported", f"{name} into L1 takes only a dst_nz_n_stride of 1 on the {ctx.chip.name}")
-    if ctx.state.modes.counter_mask:
+    if ctx.depend_on("counter_mask").counter_mask:
         raise Fault("unsupported", f"{name} uses the vector unit on the {ctx.chip.name}; call set_mask_norm first")
     ctx.set_modes(mask=(2**dtype.per_block - 1, 0))
 
@@ -122,6 +122,6 @@ def copy_nz_to_nd(ctx: Context, dst: Tensor, src: Tensor, intri_params: Nz2NdPar
         source = src.access(False, burst, matrix, (strips, p.src_n_stride * burst), (rows, burst))
         matrix = (matrices, dtype.bytes(p.dst_nd_matrix_stride))
         target = dst.access(True, burst, matrix, (strips, burst), (rows, dtype.bytes(p.dst_d_stride)))
-        if ctx.state.modes.atomic is None:
+        if ctx.depend_on("atomic").atomic is None:
             need_disjoint(ctx, target, "dst_d_stride or dst_nd_matrix_stride")
         ctx.emit(move(ctx, name, target, source, dtype))

@@ -238,7 +238,7 @@ def _reduce_in_passes(ctx: Context, dst: Tensor, src: Tensor, work: Tensor, exte
     target = _result_access(ctx, dst, 1 + with_index)
     if extent[0] in (0, (0,), (0, 0)):
         return
-    if ctx.state.modes.counter_mask:
+    if ctx.depend_on("counter_mask").counter_mask:
         message = f"{name} sets masks of lanes for its passes, which the chip takes for counts"
         raise Fault("out_of_bounds", f"{message}: {masks.COUNTER_MODE}. Call set_mask_norm first")
     sweep = sweep_of(ctx, extent, dtype)

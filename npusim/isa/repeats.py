@@ -111,7 +111,9 @@ def sweep_of(ctx: Context, extent: Extent, widest: DataType) -> Sweep:
         return counted_sweep(name, width, extent.elements)
     if extent.set_mask:
         ctx.set_modes(mask=masks.to_register(ctx, extent.mask, width))
-    if ctx.state.modes.counter_mask:
+    else:
+        ctx.depend_on("mask")
+    if ctx.depend_on("counter_mask").counter_mask:
         count = masks.counted_elements(ctx, extent.set_mask)
         sweep = counted_sweep(name, width, count, extent.strides)
         looks_like_lanes = count > 1 and count & (count + 1) == 0

@@ -89,6 +89,7 @@ class Setter(NamedTuple):
     mode: str  # a field of Modes
     call: str
     line: Line
+    incidental: bool  # the call did work, as a vector call with a mask does
     stale: bool = False  # it was in an earlier block or kernel
 
 
@@ -109,6 +110,7 @@ class CoreState(NamedTuple):
     pools: tuple[tuple[int, Pool], ...] = ()  # by number
     ledger: Ledger = Ledger()
     setters: tuple[Setter, ...] = ()
+    wrote_mask: bool = False  # in this launch
     pipe: int = 0  # the number of the TPipe, while there is one
 
     def top(self, memory: Memory) -> int:

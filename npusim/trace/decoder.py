@@ -61,7 +61,7 @@ class Decoder:
         try:
             results = call.instruction.apply(ctx, [concrete(operand, values, self.chip) for operand in call.operands])
         except Fault as fault:
-            leftovers.explain(fault, state, [parameter.name for parameter in call.instruction.parameters])
+            leftovers.explain(fault, ctx)
             self.leave_out(call, fault)
             return Context(ctx.name, self.chip, kind, state, self.rules), ()
         if isinstance(ordering, ledger.Ordering):

@@ -121,7 +121,11 @@ class Tracer:
             self.bounds.goes_outside(reach.op, reach.lowest.min(), reach.highest.max())
         if self._is_first_run:
             addresses.charge_cache_misses(self.chip, reaches)
-            self.left = {core: self.decoder.state(thread.state) for thread in finished for core in thread.cores}
+            self.left = {
+                core: leftovers.passed_on(self.inherited.get(core, CoreState()), self.decoder.state(thread.state))
+                for thread in finished
+                for core in thread.cores
+            }
         self._ended = True
         return sorted(traces, key=lambda trace: trace.cores[0])
 

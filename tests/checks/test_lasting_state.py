@@ -110,3 +110,73 @@ def test_a_tpipe_holds_three_flags_of_a_cube_core(event_id):
         assert failure(in_gm, body, *arrays(1), **cube).kind == "flag"
     else:
         assert not in_gm(body, *arrays(1), **cube).findings
+
+
+def leave_a_mask(_):
+    asc.duplicate(ub(), 0.0, 3, 1, 1, 8)  # masked
+
+
+def fill_under_the_mask(y):
+    tile = load(ub(), y, 64)
+    asc.duplicate(tile, 5.0, 0, 1, 1, 8, is_set_mask=False)  # reads
+    drain()
+    asc.data_copy(y, tile, 64)
+
+
+@both_chips
+@pytest.mark.parametrize(
+    ("between", "lanes"), [(None, 3), (lambda y: load(ub(), y, 64), 3), (lambda _: asc.duplicate(ub(), 0.0, 8), 64)]
+)
+def test_the_mask_of_a_call_lasts_until_another_call_sets_it(chip, between, lanes):
+    y = np.zeros(64, np.float32)
+    with npusim.Device(chip):
+        assert not on_device(leave_a_mask, y).findings
+        assert not (between and on_device(between, y).findings)
+        findings = on_device(fill_under_the_mask, y).findings
+    assert y.tolist() == [5] * lanes + [0] * (64 - lanes)
+    assert [(f.kind, marks(f)) for f in findings] == [("state", ["reads", "masked"])] * (lanes < 64)
+
+
+def test_the_mask_of_a_call_reaches_the_next_block():
+    def body(y):
+        fill_under_the_mask(y[64 * asc.get_block_idx() :])
+        drain()
+        leave_a_mask(y)
+
+    y = np.zeros((10, 64), np.float32)
+    (finding,) = in_gm(body, y, chip="310p", blocks=10).findings
+    assert marks(finding) == ["reads", "masked"]
+    assert np.count_nonzero(y, axis=1).tolist() == [64] * 8 + [3] * 2
+
+
+def test_cores_with_different_masks_fold_if_no_call_reads_them():
+    y = np.zeros(64, np.float32)
+    with npusim.Device("910b"):
+        on_device(lambda _: asc.duplicate(ub(), 0.0, 1 + asc.get_block_idx(), 1, 1, 8), y, blocks=4)
+        run = on_device(leave_a_mask, y, blocks=8)
+    assert len(run.execution.traces) == 1
+
+
+def leave_half_atomics_on(x, y):
+    asc.set_atomic_add(asc.float16)  # set
+
+
+def leave_counter_mode_on(x, y):
+    asc.set_mask_count()  # set
+
+
+@both_chips
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (leave_half_atomics_on, copy_out),
+        (leave_counter_mode_on, lambda x, y: asc.duplicate(ub(), 0.0, 64, 1, 1, 8)),
+        (leave_counter_mode_on, lambda x, y: asc.reduce_sum(ub(), ub(), ub(), 64, 1, 8)),
+    ],
+)
+def test_an_error_names_the_line_that_left_a_mode(chip, first, second):
+    x, y = arrays(size=128)
+    with npusim.Device(chip):
+        on_device(first, x, y)
+        finding = failure(on_device, second, x, y)
+    assert "left behind" in finding.message and finding.lines[-1].text.endswith("# set")
