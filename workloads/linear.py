@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 import npusim
-from npusim import Size
+from npusim import Size, asc
 from npusim.ops.matmul import Nz, matmul, tiling_space
 from npusim.tolerance import default_rtol
 
@@ -37,7 +37,7 @@ def linear(
     """activation(A B + bias) + residual, with the vendor's tiling unless tiles are given."""
     a = host.random("a", (batch, k, m) if transpose_a else (batch, m, k), dtype)
     b = host.random("b", (batch, n, k) if transpose_b else (batch, k, n), dtype)
-    offsets = host.random("bias", n, "float32") if bias else None
+    offsets = host.random("bias", n, "float32" if asc.DataType(dtype).is_float() else "int32") if bias else None
     added = host.random("residual", (batch, m, n), dtype) if residual else None
     c = matmul(
         a, Nz.pack(b) if nz else b, offsets, transpose_a=transpose_a, transpose_b=transpose_b, residual=added,
