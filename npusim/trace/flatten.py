@@ -73,7 +73,7 @@ class _Flattener:
         self.charged = live_registers(statements, True, program.block_index)
         ends = [s.declared_end for s in statements if numerics and isinstance(s, Call) and s.declared_end is not None]
         self.computed = live_registers(statements, numerics, program.block_index, *ends)
-        self.watched = watched_registers(statements, huge_arrays)
+        self.watched = watched_registers(program, statements, huge_arrays)
         read_back = {statement.read_back for statement in statements if isinstance(statement, Call)}
         self.meets_unknown = not numerics and not read_back.isdisjoint(self.computed)
         self.flat = FlatProgram([], [])
