@@ -13,7 +13,7 @@ from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, Ring
 from npusim.ops.matmul.operands import Nz
 from npusim.ops.matmul.ring import block_number
 from npusim.ops.matmul.rows import RowReader, RowWriter, broadcast, convert
-from npusim.ops.stages import local_buffer
+from npusim.ops.stages import local_buffer, start_kernel
 from npusim.ops.weight_quant import check_weights
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
@@ -148,7 +148,7 @@ def digit_matmul_kernel(
     c: asc.GlobalAddress, digits: asc.GlobalAddress, factors: asc.GlobalAddress, slots: asc.GlobalAddress,
     n: int, k: int, plan: _DigitPlan,
 ) -> None:  # fmt: skip
-    pipe, tile = asc.TPipe(), plan.shape.l1_tile[:2]
+    pipe, tile = start_kernel(), plan.shape.l1_tile[:2]
     if asc.ascend_is_aic():
         block = BlockMmad(pipe, plan.shape, b.dtype, asc.int32)
         asc.sync_all(False)

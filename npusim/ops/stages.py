@@ -2,6 +2,8 @@
 
 from npusim import asc
 from npusim.asc import GlobalAddress, GlobalTensor, HardEvent, LocalTensor
+from npusim.ir.builder import current
+from npusim.isa.context import isa_version
 from npusim.ops.strided import signal
 
 
@@ -9,6 +11,23 @@ def global_tensor(address: GlobalAddress) -> GlobalTensor:
     tensor = GlobalTensor()
     tensor.set_global_buffer(address)
     return tensor
+
+
+def start_kernel() -> asc.TPipe:
+    """Make the kernel's TPipe, and undo the modes that an earlier kernel may have left."""
+    pipe = asc.TPipe()
+    _end_counter_mode()
+    return pipe
+
+
+def start_kernel_without_pipe() -> None:
+    asc.init_soc_state()
+    _end_counter_mode()
+
+
+def _end_counter_mode() -> None:
+    if isa_version(current().chip) == 200:  # where neither a TPipe nor init_soc_state does
+        asc.set_mask_norm()
 
 
 def local_buffer(pipe: asc.TPipe, position: asc.TPosition, elements: int, dtype: asc.DataType) -> LocalTensor:

@@ -15,6 +15,7 @@ from npusim.ops.matmul.order import TileTask
 from npusim.ops.matmul.ring import block_number, own_rows
 from npusim.ops.matmul.tiling import MatmulProblem, choose_tiling
 from npusim.ops.matmul.weights import Slabs, Widener
+from npusim.ops.stages import start_kernel
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
@@ -75,7 +76,7 @@ def weight_quant_kernel(
     a: asc.GlobalAddress, b: asc.GlobalAddress, scale: asc.GlobalAddress, offset: asc.GlobalAddress | None,
     c: asc.GlobalAddress, slabs: asc.GlobalAddress, m: int, n: int, k: int, plan: _WeightQuantPlan,
 ) -> None:  # fmt: skip
-    pipe, (height, width, depth) = asc.TPipe(), plan.shape.l1_tile
+    pipe, (height, width, depth) = start_kernel(), plan.shape.l1_tile
     grid = Grid(1, m, n, (height, width), groups=plan.group_sizes)
     if asc.ascend_is_aic():
         block = BlockMmad(pipe, plan.shape, a.dtype, c.dtype)

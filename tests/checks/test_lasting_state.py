@@ -7,6 +7,8 @@ from small_kernels import arrays, load, marks, ub
 
 import npusim
 from npusim import asc
+from npusim.ops import layout, vector
+from npusim.ops.matmul import matmul
 
 
 def copy_out(x, y):
@@ -180,3 +182,33 @@ def test_an_error_names_the_line_that_left_a_mode(chip, first, second):
         on_device(first, x, y)
         finding = failure(on_device, second, x, y)
     assert "left behind" in finding.message and finding.lines[-1].text.endswith("# set")
+
+
+def test_a_block_cannot_wait_for_the_flag_of_an_earlier_block_on_its_core():
+    def body():
+        if asc.get_block_idx() < 8:
+            asc.set_flag(asc.HardEvent.V_MTE3, 0)  # set
+        else:
+            asc.wait_flag(asc.HardEvent.V_MTE3, 0)
+
+    finding = failure(in_gm, body, chip="310p", blocks=16)
+    assert (finding.kind, marks(finding)) == ("flag", ["set"])
+
+
+@both_chips
+@pytest.mark.parametrize(
+    "operator", [layout.transpose, vector.softmax, lambda x: matmul(x, x)], ids=["transpose", "softmax", "matmul"]
+)
+def test_library_kernels_undo_the_modes_that_they_find(chip, operator):
+    def leave_modes(_):
+        asc.set_atomic_add(asc.float16)
+        asc.set_mask_count()
+        asc.set_vector_mask(8, asc.float32, asc.MaskMode.COUNTER)
+
+    x = np.random.default_rng(0).random((64, 64)).astype(np.float16)
+    with npusim.Device(chip) as device:
+        expected = operator(x)
+        on_device(leave_modes, x, blocks=8, kernel_type=asc.KernelType.MIX_AIC_1_2)
+        with device.record() as runs:
+            np.testing.assert_array_equal(operator(x), expected)
+    assert not any(run.findings for run in runs)

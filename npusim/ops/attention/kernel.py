@@ -12,7 +12,7 @@ from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeySte
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.ring import block_number
 from npusim.ops.matmul.rows import has, read_rows, write_rows
-from npusim.ops.stages import Stages, local_buffer
+from npusim.ops.stages import Stages, local_buffer, start_kernel
 
 _SCORES, _WEIGHTS, _PRODUCTS = range(3)  # cross-core flags
 
@@ -154,7 +154,7 @@ def attention_kernel(
     scores: asc.GlobalAddress, weights: asc.GlobalAddress, products: asc.GlobalAddress,
     block_table: asc.GlobalAddress | None, problem: AttentionProblem, tiling: AttentionTiling,
 ) -> None:  # fmt: skip
-    pipe, core = asc.TPipe(), block_number()
+    pipe, core = start_kernel(), block_number()
     if not has("fixpipe"):
         units = Products(pipe, tiling, problem, q, k, v, block_table), Softmax(pipe, tiling, problem, mask, out)
         walk(problem, tiling, core, _CoupledCore(pipe, *units))

@@ -11,7 +11,7 @@ from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
 from npusim.ops.conv.windows import WindowAxis, even_part, part_of
 from npusim.ops.matmul.rows import convert
-from npusim.ops.stages import Stages, global_tensor, local_buffer
+from npusim.ops.stages import Stages, global_tensor, local_buffer, start_kernel
 from npusim.ops.strided import MAX_BURSTS, Stride, as_int64, copy_blocks
 
 _MAX_REPEATS = 255
@@ -101,7 +101,7 @@ class _Sweep(NamedTuple):
 
 class _Pooler:
     def __init__(self, p: Pooling, uneven: bool) -> None:
-        pipe, self.p, self.c0 = asc.TPipe(), p, p.dtype.per_block
+        pipe, self.p, self.c0 = start_kernel(), p, p.dtype.per_block
         self.loaded_size, combined, self.result_size = (pixels * self.c0 for pixels in p.pixels)
         self.loaded = local_buffer(pipe, TPosition.VECIN, 2 * self.loaded_size, p.dtype)
         self.results = local_buffer(pipe, TPosition.VECOUT, 2 * self.result_size, p.dtype)

@@ -9,7 +9,7 @@ from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.layout.boxes import Box
 from npusim.ops.layout.tiling import LayoutTiling, Piece, Shuffle
-from npusim.ops.stages import Stages, global_tensor
+from npusim.ops.stages import Stages, global_tensor, start_kernel_without_pipe
 from npusim.ops.strided import StridedRows, as_int64, copy_rows, signal
 
 MAX_SOURCES = 8
@@ -171,6 +171,7 @@ def layout_kernel(
     y: GlobalAddress, offsets: _Array, tiling: LayoutTiling, job: LayoutJob, x0: _Array = None, x1: _Array = None,
     x2: _Array = None, x3: _Array = None, x4: _Array = None, x5: _Array = None, x6: _Array = None, x7: _Array = None,
 ) -> None:  # fmt: skip
+    start_kernel_without_pipe()
     block, blocks = asc.get_block_idx(), asc.get_block_num()
     if job.vendor.start_cycles:
         asc.scalar_work(job.vendor.start_cycles)

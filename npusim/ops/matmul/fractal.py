@@ -14,7 +14,7 @@ from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, place_tile
 from npusim.ops.matmul.operands import Nz
 from npusim.ops.matmul.rows import RowReader, UbDrain, chunk_rows
 from npusim.ops.matmul.tiling import MatmulProblem, estimate_cycles, fill_buffers, sides
-from npusim.ops.stages import local_buffer
+from npusim.ops.stages import local_buffer, start_kernel
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
@@ -96,7 +96,7 @@ def fractal_matmul_kernel(
 ) -> None:  # fmt: skip
     n, shape, transpose_b, activation, out_nz = plan
     left, right = Matrix.over(a, m, nz=True), Matrix.over(b, n if transpose_b else k, transpose_b, nz=True)
-    out, pipe = Matrix.over(c, m if out_nz else n, nz=out_nz)._replace(result=True), asc.TPipe()
+    out, pipe = Matrix.over(c, m if out_nz else n, nz=out_nz)._replace(result=True), start_kernel()
     block = _Block(pipe, shape, a.dtype, c.dtype, drain=_Drain(pipe, shape.l0_tile[1], bias, n, activation))
     tiles, cores = asc.ceildiv(m, shape.l1_tile[0]) * asc.ceildiv(n, shape.l1_tile[1]), asc.get_block_num()
     for task in range(asc.get_block_idx(), tiles + cores, cores):

@@ -16,7 +16,7 @@ from npusim.ops.matmul.rows import CHUNK_ELEMENTS, RowWriter, UbDrain, chunk_row
 from npusim.ops.matmul.tiles import Matrix
 from npusim.ops.matmul.tiling import MatmulTiling
 from npusim.ops.matmul.weights import Slabs, Widener, slab_shape
-from npusim.ops.stages import global_tensor, local_buffer
+from npusim.ops.stages import global_tensor, local_buffer, start_kernel
 from npusim.ops.strided import as_int64, signal
 
 _WEIGHT_FLAG = 2  # the ring of results has the cross-core flags 0 and 1
@@ -254,7 +254,7 @@ def matmul_kernel(
 ) -> None:  # fmt: skip
     """`table_bias` and `words` are applied by the cube and Fixpipe; the next four are the Terms of an Epilogue."""
     operands = TaskOperands(plan, sizes, (a, b, c, workspace or c), (scale, token_scale, bias, residual))
-    pipe, splits = asc.TPipe(), plan.finish == "split"
+    pipe, splits = start_kernel(), plan.finish == "split"
     mixed = has("cross_core_flags") and (slabs is not None or plan.finish != "direct")
     if not mixed or asc.ascend_is_aic():
         weights = WeightFeed(pipe, operands, slabs, weight_scale, weight_offset, True) if slabs else None

@@ -13,7 +13,7 @@ from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.isa.elementwise import SPARE_UB_BYTES
 from npusim.isa.op import ceil_div
-from npusim.ops.stages import global_tensor
+from npusim.ops.stages import global_tensor, start_kernel
 from npusim.ops.vector import transfers
 from npusim.ops.vector.expression import Expr, View, storage_type
 from npusim.ops.vector.instructions import Tensors, TileSize
@@ -146,7 +146,7 @@ def launch(plan: VectorPlan, outputs: Sequence[View], adds: Sequence[bool]) -> N
 class _Kernel:
     def __init__(self, plan: VectorPlan, views: Sequence[View], adds: Sequence[bool]) -> None:
         self.plan, self.views, self.builder = plan, views, current()
-        tiling, pipe = plan.tiling, asc.TPipe()
+        tiling, pipe = plan.tiling, start_kernel()
         if plan.options.start_cycles:
             asc.scalar_work(plan.options.start_cycles)
         ports = []
