@@ -97,7 +97,7 @@ class Fault(Exception):
         self._causes += (line,)
 
     def at(self, *lines: Line) -> Finding:
-        return Finding(self.kind, str(self), (*lines, *self._causes))
+        return Finding(self.kind, str(self), (*lines, *(line for line in self._causes if line not in lines)))
 
 
 def allowed_kinds(allow: str | Iterable[str]) -> frozenset[Kind]:
@@ -107,6 +107,8 @@ def allowed_kinds(allow: str | Iterable[str]) -> frozenset[Kind]:
     for name in names:
         if name == "deadlock":
             raise InputError("a deadlock cannot be allowed: a kernel that hangs has no time and no result")
+        if name == "state":
+            raise InputError("there is no need to allow 'state': its findings are always warnings")
         if name not in kinds:
             raise InputError(unknown_name("kind of error", name, kinds))
     return frozenset(kinds[name] for name in names)

@@ -47,6 +47,9 @@ def _tables(
     op_numbers = [np.array([numbers[op] for op in t.transfer_ops], np.int32)[t.transfer_numbers] for t in traces]
     cores = sorted(core for trace in traces for core in trace.cores)
     traffic = _traffic(traces, cores, ops, op_numbers)
+    # An access outside its array, which the user can allow, is timed as one at the array's edge.
+    sizes = np.array([allocation.size_bytes for allocation in allocations])[ops.allocation]
+    np.clip(traffic.address, 0, sizes[traffic.op], out=traffic.address)
     outcome = _pass_through(l2, allocations, cores, ops, traffic, warm, in_order=len(traces) == 1)
     ends = np.cumsum([trace.addresses.size for trace in traces])
     parts = np.split(cost_table(chip, ops, traffic, outcome), ends[:-1], axis=1)

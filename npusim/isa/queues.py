@@ -55,7 +55,7 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
     return [(space.top + i * pitch, space.top + i * pitch + size) for i in range(count)]
 
 
-@instruction("init_queue")
+@instruction("init_queue", traits=Trait.HANDS_OUT_MEMORY)
 def init_queue(
     ctx: Context, number: int, src: TPosition, dst: TPosition, depth: int, count: int, size: int, pool: int
 ) -> None:
@@ -65,7 +65,7 @@ def init_queue(
     _add(ctx, number, Queue(memory, forward, depth, slots), pool)
 
 
-@instruction("init_plain_buffer")
+@instruction("init_plain_buffer", traits=Trait.HANDS_OUT_MEMORY)
 def init_plain_buffer(ctx: Context, number: int, position: TPosition, size: int, pool: int) -> None:
     """A TBuf is a queue of one buffer that is held for good."""
     memory = memory_of(ctx.chip, position)
@@ -85,7 +85,7 @@ def _add(ctx: Context, number: int, queue: Queue, pool: int) -> None:
         _store_pool(ctx, pool, space._replace(queues=queues))
 
 
-@instruction("init_buf_pool")
+@instruction("init_buf_pool", traits=Trait.HANDS_OUT_MEMORY)
 def init_pool(
     ctx: Context, number: int, position: TPosition, size: int, shares: int, parent: int, buffers: int
 ) -> None:

@@ -45,7 +45,13 @@ def set_value(ctx: Context, tensor: Element, value: Data) -> None:
         if tensor.memory is Memory.GM:
             storage.write(tensor.access(True, dtype.sizeof()), column.view(np.uint8), address)
         else:
-            storage.elements(Memory.UB, dtype)[np.arange(storage.lanes), address // dtype.sizeof()] = column[:, 0]
+            elements = storage.elements(Memory.UB, dtype)
+            lanes, places, values = np.arange(storage.lanes), address // dtype.sizeof(), column[:, 0]
+            if storage.gm.overrun_fill is not None:  # some access has been allowed to go outside
+                lanes, places, values = np.broadcast_arrays(lanes, places, values)
+                inside = (places >= 0) & (places < elements.shape[1])
+                lanes, places, values = lanes[inside], places[inside], values[inside]
+            elements[lanes, places] = values
 
     op.execute = execute
     ctx.emit(op)

@@ -22,6 +22,7 @@ class Trait(Flag):
     PLAIN_FLAG = auto()  # it sets or awaits a flag that no queue manages
     PASSES_BUFFER = auto()  # it hands a full buffer on through a queue
     JOINS_ALL_CORES = auto()
+    HANDS_OUT_MEMORY = auto()  # the calls after it need its buffers
     INSERTED = auto()  # by the compiler
 
     # Time that is not the work of one of the kernel's calls

@@ -8,7 +8,7 @@ import numpy as np
 from npusim.errors import Fault
 from npusim.hardware import Chip
 from npusim.isa.op import Lanes, Memory, Op
-from npusim.trace.decoder import Decoder
+from npusim.trace.decoder import LEFT_OUT, Decoder
 from npusim.trace.traces import Trace
 
 # Allocators pad an array by about so much, so a copy that reads on for less does not fault.
@@ -73,22 +73,24 @@ class Bounds:
         """Return whether an op leaves its array in a way that only gets a warning. Any other way is an error."""
         access, (low, high) = op.moving, self._limits(op)
         assert access
-        if (low <= lowest and highest <= high) or not access.burst:
+        if (low <= lowest and highest <= high) or not access.span:
             return False
         start, verb = lowest if lowest < low else highest, "writes" if access.write else "reads"
         message = f"{op.name} {verb} bytes {start} to {start + access.span} of "
         if access.memory is not Memory.GM:
             message += f"{access.memory}, outside its tensor at bytes {access.base} to {access.end}"
-            goes_on = lowest >= 0 and highest + access.span <= self._decoder.chip.buffer_bytes(access.memory)
+            in_memory = lowest >= 0 and highest + access.span <= self._decoder.chip.buffer_bytes(access.memory)
+            goes_on, left_out = in_memory or access.write, not in_memory
         else:
             name, size = self._arrays[access.base]
-            message, goes_on = f"{message}'{name}', which has {size} bytes", True
-            if not access.write and lowest >= 0 and highest < size and highest - high <= _HARMLESS_OVERREAD_BYTES:
+            message, goes_on, left_out = f"{message}'{name}', which has {size} bytes", True, False
+            overreads = access.burst and not access.write and lowest >= 0 and highest < size
+            if overreads and highest - high <= _HARMLESS_OVERREAD_BYTES:
                 self._decoder.warn("out_of_bounds", f"{message}; those past its end have no value", op.line)
                 return True
         if not goes_on or "out_of_bounds" not in self._decoder.rules.allow:
             raise OutOfBounds(op, message)
-        self._decoder.warn("out_of_bounds", message, op.line)
+        self._decoder.warn("out_of_bounds", message + LEFT_OUT * left_out, op.line)
         return True
 
     def check_declared_size(self, op: Op, address: Lanes, declared_end: Lanes) -> None:

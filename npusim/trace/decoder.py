@@ -11,8 +11,10 @@ from npusim.isa import ledger, leftovers
 from npusim.isa.context import Context, LaunchRules
 from npusim.isa.op import AWAIT, SIGNAL, CoreKind, Op, Pipe
 from npusim.isa.state import CoreState
-from npusim.isa.traits import SCALAR_CODE
+from npusim.isa.traits import SCALAR_CODE, TRAITS, Trait
 from npusim.trace.steps import CallStep
+
+LEFT_OUT = " (so the instruction is left out)"
 
 
 class Decoded(NamedTuple):
@@ -48,9 +50,10 @@ class Decoder:
 
     def leave_out(self, call: Call, fault: Fault) -> None:
         """Go on without an instruction whose error is allowed, unless the kernel needs its result."""
-        if fault.kind not in self.rules.allow or call.results or call.read_back is not None:
+        hands_out_memory = Trait.HANDS_OUT_MEMORY in TRAITS[call.instruction.op_name]
+        if fault.kind not in self.rules.allow or call.results or call.read_back is not None or hands_out_memory:
             raise fault
-        self.warn(fault.kind, f"{fault} (so the instruction is left out)", call.line)
+        self.warn(fault.kind, f"{fault}{LEFT_OUT}", call.line)
 
     def _apply(
         self, call: Call, kind: CoreKind, state: CoreState, values: tuple[float, ...]

@@ -1,0 +1,54 @@
+"""How a launch goes on after an error that the user has allowed, and where it cannot."""
+
+import numpy as np
+import pytest
+from on_chip import drain, failure, in_gm, on_device
+from small_kernels import arrays, load, ub
+
+import npusim
+from npusim import asc
+
+
+@pytest.mark.parametrize("timing_only", [False, True])
+@pytest.mark.parametrize("offset", [-8, -(2**20), 2**28])
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_copy_outside_its_array_takes_as_long_as_one_inside(timing_only, offset, writes):
+    def time_at(start):
+        def body(x):
+            asc.duplicate(ub(), 1.0, 64)
+            drain()
+            place = x[asc.get_block_idx() + start :]
+            asc.data_copy(*((place, ub()) if writes else (ub(), place)), 64)
+
+        with npusim.Device("910b", allow="out_of_bounds", timing_only=timing_only):
+            return on_device(body, np.zeros(128, np.float32)).time_us
+
+    assert time_at(offset) == pytest.approx(time_at(0), rel=0.05)
+
+
+def test_a_buffer_that_overflows_stays_an_error():
+    def body():
+        queue = asc.TQue(asc.TPosition.VECIN, 1)
+        asc.TPipe().init_buffer(queue, 2, 2**17)
+        queue.free_tensor(queue.alloc_tensor(asc.float32))
+
+    assert "UB overflows" in failure(in_gm, body, allow="capacity").message
+
+
+def test_a_set_value_outside_ub_is_left_out():
+    def body(x, y):
+        tile = load(ub(), x, 128)
+        tile.set_value(10**6, 1.0)
+        tile.set_value(0, 7.0)
+        drain()
+        asc.data_copy(y, tile, 128)
+
+    x, y = arrays(size=128)
+    (finding,) = in_gm(body, x, y, allow="out_of_bounds").findings
+    assert "left out" in finding.message
+    assert y.tolist() == [7, *x[1:]]
+
+
+def test_state_needs_no_allowing():
+    with pytest.raises(npusim.InputError, match="always warnings"):
+        npusim.Device("910b", allow="state")
