@@ -26,11 +26,12 @@ def sync_all(
             raise Fault("unsupported", "sync_all takes ub_workspace and used_cores only with a gm_workspace")
         current().call("sync_all", is_aiv_only if gm_workspace is None else gm_workspace, False)
         return
-    cores = get_block_num() * get_task_ratio()
+    builder, cores, is_unused = current(), get_block_num() * get_task_ratio(), False
     if not isinstance(used_cores, int) or used_cores:
-        with current().branch((cores != used_cores) & (used_cores != 0)):
-            current().call("fail", "sync_all among only some of the cores is not simulated")
-    current().call("sync_all", True, True)  # the software form never joins cube cores
+        cores = builder.choose(used_cores != 0, used_cores, cores)
+        is_unused = get_block_idx() >= cores
+    builder.call("check_arrival", used_cores, builder.place["block_stop"], builder.place["block_step"], is_unused)
+    builder.call("sync_all", True, True, used_cores)  # the software form never joins cube cores
     issue("count_arrival", gm_workspace, ub_workspace, cores, get_block_idx())
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.listing import Listing
 from npusim.checks.order import ISSUE, CrossCoreSet, Deadlocked, HappensBefore
+from npusim.checks.sync_workspace import find_workspace_writes
 from npusim.errors import Finding
 from npusim.isa.autosync import AUTO_EVENT_ID
 from npusim.isa.op import SET, WAIT, CrossCoreFlag, Flag, Op
@@ -29,6 +30,8 @@ def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
     level = dict.fromkeys(left, 0)
     setters: dict[Flag | CrossCoreFlag | None, Op] = {}
     doubled: dict[Flag | CrossCoreFlag | None, tuple[Op, Op]] = {}
+    left_set: dict[Flag | CrossCoreFlag | None, Op] = {}
+    block_starts = {op for op in listing.ops if Trait.STARTS_BLOCK in op.traits}
     for op in listing.sequence:
         if op.kind == WAIT:
             level[op.flag] -= 1
@@ -37,8 +40,11 @@ def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
             if level[op.flag] > 1:
                 doubled.setdefault(op.flag, (setters[op.flag], op))
             setters[op.flag] = op
+        elif op in block_starts:  # blocks run on any core, so none can wait for another's flag
+            left_set |= {flag: setters[flag] for flag, count in level.items() if count > 0}
+    left_set |= {flag: setters[flag] for flag, count in left.items() if count}
     yield from (_set_twice(first, second) for first, second in doubled.values())
-    yield from (_left_set(setters[flag]) for flag, count in left.items() if count and flag not in doubled)
+    yield from (_left_set(op) for flag, op in left_set.items() if flag not in doubled)
 
 
 def _set_twice(first: Op, second: Op) -> Finding:
@@ -58,11 +64,15 @@ def _left_set(op: Op) -> Finding:
         if Trait.PASSES_BUFFER in op.traits
         else "add the wait_flag, or drop the set"
     )
-    message = f"{op.flag} is still set when the kernel ends, and would release a wait of the next kernel; {advice}"
+    message = (
+        f"{op.flag} is still set when the kernel ends, and would release a wait of whichever block or kernel runs "
+        f"next on this core; {advice}"
+    )
     return Finding("flag", message, (op.line,))
 
 
 def cross_core_counters(record: LaunchRecord) -> Iterator[Finding]:
+    yield from find_workspace_writes(record)
     order = record.order
     for (core, flag_id), rounds in order.rounds.items():
         waits, name = order.waits[core, flag_id], f"cross-core flag {flag_id}"

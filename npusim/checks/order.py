@@ -181,7 +181,7 @@ class HappensBefore:
             flag = op.flag
             assert isinstance(flag, CrossCoreFlag)
             if op.kind == SIGNAL:
-                for receiver in semaphores.signal(core, flag, (core, position, row)):
+                for receiver in semaphores.signal(core, flag, (core, position, row), op.only_cores):
                     self.rounds[receiver, flag.id].append(semaphores.tokens[receiver, flag.id][-1])
             else:
                 while not semaphores.tokens[core, flag.id]:

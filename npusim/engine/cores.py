@@ -48,7 +48,7 @@ class Crossbar:
     def signal(self, group: "CoreGroup", row: ScheduleRow[Op]) -> None:
         flag, signal = row.op.flag, _Signal(row.done + group.port.offset, group.stand_in.unit, row)
         assert isinstance(flag, CrossCoreFlag)
-        for receiver in self.semaphores.signal(group.stand_in, flag, signal):
+        for receiver in self.semaphores.signal(group.stand_in, flag, signal, row.op.only_cores, len(group.cores)):
             if (receiver, flag.id) in self.waiters:
                 self.waiters.pop((receiver, flag.id)).succeed()
 

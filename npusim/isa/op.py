@@ -173,6 +173,7 @@ class Op:
     peak_cycles: float = 0.0  # what its flops would take at the unit's peak
     extent: tuple[int, ...] = ()  # of an mmad: its rows, and the bytes in each along k
     atomic: str | None = None  # how an atomic copy combines: "add", "max" or "min"
+    only_cores: int = 0  # of a sync_all among some cores: how many those are
     takes_turn: bool = False  # whether it first waits for the block dispatcher to come round
     issue: float = 0.0  # scalar cycles up to and including its dispatch
     line: Line = Line("", 0)  # noqa: RUF009

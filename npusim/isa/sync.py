@@ -102,7 +102,7 @@ def cross_core_wait_flag(ctx: Context, flag_id: int, mode_id: int = 0, pipe: Pip
 
 
 @instruction("sync_all", traits=Trait.JOINS_ALL_CORES)
-def sync_all(ctx: Context, vector_only: bool, in_software: bool) -> None:
+def sync_all(ctx: Context, vector_only: bool, in_software: bool, only_cores: int = 0) -> None:
     if vector_only and in_software and ctx.core is CoreKind.CUBE:
         return
     if in_software:
@@ -114,8 +114,24 @@ def sync_all(ctx: Context, vector_only: bool, in_software: bool) -> None:
     pipe_barrier(ctx, PipeID.PIPE_ALL)
     mode = SAME_KIND if vector_only else EVERY_CORE
     flag = CrossCoreFlag(SOFTWARE_FLAG_ID if in_software else SYNC_ALL_FLAG_IDS[mode][-1], mode)
-    ctx.emit(Op("sync_all", Pipe.S, SIGNAL, flag=flag, latency=latency))
+    ctx.emit(Op("sync_all", Pipe.S, SIGNAL, flag=flag, latency=latency, only_cores=only_cores))
     ctx.emit(Op("sync_all", Pipe.S, AWAIT, flag=CrossCoreFlag(flag.id)))
+
+
+@instruction("check_arrival", op_name="sync_all")
+def check_arrival(ctx: Context, used_cores: int, blocks: int, resident: int, is_unused: bool) -> None:
+    """Refuse a software sync_all that can never end. `is_unused` says that this block is past `used_cores`."""
+    if ctx.core is CoreKind.CUBE:
+        return
+    if not 0 <= used_cores <= blocks:
+        problem = f"is given a used_cores of {used_cores}, but the launch has only {blocks} blocks"
+    elif (used_cores or blocks) > resident:
+        problem = f"waits for all {used_cores or blocks} blocks, but only {resident} run at a time"
+    elif is_unused:
+        problem = f"joins only the first {used_cores} blocks, but a later one calls it too"
+    else:
+        return
+    raise Fault("deadlock", f"sync_all {problem}")
 
 
 @instruction("count_arrival", op_name="sync_all")
@@ -151,7 +167,10 @@ def count_arrival(ctx: Context, gm_workspace: Tensor, ub_workspace: Tensor, core
         storage.write(copy, blocks)
         gm.update(own, start + BLOCK_BYTES * mine, np.ones((len(mine), 1), np.int32), mine, np.add)
 
-    ctx.emit(Op(ctx.name, Pipe.S, accesses=(copy,), execute=execute))
+    op = Op(ctx.name, Pipe.S, accesses=(copy,), execute=execute)
+    ctx.emit(op)
+    # Polling is no access that could race with the other cores' counting, so only the workspace's two ends are noted.
+    op.moving = gm_workspace.access(False, 0, (2, size))
     pipe_barrier(ctx, PipeID.PIPE_ALL)
 
 
@@ -178,6 +197,7 @@ class Core(NamedTuple):
 
 
 Payload = TypeVar("Payload")
+_Round = tuple[Core, CrossCoreFlag, int, int]  # its first sender, its flag, its only_cores and its number
 
 
 class Semaphores(Generic[Payload]):
@@ -190,19 +210,30 @@ class Semaphores(Generic[Payload]):
     def __init__(self, cores: Iterable[Core]) -> None:
         self._cores = list(cores)
         self._parties: dict[tuple[Core, int | None], tuple[Core, int, list[Core]]] = {}
-        self._sent: Counter[tuple[Core, CrossCoreFlag]] = Counter()
-        self.rounds: dict[tuple[Core, CrossCoreFlag, int], list[Payload]] = defaultdict(list)
+        self._sent: Counter[tuple[Core, CrossCoreFlag, int]] = Counter()
+        self._arrived: dict[_Round, Counter[Core]] = defaultdict(Counter)
+        self.rounds: dict[_Round, list[Payload]] = defaultdict(list)
         self.tokens: dict[tuple[Core, int], deque[list[Payload]]] = defaultdict(deque)
 
-    def signal(self, core: Core, flag: CrossCoreFlag, payload: Payload) -> list[Core]:
-        """Record a set, and return the cores that it releases."""
+    def signal(
+        self, core: Core, flag: CrossCoreFlag, payload: Payload, only_cores: int = 0, stands_for: int = 1
+    ) -> list[Core]:
+        """Record a set, and return the cores that it releases.
+
+        With `only_cores`, a round joins the so many cores that set it. A folded core `stands_for` several of them.
+        """
         if (core, flag.mode) not in self._parties:
             self._parties[core, flag.mode] = self._party(core, flag.mode)
         first_sender, senders, receivers = self._parties[core, flag.mode]
-        self._sent[core, flag] += 1
-        key = (first_sender, flag, self._sent[core, flag])
+        self._sent[core, flag, only_cores] += 1
+        key = (first_sender, flag, only_cores, self._sent[core, flag, only_cores])
         self.rounds[key].append(payload)
-        if len(self.rounds[key]) < senders:
+        if only_cores:
+            self._arrived[key][core] = stands_for
+            if self._arrived[key].total() < only_cores:
+                return []
+            receivers = list(self._arrived.pop(key))
+        elif len(self.rounds[key]) < senders:
             return []
         token = self.rounds.pop(key)
         for receiver in receivers:

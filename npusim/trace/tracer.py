@@ -90,7 +90,8 @@ class Tracer:
             return self._trace(groups, scalars)
         except Fault as fault:
             if self._overflows and fault.kind == "out_of_bounds":
-                fault.args = (f"{fault}. The 32-bit arithmetic at {next(iter(self._overflows.values()))} has wrapped",)
+                line = next(iter(self._overflows.values()))
+                fault.add_cause(f"The integer arithmetic at {line} has wrapped", line)
             raise KernelError([*self.warnings, fault.at(self._line_of(fault))]) from None
         finally:
             if self._console:
@@ -231,7 +232,7 @@ class Tracer:
 
     def _compute_watched(self, thread: Thread, step: WatchedStep) -> None:
         compute, registers = step.compute, thread.registers
-        a, b = registers[compute.operands[0]], registers[compute.operands[1]]
+        a, b = registers[compute.operands[0]], registers[compute.operands[-1]]
         result = registers[compute.target] = step.function(a, b)
         if result is arithmetic.UNKNOWN or step in self._overflows:
             return
@@ -325,7 +326,7 @@ class Tracer:
                     registers[call.read_back] = simplest(value)
             elif isinstance(op.flag, CrossCoreFlag) and op.kind == SIGNAL:
                 for core in thread.cores:
-                    self._semaphores.signal(core, op.flag, None)
+                    self._semaphores.signal(core, op.flag, None, op.only_cores)
             elif op.flag:
                 thread.awaited_flag = op.flag.id
         return thread.awaited_flag is not None

@@ -78,3 +78,95 @@ def test_the_hardware_form_keeps_flag_ids(flag_id, warnings):
         asc.cross_core_wait_flag(flag_id)
 
     assert len(in_gm(body, blocks=4).findings) == warnings
+
+
+@pytest.mark.parametrize("timing_only", [False, True])
+@pytest.mark.parametrize(
+    ("blocks", "used_cores", "words", "kind", "text"),
+    [
+        (9, 0, 72, "deadlock", "all 9 blocks, but only 8 run at a time"),
+        (4, 6, 72, "deadlock", "used_cores of 6"),
+        (6, 4, 72, "deadlock", "only the first 4 blocks"),
+        (4, 0, 31, "out_of_bounds", "bytes 0 to 128"),
+    ],
+)
+def test_a_barrier_that_cannot_work_says_why(timing_only, blocks, used_cores, words, kind, text):
+    def body(marks):
+        asc.sync_all(marks, scratch(9), used_cores)
+
+    with npusim.Device("310p", timing_only=timing_only):
+        finding = failure(on_device, body, np.zeros(words, np.int32), blocks=blocks)
+    assert finding.kind == kind and text in finding.message
+
+
+def rotate_among_three(marks, all_marks, values, result):
+    """The first three blocks pass their numbers round, and the others only meet them at the end."""
+    block, local = asc.get_block_idx(), scratch()
+    tile = asc.LocalTensor(asc.int32, asc.TPosition.VECCALC, 1024, 8)
+    if block < 3:
+        asc.duplicate(tile, block, 8)
+        for _ in range(20):
+            drain()
+            asc.data_copy(values[8 * block :], tile, 8)
+            asc.sync_all(marks, local, 3)
+            asc.data_copy(tile, values[(block + 1) % 3 * 8 :], 8)
+            asc.sync_all(marks, local, 3)
+        asc.data_copy(result[8 * block :], tile, 8)
+    asc.sync_all(all_marks, local)
+
+
+@both_chips
+def test_used_cores_joins_only_the_first_blocks(chip):
+    times = []
+    for fold in (True, False):
+        marks, all_marks, values, result = (np.zeros((CORES, 8), np.int32) for _ in range(4))
+        with npusim.Device(chip, fold=fold):
+            run = on_device(rotate_among_three, marks, all_marks, values, result, blocks=CORES)
+        assert not run.findings
+        assert marks[:, 0].tolist() == [40, 40, 40, 0, 0, 0]
+        assert result[:3, 0].tolist() == [2, 0, 1]
+        times.append(run.time_us)
+    assert times[0] == pytest.approx(times[1], rel=0.02)
+
+
+def test_a_barrier_of_some_cores_does_not_order_the_others():
+    def body(marks, values):
+        block, local = asc.get_block_idx(), scratch()
+        if block < 3:
+            asc.sync_all(marks, local, 3)
+            asc.data_copy(local, values, 8)
+        elif block == 3:
+            write_zeros(values)
+
+    assert failure(in_gm, body, np.zeros(48, np.int32), np.zeros(8, np.int32), blocks=CORES).kind == "race"
+
+
+def write_zeros(target):
+    zeros = asc.LocalTensor(asc.int32, asc.TPosition.VECCALC, 1024, 8)
+    asc.duplicate(zeros, 0, 8)
+    drain()
+    asc.data_copy(target, zeros, 8)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("before", [True, False])
+def test_a_write_to_the_workspace_needs_a_barrier_between_it_and_the_polling(before, ordered):
+    def body(marks):
+        own = marks[8 * asc.get_block_idx() :]
+        if not before:
+            asc.sync_all(marks, scratch())
+        else:
+            write_zeros(own)
+        if ordered:
+            asc.sync_all()
+        if before:
+            asc.sync_all(marks, scratch())
+        else:
+            write_zeros(own)
+
+    marks = np.full(8 * CORES, 7 * before, np.int32)
+    if ordered:
+        assert not in_gm(body, marks, blocks=CORES).findings
+    else:
+        finding = failure(in_gm, body, marks, blocks=CORES)
+        assert finding.kind == "race" and ("zero all of it" if before else "still be polling") in finding.message
