@@ -185,6 +185,7 @@ def test_an_error_names_the_line_that_left_a_mode(chip, first, second):
 
 
 def test_a_block_cannot_wait_for_the_flag_of_an_earlier_block_on_its_core():
+    @asc.jit
     def body():
         if asc.get_block_idx() < 8:
             asc.set_flag(asc.HardEvent.V_MTE3, 0)  # set

@@ -99,6 +99,7 @@ def test_a_barrier_that_cannot_work_says_why(timing_only, blocks, used_cores, wo
     assert finding.kind == kind and text in finding.message
 
 
+@asc.jit
 def rotate_among_three(marks, all_marks, values, result):
     """The first three blocks pass their numbers round, and the others only meet them at the end."""
     block, local = asc.get_block_idx(), scratch()
@@ -130,6 +131,7 @@ def test_used_cores_joins_only_the_first_blocks(chip):
 
 
 def test_a_barrier_of_some_cores_does_not_order_the_others():
+    @asc.jit
     def body(marks, values):
         block, local = asc.get_block_idx(), scratch()
         if block < 3:

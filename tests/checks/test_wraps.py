@@ -48,6 +48,7 @@ def test_a_hash_or_a_cast_that_loses_nothing_is_not(offset):
 
 
 def test_a_wrap_in_a_trip_count_is_named():
+    @asc.jit
     def body():
         n = asc.get_block_idx() + 2**16
         for _ in range(n * n // 2**28):
