@@ -57,7 +57,7 @@ def explain(fault: Fault, ctx: Context) -> None:
         if setter.stale:
             fault.add_cause(f"It runs with {_left_behind(setter)}", setter.line)
         elif setter.mode == "counter_mask" and fault.kind == "out_of_bounds":
-            fault.add_cause(f"Counter mode has been on since {setter.call} ({setter.line})", setter.line)
+            fault.add_cause(f"The mask has been in counter mode since {setter.call} ({setter.line})", setter.line)
 
 
 def leave_block(ctx: Context) -> None:
