@@ -161,9 +161,11 @@ def test_a_fingerprint_survives_reloading_and_running():
 
 def test_a_full_disk_keeps_whole_lines_and_loses_no_point(mine, tmp_path):
     arguments = {"tile": [16, 32, 64, 128], "out": tmp_path / "t.csv"}
+    npusim.sweep("add", out=tmp_path / "other.csv", **SMALL)  # loads the packages that each point's line then lists
     mine(tile=[16], out=arguments["out"])
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "t.jsonl").stat().st_size + 1200, limits[1]))
+    room = int(2.7 * (tmp_path / "t.jsonl").stat().st_size)  # for two points, and not for three
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
         with pytest.raises(npusim.InputError, match=r"cannot write .*t\.jsonl"):
             mine(**arguments)

@@ -2,15 +2,17 @@
 
 import functools
 import os
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import threading
 
+import numpy as np
 import pytest
 
 import npusim
-from npusim.explore import sweeping
+from npusim.explore import inputs, sweeping
 from npusim.ops import layout
 from npusim.views import exploration_pages
 from npusim.workload import user_code
@@ -69,6 +71,11 @@ EDITS = {
         "length = Pool().submit((HERE / 'n').read_text).result()", {"n": "NUMBER"},
     ),
     "listing": ("", "length = max(os.listdir(HERE / 'sizes'))", {"sizes/NUMBER": ""}),
+    "size": ("", "length = 1024 * 8 ** os.path.exists(HERE / '8192')", {"NUMBER": ""}),
+    "optional_import": (
+        "def get():\n    try:\n        import only_8192\n    except ImportError:\n        return 1024\n    return 8192",
+        "length = get()", {"only_NUMBER.py": ""},
+    ),
     "chip_file": (
         "", "length = npusim.load_chip(HERE / 'a.yaml').clock_mhz",
         {"a.yaml": "extends: b.yaml", "b.yaml": "extends: 910b3\nclock_mhz: NUMBER"},
@@ -204,3 +211,96 @@ def test_a_value_that_cannot_be_read_is_never_trusted(tmp_path):
     for hidden.number in (BEFORE, AFTER):
         with pytest.warns(UserWarning, match="cannot resume"):
             assert seen(workload, tmp_path) == {hidden.number}
+
+
+def check_change(folder, monkeypatch, setup, statement, change, files=None, jobs=1):
+    """`change(number)` makes the workload see that number."""
+    monkeypatch.setitem(EDITS, "given", (setup, statement, files or {}))
+    path = write(folder / "code", "given", BEFORE)
+    for count, number in ((2, BEFORE), (4, AFTER)):
+        change(number)
+        assert seen(path, folder, jobs) == seen(path, folder, jobs) == {number} and calls(folder) == count
+
+
+def test_a_package_that_takes_a_modules_place(tmp_path, monkeypatch):
+    def change(number):
+        if number == AFTER:
+            (tmp_path / "code/helper").mkdir()
+            (tmp_path / "code/helper/__init__.py").write_text(f"N = {AFTER}")
+
+    check_change(tmp_path, monkeypatch, "", "from helper import N as length", change, {"helper.py": "N = NUMBER"})
+
+
+def test_an_unrelated_module_or_variable_changes_nothing(tmp_path, monkeypatch):
+    path = write(tmp_path / "code", "late_import", BEFORE)
+    seen(path, tmp_path)
+    (tmp_path / "code/plot.py").write_text("")
+    monkeypatch.setenv("MY_TERMINAL", "2")
+    assert seen(path, tmp_path) == {BEFORE} and calls(tmp_path) == 2
+
+
+def test_a_files_size(tmp_path, monkeypatch):
+    def change(number):
+        (tmp_path / "code/x").write_bytes(bytes(number))
+
+    check_change(tmp_path, monkeypatch, "", "length = os.path.getsize(HERE / 'x')", change)
+
+
+def test_a_database(tmp_path, monkeypatch):
+    def change(number):
+        database = sqlite3.connect(tmp_path / "code/d.db")
+        database.executescript(f"drop table if exists t; create table t as select {number}")
+        database.close()
+
+    statement = "(length,) = sqlite3.connect(HERE / 'd.db').execute('select * from t').fetchone()"
+    check_change(tmp_path, monkeypatch, "import sqlite3", statement, change)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_variable_that_a_library_reads(tmp_path, monkeypatch, jobs):
+    def change(number):
+        monkeypatch.setenv("MY_LENGTH", str(number))
+
+    check_change(tmp_path, monkeypatch, "", "length = os.path.expandvars('$MY_LENGTH')", change, jobs=jobs)
+
+
+def test_the_command_line(tmp_path, monkeypatch):
+    def change(number):
+        monkeypatch.setattr(sys, "argv", ["script", str(number)])
+
+    check_change(tmp_path, monkeypatch, "import sys", "length = sys.argv[1]", change)
+
+
+def test_numpys_global_seed(tmp_path):
+    for seed in (1, 2):
+        np.random.seed(seed)
+        drawn = seen(from_memory(lambda: np.random.randint(10**6)), tmp_path)
+        assert drawn == set(np.random.RandomState(seed).randint(10**6, size=2))
+
+
+def test_a_file_that_a_point_wrote_and_the_user_edited(tmp_path, monkeypatch):
+    statement = "os.access(HERE / 'n', os.F_OK) or (HERE / 'n').write_text('1024'); length = (HERE / 'n').read_text()"
+
+    def change(number):
+        if number == AFTER:
+            (tmp_path / "code/n").write_text(str(number))
+
+    check_change(tmp_path, monkeypatch, "", statement, change)
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_an_installed_package(tmp_path, monkeypatch, late):
+    package = tmp_path / "site-packages/helper"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text("def get():\n    return part.n\nfrom . import part")
+    sys.path.append(str(package.parent))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    code = ("", "import helper; length = helper.get()") if late else ("import helper", "length = helper.get()")
+    monkeypatch.setitem(EDITS, "installed", (*code, {}))
+    path = write(tmp_path / "code", "installed", BEFORE)
+    for count, number in ((2, BEFORE), (4, AFTER)):
+        (package / "part.py").write_text(f"n = {number}" + " " * count)
+        for _ in range(2):
+            monkeypatch.setattr(inputs, "_loaded_packages", {})  # as in a new process
+            assert seen(path, tmp_path) == {number} and calls(tmp_path) == count
+            user_code.forget(["helper", "helper.part"])

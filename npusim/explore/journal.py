@@ -84,7 +84,7 @@ class Journal:
     def add(self, key: str, point: dict[str, object], result: PointResult) -> None:
         """Append a point whole, or leave the file as it was."""
         stored = {"status": result.status, "reason": result.reason, "figures": result.metrics, "chosen": result.chosen}
-        files_key = fingerprint(tuple(sorted((result.files or {}).items())))
+        files_key = fingerprint(json.dumps(result.files or {}, sort_keys=True))
         files = {"files_key": files_key} | ({} if files_key in self._files else {"files": result.files})
         line = (json.dumps({"key": key, "point": point, **stored, **files}, default=str) + "\n").encode()
         try:

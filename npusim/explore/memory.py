@@ -9,11 +9,14 @@ import dis
 import functools
 import hashlib
 import io
+import itertools
 import marshal
 import os
 import sys
 import types
 from collections.abc import Iterator, Mapping
+
+import numpy as np
 
 from npusim.workload.definition import Workload
 from npusim.workload.user_code import PACKAGE, file_of, is_installed, user_modules
@@ -155,7 +158,9 @@ class _Reader:
         scope = vars(builtins) | outer
         used = tuple((name, scope[name]) for name in sorted(names) if name in scope)
         environment = sorted(os.environ.items()) if names & {"environ", "getenv"} else None
-        return code, used, state, function.__annotations__, environment, self._imports(function, names)
+        arguments = sys.argv[1:] if names & {"argv", "parse_args", "parse_known_args"} else None
+        process = environment, arguments, _seeded_state(code, names, scope)
+        return code, used, state, function.__annotations__, process, self._imports(function, names)
 
     def _imports(self, function: types.FunctionType, names: set[str]) -> object:
         """Return the modules that a function may import, if they are loaded. Otherwise their files tell."""
@@ -171,6 +176,22 @@ class _Reader:
         }
         self.late_imports |= {name: module for name, module in found.items() if name.partition(".")[0] in tops}
         return found
+
+
+def _seeded_state(code: types.CodeType, names: set[str], scope: Mapping[str, object]) -> object:
+    """Return the state of NumPy's global generator, if the code draws from it and a seed was set elsewhere."""
+    if (
+        "seed" in names
+        or "numpy.random" not in sys.modules
+        or np.random.mtrand.get_bit_generator().seed_seq is not None
+    ):
+        return None  # only np.random.seed removes the seed sequence
+    owners = {"random", *(name for name in names if scope.get(name) is np.random)}
+    if owners.isdisjoint(names):
+        return None
+    steps = (step.argval for inner in _codes(code) for step in dis.get_instructions(inner))
+    draws = any(a in owners and b in dir(np.random.RandomState) for a, b in itertools.pairwise(steps))
+    return np.random.get_state() if draws else None
 
 
 def _as_pickled(value: object) -> object:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import numbers
 import os
+import sys
 import time
 import warnings
 from collections.abc import Iterable, Mapping
@@ -14,7 +15,7 @@ import numpy as np
 
 from npusim.errors import Kind
 from npusim.explore import grid, tables
-from npusim.explore.inputs import FileDigests, Inputs, own_version
+from npusim.explore.inputs import FileDigests, Inputs, installed_packages, own_version
 from npusim.explore.journal import Journal
 from npusim.explore.memory import Opaque, fingerprint
 from npusim.explore.trial import Point, PointResult, without_provenance
@@ -140,7 +141,7 @@ class _SweepPoints:
         self._inputs = Inputs()
         self._files: FileDigests = {}
         sources = [*map(str, workload.files), *filter(os.path.isfile, [workload.function.__code__.co_filename])]
-        for file in [*sources, *user_modules().values()]:
+        for file in [*sources, *user_modules().values(), *installed_packages(list(sys.modules))]:
             self._inputs.note(file)
         named = grid.named_chips(chips)
         first = next(iter(named.values()))
@@ -181,7 +182,8 @@ class _SweepPoints:
         """Return the results of these points whose files are all as they were."""
         found = {key: known[key] for key in self.by_key if key in known}
         distinct = {id(result.files): result.files for result in found.values() if result.files is not None}
-        current = {number for number, files in distinct.items() if self._inputs.are_current(files)}
+        now = self._inputs.current({name for files in distinct.values() for name in files})
+        current = {number for number, files in distinct.items() if files.items() <= now.items()}
         return {key: result for key, result in found.items() if id(result.files) in current}
 
     def table(self, done: Mapping[str, PointResult]) -> "pd.DataFrame":
