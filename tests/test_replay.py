@@ -51,6 +51,7 @@ def test_reads_the_profilers_own_spelling(profile):
         PLAIN.replace(HEADER, HEADER.upper().replace(",", " , ")).replace("FLOAT16", " float16"),
         PLAIN.replace("1234.5", '"1,234.5"').replace(",8,", ",8.0,").replace("1024,512", "1024，512"),
         PLAIN.replace("\nAdd", "\n,,,,,us\nAdd") + "Total,,,,,1234.5",
+        f"```csv\n{PLAIN}```\n",
         PLAIN.replace("1234.5", "1.2345e3").replace(",,\n", ",N/A,N/A\n"),
         HEADER.replace(",", ";") + '\nAdd;"1024,512;1024,512";"FLOAT16;FLOAT16";1024,512;8;1234,5\nRelu;64;FLOAT;64',
     ],
@@ -83,6 +84,38 @@ def test_bad_files_name_the_cause_and_the_line(profile, text, message):
         npusim.replay(profile(text))
 
 
+ATTENTION = 'FlashAttentionScore,"1,2,64,64;1,2,64,64;1,2,64,64",FLOAT16;FLOAT16;FLOAT16,"1,2,64,64"'
+SOFTMAX, TRANSPOSE = 'Softmax,"64,64",FLOAT16,"64,64"', 'Transpose,"4,8,16",FLOAT16,"8,4,16"'
+GROUPED = 'GroupedMatmul,"64,32;2,32,128",FLOAT16;FLOAT16,"64,128"'
+POOL = 'MaxPool,"1,1,8,8,16",FLOAT16,"1,1,4,4,16"'
+
+
+@pytest.mark.parametrize(
+    ("row", "name", "right", "mistakes"),
+    [
+        (ATTENTION, "causal", False, ["false", None, 2]),
+        (ATTENTION, "layout", "bnsd", ["BNDS", 1]),
+        (ATTENTION, "num_heads", 2, [0, "2", [1, 2]]),
+        (SOFTMAX, "axis", -2, ["x", 2, -3, 0.5, True]),
+        (TRANSPOSE, "perm", [1, 0, -1], [3, [0, 0, 1], [0, 2, 1]]),
+        (GROUPED, "group_sizes", [64, 0], [[1, 2], [64], [65, -1]]),
+        (GROUPED, "transpose_b", False, [True, "no"]),
+        (POOL, "strides", [2, 2], [0, [1, 2, 2]]),
+        (POOL, "pads", "valid", ["none", [0, 0, 0], -1]),
+    ],
+)
+def test_a_mistake_in_an_attribute_is_an_error_at_its_line(profile, row, name, right, mistakes):
+    def with_value(value, row=row):
+        cell = json.dumps({name: value}).replace('"', '""')
+        return profile(f"{HEADER},Attributes", ADD, f'{row},,,"{cell}"')
+
+    assert list(npusim.replay(with_value(right)).Status) == ["simulated"] * 2
+    for value in mistakes:
+        with pytest.raises(InputError, match=f"line 3: .*{name[:3]}"):
+            read_profile(with_value(value))
+        assert len(read_profile(with_value(value, "Mystery" + row))) == 2
+
+
 def test_measured_times_never_feed_a_prediction(profile):
     assert len(set(times(profile(HEADER, f"{ADD},8,1", f"{ADD},8,9999", f"{ADD},8,")))) == 1
 
@@ -93,6 +126,7 @@ def test_what_cannot_be_simulated_is_estimated_and_counted_apart(profile):
     table = npusim.replay(profile(HEADER, *lines), hw={"dram.bandwidth_gb_s": 1000, "launch.task_us": 1})
     assert list(table["Status"]) == ["estimated"] * 6 + ["simulated"]
     assert table["Predicted(us)"][0] == 1 + 8  # 8 MB at 1 TB/s
+    assert "dynamic" in table["Prediction note"][2]
     assert "do not fit" in table["Prediction note"][4]
     assert table.attrs["summary"]["simulated"]["time_us"] == pytest.approx(table["Predicted(us)"][6], abs=1e-3)
 

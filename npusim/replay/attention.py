@@ -29,7 +29,7 @@ def _launch(row: Row, operator: Operator, vendor: AttentionKernel | None) -> Sam
     arrays = [row.input(index) for index in range(3)]
     if {array.ndim for array in arrays} not in ({3}, {4}) or not all(array.size for array in arrays):
         raise InputError("attention needs q, k and v with three axes or with four, none empty")
-    layout = _stated_layout(row) or _inferred_layout(row)
+    layout = stated_layout(row) or _inferred_layout(row)
     axes, paged = _FOUR_AXES[layout], bool(row.attributes.get("paged"))
     q, k, v = _with_four_axes(row, arrays, layout)
     if axes[0] == "B" and q.shape[0] != k.shape[0]:
@@ -60,7 +60,7 @@ def _launch_paged(row: Row, operator: Operator, cache: PagedCache) -> Sample:
 
 def _query_heads(row: Row) -> tuple[int, int]:
     """Return the count and the size of the heads, where the keys' shape does not help."""
-    q, layout = row.input(0), _stated_layout(row)
+    q, layout = row.input(0), stated_layout(row)
     if q.ndim not in (3, 4) or not q.size:
         raise InputError("attention needs a q with three or four axes, none empty")
     if q.ndim == 4:
@@ -88,7 +88,7 @@ def _statistics(row: Row) -> tuple[int, ...] | None:
     return first.shape[:3] if first is not None and first.ndim == 4 and first.shape[3] == 8 else None
 
 
-def _stated_layout(row: Row) -> str:
+def stated_layout(row: Row) -> str:
     layout = str(row.attributes.get("layout") or row.attributes.get("input_layout") or "").upper()
     if layout and layout not in _FOUR_AXES:
         raise InputError(unknown_name("attention layout", layout, _FOUR_AXES))

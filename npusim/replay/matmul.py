@@ -14,7 +14,7 @@ from npusim.replay.sparse import busy_experts
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
 
-_TRANSPOSE_NAMES = (("transpose_a", "transpose_x1", "adj_x1"), ("transpose_b", "transpose_x2", "adj_x2"))
+TRANSPOSE_NAMES = (("transpose_a", "transpose_x1", "adj_x1"), ("transpose_b", "transpose_x2", "adj_x2"))
 
 
 class _Keywords(TypedDict):
@@ -46,7 +46,7 @@ def _operands(row: Row) -> tuple[Placeholder | Nz, Placeholder | Nz, _Keywords]:
     def agree(*sizes: int) -> bool:
         return len({round_up(size, max(16, padding) if padding > 1 else 1) for size in sizes}) == 1
 
-    stated = [[bool(row.attributes[name]) for name in names if name in row.attributes] for names in _TRANSPOSE_NAMES]
+    stated = [[bool(row.attributes[name]) for name in names if name in row.attributes] for names in TRANSPOSE_NAMES]
     # Where a square leaves it open, take the layout of a linear layer.
     for flips in itertools.product(stated[0] or (False, True), stated[1] or (True, False)):
         (rows, a_depth), (b_depth, columns) = (s[-2:][:: -1 if flip else 1] for s, flip in zip(shapes, flips))
@@ -62,6 +62,15 @@ def _operands(row: Row) -> tuple[Placeholder | Nz, Placeholder | Nz, _Keywords]:
             )
             return a, b, keywords
     raise InputError(f"no transposes make {shapes[0]} times {shapes[1]} give {out.shape}")
+
+
+def shapes_agree(row: Row) -> bool:
+    """Whether the output is the product of the inputs, with the transposes that the attributes allow."""
+    try:
+        _operands(row)
+    except InputError:
+        return False
+    return True
 
 
 def _per_channel(vector: Placeholder | None, row: Row) -> Placeholder | None:

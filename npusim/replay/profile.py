@@ -1,6 +1,7 @@
 """Reading msprof's op_summary.csv and kernel_details.csv, and tables like them."""
 
 import csv
+import dataclasses
 import functools
 import io
 import itertools
@@ -10,11 +11,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from npusim.errors import InputError, unknown_name
 from npusim.files import read_text
+from npusim.replay.attributes import check_attributes
 from npusim.replay.row import Row, TensorSpec
 
 MAX_FILE_BYTES = 2**28
@@ -23,6 +24,7 @@ CACHE_STATES = ("cold", "warm", "model")
 
 _HEADER_LINES = 50  # the header is sought among so many
 _END = "\uffff"
+_FENCE = re.compile(r"\s*(```|~~~)")  # of Markdown, around a table that was pasted
 _NO_TASK = ("", "total", "合计", "总计")  # without shapes, such a row holds units, a sum or a remark
 _TYPES = {"float": "float32", "bf16": "bfloat16", "double": "float64", "bool": "uint8"}
 _BLANKS = ("", "n/a", "na", "#n/a", "nan", "null", "none", "-", "–", "—")
@@ -43,7 +45,7 @@ _RECORD_SHAPES = (
 )
 
 
-@dataclass
+@dataclasses.dataclass
 class Entry:
     """One row of a profile."""
 
@@ -118,7 +120,7 @@ def _lines(file: Path) -> Iterator[tuple[int, list[str], str]]:
             if cells and cells[-1].endswith(_END):
                 raise csv.Error("a quote is never closed")
             # Profiles that were joined repeat their header.
-            if cells != header and any(cell.strip() for cell in cells):
+            if cells != header and any(cell.strip() for cell in cells) and not _FENCE.match(cells[0]):
                 yield start, cells, separator
             start = first + reader.line_num + 1
     except csv.Error as error:
@@ -184,7 +186,9 @@ def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str)
     # Without a column of their own, outputs have the type of the first input.
     outputs = _tensors(fields, "Output", fields["Input Data Types"].partition(";")[0])
     attributes, on_cpu = _attributes_json(fields), "cpu" in fields["Accelerator Core"].lower()
-    return Row(fields["OP Type"], inputs, outputs, attributes, int(blocks or 0) or None, fields["Chip"], cache, on_cpu)
+    row = Row(fields["OP Type"], inputs, outputs, attributes, int(blocks or 0) or None, fields["Chip"], cache, on_cpu)
+    check_attributes(dataclasses.replace(row))  # a copy, so that the arrays that it caches are freed
+    return row
 
 
 def _attributes_json(fields: dict[str, str]) -> str:

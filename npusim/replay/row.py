@@ -36,6 +36,11 @@ class Row:
     def tensors(self) -> tuple[TensorSpec | None, ...]:
         return self.input_tensors + self.output_tensors
 
+    @property
+    def is_dynamic(self) -> bool:
+        """The profiler writes a size that it does not know as a negative number."""
+        return any(size < 0 for tensor in self.tensors if tensor for size in tensor.shape)
+
     @functools.cached_property
     def inputs(self) -> list[Placeholder | None]:
         """Launch the operator on these, or on reshapes of them: L2 knows them."""
@@ -85,7 +90,7 @@ class Row:
         value = self.attributes.get(name)
         given = [] if value is None else value if isinstance(value, list) else [value]
         numbers = [int(number) for number in given if isinstance(number, int | float) and number % 1 == 0]
-        if len(numbers) < len(given):
+        if len(numbers) < len(given) or any(isinstance(number, bool) for number in given):
             raise InputError(f"the attribute '{name}' must hold whole numbers, not {value!r}")
         return numbers
 

@@ -46,6 +46,8 @@ def time_row(row: Row, chip: Chip) -> OperatorTime:
 def _check_runnable(row: Row, chip: Chip) -> None:
     if row.on_cpu:
         raise InputError("it ran on the AI CPU")
+    if row.is_dynamic:
+        raise InputError("a size is dynamic (negative) and was counted as 1; write the real size in its place")
     tensors = row.tensors
     if len(tensors) > MAX_TENSORS or any(len(tensor.shape) > MAX_AXES for tensor in tensors if tensor):
         raise InputError(f"past the limit of {MAX_TENSORS} tensors of {MAX_AXES} axes")
