@@ -146,6 +146,7 @@ def test_the_files_dtype_is_the_default_where_the_chip_has_it():
             0,
         ),
         (quantised("gptq", bits=4, group_size=128, sym=True, damp_percent=0.1), W4, 0.5 + 2 / 128, 0),
+        (quantised("gptq", bits=4, enable_quanted_input=True, enable_norm_bias_tuning=True), W4, 0.5 + 2 / 128, 0),
         (quantised("gptq", bits=8, group_size=-1, desc_act=True), Scheme(8), 1, 2),
         (quantised("gptq", bits=8, group_size=32, desc_act=True), Scheme(8, "float", 32, False, True), 1 + 2 / 32, 0),
         (compressed(INT4), W4, 0.5 + 2 / 128, 0),

@@ -24,6 +24,8 @@ _WITHOUT_EFFECT = re.compile(
     r"|use_cuda_fp16|is_marlin_format|do_fuse|fuse_max_seq_len|modules_to_fuse|quantization_status|run_compressed"
     r"|global_compression_ratio|[wa]_bit|[wa]_sym|dev_(type|id)|act_method|anti_method|disable_(level|last_linear)"
     r"|fraction|do_smooth|use_sigma|sigma_factor|is_lowbit|mm_tensor|open_outlier|w_method|optional"
+    r"|amp|iters|n_?samples|seqlen|(minmax_)?lr|enable_(minmax|norm_bias)_tuning|(enable_quanted|use_quant)_input"
+    r"|gradient_accumulate_steps|low_(gpu|cpu)_mem_usage|train_bs"
 )
 # An unknown key with one of these words most likely describes the layers.
 _ABOUT_THE_WORK = re.compile(
