@@ -28,7 +28,7 @@ def _next_flush(record: LaunchRecord, series: AccessSeries, lines: np.ndarray, p
     following = np.append(whole, NEVER)[np.searchsorted(whole, positions), None].repeat(lines.shape[1], axis=1)
     length = len(listing.numbers)
     wanted = _keys(lines, positions, length)
-    for flush in record.line_flushes(series.trace):
+    for flush in record.bare_addresses(series.trace, Trait.FLUSHES):
         if record.arrays[flush.access.base].owner == owner:
             given = np.sort(_keys(_lines(record, flush)[:, : lines.shape[1]], flush.positions, length), axis=None)
             found = np.append(given, NEVER)[np.searchsorted(given, wanted)]

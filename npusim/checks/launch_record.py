@@ -74,9 +74,9 @@ class LaunchRecord:
     def series_of(self, trace: Trace) -> list[AccessSeries]:
         return [series for series in self._all_series(trace) if series.access.burst]
 
-    def line_flushes(self, trace: Trace) -> list[AccessSeries]:
-        """Return the flushes of single cache lines. They have an address, but touch no byte."""
-        return [series for series in self._all_series(trace) if not series.access.burst]
+    def bare_addresses(self, trace: Trace, trait: Trait) -> list[AccessSeries]:
+        """Return the ops of a trait that have an address but touch no byte, as the flush of one cache line does."""
+        return [series for series in self._all_series(trace) if not series.access.burst and trait in series.op.traits]
 
     def waves(self, trace: Trace, positions: np.ndarray) -> np.ndarray:
         """Return how many blocks a core of the trace has finished before each position."""

@@ -29,10 +29,9 @@ class _Write(NamedTuple):
 
 def find_workspace_writes(record: LaunchRecord) -> Iterator[Finding]:
     for trace in record.traces:
-        for polls in record.line_flushes(trace):  # like a flush, a poll has an address but touches no byte
-            if Trait.JOINS_ALL_CORES in polls.op.traits:
-                for address in np.unique(polls.addresses).tolist():
-                    yield from _unordered_writes(record, polls, address)
+        for polls in record.bare_addresses(trace, Trait.JOINS_ALL_CORES):
+            for address in np.unique(polls.addresses).tolist():
+                yield from _unordered_writes(record, polls, address)
 
 
 def _unordered_writes(record: LaunchRecord, polls: AccessSeries, address: int) -> Iterator[Finding]:

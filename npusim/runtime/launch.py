@@ -142,7 +142,7 @@ class Launch:
 
     def _impossible_signals(self, traces: list[Trace], resident: int, has_all_kinds: bool) -> Iterator[Finding]:
         for op, flag in _signals(traces):
-            if self.blocks > resident and flag.mode in (SAME_KIND, EVERY_CORE):
+            if self.blocks > resident and not op.only_cores and flag.mode in (SAME_KIND, EVERY_CORE):
                 message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
                 yield Finding("deadlock", message, (op.line,))
             if flag.id == SOFTWARE_FLAG_ID:

@@ -54,7 +54,7 @@ def is_inserted(op: Op) -> bool:
 
 def is_barrier(op: Op) -> bool:
     """Whether the op is part of a barrier that the kernel asks for."""
-    return Trait.JOINS_ALL_CORES in op.traits or (
+    return (Trait.JOINS_ALL_CORES in op.traits and not op.moving) or (
         op.kind in (BARRIER, BARRIER_ALL) and not op.traits & (Trait.ENDS_BLOCK | Trait.INSERTED)
     )
 

@@ -129,7 +129,7 @@ def _cross_core_arrows(slices: dict[Core, list[_Slice]]) -> Iterator[tuple[_Slic
     for core, pieces in slices.items():
         for piece in pieces:
             if piece.op.kind == SIGNAL and isinstance(piece.op.flag, CrossCoreFlag):
-                semaphores.signal(core, piece.op.flag, piece)
+                semaphores.signal(core, piece.op.flag, piece, piece.op.only_cores)
     for core, pieces in slices.items():
         for piece in pieces:
             if piece.op.kind == AWAIT and piece.op.flag and (tokens := semaphores.tokens[core, piece.op.flag.id]):

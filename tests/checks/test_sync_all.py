@@ -172,3 +172,16 @@ def test_a_write_to_the_workspace_needs_a_barrier_between_it_and_the_polling(bef
     else:
         finding = failure(in_gm, body, marks, blocks=CORES)
         assert finding.kind == "race" and ("zero all of it" if before else "still be polling") in finding.message
+
+
+def test_a_few_blocks_may_meet_in_a_launch_of_more_blocks_than_cores(tmp_path):
+    @asc.jit
+    def body(marks):
+        if asc.get_block_idx() < 3:
+            asc.sync_all(marks, scratch(), 3)
+
+    marks = np.zeros((CORES, 8), np.int32)
+    run = in_gm(body, marks, chip="310p", blocks=12)
+    assert marks[:, 0].tolist() == [1, 1, 1, 0, 0, 0]
+    run.export(tmp_path)
+    assert npusim.load(tmp_path / "run.npusim").explain().verdict == run.explain().verdict.partition(" With its")[0]
