@@ -33,7 +33,7 @@ def test_a_write_past_a_hand_placed_tensor_is_an_error_only_if_it_hits_another(n
         assert y[0] == x[512 if neighbour_at else 0]
 
 
-@pytest.mark.parametrize("steps", itertools.permutations(["fill", "overrun", "store"]), ids=" ".join)
+@pytest.mark.parametrize("steps", [*itertools.permutations(["fill", "overrun", "store"])], ids=" ".join)
 @pytest.mark.parametrize("by_scalar", [False, True])
 def test_an_overrun_does_harm_only_between_a_neighbours_write_and_its_read(steps, by_scalar):
     def body(y):
