@@ -80,8 +80,7 @@ class LaunchRecord:
 
     def waves(self, trace: Trace, positions: np.ndarray) -> np.ndarray:
         """Return how many blocks a core of the trace has finished before each position."""
-        ends = self.listing(trace.body).where(lambda op: Trait.ENDS_BLOCK in op.traits)
-        return np.searchsorted(ends, positions)
+        return np.searchsorted(self.listing(trace.body).block_ends, positions)
 
     def _all_series(self, trace: Trace) -> list[AccessSeries]:
         if trace not in self._series:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from npusim.isa.op import Access, Op
+from npusim.isa.traits import Trait
 from npusim.trace.traces import Repeat, Stretch
 
 
@@ -37,6 +38,10 @@ class Listing:
     def column(self, field: Callable[[Op], int]) -> np.ndarray:
         """Return something about the op at each position."""
         return np.asarray(np.array([field(op) for op in self.ops])[self.numbers])
+
+    @functools.cached_property
+    def block_ends(self) -> np.ndarray:
+        return self.where(lambda op: Trait.ENDS_BLOCK in op.traits)
 
     def where(self, test: Callable[[Op], Access | bool | None]) -> np.ndarray:
         return np.flatnonzero(self.column(lambda op: bool(test(op))))

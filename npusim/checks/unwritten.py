@@ -11,7 +11,6 @@ from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.padding import is_padding_copy, undefined_padding
 from npusim.hardware import Chip
 from npusim.isa.op import Access, Memory, Op
-from npusim.isa.traits import Trait
 from npusim.trace.traces import Trace
 
 
@@ -36,7 +35,7 @@ def _first_unset(access: Access, marks: np.ndarray) -> int:
 def find_suspects(chip: Chip, record: LaunchRecord, trace: Trace) -> list[Suspect]:
     """Each block starts with nothing written, whatever its core ran before."""
     listing = record.listing(trace.body)
-    ends = listing.where(lambda op: Trait.ENDS_BLOCK in op.traits) + 1
+    ends = listing.block_ends + 1
     blocks = [slice(*bounds) for bounds in itertools.pairwise([0, *ends[:-1].tolist(), len(listing.numbers)])]
     if not record.scalar_series(trace):  # then blocks that run the same ops are alike
         blocks = list({listing.numbers[block].tobytes(): block for block in blocks}.values())

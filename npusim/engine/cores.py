@@ -100,7 +100,7 @@ class CoreGroup:
         pipes, entries, record = self.pipes, self.queue_entries, self.rows.append
         clock = self.clock
         for op in stretch.items:
-            if isinstance(op, Repeat):
+            if type(op) is Repeat:
                 self.clock = clock
                 yield from self._repeat(op)
                 clock = self.clock

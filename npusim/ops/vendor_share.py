@@ -12,7 +12,8 @@ def vendor_cycles(run: Run) -> float:
     """Return the cycles in which the busiest core does only that work, while its other pipes are idle."""
     total = 0.0
     for launch in filter(_states_work, run.parts):
-        exposed = {group: _exposed_cycles(group) for group in launch.schedule.groups}
+        last_of_kind = {group.cores[0].kind: group for group in sorted(launch.schedule.groups, key=lambda g: g.end)}
+        exposed = {group: _exposed_cycles(group) for group in last_of_kind.values()}
         # Not the last core to end, which in a mixed kernel may mostly wait for the other kind.
         busiest = max(exposed, key=lambda group: exposed[group] + _longest_pipe_cycles(group))
         total += exposed[busiest]

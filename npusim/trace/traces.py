@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -91,6 +91,7 @@ class Stretch:
         return known[self]
 
 
+@final
 class Repeat(NamedTuple):
     body: Stretch
     times: int

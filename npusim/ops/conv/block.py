@@ -26,7 +26,7 @@ class BlockConv(CubePipeline):
         self, pipe: asc.TPipe, p: ConvProblem, t: ConvTiling, x: GlobalTensor, w: GlobalTensor, y: GlobalTensor,
         bias: GlobalTensor | None, scales: GlobalTensor | None, residual: GlobalTensor | None,
     ) -> None:  # fmt: skip
-        self.p, self.t, self.x, self.w, self.y, self.input_turn = p, t, x, w, y, 0
+        self.p, self.t, self.x, self.w, self.y, self.input_turn = p, t, x, w, y, asc.array(asc.int32, 1)
         self.epilogue = None if has("fixpipe") else UbEpilogue(pipe, p, t, y, bias, scales, residual)
         self.bias, self.scales = (None, None) if self.epilogue else (bias, scales)
         self.input_size, self.weight_size = t.input_bytes // p.dtype.sizeof(), t.weight_bytes // p.dtype.sizeof()
@@ -66,7 +66,7 @@ class BlockConv(CubePipeline):
             planes = part_of(total, plane, t.planes) if isinstance(total, int) else min(t.planes, total - plane)
             fractals = p.fractals(planes)
             if not t.input_stays or (t.planes == p.planes and tile.channel_number == 0):
-                self.input_turn = (self.input_turn + 1) % t.buffers
+                self.input_turn[0] = (self.input_turn[0] + 1) % t.buffers
             for start in self._fetches(fractals):
                 count = (
                     fractals if t.fetch_fractals == p.fractals(t.planes) else min(t.fetch_fractals, fractals - start)
@@ -95,7 +95,7 @@ class BlockConv(CubePipeline):
     ) -> tuple[LocalTensor, LocalTensor]:
         p, t = self.p, self.t
         number = plane // t.planes
-        a1 = self.a1[(number if t.input_stays and t.planes < p.planes else self.input_turn) * self.input_size :]
+        a1 = self.a1[(number if t.input_stays and t.planes < p.planes else self.input_turn[0]) * self.input_size :]
         slot = tile.channel_number * asc.ceildiv(p.planes, t.planes) + number if t.weights_stay else self.l1.stage
         b1 = self.b1[slot * self.weight_size :]
         plane = plane if p.groups == 1 else plane + tile.group * p.group_planes
