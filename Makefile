@@ -38,7 +38,7 @@ accuracy: $(VENV)/.installed-dev
 	$(BIN)/python -m validation report $(MEASURED)
 
 speed: $(VENV)/.installed-dev
-	$(BIN)/python benchmarks/report.py $(if $(MEASURED),$(MEASURED)/operators.csv)
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/report.py $(if $(MEASURED),$(MEASURED)/operators.csv)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
