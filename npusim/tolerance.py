@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
 
 
 def compare(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> Verdict:
-    """Compare the output `name` with its reference, element by element. NaN and infinity match only themselves."""
+    """Compare the output `name` with its reference, element by element. NaN matches only NaN."""
     if actual.shape != expected.shape:
         return Verdict(math.inf, f"{name} has the shape {actual.shape}, but its reference has {expected.shape}")
     if not actual.size:

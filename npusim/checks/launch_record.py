@@ -38,10 +38,6 @@ class AccessSeries(NamedTuple):
     positions: np.ndarray
     addresses: np.ndarray  # [positions, cores]
 
-    @property
-    def atomic(self) -> bool:
-        return bool(self.op.route and self.op.route.atomic)
-
 
 class LaunchRecord:
     """What a launch did: its traces, and the names that findings use."""

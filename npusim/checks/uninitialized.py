@@ -155,9 +155,8 @@ class _FillComparison:
         kept = []
         for series in writes:
             rows = ~np.isin(record.order.first_event(series.trace.cores[0]) + series.positions, read_back)
-            kept += [series._replace(positions=series.positions[rows], addresses=series.addresses[rows])] * int(
-                rows.any()
-            )
+            if rows.any():
+                kept.append(series._replace(positions=series.positions[rows], addresses=series.addresses[rows]))
         return kept
 
     def _report_leak(self, first: GlobalMemory, writes: Sequence[AccessSeries], read_back: bool = False) -> Finding:

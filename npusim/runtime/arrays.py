@@ -125,6 +125,13 @@ def _from_torch(name: str, tensor: "torch.Tensor") -> np.ndarray:
     return np.asarray(tensor.detach().numpy())
 
 
+def whole_of(array: np.ndarray) -> np.ndarray:
+    """Return the array that this is a view of, or else itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 def to_argument(name: str, value: HostArray) -> Argument:
     if isinstance(value, Placeholder):
         dtype = DataType(value.dtype)
@@ -133,10 +140,8 @@ def to_argument(name: str, value: HostArray) -> Argument:
         owner = value if value._base is None else value._base
         array, whole = _from_torch(name, value), _from_torch(name, owner)
     else:
-        array = whole = value
-        while isinstance(whole.base, np.ndarray):
-            whole = whole.base
-        owner = whole
+        array = value
+        owner = whole = whole_of(value)
     if not array.dtype.isnative:
         raise InputError(f"'{name}' is not in this machine's byte order; convert it with astype")
     try:

@@ -7,13 +7,12 @@ An array may be used on any device, so what is known of it belongs to none.
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
 from npusim.checks.launch_record import Padding
 from npusim.isa.dtypes import int4
-from npusim.runtime.arrays import Argument, HostArray, Placeholder, zeros_like
+from npusim.runtime.arrays import Argument, HostArray, Placeholder, whole_of, zeros_like
 
 MAX_FOLLOWED_BYTES = 2**30  # a larger array holds zeros, which cost no memory until they are used
 
@@ -42,7 +41,7 @@ def allocate(like: Placeholder, timing_only: bool, padding: Padding = "none", ze
 
 
 def padding_of(argument: Argument) -> Padding:
-    allocation = _ALLOCATIONS.get(id(_whole(argument.array)))
+    allocation = None if argument.array is None else _ALLOCATIONS.get(id(whole_of(argument.array)))
     return allocation.padding if allocation else "none"
 
 
@@ -53,9 +52,9 @@ class LaunchMarks:
         self._wholes: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._views: dict[int, np.ndarray] = {}
         for number, argument in enumerate(arguments):
-            whole = _whole(argument.array)
-            if argument.array is None or whole is None or argument.dtype is int4:
+            if argument.array is None or argument.dtype is int4:
                 continue
+            whole = whole_of(argument.array)
             if id(whole) not in self._wholes and (marks := _present_marks(whole)) is not None:
                 self._wholes[id(whole)] = whole, marks
             if id(whole) in self._wholes:
@@ -73,27 +72,23 @@ class LaunchMarks:
 
 def assign(dst: HostArray, src: HostArray | float) -> None:
     """Do `dst[...] = src`. What was unwritten in `src` is then unwritten in `dst`, and the rest of `dst` is written."""
-    whole, incoming = _whole(dst), _marks_of(src)
-    allocation = _ALLOCATIONS.get(id(whole))
-    marks = None if whole is None else _present_marks(whole)
+    if not isinstance(dst, np.ndarray):
+        dst[...] = src
+        return
+    whole = whole_of(dst)
+    allocation, marks = _ALLOCATIONS.get(id(whole)), _present_marks(whole)
+    incoming = _marks_of(src) if isinstance(src, np.ndarray) else None
     dst[...] = src
     if allocation and allocation.followed and not (marks is None and incoming is None):
-        assert whole is not None and isinstance(dst, np.ndarray)
         marks = np.zeros(whole.nbytes, np.uint8) if marks is None else marks
         _view(marks, whole, dst)[...] = 0 if incoming is None else incoming
         _keep(whole, marks)
 
 
-def _marks_of(array: object) -> np.ndarray | None:
-    whole = _whole(array)
-    marks = None if whole is None else _present_marks(whole)
-    return None if marks is None else _view(marks, cast(np.ndarray, whole), cast(np.ndarray, array))
-
-
-def _whole(array: object) -> np.ndarray | None:
-    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
-        array = array.base
-    return array if isinstance(array, np.ndarray) else None
+def _marks_of(array: np.ndarray) -> np.ndarray | None:
+    whole = whole_of(array)
+    marks = _present_marks(whole)
+    return None if marks is None else _view(marks, whole, array)
 
 
 def _view(marks: np.ndarray, whole: np.ndarray, part: np.ndarray) -> np.ndarray:
@@ -124,7 +119,8 @@ def _as_words(raw: np.ndarray, word: np.dtype) -> np.ndarray:
 
 def _keep(whole: np.ndarray, marks: np.ndarray) -> None:
     """Store the marks, and give their bytes the pattern: garbage that a launch has stored gets it too."""
-    _ALLOCATIONS[id(whole)].unwritten = marks if marks.any() else None
-    if marks.any():
+    any_left = marks.any()
+    _ALLOCATIONS[id(whole)].unwritten = marks if any_left else None
+    if any_left:
         pattern = np.full(-(-whole.nbytes // 8), _PATTERN).view(np.uint8)[: whole.nbytes]
         np.copyto(whole.reshape(-1).view(np.uint8), pattern, where=marks.view(bool))
