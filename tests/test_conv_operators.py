@@ -179,3 +179,9 @@ def test_replay_infers_a_stride_and_a_kernel_from_blocked_shapes():
         "conv2d", filters=128, stride=2, padding=(1, 0, 1, 0), bias=False, timing_only=True, cache="cold"
     )
     assert run.timeline.name.value_counts().to_dict() == direct.timeline.name.value_counts().to_dict()
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+def test_a_second_convolution_of_the_same_shape_is_not_staged_again(chip):
+    first, second = (npusim.run("conv2d", chip, timing_only=True).parts[-1] for _ in range(2))
+    assert first.execution.launch.program is second.execution.launch.program

@@ -1,6 +1,5 @@
 """The block layer of the convolution: one tile, from global memory through img2col and the cube, and out."""
 
-import functools
 from collections.abc import Iterable
 
 from npusim import asc
@@ -9,10 +8,9 @@ from npusim.isa.op import round_up
 from npusim.ops.conv.epilogue import TAKEN, TILES_AHEAD, WRITTEN, UbEpilogue
 from npusim.ops.conv.tiling import ConvProblem, ConvTile, ConvTiling
 from npusim.ops.conv.windows import part_of
-from npusim.ops.matmul.pipeline import CubePipeline
+from npusim.ops.matmul.pipeline import CubePipeline, allocator_of
 from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.shapes import BlockShape
-from npusim.ops.stages import local_buffer
 from npusim.ops.strided import Stride, copy_blocks
 
 
@@ -35,8 +33,8 @@ class BlockConv(CubePipeline):
         unit_flag = t.l0c_buffers == 1 and t.images == 1 and t.buffers > 1 and not splits_channels
         shape = BlockShape(tile, tile, t.buffers, t.buffers, t.l0c_buffers, unit_flag)
         l1_elements = t.input_slots * self.input_size, t.weight_slots * self.weight_size
-        allocate, bias_type = functools.partial(local_buffer, pipe), self.bias.dtype if self.bias else None
-        CubePipeline.__init__(self, allocate, shape, l1_elements, p.dtype, bias_type, bool(self.scales))
+        bias_type = self.bias.dtype if self.bias else None
+        CubePipeline.__init__(self, allocator_of(pipe), shape, l1_elements, p.dtype, bias_type, bool(self.scales))
 
     def visit(self, tile: ConvTile) -> None:
         sums = self._multiply(tile)

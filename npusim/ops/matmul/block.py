@@ -1,17 +1,16 @@
 """The block layer: one output tile, from global memory through L1 and L0 to the cube and out, under raw flags."""
 
-import functools
 from collections.abc import Sequence
 
 from npusim import asc
 from npusim.asc import GlobalTensor, LocalTensor
 from npusim.errors import Fault
 from npusim.isa.op import FRACTAL_BYTES, round_up
-from npusim.ops.matmul.pipeline import Allocator, CubePipeline
+from npusim.ops.matmul.pipeline import Allocator, CubePipeline, allocator_of
 from npusim.ops.matmul.rows import RowEpilogue, UbDrain, has
 from npusim.ops.matmul.shapes import BlockShape, TileShape
 from npusim.ops.matmul.tiles import Matrix, Panel, PanelSource, Transposable, accumulator_of
-from npusim.ops.stages import Stages, local_buffer
+from npusim.ops.stages import Stages
 
 _Side = tuple[PanelSource, int, LocalTensor, int]  # an operand, its rows, its buffers in L1, and the elements of one
 
@@ -37,7 +36,7 @@ class BlockMmad(CubePipeline):
         (m1, n1, _), (a_depth, b_depth) = shape.l1_tile, shape.depths
         _work(shape.scalar.start)
         l1_elements = shape.l1_buffers * m1 * a_depth, shape.l1_buffers * b_depth * n1
-        super().__init__(allocate or functools.partial(local_buffer, pipe), shape, l1_elements, dtype, bias, scaled)
+        super().__init__(allocate or allocator_of(pipe), shape, l1_elements, dtype, bias, scaled)
         if not has("fixpipe"):
             self.drain = drain or UbDrain(pipe, shape.l0_tile[1], output, accumulator_of(dtype) if epilogue else None)
 

@@ -1,5 +1,6 @@
 """What the blocks of a matrix product and of a convolution share: buffers, flags, the bias and the way out of L0C."""
 
+import functools
 from collections.abc import Callable
 
 from npusim import asc
@@ -10,10 +11,14 @@ from npusim.isa.structures import FixpipeParamsV220
 from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.shapes import MAX_STAGES, BlockShape, TileShape
 from npusim.ops.matmul.tiles import accumulator_of, quantisation_mode
-from npusim.ops.stages import Stages
+from npusim.ops.stages import Stages, local_buffer
 
 Allocator = Callable[[TPosition, int, asc.DataType], LocalTensor]
 _BIAS_ID = MAX_STAGES  # the event id after those of the stages
+
+
+def allocator_of(pipe: asc.TPipe) -> Allocator:
+    return functools.partial(local_buffer, pipe)
 
 
 class CubePipeline:
