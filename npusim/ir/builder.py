@@ -151,10 +151,10 @@ class Builder:
     # Scalars
 
     def binary(self, opcode: str, a: float, b: float, cost: Cost | None = None) -> int:
-        opcode, dtype = Opcode(opcode), common_dtype(a, b)
+        opcode, dtype = opcode if type(opcode) is Opcode else Opcode(opcode), common_dtype(a, b)
         if dtype.is_float() and opcode in INTEGER_ONLY:
             raise Fault("unsupported", f"'{opcode}' needs integers, but got a float")
-        if opcode in (Opcode.ADD, Opcode.MUL) and not isinstance(a, Value):
+        if not isinstance(a, Value) and opcode in (Opcode.ADD, Opcode.MUL):
             a, b = b, a
         if not isinstance(b, Value) and b == _NEUTRAL.get(opcode):
             return self.cast(a, dtype)
@@ -164,6 +164,8 @@ class Builder:
     def cast(self, value: float, dtype: DataType) -> int:
         source = dtype_of(value)
         if source is dtype and isinstance(value, Value):
+            return value
+        if type(value) is int and source is int32 and dtype in (int32, int64):
             return value
         widens = not dtype.is_float() and not source.is_float() and dtype.bits >= source.bits
         return self.compute(Opcode.CAST, dtype, (value,), "free" if widens else "integer")
@@ -209,7 +211,11 @@ class Builder:
 
     def _outermost_scope(self, operands: Sequence[float]) -> Scope:
         """Return the outermost scope in which all operands exist."""
-        return max((o.scope for o in operands if isinstance(o, Value)), key=lambda scope: scope.depth)
+        scope = self._root
+        for operand in operands:
+            if isinstance(operand, Value) and operand.scope.depth > scope.depth:
+                scope = operand.scope
+        return scope
 
     def _value(self, dtype: DataType, scope: Scope) -> Value:
         return Value(self, self.program.new_register(dtype), dtype, scope)
@@ -403,4 +409,4 @@ def check_array_length(length: int) -> None:
 
 
 def _plain(number: object) -> float:
-    return int(number) if isinstance(number, int | np.integer | np.bool_) else cast(float, number)
+    return int(number) if isinstance(number, (int, np.integer, np.bool_)) else cast(float, number)

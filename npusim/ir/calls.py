@@ -82,12 +82,14 @@ def concrete(operand: object, control: Sequence[float], chip: Chip) -> object:
         return operand.enum(int(control[operand.place])) if operand.enum else control[operand.place]
     if isinstance(operand, tuple):
         items = [concrete(item, control, chip) if isinstance(item, _COMPOSED) else item for item in operand]
-        if isinstance(operand, Tensor) and isinstance(items[0], TPosition):
+        if isinstance(operand, Tensor) and type(items[0]) is TPosition:
             items[0] = memory_of(chip, items[0])
         return _like(operand, items)
     if isinstance(operand, Structure):
         filled = object.__new__(type(operand))
-        vars(filled).update({name: concrete(field, control, chip) for name, field in vars(operand).items()})
+        fields = vars(filled)
+        for name, field in vars(operand).items():
+            fields[name] = concrete(field, control, chip) if isinstance(field, _COMPOSED) else field
         return filled
     return operand
 

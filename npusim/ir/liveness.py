@@ -1,7 +1,8 @@
 """Which registers matter, and which a loop carries from one iteration to the next."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from npusim.ir.program import (
     Block,
@@ -25,10 +26,10 @@ def live_registers(statements: Sequence[Statement], with_data: bool, *also: int)
     sources: dict[int, list[Sequence[int]]] = {}
     pending = list(also)
     for statement in statements:
-        if isinstance(statement, Store):  # the first element stands for the array, to keep the work linear
-            sources.setdefault(statement.array.start, []).append((statement.place, statement.source))
-        elif isinstance(statement, Compute | Load):
+        if isinstance(statement, (Compute, Load)):
             sources.setdefault(statement.target, []).append(reads(statement))
+        elif isinstance(statement, Store):  # the first element stands for the array, to keep the work linear
+            sources.setdefault(statement.array.start, []).append((statement.place, statement.source))
         else:
             pending += reads(statement, with_data)
     for array in {statement.array for statement in statements if isinstance(statement, Store)}:
@@ -48,39 +49,85 @@ def is_dead(statement: Statement, live: set[int]) -> bool:
     return not isinstance(statement, Call) and bool(written := writes(statement)) and written[0] not in live
 
 
-class Exposure:
-    """Finds the registers that a loop may read before it has written them."""
+@dataclass
+class RegisterUse:
+    """What a block does with the live registers."""
 
-    def __init__(self, loop: Loop, live: set[int], with_data: bool) -> None:
+    exposed: set[int] = field(default_factory=set)  # it may read them before it has written them
+    written: set[int] = field(default_factory=set)  # on some path
+    defined: set[int] = field(default_factory=set)  # written on every path to its end
+    at_leaves: list[tuple[int, set[int]]] = field(default_factory=list)  # each Leave's label, and what is defined there
+    stored: set[range] = field(default_factory=set)  # the arrays that it writes at a run-time index
+
+    def read(self, registers: Iterable[int]) -> None:
+        for register in registers:
+            if register not in self.defined:
+                self.exposed.add(register)
+
+    def may_run(self, inner: "RegisterUse") -> None:
+        self.exposed |= inner.exposed - self.defined
+        self.written |= inner.written
+        self.at_leaves += [(label, defined | self.defined) for label, defined in inner.at_leaves]
+        self.stored |= inner.stored
+
+
+class LoopUses:
+    """Goes through each loop once, however many lie around it."""
+
+    def __init__(self, live: set[int], with_data: bool) -> None:
         self._live, self._with_data = live, with_data
-        self._at_leaves: dict[int, list[set[int]]] = {}
-        self.registers = {loop.condition} if loop.counted else set()
-        self._block([*loop.head, *loop.body], set())
+        self._known: dict[int, RegisterUse] = {}
 
-    def _block(self, block: Block, defined: set[int]) -> set[int]:
-        """Return the registers that are surely written at the end of the block."""
-        defined = set(defined)
+    def of(self, loop: Loop) -> RegisterUse:
+        if id(loop) not in self._known:
+            use = self._known[id(loop)] = self._block(loop.head)
+            use.read([loop.condition])
+            use.may_run(self._block(loop.body))
+        return self._known[id(loop)]
+
+    def _block(self, block: Block) -> RegisterUse:
+        use = RegisterUse()
         for statement in block:
-            if is_dead(statement, self._live):
-                continue
-            if isinstance(statement, Loop):
-                defined = self._block(statement.head, defined)
-                self._block(statement.body, defined)
-            self.registers.update(set(reads(statement, self._with_data)) - defined)
-            defined.update(writes(statement))
-            if isinstance(statement, If):
-                sides = statement.then, statement.otherwise
-                ends = [self._block(side, defined) for side in sides]
-                reaching = [end for side, end in zip(sides, ends) if not (side and isinstance(side[-1], Leave))]
-                defined = set.intersection(*reaching or ends)
+            if isinstance(statement, (Compute, Call, Load, Store)):
+                self._simple(use, statement)
+            elif isinstance(statement, Loop):
+                use.may_run(self.of(statement))
+                use.defined |= self.of(statement).defined
+            elif isinstance(statement, If):
+                self._branch(use, statement)
             elif isinstance(statement, Leave):
-                self._at_leaves.setdefault(statement.label, []).append(defined)
+                use.at_leaves.append((statement.label, set(use.defined)))
             elif isinstance(statement, Region):
-                defined = self._block(statement.body, defined).intersection(*self._at_leaves.pop(statement.label, []))
-        return defined
+                self._region(use, statement)
+        return use
+
+    def _simple(self, use: RegisterUse, statement: Compute | Call | Load | Store) -> None:
+        written = writes(statement)
+        if isinstance(statement, Call) or written[0] in self._live:
+            use.read(reads(statement, self._with_data))
+            use.written.update(written)
+            use.defined.update(written)
+            if isinstance(statement, Store):
+                use.stored.add(statement.array)
+
+    def _branch(self, use: RegisterUse, branch: If) -> None:
+        use.read([branch.condition])
+        sides = branch.then, branch.otherwise
+        ends = [self._block(side) for side in sides]
+        for end in ends:
+            use.may_run(end)
+        reaching = [end for side, end in zip(sides, ends) if not (side and isinstance(side[-1], Leave))]
+        use.defined |= set.intersection(*(end.defined for end in reaching or ends))
+
+    def _region(self, use: RegisterUse, region: Region) -> None:
+        body = self._block(region.body)
+        at_own_leaves = [defined for label, defined in body.at_leaves if label == region.label]
+        body.at_leaves = [(label, defined) for label, defined in body.at_leaves if label != region.label]
+        use.may_run(body)
+        use.defined |= body.defined.intersection(*at_own_leaves)
 
 
-def is_affine(statements: list[Statement], carried: set[int]) -> bool:
+def is_affine(statements: Iterable[Statement], carried: set[int]) -> bool:
     """Whether every value of a loop is linear in its carried registers."""
     degree = Counter(carried)
     for statement in statements:

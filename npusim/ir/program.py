@@ -182,10 +182,13 @@ def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> State
 
 
 def walk(block: Block) -> Iterator[Statement]:
-    for statement in block:
+    pending = block[::-1]
+    while pending:
+        statement = pending.pop()
         yield statement
-        for inner in blocks_of(statement):
-            yield from walk(inner)
+        if not isinstance(statement, (Compute, Call)):
+            for inner in reversed(blocks_of(statement)):
+                pending += reversed(inner)
 
 
 def reads(statement: Statement, with_data: bool = True) -> Sequence[int]:
@@ -203,7 +206,7 @@ def reads(statement: Statement, with_data: bool = True) -> Sequence[int]:
 
 
 def writes(statement: Statement) -> Sequence[int]:
-    if isinstance(statement, Compute | Load):
+    if isinstance(statement, (Compute, Load)):
         return (statement.target,)
     if isinstance(statement, Call):
         return statement.results + (() if statement.read_back is None else (statement.read_back,))

@@ -1,5 +1,6 @@
 """Run-time scalars as a front end sees them while it builds a program."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, cast
@@ -39,7 +40,8 @@ def _operator(opcode: Opcode, reflected: bool = False) -> Callable[["Value", flo
     def apply(self: "Value", other: float) -> "Value":
         if not is_number(other):
             return NotImplemented
-        return cast(Value, self.builder.binary(opcode, *((other, self) if reflected else (self, other))))
+        a, b = (other, self) if reflected else (self, other)
+        return cast(Value, self.builder.binary(opcode, a, b))
 
     return apply
 
@@ -257,7 +259,7 @@ def dtype_of(value: object) -> DataType:
     """Return the type that a scalar has at run time: 32 bits, unless an integer needs more."""
     if isinstance(value, Value):
         return value.dtype
-    if isinstance(value, int | np.integer | np.bool_):
+    if isinstance(value, (int, np.integer, np.bool_)):
         return int32 if -(2**31) <= value < 2**31 else int64 if value < 2**63 else uint64
     if is_number(value):
         return float32
@@ -267,10 +269,15 @@ def dtype_of(value: object) -> DataType:
 def common_dtype(*values: object) -> DataType:
     """Promote as C does. A Python float does not force double precision, and a constant that fits is unsigned."""
     dtypes = [value if isinstance(value, DataType) else dtype_of(value) for value in values]
-    if any(dtype.is_float() for dtype in dtypes):
-        return float64 if float64 in dtypes else float32
     if uint32 in dtypes:
         dtypes = [uint32 if _is_constant_in(value, 0, 2**32) else dtype for value, dtype in zip(values, dtypes)]
+    return _promoted(*dtypes)
+
+
+@functools.cache
+def _promoted(*dtypes: DataType) -> DataType:
+    if any(dtype.is_float() for dtype in dtypes):
+        return float64 if float64 in dtypes else float32
     return max([int32, *dtypes], key=lambda dtype: (dtype.bits, dtype.is_unsigned()))
 
 
@@ -285,4 +292,4 @@ def is_negative_constant(value: object) -> bool:
 
 
 def _is_constant_in(value: object, start: int, stop: int) -> bool:
-    return isinstance(value, int | np.integer) and start <= int(value) < stop
+    return isinstance(value, (int, np.integer)) and start <= int(value) < stop

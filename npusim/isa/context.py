@@ -76,7 +76,8 @@ class Context:
         for access in local:
             self._check_local(op, access)
         inserted, hazards = autosync.before(op, self.state.hazards, self.rules.auto_sync, self.chip)
-        self.update(hazards=hazards)
+        if hazards is not self.state.hazards:
+            self.update(hazards=hazards)
         self.ops += [*inserted, op]
 
     def need_pipe(self, pipe: Pipe, name: str) -> None:

@@ -91,7 +91,7 @@ class Access(NamedTuple):
 
     @property
     def bursts(self) -> int:
-        return math.prod(count for count, _ in self.dims)
+        return math.prod([count for count, _ in self.dims]) if self.dims else 1
 
     @property
     def size_bytes(self) -> int:
@@ -100,7 +100,10 @@ class Access(NamedTuple):
     @property
     def span(self) -> int:
         """Bytes from the first that it touches to just past the last."""
-        return self.burst + sum((count - 1) * stride for count, stride in self.dims)
+        span = self.burst
+        for count, stride in self.dims:
+            span += (count - 1) * stride
+        return span
 
     @property
     def burst_offsets(self) -> np.ndarray:

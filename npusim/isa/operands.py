@@ -59,10 +59,11 @@ class Structure:
 
 
 _NumPy = np.generic | np.ndarray
+_Number = int | float | RunTimeValue
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, RunTimeValue | int | float) or (isinstance(value, _NumPy) and value.shape == ())
+    return isinstance(value, _Number) or (isinstance(value, _NumPy) and value.shape == ())
 
 
 class OperandType(NamedTuple):
@@ -99,7 +100,9 @@ class OperandType(NamedTuple):
 
     def check_range(self, call: str, name: str, value: object) -> None:
         if self.range:
-            need_range(call, *self.range, **{name: value})
+            low, high = self.range
+            if type(value) is not int or not low <= value <= high:
+                need_range(call, low, high, **{name: value})
         elif isinstance(value, Structure):
             for key, field in value.field_types():
                 field.check_range(call, key, getattr(value, key))
@@ -131,7 +134,7 @@ def operand_type(annotation: object) -> OperandType:
 
 def plain(number: object) -> object:
     """Return a NumPy scalar as Python's own."""
-    return number.item() if isinstance(number, np.generic | np.ndarray) else number
+    return number.item() if isinstance(number, _NumPy) else number
 
 
 def need_range(name: str, low: int, high: int, /, **fields: object) -> None:

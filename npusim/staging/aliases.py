@@ -70,8 +70,12 @@ class Aliases:
     def affected_by_change(self, changed: Identity) -> list[Identity]:
         """Return the other records that are still in use and may be this one."""
         self._changed += changed.origins
-        sharers = dict.fromkeys(other for origin in changed.origins for other in self._sharers[origin])
-        return [other for other in sharers if other is not changed and other.scope.open]
+        affected: dict[Identity, None] = {}
+        for origin in changed.origins:
+            for other in self._sharers[origin]:
+                if other is not changed and other.scope.open:
+                    affected[other] = None
+        return list(affected)
 
     @contextmanager
     def loop(self) -> Iterator[None]:

@@ -47,13 +47,14 @@ class ExpressionStager:
         self.builder, self.source, self.names = builder, source, arguments
         self.caller = builder.location()
         self.users_caller = users(self.caller) if builder.call_depth else None
+        # A library function that a user's kernel calls is reported at the user's line.
+        self.reports_caller = source.in_library and not Source.is_library(self.caller.file)
         self.receiver = next(iter(arguments.values()), None)
         self.read: list[object] = []  # every value that a local name has been read as
         self.dtypes: dict[str, DataType] = {}  # of the names that are declared with one
 
     def _at(self, node: ast.stmt | ast.expr) -> None:
-        # A library function that a user's kernel calls is reported at the user's line.
-        if self.source.in_library and not Source.is_library(self.caller.file):
+        if self.reports_caller:
             self.builder.line = self.caller
         else:
             self.builder.line = Line(self.source.file, node.lineno, self.users_caller)
@@ -62,7 +63,7 @@ class ExpressionStager:
         raise refusals.construct(node)
 
     def _unrolled(self, items: object) -> Iterable[object]:
-        for count, item in enumerate(cast(Iterable[object], items)):
+        for count, item in enumerate(cast("Iterable[object]", items)):
             if count >= MAX_UNROLLED:
                 message = f"this loop unrolls more than {MAX_UNROLLED:,} times; use range, which stays a loop"
                 raise Fault("capacity", message)
@@ -115,7 +116,7 @@ class ExpressionStager:
             for element in target.elts:
                 if isinstance(element, ast.Starred):
                     self._refuse(element)
-            for element, item in zip(target.elts, cast(Iterable[object], value), strict=True):
+            for element, item in zip(target.elts, cast("Iterable[object]", value), strict=True):
                 self._bind(element, item)
         elif isinstance(target, ast.Attribute):
             self._set_attribute(self._value(target.value), target.attr, value, dtype)
@@ -163,7 +164,7 @@ class ExpressionStager:
         return annotation if isinstance(annotation, DataType) else None
 
     def _value(self, node: ast.expr) -> object:
-        return getattr(self, f"_{type(node).__name__}", self._refuse)(node)
+        return _METHODS[type(node)](self, node)
 
     def _condition(self, node: ast.expr) -> object:
         value = self._value(node)
@@ -223,7 +224,10 @@ class ExpressionStager:
     def _items(self, nodes: Sequence[ast.expr]) -> list[object]:
         items: list[object] = []
         for node in nodes:
-            items += self._unrolled(self._value(node.value)) if isinstance(node, ast.Starred) else [self._value(node)]
+            if isinstance(node, ast.Starred):
+                items += self._unrolled(self._value(node.value))
+            else:
+                items.append(self._value(node))
         return items
 
     def _Tuple(self, node: ast.Tuple) -> tuple[object, ...]:
@@ -321,7 +325,7 @@ class ExpressionStager:
         return value
 
     def _Call(self, node: ast.Call) -> object:
-        function = cast(Callable[..., object], self._value(node.func))
+        function = cast("Callable[..., object]", self._value(node.func))
         match node.args:
             case [ast.BinOp(left, ast.Div(), right)] if (
                 function in (math.ceil, math.floor, round) and not node.keywords
@@ -363,3 +367,8 @@ class ExpressionStager:
         if hasattr(result, "__dict__") and not isinstance(result, Record):
             adopt(self.builder, result)
         return result
+
+
+_METHODS: dict[type[ast.expr], Callable[[ExpressionStager, ast.expr], object]] = {
+    kind: getattr(ExpressionStager, f"_{kind.__name__}", ExpressionStager._refuse) for kind in ast.expr.__subclasses__()
+}

@@ -33,7 +33,7 @@ class Record:
 
         def __getattribute__(self, name: str) -> object:
             value = object.__getattribute__(self, name)
-            return value.load() if type(value) in (Cell, _Undecided) else value
+            return value.load() if type(value) is Cell or type(value) is _Undecided else value
 
     def _with(self, **changes: object) -> Self:
         other = object.__new__(type(self))
@@ -127,7 +127,7 @@ def _enum_of(leaf: object) -> type[IntEnum] | None:
 
 def _parts(value: object, load: bool = False) -> dict[str, object]:
     """Without `load`, a part that is kept in variables is given as an example, and the program gains nothing."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return {str(place): item for place, item in enumerate(value)}
     fields = sorted(vars(value).items()) if isinstance(value, Record) else []
     return {name: part.example if type(part) is Cell and not load else getattr(value, name) for name, part in fields}
@@ -227,8 +227,11 @@ def _look_up(builder: StagingBuilder, index: int, column: Sequence[int]) -> int:
 def _change(builder: StagingBuilder, record: Record, name: str, value: object) -> None:
     """Set an attribute of a record, and of each other record when that is the same object at run time."""
     changed = builder.aliases.identity(record, builder.scope)
-    holders = [c for c in builder.record_attributes if c.scope.open and any(changed.origins & o for o in c.origins)]
-    held = [cell.load() for cell in holders]
+    held = [
+        (cell, cell.load())
+        for cell in builder.record_attributes
+        if cell.scope.open and any(changed.origins & origins for origins in cell.origins)
+    ]
     for other in builder.aliases.affected_by_change(changed):
         has_value = name in vars(other.record) and type(vars(other.record)[name]) is not _Undecided
         if has_value and _shape(old := getattr(other.record, name)) == _shape(value):
@@ -239,7 +242,7 @@ def _change(builder: StagingBuilder, record: Record, name: str, value: object) -
         else:  # an earlier line of a loop may read it
             raise _Undecided(record, name, builder.location()).fault
     assign(builder, record, name, value)
-    for cell, copy in zip(holders, held):
+    for cell, copy in held:
         cell.store(copy)
 
 

@@ -32,6 +32,7 @@ class Source:
         linecache.cache.setdefault(self.file, (0, None, lines, self.file))
 
     @staticmethod
+    @functools.cache
     def is_library(file: str) -> bool:
         return file.startswith(_PACKAGE) and "_shipped" not in file
 

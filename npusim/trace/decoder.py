@@ -59,7 +59,7 @@ class Decoder:
         self, call: Call, kind: CoreKind, state: CoreState, values: tuple[float, ...]
     ) -> tuple[Context, tuple[int, ...]]:
         ctx = Context(call.instruction.op_name, self.chip, kind, state, self.rules)
-        ordering = concrete(call.ordering, values, self.chip)
+        ordering = call.ordering and concrete(call.ordering, values, self.chip)
         ctx.compiler_placed = ordering is not None
         try:
             results = call.instruction.apply(ctx, [concrete(operand, values, self.chip) for operand in call.operands])
@@ -80,15 +80,18 @@ class Decoder:
         call, scalar = step.call, self.chip.scalar
         kind, state = self._states[state_number]
         ctx, results = self._apply(call, kind, state, values)
-        cycles = ctx.scalar_cycles + step.work["integer"] * scalar.integer_cycles
-        cycles += step.work["float"] * scalar.float_cycles + step.work["branch"] * scalar.branch_cycles
-        ops = []
+        cycles = ctx.scalar_cycles + step.work.integer * scalar.integer_cycles
+        cycles += step.work.floating * scalar.float_cycles + step.work.branch * scalar.branch_cycles
+        ops, active, mover = [], [], None
         for op in ctx.ops or ([Op(SCALAR_CODE, Pipe.S)] if cycles else []):
             op.line, op.issue = call.line, cycles + (scalar.issue_cycles if ctx.ops else 0)
             op.atomic = state.modes.atomic if op.route and op.route.atomic else None
-            ops.append(self._ops.setdefault((step, values, state.modes, op.name, op.kind, op.flag, op.issue), op))
+            op = self._ops.setdefault((step, values, state.modes, op.name, op.kind, op.flag, op.issue), op)
+            ops.append(op)
+            if op.execute or op.kind in (SIGNAL, AWAIT):
+                active.append(op)
+            if op.moving and not mover:
+                mover = op
             cycles = 0
-        mover = next((op for op in ops if op.moving), None)
-        active = tuple(op for op in ops if op.execute or op.kind in (SIGNAL, AWAIT))
         after = state_number if ctx.state == state else self.state_number(kind, ctx.state)
-        return Decoded(after, tuple(ops), results, mover, active)
+        return Decoded(after, tuple(ops), results, mover, tuple(active))

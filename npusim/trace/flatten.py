@@ -2,12 +2,11 @@
 
 import operator
 import weakref
-from collections import Counter
 from dataclasses import dataclass, field
 
 from npusim.errors import Line
 from npusim.ir import arithmetic
-from npusim.ir.liveness import Exposure, is_affine, is_dead, live_registers
+from npusim.ir.liveness import LoopUses, is_affine, is_dead, live_registers
 from npusim.ir.program import (
     Block,
     Call,
@@ -22,7 +21,6 @@ from npusim.ir.program import (
     Store,
     exits,
     walk,
-    writes,
 )
 from npusim.isa.table import OVERLOADS
 from npusim.trace.overflow import watched_registers
@@ -35,7 +33,9 @@ from npusim.trace.steps import (
     FlatProgram,
     JumpStep,
     LoopInfo,
+    MoveStep,
     RepeatStep,
+    ScalarCounts,
     SelectStep,
     TestStep,
     TracerStep,
@@ -77,8 +77,9 @@ class _Flattener:
         read_back = {statement.read_back for statement in statements if isinstance(statement, Call)}
         self.meets_unknown = not numerics and not read_back.isdisjoint(self.computed)
         self.flat = FlatProgram([], [])
-        self.work: Counter[str] = Counter()  # since the last call
-        self.work_before_branches: list[Counter[str]] = []
+        self.uses = LoopUses(self.computed, numerics)
+        self.work = ScalarCounts()  # since the last call
+        self.work_before_branches: list[ScalarCounts] = []
         self.loops: list[LoopInfo] = []
         self.regions: dict[int, _OpenRegion] = {}
         self._block(program.body)
@@ -94,10 +95,12 @@ class _Flattener:
 
     def _block(self, block: Block) -> None:
         for statement in block:
-            if isinstance(statement, Compute | Load | Store):
-                self._scalar(statement)
+            if isinstance(statement, Compute):
+                self._compute(statement)
             elif isinstance(statement, Call):
                 self._call(statement)
+            elif isinstance(statement, Load | Store):
+                self._access(statement)
             elif isinstance(statement, If):
                 self._branch(statement)
             elif isinstance(statement, Loop):
@@ -107,36 +110,44 @@ class _Flattener:
             elif isinstance(statement, Leave):
                 self._leave(statement)
 
-    def _scalar(self, s: Compute | Load | Store) -> None:
-        written = writes(s)[0]
-        if written in self.charged:
-            self.work[s.cost if isinstance(s, Compute) else "integer"] += 1
-        if written not in self.computed:
-            return
-        if not isinstance(s, Compute):
-            self._add(ArrayStep(s, self.dtypes[s.array.start]), s.line)
-        elif s.opcode is Opcode.SELECT:
-            self._add(SelectStep(s.dtype, s.target, s.operands), s.line)
-        else:
-            function = arithmetic.meaning(s.opcode, s.dtype)
-            function = arithmetic.unless_unknown(function) if self.meets_unknown else function
-            plain = ComputeStep(function, s.target, s.operands[0], s.operands[-1])
-            self._add(WatchedStep(function, s) if s.target in self.watched else plain, s.line)
+    def _compute(self, s: Compute) -> None:
+        if s.target in self.charged:
+            self.work.integer += s.cost == "integer"
+            self.work.floating += s.cost == "float"
+        if s.target in self.computed:
+            self._add(self._compute_step(s), s.line)
+
+    def _compute_step(self, s: Compute) -> TracerStep:
+        if s.opcode is Opcode.MOVE:
+            return MoveStep(s.target, s.operands[0])
+        if s.opcode is Opcode.SELECT:
+            return SelectStep(s.dtype, s.target, s.operands)
+        function = arithmetic.meaning(s.opcode, s.dtype)
+        function = arithmetic.unless_unknown(function) if self.meets_unknown else function
+        if s.target in self.watched:
+            return WatchedStep(function, s)
+        return ComputeStep(function, s.target, s.operands[0], s.operands[-1])
+
+    def _access(self, access: Load | Store) -> None:
+        if not is_dead(access, self.charged):
+            self.work.integer += 1
+        if not is_dead(access, self.computed):
+            self._add(ArrayStep(access, self.dtypes[access.array.start]), access.line)
 
     def _call(self, call: Call) -> None:
         self._add(CallStep(call, self.work, operator.itemgetter(*call.control) if call.control else len), call.line)
-        self.work = Counter()
+        self.work = ScalarCounts()
 
     def _charge(self, line: Line) -> None:
         """Give the scalar work that no call follows to an instruction of its own."""
-        if self.work.keys() - {"free"}:
+        if self.work:
             self._call(Call(OVERLOADS["bookkeeping"][0], (), line))
 
     def _branch(self, branch: If) -> None:
         # Work before the branch is paid on either path, so it can wait for the first call after it.
-        self.work["branch"] += 1
+        self.work.branch += 1
         self.work_before_branches.append(self.work)
-        self.work = Counter()
+        self.work = ScalarCounts()
         test, jump = BranchStep(branch.condition), JumpStep()
         self._add(test, branch.line)
         self._block(branch.then)
@@ -171,7 +182,7 @@ class _Flattener:
         self._add(EnterStep(info), loop.line)
         info.head = self._next
         self.loops.append(info)
-        self.work = Counter(branch=1, integer=1)
+        self.work = ScalarCounts(integer=1, branch=1)
         self._block(loop.head)
         self._add(TestStep(info), loop.line)
         self._block(loop.body)
@@ -182,12 +193,10 @@ class _Flattener:
         self._find_carried(loop, info)
 
     def _find_carried(self, loop: Loop, info: LoopInfo) -> None:
-        inside = [statement for statement in walk([*loop.head, *loop.body]) if not is_dead(statement, self.computed)]
-        written = {register for statement in inside for register in writes(statement)}
-        carried = Exposure(loop, self.computed, self.numerics).registers & written
-        stored = (s.array for s in inside if isinstance(s, Store))
-        info.runs_ahead = not any(len(array) > _MAX_CARRIED_ARRAY and array.start in carried for array in stored)
+        use = self.uses.of(loop)
+        carried = use.exposed & use.written
+        info.runs_ahead = not any(len(array) > _MAX_CARRIED_ARRAY and array.start in carried for array in use.stored)
         if info.runs_ahead:
-            info.carried, info.written = tuple(sorted(carried)), tuple(sorted(written))
+            info.carried, info.written = tuple(sorted(carried)), tuple(sorted(use.written))
             info.carried_dtypes = tuple(self.dtypes[register] for register in info.carried)
-            info.affine = loop.counted and is_affine(inside, carried)
+            info.affine = loop.counted and is_affine((s for s in loop.body if not is_dead(s, self.computed)), carried)

@@ -1,6 +1,5 @@
 """The flat form of a program that the tracer runs, in which where a core stands is one number."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import final
@@ -10,6 +9,21 @@ from npusim.ir.arithmetic import Function
 from npusim.ir.program import Call, Compute, Load, Store
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Lanes
+
+
+@dataclass(slots=True)
+class ScalarCounts:
+    """Counts the scalar unit's operations by their cost."""
+
+    integer: int = 0
+    floating: int = 0
+    branch: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.integer or self.floating or self.branch)
+
+    def __add__(self, other: "ScalarCounts") -> "ScalarCounts":
+        return ScalarCounts(self.integer + other.integer, self.floating + other.floating, self.branch + other.branch)
 
 
 @dataclass(eq=False, slots=True)
@@ -35,6 +49,13 @@ class ComputeStep:
     target: int
     first: int
     second: int
+
+
+@final
+@dataclass(eq=False, slots=True)
+class MoveStep:
+    target: int
+    source: int
 
 
 @final
@@ -67,7 +88,7 @@ class CallStep:
     """A call, with the scalar work since the call before it."""
 
     call: Call
-    work: Counter[str]
+    work: ScalarCounts
     key: Callable[[list[Lanes]], Hashable]  # picks the control operands out of the registers
 
 
@@ -106,6 +127,7 @@ class RepeatStep:
 # None ends the program.
 TracerStep = (
     ComputeStep
+    | MoveStep
     | WatchedStep
     | SelectStep
     | ArrayStep

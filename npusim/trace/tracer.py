@@ -33,6 +33,7 @@ from npusim.trace.steps import (
     EnterStep,
     JumpStep,
     LoopInfo,
+    MoveStep,
     RepeatStep,
     SelectStep,
     TestStep,
@@ -176,6 +177,8 @@ class Tracer:
                 step = steps[at]
                 if type(step) is ComputeStep:
                     registers[step.target] = step.function(registers[step.first], registers[step.second])
+                elif type(step) is MoveStep:
+                    registers[step.target] = registers[step.source]
                 elif type(step) is CallStep:
                     try:
                         decoded = memo[step, thread.state, step.key(registers)]
@@ -188,7 +191,10 @@ class Tracer:
                             registers[register] = result
                     if mover:
                         self._log_address(thread, mover, step.call)
-                    if active and self._execute(thread, step, active):
+                    if active and thread.storage is None:
+                        if step.call.read_back is not None:
+                            registers[step.call.read_back] = arithmetic.UNKNOWN
+                    elif active and self._execute(thread, step, active):
                         at += 1
                         return False
                 elif type(step) is WatchedStep:
@@ -199,7 +205,9 @@ class Tracer:
                     registers[step.target] = chosen
                 elif type(step) is BranchStep:
                     condition = registers[step.condition]
-                    if not self._holds(thread, condition != 0 if type(condition) is np.ndarray else condition):
+                    if type(condition) is not int:
+                        condition = self._holds(thread, condition != 0 if type(condition) is np.ndarray else condition)
+                    if not condition:
                         at = step.otherwise - 1
                 elif type(step) is JumpStep:
                     if one_iteration_of in step.leaves:
@@ -237,7 +245,7 @@ class Tracer:
         if result is arithmetic.UNKNOWN or step in self._overflows:
             return
         wrapped = overflow.exact(compute.opcode, a, b) != result
-        if wrapped is False or not np.any(wrapped):
+        if wrapped is False or not np.count_nonzero(wrapped):
             return
         if thread.batch:  # perhaps in an iteration that never runs; stepping finds out
             raise cut_at(np.atleast_1d(wrapped), len(thread.batch))
@@ -259,7 +267,7 @@ class Tracer:
         scalar_arrays.store(registers, access, step.dtype)
 
     def _holds(self, thread: Thread, condition: Lanes) -> Lanes:
-        return condition if type(condition) in (int, bool) else self._agreed(thread, condition, "a branch or a loop")
+        return condition if type(condition) is bool else self._agreed(thread, condition, "a branch or a loop")
 
     def _agreed(self, thread: Thread, value: Lanes, decides: str) -> float:
         """Return the one value that all lanes have."""
@@ -269,21 +277,25 @@ class Tracer:
             return value.item() if isinstance(value, np.generic) else value
         first = value.item(0)
         differs = value != first
-        if differs.any() and first == first:
+        if np.count_nonzero(differs) and first == first:
             raise cut_at(differs, len(thread.batch)) if thread.batch else Diverged(value)
         return first
 
     def _decode(self, thread: Thread, step: CallStep) -> Decoded:
-        registers = thread.registers
-        values = tuple(self._agreed(thread, registers[r], "a size, a stride or a buffer") for r in step.call.control)
-        for register, value in zip(step.call.control, values):
-            if type(value) is int:
-                registers[register] = value
-        key = (step, thread.state, values[0] if len(values) == 1 else values or step.key(registers))
-        if key not in self.decoder.memo:
+        registers, values = thread.registers, []
+        for register in step.call.control:
+            value = registers[register]
+            if type(value) is not int:
+                value = self._agreed(thread, value, "a size, a stride or a buffer")
+                if type(value) is int:
+                    registers[register] = value
+            values.append(value)
+        key = (step, thread.state, values[0] if len(values) == 1 else tuple(values) or step.key(registers))
+        decoded = self.decoder.memo.get(key)
+        if decoded is None:
             self._budget.decoding()
-            self.decoder.memo[key] = self.decoder.decode(step, thread.state, values)
-        return self.decoder.memo[key]
+            decoded = self.decoder.memo[key] = self.decoder.decode(step, thread.state, tuple(values))
+        return decoded
 
     def _log_address(self, thread: Thread, op: Op, call: Call) -> None:
         address = thread.registers[call.address]  # type: ignore[index]
@@ -308,10 +320,7 @@ class Tracer:
     def _execute(self, thread: Thread, step: CallStep, ops: tuple[Op, ...]) -> bool:
         """Give the ops their effect. Return whether the thread must now wait for other cores."""
         call, registers, storage = step.call, thread.registers, thread.storage
-        if storage is None:
-            if call.read_back is not None:
-                registers[call.read_back] = arithmetic.UNKNOWN
-            return False
+        assert storage
         storage.blocks = registers[self.program.block_index]
         for op in ops:
             self._budget.execution(op, storage.lanes)
