@@ -1,0 +1,99 @@
+"""Rewrites `kernel<<<blocks, ...>>>(arguments)`, which is no C++, as a call after `npusim::configure`."""
+
+from collections.abc import Iterator, Sequence
+
+from npusim.cpp.tokens import Edit, Token, closing_bracket, edited, tokenize
+
+_KEYWORDS_BEFORE_A_CALL = ("return", "else", "do")
+
+
+def rewrite_launches(text: str) -> str:
+    """Write `(::npusim::configure(blocks, ...), kernel(arguments))`. What is malformed is left for clang to report."""
+    if "<<<" not in text:
+        return text
+    code, directives = tokenize(text)
+    bodies = [_macro_body(directive) for directive in directives if directive[1:] and directive[1].text == "define"]
+    return edited(text, [edit for tokens in (code, *bodies) for edit in _edits(text, tokens)])
+
+
+def _macro_body(directive: list[Token]) -> list[Token]:
+    has_parameters = len(directive) > 3 and directive[3].text == "(" and directive[3].start == directive[2].end
+    return directive[(closing_bracket(directive, 3) or 0) + 1 if has_parameters else 3 :]
+
+
+def _edits(text: str, tokens: Sequence[Token]) -> Iterator[Edit]:
+    done = 0
+    for opening, token in enumerate(tokens):
+        if token.text != "<<<" or opening <= done or tokens[opening - 1].text == "operator":
+            continue
+        first, closing = _start_of_kernel(tokens, opening), _end_of_configuration(tokens, opening)
+        if first is None or closing is None or first < done:
+            continue
+        done = closing + 3
+        kernel = text[tokens[first].start : token.start]
+        configuration = text[token.end : tokens[closing].start]
+        launch = f"::npusim::configure({configuration}), {kernel}"
+        # In a macro, the arguments may come from outside. The launch is then a statement, and needs no brackets.
+        last = closing_bracket(tokens, done) if done < len(tokens) and tokens[done].text == "(" else None
+        if last is not None:
+            done, launch = last + 1, f"({launch}"
+            yield Edit(tokens[last].end, tokens[last].end, ")")
+        yield Edit(tokens[first].start, tokens[closing + 2].end, launch)
+
+
+def _start_of_kernel(tokens: Sequence[Token], end: int) -> int | None:
+    """Walk back over such as `ops::scale<half, (N > 1)>`, `name##_kernel`, `NAME(half)` or `table[i]`."""
+    index: int | None = end - 1
+    while index is not None and index >= 0:
+        if tokens[index].text in (">", ")", "]"):
+            opening = _opening_bracket(tokens, index)
+            if opening is not None and tokens[index].text == ")" and not _is_name(tokens, opening - 1):
+                return opening
+            index = None if opening is None else opening - 1
+        elif tokens[index].kind not in ("name", "number"):
+            return None
+        elif index == 0 or tokens[index - 1].text not in ("::", "##", ".", "->"):
+            return index
+        elif tokens[index - 1].text == "::" and not _is_name(tokens, index - 2) and tokens[index - 2].text != ">":
+            return index - 1
+        else:
+            index -= 2
+    return None
+
+
+def _is_name(tokens: Sequence[Token], index: int) -> bool:
+    keywords = (*_KEYWORDS_BEFORE_A_CALL, "if", "for", "while", "constexpr")
+    return index >= 0 and tokens[index].kind == "name" and tokens[index].text not in keywords
+
+
+def _opening_bracket(tokens: Sequence[Token], closing: int) -> int | None:
+    """Inside round and square brackets, `<` and `>` are taken for operators."""
+    brackets = angles = 0
+    for index in range(closing, -1, -1):
+        text = tokens[index].text
+        brackets += (text in (")", "]")) - (text in ("(", "["))
+        if brackets == 0:
+            angles += (text == ">") - (text == "<")
+        if brackets < 0 or text == ";":
+            return None
+        if brackets == angles == 0:
+            return index
+    return None
+
+
+def _end_of_configuration(tokens: Sequence[Token], opening: int) -> int | None:
+    """Return the index of `>>>`. If more `>` touch it, the first of them close templates."""
+    brackets = 0
+    for index in range(opening + 1, len(tokens) - 2):
+        text = tokens[index].text
+        brackets += (text in ("(", "[", "{")) - (text in (")", "]", "}"))
+        if brackets < 0 or (text == ";" and brackets == 0):
+            return None
+        closers = [token.text == ">" for token in tokens[index : index + 4]]
+        if brackets == 0 and closers in ([True] * 3, [True] * 3 + [False]) and not _goes_on(tokens, index + 3):
+            return index
+    return None
+
+
+def _goes_on(tokens: Sequence[Token], index: int) -> bool:
+    return index < len(tokens) and tokens[index].text in ("::", ",")
