@@ -1,0 +1,1 @@
+"""LLVM IR as text: its kernels, its optimisation, and a reader for the optimised code."""
