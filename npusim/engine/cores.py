@@ -1,14 +1,14 @@
 """A group of cores that do the same thing: its scalar unit, which issues the trace in order to its pipes."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Sequence
 
 import simpy
 
 from npusim.engine.folding import FoldedCores
 from npusim.engine.memory import MemorySystem, Port
-from npusim.engine.pipes import PENDING, Flags, L1Banks, PipeProcess, Process, ScheduleRow
+from npusim.engine.pipes import PENDING, Flags, FlagState, L1Banks, PipeProcess, Process, ScheduleRow, TransferRow
 from npusim.engine.steady import Skip, SteadyLoop
 from npusim.hardware import Chip
 from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, CrossCoreFlag, Op, Pipe
@@ -72,9 +72,10 @@ class CoreGroup:
         self.stand_in, self.cores, self.body, self.demands = folded
         self.shortcuts, self.queue_entries, self.round_cycles = shortcuts, chip.cores.queue_entries, round_cycles
         self.port = Port(len(self.cores), self.env.now)
-        self.flags, l1, signal = Flags(), L1Banks(chip), functools.partial(crossbar.signal, self)
+        self.flags: Flags = defaultdict(FlagState)
+        barrier_cycles, l1, signal = chip.sync.barrier_cycles, L1Banks(chip), functools.partial(crossbar.signal, self)
         self.pipes: dict[Pipe, PipeProcess] = {
-            pipe: PipeProcess(chip.sync.barrier_cycles, l1, self.memory, self.port, self.flags, self.demands, signal)
+            pipe: PipeProcess(pipe, barrier_cycles, l1, self.memory, self.port, self.flags, self.demands, signal)
             for pipe in Pipe
             if pipe in self.body.pipes and pipe is not Pipe.S
         }
@@ -108,7 +109,7 @@ class CoreGroup:
             clock += op.issue
             pipe = pipes.get(op.pipe)
             if pipe is None:
-                row = ScheduleRow(op, clock)
+                row = ScheduleRow.of(op, clock, clock, PENDING, PENDING)
                 record(row)
                 if op.takes_turn and self.round_cycles:
                     clock += -clock % self.round_cycles
@@ -124,10 +125,13 @@ class CoreGroup:
                     yield self._watch(pipe, len(rows) - entries)
                 if oldest.end > clock:
                     clock = oldest.end
-            row = ScheduleRow(op, clock)
             if op.kind == TRANSFER:
+                row = TransferRow()
                 row.transfer = self.transfer
                 self.transfer += 1
+            else:
+                row = ScheduleRow()
+            row.op, row.issued, row.end = op, clock, PENDING
             record(row)
             rows.append(row)
             if pipe.idle is not None:
@@ -151,10 +155,11 @@ class CoreGroup:
         """Run a flag or barrier on the scalar pipe, and return the scalar unit's clock after it."""
         op = row.op
         if op.kind == WAIT:
-            if not self.flags.raised[op.flag]:
-                self.flags.waiters[op.flag] = event = self.env.event()
-                yield event
-            row.link = self.flags.raised[op.flag].popleft()
+            flag = self.flags[op.flag]
+            if not flag.sets:
+                flag.waiter = self.env.event()
+                yield flag.waiter
+            row.link = flag.sets.popleft()
             return max(clock, row.link.done)
         if op.kind == BARRIER_ALL:
             for pipe in self.pipes.values():
@@ -174,7 +179,7 @@ class CoreGroup:
             return max(clock, last.time - self.port.offset)
         row.done = clock + op.latency
         if op.kind == SET:
-            self.flags.set(row)
+            self.flags[op.flag].set(row)
         else:
             self.crossbar.signal(self, row)
         return clock

@@ -75,6 +75,7 @@ class MemorySystem:
         self.slack: float | None = None  # idle DRAM time that drifting cores would have used; None before any queue
         self._timer: simpy.Event | None = None
         self._timer_at = math.inf
+        self._first_end = math.inf  # no active transfer ends before it
 
     def transfer(
         self, port: Port, start: float, solo: float, own: float, l2: float, dram: float, dram_wait: float
@@ -86,18 +87,19 @@ class MemorySystem:
         flow = _Flow(
             port, self.env.event(), solo, own / solo, l2 * port.cores / solo, dram * port.cores / solo, dram_wait / solo
         )
-        self._enqueue(max(start + port.offset, port.thaws_at), flow)
+        start += port.offset
+        self._enqueue(start if start >= port.thaws_at else port.thaws_at, flow)
         return flow.event
 
     def align_cores(self) -> None:
         """A launch starts its cores together."""
-        self._advance()
+        self._advance(self.env.now)
         self.slack = None
 
     def freeze(self, port: Port, cycles: float, load: BandwidthDemand) -> simpy.Event:
         """Stop a port's clock, and let a steady load stand in for the loop iterations that it skips."""
-        self._advance()
         now = self.env.now
+        self._advance(now)
         begin = max(now, port.thaws_at)
         port.offset += cycles
         port.thaws_at = begin + cycles
@@ -118,12 +120,10 @@ class MemorySystem:
         if delay:
             yield self.env.timeout(delay)
         self._steady.append(load)
-        self._add_load(*load)
-        self._arm(self.env.now)
+        self._add_steady_load(*load)
         yield self.env.timeout(cycles)
         self._steady.remove(load)
-        self._add_load(-load.l2, -load.dram, -load.dram_waiting)
-        self._arm(self.env.now)
+        self._add_steady_load(-load.l2, -load.dram, -load.dram_waiting)
 
     def load_integrals(self) -> tuple[float, float, float]:
         """Return the time, and the load on L2 and on DRAM summed over time."""
@@ -146,14 +146,15 @@ class MemorySystem:
 
     def _arm(self, time: float) -> None:
         if time < self._timer_at:
-            self._timer_at = time
-            self._timer = self.env.timeout(max(time - self.env.now, 0))
+            self._timer_at, delay = time, time - self.env.now
+            self._timer = self.env.timeout(delay if delay > 0 else 0)
             self._timer.callbacks.append(self._on_timer)
 
-    def _advance(self) -> None:
-        elapsed = self.env.now - self._updated_at
+    def _advance(self, now: float) -> None:
+        """Account for the time since the last call. This comes before every change of the load."""
+        elapsed = now - self._updated_at
         if elapsed > 0:
-            self._updated_at = self.env.now
+            self._updated_at = now
             self._l2_integral += self._l2_load * elapsed
             self._dram_integral += self._dram_load * elapsed
             if self.slack is not None and self._dram_load < 1:
@@ -161,10 +162,20 @@ class MemorySystem:
                 self.slack = min(self.slack + idle, self._drift_cycles)
 
     def _add_load(self, l2: float, dram: float, waiting: float) -> None:
-        self._advance()
         self._l2_load += l2
         self._dram_load += dram
         self._dram_waiting += waiting
+
+    def _add_steady_load(self, l2: float, dram: float, waiting: float) -> None:
+        self._advance(self.env.now)
+        self._add_load(l2, dram, waiting)
+        self._arm(self.env.now)
+
+    def _start(self, flow: _Flow) -> None:
+        self._active.append(flow)
+        flow.port.flows.append(flow)
+        self._changed.append(flow.port)
+        self._add_load(flow.l2, flow.dram, flow.dram * flow.exposure)
 
     def _stop(self, flow: _Flow, now: float) -> None:
         flow.advance(now)
@@ -180,26 +191,29 @@ class MemorySystem:
         now, pending = self.env.now, self._pending
         due = now + _EPSILON + now * 1e-14
         self._timer, self._timer_at = None, math.inf
-        ended = [flow for flow in self._active if flow.end <= due]
-        for flow in ended:
-            self._stop(flow, now)
-            flow.event.succeed((now - flow.port.offset, flow.l2_delay, flow.dram_share))
-        if ended:  # let their pipes start the next transfers before the bandwidth is shared out again
+        self._advance(now)
+        if self._first_end <= due and (ended := [flow for flow in self._active if flow.end <= due]):
+            for flow in ended:
+                self._stop(flow, now)
+                flow.event.succeed((now - flow.port.offset, flow.l2_delay, flow.dram_share))
+            # Let their pipes start the next transfers before the bandwidth is shared out again.
+            self._first_end = math.inf
             self._arm(now)
             return
         started = []
         while pending and pending[0][0] <= due:
             started.append(heapq.heappop(pending)[2])
-        self._advance()
         if self.slack and started:
             self._use_slack(started)
         for flow in started:
-            self._active.append(flow)
-            flow.port.flows.append(flow)
-            self._changed.append(flow.port)
-            self._add_load(flow.l2, flow.dram, flow.dram * flow.exposure)
+            self._start(flow)
         self._share(now)
-        self._arm(min([pending[0][0] if pending else math.inf, *[flow.end for flow in self._active]]))
+        first_end = math.inf
+        for flow in self._active:
+            if flow.end < first_end:
+                first_end = flow.end
+        self._first_end = first_end
+        self._arm(pending[0][0] if pending and pending[0][0] < first_end else first_end)
 
     def _use_slack(self, started: list[_Flow]) -> None:
         """Real cores that queue at DRAM drift apart, so that one loads while another computes.
@@ -222,27 +236,35 @@ class MemorySystem:
     def _share(self, now: float) -> None:
         """Set the pace of the transfers whose port has changed, or of all if the load has."""
         l2, dram, waiting = self._rated_for
-        ports, self._changed = self._changed, []
+        by_l2, queueing = self._by_l2, self._queueing
         if (
             abs(self._l2_load - l2) > _RATE_TOLERANCE * l2
             or abs(self._dram_load - dram) > _RATE_TOLERANCE * (dram if dram > 0.5 else 1)
             or abs(self._dram_waiting - waiting) > _RATE_TOLERANCE * (waiting if dram > 0.5 else 1)
         ):
-            before = self._by_l2, self._queueing
             self._find_slowdowns()
-            if before != (self._by_l2, self._queueing):
-                ports = [flow.port for flow in self._active]
+        if by_l2 != self._by_l2 or queueing != self._queueing:
+            self._set_pace(self._active, now)
+        else:
+            for port in self._changed:
+                self._set_pace(port.flows, now)
+        self._changed.clear()
+
+    def _set_pace(self, flows: list[_Flow], now: float) -> None:
         by_l2, queueing = self._by_l2, self._queueing
-        for port in ports if len(ports) < 2 else dict.fromkeys(ports):
-            crowding = 1.0
-            if len(port.flows) > 1:
-                crowding = max(1.0, sum([flow.own / (by_l2 + queueing * flow.exposure) for flow in port.flows]))
-            for flow in port.flows:
-                flow.advance(now)
-                by_dram = queueing * flow.exposure
-                flow.slowdown = slowdown = (by_l2 + by_dram) * crowding
-                flow.l2_delay_rate = 1 - (1 + by_dram) / slowdown
-                flow.end = now + flow.left * slowdown
+        for flow in flows:
+            flow.advance(now)
+            by_dram = queueing * flow.exposure
+            slowdown = by_l2 + by_dram
+            if len(flow.port.flows) > 1:
+                crowding = 0.0
+                for neighbour in flow.port.flows:
+                    crowding += neighbour.own / (by_l2 + queueing * neighbour.exposure)
+                if crowding > 1:
+                    slowdown *= crowding
+            flow.slowdown = slowdown
+            flow.l2_delay_rate = 1 - (1 + by_dram) / slowdown
+            flow.end = now + flow.left * slowdown
 
     def _find_slowdowns(self) -> None:
         if not self._active and not self._steady:
@@ -258,12 +280,20 @@ class MemorySystem:
         queueing = by_l2 * (_saturation(dram / by_l2, exponent) - 1) * dram / waiting if waiting > _EPSILON else 0.0
         # Flows that mostly hit are slowed less than the mean, which must not let DRAM pass its peak.
         for _ in range(4 if dram > by_l2 else 0):
-            served = sum([flow.dram / (by_l2 + queueing * flow.exposure) for flow in self._active])
-            served += sum([s.dram / (by_l2 + queueing * s.dram_waiting / s.dram) for s in self._steady if s.dram])
+            served = self._dram_served(by_l2, queueing)
             if served <= 1.001:
                 break
             queueing *= served**1.5
         self._by_l2, self._queueing = by_l2, queueing
+
+    def _dram_served(self, by_l2: float, queueing: float) -> float:
+        by_flows = by_steady_loads = 0.0
+        for flow in self._active:
+            by_flows += flow.dram / (by_l2 + queueing * flow.exposure)
+        for _, dram, waiting in self._steady:
+            if dram:
+                by_steady_loads += dram / (by_l2 + queueing * waiting / dram)
+        return by_flows + by_steady_loads
 
 
 def _saturation(load: float, exponent: float) -> float:

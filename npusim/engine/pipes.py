@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import simpy
@@ -19,32 +19,51 @@ T = TypeVar("T")
 
 
 class ScheduleRow(Generic[T]):
-    """The times of one instruction, or of a Skip, on its group's own clock."""
+    """The times of one instruction, or of a Skip, on its group's own clock.
 
-    __slots__ = ("done", "dram_share", "end", "issued", "l2_delay", "link", "op", "start", "transfer")
-    transfer: int  # only a transfer has one: its place in the group's demands
+    It has no __init__, whose call would take a tenth of the engine's time. The scalar unit sets `op`, `issued` and
+    `end`, and the pipe sets the rest.
+    """
 
-    def __init__(self, op: T, issued: float, end: float = PENDING) -> None:
-        self.op = op
-        self.issued = self.start = issued
-        self.end = self.done = end
-        self.link: ScheduleRow[Op] | None = None  # the row that set an awaited flag, or the last work before a set
-        self.l2_delay = 0.0
-        self.dram_share = 1.0  # the part of a transfer's DRAM work that had to queue
+    __slots__ = ("done", "end", "issued", "link", "op", "start")
+    op: T
+    issued: float
+    start: float
+    end: float
+    done: float
+    link: "ScheduleRow[Op] | None"  # the row that set an awaited flag, or the last work before a set
+
+    @classmethod
+    def of(cls, op: T, issued: float, start: float, end: float, done: float) -> Self:
+        row = cls()
+        row.op, row.issued, row.start, row.end, row.done, row.link = op, issued, start, end, done, None
+        return row
 
 
-class Flags:
-    """The flags of one core. Each keeps the rows that set it, until they are awaited."""
+class TransferRow(ScheduleRow[Op]):
+    __slots__ = ("dram_share", "l2_delay", "transfer")
+    transfer: int  # its place in the group's demands
+    l2_delay: float
+    dram_share: float  # the part of its DRAM work that had to queue
+
+
+class FlagState:
+    """One flag of a core. It keeps the rows that set it, until they are awaited."""
+
+    __slots__ = ("sets", "waiter")
 
     def __init__(self) -> None:
-        self.raised: dict[Hashable, deque[ScheduleRow[Op]]] = defaultdict(deque)
-        self.waiters: dict[Hashable, simpy.Event] = {}
+        self.sets: deque[ScheduleRow[Op]] = deque()
+        self.waiter: simpy.Event | None = None
 
     def set(self, row: ScheduleRow[Op]) -> None:
-        flag = row.op.flag
-        self.raised[flag].append(row)
-        if flag in self.waiters:
-            self.waiters.pop(flag).succeed()
+        self.sets.append(row)
+        if self.waiter is not None:
+            self.waiter.succeed()
+            self.waiter = None
+
+
+Flags = defaultdict[Hashable, FlagState]
 
 
 class L1Banks:
@@ -60,10 +79,12 @@ class L1Banks:
 
     def read(self, start: float, cycles: float) -> float:
         """Return when a load ends."""
-        delay = min(self._owed, cycles * self._read_stall)
+        end, delay = start + cycles, cycles * self._read_stall
+        self._reads.append((start, end))
+        if delay > self._owed:
+            delay = self._owed
         self._owed -= delay
-        self._reads.append((start, start + cycles))
-        return start + cycles + delay
+        return end + delay
 
     def write_delay(self, start: float, end: float) -> float:
         reads, overlap = self._reads, 0.0
@@ -80,6 +101,7 @@ class PipeProcess:
 
     def __init__(
         self,
+        pipe: Pipe,
         barrier_cycles: float,
         l1: L1Banks,
         memory: MemorySystem,
@@ -88,7 +110,7 @@ class PipeProcess:
         demands: np.ndarray,
         signal: Callable[[ScheduleRow[Op]], None],
     ) -> None:
-        self.barrier_cycles, self.l1 = barrier_cycles, l1
+        self.pipe, self.barrier_cycles, self.l1 = pipe, barrier_cycles, l1
         self.rows: list[ScheduleRow[Op]] = []
         self.next = 0  # rows before this one have their times
         self.done = 0.0  # when all of them are complete
@@ -105,7 +127,7 @@ class PipeProcess:
         demands: np.ndarray,
         signal: Callable[[ScheduleRow[Op]], None],
     ) -> Generator[simpy.Event, tuple[float, float, float], None]:
-        env, rows, raised, waiters = memory.env, self.rows, flags.raised, flags.waiters
+        env, rows, reads_l1 = memory.env, self.rows, self.pipe is Pipe.MTE1
         clock = done = 0.0
         index, last_work = 0, None
         while True:
@@ -119,11 +141,11 @@ class PipeProcess:
             row.start = clock
             kind = op.kind
             if kind == WAIT:
-                sets = raised[op.flag]
-                if not sets:
-                    waiters[op.flag] = event = env.event()
-                    yield self._pause(index, done, event)
-                setter = row.link = sets.popleft()
+                flag = flags[op.flag]
+                if not flag.sets:
+                    flag.waiter = env.event()
+                    yield self._pause(index, done, flag.waiter)
+                setter = row.link = flag.sets.popleft()
                 ready = setter.done
                 if op.lead and setter.link:
                     ready = max(ready - op.lead, setter.link.start + setter.link.op.latency)
@@ -132,30 +154,30 @@ class PipeProcess:
                 row.done = clock
             elif kind == SET:
                 row.done, row.link = (done if done > clock else clock) + op.latency, last_work
-                raised[op.flag].append(row)
-                if op.flag in waiters:
-                    waiters.pop(op.flag).succeed()
+                flags[op.flag].set(row)
             elif kind in (WORK, TRANSFER):
                 if kind == WORK:
-                    clock = self.l1.read(clock, op.busy) if op.pipe is Pipe.MTE1 else clock + op.busy
+                    clock = self.l1.read(clock, op.busy) if reads_l1 else clock + op.busy
                     latency = op.latency
                 else:
-                    solo, latency, *shared = demands[row.transfer, : DRAM_WAIT + 1].tolist()
+                    assert isinstance(row, TransferRow)
+                    solo, latency, own, l2, dram, dram_wait = demands[row.transfer, : DRAM_WAIT + 1].tolist()
                     self.transferring = True
                     clock, row.l2_delay, row.dram_share = yield self._pause(
-                        index, done, memory.transfer(port, clock, solo, *shared)
+                        index, done, memory.transfer(port, clock, solo, own, l2, dram, dram_wait)
                     )
                     self.transferring = False
                     if op.accesses[0].memory is Memory.L1:
                         assert op.route
                         delay = self.l1.write_delay(row.start, clock) * op.route.scatters
                         clock, row.l2_delay = clock + delay, row.l2_delay + delay
-                row.done, last_work = clock + latency, row
-                if clock + latency > done:
-                    done = clock + latency
+                row.done, row.link, last_work = clock + latency, None, row
+                if row.done > done:
+                    done = row.done
             elif kind == BARRIER:
-                row.done = clock = max(clock, done + self.barrier_cycles) if last_work else clock
-                row.link = last_work
+                if last_work and done + self.barrier_cycles > clock:
+                    clock = done + self.barrier_cycles
+                row.done, row.link = clock, last_work
             else:
                 row.done, row.link = max(clock, done) + op.latency, last_work
                 signal(row)

@@ -3,12 +3,12 @@
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from npusim.engine.costs import COLUMNS
-from npusim.engine.pipes import ScheduleRow
+from npusim.engine.pipes import ScheduleRow, TransferRow
 from npusim.engine.steady import Skip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe
 from npusim.isa.sync import Core
@@ -37,20 +37,25 @@ class GroupSchedule:
 
     @functools.cached_property
     def ops(self) -> list[Op]:
-        return list(dict.fromkeys(row.op for row in self.rows if isinstance(row.op, Op)))
+        return [op for op in dict.fromkeys([row.op for row in self.rows]) if isinstance(op, Op)]
 
     @functools.cached_property
     def op_numbers(self) -> np.ndarray:
         """Each row's place in `ops`, or -1 for a Skip."""
-        numbers = {op: number for number, op in enumerate(self.ops)}
-        return np.array([numbers[row.op] if isinstance(row.op, Op) else -1 for row in self.rows])
+        numbers: dict[Op | Skip, int] = {op: number for number, op in enumerate(self.ops)}
+        return np.fromiter([numbers.get(row.op, -1) for row in self.rows], np.int64, len(self.rows))
+
+    def rows_where(self, test: Callable[[Op], bool]) -> np.ndarray:
+        """Return whether each row's op passes the test. A Skip does not."""
+        return np.array([*map(test, self.ops), False])[self.op_numbers]
 
     def by_row(self, attribute: str, for_skips: int | str = 0) -> np.ndarray:
         return np.array([*(getattr(op, attribute) for op in self.ops), for_skips])[self.op_numbers]
 
     @functools.cached_property
     def skips(self) -> dict[int, Skip]:
-        return {index: row.op for index, row in enumerate(self.rows) if isinstance(row.op, Skip)}
+        places = np.flatnonzero(self.op_numbers < 0).tolist()
+        return {index: skip for index in places if isinstance(skip := self.rows[index].op, Skip)}
 
     @functools.cached_property
     def own_times(self) -> np.ndarray:
@@ -77,8 +82,8 @@ class GroupSchedule:
     def demands(self) -> np.ndarray:
         """[rows, costs.COLUMNS] for one core; zero where the row is no transfer."""
         table = np.zeros((len(self.rows), COLUMNS))
-        transfers = np.flatnonzero(self.by_row("kind", -1) == TRANSFER)
-        table[transfers] = self._demands[[self.rows[index].transfer for index in transfers]]
+        transfers = [row.transfer for row in self.rows if type(row) is TransferRow]
+        table[self.by_row("kind", -1) == TRANSFER] = self._demands[transfers]
         return table
 
     @functools.cached_property
@@ -89,25 +94,33 @@ class GroupSchedule:
     @functools.cached_property
     def l2_delay(self) -> np.ndarray:
         """Cycles by which traffic at L2 and within the core stretched each row. The rest is due to DRAM."""
-        return np.array([row.l2_delay for row in self.rows])
+        return np.array([row.l2_delay if type(row) is TransferRow else 0.0 for row in self.rows])
+
+    @functools.cached_property
+    def _rows_by_pipe(self) -> dict[Pipe, np.ndarray]:
+        """For each pipe that was used, whether each row is on it."""
+        pipes = np.array([*(op.pipe for op in self.ops), ""])
+        return {pipe: (pipes == pipe)[self.op_numbers] for pipe in Pipe if pipe in pipes}
 
     @functools.cached_property
     def active(self) -> np.ndarray:
         """Cycles that each row adds to the time in which its pipe has work under way, as the profiler counts."""
         added = np.zeros(len(self.rows))
-        pipes, works = self.by_row("pipe", ""), np.isin(self.by_row("kind", -1), (WORK, TRANSFER))
-        for pipe in {op.pipe for op in self.ops}:
-            chosen = np.flatnonzero(works & (pipes == pipe))
-            _, start, _, done = self.own_times[chosen].T
-            done = np.maximum.accumulate(done)
-            added[chosen] = done - np.maximum(start, np.r_[0, done[:-1]])
+        works = self.rows_where(lambda op: op.kind in (WORK, TRANSFER))
+        for on_pipe in self._rows_by_pipe.values():
+            chosen = np.flatnonzero(works & on_pipe)
+            rows = [self.rows[index] for index in chosen.tolist()]
+            start = np.array([row.start for row in rows], np.float64)
+            done = np.maximum.accumulate(np.array([row.done for row in rows], np.float64))
+            start[1:] = np.maximum(start[1:], done[:-1])
+            added[chosen] = done - start
         return added
 
     @functools.cached_property
     def busy_cycles(self) -> dict[Pipe, float]:
         """For each pipe that was used. The scalar unit is also busy while it dispatches for the others."""
-        pipes, cycles = self.by_row("pipe", ""), self.active * self.weight
-        busy = {pipe: float(cycles[pipes == pipe].sum()) for pipe in Pipe if any(op.pipe is pipe for op in self.ops)}
+        cycles = self.active * self.weight
+        busy = {pipe: float(cycles[on_pipe].sum()) for pipe, on_pipe in self._rows_by_pipe.items()}
         busy[Pipe.S] += float(self.by_row("issue") @ self.weight)
         return busy
 

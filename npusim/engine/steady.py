@@ -15,7 +15,7 @@ import simpy
 
 from npusim.engine.costs import DRAM, DRAM_WAIT, L2, LATENCY, SOLO
 from npusim.engine.memory import BandwidthDemand
-from npusim.engine.pipes import Process, ScheduleRow
+from npusim.engine.pipes import Process, ScheduleRow, TransferRow
 from npusim.isa.op import AWAIT, SIGNAL, TRANSFER
 from npusim.isa.sync import CUBE_AND_VECTORS
 from npusim.trace.traces import Repeat
@@ -167,7 +167,8 @@ class SteadyLoop:
         group.clock += cycles * (self.left - 1)
 
     def _record(self, skip: Skip) -> None:
-        self.group.rows.append(ScheduleRow(skip, self.group.clock, end=self.group.clock))
+        now = self.group.clock
+        self.group.rows.append(ScheduleRow.of(skip, now, now, now, now))
 
     def _record_skips(self) -> None:
         """Enter the skips that were decided since the last period began."""
@@ -285,10 +286,9 @@ class SteadyLoop:
         group, total = self.group, np.zeros(3)
         numbers, durations, shares = [], [], []
         for row in group.rows[window.first.row : window.last.row] if self.body.transfers else ():
-            op = row.op
-            if isinstance(op, Skip):
-                total += np.array(op.load) * op.copies * op.cycles
-            elif op.kind == TRANSFER:
+            if type(row.op) is Skip:
+                total += np.array(row.op.load) * row.op.copies * row.op.cycles
+            elif type(row) is TransferRow:
                 numbers.append(row.transfer)
                 durations.append(row.end - row.start)
                 shares.append(row.dram_share)

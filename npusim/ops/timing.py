@@ -40,7 +40,7 @@ class OperatorTime:
         schedule = self.run.schedule
         if self.sample.repeats == 1:
             return self.run.time_us
-        cores_started = float(max(group.times[0, 2] for group in schedule.groups))
+        cores_started = max(group.begin + group.rows[0].end for group in schedule.groups)
         return self.whole_us(schedule.cycles, cores_started + self.sample.start_cycles)
 
     @functools.cached_property

@@ -29,7 +29,7 @@ def _longest_pipe_cycles(group: GroupSchedule) -> float:
 
 
 def _exposed_cycles(group: GroupSchedule) -> float:
-    stated = np.array([*(Trait.STATED in op.traits for op in group.ops), False])[group.op_numbers]
+    stated = group.rows_where(lambda op: Trait.STATED in op.traits)
     _, start, end, _ = group.own_times[stated].T
     times, busy_so_far = _other_pipes_busy(group)
     hidden = np.interp(end, times, busy_so_far) - np.interp(start, times, busy_so_far)
@@ -38,7 +38,7 @@ def _exposed_cycles(group: GroupSchedule) -> float:
 
 def _other_pipes_busy(group: GroupSchedule) -> tuple[np.ndarray, np.ndarray]:
     """Return times in order, and for how long until each any pipe but the scalar unit has had work under way."""
-    works = np.isin(group.by_row("kind", -1), (WORK, TRANSFER)) & (group.by_row("pipe", "") != Pipe.S)
+    works = group.rows_where(lambda op: op.kind in (WORK, TRANSFER) and op.pipe is not Pipe.S)
     _, start, _, done = group.own_times[works].T
     times = np.r_[0, start, done]
     order = times.argsort()

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypedDict
 import numpy as np
 
 from npusim.engine import costs
-from npusim.engine.pipes import ScheduleRow
+from npusim.engine.pipes import ScheduleRow, TransferRow
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.steady import Skip
 from npusim.errors import Finding, Kind, Line
@@ -145,11 +145,15 @@ def _unpack_group(group: _StoredGroup, ops: list[Op], prefix: str, members: Mapp
     rows: list[ScheduleRow[Op] | ScheduleRow[Skip]] = []
     transfers = 0
     for index, (op, (issued, start, end, done), delay) in enumerate(zip(*columns, strict=True)):
-        row = ScheduleRow(ops[op], issued, end) if op >= 0 else ScheduleRow(skips[index], issued, end)
-        row.start, row.done, row.l2_delay = start, done, delay
-        if isinstance(row.op, Op) and row.op.kind == isa.TRANSFER:
-            row.transfer, transfers = transfers, transfers + 1
-        rows.append(row)
+        if op < 0:
+            rows.append(ScheduleRow.of(skips[index], issued, start, end, done))
+        elif ops[op].kind == isa.TRANSFER:
+            row = TransferRow.of(ops[op], issued, start, end, done)
+            row.transfer, row.l2_delay = transfers, delay
+            transfers += 1
+            rows.append(row)
+        else:
+            rows.append(ScheduleRow.of(ops[op], issued, start, end, done))
     demands = np.zeros((transfers + 1, costs.COLUMNS))
     for name, column in _DEMANDS.items():
         demands[:, column] = members[f"{prefix}/{name}"]
