@@ -52,6 +52,14 @@ class Crossbar:
             if (receiver, flag.id) in self.waiters:
                 self.waiters.pop((receiver, flag.id)).succeed()
 
+    def stop(self) -> None:
+        """Break the groups' reference cycles, so that their rows go with the run and not at a later collection."""
+        for team in self.teams.values():
+            for group in team:
+                for pipe in group.pipes.values():
+                    pipe.stop()
+        self.teams.clear()
+
     def delay(self, team: int, cycles: float) -> None:
         """Move a team's flags in flight along with its frozen clocks."""
         tokens = [token for queue in self.semaphores.tokens.values() for token in queue]

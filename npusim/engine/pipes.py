@@ -117,7 +117,13 @@ class PipeProcess:
         self.transferring = False
         self.idle: simpy.Event | None = None  # set while it has nothing to do
         self.watcher: tuple[int, simpy.Event] | None = None  # the scalar unit, waiting for `next` to pass a row
-        memory.env.process(self._run(memory, port, flags, demands, signal))
+        self._steps = self._run(memory, port, flags, demands, signal)
+        memory.env.process(self._steps)
+
+    def stop(self) -> None:
+        """End the process, which would otherwise wait for more rows for ever."""
+        if self.idle is not None:
+            self._steps.close()
 
     def _run(
         self,

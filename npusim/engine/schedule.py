@@ -49,7 +49,7 @@ class GroupSchedule:
         """Return whether each row's op passes the test. A Skip does not."""
         return np.array([*map(test, self.ops), False])[self.op_numbers]
 
-    def by_row(self, attribute: str, for_skips: int | str = 0) -> np.ndarray:
+    def by_row(self, attribute: str, for_skips: int = 0) -> np.ndarray:
         return np.array([*(getattr(op, attribute) for op in self.ops), for_skips])[self.op_numbers]
 
     @functools.cached_property
@@ -97,18 +97,24 @@ class GroupSchedule:
         return np.array([row.l2_delay if type(row) is TransferRow else 0.0 for row in self.rows])
 
     @functools.cached_property
-    def _rows_by_pipe(self) -> dict[Pipe, np.ndarray]:
-        """For each pipe that was used, whether each row is on it."""
-        pipes = np.array([*(op.pipe for op in self.ops), ""])
-        return {pipe: (pipes == pipe)[self.op_numbers] for pipe in Pipe if pipe in pipes}
+    def pipes(self) -> list[Pipe]:
+        """Those that were used."""
+        used = {op.pipe for op in self.ops}
+        return [pipe for pipe in Pipe if pipe in used]
+
+    def on_pipe(self, pipe: Pipe) -> np.ndarray:
+        return self.rows_where(lambda op: op.pipe is pipe)
+
+    def work_on(self, pipe: Pipe) -> np.ndarray:
+        """Return the numbers of a pipe's rows, without its flags and barriers."""
+        return np.flatnonzero(self.rows_where(lambda op: op.pipe is pipe and op.kind in (WORK, TRANSFER)))
 
     @functools.cached_property
     def active(self) -> np.ndarray:
         """Cycles that each row adds to the time in which its pipe has work under way, as the profiler counts."""
         added = np.zeros(len(self.rows))
-        works = self.rows_where(lambda op: op.kind in (WORK, TRANSFER))
-        for on_pipe in self._rows_by_pipe.values():
-            chosen = np.flatnonzero(works & on_pipe)
+        for pipe in self.pipes:
+            chosen = self.work_on(pipe)
             rows = [self.rows[index] for index in chosen.tolist()]
             start = np.array([row.start for row in rows], np.float64)
             done = np.maximum.accumulate(np.array([row.done for row in rows], np.float64))
@@ -120,7 +126,7 @@ class GroupSchedule:
     def busy_cycles(self) -> dict[Pipe, float]:
         """For each pipe that was used. The scalar unit is also busy while it dispatches for the others."""
         cycles = self.active * self.weight
-        busy = {pipe: float(cycles[on_pipe].sum()) for pipe, on_pipe in self._rows_by_pipe.items()}
+        busy = {pipe: float(cycles[self.on_pipe(pipe)].sum()) for pipe in self.pipes}
         busy[Pipe.S] += float(self.by_row("issue") @ self.weight)
         return busy
 
@@ -170,9 +176,8 @@ class Schedule:
         return sum(int(group.weight.sum()) * len(group.cores) for group in self.groups)
 
     def flops(self, pipe: Pipe) -> int:
-        return sum(
-            int((g.by_row("flops") * g.weight)[g.by_row("pipe", "") == pipe].sum()) * len(g.cores) for g in self.groups
-        )
+        groups = [group for group in self.groups if pipe in group.pipes]
+        return sum(int((g.by_row("flops") * g.weight)[g.on_pipe(pipe)].sum()) * len(g.cores) for g in groups)
 
     def traffic(self, column: int) -> float:
         """Return a column of engine.costs, summed over every transfer of every core."""

@@ -86,6 +86,7 @@ class KernelTask:
                 for g in self._groups
             ]
             self._schedule = Schedule(groups, started_at)
+            crossbar.stop()
 
 
 def simulate_until(env: simpy.Environment, event: simpy.Event, running: Iterable[KernelTask]) -> None:

@@ -100,10 +100,10 @@ def _wrapping(function: Callable[..., _Whole], dtype: DataType) -> Function:
 
 
 def _remainder(a: _Whole, b: _Whole) -> _Whole:
+    if type(a) is int and type(b) is int and b:
+        return a % abs(b) if a >= 0 else -(-a % abs(b))
     if not (b.all() if isinstance(b, np.ndarray) else b):
         raise Fault("out_of_bounds", "an integer is divided by zero")
-    if type(a) is int and type(b) is int:
-        return abs(a) % abs(b) * (-1 if a < 0 else 1)
     return np.fmod(a, b)
 
 

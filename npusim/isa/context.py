@@ -129,7 +129,7 @@ class Context:
                 self.report("out_of_bounds", message)
             else:  # checks/neighbours.py finds out whether it hits another such tensor
                 self.warnings.append(("out_of_bounds", f"{message}; declare the tensor with the size that it needs"))
-        if {slot.status for slot in slots if slot.base == access.base} == {"free"}:
+        if slots and {slot.status for slot in slots if slot.base == access.base} == {"free"}:
             advice = "free a tensor only after its last use"
             self.report("queue", f"{does} the buffer at {memory} byte {access.base} after free_tensor; {advice}")
 

@@ -165,7 +165,9 @@ def load_3d(ctx: Context, dst: Tensor, src: Tensor, params: LoadData3DParamsV2) 
 def _with_whole_filter(ctx: Context, w: LoadData3DParamsV2) -> LoadData3DParamsV2:
     if w.f_matrix_ctrl:
         raise Fault("unsupported", f"{ctx.name}: f_matrix_ctrl must be False, since the call sets only the left map")
-    if (w.filter_size_w or w.filter_size_h) and ctx.version == 200:
+    if not (w.filter_size_w or w.filter_size_h):
+        return w
+    if ctx.version == 200:
         raise Fault("unsupported", f"{ctx.name} does not take filters of 256 or more on the {ctx.chip.name}")
     width, height = w.filter_w + 256 * bool(w.filter_size_w), w.filter_h + 256 * bool(w.filter_size_h)
     return dataclasses.replace(w, filter_w=width, filter_h=height)

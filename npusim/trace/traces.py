@@ -127,7 +127,8 @@ class Iterations:
             self.phase = (self.phase + 1) % len(self.pattern)
             self.repeats += not self.phase
             return
-        self._end_pattern()
+        if self.pattern:
+            self._end_pattern()
         loose = self._loose
         loose.append(iteration)
         for period in range(1, min(MAX_PERIOD, len(loose) // 2) + 1):

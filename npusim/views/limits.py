@@ -6,7 +6,7 @@ import numpy as np
 
 from npusim.engine.costs import DRAM, L2
 from npusim.engine.schedule import Schedule
-from npusim.isa.op import TRANSFER, WORK, Pipe
+from npusim.isa.op import TRANSFER, Pipe
 from npusim.views.recorded_run import launch_spans
 from npusim.views.summary import busy_cycles
 
@@ -61,8 +61,8 @@ def _latency_share(schedule: Schedule, pipe: Pipe) -> float:
     """Return the share of a pipe's busy time in which no instruction occupies it."""
     occupied = active = 0.0
     for group in schedule.groups:
-        mine = (group.by_row("pipe", "") == pipe) & np.isin(group.by_row("kind", -1), (WORK, TRANSFER))
-        weight = group.weight * mine * len(group.cores)
-        occupied += (group.own_times[:, 2] - group.own_times[:, 1]) @ weight
-        active += group.active @ weight
+        chosen = group.work_on(pipe)
+        weight = group.weight[chosen] * len(group.cores)
+        occupied += np.array([group.rows[index].end - group.rows[index].start for index in chosen.tolist()]) @ weight
+        active += group.active[chosen] @ weight
     return 1 - occupied / active if active else 0.0

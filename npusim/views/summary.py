@@ -53,9 +53,9 @@ def metrics(chip: Chip, schedule: Schedule) -> Metrics:
     dram_gb_s = dram_bytes(schedule) / time_us / 1e3
     at_peak = dict.fromkeys((Pipe.M, Pipe.V), 0.0)
     for group in schedule.groups:
-        cycles, pipes = group.by_row("peak_cycles") * group.weight * len(group.cores), group.by_row("pipe", "")
+        cycles = group.by_row("peak_cycles") * group.weight * len(group.cores)
         for pipe in at_peak:
-            at_peak[pipe] += float(cycles[pipes == pipe].sum())
+            at_peak[pipe] += float(cycles[group.on_pipe(pipe)].sum())
     return {
         "instructions": schedule.instructions,
         "utilization": {

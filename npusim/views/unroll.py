@@ -49,7 +49,7 @@ class Unrolled(NamedTuple):
         """Return the share of each interval for which the pipe is busy, as the profiler counts."""
         group = self.group
         issued, done = group.times[:, 0], group.times[:, 3]
-        share = self.rate(done - group.active, done, group.active * (group.by_row("pipe", "") == pipe), edges)
+        share = self.rate(done - group.active, done, group.active * group.on_pipe(pipe), edges)
         if pipe is Pipe.S:
             share += self.rate(issued - group.by_row("issue"), issued, group.by_row("issue"), edges)
         return share

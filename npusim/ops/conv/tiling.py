@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from npusim.errors import InputError
@@ -162,15 +161,14 @@ def _tile(chip: Chip, p: ConvProblem, pixels: tuple[int, int, int], channels: in
     return tiling if buffers * (tiling.input_bytes + tiling.weight_bytes) + _VECTOR_BYTES <= room(Memory.L1) else None
 
 
-def _shares(counts: tuple[int, ...], cores: int) -> Iterator[tuple[int, ...]]:
-    """Yield each core's share of the tiles, for every grid of cores."""
+@functools.lru_cache(maxsize=1024)
+def _shares(counts: tuple[int, ...], cores: int) -> list[tuple[int, ...]]:
+    """Return each core's share of the tiles, for every grid of cores."""
+    count = counts[0]
     if len(counts) == 1:
-        yield (ceil_div(counts[0], cores),)
-        return
-    fewest = {ceil_div(counts[0], parts): parts for parts in reversed([*_divisors(cores), min(cores, counts[0])])}
-    for share in fewest:
-        for rest in _shares(counts[1:], cores // ceil_div(counts[0], share)):
-            yield share, *rest
+        return [(ceil_div(count, cores),)]
+    shares = dict.fromkeys(ceil_div(count, parts) for parts in reversed([*_divisors(cores), min(cores, count)]))
+    return [(share, *rest) for share in shares for rest in _shares(counts[1:], cores // ceil_div(count, share))]
 
 
 class _Estimate:
@@ -184,8 +182,9 @@ class _Estimate:
         self.mmad = p.dtype.per_block / chip.cube.inputs["hfloat32" if p.hf32 else p.dtype.name].k_per_cycle
         self.overlaps_drain = "fixpipe" in chip.features and p.out_c0 != 8  # a channel split takes no unit flag
 
-    def rank(self, tiling: ConvTiling, counts: tuple[int, ...], shares: tuple[int, ...]) -> tuple[float, ConvTiling]:
-        p, t = self.p, tiling
+    def _what_stays(self, t: ConvTiling, shares: tuple[int, ...]) -> tuple[bool, bool, int]:
+        """Return whether the input and the weights stay in L1, and the slots that the weights take."""
+        p = self.p
         fetches = ceil_div(p.group_planes, t.planes)
         channel_tiles, pixel_tiles = shares[1], shares[2] * shares[3]
         weight_slots = channel_tiles * fetches
@@ -194,8 +193,12 @@ class _Estimate:
         weights_stay = whole and pixel_tiles > 1 and weight_slots * t.weight_bytes <= spare
         weight_slots = weight_slots if weights_stay else t.buffers
         spare = self.l1_bytes - weight_slots * t.weight_bytes
-        input_stays = whole and channel_tiles > 1 and fetches * t.input_bytes <= spare
+        return whole and channel_tiles > 1 and fetches * t.input_bytes <= spare, weights_stay, weight_slots
 
+    def cycles(self, t: ConvTiling, shares: tuple[int, ...]) -> float:
+        p, (input_stays, weights_stay, _) = self.p, self._what_stays(t, shares)
+        fetches = ceil_div(p.group_planes, t.planes)
+        channel_tiles, pixel_tiles = shares[1], shares[2] * shares[3]
         m, n, k = t.m // 16, t.channels // 16, p.fractals(p.group_planes)
         straddles = 30 / t.columns if t.rows > 1 and t.columns % 16 else 0
         img2col = min(8 * self.to_a, self.to_a * p.width.stride + straddles)
@@ -208,10 +211,15 @@ class _Estimate:
         if t.l0c_buffers == 1 and not (self.overlaps_drain and t.images == 1):
             tile += result
         ends = (t.input_bytes + t.weight_bytes) / self.port + result
-        return math.prod(shares) * tile + ends, t._replace(
+        return math.prod(shares) * tile + ends
+
+    def shared_out(self, t: ConvTiling, shares: tuple[int, ...]) -> ConvTiling:
+        input_stays, weights_stay, weight_slots = self._what_stays(t, shares)
+        fetches = ceil_div(self.p.group_planes, t.planes)
+        return t._replace(
             input_slots=max(t.buffers, fetches) if input_stays else t.buffers, weight_slots=weight_slots,
             input_stays=input_stays, weights_stay=weights_stay, shares=shares,
-            grid=tuple(map(ceil_div, counts, shares)),
+            grid=tuple(map(ceil_div, t.counts(self.p), shares)),
         )  # fmt: skip
 
 
@@ -228,10 +236,5 @@ def choose_tiling(chip: Chip, p: ConvProblem, cores: int, tile: tuple[int, int] 
         what = f"tile={tile} with {buffers} buffers" if tile else f"a window of {p.height.window} x {p.width.window}"
         raise InputError(f"conv2d: {what} does not fit the buffers of the {chip.name}")
     estimate = _Estimate(chip, p, cores)
-    ranked = (
-        estimate.rank(t, counts, shares)
-        for t in tilings
-        for counts in [t.counts(p)]
-        for shares in _shares(counts, cores)
-    )
-    return min(ranked, key=lambda entry: entry[0])[1]
+    choices = [(t, shares) for t in tilings for shares in _shares(t.counts(p), cores)]
+    return estimate.shared_out(*min(choices, key=lambda choice: estimate.cycles(*choice)))
