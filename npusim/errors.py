@@ -1,9 +1,11 @@
 """What npusim raises and reports: bad input, and faults in a kernel."""
 
+import codecs
 import difflib
 import linecache
 import os
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
@@ -43,12 +45,25 @@ class Line(NamedTuple):
 
     @property
     def text(self) -> str:
-        return linecache.getline(self.file, self.number).strip()
+        if self.file.endswith(".py") or not os.path.isfile(self.file):
+            return linecache.getline(self.file, self.number).strip()
+        with suppress(OSError), open(self.file, "rb") as file:  # linecache would take C++ for Python in UTF-8
+            return "".join(decode_source(file.read()).split("\n")[self.number - 1 : self.number]).strip()
+        return ""
 
     def __str__(self) -> str:
         folder, name = os.path.split(self.file)
         in_notebook = os.path.basename(folder).startswith("ipykernel_") or name.startswith("<ipython-input")
         return f"{'cell' if in_notebook else name}:{self.number}"
+
+
+def decode_source(content: bytes) -> str:
+    """Return C++ source, in UTF-8 or else GBK, with line feeds. Other bytes, as in an old comment, are replaced."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.removeprefix(codecs.BOM_UTF8).decode("gb18030", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @dataclass(frozen=True)

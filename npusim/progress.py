@@ -63,6 +63,17 @@ class Progress:
         return lambda: handle.update(bar)
 
 
+def wait_with_progress(label: str, expected_seconds: int, work: Callable[[], object]) -> None:
+    """Do work that reports no steps of its own, such as a run of a compiler. The bar counts seconds."""
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    with ThreadPoolExecutor(1) as thread, Progress(label, expected_seconds) as bar:
+        job = thread.submit(work)
+        while wait([job], _INTERVAL_SECONDS).not_done:
+            bar.advance(_INTERVAL_SECONDS)
+        job.result()
+
+
 def _new_bar(label: str, total: int, done: int) -> "rich.progress.Progress":
     from rich import progress
     from rich.console import Console

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -50,6 +50,18 @@ def cached(key_parts: Sequence[str | bytes], suffix: str, make: Callable[[Path],
             (scratch / entry.name).replace(entry)
     _prune_now_and_then(entry.parent)
     return entry
+
+
+def cached_folder_of(contents: Mapping[str, bytes]) -> Path:
+    """Return a folder that holds these files, by their relative paths."""
+
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        for name, content in contents.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    return cached([*contents, *contents.values()], ".files", write)
 
 
 @contextmanager

@@ -3,59 +3,47 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from npusim.cpp import diagnostics
 from npusim.cpp.cache import cached, content_key
+from npusim.cpp.constants import Constant, definitions_of, replacement
+from npusim.cpp.diagnostics import Diagnostic, parse_diagnostics
 from npusim.cpp.launches import rewrite_launches
-from npusim.cpp.toolchain import TARGET, clang, library_flags
-from npusim.errors import InputError
+from npusim.cpp.own_headers import own_header_folders, own_headers_key
+from npusim.cpp.precompiled import Precompiled
+from npusim.cpp.source import Source
+from npusim.cpp.tokens import edited
+from npusim.cpp.toolchain import TARGET, ClangError, LimitPassed, library_flags, run_clang
+from npusim.cpp.user_files import UserFiles, canonical
+from npusim.errors import InputError, decode_source
 
-Value = str | int | float | bool
-PathLike = str | os.PathLike[str]
+MAX_COMPILE_SECONDS = 20
+MAX_COMPILE_BYTES = 2**30
 
-_FLAGS = (
-    f"--target={TARGET} -std=c++17 -O2 -Xclang -disable-llvm-passes -fPIC -fno-strict-aliasing -ffp-contract=off "
-    "-fno-math-errno -fno-threadsafe-statics -fno-discard-value-names -fno-delete-null-pointer-checks "
-    "-fno-strict-return -Wno-everything -fdebug-compilation-dir=/"
+_LANGUAGE_FLAGS = (
+    *(f"--target={TARGET}", "-std=c++17", "-O2", "-Xclang", "-disable-llvm-passes", "-fPIC", "-ffp-contract=off"),
+    *("-fno-strict-aliasing", "-fno-math-errno", "-fno-threadsafe-statics", "-fno-discard-value-names"),
+    *("-fno-delete-null-pointer-checks", "-fno-strict-return", "-fdebug-compilation-dir=/"),
+    "-Wno-everything",  # -w would leave the warnings that are errors by default
 )
-_INCLUDE = re.compile(rb'#\s*include\s*([<"])([^>"\n]+)')
+_REPORT_FLAGS = (
+    *("-Wundef", "-Wmacro-redefined", "-Wcomment", "-Wsystem-headers", "-Wc++11-narrowing"),
+    *("-Wno-error=c++11-narrowing", "-fno-caret-diagnostics", "-ferror-limit=12", "-ftemplate-backtrace-limit=64"),
+    *("-H", "-fshow-skipped-includes"),
+)
+_SUSPECT_DEPTH = 20  # templates that each ask for two more cannot pass a limit at a smaller depth
 _CORE_TEST = re.compile(rb"ASCEND_IS_|g_coreType|__DAV_|SPLIT_CORE")
 
-
-@dataclass(frozen=True, init=False)
-class Source:
-    """A C++ file, and how to compile it."""
-
-    path: Path
-    defines: tuple[tuple[str, str], ...]
-    include: tuple[Path, ...]
-    constants: tuple[tuple[str, str], ...]
-
-    def __init__(
-        self,
-        path: PathLike,
-        defines: Mapping[str, Value] | Iterable[tuple[str, Value]] | None = None,
-        include: PathLike | Iterable[PathLike] | None = None,
-        constants: Mapping[str, Value] | Iterable[tuple[str, Value]] | None = None,
-    ) -> None:
-        folders = [include] if isinstance(include, str | os.PathLike) else include or ()
-        object.__setattr__(self, "path", Path(path).parent.resolve() / Path(path).name)
-        object.__setattr__(self, "defines", _as_text(defines))
-        object.__setattr__(self, "include", tuple(Path(folder).resolve() for folder in folders))
-        object.__setattr__(self, "constants", _as_text(constants))
-        if not self.path.is_file():
-            raise InputError(f"{path}: no such file")
-
-
-def _as_text(values: Mapping[str, Value] | Iterable[tuple[str, Value]] | None) -> tuple[tuple[str, str], ...]:
-    return tuple((name, str(int(v) if isinstance(v, bool) else v)) for name, v in dict(values or {}).items())
+_printed_warnings: set[str] = set()
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A compiled source."""
+    """A compiled source. File names in its debug information are absolute, but may have `..` in them."""
 
     key: str  # a hash of all that went in
     path: Path  # of the IR
@@ -71,75 +59,172 @@ def compile_unit(
     source: Source, version: int, cube: bool = False, appended: str = "", debug_types: bool = False
 ) -> Unit:
     """Compile for the instruction set `version`, 220 or 200. `appended` is C++ that follows the main file."""
-    own_folders, own_key = _own_headers()
-    flags = [*_FLAGS.split(), "-g" if debug_types else "-gline-tables-only", *library_flags()]
-    flags += [f"-D{macro}" for macro in _target_macros(version, cube)]
-    flags += [f"-D{name}={value}" for name, value in source.defines]
-    flags += [f"-I{folder}" for folder in (*own_folders, *source.include)]
-    files = _user_files(source)
-    if any(b"<<<" in content for content in files.values()):
-        flags += ["-include", "npusim/launch.h"]
-    if source.path.suffix == ".asc":
-        flags += ["-include", "npusim/bridge.h"]
-    parts: list[str | bytes] = [own_key, *flags, appended, *map(str, files), *files.values()]
-
-    def make(target: Path) -> None:
-        remapped = []
-        for number, (path, content) in enumerate(files.items()):
-            text = rewrite_launches(content.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
-            copy = target.with_name(str(number))
-            copy.write_text(f"{text}\n\n{appended}\n" if path == source.path else text, encoding="utf-8")
-            remapped += ["-Xclang", "-remap-file", "-Xclang", f"{path};{copy}"]
-        clang([*flags, *remapped, "-S", "-emit-llvm", "-o", str(target), "-x", "c++", str(source.path)])
-
-    tells_cores_apart = any(_CORE_TEST.search(content) for content in files.values())
-    return Unit(content_key(parts), cached(parts, ".ll", make), list(files), tells_cores_apart)
+    compilation = _Compilation(source, _target_macros(version, cube), appended, debug_types)
+    files = compilation.files
+    while files.include_by_macro and compilation.add_files_that_macros_name():
+        pass
+    key_parts = compilation.key_parts()
+    folder = cached(key_parts, ".unit", compilation.make)
+    warnings = (folder / "warnings.txt").read_text(encoding="utf-8")
+    if warnings and warnings not in _printed_warnings:
+        _printed_warnings.add(warnings)
+        print(warnings, file=sys.stderr)
+    return Unit(content_key(key_parts), folder / "unit.ll", list(files.contents), files.mention(_CORE_TEST))
 
 
-def _target_macros(version: int, cube: bool) -> list[str]:
+def _target_macros(version: int, cube: bool) -> dict[str, str]:
+    """Return what Huawei's compiler defines, and the kind of core for our own headers."""
     if version == 200:
-        return ["__NPU_ARCH__=2002", "__CCE_AICORE__=200", "__DAV_M200__", "NPUSIM_CUBE=0"]
+        return {"__NPU_ARCH__": "2002", "__CCE_AICORE__": "200", "__DAV_M200__": "1", "NPUSIM_CUBE": "0"}
     core = "CUBE" if cube else "VEC"
-    return [
-        "__NPU_ARCH__=2201",
-        "__CCE_AICORE__=220",
-        f"__DAV_C220_{core}__",
-        f"__DAV_{core}__",
-        f"NPUSIM_CUBE={cube:d}",
-    ]
-
-
-def _user_files(source: Source) -> dict[Path, bytes]:
-    files, waiting = {}, [source.path]
-    while waiting:
-        path = waiting.pop()
-        if path not in files:
-            files[path] = path.read_bytes()
-            for bracket, name in _INCLUDE.findall(files[path]):
-                folders = [path.parent, *source.include] if bracket == b'"' else source.include
-                found = [file for folder in folders if (file := folder / os.fsdecode(name)).is_file()]
-                waiting += [file.parent.resolve() / file.name for file in found[:1]]
-    return files
-
-
-def _own_headers() -> tuple[list[Path], str]:
-    static = Path(__file__).with_name("include")
-    generated = _generated_headers()
-
-    def write(folder: Path) -> None:
-        folder.mkdir()
-        for name, text in generated.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, encoding="utf-8")
-
-    folder = cached([*generated, *generated.values()], ".include", write)
-    return [static, folder], content_key([file.read_bytes() for file in sorted(static.rglob("*.h"))])
+    marks = {f"__DAV_C220_{core}__": "1", f"__DAV_{core}__": "1", "NPUSIM_CUBE": str(int(cube))}
+    return {"__NPU_ARCH__": "2201", "__CCE_AICORE__": "220", **marks}
 
 
 @functools.cache
-def _generated_headers() -> dict[str, str]:
-    if not Path(__file__).with_name("api").joinpath("headers.py").exists():
-        return {}
-    from npusim.cpp.api.headers import generated_headers
+def _own_code_key() -> str:
+    """The rewriting and the messages are part of an entry, and change without a new version in a checkout."""
+    return content_key([file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))])
 
-    return generated_headers()
+
+class _Compilation:
+    """clang reads rewritten copies of the files, under their own names. So it compiles exactly what was hashed."""
+
+    def __init__(self, source: Source, target_macros: dict[str, str], appended: str, debug_types: bool) -> None:
+        self.files: UserFiles = source.files()
+        self._source, self._appended, self._defines = source, appended, dict(source.defines)
+        for name, value in target_macros.items():
+            if self._defines.get(name, value) != value:
+                raise InputError(f"-D {name}={self._defines[name]}: the chip decides that macro, and makes it {value}")
+        # Our headers come before those of a CANN that the user's folders may hold, and the library's stay its own.
+        own = [f"{flag}{folder}" for folder in own_header_folders() for flag in ("-iquote", "-isystem")]
+        self._language_flags = [*_LANGUAGE_FLAGS, *own, *library_flags()]
+        self._flags = [
+            "-g" if debug_types else "-gline-tables-only",
+            *(f"{flag}{folder}" for folder in source.include for flag in ("-iquote", "-idirafter")),
+            *(f"-D{name}={value}" for name, value in (target_macros | self._defines).items()),
+            *(f"--include={header}" for header in self._implied_headers()),
+        ]
+
+    def _implied_headers(self) -> Iterator[str]:
+        if self._source.path.suffix == ".asc":
+            yield "npusim/bridge.h"
+        if any(b"<<<" in content for content in self.files.contents.values()):
+            yield "npusim/launch.h"
+
+    def key_parts(self) -> list[str | bytes]:
+        options = [*self._language_flags, *self._flags, repr(self._source.constants), self._appended]
+        contents = self.files.contents
+        return [_own_code_key(), own_headers_key(), *options, *map(str, contents), *contents.values()]
+
+    def add_files_that_macros_name(self) -> bool:
+        """Return whether the preprocessor read any file that was not known."""
+
+        def preprocess(target: Path) -> None:
+            try:
+                output = self._clang(target.parent, Precompiled(), ["-M", "-MF", os.devnull])
+            except ClangError as error:
+                raise self._explained(str(error)) from None
+            target.write_text("\n".join(filter(diagnostics.is_users_file, _included(output))), encoding="utf-8")
+
+        known = len(self.files.contents)
+        names = cached(self.key_parts(), ".txt", preprocess).read_text(encoding="utf-8").splitlines()
+        self.files.add(canonical(Path(name)) for name in names)
+        return len(self.files.contents) > known
+
+    def make(self, folder: Path) -> None:
+        folder.mkdir()
+        try:
+            output = self._compile(folder.parent, ["-S", "-emit-llvm", "-o", str(folder / "unit.ll")])
+        except ClangError as error:
+            raise self._explained(str(error)) from None
+        except LimitPassed as error:
+            raise self._placed(error, folder.parent) from None
+        found = parse_diagnostics(output)
+        reports = [*self._macro_reports(found), *self._constant_reports(found)]
+        if errors := [message for severity, message in reports if severity == "error"]:
+            raise InputError("\n".join(errors))
+        (folder / "warnings.txt").write_text("\n".join(f"warning: {text}" for _, text in reports), encoding="utf-8")
+
+    def _compile(self, scratch: Path, action: list[str]) -> str:
+        """Precompiled headers must not change what compiles. They go if they were not asked for, or may clash."""
+        likely = Precompiled.likely_for(self.files, self._defines)
+        try:
+            output = self._clang(scratch, likely, action)
+            needed = likely.within({os.path.basename(name) for name in _included(output)})
+        except ClangError as error:
+            parts = [part for each in parse_diagnostics(str(error)) for part in (each, *each.notes)]
+            if not any(likely) or all(part.is_users for part in parts if part.severity != "warning"):
+                raise
+            return self._clang(scratch, Precompiled(), action)
+        return output if needed == likely else self._clang(scratch, needed, action)
+
+    def _clang(self, scratch: Path, precompiled: Precompiled, action: list[str]) -> str:
+        """Return what clang printed."""
+        command = [*self._language_flags, *precompiled.flags(self._language_flags), *self._flags, *_REPORT_FLAGS]
+        for number, (path, text) in enumerate(self._rewritten().items()):
+            if ";" in str(path):
+                raise InputError(f"{path}: the compiler cannot take a path that has a semicolon")
+            (scratch / str(number)).write_text(text, encoding="utf-8", newline="\n")
+            command += ["-Xclang", "-remap-file", "-Xclang", f"{path};{scratch / str(number)}"]
+        command += [*action, "-x", "c++", str(self._source.path)]
+        return run_clang(command, seconds=MAX_COMPILE_SECONDS, memory_bytes=MAX_COMPILE_BYTES).stderr
+
+    def _texts(self) -> dict[Path, str]:
+        return {path: decode_source(content) for path, content in self.files.contents.items()}
+
+    def _rewritten(self) -> dict[Path, str]:
+        texts = self._texts()
+        changes: dict[Constant, str] = {}
+        for name, value in self._source.constants:
+            for constant in definitions_of(name, texts):
+                if changes.setdefault(constant, value) != value:
+                    raise InputError(f"the constant {constant.full_name} is given two values")
+        for path, text in texts.items():
+            edits = [replacement(each, value) for each, value in changes.items() if each.line.file == str(path)]
+            texts[path] = rewrite_launches(edited(text, edits))
+        texts[self._source.path] += f"\n\n{self._appended}\n"
+        return texts
+
+    def _explained(self, output: str) -> InputError:
+        """A macro that is missing comes first, as the likely cause of the rest."""
+        found = parse_diagnostics(output)
+        missing = [message for severity, message in self._macro_reports(found) if severity == "error"]
+        errors = diagnostics.describe_errors(found, self._source.path)
+        return InputError("\n".join(missing) or errors or f"{self._source.path.name}: the compiler crashed")
+
+    def _placed(self, error: LimitPassed, scratch: Path) -> InputError:
+        """clang does not say where it was stopped, but it does say where templates pass a depth."""
+        try:
+            self._clang(
+                scratch, Precompiled(), ["-fsyntax-only", "-ferror-limit=1", f"-ftemplate-depth={_SUSPECT_DEPTH}"]
+            )
+        except ClangError as failure:
+            deep = [each for each in parse_diagnostics(str(failure)) if each.message.startswith("recursive template")]
+            for part in (part for each in deep for part in (each, *each.notes)):
+                if part.line and part.is_users:
+                    return InputError(diagnostics.at_line(part.line, f"{error}; templates nest deeply here"))
+        except LimitPassed:
+            pass
+        return InputError(f"{self._source.path.name}: {error}; look for a macro or a template that multiplies itself")
+
+    def _macro_reports(self, found: Sequence[Diagnostic]) -> Iterator[tuple[str, str]]:
+        yield from diagnostics.undefined_macros(found, self._texts())
+        yield from diagnostics.overridden_defines(found, self._defines)
+
+    def _constant_reports(self, found: Sequence[Diagnostic]) -> Iterator[tuple[str, str]]:
+        """Refuse a new value that its type cannot hold, or that the compile has not used."""
+        texts = self._texts() if self._source.constants else {}
+        for name, value in self._source.constants:
+            lines = [constant.line for constant in definitions_of(name, texts)]
+            here = [(each.line, each) for each in found if each.line in lines]
+            for line, warning in here:
+                if line and warning.flag == "c++11-narrowing":
+                    yield "error", diagnostics.at_line(line, f"{name} cannot be {value}: {warning.message}")
+            if not any(each.flag == "comment" for _, each in here) and not self.files.mention(_CORE_TEST):
+                yield "error", diagnostics.at_line(lines[0], f"{name} is set, but an #if leaves its definition out")
+
+
+def _included(output: str) -> list[str]:
+    """Return the files that -H has listed."""
+    return [re.sub(r"\\(.)", r"\1", name) for name in re.findall(r"^\.+ (.+)$", output, re.MULTILINE)]

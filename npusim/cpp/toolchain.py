@@ -11,8 +11,9 @@ from pathlib import Path
 from npusim.errors import InputError
 
 MAX_SECONDS = 60
-MAX_MEMORY_BYTES = 4 * 2**30
+MAX_MEMORY_BYTES = 2 * 2**30
 TARGET = "x86_64-linux-gnu"
+_SIGXCPU = 24
 
 # `zig clang` is bare. These are what `zig c++ -target x86_64-linux-gnu -E -v` adds, so the code fits zig's libc++.
 _HEADER_FOLDERS = (
@@ -50,11 +51,11 @@ _LIBRARY_MACROS = (
 
 
 class ClangError(InputError):
-    """clang failed or passed a limit. `output` is all that it printed."""
+    """clang failed. The message is what it printed."""
 
-    def __init__(self, message: str, output: str = "") -> None:
-        super().__init__(message)
-        self.output = output
+
+class LimitPassed(InputError):
+    """clang was stopped."""
 
 
 @functools.cache
@@ -82,35 +83,33 @@ def clang(arguments: Sequence[str], text: str | None = None) -> str:
     return run_clang(arguments, text).stdout
 
 
-def run_clang(arguments: Sequence[str], text: str | None = None) -> subprocess.CompletedProcess[str]:
+def run_clang(
+    arguments: Sequence[str], text: str | None = None, seconds: int = MAX_SECONDS, memory_bytes: int = MAX_MEMORY_BYTES
+) -> subprocess.CompletedProcess[str]:
     """As `clang`, for a caller that wants the warnings too."""
-    command = [str(zig_path()), "clang", *arguments]
+    command = [str(zig_path()), "clang", "-fno-crash-diagnostics", *arguments]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, encoding="utf-8", errors="replace") as process:
         try:
-            _limit(process.pid)
+            _limit(process.pid, seconds, memory_bytes)
             output, messages = process.communicate(text)
         finally:
             process.kill()
-    if process.returncode:
-        raise ClangError(_why_it_failed(process.returncode, messages), messages)
-    return subprocess.CompletedProcess(command, 0, output, messages)
+    if process.returncode == 0:
+        return subprocess.CompletedProcess(command, 0, output, messages)
+    if "LLVM ERROR: out of memory" in messages:
+        raise LimitPassed(f"the compiler needs more than the limit of {memory_bytes / 2**30:g} GiB of memory")
+    if process.returncode == -_SIGXCPU:
+        raise LimitPassed(f"the compiler needs more than the limit of {seconds} seconds")
+    raise ClangError(messages.strip() or f"the compiler stopped with status {process.returncode}")
 
 
-def _limit(pid: int) -> None:
+def _limit(pid: int, seconds: int, memory_bytes: int) -> None:
     """CPU time is limited, since a busy machine must refuse no more than an idle one. Only Linux has the call."""
     if sys.platform == "linux":
         import resource
 
         with suppress(ProcessLookupError, PermissionError):  # it has ended, or it has inherited a lower limit
             resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
-            resource.prlimit(pid, resource.RLIMIT_CPU, (MAX_SECONDS, MAX_SECONDS + 1))
-            resource.prlimit(pid, resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-
-
-def _why_it_failed(status: int, messages: str) -> str:
-    if "out of memory" in messages or "bad_alloc" in messages:
-        return f"the compiler needs more than the limit of {MAX_MEMORY_BYTES // 2**30} GiB of memory"
-    if status == -24 or "CPU time limit exceeded" in messages:  # SIGXCPU
-        return f"the compiler needs more than the limit of {MAX_SECONDS} seconds"
-    return messages.strip() or f"the compiler stopped with status {status}"
+            resource.prlimit(pid, resource.RLIMIT_CPU, (seconds, seconds + 1))
+            resource.prlimit(pid, resource.RLIMIT_DATA, (memory_bytes, memory_bytes))

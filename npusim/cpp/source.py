@@ -1,0 +1,151 @@
+"""A C++ file, and the options that it is compiled with."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from npusim.cpp.cache import cached_folder_of
+from npusim.cpp.constants import Constant, check_expression, definitions_of, find_constants
+from npusim.cpp.user_files import UserFiles, canonical
+from npusim.errors import InputError, decode_source
+
+Value = str | int | float | bool
+Values = Mapping[str, Value] | Iterable[tuple[str, Value]]
+Defines = Mapping[str, Value | None] | Iterable[str | tuple[str, Value | None]] | str
+PathLike = str | os.PathLike[str]
+_Pairs = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, init=False)
+class Source:
+    """Paths are absolute, and values are C++ text. A pickled source takes its files along."""
+
+    path: Path
+    defines: _Pairs
+    include: tuple[Path, ...]
+    constants: _Pairs
+
+    def __init__(
+        self,
+        path: PathLike,
+        defines: Defines | None = None,
+        include: PathLike | Iterable[PathLike] | None = None,
+        constants: Values | None = None,
+    ) -> None:
+        """`defines` is a dict, or a list of NAME and NAME=VALUE as after -D."""
+        object.__setattr__(self, "path", _checked_file(path))
+        object.__setattr__(self, "defines", _checked_defines(defines or {}))
+        object.__setattr__(self, "include", _checked_folders(include or ()))
+        object.__setattr__(self, "constants", _checked_constants(constants or {}))
+        if self.constants:
+            texts = self.texts()
+            for name, _ in self.constants:
+                definitions_of(name, texts)
+
+    def files(self) -> UserFiles:
+        """Read the files as they are now."""
+        return UserFiles(self.path, self.include)
+
+    def texts(self) -> dict[Path, str]:
+        return {path: decode_source(content) for path, content in self.files().contents.items()}
+
+    def __reduce__(self) -> tuple[Callable[..., "Source"], tuple[object, ...]]:
+        return _unpickled, (self.path, self.defines, self.include, self.constants, self.files().contents)
+
+
+def _unpickled(
+    path: Path, defines: _Pairs, include: tuple[Path, ...], constants: _Pairs, contents: dict[Path, bytes]
+) -> Source:
+    """A machine that lacks the files, or has others of their names, gets a copy in its cache."""
+    if path.is_file() and all(map(Path.is_dir, include)) and UserFiles(path, include).contents == contents:
+        return Source(path, defines, include, constants)
+
+    def relative(absolute: Path) -> Path:
+        return absolute.relative_to(absolute.anchor)
+
+    placeholders = {str(relative(folder) / ".include"): b"" for folder in include}  # so that the folders exist
+    root = cached_folder_of(placeholders | {str(relative(file)): content for file, content in contents.items()})
+    return Source(root / relative(path), defines, [root / relative(folder) for folder in include], constants)
+
+
+def constant_names(source: Source) -> dict[str, str]:
+    """Return the constants that can be replaced, each with the text of its first value."""
+    constants: list[Constant] = [each for path, text in source.texts().items() for each in find_constants(path, text)]
+    first: dict[str, str] = {}
+    for constant in sorted(constants, key=lambda constant: constant.is_local):
+        first.setdefault(constant.name, constant.value)
+    return first
+
+
+def _checked_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+        raise InputError(f"{path!r} is not a path")
+    return Path(path).expanduser()
+
+
+def _checked_file(path: object) -> Path:
+    file = _checked_path(path)
+    if not os.path.isfile(file):
+        raise InputError(f"{file}: " + ("a folder, and not a C++ file" if os.path.isdir(file) else "no such file"))
+    return canonical(file)
+
+
+def _checked_folders(include: object) -> tuple[Path, ...]:
+    given = include if isinstance(include, Iterable) and not isinstance(include, str) else [include]
+    folders = [_checked_path(folder) for folder in given]
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise InputError(f"-I {folder}: no such folder")
+    return tuple(dict.fromkeys(folder.resolve() for folder in folders))
+
+
+def _checked_defines(defines: Defines) -> _Pairs:
+    checked: dict[str, str] = {}
+    given = [defines] if isinstance(defines, str) else defines.items() if isinstance(defines, Mapping) else defines
+    for define in given if isinstance(given, Iterable) else [given]:
+        name, value = _split_define(define)
+        # `#if` takes true and false, but a macro may also be pasted into a name or an attribute.
+        text = "1" if value is None else _as_text(name, int(value) if isinstance(value, bool | np.bool_) else value)
+        if not re.fullmatch(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", name):
+            raise InputError(f"-D {name}: that is not the name of a macro")
+        if re.search(r"[\r\n\0]|\\$", text):
+            raise InputError(f"-D {name}: its value must be on one line")
+        if checked.setdefault(name, text) != text:
+            raise InputError(f"-D gives '{name}' twice")
+    return tuple(checked.items())
+
+
+def _split_define(define: object) -> tuple[str, object]:
+    if isinstance(define, str):
+        name, has_value, value = define.partition("=")
+        return name.strip(), value if has_value else None
+    if isinstance(define, tuple) and len(define) == 2:
+        return str(define[0]), define[1]
+    raise InputError(f"defines is a dict, or a list of NAME=VALUE, but it has {define!r}")
+
+
+def _checked_constants(constants: Values) -> _Pairs:
+    try:
+        given = dict(constants)
+    except (TypeError, ValueError):
+        raise InputError(f"constants is a dict of names and values, not {constants!r}") from None
+    texts = {str(name): _as_text(name, value).strip() for name, value in given.items()}
+    for name, text in texts.items():
+        check_expression(name, text)
+    return tuple(sorted(texts.items()))
+
+
+def _as_text(name: str, value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, str | numbers.Integral):
+        return str(value)
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return repr(float(value))
+    raise InputError(f"{name}={value!r}: give a finite number, a bool, or C++ as text")
