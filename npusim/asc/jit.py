@@ -6,31 +6,28 @@ import inspect
 import types
 from collections.abc import Callable, Hashable
 from enum import Enum
-from typing import TYPE_CHECKING, Concatenate, NamedTuple, TypeVar, overload
+from typing import Concatenate, NamedTuple, TypeVar, overload
 
 import numpy as np
 
 from npusim.asc.language import Field, Struct
 from npusim.asc.tensors import GlobalAddress
-from npusim.errors import Fault, InputError, KernelError, Line, unknown_name
+from npusim.errors import Fault, InputError, Line, unknown_name
 from npusim.hardware import Chip
 from npusim.ir.builder import Builder
 from npusim.ir.program import Program
 from npusim.isa import dtypes
 from npusim.isa.dtypes import DataType, float16, float32, float64, int32
-from npusim.result.run import Run
 from npusim.runtime.arrays import Argument, is_array, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
+from npusim.runtime.launchable import Launchable
 from npusim.runtime.placement import KernelType
 from npusim.runtime.scalars import scalar_argument
 from npusim.staging.kernel import maybe_staging, stage, staging
 from npusim.staging.language import ConstExpr
 from npusim.staging.source import Source
 from npusim.staging.stager import Stager
-
-if TYPE_CHECKING:
-    from npusim.runtime.streams import Stream
 
 # pyasc's options that steer only its compiler.
 _COMPILER_OPTIONS = (
@@ -85,7 +82,7 @@ class _Staged(NamedTuple):
     outer_reads: list[tuple[Callable[[], object], object]]  # the globals on which it rests
 
 
-class Kernel:
+class Kernel(Launchable):
     """A jit function. Launch it as kernel[blocks](...), or call it from another one."""
 
     def __init__(self, function: Callable[..., object], options: Options) -> None:
@@ -113,21 +110,7 @@ class Kernel:
             raise InputError(f"launch the kernel with a block count, as {self.name}[8](...)")
         return Stager(builder, self.source, self._bind(arguments, keywords)).run()
 
-    def __getitem__(self, where: "int | tuple[int, Stream | None]") -> Callable[..., Run]:
-        blocks, stream, *surplus = (*where, None) if isinstance(where, tuple) and where else (where, None)
-        if len(surplus) > 1:
-            raise InputError(f"launch the kernel as {self.name}[blocks](...) or {self.name}[blocks, stream](...)")
-
-        def launch(*arguments: object, **keywords: object) -> Run:
-            try:
-                return Device.current().launch(self.prepare(blocks, arguments, keywords), stream)
-            except KernelError as error:  # its findings say where; the simulator's frames would only bury them
-                raise error.with_traceback(None) from error.__cause__
-
-        return launch
-
     def prepare(self, blocks: int, arguments: tuple[object, ...], keywords: dict[str, object]) -> Launch:
-        """Stage the kernel for these arguments on the current device, without running it."""
         given = {
             name: keywords.pop(name)
             for name in [*keywords]

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from npusim.cpp import diagnostics
@@ -47,7 +47,7 @@ class Unit:
 
     key: str  # a hash of all that went in
     path: Path  # of the IR
-    files: list[Path]  # the user's, with the main one first
+    files: list[Path] = field(compare=False)  # the user's, with the main one first
     tells_cores_apart: bool  # so the cube core's compile would differ
 
     @functools.cached_property

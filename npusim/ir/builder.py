@@ -190,13 +190,17 @@ class Builder:
         result.scope.statements.append(Compute(result.register, Opcode.SELECT, dtype, registers, cost, self.line))
         return result
 
-    def compute(self, opcode: Opcode, dtype: DataType, operands: Sequence[float], cost: Cost) -> int:
+    def compute(
+        self, opcode: Opcode, dtype: DataType, operands: Sequence[float], cost: Cost, hoist: bool = True
+    ) -> int:
         """Add a scalar operation on operands that already have the types that it needs."""
         if not any(isinstance(operand, Value) for operand in operands):
             with np.errstate(all="ignore"):
                 return cast(int, arithmetic.meaning(opcode, dtype)(_plain(operands[0]), _plain(operands[-1])))
         registers = tuple(map(self._register, operands))
-        scope = self.scope if self._can_fault(opcode, dtype, registers) else self._outermost_scope(operands)
+        scope = (
+            self.scope if not hoist or self._can_fault(opcode, dtype, registers) else self._outermost_scope(operands)
+        )
         key = opcode, dtype, registers, cost
         if key not in scope.computed:
             result_dtype = int32 if opcode in COMPARISONS else int64 if opcode is Opcode.ADVANCE else dtype
@@ -236,6 +240,10 @@ class Builder:
             )
         return value.register
 
+    def bring_out(self, value: Value) -> Value:
+        """Return a value of a block that has ended, for use here. Every path to here must have passed its making."""
+        return Value(self, value.register, value.dtype, self.scope)
+
     # Variables
 
     def variable(self, dtype: DataType, initial: float = 0) -> Variable:
@@ -255,16 +263,31 @@ class Builder:
 
     def scalar_array(self, dtype: DataType, values: Sequence[float], read_only: bool = False) -> ScalarArray:
         """The constants of a `read_only` array are there from the start, as a table in the kernel's code is."""
-        check_array_length(len(values))
-        registers = [self.program.new_register(dtype) for _ in values]
-        array = ScalarArray(self, builtins.range(registers[0], registers[-1] + 1), dtype)
-        self.program.scalar_arrays.append(array.registers)
-        self._variable_depths.update(dict.fromkeys(registers, self.scope.depth))
+        array = self._new_array(dtype, len(values), self.scope)
         for index, value in enumerate(values):
             if read_only and not isinstance(value, Value):
-                self.program.initial_values[registers[index]] = self.cast(value, dtype)
+                self.program.initial_values[array.registers[index]] = self.cast(value, dtype)
             else:
                 array[index] = value
+        return array
+
+    def preset_array(self, dtype: DataType, constants: Sequence[float]) -> ScalarArray:
+        """Return an array that is set once on each core, before its first block, as a static variable is."""
+        array = self._new_array(dtype, len(constants), self._root)
+        self.program.initial_values[array.registers.start :] = map(_plain, constants)
+        return array
+
+    def parameter_array(self, dtype: DataType, length: int) -> ScalarArray:
+        array = self._new_array(dtype, length, self._root)
+        self.program.parameters += array.registers
+        return array
+
+    def _new_array(self, dtype: DataType, length: int, scope: Scope) -> ScalarArray:
+        check_array_length(length)
+        registers = [self.program.new_register(dtype) for _ in builtins.range(length)]
+        array = ScalarArray(self, builtins.range(registers[0], registers[-1] + 1), dtype)
+        self.program.scalar_arrays.append(array.registers)
+        self._variable_depths.update(dict.fromkeys(registers, scope.depth))
         return array
 
     def load_at(self, array: ScalarArray, index: Value) -> Value:
@@ -316,6 +339,14 @@ class Builder:
             call = call._replace(read_back=results[-1].register)
         self._add(call)
         return results
+
+    @contextmanager
+    def failing_late(self) -> Iterator[None]:
+        """Turn a fault in this block into an instruction, so that it stops only a launch that gets here."""
+        try:
+            yield
+        except Fault as fault:
+            self.call("fail", str(fault), fault.kind)
 
     # Control flow
 

@@ -83,6 +83,21 @@ def bookkeeping(ctx: Context) -> None:
     """Nothing of its own: it carries the cycles of the scalar code before it."""
 
 
+class ConstantsFound(Exception):
+    """Stops a trial run with the values on which the program is to be specialised."""
+
+    def __init__(self, site: int, values: tuple[int, ...]) -> None:
+        self.site, self.values = site, values
+
+
+@instruction("need_constants")
+def need_constants(ctx: Context, site: int, values: tuple[int, ...], assumed: tuple[int, ...]) -> None:
+    if not assumed:
+        raise ConstantsFound(site, values)
+    if values != assumed:
+        raise Fault("unsupported", "the sizes of this call's buffers must be the same on every core and in every round")
+
+
 @instruction("fail")
 def fail(ctx: Context, message: str, kind: Kind = "unsupported") -> None:
     """Stop the launch with a finding."""

@@ -57,7 +57,7 @@ def _keeps_high_bits(program: Program, compute: Compute, inverses: set[int]) -> 
 
 
 def _can_wrap(program: Program, compute: Compute, with_sums: bool) -> bool:
-    if compute.dtype.is_float() or compute.cost == "free":
+    if compute.dtype.is_float() or compute.cost == "free" or (compute.target in program.wrapping and not with_sums):
         return False
     if compute.opcode is Opcode.CAST:
         source = program.dtypes[compute.operands[0]]

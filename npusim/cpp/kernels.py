@@ -1,0 +1,114 @@
+"""A C++ file's kernels, as Python launches them."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from npusim.cpp.arguments import Packer
+from npusim.cpp.compiler import Unit, compile_unit
+from npusim.cpp.launching import prepare_launch
+from npusim.cpp.llvm.debug_types import parameter_dtypes
+from npusim.cpp.llvm.signatures import Signature, kernel_signatures
+from npusim.cpp.llvm.tokens import NAME
+from npusim.cpp.programs import OptimisedKernel
+from npusim.cpp.source import Source
+from npusim.errors import InputError, unknown_name
+from npusim.isa.context import isa_version
+from npusim.runtime.arrays import HostArray
+from npusim.runtime.device import Device
+from npusim.runtime.launch import Launch
+from npusim.runtime.launchable import Launchable
+
+_CHOSEN = "npusim_chosen_kernel"
+_signatures = functools.lru_cache(64)(lambda unit: kernel_signatures(unit.ir))
+_optimised = functools.lru_cache(64)(OptimisedKernel)
+
+
+class Module:
+    """The kernels of a C++ file: `module.name`, or `module["name<half>"]` for an instance of a template.
+
+    The file is compiled for each instruction set when a device first needs that.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._kernels: dict[str, Kernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<C++ module {self.source.path.name}>"
+
+    def __getattr__(self, name: str) -> "Kernel":
+        if name.startswith("__") or "source" not in vars(self):  # as pickle and notebooks ask
+            raise AttributeError(name)
+        return self.kernel(name)
+
+    def __getitem__(self, name: str) -> "Kernel":
+        return self.kernel(name)
+
+    def kernel(self, name: str) -> "Kernel":
+        """Return a kernel by its name in the source, or by its symbol."""
+        if not isinstance(name, str) or not re.fullmatch(r"[\w:]+(<[^;{}\n]*>)?", name.strip()):
+            raise InputError(f"a kernel's name is a C++ name, such as 'add' or 'add<half, 2>', not {name!r}")
+        return self._kernels.setdefault(name, Kernel(self.source, name.strip()))
+
+
+class Kernel(Launchable):
+    """Launch it as kernel[blocks](...)."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self.source, self.name = source, name
+        self._appended = f'extern "C" {{ auto* {_CHOSEN} = &{name}; }}' if "<" in name or "::" in name else ""
+        self._by_version: dict[int, OptimisedKernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<C++ kernel {self.name}>"
+
+    def __reduce__(self) -> tuple[type["Kernel"], tuple[Source, str]]:
+        return Kernel, (self.source, self.name)
+
+    def __call__(self, *_: object, **__: object) -> None:
+        raise InputError(f"launch the kernel with a block count, as {self.name}[8](...)")
+
+    def prepare(self, blocks: int, arguments: tuple[object, ...], keywords: dict[str, object]) -> Launch:
+        kernel = self._for_device()
+        packer = Packer(kernel.signature, functools.cache(self._source_types))
+        packer.pack(arguments, keywords)
+        return prepare_launch(kernel, blocks, bytes(packer.buffer), packer.memory, packer.names)
+
+    def prepare_bytes(self, blocks: int, arguments: bytes, memory: Mapping[int, HostArray]) -> Launch:
+        """Take the arguments as a host program laid them out, and each live allocation by its address."""
+        return prepare_launch(self._for_device(), blocks, arguments, memory, {})
+
+    def _for_device(self) -> OptimisedKernel:
+        version = isa_version(Device.current().chip)
+        if version not in self._by_version:
+            unit = compile_unit(self.source, version, appended=self._appended)
+            signature = self._find(unit, _signatures(unit))
+            has_cube = unit.tells_cores_apart and version != 200 and signature.cores != "vector"
+            cube = compile_unit(self.source, version, cube=True, appended=self._appended) if has_cube else None
+            self._by_version[version] = _optimised(signature, unit, cube)
+        return self._by_version[version]
+
+    def _source_types(self) -> list[np.dtype]:
+        unit = compile_unit(self.source, isa_version(Device.current().chip), appended=self._appended, debug_types=True)
+        return _parameter_dtypes(unit, self._find(unit, _signatures(unit)))
+
+    def _find(self, unit: Unit, kernels: list[Signature]) -> Signature:
+        chosen = re.search(rf"^@{_CHOSEN} = .* ptr @({NAME})", unit.ir, re.M) if self._appended else None
+        found = [kernel for kernel in kernels if (chosen[1] if chosen else self.name) in (kernel.symbol, kernel.name)]
+        if len(found) == 1:
+            return found[0]
+        file, instance = self.source.path.name, f'module["{self.name}<half>"]'
+        if found:
+            raise InputError(f"{file} has {len(found)} kernels called {self.name}; give each a name of its own")
+        if self._appended:
+            raise InputError(f"{file}: {self.name} is not a kernel; a kernel is marked __global__ and has a body")
+        unknown = unknown_name("kernel", self.name, {kernel.name for kernel in kernels})
+        raise InputError(f"{file}: {unknown.rstrip('.')}. A template needs its arguments, as in {instance}")
+
+
+_parameter_dtypes: Callable[[Unit, Signature], list[np.dtype]] = functools.lru_cache(64)(
+    lambda unit, signature: parameter_dtypes(unit.ir, signature)
+)

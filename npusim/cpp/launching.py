@@ -1,0 +1,96 @@
+"""Makes a launch of a kernel from its buffer of arguments and the memory that this points into."""
+
+import contextlib
+import io
+from collections.abc import Mapping
+
+import numpy as np
+
+from npusim.cpp.arguments import source_parameters
+from npusim.cpp.programs import OptimisedKernel
+from npusim.cpp.translate.inputs import LaunchShape
+from npusim.cpp.translate.pointers import WINDOW_BITS
+from npusim.errors import InputError
+from npusim.isa.scalar import ConstantsFound
+from npusim.runtime.arrays import Argument, HostArray, to_argument
+from npusim.runtime.device import Device
+from npusim.runtime.launch import Launch
+
+MAX_TABLE_BYTES = 2**12  # of an array whose values a timing-only run has, if the kernel only reads it by a pointer
+
+
+class _NotNeeded(Exception):
+    """Ends a trial run, so that what it wrote is taken back."""
+
+
+def prepare_launch(
+    kernel: OptimisedKernel, blocks: int, buffer: bytes, memory: Mapping[int, HostArray], names: Mapping[int, str]
+) -> Launch:
+    """`memory` has each allocation by its address, and `names` may name some."""
+    buffer, arrays = _find_arrays(kernel, buffer, memory, names)
+    tables = _find_tables(kernel, arrays)
+    shape = LaunchShape(len(buffer), tuple(arrays), tuple((offset, len(table)) for offset, table in tables.items()))
+    sources: dict[int | None, bytes] = {None: buffer, **tables}  # type: ignore[dict-item]
+    while True:
+        staged = kernel.staged(Device.current().chip, shape)
+        found = (np.frombuffer(sources[table], dtype.numpy, 1, offset)[0] for table, offset, dtype in staged.reads)
+        scalars = [int(value) if isinstance(value, np.integer) else value for value in found]
+        launch = Launch(staged.program, blocks, list(arrays.values()), scalars, staged.kernel_type)
+        constants = _trial_run(launch) if staged.lacks_constants else None
+        if constants is None:
+            return launch
+        shape = shape._replace(constants=(*shape.constants, (constants.site, constants.values)))
+
+
+def _find_arrays(
+    kernel: OptimisedKernel, buffer: bytes, memory: Mapping[int, HostArray], names: Mapping[int, str]
+) -> tuple[bytes, dict[int, Argument]]:
+    """Return the arrays by the offset of their address in the buffer, and the buffer with any addresses it lacked."""
+    parameters, use = source_parameters(kernel.signature), kernel.array_use
+    owners = {parts[0].offset: name for name, parts in parameters.items()}
+    pointers = {parts[0].offset for parts in parameters.values() if parts[0].layout.kind == "pointer"}
+    arrays, starts = {}, set()
+    for offset in sorted(pointers | use.arrays):
+        address = int.from_bytes(buffer[offset : offset + 8], "little")
+        start = address >> WINDOW_BITS << WINDOW_BITS
+        name = names.get(start) or owners[max(own for own in owners if own <= offset)]
+        if address and start not in memory and offset in use.arrays:
+            raise InputError(
+                f"{kernel.signature.name}: argument '{name}' is {address:#x}, which is not in live device memory; "
+                "a kernel takes memory from aclrtMalloc that has not been freed"
+            )
+        arrays[offset] = to_argument(name if address else f"{name} (null)", memory.get(start, np.zeros(0, np.uint8)))
+        starts.add(start)
+    if use.reads_anywhere or use.writes_anywhere:
+        for start in sorted(memory.keys() - starts):
+            arrays[len(buffer)] = to_argument(names.get(start, f"the memory at {start:#x}"), memory[start])
+            buffer += start.to_bytes(8, "little")
+    return buffer, arrays
+
+
+def _find_tables(kernel: OptimisedKernel, arrays: dict[int, Argument]) -> dict[int, bytes]:
+    """Return the bytes of the small arrays that the kernel only reads by plain pointers, such as its tiling data."""
+    use = kernel.array_use
+    others = [other.array for offset, other in arrays.items() if offset in use.otherwise and other.array is not None]
+    tables = {}
+    for offset in () if use.writes_anywhere else sorted(use.read_by_pointer - use.otherwise):
+        own = arrays[offset]
+        is_small = own.array is not None and own.size_bytes <= MAX_TABLE_BYTES
+        if is_small and not any(np.may_share_memory(own.as_bytes(), other) for other in others):
+            tables[offset] = own.as_bytes().tobytes()
+    return tables
+
+
+def _trial_run(launch: Launch) -> ConstantsFound | None:
+    """Run until the kernel asks for constants, and take its effects back. Return None if it never asks."""
+    device = Device.current()
+    launch.add_system_workspace(device.timing_only)
+    memory = contextlib.nullcontext() if device.timing_only else launch.global_memory()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), memory as gm:
+            launch.trace(device.chip, gm, True, True, device.allow, {})
+            raise _NotNeeded
+    except ConstantsFound as found:
+        return found
+    except _NotNeeded:
+        return None

@@ -1,0 +1,134 @@
+"""Cuts one kernel out of a module, and has LLVM optimise it into a single function.
+
+That function, the entry, takes one pointer: the launch's buffer of arguments.
+"""
+
+import re
+from collections.abc import Iterable
+
+from npusim.cpp import toolchain
+from npusim.cpp.llvm.signatures import Signature
+from npusim.cpp.llvm.tokens import NAME
+
+ENTRY, ARGUMENTS, CHECKED_INDEX = "@npusim.entry", "%arguments", "@npusim.index"
+CALL_PREFIX, QUERY_PREFIX = "@_ZN6npusim4callI", "@_ZN6npusim5queryI"  # the two functions of npusim/bridge.h
+
+FLAGS = (
+    "--target=x86_64-linux-gnu", "-x", "ir", "-O2", "-S", "-emit-llvm", "-Wno-everything",
+    # The scalar unit has no vectors, and the tracer finds the periods of a loop best while it is still a loop.
+    "-fno-vectorize", "-fno-slp-vectorize", "-fno-jump-tables",
+    *(part for option in (
+        "-unroll-runtime=false", "-unroll-allow-partial=false", "-unroll-allow-peeling=false", "-replexitval=never",
+        "-disable-vector-combine", "-disable-loop-idiom-all", "-inline-threshold=10000000",
+    ) for part in ("-mllvm", option)),
+)  # fmt: skip
+
+_SYMBOL = re.compile(rf"@{NAME}")
+_LINKAGE = r"(?:(?:private|internal|linkonce|linkonce_odr|weak|weak_odr|available_externally|dso_local|hidden) )*"
+_COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
+_INDEXING = re.compile(
+    rf"^  (%{NAME}) = getelementptr ([a-z ]*)(\[([1-9]\d*) x .*\]), ptr (.*), i64 0, i64 "
+    rf"(%{NAME}|-?\d+)(, !dbg !\d+)?$",
+    re.M,
+)
+_DECLARATIONS = f"""
+declare i64 {CHECKED_INDEX}(i64, i64) nounwind willreturn memory(none) nomerge
+declare i1 @llvm.is.constant.i64(i64)
+"""
+
+
+def optimise(module: str, kernel: Signature) -> str:
+    return toolchain.clang([*FLAGS, "-o", "-", "-"], isolate(module, kernel))
+
+
+def isolate(module: str, kernel: Signature) -> str:
+    """Return a module with only what the kernel needs, all of it to be inlined into the entry."""
+    entities, rest = _split(module)
+    needed = _reachable(entities, [f"@{kernel.symbol}"])
+    variables = {name for name in needed if entities[name].startswith("@") and " global " in entities[name]}
+    initialisers = [
+        name
+        for name, text in entities.items()
+        if name.startswith("@__cxx_global_var_init") and not variables.isdisjoint(_SYMBOL.findall(text))
+    ]
+    needed |= _reachable(entities, initialisers)
+    needed.discard("@llvm.is.constant.i64")
+    kept = [_prepared(name, text) for name, text in entities.items() if name in needed]
+    return "\n".join([*rest, _DECLARATIONS, *kept, _entry(kernel, initialisers)])
+
+
+def _split(module: str) -> tuple[dict[str, str], list[str]]:
+    """Return the text of each function and variable by its name, and the lines that belong to none."""
+    entities, rest = {}, []
+    for text in re.findall(r"^define .*\n(?:[^}\n].*\n|\n)*+\}|^[^;$\n].*", module, re.M):
+        name = _SYMBOL.search(text) if text.startswith(("define", "declare", "@")) else None
+        if name:
+            entities[name[0]] = text
+        elif text.startswith("attributes"):
+            rest.append(re.sub(r" (noinline|optnone)\b", "", text).replace("{ }", "{ cold }"))
+        else:
+            rest.append(text)
+    return entities, rest
+
+
+def _reachable(entities: dict[str, str], roots: Iterable[str]) -> set[str]:
+    reached, pending = set(), list(roots)
+    while pending:
+        name = pending.pop()
+        if name in entities and name not in reached:
+            reached.add(name)
+            pending += _SYMBOL.findall(entities[name])
+    return reached
+
+
+def _prepared(name: str, text: str) -> str:
+    if name.startswith((CALL_PREFIX, QUERY_PREFIX)):
+        # Or LLVM would merge the calls of two lines into one, and copy others to thread a jump.
+        return text + " nomerge" + " convergent" * name.startswith(CALL_PREFIX)
+    if name == "@printf":  # or it would become puts
+        return text + " nobuiltin"
+    if text.startswith("define"):
+        header, _, body = text.partition("\n")
+        header = re.sub(rf"^define {_LINKAGE}", "define internal ", _COMDAT.sub("", header))
+        return re.sub(r" (#\d+)", r" alwaysinline \1", header) + "\n" + _INDEXING.sub(_checked_indexing, body)
+    if text.startswith("@") and not text.startswith((f"{name} = external", f"{name} = extern_weak")):
+        value, quote, attributes = text.rpartition('"')
+        text = value + quote + _COMDAT.sub("", attributes)
+        return f"{name} = internal " + re.sub(rf"^{_LINKAGE}", "", text[len(name) + 3 :])
+    return text
+
+
+def _checked_indexing(match: re.Match[str]) -> str:
+    """The optimiser forgets the lengths of arrays, and assumes that no index passes them. This keeps both in view.
+
+    An index that turns out to be a constant within the length loses its check, so that the array can dissolve.
+    """
+    result, flags, array, length, base, index, location = match.groups("")
+    use = re.compile(rf"(, ptr|dereferenceable\w*\(\d+\)) {re.escape(result)}[,)\n]")
+    if not use.search(match.string, match.end()):  # &array[length] is the address of the end
+        length = str(int(length) + 1)
+    if index[0] != "%" and 0 <= int(index) < int(length):
+        return match[0]
+    own = f"%index.{match.start()}"
+    lines = (
+        f"{own}.constant = call i1 @llvm.is.constant.i64(i64 {index})",
+        f"{own}.inside = icmp ult i64 {index}, {length}",
+        f"{own}.safe = and i1 {own}.constant, {own}.inside",
+        f"{own}.checked = call i64 {CHECKED_INDEX}(i64 {index}, i64 {length})",
+        f"{own} = select i1 {own}.safe, i64 {index}, i64 {own}.checked",
+        f"{result} = getelementptr {flags}{array}, ptr {base}, i64 0, i64 {own}",
+    )
+    return "\n".join(f"  {line}{location}" for line in lines)
+
+
+def _entry(kernel: Signature, initialisers: list[str]) -> str:
+    lines, arguments = [f"call void {name}()" for name in initialisers], []
+    for number, parameter in enumerate(kernel.parameters):
+        lines.append(f"%place.{number} = getelementptr inbounds i8, ptr {ARGUMENTS}, i64 {parameter.offset}")
+        if not parameter.by_value:
+            plain_type = parameter.layout.text or parameter.type.partition(">")[0] + ">"  # a scalar, or a vector
+            lines.append(f"%value.{number} = load {plain_type}, ptr %place.{number}, align 8")
+        arguments.append(f"{parameter.type} %{'place' if parameter.by_value else 'value'}.{number}")
+    lines += [f"call void @{kernel.symbol}({', '.join(arguments)})", "ret void"]
+    buffer = f"ptr noalias readonly align 8 dereferenceable({kernel.argument_bytes + 8}) {ARGUMENTS}"
+    return f"define void {ENTRY}({buffer}) null_pointer_is_valid {{\nentry:\n  " + "\n  ".join(lines) + "\n}\n"

@@ -1,0 +1,100 @@
+"""One kernel, optimised for one instruction set, and the programs that are staged from it."""
+
+import functools
+import operator
+import os
+from collections.abc import Hashable
+from pathlib import Path
+from typing import NamedTuple
+
+from npusim.cpp.cache import cached
+from npusim.cpp.compiler import Unit
+from npusim.cpp.llvm import optimiser
+from npusim.cpp.llvm.reader import read_entry
+from npusim.cpp.llvm.signatures import Signature
+from npusim.cpp.translate.analysis import Analysis
+from npusim.cpp.translate.function import translate
+from npusim.cpp.translate.inputs import Inputs, LaunchShape, Read
+from npusim.errors import Fault, KernelError
+from npusim.hardware import Chip
+from npusim.ir.builder import current
+from npusim.ir.program import Program
+from npusim.ir.values import Scope
+from npusim.runtime.placement import KernelType
+from npusim.staging.kernel import stage
+
+_MAX_PROGRAMS = 64
+# A kernel that is marked for one kind of core may still use the flags between cores.
+_MARKED_TYPES = {
+    "vector": KernelType.MIX_AIV_1_0, "0.1": KernelType.MIX_AIV_1_0, "cube": KernelType.MIX_AIC_1_0,
+    "1.0": KernelType.MIX_AIC_1_0, "1.1": KernelType.MIX_AIC_1_1, "1.2": KernelType.MIX_AIC_1_2,
+}  # fmt: skip
+
+
+class Staged(NamedTuple):
+    program: Program
+    reads: list[Read]  # one for each parameter
+    kernel_type: KernelType | None
+    lacks_constants: bool  # so a trial run must find them first
+
+
+class OptimisedKernel:
+    """`cube` is the unit for the cube core, where the source tells the kinds of core apart."""
+
+    def __init__(self, signature: Signature, unit: Unit, cube: Unit | None) -> None:
+        self.signature = signature
+        self._staged: dict[Hashable, Staged] = {}
+        try:
+            self._kernel_type = self._marked_type()
+            if cube and self._kernel_type is KernelType.MIX_AIC_1_0:
+                unit, cube = cube, None
+            self._vector = self._cube = self._analyse(unit)
+            if cube and self._kernel_type is not KernelType.MIX_AIV_1_0:
+                self._cube = self._analyse(cube)
+        except Fault as fault:
+            raise KernelError([fault.at(signature.line)]) from None
+        self.array_use = functools.reduce(operator.or_, (self._vector.array_use, self._cube.array_use))
+
+    def _marked_type(self) -> KernelType | None:
+        cores = self.signature.cores.replace(" ", "")
+        if cores and cores not in _MARKED_TYPES:
+            raise Fault("unsupported", "__mix__ takes (1, 2), (1, 1), (1, 0) or (0, 1) cube and vector cores")
+        return _MARKED_TYPES.get(cores)
+
+    def _analyse(self, unit: Unit) -> Analysis:
+        def make(path: Path) -> None:
+            path.write_text(optimiser.optimise(unit.ir, self.signature), encoding="utf-8")
+
+        path = cached([unit.key, self.signature.symbol, Path(optimiser.__file__).read_bytes()], ".ll", make)
+        files = {os.path.realpath(file) for file in unit.files}
+        return Analysis(read_entry(path.read_text(encoding="utf-8"), lambda file: os.path.realpath(file) in files))
+
+    def staged(self, chip: Chip, shape: LaunchShape) -> Staged:
+        key = shape, chip.cores, chip.buffers, chip.features, chip.matmul_api
+        if key not in self._staged:
+            if len(self._staged) >= _MAX_PROGRAMS:
+                del self._staged[next(iter(self._staged))]
+            self._staged[key] = self._stage(chip, shape)
+        return self._staged[key]
+
+    def _stage(self, chip: Chip, shape: LaunchShape) -> Staged:
+        attempts: list[Inputs] = []
+        declared_types: list[KernelType] = []
+
+        def body() -> None:
+            builder = current()
+            attempts.append(Inputs(builder, shape))
+            own = {"kernel_type": declared_types.append}
+            if self._cube is self._vector:
+                translate(self._vector, attempts[-1], own)
+                return
+            sides: list[Scope] = []
+            for analysis in (self._cube, self._vector):
+                with builder.inside() as side:
+                    translate(analysis, attempts[-1], own)
+                sides.append(side)
+            builder.add_if(builder.place["is_aic"], sides[0], sides[1], self.signature.line)
+
+        program = stage(self.signature.name, chip, self.signature.line, body)
+        kernel_type = declared_types[0] if declared_types else self._kernel_type
+        return Staged(program, attempts[-1].reads, kernel_type, attempts[-1].lacks_constants)

@@ -1,0 +1,1 @@
+"""Stages one optimised function of LLVM IR into a program."""

@@ -1,0 +1,68 @@
+"""What is known of a function before any launch."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from npusim.cpp.llvm.code import Function, Instruction, Operand
+from npusim.cpp.translate.block_copies import expand_block_copies
+from npusim.cpp.translate.cells import Access, Zone, zones_of
+from npusim.cpp.translate.flow import Flow
+from npusim.cpp.translate.pointers import ANYWHERE, LOCAL, Place, Pointers, Targets
+from npusim.cpp.translate.spans import ANY_OFFSET, Span
+
+
+class ArrayUse(NamedTuple):
+    """How a kernel uses its arrays. Each is named by the offset of its address in the arguments."""
+
+    arrays: frozenset[int]
+    read_by_pointer: frozenset[int]  # plain loads read these
+    otherwise: frozenset[int]  # these are stored to, or given to a call of the API
+    reads_anywhere: bool  # some address comes as data, so it can be in any allocation
+    writes_anywhere: bool
+
+    def __or__(self, other: "ArrayUse") -> "ArrayUse":
+        return ArrayUse._make(own | others for own, others in zip(self, other))  # type: ignore[operator]
+
+
+class Analysis:
+    def __init__(self, function: Function) -> None:
+        expand_block_copies(function)
+        self.function, self.flow, self.pointers = function, Flow(function), Pointers(function)
+        instructions = function.instructions()
+        self.sizes = {Place("stack", name): variable.type.size for name, variable in function.globals.items()}
+        self.sizes |= {Place("stack", i.result): i.type.size for i in instructions if i.opcode == "alloca"}
+        self.bridge_calls = [(name, i) for i in instructions if (name := function.bridge_name(i))]
+        self._accesses = [i for i in instructions if i.opcode in ("load", "store")]
+        self.zones = self._find_zones()
+        self.array_use = self._find_array_use()
+
+    def accessed(self, pointer: Operand) -> Targets:
+        """Return the targets of a load's or a store's address. A constant with none is the start of UB."""
+        return self.pointers.targets(pointer) or {ANYWHERE if isinstance(pointer.value, str) else LOCAL: ANY_OFFSET}
+
+    def access(self, instruction: Instruction, span: Span, size: int) -> Access | None:
+        """Return a load or a store within an object of this size, or None if it is always outside."""
+        inside = span.aligned(instruction.numbers[0]).within(0, size - instruction.type.stored_bytes)
+        return inside and Access(inside, instruction.type)
+
+    def _find_zones(self) -> dict[Place, dict[Access, Zone]]:
+        accesses = defaultdict(list)
+        for instruction in self._accesses:
+            for place, span in self.accessed(instruction.operands[0]).items():
+                if place in self.sizes and (access := self.access(instruction, span, self.sizes[place])):
+                    accesses[place].append(access)
+        return {place: zones_of(own) for place, own in accesses.items()}
+
+    def _find_array_use(self) -> ArrayUse:
+        loaded: set[Place] = set()
+        otherwise: set[Place] = set()
+        for instruction in self._accesses:
+            (loaded if instruction.opcode == "load" else otherwise).update(self.accessed(instruction.operands[0]))
+        for _, call in self.bridge_calls:
+            for kind, operand in self.function.bridge_operands(call):
+                if kind == "g" and operand:
+                    otherwise.update(self.pointers.targets(operand))
+        read, other = ({int(p.name) for p in places if p.kind == "array"} for places in (loaded, otherwise))
+        return ArrayUse(
+            frozenset(read | other), frozenset(read), frozenset(other), ANYWHERE in loaded, ANYWHERE in otherwise
+        )

@@ -1,0 +1,111 @@
+"""The calls that survive inlining: the API's, over the bridge that npusim/bridge.h describes, and a few others."""
+
+from collections.abc import Callable, Mapping
+
+from npusim.cpp.api import bindings
+from npusim.cpp.llvm.code import Instruction, Operand
+from npusim.cpp.llvm.optimiser import CHECKED_INDEX
+from npusim.cpp.llvm.types import Type
+from npusim.cpp.translate import intrinsics
+from npusim.cpp.translate.analysis import Analysis
+from npusim.cpp.translate.memory import AddressSpace, Windows
+from npusim.cpp.translate.pointers import WORKSPACE
+from npusim.cpp.translate.values import Values
+from npusim.errors import Fault
+from npusim.ir.program import Opcode
+from npusim.ir.values import Value, dtype_of
+from npusim.isa.dtypes import int64
+
+Bindings = Mapping[str, Callable[..., object]]
+_STOPS = ("@llvm.trap", "@llvm.debugtrap", "@abort", "@exit", "@_Exit", "@__cxa_allocate_exception")
+
+
+class Calls:
+    """`own` has the bindings that keep a state while one kernel is staged."""
+
+    def __init__(
+        self, analysis: Analysis, values: Values, space: AddressSpace, windows: Windows, own: Bindings
+    ) -> None:
+        self._function, self._values, self._space, self._own = analysis.function, values, space, own
+        self._workspace = None
+        if any(name == "get_sys_workspace" for name, _ in analysis.bridge_calls):
+            self._workspace = values.builder.variable(int64, windows.start(WORKSPACE))
+
+    def translate(self, call: Instruction) -> None:
+        name = self._function.bridge_name(call)
+        result = self._over_bridge(name, call) if name else self._plain(call)
+        results = result if isinstance(result, tuple | list) else (result,)
+        for own, (_, type_), value in zip(call.results, call.type.scalars(), results):
+            self._values.set(own, self._as(value, type_))
+
+    def _as(self, value: object, type_: Type) -> int:
+        number = int(value) if isinstance(value, int) else value
+        assert isinstance(number, Value | int | float) or hasattr(number, "dtype"), f"a binding returns {value!r}"
+        if type_.kind == "float":
+            return self._values.convert(number, self._values.dtype_of(type_))  # type: ignore[arg-type]
+        if type_.bits == 1:
+            return self._values.free(Opcode.NE, dtype_of(number), number, 0)  # type: ignore[arg-type]
+        return self._values.fitted(number, type_)  # type: ignore[arg-type]
+
+    def _over_bridge(self, name: str, call: Instruction) -> object:
+        if name == "local_pointer":
+            return self._values.canonical(call.operands[-1])
+        if name in ("get_sys_workspace", "set_sys_workspace"):
+            if self._workspace and name == "set_sys_workspace":
+                self._workspace.store(self._values.canonical(call.operands[-1]))
+            return self._workspace and self._workspace.load()
+        groups: list[list[object]] = [[name]]
+        for kind, operand in self._function.bridge_operands(call):
+            if operand is None:
+                made = self._apply(*groups.pop())
+                groups[-1].append(made)
+            elif kind == "(":
+                groups.append([self._text(operand)])
+            else:
+                groups[-1].append(self._operand(kind, operand))
+        return self._apply(*groups.pop())
+
+    def _apply(self, name: object, *operands: object) -> object:
+        return (self._own.get(str(name)) or bindings.find(str(name)))(*operands)
+
+    def _operand(self, kind: str, operand: Operand) -> object:
+        if kind == "t":
+            return self._text(operand)
+        if kind == "g":
+            return self._space.global_address(operand)
+        if kind == "u" and operand.type.kind == "integer":
+            return self._values.unsigned(operand)[0]
+        value = self._values.canonical(operand)
+        return bool(value) if kind == "b" and not isinstance(value, Value) else value
+
+    def _text(self, operand: Operand) -> str:
+        if operand.value not in self._function.texts:
+            raise Fault(
+                "unsupported", "text in a kernel must be one string literal; choose between two with if and else"
+            )
+        return self._function.texts[str(operand.value)]
+
+    def _plain(self, call: Instruction) -> object:
+        if call.detail == CHECKED_INDEX:
+            return self._values.free(Opcode.CHECK_INDEX, int64, *map(self._values.canonical, call.operands))
+        if intrinsic := intrinsics.find(call.detail):
+            return intrinsic(self._values, call)
+        if call.detail == "@printf":
+            is_text = self._function.texts.__contains__
+            kinds = ["t", *("t" if is_text(operand.value) else "i" for operand in call.operands[1:])]
+            self._apply("printf", *map(self._operand, kinds, call.operands))
+            return 0
+        if call.detail == "@__assert_fail":
+            raise Fault("unsupported", f"the kernel's assertion fails: {self._text(call.operands[0])}")
+        if call.detail in _STOPS:
+            raise Fault("unsupported", "the kernel stops itself, by a trap, an abort, an exit or a throw")
+        raise Fault("unsupported", f"the kernel calls {_source_name(call.detail)}, which has no code for the AI core")
+
+
+def _source_name(symbol: str) -> str:
+    """Return the names within a mangled one, or else the symbol itself."""
+    rest, names = symbol.removeprefix("@_Z").lstrip("NKL").removeprefix("St"), []
+    while digits := rest[: len(rest) - len(rest.lstrip("0123456789"))]:
+        names.append(rest[len(digits) :][: int(digits)])
+        rest = rest[len(digits) + int(digits) :]
+    return "::".join(names) or symbol[1:].removeprefix("llvm.")
