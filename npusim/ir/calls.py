@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from npusim.errors import Fault
 from npusim.hardware import Chip
 from npusim.isa.enums import TPosition
 from npusim.isa.op import Memory, Tensor
@@ -70,7 +71,8 @@ class OperandCollector:
             start = RegisterSlot("address")
         else:
             start = self.operand(address)
-        fields = self.operand(memory), dtype, start, self.operand(base), self.operand(end), bypass_l2, None
+        bypass = self.operand(bypass_l2) if memory is Memory.GM else bypass_l2
+        fields = self.operand(memory), dtype, start, self.operand(base), self.operand(end), bypass, None
         return Tensor._make(fields)
 
 
@@ -79,10 +81,12 @@ def concrete(operand: object, control: Sequence[float], chip: Chip) -> object:
     if isinstance(operand, RegisterSlot):
         if operand.role != "control":
             return 0
-        return operand.enum(int(control[operand.place])) if operand.enum else control[operand.place]
+        return _member(operand.enum, control[operand.place]) if operand.enum else control[operand.place]
     if isinstance(operand, tuple):
         items = [concrete(item, control, chip) if isinstance(item, _COMPOSED) else item for item in operand]
         if isinstance(operand, Tensor) and type(items[0]) is TPosition:
+            if items[0] is TPosition.GM:  # as a LocalTensor starts in C++
+                raise Fault("unsupported", "this LocalTensor has no memory yet; get it from a queue or a TBuf")
             items[0] = memory_of(chip, items[0])
         return _like(operand, items)
     if isinstance(operand, Structure):
@@ -95,6 +99,15 @@ def concrete(operand: object, control: Sequence[float], chip: Chip) -> object:
 
 
 _COMPOSED = (RegisterSlot, tuple, Structure)
+
+
+def _member(enum: type[IntEnum], number: float) -> IntEnum:
+    try:
+        return enum(int(number))
+    except ValueError:
+        raise Fault(
+            "unsupported", f"this call gets a value that is no {enum.__name__}, or one that is not simulated"
+        ) from None
 
 
 def _like(example: tuple[object, ...], items: list[object]) -> tuple[object, ...]:

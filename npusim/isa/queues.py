@@ -1,9 +1,11 @@
 """TPipe and its queues: scalar bookkeeping that hands out buffers and turns into flags."""
 
+import itertools
+
 from npusim.errors import Fault
 from npusim.isa import leftovers, sync, unit_flags
 from npusim.isa.context import Context
-from npusim.isa.dtypes import int32
+from npusim.isa.dtypes import int32, int64
 from npusim.isa.enums import HardEvent, PipeID, TPosition
 from npusim.isa.op import BLOCK_BYTES, CoreKind, Memory, Op, Pipe, round_up
 from npusim.isa.operands import need_range
@@ -53,6 +55,13 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
         ctx.update(tops=with_entry(ctx.state.tops, memory, top))
     ctx.scalar_cycles += ctx.chip.scalar.queue_call_cycles
     return [(space.top + i * pitch, space.top + i * pitch + size) for i in range(count)]
+
+
+@instruction("unused_queue_number", results=(int64,))
+def unused_queue_number(ctx: Context, first: int) -> tuple[int]:
+    """Number the queue or pool that one place in a loop sets up, which in C++ can be another one each time."""
+    used = {number for number, _ in (*ctx.state.queues, *ctx.state.pools)}
+    return (next(number for number in itertools.count(first, 2**32) if number not in used),)
 
 
 @instruction("init_queue", traits=Trait.HANDS_OUT_MEMORY)
@@ -234,6 +243,13 @@ def destroy(ctx: Context) -> None:
         sync.emit_wait(ctx, event, event_id)
     sync.pipe_barrier(ctx, PipeID.PIPE_ALL)
     ctx.update(pipe=0, events=frozenset())
+
+
+@instruction("end_pipe", op_name="destroy")
+def end_pipe(ctx: Context, number: int) -> None:
+    """A TPipe goes out of scope in C++. It may have been destroyed already."""
+    if ctx.state.pipe == number:
+        destroy(ctx)
 
 
 def _forget_buffers(ctx: Context) -> None:

@@ -1,0 +1,124 @@
+"""The Python function behind each name that the headers send over the bridge.
+
+A name is one of `_BINDINGS`, the opcode of a row of the table, a parameter structure, an enumeration, or a function of
+`asc` or `adv` with that prefix.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NoReturn
+
+from npusim import asc
+from npusim.asc.calls import issue
+from npusim.cpp.api import declarations, library, operands
+from npusim.errors import Fault
+from npusim.ir.builder import current
+from npusim.ir.values import Value
+from npusim.isa.context import isa_version
+from npusim.isa.enums import TPosition
+from npusim.isa.table import OVERLOADS, Instruction
+from npusim.staging.kernel import staging
+
+_SYSTEM_WORKSPACE_BYTES = {220: 16 * 2**20, 200: 2 * 2**20}
+
+
+@functools.cache
+def find(name: str) -> Callable[..., object]:
+    package, _, function = name.partition(".")
+    if name in _BINDINGS:
+        return _BINDINGS[name]
+    if package in ("asc", "adv"):
+        found: Callable[..., object] = getattr(asc if package == "asc" else asc.adv, function)
+        return found
+    if name in declarations.structures():
+        return functools.partial(operands.structure, name)
+    for enum in declarations.ENUM_SPELLINGS:
+        if enum.__name__ == name:
+            return functools.partial(operands.member, enum)
+    for row in OVERLOADS.get(package, ()):
+        if row.opcode == name:
+            return functools.partial(_issue, row)
+    raise Fault("unsupported", f"a kernel cannot call {name}, which has no body")
+
+
+def _issue(row: Instruction, *values: object) -> object:
+    results = issue(row.name, **{p.name: operands.converted(v, p.type) for p, v in zip(row.parameters, values)})
+    return tuple(results) if len(results) > 1 else next(iter(results), None)
+
+
+def _unsupported(what: str) -> NoReturn:
+    raise operands.unsupported(what)
+
+
+def _place_at(position: int) -> None:
+    """A position that the chip lacks is refused later, by a call that uses it."""
+    if not isinstance(position, Value):
+        try:
+            current().memory_at(TPosition(operands.member(TPosition, position)))
+        except Fault:
+            return
+
+
+def _new_queue_number() -> int:
+    builder = current()
+    number = builder.queue()
+    return builder.call("unused_queue_number", number)[0] if builder.scope.depth > builder.top.depth else number
+
+
+def _new_pipe_number() -> int:
+    staging().has_pipe = True
+    return current().queue()
+
+
+def _ai_core_block_idx() -> int:
+    return current().binary("div", asc.get_block_idx(), asc.get_task_ratio(), "free")
+
+
+def _system_workspace_bytes(workspace: asc.GlobalAddress) -> int:
+    """The library's part comes first only in a workspace that the kernel has given to it."""
+    builder = current()
+    if builder.workspace is None:
+        return 0
+    array, address = builder.workspace
+    is_system = (
+        builder.binary("eq", workspace.array, array, "free"),
+        builder.binary("eq", workspace.address, address, "free"),
+    )
+    size = _SYSTEM_WORKSPACE_BYTES[isa_version(builder.chip)]
+    return builder.choose(builder.binary("and", *is_system, "free"), size, 0, "free")
+
+
+def _printf(pattern: str, *values: float | str | asc.GlobalAddress) -> int:
+    asc.printf(pattern, *(value.address if isinstance(value, asc.GlobalAddress) else value for value in values))
+    return 0
+
+
+def _assert_fail(test: str, *_: object) -> NoReturn:
+    raise Fault("unsupported", f"the kernel's assertion fails: {test}")
+
+
+_BINDINGS: dict[str, Callable[..., object]] = {
+    "LocalTensor": operands.local_tensor,
+    "GlobalTensor": operands.global_tensor,
+    "DataType": operands.element_type,
+    "Mask": operands.mask,
+    "ShapeInfo": operands.shape_info,
+    "pipes": operands.pipes,
+    "list": lambda *items: items,
+    "None": lambda: None,
+    "unsupported": _unsupported,
+    "place_at": _place_at,
+    "new_queue_number": _new_queue_number,
+    "new_pipe_number": _new_pipe_number,
+    "get_user_tag": asc.LocalTensor.get_user_tag,
+    "set_user_tag": asc.LocalTensor.set_user_tag,
+    "ai_core_block_idx": _ai_core_block_idx,
+    "system_workspace_bytes": _system_workspace_bytes,
+    "printf": _printf,
+    "__assert_fail": _assert_fail,
+    "free_ub": library.free_ub,
+    "fill_global": library.fill_global,
+    "concat": library.concat,
+    "softmax": library.softmax,
+    "rmsnorm": library.rmsnorm,
+}

@@ -1,0 +1,129 @@
+"""Writes the headers that follow from the table of instructions. They only declare and forward."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from npusim.cpp.api import declarations, unsimulated
+from npusim.cpp.api.declarations import MASK, Declaration, lower_camel
+from npusim.cpp.api.spellings import ENUMS, STRUCTS, Call, Enum, Struct
+from npusim.cpp.cube_tiling import tiling_headers
+from npusim.isa.dtypes import DataType
+from npusim.isa.op import Tensor
+from npusim.isa.table import Instruction
+
+_ELEMENT_TYPES = ("T", "U", "V", "W")
+
+
+def generated_headers() -> dict[str, str]:
+    """Return the text of each header, by its relative path."""
+    calls = [text for call, row in declarations.spelled_rows() if not call.by_hand for text in _overloads(call, row)]
+    structs = [_struct(name) for name in {**declarations.structures(), **STRUCTS}]
+    parts = {
+        "enums": [*map(_enum, ENUMS), "namespace AscendC {", *unsimulated.enums(), "}"],
+        "structures": ["namespace AscendC {", *structs, "}"],
+        "instructions": ["namespace AscendC {", *calls, "}"],
+        "unsimulated": ["namespace AscendC {", *unsimulated.declarations(), "}"],
+    }
+    headers = {f"npusim/generated/{name}.h": "\n".join(["#pragma once", *lines, ""]) for name, lines in parts.items()}
+    return headers | tiling_headers() | dict.fromkeys(unsimulated.forwarding_paths(), "#include <kernel_operator.h>\n")
+
+
+def _enum(spelling: Enum) -> str:
+    name = declarations.enum_name(spelling)
+    members = ", ".join(f"{member} = {value}" for member, value in declarations.enum_members(spelling).items())
+    text = f"enum class {name} : uint8_t {{ {members} }};" if spelling.is_class else f"enum {name} {{ {members} }};"
+    return (
+        f"{text}\nnamespace AscendC {{ using ::{name}; }}" if spelling.is_global else f"namespace AscendC {{ {text} }}"
+    )
+
+
+def _operand(declaration: Declaration, value: str) -> str:
+    """Return what goes over the bridge for a C++ expression."""
+    if declaration.is_a(Tensor):
+        return f"NPUSIM_LOCAL({value})"
+    if declaration.is_a(DataType):
+        return f"npusim::dtype<{declaration.cpp_type}>"
+    if structure := declaration.structure:
+        return f"NPUSIM_{structure.__name__}({value})"
+    if declaration.length:
+        return f'NPUSIM_MAKE("list", {", ".join(f"{value}[{i}]" for i in range(declaration.length))})'
+    if declaration.cpp_type == MASK:
+        return f"NPUSIM_MASK({value})"
+    return f"npusim::Scalar<{declaration.cpp_type}>({value})" if declaration.cpp_type in _ELEMENT_TYPES else value
+
+
+def _parameter(declaration: Declaration, name: str) -> str:
+    if declaration.is_a(Tensor):
+        return f"const LocalTensor<{declaration.cpp_type}>& {name}"
+    if declaration.structure:
+        return f"const {declaration.cpp_type}& {name}"
+    if declaration.length:
+        return f"const {declaration.cpp_type} {name}[{declaration.length}]"
+    return f"{declaration.cpp_type} {name}"
+
+
+def _struct(name: str) -> str:
+    """Return a parameter structure, and the macro that takes one over the bridge."""
+    spelling = STRUCTS.get(name, Struct())
+    fields = {field.name: field for field in declarations.fields(name) if not field.is_a(DataType)}
+    names = {key: declarations.field_name(name, key) for key in fields}
+    aliases = {key: lower_camel(alias) for alias, key in (word.split(":") for word in spelling.aliases.split())}
+    lines = [f"NPUSIM_INLINE constexpr {name}() = default;"]
+    for keys in spelling.constructors or (len(fields),):
+        given = keys.split() if isinstance(keys, str) else list(fields)[:keys]
+        lines.append(_constructor(name, {names[key]: fields[key] for key in given}))
+    for key, field in fields.items():
+        cpp_type = f"LocalTensor<{field.cpp_type}>" if field.is_a(Tensor) else field.cpp_type
+        line = f"{cpp_type} {names[key]}{f'[{field.length}]' * bool(field.length)} = {field.default or '{}'};"
+        lines.append(f"union {{ {line} {cpp_type} {aliases[key]}; }};" if key in aliases else line)
+    operands = ", ".join(_operand(field, f"(p).{names.get(field.name)}") for field in declarations.fields(name))
+    head = "template <typename T> " * declarations.is_template(name) + f"struct {name} {{"
+    return "\n  ".join([head, *lines]) + f'\n}};\n#define NPUSIM_{name}(p) NPUSIM_MAKE("{name}", {operands})'
+
+
+def _constructor(struct: str, fields: dict[str, Declaration]) -> str:
+    values = {name: ", ".join(f"{name}[{i}]" for i in range(field.length)) or name for name, field in fields.items()}
+    parameters = ", ".join(_parameter(field, name) for name, field in fields.items())
+    initialisers = ", ".join(f"{name}{{{value}}}" for name, value in values.items())
+    return f"NPUSIM_INLINE constexpr {struct}({parameters}) : {initialisers} {{}}"
+
+
+def _overloads(call: Call, row: Instruction) -> Iterator[str]:
+    known = {parameter.name: parameter for parameter in declarations.parameters(call, row)}
+    used = {p.cpp_type.partition("<")[2][:1] or p.cpp_type for p in known.values()}
+    template = call.template.split() or [key for key in (*_ELEMENT_TYPES, "is_set_mask") if key in used | set(known)]
+    order = call.order.split() or [key for key, p in known.items() if key not in template and not p.is_a(DataType)]
+    head = ", ".join(_defaulted(known[key]) if key in known else f"typename {key}" for key in template)
+    anywhere = call.anywhere.split()
+    for name in declarations.cpp_names(call, row):
+        for places in itertools.product((False, True), repeat=len(anywhere)):
+            in_gm = list(itertools.compress(anywhere, places))
+            if len(in_gm) < 2:
+                function = _function(name, row, known, order, {*template, *order}, in_gm)
+                yield f"template <{head}> " * bool(head) + function
+
+
+def _defaulted(parameter: Declaration) -> str:
+    return _parameter(parameter, lower_camel(parameter.name)) + f" = {parameter.default}" * bool(parameter.default)
+
+
+def _function(
+    name: str, row: Instruction, known: dict[str, Declaration], order: Sequence[str], given: set[str],
+    in_gm: Sequence[str],
+) -> str:  # fmt: skip
+    deduced = {parameter.cpp_type for parameter in known.values() if parameter.is_a(Tensor)}
+    parameters, operands, guards = [], [f'"{row.opcode}"'], []
+    for key in order:
+        parameter = known[key]
+        # A tensor gives the element type, so that `Muls(y, x, 2, n)` needs no cast.
+        if parameter.cpp_type in _ELEMENT_TYPES and parameter.cpp_type in deduced and not parameter.is_a(Tensor):
+            parameter = parameter._replace(cpp_type=f"npusim::Scalar<{parameter.cpp_type}>")
+        parameters.append(_defaulted(parameter).replace("Local", "Global" if key in in_gm else "Local", 1))
+    for key, parameter in known.items():
+        value = lower_camel(key) if key in given else parameter.default
+        if parameter.operand is None:
+            guards.append(f'if ({value} != {parameter.default}) NPUSIM_UNSUPPORTED("{name} with another {value}"); ')
+        else:
+            operands.append(f"NPUSIM_GLOBAL({value})" if key in in_gm else _operand(parameter, value))
+    body = f"{''.join(guards)}NPUSIM_CALL(void, {', '.join(operands)});"
+    return f"NPUSIM_INLINE void {name}({', '.join(parameters)}) {{\n  {body}\n}}"

@@ -1,0 +1,144 @@
+"""Makes the operands of instructions from the scalars that come over the bridge."""
+
+import copy
+from enum import IntEnum
+from typing import cast
+
+from npusim import asc
+from npusim.cpp.api import declarations
+from npusim.cpp.api.declarations import ENUM_SPELLINGS, Declaration
+from npusim.errors import Fault
+from npusim.ir.builder import current
+from npusim.ir.values import Value
+from npusim.isa.dtypes import DataType
+from npusim.isa.enums import CacheRwMode, HardEvent, PipeID, TPosition
+from npusim.isa.op import Tensor
+from npusim.isa.operands import OperandType, Structure
+
+_NO_END = 2**62
+
+
+def unsupported(what: str) -> Fault:
+    return Fault("unsupported", f"{what} is part of Ascend C, but npusim does not simulate it")
+
+
+def element_type(name: str) -> DataType:
+    if not name:
+        raise Fault("unsupported", "the elements of a tensor must be integers, int4b_t, half, bfloat16_t or floats")
+    return DataType(name)
+
+
+def member(enum: type[IntEnum], number: int) -> int:
+    """Return the member that has this number in C++, or a run-time value that stands for one."""
+    spelling = ENUM_SPELLINGS[enum]
+    members = declarations.simulated_members(spelling)
+    if isinstance(number, Value):
+        builder, chosen = current(), number
+        if any(own != value and value.name != "MAX" for own, value in members.items()):
+            chosen = cast(Value, -1)
+            for own, value in members.items():
+                is_it = builder.binary("eq", number, own, "free")
+                chosen = cast(Value, builder.choose(is_it, value.value, chosen, "free"))
+        chosen = copy.copy(chosen)
+        chosen.enum = enum
+        return chosen
+    if number in members:
+        return members[number]
+    name = declarations.enum_name(spelling)
+    for known, own in declarations.enum_members(spelling).items():
+        if own == number:
+            raise unsupported(f"{name}::{known}")
+    raise Fault("unsupported", f"{number} is not a {name}")
+
+
+def converted(value: object, expected: OperandType) -> object:
+    """C++ passes a member of an enumeration as its number, and an element type as its name."""
+    first = expected.classes[0]
+    if first is DataType and isinstance(value, str):
+        return element_type(value)
+    if first in ENUM_SPELLINGS and not isinstance(value, IntEnum):
+        return member(first, cast(int, value))
+    return value
+
+
+def local_tensor(dtype: str, position: int, address: int, base: int, end: int) -> asc.LocalTensor:
+    tensor = asc.LocalTensor(element_type(dtype))
+    if not isinstance(position, Value) and position == TPosition.GM:
+        return tensor  # it complains when it is used
+    position = member(TPosition, position)
+    if isinstance(position, TPosition) and not isinstance(end, Value) and end == 0:
+        end = current().chip.buffer_bytes(current().memory_at(position))
+    vars(tensor).update(position=position, address=address, base=base, end=end, size=0)
+    return tensor
+
+
+class _GlobalTensor(asc.GlobalTensor):
+    """Its L2 hint may be known only at run time."""
+
+    bypasses: tuple[bool, bool]
+
+    def operand(self) -> Tensor:
+        return super().operand()._replace(bypass_l2=self.bypasses)
+
+
+def global_tensor(
+    dtype: str, start: asc.GlobalAddress, has_end: bool, end: asc.GlobalAddress, bypass_l2: int
+) -> asc.GlobalTensor:
+    builder, tensor = current(), _GlobalTensor()
+    tensor.set_global_buffer(asc.GlobalAddress(start.array, start.address, element_type(dtype)))
+    if isinstance(has_end, Value) or has_end:
+        tensor.declared_end = builder.choose(has_end, end.address, _NO_END, "free")
+    if "l2_bypass" not in builder.chip.features:  # on such a chip, Huawei's library drops the hint
+        bypass_l2 = 0
+    read, write = (
+        builder.binary("and", bypass_l2, mode.value, "free") for mode in (CacheRwMode.READ, CacheRwMode.WRITE)
+    )
+    tensor.bypasses = _flag(read), _flag(write)
+    return tensor
+
+
+def _flag(value: int) -> bool:
+    return cast(bool, value) if isinstance(value, Value) else bool(value)
+
+
+def mask(is_bits: bool, low: int, high: int) -> int | tuple[int, int]:
+    return (low, high) if is_bits else low
+
+
+def shape_info(dims: int, *sizes: int) -> asc.ShapeInfo:
+    return asc.ShapeInfo(sizes if isinstance(dims, Value) else sizes[:dims])
+
+
+def pipes(source: int, target: int) -> HardEvent:
+    """Return the event of a raw set_flag or wait_flag."""
+    if isinstance(source, Value) or isinstance(target, Value):
+        raise Fault("unsupported", "the pipes of a flag must be constants")
+    name = "_".join(PipeID(member(PipeID, pipe)).name.removeprefix("PIPE_") for pipe in (source, target))
+    if name not in HardEvent.__members__:
+        raise Fault("unsupported", f"there is no event {name}")
+    return HardEvent[name]
+
+
+def structure(name: str, *values: object) -> Structure:
+    """Make a parameter structure from all the fields that it has in C++."""
+    simulated: dict[str, object] = {}
+    for field, value in zip(declarations.fields(name), values, strict=True):
+        if field.operand is None:
+            _need_default(name, field, cast(int, value))
+        elif (
+            isinstance(value, asc.LocalTensor) and "position" not in vars(value) and type(None) in field.operand.classes
+        ):
+            simulated[field.name] = None
+        else:
+            simulated[field.name] = converted(value, field.operand)
+    return declarations.structures()[name](**simulated)
+
+
+def _need_default(struct: str, field: Declaration, value: int) -> None:
+    builder, default = current(), int(field.default) if field.default.isdigit() else int(field.default == "true")
+    if isinstance(value, Value) or value != default:
+        fault = unsupported(f"a {declarations.field_name(struct, field.name)} other than {default} in {struct}")
+        if not isinstance(value, Value):
+            raise fault
+        with builder.branch(builder.binary("ne", value, default, "free")):
+            builder.call("fail", str(fault))

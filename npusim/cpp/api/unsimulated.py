@@ -1,0 +1,108 @@
+"""The names of Ascend C that compile but are not simulated, and the include paths that lead to our one header."""
+
+import re
+from collections.abc import Iterator
+
+from npusim.cpp.api.declarations import cpp_names, spelled_rows
+
+# Each name is a function that takes any arguments. Its template may take types and then values.
+_FUNCTIONS = """
+    AddDeqRelu AddReluCast SubReluCast MulCast CastDeq CastDequant CreateVecIndex Scatter BilinearInterpolation
+    VectorPadding RpSort16 GetMrgSortResult GetReduceMaxMinCount GetReduceRepeatMaxMinSpr
+    BroadCastVecToMM SetFmatrix SetLoadDataBoundary SetLoadDataRepeat LoadImageToLocal SetAippFunctions LoadDataUnzip
+    LoadUnzipIndex LoadDataWithSparse MmadWithSparse SetMMLayoutTransform SetMMRowMajor SetMMColumnMajor
+    SetFixPipeConfig SetFixpipeNz2ndFlag SetFixpipePreQuantFlag SetFixPipeClipRelu SetFixPipeAddr
+    IBSet IBWait InitDetermineComputeWorkspace WaitPreBlock NotifyNextBlock SetNextTaskStart WaitPreTaskEnd
+    DataSyncBarrier DataCachePreload ICachePreLoad SetStoreAtomicConfig GetStoreAtomicConfig CheckLocalMemoryIA
+    GetArchVersion MetricsProfStart MetricsProfStop PrintTimeStamp SetHcclContext
+    Log2 Log10 Fmod ClampMax ClampMin Sigmoid Silu Swish Gelu FasterGelu FasterGeluV2 SwiGLU GeGLU ReGlu
+    Sum Mean ReduceXorSum ReduceMean ReduceProd ReduceAny ReduceAll Broadcast BroadCast Pad UnPad DropOut
+    ArithProgression Arange SelectWithBytesMask ConfusionTranspose AscendDequant AscendAntiQuant
+    LayerNormGrad LayerNormGradBeta BatchNorm DeepNorm GroupNorm
+    LogSoftMax SoftmaxFlash SoftmaxGrad SoftmaxGradFront AdjustSoftMaxRes
+"""
+# The last parameter of these templates is a reference to a configuration.
+_CONFIGURED = """
+    CumSum TopK LayerNorm Normalize WelfordUpdate WelfordFinalize SimpleSoftMax SoftmaxFlashV2 SoftmaxFlashV3
+"""
+_TEMPLATES = ("class...", "auto, auto...", "class, auto, auto...", "class, class, auto, auto...")
+_CONFIGURED_TEMPLATES = tuple(
+    f"{'class, ' * types}{'auto, ' * values}const auto&" for types in (1, 2, 3) for values in range(6)
+)
+
+# The forms that a simulated function lacks, by their parameters. A `?` takes any argument.
+_FORMS = (
+    ("DataCopy", "?, ?, const DataCopyCO12DstParams&"),
+    ("DataCopy", "?, ?, const SliceInfo*, const SliceInfo*, uint32_t = 1"),
+    ("DataCopyPad", "?, ?, ?, const Nd2NzParams&"),
+    ("LoadData", "?, ?, const LoadData2DParamsV2&"),
+    ("LoadData", "?, ?, const LoadData3DParamsV1<T>&"),
+    ("LoadData", "?, ?, const LoadData3DParamsV2Pro&"),
+    ("LoadDataWithTranspose", "?, ?, const LoadData2dTransposeParamsV2&"),
+    ("Transpose", "?, ?, ?, const TransposeParamsExt&"),
+    ("SetDeqScale", "?, const VdeqInfo&"),
+    ("Select", "?, ?, ?, ?, ?, const SelectWithBytesMaskShapeInfo&"),
+    *((name, "?, ?, const uint32_t*, bool") for name in ("ReduceSum", "ReduceMax", "ReduceMin")),
+    *((name, "?, ?, ?, const uint32_t*, bool") for name in ("ReduceSum", "ReduceMax", "ReduceMin")),
+    ("Power", "const LocalTensor<T>&, ?, ?, ? = {}, ? = {}"),
+    ("AscendQuant", "?, const LocalTensor<T>&, const LocalTensor<T>&, ?, ? = {}, ? = {}, ? = {}"),
+    ("AscendQuant", "?, const LocalTensor<T>&, ?, const LocalTensor<T>&, ?, ? = {}, ? = {}, ? = {}"),
+)
+
+_ENUMS = {
+    "MemDsbT": "ALL DDR UB SEQ",
+    "FmatrixMode": "FMATRIX_LEFT FMATRIX_RIGHT",
+    "AtomicDtype": "ATOMIC_NONE ATOMIC_F32 ATOMIC_F16 ATOMIC_S16 ATOMIC_S32 ATOMIC_S8 ATOMIC_BF16",
+    "AtomicOp": "ATOMIC_SUM",
+    "AippInputFormat": "YUV420SP_U8 XRGB8888_U8 RGB888_U8=4 YUV400_U8=9",
+    "TransposeType": "TRANSPOSE_TYPE_NONE TRANSPOSE_NZ2ND_0213 TRANSPOSE_NZ2NZ_0213 TRANSPOSE_NZ2NZ_012_WITH_N "
+    "TRANSPOSE_NZ2ND_012_WITH_N TRANSPOSE_NZ2ND_012_WITHOUT_N TRANSPOSE_NZ2NZ_012_WITHOUT_N TRANSPOSE_ND2ND_ONLY "
+    "TRANSPOSE_ND_UB_GM TRANSPOSE_GRAD_ND_UB_GM TRANSPOSE_ND2ND_B16 TRANSPOSE_NCHW2NHWC TRANSPOSE_NHWC2NCHW",
+    "TopKMode": "TOPK_NORMAL TOPK_NSMALL",
+    "DeQuantMode": "DEQUANT_WITH_SINGLE_ROW DEQUANT_WITH_MULTI_ROW",
+}
+
+# Braces hold alternatives, as in a shell.
+_PATHS = """
+    {,basic_api/}kernel_{basic_intf,vec_intf,cube_intf,common,tensor,tpipe,type,macros,event,utils,log}.h
+    {,basic_api/}kernel_operator_{,list_tensor_,mm_,fixpipe_,data_copy_,block_sync_,dump_tensor_,sys_var_}intf.h
+    impl/dav_c220/kernel_operator_reg_others_impl.h
+    lib/math/kernel_operator_{sin,cos,tan,asin,acos,atan,sinh,cosh,tanh,erf,power}_intf.h
+    lib/{pad/kernel_operator_pad,sigmoid/kernel_operator_sigmoid}_intf.h
+    {,adv_api/}{pad/broadcast,reduce/reduce,math/asin,quantization/ascend_dequant,quantization/ascend_dequant_utils}.h
+    {,utils/}std/{algorithm,cmath,type_traits}.h
+    utils/debug/asc_{printf,assert,dump}.h
+"""
+
+
+def function_names() -> list[str]:
+    simulated = {name for call, row in spelled_rows() for name in cpp_names(call, row)}
+    return [name for name in (_FUNCTIONS + _CONFIGURED).split() if name not in simulated]
+
+
+def enums() -> list[str]:
+    return [f"enum class {name} : uint8_t {{ {', '.join(members.split())} }};" for name, members in _ENUMS.items()]
+
+
+def declarations() -> Iterator[str]:
+    configured = _CONFIGURED.split()
+    for name in function_names():
+        for template in _TEMPLATES + _CONFIGURED_TEMPLATES * (name in configured):
+            yield _stub(template, name, "NPUSIM_ANY_ARGUMENTS", name)
+    for name, parameters in _FORMS:
+        for template in ("class T = void, class...", "class T, auto, auto...", "class T, class, auto, auto..."):
+            yield _stub(template, name, parameters.replace("?", "npusim::Anything"), f"this form of {name}")
+
+
+def _stub(template: str, name: str, parameters: str, what: str) -> str:
+    return f'template <{template}> NPUSIM_INLINE npusim::AnyResult {name}({parameters}) NPUSIM_NOT_SIMULATED("{what}")'
+
+
+def forwarding_paths() -> list[str]:
+    return [path for pattern in _PATHS.split() for path in _expand(pattern)]
+
+
+def _expand(pattern: str) -> list[str]:
+    if not (group := re.search(r"\{(.*?)\}", pattern)):
+        return [pattern]
+    return [path for choice in group[1].split(",") for path in _expand(pattern.replace(group[0], choice, 1))]

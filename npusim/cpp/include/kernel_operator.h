@@ -1,0 +1,23 @@
+// Ascend C's kernel API, as npusim simulates it.
+#pragma once
+
+#include <kernel_tiling/kernel_tiling.h>
+#include <npusim/bridge.h>
+#include <npusim/launch.h>
+#include <npusim/language.h>
+#include <npusim/constants.h>
+#include <npusim/generated/enums.h>
+#include <npusim/traits.h>
+#include <npusim/tensors.h>
+#include <npusim/generated/structures.h>
+#include <npusim/generated/instructions.h>
+#include <npusim/pipe.h>
+#include <npusim/control.h>
+#include <npusim/moves.h>
+#include <npusim/vector.h>
+#include <npusim/scalars.h>
+#include <npusim/intrinsics.h>
+#include <npusim/debug.h>
+#include <npusim/high_level.h>
+#include <npusim/unsimulated.h>
+#include <npusim/generated/unsimulated.h>

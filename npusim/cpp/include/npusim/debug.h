@@ -1,0 +1,51 @@
+// printf and assert are the C library's, so host code keeps them. In a kernel their calls go to the bindings.
+#pragma once
+
+extern "C" int printf(const char* __restrict format, ...);
+extern "C" [[noreturn]] void __assert_fail(const char* test, const char* file, unsigned line, const char* function) noexcept;
+
+template <class... Value> NPUSIM_INLINE void PRINTF(const char* format, Value... values) { printf(format, values...); }
+
+// A message may follow the test.
+#define NPUSIM_ASSERT(test, ...) \
+    ((test) ? (void)0 : (__VA_OPT__(printf(__VA_ARGS__), ) __assert_fail(#test, __FILE__, __LINE__, __func__)))
+#define ascendc_assert NPUSIM_ASSERT
+#undef assert
+#define assert NPUSIM_ASSERT
+
+// On a card these are compiled out.
+#define ASSERT(...)
+#define ASCENDC_ASSERT(...)
+#define ASCENDC_DEBUG_ASSERT(...)
+#define KERNEL_LOG(...)
+
+namespace npusim {
+
+template <class Tensor>
+NPUSIM_INLINE void dump(const Tensor& tensor, uint32_t label, uint32_t count, const AscendC::ShapeInfo& info) {
+    auto size = [&](int dim) __attribute__((always_inline, nodebug)) { return dim < info.shapeDim ? info.shape[dim] : 1; };
+#define NPUSIM_SHAPE NPUSIM_MAKE("ShapeInfo", info.shapeDim, NPUSIM_4(size, 0), NPUSIM_4(size, 4))
+    if constexpr (__is_same(Tensor, AscendC::LocalTensor<typename Tensor::PrimType>))
+        NPUSIM_CALL(void, "asc.dump_tensor", NPUSIM_LOCAL(tensor), label, count, NPUSIM_SHAPE);
+    else
+        NPUSIM_CALL(void, "asc.dump_tensor", NPUSIM_GLOBAL(tensor), label, count, NPUSIM_SHAPE);
+}
+
+}  // namespace npusim
+
+namespace AscendC {
+
+using ::PRINTF, ::printf;
+
+template <typename T, template <typename> class Tensor>
+NPUSIM_INLINE void DumpTensor(const Tensor<T>& tensor, uint32_t label, uint32_t count, const ShapeInfo& info = {}) {
+    npusim::dump(tensor, label, count, info);
+}
+template <typename T, template <typename> class Tensor>
+NPUSIM_INLINE void DumpAccChkPoint(const Tensor<T>& tensor, uint32_t label, uint32_t offset, uint32_t count) {
+    DumpTensor(tensor[offset], label, count);
+}
+
+NPUSIM_INLINE void Trap() { NPUSIM_CALL(void, "asc.trap"); }
+
+}  // namespace AscendC

@@ -1,0 +1,79 @@
+// The copies, loads and cube calls whose signatures do not follow from the table of instructions.
+#pragma once
+
+namespace AscendC {
+
+template <typename T>
+NPUSIM_INLINE void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& params,
+                               const DataCopyPadParams& padding) {
+    NPUSIM_CALL(void, "data_copy_pad", NPUSIM_LOCAL(dst), NPUSIM_GLOBAL(src), NPUSIM_DataCopyParams(params),
+                NPUSIM_DataCopyPadParams(padding));
+}
+template <typename T>
+NPUSIM_INLINE void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& params,
+                               const DataCopyPadExtParams<T>& padding) {
+    NPUSIM_CALL(void, "data_copy_pad", NPUSIM_LOCAL(dst), NPUSIM_GLOBAL(src), NPUSIM_DataCopyExtParams(params),
+                NPUSIM_DataCopyPadExtParams(padding));
+}
+template <typename T>
+NPUSIM_INLINE void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params) {
+    NPUSIM_CALL(void, "data_copy_pad", NPUSIM_GLOBAL(dst), NPUSIM_LOCAL(src), NPUSIM_DataCopyParams(params));
+}
+template <typename T>
+NPUSIM_INLINE void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& params) {
+    NPUSIM_CALL(void, "data_copy_pad", NPUSIM_GLOBAL(dst), NPUSIM_LOCAL(src), NPUSIM_DataCopyExtParams(params));
+}
+
+// These fill global memory through the part of UB that TPipe has left free.
+template <typename T> NPUSIM_INLINE void InitOutput(GlobalTensor<T> dst, uint32_t count, npusim::Scalar<T> value = 0) {
+    NPUSIM_CALL(void, "fill_global", NPUSIM_GLOBAL(dst), count, value, MAX_REPEAT_TIMES * ONE_BLK_SIZE);
+}
+template <typename T> NPUSIM_INLINE void Fill(const GlobalTensor<T>& dst, uint64_t count, npusim::Scalar<T> value) {
+    NPUSIM_CALL(void, "fill_global", NPUSIM_GLOBAL(dst), count, value, MAX_REPEAT_TIMES * ONE_REPEAT_BYTE_SIZE);
+    PipeBarrier<PIPE_MTE3>();
+}
+template <typename T> NPUSIM_INLINE void InitGlobalMemory(const GlobalTensor<T>& dst, uint64_t count, npusim::Scalar<T> value) {
+    Fill(dst, count, value);
+}
+
+using LoadData2dParams = LoadData2DParams;
+
+struct IsResetLoad3dConfig {
+    bool isSetFMatrix = true, isSetPadding = true;
+};
+constexpr IsResetLoad3dConfig IS_RESER_LOAD3D_DEFAULT_CONFIG;
+
+template <typename T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>
+NPUSIM_INLINE void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& params) {
+    if (!config.isSetFMatrix || !config.isSetPadding) NPUSIM_UNSUPPORTED("LoadData with an IsResetLoad3dConfig");
+    NPUSIM_CALL(void, "load_data.3d", NPUSIM_LOCAL(dst), NPUSIM_LOCAL(src), NPUSIM_LoadData3DParamsV2(params));
+}
+
+enum class HF32Mode { ENABLE, DISABLE };
+enum class HF32TransMode { NEAREST_ZERO, NEAREST_EVEN };
+NPUSIM_INLINE void SetHF32Mode(HF32Mode mode) { SetHF32Mode(mode == HF32Mode::ENABLE); }
+NPUSIM_INLINE void SetHF32TransMode(HF32TransMode mode) { SetHF32TransMode(mode == HF32TransMode::NEAREST_ZERO); }
+
+struct FixpipeConfig {
+    CO2Layout format;
+    bool isToUB = false;  // only later chips read it
+};
+constexpr FixpipeConfig CFG_NZ{CO2Layout::NZ}, CFG_ROW_MAJOR{CO2Layout::ROW_MAJOR};
+constexpr FixpipeConfig CFG_COLUMN_MAJOR{CO2Layout::COLUMN_MAJOR};
+
+#define NPUSIM_FIXPIPE(Target, TARGET)                                                                                \
+    template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                    \
+    NPUSIM_INLINE void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& params) {    \
+        NPUSIM_CALL(void, "asc.fixpipe", TARGET(dst), NPUSIM_LOCAL(src), NPUSIM_FixpipeParamsV220(params),            \
+                    NPUSIM_MAKE("CO2Layout", config.format));                                                         \
+    }                                                                                                                 \
+    template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                    \
+    NPUSIM_INLINE void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const LocalTensor<uint64_t>& scales,  \
+                               const FixpipeParamsV220& params) {                                                     \
+        NPUSIM_CALL(void, "asc.fixpipe", TARGET(dst), NPUSIM_LOCAL(src), NPUSIM_LOCAL(scales),                        \
+                    NPUSIM_FixpipeParamsV220(params), NPUSIM_MAKE("CO2Layout", config.format));                       \
+    }
+NPUSIM_FIXPIPE(LocalTensor, NPUSIM_LOCAL)
+NPUSIM_FIXPIPE(GlobalTensor, NPUSIM_GLOBAL)
+
+}  // namespace AscendC
