@@ -1,20 +1,18 @@
 """Finds the constants that a source defines, and gives them other values."""
 
 import functools
-import heapq
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from npusim.cpp.tokens import Edit, Token, closing_bracket, line_number, spelled, tokenize
+from npusim.cpp.scopes import Scope, outside_brackets, statements
+from npusim.cpp.tokens import BRACKETS, Edit, Token, closing_bracket, line_number, spelled, tokenize
 from npusim.errors import InputError, Line, unknown_name
 
 # clang warns of a comment inside a comment only in code that it compiles, so this shows that a new value was used.
 _MARK = "/* /* */"
 
-_BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _OPERATORS = frozenset(["+", "-", "*", "/", "%", "&", "|", "^", "?", "<<", "<=", "==", "!=", "&&", "||"])
 _NOT_IN_A_VALUE = re.compile(r"[;#\\\0]|/[/*]|\*/|<%|%>|<:(?!:)|:>|%:|_Pragma")
 
@@ -34,10 +32,11 @@ class Constant(NamedTuple):
     def full_name(self) -> str:
         return "::".join([*self.scope, self.name]) if self.scope else f"::{self.name}"
 
-
-class _Scope(NamedTuple):
-    kind: str  # "namespace", "class" or "function"
-    names: tuple[str, ...]
+    @property
+    def spellings(self) -> list[str]:
+        """`N`, `Kernel::N` and `::Kernel::N`."""
+        parts = ["", *self.scope, self.name]
+        return ["::".join(parts[-count:]) for count in range(1, len(parts) + 1)]
 
 
 @functools.lru_cache(maxsize=256)
@@ -46,7 +45,7 @@ def find_constants(path: Path, text: str) -> list[Constant]:
     code, directives = tokenize(text)
     found = []
 
-    def add(name: Token, value: Sequence[Token], scope: _Scope | None, takes_braces: bool = False) -> None:
+    def add(name: Token, value: Sequence[Token], scope: Scope | None, takes_braces: bool = False) -> None:
         place = Line(str(path), line_number(text, value[0].start)), value[0].start, value[-1].end
         names, is_local = (scope.names, scope.kind == "function") if scope else ((), False)
         found.append(Constant(name.text, names, spelled(value), *place, scope is None, is_local, takes_braces))
@@ -55,80 +54,18 @@ def find_constants(path: Path, text: str) -> list[Constant]:
         has_parameters = len(directive) > 3 and directive[3].text == "(" and directive[3].start == directive[2].end
         if len(directive) > 3 and directive[1].text == "define" and not has_parameters:
             add(directive[2], directive[3:], None)
-    for scope, statement in _statements(code, directives):
+    for scope, statement in statements(code, directives):
         for name, value in _declarators(scope, statement):
             before = [token.text for token in statement if token.start < value[0].start]
             add(name, value, scope, before[-1] == "=" and "auto" not in before)
     return sorted(found, key=lambda constant: constant.start)
 
 
-def _statements(code: list[Token], directives: list[list[Token]]) -> Iterator[tuple[_Scope, list[Token]]]:
-    """Each branch of an #if starts from the same state, since each may open the same function."""
-    scopes, statement, braces = [_Scope("namespace", ())], list[Token](), 0  # braces that are open in the statement
-    before_ifs: list[tuple[list[_Scope], list[Token], int]] = []
-    keywords = [directive[1]._replace(kind="directive") for directive in directives if len(directive) > 1]
-    for token in heapq.merge(code, keywords, key=lambda token: token.start):
-        if token.kind == "directive":
-            if token.text.startswith("if"):
-                before_ifs.append((scopes, statement.copy(), braces))
-            elif token.text.startswith("el") and before_ifs:
-                scopes, statement, braces = before_ifs[-1]
-                statement = statement.copy()
-            elif token.text == "endif" and before_ifs:
-                before_ifs.pop()
-        elif not braces and token.text == "{" and (scope := _opened(scopes[-1], statement)):
-            scopes, statement = [*scopes, scope], []
-        elif not braces and token.text == "}":
-            scopes, statement = scopes[:-1] or scopes, []
-        elif not braces and token.text == ";":
-            yield scopes[-1], statement
-            statement = []
-        else:
-            statement.append(token)
-            braces += (token.text == "{") - (token.text == "}")
-
-
-def _opened(outer: _Scope, statement: list[Token]) -> _Scope | None:
-    """Return the scope that a brace opens after these tokens, or None if it belongs to a constant's value."""
-    words = [token.text for token in _outside_brackets(statement)]
-    is_function = "(" in words and ("=" not in words[: words.index("(")] or "operator" in words)
-    if {"const", "constexpr"} & set(words) and not is_function:
-        return None
-    if outer.kind == "function":
-        return outer
-    if "namespace" in words:
-        names = words[words.index("namespace") + 1 :]
-        return _Scope("namespace", (*outer.names, *(name for name in names if name != "::")))
-    if words[-2:-1] == ["extern"]:
-        return outer
-    keys = [index for index, word in enumerate(words) if word in ("class", "struct", "union")]
-    if keys and words[-1] != "(":
-        head = words[keys[-1] + 1 :]
-        names = [name for name in head[: (*head, ":").index(":")] if name != "final"]
-        return _Scope("class", (*outer.names, *names[-1:]))
-    calls = [name for name, after in pairwise(words) if after == "(" and not name.startswith("__")]
-    return _Scope("function", (*outer.names, *calls[:1]))
-
-
-def _outside_brackets(tokens: Sequence[Token]) -> Iterator[Token]:
-    """Yield the tokens outside all brackets, and the openers of the outermost. Angles count only before a `=`."""
-    brackets = angles = 0
-    assigned = False
-    for token in tokens:
-        counts_angles = brackets == 0 and not assigned
-        angles += counts_angles and token.text == "<"
-        if brackets == angles == 0:
-            assigned |= token.text in ("=", "operator")
-            yield token
-        angles -= counts_angles and angles > 0 and token.text == ">"
-        brackets += (token.text in _BRACKETS) - (token.text in _BRACKETS.values())
-
-
-def _declarators(scope: _Scope, statement: list[Token]) -> Iterator[tuple[Token, list[Token]]]:
+def _declarators(scope: Scope, statement: list[Token]) -> Iterator[tuple[Token, list[Token]]]:
     """Yield the name and value of each constant that a statement defines."""
     if not any(token.text in ("const", "constexpr") for token in statement):
         return
-    outside = list(_outside_brackets(statement))
+    outside = list(outside_brackets(statement))
     words = [token.text for token in outside]
     first = next((index for index, word in enumerate(words) if word in ("=", "{", "[")), None)
     if first is None and "(" in words and statement[-2].kind == "number" and statement[-3].text == "(":
@@ -145,7 +82,7 @@ def _declarators(scope: _Scope, statement: list[Token]) -> Iterator[tuple[Token,
             yield name, value
 
 
-def _defines_constants(scope: _Scope, head: list[str]) -> bool:
+def _defines_constants(scope: Scope, head: list[str]) -> bool:
     """`head` is all before the first value, and so ends in a name."""
     if {"using", "typedef", "operator", "template", "return"} & set(head) or head[-1] in ("const", "override"):
         return False
@@ -155,14 +92,18 @@ def _defines_constants(scope: _Scope, head: list[str]) -> bool:
     return ("constexpr" in head or "const" in after_pointer) and (scope.kind == "namespace" or "static" in head)
 
 
+def constants_in(texts: Mapping[Path, str]) -> list[Constant]:
+    return [constant for path, text in texts.items() for constant in find_constants(path, text)]
+
+
 def definitions_of(name: str, texts: Mapping[Path, str]) -> list[Constant]:
     """Return what a name stands for: a constant may have a definition in each branch of an #if, and in each file."""
     plain_name = name.rpartition("::")[2]
     files = {path: text for path, text in texts.items() if plain_name in text}  # to read no more than it must
-    named = [each for path, text in files.items() for each in find_constants(path, text) if is_called(each, name)]
+    named = [constant for constant in constants_in(files) if name in constant.spellings]
     named = [constant for constant in named if not constant.is_local] or named
     if not named:
-        known = {constant.name for path, text in texts.items() for constant in find_constants(path, text)}
+        known = {constant.name for constant in constants_in(texts)}
         problem = unknown_name("constant", name, known) if known else f"there is no constant '{name}', nor any other"
         raise InputError(f"{next(iter(texts)).name}: {problem}")
     by_full_name = {constant.full_name: constant for constant in named}
@@ -172,21 +113,16 @@ def definitions_of(name: str, texts: Mapping[Path, str]) -> list[Constant]:
     return named
 
 
-def is_called(constant: Constant, name: str) -> bool:
-    whole = "::" + constant.full_name.removeprefix("::")
-    return whole == name or whole.endswith(f"::{name}")
-
-
 def check_expression(name: str, text: str) -> None:
     """Refuse a value that could reach past the end of its definition."""
     code, directives = tokenize(text)
     closers: list[str] = []
     for token in code:
-        if token.text in _BRACKETS:
-            closers.append(_BRACKETS[token.text])
-        elif token.text in _BRACKETS.values() and closers[-1:] == [token.text]:
+        if token.text in BRACKETS:
+            closers.append(BRACKETS[token.text])
+        elif token.text in BRACKETS.values() and closers[-1:] == [token.text]:
             closers.pop()
-        elif token.text in _BRACKETS.values() or (token.kind == "text" and not _is_whole_literal(token.text)):
+        elif token.text in BRACKETS.values() or (token.kind == "text" and not _is_whole_literal(token.text)):
             closers.append("never")
     without_literals = "".join("0" if token.kind == "text" else token.text for token in code)
     has_comments = re.sub(r"\s", "", "".join(token.text for token in code)) != re.sub(r"\s", "", text)
@@ -217,7 +153,7 @@ def replacement(constant: Constant, value: str) -> Edit:
 
 def _needs_brackets(tokens: list[Token], is_macro: bool) -> bool:
     """Brackets keep a comma from starting another definition. A macro may also stand for a type, which takes none."""
-    words = [token.text for token in _outside_brackets(tokens)]
+    words = [token.text for token in outside_brackets(tokens)]
     if not is_macro:
         return len(tokens) > 1 and words != ["{"]
     is_comparison = sum((token.text == "<") - (token.text == ">") for token in tokens) != 0

@@ -11,13 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from npusim.cpp.cache import cached_folder_of
-from npusim.cpp.constants import Constant, check_expression, definitions_of, find_constants
+from npusim.cpp.constants import check_expression, constants_in, definitions_of
 from npusim.cpp.user_files import UserFiles, canonical
 from npusim.errors import InputError, decode_source
 
 Value = str | int | float | bool
-Values = Mapping[str, Value] | Iterable[tuple[str, Value]]
-Defines = Mapping[str, Value | None] | Iterable[str | tuple[str, Value | None]] | str
 PathLike = str | os.PathLike[str]
 _Pairs = tuple[tuple[str, str], ...]
 
@@ -34,15 +32,15 @@ class Source:
     def __init__(
         self,
         path: PathLike,
-        defines: Defines | None = None,
-        include: PathLike | Iterable[PathLike] | None = None,
-        constants: Values | None = None,
+        defines: object = None,
+        include: object = None,
+        constants: object = None,
     ) -> None:
-        """`defines` is a dict, or a list of NAME and NAME=VALUE as after -D."""
+        """Check a user's input: `include` is a folder or a list, and the others are dicts or, as after -D, a list."""
         object.__setattr__(self, "path", _checked_file(path))
         object.__setattr__(self, "defines", _checked_defines(defines or {}))
         object.__setattr__(self, "include", _checked_folders(include or ()))
-        object.__setattr__(self, "constants", _checked_constants(constants or {}))
+        object.__setattr__(self, "constants", checked_constants(constants or {}))
         if self.constants:
             texts = self.texts()
             for name, _ in self.constants:
@@ -76,9 +74,8 @@ def _unpickled(
 
 def constant_names(source: Source) -> dict[str, str]:
     """Return the constants that can be replaced, each with the text of its first value."""
-    constants: list[Constant] = [each for path, text in source.texts().items() for each in find_constants(path, text)]
     first: dict[str, str] = {}
-    for constant in sorted(constants, key=lambda constant: constant.is_local):
+    for constant in sorted(constants_in(source.texts()), key=lambda constant: constant.is_local):
         first.setdefault(constant.name, constant.value)
     return first
 
@@ -105,7 +102,7 @@ def _checked_folders(include: object) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(folder.resolve() for folder in folders))
 
 
-def _checked_defines(defines: Defines) -> _Pairs:
+def _checked_defines(defines: object) -> _Pairs:
     checked: dict[str, str] = {}
     given = [defines] if isinstance(defines, str) else defines.items() if isinstance(defines, Mapping) else defines
     for define in given if isinstance(given, Iterable) else [given]:
@@ -130,15 +127,19 @@ def _split_define(define: object) -> tuple[str, object]:
     raise InputError(f"defines is a dict, or a list of NAME=VALUE, but it has {define!r}")
 
 
-def _checked_constants(constants: Values) -> _Pairs:
-    try:
-        given = dict(constants)
-    except (TypeError, ValueError):
-        raise InputError(f"constants is a dict of names and values, not {constants!r}") from None
+def checked_constants(constants: object) -> _Pairs:
+    given = dict(constants) if isinstance(constants, tuple) and _are_pairs(constants) else constants
+    if not isinstance(given, Mapping):
+        raise InputError(f"constants is a dict of names and values, not {constants!r}")
     texts = {str(name): _as_text(name, value).strip() for name, value in given.items()}
     for name, text in texts.items():
         check_expression(name, text)
     return tuple(sorted(texts.items()))
+
+
+def _are_pairs(items: tuple[object, ...]) -> bool:
+    """As in a Source's own fields, which `dataclasses.replace` passes back."""
+    return all(isinstance(item, tuple) and len(item) == 2 for item in items)
 
 
 def _as_text(name: str, value: object) -> str:

@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_CLOSER = {"(": ")", "[": "]", "{": "}"}
+BRACKETS = {"(": ")", "[": "]", "{": "}"}
 
 
 class Token(NamedTuple):
@@ -66,7 +66,7 @@ def closing_bracket(tokens: Sequence[Token], opening: int) -> int | None:
     """Return the index of the bracket that closes the one at `opening`."""
     opener, depth = tokens[opening].text, 0
     for index in range(opening, len(tokens)):
-        depth += (tokens[index].text == opener) - (tokens[index].text == _CLOSER[opener])
+        depth += (tokens[index].text == opener) - (tokens[index].text == BRACKETS[opener])
         if depth == 0:
             return index
     return None
