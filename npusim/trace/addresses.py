@@ -13,6 +13,7 @@ from npusim.trace.traces import Trace
 
 # Allocators pad an array by about so much, so a copy that reads on for less does not fault.
 _HARMLESS_OVERREAD_BYTES = 512
+_WILD_BYTES = 2**39  # more than any chip's memory
 
 
 class ArrayInfo(NamedTuple):
@@ -45,13 +46,23 @@ def scalar_reaches(trace: Trace, ops: Sequence[Op]) -> Iterator[Reach]:
         yield Reach(op, addresses.min(axis=0), addresses.max(axis=0), trace.body.counts[op])
 
 
-def charge_cache_misses(chip: Chip, reaches: Sequence[Reach]) -> None:
-    """Spread the data cache misses of each scalar read over its executions: one for each line that it spans."""
+def charge_cache_misses(chip: Chip, reaches_by_trace: Sequence[Sequence[Reach]]) -> None:
+    """Spread the data cache misses of each scalar read over its executions: one for each line that it spans.
+
+    Reads that stay within one line, as those of the fields of a struct do, share its miss.
+    """
     shares: dict[Op, float] = {}
-    for op, lowest, highest, executions in reaches:
-        if op.moving and op.moving.memory is Memory.GM and op.moving.burst and not op.moving.write:
-            lines = int((highest - lowest).max()) // chip.scalar.cache_line_bytes + 1
-            shares[op] = max(shares.get(op, 0), min(1, lines / executions))
+    line_bytes = chip.scalar.cache_line_bytes
+    for reaches in reaches_by_trace:
+        fetched = set()
+        for op, lowest, highest, executions in reaches:
+            if op.moving and op.moving.memory is Memory.GM and op.moving.burst and not op.moving.write:
+                lines = int((highest - lowest).max()) // line_bytes + 1
+                first_line = op.moving.base, (lowest // line_bytes).tobytes()
+                if lines == 1:
+                    lines = int(first_line not in fetched)
+                    fetched.add(first_line)
+                shares[op] = max(shares.get(op, 0), min(1, lines / executions))
     for op, share in shares.items():
         op.busy += share * chip.scalar.cache_miss_cycles
 
@@ -83,6 +94,8 @@ class Bounds:
             goes_on, left_out = in_memory or access.write, not in_memory
         else:
             name, size = self._arrays[access.base]
+            if abs(start) >= _WILD_BYTES:
+                raise OutOfBounds(op, f"{op.name} {verb} at a null or stray address, far outside '{name}'")
             message, goes_on, left_out = f"{message}'{name}', which has {size} bytes", True, False
             overreads = access.burst and not access.write and lowest >= 0 and highest < size
             if overreads and highest - high <= _HARMLESS_OVERREAD_BYTES:

@@ -1,5 +1,6 @@
 """Runs a program on groups of cores, executing it if asked, and records what each group issues."""
 
+import itertools
 import copy
 import math
 from collections import deque
@@ -118,8 +119,8 @@ class Tracer:
                 self.gm.finish()
         threads = finished + waiting
         traces = [self._finish(thread) for thread in threads]
-        reaches = [r for t, trace in zip(threads, traces) for r in addresses.scalar_reaches(trace, t.scalar_ops)]
-        for reach in reaches:
+        reaches = [list(addresses.scalar_reaches(trace, t.scalar_ops)) for t, trace in zip(threads, traces)]
+        for reach in itertools.chain(*reaches):
             self.bounds.goes_outside(reach.op, reach.lowest.min(), reach.highest.max())
         if self._is_first_run:
             addresses.charge_cache_misses(self.chip, reaches)
