@@ -75,7 +75,7 @@ def malloc(size: int, policy: int = 0) -> int:
     """The policy, which chooses a page size, has no effect."""
     device, size = session().device, _size(size)
     try:
-        return session().map(device.malloc(size, "uint8"))
+        return session().map(session().allocate(device, size))
     except (InputError, MemoryError) as error:
         raise AclError(OUT_OF_MEMORY, str(error)) from None
 

@@ -10,7 +10,8 @@ from npusim.runtime.device import Device
 from npusim.runtime.streams import Event, Stream
 from npusim.system.cluster import Cluster
 
-_FIRST_ADDRESS, _PAGE_BYTES = 2**44, 2**21
+WINDOW_BYTES = 2**40  # each block starts a window of its own, so that an overrun cannot land in another
+FIRST_ADDRESS = 2**48  # above all real memory, so that a C++ program which follows such a pointer crashes
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ class Session:
         self.streams = Handles[Stream]("stream")
         self.events = Handles[Event | None]("event")  # None until it is recorded
         self.data_buffers = Handles[DataBuffer]("data buffer")
-        self._numbers, self._next_address = itertools.count(1), _FIRST_ADDRESS
+        self._numbers, self._addresses = itertools.count(1), itertools.count(FIRST_ADDRESS, WINDOW_BYTES)
 
     @property
     def device(self) -> Device:
@@ -92,28 +93,33 @@ class Session:
         handles[handle] = value
         return handle
 
+    def allocate(self, device: Device, size: int) -> HostArray:
+        return device.malloc(size, "uint8")
+
     def map(self, block: HostArray) -> int:
-        """Give bytes an address. A free page follows, so that an overrun cannot land in the next block."""
-        address = self._next_address
-        self._next_address += (block.size // _PAGE_BYTES + 2) * _PAGE_BYTES
+        """Give bytes an address."""
+        address = next(self._addresses)
         self.blocks[address] = block
         return address
 
     def bytes_at(self, ptr: int, count: int) -> HostArray:
-        for address, block in self.blocks.items():
-            if 0 <= (offset := ptr - address) < max(block.size, 1):
-                if not 0 <= count <= block.size - offset:
-                    raise InputError(f"{count:,} bytes at offset {offset:,} do not fit in a block of {block.size:,}")
-                return Placeholder(count, "uint8", block) if isinstance(block, Placeholder) else block[offset:][:count]
-        raise InputError(f"{ptr:#x} is not in live memory from malloc, malloc_host, numpy_to_ptr or bytes_to_ptr")
+        offset = ptr % WINDOW_BYTES
+        block = self.blocks.get(ptr - offset)
+        if block is None:
+            raise InputError(f"{ptr:#x} is not in live memory: it was never allocated, or it has been freed")
+        if not 0 <= count <= block.size - offset:
+            raise InputError(f"{count:,} bytes at offset {offset:,} do not fit in a block of {block.size:,}")
+        return Placeholder(count, "uint8", block) if isinstance(block, Placeholder) else block[offset:][:count]
+
+
+def devices_of(device: Device) -> list[Device]:
+    """Return the devices of its Cluster, or the one device if it was made on its own."""
+    return device.cluster.devices if isinstance(device.cluster, Cluster) else [device]
 
 
 def session() -> Session:
     """Return the process's session. By default it has the open Device and the rest of its Cluster, or else 8x910b."""
     if Session.current is None:
         opened = Device.innermost()
-        if opened is None:
-            Session.current = Session(Cluster().devices)
-        else:
-            Session.current = Session(opened.cluster.devices if isinstance(opened.cluster, Cluster) else [opened])
+        Session.current = Session(Cluster().devices if opened is None else devices_of(opened))
     return Session.current
