@@ -72,6 +72,8 @@ class Instruction:
 
     def bind(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> tuple[object, ...] | None:
         """Return a value for each parameter, or None if the arguments do not fit in number and names."""
+        if len(arguments) == len(self.parameters) and not keywords:
+            return tuple(arguments)
         rest = self.parameters[len(arguments) :]
         if len(arguments) > len(self.parameters) or sum(p.name in keywords for p in rest) < len(keywords):
             return None

@@ -86,7 +86,9 @@ class Decoder:
         for op in ctx.ops or ([Op(SCALAR_CODE, Pipe.S)] if cycles else []):
             op.line, op.issue = call.line, cycles + (scalar.issue_cycles if ctx.ops else 0)
             op.atomic = state.modes.atomic if op.route and op.route.atomic else None
-            op = self._ops.setdefault((step, values, state.modes, op.name, op.kind, op.flag, op.issue), op)
+            # Cores that start in different modes, but reset them before any work, must still get the same trace.
+            modes = state.modes if op.execute or op.accesses or op.moving else None
+            op = self._ops.setdefault((step, values, modes, op.name, op.kind, op.flag, op.issue, op.busy), op)
             ops.append(op)
             if op.execute or op.kind in (SIGNAL, AWAIT):
                 active.append(op)

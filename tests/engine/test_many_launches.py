@@ -1,5 +1,6 @@
 import pickle
 
+import npusim
 from npusim.engine.l2.fast import FastL2
 from npusim.engine.l2.model import Allocation
 from npusim.hardware import load_chip
@@ -15,3 +16,10 @@ def test_the_state_of_l2_does_not_grow_with_the_arrays_that_it_has_seen():
         assert sum(r.present.sum() * r.slab_bytes for r in parts) == 1000 * 2**16
         assert sum(r.dirty.sum() * r.slab_bytes for r in parts) == 500 * 2**16
         assert copy.contents.residents[last.number].present.all()
+
+
+def test_cores_fold_together_whatever_mask_an_earlier_launch_left_on_some():
+    run = npusim.run("softmax", timing_only=True, rows=4096, columns=151936)
+    first, _, third, *_ = ([len(group.cores) for group in launch.schedule.groups] for launch in run.launches)
+    assert sum(len(group.cores) for group in run.launches[1].schedule.groups) < sum(third)
+    assert third == first
