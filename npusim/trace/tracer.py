@@ -1,7 +1,7 @@
 """Runs a program on groups of cores, executing it if asked, and records what each group issues."""
 
-import itertools
 import copy
+import itertools
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
