@@ -6,6 +6,8 @@ LOWEST := $(VENV)/lowest
 .PHONY: demo test lowest gate golden notebooks lint accuracy speed
 
 demo: $(VENV)/.installed
+	$(BIN)/npusim run sinh_cpp
+	$(BIN)/npusim run workloads/add.asc
 	$(BIN)/npusim run sinh
 	$(BIN)/npusim run matmul --set m=4096 --set n=4096 --set k=4096 --timing-only
 
@@ -42,7 +44,7 @@ speed: $(VENV)/.installed-dev
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.[cpp]'
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
@@ -52,5 +54,5 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 $(LOWEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv hypothesis pytest pytest-xdist
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[onnx,cluster]'
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[cpp,onnx,cluster]'
 	touch $@

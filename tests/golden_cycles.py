@@ -21,9 +21,13 @@ VARIANTS = [
 ]
 
 
+def chips(workload):
+    return CHIPS[:1] if workload == "matmul_cpp" else CHIPS  # that one needs a Fixpipe
+
+
 def cases():
     workloads = [(name, {}) for name in workload_names()] + VARIANTS
-    return [(name, params, chip, cache) for name, params in workloads for chip in CHIPS for cache in CACHE_STATES]
+    return [(name, params, chip, cache) for name, params in workloads for chip in chips(name) for cache in CACHE_STATES]
 
 
 def label(name, params, chip, cache):

@@ -1,5 +1,6 @@
 """What is known of Huawei's closed kernels reaches replay and models, which show its share, and nothing else."""
 
+from golden_cycles import chips
 import json
 import subprocess
 import sys
@@ -42,8 +43,7 @@ def test_every_value_has_a_source_and_the_file_is_no_chip():
     assert "kernels" not in chip_names()
 
 
-@pytest.mark.parametrize("chip", ["910b3", "310p3"])
-@pytest.mark.parametrize("name", workload_names())
+@pytest.mark.parametrize(("name", "chip"), [(name, chip) for name in workload_names() for chip in chips(name)])
 def test_a_workload_pays_only_for_its_instructions(name, chip):
     assert stated_cycles(npusim.run(name, chip, timing_only=True)) == set()
 

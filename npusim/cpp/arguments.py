@@ -17,7 +17,7 @@ from npusim.runtime.scalars import scalar_argument
 
 
 class Packer:
-    """`source_types` gives the parameters' types in the source. It takes a compile, so only a struct asks for it."""
+    """`source_types` gives the parameters' types in the source. That takes a compile, so it is rarely asked."""
 
     def __init__(self, kernel: Signature, source_types: Callable[[], list[np.dtype]]) -> None:
         self._kernel, self._source_types = kernel, source_types
@@ -46,11 +46,13 @@ class Packer:
             return self._encode(name, value, np.dtype(f"V{first.size}"))
         if first.layout.kind == "pointer":
             return self._encode(name, value, debug_types.POINTER)
-        dtype = Values.dtype_of(first.layout)
-        if first.layout.kind == "integer":  # LLVM's types have no sign, but those below 32 bits say how they widen
-            is_large = isinstance(value, int | float | np.number) and float(value) > 0 and "signext" not in first.type
-            dtype = Values.integer_dtype(8 * first.size, not is_large and "zeroext" not in first.type)
-        return self._encode(name, bool(value) if first.layout.bits == 1 and value in (0, 1) else value, dtype.numpy)
+        if first.layout.bits == 1 and not (np.ndim(value) == 0 and value in (0, 1)):
+            raise InputError(f"{self._kernel.name}: argument '{name}' must be True or False, not {value!r}")
+        if first.layout.kind == "float":
+            return self._encode(name, value, Values.dtype_of(first.layout).numpy)
+        # LLVM's integers have no sign, so only the source can say whether a negative or a large number fits.
+        needs_sign = isinstance(value, int | float | np.number) and not 0 <= float(value) < 2 ** (8 * first.size - 1)
+        return self._encode(name, value, self._source_type(number) if needs_sign else np.dtype(f"i{first.size}"))
 
     def _source_type(self, number: int) -> np.dtype:
         # An empty struct is not passed at all.

@@ -84,6 +84,7 @@ class Builder:
         self.place = {name: self._value(int32, self._root) for name in Placement._fields}
         self.workspace: tuple[int, int] | None = None  # the array and the address that set_sys_workspace was given
         self.left: set[int] = set()  # the labels that a Leave names
+        self.open_loops = -1  # around the code at hand, apart from the loop over blocks
         self._calls = self._queues = 0
         self._constants: dict[tuple[type, str], int] = {}
         self._safe_divisors: set[int] = set()
@@ -395,7 +396,7 @@ class Builder:
         unit_step = not isinstance(step, Value) and step == 1
         left = self.variable(int64, span if unit_step else self.binary(Opcode.TRIPS, span, self.cast(step, int64)))
         counter = self.variable(dtype, start)
-        with self.inside() as body:
+        with self._in_loop(), self.inside() as body:
             yield counter.load()
             for variable, opcode, change in ((counter, Opcode.ADD, self.cast(step, dtype)), (left, Opcode.SUB, 1)):
                 operands = variable.register, self._register(change)
@@ -405,11 +406,19 @@ class Builder:
     @contextmanager
     def loop_while(self, test: Callable[[], float]) -> Iterator[None]:
         line = self.line
-        with self.inside() as head:
+        with self._in_loop(), self.inside() as head:
             condition = self._register(self.binary(Opcode.NE, test(), 0))
             with self.inside() as body:
                 yield
         self._add(Loop(head.statements, condition, body.statements, False, line))
+
+    @contextmanager
+    def _in_loop(self) -> Iterator[None]:
+        self.open_loops += 1
+        try:
+            yield
+        finally:
+            self.open_loops -= 1
 
     @contextmanager
     def region(self) -> Iterator[int]:

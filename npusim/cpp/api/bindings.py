@@ -62,7 +62,7 @@ def _place_at(position: int) -> None:
 def _new_queue_number() -> int:
     builder = current()
     number = builder.queue()
-    return builder.call("unused_queue_number", number)[0] if builder.scope.depth > builder.top.depth else number
+    return builder.call("unused_queue_number", number)[0] if builder.open_loops else number
 
 
 def _new_pipe_number() -> int:
@@ -74,18 +74,8 @@ def _ai_core_block_idx() -> int:
     return current().binary("div", asc.get_block_idx(), asc.get_task_ratio(), "free")
 
 
-def _system_workspace_bytes(workspace: asc.GlobalAddress) -> int:
-    """The library's part comes first only in a workspace that the kernel has given to it."""
-    builder = current()
-    if builder.workspace is None:
-        return 0
-    array, address = builder.workspace
-    is_system = (
-        builder.binary("eq", workspace.array, array, "free"),
-        builder.binary("eq", workspace.address, address, "free"),
-    )
-    size = _SYSTEM_WORKSPACE_BYTES[isa_version(builder.chip)]
-    return builder.choose(builder.binary("and", *is_system, "free"), size, 0, "free")
+def _system_workspace_bytes() -> int:
+    return _SYSTEM_WORKSPACE_BYTES[isa_version(current().chip)]
 
 
 def _printf(pattern: str, *values: float | str | asc.GlobalAddress) -> int:

@@ -35,7 +35,7 @@ class _Reader:
     def __init__(self, module: str, is_users: Callable[[str], bool]) -> None:
         self.function, self.types, self.metadata = Function(), Types(module), Metadata(module, is_users)
         self.operands = OperandReader(self.types)
-        self.defined = set(re.findall(rf"^define [^@]*(@{NAME})", module, re.M))
+        self.defined = dict(re.findall(rf"^define [^@]*(@{NAME}).*?(?:!dbg (!\d+) )?\{{$", module, re.M))
         start = module.index("\n", module.index(f" {ENTRY}("))
         lines = _CONTINUATION.sub(" ", module[start : module.index("\n}", start)]).split("\n")
         if len(lines) > MAX_INSTRUCTIONS:
@@ -247,7 +247,8 @@ class _Reader:
         if callee == "asm":
             return self._assembly(tokens)
         if callee in self.defined:
-            self._refuse("this call is recursive, and a kernel's calls must all be inlined; write it as a loop")
+            message = "this calls a recursive function, but a kernel's calls must all be inlined; write it as a loop"
+            self._refuse(message, self.metadata.line(self.defined[callee]))
         if callee[0] != "@":
             raise Unreadable("a call through a pointer that is known only at run time, such as a virtual call")
         tokens.expect("(")
@@ -272,9 +273,9 @@ class _Reader:
             self._refuse("inline assembly is not simulated; use the call of the API that does the same")
         return []
 
-    def _refuse(self, message: str) -> None:
-        fault = Fault("unsupported", message)
-        raise KernelError([fault.at(self.line)]) if self.line else fault
+    def _refuse(self, message: str, also: Line | None = None) -> None:
+        fault, lines = Fault("unsupported", message), [line for line in (self.line, also) if line]
+        raise KernelError([fault.at(*lines)]) if lines else fault
 
 
 _READERS: dict[str, Callable[[_Reader, str, Tokens], list[Instruction]]] = {

@@ -1,5 +1,6 @@
 """The calls that survive inlining: the API's, over the bridge that npusim/bridge.h describes, and a few others."""
 
+from typing import cast
 from collections.abc import Callable, Mapping
 
 from npusim.cpp.api import bindings
@@ -27,33 +28,33 @@ class Calls:
         self, analysis: Analysis, values: Values, space: AddressSpace, windows: Windows, own: Bindings
     ) -> None:
         self._function, self._values, self._space, self._own = analysis.function, values, space, own
-        self._workspace = None
-        if any(name == "get_sys_workspace" for name, _ in analysis.bridge_calls):
-            self._workspace = values.builder.variable(int64, windows.start(WORKSPACE))
+        self._own_workspace = windows.start(WORKSPACE)
+        self._given_workspace = values.builder.variable(int64) if analysis.pointers.sets_workspace else None
 
     def translate(self, call: Instruction) -> None:
         name = self._function.bridge_name(call)
         result = self._over_bridge(name, call) if name else self._plain(call)
-        results = result if isinstance(result, tuple | list) else (result,)
+        results = cast(tuple[int, ...], result if isinstance(result, tuple | list) else (result,))
         for own, (_, type_), value in zip(call.results, call.type.scalars(), results):
             self._values.set(own, self._as(value, type_))
 
-    def _as(self, value: object, type_: Type) -> int:
-        number = int(value) if isinstance(value, int) else value
-        assert isinstance(number, Value | int | float) or hasattr(number, "dtype"), f"a binding returns {value!r}"
+    def _as(self, number: int, type_: Type) -> int:
         if type_.kind == "float":
-            return self._values.convert(number, self._values.dtype_of(type_))  # type: ignore[arg-type]
+            return self._values.convert(number, self._values.dtype_of(type_))
         if type_.bits == 1:
-            return self._values.free(Opcode.NE, dtype_of(number), number, 0)  # type: ignore[arg-type]
-        return self._values.fitted(number, type_)  # type: ignore[arg-type]
+            return self._values.free(Opcode.NE, dtype_of(number), number, 0)
+        return self._values.fitted(number, type_)
 
     def _over_bridge(self, name: str, call: Instruction) -> object:
         if name == "local_pointer":
             return self._values.canonical(call.operands[-1])
-        if name in ("get_sys_workspace", "set_sys_workspace"):
-            if self._workspace and name == "set_sys_workspace":
-                self._workspace.store(self._values.canonical(call.operands[-1]))
-            return self._workspace and self._workspace.load()
+        if name == "get_sys_workspace":
+            return self._given_workspace.load() if self._given_workspace else self._own_workspace
+        if name == "set_sys_workspace" and self._given_workspace:
+            self._given_workspace.store(self._values.canonical(call.operands[-1]))
+            return None
+        if name == "system_workspace_bytes" and not self._given_workspace:  # then all of a workspace is the user's
+            return 0
         groups: list[list[object]] = [[name]]
         for kind, operand in self._function.bridge_operands(call):
             if operand is None:
@@ -73,10 +74,11 @@ class Calls:
             return self._text(operand)
         if kind == "g":
             return self._space.global_address(operand)
-        if kind == "u" and operand.type.kind == "integer":
-            return self._values.unsigned(operand)[0]
-        value = self._values.canonical(operand)
-        return bool(value) if kind == "b" and not isinstance(value, Value) else value
+        is_unsigned = kind == "u" and operand.type.kind == "integer"
+        value = self._values.unsigned(operand)[0] if is_unsigned else self._values.canonical(operand)
+        if not isinstance(value, Value):
+            return bool(value) if kind == "b" else value
+        return self._values.unwidened(value) if operand.type.bits == 64 and kind in "li" else value
 
     def _text(self, operand: Operand) -> str:
         if operand.value not in self._function.texts:

@@ -35,6 +35,7 @@ class Pointers:
         # What has been stored in each variable: by where, the key of its targets.
         self._stored: dict[Place, dict[Span, object]] = defaultdict(dict)
         self._changed, self._widens = True, False
+        self.sets_workspace = any(function.bridge_name(i) == "set_sys_workspace" for i in instructions)
         for name, variable in function.globals.items():
             for offset, operand in variable.contents:
                 if isinstance(operand.value, str):
@@ -130,7 +131,7 @@ class Pointers:
         if name == "set_sys_workspace":
             self._add(WORKSPACE, self.targets(call.operands[-1]), True)
         elif name == "get_sys_workspace":
-            self._add(call.result, {WORKSPACE: Span.of(0)} | self._targets.get(WORKSPACE, {}), False)
+            self._add(call.result, self._targets.get(WORKSPACE, {}) if self.sets_workspace else {WORKSPACE: Span.of(0)}, False)
         else:
             for result in call.results:
                 self._add(result, {LOCAL: ANY_OFFSET} if call.type.kind == "pointer" else _NUMBER, False)

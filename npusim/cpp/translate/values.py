@@ -74,6 +74,12 @@ class Values:
         """Whether a value is a wider copy of one that has at most so many bits."""
         return isinstance(value, Value) and self._widened.get(value.register, value).dtype.bits <= bits
 
+    def unwidened(self, value: Value) -> Value:
+        """Return the same number in the narrower type that it came from, if there is one."""
+        source = self._widened.get(value.register)
+        keeps_number = source is not None and (value.dtype.is_signed() or source.dtype.is_unsigned())
+        return source if source is not None and keeps_number and source.scope.open else value
+
     def convert(self, value: float, dtype: DataType) -> int:
         """Convert at no cost, as a change of sign or of width is in a register."""
         if not isinstance(value, Value):

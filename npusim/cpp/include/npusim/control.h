@@ -1,7 +1,7 @@
 // What a core can ask about its place in the launch, and the barriers between cores.
 #pragma once
 
-NPUSIM_INLINE uint8_t* GetSysWorkSpacePtr() { return (uint8_t*)NPUSIM_QUERY(void*, "get_sys_workspace"); }
+NPUSIM_INLINE uint8_t* GetSysWorkSpacePtr() { return (uint8_t*)NPUSIM_CALL(void*, "get_sys_workspace"); }
 NPUSIM_INLINE void SetSysWorkSpacePtr(uint8_t* workspace) { NPUSIM_CALL(void, "set_sys_workspace", workspace); }
 
 namespace AscendC {
@@ -19,7 +19,7 @@ NPUSIM_INLINE constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE;
 NPUSIM_INLINE void SetSysWorkspace(uint8_t* workspace) { SetSysWorkSpacePtr(workspace); }
 NPUSIM_INLINE void SetSysWorkspaceForce(uint8_t* workspace) { SetSysWorkSpacePtr(workspace); }
 NPUSIM_INLINE uint8_t* GetUserWorkspace(uint8_t* workspace) {
-    return workspace + NPUSIM_CALL(long, "system_workspace_bytes", workspace);
+    return workspace + NPUSIM_CALL(long, "system_workspace_bytes");
 }
 
 template <bool isAIVOnly = true> NPUSIM_INLINE void SyncAll() { NPUSIM_CALL(void, "asc.sync_all", isAIVOnly); }
