@@ -1,6 +1,5 @@
 """What is known of Huawei's closed kernels reaches replay and models, which show its share, and nothing else."""
 
-from golden_cycles import chips
 import json
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from golden_cycles import chips
 
 import npusim
 from npusim import asc, dsl, load_chip, placeholder

@@ -46,7 +46,7 @@ class Packer:
             return self._encode(name, value, np.dtype(f"V{first.size}"))
         if first.layout.kind == "pointer":
             return self._encode(name, value, debug_types.POINTER)
-        if first.layout.bits == 1 and not (np.ndim(value) == 0 and value in (0, 1)):
+        if first.layout.bits == 1 and not (isinstance(value, int | np.generic) and value in (0, 1)):
             raise InputError(f"{self._kernel.name}: argument '{name}' must be True or False, not {value!r}")
         if first.layout.kind == "float":
             return self._encode(name, value, Values.dtype_of(first.layout).numpy)

@@ -89,7 +89,7 @@ KERNEL assembly(__gm__ int* out) {
 }
 KERNEL tangled(__gm__ int* out, int n) {
     if (n & 1) goto second;
-    do { PipeBarrier<PIPE_V>(); PipeBarrier<PIPE_V>(); second: PipeBarrier<PIPE_MTE2>(); } while (--n > out[0]);  // two entries
+    do { PipeBarrier<PIPE_V>(); second: PipeBarrier<PIPE_MTE2>(); } while (--n > out[0]);  // two entries
 }
 KERNEL spins(__gm__ int* out, unsigned n) {
     for (unsigned i = 1; i != n; i += 0 * i) PipeBarrier<PIPE_V>();  // endless
@@ -269,7 +269,9 @@ def test_each_kind_of_core_runs_its_own_compile(module):
 
 
 def test_hundreds_of_branches_in_a_chain(tmp_path):
-    branches = " else ".join(f"if (key == {3 * n}u * other) {{ out[{n % 7}] = {n}; PipeBarrier<PIPE_V>(); }}" for n in range(1, 400))
+    branches = " else ".join(
+        f"if (key == {3 * n}u * other) {{ out[{n % 7}] = {n}; PipeBarrier<PIPE_V>(); }}" for n in range(1, 400)
+    )
     (tmp_path / "chain.cpp").write_text(
         textwrap.dedent(f"""
         #include "kernel_operator.h"

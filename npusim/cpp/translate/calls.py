@@ -1,7 +1,7 @@
 """The calls that survive inlining: the API's, over the bridge that npusim/bridge.h describes, and a few others."""
 
-from typing import cast
 from collections.abc import Callable, Mapping
+from typing import cast
 
 from npusim.cpp.api import bindings
 from npusim.cpp.llvm.code import Instruction, Operand

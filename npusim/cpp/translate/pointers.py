@@ -131,7 +131,9 @@ class Pointers:
         if name == "set_sys_workspace":
             self._add(WORKSPACE, self.targets(call.operands[-1]), True)
         elif name == "get_sys_workspace":
-            self._add(call.result, self._targets.get(WORKSPACE, {}) if self.sets_workspace else {WORKSPACE: Span.of(0)}, False)
+            self._add(
+                call.result, self._targets.get(WORKSPACE, {}) if self.sets_workspace else {WORKSPACE: Span.of(0)}, False
+            )
         else:
             for result in call.results:
                 self._add(result, {LOCAL: ANY_OFFSET} if call.type.kind == "pointer" else _NUMBER, False)
