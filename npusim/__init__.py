@@ -56,7 +56,7 @@ _LAZY = {
     "model": "graph",
     "ModelRun": "graph",
 }
-_PACKAGES = ("acl", "asc", "dsl", "ops", "tik")
+_PACKAGES = ("acl", "asc", "cpp", "dsl", "ops", "tik")
 
 
 def __getattr__(name: str) -> object:

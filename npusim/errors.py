@@ -132,10 +132,11 @@ def allowed_kinds(allow: str | Iterable[str]) -> frozenset[Kind]:
 def unknown_name(what: str, name: str, valid: Iterable[str]) -> str:
     """Say that `name` is not a valid `what`, and offer the nearest one that is."""
     choices = sorted(valid)
-    nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.0)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.0)
     message = f"unknown {what} '{name}'"
     if nearest:
-        message += f"; did you mean '{nearest[0]}'?"
+        message += f"; did you mean '{by_lower_case[nearest[0]]}'?"
     if 1 < len(choices) <= 16:
         message += f" Choose from: {', '.join(choices)}."
     return message

@@ -15,6 +15,8 @@ def compare(
     chip: options.Chips = None,
     set_: options.Set = None,
     vary: options.Vary = None,
+    defines: options.Defines = None,
+    include: options.Include = None,
     hw: options.Hw = None,
     tune: Annotated[bool, typer.Option(help="Give each chip its best tiling, or else the workload's default.")] = True,
     timing_only: options.TimingOnly = False,
@@ -30,11 +32,13 @@ def compare(
     if out:
         check_folder(out, ["report.html", "summary.json", "comparison.csv"])
     try:
-        found = comparing.compare(
-            workload, chip or comparing.DEFAULT_CHIPS, hw=options.parse_assignments("--hw", hw), tune=tune,
-            timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,
-            params=options.parse_choices(set_, vary), allow=options.parse_allow(allow),
-        )  # fmt: skip
+        with options.output_aside(json):
+            loaded = options.load_workload(workload, defines, include)
+            found = comparing.compare(
+                loaded, chip or comparing.DEFAULT_CHIPS, hw=options.parse_assignments("--hw", hw), tune=tune,
+                timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,
+                params=options.parse_choices(set_, vary, loaded), allow=options.parse_allow(allow),
+            )  # fmt: skip
     except comparing.ComparisonInterrupted as stop:
         options.report(stop.result, json, out)
         raise

@@ -1,25 +1,33 @@
 """Options that mean the same in every command, and how their values are read."""
 
+import contextlib
 import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Protocol, TypeAlias
+from typing import Annotated, Literal, Protocol, TextIO, TypeAlias
 
 import typer
 
 from npusim.errors import InputError, Kind, allowed_kinds
 from npusim.files import json_text
+from npusim.workload import definition
+from npusim.workload.catalog import find_workload
 
 Workload = Annotated[
-    str,
+    list[str],
     typer.Argument(
-        help="A shipped workload, FILE.py, FILE.py:NAME, an operator project's folder or a pyasc script.",
+        metavar="WORKLOAD",
+        help="A shipped workload, a C++ program's files, FILE.py[:NAME], a project's folder or a pyasc script.",
         show_default=False,
     ),
 ]
+Defines = Annotated[list[str] | None, typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro for C++.")]
+Include = Annotated[list[Path] | None, typer.Option("-I", metavar="DIR", help="Look for C++ headers in this folder.")]
 Chip = Annotated[str, typer.Option("--chip", help="A chip's name, or a YAML file.")]
-Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a workload parameter.")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a workload parameter, or a C++ constant.")
+]
 Hw = Annotated[list[str] | None, typer.Option("--hw", metavar="KEY=VALUE", help="Change a key of the chip.")]
 TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Skip the numerics and the checks that need them.")]
 Cache = Annotated[
@@ -87,11 +95,23 @@ def _split_assignments(option: str, assignments: list[str] | None) -> dict[str, 
     return texts
 
 
-def parse_assignments(option: str, assignments: list[str] | None) -> dict[str, Value]:
-    return {name: parse_value(text) for name, text in _split_assignments(option, assignments).items()}
+def _value_for(workload: definition.Workload | None, name: str, text: str) -> Value:
+    """What goes to a whole program stays text unless it is a number or a bool, so that 0x10 is no pair."""
+    value = parse_value(text)
+    if workload and workload.takes_text and (name == "args" or not isinstance(value, int | float)):
+        return text.strip()
+    return value
 
 
-def parse_lists(option: str, assignments: list[str] | None) -> dict[str, list[Value]]:
+def parse_assignments(
+    option: str, assignments: list[str] | None, workload: definition.Workload | None = None
+) -> dict[str, Value]:
+    return {name: _value_for(workload, name, text) for name, text in _split_assignments(option, assignments).items()}
+
+
+def parse_lists(
+    option: str, assignments: list[str] | None, workload: definition.Workload | None = None
+) -> dict[str, list[Value]]:
     """Read values and ranges between commas. A tuple among them is 128x256x64 or (128,256,64)."""
     lists: dict[str, list[Value]] = {}
     for name, text in _split_assignments(option, assignments).items():
@@ -100,7 +120,7 @@ def parse_lists(option: str, assignments: list[str] | None) -> dict[str, list[Va
             if span := re.fullmatch(r"\s*(\d[^/:]*?)\.\.([^/:]+)(?::\s*([x*]?)(.+))?", item):
                 lists[name] += _range(f"{option} {name}={item}", *span.groups())
             elif item.strip():
-                lists[name].append(parse_value(item))
+                lists[name].append(_value_for(workload, name, item))
     return lists
 
 
@@ -120,9 +140,11 @@ def _range(where: str, first: str, last: str, times: str | None, by: str | None)
     return values
 
 
-def parse_choices(set_: list[str] | None, vary: list[str] | None) -> dict[str, Value | list[Value]]:
+def parse_choices(
+    set_: list[str] | None, vary: list[str] | None, workload: definition.Workload
+) -> dict[str, Value | list[Value]]:
     """Return the single values of --set and the lists of --vary together."""
-    fixed, varied = parse_assignments("--set", set_), parse_lists("--vary", vary)
+    fixed, varied = parse_assignments("--set", set_, workload), parse_lists("--vary", vary, workload)
     if both := fixed.keys() & varied.keys():
         raise InputError(f"'{min(both)}' is given by both --set and --vary")
     return {**fixed, **varied}
@@ -130,6 +152,15 @@ def parse_choices(set_: list[str] | None, vary: list[str] | None) -> dict[str, V
 
 def parse_allow(names: list[str] | None) -> frozenset[Kind]:
     return allowed_kinds(kind for name in names or () for kind in name.split(","))
+
+
+def load_workload(names: list[str], defines: list[str] | None, include: list[Path] | None) -> definition.Workload:
+    return find_workload(names if len(names) > 1 else names[0], defines, include)
+
+
+def output_aside(as_json: bool) -> contextlib.redirect_stdout[TextIO]:
+    """What a kernel or a program prints must not end up in the JSON."""
+    return contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
 
 
 def print_json(value: Mapping[str, object]) -> None:

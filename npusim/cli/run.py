@@ -1,6 +1,5 @@
 """npusim run."""
 
-import contextlib
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +15,6 @@ from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.views import summary
 from npusim.views.report import describe
-from npusim.workload.catalog import find_workload
 
 Explain = Annotated[bool, typer.Option("--explain", help="Say where the time goes, and what would make it shorter.")]
 DumpIr = Annotated[bool, typer.Option("--dump-ir", help="Print the IR of each kernel before it runs.")]
@@ -29,6 +27,8 @@ def run(
     workload: options.Workload,
     chip: options.Chip = "",
     set_: options.Set = None,
+    defines: options.Defines = None,
+    include: options.Include = None,
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
     cache: options.Cache = "cold",
@@ -40,21 +40,21 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Simulate a workload once."""
-    params, changes = options.parse_assignments("--set", set_), options.parse_assignments("--hw", hw)
-    chip = chip or default_chip(workload)
+    changes = options.parse_assignments("--hw", hw)
+    chip = chip or default_chip(workload[0])
     if out:
         check_folder(out, RUN_FILES)
     before = Run.load(against) if against else None
     device = Device(
         chip, timing_only=timing_only, cache=cache, hw=changes, allow=options.parse_allow(allow), dump_ir=dump_ir
     )
-    # What the kernel prints must not end up in the JSON.
     try:
-        with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
-            result = find_workload(workload).run_on(device, params)
+        with options.output_aside(json):
+            found = options.load_workload(workload, defines, include)
+            result = found.run_on(device, options.parse_assignments("--set", set_, found))
     except KernelError as error:
         if json:
-            options.print_json({"time_us": None, "findings": [summary.finding_json(found) for found in error.findings]})
+            options.print_json({"time_us": None, "findings": [summary.finding_json(each) for each in error.findings]})
         raise
     extras = {"explanation": result.explain() if explain else None, "comparison": before and before.compare(result)}
     if json:

@@ -14,7 +14,6 @@ from npusim.explore.trial import DOES_NOT_FIT
 from npusim.hardware import DEFAULT_CHIP, Chip
 from npusim.progress import Interrupted
 from npusim.views import exploration_text as choices
-from npusim.workload.catalog import find_workload
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +31,8 @@ def sweep(
     vary: options.Vary = None,
     chip: options.Chips = None,
     set_: options.Set = None,
+    defines: options.Defines = None,
+    include: options.Include = None,
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
     cache: options.Cache = "cold",
@@ -42,8 +43,9 @@ def sweep(
     json: options.Json = False,
 ) -> None:
     """Run every combination of choices. --vary takes a parameter, a chip key such as dram.bandwidth_gb_s, or chip."""
-    found = find_workload(workload)
-    params, changes = options.parse_choices(set_, vary), options.parse_lists("--hw", hw)
+    with options.output_aside(json):
+        found = options.load_workload(workload, defines, include)
+    params, changes = options.parse_choices(set_, vary, found), options.parse_lists("--hw", hw)
     chips = list(chip or [])
     for name, values in _varied_hardware(params, found.parameters).items():
         del params[name]
@@ -55,10 +57,11 @@ def sweep(
         else:
             changes[key] = values
     try:
-        table = sweeping.sweep(
-            found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,
-            cluster=cluster, params=params, allow=options.parse_allow(allow),
-        )  # fmt: skip
+        with options.output_aside(json):
+            table = sweeping.sweep(
+                found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,
+                cluster=cluster, params=params, allow=options.parse_allow(allow),
+            )  # fmt: skip
     except Interrupted as interruption:
         if len(interruption.table):
             _print(interruption.table, json, partial=True)

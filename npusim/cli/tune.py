@@ -13,6 +13,8 @@ def tune(
     chip: options.Chip = DEFAULT_CHIP,
     set_: options.Set = None,
     vary: options.Vary = None,
+    defines: options.Defines = None,
+    include: options.Include = None,
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
     cache: options.Cache = "cold",
@@ -27,11 +29,13 @@ def tune(
     if out:
         check_folder(out, ["report.html", "summary.json", "trials.csv"])
     try:
-        found = tuning.tune(
-            workload, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,
-            trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary),
-            allow=options.parse_allow(allow),
-        )  # fmt: skip
+        with options.output_aside(json):
+            loaded = options.load_workload(workload, defines, include)
+            found = tuning.tune(
+                loaded, chip, hw=options.parse_assignments("--hw", hw), timing_only=timing_only, cache=cache,
+                trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary, loaded),
+                allow=options.parse_allow(allow),
+            )  # fmt: skip
     except tuning.TuningInterrupted as stop:
         options.report(stop.result, json, out)
         raise

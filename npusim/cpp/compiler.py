@@ -21,8 +21,10 @@ from npusim.cpp.toolchain import TARGET, ClangError, LimitPassed, library_flags,
 from npusim.cpp.user_files import UserFiles, canonical
 from npusim.errors import InputError, decode_source
 
-MAX_COMPILE_SECONDS = 20
-MAX_COMPILE_BYTES = 2**30
+# A small source gets little time, so that a template that runs away is refused soon.
+MAX_SMALL_FILE_SECONDS = 5
+_BYTES_FOR_A_SECOND_MORE = 2**15
+_SECONDS_TO_FIND_THE_PLACE = 2
 
 _LANGUAGE_FLAGS = (
     *(f"--target={TARGET}", "-std=c++17", "-O2", "-Xclang", "-disable-llvm-passes", "-fPIC", "-ffp-contract=off"),
@@ -108,7 +110,7 @@ class _Compilation:
 
     def _implied_headers(self) -> Iterator[str]:
         if self._source.path.suffix == ".asc":
-            yield "npusim/bridge.h"
+            yield from ("npusim/bridge.h", "npusim/language.h")
         if any(b"<<<" in content for content in self.files.contents.values()):
             yield "npusim/launch.h"
 
@@ -159,7 +161,7 @@ class _Compilation:
             return self._clang(scratch, Precompiled(), action)
         return output if needed == likely else self._clang(scratch, needed, action)
 
-    def _clang(self, scratch: Path, precompiled: Precompiled, action: list[str]) -> str:
+    def _clang(self, scratch: Path, precompiled: Precompiled, action: list[str], seconds: int | None = None) -> str:
         """Return what clang printed."""
         command = [*self._language_flags, *precompiled.flags(self._language_flags), *self._flags, *_REPORT_FLAGS]
         for number, (path, text) in enumerate(self._rewritten().items()):
@@ -168,7 +170,8 @@ class _Compilation:
             (scratch / str(number)).write_text(text, encoding="utf-8", newline="\n")
             command += ["-Xclang", "-remap-file", "-Xclang", f"{path};{scratch / str(number)}"]
         command += [*action, "-x", "c++", str(self._source.path)]
-        return run_clang(command, seconds=MAX_COMPILE_SECONDS, memory_bytes=MAX_COMPILE_BYTES).stderr
+        allowed = MAX_SMALL_FILE_SECONDS + sum(map(len, self.files.contents.values())) // _BYTES_FOR_A_SECOND_MORE
+        return run_clang(command, seconds=seconds or allowed).stderr
 
     def _texts(self) -> dict[Path, str]:
         return {path: decode_source(content) for path, content in self.files.contents.items()}
@@ -195,10 +198,9 @@ class _Compilation:
 
     def _placed(self, error: LimitPassed, scratch: Path) -> InputError:
         """clang does not say where it was stopped, but it does say where templates pass a depth."""
+        action = ["-fsyntax-only", "-ferror-limit=1", f"-ftemplate-depth={_SUSPECT_DEPTH}"]
         try:
-            self._clang(
-                scratch, Precompiled(), ["-fsyntax-only", "-ferror-limit=1", f"-ftemplate-depth={_SUSPECT_DEPTH}"]
-            )
+            self._clang(scratch, Precompiled.likely_for(self.files, self._defines), action, _SECONDS_TO_FIND_THE_PLACE)
         except ClangError as failure:
             deep = [each for each in parse_diagnostics(str(failure)) if each.message.startswith("recursive template")]
             for part in (part for each in deep for part in (each, *each.notes)):

@@ -1,11 +1,13 @@
 """Turns what clang prints into messages at the user's lines, without the insides of the headers."""
 
 import functools
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from npusim.cpp.cache import cache_folder
 from npusim.cpp.own_headers import own_header_folders
 from npusim.cpp.tokens import Token, line_number, tokenize
 from npusim.cpp.toolchain import zig_path
@@ -38,7 +40,13 @@ class Diagnostic:
 
 
 def is_users_file(file: str) -> bool:
-    return not file.startswith(("<", str(zig_path().parent), *map(str, own_header_folders())))
+    return not file.startswith(_other_folders(cache_folder()))
+
+
+@functools.cache
+def _other_folders(_cache: Path) -> tuple[str, ...]:
+    folders = [zig_path().parent, *own_header_folders()]
+    return "<", *(str(each) + os.sep for folder in folders for each in (folder, folder.resolve()))
 
 
 def parse_diagnostics(output: str) -> list[Diagnostic]:
@@ -47,6 +55,7 @@ def parse_diagnostics(output: str) -> list[Diagnostic]:
     absolute = functools.cache(lambda file: file if file.startswith("<") else str(canonical(Path(file))))
     for match in filter(None, map(_DIAGNOSTIC.fullmatch, output.splitlines())):
         file, number, severity, message, flag = match.groups()
+        message = message.replace("_Float16", "half").replace("__bf16", "bfloat16_t")
         diagnostic = Diagnostic(severity, message, Line(absolute(file), int(number)) if file else None, flag or "")
         (found[-1].notes if severity == "note" and found else found).append(diagnostic)
     return found
@@ -86,6 +95,8 @@ def _advice(message: str) -> str:
         return "; if it is yours, name its folder with -I, or with include= in Python"
     if macro := re.fullmatch(r"(?:use of undeclared identifier|unknown type name) '([A-Z][A-Z\d_]+)'", message):
         return f"; if your build defines it, give -D {macro[1]}=..."
+    if message.startswith("clang frontend command failed"):
+        return "; the compiler crashed, as it does on an expression of many thousand terms"
     if message == "#include nested too deeply":
         return "; files that include each other need #pragma once"
     return ""

@@ -1,12 +1,14 @@
 """The headers that npusim puts in the place of Huawei's: those in include/, and the generated ones."""
 
 import functools
+import json
+import os
 import posixpath
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from npusim.cpp.cache import cached_folder_of, content_key
+from npusim.cpp.cache import cached, cached_folder_of, content_key
 
 _STATIC = Path(__file__).with_name("include")
 _INCLUDE = re.compile(r'#include [<"](.+?)[>"]')
@@ -21,11 +23,17 @@ def _static() -> dict[str, str]:
 
 @functools.cache
 def _generated() -> dict[str, str]:
-    if not Path(__file__).with_name("api").joinpath("headers.py").exists():
-        return {}
-    from npusim.cpp.api.headers import generated_headers
+    """Generating them takes longer than a compile, so they are kept until any of npusim's code changes."""
 
-    return generated_headers()
+    def generate(target: Path) -> None:
+        from npusim.cpp.api.headers import generated_headers
+
+        target.write_text(json.dumps(generated_headers()), encoding="utf-8")
+
+    walk = os.walk(Path(__file__).parents[1])
+    code = [os.path.join(folder, name) for folder, _, names in walk for name in names if name.endswith(".py")]
+    versions = [(file, status.st_size, status.st_ctime_ns) for file, status in zip(code, map(os.stat, code))]
+    return dict(json.loads(cached([repr(versions)], ".json", generate).read_bytes()))
 
 
 @functools.cache

@@ -84,27 +84,27 @@ def clang(arguments: Sequence[str], text: str | None = None) -> str:
 
 
 def run_clang(
-    arguments: Sequence[str], text: str | None = None, seconds: int = MAX_SECONDS, memory_bytes: int = MAX_MEMORY_BYTES
+    arguments: Sequence[str], text: str | None = None, seconds: int = MAX_SECONDS
 ) -> subprocess.CompletedProcess[str]:
     """As `clang`, for a caller that wants the warnings too."""
     command = [str(zig_path()), "clang", "-fno-crash-diagnostics", *arguments]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, encoding="utf-8", errors="replace") as process:
         try:
-            _limit(process.pid, seconds, memory_bytes)
+            _limit(process.pid, seconds)
             output, messages = process.communicate(text)
         finally:
             process.kill()
     if process.returncode == 0:
         return subprocess.CompletedProcess(command, 0, output, messages)
     if "LLVM ERROR: out of memory" in messages:
-        raise LimitPassed(f"the compiler needs more than the limit of {memory_bytes / 2**30:g} GiB of memory")
+        raise LimitPassed(f"the compiler needs more than the limit of {MAX_MEMORY_BYTES // 2**30} GiB of memory")
     if process.returncode == -_SIGXCPU:
         raise LimitPassed(f"the compiler needs more than the limit of {seconds} seconds")
     raise ClangError(messages.strip() or f"the compiler stopped with status {process.returncode}")
 
 
-def _limit(pid: int, seconds: int, memory_bytes: int) -> None:
+def _limit(pid: int, seconds: int) -> None:
     """CPU time is limited, since a busy machine must refuse no more than an idle one. Only Linux has the call."""
     if sys.platform == "linux":
         import resource
@@ -112,4 +112,4 @@ def _limit(pid: int, seconds: int, memory_bytes: int) -> None:
         with suppress(ProcessLookupError, PermissionError):  # it has ended, or it has inherited a lower limit
             resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
             resource.prlimit(pid, resource.RLIMIT_CPU, (seconds, seconds + 1))
-            resource.prlimit(pid, resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+            resource.prlimit(pid, resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))

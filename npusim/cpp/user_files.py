@@ -12,7 +12,7 @@ from npusim.errors import InputError, Line, decode_source
 MAX_SOURCE_BYTES = 2**24
 
 # Also what stands in a comment or under a false #if. A file too many costs only a needless compile after an edit.
-_INCLUDE = re.compile(rb'include(?:_next)?(?:[\s(\\]|/\*[^*]*\*/)*+([<"])([^<>"\r\n\0]{1,1024})[>"]')
+_INCLUDE = re.compile(rb'[#_][ \t]*include(?:_next)?(?:[\s(\\]|/\*[^*]*\*/)*+([<"])([^<>"\r\n\0]{1,1024})[>"]')
 _INCLUDE_BY_MACRO = re.compile(rb"#[ \t]*include[ \t]+\w")
 
 
@@ -59,6 +59,8 @@ class UserFiles:
             raise InputError(f"{path} takes the source past the limit of {MAX_SOURCE_BYTES // 2**20} MiB")
         if content.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise InputError(f"{path} is in UTF-16, which compilers do not read; save it as UTF-8")
+        if b"\0\0" in content:
+            raise InputError(f"{path} is not text")
         return content
 
     def _included_by(self, path: Path) -> list[Path]:

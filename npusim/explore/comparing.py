@@ -16,7 +16,7 @@ from npusim.progress import Interrupted
 from npusim.result.run import Run
 from npusim.views.exploration_text import describe_comparison, quickest
 from npusim.views.limits import find_limit
-from npusim.workload.catalog import WorkloadLike, find_workload
+from npusim.workload.catalog import WorkloadLike, find_with_params
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,8 +98,7 @@ def compare(
 
     A chip on which it does not run is a row that says what the chip lacks. The options are those of tune.
     """
-    found = find_workload(workload)
-    allowed, given = found.split_allow(allow, {**(params or {}), **keywords})
+    found, allowed, given = find_with_params(workload, allow, {**(params or {}), **keywords})
     chips = given.pop("chips") if "chips" in given and "chips" not in found.parameters else chip
     fixed, axes = grid.split(given, found.convert)
     tuning.check_trials(trials)

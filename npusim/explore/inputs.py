@@ -169,6 +169,12 @@ def _digest_of(path: str | os.PathLike[str]) -> str:
 
 @functools.cache
 def own_version() -> str:
-    """Return npusim's version and a digest of its files, which may change without it in a checkout."""
-    files = sorted({*PACKAGE.rglob("*.py"), *shipped("hwconfigs").rglob("*.yaml")})
-    return importlib.metadata.version("npusim") + hashlib.sha256("".join(map(_digest_of, files)).encode()).hexdigest()
+    """Return npusim's and the compiler's versions, and a digest of npusim's files, which change in a checkout."""
+    code = [file for file in PACKAGE.rglob("*.*") if file.suffix in (".py", ".h", ".c", ".cpp")]
+    files = sorted({*code, *shipped("hwconfigs").rglob("*.yaml")})
+    compilers = "".join(package.version for package in importlib.metadata.distributions(name="ziglang"))
+    return (
+        importlib.metadata.version("npusim")
+        + compilers
+        + hashlib.sha256("".join(map(_digest_of, files)).encode()).hexdigest()
+    )

@@ -25,7 +25,7 @@ from npusim.outputs import check_sweep, replacing_sweep
 from npusim.progress import Interrupted, Progress
 from npusim.runtime.device import Device
 from npusim.views.exploration_text import readable
-from npusim.workload.catalog import WorkloadLike, find_workload
+from npusim.workload.catalog import WorkloadLike, find_with_params
 from npusim.workload.definition import Workload
 from npusim.workload.user_code import user_modules
 
@@ -58,8 +58,7 @@ def sweep(
     there as they end, and are not run again. `jobs` is the number of processes, by default one for each core.
     `cluster` is a Dask client, cluster or scheduler address. `params` takes parameters named like these options.
     """
-    found = find_workload(workload)
-    allowed, given = found.split_allow(allow, {**(params or {}), **keywords})
+    found, allowed, given = find_with_params(workload, allow, {**(params or {}), **keywords})
     points = _SweepPoints(found, chip, hw or {}, given, timing_only, cache, allowed)
     workers = Workers(points.workload, jobs, cluster, note_files=True)
     files = None if out is None else _SweepFiles(Path(out).expanduser(), points)

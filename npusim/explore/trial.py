@@ -61,7 +61,10 @@ class PointResult:
             name: value for name, value in run.params.items() if name not in given or repr(value) != repr(given[name])
         }
         if run.correct is False:
-            return cls("wrong", f"differs from the reference: {run.mismatch}", _metrics(run), chosen)
+            has_reference = run.max_error is not None  # a whole program gives its own verdict
+            return cls(
+                "wrong", "differs from the reference: " * has_reference + str(run.mismatch), _metrics(run), chosen
+            )
         return cls("ok", "", _metrics(run), chosen)
 
     @classmethod

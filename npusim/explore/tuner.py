@@ -56,7 +56,8 @@ class Tuner:
     def __init__(self, workers: Workers, default: Point, axes: Mapping[str, Sequence[object]]) -> None:
         self._workers, self._workload = workers, workers.workload
         self._check_point = default._replace(chip=without_provenance(default.chip))
-        self._trial_point = self._check_point._replace(timing_only=True)
+        timing_only = default.timing_only or not self._workload.tunes_with_numerics
+        self._trial_point = self._check_point._replace(timing_only=timing_only)
         self._results: dict[int, PointResult] = {}
         self.candidates, self._ordered = self._read_space(axes)
         self.space_size = len(self.candidates)
@@ -170,6 +171,9 @@ class Tuner:
             rejected += 1
         if first_error:
             raise first_error
+        wrong = [number for number, result in self._results.items() if result.status == "wrong"]
+        if wrong and not first_wrong:  # the trials had numerics
+            return self._run_with_checks(min(wrong, key=lambda number: self._results[number].metrics["time_us"] or 0))
         return first_wrong or self._raise_commonest_failure()
 
     def leader_so_far(self) -> Winner | None:

@@ -17,7 +17,7 @@ from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.progress import Interrupted
 from npusim.result.run import Run
 from npusim.views.exploration_text import describe_tuning
-from npusim.workload.catalog import WorkloadLike, find_workload
+from npusim.workload.catalog import WorkloadLike, find_with_params
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,8 +122,7 @@ def tune(
     After Ctrl-C, the KeyboardInterrupt has the best so far as `result`.
     """
     check_trials(trials)
-    found = find_workload(workload)
-    allowed, given = found.split_allow(allow, {**(params or {}), **keywords})
+    found, allowed, given = find_with_params(workload, allow, {**(params or {}), **keywords})
     fixed, axes = grid.split(given, found.convert)
     default = Point(load_chip(chip, hw), fixed, timing_only, cache, allow=allowed)
     with Workers(found, jobs, cluster) as workers:

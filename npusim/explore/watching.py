@@ -6,12 +6,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Protocol
 
-from npusim.workload.user_code import is_installed
+from npusim.workload.user_code import PACKAGE, is_installed
 
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
+_CPP_FOLDER = f"{PACKAGE / 'cpp'}{os.sep}"
 _PROGRAM_EVENTS = frozenset(["subprocess.Popen", "os.system"])
 _EVENTS = _PROGRAM_EVENTS | {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
 
@@ -40,7 +41,7 @@ def watched_by(listener: Listener) -> Iterator[None]:
         return stat(path, **options)
 
     def noting_get_variable(environment: "os._Environ[str]", name: str) -> str:
-        if isinstance(name, str | bytes):
+        if isinstance(name, str | bytes) and not _cpp_module_at_work():
             listener.note_variable(os.fsdecode(name))
         return get_variable(environment, name)
 
@@ -77,7 +78,29 @@ class _Finder:
 
 
 def _is_users(path: str) -> bool:
-    return not is_installed(path) and not path.startswith(_SYSTEM_FOLDERS)
+    if is_installed(path) or path.startswith(_SYSTEM_FOLDERS):
+        return False
+    if module := _cpp_module_at_work():
+        from npusim.cpp.cache import cache_folder
+
+        return module != "cache.py" and not path.startswith(str(cache_folder()) + os.sep)
+    return True
+
+
+def _cpp_module_at_work() -> str:
+    """Return the file in npusim/cpp/ that is asking, or "".
+
+    It reads the user's sources itself, and those decide all that its compiler does and its cache holds.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        file = frame.f_code.co_filename
+        if file.startswith(_CPP_FOLDER):
+            return file.removeprefix(_CPP_FOLDER)
+        if not is_installed(file):
+            break
+        frame = frame.f_back
+    return ""
 
 
 @functools.cache
@@ -87,7 +110,7 @@ def _install_hook() -> None:
 
 
 def _on_audit_event(event: str, arguments: tuple[object, ...]) -> None:
-    if event not in _EVENTS:
+    if event not in _EVENTS or not _listeners or (event in _PROGRAM_EVENTS and _cpp_module_at_work()):
         return
     importing = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
     for listener in _listeners:

@@ -3,11 +3,11 @@
 import functools
 import os
 import runpy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from npusim.errors import InputError, unknown_name
+from npusim.errors import InputError, Kind, unknown_name
 from npusim.files import shipped
 from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.project.folders import run_host_file
@@ -16,15 +16,42 @@ from npusim.runtime.device import Device
 from npusim.workload.definition import Workload
 from npusim.workload.user_code import import_from
 
-WorkloadLike = Workload | str | os.PathLike[str]
+_Path = str | os.PathLike[str]
+WorkloadLike = Workload | _Path | Sequence[_Path]
+
+CPP_SUFFIXES = (".asc", ".cpp", ".cc", ".cxx")
 
 
 def workload_names() -> list[str]:
     return sorted(path.stem for path in shipped("workloads").glob("[!_]*.py"))
 
 
-def find_workload(workload: WorkloadLike) -> Workload:
-    """Take a workload, a shipped name, 'file.py', 'file.py:name' where a file has several, or a project's folder."""
+def find_with_params(
+    workload: WorkloadLike, allow: str | Iterable[str], given: Mapping[str, object]
+) -> tuple[Workload, frozenset[Kind], dict[str, object]]:
+    """Return the workload, the kinds of error to allow, and the parameters. C++ also takes `defines` and `include`."""
+    params = dict(given)
+    for_compiler = (params.pop(name, None) for name in ("defines", "include")) if _cpp_files(workload) else ()
+    found = find_workload(workload, *for_compiler)
+    return found, *found.split_allow(allow, params)
+
+
+def _cpp_files(workload: object) -> list[Path]:
+    given = workload if isinstance(workload, list | tuple) else [workload]
+    paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
+    return paths if sum(path.suffix.lower() in CPP_SUFFIXES for path in paths) == len(given) else []
+
+
+def find_workload(workload: WorkloadLike, defines: object = None, include: object = None) -> Workload:
+    """Take a workload, a shipped name, 'file.py', 'file.py:name', a project's folder, or a program's C++ files."""
+    if files := _cpp_files(workload):
+        from npusim.workload.cpp_program import CppWorkload
+
+        return CppWorkload(files, defines, include)
+    if defines or include:
+        raise InputError(f"-D and -I are for C++ files, whose names end in {', '.join(CPP_SUFFIXES)}")
+    if isinstance(workload, list | tuple):
+        raise InputError(f"give one workload, or the C++ files of one program, and not: {' '.join(map(str, workload))}")
     if isinstance(workload, Workload):
         return workload
     if not isinstance(workload, str | os.PathLike):
@@ -39,7 +66,7 @@ def find_workload(workload: WorkloadLike) -> Workload:
     if text and folder.is_dir() and (not is_shipped or (folder / "op_info.json").is_file()):
         return _in_project(folder.resolve())
     if not is_shipped:
-        raise InputError(unknown_name("workload", text, workload_names()) + " A workload file's name ends in .py.")
+        raise InputError(unknown_name("workload", text, workload_names()) + " A file's name ends in .py, .asc or .cpp.")
     return _shipped(text.lower())
 
 
@@ -96,7 +123,6 @@ def run(
     **params: object,
 ) -> Run:
     """Run a workload once. Further keywords are its parameters; the rest are as for Device."""
-    found = find_workload(workload)
-    allowed, params = found.split_allow(allow, params)
+    found, allowed, params = find_with_params(workload, allow, params)
     device = Device(chip, timing_only=timing_only, cache=cache, fold=fold, shortcuts=shortcuts, hw=hw, allow=allowed)
     return found.run_on(device, params)

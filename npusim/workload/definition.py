@@ -30,6 +30,9 @@ Space = Choices | Callable[[Chip, dict[str, object]], Choices]
 class Workload:
     """The function's first argument is a Host. The others, with their defaults and types, are the parameters."""
 
+    takes_text = False  # from the command line, for a program or a compiler to read
+    tunes_with_numerics = False  # otherwise the candidates are only timed
+
     def __init__(self, function: WorkloadFunction, space: Space) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self._space = function, function.__name__, space

@@ -1,4 +1,4 @@
-"""A pyasc script as a workload."""
+"""Whole programs as workloads, and a pyasc script as one."""
 
 import sys
 from collections.abc import Mapping
@@ -11,22 +11,30 @@ from npusim.workload.definition import Workload
 from npusim.workload.host import Host
 
 
-class ScriptWorkload(Workload):
+class ProgramWorkload(Workload):
+    """A program gives its own verdict. Its function stores how it failed in `failure`."""
+
+    takes_text = True
+    failure = ""
+
+    def run_on(self, device: Device, params: Mapping[str, object]) -> Run:
+        run = super().run_on(device, params)
+        failure, self.failure = self.failure, ""
+        if failure and not device.timing_only:
+            run.correct, run.mismatch = False, failure
+        elif failure and device.print_warnings:
+            print(f"note: no results were computed, so {failure}; it stops there", file=sys.stderr)
+        return run
+
+
+class ScriptWorkload(ProgramWorkload):
     """Its one parameter, `args`, is the script's command line. A failed assertion counts as a wrong result."""
 
     def __init__(self, path: Path) -> None:
         def function(host: Host, args: object = None) -> None:
-            self._failure = run_script(self._path, "" if args is None else str(args), host.device)
+            self.failure = run_script(self._path, "" if args is None else str(args), host.device)
 
         function.__name__ = path.stem
         super().__init__(function, {})
-        self._path, self._failure = path.resolve(), ""
+        self._path = path.resolve()
         self.files = [self._path]
-
-    def run_on(self, device: Device, params: Mapping[str, object]) -> Run:
-        run = super().run_on(device, params)
-        if self._failure and device.timing_only:
-            print(f"note: no results were computed, so {self._failure}; it stops there", file=sys.stderr)
-        elif self._failure:
-            run.correct, run.mismatch = False, self._failure
-        return run

@@ -160,6 +160,17 @@ def test_bad_options(write, options, expected):
     assert expected in refusal(path, **options)
 
 
+def test_an_asc_file_needs_no_include_for_the_keywords(write):
+    assert answer(Source(write("k.asc", "__global__ __aicore__ void k(GM_ADDR) {}\nint answer = sizeof(half);"))) == 2
+
+
+def test_a_call_that_fits_no_overload_of_the_api_gets_a_short_message(write):
+    text = '#include "kernel_operator.h"\nusing namespace AscendC;\n'
+    message = refusal(write("k.cpp", text + "void f(LocalTensor<half> a, LocalTensor<float> b) { Add(a, a, b, 64); }"))
+    assert message.startswith("k.cpp:3: no matching function for call to 'Add'") and "('half' vs. 'float')" in message
+    assert ".h:" not in message and len(message.splitlines()) <= 4
+
+
 def test_errors_in_the_library_are_placed_at_the_users_line(write):
     text = "#include <algorithm>\nstruct S {};\nvoid f(S* s) {\n  std::sort(s, s + 2);\n  std::max(1, 2.0);\n}"
     message = refusal(write("k.cpp", text))
@@ -179,6 +190,7 @@ def test_errors_in_the_library_are_placed_at_the_users_line(write):
         ("\n#if (MODE) == 1\n#endif", r"k.cpp:2: #if needs the value of MODE.* -D MODE=0"),
         ("#define IS_TWO (MODE == 2)\n#if IS_TWO\n#else\n#error no\n#endif", r"k.cpp:2: #if needs the value of MODE"),
         ("int a;".encode("utf-16"), "is in UTF-16"),
+        (b"\x7fELF\0\0", "is not text"),
     ],
 )
 def test_bad_source_is_refused_at_its_line(write, text, expected):
@@ -186,11 +198,13 @@ def test_bad_source_is_refused_at_its_line(write, text, expected):
 
 
 def test_templates_that_multiply_are_stopped_and_placed(write, monkeypatch):
-    monkeypatch.setattr(compiler, "MAX_COMPILE_BYTES", 2**27)
+    monkeypatch.setattr(compiler, "MAX_SMALL_FILE_SECONDS", 1)
     text = """template <int N, long K> constexpr long f = f<N - 1, 2 * K> + f<N - 1, 2 * K + 1>;
     template <long K> constexpr long f<0, K> = 1;
     long all = f<40, 1>;"""
-    assert re.match(r"k.cpp:1: .* 0.125 GiB of memory; templates nest deeply", refusal(write("k.cpp", text)))
+    assert re.match(
+        r"k.cpp:1: .* needs more than the limit of .*; templates nest deeply", refusal(write("k.cpp", text))
+    )
 
 
 def test_a_huge_file_is_refused_unread(write):
