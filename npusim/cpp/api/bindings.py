@@ -38,7 +38,7 @@ def find(name: str) -> Callable[..., object]:
     for row in OVERLOADS.get(package, ()):
         if row.opcode == name:
             return functools.partial(_issue, row)
-    raise Fault("unsupported", f"a kernel cannot call {name}, which has no body")
+    raise Fault("unsupported", f"npusim has no binding called {name}")
 
 
 def _issue(row: Instruction, *values: object) -> object:
@@ -78,15 +78,6 @@ def _system_workspace_bytes() -> int:
     return _SYSTEM_WORKSPACE_BYTES[isa_version(current().chip)]
 
 
-def _printf(pattern: str, *values: float | str | asc.GlobalAddress) -> int:
-    asc.printf(pattern, *(value.address if isinstance(value, asc.GlobalAddress) else value for value in values))
-    return 0
-
-
-def _assert_fail(test: str, *_: object) -> NoReturn:
-    raise Fault("unsupported", f"the kernel's assertion fails: {test}")
-
-
 _BINDINGS: dict[str, Callable[..., object]] = {
     "LocalTensor": operands.local_tensor,
     "GlobalTensor": operands.global_tensor,
@@ -104,8 +95,7 @@ _BINDINGS: dict[str, Callable[..., object]] = {
     "set_user_tag": asc.LocalTensor.set_user_tag,
     "ai_core_block_idx": _ai_core_block_idx,
     "system_workspace_bytes": _system_workspace_bytes,
-    "printf": _printf,
-    "__assert_fail": _assert_fail,
+    "printf": asc.printf,
     "free_ub": library.free_ub,
     "fill_global": library.fill_global,
     "concat": library.concat,

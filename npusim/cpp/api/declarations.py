@@ -24,6 +24,7 @@ class Declaration(NamedTuple):
     default: str  # empty if there is none
     operand: OperandType | None  # None if it is not simulated
     length: int = 0  # of an array
+    is_global: bool = False  # of a tensor
 
     def is_a(self, cls: type) -> bool:
         return self.operand is not None and cls in self.operand.classes

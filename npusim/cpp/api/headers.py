@@ -1,7 +1,8 @@
 """Writes the headers that follow from the table of instructions. They only declare and forward."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator
 
 from npusim.cpp.api import declarations, unsimulated
 from npusim.cpp.api.declarations import MASK, Declaration, lower_camel
@@ -22,7 +23,7 @@ def generated_headers() -> dict[str, str]:
         "enums": [*map(_enum, ENUMS), "namespace AscendC {", *unsimulated.enums(), "}"],
         "structures": ["namespace AscendC {", *structs, "}"],
         "instructions": ["namespace AscendC {", *calls, "}"],
-        "unsimulated": ["namespace AscendC {", *unsimulated.declarations(), "}"],
+        "unsimulated": ["namespace AscendC {", *unsimulated.declarations(), "}", *unsimulated.intrinsics()],
     }
     headers = {f"npusim/generated/{name}.h": "\n".join(["#pragma once", *lines, ""]) for name, lines in parts.items()}
     return headers | tiling_headers() | dict.fromkeys(unsimulated.forwarding_paths(), "#include <kernel_operator.h>\n")
@@ -40,7 +41,7 @@ def _enum(spelling: Enum) -> str:
 def _operand(declaration: Declaration, value: str) -> str:
     """Return what goes over the bridge for a C++ expression."""
     if declaration.is_a(Tensor):
-        return f"NPUSIM_LOCAL({value})"
+        return f"NPUSIM_{'GLOBAL' if declaration.is_global else 'LOCAL'}({value})"
     if declaration.is_a(DataType):
         return f"npusim::dtype<{declaration.cpp_type}>"
     if structure := declaration.structure:
@@ -54,7 +55,7 @@ def _operand(declaration: Declaration, value: str) -> str:
 
 def _parameter(declaration: Declaration, name: str) -> str:
     if declaration.is_a(Tensor):
-        return f"const LocalTensor<{declaration.cpp_type}>& {name}"
+        return f"const {'Global' if declaration.is_global else 'Local'}Tensor<{declaration.cpp_type}>& {name}"
     if declaration.structure:
         return f"const {declaration.cpp_type}& {name}"
     if declaration.length:
@@ -89,41 +90,44 @@ def _constructor(struct: str, fields: dict[str, Declaration]) -> str:
 
 
 def _overloads(call: Call, row: Instruction) -> Iterator[str]:
-    known = {parameter.name: parameter for parameter in declarations.parameters(call, row)}
-    used = {p.cpp_type.partition("<")[2][:1] or p.cpp_type for p in known.values()}
-    template = call.template.split() or [key for key in (*_ELEMENT_TYPES, "is_set_mask") if key in used | set(known)]
-    order = call.order.split() or [key for key, p in known.items() if key not in template and not p.is_a(DataType)]
-    head = ", ".join(_defaulted(known[key]) if key in known else f"typename {key}" for key in template)
-    anywhere = call.anywhere.split()
+    parameters = declarations.parameters(call, row)
     for name in declarations.cpp_names(call, row):
-        for places in itertools.product((False, True), repeat=len(anywhere)):
-            in_gm = list(itertools.compress(anywhere, places))
-            if len(in_gm) < 2:
-                function = _function(name, row, known, order, {*template, *order}, in_gm)
-                yield f"template <{head}> " * bool(head) + function
+        for chosen in itertools.product(*(_variants(parameter, call) for parameter in parameters)):
+            if sum(parameter.is_global for parameter in chosen) < 2:
+                yield _function(name, call, row, {parameter.name: parameter for parameter in chosen})
+
+
+def _variants(parameter: Declaration, call: Call) -> list[Declaration]:
+    """A mask of lanes has an overload of its own, since kernels pass functions with that type to their templates."""
+    if parameter.name in call.anywhere.split():
+        return [parameter, parameter._replace(is_global=True)]
+    return [parameter, parameter._replace(cpp_type="uint64_t")] if parameter.cpp_type == MASK else [parameter]
+
+
+def _function(name: str, call: Call, row: Instruction, known: dict[str, Declaration]) -> str:
+    used = {*known, *re.findall(r"\b[TUVW]\b", " ".join(parameter.cpp_type for parameter in known.values()))}
+    template = call.template.split() or [key for key in (*_ELEMENT_TYPES, "is_set_mask") if key in used]
+    order = call.order.split() or [key for key, p in known.items() if key not in template and not p.is_a(DataType)]
+    operands, guards = [f'"{row.opcode}"'], ""
+    for key, parameter in known.items():
+        value = lower_camel(key) if key in template + order else parameter.default
+        if parameter.operand:
+            operands.append(_operand(parameter, value))
+        else:
+            guards += f'if ({value} != {parameter.default}) NPUSIM_UNSUPPORTED("{name} with another {value}"); '
+    head = ", ".join(_defaulted(known[key]) if key in known else f"typename {key}" for key in template)
+    signature = ", ".join(_defaulted(_as_argument(known[key], known.values())) for key in order)
+    body = f"{guards}NPUSIM_CALL(void, {', '.join(operands)});"
+    return f"template <{head}> " * bool(head) + f"NPUSIM_INLINE void {name}({signature}) {{\n  {body}\n}}"
+
+
+def _as_argument(parameter: Declaration, others: Iterable[Declaration]) -> Declaration:
+    """A scalar takes its type from a tensor, so `Muls(y, x, 2, n)` needs no cast. The references are Huawei's."""
+    if not parameter.is_a(Tensor) and any(p.is_a(Tensor) and p.cpp_type == parameter.cpp_type for p in others):
+        return parameter._replace(cpp_type=f"const npusim::Scalar<{parameter.cpp_type}>&")
+    is_count = parameter.name == "count" and parameter.cpp_type == "int32_t"
+    return parameter._replace(cpp_type="const int32_t&") if is_count else parameter
 
 
 def _defaulted(parameter: Declaration) -> str:
     return _parameter(parameter, lower_camel(parameter.name)) + f" = {parameter.default}" * bool(parameter.default)
-
-
-def _function(
-    name: str, row: Instruction, known: dict[str, Declaration], order: Sequence[str], given: set[str],
-    in_gm: Sequence[str],
-) -> str:  # fmt: skip
-    deduced = {parameter.cpp_type for parameter in known.values() if parameter.is_a(Tensor)}
-    parameters, operands, guards = [], [f'"{row.opcode}"'], []
-    for key in order:
-        parameter = known[key]
-        # A tensor gives the element type, so that `Muls(y, x, 2, n)` needs no cast.
-        if parameter.cpp_type in _ELEMENT_TYPES and parameter.cpp_type in deduced and not parameter.is_a(Tensor):
-            parameter = parameter._replace(cpp_type=f"npusim::Scalar<{parameter.cpp_type}>")
-        parameters.append(_defaulted(parameter).replace("Local", "Global" if key in in_gm else "Local", 1))
-    for key, parameter in known.items():
-        value = lower_camel(key) if key in given else parameter.default
-        if parameter.operand is None:
-            guards.append(f'if ({value} != {parameter.default}) NPUSIM_UNSUPPORTED("{name} with another {value}"); ')
-        else:
-            operands.append(f"NPUSIM_GLOBAL({value})" if key in in_gm else _operand(parameter, value))
-    body = f"{''.join(guards)}NPUSIM_CALL(void, {', '.join(operands)});"
-    return f"NPUSIM_INLINE void {name}({', '.join(parameters)}) {{\n  {body}\n}}"

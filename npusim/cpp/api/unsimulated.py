@@ -14,12 +14,20 @@ _FUNCTIONS = """
     SetFixPipeConfig SetFixpipeNz2ndFlag SetFixpipePreQuantFlag SetFixPipeClipRelu SetFixPipeAddr
     IBSet IBWait InitDetermineComputeWorkspace WaitPreBlock NotifyNextBlock SetNextTaskStart WaitPreTaskEnd
     DataSyncBarrier DataCachePreload ICachePreLoad SetStoreAtomicConfig GetStoreAtomicConfig CheckLocalMemoryIA
-    GetArchVersion MetricsProfStart MetricsProfStop PrintTimeStamp SetHcclContext
+    GetArchVersion MetricsProfStart MetricsProfStop PrintTimeStamp SetHcclContext SetCtrlSpr
     Log2 Log10 Fmod ClampMax ClampMin Sigmoid Silu Swish Gelu FasterGelu FasterGeluV2 SwiGLU GeGLU ReGlu
     Sum Mean ReduceXorSum ReduceMean ReduceProd ReduceAny ReduceAll Broadcast BroadCast Pad UnPad DropOut
     ArithProgression Arange SelectWithBytesMask ConfusionTranspose AscendDequant AscendAntiQuant
     LayerNormGrad LayerNormGradBeta BatchNorm DeepNorm GroupNorm
     LogSoftMax SoftmaxFlash SoftmaxGrad SoftmaxGradFront AdjustSoftMaxRes
+"""
+_INTRINSICS = """
+    vadd vsub vmul vdiv vmax vmin vadds vmuls vmaxs vmins vabs vexp vln vsqrt vrec vrelu vand vor vnot vsel vbrcb vcopy
+    vcadd vcmax vcmin vcgadd vcgmax vcgmin vcpadd vector_dup vgather vreducev2 vtranspose set_cmpmask
+    vconv_f162f32 vconv_f322f16 vconv_bf162f32 vconv_f322bf16r vconv_s322f32 vconv_f322s32r
+    copy_gm_to_ubuf copy_ubuf_to_gm copy_ubuf_to_ubuf copy_gm_to_cbuf load_cbuf_to_ca load_cbuf_to_cb mad
+    copy_gm_to_ubuf_align_b8 copy_gm_to_ubuf_align_b16 copy_gm_to_ubuf_align_b32 copy_matrix_cc_to_gm
+    copy_ubuf_to_gm_align_b8 copy_ubuf_to_gm_align_b16 copy_ubuf_to_gm_align_b32 icache_preload
 """
 # The last parameter of these templates is a reference to a configuration.
 _CONFIGURED = """
@@ -58,21 +66,24 @@ _ENUMS = {
     "TransposeType": "TRANSPOSE_TYPE_NONE TRANSPOSE_NZ2ND_0213 TRANSPOSE_NZ2NZ_0213 TRANSPOSE_NZ2NZ_012_WITH_N "
     "TRANSPOSE_NZ2ND_012_WITH_N TRANSPOSE_NZ2ND_012_WITHOUT_N TRANSPOSE_NZ2NZ_012_WITHOUT_N TRANSPOSE_ND2ND_ONLY "
     "TRANSPOSE_ND_UB_GM TRANSPOSE_GRAD_ND_UB_GM TRANSPOSE_ND2ND_B16 TRANSPOSE_NCHW2NHWC TRANSPOSE_NHWC2NCHW",
+    "PipeMode": "SCALAR_MODE MTE3_MODE",
     "TopKMode": "TOPK_NORMAL TOPK_NSMALL",
     "DeQuantMode": "DEQUANT_WITH_SINGLE_ROW DEQUANT_WITH_MULTI_ROW",
 }
 
+_MATHS = "{sin,cos,tan,asin,acos,atan,sinh,cosh,tanh,asinh,acosh,atanh,erf,exp,log,power,sign,floor,ceil,round}"
 # Braces hold alternatives, as in a shell.
-_PATHS = """
-    {,basic_api/}kernel_{basic_intf,vec_intf,cube_intf,common,tensor,tpipe,type,macros,event,utils,log}.h
-    {,basic_api/}kernel_operator_{,list_tensor_,mm_,fixpipe_,data_copy_,block_sync_,dump_tensor_,sys_var_}intf.h
-    impl/dav_c220/kernel_operator_reg_others_impl.h
-    lib/math/kernel_operator_{sin,cos,tan,asin,acos,atan,sinh,cosh,tanh,erf,power}_intf.h
-    lib/{pad/kernel_operator_pad,sigmoid/kernel_operator_sigmoid}_intf.h
-    {,adv_api/}{pad/broadcast,reduce/reduce,math/asin,quantization/ascend_dequant,quantization/ascend_dequant_utils}.h
-    {,utils/}std/{algorithm,cmath,type_traits}.h
-    utils/debug/asc_{printf,assert,dump}.h
-"""
+_PATHS = (
+    "{,basic_api/}kernel_{basic_intf,vec_intf,cube_intf,common,tensor,tpipe,macros,event,utils,log}.h",
+    "{,basic_api/}kernel_operator_{,list_tensor_,mm_,fixpipe_,data_copy_,block_sync_,dump_tensor_,sys_var_}intf.h",
+    "impl/dav_c220/kernel_operator_reg_others_impl.h",
+    f"lib/math/kernel_operator_{_MATHS}_intf.h",
+    f"{{lib,adv_api}}/math/{_MATHS}.h",
+    "lib/{pad/kernel_operator_pad,sigmoid/kernel_operator_sigmoid}_intf.h",
+    "{,adv_api/}{pad/broadcast,reduce/reduce,quantization/ascend_dequant,quantization/ascend_dequant_utils}.h",
+    "{,utils/}std/{algorithm,cmath,type_traits}.h",
+    "utils/debug/asc_{printf,assert,dump}.h",
+)
 
 
 def function_names() -> list[str]:
@@ -94,12 +105,16 @@ def declarations() -> Iterator[str]:
             yield _stub(template, name, parameters.replace("?", "npusim::Anything"), f"this form of {name}")
 
 
+def intrinsics() -> list[str]:
+    return [_stub("class...", name, "NPUSIM_ANY_ARGUMENTS", name) for name in _INTRINSICS.split()]
+
+
 def _stub(template: str, name: str, parameters: str, what: str) -> str:
     return f'template <{template}> NPUSIM_INLINE npusim::AnyResult {name}({parameters}) NPUSIM_NOT_SIMULATED("{what}")'
 
 
 def forwarding_paths() -> list[str]:
-    return [path for pattern in _PATHS.split() for path in _expand(pattern)]
+    return [path for pattern in _PATHS for path in _expand(pattern)]
 
 
 def _expand(pattern: str) -> list[str]:

@@ -17,6 +17,7 @@
 #include <npusim/vector.h>
 #include <npusim/scalars.h>
 #include <npusim/intrinsics.h>
+#include <npusim/internals.h>
 #include <npusim/debug.h>
 #include <npusim/high_level.h>
 #include <npusim/unsimulated.h>

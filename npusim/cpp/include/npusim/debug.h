@@ -49,3 +49,10 @@ NPUSIM_INLINE void DumpAccChkPoint(const Tensor<T>& tensor, uint32_t label, uint
 NPUSIM_INLINE void Trap() { NPUSIM_CALL(void, "asc.trap"); }
 
 }  // namespace AscendC
+
+#define NPUSIM_DUMP(name, ...) \
+    template <typename T> NPUSIM_INLINE void name(T* at, uint32_t label, uint32_t count) { DumpTensor(__VA_ARGS__, label, count); }
+NPUSIM_DUMP(asc_dump_gm, npusim::global_at(at))
+NPUSIM_DUMP(asc_dump_ubuf, npusim::local_at(at))
+NPUSIM_DUMP(asc_dump_l1buf, npusim::local_at(at, AscendC::TPosition::A1))
+NPUSIM_DUMP(asc_dump_cbuf, npusim::local_at(at, AscendC::TPosition::CO1))

@@ -3,6 +3,7 @@
 
 enum cache_line_t { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
 enum dcci_dst_t { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
+enum Order_t { VALUE_INDEX, INDEX_VALUE, ONLY_VALUE, ONLY_INDEX };
 enum mem_dsb_t { DSB_ALL, DSB_DDR, DSB_UB, DSB_SEQ };
 
 // Unlike GetBlockIdx, this gives a cube core and its vector cores one number.
@@ -38,8 +39,7 @@ NPUSIM_INLINE void wait_flag_dev(int64_t id) { AscendC::CrossCoreWaitFlag(id); }
 NPUSIM_INLINE void set_ffts_base_addr(uint64_t) {}
 
 NPUSIM_INLINE void dcci(const volatile void* address, uint64_t lines, uint64_t = CACHELINE_OUT) {
-    AscendC::GlobalTensor<uint8_t> line;
-    line.SetGlobalBuffer((uint8_t*)address);
+    auto line = npusim::global_at((uint8_t*)address);
     if (lines == SINGLE_CACHE_LINE)
         NPUSIM_CALL(void, "data_cache_clean_and_invalid", NPUSIM_GLOBAL(line));
     else
@@ -61,13 +61,3 @@ NPUSIM_INLINE void set_atomic_bf16() { AscendC::SetAtomicType<bfloat16_t>(); }
 NPUSIM_INLINE void set_atomic_s32() { AscendC::SetAtomicType<int32_t>(); }
 NPUSIM_INLINE void set_atomic_s16() { AscendC::SetAtomicType<int16_t>(); }
 NPUSIM_INLINE void set_atomic_s8() { AscendC::SetAtomicType<int8_t>(); }
-
-namespace AscendC {
-NPUSIM_INLINE uint16_t GetffstMsg(uint16_t mode, uint16_t id) { return 1 | (mode & 3) << 4 | (id & 15) << 8; }
-NPUSIM_INLINE void SetSyncBaseAddr(uint64_t address) { set_ffts_base_addr(address); }
-NPUSIM_INLINE void SetFftsBaseAddr(uint64_t address) { set_ffts_base_addr(address); }
-NPUSIM_INLINE void WaitEvent(uint16_t id) { wait_flag_dev(id); }
-NPUSIM_INLINE void WaitFlagDev(uint16_t id) { wait_flag_dev(id); }
-template <pipe_t pipe> NPUSIM_INLINE void NotifyEvent(uint16_t id) { CrossCoreSetFlag<2, pipe>(id); }
-NPUSIM_INLINE void FftsCrossCoreSync(pipe_t pipe, uint64_t message) { ffts_cross_core_sync(pipe, message); }
-}  // namespace AscendC

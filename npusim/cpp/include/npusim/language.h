@@ -36,12 +36,16 @@
 #define ASCEND_IS_NOT_AIV constexpr(g_coreType != ::AscendC::AIV)
 
 #define KERNEL_TASK_TYPE_DEFAULT(type) NPUSIM_CALL(void, "kernel_type", NPUSIM_MAKE("KernelType", type))
-#define KERNEL_TYPE_AICORE KERNEL_TYPE_MIX_AIC_1_1  // the 310P's, whose cube and vector units work in pairs
+// The 310P's types. Its cores without a cube are not simulated, so blocks run on its AI cores alone.
+#define KERNEL_TYPE_AICORE KERNEL_TYPE_MIX_AIC_1_1
+#define KERNEL_TYPE_MIX_VECTOR_CORE KERNEL_TYPE_AIV_ONLY
 
 #define NPUSIM_UNSUPPORTED(what) NPUSIM_CALL(void, "unsupported", what)
 
 using half = _Float16;
 using bfloat16_t = __bf16;
+using float16_t = half;
+using float32_t = float;
 
 // One value. A tensor of this type holds two in each byte.
 struct int4b_t {

@@ -61,6 +61,27 @@ struct FixpipeConfig {
 constexpr FixpipeConfig CFG_NZ{CO2Layout::NZ}, CFG_ROW_MAJOR{CO2Layout::ROW_MAJOR};
 constexpr FixpipeConfig CFG_COLUMN_MAJOR{CO2Layout::COLUMN_MAJOR};
 
+struct QuantParams {
+    QuantMode_t quantPre = NoQuant;
+    uint64_t deqScalar = 0;
+};
+struct Nz2NdParams {
+    bool nz2ndEn = false;
+    uint16_t ndNum = 1, srcNdStride = 0, dstNdStride = 0, originalNSize = 0;
+};
+
+// The older form counts strips of 16 columns, the blocks of one strip, and the gaps between strips.
+template <typename T = int32_t> struct FixpipeParams {
+    NPUSIM_INLINE FixpipeParams(uint16_t strips = 1, uint16_t blocks = 1, uint16_t srcGap = 0, uint32_t dstGap = 0)
+        : cburstNum(strips), burstLen(blocks), srcStride(srcGap), dstStride(dstGap) {}
+    uint16_t cburstNum, burstLen, srcStride;
+    uint32_t dstStride;
+    QuantParams quantParams;
+    Nz2NdParams nz2ndParams;
+    bool reluEn = false;
+    uint8_t unitFlag = 0;
+};
+
 #define NPUSIM_FIXPIPE(Target, TARGET)                                                                                \
     template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                    \
     NPUSIM_INLINE void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& params) {    \
@@ -75,5 +96,18 @@ constexpr FixpipeConfig CFG_COLUMN_MAJOR{CO2Layout::COLUMN_MAJOR};
     }
 NPUSIM_FIXPIPE(LocalTensor, NPUSIM_LOCAL)
 NPUSIM_FIXPIPE(GlobalTensor, NPUSIM_GLOBAL)
+
+template <typename T, typename U, typename V, template <typename> class Target>
+NPUSIM_INLINE void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParams<V>& old) {
+    const Nz2NdParams& nd = old.nz2ndParams;
+    uint16_t rows = old.burstLen / 2;
+    FixpipeParamsV220 params(nd.originalNSize, rows, (old.srcStride + (rows + 15) / 16) * 16, old.dstStride, old.reluEn,
+                             old.quantParams.quantPre, old.quantParams.deqScalar, nd.ndNum, nd.srcNdStride,
+                             nd.dstNdStride, old.unitFlag);
+    if (nd.nz2ndEn) return Fixpipe<T, U, CFG_ROW_MAJOR>(dst, src, params);
+    params.nSize = old.cburstNum * 16;
+    params.dstStride += old.burstLen * sizeof(T) / 4;
+    Fixpipe<T, U, CFG_NZ>(dst, src, params);
+}
 
 }  // namespace AscendC

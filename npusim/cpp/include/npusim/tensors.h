@@ -223,3 +223,21 @@ private:
 };
 
 }  // namespace AscendC
+
+namespace npusim {
+
+// A tensor at an address that GetPhyAddr gave. It may reach anywhere in its memory.
+template <class T>
+NPUSIM_INLINE AscendC::LocalTensor<T> local_at(T* address, AscendC::TPosition position = AscendC::TPosition::VECCALC) {
+    AscendC::LocalTensor<T> tensor;
+    tensor.address_ = {0, uint8_t(position), (uint64_t)address};
+    return tensor;
+}
+
+template <class T> NPUSIM_INLINE AscendC::GlobalTensor<T> global_at(T* address) {
+    AscendC::GlobalTensor<T> tensor;
+    tensor.SetGlobalBuffer(address);
+    return tensor;
+}
+
+}  // namespace npusim

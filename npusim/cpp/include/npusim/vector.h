@@ -12,13 +12,6 @@ template <class T, class Operation> struct Pending {
 template <class T, class Operation>
 Pending(const AscendC::LocalTensor<T>&, const AscendC::LocalTensor<T>&, Operation) -> Pending<T, Operation>;
 
-// A tensor at an address that GetPhyAddr gave. It may reach anywhere in UB.
-template <class T> NPUSIM_INLINE AscendC::LocalTensor<T> tensor_at(uint64_t address) {
-    AscendC::LocalTensor<T> tensor;
-    tensor.address_ = {0, uint8_t(AscendC::TPosition::VECCALC), address};
-    return tensor;
-}
-
 }  // namespace npusim
 
 #define NPUSIM_4(each, i) each(i), each(i + 1), each(i + 2), each(i + 3)
@@ -109,7 +102,7 @@ template <typename T>
 NPUSIM_INLINE void TransDataTo5HD(const uint64_t dst[16], const uint64_t src[16], const TransDataTo5HDParams& params) {
     LocalTensor<T> targets[16], sources[16];
 #pragma unroll
-    for (int i = 0; i < 16; i++) targets[i] = npusim::tensor_at<T>(dst[i]), sources[i] = npusim::tensor_at<T>(src[i]);
+    for (int i = 0; i < 16; i++) targets[i] = npusim::local_at((T*)dst[i]), sources[i] = npusim::local_at((T*)src[i]);
     TransDataTo5HD(targets, sources, params);
 }
 template <typename T>
@@ -144,22 +137,5 @@ NPUSIM_INLINE void Extract(const LocalTensor<T>& values, const LocalTensor<uint3
                            int32_t repeats) {
     NPUSIM_CALL(void, "adv.extract", NPUSIM_LOCAL(values), NPUSIM_LOCAL(indices), NPUSIM_LOCAL(src), repeats);
 }
-
-// Not documented, but published operators use it.
-struct AscendCUtils {
-    template <typename T, bool isSetMask = true, class... Words> static NPUSIM_INLINE void SetMask(Words... words) {
-        if (isSetMask) SetVectorMask<T>(words...);
-    }
-    template <bool isSetMask = true> static NPUSIM_INLINE void ResetMask() {
-        if (isSetMask) AscendC::ResetMask();
-    }
-    template <typename T> static NPUSIM_INLINE void SetMaskCount() { AscendC::SetMaskCount(); }
-    template <typename T> static NPUSIM_INLINE void SetMaskNorm() { AscendC::SetMaskNorm(); }
-    static NPUSIM_INLINE int64_t GetRsvdCnt() { return GetGatherMaskRemainCount(); }
-    static NPUSIM_INLINE int32_t GetBitSize(int32_t bytes) { return bytes * 8; }
-    static NPUSIM_INLINE int32_t GetC0Size() { return DEFAULT_C0_SIZE; }
-    static NPUSIM_INLINE int32_t GetC0Count(int32_t elementBytes) { return DEFAULT_C0_SIZE / elementBytes; }
-    static NPUSIM_INLINE void SetOverflow(uint64_t) { NPUSIM_UNSUPPORTED("SetOverflow"); }
-};
 
 }  // namespace AscendC
