@@ -22,7 +22,7 @@ inline void SetKernelMode(KernelMode) {}  // a kernel runs on the cores that a c
 
 }  // namespace AscendC
 
-#define ICPU_SET_TILING_KEY(key) ::npusim::host::request("SetTilingKey", (uint64_t)(key))
+#define ICPU_SET_TILING_KEY(key) ::npusim::host::request("ICPU_SET_TILING_KEY", (uint64_t)(key))
 #define ICPU_RUN_KF(kernel, blocks, ...) (::npusim::configure(blocks), kernel(__VA_ARGS__))
 
 inline int memcpy_s(void* dst, size_t destMax, const void* src, size_t count) {
