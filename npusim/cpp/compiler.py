@@ -143,7 +143,8 @@ class _Compilation:
         except LimitPassed as error:
             raise self._placed(error, folder.parent) from None
         found = parse_diagnostics(output)
-        reports = [*self._macro_reports(found), *self._constant_reports(found)]
+        reports = [*self._macro_reports(found), *self._constant_reports(found, output)]
+        reports += diagnostics.comments_that_end_in_a_backslash(self.files.contents)
         if errors := [message for severity, message in reports if severity == "error"]:
             raise InputError("\n".join(errors))
         (folder / "warnings.txt").write_text("\n".join(f"warning: {text}" for _, text in reports), encoding="utf-8")
@@ -214,7 +215,7 @@ class _Compilation:
         yield from diagnostics.undefined_macros(found, self._texts())
         yield from diagnostics.overridden_defines(found, self._defines)
 
-    def _constant_reports(self, found: Sequence[Diagnostic]) -> Iterator[tuple[str, str]]:
+    def _constant_reports(self, found: Sequence[Diagnostic], output: str) -> Iterator[tuple[str, str]]:
         """Refuse a new value that its type cannot hold, or that the compile has not used."""
         texts = self._texts() if self._source.constants else {}
         for name, value in self._source.constants:
@@ -224,7 +225,11 @@ class _Compilation:
                 if line and warning.flag == "c++11-narrowing":
                     yield "error", diagnostics.at_line(line, f"{name} cannot be {value}: {warning.message}")
             if not any(each.flag == "comment" for _, each in here) and not self.files.mention(_CORE_TEST):
-                yield "error", diagnostics.at_line(lines[0], f"{name} is set, but an #if leaves its definition out")
+                # A header that this source does not read may be read by another source of the same program.
+                read = {self._source.path, *(canonical(Path(file)) for file in _included(output))}
+                severity = "error" if any(Path(line.file) in read for line in lines) else "warning"
+                problem = f"{name} is set, but an #if leaves its definition out of {self._source.path.name}"
+                yield severity, diagnostics.at_line(lines[0], problem)
 
 
 def _included(output: str) -> list[str]:

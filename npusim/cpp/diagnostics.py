@@ -12,7 +12,7 @@ from npusim.cpp.own_headers import own_header_folders
 from npusim.cpp.tokens import Token, line_number, tokenize
 from npusim.cpp.toolchain import zig_path
 from npusim.cpp.user_files import canonical
-from npusim.errors import Line
+from npusim.errors import Line, decode_source
 
 _MOST_ERRORS = 3
 _MOST_NOTES = 3
@@ -156,3 +156,14 @@ def overridden_defines(diagnostics: Sequence[Diagnostic], defined: Collection[st
         if name in defined and warning.line and warning.is_users:
             advice = f"to change it, use --set {name}=..., or constants= in Python"
             yield "warning", at_line(warning.line, f"this #define replaces -D {name}; {advice}")
+
+
+def comments_that_end_in_a_backslash(contents: Mapping[Path, bytes]) -> Iterator[tuple[str, str]]:
+    """Yield a warning for each comment whose last character, in GBK, ends in the byte of a backslash."""
+    for path, content in contents.items():
+        for match in re.finditer(rb"[\x81-\xfe]\\\r?$", content, re.MULTILINE):
+            text = decode_source(content[content.rfind(b"\n", 0, match.start()) + 1 : match.end()])
+            if "//" in text and not text.rstrip().endswith("\\"):
+                line = Line(str(path), content.count(b"\n", 0, match.start()) + 1)
+                problem = "a compiler that does not know GBK takes the next line for a part of this comment"
+                yield "warning", at_line(line, f"{problem}; end it with a full stop")

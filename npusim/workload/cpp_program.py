@@ -63,8 +63,8 @@ class CppWorkload(ProgramWorkload):
             return value
         if name == "block_dim" and (type(value) is not int or value < 1):
             raise InputError(f"{self.name}: block_dim must be a whole number above zero, not {value!r}")
-        if name == "args" and not isinstance(value, str | int | float):
-            raise InputError(f"{self.name}: args is the command line as one text, not {value!r}")
+        if not isinstance(value, str | int | float):
+            raise InputError(f"{self.name}: {name} takes one text, number or bool, not {value!r}")
         if self._is_constant(name):
             checked_constants({name: value})
             definitions_of(name, self._texts())

@@ -28,17 +28,12 @@ class _Part(NamedTuple):
         names = {token.text for code, directives in tokens for part in (code, *directives) for token in part}
         return cls(source, list(texts), functions, {name.removeprefix("aclrtlaunch_") for name in names})
 
-    @property
-    def has_kernels(self) -> bool:
-        """A macro may define them, and then their names are not known."""
-        return any(self.functions.values()) or ("__global__" in self.names and not self.names & {"extern", "main"})
-
 
 def program_sources(named: list[Source]) -> list[Source]:
     """Return the sources with main() first. One file alone is completed if it lacks main() or the kernels."""
     parts = [_Part.of(source) for source in dict.fromkeys(named)]
     has_main = any("main" in part.functions for part in parts)
-    if len(parts) == 1 and not (has_main and parts[0].has_kernels):
+    if len(parts) == 1 and not (has_main and any(parts[0].functions.values())):
         siblings = _siblings(parts[0].source)
         parts = _with_what_they_call(parts if has_main else _with_its_main(parts[0], siblings), siblings)
     elif not has_main:

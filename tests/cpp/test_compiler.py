@@ -226,12 +226,14 @@ def test_a_switch_that_nobody_defined_is_a_warning_also_from_the_cache(write, tm
 
 
 @pytest.mark.parametrize(("encoding", "line_end"), [("gbk", "\n"), ("gbk", "\r\n"), ("utf-8-sig", "\r\n")])
-def test_source_as_windows_saves_it(write, encoding, line_end):
+def test_source_as_windows_saves_it(write, capsys, encoding, line_end):
+    compiler._printed_warnings.clear()
     assert "淺".encode("gbk").endswith(b"\\")
     text = '#define N \\\n 1\nconst char* s = "淺"; // 淺\nint answer = N + __LINE__; // 长度\n'
     path = write("核.cpp", text.replace("\n", line_end).encode(encoding))
     assert answer(Source(path, constants={"N": 10})) == 14
     assert Line(str(path), 4).text == "int answer = N + __LINE__; // 长度"
+    assert ("核.cpp:3: a compiler that does not know GBK" in capsys.readouterr().err) == (encoding == "gbk")
 
 
 def test_without_the_extra_the_message_names_it(monkeypatch):

@@ -217,3 +217,19 @@ def test_a_worker_needs_none_of_the_files(folder):
 def test_worker_processes_give_the_same_table():
     tables = [npusim.sweep("main.cpp", **BUILD, TILE=[256, 1024], jobs=jobs) for jobs in (1, 2)]
     pd.testing.assert_frame_equal(*tables)
+
+
+def test_a_module_that_a_workload_file_loads_goes_to_workers_with_its_files(folder):
+    (folder / "step.py").write_text(
+        "import npusim\n"
+        "module = npusim.cpp.load('kernel.asc', include='common')\n"
+        "@npusim.workload\n"
+        "def step(host):\n"
+        "    data = host.zeros('data', 8192, 'int32')\n"
+        "    module.add_step[4](data)\n"
+        "    host.expect('data', data, lambda: [1] * 8192)\n"
+    )
+    packed = workers.pack(find_workload("step.py"))
+    shutil.rmtree("common")
+    point = workers.Point(npusim.load_chip("910b3"), {}, False, "cold")
+    assert workers._in_worker(b"another session", packed, False, point).status == "ok"
