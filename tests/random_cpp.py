@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 
+import npusim
 from npusim.cpp.toolchain import clang, zig_path
 
 INPUTS, OUTPUTS = 8, 24
@@ -15,10 +16,12 @@ PRELUDE = """
 #ifdef NATIVE
 #define __global__
 #define BLOCK block
+#define WORK(cycles)
 #define BLOCK_PARAMETER , int block
 #else
 #include "npusim/bridge.h"
-#define BLOCK NPUSIM_QUERY(int, "get_block_idx")
+#define BLOCK NPUSIM_QUERY(int, "asc.get_block_idx")
+#define WORK(cycles) NPUSIM_CALL(void, "asc.scalar_work", cycles)
 #define BLOCK_PARAMETER
 #endif
 typedef unsigned long U;
@@ -34,7 +37,8 @@ template <class T> T lesser(T a, T b) { return a < b ? a : b; }
 
 
 class _Writer:
-    def __init__(self, seed):
+    def __init__(self, seed, most_trips):
+        self.most_trips = most_trips
         self.random = random.Random(seed)
         self.types = [self.random.choice(_TYPES) for _ in range(6)]
         self.counters, self.labels, self.names = [], [], 0
@@ -120,7 +124,8 @@ class _Writer:
         return "{\n" + "\n".join(self.statement(depth) for _ in range(self.random.randint(1, 3))) + "\n}"
 
     def loop(self, depth):
-        name, kind, bound = f"i{self.fresh()}", self.random.choice(_TYPES), f"(({self.number(1)}) & 7)"
+        most = 7 if self.counters else self.most_trips
+        name, kind, bound = f"i{self.fresh()}", self.random.choice(_TYPES), f"(({self.number(1)}) & {most})"
         step = self.random.choice([1, 1, 2, 3])
         head = self.random.choice(
             [f"for ({kind} {name} = 0, n = {bound}; {name} < n; {name} += {step})",
@@ -134,7 +139,7 @@ class _Writer:
         self.labels.append(f"after_{name}")
         body = self.block(depth - 1)
         self.counters.pop()
-        return f"{head} {body}\n{self.labels.pop()}:;"
+        return f"{head} {{ WORK(1); {body} }}\n{self.labels.pop()}:;"
 
     def statement(self, depth):
         pick = self.random.random()
@@ -187,12 +192,12 @@ U sum = 0; float f = 1.5f; int row[5] = {{1, 2, 3, 4, 5}}, grid[2][3] = {{}}, *c
 Item items[3] = {{{{1, {{2, 3, 4}}, 0.25f, 5, row + 1}}, {{6, {{7}}, 8, 9, grid[0]}}, {{0, {{}}, 0, 0, row}}}};
 {" ".join(self.block(3) for _ in range(2))}
 done:
-{" ".join(f"out[{place}] = {result};" for place, result in enumerate(results))}
+{" ".join(f"out[{place}] = {result}; WORK((U)({result}) % 1009);" for place, result in enumerate(results))}
 }}"""
 
 
-def random_kernel(name, seed):
-    return _Writer(seed).kernel(name)
+def random_kernel(name, seed, most_trips=7):
+    return _Writer(seed, most_trips).kernel(name)
 
 
 class Given(ctypes.Structure):
@@ -216,15 +221,29 @@ def native_library(source):
     return ctypes.CDLL(f"{source}.so")
 
 
-def both_results(library, module, name, seed, blocks=5):
-    """Return what the host's processor and npusim give for one kernel."""
+def arguments(seed, blocks):
     rng = np.random.default_rng(seed)
     inputs = rng.integers(-(2**63), 2**63, INPUTS) >> rng.integers(0, 64, INPUTS)
     small = rng.integers(-300, 300, 12).tolist()
-    structs = Given(small[0], tuple(small[1:7]), int(inputs[7])), Little(1.25, small[8], small[9]), Point(0.5, -3, 7.75)
-    expected, actual = np.zeros((2, blocks, OUTPUTS), np.int64)
+    given = Given(small[0], tuple(small[1:7]), int(inputs[7]))
+    structs = given, Little(1.25, small[8], small[9]), Point(0.5, -3, 7.75)
+    return inputs, np.zeros((blocks, OUTPUTS), np.int64), structs
+
+
+def native_results(library, name, seed, blocks=5):
+    inputs, out, structs = arguments(seed, blocks)
     for block in range(blocks):
-        pointers = (ctypes.c_void_p(array.ctypes.data) for array in (inputs, expected))
-        library[name](*pointers, *structs, block)
-    module[name][blocks](inputs, actual, *map(bytes, structs))
-    return expected, actual
+        library[name](ctypes.c_void_p(inputs.ctypes.data), ctypes.c_void_p(out.ctypes.data), *structs, block)
+    return out
+
+
+def simulated(module, name, seed, blocks=5, **options):
+    """Return the results, and the cycles of work that each core states, which the results decide."""
+    inputs, out, structs = arguments(seed, blocks)
+    with npusim.Device(**options):
+        run = module[name][blocks](inputs, out, *map(bytes, structs))
+    stated = {}
+    for trace in run.execution.traces:
+        cycles = sum(op.busy * count for op, count in trace.body.counts.items() if op.name == "scalar_work")
+        stated |= dict.fromkeys(trace.cores, cycles)
+    return out, stated

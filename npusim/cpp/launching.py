@@ -10,6 +10,7 @@ from npusim.cpp.arguments import source_parameters
 from npusim.cpp.programs import OptimisedKernel
 from npusim.cpp.translate.inputs import LaunchShape
 from npusim.cpp.translate.pointers import WINDOW_BITS
+from npusim.cpp.wording import in_cpp_terms
 from npusim.errors import InputError
 from npusim.isa.scalar import ConstantsFound
 from npusim.runtime.arrays import Argument, HostArray, to_argument
@@ -35,7 +36,9 @@ def prepare_launch(
         staged = kernel.staged(Device.current().chip, shape)
         found = (np.frombuffer(sources[table], dtype.numpy, 1, offset)[0] for table, offset, dtype in staged.reads)
         scalars = [int(value) if isinstance(value, np.integer) else value for value in found]
-        launch = Launch(staged.program, blocks, list(arrays.values()), scalars, staged.kernel_type)
+        launch = Launch(
+            staged.program, blocks, list(arrays.values()), scalars, staged.kernel_type, wording=in_cpp_terms
+        )
         constants = _trial_run(launch) if staged.lacks_constants else None
         if constants is None:
             return launch
@@ -87,7 +90,7 @@ def _trial_run(launch: Launch) -> ConstantsFound | None:
     launch.add_system_workspace(device.timing_only)
     memory = contextlib.nullcontext() if device.timing_only else launch.global_memory()
     try:
-        with contextlib.redirect_stdout(io.StringIO()), memory as gm:
+        with contextlib.redirect_stdout(io.StringIO()), launch.rewording(), memory as gm:
             launch.trace(device.chip, gm, True, True, device.allow, {})
             raise _NotNeeded
     except ConstantsFound as found:

@@ -118,14 +118,18 @@ class Device:
             verify(launch.program)
         name, numerics = launch.program.name, not self.timing_only
         launch.add_system_workspace(self.timing_only)
-        with without_cycle_collection(), launch.global_memory() if numerics else nullcontext() as gm:
+        with (
+            without_cycle_collection(),
+            launch.rewording(),
+            launch.global_memory() if numerics else nullcontext() as gm,
+        ):
             traces, warnings, left = launch.trace(self.chip, gm, self.fold, self.shortcuts, self.allow, self._left)
             addresses = [self._address(argument) for argument in launch.arrays]
             execution = Execution(launch, traces, addresses, self.cache == "warm", self.fold, self.shortcuts, numerics)
             demands = functools.partial(self._pass_through_l2, execution)
             task = KernelTask(self._state, traces, demands, self.fold, self.shortcuts, warnings)
             schedule = chosen.launch(name, task, launch.arrays) if chosen else task.run_alone()
-        fresh_core = CoreState()
+        warnings, fresh_core = launch.reworded(warnings), CoreState()
         self._left = {core: state for core, state in (self._left | left).items() if state != fresh_core}
         run = Run(name, self.chip, schedule, warnings, launch.blocks, execution)
         for finding in warnings if self.print_warnings else ():

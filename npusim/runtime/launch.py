@@ -3,9 +3,9 @@
 import functools
 import itertools
 import operator
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from npusim.checks import check
@@ -76,6 +76,7 @@ class Launch:
     kernel_type: KernelType | None = None
     auto_sync: bool = True
     insert_sync: bool = False  # order every pair of pipes automatically, not only those that Ascend C does
+    wording: Callable[[str], str] = str  # puts a finding's message in the terms of the kernel's language
 
     def __post_init__(self) -> None:
         if not hasattr(self.blocks, "__index__") or not 1 <= self.blocks <= MAX_BLOCKS:
@@ -89,6 +90,16 @@ class Launch:
         if self.insert_sync:
             return Policy.between_all_pipes()
         return Policy.of_compiler(self.program.scalar_accesses) if self.auto_sync else Policy()
+
+    def reworded(self, findings: list[Finding]) -> list[Finding]:
+        return [replace(finding, message=self.wording(finding.message)) for finding in findings]
+
+    @contextmanager
+    def rewording(self) -> Iterator[None]:
+        try:
+            yield
+        except KernelError as error:
+            raise KernelError(self.reworded(error.findings)) from error.__cause__
 
     def add_system_workspace(self, timing_only: bool) -> None:
         if self.program.workspace == len(self.arrays):

@@ -8,6 +8,7 @@ import pytest
 
 import npusim
 from npusim import InputError, KernelError, asc, cpp
+from npusim.cpp.wording import in_cpp_terms
 
 KERNELS = """\
 #include "kernel_operator.h"
@@ -217,7 +218,10 @@ def test_a_finding_names_the_line_and_its_callers(module):
     tiling = np.full(100, 512, np.uint32)
     finding = only_finding(lambda: module.from_tiling[1](np.zeros(8, np.float32), np.zeros(512, np.float32), tiling))
     (line,) = finding.lines
-    assert finding.kind == "out_of_bounds" and "'a', which has 32 bytes" in finding.message
+    assert (finding.kind, finding.message) == (
+        "out_of_bounds",
+        "DataCopy reads bytes 0 to 2048 of 'a', which has 32 bytes",
+    )
     assert line.text.endswith("// the copy in") and [c.text[-11:] for c in line.callers] == ["// the call"]
 
 
@@ -294,3 +298,19 @@ def test_sinh_in_cpp_is_the_twin_of_sinh_in_python(chip, params):
 
 def test_the_cube_matmul_is_right_with_tails():
     assert npusim.run("matmul_cpp", m=272, n=336, k=144).correct
+
+
+@pytest.mark.parametrize(
+    ("message", "in_cpp"),
+    [
+        ("exp (data_copy.cpp:3, pipe V) can read 'block_len'", "Exp (data_copy.cpp:3, pipe V) can read 'block_len'"),
+        ("Put set_flag and wait_flag between them", "Put SetFlag and WaitFlag between them"),
+        (
+            "data_copy_pad: block_len is 9; add one, or deque first",
+            "DataCopyPad: blockLen is 9; add one, or DeQue first",
+        ),
+        ("set cmatrix_init_val=False", "set cmatrixInitVal=false"),
+    ],
+)
+def test_findings_use_the_names_of_cpp(message, in_cpp):
+    assert in_cpp_terms(message) == in_cpp

@@ -1,0 +1,37 @@
+"""Puts a finding in the names that a C++ kernel uses. The checks write theirs in Python's."""
+
+import functools
+import re
+
+from npusim.cpp.api import declarations
+from npusim.isa.table import OVERLOADS
+
+_OTHER_CALLS = "init_buffer set_global_buffer get_sys_workspace"
+_PHRASES = {
+    "asc.ascend_is_aiv()": "if ASCEND_IS_AIV",
+    "a kernel_type of MIX_AIC_1_1 or MIX_AIC_1_2": "__mix__(1, 1) or __mix__(1, 2)",
+    "=False": "=false", "=True": "=true", " with range": " with a counter",
+}  # fmt: skip
+# A name in quotes or before a dot is the user's. A call of one word may also be plain English, so its context decides.
+_NAME = re.compile(
+    r"(?<![\w'./])(?:[a-z0-9]+(?:_[a-z0-9]+)+(?![\w']|\.\w)|enque\b|deque\b"
+    r"|[a-z0-9]+(?=: | \(\S+:\d| reads | writes | needs ))"
+)
+
+
+@functools.cache
+def _names() -> dict[str, str]:
+    names = {
+        p.name: declarations.lower_camel(p.name) for rows in OVERLOADS.values() for r in rows for p in r.parameters
+    }
+    for struct, cls in declarations.structures().items():
+        names |= {field: declarations.field_name(struct, field) for field, _ in cls.field_types()}
+    names |= {name: declarations.upper_camel(name) for name in [*OVERLOADS, *_OTHER_CALLS.split()] if "_" in name}
+    names |= {row.name: declarations.cpp_names(call, row)[0] for call, row in declarations.spelled_rows()}
+    return names | {"enque": "EnQue", "deque": "DeQue"}
+
+
+def in_cpp_terms(message: str) -> str:
+    for phrase, own in _PHRASES.items():
+        message = message.replace(phrase, own)
+    return _NAME.sub(lambda match: _names().get(match[0], match[0]), message)
