@@ -32,6 +32,7 @@ buffers:
   l0b_kib: 64
   l0c_kib: 256
   bias_kib: 0
+  fixbuf_kib: 0
 
 features: {value: [], confidence: documented, source: manual}
 atomic_dtypes: {value: [int16, float16, float32], confidence: documented, source: manual}

@@ -42,6 +42,7 @@ buffers:
   l0b_kib: 64
   l0c_kib: 128
   bias_kib: 1
+  fixbuf_kib: 2
 
 features:
   value: [data_copy_pad, fixpipe, cross_core_flags, l2_bypass]
@@ -227,6 +228,11 @@ paths:
     issue_cycles: {value: 1, confidence: measured, source: mskpp}
     latency_cycles: {value: 22, confidence: measured, source: vtriton}
   l1_to_bias: {pipe: MTE1, bytes_per_cycle: 32, issue_cycles: 1, latency_cycles: 22, confidence: measured, source: mskpp}
+  l1_to_fixbuf:
+    pipe: Fixpipe
+    bytes_per_cycle: 32
+    issue_cycles: {value: 1, confidence: assumed, source: unmeasured}
+    latency_cycles: {value: 15, confidence: assumed, source: mskpp}
   l0c_to_l1:
     pipe: Fixpipe
     bytes_per_cycle: 128

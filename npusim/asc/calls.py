@@ -1,12 +1,14 @@
 """How a call in pyasc's spelling becomes a row of the table of instructions."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar, cast
 
 from npusim.asc.tensors import BaseTensor, GlobalAddress
 from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.ir.values import ScalarArray, Value
+from npusim.isa.enums import HardEvent
 from npusim.isa.operands import Structure
 from npusim.isa.table import OVERLOADS
 from npusim.staging.records import Record
@@ -41,6 +43,20 @@ def row(name: str) -> Callable[..., None]:
     call.__name__ = call.__qualname__ = name
     call.__doc__ = "\n".join(f"{name}({', '.join(p.name for p in form.parameters)})" for form in OVERLOADS[name])
     return call
+
+
+def when(condition: float) -> AbstractContextManager[object]:
+    """Return a branch of a call that is made of several. One that a constant decides costs nothing."""
+    if isinstance(condition, Value):
+        return current().branch(condition)
+    return nullcontext() if condition else current().inside()  # a scope that nothing adds to the program
+
+
+def set_and_wait(event: HardEvent) -> None:
+    """Order two pipes with a flag that no queue holds."""
+    (event_id,) = issue("fetch_event_id", event)
+    issue("set_flag", event, event_id)
+    issue("wait_flag", event, event_id)
 
 
 def assignable(structure: _Structure) -> _Structure:

@@ -12,6 +12,9 @@ from npusim.isa.op import BLOCK_BYTES
 set_flag, wait_flag, pipe_barrier = map(row, ("set_flag", "wait_flag", "pipe_barrier"))
 cross_core_set_flag, cross_core_wait_flag = map(row, ("cross_core_set_flag", "cross_core_wait_flag"))
 init_soc_state, scalar_work = map(row, ("init_soc_state", "scalar_work"))
+data_cache_preload, icache_preload = map(row, ("data_cache_preload", "icache_preload"))
+set_next_task_start, wait_pre_task_end = map(row, ("set_next_task_start", "wait_pre_task_end"))
+data_sync_barrier = row("data_sync_barrier")
 
 
 def sync_all(
@@ -91,6 +94,32 @@ def data_cache_clean_and_invalid(entire_type: CacheLine | None = None, *target: 
     """Flush the scalar data cache, or the one line at which a global tensor starts."""
     tensor = next((value for value in (*target, *named.values()) if isinstance(value, GlobalTensor)), None)
     issue("data_cache_clean_and_invalid", tensor if entire_type is CacheLine.SINGLE_CACHE_LINE else None)
+
+
+def _element_at(addr: GlobalAddress | GlobalTensor) -> GlobalTensor:
+    if not isinstance(addr, GlobalAddress):
+        return addr
+    tensor = GlobalTensor()
+    tensor.set_global_buffer(addr)
+    return tensor
+
+
+def read_gm_by_pass_dcache(addr: GlobalAddress | GlobalTensor) -> int:
+    """Read one element straight from global memory."""
+    return issue("read_gm_by_pass_dcache", _element_at(addr))[0]
+
+
+def write_gm_by_pass_dcache(addr: GlobalAddress | GlobalTensor, value: float) -> None:
+    """Write one element straight to global memory, so that it needs no flush."""
+    issue("write_gm_by_pass_dcache", _element_at(addr), value)
+
+
+def get_icache_preload_status() -> int:
+    return issue("get_icache_preload_status")[0]
+
+
+def get_system_cycle() -> int:
+    return issue("get_system_cycle")[0]
 
 
 def trap() -> None:

@@ -1,13 +1,21 @@
 """pyasc's copies, loads and cube calls."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from npusim.asc.calls import assignable, issue, row
+from npusim.asc.composed_copies import Slices, copy_slices
 from npusim.asc.tensors import BaseTensor, LocalTensor
+from npusim.errors import Fault
 from npusim.isa import structures
 from npusim.isa.enums import CO2Layout
 from npusim.isa.operands import Structure
 
+DataCopyCO12DstParams = assignable(structures.DataCopyCO12DstParams)
+LoadData3DParamsV1 = assignable(structures.LoadData3DParamsV1)
+LoadData3DParamsV2Pro = assignable(structures.LoadData3DParamsV2Pro)
+LoadDataRepeatParam = assignable(structures.LoadDataRepeatParam)
+SliceInfo = assignable(structures.SliceInfo)
 DataCopyEnhancedParams = assignable(structures.DataCopyEnhancedParams)
 DataCopyExtParams = assignable(structures.DataCopyExtParams)
 DataCopyPadExtParams = assignable(structures.DataCopyPadExtParams)
@@ -38,18 +46,40 @@ class FixpipeConfig:
 
 data_copy_pad, set_pad_value, init_const_value = map(row, ("data_copy_pad", "set_pad_value", "init_const_value"))
 load_data, load_data_with_transpose, mmad = map(row, ("load_data", "load_data_with_transpose", "mmad"))
-set_load_data_padding_value = row("set_load_data_padding_value")
+load_data_with_sparse, mmad_with_sparse = map(row, ("load_data_with_sparse", "mmad_with_sparse"))
+set_fmatrix, set_load_data_padding_value = map(row, ("set_fmatrix", "set_load_data_padding_value"))
+set_load_data_boundary, set_load_data_repeat = map(row, ("set_load_data_boundary", "set_load_data_repeat"))
+set_fix_pipe_config, set_fixpipe_nz2nd_flag = map(row, ("set_fix_pipe_config", "set_fixpipe_nz2nd_flag"))
+set_fix_pipe_pre_quant_flag = row("set_fix_pipe_pre_quant_flag")
+broadcast_vec_to_mm, set_mm_layout_transform = map(row, ("broadcast_vec_to_mm", "set_mm_layout_transform"))
+set_store_atomic_config = row("set_store_atomic_config")
 set_hf32_mode, set_hf32_trans_mode = map(row, ("set_hf32_mode", "set_hf32_trans_mode"))
 set_atomic_add, set_atomic_max, set_atomic_min = map(row, ("set_atomic_add", "set_atomic_max", "set_atomic_min"))
 set_atomic_type, set_atomic_none = map(row, ("set_atomic_type", "set_atomic_none"))
 
 
+def get_store_atomic_config() -> tuple[int, int]:
+    atomic_type, atomic_op = issue("get_store_atomic_config")
+    return atomic_type, atomic_op
+
+
 def data_copy(
-    dst: BaseTensor, src: BaseTensor, count: int | Structure | None = None, enhanced_params: Structure | None = None, *,
+    dst: BaseTensor, src: BaseTensor, count: int | Structure | Slices | None = None,
+    enhanced_params: Structure | Slices | None = None, dim_value: int | None = None, *,
     repeat_params: Structure | None = None, intri_params: Structure | None = None,
+    slice_list1: Slices | None = None, slice_list2: Slices | None = None,
 ) -> None:  # fmt: skip
-    """Copy a number of elements, rounded down to 32 B, or as a parameter structure says."""
-    issue("data_copy", dst, src, *(p for p in (count, repeat_params, intri_params, enhanced_params) if p is not None))
+    """Copy a number of elements, rounded down to 32 B, or as a parameter structure or two lists of SliceInfo say."""
+    given = [
+        p for p in (count, repeat_params, intri_params, slice_list1, enhanced_params, slice_list2) if p is not None
+    ]
+    slices = [p for p in given if isinstance(p, Sequence)]
+    if len(slices) == len(given) == 2:
+        copy_slices(dst, src, slices[0], slices[1], 1 if dim_value is None else dim_value)
+    elif dim_value is not None:
+        raise Fault("unsupported", "data_copy takes dim_value only after two lists of SliceInfo")
+    else:
+        issue("data_copy", dst, src, *given)
 
 
 def fixpipe(dst: BaseTensor, src: BaseTensor, *arguments: object, **keywords: object) -> None:

@@ -7,7 +7,8 @@ from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.isa.dtypes import DataType
 from npusim.isa.enums import HardEvent, TPosition
-from npusim.isa.positions import queue_position
+from npusim.isa.op import BLOCK_BYTES, Memory
+from npusim.isa.positions import queue_position, stage_event
 from npusim.staging.kernel import staging
 from npusim.staging.records import Record
 
@@ -24,8 +25,8 @@ class TQueBind(Record):
         self.src, self.dst, self.position = src, dst, queue_position(src, dst)
         current().memory_at(self.position)
 
-    def _take(self, name: str, into: DataType | LocalTensor) -> LocalTensor:
-        base, end = current().call(name, self.number)
+    def _take(self, name: str, into: DataType | LocalTensor, *more: object) -> LocalTensor:
+        base, end = current().call(name, self.number, *more)
         if isinstance(into, LocalTensor):
             into._place(self.position, base, end)
             return into
@@ -36,11 +37,17 @@ class TQueBind(Record):
     def alloc_tensor(self, dtype: DataType | LocalTensor) -> LocalTensor:
         return self._take("alloc_tensor", dtype)
 
-    def deque(self, dtype: DataType | LocalTensor) -> LocalTensor:
-        return self._take("deque", dtype)
+    def deque(
+        self, dtype: DataType | LocalTensor, src_user_pos: TPosition | None = None,
+        dst_user_pos: TPosition | None = None,
+    ) -> LocalTensor:  # fmt: skip
+        return self._take("deque", dtype, stage_event(src_user_pos, dst_user_pos))
 
-    def enque(self, tensor: LocalTensor) -> None:
-        current().call("enque", self.number, tensor.base)
+    def enque(
+        self, tensor: LocalTensor, src_user_pos: TPosition | None = None, dst_user_pos: TPosition | None = None
+    ) -> None:
+        """With positions, the flag is that of this stage: GM to VECIN before computing, and VECOUT to GM after it."""
+        current().call("enque", self.number, tensor.base, stage_event(src_user_pos, dst_user_pos))
 
     def free_tensor(self, tensor: LocalTensor) -> None:
         current().call("free_tensor", self.number, tensor.base)
@@ -70,7 +77,7 @@ class TQue(TQueBind):
 
 
 class TBuf(Record):
-    """One buffer, with no synchronisation."""
+    """One buffer. `get` gives it with no synchronisation."""
 
     def __init__(self, pos: TPosition = TPosition.VECCALC) -> None:
         self.number, self.position = current().queue(), pos
@@ -85,6 +92,12 @@ class TBuf(Record):
         if shape is not None:
             tensor.set_shape_info(ShapeInfo(shape))
         return tensor if len is None else tensor._with(size=len)
+
+    def alloc_tensor(self, dtype: DataType) -> LocalTensor:
+        return LocalTensor.over(dtype, self.position, *current().call("alloc_plain_buffer", self.number))
+
+    def free_tensor(self, tensor: LocalTensor) -> None:
+        current().call("free_plain_buffer", self.number, tensor.base)
 
     def get_with_offset(self, size: int, buf_offset: int, dtype: DataType) -> LocalTensor:
         """`size` counts elements, and `buf_offset` bytes."""
@@ -153,3 +166,13 @@ def get_tpipe_ptr() -> TPipe:
     if not staging().has_pipe:
         raise Fault("queue", "get_tpipe_ptr is called before any TPipe has been made")
     return object.__new__(TPipe)
+
+
+def pop_stack_buffer(dtype: DataType, pos: TPosition = TPosition.VECCALC) -> LocalTensor:
+    """Return all of UB that TPipe has not handed out. It stays free, so the next call returns the same bytes."""
+    builder = staging()
+    if builder.memory_at(pos) is not Memory.UB:
+        raise Fault("unsupported", f"pop_stack_buffer takes a position in UB, not {pos.name}")
+    first = builder.call("free_ub_start")[0]
+    builder.call("check_scratch", builder.free_ub_end - first, BLOCK_BYTES)
+    return LocalTensor.over(dtype, pos, first, builder.free_ub_end)

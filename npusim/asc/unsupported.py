@@ -9,17 +9,10 @@ from npusim.ir.builder import building
 NAMES = frozenset(
     """
     AippChannelPaddingParams AippColorSpaceConvParams AippDataTypeConvParams AippInputFormat AippPaddingParams
-    AippParams AippSingleLineParams AippSwapParams AtomicDtype AtomicOp CheckLocalMemoryIAParam
-    DataCopyCO12DstParams ListTensorDesc LoadData2DParamsV2 LoadData2dTransposeParamsV2 LoadData3DParamsV1
-    LoadData3DParamsV2Pro LoadDataRepeatParam LoadImageToLocalParams MemDsbT SliceInfo TensorDesc
-    TransposeParamsExt TransposeType VdeqInfo add_deq_relu add_relu_cast bilinear_interpolation cast_deq
-    check_local_memory_ia data_cache_preload data_sync_barrier get_arch_version get_hccl_context
-    get_icache_preload_status get_mrg_sort_result get_program_counter get_store_atomic_config get_system_cycle
-    ib_set ib_wait icache_preload inline load_data_with_sparse load_image_to_local metrics_prof_start
-    metrics_prof_stop mmad_with_sparse mrg_sort4 mul_cast notify_next_block pad_t print_time_stamp
-    proposal_concat proposal_extract rp_sort16 scatter set_aipp_functions set_fix_pipe_pre_quant_flag
-    set_hccl_context set_load_data_boundary set_load_data_repeat set_mm_layout_transform set_store_atomic_config
-    sub_relu_cast void wait_pre_block
+    AippParams AippSingleLineParams AippSwapParams CheckLocalMemoryIAParam ListTensorDesc LoadData2DParamsV2
+    LoadData2dTransposeParamsV2 LoadImageToLocalParams TensorDesc check_local_memory_ia get_arch_version
+    get_hccl_context get_program_counter inline load_image_to_local metrics_prof_start metrics_prof_stop pad_t
+    print_time_stamp set_aipp_functions set_hccl_context void
     """.split()  # noqa: SIM905
 )
 

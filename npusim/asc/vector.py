@@ -1,12 +1,14 @@
 """pyasc's vector calls. Most are rows of the table under the same name; the rest differ only in spelling."""
 
+from collections.abc import Sequence
+
 from npusim.asc.calls import assignable, issue, row
 from npusim.asc.tensors import LocalTensor
-from npusim.errors import Fault
 from npusim.ir.builder import current
+from npusim.ir.values import ScalarArray
 from npusim.isa import vector_structures
 from npusim.isa.context import isa_version
-from npusim.isa.dtypes import DataType, float32
+from npusim.isa.dtypes import DataType, float32, uint32
 from npusim.isa.operands import Structure
 from npusim.isa.sorts import record_bytes
 
@@ -18,7 +20,9 @@ GatherRepeatParams = assignable(vector_structures.GatherRepeatParams)
 MrgSort4Info = assignable(vector_structures.MrgSort4Info)
 MrgSortSrcList = assignable(vector_structures.MrgSortSrcList)
 TransDataTo5HDParams = assignable(vector_structures.TransDataTo5HDParams)
+TransposeParamsExt = assignable(vector_structures.TransposeParamsExt)
 UnaryRepeatParams = assignable(vector_structures.UnaryRepeatParams)
+VdeqInfo = assignable(vector_structures.VdeqInfo)
 
 abs, exp, ln, relu, sqrt = map(row, ("abs", "exp", "ln", "relu", "sqrt"))
 rsqrt, reciprocal, bitwise_not = map(row, ("rsqrt", "reciprocal", "bitwise_not"))
@@ -37,8 +41,11 @@ block_reduce_max, block_reduce_min = map(row, ("block_reduce_max", "block_reduce
 whole_reduce_sum, repeat_reduce_sum = map(row, ("whole_reduce_sum", "repeat_reduce_sum"))
 whole_reduce_max, whole_reduce_min = map(row, ("whole_reduce_max", "whole_reduce_min"))
 reduce_sum, reduce_max, reduce_min = map(row, ("reduce_sum", "reduce_max", "reduce_min"))
-brcb, gather, gatherb, trans_data_to_5hd = map(row, ("brcb", "gather", "gatherb", "trans_data_to_5hd"))
-sort32, sort = map(row, ("sort32", "sort"))
+add_relu_cast, sub_relu_cast, mul_cast = map(row, ("add_relu_cast", "sub_relu_cast", "mul_cast"))
+add_deq_relu, cast_deq = map(row, ("add_deq_relu", "cast_deq"))
+brcb, gather, gatherb, scatter = map(row, ("brcb", "gather", "gatherb", "scatter"))
+sort32, sort, rp_sort16, mrg_sort4 = map(row, ("sort32", "sort", "rp_sort16", "mrg_sort4"))
+proposal_concat, proposal_extract = map(row, ("proposal_concat", "proposal_extract"))
 
 
 def gather_mask(*arguments: object, **keywords: object) -> int:
@@ -52,27 +59,54 @@ def get_gather_mask_remain_count() -> int:
 
 
 def transpose(
-    dst: LocalTensor, src: LocalTensor, shared_tmp_buffer: LocalTensor | None = None, params: object = None
+    dst: LocalTensor, src: LocalTensor, shared_tmp_buffer: LocalTensor | None = None, params: Structure | None = None
 ) -> None:
-    """Only the 16 x 16 transpose is simulated, so `shared_tmp_buffer` and `params` are refused."""
-    if shared_tmp_buffer is not None or params is not None:
-        raise Fault("unsupported", "only the 16 x 16 transpose is simulated; use trans_data_to_5hd for other shapes")
-    issue("transpose", dst, src)
+    issue("transpose", dst, src, *(given for given in (shared_tmp_buffer, params) if given is not None))
+
+
+def trans_data_to_5hd(
+    dst_list: Sequence[LocalTensor | int] | LocalTensor, src_list: Sequence[LocalTensor | int] | LocalTensor,
+    params: Structure, dtype: DataType | None = None,
+) -> None:  # fmt: skip
+    """Each list has 16 tensors. With `dtype` it has 16 addresses, or is a tensor of uint64 that holds them."""
+    lists = [
+        [rows.get_value(row) for row in range(16)] if isinstance(rows, LocalTensor) else rows
+        for rows in (dst_list, src_list)
+    ]
+    issue("trans_data_to_5hd", *lists, params, *([dtype] if dtype else []))
+
+
+def get_acc_val(dtype: DataType = float32) -> float:
+    """Return the result of the last reduce_sum with a count."""
+    return current().cast(issue("get_acc_val")[0], dtype)
+
+
+def get_reduce_max_min_count(dtype: DataType = float32) -> tuple[float, int]:
+    """Return the extreme over all repeats of the last maximum or minimum, and the number of its lane among them."""
+    value, index = (issue("get_reduced_extreme", wants_index)[0] for wants_index in (False, True))
+    return current().cast(value, dtype), current().cast(index, uint32)
 
 
 def mrg_sort(
     dst: LocalTensor, sort_list: Structure, element_count_list: Structure | tuple[int, ...] = (),
-    sorted_num: object = None, valid_bit: int = 15, repeat_time: int = 1, is_exhausted_suspension: bool = False, *,
-    params: Structure | None = None,
+    sorted_num: list[int] | ScalarArray | None = None, valid_bit: int = 15, repeat_time: int = 1,
+    is_exhausted_suspension: bool = False, *, params: Structure | None = None,
 ) -> None:  # fmt: skip
     """Merge two to four sorted runs. After `sort_list` comes a MrgSort4Info, or its fields one by one."""
-    del sorted_num  # only a merge that stops at an exhausted run fills it in, and that is refused
     info = params or element_count_list
     if isinstance(info, Structure):
         issue("mrg_sort", dst, sort_list, info)
-    else:
-        name = "mrg_sort4" if isa_version(current().chip) == 200 else "mrg_sort"
-        issue(name, dst, sort_list, MrgSort4Info(info, is_exhausted_suspension, valid_bit, repeat_time))
+        return
+    name = "mrg_sort4" if isa_version(current().chip) == 200 else "mrg_sort"
+    issue(name, dst, sort_list, MrgSort4Info(info, is_exhausted_suspension, valid_bit, repeat_time))
+    if is_exhausted_suspension and sorted_num is not None:
+        for run, count in enumerate(get_mrg_sort_result()):
+            sorted_num[run] = count
+
+
+def get_mrg_sort_result() -> tuple[int, ...]:
+    """Return how many records of each of the four runs a merge took before one was exhausted."""
+    return tuple(issue("get_mrg_sort_count", run)[0] for run in range(4))
 
 
 def get_sort_len(elem_count: int, dtype: DataType = float32) -> int:

@@ -12,6 +12,11 @@ from npusim.isa.traits import Trait
 NEVER = 2**62
 
 
+def is_cached(series: AccessSeries) -> bool:
+    op = series.op
+    return op.pipe is Pipe.S and series.access.memory is Memory.GM and Trait.BYPASSES_CACHE not in op.traits
+
+
 def _lines(record: LaunchRecord, series: AccessSeries) -> np.ndarray:
     return np.asarray((series.addresses + record.arrays[series.access.base].offset) // record.cache_line_bytes)
 
@@ -47,7 +52,7 @@ def line_filled(record: LaunchRecord, series: AccessSeries) -> np.ndarray:
     sharing = [series] + [
         other._replace(addresses=other.addresses[:, : series.addresses.shape[1]])
         for other in record.series_of(series.trace)
-        if other.op.pipe is Pipe.S and other.access.memory is Memory.GM and other.op is not series.op
+        if is_cached(other) and other.op is not series.op
         if record.arrays[other.access.base].owner == owner
     ]
     positions, lines = np.concatenate([m.positions for m in sharing]), np.vstack([_lines(record, m) for m in sharing])
@@ -72,5 +77,5 @@ def whole_lines_written(record: LaunchRecord) -> list[AccessSeries]:
             addresses=_lines(record, series) * size - record.arrays[series.access.base].offset,
         )
         for series in record.global_series
-        if series.op.pipe is Pipe.S and series.access.write
+        if is_cached(series) and series.access.write
     ]

@@ -11,8 +11,8 @@ from npusim.checks.order import ISSUE, CrossCoreSet, Deadlocked, HappensBefore
 from npusim.checks.sync_workspace import find_workspace_writes
 from npusim.errors import Finding
 from npusim.isa.autosync import AUTO_EVENT_ID
-from npusim.isa.op import SET, WAIT, CrossCoreFlag, Flag, Op
-from npusim.isa.sync import Core
+from npusim.isa.op import FIRST_MARK_ID, SET, WAIT, CrossCoreFlag, Flag, Op
+from npusim.isa.sync import MARK_IN_TURN, Core
 from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch
 
@@ -74,7 +74,10 @@ def _left_set(op: Op) -> Finding:
 def cross_core_counters(record: LaunchRecord) -> Iterator[Finding]:
     yield from find_workspace_writes(record)
     order = record.order
+    yield from _marks_left_set(order)
     for (core, flag_id), rounds in order.rounds.items():
+        if flag_id >= FIRST_MARK_ID:
+            continue
         waits, name = order.waits[core, flag_id], f"cross-core flag {flag_id}"
         if culprit := _overflowing(order, core, rounds[COUNTER_LIMIT:], waits):
             message = (
@@ -91,6 +94,17 @@ def cross_core_counters(record: LaunchRecord) -> Iterator[Finding]:
                 "wait once for each set"
             )
             yield Finding("flag", message, (order.op_at(setter, position).line,))
+
+
+def _marks_left_set(order: HappensBefore) -> Iterator[Finding]:
+    """Every core sees each mark, so the first has them all. An even id fills a slot, and the odd one empties it."""
+    seen = {flag_id: rounds for (core, flag_id), rounds in order.rounds.items() if core == order.cores[0]}
+    for flag_id, rounds in seen.items():
+        op = order.op_at(*rounds[-1][0][:2])
+        fills = op.flag == CrossCoreFlag(flag_id, MARK_IN_TURN) and flag_id % 2 == 0
+        if fills and len(rounds) > len(seen.get(flag_id + 1, ())):
+            message = f"no ib_wait takes the mark of this {op.name}, so it stays in the workspace"
+            yield Finding("flag", f"{message}; zero that before it is used again", (op.line,), "warning")
 
 
 def _overflowing(order: HappensBefore, receiver: Core, late: list[list[CrossCoreSet]], waits: list[int]) -> Op | None:

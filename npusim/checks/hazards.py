@@ -16,6 +16,7 @@ from npusim.checks.second_run import SecondRun
 from npusim.errors import Finding, Line
 from npusim.isa.autosync import Policy
 from npusim.isa.op import Memory, Pipe
+from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch
 
 MAX_FINDINGS = 10
@@ -26,6 +27,7 @@ _SHARED_LINE = (
     "core lines of its own, or copy the values out from UB"
 )
 
+_POLLING = "Both bypass the data cache, so this is taken for polling, in which the reader's wait is not timed"
 _FLUSH = "data_cache_clean_and_invalid"
 
 
@@ -89,10 +91,19 @@ def _global_races(record: LaunchRecord, second_run: SecondRun | None) -> Iterato
         return finding
 
     for race in races.global_races(record, record.global_series):
-        yield judged(race, _report(record, race))
+        if _is_polling(race):
+            yield dataclasses.replace(_report(record, race, _POLLING), severity="warning")
+        else:
+            yield judged(race, _report(record, race))
     for race in races.global_races(record, whole_lines_written(record)):
         finding = _report(record, race, _SHARED_LINE)
         yield judged(race, finding) if _all_cores_write_alike(record, race.first.access.base) else finding
+
+
+def _is_polling(race: Race) -> bool:
+    sides = race.first, race.second
+    uncached = all(Trait.BYPASSES_CACHE in side.op.traits for side in sides)
+    return uncached and not all(side.access.write for side in sides)
 
 
 def _all_cores_write_alike(record: LaunchRecord, array: int) -> bool:

@@ -221,7 +221,9 @@ def _global_accesses(record: LaunchRecord, suspects: Sequence[AccessSeries]) -> 
         trace, column = series.trace, CLOCK_COLUMN[series.op.pipe]
         begun = done = series.positions[:, None]
         if column == SCALAR:
-            column, begun = ISSUE, data_cache.line_filled(record, series)
+            column = ISSUE
+        if data_cache.is_cached(series):
+            begun = data_cache.line_filled(record, series)
             done = data_cache.written_back(record, series) if series.access.write else done
         starts, footprint = np.unique(series.addresses, return_inverse=True)
         groups.append(Footprints(series.access, _origin(record, series.access) + starts))

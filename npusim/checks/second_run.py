@@ -10,7 +10,7 @@ from npusim.checks.unwritten import feeding
 from npusim.errors import Line
 from npusim.isa.op import SIGNAL, Access, Op, Pipe
 from npusim.isa.storage import POISON, GlobalMemory
-from npusim.isa.sync import EVERY_CORE, SAME_KIND, Core
+from npusim.isa.sync import EVERY_CORE, MARK, MARK_IN_TURN, SAME_KIND, Core
 from npusim.trace.tracer import Group, Tracer
 
 
@@ -59,7 +59,9 @@ class SecondRun:
         """Add the cores without which these would not get the same results. None is all of them."""
         traces, chosen = self.record.traces, set(cores)
         modes = {flag.mode for trace in traces for kind, flag in trace.body.cross_core if kind == SIGNAL}
-        if modes & {SAME_KIND, EVERY_CORE} or any(series.op.atomic for series in self.record.global_series):
+        if modes & {SAME_KIND, EVERY_CORE, MARK, MARK_IN_TURN} or any(
+            series.op.atomic for series in self.record.global_series
+        ):
             return None
         units = {core.unit for core in chosen} if modes else set()
         chosen.update(core for trace in traces for core in trace.cores if core.unit in units)

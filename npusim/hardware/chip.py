@@ -36,7 +36,7 @@ else:
     Rounding = Literal["none", "rint", "floor", "ceil", "round", "trunc", "odd"]
     PathName = Literal[
         "gm_to_ub", "gm_to_l1", "gm_to_l0a", "gm_to_l0b", "ub_to_gm", "l1_to_gm", "l0c_to_gm",
-        "l1_to_l0a", "l1_to_l0b", "l1_to_bias", "l1_to_ub", "l0c_to_l1", "l0c_to_ub",
+        "l1_to_l0a", "l1_to_l0b", "l1_to_bias", "l1_to_fixbuf", "l1_to_ub", "l0c_to_l1", "l0c_to_ub",
         "ub_to_ub", "ub_to_l1", "ub_to_l0c",
     ]  # fmt: skip
     VectorName = Literal[
@@ -72,6 +72,7 @@ class Buffers(Section):
     l0b_kib: Count
     l0c_kib: Count
     bias_kib: CountOrZero
+    fixbuf_kib: CountOrZero = 0
 
 
 class LaunchCosts(Section):
@@ -237,7 +238,7 @@ class Chip(Section):
         return self.cores.ai_cores * max(1, self.cores.vector_cores_per_ai_core)
 
     def buffer_bytes(self, memory: str) -> int:
-        """Return the size of UB, L1, L0A, L0B, L0C or BIAS."""
+        """Return the size of UB, L1, L0A, L0B, L0C, BIAS or FIXBUF."""
         return int(getattr(self.buffers, f"{memory.lower()}_kib")) * 1024
 
     def bytes_per_cycle(self, gb_s: float) -> float:

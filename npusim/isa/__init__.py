@@ -8,8 +8,11 @@ from npusim.isa import (  # noqa: F401
     debug,
     drains,
     elementwise,
+    fused_casts,
+    img2col,
     ledger,
     loads,
+    marks,
     modes,
     nz_copies,
     permutes,
@@ -17,5 +20,6 @@ from npusim.isa import (  # noqa: F401
     reductions,
     scalar,
     sorts,
+    transposes,
     vector_registers,
 )

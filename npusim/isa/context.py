@@ -12,6 +12,7 @@ from npusim.isa.state import CoreState, Modes
 
 _ALIGNMENT = {
     Memory.GM: 1, Memory.UB: 32, Memory.L1: 32, Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 64, Memory.BIAS: 64,
+    Memory.FIXBUF: 128,
 }  # fmt: skip
 _CORE_NAMES = {CoreKind.CUBE: "cube core", CoreKind.VECTOR: "vector core", CoreKind.COUPLED: "AI core"}
 _GUARD_ADVICE = "; a kernel that uses both the cube and UB needs a kernel_type of MIX_AIC_1_1 or MIX_AIC_1_2"

@@ -38,6 +38,8 @@ from npusim.isa.traits import Trait
 Transform = Callable[[Storage, np.ndarray, tuple[Lanes, ...]], np.ndarray]
 _ATOMICS = {"add": np.add, "max": np.maximum, "min": np.minimum}
 _BIAS_UNIT_BYTES = 64
+_FIXBUF_UNIT_BYTES = 128
+_UNIT_BYTES = {Memory.BIAS: _BIAS_UNIT_BYTES, Memory.FIXBUF: _FIXBUF_UNIT_BYTES}  # of a copy's length, if not a block
 _PAD_REGISTER = "copy_padding"
 
 
@@ -132,10 +134,10 @@ def warn_if_empty(ctx: Context) -> None:
 
 @instruction("data_copy", "count", traits=Trait.COPIES | Trait.DRAINS | Trait.WHOLE_BLOCKS)
 def copy_count(ctx: Context, dst: Tensor, src: Tensor, count: int) -> None:
-    unit_bytes = _BIAS_UNIT_BYTES if dst.memory is Memory.BIAS else BLOCK_BYTES
-    per_unit = unit_bytes * 8 // src.dtype.bits
+    unit_bytes = _UNIT_BYTES.get(dst.memory, BLOCK_BYTES)
+    per_unit = unit_bytes // src.dtype.sizeof()
     need_range(ctx.name, 0, 65536 * per_unit - 1, count=count)
-    units, dropped = divmod(src.dtype.bytes(count), unit_bytes)
+    units, dropped = divmod(count, per_unit)
     if dropped:
         can_pad = "data_copy_pad" in ctx.chip.features and Memory.UB in (dst.memory, src.memory)
         remedy = "use data_copy_pad" if can_pad else "pad the array to whole blocks"
@@ -144,7 +146,8 @@ def copy_count(ctx: Context, dst: Tensor, src: Tensor, count: int) -> None:
             ("alignment", f"{message}: the length is rounded down to {unit_bytes}-byte blocks; {remedy}")
         )
     if src.dtype is int4:
-        warn_library_differs(ctx, "counts each int4 as a byte", "give the length in blocks with DataCopyParams")
+        message = f"{ctx.name} counts each int4 as a byte, and so moves {2 * units * per_unit} of them, not {count}"
+        ctx.warnings.append(("unsupported", f"{message}; give the length in blocks with DataCopyParams"))
     copy_blocks(ctx, dst, src, DataCopyParams(1, units))
 
 
@@ -154,6 +157,9 @@ def copy_blocks(ctx: Context, dst: Tensor, src: Tensor, repeat_params: DataCopyP
     ctx.path(src.memory, dst.memory)
     if dst.memory is Memory.BIAS:
         _copy_bias(ctx, dst, src, repeat_params)
+        return
+    if dst.memory is Memory.FIXBUF:
+        _copy_quantisation_words(ctx, dst, src, repeat_params)
         return
     check_operands(ctx, dst, src)
     if not (count and length):
@@ -198,6 +204,17 @@ def _copy_bias(ctx: Context, dst: Tensor, src: Tensor, params: DataCopyParams) -
         return raw.view(src.dtype.numpy).astype(dst.dtype.numpy).view(np.uint8)
 
     ctx.emit(move(ctx, name, target, source, dst.dtype, widen))
+
+
+def _copy_quantisation_words(ctx: Context, dst: Tensor, src: Tensor, params: DataCopyParams) -> None:
+    """The length counts 128 bytes, and the gaps 32 bytes in L1 and 128 in Fixpipe's buffer."""
+    name, (count, length, src_gap, dst_gap) = ctx.name, params.bursts
+    need_same_dtype(name, dst, src)
+    need_aligned(name, dst, src)
+    if count and length:
+        burst = length * _FIXBUF_UNIT_BYTES
+        pitches = burst + dst_gap * _FIXBUF_UNIT_BYTES, burst + src_gap * BLOCK_BYTES
+        ctx.emit(move(ctx, name, *_bursts(dst, src, count, burst, *pitches), dst.dtype))
 
 
 @instruction(

@@ -6,6 +6,7 @@ from npusim.errors import Fault
 from npusim.isa import rounding
 from npusim.isa.context import Context, need_aligned, need_memory
 from npusim.isa.dtypes import DataType, float16, float32, int4, int8, uint8, unpack
+from npusim.isa.loads import sparse_index
 from npusim.isa.op import FRACTAL_BYTES, Access, Memory, Op, Pipe, Tensor, ceil_div
 from npusim.isa.operands import UInt12
 from npusim.isa.storage import Storage
@@ -18,12 +19,17 @@ _HF32_MANTISSA_BITS = 11
 
 @instruction("mmad")
 def mmad(ctx: Context, dst: Tensor, fm: Tensor, filter: Tensor, params: MmadParams) -> None:
+    _multiply(ctx, dst, fm, filter, *_start(ctx, dst, params))
+
+
+def _start(ctx: Context, dst: Tensor, params: MmadParams) -> tuple[Tensor | None, MmadParams, bool]:
+    """Return the bias that an mmad without one of its own starts from, its parameters, and whether it starts anew."""
     if params.cmatrix_source and ctx.version == 200:
         raise Fault("unsupported", f"the {ctx.chip.name} has no bias table, so mmad takes no cmatrix_source")
     initialise = params.cmatrix_init_val and not params.is_bias
     from_table = params.cmatrix_source and not initialise
     table = Tensor(Memory.BIAS, dst.dtype, 0, 0, ctx.chip.buffer_bytes(Memory.BIAS)) if from_table else None
-    _multiply(ctx, dst, fm, filter, table, params, initialise)
+    return table, params, initialise
 
 
 @instruction("mmad", "bias", only_in=220)
@@ -45,6 +51,13 @@ def mmad_with_bias(
     _multiply(ctx, dst, fm, filter, table, params, params.cmatrix_init_val)
 
 
+@instruction("mmad_with_sparse", op_name="mmad", only_in=220)
+def mmad_sparse(ctx: Context, dst: Tensor, fm: Tensor, filter: Tensor, mmad_params: MmadParams) -> None:
+    """`filter` comes from load_data_with_sparse, and holds two of every four elements along k."""
+    ctx.need_dtype("mmad_with_sparse", fm.dtype, ("int8",))
+    _multiply(ctx, dst, fm, filter, *_start(ctx, dst, mmad_params), sparse=True)
+
+
 @instruction("mmad_step", op_name="mmad")
 def mmad_step(
     ctx: Context, dst: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, m: UInt12, n: UInt12, k: UInt12, first: bool
@@ -54,8 +67,9 @@ def mmad_step(
 
 
 def _multiply(
-    ctx: Context, dst: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, params: MmadParams, initialise: bool
-) -> None:
+    ctx: Context, dst: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, params: MmadParams, initialise: bool,
+    sparse: bool = False,
+) -> None:  # fmt: skip
     """C = A B, plus the bias or the old C. A is ZZ, B is ZN and C is NZ."""
     name, modes, dtype, m, n, k = "mmad", ctx.state.modes, a.dtype, params.m, params.n, params.k
     for tensor, memory in ((dst, Memory.L0C), (a, Memory.L0A), (b, Memory.L0B)):
@@ -78,7 +92,8 @@ def _multiply(
         left = a.access(False, k1 * FRACTAL_BYTES, (m1, (k1 + 1) * FRACTAL_BYTES))
     else:
         left = a.access(False, dtype.bytes(k) if m == 1 else m1 * k1 * FRACTAL_BYTES)
-    right = b.access(False, k1 * n1 * FRACTAL_BYTES)
+    steps = ceil_div(k1, 2) if sparse else k1
+    right = b.access(False, steps * n1 * FRACTAL_BYTES)
     result = dst.access(True, dst.dtype.bytes(n1 * m1 * 256))
     accesses = [left, right, result]
     if bias:
@@ -99,7 +114,10 @@ def _multiply(
         lanes = storage.lanes
         x = operand(storage, left, dtype)
         x = x[:, None] if m == 1 else x.reshape(lanes, m1, k1, 16, c0).swapaxes(2, 3).reshape(lanes, m1 * 16, -1)
-        y = operand(storage, right, b.dtype).reshape(lanes, k1, n1 * 16, c0).swapaxes(1, 2).reshape(lanes, n1 * 16, -1)
+        y = operand(storage, right, b.dtype)
+        if sparse:
+            y = _with_zeros(y, sparse_index(storage, right.start, right.burst))
+        y = y.reshape(lanes, steps, n1 * 16, -1).swapaxes(1, 2).reshape(lanes, n1 * 16, -1)
         product = x[:, :m, :k] @ y[:, :, :k].swapaxes(1, 2)
         total = product.reshape(lanes, m, n1, 16).swapaxes(1, 2)
         if not dtype.is_float():
@@ -118,12 +136,18 @@ def _multiply(
         else:
             np.add(start, total, out=c)
 
-    busy = ctx.chip.cube.issue_cycles + m1 * n1 * k1 * c0 / unit.k_per_cycle
+    busy = ctx.chip.cube.issue_cycles + m1 * n1 * steps * c0 / unit.k_per_cycle
     op = Op(name, Pipe.M, busy=busy, latency=ctx.chip.cube.latency_cycles, accesses=tuple(accesses), execute=execute)
     op.flops, op.size_bytes = 2 * m * n * k, left.size_bytes + right.size_bytes
-    op.peak_cycles = m * n * k / (256 * unit.k_per_cycle)
-    op.extent = (m, dtype.bytes(k))
+    op.peak_cycles = m * n * k / (256 * unit.k_per_cycle) / (1 + sparse)
+    op.extent = () if sparse else (m, dtype.bytes(k))
     emit_under_unit_flag(ctx, op, result, params.unit_flag, lead=busy)
+
+
+def _with_zeros(weights: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Spread each pair of weights over four places. The first goes to its index, and the second one past its own."""
+    places = (index[..., None] >> np.arange(0, 8, 2) & 3).reshape(len(index), -1, 2, 1) + np.arange(2)[:, None]
+    return np.asarray((weights.reshape(places.shape) * (places == np.arange(4))).sum(axis=2))
 
 
 def _add_saturating(sums: np.ndarray, products: np.ndarray) -> np.ndarray:

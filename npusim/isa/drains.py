@@ -1,23 +1,29 @@
-"""The ways out of L0C: the 910B's fixpipe, and the 310P's copy to UB."""
+"""The ways out of L0C: the 910B's fixpipe, and the 310P's copies between L0C and UB."""
+
+from collections.abc import Callable
+from typing import Annotated
 
 import numpy as np
 
 from npusim.errors import Fault
+from npusim.hardware.chip import Feature
 from npusim.isa import rounding
-from npusim.isa.context import Context, need_aligned, need_memory
+from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.copies import copy_blocks, move, need_disjoint, warn_if_empty
-from npusim.isa.dtypes import DataType, float32, int8, int16, int32
+from npusim.isa.dtypes import DataType, float32, int8, int16, int32, int64
 from npusim.isa.enums import BlockMode, CO2Layout, DeqScale
+from npusim.isa.modes import set_modes, write_register
 from npusim.isa.op import BLOCK_BYTES, Access, Addresses, Execute, Lanes, Memory, Tensor, ceil_div
-from npusim.isa.operands import need_range
+from npusim.isa.operands import Data, Range, UInt8, UInt16, need_range
 from npusim.isa.storage import Storage
-from npusim.isa.structures import DataCopyEnhancedParams, DataCopyParams, FixpipeParamsV220
+from npusim.isa.structures import DataCopyCO12DstParams, DataCopyEnhancedParams, DataCopyParams, FixpipeParamsV220
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
 from npusim.isa.unit_flags import emit_under_unit_flag
 
 SIGNED_OUTPUT = 1 << 46  # in a quantisation word
 _RELU = 1 << 47  # only on the 310P
+_FIXPIPE: tuple[Feature, str] = ("fixpipe", "fixpipe; copy L0C to UB with data_copy in BLOCK_MODE_MATRIX")
 
 # For each mode, the pairs of a type in L0C and a type that it can become.
 _FIXPIPE_TYPES = {
@@ -37,14 +43,66 @@ _TO_UB_TYPES = {
 }
 
 
-@instruction(
-    "fixpipe", traits=Trait.DRAINS, needs=("fixpipe", "fixpipe; copy L0C to UB with data_copy in BLOCK_MODE_MATRIX")
-)
+@instruction("fixpipe", traits=Trait.DRAINS, needs=_FIXPIPE)
 def fixpipe(
     ctx: Context, dst: Tensor, src: Tensor, scales: Tensor | None, params: FixpipeParamsV220, layout: CO2Layout
 ) -> None:
     """Move a tile from L0C, converting it on the way."""
-    name, p = ctx.name, params
+    if scales:
+        need_memory(f"{ctx.name}'s tensor of scales", (Memory.L1,), scales)
+    _drain(ctx, dst, src, scales, params, layout, lambda _, data: _word(data[0]))
+
+
+@instruction("data_copy", "from_l0c", needs=_FIXPIPE)
+def copy_from_l0c(ctx: Context, dst: Tensor, src: Tensor, intri_params: DataCopyCO12DstParams) -> None:
+    """The instruction behind `fixpipe`. Its quantisation and its number of matrices come from registers."""
+    name, p, modes = ctx.name, intri_params, ctx.state.modes
+    by_column = p.quant_pre.name.startswith("V")
+    if by_column and not modes.fixpipe_words:
+        raise Fault("uninitialized", f"{name} with {p.quant_pre.name} needs its scales; call set_fix_pipe_config first")
+    if p.nz2nd_en and not modes.fixpipe_matrices:
+        raise Fault("uninitialized", f"{name} with nz2nd_en needs set_fixpipe_nz2nd_flag first")
+    matrices = modes.fixpipe_matrices if p.nz2nd_en and modes.fixpipe_matrices else (1, 0, 0)
+    params = FixpipeParamsV220(
+        p.n_size, p.m_size, p.src_stride, p.dst_stride, p.quant_pre, 0, *matrices, bool(p.relu_pre), p.unit_flag,
+        p.channel_split,
+    )  # fmt: skip
+
+    def word(storage: Storage, data: tuple[Lanes, ...]) -> np.ndarray:
+        if data:  # the check of padding gives a word of its own
+            return _word(data[0])
+        return storage.register("fixpipe_word", f"{name} with {p.quant_pre.name} needs set_fix_pipe_pre_quant_flag")
+
+    layout = CO2Layout.ROW_MAJOR if p.nz2nd_en else CO2Layout.NZ
+    _drain(ctx, dst, src, modes.fixpipe_words if by_column else None, params, layout, word)
+
+
+@instruction("set_fix_pipe_pre_quant_flag", needs=_FIXPIPE)
+def set_quantisation_word(ctx: Context, config: Data) -> None:
+    write_register(ctx, "fixpipe_word", int64)
+
+
+@instruction("set_fixpipe_nz2nd_flag", needs=_FIXPIPE)
+def set_matrices(
+    ctx: Context, nd_num: UInt16, src_nd_stride: Annotated[int, Range(0, 512)], dst_nd_stride: UInt16
+) -> None:
+    set_modes(ctx, fixpipe_matrices=(nd_num, src_nd_stride, dst_nd_stride))
+
+
+@instruction("set_fix_pipe_config", needs=_FIXPIPE)
+def set_quantisation_words(ctx: Context, pre_data: Tensor, is_unit_flag: bool = False) -> None:
+    """`is_unit_flag` marks all of L0C as empty. A call for that alone passes a tensor in L0C."""
+    if is_unit_flag:
+        ctx.update(unit_flags=ctx.state.unit_flags._replace(full=0))
+    need_memory(ctx.name, (Memory.FIXBUF, Memory.L0C), pre_data)
+    set_modes(ctx, fixpipe_words=pre_data if pre_data.memory is Memory.FIXBUF else None)
+
+
+def _drain(
+    ctx: Context, dst: Tensor, src: Tensor, scales: Tensor | None, p: FixpipeParamsV220, layout: CO2Layout,
+    one_word: Callable[[Storage, tuple[Lanes, ...]], np.ndarray],
+) -> None:  # fmt: skip
+    name = ctx.name
     need_memory(name, (Memory.L0C,), src)
     need_memory(name, (Memory.GM, Memory.L1), dst)
     need_aligned(name, dst, src)
@@ -75,8 +133,8 @@ def fixpipe(
         if p.relu_en:
             values = np.maximum(values, 0)
         if scaled:
-            word = storage.view(words[0]).view(np.int64) if words else _word(data[0]).reshape(-1, 1)
-            values = _quantise(values, dst.dtype, word[:, None, None], False)
+            word = storage.view(words[0]).view(np.int64) if words else one_word(storage, data).reshape(-1, 1)
+            values = quantise(values, dst.dtype, word[:, None, None], False)
         else:
             values = rounding.finish(values, dst.dtype, False)
         if not to_nd:
@@ -100,7 +158,6 @@ def _check_conversion(ctx: Context, dst: Tensor, src: Tensor, scales: Tensor | N
         message = f"{name} takes a tensor of scales with VDEQF16, VQF322B8_PRE and VREQ8, and only then"
         raise Fault("unsupported", message)
     if scales:
-        need_memory(f"{name}'s tensor of scales", (Memory.L1,), scales)
         ctx.need_dtype(f"{name}'s tensor of scales", scales.dtype, ("uint64",))
         need_aligned(name, scales)
 
@@ -136,7 +193,7 @@ def _shifted(values: np.ndarray, word: np.ndarray) -> np.ndarray:
     return np.asarray(np.clip(values >> ((word >> 32 & 15) + 1), -32768, 32767))
 
 
-def _quantise(values: np.ndarray, dtype: DataType, word: np.ndarray, saturate: bool) -> np.ndarray:
+def quantise(values: np.ndarray, dtype: DataType, word: np.ndarray, saturate: bool) -> np.ndarray:
     """Apply a 64-bit quantisation word: a shift, a scale of 10 mantissa bits, and for 8 bits an offset and a sign."""
     if values.dtype == np.int32:
         values = np.where(word >> 36 & 1, _shifted(values, word), values)
@@ -212,4 +269,26 @@ def _dequantise(values: np.ndarray, dtype: DataType, mode: DeqScale, word: np.nd
     values = np.where(word & _RELU, np.maximum(values, 0), values)
     if dtype is int16:
         return _shifted(values, word).astype(np.int16)
-    return _quantise(values, dtype, word | SIGNED_OUTPUT * (dtype is int8), saturate)
+    return quantise(values, dtype, word | SIGNED_OUTPUT * (dtype is int8), saturate)
+
+
+@instruction("broadcast_vec_to_mm", traits=Trait.REARRANGES, only_in=200)
+def broadcast_rows(
+    ctx: Context, dst: Tensor, src: Tensor, block_count: UInt8, block_len: UInt8, src_gap: UInt8, dst_gap: UInt8
+) -> None:
+    """Make a fractal in L0C of each row of 16 elements in UB. The length counts rows, and `src_gap` blocks."""
+    name, row = ctx.name, src.dtype.bytes(16)
+    need_memory(name, (Memory.UB,), src)
+    need_memory(name, (Memory.L0C,), dst)
+    need_same_dtype(name, dst, src)
+    ctx.need_dtype(name, dst.dtype, ("float16", "float32", "int32"))
+    need_aligned(name, src)
+    need_aligned(name, dst, to=16 * row)
+    need_range(name, 1, 255, block_count=block_count, block_len=block_len)
+    source = src.access(False, block_len * row, (block_count, block_len * row + src_gap * BLOCK_BYTES))
+    target = dst.access(True, block_len * 16 * row, (block_count, (block_len + dst_gap) * 16 * row))
+
+    def repeat_rows(storage: Storage, raw: np.ndarray, _: object) -> np.ndarray:
+        return raw.reshape(storage.lanes, -1, row).repeat(16, axis=1).reshape(storage.lanes, block_count, -1)
+
+    ctx.emit(move(ctx, name, target, source, dst.dtype, repeat_rows))

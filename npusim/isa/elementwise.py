@@ -278,7 +278,7 @@ def copy(
 
 @instruction("cast", "count", traits=Trait.CONVERTS)
 def cast_count(ctx: Context, dst: Tensor, src: Tensor, round_mode: RoundMode, count: ElementCount) -> None:
-    _cast(ctx, dst, src, round_mode.rounding, Count(count))
+    cast_lanes(ctx, dst, src, round_mode.rounding, Count(count))
 
 
 @instruction("cast", "repeats")
@@ -286,10 +286,10 @@ def cast_repeats(
     ctx: Context, dst: Tensor, src: Tensor, round_mode: RoundMode, mask: Mask, repeat_times: UInt8,
     repeat_params: UnaryRepeatParams, is_set_mask: bool = True,
 ) -> None:  # fmt: skip
-    _cast(ctx, dst, src, round_mode.rounding, Repeats(mask, repeat_times, strides_of(repeat_params), is_set_mask))
+    cast_lanes(ctx, dst, src, round_mode.rounding, Repeats(mask, repeat_times, strides_of(repeat_params), is_set_mask))
 
 
-def _cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> None:
+def cast_lanes(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> None:
     vector = ctx.chip.vector
     modes = vector.casts.get(src.dtype.name, {}).get(dst.dtype.name)
     if modes is None:
@@ -315,10 +315,12 @@ def _cast(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent) -> 
         if not scales:
             target.write(storage, rounding.convert(values, dst.dtype, mode, vector.saturates))
             return
-        if "deq_scale" not in storage.registers:
-            message = "a cast of int32 to float16 multiplies by the scale of set_deq_scale; set it first"
-            raise Fault("uninitialized", f"{message}, without an offset or a sign mode")
-        scaled = values * storage.registers["deq_scale"].astype(np.float64)
+        scaled = values * deq_scale(storage, "a cast of int32 to float16")
         target.write(storage, rounding.finish(scaled, float16, vector.saturates))
 
     emit_vector(ctx, widest, sweep.repeats, execute, writes=[target], reads=[source], flops=sweep.elements)
+
+
+def deq_scale(storage: Storage, user: str) -> np.ndarray:
+    unset = f"{user} multiplies by the scale of set_deq_scale; set it first, without an offset or a sign mode"
+    return storage.register("deq_scale", unset).astype(np.float64)

@@ -8,6 +8,7 @@ from npusim.isa.state import Event
 
 class TPosition(IntEnum):
     GM, A1, A2, B1, B2, C1, C2, CO1, CO2, VECIN, VECOUT, VECCALC, MAX = range(13)
+    C2PIPE2GM = 14
 
 
 class Hardware(IntEnum):
@@ -81,6 +82,27 @@ class BlockMode(IntEnum):
 
 class DeqScale(IntEnum):
     DEQ_NONE, DEQ, DEQ8, DEQ16 = 0, 1, 3, 5
+
+
+class FmatrixMode(IntEnum):
+    FMATRIX_LEFT, FMATRIX_RIGHT = range(2)
+
+
+class TransposeType(IntEnum):
+    TRANSPOSE_TYPE_NONE = 0
+    TRANSPOSE_ND2ND_B16, TRANSPOSE_NCHW2NHWC, TRANSPOSE_NHWC2NCHW = range(10, 13)
+
+
+class MemDsbT(IntEnum):
+    ALL, DDR, UB, SEQ = range(4)
+
+
+class AtomicDtype(IntEnum):
+    ATOMIC_NONE, ATOMIC_F32, ATOMIC_F16, ATOMIC_S16, ATOMIC_S32, ATOMIC_S8, ATOMIC_BF16 = range(7)
+
+
+class AtomicOp(IntEnum):
+    ATOMIC_SUM = 0
 
 
 class CacheMode(IntEnum):

@@ -38,7 +38,10 @@ def active_runs(register: Register, width: int) -> Runs:
     if not isinstance(register, tuple):
         lanes = width if register is None else min(register, width)
         return ((0, lanes),) if lanes else ()
-    bits = register[0] | register[1] << 64
+    return runs_of(register[0] | register[1] << 64, width)
+
+
+def runs_of(bits: int, width: int) -> Runs:
     groups = itertools.groupby(range(width), lambda lane: bits >> lane & 1)
     return tuple((lanes[0], len(lanes)) for lanes in (list(group) for on, group in groups if on))
 

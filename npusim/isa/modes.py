@@ -4,11 +4,10 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa.context import Context
-from npusim.isa.dtypes import DataType, float32
-from npusim.isa.enums import TPosition
+from npusim.isa.dtypes import DataType, uint16
+from npusim.isa.enums import AtomicDtype, AtomicOp, TPosition
 from npusim.isa.leftovers import reset_soc_state
 from npusim.isa.op import Addresses, Lanes, Op, Pipe
-from npusim.isa.operands import Data
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 
@@ -72,7 +71,19 @@ def write_register(ctx: Context, register: str, dtype: DataType) -> None:
     ctx.emit(Op(ctx.name, Pipe.S, execute=execute))
 
 
-@instruction("set_load_data_padding_value")
-def set_load_data_padding_value(ctx: Context, pad_value: Data) -> None:
-    """As on the chip, the next load_data overwrites the register with its own `pad_value`."""
-    write_register(ctx, "load_padding", float32)
+@instruction("set_store_atomic_config", only_in=220)
+def set_store_atomic_config(ctx: Context, atomic_type: AtomicDtype, atomic_op: AtomicOp = AtomicOp.ATOMIC_SUM) -> None:
+    """The register is for the scalar unit's atomic store, which no call of the API issues."""
+    set_modes(ctx, store_atomic=(int(atomic_type), int(atomic_op)))
+
+
+@instruction("get_store_atomic_config", only_in=220, results=(uint16, uint16))
+def get_store_atomic_config(ctx: Context) -> tuple[int, int]:
+    ctx.scalar_cycles += ctx.chip.scalar.issue_cycles
+    return ctx.state.modes.store_atomic
+
+
+@instruction("set_mm_layout_transform", only_in=220)
+def set_mm_layout_transform(ctx: Context, mm_layout_mode: bool) -> None:
+    """The order in which an mmad goes through its fractals has no effect on its result or on its time here."""
+    ctx.scalar_cycles += ctx.chip.scalar.issue_cycles

@@ -20,6 +20,7 @@ BLOCK_BYTES = 32
 REPEAT_BYTES = 256
 FRACTAL_BYTES = 512
 SOFTWARE_FLAG_ID = 16  # of the software sync_all; it is none of the hardware's
+FIRST_MARK_ID = 64  # from here on, ids stand for marks in global memory; see marks.py
 
 
 class Pipe(StrEnum):
@@ -40,6 +41,7 @@ class Memory(StrEnum):
     L0B = "L0B"
     L0C = "L0C"
     BIAS = "BIAS"
+    FIXBUF = "FIXBUF"
 
 
 class CoreKind(StrEnum):
@@ -134,6 +136,8 @@ class CrossCoreFlag(NamedTuple):
     mode: int | None = None
 
     def __str__(self) -> str:
+        if self.id >= FIRST_MARK_ID:
+            return "another core's mark in global memory"
         return "the other cores' arrival" if self.id == SOFTWARE_FLAG_ID else f"cross-core flag {self.id}"
 
 

@@ -1,4 +1,4 @@
-"""Vector instructions that move elements between lanes: broadcast, gather and transpose."""
+"""Vector instructions that move elements between lanes: broadcast, gather and scatter."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from npusim.isa.elementwise import need_spare_ub
 from npusim.isa.enums import GatherMaskMode, HardEvent
 from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
 from npusim.isa.operands import Mask, UInt8, UInt12, UInt32, need_range
-from npusim.isa.overlaps import Items, may_meet, need_apart, overlap_fault, report_overlap, span_of, written_before_read
+from npusim.isa.overlaps import may_meet, need_apart, overlap_fault, span_of, written_before_read
 from npusim.isa.repeats import (
     DENSE,
     Operand,
@@ -25,7 +25,7 @@ from npusim.isa.repeats import (
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
-from npusim.isa.vector_structures import BrcbRepeatParams, GatherMaskParams, GatherRepeatParams, TransDataTo5HDParams
+from npusim.isa.vector_structures import BrcbRepeatParams, GatherMaskParams, GatherRepeatParams
 
 # The built-in patterns of gather_mask: keep one element in so many, starting at this one.
 _PATTERNS = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}
@@ -76,12 +76,17 @@ def _emulate_brcb(ctx: Context, repeats: int, block_stride: int) -> None:
 
 @instruction("gather", "count", traits=Trait.DATA_DEPENDENT)
 def gather_count(ctx: Context, dst: Tensor, src: Tensor, src_offset: Tensor, src_base: UInt32, count: UInt32) -> None:
-    """Offsets and `src_base` count bytes. The library runs the mask form: once for whole repeats, once for the rest."""
-    width = lanes_per_repeat(dst.dtype)
+    """Offsets and `src_base` count bytes."""
+    _gather(ctx, dst, src, src_offset, src_base, _count_by_masks(ctx, dst, count))
+
+
+def _count_by_masks(ctx: Context, tensor: Tensor, count: int) -> Sweep:
+    """The library runs the mask form: once for whole repeats, and once for the rest."""
+    width = lanes_per_repeat(tensor.dtype)
     need_range(ctx.name, 0, 256 * width - 1, count=count)
     if count:
-        sweep_of(ctx, Repeats(count % width or width, 1, [DENSE]), dst.dtype)
-    _gather(ctx, dst, src, src_offset, src_base, counted_sweep(ctx.name, width, count))
+        sweep_of(ctx, Repeats(count % width or width, 1, [DENSE]), tensor.dtype)
+    return counted_sweep(ctx.name, width, count)
 
 
 @instruction("gather", "repeats")
@@ -130,49 +135,97 @@ def gather_blocks(
     source.emit(ctx, repeat_times, execute, target, table)
 
 
-class _Scattered:
-    """The source of a gather. It counts as read to its end, until the numerics show which items really are."""
+@instruction("scatter", "count", traits=Trait.DATA_DEPENDENT, only_in=200, unit="gather")
+def scatter_count(ctx: Context, dst: Tensor, src: Tensor, dst_offset: Tensor, dst_base: UInt32, count: UInt32) -> None:
+    """Offsets and `dst_base` count bytes."""
+    _scatter(ctx, dst, src, dst_offset, dst_base, _count_by_masks(ctx, src, count))
 
-    def __init__(self, name: str, src: Tensor, item_bytes: int) -> None:
-        self.name, self.src, self.item_bytes = name, src, item_bytes
+
+@instruction("scatter", "repeats", only_in=200, unit="gather")
+def scatter_repeats(
+    ctx: Context, dst: Tensor, src: Tensor, dst_offset: Tensor, dst_base: UInt32, mask: Mask, repeat_times: UInt8,
+    src_rep_stride: UInt8,
+) -> None:  # fmt: skip
+    sweep = sweep_of(ctx, Repeats(mask, repeat_times, [(1, src_rep_stride)]), src.dtype)
+    _scatter(ctx, dst, src, dst_offset, dst_base, sweep)
+
+
+def _scatter(ctx: Context, dst: Tensor, src: Tensor, offsets: Tensor, base: int, sweep: Sweep) -> None:
+    name = ctx.name
+    check_operands(name, dst, src, offsets)
+    ctx.need_dtype(f"the offsets of {name}", offsets.dtype, ("uint32",))
+    source, table = sweep.operand(src, 0), offsets.access(False, 4 * sweep.lanes_spanned)
+    target = _Scattered(name, dst._replace(address=dst.address + base), dst.dtype.sizeof(), written=True)
+
+    def execute(storage: Storage, *_: object) -> None:
+        index = target.places(storage.view(table).view(np.uint32)[:, sweep.positions])
+        np.put_along_axis(storage.elements(Memory.UB, dst.dtype), index, source.read(storage), 1)
+
+    target.emit(ctx, sweep.repeats, execute, source, table)
+
+
+class _Scattered:
+    """The source of a gather, or the destination of a scatter.
+
+    It counts as touched to its end, until the numerics show which items really are.
+    """
+
+    def __init__(self, name: str, tensor: Tensor, item_bytes: int, written: bool = False) -> None:
+        self.name, self.tensor, self.item_bytes, self.written = name, tensor, item_bytes, written
         self.offsets = self.index = np.zeros((0, 0), np.int64)
 
-    def emit(self, ctx: Context, repeats: int, execute: Execute, target: Operand, table: Access) -> None:
-        src, self.target = self.src, target
-        anywhere = src.access(False, src.end - src.address)
-        emit_vector(ctx, src.dtype, repeats, execute, writes=[target], accesses=[table, anywhere])
+    def emit(self, ctx: Context, repeats: int, execute: Execute, regular: Operand, table: Access) -> None:
+        """`regular` is the other side, which the instruction walks through in order."""
+        tensor, self.regular = self.tensor, regular
+        accesses = [table, tensor.access(self.written, tensor.end - tensor.address)]
+        writes, reads = ([], [regular]) if self.written else ([regular], [])
+        emit_vector(ctx, tensor.dtype, repeats, execute, writes=writes, reads=reads, accesses=accesses)
         if ctx.ops:
             self.op, self.others = ctx.ops[-1], ctx.ops[-1].accesses[:-1]
-            self.seen = np.zeros(src.end // self.item_bytes, bool)
+            self.seen = np.zeros(tensor.end // self.item_bytes, bool)
 
-    def read(self, storage: Storage, offsets: np.ndarray) -> np.ndarray:
+    def places(self, offsets: np.ndarray) -> np.ndarray:
+        """Return [lanes or 1, items]: where each lies in UB, counted in items."""
         offsets = offsets[:1] if (offsets == offsets[:1]).all() else offsets
         if not np.array_equal(offsets, self.offsets):
             self.offsets, self.index = offsets.copy(), self._items(offsets)
             if not self.seen[self.index].all():
                 self.seen[self.index] = True
                 self.op.accesses = (*self.others, *self._accesses())
+        return self.index
+
+    def read(self, storage: Storage, offsets: np.ndarray) -> np.ndarray:
+        index = self.places(offsets)
         items = storage.buffer(Memory.UB).view(f"u{self.item_bytes}" if self.item_bytes <= 8 else f"V{self.item_bytes}")
-        found = items.take(self.index[0], 1) if len(self.index) == 1 else np.take_along_axis(items, self.index, 1)
-        return found.view(self.src.dtype.numpy)
+        found = items.take(index[0], 1) if len(index) == 1 else np.take_along_axis(items, index, 1)
+        return found.view(self.tensor.dtype.numpy)
 
     def _items(self, offsets: np.ndarray) -> np.ndarray:
-        name, end, addresses = self.name, self.src.end, offsets.astype(np.int64) + self.src.address
+        name, end, addresses = self.name, self.tensor.end, offsets.astype(np.int64) + self.tensor.address
         if addresses.max() + self.item_bytes > end:
-            raise Fault("out_of_bounds", f"{name} reads UB byte {addresses.max()}, past its tensor's end at {end}")
+            verb = "writes" if self.written else "reads"
+            raise Fault("out_of_bounds", f"{name} {verb} UB byte {addresses.max()}, past its tensor's end at {end}")
         if (addresses % self.item_bytes).any():
             raise Fault("alignment", f"{name} offsets count bytes, and must be multiples of {self.item_bytes}")
         first, stop = int(addresses.min()), int(addresses.max()) + self.item_bytes
-        source = self.src.access(False, stop - first, offset=first - self.src.address)
-        if may_meet(self.target.footprint, [source]):
-            size = self.src.dtype.sizeof()
+        source = self.tensor.access(False, stop - first, offset=first - self.tensor.address)
+        if self.written:
+            if (np.diff(np.sort(addresses)) == 0).any():
+                raise Fault("race", f"{name} has two equal offsets, and which element stays there is not defined")
+            if (
+                may_meet(self.regular.footprint, [source])
+                and np.isin(addresses // self.item_bytes, self.regular.index).any()
+            ):
+                raise overlap_fault(name, "another lane", span_of(self.regular.footprint), (first, stop))
+        elif may_meet(self.regular.footprint, [source]):
+            size = self.tensor.dtype.sizeof()
             for core in addresses:
                 self._check_overlap(source, (core[:, None] // size + np.arange(self.item_bytes // size)).ravel())
         return addresses // self.item_bytes
 
     def _check_overlap(self, source: Access, read: np.ndarray) -> None:
         """`read` is the place of the element that each lane takes."""
-        target = self.target
+        target = self.regular
         written = target.by_repeat
         if written_before_read(written, written._replace(places=read)):
             raise overlap_fault(self.name, "an earlier repeat", span_of([source]), span_of(target.footprint))
@@ -181,14 +234,16 @@ class _Scattered:
 
     def _accesses(self) -> list[Access]:
         """Describe the items seen as evenly spaced rows, or else as a few stretches that leave out the widest gaps."""
-        edges = np.flatnonzero(np.diff(self.seen, prepend=False, append=False)) * self.item_bytes - self.src.address
+        edges = np.flatnonzero(np.diff(self.seen, prepend=False, append=False)) * self.item_bytes - self.tensor.address
         starts, stops = edges[::2], edges[1::2]
         lengths, pitches = set((stops - starts).tolist()), set(np.diff(starts).tolist())
         if len(lengths) == len(pitches) == 1:
-            return [self.src.access(False, lengths.pop(), (len(starts), pitches.pop()), offset=int(starts[0]))]
+            return [
+                self.tensor.access(self.written, lengths.pop(), (len(starts), pitches.pop()), offset=int(starts[0]))
+            ]
         gaps = np.sort(np.argsort(stops[:-1] - starts[1:], kind="stable")[:_MAX_GAPS])
         stretches = zip(starts[[0, *gaps + 1]].tolist(), stops[[*gaps, -1]].tolist())
-        return [self.src.access(False, stop - start, offset=start) for start, stop in stretches]
+        return [self.tensor.access(self.written, stop - start, offset=start) for start, stop in stretches]
 
 
 @instruction("gather_mask", traits=Trait.DATA_DEPENDENT)
@@ -235,7 +290,7 @@ def gather_mask(
 
     def execute(storage: Storage, *_: object) -> None:
         if not sweep.elements:
-            storage.registers["remain_count"] = np.zeros(storage.lanes, np.int64)
+            storage.registers["remain_count"] = np.zeros((storage.lanes, 1), np.int64)
             return
         values = source.read(storage)
         if bits:
@@ -243,7 +298,8 @@ def gather_mask(
             keep = np.hstack([row.reshape(storage.lanes, -1) for row in rows])[:, : sweep.elements].astype(bool)
         else:
             keep = np.broadcast_to(sweep.positions % sweep.width % period == phase, values.shape)
-        kept = storage.registers["remain_count"] = keep.sum(axis=1)
+        kept = keep.sum(axis=1)
+        storage.registers["remain_count"] = kept[:, None]
         if dtype.bytes(kept.max()) > target.burst:
             raise Fault("out_of_bounds", f"{name} keeps {kept.max()} elements, more than its destination holds")
         for lane, room in enumerate(storage.view(target).view(dtype.numpy)):
@@ -251,76 +307,3 @@ def gather_mask(
 
     steps = max(1, sweep.repeats * ceil_div(sweep.width, width))
     emit_vector(ctx, dtype, steps, execute, accesses=[a for a in (*source.footprint, *bits, target) if a.burst])
-
-
-@instruction("transpose", traits=Trait.REARRANGES)
-def transpose(ctx: Context, dst: Tensor, src: Tensor) -> None:
-    """Transpose one 16 x 16 matrix of a 16-bit type, which may be done in place."""
-    check_operands(ctx.name, dst, src)
-    source, target = src.access(False, 512), dst.access(True, 512)
-    if src.address != dst.address:
-        need_apart(ctx, "src and dst, unless they are the same,", [source], [target])
-
-    def execute(storage: Storage, *_: object) -> None:
-        matrix = storage.view(source).view(np.uint16).reshape(-1, 16, 16)
-        storage.write(target, matrix.swapaxes(1, 2).reshape(-1, 256).view(np.uint8))
-
-    emit_vector(ctx, dst.dtype, 2, execute, accesses=[source, target])
-
-
-@instruction("trans_data_to_5hd", traits=Trait.REARRANGES)
-def transpose_blocks(
-    ctx: Context, dst_list: tuple[Tensor, ...], src_list: tuple[Tensor, ...], params: TransDataTo5HDParams
-) -> None:
-    """Transpose the matrix whose 16 rows are the blocks of `src_list` into the 16 blocks of `dst_list`.
-
-    An 8-bit type takes and fills half of each block. A single repeat starts one stride past the lists' addresses.
-    """
-    name, repeats = ctx.name, params.repeat_times
-    if len(dst_list) != 16 or len(src_list) != 16:
-        raise Fault("unsupported", f"{name} takes two lists of 16 tensors")
-    dtype = dst_list[0].dtype
-    check_operands(name, dst_list[0], src_list[0], *dst_list, *src_list)
-    if any(tensor.dtype is not dtype for tensor in (*dst_list, *src_list)):
-        raise Fault("unsupported", f"{name} needs tensors of one type in both lists")
-    row_bytes = min(BLOCK_BYTES, dtype.bytes(16))
-    if row_bytes == BLOCK_BYTES and (params.dst_high_half or params.src_high_half):
-        masks.warn_of_unused(ctx, "the choice of a high half", f"a row of {dtype} fills its block")
-
-    def rows_of(tensors: tuple[Tensor, ...], write: bool, stride: int, high_half: bool) -> list[Access]:
-        pitch = stride * BLOCK_BYTES
-        offset = (pitch if repeats == 1 else 0) + (BLOCK_BYTES - row_bytes if high_half else 0)
-        return [tensor.access(write, row_bytes, (repeats, pitch), offset=offset) for tensor in tensors]
-
-    sources = rows_of(src_list, False, params.src_rep_stride, params.src_high_half)
-    targets = rows_of(dst_list, True, params.dst_rep_stride, params.dst_high_half)
-    if repeats and may_meet(sources, targets):
-        _check_rows(ctx, sources, targets)
-
-    def execute(storage: Storage, *_: object) -> None:
-        rows = np.stack([storage.view(source) for source in sources], axis=2).view(dtype.numpy)
-        blocks = np.ascontiguousarray(rows.swapaxes(2, 3)).reshape(rows.shape).view(np.uint8)
-        for row, target in enumerate(targets):
-            storage.write(target, blocks[:, :, row])
-
-    emit_vector(ctx, dtype, repeats, execute, accesses=[*_joined(sources), *_joined(targets)])
-
-
-def _check_rows(ctx: Context, sources: list[Access], targets: list[Access]) -> None:
-    """Each repeat must write the very rows that it reads, or none of them, and none that a later repeat reads."""
-    size, spans = sources[0].burst, (span_of(sources), span_of(targets))
-    read, written = (np.stack([(a.start + a.burst_offsets) // size for a in rows], 1) for rows in (sources, targets))
-    turns = np.arange(len(read)).repeat(16)
-    if written_before_read(Items(written, 8 * size, turns), Items(read, 8 * size, turns)):
-        report_overlap(ctx, "an earlier repeat", *spans)
-    for mine, theirs in zip(map(set, read.tolist()), map(set, written.tolist())):
-        if mine & theirs and mine != theirs:
-            report_overlap(ctx, "another lane", *spans)
-
-
-def _joined(rows: list[Access]) -> list[Access]:
-    """Make one access of evenly spaced rows of one buffer, which is quicker to check."""
-    first, pitch = rows[0], rows[1].start - rows[0].start
-    if pitch <= 0 or any(row != first._replace(start=first.start + i * pitch) for i, row in enumerate(rows)):
-        return rows
-    return [first._replace(dims=(*first.dims, (len(rows), pitch)))]

@@ -2,7 +2,7 @@
 
 from npusim.errors import Fault
 from npusim.hardware import Chip
-from npusim.isa.enums import TPosition
+from npusim.isa.enums import HardEvent, TPosition
 from npusim.isa.op import Memory, Pipe
 from npusim.isa.state import Event
 
@@ -11,7 +11,7 @@ _EVERYWHERE = {
     TPosition.A1: Memory.L1, TPosition.B1: Memory.L1, TPosition.A2: Memory.L0A, TPosition.B2: Memory.L0B,
     TPosition.CO1: Memory.L0C,
 }  # fmt: skip
-_WITH_FIXPIPE = _EVERYWHERE | {TPosition.C1: Memory.L1, TPosition.C2: Memory.BIAS}
+_WITH_FIXPIPE = _EVERYWHERE | {TPosition.C1: Memory.L1, TPosition.C2: Memory.BIAS, TPosition.C2PIPE2GM: Memory.FIXBUF}
 _WITHOUT_FIXPIPE = _EVERYWHERE | {TPosition.C1: Memory.UB, TPosition.C2: Memory.L0C, TPosition.CO2: Memory.UB}
 
 
@@ -41,6 +41,24 @@ def queue_route(chip: Chip, src: TPosition, dst: TPosition) -> Event:
         return Pipe.MTE3 if src is TPosition.VECOUT else Pipe.MTE2, Pipe.MTE1
     if position is TPosition.CO1:
         return Pipe.M, Pipe.FIX if "fixpipe" in chip.features else Pipe.V
+    if memory is Memory.FIXBUF:
+        return Pipe.FIX, Pipe.FIX
     if memory is Memory.L0C:
         return Pipe.V, Pipe.M
     return Pipe.MTE2 if src is TPosition.GM else Pipe.MTE1, Pipe.M
+
+
+def stage_event(src: TPosition | None, dst: TPosition | None) -> HardEvent | None:
+    """Return the event of an enque or a deque that names its own positions."""
+    if src is None and dst is None:
+        return None
+    places = tuple(Memory.GM if p is TPosition.GM else p and _EVERYWHERE.get(p) for p in (src, dst))
+    events = {
+        (Memory.GM, Memory.UB): HardEvent.MTE2_V,
+        (Memory.UB, Memory.GM): HardEvent.V_MTE3,
+        (Memory.UB, Memory.UB): HardEvent.MTE2_MTE3,
+    }
+    for route, event in events.items():
+        if places == route:
+            return event
+    raise Fault("unsupported", "enque and deque take two positions: one of UB, and GM or another of UB")

@@ -19,7 +19,7 @@ MAX_BUFFERS = 64
 KEPT_IDS = 3  # of M_MTE1, by a TPipe on a cube core
 _EXTENT = (int32, int32)  # the first byte of a buffer, and the one past its last
 _ONE_PIPE = "A kernel has one TPipe at a time: pass it on, or call destroy() before you make another"
-_ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64}
+_ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64, Memory.FIXBUF: 128}
 
 
 def buffer_alignment(memory: Memory) -> int:
@@ -79,7 +79,7 @@ def init_plain_buffer(ctx: Context, number: int, position: TPosition, size: int,
     """A TBuf is a queue of one buffer that is held for good."""
     memory = memory_of(ctx.chip, position)
     (extent,) = _reserve(ctx, memory, 1, size, pool)
-    _add(ctx, number, Queue(memory, (Pipe.S, Pipe.S), 0, (Slot(*extent, "held"),)), pool)
+    _add(ctx, number, Queue(memory, queue_route(ctx.chip, position, position), 0, (Slot(*extent, "held"),)), pool)
 
 
 def _add(ctx: Context, number: int, queue: Queue, pool: int) -> None:
@@ -139,6 +139,23 @@ def plain_buffer(ctx: Context, number: int) -> tuple[int, int]:
     return _load(ctx, number, cost=False).slots[0][:2]
 
 
+@instruction("alloc_plain_buffer", op_name="alloc_tensor", results=_EXTENT)
+def alloc_plain_buffer(ctx: Context, number: int) -> tuple[int, int]:
+    queue = _load(ctx, number)
+    _wait(ctx, _reverse(queue), queue.slots[0].event_id)
+    _change(ctx, number, queue, 0, "held", None)
+    return queue.slots[0][:2]
+
+
+@instruction("free_plain_buffer", op_name="free_tensor")
+def free_plain_buffer(ctx: Context, number: int, base: int) -> None:
+    """The next alloc_tensor waits for this use, as with a queue. `get` still reaches the buffer."""
+    queue = _load(ctx, number)
+    slot = queue.slots[_held(queue, base, "free_tensor")]
+    if slot.event_id is None:
+        _change(ctx, number, queue, 0, "held", _set(ctx, _reverse(queue)))
+
+
 @instruction("get_with_offset", results=_EXTENT)
 def buffer_part(ctx: Context, number: int, offset: int, size: int) -> tuple[int, int]:
     base, end = plain_buffer(ctx, number)
@@ -167,17 +184,18 @@ def alloc_tensor(ctx: Context, number: int) -> tuple[int, int]:
 
 
 @instruction("enque", traits=Trait.PASSES_BUFFER)
-def enque(ctx: Context, number: int, base: int) -> None:
+def enque(ctx: Context, number: int, base: int, event: HardEvent | None = None) -> None:
+    """`event` replaces the queue's own, for a buffer that goes through it once for each stage."""
     queue = _load(ctx, number)
     index = _held(queue, base, "enque")
     if len(queue.fifo) >= (queue.depth or len(queue.slots)):
         raise Fault("queue", f"enque on a full queue of depth {queue.depth}; deque first, or raise the depth")
-    event_id = _set(ctx, queue.forward)
+    event_id = _set(ctx, event.pipes if event else queue.forward)
     _change(ctx, number, queue._replace(fifo=(*queue.fifo, index)), index, "queued", event_id)
 
 
 @instruction("deque", traits=Trait.PASSES_BUFFER, results=_EXTENT)
-def deque(ctx: Context, number: int) -> tuple[int, int]:
+def deque(ctx: Context, number: int, event: HardEvent | None = None) -> tuple[int, int]:
     queue = _load(ctx, number)
     if not queue.fifo:
         raise Fault(
@@ -186,7 +204,7 @@ def deque(ctx: Context, number: int) -> tuple[int, int]:
             "that the first deque returned",
         )
     index = queue.fifo[0]
-    _wait(ctx, queue.forward, queue.slots[index].event_id)
+    _wait(ctx, event.pipes if event else queue.forward, queue.slots[index].event_id)
     _change(ctx, number, queue._replace(fifo=queue.fifo[1:]), index, "held", None)
     return queue.slots[index][:2]
 
@@ -201,10 +219,10 @@ def free_tensor(ctx: Context, number: int, base: int) -> None:
 @instruction("free_all_event")
 def free_all_events(ctx: Context, number: int) -> None:
     for index, slot in enumerate(_load(ctx, number, cost=False).slots):
-        if slot.status == "free" and slot.event_id is not None:
+        if slot.status != "queued" and slot.event_id is not None:
             queue = _load(ctx, number, cost=False)
             _wait(ctx, _reverse(queue), slot.event_id)
-            _change(ctx, number, queue, index, "free", None)
+            _change(ctx, number, queue, index, slot.status, None)
 
 
 @instruction("count_buffers", op_name="this query", results=(int32,))

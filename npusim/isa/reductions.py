@@ -7,9 +7,9 @@ import numpy as np
 from npusim.errors import Fault
 from npusim.isa import masks, rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
-from npusim.isa.dtypes import DataType
+from npusim.isa.dtypes import DataType, float32
 from npusim.isa.enums import HardEvent, ReduceOrder
-from npusim.isa.op import Access, Memory, Tensor, ceil_div, round_up
+from npusim.isa.op import Access, Memory, Op, Pipe, Tensor, ceil_div, round_up
 from npusim.isa.operands import Mask, Range, UInt8, UInt16
 from npusim.isa.repeats import (
     DENSE,
@@ -26,6 +26,8 @@ from npusim.isa.repeats import (
 )
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
+from npusim.isa.traits import Trait
+from npusim.isa.vector_registers import read_register
 
 ManyRepeats = Annotated[int, Range(0, 2**31 - 1)]  # the library splits them into instructions of 255
 _SCALAR_WRITES_RESULT = (HardEvent.V_S, HardEvent.S_V, HardEvent.S_MTE3)
@@ -56,6 +58,12 @@ def _extreme(values: np.ndarray, how: str, dtype: DataType, saturate: bool) -> n
 def _place_of_extreme(values: np.ndarray, how: str) -> np.ndarray:
     """The first of equal values wins."""
     return np.asarray((values.argmax if how == "max" else values.argmin)(axis=-1))
+
+
+def _keep_extreme(storage: Storage, values: np.ndarray, how: str) -> None:
+    """Note what a reduction saw. Few kernels ask for its extreme, so that is found only then."""
+    storage.registers.pop("min" if how == "max" else "max", None)
+    storage.registers[how] = values.reshape(storage.lanes, -1)
 
 
 def _as_element(index: np.ndarray, dtype: DataType) -> np.ndarray:
@@ -155,6 +163,8 @@ def _reduce_groups(
         values = source.read_repeats(storage, _INACTIVE[how]).reshape(storage.lanes, sweep.repeats, -1, members)
         if how == "sum":
             return _tree_sum(values, dtype, saturate)
+        if group == "repeat":
+            _keep_extreme(storage, values, how)
         if fields == ("value",):
             return _extreme(values, how, dtype, saturate)
         lanes = np.concatenate([np.arange(first, first + length) for first, length in sweep.runs])
@@ -223,7 +233,8 @@ def _accumulate(ctx: Context, dst: Tensor, src: Tensor, count: int) -> None:
 
     def execute(storage: Storage, *_: object) -> None:
         total = np.add.accumulate(_tree_sum(source.read_repeats(storage, 0), dtype, saturate), axis=1)[:, -1:]
-        storage.write(target, np.ascontiguousarray(rounding.finish(total, dtype, saturate)).view(np.uint8))
+        total = storage.registers["sum"] = np.ascontiguousarray(rounding.finish(total, dtype, saturate))
+        storage.write(target, total.view(np.uint8))
 
     emit_vector(ctx, dtype, sweep.repeats, execute, reads=[source], accesses=[target], flops=count, passes=2)
     emit_library_flags(ctx, *_SCALAR_WRITES_RESULT)
@@ -260,6 +271,8 @@ def _reduce_in_passes(ctx: Context, dst: Tensor, src: Tensor, work: Tensor, exte
 
     def execute(storage: Storage, *_: object) -> None:
         result = np.stack(results(storage), axis=1)
+        if how != "sum":
+            _keep_extreme(storage, result[:, :1], how)
         for access in scratch:
             storage.view(access)[...] = storage.poison
         storage.write(target, result.view(np.uint8))
@@ -313,3 +326,23 @@ def _end_passes(ctx: Context, sweep: Sweep, how: str, with_index: bool, counted:
         emit_library_flags(ctx, *_SCALAR_WRITES_RESULT)
     elif counted and how == "sum":
         emit_library_flags(ctx, HardEvent.V_S)
+
+
+@instruction("get_acc_val", traits=Trait.DATA_DEPENDENT, reads_back=float32, only_in=220)
+def accumulated_sum(ctx: Context) -> None:
+    """The result of the last reduce_sum with a count."""
+    read_register(ctx, "sum")
+
+
+@instruction("get_reduced_extreme", op_name="get_reduce_max_min_count", traits=Trait.DATA_DEPENDENT, reads_back=float32)
+def reduced_extreme(ctx: Context, wants_index: bool) -> None:
+    """The extreme over all repeats of the last maximum or minimum, or the number of its lane among them."""
+    unset = f"{ctx.name} needs a reduction to a maximum or a minimum first"
+
+    def execute(storage: Storage, *_: object) -> np.ndarray:
+        how = "max" if "max" in storage.registers else "min"
+        values = storage.register(how, unset)
+        index = _place_of_extreme(values, how)
+        return np.asarray(index if wants_index else values[np.arange(storage.lanes), index], np.float32)
+
+    ctx.emit(Op(ctx.name, Pipe.S, execute=execute))

@@ -6,11 +6,15 @@ import numpy as np
 
 from npusim.errors import Fault, Kind
 from npusim.isa.context import Context, need_memory
+from npusim.isa.dtypes import int64
+from npusim.isa.enums import MemDsbT
 from npusim.isa.op import Access, Addresses, Lanes, Memory, Op, Pipe, Tensor
 from npusim.isa.operands import Data, Element
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
+
+_STEERS = Trait.DATA_DEPENDENT | Trait.TESTS_VALUES
 
 
 def _element(ctx: Context, tensor: Tensor, write: bool) -> Op:
@@ -19,10 +23,15 @@ def _element(ctx: Context, tensor: Tensor, write: bool) -> Op:
     if tensor.dtype.bits < 8:
         raise Fault("unsupported", f"{name} cannot address half a byte; reinterpret the tensor as int8")
     size = tensor.dtype.sizeof()
-    return Op(name, Pipe.S, busy=ctx.chip.scalar.access_cycles, moving=tensor.access(write, size), size_bytes=size)
+    op = Op(name, Pipe.S, busy=ctx.chip.scalar.access_cycles, moving=tensor.access(write, size), size_bytes=size)
+    if Trait.BYPASSES_CACHE in op.traits:
+        need_memory(name, (Memory.GM,), tensor)
+        op.busy += ctx.chip.scalar.cache_miss_cycles
+    return op
 
 
-@instruction("get_value", traits=Trait.DATA_DEPENDENT | Trait.TESTS_VALUES, reads_back="element")
+@instruction("get_value", traits=_STEERS, reads_back="element")
+@instruction("read_gm_by_pass_dcache", traits=_STEERS | Trait.BYPASSES_CACHE, reads_back="element", only_in=220)
 def get_value(ctx: Context, tensor: Element) -> None:
     op, dtype = _element(ctx, tensor, False), tensor.dtype
     element = cast(Access, op.moving)
@@ -37,13 +46,15 @@ def get_value(ctx: Context, tensor: Element) -> None:
 
 
 @instruction("set_value")
+@instruction("write_gm_by_pass_dcache", traits=Trait.BYPASSES_CACHE, only_in=220)
 def set_value(ctx: Context, tensor: Element, value: Data) -> None:
     op, dtype = _element(ctx, tensor, True), tensor.dtype
+    element = cast(Access, op.moving)
 
     def execute(storage: Storage, address: Addresses, data: tuple[Lanes, ...]) -> None:
         column = storage.column(data[0], dtype)
         if tensor.memory is Memory.GM:
-            storage.write(tensor.access(True, dtype.sizeof()), column.view(np.uint8), address)
+            storage.write(element, column.view(np.uint8), address)
         else:
             elements = storage.elements(Memory.UB, dtype)
             lanes, places, values = np.arange(storage.lanes), address // dtype.sizeof(), column[:, 0]
@@ -68,6 +79,45 @@ def flush_data_cache(ctx: Context, line_of: Tensor | None = None) -> None:
     ctx.emit(op)
     # Only now, since a flush is no access that auto-sync would order.
     op.moving = line_of and line_of.access(False, 0)
+
+
+@instruction("data_sync_barrier", only_in=220)
+def data_sync_barrier(ctx: Context, arg0: MemDsbT = MemDsbT.ALL) -> None:
+    """Wait for the scalar unit's own accesses, which here are done by the time that it goes on."""
+    ctx.emit(Op(ctx.name, Pipe.S, busy=ctx.chip.sync.barrier_cycles))
+
+
+@instruction("data_cache_preload")
+def preload_data(ctx: Context, src: Tensor, cache_offset: Data) -> None:
+    """A hint. The read that follows is still charged its miss."""
+    need_memory(ctx.name, (Memory.GM,), src)
+    ctx.emit(Op(ctx.name, Pipe.S))
+
+
+@instruction("icache_preload")
+def preload_code(ctx: Context, pre_fetch_len: Data) -> None:
+    """A hint. Code that is not in the cache is charged at the launch."""
+    ctx.emit(Op(ctx.name, Pipe.S))
+
+
+@instruction("get_icache_preload_status", only_in=220, results=(int64,))
+def preload_status(ctx: Context) -> tuple[int]:
+    """0 says that the preload is done."""
+    ctx.emit(Op(ctx.name, Pipe.S))
+    return (0,)
+
+
+@instruction("set_next_task_start wait_pre_task_end")
+def overlap_tasks(ctx: Context) -> None:
+    """These do nothing outside a SuperKernel, in which a graph compiler joins several kernels."""
+
+
+@instruction("get_system_cycle", only_in=220, results=(int64,))
+def get_system_cycle(ctx: Context) -> tuple[int]:
+    message = "get_system_cycle gives 0, since values are computed before the launch is timed"
+    ctx.warnings.append(("unsupported", f"{message}; the run's timeline has the time of each line"))
+    ctx.emit(Op(ctx.name, Pipe.S))
+    return (0,)
 
 
 @instruction("scalar_work", traits=Trait.STATED)

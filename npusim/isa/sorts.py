@@ -10,7 +10,7 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
-from npusim.isa.dtypes import DataType, float16
+from npusim.isa.dtypes import DataType, float16, uint16
 from npusim.isa.op import Access, Memory, Tensor, ceil_div
 from npusim.isa.operands import Range, UInt8, need_range
 from npusim.isa.overlaps import need_apart
@@ -18,6 +18,8 @@ from npusim.isa.permutes import check_operands
 from npusim.isa.repeats import emit_vector, need_scratch
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
+from npusim.isa.traits import Trait
+from npusim.isa.vector_registers import read_register
 from npusim.isa.vector_structures import MrgSort4Info, MrgSortSrcList
 
 PROPOSAL_Y1, PROPOSAL_SCORE, PROPOSAL_LABEL = 1, 4, 5
@@ -30,10 +32,14 @@ def record_bytes(version: int, dtype: DataType) -> int:
     return dtype.bytes(8) if version == 200 else 8
 
 
-def _sorted(records: np.ndarray, dtype: DataType, version: int) -> np.ndarray:
-    """Sort the bytes of [lanes, runs, records, record] within each run. Equal scores keep their order."""
+def _order(records: np.ndarray, dtype: DataType, version: int) -> np.ndarray:
+    """Rank the bytes of [lanes, runs, records, record] within each run. Equal scores keep their order."""
     scores = records.view(dtype.numpy)[..., PROPOSAL_SCORE if version == 200 else 0]
-    return np.take_along_axis(records, np.argsort(-scores, axis=2, kind="stable")[..., None], 2)
+    return np.argsort(-scores, axis=2, kind="stable")
+
+
+def _sorted(records: np.ndarray, dtype: DataType, version: int) -> np.ndarray:
+    return np.take_along_axis(records, _order(records, dtype, version)[..., None], 2)
 
 
 @instruction("sort32", op_name="sort", only_in=220, unit="sort")
@@ -103,10 +109,28 @@ def move_proposal_field(ctx: Context, dst: Tensor, src: Tensor, repeat_time: UIn
         source, target = src.access(False, size * count), _field(dst, True, mode_number, count)
     else:
         source, target = _field(src, False, mode_number, count), dst.access(True, size * count)
-    need_apart(ctx, "src and dst", [source], [target])
+    if src.base < dst.end and dst.base < src.end:  # leaving a tensor has a finding of its own
+        need_apart(ctx, "src and dst", [source], [target])
 
     def execute(storage: Storage, *_: object) -> None:
-        storage.write(target, storage.view(source).reshape(storage.view(target).shape))
+        storage.write(target, storage.view(source).reshape(storage.view(target).shape).copy())
+
+    emit_vector(ctx, dst.dtype, repeat_time, execute, accesses=[source, target])
+
+
+@instruction("rp_sort16", op_name="sort", only_in=200, unit="sort")
+def sort_proposals(ctx: Context, dst: Tensor, src: Tensor, repeat_time: UInt8) -> None:
+    """Sort each 16 proposals, which may be done in place."""
+    check_operands(ctx.name, dst, src)
+    size = record_bytes(200, dst.dtype)
+    total = size * _RECORDS_PER_REPEAT[200] * repeat_time
+    source, target = src.access(False, total), dst.access(True, total)
+    if src.address != dst.address:
+        need_apart(ctx, "src and dst, unless they are the same,", [source], [target])
+
+    def execute(storage: Storage, *_: object) -> None:
+        records = storage.view(source).reshape(storage.lanes, repeat_time, -1, size)
+        storage.write(target, _sorted(records, dst.dtype, 200).reshape(storage.lanes, -1))
 
     emit_vector(ctx, dst.dtype, repeat_time, execute, accesses=[source, target])
 
@@ -116,8 +140,6 @@ def move_proposal_field(ctx: Context, dst: Tensor, src: Tensor, repeat_time: UIn
 def merge(ctx: Context, dst: Tensor, sort_list: MrgSortSrcList, params: MrgSort4Info) -> None:
     """Merge sorted runs of records. Each further repeat takes the records that follow those of the last."""
     name, dtype, used = ctx.name, sort_list.dtype, _RUNS.get(params.valid_bit, 0)
-    if params.if_exhausted_suspension:
-        raise Fault("unsupported", f"a {name} that stops when one run is exhausted is not simulated")
     runs = [run for run in (sort_list.src1, sort_list.src2, sort_list.src3, sort_list.src4)[:used] if run]
     lengths, repeats, size = params.element_lengths[:used], params.repeat_times, record_bytes(ctx.version, dtype)
     if not used or len(runs) < used or len(lengths) < used:
@@ -131,17 +153,40 @@ def merge(ctx: Context, dst: Tensor, sort_list: MrgSortSrcList, params: MrgSort4
     in_a_row = [runs[0].address + place * lengths[0] * size for place in range(4)]
     if repeats > 1 and (len(set(lengths)) > 1 or [run.address for run in runs] != in_a_row):
         raise Fault("unsupported", f"{name} repeats only over four runs of one length that follow each other in UB")
-    total, version = sum(lengths), ctx.version
+    total, version, stops = sum(lengths), ctx.version, params.if_exhausted_suspension
+    if stops and repeats > 1:
+        raise Fault("unsupported", f"a {name} that stops when one run is exhausted has only one repeat")
     over_repeats = (repeats, total * size)
     sources = [run.access(False, n * size, over_repeats) for run, n in zip(runs, lengths) if n]
-    target = dst.access(True, total * size, over_repeats)
+    target = dst.access(True, min(total * size, dst.end - dst.address) if stops else total * size, over_repeats)
     for source in sources if repeats else ():
         need_apart(ctx, "a run and dst", [source], [target])
 
     def execute(storage: Storage, *_: object) -> None:
         raw = np.concatenate([storage.view(source) for source in sources], axis=2)
         records = raw.reshape(storage.lanes, repeats, total, size)
-        storage.write(target, _sorted(records, dtype, version).reshape(raw.shape))
+        merged = _sorted(records, dtype, version).reshape(raw.shape)
+        if not stops:
+            storage.write(target, merged)
+            return
+        taken = storage.registers["merged_counts"] = _taken(_order(records, dtype, version)[:, 0], lengths)
+        for room, result, count in zip(storage.view(target), merged, taken.sum(axis=1).tolist()):
+            if count * size > target.burst:
+                raise Fault("out_of_bounds", f"{name} merges {count} records, more than its destination holds")
+            room[0, : count * size] = result[0, : count * size]
 
     steps = repeats * ceil_div(total, _RECORDS_PER_REPEAT[version])
     emit_vector(ctx, dtype, steps, execute, accesses=[*sources, target])
+
+
+def _taken(order: np.ndarray, lengths: tuple[int, ...]) -> np.ndarray:
+    """Return [lanes, 4]: the records that each run has given by the time that the first is exhausted."""
+    run_of = np.repeat(np.arange(len(lengths)), lengths)[order]
+    given = np.cumsum(run_of[..., None] == np.arange(4), axis=1)
+    exhausted = ((given[..., : len(lengths)] == lengths) & (np.array(lengths) > 0)).any(axis=2)
+    return np.asarray(given[np.arange(len(order)), exhausted.argmax(axis=1)])
+
+
+@instruction("get_mrg_sort_count", op_name="get_mrg_sort_result", traits=Trait.DATA_DEPENDENT, reads_back=uint16)
+def merged_count(ctx: Context, run: Annotated[int, Range(0, 3)]) -> None:
+    read_register(ctx, "merged_counts", run)

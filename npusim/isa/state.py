@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from npusim.errors import Line
 from npusim.isa.dtypes import DataType
-from npusim.isa.op import Flag, Memory, Pipe
+from npusim.isa.op import Flag, Memory, Pipe, Tensor
 
 Event = tuple[Pipe, Pipe]
 Status = Literal["free", "held", "queued"]
@@ -50,6 +50,13 @@ class Modes(NamedTuple):
     hf32: bool = False
     hf32_ties_away: bool = False
     pad_value: float | None = None
+    store_atomic: tuple[int, int] = (0, 0)  # an AtomicDtype and an AtomicOp
+    deq_words: Tensor | None = None  # of cast_deq, one for each lane of a block
+    fixpipe_words: Tensor | None = None  # of a copy from L0C, one for each column
+    fixpipe_matrices: tuple[int, int, int] | None = None  # their number, and their strides in L0C and in GM
+    feature_map: tuple[int, int, tuple[int, ...]] | None = None  # of img2col: its height, width and pad list
+    load_boundary: int = 0
+    load_repeat: tuple[int, int, int] = (1, 0, 0)  # of img2col: times, stride and mode
 
 
 class Hazard(NamedTuple):
@@ -111,6 +118,7 @@ class CoreState(NamedTuple):
     ledger: Ledger = Ledger()
     setters: tuple[Setter, ...] = ()
     wrote_mask: bool = False  # in this launch
+    marks: frozenset[int] = frozenset()  # the ids of those in global memory that this block has set
     pipe: int = 0  # the number of the TPipe, while there is one
 
     def top(self, memory: Memory) -> int:

@@ -170,6 +170,11 @@ class Storage:
             self.buffers[memory] = np.full((self.lanes, self.chip.buffer_bytes(memory)), self.poison, np.uint8)
         return self.buffers[memory]
 
+    def register(self, name: str, if_unset: str) -> np.ndarray:
+        if name not in self.registers:
+            raise Fault("uninitialized", if_unset)
+        return self.registers[name]
+
     def elements(self, memory: Memory, dtype: DataType) -> np.ndarray:
         return self.buffer(memory).view(dtype.numpy)
 

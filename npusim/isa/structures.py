@@ -64,6 +64,30 @@ class DataCopyEnhancedParams(Structure):
 
 
 @dataclass(eq=False)
+class DataCopyCO12DstParams(Structure):
+    n_size: UInt12 = 0
+    m_size: UInt16 = 0
+    dst_stride: UInt32 = 0
+    src_stride: UInt16 = 0
+    quant_pre: QuantModes = QuantModes.NoQuant
+    relu_pre: Annotated[int, Range(0, 1)] = 0
+    channel_split: bool = False
+    nz2nd_en: bool = False
+    unit_flag: UnitFlag = 0
+
+
+@dataclass(eq=False)
+class SliceInfo(Structure):
+    """Elements `start_index` to `end_index`, both included, of one axis, with gaps of `stride` between the pieces."""
+
+    start_index: UInt32 = 0
+    end_index: UInt32 = 31
+    stride: UInt32 = 0
+    burst_len: UInt32 = 32  # blocks in each piece of the first axis; 1 for the others, whose pieces are one element
+    shape_value: UInt32 = 0  # the length of the axis; 0 in the source's first takes all from the tensors' shape info
+
+
+@dataclass(eq=False)
 class Nd2NzParams(Structure):
     nd_num: UInt12
     n_value: Annotated[int, Range(0, 16384)]
@@ -116,6 +140,29 @@ class LoadData2dTransposeParams(Structure):
 
 
 @dataclass(eq=False)
+class LoadData3DParamsV1(Structure):
+    pad_list: tuple[int, ...] = (0, 0, 0, 0)
+    l1_h: UInt15 = 1
+    l1_w: UInt15 = 1
+    c1_index: UInt12 = 0
+    fetch_filter_w: UInt8 = 0
+    fetch_filter_h: UInt8 = 0
+    left_top_w: Annotated[int, Range(-255, 2**15 - 1)] = 0
+    left_top_h: Annotated[int, Range(-255, 2**15 - 1)] = 0
+    stride_w: Annotated[int, Range(1, 63)] = 1
+    stride_h: Annotated[int, Range(1, 63)] = 1
+    filter_w: UInt8 = 1
+    filter_h: UInt8 = 1
+    dilation_filter_w: UInt8 = 1
+    dilation_filter_h: UInt8 = 1
+    jump_stride: Annotated[int, Range(1, 127)] = 1
+    repeat_mode: Annotated[int, Range(0, 1)] = 0  # 0 goes along the columns of the img2col matrix, and 1 down its rows
+    repeat_time: UInt8 = 1
+    c_size: Annotated[int, Range(0, 1)] = 0  # 1 for pixels of 8 bytes
+    pad_value: Data = 0
+
+
+@dataclass(eq=False)
 class LoadData3DParamsV2(Structure):
     pad_list: tuple[int, ...] = (0, 0, 0, 0)
     l1_h: UInt15 = 1
@@ -142,6 +189,25 @@ class LoadData3DParamsV2(Structure):
         left, right, top, bottom = self.pad_list
         rows = (self.l1_h + top + bottom - self.dilation_filter_h * (self.filter_h - 1) - 1) // self.stride_h + 1
         return rows, (self.l1_w + left + right - self.dilation_filter_w * (self.filter_w - 1) - 1) // self.stride_w + 1
+
+
+@dataclass(eq=False)
+class LoadData3DParamsV2Pro(Structure):
+    channel_size: UInt16 = 0
+    en_transpose: bool = False
+    en_small_k: bool = False
+    filter_size_w: bool = False
+    filter_size_h: bool = False
+    f_matrix_ctrl: bool = False
+    ext_config: int = 0  # 16 bits each, from the lowest: k_extension, m_extension, k_start_pt and m_start_pt
+    filter_config: int = 0x010101010101  # 8 bits each, from the lowest: the w and h of the stride, filter and dilation
+
+
+@dataclass(eq=False)
+class LoadDataRepeatParam(Structure):
+    repeat_time: UInt8 = 1
+    repeat_stride: UInt16 = 0  # in fractals
+    repeat_mode: Annotated[int, Range(0, 1)] = 0  # 0 goes down the rows of the img2col matrix, and 1 along its columns
 
 
 @dataclass(eq=False)

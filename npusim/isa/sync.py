@@ -39,6 +39,8 @@ from npusim.isa.traits import Trait
 
 # CUBE_AND_ONE_VECTOR + n pairs a cube core with its vector core n, as the messages of a Matmul do.
 SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE, CUBE_AND_ONE_VECTOR = range(5)
+# A mark in global memory is set by one core, and all can see it. Those IN_TURN are pairs: full, and empty again.
+MARK, MARK_IN_TURN = -1, -2
 # The ids that the hardware sync_all uses, by its mode.
 SYNC_ALL_FLAG_IDS: dict[int | None, tuple[int, ...]] = {SAME_KIND: (14,), EVERY_CORE: (11, 12, 13)}
 _FIRST_MESSAGE_FLAG_ID = 16  # past the ids that kernels can name
@@ -225,6 +227,10 @@ class Semaphores(Generic[Payload]):
         if (core, flag.mode) not in self._parties:
             self._parties[core, flag.mode] = self._party(core, flag.mode)
         first_sender, senders, receivers = self._parties[core, flag.mode]
+        if flag.mode == MARK_IN_TURN:  # this core has taken the partner, so no other can
+            for other in self._cores:
+                if other != core and self.tokens[other, flag.id ^ 1]:
+                    self.tokens[other, flag.id ^ 1].popleft()
         self._sent[core, flag, only_cores] += 1
         key = (first_sender, flag, only_cores, self._sent[core, flag, only_cores])
         self.rounds[key].append(payload)
@@ -241,6 +247,8 @@ class Semaphores(Generic[Payload]):
         return receivers
 
     def _party(self, core: Core, mode: int | None) -> tuple[Core, int, list[Core]]:
+        if mode in (MARK, MARK_IN_TURN):
+            return core, 1, self._cores
         near = [c for c in self._cores if mode in (SAME_KIND, EVERY_CORE) or c.unit == core.unit]
         if mode is not None and mode >= CUBE_AND_ONE_VECTOR:
             others = [c for c in near if c.kind is not core.kind]

@@ -16,6 +16,7 @@ class Trait(Flag):
     PADS = auto()  # it fills its rows up to whole blocks
     DATA_DEPENDENT = auto()  # values in memory can decide which elements it, or the code after it, takes
     TESTS_VALUES = auto()  # its result can depend on whether a value is zero, or on its sign
+    BYPASSES_CACHE = auto()  # a scalar access that goes straight to global memory
     FLUSHES = auto()  # it writes the scalar data cache back
 
     # What it does to the order of work

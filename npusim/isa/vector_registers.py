@@ -1,15 +1,13 @@
-"""The special registers of the vector unit: its mask, the mask's mode, and scales."""
+"""The special registers of the vector unit: its mask, the mask's mode, and those that hold results."""
 
 import numpy as np
 
-from npusim.errors import Fault
-from npusim.isa import masks
+from npusim.isa import masks, rounding
 from npusim.isa.context import Context
 from npusim.isa.dtypes import DataType, float16, int64
 from npusim.isa.enums import MaskMode
-from npusim.isa.modes import set_modes, write_register
+from npusim.isa.modes import set_modes
 from npusim.isa.op import Op, Pipe
-from npusim.isa.operands import Data
 from npusim.isa.repeats import ElementCount, lanes_per_repeat
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
@@ -55,28 +53,16 @@ def set_mask_norm(ctx: Context) -> None:
     set_modes(ctx, counter_mask=False)
 
 
-@instruction("set_deq_scale", "scale")
-def set_deq_scale(ctx: Context, scale: Data) -> None:
-    write_register(ctx, "deq_scale", float16)
+def read_register(ctx: Context, register: str, column: int = 0) -> None:
+    """Read back a register that an instruction has filled with [lanes, columns]."""
+    unset = f"{ctx.name} reads a register that no instruction has written"
 
-
-@instruction("set_deq_scale", "with_offset")
-def set_deq_scale_with_offset(ctx: Context, scale: Data, offset: Data, sign_mode: Data) -> None:
-    """Prepare for cast_deq. The register then no longer holds a scale that `cast` can use."""
-
-    def execute(storage: Storage, *_: object) -> None:
-        storage.registers.pop("deq_scale", None)
+    def execute(storage: Storage, *_: object) -> np.ndarray:
+        return rounding.widen(storage.register(register, unset)[:, column])
 
     ctx.emit(Op(ctx.name, Pipe.S, execute=execute))
 
 
 @instruction("get_gather_mask_remain_count", reads_back=int64)
 def get_gather_mask_remain_count(ctx: Context) -> None:
-    name = ctx.name
-
-    def execute(storage: Storage, *_: object) -> np.ndarray:
-        if "remain_count" not in storage.registers:
-            raise Fault("uninitialized", f"{name} reads a register that no instruction has written")
-        return storage.registers["remain_count"]
-
-    ctx.emit(Op(name, Pipe.S, execute=execute))
+    read_register(ctx, "remain_count")

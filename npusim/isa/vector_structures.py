@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from npusim.isa.dtypes import DataType
+from npusim.isa.enums import TransposeType
 from npusim.isa.op import Tensor
-from npusim.isa.operands import Structure, UInt8, UInt12, UInt16
+from npusim.isa.operands import Data, Structure, UInt8, UInt12, UInt16
 
 
 @dataclass(eq=False)
@@ -77,3 +78,21 @@ class MrgSort4Info(Structure):
     if_exhausted_suspension: bool = False
     valid_bit: int = 15
     repeat_times: UInt8 = 1
+
+
+@dataclass(eq=False)
+class TransposeParamsExt(Structure):
+    n_size: UInt16 = 0
+    c_size: UInt12 = 0
+    h_size: UInt12 = 0
+    w_size: UInt12 = 0
+    transpose_type: TransposeType = TransposeType.TRANSPOSE_ND2ND_B16
+
+
+@dataclass(eq=False)
+class VdeqInfo(Structure):
+    """The quantisation of each of the 16 lanes of a block."""
+
+    scale: tuple[Data, ...] = (0.0,) * 16
+    offset: tuple[Data, ...] = (0,) * 16
+    sign_mode: tuple[Data, ...] = (False,) * 16
