@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -29,12 +29,11 @@ _optimised = functools.lru_cache(64)(OptimisedKernel)
 class Module:
     """The kernels of a C++ file: `module.name`, or `module["name<half>"]` for an instance of a template.
 
-    The file is compiled for each instruction set when a device first needs that.
+    `others` are further sources, which may define functions that the kernels call.
     """
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self._kernels: dict[str, Kernel] = {}
+    def __init__(self, source: Source, others: Sequence[Source] = ()) -> None:
+        self.source, self._others = source, others
 
     def __repr__(self) -> str:
         return f"<C++ module {self.source.path.name}>"
@@ -51,22 +50,18 @@ class Module:
         """Return a kernel by its name in the source, or by its symbol."""
         if not isinstance(name, str) or not re.fullmatch(r"[\w:]+(<[^;{}\n]*>)?", name.strip()):
             raise InputError(f"a kernel's name is a C++ name, such as 'add' or 'add<half, 2>', not {name!r}")
-        return self._kernels.setdefault(name, Kernel(self.source, name.strip()))
+        return Kernel(self.source, name.strip(), self._others)
 
 
 class Kernel(Launchable):
     """Launch it as kernel[blocks](...)."""
 
-    def __init__(self, source: Source, name: str) -> None:
-        self.source, self.name = source, name
+    def __init__(self, source: Source, name: str, others: Sequence[Source] = ()) -> None:
+        self.source, self.name, self._others = source, name, others
         self._appended = f'extern "C" {{ auto* {_CHOSEN} = &{name}; }}' if "<" in name or "::" in name else ""
-        self._by_version: dict[int, OptimisedKernel] = {}
 
     def __repr__(self) -> str:
         return f"<C++ kernel {self.name}>"
-
-    def __reduce__(self) -> tuple[type["Kernel"], tuple[Source, str]]:
-        return Kernel, (self.source, self.name)
 
     def __call__(self, *_: object, **__: object) -> None:
         raise InputError(f"launch the kernel with a block count, as {self.name}[8](...)")
@@ -82,14 +77,16 @@ class Kernel(Launchable):
         return prepare_launch(self._for_device(), blocks, arguments, memory, {})
 
     def _for_device(self) -> OptimisedKernel:
+        """The files are read each time, so that a launch never runs code from before an edit."""
         version = isa_version(Device.current().chip)
-        if version not in self._by_version:
-            unit = compile_unit(self.source, version, appended=self._appended)
-            signature = self._find(unit, _signatures(unit))
-            has_cube = unit.tells_cores_apart and version != 200 and signature.cores != "vector"
-            cube = compile_unit(self.source, version, cube=True, appended=self._appended) if has_cube else None
-            self._by_version[version] = _optimised(signature, unit, cube)
-        return self._by_version[version]
+        units = self._units(version, cube=False)
+        signature = self._find(units[0], _signatures(units[0]))
+        has_cube = any(unit.tells_cores_apart for unit in units) and version != 200 and signature.cores != "vector"
+        return _optimised(signature, units, self._units(version, cube=True) if has_cube else ())
+
+    def _units(self, version: int, cube: bool) -> tuple[Unit, ...]:
+        own = compile_unit(self.source, version, cube, self._appended)
+        return own, *(compile_unit(other, version, cube) for other in self._others)
 
     def _source_types(self) -> list[np.dtype]:
         unit = compile_unit(self.source, isa_version(Device.current().chip), appended=self._appended, debug_types=True)

@@ -39,16 +39,16 @@ class Staged(NamedTuple):
 
 
 class OptimisedKernel:
-    """`cube` is the unit for the cube core, where the source tells the kinds of core apart."""
+    """The first of `units` has the kernel. `cube` has the cube core's, where the source tells the cores apart."""
 
-    def __init__(self, signature: Signature, unit: Unit, cube: Unit | None) -> None:
+    def __init__(self, signature: Signature, units: tuple[Unit, ...], cube: tuple[Unit, ...]) -> None:
         self.signature = signature
         self._staged: dict[Hashable, Staged] = {}
         try:
             self._kernel_type = self._marked_type()
             if cube and self._kernel_type is KernelType.MIX_AIC_1_0:
-                unit, cube = cube, None
-            self._vector = self._cube = self._analyse(unit)
+                units, cube = cube, ()
+            self._vector = self._cube = self._analyse(units)
             if cube and self._kernel_type is not KernelType.MIX_AIV_1_0:
                 self._cube = self._analyse(cube)
         except Fault as fault:
@@ -61,12 +61,16 @@ class OptimisedKernel:
             raise Fault("unsupported", "__mix__ takes (1, 2), (1, 1), (1, 0) or (0, 1) cube and vector cores")
         return _MARKED_TYPES.get(cores)
 
-    def _analyse(self, unit: Unit) -> Analysis:
+    def _analyse(self, units: tuple[Unit, ...]) -> Analysis:
         def make(path: Path) -> None:
-            path.write_text(optimiser.optimise(unit.ir, self.signature), encoding="utf-8")
+            path.write_text(
+                optimiser.optimise([unit.ir for unit in units], self.signature, path.parent), encoding="utf-8"
+            )
 
-        path = cached([unit.key, self.signature.symbol, Path(optimiser.__file__).read_bytes()], ".ll", make)
-        files = {os.path.realpath(file) for file in unit.files}
+        path = cached(
+            [*(unit.key for unit in units), self.signature.symbol, Path(optimiser.__file__).read_bytes()], ".ll", make
+        )
+        files = {os.path.realpath(file) for unit in units for file in unit.files}
         return Analysis(read_entry(path.read_text(encoding="utf-8"), lambda file: os.path.realpath(file) in files))
 
     def staged(self, chip: Chip, shape: LaunchShape) -> Staged:

@@ -117,7 +117,9 @@ def _checks_text(tuning: TuningSummary) -> str:
     if tuning.partial:
         return "none: races and results are not checked"
     if tuning.checked:
-        return "passed" + (", and the result matches the reference" if tuning.correct else "")
+        has_reference = tuning.winner.get("max_error") is not None
+        verdict = "the result matches the reference" if has_reference else "the program exits with 0"
+        return f"passed, and {verdict}" if tuning.correct else "passed"
     return "timing-only (as asked, or since the arrays are too large for numerics): races and results are not checked"
 
 

@@ -8,6 +8,8 @@ import pytest
 
 import npusim
 from npusim import InputError, KernelError, asc, cpp
+from npusim.cpp.kernels import Module
+from npusim.cpp.source import Source
 from npusim.cpp.wording import in_cpp_terms
 
 KERNELS = """\
@@ -314,3 +316,17 @@ def test_the_cube_matmul_is_right_with_tails():
 )
 def test_findings_use_the_names_of_cpp(message, in_cpp):
     assert in_cpp_terms(message) == in_cpp
+
+
+def test_a_kernel_may_call_a_function_of_another_source_and_sees_its_edits(tmp_path):
+    head = '#include "kernel_operator.h"\n'
+    (tmp_path / "kernel.cpp").write_text(
+        head + "int step(int);\n__global__ void k(__gm__ int* x) { x[0] = step(x[0]); }"
+    )
+    x = np.array([5], np.int32)
+    for factor in (2, 30):
+        (tmp_path / "step.cpp").write_text(head + f"__aicore__ int step(int x) {{ return x * {factor}; }}")
+        if factor == 2:
+            kernel = Module(Source(tmp_path / "kernel.cpp"), [Source(tmp_path / "step.cpp")]).k
+        kernel[1](x)
+    assert x[0] == 300

@@ -51,7 +51,7 @@ class Launcher:
     def __init__(self, units: dict[Source, Unit], memory: ProgramMemory, worker: Worker, block_dim: int | None) -> None:
         self._memory, self._worker, self._block_dim = memory, worker, block_dim
         self.has_launched = False
-        self._modules = {source: Module(source) for source in units}
+        self._modules = {source: Module(source, [other for other in units if other != source]) for source in units}
         self._kernels = {
             kernel_id(unit.key, signature): _Kernel(source, signature)
             for source, unit in units.items()

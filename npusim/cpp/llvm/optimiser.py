@@ -4,7 +4,8 @@ That function, the entry, takes one pointer: the launch's buffer of arguments.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from npusim.cpp import toolchain
 from npusim.cpp.llvm.signatures import Signature
@@ -37,8 +38,26 @@ declare i1 @llvm.is.constant.i64(i64)
 """
 
 
-def optimise(module: str, kernel: Signature) -> str:
-    return toolchain.clang([*FLAGS, "-o", "-", "-"], isolate(module, kernel))
+def optimise(modules: Sequence[str], kernel: Signature, scratch: Path) -> str:
+    """The first module has the kernel. The others may define functions that it calls."""
+    own = isolate(modules[0], kernel)
+    linked, missing = [], _undefined(own)
+    for number, other in enumerate(modules[1:] if missing else ()):
+        entities, rest = _split(other)
+        if wanted := {name for name in missing if entities.get(name, "").startswith("define")}:
+            kept = [_prepared(name, entities[name], name in wanted) for name in sorted(_reachable(entities, wanted))]
+            text, path = "\n".join([*rest, _DECLARATIONS, *kept]), scratch / f"{number}.bc"
+            toolchain.clang(
+                [*FLAGS[:3], "-O0", "-Xclang", "-disable-llvm-passes", "-c", "-emit-llvm", "-o", str(path), "-"], text
+            )
+            linked += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(path)]
+            missing |= _undefined(text)
+    return toolchain.clang([*FLAGS, *linked, "-o", "-", "-"], own)
+
+
+def _undefined(module: str) -> set[str]:
+    declared = re.findall(rf"^declare [^@]*(@{NAME})", module, re.M)
+    return {name for name in declared if not name.startswith((CALL_PREFIX, QUERY_PREFIX, CHECKED_INDEX, "@llvm."))}
 
 
 def isolate(module: str, kernel: Signature) -> str:
@@ -52,7 +71,6 @@ def isolate(module: str, kernel: Signature) -> str:
         if name.startswith("@__cxx_global_var_init") and not variables.isdisjoint(_SYMBOL.findall(text))
     ]
     needed |= _reachable(entities, initialisers)
-    needed.discard("@llvm.is.constant.i64")
     kept = [_prepared(name, text) for name, text in entities.items() if name in needed]
     return "\n".join([*rest, _DECLARATIONS, *kept, _entry(kernel, initialisers)])
 
@@ -81,7 +99,9 @@ def _reachable(entities: dict[str, str], roots: Iterable[str]) -> set[str]:
     return reached
 
 
-def _prepared(name: str, text: str) -> str:
+def _prepared(name: str, text: str, is_exported: bool = False) -> str:
+    if name == "@llvm.is.constant.i64":  # _DECLARATIONS has it
+        return ""
     if name.startswith((CALL_PREFIX, QUERY_PREFIX)):
         # Or LLVM would merge the calls of two lines into one, and copy others to thread a jump.
         return text + " nomerge" + " convergent" * name.startswith(CALL_PREFIX)
@@ -89,7 +109,9 @@ def _prepared(name: str, text: str) -> str:
         return text + " nobuiltin"
     if text.startswith("define"):
         header, _, body = text.partition("\n")
-        header = re.sub(rf"^define {_LINKAGE}", "define internal ", _COMDAT.sub("", header))
+        header = re.sub(
+            rf"^define {_LINKAGE}", "define " if is_exported else "define internal ", _COMDAT.sub("", header)
+        )
         return re.sub(r" (#\d+)", r" alwaysinline \1", header) + "\n" + _INDEXING.sub(_checked_indexing, body)
     if text.startswith("@") and not text.startswith((f"{name} = external", f"{name} = extern_weak")):
         value, quote, attributes = text.rpartition('"')
