@@ -90,6 +90,7 @@ def test_findings_name_the_hosts_line(scenario, kind):
         ("bad copy", "an invalid pointer, 0x700000"),
         ("divide", "divides an integer by zero"),
         ("assert", "assertion 'argc == 7' fails"),
+        ("smash", "a null pointer"),
         ("abort", "calls abort"),
     ],
 )
@@ -98,7 +99,7 @@ def test_a_crash_names_its_cause_and_line(scenario, cause):
         run(scenario)
 
 
-@pytest.mark.parametrize(("scenario", "message"), [("recursion", "stack overflows.*\n.*cpp:2"), ("exit", "with 3$")])
+@pytest.mark.parametrize(("scenario", "message"), [("recursion", "(?s)stack overflows.*descend"), ("exit", "with 3$")])
 def test_other_endings(scenario, message):
     with pytest.raises(InputError, match=message):
         run(scenario)

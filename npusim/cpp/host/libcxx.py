@@ -5,7 +5,7 @@ their headers are read once, and only those whose speed matters are optimised.
 """
 
 import os
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from npusim.cpp.cache import cached
@@ -46,11 +46,11 @@ def library_objects(groups: tuple[str, ...]) -> list[Path]:
         folder.mkdir()
         progress = Progress("Building the C++ library, once", len(groups))
         with progress, ThreadPoolExecutor(os.cpu_count()) as pool:
-            jobs = [pool.submit(_compile, group, folder / f"{number}.o") for number, group in enumerate(groups)]
+            jobs = {pool.submit(_compile, group, folder / f"{number}.o") for number, group in enumerate(groups)}
             try:
-                for job in as_completed(jobs):
-                    job.result()
-                    progress.advance()
+                while jobs:
+                    done, jobs = wait(jobs, timeout=0.5)  # so that the bar shows before the first group is done
+                    progress.advance(len([job.result() for job in done]))
             finally:
                 pool.shutdown(cancel_futures=True)
 

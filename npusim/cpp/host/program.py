@@ -95,7 +95,11 @@ class _RunningProgram:
 
     def _line(self, crashed_at: int | None = None) -> Line | None:
         """Return where the program is. A return address follows its call, and may belong to the next line."""
-        return self._lines.line_of(address - (address != crashed_at) for address in self._worker.stack())
+        try:
+            stack = self._worker.stack()
+        except (Crashed, Exited):  # the program has overwritten its stack
+            stack = [crashed_at] if crashed_at else []
+        return self._lines.line_of(address - (address != crashed_at) for address in stack)
 
     def _at(self, message: str, line: Line | None) -> str:
         if line is None:

@@ -3,11 +3,11 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "kernel_operator.h"
 #include "npusim/host.h"
 #include "npusim/launch.h"
+#include "securec.h"
 
 enum class KernelMode { MIX_MODE, AIC_MODE, AIV_MODE, MIX_AIC_1_1 };
 
@@ -24,10 +24,3 @@ inline void SetKernelMode(KernelMode) {}  // a kernel runs on the cores that a c
 
 #define ICPU_SET_TILING_KEY(key) ::npusim::host::request("ICPU_SET_TILING_KEY", (uint64_t)(key))
 #define ICPU_RUN_KF(kernel, blocks, ...) (::npusim::configure(blocks), kernel(__VA_ARGS__))
-
-inline int memcpy_s(void* dst, size_t destMax, const void* src, size_t count) {
-    return count > destMax ? 34 : (memcpy(dst, src, count), 0);  // ERANGE
-}
-inline int memset_s(void* dst, size_t destMax, int value, size_t count) {
-    return count > destMax ? 34 : (memset(dst, value, count), 0);
-}

@@ -19,6 +19,12 @@ void* use_second_device(void*) {
 
 void store(volatile int* address) { *address = 1; }
 
+__attribute__((noinline)) void overwrite_stack(size_t bytes) {
+    char small[8];
+    memset(small, 0x11, bytes);
+    store((int*)strstr(small, "not there"));  // smash
+}
+
 int descend(int depth) {
     volatile char frame[4096] = {1};
     return descend(depth + 1) + frame[depth % 7];
@@ -131,6 +137,7 @@ int main(int argc, char** argv) {
     SCENARIO("null") store((int*)getenv("NOT SET"));  // null
     SCENARIO("bad copy") aclrtMemcpy(on_device<int>(4), 16, (void*)0x7000000, 16, ACL_MEMCPY_HOST_TO_DEVICE);  // bad copy
     SCENARIO("divide") return 100 / (argc - 2) + 100 % (argc - 2);  // divide
+    SCENARIO("smash") overwrite_stack(argc * 64);
     SCENARIO("recursion") return descend(0);
     SCENARIO("assert") assert(argc == 7);  // assert
     SCENARIO("abort") abort();  // abort

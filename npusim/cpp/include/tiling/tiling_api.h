@@ -1,8 +1,17 @@
 // The host's Matmul tiling. Each method forwards to the one of the same name in adv/host.py.
 #pragma once
 
+// CANN's header brings these along, and programs count on that.
+#include <cstring>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
 #include "kernel_tiling/kernel_tiling.h"
 #include "npusim/host.h"
+#include "securec.h"
 #include "tiling/platform/platform_ascendc.h"
 
 namespace optiling {

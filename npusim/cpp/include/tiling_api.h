@@ -1,0 +1,4 @@
+// CANN's build finds this header under both names.
+#pragma once
+
+#include "tiling/tiling_api.h"
