@@ -41,7 +41,9 @@ inline const char* aclrtGetSocName() {
     return name;
 }
 
-inline aclDataBuffer* aclCreateDataBuffer(void* data, size_t size) { return (aclDataBuffer*)NPUSIM_FORWARD(data, size); }
+inline aclDataBuffer* aclCreateDataBuffer(void* data, size_t size) {
+    return (aclDataBuffer*)NPUSIM_FORWARD(data, size);
+}
 inline aclError aclUpdateDataBuffer(aclDataBuffer* buffer, void* data, size_t size) {
     return NPUSIM_FORWARD(buffer, data, size);
 }

@@ -8,7 +8,9 @@ enum aclmdlRICaptureMode {
 };
 
 inline aclError aclmdlRICaptureBegin(aclrtStream stream, aclmdlRICaptureMode) { return NPUSIM_FORWARD(stream); }
-inline aclError aclmdlRICaptureEnd(aclrtStream stream, aclmdlRI* graph) { return NPUSIM_FORWARD(stream, result(graph)); }
+inline aclError aclmdlRICaptureEnd(aclrtStream stream, aclmdlRI* graph) {
+    return NPUSIM_FORWARD(stream, result(graph));
+}
 inline aclError aclmdlRIExecuteAsync(aclmdlRI graph, aclrtStream stream) { return NPUSIM_FORWARD(graph, stream); }
 inline aclError aclmdlRIDestroy(aclmdlRI graph) { return NPUSIM_FORWARD(graph); }
 inline aclError aclmdlRIDebugJsonPrint(aclmdlRI, const char*, uint32_t) { return ACL_SUCCESS; }  // writes no file

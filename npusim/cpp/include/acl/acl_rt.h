@@ -13,7 +13,9 @@ enum aclrtMemMallocPolicy {
     ACL_MEM_MALLOC_HUGE_ONLY_P2P, ACL_MEM_MALLOC_NORMAL_ONLY_P2P, ACL_MEM_TYPE_LOW_BAND_WIDTH = 0x100,
     ACL_MEM_TYPE_HIGH_BAND_WIDTH = 0x1000,
 };
-enum aclrtMemAttr { ACL_DDR_MEM, ACL_HBM_MEM, ACL_DDR_MEM_HUGE, ACL_DDR_MEM_NORMAL, ACL_HBM_MEM_HUGE, ACL_HBM_MEM_NORMAL };
+enum aclrtMemAttr {
+    ACL_DDR_MEM, ACL_HBM_MEM, ACL_DDR_MEM_HUGE, ACL_DDR_MEM_NORMAL, ACL_HBM_MEM_HUGE, ACL_HBM_MEM_NORMAL
+};
 enum aclrtEventRecordedStatus { ACL_EVENT_RECORDED_STATUS_NOT_READY, ACL_EVENT_RECORDED_STATUS_COMPLETE };
 enum aclrtLastErrLevel { ACL_RT_THREAD_LEVEL };
 enum aclrtDevAttr {
@@ -79,11 +81,15 @@ inline aclError aclrtMemsetAsync(void* devPtr, size_t maxCount, int32_t value, s
 
 // Priorities, flags and time-outs have no effect, and a kernel's error always ends the program.
 inline aclError aclrtCreateStream(aclrtStream* stream) { return NPUSIM_FORWARD(result(stream)); }
-inline aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t, uint32_t) { return aclrtCreateStream(stream); }
+inline aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t, uint32_t) {
+    return aclrtCreateStream(stream);
+}
 inline aclError aclrtDestroyStream(aclrtStream stream) { return NPUSIM_FORWARD(stream); }
 inline aclError aclrtDestroyStreamForce(aclrtStream stream) { return aclrtDestroyStream(stream); }
 inline aclError aclrtSynchronizeStream(aclrtStream stream) { return NPUSIM_FORWARD(stream); }
-inline aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t) { return aclrtSynchronizeStream(stream); }
+inline aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t) {
+    return aclrtSynchronizeStream(stream);
+}
 inline aclError aclrtSynchronizeDeviceWithTimeout(int32_t) { return aclrtSynchronizeDevice(); }
 inline aclError aclrtSetStreamFailureMode(aclrtStream, uint64_t) { return ACL_SUCCESS; }
 inline aclError aclrtSetOpExecuteTimeOut(uint32_t) { return ACL_SUCCESS; }

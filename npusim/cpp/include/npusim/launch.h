@@ -1,4 +1,4 @@
-// `kernel<<<blocks, l2ctrl, stream>>>(arguments)` is compiled as `(configure(blocks, l2ctrl, stream), kernel(arguments))`.
+// `kernel<<<blocks, l2ctrl, stream>>>(...)` is compiled as `(configure(blocks, l2ctrl, stream), kernel(...))`.
 // In host code, a kernel's body is replaced by a stub that launches it with the last configuration.
 #pragma once
 

@@ -74,7 +74,9 @@ public:
         return NPUSIM_TILING(pos, type, dataType, isTrans);
     }
     int32_t SetCType(TPosition pos, CubeFormat type, DataType dataType) { return NPUSIM_TILING(pos, type, dataType); }
-    int32_t SetBiasType(TPosition pos, CubeFormat type, DataType dataType) { return NPUSIM_TILING(pos, type, dataType); }
+    int32_t SetBiasType(TPosition pos, CubeFormat type, DataType dataType) {
+        return NPUSIM_TILING(pos, type, dataType);
+    }
     int32_t SetDequantType(DequantType dequantType) { return NPUSIM_TILING(dequantType); }
     int32_t SetMadType(MatrixMadType madType) { return NPUSIM_TILING(madType); }
     int32_t SetTraverse(MatrixTraverse traverse) { return NPUSIM_TILING(traverse); }
@@ -88,7 +90,8 @@ public:
         return NPUSIM_TILING(l1, l0C, ub, bt);
     }
     int32_t SetSplitRange(
-        int32_t maxM = -1, int32_t maxN = -1, int32_t maxK = -1, int32_t minM = -1, int32_t minN = -1, int32_t minK = -1) {
+        int32_t maxM = -1, int32_t maxN = -1, int32_t maxK = -1, int32_t minM = -1, int32_t minN = -1,
+        int32_t minK = -1) {
         return NPUSIM_TILING(maxM, maxN, maxK, minM, minN, minK);
     }
     int32_t SetDoubleBuffer(bool a, bool b, bool c, bool bias, bool transND2NZ = true, bool transNZ2ND = true) {
@@ -128,12 +131,14 @@ protected:
 
 class MatmulApiTiling : public MatmulApiTilingBase {
 public:
-    explicit MatmulApiTiling(const Platform& platform = Platform()) : MatmulApiTilingBase("MatmulApiTiling", platform) {}
+    explicit MatmulApiTiling(const Platform& platform = Platform())
+        : MatmulApiTilingBase("MatmulApiTiling", platform) {}
 };
 
 class BatchMatmulTiling : public MatmulApiTilingBase {
 public:
-    explicit BatchMatmulTiling(const Platform& platform = Platform()) : MatmulApiTilingBase("BatchMatmulTiling", platform) {}
+    explicit BatchMatmulTiling(const Platform& platform = Platform())
+        : MatmulApiTilingBase("BatchMatmulTiling", platform) {}
     NPUSIM_UNSIMULATED(int32_t, GetCoreNum)
 };
 
@@ -146,12 +151,15 @@ public:
     int32_t SetSingleShape(int32_t m = -1, int32_t n = -1, int32_t k = -1) { return NPUSIM_TILING(m, n, k); }
     int32_t SetAlignSplit(int32_t m, int32_t n, int32_t k) { return NPUSIM_TILING(m, n, k); }
     int32_t SetSingleRange(
-        int32_t maxM = -1, int32_t maxN = -1, int32_t maxK = -1, int32_t minM = -1, int32_t minN = -1, int32_t minK = -1) {
+        int32_t maxM = -1, int32_t maxN = -1, int32_t maxK = -1, int32_t minM = -1, int32_t minN = -1,
+        int32_t minK = -1) {
         return NPUSIM_TILING(maxM, maxN, maxK, minM, minN, minK);
     }
     void EnableMultiCoreSplitK(bool flag) { NPUSIM_TILING(flag); }
     void SetSplitK(bool flag) { EnableMultiCoreSplitK(flag); }
-    int32_t GetSingleShape(int32_t& m, int32_t& n, int32_t& k) { return NPUSIM_TILING(result(&m), result(&n), result(&k)); }
+    int32_t GetSingleShape(int32_t& m, int32_t& n, int32_t& k) {
+        return NPUSIM_TILING(result(&m), result(&n), result(&k));
+    }
     int32_t GetCoreNum(int32_t& dim, int32_t& mDim, int32_t& nDim) {
         return NPUSIM_TILING(result(&dim), result(&mDim), result(&nDim));
     }
