@@ -117,7 +117,10 @@ class CoreGroup:
             clock += op.issue
             pipe = pipes.get(op.pipe)
             if pipe is None:
-                row = ScheduleRow.of(op, clock, clock, PENDING, PENDING)
+                row: ScheduleRow[Op] = ScheduleRow()
+                row.op, row.link = op, None
+                row.issued = row.start = clock
+                row.end = row.done = PENDING
                 record(row)
                 if op.takes_turn and self.round_cycles:
                     clock += -clock % self.round_cycles

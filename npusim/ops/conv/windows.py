@@ -55,7 +55,7 @@ class WindowAxis(NamedTuple):
             return InputSpan(low, span, 0, 0)
         first = min(max(low, 0), self.size - 1)
         length = max(min(low + span, self.size) - first, 1)
-        before = span if low >= self.size else min(first - low, span)
+        before = min(first - low, span) if low < self.size else span  # the wider type first saves staging twice
         return InputSpan(first, length, before, max(span - before - length, 0))
 
 
