@@ -47,6 +47,7 @@ def test_python_blocks_run(page, tmp_path):
 
 @pytest.mark.parametrize("command", commands())
 def test_commands_run(command, tmp_path):
+    (tmp_path / "workloads").symlink_to(ROOT / "workloads")  # as in a clone
     assert run(tmp_path, "-m", "npusim", *shlex.split(command)).strip()
 
 
