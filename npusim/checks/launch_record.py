@@ -14,8 +14,11 @@ from npusim.isa.sync import Core
 from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch, Trace
 
-Padding = Literal["none", "read back", "any"]
-"""Which never-written bytes an array may be left with: none, those that the launch reads back, or any."""
+Padding = Literal["none", "read back", "any", "unknown"]
+"""Which never-written bytes an array may be left with: none, those that the launch reads back, or any.
+
+With "unknown" the array may be an output or a workspace, so any are allowed, and those not read back give a warning.
+"""
 
 
 class ArrayArgument(NamedTuple):

@@ -182,6 +182,8 @@ class _FillComparison:
         if read_back:
             advice = "The kernel reads them back, so this may be a workspace; if so, get it from device.workspace"
             return Finding("uninitialized", message + advice, lines, "warning")
+        if array.padding == "unknown":
+            return Finding("uninitialized", f"{message}{_ADVICE}, unless those bytes are padding", lines, "warning")
         return Finding("uninitialized", message + _ADVICE, lines)
 
 

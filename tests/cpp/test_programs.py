@@ -175,3 +175,12 @@ def test_streams_and_exceptions_of_the_cpp_library(tmp_path, monkeypatch, capsys
     message = f"(?s)uncaught exception of type std::out_of_range: vector.*{place_of('uncaught', 'library.cpp')}"
     with pytest.raises(InputError, match=message):
         run("throw", file="library.cpp")
+
+
+def test_garbage_that_a_kernel_stores_gets_a_warning_at_its_lines(tmp_path):
+    source = (PROGRAMS.parents[2] / "workloads" / "add.asc").read_text()
+    (tmp_path / "add.asc").write_text(source.replace("DataCopy(yTile, yGm[start], count)", "DataCopy(yTile, yGm, 8)"))
+    result = npusim.run(tmp_path / "add.asc", LENGTH=4096)
+    (finding,) = result.findings
+    assert (finding.kind, finding.severity, result.correct) == ("uninitialized", "warning", False)
+    assert [line.text.partition("(")[0] for line in finding.lines] == ["Add", "DataCopy"]

@@ -12,9 +12,9 @@ from npusim.acl.codes import OUT_OF_MEMORY, AclError, returns_code, returns_valu
 from npusim.acl.session import FIRST_ADDRESS, WINDOW_BYTES, Session
 from npusim.cpp.host.worker import Worker
 from npusim.errors import InputError
+from npusim.runtime import fresh_memory
 from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 from npusim.runtime.device import Device
-from npusim.runtime.fresh_memory import LaunchMarks
 from npusim.runtime.streams import Event
 
 _SMALL_BLOCK_BYTES = 2**20  # a timing-only device keeps the values of such a block, which may be tiling data
@@ -60,11 +60,11 @@ class ProgramMemory(Session):
             self.select(context if context in self.contexts else None)
 
     def allocate(self, device: Device, size: int) -> HostArray:
-        """ACL does not say what a block is for, so a kernel may leave padding in any, as in a workspace."""
+        """ACL does not say what a block is for, so padding that a kernel leaves in one is no error."""
         like = Placeholder(size, "uint8")
         if device.timing_only and size <= _SMALL_BLOCK_BYTES:
             return device.heap.allocate(like, lambda: np.zeros(size, np.uint8))
-        return device.heap.allocate(like, lambda: device.workspace(size, "uint8"))
+        return device.heap.allocate(like, lambda: fresh_memory.allocate(like, device.timing_only, "unknown"))
 
     def map(self, block: HostArray) -> int:
         address = super().map(block)
@@ -211,7 +211,7 @@ class ProgramMemory(Session):
             self.streams[stream].synchronize()
 
     def _check_written(self, source: HostArray) -> None:
-        marks = LaunchMarks([to_argument("the source", source)]).unwritten.get(0)
+        marks = fresh_memory.LaunchMarks([to_argument("the source", source)]).unwritten.get(0)
         if marks is not None and marks.any():
             self._warn(
                 f"{np.count_nonzero(marks):,} of the {marks.size:,} bytes copied to the host, from byte "

@@ -2,7 +2,7 @@
 #pragma once
 
 extern "C" int printf(const char* __restrict format, ...);
-extern "C" [[noreturn]] void __assert_fail(const char* test, const char* file, unsigned line, const char* function) noexcept;
+extern "C" __attribute__((noreturn)) void __assert_fail(const char* test, const char* file, unsigned line, const char* function) noexcept;
 
 template <class... Value> NPUSIM_INLINE void PRINTF(const char* format, Value... values) { printf(format, values...); }
 
