@@ -1,8 +1,6 @@
 """Running a pyasc script unchanged, as the main program, with `asc` standing for `npusim.asc`."""
 
 import ast
-import importlib
-import pkgutil
 import runpy
 import shlex
 import sys
@@ -11,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from npusim import asc
 from npusim.asc.runtime.config import Platform
 from npusim.errors import InputError, Line
 from npusim.files import read_text
 from npusim.hardware import DEFAULT_CHIP
+from npusim.project.pyasc_imports import pyasc_imports
 from npusim.runtime.device import Device
 
 MAX_SCRIPT_BYTES = 2**22
@@ -47,12 +45,7 @@ def default_chip(workload: str) -> str:
 
 @contextmanager
 def _as_main_program(path: Path, arguments: list[str]) -> Iterator[None]:
-    names = ["npusim.asc", *(module.name for module in pkgutil.walk_packages(asc.__path__, "npusim.asc."))]
-    aliases = {name.removeprefix("npusim."): importlib.import_module(name) for name in names}
-    adv = importlib.import_module("npusim.adv")
-    aliases |= {"asc.language": asc, "asc.adv": adv, "asc.language.adv": adv}
-    hidden, argv = {name: sys.modules[name] for name in aliases.keys() & sys.modules.keys()}, sys.argv
-    sys.modules.update(aliases)
+    argv = sys.argv
     sys.argv = [str(path), *arguments]
     sys.path.insert(0, str(path.parent))
     try:
@@ -60,9 +53,6 @@ def _as_main_program(path: Path, arguments: list[str]) -> Iterator[None]:
     finally:
         sys.path.remove(str(path.parent))
         sys.argv = argv
-        for name in aliases:
-            del sys.modules[name]
-        sys.modules.update(hidden)
 
 
 def run_script(path: Path, command_line: str, device: Device) -> str:
@@ -72,7 +62,7 @@ def run_script(path: Path, command_line: str, device: Device) -> str:
     except ValueError as error:
         raise InputError(f"args={command_line}: {error}") from None
     try:
-        with device.record() as launches, _as_main_program(path, arguments):
+        with device.record() as launches, pyasc_imports(), _as_main_program(path, arguments):
             runpy.run_path(str(path), run_name="__main__")
     except SystemExit as stop:
         if stop.code and not launches:

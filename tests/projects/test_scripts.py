@@ -45,6 +45,37 @@ def test_a_pyasc_script_runs_unchanged_on_the_platform_that_it_names(script, cap
     assert "asc" not in sys.modules
 
 
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import asc.language as asc",
+        "from asc import language as asc",
+        "import asc.language.basic as asc",
+        "from asc.language import core as asc",
+    ],
+)
+def test_the_language_has_the_module_names_that_pyasc_gives_it(tmp_path, imports, capsys):
+    (tmp_path / "fill.py").write_text(SCRIPT.replace("import asc\n", f"{imports}\n"))
+    npusim.run(str(tmp_path / "fill.py"))
+    assert capsys.readouterr().out == "all is well\n"
+    assert not [name for name in sys.modules if name.partition(".")[0] == "asc"]
+
+
+def test_a_tiling_structure_is_imported_as_in_pyasc(tmp_path, capsys):
+    structure = """
+from asc.language.core.dtype import KnownTypes
+from asc.language.core.struct import Field, Struct
+
+class Tiling(Struct):
+    value = Field(KnownTypes.float_, default=3)
+"""
+    text = SCRIPT.replace("value: float", "tiling: Tiling").replace("ub, value", "ub, tiling.value")
+    text = text.replace("float(sys.argv[-1]) if sys.argv[1:] else 3.0", "Tiling()")
+    (tmp_path / "fill.py").write_text(structure + text)
+    npusim.run(str(tmp_path / "fill.py"))
+    assert capsys.readouterr().out == "all is well\n"
+
+
 def test_another_chip_is_noted(script, capsys):
     npusim.run(script, "310p")
     assert "asks for Ascend910B4-1, but the chip simulated is 310p3" in capsys.readouterr().err

@@ -1,0 +1,52 @@
+"""Makes the imports of a program that was written for pyasc give npusim's names."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+from npusim import asc
+
+_HOST_MODULES = ("lib", "lib.host", "lib.runtime", "runtime", "runtime.config")
+# pyasc spreads the names of `asc` over these, and some, such as Struct, are only there. Here each has them all.
+_LANGUAGE_MODULES = (
+    "basic", "core", "core.constexpr", "core.dtype", "core.enums", "core.ir_value", "core.struct", "core.tensor",
+    "core.types", "fwk", "fwk.tpipe",
+)  # fmt: skip
+
+
+def _module(contents: dict[str, object]) -> ModuleType:
+    module = ModuleType(asc.__name__)  # by this name the stager knows it for one of npusim's
+    vars(module).update(contents)
+    return module
+
+
+def _modules() -> dict[str, ModuleType]:
+    """Return each module by its name in pyasc."""
+    types = {name: value for name, value in vars(asc).items() if isinstance(value, asc.DataType)}
+    names = {name: value for name, value in vars(asc).items() if not isinstance(value, ModuleType)}
+    names["KnownTypes"] = _module({**types, "bool_": asc.int8})
+    names["__path__"] = []  # or any file of npusim.asc could be imported a second time
+    copies = ["asc", "asc.language", *(f"asc.language.{name}" for name in _LANGUAGE_MODULES)]
+    modules = {name: _module(names) for name in copies}
+    modules |= {f"asc.{name}": importlib.import_module(f"npusim.asc.{name}") for name in _HOST_MODULES}
+    modules |= dict.fromkeys(["asc.adv", "asc.language.adv"], importlib.import_module("npusim.adv"))
+    for name in copies[1:]:
+        package, _, child = name.rpartition(".")
+        setattr(modules[package], child, modules[name])
+    return modules
+
+
+@contextmanager
+def pyasc_imports() -> Iterator[None]:
+    """Inside the block, `import asc` gives npusim's, even where pyasc is installed."""
+    modules = _modules()
+    hidden = {name: sys.modules[name] for name in modules.keys() & sys.modules.keys()}
+    sys.modules.update(modules)
+    try:
+        yield
+    finally:
+        for name in modules:
+            del sys.modules[name]
+        sys.modules.update(hidden)
