@@ -112,6 +112,8 @@ class SecondRun:
         rewrites = _Rewrites(self.gm, [series.access for series in writes])
         with self.on(None, POISON, rewrites):
             old, new = (np.concatenate([np.zeros(0, np.uint8), *parts]) for parts in (rewrites.old, rewrites.new))
+        if not len(new):  # the writes meet only outside the array, where the user has allowed them
+            return True
         sources = feeding(ops, [series.op for series in writes]) | {*filter(_reads_back, ops)}
         reads = [
             series

@@ -26,6 +26,26 @@ def test_a_copy_outside_its_array_takes_as_long_as_one_inside(timing_only, offse
     assert time_at(offset) == pytest.approx(time_at(0), rel=0.05)
 
 
+@pytest.mark.parametrize("size", [8, 16])
+def test_writes_that_meet_outside_their_array_are_no_further_error(size):
+    @asc.jit
+    def copy(x: asc.GlobalAddress, y: asc.GlobalAddress):
+        source, target, tile = asc.GlobalTensor(), asc.GlobalTensor(), asc.LocalTensorAuto(x.dtype, 64)
+        source.set_global_buffer(x + 64 * asc.get_block_idx())
+        target.set_global_buffer(y + 8 * asc.get_block_idx())
+        asc.data_copy(tile, source, 64)
+        asc.data_copy(target, tile, 64)
+
+    x, y = np.arange(128, dtype=np.float32), np.zeros(size, np.float32)
+    with npusim.Device("910b", allow="out_of_bounds"):
+        if size == 8:  # the second block starts at its end
+            copy[2](x, y)
+            assert y.tolist() == x[:8].tolist()
+        else:
+            with pytest.raises(npusim.KernelError, match=r"error \[race\]"):
+                copy[2](x, y)
+
+
 def test_a_buffer_that_overflows_stays_an_error():
     def body():
         queue = asc.TQue(asc.TPosition.VECIN, 1)
