@@ -82,6 +82,25 @@ def init_plain_buffer(ctx: Context, number: int, position: TPosition, size: int,
     _add(ctx, number, Queue(memory, queue_route(ctx.chip, position, position), 0, (Slot(*extent, "held"),)), pool)
 
 
+@instruction("place_buffer", op_name="init_buffer", traits=Trait.HANDS_OUT_MEMORY)
+def place_buffer(
+    ctx: Context, number: int, src: TPosition, dst: TPosition, depth: int, base: int, size: int, pool: int,
+    status: Status,
+) -> None:  # fmt: skip
+    """Give a queue or a TBuf one more buffer, at the address that a kernel's own kind of pool has chosen."""
+    space, end = _pool(ctx, pool), base + round_up(size, BLOCK_BYTES)
+    if not space.base <= base <= end <= space.end:
+        raise Fault("capacity", f"bytes {base} to {end} lie outside their pool, at bytes {space.base} to {space.end}")
+    empty = Queue(memory_of(ctx.chip, queue_position(src, dst)), queue_route(ctx.chip, src, dst), depth, ())
+    queue = dict(ctx.state.queues).get(number, empty)
+    _add(ctx, number, queue._replace(slots=(*queue.slots, Slot(base, end, status))), pool)
+
+
+@instruction("pool_start", results=(int32,))
+def pool_start(ctx: Context, number: int) -> tuple[int]:
+    return (_pool(ctx, number).base,)
+
+
 def _add(ctx: Context, number: int, queue: Queue, pool: int) -> None:
     _store(ctx, number, queue)
     if sum(len(known.slots) for _, known in ctx.state.queues) > MAX_BUFFERS:

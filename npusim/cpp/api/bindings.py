@@ -5,6 +5,7 @@ A name is one of `_BINDINGS`, the opcode of a row of the table, a parameter stru
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -28,7 +29,7 @@ def find(name: str) -> Callable[..., object]:
     if name in _BINDINGS:
         return _BINDINGS[name]
     if package in ("asc", "adv"):
-        found: Callable[..., object] = getattr(asc if package == "asc" else asc.adv, function)
+        found: Callable[..., object] = operator.attrgetter(function)(asc if package == "asc" else asc.adv)
         return found
     if name in declarations.structures():
         return functools.partial(operands.structure, name)
@@ -84,20 +85,20 @@ _BINDINGS: dict[str, Callable[..., object]] = {
     "DataType": operands.element_type,
     "Mask": operands.mask,
     "ShapeInfo": operands.shape_info,
+    "with_shape": operands.with_shape,
+    "with_size": operands.with_size,
     "pipes": operands.pipes,
+    "stage": operands.stage,
     "list": lambda *items: items,
     "None": lambda: None,
     "unsupported": _unsupported,
     "place_at": _place_at,
     "new_queue_number": _new_queue_number,
     "new_pipe_number": _new_pipe_number,
-    "get_user_tag": asc.LocalTensor.get_user_tag,
-    "set_user_tag": asc.LocalTensor.set_user_tag,
     "ai_core_block_idx": _ai_core_block_idx,
     "system_workspace_bytes": _system_workspace_bytes,
     "printf": asc.printf,
-    "free_ub": library.free_ub,
-    "fill_global": library.fill_global,
+    "pop_stack_buffer": library.pop_stack_buffer,
     "concat": library.concat,
     "softmax": library.softmax,
     "rmsnorm": library.rmsnorm,

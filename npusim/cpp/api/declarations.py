@@ -7,11 +7,14 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from npusim.cpp.api.spellings import CALLS, ENUMS, STRUCTS, Call, Enum, Struct
+from npusim.isa import structures as plain_structures
+from npusim.isa import vector_structures
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Tensor
 from npusim.isa.operands import OperandType, Structure
 from npusim.isa.table import OVERLOADS, REQUIRED, Instruction
 
+_MAX_COUNT = 2**31 - 1  # a count of elements is signed
 MASK = "npusim::Mask"
 ENUM_SPELLINGS = {spelling.python: spelling for spelling in ENUMS}
 
@@ -81,9 +84,9 @@ def spelled_rows() -> Iterator[tuple[Call, Instruction]]:
 
 @functools.cache
 def structures() -> dict[str, type[Structure]]:
-    """Return the parameter structures that the spelled rows take, by name."""
-    classes = (cls for _, row in spelled_rows() for parameter in row.parameters for cls in parameter.type.classes)
-    return {cls.__name__: cls for cls in classes if issubclass(cls, Structure)}
+    """Return the parameter structures of `isa/`, by name."""
+    modules = plain_structures.__name__, vector_structures.__name__
+    return {cls.__name__: cls for cls in Structure.__subclasses__() if cls.__module__ in modules}
 
 
 def parameters(call: Call, row: Instruction) -> list[Declaration]:
@@ -123,7 +126,7 @@ def _derive(name: str, operand: OperandType, default: str) -> Declaration:
         return declaration._replace(cpp_type=enum_name(ENUM_SPELLINGS[first]))
     if first is int and tuple in operand.classes:
         return declaration._replace(cpp_type=MASK)
-    if operand.range and operand.range.high != 2**31 - 1:
+    if operand.range and operand.range.high != _MAX_COUNT:
         bits = next(bits for bits in (8, 16, 32, 64) if operand.range.high < 2**bits)
         return declaration._replace(cpp_type=f"{'u' * (operand.range.low >= 0)}int{bits}_t")
     return declaration._replace(cpp_type=first.__name__ if first in (bool, float) else "int32_t")

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import cast
 
 from npusim import asc
+from npusim.asc.tensors import BaseTensor
 from npusim.cpp.api import declarations
 from npusim.cpp.api.declarations import ENUM_SPELLINGS, Declaration
 from npusim.errors import Fault
@@ -14,6 +15,7 @@ from npusim.isa.dtypes import DataType
 from npusim.isa.enums import CacheRwMode, HardEvent, PipeID, TPosition
 from npusim.isa.op import Tensor
 from npusim.isa.operands import OperandType, Structure
+from npusim.isa.positions import stage_event
 
 _NO_END = 2**62
 
@@ -56,7 +58,7 @@ def converted(value: object, expected: OperandType) -> object:
     first = expected.classes[0]
     if first is DataType and isinstance(value, str):
         return element_type(value)
-    if first in ENUM_SPELLINGS and not isinstance(value, IntEnum):
+    if first in ENUM_SPELLINGS and not isinstance(value, IntEnum | None):
         return member(first, cast(int, value))
     return value
 
@@ -107,6 +109,21 @@ def mask(is_bits: bool, low: int, high: int) -> int | tuple[int, int]:
 
 def shape_info(dims: int, *sizes: int) -> asc.ShapeInfo:
     return asc.ShapeInfo(sizes if isinstance(dims, Value) else sizes[:dims])
+
+
+def with_shape(tensor: BaseTensor, shape: asc.ShapeInfo) -> BaseTensor:
+    tensor.set_shape_info(shape)
+    return tensor
+
+
+def with_size(tensor: asc.LocalTensor, size: int) -> asc.LocalTensor:
+    tensor.set_size(size)
+    return tensor
+
+
+def stage(source: int, target: int) -> HardEvent | None:
+    """Return the event of an EnQue or a DeQue that names its positions."""
+    return stage_event(TPosition(member(TPosition, source)), TPosition(member(TPosition, target)))
 
 
 def pipes(source: int, target: int) -> HardEvent:

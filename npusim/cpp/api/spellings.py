@@ -55,6 +55,9 @@ CALLS = (
     Call("shift_right.repeats", declares="round_en:bool=false", order=f"dst src scalar {_REPEATED} round_en"),
     Call("axpy", declares="src:U scalar:U"),
     Call("cast", declares="src:U"),
+    Call("add_relu_cast sub_relu_cast mul_cast add_deq_relu", declares="src0:U src1:U"),
+    Call("cast_deq.count", "CastDeq CastDequant", "src:U", "T U is_vec_deq half_block"),
+    Call("cast_deq.repeats", "CastDeq CastDequant", "src:U", "T U is_set_mask is_vec_deq half_block"),
     Call("compare", declares="dst:U"),
     Call("compare_scalar", "CompareScalar Compares", "dst:U"),
     Call("select", declares="sel_mask:U"),
@@ -63,12 +66,15 @@ CALLS = (
     Call("set_vector_mask", declares="mask_high:uint64_t mask_low:uint64_t", template="T mode"),
     Call("set_deq_scale.scale", declares="scale:half"),
     Call("set_deq_scale.with_offset", declares="scale:float offset:int16_t sign_mode:bool"),
+    Call("set_deq_scale.by_lane"),
     Call("block_reduce_sum block_reduce_max block_reduce_min", declares=f"repeat:int32_t {_WIDE_STRIDES}"),
     Call("pair_reduce_sum repeat_reduce_sum", declares=f"repeat_time:int32_t {_WIDE_STRIDES}"),
     Call("whole_reduce_sum whole_reduce_max whole_reduce_min", declares=f"repeat_time:int32_t {_WIDE_STRIDES}"),
     Call("reduce_sum reduce_max reduce_min", declares="src_rep_stride:int32_t"),
     Call("reduce_sum.count", declares="is_set_mask:bool=true", template="T is_set_mask"),
-    Call("brcb transpose"),
+    Call("get_acc_val", "GetAccVal GetReduceRepeatSumSpr", by_hand=True),
+    Call("brcb transpose", declares="shared_tmp_buffer:uint8_t"),
+    Call("scatter", declares="dst_offset:uint32_t"),
     Call("gather", declares="src_offset:uint32_t"),
     Call("gatherb", declares="offset:uint32_t"),
     Call("gather_mask get_gather_mask_remain_count", by_hand=True),
@@ -76,20 +82,37 @@ CALLS = (
     Call("sort32", declares="src1:uint32_t repeat_time:int32_t"),
     Call("sort", declares="index:uint32_t repeat_time:int32_t", template="T is_full_sort"),
     Call("mrg_sort mrg_sort4"),
-    Call("proposal_concat proposal_extract", declares="repeat_time:int32_t mode_number:int32_t"),
+    Call("rp_sort16 proposal_concat proposal_extract", declares="repeat_time:int32_t mode_number:int32_t"),
     Call("data_copy", declares="src:U count:uint32_t", anywhere="dst src"),
     Call("data_copy_pad", by_hand=True),
     Call("set_pad_value", declares="padding_value:T pos=TPosition::MAX", template="T pos"),
     Call("init_const_value", "InitConstValue Fill"),
-    Call("load_data", anywhere="src"),
-    Call("load_data.3d", by_hand=True),
-    Call("load_data_with_transpose set_load_data_padding_value"),
+    Call("load_data.2d", anywhere="src"),
+    Call("load_data.3d load_data.3d_by_fractal", by_hand=True),
+    Call("load_data load_data_with_transpose set_load_data_padding_value set_load_data_boundary set_load_data_repeat"),
+    Call("set_fmatrix", declares="pad_list:uint8_t[4]"),
+    Call("load_data_with_sparse mmad_with_sparse", declares="idx:U fm:U filter:U"),
+    Call("broadcast_vec_to_mm", "BroadCastVecToMM", "src:U block_count:int32_t"),
+    Call("set_mm_layout_transform", "SetMMLayoutTransform"),
+    Call("set_fixpipe_nz2nd_flag"),
+    Call("set_fix_pipe_pre_quant_flag", "SetFixpipePreQuantFlag", "config:uint64_t"),
+    Call("set_fix_pipe_config", declares="set_relu:bool=false", template="T set_relu"),
     Call("mmad", declares="fm:U filter:V bias:W"),
     Call("fixpipe", by_hand=True),
     Call("set_hf32_mode", "SetHF32Mode"),
     Call("set_hf32_trans_mode", "SetHF32TransMode"),
     Call("set_atomic_add set_atomic_max set_atomic_min set_atomic_type init_soc_state"),
     Call("set_atomic_none", "SetAtomicNone DisableDmaAtomic"),
+    Call("set_store_atomic_config", template="atomic_type atomic_op"),
+    Call("get_store_atomic_config get_system_cycle", by_hand=True),
+    Call("read_gm_by_pass_dcache", "ReadGmByPassDCache", by_hand=True),
+    Call("write_gm_by_pass_dcache", "WriteGmByPassDCache", by_hand=True),
+    Call("data_cache_preload", declares="src:uint64_t cache_offset:T", anywhere="src"),
+    Call("icache_preload", "ICachePreLoad", "pre_fetch_len:int64_t"),
+    Call("get_icache_preload_status", "GetICachePreloadStatus", by_hand=True),
+    Call("data_sync_barrier", template="arg0"),
+    Call("wait_pre_task_end", declares="force:bool=false", template="force"),
+    Call("set_next_task_start", declares="aiv:pipe_t=PIPE_MTE3 aic:pipe_t=PIPE_FIX", template="aiv aic"),
     Call("set_flag wait_flag", template="event"),
     Call("pipe_barrier", template="pipe"),
     Call("cross_core_set_flag cross_core_wait_flag", declares="flag_id:uint16_t", template="mode_id pipe"),
@@ -141,14 +164,17 @@ STRUCTS = {
         ),
     ),
     "FixpipeParamsV220": Struct("deq_scalar:uint64_t", (_FIXPIPE, _QUANTISED, f"{_QUANTISED} is_channel_split")),
-    "DataCopyCO12DstParams": Struct(
-        "n_size:uint16_t m_size:uint16_t dst_stride:uint32_t src_stride:uint16_t quant_pre:QuantMode_t "
-        "relu_pre:uint8_t channel_split:bool nz2nd_en:bool sid:uint8_t unit_flag:uint8_t clip_relu_pre:uint8_t "
-        "elt_wise_op:uint8_t",
-        (8,),
+    "DataCopyCO12DstParams": Struct("sid:uint8_t clip_relu_pre:uint8_t elt_wise_op:uint8_t", (8,)),
+    "SliceInfo": Struct(constructors=(4, 5)),
+    "LoadData3DParamsV1": Struct(
+        "pad_list:uint8_t[4] l1_h=0 l1_w=0 stride_w=0 stride_h=0 filter_w=0 filter_h=0 dilation_filter_w=0 "
+        "dilation_filter_h=0 jump_stride=0 repeat_time=0"
     ),
-    "SliceInfo": Struct(
-        "start_index:uint32_t end_index:uint32_t=31 stride:uint32_t burst_len:uint32_t=32 shape_value:uint32_t", (4, 5)
+    "LoadData3DParamsV2Pro": Struct("ext_config:uint64_t filter_config:uint64_t"),
+    "LoadDataRepeatParam": Struct(constructors=("repeat_stride repeat_time repeat_mode",)),
+    "VdeqInfo": Struct(
+        "scale:float[16] offset:int16_t[16] sign_mode:bool[16]",
+        renames="scale:vdeq_scale offset:vdeq_offset sign_mode:vdeq_sign_mode",
     ),
     "LoadData2DParamsV2": Struct(
         "m_start_position:uint32_t k_start_position:uint32_t m_step:uint16_t k_step:uint16_t src_stride:int32_t "
@@ -159,27 +185,11 @@ STRUCTS = {
         "src_frac_gap:uint16_t addr_mode:uint8_t",
         (6, 7),
     ),
-    "LoadData3DParamsV1": Struct(
-        "pad_list:uint8_t[4] l1_h:uint16_t l1_w:uint16_t c1_index:uint16_t fetch_filter_w:uint8_t "
-        "fetch_filter_h:uint8_t left_top_w:int16_t left_top_h:int16_t stride_w:uint8_t stride_h:uint8_t "
-        "filter_w:uint8_t filter_h:uint8_t dilation_filter_w:uint8_t dilation_filter_h:uint8_t jump_stride:uint8_t "
-        "repeat_mode:uint8_t repeat_time:uint8_t c_size:uint8_t pad_value:T"
-    ),
-    "LoadData3DParamsV2Pro": Struct(
-        "channel_size:uint16_t en_transpose:bool en_small_k:bool filter_size_w:bool filter_size_h:bool "
-        "f_matrix_ctrl:bool ext_config:uint64_t filter_config:uint64_t=0x10101010101"
-    ),
-    "LoadDataRepeatParam": Struct("repeat_stride:uint16_t repeat_time:uint8_t=1 repeat_mode:uint8_t"),
     "LoadImageToLocalParams": Struct(
         "horiz_size:uint16_t vert_size:uint16_t horiz_start_pos:uint16_t vert_start_pos:uint16_t "
         "src_horiz_size:uint16_t top_pad_size:uint8_t bot_pad_size:uint8_t left_pad_size:uint16_t "
         "right_pad_size:uint16_t"
     ),
-    "TransposeParamsExt": Struct(
-        "n_size:uint16_t c_size:uint16_t h_size:uint16_t w_size:uint16_t "
-        "transpose_type:TransposeType=TransposeType::TRANSPOSE_ND2ND_B16"
-    ),
-    "VdeqInfo": Struct("vdeq_scale:float[16] vdeq_offset:int16_t[16] vdeq_sign_mode:bool[16]"),
     "CheckLocalMemoryIAParam": Struct(
         "enable_bit:uint8_t start_addr:uint32_t end_addr:uint32_t is_scalar_read:bool is_scalar_write:bool "
         "is_vector_read:bool is_vector_write:bool is_mte_read:bool is_mte_write:bool is_enable:bool"
@@ -192,7 +202,14 @@ ENUMS = (
         members="GM A1 A2 B1 B2 C1 C2 CO1 CO2 VECIN VECOUT VECCALC LCM=11 SPM SHM=12 TSCM C2PIPE2GM C2PIPE2LOCAL MAX",
     ),
     *map(Enum, (enums.Hardware, enums.HardEvent, enums.RoundMode, enums.CMPMODE, enums.ReduceOrder, enums.MaskMode)),
-    *map(Enum, (enums.CacheRwMode, enums.CacheLine, enums.DcciDst)),
+    *map(Enum, (enums.CacheRwMode, enums.CacheLine, enums.DcciDst, enums.FmatrixMode, enums.MemDsbT)),
+    *map(Enum, (enums.AtomicDtype, enums.AtomicOp)),
+    Enum(
+        enums.TransposeType,
+        members="TYPE_NONE NZ2ND_0213 NZ2NZ_0213 NZ2NZ_012_WITH_N NZ2ND_012_WITH_N NZ2ND_012_WITHOUT_N "
+        "NZ2NZ_012_WITHOUT_N ND2ND_ONLY ND_UB_GM GRAD_ND_UB_GM ND2ND_B16 NCHW2NHWC NHWC2NCHW",
+        prefix="TRANSPOSE_",
+    ),
     Enum(enums.SelMode, "SELMODE"),
     Enum(enums.CO2Layout, members="NZ ROW_MAJOR COLUMN_MAJOR"),
     Enum(enums.DataFormat, members="ND NZ NCHW NC1HWC0 NHWC NCDHW NDC1HWC0 FRACTAL_Z_3D"),

@@ -3,18 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from npusim.cpp.api.declarations import cpp_names, spelled_rows
-
 # Each name is a function that takes any arguments. Its template may take types and then values.
 _FUNCTIONS = """
-    AddDeqRelu AddReluCast SubReluCast MulCast CastDeq CastDequant CreateVecIndex Scatter BilinearInterpolation
-    VectorPadding RpSort16 GetMrgSortResult GetReduceMaxMinCount GetReduceRepeatMaxMinSpr
-    BroadCastVecToMM SetFmatrix SetLoadDataBoundary SetLoadDataRepeat LoadImageToLocal SetAippFunctions LoadDataUnzip
-    LoadUnzipIndex LoadDataWithSparse MmadWithSparse SetMMLayoutTransform SetMMRowMajor SetMMColumnMajor
-    SetFixPipeConfig SetFixpipeNz2ndFlag SetFixpipePreQuantFlag SetFixPipeClipRelu SetFixPipeAddr
-    IBSet IBWait InitDetermineComputeWorkspace WaitPreBlock NotifyNextBlock SetNextTaskStart WaitPreTaskEnd
-    DataSyncBarrier DataCachePreload ICachePreLoad SetStoreAtomicConfig GetStoreAtomicConfig CheckLocalMemoryIA
-    GetArchVersion MetricsProfStart MetricsProfStop PrintTimeStamp SetHcclContext SetCtrlSpr
+    VectorPadding LoadImageToLocal SetAippFunctions LoadDataUnzip LoadUnzipIndex SetFixPipeClipRelu SetFixPipeAddr
+    CheckLocalMemoryIA GetArchVersion MetricsProfStart MetricsProfStop PrintTimeStamp SetHcclContext SetCtrlSpr
     Log2 Log10 Fmod ClampMax ClampMin Sigmoid Silu Swish Gelu FasterGelu FasterGeluV2 SwiGLU GeGLU ReGlu
     Sum Mean ReduceXorSum ReduceMean ReduceProd ReduceAny ReduceAll Broadcast BroadCast Pad UnPad DropOut
     ArithProgression Arange SelectWithBytesMask ConfusionTranspose AscendDequant AscendAntiQuant
@@ -24,10 +16,10 @@ _FUNCTIONS = """
 _INTRINSICS = """
     vadd vsub vmul vdiv vmax vmin vadds vmuls vmaxs vmins vabs vexp vln vsqrt vrec vrelu vand vor vnot vsel vbrcb vcopy
     vcadd vcmax vcmin vcgadd vcgmax vcgmin vcpadd vector_dup vgather vreducev2 vtranspose set_cmpmask
-    vconv_f162f32 vconv_f322f16 vconv_bf162f32 vconv_f322bf16r vconv_s322f32 vconv_f322s32r
+    vconv_f162f32 vconv_f322f16 vconv_bf162f32 vconv_f322bf16r vconv_s322f32 vconv_f322s32r vconv_s162f32
     copy_gm_to_ubuf copy_ubuf_to_gm copy_ubuf_to_ubuf copy_gm_to_cbuf load_cbuf_to_ca load_cbuf_to_cb mad
     copy_gm_to_ubuf_align_b8 copy_gm_to_ubuf_align_b16 copy_gm_to_ubuf_align_b32 copy_matrix_cc_to_gm
-    copy_ubuf_to_gm_align_b8 copy_ubuf_to_gm_align_b16 copy_ubuf_to_gm_align_b32 icache_preload
+    copy_ubuf_to_gm_align_b8 copy_ubuf_to_gm_align_b16 copy_ubuf_to_gm_align_b32
 """
 # The last parameter of these templates is a reference to a configuration.
 _CONFIGURED = """
@@ -40,15 +32,10 @@ _CONFIGURED_TEMPLATES = tuple(
 
 # The forms that a simulated function lacks, by their parameters. A `?` takes any argument.
 _FORMS = (
-    ("DataCopy", "?, ?, const DataCopyCO12DstParams&"),
-    ("DataCopy", "?, ?, const SliceInfo*, const SliceInfo*, uint32_t = 1"),
     ("DataCopyPad", "?, ?, ?, const Nd2NzParams&"),
     ("LoadData", "?, ?, const LoadData2DParamsV2&"),
-    ("LoadData", "?, ?, const LoadData3DParamsV1<T>&"),
-    ("LoadData", "?, ?, const LoadData3DParamsV2Pro&"),
     ("LoadDataWithTranspose", "?, ?, const LoadData2dTransposeParamsV2&"),
-    ("Transpose", "?, ?, ?, const TransposeParamsExt&"),
-    ("SetDeqScale", "?, const VdeqInfo&"),
+    ("SetFixPipeConfig", "const LocalTensor<T>&, const LocalTensor<T>&, bool = false"),
     ("Select", "?, ?, ?, ?, ?, const SelectWithBytesMaskShapeInfo&"),
     *((name, "?, ?, const uint32_t*, bool") for name in ("ReduceSum", "ReduceMax", "ReduceMin")),
     *((name, "?, ?, ?, const uint32_t*, bool") for name in ("ReduceSum", "ReduceMax", "ReduceMin")),
@@ -58,15 +45,7 @@ _FORMS = (
 )
 
 _ENUMS = {
-    "MemDsbT": "ALL DDR UB SEQ",
-    "FmatrixMode": "FMATRIX_LEFT FMATRIX_RIGHT",
-    "AtomicDtype": "ATOMIC_NONE ATOMIC_F32 ATOMIC_F16 ATOMIC_S16 ATOMIC_S32 ATOMIC_S8 ATOMIC_BF16",
-    "AtomicOp": "ATOMIC_SUM",
     "AippInputFormat": "YUV420SP_U8 XRGB8888_U8 RGB888_U8=4 YUV400_U8=9",
-    "TransposeType": "TRANSPOSE_TYPE_NONE TRANSPOSE_NZ2ND_0213 TRANSPOSE_NZ2NZ_0213 TRANSPOSE_NZ2NZ_012_WITH_N "
-    "TRANSPOSE_NZ2ND_012_WITH_N TRANSPOSE_NZ2ND_012_WITHOUT_N TRANSPOSE_NZ2NZ_012_WITHOUT_N TRANSPOSE_ND2ND_ONLY "
-    "TRANSPOSE_ND_UB_GM TRANSPOSE_GRAD_ND_UB_GM TRANSPOSE_ND2ND_B16 TRANSPOSE_NCHW2NHWC TRANSPOSE_NHWC2NCHW",
-    "PipeMode": "SCALAR_MODE MTE3_MODE",
     "TopKMode": "TOPK_NORMAL TOPK_NSMALL",
     "DeQuantMode": "DEQUANT_WITH_SINGLE_ROW DEQUANT_WITH_MULTI_ROW",
 }
@@ -87,8 +66,7 @@ _PATHS = (
 
 
 def function_names() -> list[str]:
-    simulated = {name for call, row in spelled_rows() for name in cpp_names(call, row)}
-    return [name for name in (_FUNCTIONS + _CONFIGURED).split() if name not in simulated]
+    return (_FUNCTIONS + _CONFIGURED).split()
 
 
 def enums() -> list[str]:

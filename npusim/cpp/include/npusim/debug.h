@@ -19,27 +19,17 @@ template <class... Value> NPUSIM_INLINE void PRINTF(const char* format, Value...
 #define ASCENDC_DEBUG_ASSERT(...)
 #define KERNEL_LOG(...)
 
-namespace npusim {
-
-template <class Tensor>
-NPUSIM_INLINE void dump(const Tensor& tensor, uint32_t label, uint32_t count, const AscendC::ShapeInfo& info) {
-    auto size = [&](int dim) __attribute__((always_inline, nodebug)) { return dim < info.shapeDim ? info.shape[dim] : 1; };
-#define NPUSIM_SHAPE NPUSIM_MAKE("ShapeInfo", info.shapeDim, NPUSIM_4(size, 0), NPUSIM_4(size, 4))
-    if constexpr (__is_same(Tensor, AscendC::LocalTensor<typename Tensor::PrimType>))
-        NPUSIM_CALL(void, "asc.dump_tensor", NPUSIM_LOCAL(tensor), label, count, NPUSIM_SHAPE);
-    else
-        NPUSIM_CALL(void, "asc.dump_tensor", NPUSIM_GLOBAL(tensor), label, count, NPUSIM_SHAPE);
-}
-
-}  // namespace npusim
-
 namespace AscendC {
 
 using ::PRINTF, ::printf;
 
-template <typename T, template <typename> class Tensor>
-NPUSIM_INLINE void DumpTensor(const Tensor<T>& tensor, uint32_t label, uint32_t count, const ShapeInfo& info = {}) {
-    npusim::dump(tensor, label, count, info);
+template <typename T>
+NPUSIM_INLINE void DumpTensor(const LocalTensor<T>& tensor, uint32_t label, uint32_t count, const ShapeInfo& info = {}) {
+    NPUSIM_CALL(void, "asc.dump_tensor", NPUSIM_LOCAL(tensor), label, count, NPUSIM_SHAPE(info));
+}
+template <typename T>
+NPUSIM_INLINE void DumpTensor(const GlobalTensor<T>& tensor, uint32_t label, uint32_t count, const ShapeInfo& info = {}) {
+    NPUSIM_CALL(void, "asc.dump_tensor", NPUSIM_GLOBAL(tensor), label, count, NPUSIM_SHAPE(info));
 }
 template <typename T, template <typename> class Tensor>
 NPUSIM_INLINE void DumpAccChkPoint(const Tensor<T>& tensor, uint32_t label, uint32_t offset, uint32_t count) {

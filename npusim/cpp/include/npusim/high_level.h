@@ -127,7 +127,6 @@ NPUSIM_INLINE AscendC::SoftMaxShapeInfo softmax_shape(const AscendC::LocalTensor
 #define NPUSIM_SOFTMAX(is_nz, ...)                                                              \
     shape = npusim::softmax_shape<config, is_nz>(src, tiling, shape);                           \
     NPUSIM_CALL(void, "softmax", NPUSIM_TWO_OPERANDS, shape.srcM, shape.srcK, shape.oriSrcK, __VA_ARGS__)
-#define NPUSIM_NONE NPUSIM_MAKE("None")
 
 namespace AscendC {
 

@@ -31,6 +31,12 @@ template <typename T> NPUSIM_INLINE void DataCopyPadUB2GMImpl(T* dst, T* src, co
 template <typename T> NPUSIM_INLINE void TransDataTo5HDImpl(T* dst[16], T* src[16], const TransDataTo5HDParams& params) {
     TransDataTo5HD<T>((const uint64_t*)dst, (const uint64_t*)src, params);
 }
+template <typename T> NPUSIM_INLINE void SetFixPipeConfigImpl(const LocalTensor<T>& words, bool isUnitFlag = false) {
+    SetFixPipeConfig(words, isUnitFlag);
+}
+NPUSIM_INLINE void Load3DSetFMatrixCal(uint16_t height, uint16_t width, const uint8_t padding[4]) {
+    SetFmatrix(height, width, padding);
+}
 
 struct AscendCUtils {
     template <typename T, bool isSetMask = true, class... Words> static NPUSIM_INLINE void SetMask(Words... words) {

@@ -12,6 +12,7 @@ NPUSIM_INLINE int64_t get_block_num() { return AscendC::GetBlockNum(); }
 NPUSIM_INLINE int64_t get_subblockid() { return AscendC::GetSubBlockIdx(); }
 NPUSIM_INLINE int64_t get_subblockdim() { return AscendC::GetSubBlockNum(); }
 NPUSIM_INLINE int64_t get_rsvd_cnt() { return AscendC::GetGatherMaskRemainCount(); }
+NPUSIM_INLINE int64_t get_acc_val() { return AscendC::GetAccVal(); }
 NPUSIM_INLINE uint64_t get_imm(uint64_t value) { return value; }
 
 namespace npusim {
@@ -45,7 +46,8 @@ NPUSIM_INLINE void dcci(const volatile void* address, uint64_t lines, uint64_t =
     else
         NPUSIM_CALL(void, "data_cache_clean_and_invalid");
 }
-NPUSIM_INLINE void dsb(mem_dsb_t) { NPUSIM_UNSUPPORTED("dsb"); }
+NPUSIM_INLINE void dsb(mem_dsb_t memory) { NPUSIM_CALL(void, "data_sync_barrier", memory); }
+NPUSIM_INLINE void icache_preload(int64_t length) { AscendC::ICachePreLoad(length); }
 
 NPUSIM_INLINE void set_mask_count() { AscendC::SetMaskCount(); }
 NPUSIM_INLINE void set_mask_norm() { AscendC::SetMaskNorm(); }

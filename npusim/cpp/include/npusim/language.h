@@ -15,6 +15,7 @@
 #define __cb__
 #define __cc__
 #define __fbuf__
+#define __kfc_workspace__
 #define __BLOCK_LOCAL__
 #define __forceinline__ inline
 #define __noinline__ noinline
@@ -40,6 +41,7 @@
 #define KERNEL_TYPE_AICORE KERNEL_TYPE_MIX_AIC_1_1
 #define KERNEL_TYPE_MIX_VECTOR_CORE KERNEL_TYPE_AIV_ONLY
 
+#define NPUSIM_NONE NPUSIM_MAKE("None")
 #define NPUSIM_UNSUPPORTED(what) NPUSIM_CALL(void, "unsupported", what)
 
 using half = _Float16;

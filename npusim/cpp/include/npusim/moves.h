@@ -24,13 +24,25 @@ NPUSIM_INLINE void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>&
     NPUSIM_CALL(void, "data_copy_pad", NPUSIM_GLOBAL(dst), NPUSIM_LOCAL(src), NPUSIM_DataCopyExtParams(params));
 }
 
+#define NPUSIM_SLICE(slices, i) NPUSIM_SliceInfo(i < axes ? slices[i] : SliceInfo())
+#define NPUSIM_COPY_SLICES(Target, TARGET, Source, SOURCE)                                                      \
+    template <typename T>                                                                                       \
+    NPUSIM_INLINE void DataCopy(const Target<T>& dst, const Source<T>& src, const SliceInfo dstSlices[],        \
+                                const SliceInfo srcSlices[], uint32_t axes = 1) {                               \
+        NPUSIM_CALL(void, "asc.data_copy", NPUSIM_MAKE("with_shape", TARGET(dst), NPUSIM_SHAPE(dst.shapeInfo_)), \
+                    NPUSIM_MAKE("with_shape", SOURCE(src), NPUSIM_SHAPE(src.shapeInfo_)),                       \
+                    NPUSIM_MAKE("list", NPUSIM_8(NPUSIM_SLICE, dstSlices, 0)),                                  \
+                    NPUSIM_MAKE("list", NPUSIM_8(NPUSIM_SLICE, srcSlices, 0)), axes);                           \
+    }
+NPUSIM_COPY_SLICES(LocalTensor, NPUSIM_LOCAL, GlobalTensor, NPUSIM_GLOBAL)
+NPUSIM_COPY_SLICES(GlobalTensor, NPUSIM_GLOBAL, LocalTensor, NPUSIM_LOCAL)
+
 // These fill global memory through the part of UB that TPipe has left free.
 template <typename T> NPUSIM_INLINE void InitOutput(GlobalTensor<T> dst, uint32_t count, npusim::Scalar<T> value = 0) {
-    NPUSIM_CALL(void, "fill_global", NPUSIM_GLOBAL(dst), count, value, MAX_REPEAT_TIMES * ONE_BLK_SIZE);
+    NPUSIM_CALL(void, "asc.init_output", NPUSIM_GLOBAL(dst), count, value);
 }
 template <typename T> NPUSIM_INLINE void Fill(const GlobalTensor<T>& dst, uint64_t count, npusim::Scalar<T> value) {
-    NPUSIM_CALL(void, "fill_global", NPUSIM_GLOBAL(dst), count, value, MAX_REPEAT_TIMES * ONE_REPEAT_BYTE_SIZE);
-    PipeBarrier<PIPE_MTE3>();
+    NPUSIM_CALL(void, "asc.init_global_memory", NPUSIM_GLOBAL(dst), count, value);
 }
 template <typename T> NPUSIM_INLINE void InitGlobalMemory(const GlobalTensor<T>& dst, uint64_t count, npusim::Scalar<T> value) {
     Fill(dst, count, value);
@@ -43,10 +55,21 @@ struct IsResetLoad3dConfig {
 };
 constexpr IsResetLoad3dConfig IS_RESER_LOAD3D_DEFAULT_CONFIG;
 
-template <typename T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>
-NPUSIM_INLINE void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& params) {
-    if (!config.isSetFMatrix || !config.isSetPadding) NPUSIM_UNSUPPORTED("LoadData with an IsResetLoad3dConfig");
-    NPUSIM_CALL(void, "load_data.3d", NPUSIM_LOCAL(dst), NPUSIM_LOCAL(src), NPUSIM_LoadData3DParamsV2(params));
+#define NPUSIM_LOAD_3D(Params, opcode)                                                                         \
+    template <typename T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>                  \
+    NPUSIM_INLINE void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const Params<T>& params) { \
+        NPUSIM_CALL(void, opcode, NPUSIM_LOCAL(dst), NPUSIM_LOCAL(src), NPUSIM_##Params(params),               \
+                    config.isSetFMatrix, config.isSetPadding);                                                 \
+    }
+NPUSIM_LOAD_3D(LoadData3DParamsV1, "load_data.3d_by_fractal")
+NPUSIM_LOAD_3D(LoadData3DParamsV2, "load_data.3d")
+
+NPUSIM_INLINE void SetMMRowMajor() { SetMMLayoutTransform(true); }
+NPUSIM_INLINE void SetMMColumnMajor() { SetMMLayoutTransform(false); }
+
+NPUSIM_INLINE void GetStoreAtomicConfig(uint16_t& type, uint16_t& operation) {
+    npusim::Pair config = NPUSIM_CALL(npusim::Pair, "get_store_atomic_config");
+    type = config.first, operation = config.second;
 }
 
 enum class HF32Mode { ENABLE, DISABLE };

@@ -1,7 +1,18 @@
 // TPipe, and the queues and buffers that it lays out. Each is a number; the core's state holds the rest.
 #pragma once
 
+namespace npusim {
+
+NPUSIM_INLINE long new_number(AscendC::TPosition position) {
+    placed_at(position);
+    return NPUSIM_CALL(long, "new_queue_number");
+}
+
+}  // namespace npusim
+
 namespace AscendC {
+
+using TBufHandle = uint8_t*;
 
 struct TQueConfig {
     bool nd2nz = false, nz2nd = false, scmBlockGroup = false;
@@ -36,11 +47,25 @@ public:
         NPUSIM_CALL(void, "free_tensor", number_, tensor.address_.base);
     }
 
+    // With positions, the flag is that of one stage: GM to VECIN before computing, and VECOUT to GM after it.
+    template <TPosition from, TPosition to, typename T> NPUSIM_INLINE bool EnQue(const LocalTensor<T>& tensor) {
+        NPUSIM_CALL(void, "enque", number_, tensor.address_.base, NPUSIM_MAKE("stage", from, to));
+        return true;
+    }
+    template <TPosition from, TPosition to, typename T> NPUSIM_INLINE LocalTensor<T> DeQue() {
+        return {position_, NPUSIM_CALL(npusim::Pair, "deque", number_, NPUSIM_MAKE("stage", from, to))};
+    }
+
     NPUSIM_INLINE void FreeAllEvent() { NPUSIM_CALL(void, "free_all_event", number_); }
     NPUSIM_INLINE int32_t GetTensorCountInQue() { return NPUSIM_CALL(int32_t, "count_buffers", number_, "queued"); }
     NPUSIM_INLINE bool HasTensorInQue() { return GetTensorCountInQue() > 0; }
     NPUSIM_INLINE bool VacantInQue() { return GetTensorCountInQue() < depth; }
     NPUSIM_INLINE bool HasIdleBuffer() { return NPUSIM_CALL(int32_t, "count_buffers", number_, "free") > 0; }
+
+    NPUSIM_INLINE void InitStartBufHandle(TBufHandle, uint8_t, uint32_t) { number_ = npusim::new_number(position_); }
+    template <class Pool> NPUSIM_INLINE void InitBufHandle(Pool* pool, uint32_t, TBufHandle, uint32_t at, uint32_t bytes) {
+        NPUSIM_CALL(void, "place_buffer", number_, src, dst, depth, at, bytes, pool->number_, "free");
+    }
 
     // isa/positions.py has the same rule. The optimiser must see it, to keep positions constant.
     static constexpr bool in_to_out_ = src == TPosition::VECIN && dst == TPosition::VECOUT;
@@ -73,10 +98,13 @@ public:
     template <typename T> NPUSIM_INLINE void EnQue(const LocalTensor<T>&) {}
     template <typename T> NPUSIM_INLINE void FreeTensor(const LocalTensor<T>&) {}
 
+    NPUSIM_INLINE void InitStartBufHandle(TBufHandle, uint8_t, uint32_t) { number_ = npusim::new_number(position); }
+    template <class Pool> NPUSIM_INLINE void InitBufHandle(Pool* pool, uint32_t, TBufHandle, uint32_t at, uint32_t bytes) {
+        NPUSIM_CALL(void, "place_buffer", number_, position, position, 0, at, bytes, pool->number_, "held");
+    }
+
     long number_ = 0;
 };
-
-template <TPosition position, uint32_t buffers = 4> class TBufPool;
 
 }  // namespace AscendC
 
@@ -84,9 +112,9 @@ namespace npusim {
 
 // What TPipe and TBufPool share.
 class Allocator {
+public:
     using TPosition = AscendC::TPosition;
 
-public:
     template <TPosition src, TPosition dst, int32_t depth, auto mask>
     NPUSIM_INLINE bool InitBuffer(AscendC::TQueBind<src, dst, depth, mask>& queue, uint8_t buffers, uint32_t bytes) {
         constexpr AscendC::TQueConfig config = AscendC::GetTQueConfig(mask);
@@ -100,24 +128,16 @@ public:
         NPUSIM_CALL(void, "init_plain_buffer", buffer.number_, position, bytes, number_);
         return true;
     }
-    template <TPosition position, uint32_t buffers>
-    NPUSIM_INLINE bool InitBufPool(AscendC::TBufPool<position, buffers>& pool, uint32_t bytes) {
+    template <class Pool> NPUSIM_INLINE bool InitBufPool(Pool& pool, uint32_t bytes) {
         return InitBufPool(pool, bytes, Allocator());
     }
-    template <TPosition position, uint32_t buffers>
-    NPUSIM_INLINE bool InitBufPool(AscendC::TBufPool<position, buffers>& pool, uint32_t bytes, const Allocator& shared) {
-        if (!pool.number_) pool.number_ = new_number(position);
-        NPUSIM_CALL(void, "init_buf_pool", pool.number_, position, bytes, shared.number_, number_, buffers);
+    template <class Pool, class Shared> NPUSIM_INLINE bool InitBufPool(Pool& pool, uint32_t bytes, const Shared& shared) {
+        if (!pool.number_) pool.number_ = new_number(Pool::poolPos);
+        NPUSIM_CALL(void, "init_buf_pool", pool.number_, Pool::poolPos, bytes, shared.number_, number_, Pool::buffers_);
         return true;
     }
 
     long number_ = 0;  // of a pool, or negated of a TPipe; 0 is whichever TPipe there is
-
-private:
-    static NPUSIM_INLINE long new_number(TPosition position) {
-        placed_at(position);
-        return NPUSIM_CALL(long, "new_queue_number");
-    }
 };
 
 inline constexpr Allocator current_pipe;
@@ -126,10 +146,28 @@ inline constexpr Allocator current_pipe;
 
 namespace AscendC {
 
-template <TPosition position, uint32_t buffers> class TBufPool : public npusim::Allocator {
+template <TPosition position, uint32_t buffers = 4> class TBufPool : public npusim::Allocator {
 public:
     NPUSIM_INLINE void Reset() { NPUSIM_CALL(void, "reset_pool", number_); }
+
+    static constexpr TPosition poolPos = position;
+    static constexpr uint32_t buffers_ = buffers;
 };
+
+// Makes a kernel's own class a pool. It places each buffer itself, with InitStartBufHandle and InitBufHandle.
+#define EXTERN_IMPL_BUFPOOL(Name, position, buffers)                                                 \
+public:                                                                                              \
+    NPUSIM_INLINE void Init() { used_bytes_ = used_buffers_ = 0; }                                   \
+    NPUSIM_INLINE void Reset() { NPUSIM_CALL(void, "reset_pool", number_), Init(); }                 \
+    NPUSIM_INLINE uint32_t GetCurAddr() { return NPUSIM_CALL(uint32_t, "pool_start", number_) + used_bytes_; } \
+    NPUSIM_INLINE void SetCurAddr(uint32_t address) { used_bytes_ += address - GetCurAddr(); }       \
+    NPUSIM_INLINE uint8_t GetCurBufSize() { return used_buffers_; }                                  \
+    NPUSIM_INLINE void SetCurBufSize(uint8_t count) { used_buffers_ = count; }                       \
+    NPUSIM_INLINE ::AscendC::TBufHandle GetBufHandle(uint8_t) { return nullptr; }                    \
+    static constexpr ::AscendC::TPosition poolPos = position;                                        \
+    static constexpr uint32_t buffers_ = buffers;                                                    \
+    long number_ = 0;                                                                                \
+    uint32_t used_bytes_ = 0, used_buffers_ = 0
 
 class TPipe : public npusim::Allocator {
 public:
@@ -152,8 +190,7 @@ public:
 
 // Gives the tensor all of UB that TPipe has not handed out.
 template <typename T, TPosition position> NPUSIM_INLINE bool PopStackBuffer(LocalTensor<T>& tensor) {
-    npusim::placed_at(position);
-    tensor = {position, NPUSIM_CALL(npusim::Pair, "free_ub")};
+    tensor = {position, NPUSIM_CALL(npusim::Pair, "pop_stack_buffer", NPUSIM_MAKE("TPosition", position))};
     return true;
 }
 

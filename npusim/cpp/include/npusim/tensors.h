@@ -6,6 +6,10 @@
                 (t).address_.end)
 #define NPUSIM_GLOBAL(t) \
     NPUSIM_MAKE("GlobalTensor", (t).dtype_, (void*)(t).address_, (t).has_end_, (t).end_, (t).bypass_l2_)
+#define NPUSIM_4(each, of, i) each(of, i), each(of, i + 1), each(of, i + 2), each(of, i + 3)
+#define NPUSIM_8(each, of, i) NPUSIM_4(each, of, i), NPUSIM_4(each, of, i + 4)
+#define NPUSIM_AXIS(info, i) (i < (info).shapeDim ? (info).shape[i] : 1)
+#define NPUSIM_SHAPE(info) NPUSIM_MAKE("ShapeInfo", (info).shapeDim, NPUSIM_8(NPUSIM_AXIS, info, 0))
 
 namespace npusim {
 
@@ -129,8 +133,8 @@ public:
     NPUSIM_INLINE void SetBufferLen(uint32_t bytes) { address_.dataLen = bytes; }
     NPUSIM_INLINE ShapeInfo GetShapeInfo() const { return shapeInfo_; }
     NPUSIM_INLINE void SetShapeInfo(const ShapeInfo& info) { shapeInfo_ = info; }
-    NPUSIM_INLINE TTagType GetUserTag() const { return NPUSIM_CALL(TTagType, "get_user_tag", NPUSIM_LOCAL(*this)); }
-    NPUSIM_INLINE void SetUserTag(TTagType tag) { NPUSIM_CALL(void, "set_user_tag", NPUSIM_LOCAL(*this), tag); }
+    NPUSIM_INLINE TTagType GetUserTag() const { return NPUSIM_CALL(TTagType, "asc.LocalTensor.get_user_tag", NPUSIM_LOCAL(*this)); }
+    NPUSIM_INLINE void SetUserTag(TTagType tag) { NPUSIM_CALL(void, "asc.LocalTensor.set_user_tag", NPUSIM_LOCAL(*this), tag); }
 
     // dst = a + b, and the other operators of vector.h.
     template <class Pending, class = typename Pending::IsOperation> NPUSIM_INLINE void operator=(const Pending& pending) {

@@ -21,19 +21,9 @@ struct AnyResult {
 
 namespace AscendC {
 
-NPUSIM_INLINE int64_t GetSystemCycle() NPUSIM_NOT_SIMULATED("GetSystemCycle")
 NPUSIM_INLINE int64_t GetProgramCounter() NPUSIM_NOT_SIMULATED("GetProgramCounter")
-NPUSIM_INLINE int64_t GetICachePreloadStatus() NPUSIM_NOT_SIMULATED("GetICachePreloadStatus")
 template <int first, int last> NPUSIM_INLINE int64_t GetCtrlSpr() NPUSIM_NOT_SIMULATED("GetCtrlSpr")
-template <typename T = int64_t> NPUSIM_INLINE T GetAccVal() NPUSIM_NOT_SIMULATED("GetAccVal")
-template <typename T = int64_t> NPUSIM_INLINE T GetReduceRepeatSumSpr() NPUSIM_NOT_SIMULATED("GetReduceRepeatSumSpr")
 template <uint32_t index> NPUSIM_INLINE uint8_t* GetHcclContext() NPUSIM_NOT_SIMULATED("GetHcclContext")
-
-template <PipeMode> struct GroupBarrier {
-    NPUSIM_INLINE GroupBarrier(uint8_t*, uint32_t, uint32_t) { NPUSIM_UNSUPPORTED("GroupBarrier"); }
-    NPUSIM_INLINE void Arrive(uint32_t) {}
-    NPUSIM_INLINE void Wait(uint32_t) {}
-};
 
 template <class T> struct TensorDesc {
     NPUSIM_INLINE int SetShapeAddr(uint64_t*) NPUSIM_NOT_SIMULATED("TensorDesc")

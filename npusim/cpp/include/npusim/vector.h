@@ -14,9 +14,6 @@ Pending(const AscendC::LocalTensor<T>&, const AscendC::LocalTensor<T>&, Operatio
 
 }  // namespace npusim
 
-#define NPUSIM_4(each, i) each(i), each(i + 1), each(i + 2), each(i + 3)
-#define NPUSIM_16(each) NPUSIM_MAKE("list", NPUSIM_4(each, 0), NPUSIM_4(each, 4), NPUSIM_4(each, 8), NPUSIM_4(each, 12))
-
 namespace AscendC {
 
 #define NPUSIM_OPERATOR(symbol, ...)                                                                             \
@@ -45,10 +42,12 @@ template <ReduceType type, typename T, typename U = T, bool isSetMask = true>
 NPUSIM_INLINE void ReduceDataBlock(const LocalTensor<T>& dst, const LocalTensor<U>& src, npusim::Mask mask, int32_t repeats,
                                    int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride) {
     static_assert(type != ReduceType::NONE);
-    constexpr auto reduce = type == ReduceType::SUM   ? BlockReduceSum<T, isSetMask>
-                            : type == ReduceType::MAX ? BlockReduceMax<T, isSetMask>
-                                                      : BlockReduceMin<T, isSetMask>;
-    reduce(dst, src, repeats, mask, dstRepStride, srcBlkStride, srcRepStride);
+    if constexpr (type == ReduceType::SUM)
+        BlockReduceSum<T, isSetMask>(dst, src, repeats, mask, dstRepStride, srcBlkStride, srcRepStride);
+    else if constexpr (type == ReduceType::MAX)
+        BlockReduceMax<T, isSetMask>(dst, src, repeats, mask, dstRepStride, srcBlkStride, srcRepStride);
+    else
+        BlockReduceMin<T, isSetMask>(dst, src, repeats, mask, dstRepStride, srcBlkStride, srcRepStride);
 }
 
 template <ReduceType type, typename T, typename U = T, bool isSetMask = true>
@@ -71,6 +70,44 @@ NPUSIM_INLINE void ReduceRepeat(const LocalTensor<T>& dst, const LocalTensor<U>&
         WholeReduceMin<T, isSetMask>(dst, src, mask, repeats, dstRepStride, srcBlkStride, srcRepStride, order);
 }
 
+// Without a type, the result is the register's bits.
+template <typename T = int64_t> NPUSIM_INLINE T GetAccVal() {
+    float sum = NPUSIM_CALL(float, "get_acc_val");
+    return __is_integral(T) ? T(__builtin_bit_cast(uint32_t, sum)) : T(sum);
+}
+template <typename T = int64_t> NPUSIM_INLINE T GetReduceRepeatSumSpr() { return GetAccVal<T>(); }
+
+// The index is the bits of an integer.
+template <typename T> NPUSIM_INLINE void GetReduceMaxMinCount(T& value) { value = NPUSIM_CALL(T, "get_reduced_extreme", false); }
+template <typename T> NPUSIM_INLINE void GetReduceMaxMinCount(T& value, T& index) {
+    GetReduceMaxMinCount(value);
+    using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
+    index = __builtin_bit_cast(T, Bits(NPUSIM_CALL(float, "get_reduced_extreme", true)));
+}
+template <typename T, class... Index> NPUSIM_INLINE void GetReduceRepeatMaxMinSpr(T& value, Index&... index) {
+    GetReduceMaxMinCount(value, index...);
+}
+
+template <typename T> NPUSIM_INLINE void CreateVecIndex(const LocalTensor<T>& dst, npusim::Scalar<T> first, uint32_t count) {
+    NPUSIM_CALL(void, "asc.create_vec_index", NPUSIM_LOCAL(dst), first, int32_t(count));
+}
+template <typename T>
+NPUSIM_INLINE void CreateVecIndex(const LocalTensor<T>& dst, npusim::Scalar<T> first, npusim::Mask mask, uint8_t repeats,
+                                  uint16_t dstBlkStride, uint8_t dstRepStride) {
+    NPUSIM_CALL(void, "asc.create_vec_index", NPUSIM_LOCAL(dst), first, NPUSIM_MASK(mask), repeats, dstBlkStride,
+                dstRepStride);
+}
+
+template <typename T>
+NPUSIM_INLINE void BilinearInterpolation(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+                                         const LocalTensor<uint32_t>& offsets, const LocalTensor<T>& weights,
+                                         npusim::Mask mask, uint8_t hRepeat, bool repeatMode, uint16_t dstBlkStride,
+                                         uint16_t vROffset, uint8_t vRepeat, const LocalTensor<uint8_t>& scratch) {
+    NPUSIM_CALL(void, "asc.bilinear_interpolation", NPUSIM_LOCAL(dst), NPUSIM_LOCAL(src), NPUSIM_LOCAL(offsets),
+                NPUSIM_MAKE("with_size", NPUSIM_LOCAL(weights), weights.GetSize()), NPUSIM_MASK(mask), hRepeat,
+                repeatMode, dstBlkStride, vROffset, vRepeat, NPUSIM_LOCAL(scratch));
+}
+
 // Each chip has one version, whichever is named.
 enum class GatherMaskMode : uint8_t { VERSION_V1, VERSION_V2 };
 constexpr GatherMaskMode defaultGatherMaskMode = GatherMaskMode::VERSION_V2, defaultGahterMaskMode = defaultGatherMaskMode;
@@ -90,36 +127,39 @@ NPUSIM_INLINE void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& s
                         NPUSIM_GatherMaskParams(params));
 }
 
-#define NPUSIM_TARGET(i) NPUSIM_LOCAL(dst[i])
-#define NPUSIM_SOURCE(i) NPUSIM_LOCAL(src[i])
+#define NPUSIM_16(each, of) NPUSIM_MAKE("list", NPUSIM_8(each, of, 0), NPUSIM_8(each, of, 8))
+#define NPUSIM_TENSOR_AT(list, i) NPUSIM_LOCAL(list[i])
+#define NPUSIM_ADDRESS_AT(list, i) (npusim::LocalByte*)list[i]
 template <typename T>
 NPUSIM_INLINE void TransDataTo5HD(const LocalTensor<T> (&dst)[16], const LocalTensor<T> (&src)[16],
                                   const TransDataTo5HDParams& params) {
-    NPUSIM_CALL(void, "trans_data_to_5hd", NPUSIM_16(NPUSIM_TARGET), NPUSIM_16(NPUSIM_SOURCE),
+    NPUSIM_CALL(void, "trans_data_to_5hd", NPUSIM_16(NPUSIM_TENSOR_AT, dst), NPUSIM_16(NPUSIM_TENSOR_AT, src),
                 NPUSIM_TransDataTo5HDParams(params));
 }
 template <typename T>
 NPUSIM_INLINE void TransDataTo5HD(const uint64_t dst[16], const uint64_t src[16], const TransDataTo5HDParams& params) {
-    LocalTensor<T> targets[16], sources[16];
-#pragma unroll
-    for (int i = 0; i < 16; i++) targets[i] = npusim::local_at((T*)dst[i]), sources[i] = npusim::local_at((T*)src[i]);
-    TransDataTo5HD(targets, sources, params);
+    NPUSIM_CALL(void, "trans_data_to_5hd.addresses", NPUSIM_16(NPUSIM_ADDRESS_AT, dst),
+                NPUSIM_16(NPUSIM_ADDRESS_AT, src), NPUSIM_TransDataTo5HDParams(params), npusim::dtype<T>);
 }
 template <typename T>
 NPUSIM_INLINE void TransDataTo5HD(const LocalTensor<uint64_t>& dst, const LocalTensor<uint64_t>& src,
                                   const TransDataTo5HDParams& params) {
-    uint64_t targets[16], sources[16];
-#pragma unroll
-    for (int i = 0; i < 16; i++) targets[i] = dst.GetValue(i), sources[i] = src.GetValue(i);
-    TransDataTo5HD<T>(targets, sources, params);
+    NPUSIM_CALL(void, "asc.trans_data_to_5hd", NPUSIM_LOCAL(dst), NPUSIM_LOCAL(src), NPUSIM_TransDataTo5HDParams(params),
+                NPUSIM_MAKE("DataType", npusim::dtype<T>));
+}
+
+template <typename Count> NPUSIM_INLINE void GetMrgSortResult(Count& first, Count& second, Count& third, Count& fourth) {
+    first = NPUSIM_CALL(Count, "get_mrg_sort_count", 0), second = NPUSIM_CALL(Count, "get_mrg_sort_count", 1);
+    third = NPUSIM_CALL(Count, "get_mrg_sort_count", 2), fourth = NPUSIM_CALL(Count, "get_mrg_sort_count", 3);
 }
 
 template <typename T, bool isExhaustedSuspension = false>
 NPUSIM_INLINE void MrgSort(const LocalTensor<T>& dst, const MrgSortSrcList<T>& src, const uint16_t lengths[4],
                            uint32_t sortedNum[4], uint16_t validBit, int32_t repeats) {
     NPUSIM_CALL(void, "asc.mrg_sort", NPUSIM_LOCAL(dst), NPUSIM_MrgSortSrcList(src),
-                NPUSIM_MAKE("list", lengths[0], lengths[1], lengths[2], lengths[3]), 0, validBit, repeats,
-                isExhaustedSuspension);
+                NPUSIM_MAKE("list", lengths[0], lengths[1], lengths[2], lengths[3]), NPUSIM_NONE, validBit,
+                repeats, isExhaustedSuspension);
+    if (isExhaustedSuspension) GetMrgSortResult(sortedNum[0], sortedNum[1], sortedNum[2], sortedNum[3]);
 }
 
 template <typename T> NPUSIM_INLINE uint32_t GetSortLen(uint32_t count) {
