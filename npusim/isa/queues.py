@@ -42,8 +42,8 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
     if space.memory is not memory:
         raise Fault("queue", f"a TBufPool in {space.memory} cannot hold a buffer in {memory}")
     taken, available, top = space.top - space.base, space.end - space.base, space.top + count * pitch
-    if top > space.end:
-        raise Fault(
+    if top > space.end:  # the chip does not check this, so a kernel that never uses the excess can go on
+        ctx.report(
             "capacity",
             f"{'the TBufPool' if pool else memory} overflows: {top - space.base} bytes needed, {available} available. "
             f"{taken} are taken and this asks for {count} x {size}; "

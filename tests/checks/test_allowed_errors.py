@@ -46,13 +46,25 @@ def test_writes_that_meet_outside_their_array_are_no_further_error(size):
                 copy[2](x, y)
 
 
-def test_a_buffer_that_overflows_stays_an_error():
-    def body():
-        queue = asc.TQue(asc.TPosition.VECIN, 1)
-        asc.TPipe().init_buffer(queue, 2, 2**17)
-        queue.free_tensor(queue.alloc_tensor(asc.float32))
+@pytest.mark.parametrize("tiles", [1, 2])
+def test_the_buffers_that_fit_can_be_used_after_an_overflow(tiles):
+    def body(x, y):
+        pipe, queue = asc.TPipe(), asc.TQueBind(asc.TPosition.VECIN, asc.TPosition.VECOUT, 1)
+        pipe.init_buffer(queue, 2, 2**17)
+        for i in range(tiles):
+            tile = queue.alloc_tensor(asc.float32)
+            asc.data_copy(tile, x[64 * i :], 64)
+            drain()
+            asc.data_copy(y[64 * i :], tile, 64)
+            queue.free_tensor(tile)
 
-    assert "UB overflows" in failure(in_gm, body, allow="capacity").message
+    x, y = arrays(size=128)
+    expected = [*x[:64], *y[64:]]
+    assert "UB overflows" in failure(in_gm, body, x, y).message
+    overflow, *others = in_gm(body, x, y, allow="capacity").findings
+    assert "UB overflows" in overflow.message
+    assert ["left out" in finding.message for finding in others] == [True, True] * (tiles - 1)
+    assert y.tolist() == expected
 
 
 def test_a_set_value_outside_ub_is_left_out():
