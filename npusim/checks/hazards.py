@@ -11,12 +11,12 @@ from npusim.checks.data_cache import whole_lines_written
 from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.order import Deadlocked, HappensBefore
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
+from npusim.checks.polling import find_waits
 from npusim.checks.races import Race, RacingAccess
 from npusim.checks.second_run import SecondRun
 from npusim.errors import Finding, Line
 from npusim.isa.autosync import Policy
 from npusim.isa.op import Memory, Pipe
-from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch
 
 MAX_FINDINGS = 10
@@ -27,7 +27,10 @@ _SHARED_LINE = (
     "core lines of its own, or copy the values out from UB"
 )
 
-_POLLING = "Both bypass the data cache, so this is taken for polling, in which the reader's wait is not timed"
+_UNTIMED_WAIT = (
+    "this loop polls an element until another core writes it. That orders the two cores, but the time leaves the wait "
+    "out; ib_wait and cross_core_wait_flag are timed"
+)
 _FLUSH = "data_cache_clean_and_invalid"
 
 
@@ -90,20 +93,15 @@ def _global_races(record: LaunchRecord, second_run: SecondRun | None) -> Iterato
             return dataclasses.replace(finding, message=message, severity="warning")
         return finding
 
-    for race in races.global_races(record, record.global_series):
-        if _is_polling(race):
-            yield dataclasses.replace(_report(record, race, _POLLING), severity="warning")
-        else:
-            yield judged(race, _report(record, race))
-    for race in races.global_races(record, whole_lines_written(record)):
+    found = list(races.global_races(record, record.global_series))
+    waits = find_waits(record, second_run) if found and second_run else []
+    for lines in dict.fromkeys(wait.lines for wait in waits):
+        yield Finding("unsupported", _UNTIMED_WAIT, lines, "warning")
+    for race in races.global_races(record, record.global_series, waits) if waits else found:
+        yield judged(race, _report(record, race))
+    for race in races.global_races(record, whole_lines_written(record), waits):
         finding = _report(record, race, _SHARED_LINE)
         yield judged(race, finding) if _all_cores_write_alike(record, race.first.access.base) else finding
-
-
-def _is_polling(race: Race) -> bool:
-    sides = race.first, race.second
-    uncached = all(Trait.BYPASSES_CACHE in side.op.traits for side in sides)
-    return uncached and not all(side.access.write for side in sides)
 
 
 def _all_cores_write_alike(record: LaunchRecord, array: int) -> bool:

@@ -12,6 +12,7 @@ from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.listing import Listing
 from npusim.checks.order import CLOCK_COLUMN, ISSUE, SCALAR, HappensBefore
 from npusim.checks.overlaps import ATOMIC, READ, WRITE, ByteRanges, Footprints, disjoint, neighbours, ranges
+from npusim.checks.polling import Wait
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op, Pipe
 from npusim.isa.sync import Core
@@ -69,6 +70,7 @@ def _search(
     rows: _AccessTable,
     lanes: Sequence[int],
     origin: Callable[[Access], int],
+    waits: Sequence[Wait] = (),
 ) -> Iterator[Race]:
     """Yield a race for each pair of source lines. Each of `lanes` is added to the cores' numbers in turn."""
     pipes, overtakes = order.column(lambda op: CLOCK_COLUMN[op.pipe]), order.column(_overtakes)
@@ -80,6 +82,8 @@ def _search(
         a, b = a[exposed], b[exposed]
         for lane in lanes:
             unordered = ~_precedes(order, rows, a, b, lane)
+            if waits:
+                unordered &= ~(_waits_between(order, rows, a, b, waits) | _waits_between(order, rows, b, a, waits))
             if unordered.any():
                 yield from _examples(order, groups, rows, a[unordered], b[unordered], lane, origin)
                 break
@@ -88,6 +92,27 @@ def _search(
 def _precedes(order: HappensBefore, rows: _AccessTable, a: np.ndarray, b: np.ndarray, lane: int) -> np.ndarray:
     completed = order.completed(rows.core[b] + lane, rows.begun[b], rows.core[a] + lane, rows.column[a])
     return np.asarray((completed > rows.done[a]) & (rows.wave[a] == rows.wave[b]))
+
+
+def _waits_between(
+    order: HappensBefore, rows: _AccessTable, a: np.ndarray, b: np.ndarray, waits: Sequence[Wait]
+) -> np.ndarray:
+    """Return whether a chain of polled writes leads from each of `a` to each of `b`."""
+    writer, write, visible, reader, last_read = np.array([wait[:5] for wait in waits]).T
+    leads_to = order.completed(writer, visible, reader[:, None], ISSUE) > last_read[:, None]
+    firsts, first_of = np.unique(a, return_inverse=True)
+    core, event = rows.core[firsts, None], rows.event[firsts, None]
+    passed = order.completed(writer, visible, core, rows.column[firsts, None]) > rows.done[firsts, None]
+    passed |= (core == writer) & (event == write)
+    while (further := passed @ leads_to & ~passed).any():
+        passed |= further
+    polls = {wait.lines[0] for wait in waits}
+    polling = order.column(lambda op: op.line in polls)[rows.event[b]].astype(bool)
+    ordered = np.zeros(len(a), bool)
+    for number, wait in enumerate(waits):
+        after = order.completed(rows.core[b], rows.begun[b], wait.reader, ISSUE) > wait.last_read
+        ordered |= passed[first_of, number] & (after | (polling & (rows.core[b] == wait.reader)))
+    return ordered & (rows.wave[a] == rows.wave[b])
 
 
 def _examples(
@@ -195,10 +220,10 @@ def _kind(series: AccessSeries) -> int:
     return ATOMIC + ("add", "max", "min").index(series.op.atomic) if series.op.atomic else WRITE * series.access.write
 
 
-def global_races(record: LaunchRecord, accesses: Sequence[AccessSeries]) -> Iterator[Race]:
+def global_races(record: LaunchRecord, accesses: Sequence[AccessSeries], waits: Sequence[Wait] = ()) -> Iterator[Race]:
     if suspects := _contested(record, accesses):
         groups, rows = _global_accesses(record, suspects)
-        yield from _search(record.order, groups, rows, [0], functools.partial(_origin, record))
+        yield from _search(record.order, groups, rows, [0], functools.partial(_origin, record), waits)
 
 
 def events_read_back(record: LaunchRecord, owner: int) -> set[int]:

@@ -51,7 +51,7 @@ class SecondRun:
     ) -> None:
         """`unwritten` marks the bytes of global memory that nothing had written at the start."""
         assert tracer.gm is not None
-        self.chip, self.gm, self.record = tracer.chip, tracer.gm, record
+        self.chip, self.gm, self.program, self.record = tracer.chip, tracer.gm, tracer.program, record
         self.unwritten_reads, self._unwritten = dict(self.gm.unwritten_reads), unwritten
         self._tracer, self._groups, self._scalars = tracer, groups, scalars
 

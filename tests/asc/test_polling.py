@@ -143,6 +143,41 @@ def test_cores_that_write_different_values_to_one_element_race(write):
     assert failure(in_gm, lambda z: write(z, asc.get_block_idx()), np.zeros(8, np.int32), blocks=2).kind == "race"
 
 
+@asc.jit
+def relay(z, flags, cached, finishes_first, awaited):
+    """Each block polls for the one before, and adds its digit to that block's number."""
+    block = asc.get_block_idx()
+    for turn in range(BLOCKS):
+        if turn == block:
+            seen = awaited if block == 0 else -1
+            while seen != awaited:
+                if cached:
+                    asc.data_cache_clean_and_invalid(asc.CacheLine.SINGLE_CACHE_LINE, flags[16 * (block - 1) :])
+                    seen = flags.get_value(16 * (block - 1))
+                else:
+                    seen = asc.read_gm_by_pass_dcache(flags[16 * (block - 1) :])
+            append_digit(z)
+            if finishes_first:
+                drain()
+            if cached:
+                flags.set_value(16 * block, 1)
+                asc.data_cache_clean_and_invalid(asc.CacheLine.SINGLE_CACHE_LINE, flags[16 * block :])
+            else:
+                asc.write_gm_by_pass_dcache(flags[16 * block :], 1)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_loop_that_polls_orders_the_cores(cached):
+    def launch(finishes_first, flags_start_as):
+        z, flags = np.zeros(8, np.int32), np.full(16 * BLOCKS, flags_start_as, np.int32)
+        return in_gm(lambda *tensors: relay(*tensors, cached, finishes_first, 1), z, flags, blocks=BLOCKS), z[0]
+
+    run, number = launch(True, 0)
+    assert (number, ["leaves the wait out" in finding.message for finding in run.findings]) == (123, [True])
+    assert failure(launch, False, 0).kind == "race"  # the flag can overtake the copy
+    assert failure(launch, True, 1).kind == "race"  # the loop ends without waiting
+
+
 def test_registers_read_back():
     def results():
         asc.set_store_atomic_config(asc.AtomicDtype.ATOMIC_F16, asc.AtomicOp.ATOMIC_SUM)
