@@ -80,10 +80,32 @@ def bilinear_interpolation(
     `src1` has a weight for each block with `repeat_mode`, and else one for each repeat.
     """
     builder, width, repeats = current(), lanes_per_repeat(float16), h_repeat * v_repeat
-    if isa_version(builder.chip) == 200:
-        raise Fault("unsupported", f"bilinear_interpolation is not simulated on the {builder.chip.name}")
     if {dst.dtype, src0.dtype, src1.dtype} != {float16}:
         raise Fault("unsupported", "bilinear_interpolation takes only float16")
+    if isa_version(builder.chip) == 200:
+        # The library adds the address of src0 to the offsets first.
+        issue(
+            "adds",
+            shared_tmp_buffer.reinterpret_cast(int32),
+            src0_offset.reinterpret_cast(int32),
+            src0.address,
+            8 * repeats,
+        )
+        issue("pipe_barrier", PipeID.PIPE_V)
+        issue(
+            "weigh_blocks",
+            dst,
+            src0,
+            src0_offset,
+            src1,
+            mask,
+            h_repeat,
+            repeat_mode,
+            dst_blk_stride,
+            v_r_offset,
+            v_repeat,
+        )
+        return
     products = shared_tmp_buffer.reinterpret_cast(float16)
     weights = products[repeats * width :]
     gathered, blocks = products.reinterpret_cast(uint16), src0.reinterpret_cast(uint16)

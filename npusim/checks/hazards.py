@@ -17,7 +17,7 @@ from npusim.checks.second_run import SecondRun
 from npusim.errors import Finding, Line
 from npusim.isa.autosync import Policy
 from npusim.isa.op import Memory, Pipe
-from npusim.trace.traces import Stretch
+from npusim.trace.traces import Stretch, Trace
 
 MAX_FINDINGS = 10
 # An op's latest execution is the least ordered one, so two periods of a repeat show all its races.
@@ -76,22 +76,44 @@ def _buffer_races(record: LaunchRecord, policy: Policy, misusing_flags: set[Stre
         scalars = [] if (Pipe.V, Pipe.S) in policy.pairs else record.scalar_series(trace)
         if scalars or trace.body in misusing_flags or looks_racy(trace.body):
             found = races.local_races(record.order, trace.cores, record.listing(trace.body), scalars)
-            yield from (_report(record, race) for race in found)
+            for race in found:
+                finding = _report(record, race)
+                yield (
+                    _as_warning(finding, "The kernel never reads that memory")
+                    if _is_never_read(trace, race)
+                    else finding
+                )
+
+
+def _is_never_read(trace: Trace, race: Race) -> bool:
+    """Whether the kernel never reads the memory of a race, as in a benchmark of copies."""
+    accesses = (access for op in trace.body.counts for access in (*op.accesses, op.moving) if access)
+    return all(access.write for access in accesses if access.memory is race.first.access.memory)
+
+
+def _as_warning(finding: Finding, reason: str) -> Finding:
+    return dataclasses.replace(
+        finding, message=f"{finding.message}. {reason}, so the result stands", severity="warning"
+    )
 
 
 def _global_races(record: LaunchRecord, second_run: SecondRun | None) -> Iterator[Finding]:
     @functools.cache
-    def agree(array: int, lines: frozenset[Line]) -> bool:
-        return second_run is not None and second_run.repeats_its_values(array, lines)
+    def harmless(array: int, lines: frozenset[Line], atomics: frozenset[str | None]) -> str | None:
+        """Say why the order of two writes does not matter, if the run shows that."""
+        if second_run and atomics == {None} and second_run.repeats_its_values(array, lines):
+            return "Both write the same values here"
+        if second_run and atomics == {None, "add"} and second_run.adds_only_zeros(array, lines):
+            return "The atomic one adds only zeros here"
+        return None
 
     def judged(race: Race, finding: Finding) -> Finding:
         first, second = race.first, race.second
-        plain_writes = all(side.access.write and not side.op.atomic for side in (first, second))
-        array, lines = first.access.base, frozenset((first.op.line, second.op.line))
-        if plain_writes and array == second.access.base and agree(array, lines):
-            message = f"{finding.message}. Both write the same values here, so the result stands"
-            return dataclasses.replace(finding, message=message, severity="warning")
-        return finding
+        if not (first.access.write and second.access.write and first.access.base == second.access.base):
+            return finding
+        lines, atomics = frozenset((first.op.line, second.op.line)), frozenset((first.op.atomic, second.op.atomic))
+        reason = harmless(first.access.base, lines, atomics)
+        return _as_warning(finding, reason) if reason else finding
 
     found = list(races.global_races(record, record.global_series))
     waits = find_waits(record, second_run) if found and second_run else []

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from npusim.checks.launch_record import LaunchRecord
+from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.unwritten import feeding
 from npusim.errors import Line
-from npusim.isa.op import SIGNAL, Access, Op, Pipe
-from npusim.isa.storage import POISON, GlobalMemory
+from npusim.isa.op import SIGNAL, Access, Lanes, Op, Pipe
+from npusim.isa.storage import POISON, Combine, GlobalMemory
 from npusim.isa.sync import EVERY_CORE, MARK, MARK_IN_TURN, SAME_KIND, Core
 from npusim.trace.tracer import Group, Tracer
 
@@ -38,6 +38,30 @@ class _Rewrites(GlobalMemory):
             self.old.append(self._values.read(access, address)[again])
             self._values.write(access, address, values[None])
             self.new.append(self._values.read(access, address)[again])
+
+
+class _Additions(GlobalMemory):
+    """Marks the bytes of one array that some accesses write, and those to which they add anything but zero."""
+
+    def __init__(self, gm: GlobalMemory, writes: Sequence[Access]) -> None:
+        super().__init__(gm.arrays)
+        self.originals, self.overrun_fill = gm.originals, gm.overrun_fill
+        self._watched, size = set(map(id, writes)), gm.arrays[writes[0].base].size
+        self.written, self.added_to = np.zeros(size, bool), np.zeros(size, bool)
+
+    def write(self, access: Access, addresses: int | np.ndarray, data: np.ndarray) -> None:
+        super().write(access, addresses, data)
+        if id(access) in self._watched:
+            places, inside = self._places(access, addresses)
+            self.written[places[inside]] = True
+
+    def update(
+        self, access: Access, addresses: int | np.ndarray, values: np.ndarray, blocks: Lanes, combine: Combine
+    ) -> None:
+        super().update(access, addresses, values, blocks, combine)
+        if id(access) in self._watched:
+            places, inside, raw = np.broadcast_arrays(*self._places(access, addresses), values.view(np.uint8))
+            self.added_to[places[inside & (raw != 0)]] = True
 
 
 class SecondRun:
@@ -98,17 +122,24 @@ class SecondRun:
             for index, result in results.items():
                 self.gm.arrays[index][:] = result
 
+    def _writes(self, index: int, lines: frozenset[Line]) -> list[AccessSeries]:
+        return [
+            s for s in self.record.global_series if s.access.write and s.access.base == index and s.op.line in lines
+        ]
+
+    def adds_only_zeros(self, index: int, lines: frozenset[Line]) -> bool:
+        """Whether the atomic sums of these lines add zero wherever their plain writes go."""
+        additions = _Additions(self.gm, [series.access for series in self._writes(index, lines)])
+        with self.on(None, POISON, additions):
+            return not (additions.written & additions.added_to).any()
+
     def repeats_its_values(self, index: int, lines: frozenset[Line]) -> bool:
         """Whether these lines give an element of an array the same value each time that they write it.
 
         Values that come from different inputs and are all alike could agree by luck, and do not count.
         """
         ops = [op for body in self.record.bodies for op in body.counts]
-        writes = [
-            series
-            for series in self.record.global_series
-            if series.access.write and series.access.base == index and series.op.line in lines
-        ]
+        writes = self._writes(index, lines)
         rewrites = _Rewrites(self.gm, [series.access for series in writes])
         with self.on(None, POISON, rewrites):
             old, new = (np.concatenate([np.zeros(0, np.uint8), *parts]) for parts in (rewrites.old, rewrites.new))

@@ -10,7 +10,7 @@ from npusim.hardware.chip import Feature
 from npusim.isa import rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.copies import copy_blocks, move, need_disjoint, warn_if_empty
-from npusim.isa.dtypes import DataType, float32, int8, int16, int32, int64
+from npusim.isa.dtypes import DataType, float32, int8, int16, int32, int64, uint16
 from npusim.isa.enums import BlockMode, CO2Layout, DeqScale
 from npusim.isa.modes import set_modes, write_register
 from npusim.isa.op import BLOCK_BYTES, Access, Addresses, Execute, Lanes, Memory, Tensor, ceil_div
@@ -212,7 +212,7 @@ def copy_fractals(
 ) -> None:
     """Copy between L0C and UB. Lengths and L0C gaps count fractals; UB gaps count blocks."""
     name, saturate, (count, length, src_gap, dst_gap) = ctx.name, ctx.chip.vector.saturates, intri_params.bursts
-    mode, relu = enhanced_params.deq_scale, enhanced_params.is_relu_in
+    mode, relu = _scalar_mode(enhanced_params), enhanced_params.is_relu_in
     if Memory.L0C not in (src.memory, dst.memory):
         if mode or relu or enhanced_params.block_mode:
             message = f"{name} from {src.memory} to {dst.memory} is a plain copy; only L0C takes the enhanced fields"
@@ -224,6 +224,13 @@ def copy_fractals(
     need_aligned(name, dst, src)
     _check_enhancements(name, dst, src, enhanced_params)
 
+    by_column, word_type = mode is not enhanced_params.deq_scale, uint16 if mode is DeqScale.DEQ else int64
+    size, address = word_type.bytes(16), enhanced_params.deq_tensor_addr
+    table = Tensor(Memory.UB, word_type, address, address, address + count * size)
+    words = table.access(False, count * size)
+    if by_column:
+        need_aligned(name, table)
+
     def side(tensor: Tensor, write: bool, gap: int) -> Access:
         fractal = tensor.dtype.bytes(256)
         pitch = length * fractal + gap * (fractal if tensor.memory is Memory.L0C else BLOCK_BYTES)
@@ -233,6 +240,10 @@ def copy_fractals(
         values = rounding.widen(raw.view(src.dtype.numpy))
         if mode is DeqScale.DEQ_NONE:
             values = rounding.finish(np.maximum(values, 0) if relu else values, dst.dtype, saturate)
+        elif by_column:
+            word = storage.view(words).view(word_type.numpy).astype(np.int64).reshape(-1, count, 1, 16)
+            rows = values.reshape(storage.lanes, count, -1, 16)
+            values = _dequantise(rows, dst.dtype, mode, word & ~_RELU | _RELU * relu, saturate).reshape(values.shape)
         else:
             word = _word(data[0]).reshape(-1, 1, 1) | _RELU * relu
             values = _dequantise(values, dst.dtype, mode, word, saturate)
@@ -242,9 +253,24 @@ def copy_fractals(
         return np.ascontiguousarray(values).view(np.uint8)
 
     if count and length:
-        ctx.emit(move(ctx, name, side(dst, True, dst_gap), side(src, False, src_gap), dst.dtype, convert))
+        ctx.emit(
+            move(
+                ctx,
+                name,
+                side(dst, True, dst_gap),
+                side(src, False, src_gap),
+                dst.dtype,
+                convert,
+                also_reads=(words,) * by_column,
+            )
+        )
     else:
         warn_if_empty(ctx)
+
+
+def _scalar_mode(p: DataCopyEnhancedParams) -> DeqScale:
+    """Return the mode that does the same with one value for all columns."""
+    return DeqScale[p.deq_scale.name.removeprefix("V")]
 
 
 def _check_enhancements(name: str, dst: Tensor, src: Tensor, p: DataCopyEnhancedParams) -> None:
@@ -253,13 +279,15 @@ def _check_enhancements(name: str, dst: Tensor, src: Tensor, p: DataCopyEnhanced
     inward, types = dst.memory is Memory.L0C, (src.dtype.name, dst.dtype.name)
     if inward and (p.deq_scale or p.is_relu_in):
         raise Fault("unsupported", f"{name} into L0C takes no deq_scale and no ReLU")
-    if types not in ((*_UNCHANGED, ("float16", "float32")) if inward else _TO_UB_TYPES[p.deq_scale]):
+    if types not in ((*_UNCHANGED, ("float16", "float32")) if inward else _TO_UB_TYPES[_scalar_mode(p)]):
         way = "into L0C" if inward else f"out of L0C with deq_scale={p.deq_scale.name}"
         raise Fault("unsupported", f"{name} does not turn {src.dtype} into {dst.dtype} on the way {way}")
-    if p.deq_scale is DeqScale.DEQ and p.is_relu_in:
-        raise Fault("unsupported", f"{name} applies no ReLU with deq_scale=DEQ; use DEQ16")
-    if p.deq_scale is DeqScale.DEQ8 and p.sid_store_mode_in != 2:
-        raise Fault("unsupported", f"{name} with DEQ8 is simulated only for whole blocks: sid_store_mode_in=2")
+    if _scalar_mode(p) is DeqScale.DEQ and p.is_relu_in:
+        raise Fault("unsupported", f"{name} applies no ReLU with deq_scale={p.deq_scale.name}; use DEQ16")
+    if _scalar_mode(p) is DeqScale.DEQ8 and p.sid_store_mode_in != 2:
+        raise Fault(
+            "unsupported", f"{name} with {p.deq_scale.name} is simulated only for whole blocks: sid_store_mode_in=2"
+        )
 
 
 def _dequantise(values: np.ndarray, dtype: DataType, mode: DeqScale, word: np.ndarray, saturate: bool) -> np.ndarray:

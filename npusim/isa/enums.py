@@ -81,7 +81,7 @@ class BlockMode(IntEnum):
 
 
 class DeqScale(IntEnum):
-    DEQ_NONE, DEQ, DEQ8, DEQ16 = 0, 1, 3, 5
+    DEQ_NONE, DEQ, VDEQ, DEQ8, VDEQ8, DEQ16, VDEQ16 = range(7)
 
 
 class FmatrixMode(IntEnum):

@@ -3,12 +3,12 @@
 import numpy as np
 
 from npusim.errors import Fault
-from npusim.isa import masks
+from npusim.isa import masks, rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.elementwise import need_spare_ub
 from npusim.isa.enums import GatherMaskMode, HardEvent
 from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
-from npusim.isa.operands import Mask, UInt8, UInt12, UInt32, need_range
+from npusim.isa.operands import Mask, UInt8, UInt12, UInt16, UInt32, need_range
 from npusim.isa.overlaps import may_meet, need_apart, overlap_fault, span_of, written_before_read
 from npusim.isa.repeats import (
     DENSE,
@@ -135,6 +135,34 @@ def gather_blocks(
     source.emit(ctx, repeat_times, execute, target, table)
 
 
+@instruction(
+    "weigh_blocks", op_name="bilinear_interpolation", traits=Trait.DATA_DEPENDENT, only_in=200, unit="mul_add_dst"
+)
+def weigh_blocks(
+    ctx: Context, dst: Tensor, src0: Tensor, src0_offset: Tensor, src1: Tensor, mask: Mask, h_repeat: UInt8,
+    repeat_mode: bool, dst_blk_stride: UInt16, v_r_offset: UInt16, v_repeat: UInt8,
+) -> None:  # fmt: skip
+    """The 310P has an instruction for bilinear_interpolation. Each product and each sum is rounded."""
+    name, dtype, repeats, saturate = ctx.name, dst.dtype, h_repeat * v_repeat, ctx.chip.vector.saturates
+    check_operands(name, dst, src0, src0_offset, src1)
+    ctx.need_dtype(f"the offsets of {name}", src0_offset.dtype, ("uint32",))
+    sweep = sweep_of(ctx, Repeats(mask, v_repeat, [(dst_blk_stride, v_r_offset // dtype.per_block)]), dtype)
+    target, source = sweep.operand(dst, 0), _Scattered(name, src0, BLOCK_BYTES)
+    table = src0_offset.access(False, BLOCK_BYTES * repeats)
+    weights = src1.access(False, dtype.bytes(repeats * (8 if repeat_mode else 1)))
+
+    def execute(storage: Storage, *_: object) -> None:
+        shape = storage.lanes, v_repeat, h_repeat
+        blocks = source.read(storage, storage.view(table).view(np.uint32)).reshape(*shape, 8, -1)
+        factors = storage.view(weights).view(dtype.numpy).reshape(*shape, -1, 1)
+        total, *rest = np.moveaxis(rounding.finish(rounding.widen(blocks) * factors, dtype, saturate), 2, 0)
+        for products in rest:
+            total = rounding.finish(rounding.widen(total) + products, dtype, saturate)
+        target.write(storage, total.reshape(storage.lanes, -1)[:, sweep.positions])
+
+    source.emit(ctx, repeats, execute, target, table, weights)
+
+
 @instruction("scatter", "count", traits=Trait.DATA_DEPENDENT, only_in=200, unit="gather")
 def scatter_count(ctx: Context, dst: Tensor, src: Tensor, dst_offset: Tensor, dst_base: UInt32, count: UInt32) -> None:
     """Offsets and `dst_base` count bytes."""
@@ -174,10 +202,10 @@ class _Scattered:
         self.name, self.tensor, self.item_bytes, self.written = name, tensor, item_bytes, written
         self.offsets = self.index = np.zeros((0, 0), np.int64)
 
-    def emit(self, ctx: Context, repeats: int, execute: Execute, regular: Operand, table: Access) -> None:
+    def emit(self, ctx: Context, repeats: int, execute: Execute, regular: Operand, *tables: Access) -> None:
         """`regular` is the other side, which the instruction walks through in order."""
         tensor, self.regular = self.tensor, regular
-        accesses = [table, tensor.access(self.written, tensor.end - tensor.address)]
+        accesses = [*tables, tensor.access(self.written, tensor.end - tensor.address)]
         writes, reads = ([], [regular]) if self.written else ([regular], [])
         emit_vector(ctx, tensor.dtype, repeats, execute, writes=writes, reads=reads, accesses=accesses)
         if ctx.ops:
@@ -219,6 +247,8 @@ class _Scattered:
                 raise overlap_fault(name, "another lane", span_of(self.regular.footprint), (first, stop))
         elif may_meet(self.regular.footprint, [source]):
             size = self.tensor.dtype.sizeof()
+            if addresses.shape[1] * self.item_bytes != self.regular.sweep.elements * size:  # several items to a lane
+                raise overlap_fault(name, "another lane", (first, stop), span_of(self.regular.footprint))
             for core in addresses:
                 self._check_overlap(source, (core[:, None] // size + np.arange(self.item_bytes // size)).ravel())
         return addresses // self.item_bytes

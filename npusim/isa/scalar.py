@@ -54,6 +54,8 @@ def set_value(ctx: Context, tensor: Element, value: Data) -> None:
     def execute(storage: Storage, address: Addresses, data: tuple[Lanes, ...]) -> None:
         column = storage.column(data[0], dtype)
         if tensor.memory is Memory.GM:
+            if Trait.BYPASSES_CACHE in op.traits:  # it may let another core go on, whose atomic updates come later
+                storage.gm.finish()
             storage.write(element, column.view(np.uint8), address)
         else:
             elements = storage.elements(Memory.UB, dtype)

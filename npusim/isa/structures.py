@@ -61,6 +61,8 @@ class DataCopyEnhancedParams(Structure):
     deq_value_in: Data = 0  # the bits of a float16 for DEQ, and a quantisation word for DEQ8 and DEQ16
     sid_store_mode_in: Annotated[int, Range(0, 2)] = 0  # it has an effect only with DEQ8
     is_relu_in: bool = False
+    _: KW_ONLY
+    deq_tensor_addr: UInt32 = 0  # for the V modes, where UB has 16 values of deq_value_in for each burst
 
 
 @dataclass(eq=False)

@@ -73,8 +73,9 @@ def test_create_vec_index_with_a_mask_and_strides(mask, lanes):
     assert not z[:, :, 1].any()
 
 
+@both_chips
 @pytest.mark.parametrize("per_block", [False, True])
-def test_bilinear_interpolation(per_block):
+def test_bilinear_interpolation(chip, per_block):
     x, weights = sample((48, 16), "int16").astype(np.float16), np.arange(48, dtype=np.float16) % 5
     blocks = np.random.default_rng(0).permutation(48)
 
@@ -82,7 +83,13 @@ def test_bilinear_interpolation(per_block):
         asc.bilinear_interpolation(z, x, offsets, weights, 128, 3, per_block, 1, 128, 2, work)
 
     z, *_ = in_ub(
-        body, np.zeros(256, np.float16), x, (32 * blocks).astype(np.uint32), weights, np.zeros(3072, np.uint8)
+        body,
+        np.zeros(256, np.float16),
+        x,
+        (32 * blocks).astype(np.uint32),
+        weights,
+        np.zeros(3072, np.uint8),
+        chip=chip,
     )
     products = x[blocks] * (weights if per_block else weights[:6].repeat(8))[:, None]
     assert_same(z, products.reshape(2, 3, 128).sum(axis=1).ravel())

@@ -253,3 +253,51 @@ def test_rows_are_broadcast_into_l0c():
     x, z = sample(48, "float32"), np.zeros((16, 32), np.float32)
     in_gm(body, z, x, chip="310p")
     assert_same(z, np.tile(x[np.r_[0:16, 32:48]], (16, 1)))
+
+
+@pytest.mark.parametrize("mode", [asc.DeqScale.VDEQ, asc.DeqScale.VDEQ16])
+def test_the_310p_scales_each_column_on_the_way_out_of_l0c(mode):
+    def body(z, x_gm, words_gm):
+        words, tile = local("VECIN", words_gm.dtype, 16, 1024), local("CO2", "float16", 256)
+        asc.data_copy(words, words_gm, 16)
+        total = square(x_gm)
+        enhanced = asc.DataCopyEnhancedParams(
+            asc.BlockMode.BLOCK_MODE_MATRIX, mode, deq_tensor_addr=words.get_phy_addr()
+        )
+        asc.data_copy(tile, total, asc.DataCopyParams(1, 1), enhanced)
+        drain()
+        asc.data_copy(z, tile, 256)
+
+    x, z, scales = sample((16, 32), "int8", -0.3, 0.3), np.zeros((16, 16), np.float16), np.arange(16) / 4
+    wide = scales.astype(np.float32).view(np.uint32).astype(np.uint64)
+    in_gm(body, z, x, scales.astype(np.float16) if mode is asc.DeqScale.VDEQ else wide, chip="310p")
+    assert_same(z, (x.astype(int) @ x.T * scales).astype(np.float16))
+
+
+@pytest.mark.parametrize("padding", [0.0, 1.0])
+def test_an_atomic_tail_may_add_zeros_to_the_next_row(padding):
+    def body(z):
+        row, start = local("VECIN", "float32", 16), 11 * asc.get_block_idx()
+        asc.duplicate(row, padding, 16)
+        asc.duplicate(row, 2.0, 11)
+        drain()
+        asc.data_copy(z[start:], row, 8)
+        asc.set_atomic_add(asc.float32)
+        asc.data_copy(z[start + 8 :], row[8:], 8)
+        asc.set_atomic_none()
+
+    z = np.zeros(40, np.float32)
+    if padding:
+        assert failure(in_gm, body, z, chip="310p", blocks=3).kind == "race"
+    else:
+        assert "adds only zeros" in in_gm(body, z, chip="310p", blocks=3).findings[0].message
+        assert_same(z, [2] * 33 + [0] * 7)
+
+
+def test_copies_into_a_memory_that_nothing_reads_only_warn():
+    def body(x):
+        for start in 0, 64:
+            asc.data_copy(local("VECIN", "float32", 64), x[start:], 64)
+
+    (finding,) = in_gm(body, sample(128, "float32")).findings
+    assert (finding.kind, finding.severity) == ("race", "warning")

@@ -57,6 +57,8 @@ def test_copies_of_one_pipe_race_only_where_strided_destinations_meet(shift, bar
         if barrier:
             asc.pipe_barrier(PipeID.PIPE_MTE2)
         asc.data_copy(ub()[shift:], x, asc.DataCopyParams(4, 1, 0, 1))
+        drain()
+        asc.abs(ub(), ub(), 128)
 
     if barrier or shift == 8:
         assert not in_gm(body, *arrays(1)).findings
@@ -71,6 +73,8 @@ def test_a_set_does_not_hold_its_own_pipe_up():
         asc.data_copy(ub(), x, 128)
         sync(HardEvent.MTE2_V)
         asc.data_copy(ub(), x, 128)
+        drain()
+        asc.abs(ub(), ub(), 128)
 
     assert "write after write" in failure(in_gm, body, *arrays(1)).message
 
