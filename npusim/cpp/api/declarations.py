@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import re
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
@@ -15,6 +17,7 @@ from npusim.isa.operands import OperandType, Structure
 from npusim.isa.table import OVERLOADS, REQUIRED, Instruction
 
 _MAX_COUNT = 2**31 - 1  # a count of elements is signed
+ELEMENT_TYPES = ("T", "U", "V", "W")
 MASK = "npusim::Mask"
 ENUM_SPELLINGS = {spelling.python: spelling for spelling in ENUMS}
 
@@ -35,6 +38,16 @@ class Declaration(NamedTuple):
     @property
     def structure(self) -> type[Structure] | None:
         return next((c for c in self.operand.classes if issubclass(c, Structure)), None) if self.operand else None
+
+
+class Function(NamedTuple):
+    """One generated overload."""
+
+    name: str
+    row: Instruction
+    parameters: dict[str, Declaration]  # the row's, and then those that only C++ has
+    template: list[str]  # element types, and names of parameters
+    order: list[str]  # of the function's own parameters
 
 
 def upper_camel(name: str) -> str:
@@ -89,11 +102,32 @@ def structures() -> dict[str, type[Structure]]:
     return {cls.__name__: cls for cls in Structure.__subclasses__() if cls.__module__ in modules}
 
 
-def parameters(call: Call, row: Instruction) -> list[Declaration]:
-    """Return the row's parameters, and then those that only C++ has."""
+def functions() -> Iterator[Function]:
+    for call, row in spelled_rows():
+        if call.by_hand:
+            continue
+        parameters = _parameters(call, row)
+        names = [parameter.name for parameter in parameters if not parameter.is_a(DataType)]
+        used = {*names, *re.findall(r"\w+", " ".join(parameter.cpp_type for parameter in parameters))}
+        template = call.template.split() or [key for key in (*ELEMENT_TYPES, "is_set_mask") if key in used]
+        order = call.order.split() or [name for name in names if name not in template]
+        for chosen in itertools.product(*(_variants(parameter, call) for parameter in parameters)):
+            if sum(parameter.is_global for parameter in chosen) < 2:
+                known = {parameter.name: parameter for parameter in chosen}
+                yield from (Function(name, row, known, template, order) for name in cpp_names(call, row))
+
+
+def _parameters(call: Call, row: Instruction) -> list[Declaration]:
     derived = [_derive(p.name, p.type, "" if p.default is REQUIRED else _literal(p.default)) for p in row.parameters]
     named = {p.name for p in row.parameters} | {*call.template.split(), *call.order.split()}
     return [parameter for parameter in _amend(derived, call.declares) if parameter.name in named]
+
+
+def _variants(parameter: Declaration, call: Call) -> list[Declaration]:
+    """A mask of lanes has an overload of its own, since kernels pass functions with that type to their templates."""
+    if parameter.name in call.anywhere.split():
+        return [parameter, parameter._replace(is_global=True)]
+    return [parameter, parameter._replace(cpp_type="uint64_t")] if parameter.cpp_type == MASK else [parameter]
 
 
 @functools.cache

@@ -1,28 +1,22 @@
 """Writes the headers that follow from the table of instructions. They only declare and forward."""
 
-import itertools
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from npusim.cpp.api import declarations, unsimulated
-from npusim.cpp.api.declarations import MASK, Declaration, lower_camel
-from npusim.cpp.api.spellings import ENUMS, STRUCTS, Call, Enum, Struct
+from npusim.cpp.api.declarations import ELEMENT_TYPES, MASK, Declaration, Function, lower_camel
+from npusim.cpp.api.spellings import ENUMS, STRUCTS, Enum, Struct
 from npusim.cpp.cube_tiling import tiling_headers
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Tensor
-from npusim.isa.table import Instruction
-
-_ELEMENT_TYPES = ("T", "U", "V", "W")
 
 
 def generated_headers() -> dict[str, str]:
     """Return the text of each header, by its relative path."""
-    calls = [text for call, row in declarations.spelled_rows() if not call.by_hand for text in _overloads(call, row)]
     structs = [_struct(name) for name in {**declarations.structures(), **STRUCTS}]
     parts = {
         "enums": [*map(_enum, ENUMS), "namespace AscendC {", *unsimulated.enums(), "}"],
         "structures": ["namespace AscendC {", *structs, "}"],
-        "instructions": ["namespace AscendC {", *calls, "}"],
+        "instructions": ["namespace AscendC {", *map(_function, declarations.functions()), "}"],
         "unsimulated": ["namespace AscendC {", *unsimulated.declarations(), "}", *unsimulated.intrinsics()],
     }
     headers = {f"npusim/generated/{name}.h": "\n".join(["#pragma once", *lines, ""]) for name, lines in parts.items()}
@@ -50,7 +44,7 @@ def _operand(declaration: Declaration, value: str) -> str:
         return f'NPUSIM_MAKE("list", {", ".join(f"{value}[{i}]" for i in range(declaration.length))})'
     if declaration.cpp_type == MASK:
         return f"NPUSIM_MASK({value})"
-    return f"npusim::Scalar<{declaration.cpp_type}>({value})" if declaration.cpp_type in _ELEMENT_TYPES else value
+    return f"npusim::Scalar<{declaration.cpp_type}>({value})" if declaration.cpp_type in ELEMENT_TYPES else value
 
 
 def _parameter(declaration: Declaration, name: str) -> str:
@@ -89,25 +83,8 @@ def _constructor(struct: str, fields: dict[str, Declaration]) -> str:
     return f"NPUSIM_INLINE constexpr {struct}({parameters}) : {initialisers} {{}}"
 
 
-def _overloads(call: Call, row: Instruction) -> Iterator[str]:
-    parameters = declarations.parameters(call, row)
-    for name in declarations.cpp_names(call, row):
-        for chosen in itertools.product(*(_variants(parameter, call) for parameter in parameters)):
-            if sum(parameter.is_global for parameter in chosen) < 2:
-                yield _function(name, call, row, {parameter.name: parameter for parameter in chosen})
-
-
-def _variants(parameter: Declaration, call: Call) -> list[Declaration]:
-    """A mask of lanes has an overload of its own, since kernels pass functions with that type to their templates."""
-    if parameter.name in call.anywhere.split():
-        return [parameter, parameter._replace(is_global=True)]
-    return [parameter, parameter._replace(cpp_type="uint64_t")] if parameter.cpp_type == MASK else [parameter]
-
-
-def _function(name: str, call: Call, row: Instruction, known: dict[str, Declaration]) -> str:
-    used = {*known, *re.findall(r"\b[TUVW]\b", " ".join(parameter.cpp_type for parameter in known.values()))}
-    template = call.template.split() or [key for key in (*_ELEMENT_TYPES, "is_set_mask") if key in used]
-    order = call.order.split() or [key for key, p in known.items() if key not in template and not p.is_a(DataType)]
+def _function(function: Function) -> str:
+    name, row, known, template, order = function
     operands, guards = [f'"{row.opcode}"'], ""
     for key, parameter in known.items():
         value = lower_camel(key) if key in template + order else parameter.default
