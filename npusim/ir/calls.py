@@ -88,6 +88,8 @@ def concrete(operand: object, control: Sequence[float], chip: Chip) -> object:
             if items[0] is TPosition.GM:  # as a LocalTensor starts in C++
                 raise Fault("unsupported", "this LocalTensor has no memory yet; get it from a queue or a TBuf")
             items[0] = memory_of(chip, items[0])
+        elif isinstance(operand, Tensor) and type(operand.bypass_l2[0]) is RegisterSlot:
+            items[5] = tuple(bool(concrete(flag, control, chip)) for flag in operand.bypass_l2)
         return _like(operand, items)
     if isinstance(operand, Structure):
         filled = object.__new__(type(operand))

@@ -100,6 +100,17 @@ def test_a_cube_kernel_equals_its_twin(module, in_the_older_form):
     assert cycles[0] == pytest.approx(cycles[1], rel=0.02)
 
 
+def test_an_enumeration_keeps_its_numbers_in_cpp(module):
+    """F322F16 is 1 in both languages. F322BF16 is 16 in C++, where 2 is nothing, and 2 in Python."""
+    c = np.zeros(256, np.float16)
+    with npusim.Device("910b", timing_only=True):
+        module.drained[1](c, 1)
+        with pytest.raises(KernelError, match="F322BF16"):
+            module.drained[1](c, 16)
+        with pytest.raises(KernelError, match="no QuantModes"):
+            module.drained[1](c, 2)
+
+
 def test_a_loop_sets_up_distinct_queues_again_after_each_reset(module):
     y = result(module.queues_in_a_loop, X[:24], 3, 40)
     np.testing.assert_array_equal(y, X[:24].reshape(3, 8)[::-1].ravel())

@@ -12,7 +12,7 @@ from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.ir.values import Value
 from npusim.isa.dtypes import DataType
-from npusim.isa.enums import CacheRwMode, HardEvent, PipeID, TPosition
+from npusim.isa.enums import CacheMode, CacheRwMode, HardEvent, PipeID, TPosition
 from npusim.isa.op import Tensor
 from npusim.isa.operands import OperandType, Structure
 from npusim.isa.positions import stage_event
@@ -35,13 +35,7 @@ def member(enum: type[IntEnum], number: int) -> int:
     spelling = ENUM_SPELLINGS[enum]
     members = declarations.simulated_members(spelling)
     if isinstance(number, Value):
-        builder, chosen = current(), number
-        if any(own != value and value.name != "MAX" for own, value in members.items()):
-            chosen = cast(Value, -1)
-            for own, value in members.items():
-                is_it = builder.binary("eq", number, own, "free")
-                chosen = cast(Value, builder.choose(is_it, value.value, chosen, "free"))
-        chosen = copy.copy(chosen)
+        chosen = copy.copy(_renumbered(number, members))
         chosen.enum = enum
         return chosen
     if number in members:
@@ -51,6 +45,16 @@ def member(enum: type[IntEnum], number: int) -> int:
         if own == number:
             raise unsupported(f"{name}::{known}")
     raise Fault("unsupported", f"{number} is not a {name}")
+
+
+def _renumbered(number: Value, members: dict[int, IntEnum]) -> Value:
+    """Return the value in Python, or one that no member has."""
+    if all(own == known for own, known in members.items() if known.name != "MAX"):
+        return number
+    builder, chosen = current(), -1
+    for own, known in members.items():
+        chosen = builder.choose(builder.binary("eq", number, own, "free"), known.value, chosen, "free")
+    return cast(Value, chosen)
 
 
 def converted(value: object, expected: OperandType) -> object:
@@ -74,10 +78,8 @@ def local_tensor(dtype: str, position: int, address: int, base: int, end: int) -
     return tensor
 
 
-class _GlobalTensor(asc.GlobalTensor):
-    """Its L2 hint may be known only at run time."""
-
-    bypasses: tuple[bool, bool]
+class _HintedAtRunTime(asc.GlobalTensor):
+    bypasses: tuple[bool, bool]  # for reads, for writes
 
     def operand(self) -> Tensor:
         return super().operand()._replace(bypass_l2=self.bypasses)
@@ -86,21 +88,19 @@ class _GlobalTensor(asc.GlobalTensor):
 def global_tensor(
     dtype: str, start: asc.GlobalAddress, has_end: bool, end: asc.GlobalAddress, bypass_l2: int
 ) -> asc.GlobalTensor:
-    builder, tensor = current(), _GlobalTensor()
+    """`bypass_l2` is a CacheRwMode, or 0."""
+    builder, tensor = current(), asc.GlobalTensor()
+    takes_hints = "l2_bypass" in builder.chip.features  # on other chips, Huawei's library drops them
+    if takes_hints and isinstance(bypass_l2, Value):
+        tensor = _HintedAtRunTime()
+        read, write = (builder.binary("and", bypass_l2, mode, "free") for mode in (CacheRwMode.READ, CacheRwMode.WRITE))
+        tensor.bypasses = cast(bool, read), cast(bool, write)
+    elif takes_hints and bypass_l2:
+        tensor.set_l2_cache_hint(CacheMode.CACHE_MODE_DISABLE, CacheRwMode(bypass_l2))
     tensor.set_global_buffer(asc.GlobalAddress(start.array, start.address, element_type(dtype)))
     if isinstance(has_end, Value) or has_end:
         tensor.declared_end = builder.choose(has_end, end.address, _NO_END, "free")
-    if "l2_bypass" not in builder.chip.features:  # on such a chip, Huawei's library drops the hint
-        bypass_l2 = 0
-    read, write = (
-        builder.binary("and", bypass_l2, mode.value, "free") for mode in (CacheRwMode.READ, CacheRwMode.WRITE)
-    )
-    tensor.bypasses = _flag(read), _flag(write)
     return tensor
-
-
-def _flag(value: int) -> bool:
-    return cast(bool, value) if isinstance(value, Value) else bool(value)
 
 
 def mask(is_bits: bool, low: int, high: int) -> int | tuple[int, int]:

@@ -83,6 +83,12 @@ KERNEL product(__gm__ half* a, __gm__ half* b, __gm__ float* c, bool in_the_olde
     }
 }
 
+KERNEL drained(__gm__ half* c, int mode) {
+    FixpipeParamsV220 params(16, 16, 16, 16, false);
+    params.quantPre = QuantMode_t(mode);
+    Fixpipe(global(c), LocalTensor<float>(TPosition::CO1, 0, 256), params);
+}
+
 KERNEL queues_in_a_loop(__gm__ float* x, __gm__ float* y, int count, int rounds) {
     TPipe pipe;
     TQueBind<TPosition::VECIN, TPosition::VECOUT, 1> queues[4];
