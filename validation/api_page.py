@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from npusim import asc
 from npusim.asc import unsupported
+from npusim.cpp.api import declarations, spellings, unsimulated
 from npusim.hardware import Chip, load_chip
 from npusim.isa.context import isa_version
 from npusim.isa.operands import OperandType, Range, Structure
@@ -32,12 +33,19 @@ _INTRODUCTION = """\
 
 This page lists what `npusim.asc` has, and what each family of chips accepts. Arguments are those of pyasc 1.1.1.
 [Kernels](kernels.md) describes the language, and [matmul](operators/matmul-api.md) and
-[vector operators](operators/vector.md) describe `asc.adv`.
+[vector operators](operators/vector.md) describe `asc.adv`. [Names in C++](#names-in-c) gives the same API for
+[C++ kernels](cpp.md).
 `python -m validation.api_page > docs/api.md` writes this page."""
 _NOTATION = """\
 Each call has a line for each of its forms. `u8` marks an unsigned field of 8 bits, and `1..4095` gives a field's lowest
 and highest value. Any other value is an error. Limits that depend on the chip or on other arguments are not shown, but
 are checked too. A form that only one family of chips has ends with that family's name."""
+_CPP_RULE = """\
+In C++ only the case changes: `data_copy` is `DataCopy`, and the field `block_len` is `blockLen`. Signatures, the widths
+of fields and their defaults are those of the Ascend C manual. These names differ, or have a second form:"""
+_CPP_UNSIMULATED = """\
+These functions of C++ compile, and give an `unsupported` error at their line if a launch reaches them. So do the raw
+vector and copy intrinsics, such as `vadd`. A field or an argument that this page lacks must stay at its default."""
 
 
 def _code(names: Iterable[str]) -> str:
@@ -177,6 +185,14 @@ def _members(cls: type) -> list[str]:
     return made + [", ".join(f".{method}" for method in methods)] * bool(methods)
 
 
+def _cpp_names(functions: Iterable[str]) -> str:
+    names = {function: declarations.names_of(function) for function in functions}
+    odd = {name: own for name, own in names.items() if own and own != [declarations.upper_camel(name)]}
+    odd |= {spelling.python.__name__: [spelling.name] for spelling in spellings.ENUMS if spelling.name}
+    rows = ["| Python | C++ |", "| --- | --- |", *(f"| `{name}` | {_code(own)} |" for name, own in odd.items())]
+    return "\n\n".join([_CPP_RULE, "\n".join(rows), _CPP_UNSIMULATED, _code(sorted(unsimulated.function_names()))])
+
+
 def page() -> str:
     names = {n: v for n, v in sorted(vars(asc).items()) if n[0] != "_" and not inspect.ismodule(v)}
     functions = {name: value for name, value in names.items() if inspect.isfunction(value)}
@@ -213,6 +229,7 @@ def page() -> str:
         "Enumerations, types and constants": _code(name for name in names if name not in classes | functions),
         "Not simulated": "Using one of these gives an `unsupported` error at its line.\n\n"
         + _code(sorted(unsupported.NAMES)),
+        "Names in C++": _cpp_names(functions),
     }
     return "\n\n".join([_INTRODUCTION, *(f"## {title}\n\n{text}" for title, text in sections.items())]) + "\n"
 

@@ -1,5 +1,6 @@
 """The generated part of the C++ API: every overload reaches the row that it was made from, with its arguments."""
 
+import inspect
 import itertools
 import re
 from enum import IntEnum
@@ -113,11 +114,10 @@ def header_text():
     return "\n".join(path.read_text() for path in INCLUDE.glob("npusim/*.h"))
 
 
-def test_a_call_that_is_spelled_by_hand_is_declared():
-    names = {
-        name for call, row in declarations.spelled_rows() if call.by_hand for name in declarations.cpp_names(call, row)
-    }
-    assert names <= set(re.findall(r"(\w+)\(", header_text()))
+def test_every_function_of_asc_is_declared_under_its_cpp_names():
+    functions = [name for name, value in vars(asc).items() if inspect.isfunction(value) and name[0] != "_"]
+    declared = {*re.findall(r"\w+", header_text()), *(function.name for function in declarations.functions())}
+    assert {name for function in functions for name in declarations.names_of(function)} <= declared
 
 
 def test_every_name_in_the_headers_has_a_binding():

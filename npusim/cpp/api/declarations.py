@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from npusim.cpp.api.spellings import CALLS, ENUMS, STRUCTS, Call, Enum, Struct
+from npusim.cpp.api.spellings import CALLS, ENUMS, FUNCTIONS, STRUCTS, Call, Enum, Struct
 from npusim.isa import structures as plain_structures
 from npusim.isa import vector_structures
 from npusim.isa.dtypes import DataType
@@ -60,6 +60,14 @@ def lower_camel(name: str) -> str:
 
 def cpp_names(call: Call, row: Instruction) -> list[str]:
     return call.names.split() or [upper_camel(row.name)]
+
+
+def names_of(function: str) -> list[str]:
+    """Return what C++ calls a function of `asc`."""
+    if function in OVERLOADS:
+        names = (name for call, row in spelled_rows() if row.name == function for name in cpp_names(call, row))
+        return list(dict.fromkeys(names))
+    return FUNCTIONS.get(function, upper_camel(function)).split()
 
 
 def enum_name(spelling: Enum) -> str:

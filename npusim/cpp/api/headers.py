@@ -17,7 +17,7 @@ def generated_headers() -> dict[str, str]:
         "enums": [*map(_enum, ENUMS), "namespace AscendC {", *unsimulated.enums(), "}"],
         "structures": ["namespace AscendC {", *structs, "}"],
         "instructions": ["namespace AscendC {", *map(_function, declarations.functions()), "}"],
-        "unsimulated": ["namespace AscendC {", *unsimulated.declarations(), "}", *unsimulated.intrinsics()],
+        "unsimulated": ["namespace AscendC {", *unsimulated.declarations(), "}", *unsimulated.global_declarations()],
     }
     headers = {f"npusim/generated/{name}.h": "\n".join(["#pragma once", *lines, ""]) for name, lines in parts.items()}
     return headers | tiling_headers() | dict.fromkeys(unsimulated.forwarding_paths(), "#include <kernel_operator.h>\n")

@@ -121,6 +121,22 @@ CALLS = (
     Call("scalar_work"),
 )
 
+# The functions of `asc` that are no row are all in the static headers. These have another name there, or none.
+FUNCTIONS = {
+    "ascend_is_aic": "ASCEND_IS_AIC",
+    "ascend_is_aiv": "ASCEND_IS_AIV",
+    "ceildiv": "Ceil",
+    "get_sys_workspace": "GetSysWorkSpacePtr",
+    "get_tpipe_ptr": "GetTPipePtr",
+    "ib_set": "IBSet",
+    "ib_wait": "IBWait",
+    "init_global_memory": "InitGlobalMemory Fill",
+    "scalar_count_leading_zero": "ScalarCountLeadingZero CountLeadingZero",
+    "scalar_get_count_of_value": "ScalarGetCountOfValue GetBitCount",
+    "scalar_get_sff_value": "ScalarGetSFFValue GetSFFValue",
+    **dict.fromkeys(("jit", "array", "number", "property", "static_assert", "static_range", "LocalTensorAuto"), ""),
+}
+
 _MODES = "block_number:uint32_t=8 repeat_stride_mode:bool=false stride_size_mode:bool=false"
 _SOURCE_STRIDES = (
     "src0_blk_stride:uint8_t=1 src1_blk_stride:uint8_t=1 src0_rep_stride:uint8_t=8 src1_rep_stride:uint8_t=8"

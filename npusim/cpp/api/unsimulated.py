@@ -44,6 +44,12 @@ _FORMS = (
     ("AscendQuant", "?, const LocalTensor<T>&, ?, const LocalTensor<T>&, ?, ? = {}, ? = {}, ? = {}"),
 )
 
+# Kernels only pass these on, so they have no fields.
+_TILINGS = """
+    LogSoftMaxTiling PadTiling UnPadTiling TopkTiling ConfusionTransposeTiling LayerNormTiling LayerNormSeparateTiling
+    LayerNormGradTiling LayerNormGradBetaTiling BatchNormTiling GroupNormTiling DeepNormTiling
+"""
+
 _ENUMS = {
     "AippInputFormat": "YUV420SP_U8 XRGB8888_U8 RGB888_U8=4 YUV400_U8=9",
     "TopKMode": "TOPK_NORMAL TOPK_NSMALL",
@@ -83,8 +89,11 @@ def declarations() -> Iterator[str]:
             yield _stub(template, name, parameters.replace("?", "npusim::Anything"), f"this form of {name}")
 
 
-def intrinsics() -> list[str]:
-    return [_stub("class...", name, "NPUSIM_ANY_ARGUMENTS", name) for name in _INTRINSICS.split()]
+def global_declarations() -> Iterator[str]:
+    for name in _INTRINSICS.split():
+        yield _stub("class...", name, "NPUSIM_ANY_ARGUMENTS", name)
+    for name in _TILINGS.split():
+        yield f"namespace AscendC::tiling {{ struct {name} {{}}; }} using AscendC::tiling::{name};"
 
 
 def _stub(template: str, name: str, parameters: str, what: str) -> str:

@@ -1,6 +1,7 @@
 // Ascend C's kernel API, as npusim simulates it.
 #pragma once
 
+// Each of these needs the ones before it.
 #include <kernel_tiling/kernel_tiling.h>
 #include <npusim/bridge.h>
 #include <npusim/launch.h>

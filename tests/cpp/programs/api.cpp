@@ -114,7 +114,8 @@ struct BackwardPool {
     __aicore__ BackwardPool() { Init(); }
     template <class Queue> __aicore__ void InitBuffer(Queue& queue, uint8_t buffers, uint32_t bytes) {
         queue.InitStartBufHandle(GetBufHandle(GetCurBufSize()), buffers, bytes);
-        for (int i = 0; i < buffers; i++) queue.InitBufHandle(this, i, nullptr, GetCurAddr() + (buffers - 1 - i) * bytes, bytes);
+        for (int i = 0; i < buffers; i++)
+            queue.InitBufHandle(this, i, nullptr, GetCurAddr() + (buffers - 1 - i) * bytes, bytes);
         SetCurAddr(GetCurAddr() + buffers * bytes);
     }
     EXTERN_IMPL_BUFPOOL(BackwardPool, TPosition::VECCALC, 4);
@@ -137,9 +138,17 @@ KERNEL addresses(__gm__ long* out, uint32_t own_pool_bytes) {
     PopStackBuffer<half, TPosition::LCM>(rest);
     auto nibbles = first.Get<int4b_t>()[64];
     taken.SetUserTag(9);
-    long found[] = {part.GetPhyAddr(), part.GetSize(), shared.Get<float>().GetPhyAddr(2), taken.GetPhyAddr(),
-                    rest.GetPhyAddr(), nibbles.GetPhyAddr(), nibbles.GetSize(), nibbles.ReinterpretCast<float>().GetSize(),
-                    taken[3].GetUserTag(), queue.HasIdleBuffer(), queue.HasTensorInQue()};
+    long found[] = {part.GetPhyAddr(),
+                    part.GetSize(),
+                    shared.Get<float>().GetPhyAddr(2),
+                    taken.GetPhyAddr(),
+                    rest.GetPhyAddr(),
+                    nibbles.GetPhyAddr(),
+                    nibbles.GetSize(),
+                    nibbles.ReinterpretCast<float>().GetSize(),
+                    taken[3].GetUserTag(),
+                    queue.HasIdleBuffer(),
+                    queue.HasTensorInQue()};
     for (int i = 0; i < 11; i++) out[i] = found[i];
     queue.FreeTensor(taken);
 }

@@ -1,8 +1,9 @@
-// printf and assert are the C library's, so host code keeps them. In a kernel their calls go to the bindings.
+// printf and assert are the C library's, so host code keeps them. In a kernel, the translator takes their calls.
 #pragma once
 
 extern "C" int printf(const char* __restrict format, ...);
-extern "C" __attribute__((noreturn)) void __assert_fail(const char* test, const char* file, unsigned line, const char* function) noexcept;
+extern "C" __attribute__((noreturn)) void __assert_fail(const char* test, const char* file, unsigned line,
+                                                        const char* function) noexcept;
 
 template <class... Value> NPUSIM_INLINE void PRINTF(const char* format, Value... values) { printf(format, values...); }
 
@@ -11,7 +12,11 @@ template <class... Value> NPUSIM_INLINE void PRINTF(const char* format, Value...
     ((test) ? (void)0 : (__VA_OPT__(printf(__VA_ARGS__), ) __assert_fail(#test, __FILE__, __LINE__, __func__)))
 #define ascendc_assert NPUSIM_ASSERT
 #undef assert
+#ifdef NDEBUG
+#define assert(...) ((void)0)
+#else
 #define assert NPUSIM_ASSERT
+#endif
 
 // On a card these are compiled out.
 #define ASSERT(...)
@@ -24,11 +29,13 @@ namespace AscendC {
 using ::PRINTF, ::printf;
 
 template <typename T>
-NPUSIM_INLINE void DumpTensor(const LocalTensor<T>& tensor, uint32_t label, uint32_t count, const ShapeInfo& info = {}) {
+NPUSIM_INLINE void DumpTensor(const LocalTensor<T>& tensor, uint32_t label, uint32_t count,
+                              const ShapeInfo& info = {}) {
     NPUSIM_CALL(void, "asc.dump_tensor", NPUSIM_LOCAL(tensor), label, count, NPUSIM_SHAPE(info));
 }
 template <typename T>
-NPUSIM_INLINE void DumpTensor(const GlobalTensor<T>& tensor, uint32_t label, uint32_t count, const ShapeInfo& info = {}) {
+NPUSIM_INLINE void DumpTensor(const GlobalTensor<T>& tensor, uint32_t label, uint32_t count,
+                              const ShapeInfo& info = {}) {
     NPUSIM_CALL(void, "asc.dump_tensor", NPUSIM_GLOBAL(tensor), label, count, NPUSIM_SHAPE(info));
 }
 template <typename T, template <typename> class Tensor>
@@ -40,8 +47,10 @@ NPUSIM_INLINE void Trap() { NPUSIM_CALL(void, "asc.trap"); }
 
 }  // namespace AscendC
 
-#define NPUSIM_DUMP(name, ...) \
-    template <typename T> NPUSIM_INLINE void name(T* at, uint32_t label, uint32_t count) { DumpTensor(__VA_ARGS__, label, count); }
+#define NPUSIM_DUMP(name, ...)                                                             \
+    template <typename T> NPUSIM_INLINE void name(T* at, uint32_t label, uint32_t count) { \
+        DumpTensor(__VA_ARGS__, label, count);                                             \
+    }
 NPUSIM_DUMP(asc_dump_gm, npusim::global_at(at))
 NPUSIM_DUMP(asc_dump_ubuf, npusim::local_at(at))
 NPUSIM_DUMP(asc_dump_l1buf, npusim::local_at(at, AscendC::TPosition::A1))

@@ -1,6 +1,8 @@
 // The elementwise functions and norms of npusim.adv. `isReuseSource` and `isBasicBlock` only allow a quicker way.
 #pragma once
 
+namespace AscendC::tiling {
+
 struct SoftMaxTiling {
     uint32_t srcM = 0, srcK = 0, srcSize = 0, outMaxM = 0, outMaxK = 0, outMaxSize = 0, splitM = 0, splitK = 0;
     uint32_t splitSize = 0, reduceM = 0, reduceK = 0, reduceSize = 0, rangeM = 0, tailM = 0, tailSplitSize = 0;
@@ -13,6 +15,10 @@ struct RmsNormTiling {
     uint32_t mainBshLength = 0, mainBsLength = 0, mainBsLengthAlign = 0, loopRound = 0, inputTailPos = 0;
     uint32_t tailBshLength = 0, tailBsLength = 0;
 };
+
+}  // namespace AscendC::tiling
+
+using AscendC::tiling::RmsNormTiling, AscendC::tiling::SoftMaxTiling;
 
 // The four forms of a function: with and without a scratch tensor, and with and without a count.
 #define NPUSIM_FORMS(Name, binding, PARAMETERS, OPERANDS)                                                     \
@@ -130,11 +136,13 @@ NPUSIM_INLINE AscendC::SoftMaxShapeInfo softmax_shape(const AscendC::LocalTensor
 
 namespace AscendC {
 
-template <typename T, bool isReuseSource = false, bool isBasicBlock = false, const SoftmaxConfig& config = SOFTMAX_DEFAULT_CFG>
+template <typename T, bool isReuseSource = false, bool isBasicBlock = false,
+          const SoftmaxConfig& config = SOFTMAX_DEFAULT_CFG>
 NPUSIM_INLINE void SoftMax(NPUSIM_TWO_TENSORS, const SoftMaxTiling& tiling, SoftMaxShapeInfo shape = {}) {
     NPUSIM_SOFTMAX(false, NPUSIM_NONE);
 }
-template <typename T, bool isReuseSource = false, bool isBasicBlock = false, const SoftmaxConfig& config = SOFTMAX_DEFAULT_CFG>
+template <typename T, bool isReuseSource = false, bool isBasicBlock = false,
+          const SoftmaxConfig& config = SOFTMAX_DEFAULT_CFG>
 NPUSIM_INLINE void SoftMax(NPUSIM_TWO_TENSORS, const LocalTensor<uint8_t>& scratch, const SoftMaxTiling& tiling,
                            SoftMaxShapeInfo shape = {}) {
     NPUSIM_SOFTMAX(false, NPUSIM_LOCAL(scratch));

@@ -28,7 +28,8 @@ NPUSIM_INLINE void DataCopyPadGm2UBImpl(T* dst, T* src, const DataCopyExtParams&
 template <typename T> NPUSIM_INLINE void DataCopyPadUB2GMImpl(T* dst, T* src, const DataCopyExtParams& params) {
     DataCopyPad(npusim::global_at(dst), npusim::local_at(src), params);
 }
-template <typename T> NPUSIM_INLINE void TransDataTo5HDImpl(T* dst[16], T* src[16], const TransDataTo5HDParams& params) {
+template <typename T>
+NPUSIM_INLINE void TransDataTo5HDImpl(T* dst[16], T* src[16], const TransDataTo5HDParams& params) {
     TransDataTo5HD<T>((const uint64_t*)dst, (const uint64_t*)src, params);
 }
 template <typename T> NPUSIM_INLINE void SetFixPipeConfigImpl(const LocalTensor<T>& words, bool isUnitFlag = false) {

@@ -48,10 +48,13 @@ NPUSIM_INLINE void dcci(const volatile void* address, uint64_t lines, uint64_t =
 }
 NPUSIM_INLINE void dsb(mem_dsb_t memory) { NPUSIM_CALL(void, "data_sync_barrier", memory); }
 NPUSIM_INLINE void icache_preload(int64_t length) { AscendC::ICachePreLoad(length); }
+#define PRELOAD(length) icache_preload(length)
 
 NPUSIM_INLINE void set_mask_count() { AscendC::SetMaskCount(); }
 NPUSIM_INLINE void set_mask_norm() { AscendC::SetMaskNorm(); }
-NPUSIM_INLINE void set_vector_mask(uint64_t high, uint64_t low) { NPUSIM_CALL(void, "set_vector_mask.bits", high, low); }
+NPUSIM_INLINE void set_vector_mask(uint64_t high, uint64_t low) {
+    NPUSIM_CALL(void, "set_vector_mask.bits", high, low);
+}
 
 NPUSIM_INLINE void set_atomic_none() { AscendC::SetAtomicNone(); }
 NPUSIM_INLINE void set_atomic_add() { NPUSIM_CALL(void, "set_atomic_add"); }

@@ -18,13 +18,14 @@
 #define __kfc_workspace__
 #define __BLOCK_LOCAL__
 #define __forceinline__ inline
-#define __noinline__ noinline
+#define __noinline__
 #define __sync_alias__
 #define __check_sync_alias__
 #define __in_pipe__(...)
 #define __out_pipe__(...)
 #define __inout_pipe__(...)
 #define __schedmode__(...)
+#define ENABLE_DETERMINISTIC()  // blocks always run in one order
 #define GM_ADDR uint8_t*
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
@@ -66,7 +67,8 @@ using ::int4b_t;
 namespace npusim {
 
 template <class T> NPUSIM_INLINE constexpr const char* dtype_name() {
-    constexpr const char* integers[2][4] = {{"uint8", "uint16", "uint32", "uint64"}, {"int8", "int16", "int32", "int64"}};
+    constexpr const char* integers[2][4] = {{"uint8", "uint16", "uint32", "uint64"},
+                                            {"int8", "int16", "int32", "int64"}};
     if constexpr (__is_integral(T)) return integers[__is_signed(T)][__builtin_ctz(sizeof(T))];
     if constexpr (__is_same(T, int4b_t)) return "int4";
     if constexpr (__is_same(T, half)) return "float16";

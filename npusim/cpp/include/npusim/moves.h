@@ -44,7 +44,8 @@ template <typename T> NPUSIM_INLINE void InitOutput(GlobalTensor<T> dst, uint32_
 template <typename T> NPUSIM_INLINE void Fill(const GlobalTensor<T>& dst, uint64_t count, npusim::Scalar<T> value) {
     NPUSIM_CALL(void, "asc.init_global_memory", NPUSIM_GLOBAL(dst), count, value);
 }
-template <typename T> NPUSIM_INLINE void InitGlobalMemory(const GlobalTensor<T>& dst, uint64_t count, npusim::Scalar<T> value) {
+template <typename T>
+NPUSIM_INLINE void InitGlobalMemory(const GlobalTensor<T>& dst, uint64_t count, npusim::Scalar<T> value) {
     Fill(dst, count, value);
 }
 

@@ -22,10 +22,13 @@ struct TQueConfig {
     bool enableStaticEvtId = false, enableLoopQueue = false;
 };
 
-NPUSIM_INLINE constexpr TQueConfig GetTQueConfig(int32_t mask) { return {bool(mask & 1), bool(mask & 2), bool(mask & 4)}; }
+NPUSIM_INLINE constexpr TQueConfig GetTQueConfig(int32_t mask) {
+    return {bool(mask & 1), bool(mask & 2), bool(mask & 4)};
+}
 NPUSIM_INLINE constexpr TQueConfig GetTQueConfig(const TQueConfig* config) { return *config; }
 NPUSIM_INLINE constexpr TQueConfig GetTQueConfig(bool nd2nz, bool nz2nd, bool group, uint32_t bytes, uint32_t buffers,
-                                                 uint32_t consumers, const TPosition[], bool fixedIds, bool loops = false) {
+                                                 uint32_t consumers, const TPosition[], bool fixedIds,
+                                                 bool loops = false) {
     return {nd2nz, nz2nd, group, bytes, buffers, consumers, {}, fixedIds, loops};
 }
 
@@ -63,7 +66,8 @@ public:
     NPUSIM_INLINE bool HasIdleBuffer() { return NPUSIM_CALL(int32_t, "count_buffers", number_, "free") > 0; }
 
     NPUSIM_INLINE void InitStartBufHandle(TBufHandle, uint8_t, uint32_t) { number_ = npusim::new_number(position_); }
-    template <class Pool> NPUSIM_INLINE void InitBufHandle(Pool* pool, uint32_t, TBufHandle, uint32_t at, uint32_t bytes) {
+    template <class Pool>
+    NPUSIM_INLINE void InitBufHandle(Pool* pool, uint32_t, TBufHandle, uint32_t at, uint32_t bytes) {
         NPUSIM_CALL(void, "place_buffer", number_, src, dst, depth, at, bytes, pool->number_, "free");
     }
 
@@ -73,7 +77,8 @@ public:
     long number_ = 0;
 };
 
-template <TPosition position, int32_t depth, auto mask = 0> class TQue : public TQueBind<position, position, depth, mask> {};
+template <TPosition position, int32_t depth, auto mask = 0>
+class TQue : public TQueBind<position, position, depth, mask> {};
 template <TPosition src, int32_t depth = 1, auto mask = 0> using TSCM = TQueBind<src, TPosition::TSCM, depth, mask>;
 
 // One buffer, with no synchronisation. On the chip too, the calls of a queue do nothing to it.
@@ -99,7 +104,8 @@ public:
     template <typename T> NPUSIM_INLINE void FreeTensor(const LocalTensor<T>&) {}
 
     NPUSIM_INLINE void InitStartBufHandle(TBufHandle, uint8_t, uint32_t) { number_ = npusim::new_number(position); }
-    template <class Pool> NPUSIM_INLINE void InitBufHandle(Pool* pool, uint32_t, TBufHandle, uint32_t at, uint32_t bytes) {
+    template <class Pool>
+    NPUSIM_INLINE void InitBufHandle(Pool* pool, uint32_t, TBufHandle, uint32_t at, uint32_t bytes) {
         NPUSIM_CALL(void, "place_buffer", number_, position, position, 0, at, bytes, pool->number_, "held");
     }
 
@@ -131,7 +137,8 @@ public:
     template <class Pool> NPUSIM_INLINE bool InitBufPool(Pool& pool, uint32_t bytes) {
         return InitBufPool(pool, bytes, Allocator());
     }
-    template <class Pool, class Shared> NPUSIM_INLINE bool InitBufPool(Pool& pool, uint32_t bytes, const Shared& shared) {
+    template <class Pool, class Shared>
+    NPUSIM_INLINE bool InitBufPool(Pool& pool, uint32_t bytes, const Shared& shared) {
         if (!pool.number_) pool.number_ = new_number(Pool::poolPos);
         NPUSIM_CALL(void, "init_buf_pool", pool.number_, Pool::poolPos, bytes, shared.number_, number_, Pool::buffers_);
         return true;
@@ -182,7 +189,9 @@ public:
 
     NPUSIM_INLINE TEventID FetchEventID(HardEvent event) { return NPUSIM_CALL(TEventID, "fetch_event_id", event); }
     template <HardEvent event> NPUSIM_INLINE TEventID FetchEventID() { return FetchEventID(event); }
-    template <HardEvent event> NPUSIM_INLINE TEventID AllocEventID() { return NPUSIM_CALL(TEventID, "alloc_event_id", event); }
+    template <HardEvent event> NPUSIM_INLINE TEventID AllocEventID() {
+        return NPUSIM_CALL(TEventID, "alloc_event_id", event);
+    }
     template <HardEvent event> NPUSIM_INLINE void ReleaseEventID(TEventID id) {
         NPUSIM_CALL(void, "release_event_id", event, id);
     }

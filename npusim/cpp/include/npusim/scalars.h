@@ -33,12 +33,13 @@ NPUSIM_INLINE constexpr uint32_t ConstCeil(uint32_t a, uint32_t b) { return Ceil
 NPUSIM_INLINE constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return Std::ceil_align(a, b); }
 NPUSIM_INLINE constexpr int32_t CeilDivision(int32_t a, int32_t b) { return b ? Std::ceil_div(a, b) : 0; }
 
-NPUSIM_INLINE float ToFloat(bfloat16_t x) { return x; }
+template <typename T> NPUSIM_INLINE float ToFloat(T x) { return x; }
 NPUSIM_INLINE bfloat16_t ToBfloat16(float x) { return x; }
 NPUSIM_INLINE float Cast(bfloat16_t x) { return x; }
 NPUSIM_INLINE bfloat16_t Cast(float x) { return x; }
 template <typename T, typename U, RoundMode mode> NPUSIM_INLINE U ScalarCast(T x) {
-    return NPUSIM_QUERY(U, "asc.scalar_cast", x, NPUSIM_MAKE("DataType", npusim::dtype<U>), NPUSIM_MAKE("RoundMode", mode));
+    return NPUSIM_QUERY(U, "asc.scalar_cast", x, NPUSIM_MAKE("DataType", npusim::dtype<U>),
+                        NPUSIM_MAKE("RoundMode", mode));
 }
 template <typename T, typename U, RoundMode mode> NPUSIM_INLINE U Cast(T x) { return ScalarCast<T, U, mode>(x); }
 template <typename T, typename U> NPUSIM_INLINE constexpr U GetScalarBitcodeValue(T x) {
@@ -57,7 +58,9 @@ template <int bit> NPUSIM_INLINE int64_t ScalarGetCountOfValue(uint64_t x) {
 template <int bit> NPUSIM_INLINE int64_t ScalarGetSFFValue(uint64_t x) {
     return NPUSIM_QUERY(int64_t, "asc.scalar_get_sff_value", x, bit);
 }
-NPUSIM_INLINE int64_t ScalarCountLeadingZero(uint64_t x) { return NPUSIM_QUERY(int64_t, "asc.scalar_count_leading_zero", x); }
+NPUSIM_INLINE int64_t ScalarCountLeadingZero(uint64_t x) {
+    return NPUSIM_QUERY(int64_t, "asc.scalar_count_leading_zero", x);
+}
 NPUSIM_INLINE int64_t CountBitsCntSameAsSignBit(int64_t x) {
     return NPUSIM_QUERY(int64_t, "asc.count_bits_cnt_same_as_sign_bit", x);
 }
@@ -74,7 +77,10 @@ NPUSIM_INLINE int64_t CountLeadingZero(uint64_t x) { return ScalarCountLeadingZe
 
 template <typename T> class NumericLimits {
     using Bits = unsigned _BitInt(8 * sizeof(T));
-    static constexpr int fraction_bits = __is_same(T, half) ? 10 : __is_same(T, bfloat16_t) ? 7 : sizeof(T) == 4 ? 23 : 52;
+    static constexpr int fraction_bits = __is_same(T, half)         ? 10
+                                         : __is_same(T, bfloat16_t) ? 7
+                                         : sizeof(T) == 4           ? 23
+                                                                    : 52;
     static constexpr uint64_t top = 1ul << (8 * sizeof(T) - 1), sign = __is_signed(T) ? top : 0;
     static constexpr uint64_t smallest_normal = 1ul << fraction_bits, infinity = top - smallest_normal;
 

@@ -86,17 +86,14 @@ public:
         InitBuffer(address, size);
     }
     NPUSIM_INLINE LocalTensor(TPosition position, npusim::Pair extent)
-        : address_{uint32_t(extent.second - extent.first), uint8_t(position), extent.first, extent.first, extent.second} {}
+        : address_{uint32_t(extent.second - extent.first), uint8_t(position), extent.first, extent.first,
+                   extent.second} {}
 
     NPUSIM_INLINE void InitBuffer(uint32_t address, uint32_t size) {
-        SetAddr({npusim::bytes_of<T>(size), address_.logicPos, address});
+        uint32_t bytes = npusim::bytes_of<T>(size);
+        address_ = {bytes, address_.logicPos, address, address, long(address) + (bytes + 31) / 32 * 32};
     }
-    NPUSIM_INLINE void SetAddr(const TBuffAddr& address) {
-        address_ = address;
-        if (address.end) return;
-        address_.base = address.bufferAddr;
-        address_.end = address_.base + (address.dataLen + 31) / 32 * 32;
-    }
+    NPUSIM_INLINE void SetAddr(const TBuffAddr& address) { address_ = address; }
     template <typename U> NPUSIM_INLINE void SetAddrWithOffset(const LocalTensor<U>& source, uint32_t offset) {
         address_ = source[offset].address_;
     }
@@ -133,11 +130,16 @@ public:
     NPUSIM_INLINE void SetBufferLen(uint32_t bytes) { address_.dataLen = bytes; }
     NPUSIM_INLINE ShapeInfo GetShapeInfo() const { return shapeInfo_; }
     NPUSIM_INLINE void SetShapeInfo(const ShapeInfo& info) { shapeInfo_ = info; }
-    NPUSIM_INLINE TTagType GetUserTag() const { return NPUSIM_CALL(TTagType, "asc.LocalTensor.get_user_tag", NPUSIM_LOCAL(*this)); }
-    NPUSIM_INLINE void SetUserTag(TTagType tag) { NPUSIM_CALL(void, "asc.LocalTensor.set_user_tag", NPUSIM_LOCAL(*this), tag); }
+    NPUSIM_INLINE TTagType GetUserTag() const {
+        return NPUSIM_CALL(TTagType, "asc.LocalTensor.get_user_tag", NPUSIM_LOCAL(*this));
+    }
+    NPUSIM_INLINE void SetUserTag(TTagType tag) {
+        NPUSIM_CALL(void, "asc.LocalTensor.set_user_tag", NPUSIM_LOCAL(*this), tag);
+    }
 
     // dst = a + b, and the other operators of vector.h.
-    template <class Pending, class = typename Pending::IsOperation> NPUSIM_INLINE void operator=(const Pending& pending) {
+    template <class Pending, class = typename Pending::IsOperation>
+    NPUSIM_INLINE void operator=(const Pending& pending) {
         pending.write_to(*this);
     }
 
@@ -218,7 +220,9 @@ public:
         top_ = tensor.address_.end;
         return tensor;
     }
-    template <TPosition position, class T, uint32_t size> NPUSIM_INLINE auto Alloc() { return Alloc<position, T>(size); }
+    template <TPosition position, class T, uint32_t size> NPUSIM_INLINE auto Alloc() {
+        return Alloc<position, T>(size);
+    }
     template <class T> NPUSIM_INLINE auto Alloc(uint32_t size) { return Alloc<GetDefaultPosition(memory), T>(size); }
     template <class T, uint32_t size> NPUSIM_INLINE auto Alloc() { return Alloc<T>(size); }
 

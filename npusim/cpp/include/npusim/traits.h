@@ -29,6 +29,8 @@ template <class T, class U> struct IsSameType : std::is_same<T, U> {};
 template <bool test, class IfTrue, class IfFalse> struct Conditional : std::conditional<test, IfTrue, IfFalse> {};
 template <class T> using PrimT = T;
 template <class T> struct SizeOfBits { static constexpr uint32_t value = __is_same(T, int4b_t) ? 4 : 8 * sizeof(T); };
-template <class T, class... Choice> NPUSIM_INLINE constexpr bool SupportType() { return Std::is_one_of_v<T, Choice...>; }
+template <class T, class... Choice> NPUSIM_INLINE constexpr bool SupportType() {
+    return Std::is_one_of_v<T, Choice...>;
+}
 
 }  // namespace AscendC

@@ -39,8 +39,8 @@ NPUSIM_OPERATOR(!=, Compare(dst, a, b, CMPMODE::NE, a.GetSize()))
 enum class ReduceType { NONE = -1, SUM, MAX, MIN };
 
 template <ReduceType type, typename T, typename U = T, bool isSetMask = true>
-NPUSIM_INLINE void ReduceDataBlock(const LocalTensor<T>& dst, const LocalTensor<U>& src, npusim::Mask mask, int32_t repeats,
-                                   int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride) {
+NPUSIM_INLINE void ReduceDataBlock(const LocalTensor<T>& dst, const LocalTensor<U>& src, npusim::Mask mask,
+                                   int32_t repeats, int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride) {
     static_assert(type != ReduceType::NONE);
     if constexpr (type == ReduceType::SUM)
         BlockReduceSum<T, isSetMask>(dst, src, repeats, mask, dstRepStride, srcBlkStride, srcRepStride);
@@ -51,15 +51,15 @@ NPUSIM_INLINE void ReduceDataBlock(const LocalTensor<T>& dst, const LocalTensor<
 }
 
 template <ReduceType type, typename T, typename U = T, bool isSetMask = true>
-NPUSIM_INLINE void ReducePairElem(const LocalTensor<T>& dst, const LocalTensor<U>& src, npusim::Mask mask, int32_t repeats,
-                                  int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride) {
+NPUSIM_INLINE void ReducePairElem(const LocalTensor<T>& dst, const LocalTensor<U>& src, npusim::Mask mask,
+                                  int32_t repeats, int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride) {
     static_assert(type == ReduceType::SUM);
     PairReduceSum<T, isSetMask>(dst, src, repeats, mask, dstRepStride, srcBlkStride, srcRepStride);
 }
 
 template <ReduceType type, typename T, typename U = T, bool isSetMask = true>
-NPUSIM_INLINE void ReduceRepeat(const LocalTensor<T>& dst, const LocalTensor<U>& src, npusim::Mask mask, int32_t repeats,
-                                int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride,
+NPUSIM_INLINE void ReduceRepeat(const LocalTensor<T>& dst, const LocalTensor<U>& src, npusim::Mask mask,
+                                int32_t repeats, int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride,
                                 ReduceOrder order = ReduceOrder::ORDER_VALUE_INDEX) {
     static_assert(type != ReduceType::NONE);
     if constexpr (type == ReduceType::SUM)
@@ -78,7 +78,9 @@ template <typename T = int64_t> NPUSIM_INLINE T GetAccVal() {
 template <typename T = int64_t> NPUSIM_INLINE T GetReduceRepeatSumSpr() { return GetAccVal<T>(); }
 
 // The index is the bits of an integer.
-template <typename T> NPUSIM_INLINE void GetReduceMaxMinCount(T& value) { value = NPUSIM_CALL(T, "get_reduced_extreme", false); }
+template <typename T> NPUSIM_INLINE void GetReduceMaxMinCount(T& value) {
+    value = NPUSIM_CALL(T, "get_reduced_extreme", false);
+}
 template <typename T> NPUSIM_INLINE void GetReduceMaxMinCount(T& value, T& index) {
     GetReduceMaxMinCount(value);
     using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
@@ -88,12 +90,13 @@ template <typename T, class... Index> NPUSIM_INLINE void GetReduceRepeatMaxMinSp
     GetReduceMaxMinCount(value, index...);
 }
 
-template <typename T> NPUSIM_INLINE void CreateVecIndex(const LocalTensor<T>& dst, npusim::Scalar<T> first, uint32_t count) {
+template <typename T>
+NPUSIM_INLINE void CreateVecIndex(const LocalTensor<T>& dst, npusim::Scalar<T> first, uint32_t count) {
     NPUSIM_CALL(void, "asc.create_vec_index", NPUSIM_LOCAL(dst), first, int32_t(count));
 }
 template <typename T>
-NPUSIM_INLINE void CreateVecIndex(const LocalTensor<T>& dst, npusim::Scalar<T> first, npusim::Mask mask, uint8_t repeats,
-                                  uint16_t dstBlkStride, uint8_t dstRepStride) {
+NPUSIM_INLINE void CreateVecIndex(const LocalTensor<T>& dst, npusim::Scalar<T> first, npusim::Mask mask,
+                                  uint8_t repeats, uint16_t dstBlkStride, uint8_t dstRepStride) {
     NPUSIM_CALL(void, "asc.create_vec_index", NPUSIM_LOCAL(dst), first, NPUSIM_MASK(mask), repeats, dstBlkStride,
                 dstRepStride);
 }
@@ -110,7 +113,8 @@ NPUSIM_INLINE void BilinearInterpolation(const LocalTensor<T>& dst, const LocalT
 
 // Each chip has one version, whichever is named.
 enum class GatherMaskMode : uint8_t { VERSION_V1, VERSION_V2 };
-constexpr GatherMaskMode defaultGatherMaskMode = GatherMaskMode::VERSION_V2, defaultGahterMaskMode = defaultGatherMaskMode;
+constexpr GatherMaskMode defaultGatherMaskMode = GatherMaskMode::VERSION_V2,
+                         defaultGahterMaskMode = defaultGatherMaskMode;
 
 NPUSIM_INLINE int64_t GetGatherMaskRemainCount() { return NPUSIM_CALL(int64_t, "get_gather_mask_remain_count"); }
 
@@ -144,11 +148,12 @@ NPUSIM_INLINE void TransDataTo5HD(const uint64_t dst[16], const uint64_t src[16]
 template <typename T>
 NPUSIM_INLINE void TransDataTo5HD(const LocalTensor<uint64_t>& dst, const LocalTensor<uint64_t>& src,
                                   const TransDataTo5HDParams& params) {
-    NPUSIM_CALL(void, "asc.trans_data_to_5hd", NPUSIM_LOCAL(dst), NPUSIM_LOCAL(src), NPUSIM_TransDataTo5HDParams(params),
-                NPUSIM_MAKE("DataType", npusim::dtype<T>));
+    NPUSIM_CALL(void, "asc.trans_data_to_5hd", NPUSIM_LOCAL(dst), NPUSIM_LOCAL(src),
+                NPUSIM_TransDataTo5HDParams(params), NPUSIM_MAKE("DataType", npusim::dtype<T>));
 }
 
-template <typename Count> NPUSIM_INLINE void GetMrgSortResult(Count& first, Count& second, Count& third, Count& fourth) {
+template <typename Count>
+NPUSIM_INLINE void GetMrgSortResult(Count& first, Count& second, Count& third, Count& fourth) {
     first = NPUSIM_CALL(Count, "get_mrg_sort_count", 0), second = NPUSIM_CALL(Count, "get_mrg_sort_count", 1);
     third = NPUSIM_CALL(Count, "get_mrg_sort_count", 2), fourth = NPUSIM_CALL(Count, "get_mrg_sort_count", 3);
 }
@@ -173,8 +178,8 @@ NPUSIM_INLINE void Concat(LocalTensor<T>& dst, const LocalTensor<T>& src, const 
     dst = is_in_tmp ? tmp : src;
 }
 template <typename T>
-NPUSIM_INLINE void Extract(const LocalTensor<T>& values, const LocalTensor<uint32_t>& indices, const LocalTensor<T>& src,
-                           int32_t repeats) {
+NPUSIM_INLINE void Extract(const LocalTensor<T>& values, const LocalTensor<uint32_t>& indices,
+                           const LocalTensor<T>& src, int32_t repeats) {
     NPUSIM_CALL(void, "adv.extract", NPUSIM_LOCAL(values), NPUSIM_LOCAL(indices), NPUSIM_LOCAL(src), repeats);
 }
 
