@@ -15,6 +15,7 @@ from npusim.cpp.diagnostics import Diagnostic, parse_diagnostics
 from npusim.cpp.launches import rewrite_launches
 from npusim.cpp.own_headers import own_header_folders, own_headers_key
 from npusim.cpp.precompiled import Precompiled
+from npusim.cpp.qualifiers import without_qualifiers
 from npusim.cpp.source import Source
 from npusim.cpp.tokens import edited
 from npusim.cpp.toolchain import TARGET, ClangError, LimitPassed, library_flags, run_clang
@@ -30,6 +31,7 @@ _LANGUAGE_FLAGS = (
     *(f"--target={TARGET}", "-std=c++17", "-O2", "-Xclang", "-disable-llvm-passes", "-fPIC", "-ffp-contract=off"),
     *("-fno-strict-aliasing", "-fno-math-errno", "-fno-threadsafe-statics", "-fno-discard-value-names"),
     *("-fno-delete-null-pointer-checks", "-fno-strict-return", "-fdebug-compilation-dir=/"),
+    "-D__CCE__=1",  # by which a header tells Huawei's compiler from a host's
     "-Wno-everything",  # -w would leave the warnings that are errors by default
 )
 _REPORT_FLAGS = (
@@ -186,7 +188,7 @@ class _Compilation:
                     raise InputError(f"the constant {constant.full_name} is given two values")
         for path, text in texts.items():
             edits = [replacement(each, value) for each, value in changes.items() if each.line.file == str(path)]
-            texts[path] = rewrite_launches(edited(text, edits))
+            texts[path] = without_qualifiers(rewrite_launches(edited(text, edits)))
         texts[self._source.path] += f"\n\n{self._appended}\n"
         return texts
 

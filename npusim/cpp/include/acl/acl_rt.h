@@ -35,6 +35,11 @@ inline aclError aclrtSynchronizeDevice() { return NPUSIM_FORWARD(); }
 inline aclError aclrtGetDeviceInfo(uint32_t deviceId, aclrtDevAttr attr, int64_t* value) {
     return NPUSIM_FORWARD(deviceId, attr, result(value));
 }
+// The simulated cores find each other without this address. It is not null, since programs test for that.
+inline aclError aclrtGetHardwareSyncAddr(void** addr) {
+    *addr = (void*)0x1000;
+    return ACL_SUCCESS;
+}
 inline aclError aclrtGetLastError(aclrtLastErrLevel) { return NPUSIM_FORWARD(); }
 inline aclError aclrtPeekAtLastError(aclrtLastErrLevel) { return NPUSIM_FORWARD(); }
 
