@@ -20,6 +20,8 @@ KEPT_IDS = 3  # of M_MTE1, by a TPipe on a cube core
 _EXTENT = (int32, int32)  # the first byte of a buffer, and the one past its last
 _ONE_PIPE = "A kernel has one TPipe at a time: pass it on, or call destroy() before you make another"
 _ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64, Memory.FIXBUF: 128}
+# TPipe also hands out Fixpipe's other three buffers, which follow that of the quantisation words and are not simulated.
+_UNUSABLE_BYTES = {Memory.FIXBUF: 5 * 1024}
 
 
 def buffer_alignment(memory: Memory) -> int:
@@ -37,7 +39,8 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
     need_range("init_buffer", 0, 2**32 - 1, len=size_bytes)
     size, alignment = round_up(size_bytes, BLOCK_BYTES), buffer_alignment(memory)
     pitch = round_up(size, alignment)
-    whole = Pool(memory, 0, ctx.state.top(memory), ctx.chip.buffer_bytes(memory), MAX_BUFFERS)
+    usable = ctx.chip.buffer_bytes(memory)
+    whole = Pool(memory, 0, ctx.state.top(memory), usable + _UNUSABLE_BYTES.get(memory, 0), MAX_BUFFERS)
     space = _pool(ctx, pool) if pool else whole
     if space.memory is not memory:
         raise Fault("queue", f"a TBufPool in {space.memory} cannot hold a buffer in {memory}")
@@ -54,7 +57,8 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
     else:
         ctx.update(tops=with_entry(ctx.state.tops, memory, top))
     ctx.scalar_cycles += ctx.chip.scalar.queue_call_cycles
-    return [(space.top + i * pitch, space.top + i * pitch + size) for i in range(count)]
+    starts = [space.top + i * pitch for i in range(count)]
+    return [(start, max(start, min(start + size, usable))) for start in starts]
 
 
 @instruction("unused_queue_number", results=(int64,))
