@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from npusim.cpp.cache import cached
 from npusim.cpp.compiler import Unit
-from npusim.cpp.llvm import optimiser
+from npusim.cpp.llvm import indirect_calls, optimiser
 from npusim.cpp.llvm.reader import read_entry
 from npusim.cpp.llvm.signatures import Signature
 from npusim.cpp.translate.analysis import Analysis
@@ -67,9 +67,8 @@ class OptimisedKernel:
                 optimiser.optimise([unit.ir for unit in units], self.signature, path.parent), encoding="utf-8"
             )
 
-        path = cached(
-            [*(unit.key for unit in units), self.signature.symbol, Path(optimiser.__file__).read_bytes()], ".ll", make
-        )
+        recipe = [Path(str(module.__file__)).read_bytes() for module in (optimiser, indirect_calls)]
+        path = cached([*(unit.key for unit in units), self.signature.symbol, *recipe], ".ll", make)
         files = {os.path.realpath(file) for unit in units for file in unit.files}
         return Analysis(read_entry(path.read_text(encoding="utf-8"), lambda file: os.path.realpath(file) in files))
 
@@ -101,4 +100,6 @@ class OptimisedKernel:
 
         program = stage(self.signature.name, chip, self.signature.line, body)
         kernel_type = declared_types[0] if declared_types else self._kernel_type
+        if kernel_type is None and not program.asks_core_kind and self._cube.is_empty != self._vector.is_empty:
+            kernel_type = KernelType.MIX_AIV_1_0 if self._cube.is_empty else KernelType.MIX_AIC_1_0
         return Staged(program, attempts[-1].reads, kernel_type, attempts[-1].lacks_constants)

@@ -150,6 +150,12 @@ def need_constants(ctx: Context, site: int, values: tuple[int, ...], assumed: tu
         raise Fault("unsupported", "the sizes of this call's buffers must be the same on every core and in every round")
 
 
+@instruction("check_divisor")
+def check_divisor(ctx: Context, is_zero: int) -> None:
+    if is_zero:
+        raise Fault("out_of_bounds", "an integer is divided by zero")
+
+
 @instruction("fail")
 def fail(ctx: Context, message: str, kind: Kind = "unsupported") -> None:
     """Stop the launch with a finding."""

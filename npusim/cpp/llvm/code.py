@@ -14,10 +14,11 @@ class Operand(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """The opcodes are LLVM's, and these three:
+    """The opcodes are LLVM's, and these four:
 
     `offset`: operands[0] + numbers[0] + the sum of the other operands times the other numbers, for a getelementptr.
     `copy`: its operand.
+    `check_divisor`: a fault if operands[1] is zero.
     `refused`: something that cannot be translated; `detail` says what.
     """
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from npusim.cpp import toolchain
+from npusim.cpp.llvm.indirect_calls import with_direct_calls
 from npusim.cpp.llvm.signatures import Signature
 from npusim.cpp.llvm.tokens import NAME
 
@@ -24,6 +25,7 @@ FLAGS = (
     ) for part in ("-mllvm", option)),
 )  # fmt: skip
 
+_INDIRECT_CALL_DEPTH = 3  # of calls through pointers within each other; each level takes another optimisation
 _SYMBOL = re.compile(rf"@{NAME}")
 _LINKAGE = r"(?:(?:private|internal|linkonce|linkonce_odr|weak|weak_odr|available_externally|dso_local|hidden) )*"
 _COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
@@ -52,7 +54,12 @@ def optimise(modules: Sequence[str], kernel: Signature, scratch: Path) -> str:
             )
             linked += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(path)]
             missing |= _undefined(text)
-    return toolchain.clang([*FLAGS, *linked, "-o", "-", "-"], own)
+    optimised = toolchain.clang([*FLAGS, *linked, "-o", "-", "-"], own)
+    for _ in range(_INDIRECT_CALL_DEPTH):
+        if (direct := with_direct_calls(optimised, ENTRY)) == optimised:
+            break
+        optimised = toolchain.clang([*FLAGS, "-o", "-", "-"], direct)
+    return optimised
 
 
 def _undefined(module: str) -> set[str]:

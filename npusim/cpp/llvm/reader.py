@@ -250,7 +250,7 @@ class _Reader:
             message = "this calls a recursive function, but a kernel's calls must all be inlined; write it as a loop"
             self._refuse(message, self.metadata.line(self.defined[callee]))
         if callee[0] != "@":
-            raise Unreadable("a call through a pointer that is known only at run time, such as a virtual call")
+            raise Unreadable("virtual calls, or other calls through pointers, that nest this deeply")
         tokens.expect("(")
         arguments = []
         while not tokens.accept(")"):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from npusim.cpp.llvm.code import Function, Instruction, Operand
 from npusim.cpp.translate.block_copies import expand_block_copies
 from npusim.cpp.translate.cells import Access, Zone, zones_of
+from npusim.cpp.translate.divisions import defer_divisor_checks
 from npusim.cpp.translate.flow import Flow
 from npusim.cpp.translate.pointers import ANYWHERE, LOCAL, Place, Pointers, Targets
 from npusim.cpp.translate.spans import ANY_OFFSET, Span
@@ -28,7 +29,9 @@ class Analysis:
     def __init__(self, function: Function) -> None:
         expand_block_copies(function)
         self.function, self.flow, self.pointers = function, Flow(function), Pointers(function)
+        defer_divisor_checks(function, self.flow)
         instructions = function.instructions()
+        self.is_empty = all(instruction.opcode == "ret" for instruction in instructions)
         self.sizes = {Place("stack", name): variable.type.size for name, variable in function.globals.items()}
         self.sizes |= {Place("stack", i.result): i.type.size for i in instructions if i.opcode == "alloca"}
         self.bridge_calls = [(name, i) for i in instructions if (name := function.bridge_name(i))]

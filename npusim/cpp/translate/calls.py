@@ -5,6 +5,7 @@ from typing import cast
 
 from npusim.cpp.api import bindings
 from npusim.cpp.llvm.code import Instruction, Operand
+from npusim.cpp.llvm.indirect_calls import NO_FUNCTION
 from npusim.cpp.llvm.optimiser import CHECKED_INDEX
 from npusim.cpp.llvm.types import Type
 from npusim.cpp.translate import intrinsics
@@ -99,6 +100,8 @@ class Calls:
             return 0
         if call.detail == "@__assert_fail":
             raise Fault("unsupported", f"the kernel's assertion fails: {self._text(call.operands[0])}")
+        if call.detail == NO_FUNCTION:
+            raise Fault("out_of_bounds", "this calls through a pointer that is null, or points to no such function")
         if call.detail in _STOPS:
             raise Fault("unsupported", "the kernel stops itself, by a trap, an abort, an exit or a throw")
         raise Fault("unsupported", f"the kernel calls {_source_name(call.detail)}, which has no code for the AI core")

@@ -1,6 +1,7 @@
 """The shape of a function's control flow: its dominators and loops, and where each block goes in nested code."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from npusim.cpp.llvm.code import Function
 from npusim.errors import Fault, KernelError
@@ -21,7 +22,7 @@ class Flow:
         for block in self.order:
             for successor in self._blocks[block].successors:
                 self.predecessors[successor].append(block)
-        self._dominator = self._find_dominators()
+        self.dominator = self._find_dominators()
         self.latches = {block: latches for block in self.order if (latches := self._find_latches(block))}
         self.loops = {header: self._find_loop(header) for header in self.latches}  # the blocks of each
         self.inside: dict[str, list[str]] = defaultdict(list)
@@ -30,7 +31,16 @@ class Flow:
         self._place_blocks()
         self.weight = Counter(self.order)  # how many blocks each dominates
         for block in self.order[:0:-1]:
-            self.weight[self._dominator[block]] += self.weight[block]
+            self.weight[self.dominator[block]] += self.weight[block]
+
+    def successors(self, block: str) -> list[str]:
+        return self._blocks[block].successors
+
+    def dominators(self, block: str) -> Iterator[str]:
+        """Yield the other blocks that every path to this one passes, from the nearest."""
+        while block in self.dominator:
+            block = self.dominator[block]
+            yield block
 
     def _reverse_postorder(self) -> list[str]:
         entry = next(iter(self._blocks))
@@ -67,7 +77,7 @@ class Flow:
         for latch in latches:
             block = latch
             while self._rank[block] > self._rank[header]:
-                block = self._dominator[block]
+                block = self.dominator[block]
             if block != header:
                 fault = Fault(
                     "unsupported",
@@ -92,7 +102,7 @@ class Flow:
         for header, blocks in self.loops.items():
             for block in blocks:
                 headers[block].append(header)
-        for block, dominator in self._dominator.items():
+        for block, dominator in self.dominator.items():
             left = [header for header in headers[dominator] if block not in self.loops[header]]
             if left:
                 self.after_loop[left[0]].append(block)

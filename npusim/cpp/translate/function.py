@@ -8,7 +8,7 @@ from npusim.cpp.translate.control import Structurer
 from npusim.cpp.translate.inputs import Inputs
 from npusim.cpp.translate.memory import AddressSpace, Windows
 from npusim.cpp.translate.pointers import IN_ARGUMENTS, Place
-from npusim.cpp.translate.scalars import OPERATIONS
+from npusim.cpp.translate.scalars import OPERATIONS, check_divisor
 from npusim.cpp.translate.values import Values
 from npusim.errors import Fault
 from npusim.ir.builder import current
@@ -49,6 +49,8 @@ class _Translator:
                 values.set(instruction.result, self._space.load(instruction))
             elif opcode == "store":
                 self._space.store(instruction)
+            elif opcode == "check_divisor":
+                check_divisor(values, instruction)
             elif opcode == "alloca":
                 values.set(instruction.result, self._address_of(instruction.result))
             else:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from npusim.cpp.llvm.code import Instruction
+from npusim.cpp.translate.divisions import CHECKED_LATER
 from npusim.cpp.translate.values import Values
 from npusim.ir.program import Cost, Opcode
 from npusim.ir.values import Value
@@ -41,7 +42,14 @@ def _may_wrap(values: Values, result: int) -> None:
 def _with_sign(values: Values, instruction: Instruction) -> int:
     view = values.signed if instruction.opcode in _SIGNED else values.unsigned
     (a, dtype), (b, _) = map(view, instruction.operands)
+    if CHECKED_LATER in instruction.flags:
+        b = values.select(values.free(Opcode.EQ, dtype, b, 0), values.convert(1, dtype), b, dtype, "free")
     return values.fitted(values.charged((_SIGNED | _UNSIGNED)[instruction.opcode], dtype, a, b), instruction.type)
+
+
+def check_divisor(values: Values, check: Instruction) -> None:
+    divisor, dtype = values.unsigned(check.operands[1])
+    values.builder.call("check_divisor", values.free(Opcode.EQ, dtype, divisor, 0))
 
 
 def _on_floats(values: Values, instruction: Instruction) -> int:

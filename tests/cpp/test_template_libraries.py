@@ -1,0 +1,167 @@
+"""What template libraries such as catlass do: callbacks, whole buffers, quotients for later, and one idle core."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import npusim
+from npusim import KernelError, cpp
+from npusim.cpp.host import run_program
+from npusim.cpp.qualifiers import without_qualifiers
+from npusim.cpp.source import Source
+
+KERNELS = """\
+#ifdef __CCE__
+#include "kernel_operator.h"
+#define ANYWHERE __forceinline__[host, aicore]
+#endif
+using namespace AscendC;
+#define KERNEL extern "C" __global__ [aicore] void
+
+struct Task { const void* closure = nullptr; void (*run)(const void*) = nullptr; };
+template <class F> ANYWHERE Task task_of(const F* f) { return {f, [](const void* own) { (*(const F*)own)(); }}; }
+KERNEL tasks(__gm__ int* out, int first, int count) {
+    int total = 1, step = 3;
+    auto add = [&] { total += step++; };
+    auto twice = [&] { total *= 2; };
+    Task ring[4] = {task_of(&add), task_of(&twice), task_of(&add)};
+    for (int i = first; i < first + count; i++) ring[i % 4].run(ring[i % 4].closure);  // the task
+    out[0] = total;
+}
+
+struct Big { long words[5]; };
+struct Shape { virtual float area(Big big, short scale) const = 0; virtual Big grown(long by) const = 0; };
+struct Square : Shape {
+    float area(Big big, short scale) const override { return (big.words[4] *= big.words[4]) * scale; }
+    Big grown(long by) const override { return {{0, 0, 0, 0, by + 1}}; }
+};
+struct Half : Shape {
+    const Shape* whole;
+    float area(Big big, short scale) const override { return whole->area(big, scale) / 2 + big.words[4]; }
+    Big grown(long by) const override { return {{0, 0, 0, 0, by * 2}}; }
+};
+KERNEL shapes(__gm__ float* out, int outer, int inner) {
+    Square square;
+    Half half;
+    const Shape* all[] = {&square, &half};
+    half.whole = all[inner];
+    out[0] = all[outer]->area(all[outer]->grown(5), -3);
+}
+
+KERNEL looks_ahead(__gm__ int* out, unsigned start, unsigned next, unsigned steps, unsigned uses) {
+    unsigned first = start % next * 7;  // the division
+    for (unsigned i = 0; i < steps; i++) {
+        PipeBarrier<PIPE_V>();
+        if (i == uses) out[0] = first;
+    }
+}
+
+template <TPosition position> __aicore__ inline LocalTensor<uint64_t> whole(uint32_t bytes) {
+    TBuf<position> buffer;
+    GetTPipePtr()->InitBuffer(buffer, bytes);
+    return buffer.template Get<uint64_t>();
+}
+KERNEL takes_all(__gm__ uint64_t* words, uint32_t bytes, uint32_t at) {
+    if ASCEND_IS_AIC {
+        TPipe pipe;
+        whole<TPosition::VECCALC>(1024);
+        auto staged = whole<TPosition::C1>(1024), fixpipe = whole<TPosition::C2PIPE2GM>(bytes);
+        GlobalTensor<uint64_t> source;
+        source.SetGlobalBuffer(words);
+        DataCopy(staged, source, 16);
+        PipeBarrier<PIPE_ALL>();
+        DataCopy(fixpipe[at / 8], staged, DataCopyParams(1, 1, 0, 0));
+    }
+}
+KERNEL only_vectors(__gm__ int* out) {
+    if ASCEND_IS_AIV {
+        TPipe pipe;
+        whole<TPosition::A1>(1024), whole<TPosition::VECCALC>(1024);
+        out[16 * GetBlockIdx()] = GetBlockNum() * GetTaskRatio();
+    }
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def module(tmp_path_factory):
+    path = tmp_path_factory.mktemp("library") / "kernels.cpp"
+    path.write_text(KERNELS)
+    return cpp.load(path)
+
+
+def only_finding(launch):
+    with pytest.raises(KernelError) as caught:
+        launch()
+    (finding,) = caught.value.findings
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("inline[aicore] void f();", "inline  void f();"),
+        ("template <class T> [ host, aicore ] T f();", "template <class T>   T f();"),
+        ("#define __aicore__ [aicore]\n", "#define __aicore__  \n"),
+        ("#define DEVICE __forceinline__ [aicore]\n", "#define DEVICE __forceinline__  \n"),
+        ("#define MINE counts[aicore]\n", None),
+        ('n = counts[aicore] + 1; f([aicore] { puts("[aicore] up"); });', None),
+    ],
+)
+def test_only_a_functions_qualifiers_are_removed(text, left):
+    assert without_qualifiers(text) == (left or text)
+
+
+@pytest.mark.parametrize(("first", "count", "total"), [(0, 3, (1 + 3) * 2 + 4), (1, 2, 1 * 2 + 3), (2, 0, 1)])
+def test_callbacks_are_chosen_at_run_time(module, first, count, total):
+    out = np.zeros(1, np.int32)
+    module.tasks[1](out, first, count)
+    assert out[0] == total
+
+
+def test_a_call_through_a_null_pointer_is_a_finding(module):
+    finding = only_finding(lambda: module.tasks[1](np.zeros(1, np.int32), 0, 4))
+    assert "null" in finding.message and finding.lines[0].text.endswith("// the task")
+
+
+def test_virtual_calls_take_and_return_structs_and_may_nest(module):
+    out = np.zeros(1, np.float32)
+    for outer, area in enumerate([6 * 6 * -3, 10 * 10 * -3 / 2 + 10]):
+        module.shapes[1](out, outer, 0)
+        assert out[0] == area
+    assert "nest this deeply" in only_finding(lambda: module.shapes[1](out, 1, 1)).message
+
+
+def test_a_division_by_zero_is_a_finding_only_if_its_result_is_used(module):
+    out = np.zeros(1, np.int32)
+    module.looks_ahead[1](out, 13, 5, 4, 2)
+    module.looks_ahead[1](out, 13, 0, 4, 9)
+    assert out[0] == 3 * 7
+    finding = only_finding(lambda: module.looks_ahead[1](out, 13, 0, 4, 2))
+    assert "divided by zero" in finding.message and finding.lines[0].text.endswith("// the division")
+
+
+def test_tpipe_hands_out_7_kib_for_fixpipe_of_which_2_take_words(module):
+    def launch(size, at):
+        return module.takes_all[1](np.zeros(16, np.uint64), size, at)
+
+    assert set(launch(7 * 1024, 2048 - 128).timeline["core"].str[:3]) == {"aic"}
+    assert only_finding(lambda: launch(7 * 1024, 2048)).kind == "out_of_bounds"
+    assert only_finding(lambda: launch(7 * 1024 + 128, 0)).kind == "capacity"
+
+
+def test_a_kernel_with_no_code_for_the_cube_has_one_vector_core_for_each_block(module):
+    out = np.zeros(16 * 6, np.int32)
+    module.only_vectors[3](out)
+    assert out[::16].tolist() == [3, 3, 3, 0, 0, 0]
+
+
+def test_the_hosts_short_floats_round_as_numpys(capsys):
+    program = Source(Path(__file__).with_name("programs") / "short_floats.cpp")
+    assert run_program(program, ["1.01", "-300.7"], npusim.Device("910b3")) == ""
+    for line, dtype in zip(capsys.readouterr().out.splitlines(), (np.float16, ml_dtypes.bfloat16), strict=True):
+        a, b = dtype(1.01), dtype(-300.7)
+        expected = [a + b, a - b, a * b, a / b, -a, a * b + a, np.float32(a) * np.float32(0.1), 1]
+        assert list(map(float.fromhex, line.split())) == list(map(float, expected))
