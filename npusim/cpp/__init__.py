@@ -11,8 +11,9 @@ from npusim.runtime.device import Device
 
 if TYPE_CHECKING:
     from npusim.cpp.kernels import Module
+    from npusim.cpp.operators.operator import Operator
 
-__all__ = ["load"]
+__all__ = ["load", "operator"]
 
 
 def load(
@@ -37,3 +38,23 @@ def load(
         else:
             return Module(source)
     raise errors[0]
+
+
+def operator(
+    folder: PathLike,
+    defines: Mapping[str, Value] | None = None,
+    include: PathLike | Iterable[PathLike] | None = None,
+    constants: Mapping[str, Value] | None = None,
+    *,
+    name: str | None = None,
+    formats: Mapping[str, str] | None = None,
+) -> "Operator":
+    """Return the operator in a folder that has op_host/ and op_kernel/. Call it as `z = add(x, y, alpha=2.0)`.
+
+    The options are as for `load`, and hold for host code and kernel alike. `name` chooses among several operators, and
+    `formats` among the formats that the definition allows an input or an output, as in {"weight": "FRACTAL_NZ"}.
+    """
+    from npusim.cpp.operators.operator import Operator
+    from npusim.cpp.operators.sources import OperatorSources
+
+    return Operator(OperatorSources(folder, defines, include, constants), name, formats or {})

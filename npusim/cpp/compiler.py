@@ -60,10 +60,13 @@ class Unit:
 
 
 def compile_unit(
-    source: Source, version: int, cube: bool = False, appended: str = "", debug_types: bool = False
+    source: Source, version: int | None, cube: bool = False, appended: str = "", debug_types: bool = False
 ) -> Unit:
-    """Compile for the instruction set `version`, 220 or 200. `appended` is C++ that follows the main file."""
-    compilation = _Compilation(source, _target_macros(version, cube), appended, debug_types)
+    """Compile for the instruction set `version`, 220 or 200, or with None for the host alone.
+
+    `appended` is C++ that follows the main file.
+    """
+    compilation = _Compilation(source, _target_macros(version, cube) if version else {}, appended, debug_types)
     files = compilation.files
     while files.include_by_macro and compilation.add_files_that_macros_name():
         pass

@@ -67,16 +67,16 @@ class Kernel(Launchable):
         raise InputError(f"launch the kernel with a block count, as {self.name}[8](...)")
 
     def prepare(self, blocks: int, arguments: tuple[object, ...], keywords: dict[str, object]) -> Launch:
-        kernel = self._for_device()
+        kernel = self.optimised()
         packer = Packer(kernel.signature, functools.cache(self._source_types))
         packer.pack(arguments, keywords)
         return prepare_launch(kernel, blocks, bytes(packer.buffer), packer.memory, packer.names)
 
     def prepare_bytes(self, blocks: int, arguments: bytes, memory: Mapping[int, HostArray]) -> Launch:
         """Take the arguments as a host program laid them out, and each live allocation by its address."""
-        return prepare_launch(self._for_device(), blocks, arguments, memory, {})
+        return prepare_launch(self.optimised(), blocks, arguments, memory, {})
 
-    def _for_device(self) -> OptimisedKernel:
+    def optimised(self) -> OptimisedKernel:
         """The files are read each time, so that a launch never runs code from before an edit."""
         version = isa_version(Device.current().chip)
         units = self._units(version, cube=False)
@@ -84,12 +84,16 @@ class Kernel(Launchable):
         has_cube = any(unit.tells_cores_apart for unit in units) and version != 200 and signature.cores != "vector"
         return _optimised(signature, units, self._units(version, cube=True) if has_cube else ())
 
+    def unit(self, debug_types: bool = False) -> Unit:
+        """Return the kernel's own source, compiled for the current device's vector cores."""
+        return compile_unit(self.source, isa_version(Device.current().chip), False, self._appended, debug_types)
+
     def _units(self, version: int, cube: bool) -> tuple[Unit, ...]:
         own = compile_unit(self.source, version, cube, self._appended)
         return own, *(compile_unit(other, version, cube) for other in self._others)
 
     def _source_types(self) -> list[np.dtype]:
-        unit = compile_unit(self.source, isa_version(Device.current().chip), appended=self._appended, debug_types=True)
+        unit = self.unit(debug_types=True)
         return _parameter_dtypes(unit, self._find(unit, _signatures(unit)))
 
     def _find(self, unit: Unit, kernels: list[Signature]) -> Signature:

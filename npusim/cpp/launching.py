@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -25,11 +25,15 @@ class _NotNeeded(Exception):
 
 
 def prepare_launch(
-    kernel: OptimisedKernel, blocks: int, buffer: bytes, memory: Mapping[int, HostArray], names: Mapping[int, str]
-) -> Launch:
-    """`memory` has each allocation by its address, and `names` may name some."""
+    kernel: OptimisedKernel, blocks: int, buffer: bytes, memory: Mapping[int, HostArray], names: Mapping[int, str],
+    constant: Collection[int] = (),
+) -> Launch:  # fmt: skip
+    """`memory` has each allocation by its address, `names` may name some, and no kernel writes those in `constant`."""
     buffer, arrays = _find_arrays(kernel, buffer, memory, names)
     tables = _find_tables(kernel, arrays)
+    for offset in sorted(kernel.array_use.read_by_pointer - kernel.array_use.otherwise):
+        if int.from_bytes(buffer[offset : offset + 8], "little") in constant:
+            tables[offset] = arrays[offset].as_bytes().tobytes()
     shape = LaunchShape(len(buffer), tuple(arrays), tuple((offset, len(table)) for offset, table in tables.items()))
     sources: dict[int | None, bytes] = {None: buffer, **tables}  # type: ignore[dict-item]
     while True:

@@ -27,8 +27,9 @@ def _generated() -> dict[str, str]:
 
     def generate(target: Path) -> None:
         from npusim.cpp.api.headers import generated_headers
+        from npusim.cpp.operators.headers import operator_headers
 
-        target.write_text(json.dumps(generated_headers()), encoding="utf-8")
+        target.write_text(json.dumps(generated_headers() | operator_headers()), encoding="utf-8")
 
     walk = os.walk(Path(__file__).parents[1])
     code = [os.path.join(folder, name) for folder, _, names in walk for name in names if name.endswith(".py")]

@@ -1,4 +1,4 @@
-"""Precompiled headers: the kernel API, the C++ library, or both. Parsing them is most of a compile."""
+"""Precompiled headers: the kernel API, the C++ library, and an operator's host API. Parsing is most of a compile."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -11,7 +11,7 @@ from npusim.cpp.toolchain import clang
 from npusim.cpp.user_files import UserFiles
 from npusim.progress import wait_with_progress
 
-_API = "kernel_operator.h"
+_API, _HOST_API = "kernel_operator.h", "npusim/operator/cann.h"
 # Each of these brings in much of the others and <cmath>, so a file that includes one gets few names that are new to it.
 _LIBRARY = (
     *("algorithm", "array", "chrono", "fstream", "functional", "iomanip", "iostream", "iterator", "map", "memory"),
@@ -24,21 +24,25 @@ _BUILD_SECONDS = 3
 class Precompiled(NamedTuple):
     api: bool = False
     library: bool = False
+    host_api: bool = False
 
     @classmethod
     def likely_for(cls, files: UserFiles, defined: Iterable[str]) -> "Precompiled":
         """Choose by the #include lines, some of which may turn out to be under a false #if."""
         headers = headers_reached_from(files.other_headers)
         macros = {*defined, *(name.decode() for text in files.contents.values() for name in _DEFINE.findall(text))}
-        return cls(_API in headers and macros.isdisjoint(macros_tested_by(_API)), not headers.isdisjoint(_LIBRARY))
+        api, host_api = (name in headers and macros.isdisjoint(macros_tested_by(name)) for name in (_API, _HOST_API))
+        return cls(api, not headers.isdisjoint(_LIBRARY), host_api)
 
     def within(self, included: Collection[str]) -> "Precompiled":
         """Return the part that a compile has asked for. `included` has the files' names, without their folders."""
-        return Precompiled(self.api and _API in included, self.library and any(name in included for name in _LIBRARY))
+        library = self.library and any(name in included for name in _LIBRARY)
+        host_api = self.host_api and Path(_HOST_API).name in included
+        return Precompiled(self.api and _API in included, library or host_api, host_api)
 
     def flags(self, language_flags: Sequence[str]) -> list[str]:
         """Return the flags that load it, after building it if this is the first time."""
-        names = [*_LIBRARY * self.library, *[_API] * self.api]
+        names = [*_LIBRARY * self.library, *[_API] * self.api, *[_HOST_API] * self.host_api]
         if not names:
             return []
 

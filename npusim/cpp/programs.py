@@ -13,6 +13,7 @@ from npusim.cpp.llvm import indirect_calls, optimiser
 from npusim.cpp.llvm.reader import read_entry
 from npusim.cpp.llvm.signatures import Signature
 from npusim.cpp.translate.analysis import Analysis
+from npusim.cpp.translate.calls import Bindings
 from npusim.cpp.translate.function import translate
 from npusim.cpp.translate.inputs import Inputs, LaunchShape, Read
 from npusim.errors import Fault, KernelError
@@ -43,6 +44,7 @@ class OptimisedKernel:
 
     def __init__(self, signature: Signature, units: tuple[Unit, ...], cube: tuple[Unit, ...]) -> None:
         self.signature = signature
+        self.tiling_bytes = 0  # of an operator's tiling data, which must follow the arguments
         self._staged: dict[Hashable, Staged] = {}
         try:
             self._kernel_type = self._marked_type()
@@ -70,7 +72,9 @@ class OptimisedKernel:
         recipe = [Path(str(module.__file__)).read_bytes() for module in (optimiser, indirect_calls)]
         path = cached([*(unit.key for unit in units), self.signature.symbol, *recipe], ".ll", make)
         files = {os.path.realpath(file) for unit in units for file in unit.files}
-        return Analysis(read_entry(path.read_text(encoding="utf-8"), lambda file: os.path.realpath(file) in files))
+        module, tiling_bytes = optimiser.with_tiling_data(path.read_text(encoding="utf-8"), self.signature)
+        self.tiling_bytes = max(self.tiling_bytes, tiling_bytes)
+        return Analysis(read_entry(module, lambda file: os.path.realpath(file) in files))
 
     def staged(self, chip: Chip, shape: LaunchShape) -> Staged:
         key = shape, chip.cores, chip.buffers, chip.features, chip.matmul_api
@@ -87,7 +91,10 @@ class OptimisedKernel:
         def body() -> None:
             builder = current()
             attempts.append(Inputs(builder, shape))
-            own = {"kernel_type": declared_types.append}
+            own: Bindings = {
+                "kernel_type": declared_types.append,
+                "kernel_type_of_key": functools.partial(declared_types.insert, 0),
+            }
             if self._cube is self._vector:
                 translate(self._vector, attempts[-1], own)
                 return

@@ -38,8 +38,8 @@ class Source:
     ) -> None:
         """Check a user's input: `include` is a folder or a list, and the others are dicts or, as after -D, a list."""
         object.__setattr__(self, "path", _checked_file(path))
-        object.__setattr__(self, "defines", _checked_defines(defines or {}))
-        object.__setattr__(self, "include", _checked_folders(include or ()))
+        object.__setattr__(self, "defines", checked_defines(defines or {}))
+        object.__setattr__(self, "include", checked_folders(include or ()))
         object.__setattr__(self, "constants", checked_constants(constants or {}))
         if self.constants:
             texts = self.texts()
@@ -80,29 +80,29 @@ def constant_names(source: Source) -> dict[str, str]:
     return first
 
 
-def _checked_path(path: object) -> Path:
+def checked_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
         raise InputError(f"{path!r} is not a path")
     return Path(path).expanduser()
 
 
 def _checked_file(path: object) -> Path:
-    file = _checked_path(path)
+    file = checked_path(path)
     if not os.path.isfile(file):
         raise InputError(f"{file}: " + ("a folder, and not a C++ file" if os.path.isdir(file) else "no such file"))
     return canonical(file)
 
 
-def _checked_folders(include: object) -> tuple[Path, ...]:
+def checked_folders(include: object) -> tuple[Path, ...]:
     given = include if isinstance(include, Iterable) and not isinstance(include, str) else [include]
-    folders = [_checked_path(folder) for folder in given]
+    folders = [checked_path(folder) for folder in given]
     for folder in folders:
         if not os.path.isdir(folder):
             raise InputError(f"-I {folder}: no such folder")
     return tuple(dict.fromkeys(folder.resolve() for folder in folders))
 
 
-def _checked_defines(defines: object) -> _Pairs:
+def checked_defines(defines: object) -> _Pairs:
     checked: dict[str, str] = {}
     given = [defines] if isinstance(defines, str) else defines.items() if isinstance(defines, Mapping) else defines
     for define in given if isinstance(given, Iterable) else [given]:

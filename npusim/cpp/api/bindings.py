@@ -13,6 +13,7 @@ from npusim import asc
 from npusim.asc.calls import issue
 from npusim.cpp.api import declarations, library, operands
 from npusim.errors import Fault
+from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.ir.values import Value
 from npusim.isa.context import isa_version
@@ -75,8 +76,8 @@ def _ai_core_block_idx() -> int:
     return current().binary("div", asc.get_block_idx(), asc.get_task_ratio(), "free")
 
 
-def _system_workspace_bytes() -> int:
-    return _SYSTEM_WORKSPACE_BYTES[isa_version(current().chip)]
+def system_workspace_bytes(chip: Chip) -> int:
+    return _SYSTEM_WORKSPACE_BYTES[isa_version(chip)]
 
 
 _BINDINGS: dict[str, Callable[..., object]] = {
@@ -96,7 +97,7 @@ _BINDINGS: dict[str, Callable[..., object]] = {
     "new_queue_number": _new_queue_number,
     "new_pipe_number": _new_pipe_number,
     "ai_core_block_idx": _ai_core_block_idx,
-    "system_workspace_bytes": _system_workspace_bytes,
+    "system_workspace_bytes": lambda: system_workspace_bytes(current().chip),
     "printf": asc.printf,
     "pop_stack_buffer": library.pop_stack_buffer,
     "concat": library.concat,

@@ -101,10 +101,10 @@ def _stub(template: str, name: str, parameters: str, what: str) -> str:
 
 
 def forwarding_paths() -> list[str]:
-    return [path for pattern in _PATHS for path in _expand(pattern)]
+    return [path for pattern in _PATHS for path in expand(pattern)]
 
 
-def _expand(pattern: str) -> list[str]:
+def expand(pattern: str) -> list[str]:
     if not (group := re.search(r"\{(.*?)\}", pattern)):
         return [pattern]
-    return [path for choice in group[1].split(",") for path in _expand(pattern.replace(group[0], choice, 1))]
+    return [path for choice in group[1].split(",") for path in expand(pattern.replace(group[0], choice, 1))]

@@ -23,25 +23,27 @@ _LINK_ERROR = re.compile(r"(undefined|duplicate) (?:hidden )?symbol: (.*)\n((?:.
 _PLACE = re.compile(r"(?:referenced by|defined at) .*?(?: \((.*):(\d+)\)|(/.*):(\d+))$", re.M)
 
 
-def executable_of(units: Sequence[Unit]) -> Path:
+def executable_of(units: Sequence[Unit], optimised: bool = True) -> Path:
+    """Code that runs for only a moment is quicker to build without being optimised."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise InputError(
-            f"a C++ program's main() runs only on x86-64 Linux, and this is {platform.machine()} {platform.system()}; "
-            "launch its kernels from Python with npusim.cpp.load"
+            f"C++ host code, such as a main() or a tiling function, runs only on x86-64 Linux, and this is "
+            f"{platform.machine()} {platform.system()}; launch its kernels from Python with npusim.cpp.load"
         )
+    level = "-O1" if optimised else "-O0"
     recipe = [(_HERE / name).read_bytes() for name in ("build.py", "lines.py", "stubs.py", "libcxx.py", "runtime.c")]
 
     def compile_host_code(unit: Unit) -> Path:
-        return cached([*recipe, unit.key], ".o", lambda target: _compile(unit, target))
+        return cached([*recipe, level, unit.key], ".o", lambda target: _compile(unit, level, target))
 
     def link(target: Path) -> None:
         _link([*map(compile_host_code, units), _runtime()], target, units)
 
-    return cached([*recipe, *(unit.key for unit in units)], ".program", link)
+    return cached([*recipe, level, *(unit.key for unit in units)], ".program", link)
 
 
-def _compile(unit: Unit, target: Path) -> None:
-    flags = [*_CODE_FLAGS, "-mllvm", "-trap-unreachable", "-S", "-o", "-", "-x", "ir", "-"]
+def _compile(unit: Unit, level: str, target: Path) -> None:
+    flags = [*_CODE_FLAGS, level, "-mllvm", "-trap-unreachable", "-S", "-o", "-", "-x", "ir", "-"]
     assembly = clang(flags, host_code(unit.key, unit.ir))
     clang([f"--target={TARGET}", "-c", "-o", str(target), "-x", "assembler", "-"], with_line_table(assembly))
 

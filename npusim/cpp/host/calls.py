@@ -1,21 +1,18 @@
 """Answers a program's requests. Each names a function, which returns its results and then the call's value."""
 
-import functools
 import re
 from collections.abc import Callable, Sequence
 
 from npusim import acl
 from npusim.acl import rt
 from npusim.acl.codes import REPEATED_INIT, AclError, returns_code, returns_value_and_code
-from npusim.adv import host
 from npusim.cpp.host import tiling
 from npusim.cpp.host.graphs import Graphs
 from npusim.cpp.host.launcher import Launcher
 from npusim.cpp.host.memory import ProgramMemory
+from npusim.cpp.host.serving import Answer, perform
 from npusim.cpp.host.worker import Input
 from npusim.errors import Fault
-
-Answer = int | tuple[Input, ...]
 
 _AS_IN_PYACL = (
     "GetDeviceCount SetDevice GetDevice ResetDevice GetRunMode SynchronizeDevice CreateContext DestroyContext Malloc "
@@ -39,7 +36,8 @@ class Calls:
         self._memory, self._launcher, self._warn = memory, launcher, warn
         self._graphs = Graphs(memory, self._perform)
         self._initialised, self._last_error, self._unread_message = False, 0, ""
-        self._functions = self._acl_functions() | self._launch_functions() | self._tiling_functions()
+        self._functions = self._acl_functions() | self._launch_functions()
+        self._functions |= tiling.tiling_functions(memory.devices[0].chip)
 
     def answer(self, name: str, inputs: Sequence[Input]) -> tuple[Sequence[Input], int]:
         """Return the results to store, and the value."""
@@ -50,11 +48,7 @@ class Calls:
         return answer
 
     def _perform(self, name: str, inputs: Sequence[Input]) -> tuple[Sequence[Input], int]:
-        if name not in self._functions:
-            raise Fault("unsupported", f"npusim does not simulate {name}")
-        answer = self._functions[name](*inputs)
-        *results, value = answer if isinstance(answer, tuple) else (answer,)
-        assert isinstance(value, int)
+        results, value = perform(self._functions, name, inputs)
         if reason := acl.get_recent_err_msg():
             # Few programs check every code, and the failure of a later call would not tell them the cause.
             reason = in_c(reason.partition(": ")[2])
@@ -96,17 +90,6 @@ class Calls:
             "ACLRT_LAUNCH_KERNEL": self._launch_by_name,
             "GmAlloc": self._memory.gm_alloc,
             "GmFree": self._memory.gm_free,
-        }
-
-    def _tiling_functions(self) -> dict[str, Callable[..., Answer]]:
-        calls = tiling.TilingCalls(self._memory.devices[0].chip)
-        return {
-            **{name: functools.partial(calls.ask_platform, name) for name in tiling.PLATFORM_QUERIES},
-            "MatmulApiTiling": functools.partial(calls.create, host.MatmulApiTiling),
-            "MultiCoreMatmulTiling": functools.partial(calls.create, host.MultiCoreMatmulTiling),
-            "MatmulTiling": calls.call,
-            "GetTiling": calls.get_tiling,
-            "SaveToBuffer": tiling.save_to_buffer,
         }
 
     @returns_code

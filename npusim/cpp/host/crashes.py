@@ -2,10 +2,10 @@
 
 import signal
 import struct
+from collections.abc import Container
 from typing import NamedTuple
 
 from npusim.acl.session import WINDOW_BYTES
-from npusim.cpp.host.memory import ProgramMemory
 from npusim.cpp.host.worker import Request, Worker
 
 _NEAR_BYTES = 2**16
@@ -22,14 +22,14 @@ class Crash(NamedTuple):
     instruction: int  # its address
 
 
-def explain_crash(worker: Worker, request: Request, memory: ProgramMemory) -> Crash:
+def explain_crash(worker: Worker, request: Request, device_addresses: Container[int]) -> Crash:
     number, address_unknown, address, stack_pointer, instruction, saved = request.operands
     if number.value in _CAUSES:
         return Crash(_CAUSES[signal.Signals(number.value)], instruction.value)
     # The processor does not report an address that is beyond all memory, as a device's are. A register holds it.
     registers = [value for (value,) in struct.iter_unpack("Q", worker.read_bytes(saved.value, saved.size))]
     suspects = registers if address_unknown.value else [address.value]
-    if any(value - value % WINDOW_BYTES in memory.device_addresses for value in suspects):
+    if any(value - value % WINDOW_BYTES in device_addresses for value in suspects):
         cause = "host code follows a pointer to device memory; copy the data with aclrtMemcpy"
     elif address_unknown.value:
         cause = "it follows an invalid pointer"

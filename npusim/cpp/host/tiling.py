@@ -1,5 +1,6 @@
 """What tiling code asks: platform_ascendc about the chip, and matmul_tiling of the search in adv/host.py."""
 
+import functools
 import re
 import struct
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from npusim.adv import host
 from npusim.adv.tiling import TCubeTiling
 from npusim.cpp.cube_tiling import CPP_FIELD_NAMES
+from npusim.cpp.host.serving import Answer
 from npusim.errors import Fault, InputError
 from npusim.hardware import Chip, load_chip
 from npusim.isa.context import isa_version
@@ -115,3 +117,15 @@ def save_to_buffer(tiling: bytes, capacity: int) -> tuple[bytes, int]:
     if capacity < len(tiling):
         raise InputError(f"the tiling takes {len(tiling)} bytes, but the buffer is said to hold {capacity}")
     return tiling, 0
+
+
+def tiling_functions(chip: Chip) -> dict[str, Callable[..., Answer]]:
+    calls = TilingCalls(chip)
+    return {
+        **{name: functools.partial(calls.ask_platform, name) for name in PLATFORM_QUERIES},
+        "MatmulApiTiling": functools.partial(calls.create, host.MatmulApiTiling),
+        "MultiCoreMatmulTiling": functools.partial(calls.create, host.MultiCoreMatmulTiling),
+        "MatmulTiling": calls.call,
+        "GetTiling": calls.get_tiling,
+        "SaveToBuffer": save_to_buffer,
+    }

@@ -14,6 +14,7 @@
 #include <npusim/generated/instructions.h>
 #include <npusim/pipe.h>
 #include <npusim/control.h>
+#include <npusim/tensor_lists.h>
 #include <npusim/moves.h>
 #include <npusim/vector.h>
 #include <npusim/scalars.h>

@@ -1,5 +1,7 @@
 """The types of a kernel's parameters as NumPy dtypes, from a module that has full debug information."""
 
+import re
+
 import numpy as np
 
 from npusim.cpp.llvm.metadata import Metadata
@@ -21,6 +23,15 @@ def parameter_dtypes(module: str, kernel: Signature) -> list[np.dtype]:
     metadata = Metadata(module)
     _, *parameters = metadata.items(metadata.fields(metadata.fields(kernel.subprogram)["type"])["types"])
     return [_dtype(metadata, node) for node in parameters]
+
+
+def pointee_dtypes(module: str, template: str) -> list[np.dtype]:
+    """Return what the first parameter points to, for each instance of a function template."""
+    metadata, dtypes = Metadata(module), []
+    for node in re.findall(rf'^(!\d+) = distinct !DISubprogram\(name: "{template}<', module, re.M):
+        pointer = metadata.items(metadata.fields(metadata.fields(node)["type"])["types"])[1]
+        dtypes.append(_dtype(metadata, metadata.fields(pointer)["baseType"]))
+    return dtypes
 
 
 def _dtype(metadata: Metadata, node: str) -> np.dtype:

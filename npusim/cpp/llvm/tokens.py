@@ -55,3 +55,12 @@ def unescape(quoted: str) -> bytes:
 
 def _escaped_byte(match: re.Match[bytes]) -> bytes:
     return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
+
+
+def source_name(symbol: str) -> str:
+    """Return the names within a mangled one, or else the symbol itself."""
+    rest, names = symbol.removeprefix("@").removeprefix("_Z").lstrip("NKL").removeprefix("St"), []
+    while digits := rest[: len(rest) - len(rest.lstrip("0123456789"))]:
+        names.append(rest[len(digits) :][: int(digits)])
+        rest = rest[len(digits) + int(digits) :]
+    return "::".join(names) or symbol.removeprefix("@").removeprefix("llvm.")

@@ -7,6 +7,7 @@ from npusim.cpp.api import bindings
 from npusim.cpp.llvm.code import Instruction, Operand
 from npusim.cpp.llvm.indirect_calls import NO_FUNCTION
 from npusim.cpp.llvm.optimiser import CHECKED_INDEX
+from npusim.cpp.llvm.tokens import source_name
 from npusim.cpp.llvm.types import Type
 from npusim.cpp.translate import intrinsics
 from npusim.cpp.translate.analysis import Analysis
@@ -104,13 +105,4 @@ class Calls:
             raise Fault("out_of_bounds", "this calls through a pointer that is null, or points to no such function")
         if call.detail in _STOPS:
             raise Fault("unsupported", "the kernel stops itself, by a trap, an abort, an exit or a throw")
-        raise Fault("unsupported", f"the kernel calls {_source_name(call.detail)}, which has no code for the AI core")
-
-
-def _source_name(symbol: str) -> str:
-    """Return the names within a mangled one, or else the symbol itself."""
-    rest, names = symbol.removeprefix("@_Z").lstrip("NKL").removeprefix("St"), []
-    while digits := rest[: len(rest) - len(rest.lstrip("0123456789"))]:
-        names.append(rest[len(digits) :][: int(digits)])
-        rest = rest[len(digits) + int(digits) :]
-    return "::".join(names) or symbol[1:].removeprefix("llvm.")
+        raise Fault("unsupported", f"the kernel calls {source_name(call.detail)}, which has no code for the AI core")

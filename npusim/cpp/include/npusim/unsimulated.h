@@ -25,24 +25,6 @@ NPUSIM_INLINE int64_t GetProgramCounter() NPUSIM_NOT_SIMULATED("GetProgramCounte
 template <int first, int last> NPUSIM_INLINE int64_t GetCtrlSpr() NPUSIM_NOT_SIMULATED("GetCtrlSpr")
 template <uint32_t index> NPUSIM_INLINE uint8_t* GetHcclContext() NPUSIM_NOT_SIMULATED("GetHcclContext")
 
-template <class T> struct TensorDesc {
-    NPUSIM_INLINE int SetShapeAddr(uint64_t*) NPUSIM_NOT_SIMULATED("TensorDesc")
-    NPUSIM_INLINE uint64_t GetDim() NPUSIM_NOT_SIMULATED("TensorDesc")
-    NPUSIM_INLINE uint64_t GetIndex() NPUSIM_NOT_SIMULATED("TensorDesc")
-    NPUSIM_INLINE uint64_t GetShape(uint32_t) NPUSIM_NOT_SIMULATED("TensorDesc")
-    NPUSIM_INLINE T* GetDataPtr() NPUSIM_NOT_SIMULATED("TensorDesc")
-    NPUSIM_INLINE GlobalTensor<T> GetDataObj() NPUSIM_NOT_SIMULATED("TensorDesc")
-};
-
-struct ListTensorDesc {
-    NPUSIM_INLINE ListTensorDesc() {}
-    NPUSIM_INLINE ListTensorDesc(void* list, uint32_t = 0, uint32_t = 0) { Init(list); }
-    NPUSIM_INLINE int Init(void*, uint32_t = 0, uint32_t = 0) NPUSIM_NOT_SIMULATED("ListTensorDesc")
-    template <class T> NPUSIM_INLINE int GetDesc(TensorDesc<T>&, uint32_t) NPUSIM_NOT_SIMULATED("ListTensorDesc")
-    template <class T> NPUSIM_INLINE T* GetDataPtr(uint32_t) NPUSIM_NOT_SIMULATED("ListTensorDesc")
-    NPUSIM_INLINE uint32_t GetSize() NPUSIM_NOT_SIMULATED("ListTensorDesc")
-};
-
 template <typename T> struct AippPaddingParams {
     uint32_t paddingMode;
     T paddingValueCh0, paddingValueCh1, paddingValueCh2, paddingValueCh3;

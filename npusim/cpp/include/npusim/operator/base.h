@@ -1,0 +1,63 @@
+// The helpers that CANN gives the operators of its own repositories.
+#pragma once
+
+namespace Ops::Base {
+
+template <class T> constexpr T FloorDiv(T x, T y) { return y ? x / y : x; }
+template <class T> constexpr T CeilDiv(T x, T y) { return y ? x / y + (x % y && (x < 0) == (y < 0)) : x; }
+template <class T> constexpr T FloorAlign(T x, T step) { return step ? x / step * step : 0; }
+template <class T> constexpr T CeilAlign(T x, T step) { return CeilDiv(x, step) * step; }
+template <class T> bool IsFloatEqual(T a, T b) { return std::abs(a - b) <= std::numeric_limits<T>::epsilon(); }
+
+template <class Context> uint32_t GetUbBlockSize(Context*) { return 32; }
+template <class Context> uint32_t GetVRegSize(Context*) { return 256; }
+template <class Context> bool IsRegbaseSocVersion(Context*) { return false; }
+template <class Context> uint32_t GetAivCoreNum(Context*) { return platform_ascendc::PlatformAscendC().GetCoreNumAiv(); }
+template <class Context> uint32_t GetAicCoreNum(Context*) { return platform_ascendc::PlatformAscendC().GetCoreNumAic(); }
+template <class Context> uint32_t GetUbSize(Context*) {
+    uint64_t size;
+    npusim::platform.GetLocalMemSize(fe::LocalMemType::UB, size);
+    return size;
+}
+
+std::string ToString(const gert::Shape& shape);
+inline std::string ToString(ge::DataType type) { return npusim::name_of(type); }
+inline std::string ToString(ge::Format format) { return npusim::name_of(format); }
+
+const gert::Shape& EnsureNotScalar(const gert::Shape& shape);
+bool IsUnknownShape(const gert::Shape& shape);
+void SetUnknownShape(int64_t rank, gert::Shape& shape);
+inline bool IsUnknownRank(const gert::Shape& shape) { return shape == gert::Shape{ge::UNKNOWN_DIM_NUM}; }
+inline void SetUnknownRank(gert::Shape& shape) { shape = {ge::UNKNOWN_DIM_NUM}; }
+
+template <class T> void GetValueToShape(const gert::Tensor* tensor, gert::Shape& shape) {
+    shape.SetScalar();
+    for (int64_t i = 0; i < tensor->GetShapeSize(); i++) shape.AppendDim(tensor->GetData<T>()[i]);
+}
+
+bool BroadcastShape(const gert::Shape* first, const gert::Shape* second, gert::Shape* result);
+bool BroadcastShape(const std::vector<const gert::Shape*>& shapes, gert::Shape* result);
+ge::graphStatus ReduceShape(const gert::Shape& shape, std::vector<int64_t> axes, bool keeps_axes, gert::Shape& result);
+
+template <class T> auto ReduceDimsWithKeepDims(const gert::Shape* shape, const T* axes, int count, gert::Shape* result) {
+    return ReduceShape(*shape, {axes, axes + count}, true, *result);
+}
+template <class T> auto ReduceDimsWithoutKeepDims(const gert::Shape* shape, const T* axes, int count, gert::Shape* result) {
+    return ReduceShape(*shape, {axes, axes + count}, false, *result);
+}
+
+ge::graphStatus InferShape4Elewise(gert::InferShapeContext* context);
+ge::graphStatus InferShape4Broadcast(gert::InferShapeContext* context, size_t inputs);
+inline ge::graphStatus InferShape4Broadcast(gert::InferShapeContext* context) { return InferShape4Broadcast(context, 2); }
+ge::graphStatus InferShape4Reduce(gert::InferShapeContext* context);
+
+template <class Number> struct ShortFloat {
+    ShortFloat(float number = 0) : number(number) {}
+    operator float() const { return number; }
+    float toFloat() const { return number; }
+    union { Number number; uint16_t val, value; };
+};
+using fp16_t = ShortFloat<_Float16>;
+using bfloat16 = ShortFloat<__bf16>;
+
+}  // namespace Ops::Base

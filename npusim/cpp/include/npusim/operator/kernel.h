@@ -1,0 +1,50 @@
+// What CANN's build adds to an operator's kernel. TILING_KEY_VAR and the DTYPE_ macros are defined for each compile.
+#pragma once
+
+#include <kernel_operator.h>
+#include <npusim/generated/type_macros.h>
+#include <npusim/operator/template_key.h>
+
+namespace npusim {
+
+// The launch's tiling data. The optimiser knows that it never changes, and so drops the kernel's copy.
+template <size_t size> struct alignas(8) TilingBytes { char bytes[size]; };
+template <size_t size> extern const TilingBytes<size> tiling_data;
+
+// Debug information tells the struct's fields by this function's parameter.
+template <class Struct> inline void tiling_layout(const Struct*) {}
+
+// The load stands for the one trip to global memory that fetches the data.
+template <class Struct> NPUSIM_INLINE const Struct& fetch_tiling(const void* address) {
+    tiling_layout((const Struct*)address);
+    (void)*(const volatile uint8_t*)address;
+    return *(const Struct*)&tiling_data<sizeof(Struct)>;
+}
+
+}  // namespace npusim
+
+#define __tiling_data_ptr__ const
+#define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) Struct name = ::npusim::fetch_tiling<Struct>(address);
+#define GET_TILING_DATA(name, address) GET_TILING_DATA_WITH_STRUCT(NpusimTilingStruct, name, address)
+#define GET_TILING_DATA_MEMBER(Struct, member, name, address) auto name = ::npusim::fetch_tiling<Struct>(address).member;
+#define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) const Struct* name = &::npusim::fetch_tiling<Struct>(address);
+#define REGISTER_TILING_DEFAULT(Struct) using NpusimTilingStruct = Struct
+// These tell CANN how much room the tiling data needs. Here it has room for any struct.
+#define REGISTER_TILING_FOR_TILINGKEY(...)
+#define REGISTER_NONE_TILING
+
+#define TILING_KEY_IS(key) (TILING_KEY_VAR == (key))
+#define KERNEL_TASK_TYPE(key, type) \
+    if (TILING_KEY_IS(key)) NPUSIM_CALL(void, "kernel_type_of_key", NPUSIM_MAKE("KernelType", type))
+
+#undef ASCENDC_TPL_ARGS_DECL
+#undef ASCENDC_TPL_SEL
+#define ASCENDC_TPL_ARGS_DECL(name, ...) extern "C" const uint64_t npusim_key_parameters[] = {__VA_ARGS__}
+#define ASCENDC_TPL_SEL(...) \
+    extern "C" const int npusim_kernel_type = ::npusim::selected_kernel_type({__VA_ARGS__}, {NPUSIM_KEY_ARGUMENTS})
+
+// The system's workspace has been set before the kernel starts, and a second call changes nothing.
+namespace AscendC {
+NPUSIM_INLINE void KeepSysWorkspace(uint8_t*) {}
+}
+#define SetSysWorkspace KeepSysWorkspace

@@ -1,0 +1,79 @@
+"""Chooses the files of an operator's host code, and builds them into an executable."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from npusim.cpp.cache import cached_folder_of
+from npusim.cpp.compiler import Unit, compile_unit
+from npusim.cpp.host.build import executable_of
+from npusim.cpp.host.lines import LineTable
+from npusim.cpp.llvm.tokens import source_name
+from npusim.cpp.scopes import exported_functions
+from npusim.cpp.source import Source
+from npusim.cpp.tokens import tokenize
+from npusim.errors import decode_source
+
+_RUNTIME = Path(__file__).with_name("runtime.cpp")
+_DECLARED = re.compile(r"^(?:declare [^@\n]*@(_Z\w+)\(|@(_Z\w+) = external )", re.M)
+_DEFINED = re.compile(
+    r"^(?:define (?!internal|private)[^@\n]*@(_Z\w+)\(|@(_Z\w+) = (?!external|internal|private))", re.M
+)
+_OF_THE_LIBRARY = re.compile(r"_Z(T[A-Z])?(NK?)?(S[a-z]|10__cxxabi)|_Z(n[wa]|d[la])|_ZTI[a-zP]")
+
+
+class HostProgram(NamedTuple):
+    executable: Path
+    lines: LineTable
+
+
+def build_host_code(files: Sequence[Path], shared: Sequence[Path], source_of: Callable[[Path], Source]) -> HostProgram:
+    """Of the `shared` files, only those are compiled that define what the others use.
+
+    What remains undefined is mostly code for other chips. It is an error only if it is called.
+    """
+    units = {file: _compile(source_of(file)) for file in files}
+    runtime = _compile(Source(_RUNTIME))
+    while needed := [file for file in _definers(_undefined([runtime, *units.values()]), shared) if file not in units]:
+        units[needed[0]] = _compile(source_of(needed[0]))
+    stubs = _stubs(_undefined([runtime, *units.values()]))
+    executable = executable_of([*units.values(), runtime, *stubs], optimised=False)
+    return HostProgram(executable, LineTable(executable, {file.resolve() for u in units.values() for file in u.files}))
+
+
+def names_after(prefix: str, file: Path) -> set[str]:
+    """Return the first argument of each macro in a file whose name has this prefix."""
+    text = decode_source(file.read_bytes())
+    words = [token.text for token in tokenize(text).code if token.text != "("] if prefix in text else []
+    return {name for macro, name in pairwise(words) if macro.startswith(prefix)}
+
+
+def _compile(source: Source) -> Unit:
+    return compile_unit(source, None)
+
+
+def _undefined(units: Sequence[Unit]) -> list[str]:
+    declared, defined = (
+        {"".join(groups) for unit in units for groups in pattern.findall(unit.ir)} for pattern in (_DECLARED, _DEFINED)
+    )
+    return sorted(symbol for symbol in declared - defined if not _OF_THE_LIBRARY.match(symbol))
+
+
+def _definers(symbols: Sequence[str], files: Sequence[Path]) -> Iterator[Path]:
+    names = [source_name(symbol).split("::") for symbol in symbols]
+    for file in files if names else ():
+        text = decode_source(file.read_bytes())
+        wanted = {parts[-1] for parts in names if all(part in text for part in parts)}
+        if wanted and not wanted.isdisjoint(exported_functions(text)):
+            yield file
+
+
+def _stubs(symbols: Sequence[str]) -> list[Unit]:
+    lines = ["#include <npusim/host.h>"]
+    for number, symbol in enumerate(symbols):
+        lines.append(f'void missing{number}() asm("{symbol}");')
+        lines.append(f'void missing{number}() {{ NPUSIM_REQUEST("Missing", text("{source_name(symbol)}")); }}')
+    folder = cached_folder_of({"missing.cpp": "\n".join(lines).encode()})
+    return [_compile(Source(folder / "missing.cpp"))] if symbols else []

@@ -1,0 +1,102 @@
+"""Compiles an operator's kernel for one combination of types and one tiling key, as CANN's build does."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from npusim.cpp.cache import cached_folder_of
+from npusim.cpp.host.tiling import snake_case
+from npusim.cpp.kernels import Kernel
+from npusim.cpp.llvm.debug_types import pointee_dtypes
+from npusim.cpp.operators.definition import Definition
+from npusim.cpp.operators.element_types import ELEMENT_TYPES, FORMATS
+from npusim.cpp.operators.folder import sources_in
+from npusim.cpp.operators.template_keys import decode_key, key_parameters
+from npusim.cpp.scopes import exported_functions
+from npusim.cpp.source import Source
+from npusim.errors import InputError, decode_source
+from npusim.runtime.placement import KernelType
+
+_MAIN = """#include <npusim/operator/kernel.h>
+{structs}
+#include "{file}"
+"""
+_KEY_PARAMETERS = re.compile(r"^@npusim_key_parameters = .*? x i64\] \[(.*)\]", re.M)
+_SELECTED_TYPE = re.compile(r"^@npusim_kernel_type = .*? i32 (-?\d+)", re.M)
+_NOT_SELECTED = -2  # see npusim/operator/template_key.h
+
+SourceMaker = Callable[[Path, Mapping[str, object]], Source]
+
+
+def find_kernel(folder: Path, definition: Definition) -> tuple[Path, str]:
+    """Return the kernel's file and name. By default, both are the operator's name in snake case."""
+
+    def squeezed(name: str) -> str:
+        return name.replace("_", "").lower()
+
+    names = [squeezed(name) for name in (definition.kernel_name, definition.name, definition.kernel_file) if name]
+    files = sources_in(folder)
+    named = [file for file in files if file.stem == (definition.kernel_file or snake_case(definition.name))]
+    kernels = [
+        (file, name)
+        for file in named or files
+        for name, is_kernel in exported_functions(decode_source(file.read_bytes())).items()
+        if is_kernel
+    ]
+    matching = [(file, name) for wanted in names for file, name in kernels if squeezed(name) == wanted]
+    if matching or len(kernels) == 1:
+        return (matching or kernels)[0]
+    expected = definition.kernel_name or snake_case(definition.name)
+    if named:  # a macro or a header has the kernel
+        return named[0], expected
+    raise InputError(f"no file in {folder} has the kernel of {definition.name}, a __global__ function named {expected}")
+
+
+def type_macros(types: Mapping[str, tuple[int, int]]) -> dict[str, object]:
+    """`types` has the type and the format of each input and output."""
+    macros: dict[str, object] = {}
+    for name, (type_, format_) in types.items():
+        macros[f"DTYPE_{name.upper()}"] = ELEMENT_TYPES[type_].cpp or "void"
+        macros[f"ORIG_DTYPE_{name.upper()}"] = f"DT_{ELEMENT_TYPES[type_].name}"
+        macros[f"FORMAT_{name.upper()}"] = f"FORMAT_{FORMATS[format_]}"
+    return macros
+
+
+class KeyedKernel:
+    """`source_of` makes a source of a main file and further macros."""
+
+    def __init__(self, file: Path, name: str, structs: str, key: int, source_of: SourceMaker) -> None:
+        main = cached_folder_of({file.name: _MAIN.format(structs=structs, file=file).encode()}) / file.name
+        self.kernel_type: KernelType | None = None  # if its template arguments select one
+        source = source_of(main, {"TILING_KEY_VAR": 0, "NPUSIM_KEY_ARGUMENTS": ""})
+        may_be_template = source.files().mention(re.compile(rb"ASCENDC_TPL_ARGS_DECL"))
+        plain = Kernel(source, name).unit().ir if may_be_template else ""
+        declaration = _KEY_PARAMETERS.search(plain)
+        values: list[int] = []
+        if declaration and "@llvm.global.annotations" not in plain:
+            parameters = list(key_parameters([int(word.split()[1]) for word in declaration[1].split(",")]))
+            values = decode_key(parameters, key)
+            name += f"<{', '.join(parameter.spelled(value) for parameter, value in zip(parameters, values))}>"
+            self._select_type([value for parameter, value in zip(parameters, values) if parameter.kind == "k"])
+        macros = {"TILING_KEY_VAR": f"{key}UL", "NPUSIM_KEY_ARGUMENTS": ",".join(map(str, values))}
+        self._kernel = Kernel(source_of(main, macros), name)
+        selected = _SELECTED_TYPE.search(self._kernel.unit().ir) if values else None
+        if selected and int(selected[1]) == _NOT_SELECTED:
+            raise InputError(f"the tiling key {key} asks for {name}, which ASCENDC_TPL_SEL does not list")
+        self._select_type([int(selected[1])] if selected else [])
+        self.optimised = self._kernel.optimised()
+
+    def _select_type(self, numbers: list[int]) -> None:
+        if numbers and 0 <= numbers[0] < len(KernelType):
+            self.kernel_type = KernelType(numbers[0])
+
+    @functools.cached_property
+    def tiling_layout(self) -> np.dtype:
+        """The struct that the kernel takes its tiling data as. It costs a compile."""
+        layouts = pointee_dtypes(self._kernel.unit(debug_types=True).ir, "tiling_layout")
+        if not layouts:
+            raise InputError("the tiling's fields are not known, since the kernel does not use GET_TILING_DATA")
+        return max(layouts, key=lambda layout: layout.itemsize)

@@ -1,0 +1,102 @@
+"""Lays out a plan's arrays as an operator's kernel takes them: inputs, outputs, the workspace and the tiling data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npusim.cpp.api.bindings import system_workspace_bytes
+from npusim.cpp.launching import prepare_launch
+from npusim.cpp.operators.binding import array_of
+from npusim.cpp.operators.contexts import Tensor, Tensors
+from npusim.cpp.operators.definition import Port
+from npusim.cpp.operators.element_types import ELEMENT_TYPES
+from npusim.cpp.operators.kernel_build import KeyedKernel
+from npusim.cpp.operators.planning import Plan
+from npusim.cpp.translate.pointers import WINDOW_BITS
+from npusim.errors import InputError
+from npusim.runtime.arrays import HostArray, Placeholder
+from npusim.runtime.device import Device
+from npusim.runtime.launch import Launch
+
+_SHAPE_WORDS = 9  # that a kernel writes of an output whose shape it computes: the rank, and up to 8 sizes
+_NO_SHAPE = 0xFFFFFFFF
+
+
+def with_outputs(plan: Plan, device: Device) -> Plan:
+    """Allocate the outputs that were not given, and fill those that CANN would clear before the launch."""
+    in_place = {port.name for port in plan.definition.inputs}
+    outputs = []
+    for port, own in zip(plan.definition.outputs, plan.outputs):
+        outputs.append([tensor._replace(array=_allocated(tensor, device)) for tensor in own])
+        if port.name not in in_place and (port.initial_value is not None or plan.tiling.needs_clearing):
+            for tensor in outputs[-1]:
+                array_of(tensor)[...] = port.initial_value or 0
+    return plan._replace(outputs=outputs)
+
+
+def _allocated(tensor: Tensor, device: Device) -> HostArray:
+    """A placeholder that is given for an output says only its shape and type."""
+    if tensor.array is not None and (device.timing_only or not isinstance(tensor.array, Placeholder)):
+        return tensor.array
+    return device.empty(tensor.shape, ELEMENT_TYPES[tensor.type].numpy)
+
+
+class _Memory:
+    """Gives each array an address."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[int, HostArray] = {}
+        self.names: dict[int, str] = {}
+        self.constant: set[int] = set()
+
+    def add(self, name: str, array: HostArray) -> int:
+        address = len(self.arrays) + 1 << WINDOW_BITS
+        self.arrays[address], self.names[address] = array, name
+        return address
+
+    def add_constant(self, name: str, array: np.ndarray) -> int:
+        self.constant.add(address := self.add(name, array))
+        return address
+
+    def add_ports(self, ports: Sequence[Port], tensors: Tensors) -> list[int]:
+        return [self._add_port(port, own) for port, own in zip(ports, tensors)]
+
+    def _add_port(self, port: Port, tensors: Sequence[Tensor]) -> int:
+        if not port.is_list:
+            return self.add(port.name, array_of(tensors[0])) if tensors else 0
+        addresses = [self.add(f"{port.name}[{place}]", array_of(tensor)) for place, tensor in enumerate(tensors)]
+        return self.add_constant(f"the list {port.name}", _list_description(tensors, addresses))
+
+
+def _list_description(tensors: Sequence[Tensor], addresses: list[int]) -> np.ndarray:
+    """Return what ListTensorDesc reads: where the addresses start, then each tensor's rank and sizes, then those."""
+    shapes: list[int] = []
+    for place, tensor in enumerate(tensors):
+        shapes += [len(tensor.shape) | (place or len(tensors)) << 32, *(tensor.shape or [_NO_SHAPE])]
+    return np.array([8 * (1 + len(shapes)), *shapes, *addresses], np.uint64)
+
+
+def launch_of(plan: Plan, kernel: KeyedKernel, device: Device) -> Launch:
+    definition, tiling, memory = plan.definition, plan.tiling, _Memory()
+    addresses = memory.add_ports(definition.inputs, plan.inputs) + memory.add_ports(definition.outputs, plan.outputs)
+    if computed := sum(port.has_computed_shape for port in definition.outputs):
+        addresses.append(memory.add("the outputs' shapes", device.workspace(computed * _SHAPE_WORDS, "uint64")))
+    # CANN keeps the start of the workspace for itself, and the kernel's argument points to the rest.
+    own_bytes = max(0, tiling.workspace_bytes - system_workspace_bytes(device.chip))
+    allocate = device.zeros if tiling.needs_clearing else device.workspace
+    addresses.append(memory.add("workspace", allocate(own_bytes, "uint8")))
+    data = tiling.data.ljust(max(8, kernel.optimised.tiling_bytes), b"\0")
+    addresses.append(memory.add_constant("tiling", np.frombuffer(bytearray(data), np.uint8)))
+
+    signature = kernel.optimised.signature
+    if len(signature.parameters) != len(addresses):
+        takes = ", ".join([*(port.name for port in (*definition.inputs, *definition.outputs)), "workspace", "tiling"])
+        raise InputError(
+            f"{signature.line}: the kernel has {len(signature.parameters)} parameters, but by the definition of "
+            f"{definition.name} it gets {len(addresses)}: {takes}"
+        )
+    buffer = np.array(addresses, np.uint64).tobytes() + data[: kernel.optimised.tiling_bytes]
+    launch = prepare_launch(kernel.optimised, tiling.block_dim, buffer, memory.arrays, memory.names, memory.constant)
+    if kernel.kernel_type is not None:
+        launch.kernel_type = kernel.kernel_type
+    return launch

@@ -1,0 +1,80 @@
+"""An operator, as Python calls it."""
+
+from collections.abc import Mapping
+
+from npusim.cpp.operators import binding
+from npusim.cpp.operators.definition import Definition
+from npusim.cpp.operators.element_types import format_number
+from npusim.cpp.operators.host_code import HostCode, running
+from npusim.cpp.operators.kernel_build import KeyedKernel, find_kernel, type_macros
+from npusim.cpp.operators.launching import launch_of, with_outputs
+from npusim.cpp.operators.planning import Plan, make_plan
+from npusim.cpp.operators.platform import soc_names
+from npusim.cpp.operators.sources import OperatorSources
+from npusim.errors import InputError, KernelError, unknown_name
+from npusim.hardware import Chip
+from npusim.runtime.arrays import HostArray
+from npusim.runtime.device import Device
+
+Output = HostArray | list[HostArray] | None  # a list's arrays, or None for an optional output that is left out
+
+
+class Operator:
+    """Call it with its inputs, and with attributes and any outputs by name. It runs on the current device."""
+
+    def __init__(self, sources: OperatorSources, name: str | None, formats: Mapping[str, str]) -> None:
+        self.sources, self._name = sources, name
+        self._formats = {port: format_number(format_) for port, format_ in formats.items()}
+
+    def __repr__(self) -> str:
+        return f"<C++ operator {self._name or self.sources.folder.path.name}>"
+
+    def __call__(self, /, *arguments: object, **keywords: object) -> Output | tuple[Output, ...]:
+        """Return its output, or a tuple if it has several."""
+        outputs = tuple(self.launch(self.plan(*arguments, **keywords)).values())
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def definition(self, chip: Chip | None = None) -> Definition:
+        """Return its inputs, outputs and attributes on a chip, by default the current device's."""
+        chip = chip or Device.current().chip
+        with running(self.sources.host_program(), chip) as host:
+            return self._definition(host, chip)
+
+    def plan(self, /, *arguments: object, **keywords: object) -> Plan:
+        """Run only the host code. The plan has the outputs' shapes and types, and the tiling."""
+        chip = Device.current().chip
+        with running(self.sources.host_program(), chip) as host:
+            definition = self._definition(host, chip)
+            binding.by_name(definition._replace(attributes=()), (), self._formats)
+            return make_plan(host, definition, binding.by_name(definition, arguments, keywords), self._formats)
+
+    def launch(self, plan: Plan) -> dict[str, Output]:
+        """Run the kernel, and return the outputs by name."""
+        device = Device.current()
+        if plan.tiling.block_dim < 1:
+            raise InputError(f"{plan.definition.name}'s tiling function sets no block count above 0 for these inputs")
+        plan = with_outputs(plan, device)
+        try:
+            device.launch(launch_of(plan, self.kernel(plan), device))
+        except KernelError as error:  # its findings say where; the simulator's frames would only bury them
+            raise error.with_traceback(None) from error.__cause__
+        arrays = [[binding.array_of(tensor) for tensor in own] for own in plan.outputs]
+        return {p.name: own if p.is_list else next(iter(own), None) for p, own in zip(plan.definition.outputs, arrays)}
+
+    def kernel(self, plan: Plan) -> KeyedKernel:
+        file, name = find_kernel(self.sources.folder.kernel, plan.definition)
+        macros = type_macros(plan.types)
+        return KeyedKernel(
+            file, name, plan.structs, plan.tiling.key,
+            lambda main, own: self.sources.kernel_source(main, {**macros, **own}),
+        )  # fmt: skip
+
+    def _definition(self, host: HostCode, chip: Chip) -> Definition:
+        names, folder = host.registry.defined_names(), self.sources.folder
+        if not names:
+            raise InputError(f"no file in {folder.host} defines an operator, with OP_ADD and AddConfig")
+        if self._name is None and len(names) > 1:
+            raise InputError(f"{folder.path.name} has several operators; name one of them: {', '.join(names)}")
+        if self._name and self._name not in names:
+            raise InputError(f"{folder.path.name}: " + unknown_name("operator", self._name, names))
+        return host.registry.definition(self._name or names[0], soc_names(chip))

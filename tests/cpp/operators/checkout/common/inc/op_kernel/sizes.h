@@ -1,0 +1,2 @@
+#pragma once
+constexpr int MOST_TENSORS = 8;

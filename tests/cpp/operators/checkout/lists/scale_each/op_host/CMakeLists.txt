@@ -1,0 +1,1 @@
+add_modules_sources(OPTYPE scale_each DEPENDENCIES shared)

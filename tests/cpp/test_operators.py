@@ -1,0 +1,109 @@
+"""Whole operators, called from Python."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import npusim
+from npusim import cpp
+from npusim.errors import InputError
+
+ADD = Path(__file__).with_name("operators") / "AddCustom"
+SCALE = ADD.with_name("checkout") / "lists" / "scale_each"
+X, Y = np.random.default_rng(0).integers(-50, 50, (2, 8, 2048)).astype(np.float16)
+LIST = [np.arange(5, dtype=np.int32), np.arange(3, dtype=np.int32) + 7]
+THREE = np.array([3], np.int64)
+
+
+@pytest.mark.parametrize(("chip", "dtype", "alpha"), [("910b3", "float16", 1), ("310p", "float32", 2)])
+def test_an_operator_runs_with_its_own_tiling(chip, dtype, alpha):
+    x, y = X.astype(dtype), Y.astype(dtype)
+    with npusim.Device(chip) as device, device.record() as runs:
+        z = cpp.operator(ADD)(x, y, alpha=alpha)
+    assert z.dtype == dtype and np.array_equal(z, x + alpha * y)
+    assert [run.blocks for run in runs] == [8]
+
+
+def test_a_timing_only_call_takes_as_long_and_returns_placeholders():
+    times = []
+    for x in (X, npusim.placeholder(X.shape)):
+        with npusim.Device(timing_only=x is not X) as device, device.record() as runs:
+            z = cpp.operator(ADD)(x=x, y=x)
+        times.append(runs[0].cycles)
+    assert repr(z) == "placeholder((8, 2048), 'float16')"
+    assert times[0] == times[1]
+
+
+def test_an_output_may_be_given_and_may_be_an_input():
+    x = X.copy()
+    assert cpp.operator(ADD)(x, Y, z=x) is x
+    assert np.array_equal(x, X + Y)
+
+
+def test_macros_lay_a_tiling_struct_out_as_cann_does():
+    tiling = cpp.operator(ADD).plan(X, Y, alpha=0.5).tiling
+    words = np.frombuffer(tiling.data, np.uint32)
+    assert (tiling.key, tiling.block_dim, len(words)) == (2, 8, 8)  # a struct in it starts and ends on 8 bytes
+    assert (words[0], words[6], words[3:5].view(np.float32).tolist()) == (8 * 2048, 4, [1, 0.5])
+
+
+def test_constants_reach_the_host_code_and_the_kernel():
+    with npusim.Device() as device, device.record() as runs:
+        for constants in ({"BLOCK_DIM": 4}, {"BLOCK_DIM": 4, "BUFFER_NUM": 1}):
+            assert np.array_equal(cpp.operator(ADD, constants=constants)(X, Y), X + Y)
+    assert [run.blocks for run in runs] == [4, 4]
+    assert runs[0].cycles != runs[1].cycles
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "message"),
+    [
+        ((X, Y[0]), {}, r"tiling function refuses these inputs:\n  add_custom.cpp:12: y has 2048 elements, and x 16384"),
+        ((X, Y.astype("f4")), {}, "not take x as float16, y as float32; its definition has: float16, float16; float32"),
+        ((X, Y), {"alpha": -1}, r"tiling function crashes, because it follows a null pointer\n  add_custom.cpp:14"),
+        ((X, Y), {"alpah": 1}, "did you mean 'alpha'"),
+        ((X, Y), {"alpha": "two"}, "'alpha' takes a number"),
+        ((X,), {}, "'y' needs an array"),
+        ((X, Y, X), {}, r"has 2 inputs \(x, y\), but got 3"),
+        ((X, [1]), {}, "'y' must be a NumPy array"),
+    ],
+)
+def test_a_bad_call_is_explained(arguments, keywords, message):
+    with pytest.raises(InputError, match=message):
+        cpp.operator(ADD)(*arguments, **keywords)
+
+
+def test_lists_optional_inputs_template_keys_and_shared_files():
+    y, total = cpp.operator(SCALE)(LIST, factor=THREE, steps=[1, 2])
+    assert [each.tolist() for each in y] == [[0, 3, 6, 9, 12], [42, 48, 54]]
+    assert total.tolist() == [108]
+    y, total = cpp.operator(SCALE)([LIST[1].astype("f4")], np.int32([1000]), THREE, steps=[-1], extra=10)
+    assert (y[0].dtype, y[0].tolist(), total.tolist()) == (np.float32, [-21, -24, -27], [1113])
+
+
+def test_a_list_of_placeholders_is_timed():
+    with npusim.Device(timing_only=True) as device, device.record() as runs:
+        for length in (10, 1000):
+            cpp.operator(SCALE)([npusim.placeholder(length, "int32")] * 2, factor=THREE, steps=[1, 2])
+    assert runs[1].cycles > runs[0].cycles + 2 * 990
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"extra": 1}, r"asks for scale_each<int32_t, 1, 0>, which ASCENDC_TPL_SEL does not list"),
+        ({"extra": 5}, r"argument 2 of the tiling key is 5.*\n  scale_each_tiling.cpp:27"),
+        ({"extra": 950}, r"calls TileForLaterChips, which none.*\n  scale_each_tiling.cpp:21"),
+        ({"steps": None}, "'steps' has no default"),
+        ({"factor": npusim.placeholder(1, "int64")}, "'factor' is a placeholder"),
+    ],
+)
+def test_what_the_host_code_cannot_do_is_explained(keywords, message):
+    with pytest.raises(InputError, match=message):
+        cpp.operator(SCALE)(LIST, **{"factor": THREE, "steps": [1, 2]} | keywords)
+
+
+def test_a_chip_that_the_definition_lacks_is_refused():
+    with npusim.Device("310p"), pytest.raises(InputError, match="defined for ascend910b, and not for ascend310p"):
+        cpp.operator(SCALE).definition()
