@@ -59,7 +59,11 @@ def test_constants_reach_the_host_code_and_the_kernel():
 @pytest.mark.parametrize(
     ("arguments", "keywords", "message"),
     [
-        ((X, Y[0]), {}, r"tiling function refuses these inputs:\n  add_custom.cpp:12: y has 2048 elements, and x 16384"),
+        (
+            (X, Y[0]),
+            {},
+            r"tiling function refuses these inputs:\n  add_custom.cpp:12: y has 2048 elements, and x 16384",
+        ),
         ((X, Y.astype("f4")), {}, "not take x as float16, y as float32; its definition has: float16, float16; float32"),
         ((X, Y), {"alpha": -1}, r"tiling function crashes, because it follows a null pointer\n  add_custom.cpp:14"),
         ((X, Y), {"alpah": 1}, "did you mean 'alpha'"),
