@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn, Self, cast
 from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.ir.values import ScalarArray, Value
-from npusim.isa.dtypes import DataType, int64
+from npusim.isa.dtypes import DataType, int64, uint64
 from npusim.isa.enums import CacheMode, CacheRwMode, DataFormat, Hardware, TPosition
 from npusim.isa.op import BLOCK_BYTES, Memory, Tensor, round_up
 from npusim.isa.operands import is_number
@@ -244,7 +244,14 @@ class LocalTensor(BaseTensor):
         return self.position
 
     def get_phy_addr(self, offset: int = 0) -> int:
-        return self._address_of(offset)
+        address = self._address_of(offset)
+        staging().address_types.note_address(address, self.dtype)
+        return address
+
+    def set_value(self, index: int | None = None, value: float | None = None, *, offset: int | None = None) -> None:
+        super().set_value(index, value, offset=offset)
+        if self.dtype is uint64 and value is not None:
+            staging().address_types.note_store(self.base, value)
 
 
 def LocalTensorAuto(dtype: DataType, shape: int | Sequence[int]) -> LocalTensor:

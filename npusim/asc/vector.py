@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from npusim.asc.calls import assignable, issue, row
 from npusim.asc.tensors import LocalTensor
+from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.ir.values import ScalarArray
+from npusim.ir.values import ScalarArray, Value
 from npusim.isa import vector_structures
 from npusim.isa.context import isa_version
 from npusim.isa.dtypes import DataType, float32, uint32
 from npusim.isa.operands import Structure
 from npusim.isa.sorts import record_bytes
+from npusim.staging.kernel import staging
 
 BinaryRepeatParams = assignable(vector_structures.BinaryRepeatParams)
 BrcbRepeatParams = assignable(vector_structures.BrcbRepeatParams)
@@ -68,12 +70,31 @@ def trans_data_to_5hd(
     dst_list: Sequence[LocalTensor | int] | LocalTensor, src_list: Sequence[LocalTensor | int] | LocalTensor,
     params: Structure, dtype: DataType | None = None,
 ) -> None:  # fmt: skip
-    """Each list has 16 tensors. With `dtype` it has 16 addresses, or is a tensor of uint64 that holds them."""
+    """Each list has 16 tensors or 16 addresses, or is a tensor of uint64 that holds the addresses.
+
+    The type at the addresses is `dtype`, or else that of the tensors whose get_phy_addr gave them.
+    """
+    dtype = dtype or _type_at(dst_list)
     lists = [
         [rows.get_value(row) for row in range(16)] if isinstance(rows, LocalTensor) else rows
         for rows in (dst_list, src_list)
     ]
     issue("trans_data_to_5hd", *lists, params, *([dtype] if dtype else []))
+
+
+def _type_at(rows: Sequence[LocalTensor | int] | LocalTensor) -> DataType | None:
+    """Return None for a list of tensors, which have their own type."""
+    known = staging().address_types
+    if isinstance(rows, LocalTensor):
+        dtype = known.in_table(rows.base)
+    elif len(rows) and isinstance(first := rows[0], int | Value):
+        dtype = known.at(first)
+    else:
+        return None
+    if dtype is None:
+        remedy = "take each straight from get_phy_addr, or pass dtype"
+        raise Fault("unsupported", f"trans_data_to_5hd cannot tell the element type at its addresses; {remedy}")
+    return dtype
 
 
 def get_acc_val(dtype: DataType = float32) -> float:

@@ -13,6 +13,7 @@ from npusim.ir.program import Program
 from npusim.ir.values import ScalarArray, Scope
 from npusim.isa.dtypes import DataType, int32
 from npusim.isa.op import BLOCK_BYTES, Memory
+from npusim.staging.address_types import AddressTypes
 from npusim.staging.aliases import Aliases
 from npusim.staging.call_stacks import frames_within, stack_of
 
@@ -44,6 +45,7 @@ class StagingBuilder(Builder):
         self.has_pipe = False
         self.plain_call: FrameType | None = None  # the frame that called into a function that is not jit
         self.aliases = Aliases(self)
+        self.address_types = AddressTypes()
         self.record_attributes: list[Cell] = []  # the attributes that hold records in variables
         # These four hold their object, so that no other gets its id.
         self.attribute_scopes: dict[tuple[int, str], tuple[Scope, object]] = {}  # where each was last set

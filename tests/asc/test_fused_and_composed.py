@@ -143,6 +143,30 @@ def test_trans_data_to_5hd_on_addresses(in_tensors):
     assert_same(z, x.T)
 
 
+@pytest.mark.parametrize("in_tensors", [False, True])
+def test_trans_data_to_5hd_takes_its_type_from_get_phy_addr(in_tensors):
+    def body(z, x, wide_z, wide_x, z_table, x_table):
+        for pair in ((z, x), (wide_z, wide_x)):
+            lists = [[tensor.get_phy_addr(tensor.dtype.per_block * row) for row in range(16)] for tensor in pair]
+            for table, addresses in zip((z_table, x_table), lists):
+                for row, address in enumerate(addresses):
+                    table.set_value(row, address)
+            asc.trans_data_to_5hd(*((z_table, x_table) if in_tensors else lists), asc.TransDataTo5HDParams())
+
+    x, wide, tables = sample((16, 16), "int16"), sample((16, 8), "float32"), np.zeros((2, 16), np.uint64)
+    z, _, wide_z, *_ = in_ub(body, np.zeros_like(x), x, np.zeros_like(wide.T, order="C"), wide, *tables)
+    assert_same(z, x.T)
+    assert_same(wide_z, wide.T)
+
+
+def test_trans_data_to_5hd_asks_for_the_type_of_bare_addresses():
+    def body():
+        rows = [32 * row for row in range(16)]
+        asc.trans_data_to_5hd(rows, rows, asc.TransDataTo5HDParams())
+
+    assert "cannot tell the element type" in failure(in_gm, body).message
+
+
 def test_region_proposals_are_sorted_and_merged():
     def body(z, x, proposals, merged):
         asc.proposal_concat(proposals, x, 4, 4)
