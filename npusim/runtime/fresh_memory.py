@@ -23,17 +23,21 @@ _PATTERN = np.frombuffer(b"\xf5\x7f" * 4, np.uint64)[0]  # NaN in every float ty
 class _Allocation:
     padding: Padding
     followed: bool
+    patterned: bool
     unwritten: np.ndarray | None = None  # 1 for each such byte, while there are any
 
 
 _ALLOCATIONS: dict[int, _Allocation] = {}  # by the id of an array
 
 
-def allocate(like: Placeholder, timing_only: bool, padding: Padding = "none", zeroed: bool = False) -> HostArray:
+def allocate(
+    like: Placeholder, timing_only: bool, padding: Padding = "none", zeroed: bool = False, patterned: bool = True
+) -> HostArray:
+    """An array that the host writes only through `assign` need not be `patterned`. Its bytes then start as zeros."""
     array = zeros_like(like, timing_only)
     if isinstance(array, np.ndarray):
         followed = not zeroed and 0 < array.nbytes <= MAX_FOLLOWED_BYTES and like.dtype.name != int4.name
-        _ALLOCATIONS[id(array)] = _Allocation(padding, followed)
+        _ALLOCATIONS[id(array)] = _Allocation(padding, followed, patterned)
         weakref.finalize(array, _ALLOCATIONS.pop, id(array))
         if followed:
             _keep(array, np.ones(array.nbytes, np.uint8))
@@ -102,6 +106,8 @@ def _present_marks(whole: np.ndarray) -> np.ndarray | None:
     allocation = _ALLOCATIONS.get(id(whole))
     if allocation is None or allocation.unwritten is None:
         return None
+    if not allocation.patterned:
+        return allocation.unwritten.copy()
     # A short integer could match the pattern by chance, so those are taken 8 bytes at a time.
     word = np.dtype("u8" if whole.dtype.kind in "iub" and whole.itemsize < 4 else f"u{whole.itemsize}")
     marks = _as_words(allocation.unwritten, word).copy()
@@ -121,6 +127,6 @@ def _keep(whole: np.ndarray, marks: np.ndarray) -> None:
     """Store the marks, and give their bytes the pattern: garbage that a launch has stored gets it too."""
     any_left = marks.any()
     _ALLOCATIONS[id(whole)].unwritten = marks if any_left else None
-    if any_left:
+    if any_left and _ALLOCATIONS[id(whole)].patterned:
         pattern = np.full(-(-whole.nbytes // 8), _PATTERN).view(np.uint8)[: whole.nbytes]
         np.copyto(whole.reshape(-1).view(np.uint8), pattern, where=marks.view(bool))

@@ -184,3 +184,10 @@ def test_garbage_that_a_kernel_stores_gets_a_warning_at_its_lines(tmp_path):
     (finding,) = result.findings
     assert (finding.kind, finding.severity, result.correct) == ("uninitialized", "warning", False)
     assert [line.text.partition("(")[0] for line in finding.lines] == ["Add", "DataCopy"]
+
+
+def test_a_program_that_relies_on_new_memory_being_zero_passes_with_a_warning(tmp_path):
+    source = (PROGRAMS.parents[2] / "workloads" / "add.asc").read_text()
+    (tmp_path / "add.asc").write_text(source.replace("    TPipe pipe;", "    TPipe pipe; SetAtomicAdd<float>();"))
+    result = npusim.run(tmp_path / "add.asc", LENGTH=4096)
+    assert result.correct and "uninitialized" in [finding.kind for finding in result.findings]

@@ -59,12 +59,17 @@ class ProgramMemory(Session):
             context = self._contexts_of_threads.get(thread)
             self.select(context if context in self.contexts else None)
 
-    def allocate(self, device: Device, size: int) -> HostArray:
-        """ACL does not say what a block is for, so padding that a kernel leaves in one is no error."""
+    def allocate(self, device: Device, size: int, patterned: bool = False) -> HostArray:
+        """ACL does not say what a block is for, so padding that a kernel leaves in one is no error.
+
+        New memory holds zeros, as it mostly does on a card, where programs that rely on that pass. They get a warning.
+        """
         like = Placeholder(size, "uint8")
         if device.timing_only and size <= _SMALL_BLOCK_BYTES:
             return device.heap.allocate(like, lambda: np.zeros(size, np.uint8))
-        return device.heap.allocate(like, lambda: fresh_memory.allocate(like, device.timing_only, "unknown"))
+        return device.heap.allocate(
+            like, lambda: fresh_memory.allocate(like, device.timing_only, "unknown", patterned=patterned)
+        )
 
     def map(self, block: HostArray) -> int:
         address = super().map(block)
@@ -95,7 +100,8 @@ class ProgramMemory(Session):
         if self._device is None:  # a CPU debug build sets none
             self.select(self.default_context(self.devices[0]))
         if size:
-            block = self._shared[address] = _Mirrored(address, size, self.map(self.allocate(self.device, size)))
+            mirror = self.map(self.allocate(self.device, size, patterned=True))  # the host writes it directly
+            block = self._shared[address] = _Mirrored(address, size, mirror)
             self._known.add(block.mirror)
             self._write(address, self.blocks[block.mirror])  # the pattern of memory that was never written
         return address
