@@ -11,7 +11,7 @@ _FUNCTIONS = """
     Sum Mean ReduceXorSum ReduceMean ReduceProd ReduceAny ReduceAll Broadcast BroadCast Pad UnPad DropOut
     ArithProgression Arange SelectWithBytesMask ConfusionTranspose AscendDequant AscendAntiQuant
     LayerNormGrad LayerNormGradBeta BatchNorm DeepNorm GroupNorm
-    LogSoftMax SoftmaxFlash SoftmaxGrad SoftmaxGradFront AdjustSoftMaxRes
+    LogSoftMax SoftmaxFlash SoftmaxGrad SoftmaxGradFront AdjustSoftMaxRes SoftMaxFlashV2TilingFunc
 """
 _INTRINSICS = """
     vadd vsub vmul vdiv vmax vmin vadds vmuls vmaxs vmins vabs vexp vln vsqrt vrec vrelu vand vor vnot vsel vbrcb vcopy
@@ -52,6 +52,7 @@ _TILINGS = """
 
 _ENUMS = {
     "AippInputFormat": "YUV420SP_U8 XRGB8888_U8 RGB888_U8=4 YUV400_U8=9",
+    "CumSumAlgorithm": "CUMSUM_ALGORITHM_LINEBYLINE CUMSUM_ALGORITHM_SKLANSKY",
     "TopKMode": "TOPK_NORMAL TOPK_NSMALL",
     "DeQuantMode": "DEQUANT_WITH_SINGLE_ROW DEQUANT_WITH_MULTI_ROW",
 }

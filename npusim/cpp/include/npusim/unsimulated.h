@@ -55,7 +55,8 @@ template <typename T> struct AippParams {
 struct SumParams { uint32_t outter = 1, inner, n; };
 struct MeanParams { uint32_t outter = 1, inner, n; };
 struct CumSumInfo { uint32_t outter, inner; };
-struct CumSumConfig { bool isLastAxis = true, isReuseSource = false, outputLastRow = false; };
+struct CumSumConfig { bool isLastAxis = true, isReuseSource, outputLastRow; CumSumAlgorithm algorithm; };
+struct SoftMaxParams { uint32_t srcM, srcK, oriSrcM, oriSrcK, loopCnt, splitMeanCnt; float alpha; };
 struct TopKInfo { int32_t outter = 1, inner, n; };
 struct DequantParams { uint32_t m, n, calCount; };
 struct AntiQuantShapeInfo { uint32_t offsetHeight, offsetWidth, scaleHeight, scaleWidth; };
