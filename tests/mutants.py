@@ -35,6 +35,7 @@ SMALL = {
     "layer_norm": ROWS,
     "linear": PRODUCT | {"k": 96, "bias": True, "activation": "relu"},
     "matmul": PRODUCT,
+    "matmul_cpp": {"m": 128, "n": 128, "k": 128},
     "matmul_relu": PRODUCT | {"m": 100, "n": 32, "k": 32, "cores": 1, "l1_tile": (32, 32, 32)},
     "pool2d": {"batch": 2, "channels": 32, "height": 8, "width": 8, "cores": 1},
     "quant_matmul": {"m": 96, "n": 32, "k": 64, "cores": 1, "l1_tile": (32, 32, 32)},
@@ -43,6 +44,7 @@ SMALL = {
     "rms_norm": ROWS | {"residual": True},
     "rotary_embedding": {"tokens": 6, "heads": 2, "head_size": 32, "cores": 2, "tile": 32},
     "sinh": {"length": 640, "cores": 2, "tile_num": 5},
+    "sinh_cpp": {"length": 640, "cores": 2, "tile_num": 5},
     "slice": {"shape": (80, 64), "begin": (0, 16), "size": (80, 40)} | MOVING,
     "softmax": ROWS,
     "swiglu": ROWS,
@@ -127,6 +129,8 @@ def verdicts_on_workload(name, chip):
 if __name__ == "__main__":
     total = Counter()
     for name, chip in itertools.product(sys.argv[1:] or SMALL, ("910b3", "310p3")):
+        if (name, chip) == ("matmul_cpp", "310p3"):  # it needs a Fixpipe
+            continue
         tally = verdicts_on_workload(name, chip)
         total += tally
         print(name, chip, dict(tally), flush=True)
