@@ -58,7 +58,9 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
         ctx.update(tops=with_entry(ctx.state.tops, memory, top))
     ctx.scalar_cycles += ctx.chip.scalar.queue_call_cycles
     starts = [space.top + i * pitch for i in range(count)]
-    return [(start, max(start, min(start + size, usable))) for start in starts]
+    if memory in _UNUSABLE_BYTES:
+        return [(start, max(start, min(start + size, usable))) for start in starts]
+    return [(start, start + size) for start in starts]
 
 
 @instruction("unused_queue_number", results=(int64,))
@@ -218,7 +220,12 @@ def enque(ctx: Context, number: int, base: int, event: HardEvent | None = None) 
 
 
 @instruction("deque", traits=Trait.PASSES_BUFFER, results=_EXTENT)
-def deque(ctx: Context, number: int, event: HardEvent | None = None) -> tuple[int, int]:
+def deque(ctx: Context, number: int) -> tuple[int, int]:
+    return deque_stage(ctx, number, None)
+
+
+@instruction("deque", "stage", results=_EXTENT)
+def deque_stage(ctx: Context, number: int, event: HardEvent | None) -> tuple[int, int]:
     queue = _load(ctx, number)
     if not queue.fifo:
         raise Fault(
