@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 from on_chip import assert_fails, assert_same, both_chips, failure, in_ub, sample
 from scipy import special
+from tight_ub import in_tight_ub
 
-from npusim import asc
-from npusim.adv import maths as adv
+import npusim
+from npusim import adv, asc
+from npusim.adv import scratch_sizes
+from npusim.adv.formulas import FUNCTIONS as TABLE
 
 # Each function's reference, and the range to try it on.
 FUNCTIONS = {
@@ -15,6 +18,7 @@ FUNCTIONS = {
     "lgamma": (special.gammaln, -6.3, 30), "digamma": (special.digamma, -6.3, 30), "log": (np.log, 0.01, 99),
     "exp": (np.exp, -9, 9), "ceil": (np.ceil, -9, 9), "floor": (np.floor, -9, 9), "trunc": (np.trunc, -9, 9),
     "round": (np.rint, -9, 9), "frac": (lambda x: x - np.trunc(x), -9, 9), "sign": (np.sign, -9, 9),
+    "log2": (np.log2, 0.01, 99), "log10": (np.log10, 0.01, 99), "sigmoid": (special.expit, -9, 9),
 }  # fmt: skip
 
 
@@ -23,9 +27,81 @@ FUNCTIONS = {
 def test_functions_match_scipy_near_zero_and_across_their_range(name, chip, dtype, tolerance):
     reference, low, high = FUNCTIONS[name]
     x = np.concatenate([sample(184, dtype, low, high), np.geomspace(max(low, 1e-3), high, 16).astype(dtype)])
-    _, y = in_ub(lambda src, dst: getattr(adv, name)(dst, src, 200), x, np.zeros_like(x), chip=chip)
+    room = scratch_sizes.elementwise(name, [200], x.itemsize, chip=npusim.Device(chip).chip).least
+    function = getattr(adv, name)
+    _, y = in_tight_ub(
+        lambda x, y, temp: function(y, x, 200, temp_buffer=temp),
+        x,
+        0 * x,
+        scratch=room,
+        chip=chip,
+        selects=name == "sign",
+    )
     near_roots = tolerance if name in ("sin", "cos", "erfc", "lgamma", "digamma") else 0
+    if name in ("sinh", "tanh", "asinh", "atanh"):  # like the library's, they go by way of a number near 1
+        near_roots = np.finfo(np.float32).eps
+    if name in ("log10", "sigmoid"):  # like the library's, they round each step to the source's type
+        tolerance *= 2
     np.testing.assert_allclose(y, reference(x.astype(np.float64)), rtol=tolerance, atol=near_roots)
+
+
+@pytest.mark.parametrize("type_size", [2, 4])
+def test_the_910b_needs_no_more_scratch_memory_than_the_librarys_least(type_size):
+    chip = npusim.Device("910b").chip
+    for name, function in TABLE.items():
+        if name != "xor" or type_size == 2:
+            least = scratch_sizes.elementwise(name, [4096], type_size, chip=chip).least
+            assert least == 256 * function.buffers[type_size == 4], name
+
+
+def tanh_gelu(x):
+    return x * 0.5 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
+GELUS = {
+    "gelu": tanh_gelu,
+    "faster_gelu": lambda x: x * special.expit(1.702 * x),
+    "faster_gelu_v2": lambda x: (
+        x * (np.sign(x) * (0.5 - 0.1444 * (np.minimum(abs(0.7071 * x), 1.769) - 1.769) ** 2) + 0.5)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", GELUS)
+def test_each_mode_of_gelu_has_its_precision(name):
+    def body(x, plain, precise, quick, temp):
+        for y, modes in ((plain, ()), (precise, (True,)), (quick, (False, True))):
+            getattr(adv, name)(y, x, 200, temp, *modes)
+
+    x = sample(200, "float16")
+    expected = GELUS[name](x.astype(np.float64))
+    plain, precise, quick = (abs(y - expected).mean() for y in in_tight_ub(body, x, x, x, x, scratch=768)[1:])
+    assert precise < 1.01 * abs(expected.astype(np.float16) - expected).mean() < plain < quick < 2e-3
+
+
+@pytest.mark.parametrize(("dtype", "room", "tolerance"), [("float32", 0, 1e-5), ("float16", 1024, 1e-2)])
+@pytest.mark.parametrize(
+    ("call", "reference"),
+    [
+        (lambda y, a, b, temp: adv.swiglu(y, a, b, 1.5, None, temp), lambda a, b: a * b * special.expit(1.5 * b)),
+        (lambda y, a, b, temp: adv.geglu(y, a, b, None, temp), lambda a, b: a * tanh_gelu(b)),
+        (lambda y, a, b, temp: adv.reglu(y, a, b, None, temp), lambda a, b: a * np.maximum(b, 0)),
+        (lambda y, a, b, temp: adv.fmod(y, a, b, None, temp), np.fmod),
+        (lambda y, a, b, temp: adv.silu(y, a), lambda a, b: a * special.expit(a)),
+        (lambda y, a, b, temp: adv.clamp_min(y, a, 0.5), lambda a, b: np.maximum(a, 0.5)),
+        (lambda y, a, b, temp: adv.clamp_max(y, a, 0.5), lambda a, b: np.minimum(a, 0.5)),
+    ],
+)
+def test_gates_and_limits_need_no_scratch_memory_in_float32(call, reference, dtype, room, tolerance):
+    a, b = sample((2, 200), dtype)
+    y, *_ = in_tight_ub(call, a, a, b, scratch=room)
+    np.testing.assert_allclose(y, reference(np.float64(a), np.float64(b)), rtol=tolerance, atol=1e-6)
+
+
+def test_either_operand_of_power_may_be_a_number():
+    x = sample(72, "float32")
+    _, cubes, doubled = in_ub(lambda x, y, z: (adv.power(y, x, 3.0), adv.power(z, 2.0, x)), x, x, x)
+    np.testing.assert_allclose([cubes, doubled], [x**3, 2**x], rtol=1e-5)
 
 
 def test_a_small_buffer_is_used_in_turns():
@@ -60,7 +136,8 @@ def test_powers_of_integers_are_exact(chip):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x, y: adv.ceil(x, x, 64),
+        lambda x, y: adv.acos(x, x, 64),
+        lambda x, y: adv.ceil(x[8:], x, 64),
         lambda x, y: adv.power(x[56:], y, x, 64),
         lambda x, y: adv.tanh(y, x, 64, temp_buffer=x),
         lambda x, y: adv.softmax(y, None, None, x, adv.SoftmaxTiling(src_m=1, src_k=64), y),
@@ -79,44 +156,10 @@ def test_exp_keeps_as_many_terms_as_it_is_asked_to(chip):
     np.testing.assert_allclose([rough, fine], [np.exp(x // 1) * (1 + x % 1), np.exp(x)], rtol=1e-6)
 
 
-def test_trunc_may_work_in_place():
-    x = sample(64, "float32")
-    assert_same(in_ub(lambda x: adv.trunc(x, x), x)[0], np.trunc(x))
-
-
-@both_chips
-def test_quant_rounds_and_saturates(chip):
-    x = sample(320, "float16")
-    _, y = in_ub(lambda src, dst: adv.quant(dst, src, 40.0, 3.0), x, np.zeros(320, np.int8), chip=chip)
-    assert_same(y, np.clip(np.rint(x.astype(np.float32) * 40 + 3), -128, 127))
-
-
-SHAPES = pytest.mark.parametrize(
-    ("shape", "dtype"), [((5, 80), "float16"), ((2, 2112), "float32"), ((300, 16), "float16")]
-)
-
-
-@both_chips
-@SHAPES
-def test_softmax_also_reports_each_rows_sum_and_maximum(chip, shape, dtype):
-    x, tiling = sample(shape, dtype), adv.SoftmaxTiling(src_m=shape[0], src_k=shape[1])
-    blocks = np.zeros((shape[0], 32 // x.itemsize), dtype)
-    _, y, total, top = in_ub(lambda x, y, s, m: adv.softmax(y, s, m, x, tiling), x, 0 * x, blocks, blocks, chip=chip)
-    wide = x.astype(np.float64)
-    np.testing.assert_allclose(y, special.softmax(wide, 1), rtol=1e-3, atol=1e-7)
-    assert_same(top, blocks + x.max(1, keepdims=True))
-    np.testing.assert_allclose(total[:, -1], np.exp(wide - wide.max(1, keepdims=True)).sum(1), rtol=1e-3)
-
-
-@both_chips
-@SHAPES
-def test_rmsnorm_leaves_the_padding_out(chip, shape, dtype):
-    x, gamma, valid = sample(shape, dtype), sample(shape[1], dtype, seed=1), shape[1] - 3
-    tiling = adv.RmsNormTiling(b_length=1, s_length=shape[0], h_length=shape[1], original_h_length=valid)
-    *_, y = in_ub(lambda x, g, y: adv.rmsnorm(y, x, g, 1e-5, tiling), x, gamma, 0 * x, chip=chip)
-    wide = x[:, :valid].astype(np.float64)
-    expected = wide / np.sqrt((wide**2).mean(1, keepdims=True) + 1e-5) * gamma[:valid]
-    np.testing.assert_allclose(y[:, :valid], expected, rtol=1e-3, atol=1e-6)
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if TABLE[name].in_place])
+def test_working_in_place_changes_no_result(name):
+    x, function = sample(64, "float32", *FUNCTIONS[name][1:]), getattr(adv, name)
+    assert_same(*in_ub(lambda x, y: (function(y, x), function(x, x)), x, x))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

@@ -1,10 +1,22 @@
 """Ascend C's high-level API, in the spelling of pyasc. Kernels reach it as asc.adv."""
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403
 
-from npusim.adv.maths import *  # noqa: F403
+from npusim.adv import host_tilings, scratch_sizes
+from npusim.adv.filters import *
+from npusim.adv.maths import *
 from npusim.adv.matmul import Matmul, register_matmul
+from npusim.adv.norms import *
+from npusim.adv.quantisation import *
+from npusim.adv.reductions import *
+from npusim.adv.rows import RowShape
+from npusim.adv.shapes import *
+from npusim.adv.softmaxes import *
+from npusim.adv.sorting import *
+from npusim.adv.structures import *
 from npusim.adv.tiling import MatmulConfig, MatmulType, TCubeTiling, get_mdl_config, get_normal_config
+from npusim.adv.transposes import *
+from npusim.adv.welford import *
 from npusim.asc.unsupported import Unsupported
 from npusim.errors import unknown_name
 

@@ -1,187 +1,292 @@
-"""pyasc's softmax and rmsnorm. Their shapes are run-time values, so the kernel picks the instructions as it runs."""
-
-import math
-from collections.abc import Sequence
+"""The normalisations and their gradients, computed in float32. Their statistics have one element for each row."""
 
 from npusim import asc
-from npusim.adv.scratch import Elements, claim, need_apart
-from npusim.asc import Field, LocalTensor, Struct, float32, int32
-from npusim.errors import Fault
-from npusim.ir.builder import current
-from npusim.ops.vector.instructions import MAX_REPEATS, UbRows, along, in_repeats, reduce_rows
-from npusim.ops.vector.tiling import MAX_ROWS
+from npusim.adv.batches import Batch, Needs
+from npusim.adv.rows import RowShape, checked, combine, copy, fold_rows, from_row, move, move_rows
+from npusim.adv.scratch import Elements, Scratch, claim, claim_all, need_apart
+from npusim.adv.steps import barrier, check_types, convert, library_function, need_910b, refuse_if, step
+from npusim.asc import LocalTensor, Struct, float32
+from npusim.ops.vector.instructions import UbRows
 
-_LANES = 64
-_FEW = 3  # one value for each row: as float32, as a 16-bit type, and spread over a block
+__all__ = [
+    "batchnorm", "deepnorm", "groupnorm", "layernorm", "layernorm_grad", "layernorm_grad_beta", "layernorm_rstd",
+    "normalize", "rmsnorm",
+]  # fmt: skip
 
-
-def _tiling(name: str, integers: str, **others: Field) -> type:
-    fields = {field: Field(int32) for field in integers.split()}
-    return type(name, (Struct,), {**fields, **others, "__module__": __name__})
-
-
-SoftmaxTiling = _tiling(
-    "SoftmaxTiling",
-    "src_m src_k src_size out_max_m out_max_k out_max_size split_m split_k split_size reduce_m reduce_k reduce_size "
-    "range_m tail_m tail_split_size tail_reduce_size",
-)
-RmsNormTiling = _tiling(
-    "RmsNormTiling",
-    "b_length s_length h_length original_h_length main_bsh_length main_bs_length main_bs_length_align loop_round "
-    "input_tail_pos tail_bsh_length tail_bs_length",
-    reciprocal_of_h_length=Field(float32),
-)
+LAYERNORM_NEEDS = Needs(2, 1, packed=True)
+GRAD_NEEDS = Needs(4, 2, packed=True)
 
 
-class _Batch:
-    """Scratch tensors for as many rows as fit, in float32. Rows are `pitch` apart and have `columns` elements."""
-
-    def __init__(
-        self, name: str, temp_buffer: LocalTensor | None, operands: list[LocalTensor], rows: int, columns: int,
-        pitch: int, copies: int, shared_rows: int,
-    ) -> None:  # fmt: skip
-        self.columns, self.pitch = columns, pitch
-        # brcb works on eight rows at a time, so the small tensors have room for seven more.
-        fixed, unit = (shared_rows + 1) * pitch * 4 + _FEW * 256, copies * pitch * 4 + 256 + _FEW * 32
-        used = [Elements(tensor, rows * pitch) for tensor in operands]
-        address, self.most_rows = claim(name, temp_buffer, used, fixed, unit, current().binary("min", rows, MAX_ROWS))
-        few = (self.most_rows + 7) * 8
-        wide = [self.most_rows * pitch] * copies + [pitch] * shared_rows
-        tensors = []
-        for size in [*wide, self.most_rows * _LANES + pitch, *[few] * _FEW]:
-            tensors.append(asc.LocalTensor(float32, asc.TPosition.VECCALC, address, size))
-            address = address + size * 4
-        *self.wide, self.work, self.values, self.narrow, self.blocks = tensors
-
-    @asc.jit
-    def by_strips(self, rows: int) -> bool:
-        """Whether strips of 64 columns through all rows take fewer instructions than whole rows."""
-        return (self.pitch <= MAX_REPEATS * 8) & (asc.ceildiv(self.columns, _LANES) <= 2 * rows)
-
-    @asc.jit
-    def apply(self, op: str, operands: list[UbRows], rows: int) -> None:
-        if self.by_strips(rows):
-            for first in range(0, self.columns, _LANES):
-                strip = [x.shifted(first) for x in operands]
-                in_repeats(op, strip, min(_LANES, self.columns - first), rows, [x.pitch // 8 for x in operands])
-        else:
-            for row in range(rows):
-                along(op, [x._replace(tensor=x.tensor[row * x.pitch :]) for x in operands], self.columns)
-
-    @asc.jit
-    def reduce(self, how: str, source: LocalTensor, rows: int) -> None:
-        """Leave each row's sum or maximum in `values`."""
-        if self.by_strips(rows):
-            width, strides = min(_LANES, self.columns), [8, self.pitch // 8]
-            total = UbRows(self.work, _LANES)
-            in_repeats("copy", [total, UbRows(source, 0)], width, rows, strides)
-            for first in range(_LANES, self.columns, _LANES):
-                strip, mask = [total, total, UbRows(source[first:], 0)], min(_LANES, self.columns - first)
-                in_repeats("add" if how == "sum" else "max", strip, mask, rows, [8, *strides])
-            reduce_rows(how, self.values, total, width, rows, self.work)
-        else:
-            for row in range(rows):
-                getattr(asc, "reduce_" + how)(
-                    self.blocks[row * 8 :], source[row * self.pitch :], self.work, self.columns
-                )
-            reduce_rows(how, self.values, UbRows(self.blocks, 8), 1, rows, self.work)
-
-    def spread(self, rows: int, values: LocalTensor | None = None) -> UbRows:
-        """Fill a block with each row's value."""
-        values = self.values if values is None else values
-        blocks = self.blocks.reinterpret_cast(values.dtype)
-        asc.brcb(blocks, values, asc.ceildiv(rows, 8), asc.BrcbRepeatParams())
-        return UbRows(blocks, values.dtype.per_block, 0)
-
-    def report(self, target: LocalTensor, first: int, rows: int) -> None:
-        """Write `values` to a tensor that has a block for each row."""
-        narrow = _convert(self.narrow.reinterpret_cast(target.dtype), self.values, rows)
-        block = target.dtype.per_block
-        along("copy", [UbRows(target[first * block :], 0), UbRows(self.spread(rows, narrow).tensor, 0)], rows * block)
+def rmsnorm_needs(type_size: int) -> Needs:
+    return Needs(2 if type_size == 2 else 1)
 
 
-def _convert(target: LocalTensor, source: LocalTensor, count: int) -> LocalTensor:
-    """Return the source in the target's type, using the target only if the types differ."""
-    if source.dtype is target.dtype:
-        return source
-    asc.cast(target, source, asc.RoundMode.CAST_NONE, count)
+def batchnorm_column_bytes(rows: int) -> int:
+    return (2 * rows + 1) * 4
+
+
+@asc.jit
+def _shape_in(name: str, tiling: Struct, src: LocalTensor) -> RowShape:
+    shape = RowShape(tiling.b_length * tiling.s_length, tiling.h_length, tiling.original_h_length)
+    return checked(name, "tiling.b_length, tiling.s_length and tiling.h_length", shape, src.dtype)
+
+
+def _deviation(target: LocalTensor, variance: LocalTensor, epsilon: float, count: int) -> LocalTensor:
+    step("adds", target, variance, epsilon, count)
+    step("sqrt", target, target, count)
     return target
 
 
-def check_types(name: str, *tensors: LocalTensor, dtypes: Sequence[str] = ("float16", "float32")) -> None:
-    found = list(dict.fromkeys(tensor.dtype.name for tensor in tensors))
-    if len(found) > 1 or found[0] not in dtypes:
-        raise Fault("unsupported", f"adv.{name} takes {' or '.join(dtypes)} throughout, not {' and '.join(found)}")
+def _inverse(target: LocalTensor, source: LocalTensor, count: int) -> LocalTensor:
+    step("duplicate", target, 1.0, count)
+    step("div", target, target, source, count)
+    return target
 
 
-@asc.jit
-def _check_rows(name: str, fields: str, src: LocalTensor, height: int, pitch: int) -> None:
-    if height <= 0 or pitch <= 0:
-        current().call("fail", f"adv.{name} has no shape to work on; set {fields}")
-    if pitch % src.dtype.per_block != 0:
-        current().call("fail", f"adv.{name} needs rows that are whole 32-byte blocks", "alignment")
-
-
-@asc.jit
-def softmax(
-    dst: LocalTensor, sum: LocalTensor | None, max: LocalTensor | None, src: LocalTensor, tiling: Struct,
-    temp_buffer: LocalTensor | None = None, reuse_source: bool = False, basic_block: bool = False,
-    data_format_nz: bool = False,
+def _finish(
+    batch: Batch, dst: LocalTensor, first: int, rows: int, y: LocalTensor, gamma: LocalTensor | None,
+    beta: LocalTensor | None,
 ) -> None:  # fmt: skip
-    """Softmax over the rows that src's shape info, or else the tiling, gives. `sum` and `max` get a block a row.
-
-    `reuse_source` and `basic_block` only allow the library a quicker way, and change no result.
-    """
-    check_types("softmax", dst, src)
-    asc.static_assert(not data_format_nz, "adv.softmax is simulated for the ND format only")
-    shape = src.get_shape_info()
-    height, pitch = (math.prod(shape.dims[:-1]), shape.dims[-1]) if shape.dims else (tiling.src_m, tiling.src_k)
-    _check_rows("softmax", "tiling.src_m and tiling.src_k", src, height, pitch)
-    columns = shape.original_dims[-1] if shape.dims else pitch
-    batch = _Batch("softmax", temp_buffer, [dst, src], height, columns, pitch, 1, 0)
-    asc.set_mask_norm()
-    for first in range(0, height, batch.most_rows):
-        rows = min(batch.most_rows, height - first)
-        work = UbRows(batch.wide[0], pitch)
-        x = UbRows(_convert(work.tensor, src[first * pitch :], rows * pitch), pitch)
-        y = UbRows(dst[first * pitch :], pitch) if dst.dtype is float32 else work
-        batch.reduce("max", x.tensor, rows)
-        if max is not None:
-            batch.report(max, first, rows)
-        batch.apply("sub", [work, x, batch.spread(rows)], rows)
-        asc.exp(work.tensor, work.tensor, rows * pitch)
-        batch.reduce("sum", work.tensor, rows)
-        if sum is not None:
-            batch.report(sum, first, rows)
-        batch.apply("div", [y, work, batch.spread(rows)], rows)
-        _convert(dst[first * pitch :], y.tensor, rows * pitch)
-    asc.reset_mask()
+    for op, weights in (("mul", gamma), ("add", beta)):
+        if weights is not None:
+            batch.with_weights(op, y, y, weights, rows, batch.matrices[-1])
+    batch.narrow(dst, first, rows, y)
 
 
-@asc.jit
+@library_function
 def rmsnorm(
     dst: LocalTensor, src: LocalTensor, gamma: LocalTensor, epsilon: float, tiling: Struct,
     temp_buffer: LocalTensor | None = None, basic_block: bool = False,
 ) -> None:  # fmt: skip
     """Normalise b_length * s_length rows, which lie h_length apart and hold original_h_length elements."""
     check_types("rmsnorm", dst, src)
-    height, pitch = tiling.b_length * tiling.s_length, tiling.h_length
-    _check_rows("rmsnorm", "tiling.b_length, tiling.s_length and tiling.h_length", src, height, pitch)
-    columns = tiling.original_h_length if tiling.original_h_length > 0 else pitch
-    need_apart("rmsnorm", "dst and gamma", Elements(dst, height * pitch), Elements(gamma, columns))
-    batch = _Batch("rmsnorm", temp_buffer, [dst, src], height, columns, pitch, 2, 1)
-    weights = UbRows(_convert(batch.wide[2], gamma, columns), 0)
-    for first in range(0, height, batch.most_rows):
-        rows = min(batch.most_rows, height - first)
-        count, work = (rows - 1) * pitch + columns, UbRows(batch.wide[1], pitch)
-        x = UbRows(_convert(batch.wide[0], src[first * pitch :], count), pitch)
-        y = UbRows(dst[first * pitch :], pitch) if dst.dtype is float32 else x
-        asc.mul(work.tensor, x.tensor, x.tensor, count)
-        batch.reduce("sum", work.tensor, rows)
-        asc.muls(batch.values, batch.values, 1.0 / columns, rows)
-        asc.adds(batch.values, batch.values, epsilon, rows)
-        asc.sqrt(batch.values, batch.values, rows)
-        batch.apply("div", [work, x, batch.spread(rows)], rows)
-        batch.apply("mul", [y, work, weights], rows)
-        _convert(dst[first * pitch :], y.tensor, count)
-    asc.reset_mask()
+    shape = _shape_in("rmsnorm", tiling, src)
+    need_apart("rmsnorm", "dst and gamma", Elements(dst, shape.rows * shape.pitch), Elements(gamma, shape.columns))
+    batch = Batch("rmsnorm", rmsnorm_needs(src.dtype.sizeof()), temp_buffer, [dst, src], shape, tiling.main_bs_length)
+    for first in range(0, shape.rows, batch.most_rows):
+        rows, squares = min(batch.most_rows, shape.rows - first), batch.matrices[-1]
+        x, y = batch.widen(src, first, rows, batch.matrices[0]), batch.place_for(dst, first, batch.matrices[0])
+        step("mul", squares, x, x, rows * shape.pitch)
+        mean = batch.mean(squares, rows)
+        batch.with_statistic("div", y, x, _deviation(mean, mean, epsilon, rows * 8), rows)
+        _finish(batch, dst, first, rows, y, gamma, None)
+
+
+def _centre(batch: Batch, y: LocalTensor, x: LocalTensor, means: LocalTensor, first: int, rows: int) -> LocalTensor:
+    """Store the means, write x less its mean, and return the variance."""
+    mean, squares = batch.mean(x, rows), batch.matrices[-1]
+    batch.store(means, first, rows, mean)
+    batch.with_statistic("sub", y, x, mean, rows)
+    step("mul", squares, y, y, rows * batch.pitch)
+    return batch.mean(squares, rows)
+
+
+def _standardise(
+    batch: Batch, y: LocalTensor, x: LocalTensor, means: LocalTensor, variances: LocalTensor, epsilon: float,
+    first: int, rows: int,
+) -> None:  # fmt: skip
+    variance = _centre(batch, y, x, means, first, rows)
+    batch.store(variances, first, rows, variance)
+    batch.with_statistic("div", y, y, _deviation(variance, variance, epsilon, rows * 8), rows)
+
+
+@library_function
+def layernorm(
+    dst: LocalTensor, mean: LocalTensor, variance: LocalTensor, src: LocalTensor, gamma: LocalTensor, beta: LocalTensor,
+    epsilon: float, tiling: Struct, temp_buffer: LocalTensor | None = None, reuse_source: bool = False,
+) -> None:  # fmt: skip
+    check_types("layernorm", dst, mean, variance, src, gamma, beta)
+    shape = _shape_in("layernorm", tiling, src)
+    batch = Batch("layernorm", LAYERNORM_NEEDS, temp_buffer, [dst, src], shape, tiling.bs_cur_length)
+    for first in range(0, shape.rows, batch.most_rows):
+        rows = min(batch.most_rows, shape.rows - first)
+        x, y = batch.widen(src, first, rows, batch.matrices[0]), batch.place_for(dst, first, batch.matrices[0])
+        _standardise(batch, y, x, mean, variance, epsilon, first, rows)
+        _finish(batch, dst, first, rows, y, gamma, beta)
+
+
+@library_function
+def deepnorm(
+    dst: LocalTensor, mean: LocalTensor, variance: LocalTensor, src: LocalTensor, gx: LocalTensor, beta: LocalTensor,
+    gamma: LocalTensor, alpha: float, epsilon: float, tiling: Struct, temp_buffer: LocalTensor | None = None,
+    reuse_source: bool = False, basic_block: bool = False,
+) -> None:  # fmt: skip
+    """The layernorm of alpha * src + gx."""
+    check_types("deepnorm", dst, mean, variance, src, gx, gamma, beta)
+    shape = _shape_in("deepnorm", tiling, src)
+    batch = Batch("deepnorm", LAYERNORM_NEEDS, temp_buffer, [dst, src, gx], shape, tiling.bs_cur_length)
+    for first in range(0, shape.rows, batch.most_rows):
+        rows, x = min(batch.most_rows, shape.rows - first), batch.matrices[0]
+        step("muls", x, batch.widen(src, first, rows, x), alpha, rows * shape.pitch)
+        step("add", x, x, batch.widen(gx, first, rows, batch.matrices[1]), rows * shape.pitch)
+        y = batch.place_for(dst, first, x)
+        _standardise(batch, y, x, mean, variance, epsilon, first, rows)
+        _finish(batch, dst, first, rows, y, gamma, beta)
+
+
+@library_function
+def layernorm_rstd(
+    dst: LocalTensor, mean: LocalTensor, rstd: LocalTensor, src: LocalTensor, gamma: LocalTensor | None,
+    beta: LocalTensor | None, epsilon: float, shape: RowShape, tiling: Struct, temp_buffer: LocalTensor | None = None,
+    reuse_source: bool = False,
+) -> None:  # fmt: skip
+    """A layernorm that reports 1 / sqrt(variance + epsilon), and its mean, in float32."""
+    name = "layernorm_rstd"
+    check_types(name, dst, src)
+    check_types(name, mean, rstd, dtypes=("float32",))
+    shape = checked(name, "shape", shape, src.dtype)
+    batch = Batch(name, LAYERNORM_NEEDS, temp_buffer, [dst, src], shape, tiling.a_cur_length)
+    for first in range(0, shape.rows, batch.most_rows):
+        rows = min(batch.most_rows, shape.rows - first)
+        x, y = batch.widen(src, first, rows, batch.matrices[0]), batch.place_for(dst, first, batch.matrices[0])
+        variance = _centre(batch, y, x, mean, first, rows)
+        _scale_by_rstd(batch, y, variance, rstd, epsilon, first, rows)
+        _finish(batch, dst, first, rows, y, gamma, beta)
+
+
+def _scale_by_rstd(
+    batch: Batch, y: LocalTensor, variance: LocalTensor, rstd: LocalTensor, epsilon: float, first: int, rows: int
+) -> None:
+    inverse = _inverse(batch.work, _deviation(batch.statistics[0], variance, epsilon, rows * 8), rows * 8)
+    batch.store(rstd, first, rows, inverse)
+    batch.with_statistic("mul", y, y, inverse, rows)
+
+
+@library_function
+def normalize(
+    dst: LocalTensor, rstd: LocalTensor, mean: LocalTensor, variance: LocalTensor, src: LocalTensor,
+    gamma: LocalTensor | None, beta: LocalTensor | None, epsilon: float, shape: RowShape,
+    temp_buffer: LocalTensor | None = None, reuse_source: bool = False,
+) -> None:  # fmt: skip
+    """layernorm_rstd, from a mean and a variance that are given."""
+    check_types("normalize", dst, src)
+    check_types("normalize", rstd, mean, variance, dtypes=("float32",))
+    shape = checked("normalize", "shape", shape, src.dtype)
+    batch = Batch("normalize", LAYERNORM_NEEDS, temp_buffer, [dst, src], shape)
+    for first in range(0, shape.rows, batch.most_rows):
+        rows, spare = min(batch.most_rows, shape.rows - first), batch.statistics[0]
+        x, y = batch.widen(src, first, rows, batch.matrices[0]), batch.place_for(dst, first, batch.matrices[0])
+        batch.with_statistic("sub", y, x, batch.load(mean, first, rows, spare), rows)
+        _scale_by_rstd(batch, y, batch.load(variance, first, rows, spare), rstd, epsilon, first, rows)
+        _finish(batch, dst, first, rows, y, gamma, beta)
+
+
+@library_function
+def groupnorm(
+    dst: LocalTensor, mean: LocalTensor, variance: LocalTensor, src: LocalTensor, gamma: LocalTensor, beta: LocalTensor,
+    epsilon: float, tiling: Struct, temp_buffer: LocalTensor | None = None, reuse_source: bool = False,
+) -> None:  # fmt: skip
+    """Normalise g groups of d channels in each of n images. A channel has hw elements, padded to hw_align_size."""
+    name, plane = "groupnorm", tiling.hw_align_size
+    need_910b(name)
+    check_types(name, dst, mean, variance, src, gamma, beta)
+    refuse_if(plane != tiling.hw, f"adv.{name} is simulated only for channels that fill whole 32-byte blocks")
+    shape = checked(name, "the tiling", RowShape(tiling.n * tiling.g, tiling.d * plane), src.dtype)
+    batch = Batch(name, LAYERNORM_NEEDS, temp_buffer, [dst, src], shape, tiling.bs_cur_length)
+    for first in range(0, shape.rows, batch.most_rows):
+        rows = min(batch.most_rows, shape.rows - first)
+        x, y = batch.widen(src, first, rows, batch.matrices[0]), batch.place_for(dst, first, batch.matrices[0])
+        _standardise(batch, y, x, mean, variance, epsilon, first, rows)
+        for place in range(rows * tiling.d):
+            channel, part = (first * tiling.d + place) % tiling.c, y[place * plane :]
+            step("muls", part, part, float(gamma.get_value(channel)), plane)
+            asc.adds(part, part, float(beta.get_value(channel)), plane)
+        barrier()
+        batch.narrow(dst, first, rows, y)
+
+
+@library_function
+def batchnorm(
+    dst: LocalTensor, mean: LocalTensor, variance: LocalTensor, src: LocalTensor, gamma: LocalTensor, beta: LocalTensor,
+    epsilon: float, tiling: Struct, temp_buffer: LocalTensor | None = None, reuse_source: bool = False,
+    basic_block: bool = False,
+) -> None:  # fmt: skip
+    """Normalise each of mean_var_size columns over original_b_length rows. Each row has a gamma and a beta."""
+    name = "batchnorm"
+    check_types(name, dst, mean, variance, src, gamma, beta)
+    rows, pitch, _ = checked(name, "the tiling", RowShape(tiling.original_b_length, tiling.mean_var_size), src.dtype)
+    width = min(pitch, tiling.sh_cur_length) if tiling.sh_cur_length > 0 else pitch
+    used = [Elements(tensor, rows * pitch) for tensor in (dst, src)]
+    scratch = claim_all(name, temp_buffer, used, width * batchnorm_column_bytes(rows))
+    x, work = UbRows(scratch.take(float32, rows * width), width), UbRows(scratch.take(float32, rows * width), width)
+    statistic = UbRows(scratch.take(float32, width), 0)
+    for first in range(0, pitch, width):
+        columns = min(width, pitch - first)
+        move_rows(x, UbRows(src[first:], pitch), rows, columns)
+        _column_mean(statistic, x, work, rows, columns, mean[first:])
+        combine("sub", [x, x, statistic], rows, columns)
+        combine("mul", [work, x, x], rows, columns)
+        _column_mean(statistic, work, work, rows, columns, variance[first:])
+        _deviation(statistic.tensor, statistic.tensor, epsilon, columns)
+        combine("div", [x, x, statistic], rows, columns)
+        for row in range(rows):
+            y = from_row(x, row).tensor
+            step("muls", y, y, float(gamma.get_value(row)), columns)
+            step("adds", y, y, float(beta.get_value(row)), columns)
+            move(dst[row * pitch + first :], y, columns)
+
+
+def _column_mean(mean: UbRows, source: UbRows, work: UbRows, rows: int, columns: int, report: LocalTensor) -> None:
+    fold_rows("add", mean.tensor, source, work.tensor, rows, columns)
+    step("muls", mean.tensor, mean.tensor, 1.0 / asc.number(rows, float32), columns)
+    move(report, mean.tensor, columns)
+
+
+@library_function
+def layernorm_grad(
+    pd_x: LocalTensor, res_for_gamma: LocalTensor, dy: LocalTensor, x: LocalTensor, variance: LocalTensor,
+    mean: LocalTensor, gamma: LocalTensor, epsilon: float, tiling: Struct, temp_buffer: LocalTensor | None = None,
+    reuse_source: bool = False,
+) -> None:  # fmt: skip
+    """Write the gradient of x, and the normalised x that layernorm_grad_beta takes."""
+    name = "layernorm_grad"
+    check_types(name, pd_x, res_for_gamma, dy, x, variance, mean, gamma)
+    shape = _shape_in(name, tiling, x)
+    batch = Batch(name, GRAD_NEEDS, temp_buffer, [pd_x, res_for_gamma, dy, x], shape, tiling.noh_cal_size)
+    for first in range(0, shape.rows, batch.most_rows):
+        rows = min(batch.most_rows, shape.rows - first)
+        count, few = rows * shape.pitch, rows * 8
+        normal, slope, product, spare = batch.matrices
+        deviation, overlap = batch.statistics
+        _deviation(deviation, batch.load(variance, first, rows, deviation), epsilon, few)
+        centre = batch.load(mean, first, rows, overlap)
+        batch.with_statistic("sub", normal, batch.widen(x, first, rows, normal), centre, rows)
+        batch.with_statistic("div", normal, normal, deviation, rows)
+        move(slope, dy[first * shape.pitch :], count)
+        batch.with_weights("mul", slope, slope, gamma, rows, spare)
+        step("mul", product, slope, normal, count)
+        copy(overlap, batch.mean(product, rows), few)
+        batch.with_statistic("mul", product, normal, overlap, rows)
+        step("sub", slope, slope, product, count)
+        batch.with_statistic("sub", slope, slope, batch.mean(slope, rows), rows)
+        result = batch.place_for(pd_x, first, slope)
+        batch.with_statistic("div", result, slope, deviation, rows)
+        batch.narrow(pd_x, first, rows, result)
+        move(res_for_gamma[first * shape.pitch :], normal, count)
+
+
+@library_function
+def layernorm_grad_beta(
+    pd_gamma: LocalTensor, pd_beta: LocalTensor, res_for_gamma: LocalTensor, dy: LocalTensor, tiling: Struct,
+    temp_buffer: LocalTensor | None = None, reuse_source: bool = False,
+) -> None:  # fmt: skip
+    """Sum dy * res_for_gamma, and dy, over the rows."""
+    name = "layernorm_grad_beta"
+    check_types(name, pd_gamma, pd_beta, res_for_gamma, dy)
+    height, pitch, _ = _shape_in(name, tiling, dy)
+    used = [Elements(tensor, height * pitch) for tensor in (res_for_gamma, dy)]
+    address, most_rows = claim(name, temp_buffer, used, 2 * pitch * 4, 2 * pitch * 4, height)
+    scratch = Scratch(address)
+    totals = [scratch.take(float32, pitch) for _ in range(2)]
+    product, spare = scratch.take(float32, most_rows * pitch), scratch.take(float32, most_rows * pitch)
+    for total in totals:
+        asc.duplicate(total, 0.0, pitch)
+    for first in range(0, height, most_rows):
+        rows = min(most_rows, height - first)
+        slope = convert(spare, dy[first * pitch :], rows * pitch)
+        step("mul", product, convert(product, res_for_gamma[first * pitch :], rows * pitch), slope, rows * pitch)
+        for total, terms in zip(totals, (product, slope)):
+            fold_rows("add", product, UbRows(terms, pitch), product, rows, pitch)
+            step("add", total, total, product, pitch)
+    for result, total in zip((pd_gamma, pd_beta), totals):
+        move(result, total, pitch)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from npusim.asc import LocalTensor
+from npusim.asc import DataType, LocalTensor, TPosition
 from npusim.asc.calls import issue
 from npusim.ir.builder import current
 from npusim.isa.op import BLOCK_BYTES
@@ -17,11 +17,32 @@ class Elements(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        return self.length * self.tensor.dtype.sizeof()
+        return self.length * self.tensor.dtype.bits // 8
 
 
 def need_apart(name: str, what: str, one: Elements, other: Elements) -> None:
     issue("check_apart", f"adv.{name}", what, one.tensor, one.size_bytes, other.tensor, other.size_bytes)
+
+
+def whole(count: int, unit: int) -> int:
+    """Round up a number that may be known only at run time."""
+    return (count + (unit - 1)) // unit * unit
+
+
+class Scratch:
+    """Hands out consecutive tensors from a byte address in UB."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+    def take(self, dtype: DataType, elements: int) -> LocalTensor:
+        """The elements must fill whole blocks."""
+        start, self.address = self.address, self.address + elements * dtype.sizeof()
+        return LocalTensor.over(dtype, TPosition.VECCALC, start, self.address)
+
+
+def claim_all(name: str, temp_buffer: LocalTensor | None, operands: Sequence[Elements], size_bytes: int) -> Scratch:
+    return Scratch(claim(name, temp_buffer, operands, 0, current().binary("max", size_bytes, BLOCK_BYTES), 1)[0])
 
 
 def claim(
@@ -44,8 +65,7 @@ def claim(
     at_top = (end - size) // BLOCK_BYTES * BLOCK_BYTES
     if temp_buffer is None:
         return at_top, fitting
+    used = Elements(temp_buffer, size // temp_buffer.dtype.sizeof())
     for operand in operands:
-        need_apart(
-            name, "temp_buffer and an operand", Elements(temp_buffer, size // temp_buffer.dtype.sizeof()), operand
-        )
+        need_apart(name, "temp_buffer and an operand", used, operand)
     return builder.choose(enough, first, at_top), fitting

@@ -10,6 +10,8 @@ _IRREGULAR_NAMES = {
 _HEADER = """// Generated from npusim.adv.tiling.TCubeTiling.
 #pragma once
 
+#include <npusim/generated/high_level_tilings.h>
+
 #define NPUSIM_CUBE_TILING_FIELDS(FIELD) {fields}
 
 namespace AscendC::tiling {{

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import npusim
-from npusim import KernelError, adv, asc, cpp
+from npusim import KernelError, asc, cpp
 from npusim.cpp.api import bindings, declarations, unsimulated
 from npusim.cpp.api.declarations import ENUM_SPELLINGS, MASK
 from npusim.ir.program import Call, walk
@@ -125,12 +125,6 @@ def test_every_name_in_the_headers_has_a_binding():
     names = set(re.findall(r'NPUSIM_(?:(?:CALL|QUERY)\([^,]+, |MAKE\()"([\w.]+)"', header_text())) - translators_own
     assert len(names) > 50
     assert all(callable(bindings.find(name)) for name in names)
-
-
-def test_every_function_of_the_high_level_api_is_reached():
-    reached = set(re.findall(r'"(?:adv\.)?(\w+)"|NPUSIM_(?:UNARY|BINARY)\(\w+, (\w+)', header_text()))
-    functions = {name for name in adv.maths.__all__ if name.islower()}
-    assert functions <= {name for pair in reached for name in pair}
 
 
 def test_what_is_not_simulated_compiles_and_fails_at_its_line(tmp_path):

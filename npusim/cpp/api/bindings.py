@@ -12,6 +12,7 @@ from typing import NoReturn
 from npusim import asc
 from npusim.asc.calls import issue
 from npusim.cpp.api import declarations, library, operands
+from npusim.cpp.high_level import calls as high_level
 from npusim.errors import Fault
 from npusim.hardware import Chip
 from npusim.ir.builder import current
@@ -101,6 +102,6 @@ _BINDINGS: dict[str, Callable[..., object]] = {
     "printf": asc.printf,
     "pop_stack_buffer": library.pop_stack_buffer,
     "concat": library.concat,
-    "softmax": library.softmax,
-    "rmsnorm": library.rmsnorm,
+    "high_level": high_level.from_kernel,
+    "only_if": high_level.only_if,
 }

@@ -6,6 +6,7 @@ from npusim.cpp.api import declarations, unsimulated
 from npusim.cpp.api.declarations import ELEMENT_TYPES, MASK, Declaration, Function, lower_camel
 from npusim.cpp.api.spellings import ENUMS, STRUCTS, Enum, Struct
 from npusim.cpp.cube_tiling import tiling_headers
+from npusim.cpp.high_level.headers import high_level_headers
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Tensor
 
@@ -20,7 +21,8 @@ def generated_headers() -> dict[str, str]:
         "unsimulated": ["namespace AscendC {", *unsimulated.declarations(), "}", *unsimulated.global_declarations()],
     }
     headers = {f"npusim/generated/{name}.h": "\n".join(["#pragma once", *lines, ""]) for name, lines in parts.items()}
-    return headers | tiling_headers() | dict.fromkeys(unsimulated.forwarding_paths(), "#include <kernel_operator.h>\n")
+    headers |= tiling_headers() | high_level_headers()
+    return headers | dict.fromkeys(unsimulated.forwarding_paths(), "#include <kernel_operator.h>\n")
 
 
 def _enum(spelling: Enum) -> str:

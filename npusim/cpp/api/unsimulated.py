@@ -7,11 +7,6 @@ from collections.abc import Iterator
 _FUNCTIONS = """
     VectorPadding LoadImageToLocal SetAippFunctions LoadDataUnzip LoadUnzipIndex SetFixPipeClipRelu SetFixPipeAddr
     CheckLocalMemoryIA GetArchVersion MetricsProfStart MetricsProfStop PrintTimeStamp SetHcclContext SetCtrlSpr
-    Log2 Log10 Fmod ClampMax ClampMin Sigmoid Silu Swish Gelu FasterGelu FasterGeluV2 SwiGLU GeGLU ReGlu
-    Sum Mean ReduceXorSum ReduceMean ReduceProd ReduceAny ReduceAll Broadcast BroadCast Pad UnPad DropOut
-    ArithProgression Arange SelectWithBytesMask ConfusionTranspose AscendDequant AscendAntiQuant
-    LayerNormGrad LayerNormGradBeta BatchNorm DeepNorm GroupNorm
-    LogSoftMax SoftmaxFlash SoftmaxGrad SoftmaxGradFront AdjustSoftMaxRes SoftMaxFlashV2TilingFunc
 """
 _INTRINSICS = """
     vadd vsub vmul vdiv vmax vmin vadds vmuls vmaxs vmins vabs vexp vln vsqrt vrec vrelu vand vor vnot vsel vbrcb vcopy
@@ -21,14 +16,7 @@ _INTRINSICS = """
     copy_gm_to_ubuf_align_b8 copy_gm_to_ubuf_align_b16 copy_gm_to_ubuf_align_b32 copy_matrix_cc_to_gm
     copy_ubuf_to_gm_align_b8 copy_ubuf_to_gm_align_b16 copy_ubuf_to_gm_align_b32
 """
-# The last parameter of these templates is a reference to a configuration.
-_CONFIGURED = """
-    CumSum TopK LayerNorm Normalize WelfordUpdate WelfordFinalize SimpleSoftMax SoftmaxFlashV2 SoftmaxFlashV3
-"""
 _TEMPLATES = ("class...", "auto, auto...", "class, auto, auto...", "class, class, auto, auto...")
-_CONFIGURED_TEMPLATES = tuple(
-    f"{'class, ' * types}{'auto, ' * values}const auto&" for types in (1, 2, 3) for values in range(6)
-)
 
 # The forms that a simulated function lacks, by their parameters. A `?` takes any argument.
 _FORMS = (
@@ -36,25 +24,10 @@ _FORMS = (
     ("LoadData", "?, ?, const LoadData2DParamsV2&"),
     ("LoadDataWithTranspose", "?, ?, const LoadData2dTransposeParamsV2&"),
     ("SetFixPipeConfig", "const LocalTensor<T>&, const LocalTensor<T>&, bool = false"),
-    ("Select", "?, ?, ?, ?, ?, const SelectWithBytesMaskShapeInfo&"),
-    *((name, "?, ?, const uint32_t*, bool") for name in ("ReduceSum", "ReduceMax", "ReduceMin")),
-    *((name, "?, ?, ?, const uint32_t*, bool") for name in ("ReduceSum", "ReduceMax", "ReduceMin")),
-    ("Power", "const LocalTensor<T>&, ?, ?, ? = {}, ? = {}"),
-    ("AscendQuant", "?, const LocalTensor<T>&, const LocalTensor<T>&, ?, ? = {}, ? = {}, ? = {}"),
-    ("AscendQuant", "?, const LocalTensor<T>&, ?, const LocalTensor<T>&, ?, ? = {}, ? = {}, ? = {}"),
 )
-
-# Kernels only pass these on, so they have no fields.
-_TILINGS = """
-    LogSoftMaxTiling PadTiling UnPadTiling TopkTiling ConfusionTransposeTiling LayerNormTiling LayerNormSeparateTiling
-    LayerNormGradTiling LayerNormGradBetaTiling BatchNormTiling GroupNormTiling DeepNormTiling
-"""
 
 _ENUMS = {
     "AippInputFormat": "YUV420SP_U8 XRGB8888_U8 RGB888_U8=4 YUV400_U8=9",
-    "CumSumAlgorithm": "CUMSUM_ALGORITHM_LINEBYLINE CUMSUM_ALGORITHM_SKLANSKY",
-    "TopKMode": "TOPK_NORMAL TOPK_NSMALL",
-    "DeQuantMode": "DEQUANT_WITH_SINGLE_ROW DEQUANT_WITH_MULTI_ROW",
 }
 
 _MATHS = "{sin,cos,tan,asin,acos,atan,sinh,cosh,tanh,asinh,acosh,atanh,erf,exp,log,power,sign,floor,ceil,round}"
@@ -73,7 +46,7 @@ _PATHS = (
 
 
 def function_names() -> list[str]:
-    return (_FUNCTIONS + _CONFIGURED).split()
+    return _FUNCTIONS.split()
 
 
 def enums() -> list[str]:
@@ -81,9 +54,8 @@ def enums() -> list[str]:
 
 
 def declarations() -> Iterator[str]:
-    configured = _CONFIGURED.split()
     for name in function_names():
-        for template in _TEMPLATES + _CONFIGURED_TEMPLATES * (name in configured):
+        for template in _TEMPLATES:
             yield _stub(template, name, "NPUSIM_ANY_ARGUMENTS", name)
     for name, parameters in _FORMS:
         for template in ("class T = void, class...", "class T, auto, auto...", "class T, class, auto, auto..."):
@@ -93,8 +65,6 @@ def declarations() -> Iterator[str]:
 def global_declarations() -> Iterator[str]:
     for name in _INTRINSICS.split():
         yield _stub("class...", name, "NPUSIM_ANY_ARGUMENTS", name)
-    for name in _TILINGS.split():
-        yield f"namespace AscendC::tiling {{ struct {name} {{}}; }} using AscendC::tiling::{name};"
 
 
 def _stub(template: str, name: str, parameters: str, what: str) -> str:

@@ -90,6 +90,8 @@ class Calls:
             "ACLRT_LAUNCH_KERNEL": self._launch_by_name,
             "GmAlloc": self._memory.gm_alloc,
             "GmFree": self._memory.gm_free,
+            # Only an operator's build writes the kernel's struct from those that the macros register.
+            **dict.fromkeys(("TilingField", "TilingStruct"), lambda *_: 0),
         }
 
     @returns_code

@@ -4,10 +4,12 @@ import functools
 import re
 import struct
 from collections.abc import Callable
+from typing import NoReturn
 
 from npusim.adv import host
 from npusim.adv.tiling import TCubeTiling
 from npusim.cpp.cube_tiling import CPP_FIELD_NAMES
+from npusim.cpp.high_level.calls import from_host
 from npusim.cpp.host.serving import Answer
 from npusim.errors import Fault, InputError
 from npusim.hardware import Chip, load_chip
@@ -119,6 +121,10 @@ def save_to_buffer(tiling: bytes, capacity: int) -> tuple[bytes, int]:
     return tiling, 0
 
 
+def _refuse(message: str) -> NoReturn:
+    raise InputError(message)
+
+
 def tiling_functions(chip: Chip) -> dict[str, Callable[..., Answer]]:
     calls = TilingCalls(chip)
     return {
@@ -128,4 +134,6 @@ def tiling_functions(chip: Chip) -> dict[str, Callable[..., Answer]]:
         "MatmulTiling": calls.call,
         "GetTiling": calls.get_tiling,
         "SaveToBuffer": save_to_buffer,
+        "Refuse": _refuse,
+        "HighLevel": functools.partial(from_host, chip),
     }

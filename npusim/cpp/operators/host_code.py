@@ -52,7 +52,6 @@ class HostCode:
             "TilingStruct": self.structs.register,
             "EncodeKey": encode_key,
             "Log": self._add_to_log,
-            "Refuse": _refuse,
             "Missing": _missing,
         }
         self._waiting, (_, self._memory) = self._serve("the host code")
@@ -117,10 +116,6 @@ class HostCode:
     def _add_to_log(self, file: str, number: int, message: str) -> int:
         self._log.append(f"{Line(file, number)}: {message.strip()}")
         return 0
-
-
-def _refuse(message: str) -> NoReturn:
-    raise InputError(message)
 
 
 def _missing(name: str) -> NoReturn:

@@ -18,23 +18,6 @@ void Part::record(const char* method, const Part& value) const {
     NPUSIM_REQUEST("RecordPart", handle_, text(method), value.handle_);
 }
 
-bool register_field(const char* owner, const char* name, const char* type, size_t count, bool is_struct) {
-    return NPUSIM_REQUEST("TilingField", text(owner), text(name), text(type), count, is_struct);
-}
-
-bool register_struct(const char* user, const char* name) {
-    return NPUSIM_REQUEST("TilingStruct", text(user), text(name));
-}
-
-static struct { uintptr_t from, size, to; } moved;
-
-void move_struct(void* from, size_t size, void* to) { moved = {(uintptr_t)from, size, (uintptr_t)to}; }
-
-void* place_of(const void* field) {
-    uintptr_t offset = (uintptr_t)field - moved.from;
-    return offset < moved.size ? (void*)(moved.to + offset) : (void*)field;
-}
-
 uint64_t encode_key(const uint64_t* parameters, size_t size, std::initializer_list<uint64_t> arguments) {
     return NPUSIM_REQUEST("EncodeKey", bytes(parameters, size), bytes(arguments.begin(), 8 * arguments.size()));
 }

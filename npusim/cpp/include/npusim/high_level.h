@@ -1,164 +1,133 @@
-// The elementwise functions and norms of npusim.adv. `isReuseSource` and `isBasicBlock` only allow a quicker way.
+// The parameters of the vector functions of npusim.adv. The functions come from cpp/high_level/forms.py.
 #pragma once
 
-namespace AscendC::tiling {
-
-struct SoftMaxTiling {
-    uint32_t srcM = 0, srcK = 0, srcSize = 0, outMaxM = 0, outMaxK = 0, outMaxSize = 0, splitM = 0, splitK = 0;
-    uint32_t splitSize = 0, reduceM = 0, reduceK = 0, reduceSize = 0, rangeM = 0, tailM = 0, tailSplitSize = 0;
-    uint32_t tailReduceSize = 0;
-};
-
-struct RmsNormTiling {
-    uint32_t bLength = 0, sLength = 0, hLength = 0, originalHLength = 0;
-    float reciprocalOfHLength = 0;
-    uint32_t mainBshLength = 0, mainBsLength = 0, mainBsLengthAlign = 0, loopRound = 0, inputTailPos = 0;
-    uint32_t tailBshLength = 0, tailBsLength = 0;
-};
-
-}  // namespace AscendC::tiling
-
-using AscendC::tiling::RmsNormTiling, AscendC::tiling::SoftMaxTiling;
-
-// The four forms of a function: with and without a scratch tensor, and with and without a count.
-#define NPUSIM_FORMS(Name, binding, PARAMETERS, OPERANDS)                                                     \
-    template <typename T, bool isReuseSource = false> NPUSIM_INLINE void Name(PARAMETERS, uint32_t count) {   \
-        NPUSIM_CALL(void, binding, OPERANDS, count);                                                          \
-    }                                                                                                         \
-    template <typename T, bool isReuseSource = false> NPUSIM_INLINE void Name(PARAMETERS) {                   \
-        NPUSIM_CALL(void, binding, OPERANDS, src.GetSize());                                                  \
-    }                                                                                                         \
-    template <typename T, bool isReuseSource = false>                                                         \
-    NPUSIM_INLINE void Name(PARAMETERS, const LocalTensor<uint8_t>& scratch, uint32_t count) {                \
-        NPUSIM_CALL(void, binding, OPERANDS, count, NPUSIM_LOCAL(scratch));                                   \
-    }                                                                                                         \
-    template <typename T, bool isReuseSource = false>                                                         \
-    NPUSIM_INLINE void Name(PARAMETERS, const LocalTensor<uint8_t>& scratch) {                                \
-        NPUSIM_CALL(void, binding, OPERANDS, src.GetSize(), NPUSIM_LOCAL(scratch));                           \
-    }
-#define NPUSIM_TWO_TENSORS const LocalTensor<T>&dst, const LocalTensor<T>&src
-#define NPUSIM_TWO_OPERANDS NPUSIM_LOCAL(dst), NPUSIM_LOCAL(src)
-#define NPUSIM_THREE_TENSORS NPUSIM_TWO_TENSORS, const LocalTensor<T>& src1
-#define NPUSIM_THREE_OPERANDS NPUSIM_TWO_OPERANDS, NPUSIM_LOCAL(src1)
-#define NPUSIM_UNARY(Name, name) NPUSIM_FORMS(Name, "adv." #name, NPUSIM_TWO_TENSORS, NPUSIM_TWO_OPERANDS)
-#define NPUSIM_BINARY(Name, name) NPUSIM_FORMS(Name, "adv." #name, NPUSIM_THREE_TENSORS, NPUSIM_THREE_OPERANDS)
+#include <npusim/high_level_types.h>
 
 namespace AscendC {
 
-NPUSIM_UNARY(Sin, sin) NPUSIM_UNARY(Cos, cos) NPUSIM_UNARY(Tan, tan)
-NPUSIM_UNARY(Asin, asin) NPUSIM_UNARY(Acos, acos) NPUSIM_UNARY(Atan, atan)
-NPUSIM_UNARY(Sinh, sinh) NPUSIM_UNARY(Cosh, cosh) NPUSIM_UNARY(Tanh, tanh)
-NPUSIM_UNARY(Asinh, asinh) NPUSIM_UNARY(Acosh, acosh) NPUSIM_UNARY(Atanh, atanh)
-NPUSIM_UNARY(Erf, erf) NPUSIM_UNARY(Erfc, erfc) NPUSIM_UNARY(Lgamma, lgamma) NPUSIM_UNARY(Digamma, digamma)
-NPUSIM_UNARY(Ceil, ceil) NPUSIM_UNARY(Floor, floor) NPUSIM_UNARY(Trunc, trunc) NPUSIM_UNARY(Round, round)
-NPUSIM_UNARY(Frac, frac) NPUSIM_UNARY(Sign, sign) NPUSIM_UNARY(Log, log)
-NPUSIM_BINARY(Power, power) NPUSIM_BINARY(Xor, xor)
-
-#define NPUSIM_QUANT_TENSORS const LocalTensor<int8_t>&dst, const LocalTensor<T>&src
-struct AscendQuantConfig {
-    uint32_t calcCount, offsetCount, scaleCount, workLocalSize;
-};
-constexpr AscendQuantConfig ASCEND_QUANT_DEFAULT_CFG = {};
-
-template <typename T, bool isReuseSource = false, const AscendQuantConfig& config = ASCEND_QUANT_DEFAULT_CFG>
-NPUSIM_INLINE void AscendQuant(NPUSIM_QUANT_TENSORS, float scale, float offset, int64_t count = -1) {
-    uint32_t elements = config.calcCount ? config.calcCount : count < 0 ? src.GetSize() : count;
-    NPUSIM_CALL(void, "adv.quant", NPUSIM_TWO_OPERANDS, scale, offset, elements);
-}
-
-template <typename T, uint8_t taylorExpandLevel, bool isReuseSource = false>
-NPUSIM_INLINE void Exp(NPUSIM_TWO_TENSORS, uint32_t count) {
-    NPUSIM_CALL(void, "adv.exp", NPUSIM_TWO_OPERANDS, count, taylorExpandLevel);
-}
-template <typename T, uint8_t taylorExpandLevel, bool isReuseSource = false>
-NPUSIM_INLINE void Exp(NPUSIM_TWO_TENSORS, const LocalTensor<uint8_t>& scratch, uint32_t count) {
-    NPUSIM_CALL(void, "adv.exp", NPUSIM_TWO_OPERANDS, count, taylorExpandLevel, NPUSIM_LOCAL(scratch));
-}
-
-template <typename T, typename U, bool isReuseSource = false>
-NPUSIM_INLINE void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src, npusim::Scalar<U> scalar,
-                        const LocalTensor<uint8_t>& scratch, uint32_t count) {
-    NPUSIM_CALL(void, "adv.axpy", NPUSIM_TWO_OPERANDS, scalar, count, NPUSIM_LOCAL(scratch));
-}
-
-template <typename T, bool isReuseSource = false, const AscendQuantConfig& config = ASCEND_QUANT_DEFAULT_CFG>
-NPUSIM_INLINE void AscendQuant(NPUSIM_QUANT_TENSORS, const LocalTensor<uint8_t>& scratch, float scale, float offset,
-                               int64_t count = -1) {
-    uint32_t elements = config.calcCount ? config.calcCount : count < 0 ? src.GetSize() : count;
-    NPUSIM_CALL(void, "adv.quant", NPUSIM_TWO_OPERANDS, scale, offset, elements, NPUSIM_LOCAL(scratch));
-}
-
-#define NPUSIM_ROWS(tiling) tiling.bLength, tiling.sLength, tiling.hLength, tiling.originalHLength
-template <typename T, bool isBasicBlock = false>
-NPUSIM_INLINE void RmsNorm(NPUSIM_THREE_TENSORS, npusim::Scalar<T> epsilon, const RmsNormTiling& tiling) {
-    NPUSIM_CALL(void, "rmsnorm", NPUSIM_THREE_OPERANDS, epsilon, NPUSIM_ROWS(tiling));
-}
-template <typename T, bool isBasicBlock = false>
-NPUSIM_INLINE void RmsNorm(NPUSIM_THREE_TENSORS, const LocalTensor<uint8_t>& scratch, npusim::Scalar<T> epsilon,
-                           const RmsNormTiling& tiling) {
-    NPUSIM_CALL(void, "rmsnorm", NPUSIM_THREE_OPERANDS, epsilon, NPUSIM_ROWS(tiling), NPUSIM_LOCAL(scratch));
-}
-
-struct SoftMaxShapeInfo {
-    uint32_t srcM = 0, srcK = 0, oriSrcM = 0, oriSrcK = 0;
+struct SoftMaxShapeInfo { uint32_t srcM = 0, srcK = 0, oriSrcM = 0, oriSrcK = 0; };
+struct SoftMaxParams {
+    uint32_t srcM = 0, srcK = 0, oriSrcM = 0, oriSrcK = 0, loopCnt = 1, splitMeanCnt = 8;
+    float alpha = 0.9375;
 };
 enum class SoftmaxMode { SOFTMAX_NORMAL, SOFTMAX_OUTPUT_WITHOUT_BRC };
 struct SoftmaxConfig {
-    bool isCheckTiling = true;
-    uint32_t oriSrcM = 0, oriSrcK = 0;
-    SoftmaxMode mode = SoftmaxMode::SOFTMAX_NORMAL;
+    constexpr SoftmaxConfig(bool isCheckTiling = true, uint32_t oriSrcM = 0, uint32_t oriSrcK = 0, SoftmaxMode mode = {})
+        : isCheckTiling(isCheckTiling), oriSrcM(oriSrcM), oriSrcK(oriSrcK), mode(mode) {}
+
+    bool isCheckTiling;
+    uint32_t oriSrcM, oriSrcK;
+    SoftmaxMode mode;
 };
 constexpr SoftmaxConfig SOFTMAX_DEFAULT_CFG;
+
+// The call splits the rows further, by the scratch memory that it then has.
+NPUSIM_INLINE constexpr SoftMaxTiling SoftMaxFlashV2TilingFunc(const SoftMaxShapeInfo& shape, uint32_t, uint32_t size,
+                                                               uint32_t, bool = false, bool = false, bool = false,
+                                                               bool = false) {
+    uint32_t m = shape.srcM, k = shape.srcK, block = 32 / size;
+    return {m, k, m * k, m, block, m * block, m, k, m * k, m, block, m * block, 1};
+}
+
+struct LayerNormConfig { bool isNoBeta = false, isNoGamma = false, isOnlyOutput = false, isOutputRstd = true; };
+constexpr LayerNormConfig LNCFG_NORM;
+struct NormalizeConfig {
+    ReducePattern reducePattern = ReducePattern::AR;
+    int32_t aLength = -1;
+    bool isNoBeta = false, isNoGamma = false, isOnlyOutput = false;
+};
+constexpr NormalizeConfig NLCFG_NORM, NLCFG_NOBETA{{}, -1, true}, NLCFG_NOGAMMA{{}, -1, false, true};
+constexpr NormalizeConfig NLCFG_NOOPT{{}, -1, true, true};
+struct LayerNormPara { uint32_t aLength, rLength, rLengthWithPadding; };
+struct NormalizePara { uint32_t aLength, rLength, rLengthWithPadding; };
+struct LayerNormGradShapeInfo { DataFormat dataFormat = DataFormat::ND; };
+struct WelfordUpdateConfig {
+    constexpr WelfordUpdateConfig(bool isInplace = false) : isInplace(isInplace) {}
+    bool isInplace;
+};
+constexpr WelfordUpdateConfig WFUPDATE_DEFAULT_CFG;
+struct WelfordUpdateParam { uint32_t rnLength, abLength, abComputeLength; float nRec; };
+struct WelfordFinalizePara {
+    uint32_t rnLength, abLength, headCount, headCountLength, tailCount, tailCountLength;
+    float abRec, rRec;
+};
+
+struct SumParams { uint32_t outter = 1, inner, n; };
+struct MeanParams { uint32_t outter = 1, inner, n; };
+struct TopKInfo { int32_t outter = 1, inner, n; };
+struct CumSumInfo { uint32_t outter = 0, inner = 0; };
+enum class CumSumAlgorithm { CUMSUM_ALGORITHM_LINEBYLINE, CUMSUM_ALGORITHM_SKLANSKY };
+struct CumSumConfig {
+    bool isLastAxis = true, isReuseSource = false, outputLastRow = false;
+    CumSumAlgorithm algorithm = {};
+};
+constexpr CumSumConfig defaultCumSumConfig{true, false, true};
+namespace Pattern::Reduce {
+struct AR { static constexpr const char* name = "AR"; };
+struct RA { static constexpr const char* name = "RA"; };
+}  // namespace Pattern::Reduce
+
+struct AscendQuantConfig { uint32_t calcCount, offsetCount, scaleCount, workLocalSize; };
+constexpr AscendQuantConfig ASCEND_QUANT_DEFAULT_CFG = {};
+enum class DeQuantMode { DEQUANT_WITH_SINGLE_ROW, DEQUANT_WITH_MULTI_ROW };
+struct DequantParams { uint32_t m, n, calCount; };
+struct AntiQuantShapeInfo { uint32_t offsetHeight = 0, offsetWidth = 0, scaleHeight = 0, scaleWidth = 0; };
+
+struct DropOutShapeInfo { uint32_t firstAxis = 0, srcLastAxis = 0, maskLastAxis = 0; };
+constexpr uint32_t DROPOUT_MODE_BYTE_MISALIGN = 1, DROPOUT_MODE_BYTE_ALIGN = 2;
+constexpr uint32_t DROPOUT_MODE_BIT_ALIGN = 3, DROPOUT_MODE_BIT_MISALIGN = 4;
+struct SelectWithBytesMaskShapeInfo { uint32_t firstAxis = 0, srcLastAxis = 0, maskLastAxis = 0; };
+struct PadParams {
+    NPUSIM_INLINE PadParams(uint16_t left = 0, uint16_t right = 0, int32_t value = 0)
+        : leftPad(left), rightPad(right), padValue(value) {}
+    uint16_t leftPad, rightPad;
+    int32_t padValue;
+};
+struct UnPadParams {
+    NPUSIM_INLINE UnPadParams(uint16_t left = 0, uint16_t right = 0) : leftPad(left), rightPad(right) {}
+    uint16_t leftPad, rightPad;
+};
 
 }  // namespace AscendC
 
 namespace npusim {
 
+struct Axes { int32_t sizes[7]; };
+
 // The shape is the config's, or else the one given, or else the source's own, or else the tiling's.
-template <const AscendC::SoftmaxConfig& config, bool is_nz, class T>
-NPUSIM_INLINE AscendC::SoftMaxShapeInfo softmax_shape(const AscendC::LocalTensor<T>& src, const SoftMaxTiling& tiling,
-                                                      const AscendC::SoftMaxShapeInfo& given) {
-    if (is_nz || config.mode != AscendC::SoftmaxMode::SOFTMAX_NORMAL) NPUSIM_UNSUPPORTED("this layout of SoftMax");
-    constexpr uint32_t pitch = AscendC::AlignUp(config.oriSrcK, 32 / sizeof(T));
+template <class T, class Tiling>
+NPUSIM_INLINE AscendC::SoftMaxShapeInfo softmax_shape(const AscendC::LocalTensor<T>& src, const Tiling& tiling,
+                                                      AscendC::SoftMaxShapeInfo given, AscendC::SoftmaxConfig config) {
+    uint32_t pitch = AscendC::AlignUp(config.oriSrcK, 32 / sizeof(T));
     if (config.oriSrcM && config.oriSrcK) return {config.oriSrcM, pitch, config.oriSrcM, config.oriSrcK};
-    if (given.srcM && given.srcK) return given;
+    if (given.srcK) return given;
     const AscendC::ShapeInfo& own = src.shapeInfo_;
     if (!own.shapeDim) return {tiling.srcM, tiling.srcK, tiling.srcM, tiling.srcK};
     uint32_t last = own.shape[own.shapeDim - 1], rows = GetShapeSize(own) / last;
     return {rows, last, rows, own.originalShape[own.originalShapeDim - 1]};
 }
 
-}  // namespace npusim
+template <class T> NPUSIM_INLINE int32_t scale_count(const AscendC::LocalTensor<T>& scale, AscendC::AntiQuantShapeInfo given) {
+    if (given.scaleHeight && given.scaleWidth) return given.scaleHeight * given.scaleWidth;
+    return scale.shapeInfo_.shapeDim ? GetShapeSize(scale.shapeInfo_) : scale.GetSize();
+}
 
-#define NPUSIM_SOFTMAX(is_nz, ...)                                                              \
-    shape = npusim::softmax_shape<config, is_nz>(src, tiling, shape);                           \
-    NPUSIM_CALL(void, "softmax", NPUSIM_TWO_OPERANDS, shape.srcM, shape.srcK, shape.oriSrcK, __VA_ARGS__)
+NPUSIM_INLINE constexpr const char* format_name(AscendC::DataFormat format) {
+    constexpr const char* names[] = {"ND", "NZ", "NCHW", "NC1HWC0", "NHWC", "NCDHW", "NDC1HWC0", "FRACTAL_Z_3D"};
+    return names[int(format)];
+}
+
+}  // namespace npusim
 
 namespace AscendC {
 
-template <typename T, bool isReuseSource = false, bool isBasicBlock = false,
-          const SoftmaxConfig& config = SOFTMAX_DEFAULT_CFG>
-NPUSIM_INLINE void SoftMax(NPUSIM_TWO_TENSORS, const SoftMaxTiling& tiling, SoftMaxShapeInfo shape = {}) {
-    NPUSIM_SOFTMAX(false, NPUSIM_NONE);
-}
-template <typename T, bool isReuseSource = false, bool isBasicBlock = false,
-          const SoftmaxConfig& config = SOFTMAX_DEFAULT_CFG>
-NPUSIM_INLINE void SoftMax(NPUSIM_TWO_TENSORS, const LocalTensor<uint8_t>& scratch, const SoftMaxTiling& tiling,
-                           SoftMaxShapeInfo shape = {}) {
-    NPUSIM_SOFTMAX(false, NPUSIM_LOCAL(scratch));
-}
-template <typename T, bool isReuseSource = false, bool isBasicBlock = false, bool isDataFormatNZ = false,
-          const SoftmaxConfig& config = SOFTMAX_DEFAULT_CFG, typename U>
-NPUSIM_INLINE void SoftMax(const LocalTensor<T>& dst, const LocalTensor<U>& sum, const LocalTensor<U>& max,
-                           const LocalTensor<T>& src, const SoftMaxTiling& tiling, SoftMaxShapeInfo shape = {}) {
-    NPUSIM_SOFTMAX(isDataFormatNZ, NPUSIM_NONE, NPUSIM_LOCAL(sum), NPUSIM_LOCAL(max));
-}
-template <typename T, bool isReuseSource = false, bool isBasicBlock = false, bool isDataFormatNZ = false,
-          const SoftmaxConfig& config = SOFTMAX_DEFAULT_CFG, typename U>
-NPUSIM_INLINE void SoftMax(const LocalTensor<T>& dst, const LocalTensor<U>& sum, const LocalTensor<U>& max,
-                           const LocalTensor<T>& src, const LocalTensor<uint8_t>& scratch, const SoftMaxTiling& tiling,
-                           SoftMaxShapeInfo shape = {}) {
-    NPUSIM_SOFTMAX(isDataFormatNZ, NPUSIM_LOCAL(scratch), NPUSIM_LOCAL(sum), NPUSIM_LOCAL(max));
-}
+// As much of a layout as TransData takes.
+template <class Sizes, class Strides> struct Layout { Sizes shape; Strides stride; };
+template <class... Size> NPUSIM_INLINE npusim::Axes MakeShape(Size... sizes) { return {{int32_t(sizes)...}}; }
+template <class... Size> NPUSIM_INLINE npusim::Axes MakeStride(Size... sizes) { return MakeShape(sizes...); }
+NPUSIM_INLINE Layout<npusim::Axes, npusim::Axes> MakeLayout(npusim::Axes shape, npusim::Axes stride) { return {shape, stride}; }
+template <class T, class U> struct TransDataParams { T srcLayout; U dstLayout; };
 
 }  // namespace AscendC
+
+#include <npusim/generated/high_level_functions.h>

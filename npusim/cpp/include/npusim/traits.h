@@ -4,6 +4,8 @@
 namespace AscendC {
 
 namespace Std {
+using std::add_cv, std::add_cv_t, std::add_lvalue_reference, std::add_lvalue_reference_t, std::add_rvalue_reference;
+using std::add_rvalue_reference_t, std::add_volatile, std::add_volatile_t, std::remove_volatile, std::remove_volatile_t;
 using std::add_const, std::add_const_t, std::add_pointer, std::add_pointer_t, std::bool_constant, std::conditional;
 using std::conditional_t, std::decay, std::decay_t, std::enable_if, std::enable_if_t, std::false_type;
 using std::integral_constant, std::is_array, std::is_base_of, std::is_base_of_v, std::is_class, std::is_class_v;

@@ -52,31 +52,4 @@ template <typename T> struct AippParams {
     AippColorSpaceConvParams cscParams;
 };
 
-struct SumParams { uint32_t outter = 1, inner, n; };
-struct MeanParams { uint32_t outter = 1, inner, n; };
-struct CumSumInfo { uint32_t outter, inner; };
-struct CumSumConfig { bool isLastAxis = true, isReuseSource, outputLastRow; CumSumAlgorithm algorithm; };
-struct SoftMaxParams { uint32_t srcM, srcK, oriSrcM, oriSrcK, loopCnt, splitMeanCnt; float alpha; };
-struct TopKInfo { int32_t outter = 1, inner, n; };
-struct DequantParams { uint32_t m, n, calCount; };
-struct AntiQuantShapeInfo { uint32_t offsetHeight, offsetWidth, scaleHeight, scaleWidth; };
-struct DropOutShapeInfo { uint32_t firstAxis, srcLastAxis, maskLastAxis; };
-struct SelectWithBytesMaskShapeInfo { uint32_t firstAxis, srcLastAxis, maskLastAxis; };
-struct PadParams { uint16_t leftPad, rightPad; int32_t padValue; };
-struct UnPadParams { uint16_t leftPad, rightPad; };
-struct LayerNormPara { uint32_t aLength, rLength, rLengthWithPadding; };
-struct NormalizePara { uint32_t aLength, rLength, rLengthWithPadding; };
-struct WelfordUpdateParam { uint32_t rnLength, abLength, abComputeLength; float nRec; };
-struct WelfordFinalizePara {
-    uint32_t rnLength, abLength, headCount, headCountLength, tailCount, tailCountLength;
-    float abRec, rRec;
-};
-constexpr uint32_t DROPOUT_MODE_BYTE_MISALIGN = 1, DROPOUT_MODE_BYTE_ALIGN = 2;
-constexpr uint32_t DROPOUT_MODE_BIT_ALIGN = 3, DROPOUT_MODE_BIT_MISALIGN = 4;
-
-namespace Pattern::Reduce {
-struct AR {};
-struct RA {};
-}  // namespace Pattern::Reduce
-
 }  // namespace AscendC

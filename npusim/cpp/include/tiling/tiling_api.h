@@ -13,6 +13,11 @@
 #include "npusim/host.h"
 #include "securec.h"
 #include "tiling/platform/platform_ascendc.h"
+// These need those above.
+#include "npusim/generated/graph_types.h"
+#include "npusim/high_level_host.h"
+#include "npusim/operator/graph.h"
+#include "npusim/operator/tiling_struct.h"
 
 namespace optiling {
 

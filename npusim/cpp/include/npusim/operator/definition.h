@@ -196,10 +196,6 @@ private:
 #undef NPUSIM_VALUE
 #undef NPUSIM_FOR_CANN
 
-#define NPUSIM_PASTED(a, b) a##b
-#define NPUSIM_NUMBERED(name, number) NPUSIM_PASTED(name, number)
-#define NPUSIM_AT_START static auto NPUSIM_NUMBERED(npusim_at_start_, __COUNTER__)
-
 #define OP_ADD(Type, ...) NPUSIM_AT_START = new Type(#Type)
 #define IMPL_OP(Type) NPUSIM_AT_START = &(*new ::gert::OpImplRegisterV2(#Type))
 #define IMPL_OP_OPTILING IMPL_OP

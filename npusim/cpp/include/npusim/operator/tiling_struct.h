@@ -4,12 +4,21 @@
 
 namespace npusim {
 
-bool register_field(const char* owner, const char* name, const char* type, size_t count, bool is_struct);
-bool register_struct(const char* user, const char* name);
+inline bool register_field(const char* owner, const char* name, const char* type, size_t count, bool is_struct) {
+    return NPUSIM_REQUEST("TilingField", text(owner), text(name), text(type), count, is_struct);
+}
+inline bool register_struct(const char* user, const char* name) {
+    return NPUSIM_REQUEST("TilingStruct", text(user), text(name));
+}
 
 // After SetDataPtr, a struct's fields live in the buffer that it was given.
-void move_struct(void* from, size_t size, void* to);
-void* place_of(const void* field);
+struct MovedStruct { uintptr_t from, size, to; };
+inline MovedStruct moved;
+inline void move_struct(void* from, size_t size, void* to) { moved = {(uintptr_t)from, size, (uintptr_t)to}; }
+inline void* place_of(const void* field) {
+    uintptr_t offset = (uintptr_t)field - moved.from;
+    return offset < moved.size ? (void*)(moved.to + offset) : (void*)field;
+}
 template <class T> T& placed(const T& field) { return *(T*)place_of(&field); }
 
 template <class T> constexpr const char* scalar_name(const char* as_written) {
@@ -65,6 +74,10 @@ template <class Struct> struct TilingDef {
     NPUSIM_REGISTER_FIELD(name, #Type, 0, true)
 
 #define END_TILING_DATA_DEF };
+
+#define NPUSIM_PASTED(a, b) a##b
+#define NPUSIM_NUMBERED(name, number) NPUSIM_PASTED(name, number)
+#define NPUSIM_AT_START static auto NPUSIM_NUMBERED(npusim_at_start_, __COUNTER__)
 
 // `user` is the operator's name, to which a tiling key may be joined by an underscore.
 #define REGISTER_TILING_DATA_CLASS(user, Struct) NPUSIM_AT_START = ::npusim::register_struct(#user, #Struct);
