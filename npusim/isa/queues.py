@@ -220,12 +220,7 @@ def enque(ctx: Context, number: int, base: int, event: HardEvent | None = None) 
 
 
 @instruction("deque", traits=Trait.PASSES_BUFFER, results=_EXTENT)
-def deque(ctx: Context, number: int) -> tuple[int, int]:
-    return deque_stage(ctx, number, None)
-
-
-@instruction("deque", "stage", results=_EXTENT)
-def deque_stage(ctx: Context, number: int, event: HardEvent | None) -> tuple[int, int]:
+def deque(ctx: Context, number: int, event: HardEvent | None = None) -> tuple[int, int]:
     queue = _load(ctx, number)
     if not queue.fifo:
         raise Fault(

@@ -73,7 +73,7 @@ def move(target, source, dtype=int32):
         ([Load(8, range(9, 10), 0, LINE)], "not declared"),
         ([Region(1, [], LINE), Leave(1, LINE)], "not inside the region L1"),
         ([Call(OVERLOADS["scalar_work"][0], (), LINE)], "takes 1 operands"),
-        ([Call(OVERLOADS["deque"][0], (1,), LINE)], "its results"),
+        ([Call(OVERLOADS["deque"][0], (1, None), LINE)], "its results"),
     ],
 )
 def test_the_verifier_names_what_is_wrong(statements, words):
