@@ -19,7 +19,7 @@ from npusim.hardware import Chip
 from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
 from npusim.isa.context import LaunchRules
-from npusim.isa.op import SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag, Op
+from npusim.isa.op import FIRST_MARK_ID, SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag, Op
 from npusim.isa.state import CoreState
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, SYNC_ALL_FLAG_IDS, Core
@@ -156,7 +156,7 @@ class Launch:
             if self.blocks > resident and not op.only_cores and flag.mode in (SAME_KIND, EVERY_CORE):
                 message = f"{op.name} waits for all {self.blocks} blocks, but only {resident} run at a time"
                 yield Finding("deadlock", message, (op.line,))
-            if flag.id == SOFTWARE_FLAG_ID:
+            if flag.id == SOFTWARE_FLAG_ID or flag.id >= FIRST_MARK_ID:
                 continue
             if flag.mode == EVERY_CORE and not has_all_kinds:
                 message = f"{op.name} with is_aiv_only=False waits for cube and vector cores, but only one kind runs"

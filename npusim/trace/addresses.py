@@ -8,6 +8,7 @@ import numpy as np
 from npusim.errors import Fault
 from npusim.hardware import Chip
 from npusim.isa.op import Lanes, Memory, Op
+from npusim.isa.traits import Trait
 from npusim.trace.decoder import LEFT_OUT, Decoder
 from npusim.trace.traces import Trace
 
@@ -64,7 +65,8 @@ def charge_cache_misses(chip: Chip, reaches_by_trace: Sequence[Sequence[Reach]])
                     fetched.add(first_line)
                 shares[op] = max(shares.get(op, 0), min(1, lines / executions))
     for op, share in shares.items():
-        op.busy += share * chip.scalar.cache_miss_cycles
+        if Trait.BYPASSES_CACHE not in op.traits:  # those pay for a miss each time
+            op.busy += share * chip.scalar.cache_miss_cycles
 
 
 class Bounds:

@@ -23,6 +23,7 @@ from npusim.ir.program import (
     walk,
 )
 from npusim.isa.table import OVERLOADS
+from npusim.isa.traits import TRAITS, Trait
 from npusim.trace.overflow import watched_registers
 from npusim.trace.steps import (
     ArrayStep,
@@ -178,6 +179,9 @@ class _Flattener:
         open_ended = not loop.counted or any(outer.open_ended for outer in self.loops)
         may_leave = bool(self.regions) and bool(exits([loop]))
         info = LoopInfo(loop.condition, loop.counted, loop.line, open_ended, may_leave)
+        if self.numerics and not loop.counted:
+            traits = (TRAITS[s.instruction.op_name] for s in walk([loop]) if isinstance(s, Call))
+            info.polls = any(some & (Trait.FLUSHES | Trait.BYPASSES_CACHE) for some in traits)
         self._charge(loop.line)
         self._add(EnterStep(info), loop.line)
         info.head = self._next

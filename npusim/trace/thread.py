@@ -73,6 +73,7 @@ class Thread:
     scalar_ops: list[Op] = field(default_factory=list)
     scalar_addresses: list[Lanes | LogEntries] = field(default_factory=list)
     awaited_flag: int | None = None
+    is_polling: bool = False  # it lets the other threads run before its next iteration
     # While running ahead: how many iterations of each enclosing loop run at once, innermost first.
     batch: tuple[int, ...] = ()
 

@@ -104,17 +104,24 @@ class Tracer:
         self._semaphores = Semaphores[None](core for group in groups for core in group.cores)
         ready = deque(thread for group in groups for thread in self._start(group, scalars))
         waiting: list[Thread] = []
+        polling: list[Thread] = []
         finished: list[Thread] = []
         with np.errstate(all="ignore"):
             while ready:
                 thread = self._thread = ready.popleft()
                 try:
+                    thread.is_polling = False
                     self._run(thread, None)
-                    (finished if thread.awaited_flag is None else waiting).append(thread)
+                    if thread.is_polling:
+                        polling.append(thread)
+                    else:
+                        (finished if thread.awaited_flag is None else waiting).append(thread)
                 except Diverged as divergence:
                     ready.extendleft(reversed(thread.split(divergence.values)))
                 if not ready:
                     ready, waiting = self._release(waiting)
+                    ready += polling
+                    polling.clear()
             if self.gm:
                 self.gm.finish()
         threads = finished + waiting
@@ -228,6 +235,9 @@ class Tracer:
                         return True
                     self._end_iteration(thread, step.loop)
                     at = step.loop.head - 1
+                    if step.loop.polls:
+                        thread.is_polling, at = True, at + 1
+                        return False
                 elif type(step) is EnterStep:
                     thread.frames.append(Frame(thread.items, Iterations(self.stretches)))
                     thread.items = []

@@ -39,7 +39,7 @@ _CAUSE_STYLES: dict[Cause, tuple[str, str]] = {
 _UNIT_COLOURS = {"cube": PIPE_COLOURS[Pipe.M], "vector": PIPE_COLOURS[Pipe.V]}
 _BUFFER_STYLES = {
     Memory.UB: (Pipe.V, "-"), Memory.L1: (Pipe.MTE2, "-"), Memory.L0A: (Pipe.MTE1, "-"), Memory.L0B: (Pipe.MTE1, "--"),
-    Memory.L0C: (Pipe.M, "-"), Memory.BIAS: (Pipe.S, ":"),
+    Memory.L0C: (Pipe.M, "-"), Memory.BIAS: (Pipe.S, ":"), Memory.FIXBUF: (Pipe.FIX, ":"),
 }  # fmt: skip
 
 

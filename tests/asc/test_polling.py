@@ -50,7 +50,7 @@ def in_order(number, marks):
 @pytest.mark.parametrize(("body", "digits"), [(backwards, 32103210), (in_order, 1230123)])
 def test_cores_take_turns(chip, body, digits):
     number, marks = np.zeros(8, np.int32), np.zeros(8 * BLOCKS, np.int32)
-    run = in_gm(body, number, marks, chip=chip, blocks=BLOCKS)
+    run = in_gm(body, number, marks, chip=chip, blocks=BLOCKS, kernel_type=asc.KernelType.AIV_ONLY)
     assert (number[0], run.findings) == (digits, [])
     paths = npusim.load_chip(chip).paths
     assert run.cycles > 2 * BLOCKS * 2 * (paths["gm_to_ub"].latency_cycles + paths["ub_to_gm"].latency_cycles)
@@ -147,7 +147,7 @@ def test_cores_that_write_different_values_to_one_element_race(write):
 def relay(z, flags, cached, finishes_first, awaited):
     """Each block polls for the one before, and adds its digit to that block's number."""
     block = asc.get_block_idx()
-    for turn in range(BLOCKS):
+    for turn in range(BLOCKS - 1, -1, -1):  # the last block comes to its loop first
         if turn == block:
             seen = awaited if block == 0 else -1
             while seen != awaited:

@@ -22,10 +22,15 @@ def run(*arguments, defines=(), block_dim=None, device=None):
         return run_program(sources, arguments, device, block_dim), runs
 
 
-@pytest.mark.parametrize("scenario", ["wrapper", "scalars", "small", "large", "memory", "padded"])
+@pytest.mark.parametrize("scenario", ["wrapper", "scalars", "small", "large", "memory"])
 def test_arguments_reach_the_kernel(scenario, capsys):
     failure, runs = run(scenario)
     assert (failure, [launch.blocks for launch in runs], capsys.readouterr().err) == ("", [2], "")
+
+
+def test_padding_in_an_output_is_no_error():
+    failure, (launch,) = run("padded")
+    assert (failure, [finding.severity for finding in launch.findings]) == ("", ["warning"])
 
 
 def test_a_launch_takes_as_long_as_one_from_python():
