@@ -67,6 +67,7 @@ class OperatorFolder:
     def host_include(self, given: Iterable[Path]) -> list[Path]:
         common = [self._common / name for name in ("", "op_host")] if self._common else []
         folders = [self.host, self.path, *given, *common, *self._around, *self.dependencies, self.kernel]
+        folders += [folder / "third_party/json/include" for folder in self._around]  # which its build downloads
         fallback = cached_folder_of({name: text.encode() for name, text in fallback_headers().items()})
         return [*filter(Path.is_dir, folders), fallback]
 

@@ -24,6 +24,8 @@ _FALLBACK_PATHS = (
 _OTHER_PATHS = {
     "ascendc/host_api/tiling/template_argument.h": "npusim/operator/template_key.h",
     "tiling/template_argument.h": "npusim/operator/template_key.h",
+    "op_kernel/math_util.h": "npusim/operator/arithmetic.h",
+    "op_kernel/platform_util.h": "npusim/operator/arithmetic.h",
     "graph/c_types.h": "npusim/generated/type_numbers.h",
     "kernel_type.h": "npusim/generated/type_macros.h",
     "op_host/tiling_base_class.h": "npusim/operator/tiling_class.h",

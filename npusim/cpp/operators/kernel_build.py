@@ -24,9 +24,9 @@ _MAIN = """#include <npusim/operator/kernel.h>
 {structs}
 #include "{file}"
 """
-_KEY_PARAMETERS = re.compile(r"^@npusim_key_parameters = .*? x i64\] \[(.*)\]", re.M)
-_SELECTED_TYPE = re.compile(r"^@npusim_kernel_type = .*? i32 (-?\d+)", re.M)
-_NOT_SELECTED = -2  # see npusim/operator/template_key.h
+_KEY_PARAMETERS = re.compile(r"^@npusim_key_parameters\d+ = .*", re.M)
+_SELECTED_TYPE = re.compile(r"^@npusim_kernel_type\d+ = .*? i32 (-?\d+)", re.M)
+_NOT_SELECTED, _DECLARATION_WORDS = -2, 1024  # see npusim/operator/template_key.h
 
 SourceMaker = Callable[[Path, Mapping[str, object]], Source]
 
@@ -77,7 +77,8 @@ class KeyedKernel:
         declaration = _KEY_PARAMETERS.search(plain)
         values: list[int] = []
         if declaration and "@llvm.global.annotations" not in plain:
-            parameters = list(key_parameters([int(word.split()[1]) for word in declaration[1].split(",")]))
+            words = [int(word) for word in re.findall(r"i64 (\d+)", declaration[0])]
+            parameters = list(key_parameters(words + [0] * _DECLARATION_WORDS))  # LLVM leaves out the last zeros
             values = decode_key(parameters, key)
             name += f"<{', '.join(parameter.spelled(value) for parameter, value in zip(parameters, values))}>"
             self._select_type([value for parameter, value in zip(parameters, values) if parameter.kind == "k"])

@@ -18,8 +18,8 @@ void Part::record(const char* method, const Part& value) const {
     NPUSIM_REQUEST("RecordPart", handle_, text(method), value.handle_);
 }
 
-uint64_t encode_key(const uint64_t* parameters, size_t size, std::initializer_list<uint64_t> arguments) {
-    return NPUSIM_REQUEST("EncodeKey", bytes(parameters, size), bytes(arguments.begin(), 8 * arguments.size()));
+uint64_t encode_key(const Declaration& parameters, std::initializer_list<uint64_t> arguments) {
+    return NPUSIM_REQUEST("EncodeKey", bytes(&parameters, sizeof(parameters)), bytes(arguments.begin(), 8 * arguments.size()));
 }
 
 void log_text(const char* file, int line, const char* format, ...) {

@@ -25,7 +25,7 @@ class KeyParameter(NamedTuple):
 
 
 def key_parameters(declaration: Sequence[int]) -> Iterator[KeyParameter]:
-    while declaration:
+    while any(declaration):
         kind, bits, count, *rest = declaration
         yield KeyParameter(chr(kind), bits, _choices(rest[:count], bits) if chr(kind) == "u" else ())
         declaration = rest[count:]

@@ -1,16 +1,12 @@
-// The helpers that CANN gives the operators of its own repositories.
+// The helpers that CANN gives the operators of its own repositories, for their host code.
 #pragma once
 
 namespace Ops::Base {
 
-template <class T> constexpr T FloorDiv(T x, T y) { return y ? x / y : x; }
-template <class T> constexpr T CeilDiv(T x, T y) { return y ? x / y + (x % y && (x < 0) == (y < 0)) : x; }
-template <class T> constexpr T FloorAlign(T x, T step) { return step ? x / step * step : 0; }
-template <class T> constexpr T CeilAlign(T x, T step) { return CeilDiv(x, step) * step; }
 template <class T> bool IsFloatEqual(T a, T b) { return std::abs(a - b) <= std::numeric_limits<T>::epsilon(); }
 
-template <class Context> uint32_t GetUbBlockSize(Context*) { return 32; }
-template <class Context> uint32_t GetVRegSize(Context*) { return 256; }
+template <class Context> uint32_t GetUbBlockSize(Context*) { return GetUbBlockSize(); }
+template <class Context> uint32_t GetVRegSize(Context*) { return GetVRegSize(); }
 template <class Context> bool IsRegbaseSocVersion(Context*) { return false; }
 template <class Context> uint32_t GetAivCoreNum(Context*) { return platform_ascendc::PlatformAscendC().GetCoreNumAiv(); }
 template <class Context> uint32_t GetAicCoreNum(Context*) { return platform_ascendc::PlatformAscendC().GetCoreNumAic(); }
@@ -19,6 +15,9 @@ template <class Context> uint32_t GetUbSize(Context*) {
     npusim::platform.GetLocalMemSize(fe::LocalMemType::UB, size);
     return size;
 }
+
+inline const char* GetSafeStr(const std::string& text) { return text.c_str(); }
+template <class Context> std::string GetOpInfo(const Context&) { return "the operator"; }
 
 std::string ToString(const gert::Shape& shape);
 inline std::string ToString(ge::DataType type) { return npusim::name_of(type); }

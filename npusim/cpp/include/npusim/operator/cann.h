@@ -28,4 +28,5 @@
 #include <npusim/operator/definition.h>
 #include <npusim/operator/tiling_struct.h>
 #include <npusim/operator/template_key.h>
+#include <npusim/operator/arithmetic.h>
 #include <npusim/operator/base.h>

@@ -10,7 +10,7 @@ using graphStatus = uint32_t;
 using Status = uint32_t;
 
 constexpr graphStatus GRAPH_SUCCESS = 0, GRAPH_FAILED = 0xFFFFFFFF, SUCCESS = 0, FAILED = 0xFFFFFFFF;
-constexpr graphStatus GRAPH_PARAM_INVALID = 50331649, GRAPH_PARAM_OUT_OF_RANGE = 50331653;
+constexpr graphStatus GRAPH_PARAM_INVALID = 50331649, GRAPH_PARAM_OUT_OF_RANGE = 50331653, GRAPH_NULL_PTR = 50331654;
 constexpr int64_t UNKNOWN_DIM = -1, UNKNOWN_DIM_NUM = -2;
 constexpr int32_t kDataTypeSizeBitOffset = 1000;
 
@@ -76,6 +76,8 @@ struct TensorDesc {
 struct Operator {
     TensorDesc GetInputDesc(uint32_t) const;
     TensorDesc GetOutputDesc(uint32_t) const;
+    TensorDesc GetInputDesc(const std::string&) const;
+    TensorDesc GetOutputDesc(const std::string&) const;
     TensorDesc GetInputDescByName(const char*) const;
     TensorDesc GetOutputDescByName(const char*) const;
     size_t GetInputsSize() const;

@@ -39,9 +39,11 @@ template <class Struct> NPUSIM_INLINE const Struct& fetch_tiling(const void* add
 
 #undef ASCENDC_TPL_ARGS_DECL
 #undef ASCENDC_TPL_SEL
-#define ASCENDC_TPL_ARGS_DECL(name, ...) extern "C" const uint64_t npusim_key_parameters[] = {__VA_ARGS__}
+// Python reads these from the IR. They are numbered, since a header without a guard may define them twice.
+#define NPUSIM_EXPORT(Type, name) extern "C" constexpr Type NPUSIM_JOIN(name, __COUNTER__)
+#define ASCENDC_TPL_ARGS_DECL(name, ...) NPUSIM_EXPORT(::npusim::Declaration, npusim_key_parameters){__VA_ARGS__}
 #define ASCENDC_TPL_SEL(...) \
-    extern "C" const int npusim_kernel_type = ::npusim::selected_kernel_type({__VA_ARGS__}, {NPUSIM_KEY_ARGUMENTS})
+    NPUSIM_EXPORT(int, npusim_kernel_type) = ::npusim::selected_kernel_type({__VA_ARGS__}, {NPUSIM_KEY_ARGUMENTS})
 
 // The system's workspace has been set before the kernel starts, and a second call changes nothing.
 namespace AscendC {

@@ -24,7 +24,17 @@ template <class... T> void log_error(const char* file, int line, const T&... par
 #define OP_LOGI OP_LOGD
 #define OP_LOGW OP_LOGD
 #define OP_EVENT OP_LOGD
+#define D_OP_LOGE OP_LOGE
+#define D_OP_LOGD OP_LOGD
+#define D_OP_LOGI OP_LOGD
+#define D_OP_LOGW OP_LOGD
+// These repeat a message that has been logged, for another reader.
+#define REPORT_INNER_ERR_MSG OP_LOGD
+#define REPORT_INNER_ERROR OP_LOGD
+#define REPORT_CALL_ERROR OP_LOGD
 
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
 #define OP_CHECK_IF(condition, log, action) do { if (condition) { log; action; } } while (0)
 #define OP_CHECK_NULL_WITH_CONTEXT(context, pointer) \
     OP_CHECK_IF((pointer) == nullptr, NPUSIM_LOG("%s is null", #pointer), return ge::GRAPH_FAILED)

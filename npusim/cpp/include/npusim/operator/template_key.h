@@ -22,8 +22,7 @@
 #define ASCENDC_TPL_INPUT(index) (100000000 + (index))
 #define ASCENDC_TPL_OUTPUT(index) (900000000 + (index))
 
-// A declaration is a row of numbers. Each parameter has its kind, its bits, a count and that many values.
-#define NPUSIM_KEY_PARAMETER(kind, bits, ...) kind, bits, std::initializer_list<uint64_t>{__VA_ARGS__}.size(), __VA_ARGS__
+#define NPUSIM_KEY_PARAMETER(kind, bits, ...) ::npusim::Declared{kind, bits, {__VA_ARGS__}}
 #define ASCENDC_TPL_UINT_DECL(name, bits, ...) NPUSIM_KEY_PARAMETER('u', bits, __VA_ARGS__)
 #define ASCENDC_TPL_BOOL_DECL(name, ...) NPUSIM_KEY_PARAMETER('n', 1, __VA_ARGS__)
 #define ASCENDC_TPL_DTYPE_DECL(name, ...) NPUSIM_KEY_PARAMETER('n', 8, __VA_ARGS__)
@@ -31,12 +30,29 @@
 #define ASCENDC_TPL_DATATYPE_DECL(name, ...) NPUSIM_KEY_PARAMETER('t', 8, __VA_ARGS__)
 #define ASCENDC_TPL_KERNEL_TYPE_DECL(name, ...) NPUSIM_KEY_PARAMETER('k', 8, __VA_ARGS__)
 
-#define GET_TPL_TILING_KEY(...) ::npusim::encode_key(npusim_key_parameters, sizeof(npusim_key_parameters), {__VA_ARGS__})
+#define GET_TPL_TILING_KEY(...) ::npusim::encode_key(npusim_key_parameters, {__VA_ARGS__})
 #define ASCENDC_TPL_SEL_PARAM(context, ...) (context)->SetTilingKey(GET_TPL_TILING_KEY(__VA_ARGS__))
 
 namespace npusim {
 
-uint64_t encode_key(const uint64_t* parameters, size_t size, std::initializer_list<uint64_t> arguments);
+struct Declared {
+    uint64_t kind, bits;
+    std::initializer_list<uint64_t> values;
+};
+
+// Each parameter has its kind, its bits, a count and that many values. Zeros follow the last.
+struct Declaration {
+    constexpr Declaration(std::initializer_list<Declared> parameters) {
+        uint64_t* next = words;
+        for (auto [kind, bits, values] : parameters) {
+            for (uint64_t word : {kind, bits, (uint64_t)values.size()}) *next++ = word;
+            for (uint64_t word : values) *next++ = word;
+        }
+    }
+    uint64_t words[1024] = {};
+};
+
+uint64_t encode_key(const Declaration& parameters, std::initializer_list<uint64_t> arguments);
 
 // What one row of a selection allows for one parameter, or else the row's kernel type.
 struct Selected {
@@ -85,5 +101,5 @@ constexpr int selected_kernel_type(
 #define ASCENDC_TPL_ARGS_SEL(...) {__VA_ARGS__}
 
 // Host code has no selection. In a kernel, npusim/operator/kernel.h replaces these two.
-#define ASCENDC_TPL_ARGS_DECL(name, ...) static constexpr uint64_t npusim_key_parameters[] = {__VA_ARGS__}
+#define ASCENDC_TPL_ARGS_DECL(name, ...) static constexpr ::npusim::Declaration npusim_key_parameters{__VA_ARGS__}
 #define ASCENDC_TPL_SEL(...)
