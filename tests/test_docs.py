@@ -33,6 +33,7 @@ def commands():
 
 
 def run(folder, *arguments):
+    (folder / "AddCustom").symlink_to(ROOT / "tests/cpp/operators/AddCustom")  # the reader's operator
     environment = os.environ | {"MPLBACKEND": "Agg"}
     done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]

@@ -18,7 +18,7 @@ Workload = Annotated[
     list[str],
     typer.Argument(
         metavar="WORKLOAD",
-        help="A shipped workload, a C++ program's files, FILE.py[:NAME], a project's folder or a pyasc script.",
+        help="A shipped workload, C++ files, an operator's or a project's folder, FILE.py[:NAME] or a pyasc script.",
         show_default=False,
     ),
 ]

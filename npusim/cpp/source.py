@@ -63,13 +63,19 @@ def _unpickled(
     """A machine that lacks the files, or has others of their names, gets a copy in its cache."""
     if path.is_file() and all(map(Path.is_dir, include)) and UserFiles(path, include).contents == contents:
         return Source(path, defines, include, constants)
+    copy_of = copied_to_cache(contents, include)
+    return Source(copy_of(path), defines, list(map(copy_of, include)), constants)
+
+
+def copied_to_cache(contents: Mapping[Path, bytes], folders: Iterable[Path]) -> Callable[[Path], Path]:
+    """Lay files and folders out in the cache as they were, and return what gives the place of each."""
 
     def relative(absolute: Path) -> Path:
         return absolute.relative_to(absolute.anchor)
 
-    placeholders = {str(relative(folder) / ".include"): b"" for folder in include}  # so that the folders exist
+    placeholders = {str(relative(folder) / ".include"): b"" for folder in folders}  # so that the folders exist
     root = cached_folder_of(placeholders | {str(relative(file)): content for file, content in contents.items()})
-    return Source(root / relative(path), defines, [root / relative(folder) for folder in include], constants)
+    return lambda original: root / relative(original)
 
 
 def constant_names(source: Source) -> dict[str, str]:

@@ -89,6 +89,12 @@ def assign(dst: HostArray, src: HostArray | float) -> None:
         _keep(whole, marks)
 
 
+def unwritten_elements(array: np.ndarray) -> np.ndarray:
+    """Return whether each element has a byte that nothing has written, or that holds garbage."""
+    marks = _marks_of(array)
+    return np.zeros(array.shape, bool) if marks is None else np.asarray(marks.any(axis=-1))
+
+
 def _marks_of(array: np.ndarray) -> np.ndarray | None:
     whole = whole_of(array)
     marks = _present_marks(whole)

@@ -31,7 +31,8 @@ def find_with_params(
 ) -> tuple[Workload, frozenset[Kind], dict[str, object]]:
     """Return the workload, the kinds of error to allow, and the parameters. C++ also takes `defines` and `include`."""
     params = dict(given)
-    for_compiler = (params.pop(name, None) for name in ("defines", "include")) if _cpp_files(workload) else ()
+    is_cpp = _cpp_files(workload) or _operator_folder(workload)
+    for_compiler = (params.pop(name, None) for name in ("defines", "include")) if is_cpp else ()
     found = find_workload(workload, *for_compiler)
     return found, *found.split_allow(allow, params)
 
@@ -42,14 +43,33 @@ def _cpp_files(workload: object) -> list[Path]:
     return paths if sum(path.suffix.lower() in CPP_SUFFIXES for path in paths) == len(given) else []
 
 
+def _operator_folder(workload: object) -> tuple[Path, str | None] | None:
+    """Return the folder of a C++ operator, with the name after any colon."""
+    if not isinstance(workload, str | os.PathLike):
+        return None
+    text = os.fspath(workload)
+    start, _, end = text.rpartition(":")
+    for folder, name in ((text, None), (start, end)):
+        path = Path(folder).expanduser()
+        if folder and all(os.path.isdir(path / part) for part in ("op_host", "op_kernel")):
+            return path, name
+    return None
+
+
 def find_workload(workload: WorkloadLike, defines: object = None, include: object = None) -> Workload:
-    """Take a workload, a shipped name, 'file.py', 'file.py:name', a project's folder, or a program's C++ files."""
+    """Take a workload, a shipped name, 'file.py', 'file.py:name', a project's or an operator's folder, or C++ files."""
     if files := _cpp_files(workload):
         from npusim.workload.cpp_program import CppWorkload
 
         return CppWorkload(files, defines, include)
+    if operator := _operator_folder(workload):
+        from npusim.workload.cpp_operator import OperatorWorkload
+
+        return OperatorWorkload(*operator, defines, include)
     if defines or include:
-        raise InputError(f"-D and -I are for C++ files, whose names end in {', '.join(CPP_SUFFIXES)}")
+        raise InputError(
+            f"-D and -I are for C++ operators and for C++ files, whose names end in {', '.join(CPP_SUFFIXES)}"
+        )
     if isinstance(workload, list | tuple):
         raise InputError(f"give one workload, or the C++ files of one program, and not: {' '.join(map(str, workload))}")
     if isinstance(workload, Workload):

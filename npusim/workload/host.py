@@ -11,6 +11,7 @@ from npusim.isa.dtypes import DataType, DataTypeLike
 from npusim.result.run import Run
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
+from npusim.runtime.fresh_memory import unwritten_elements
 from npusim.tolerance import Tolerance, Verdict, compare
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Host:
         self.chosen: dict[str, object] = {}
         self._arrays: dict[str, np.ndarray] = {}
         self._expectations: list[_Expectation] = []
+        self._to_be_written: dict[str, np.ndarray] = {}
         self._bytes = 0
 
     @staticmethod
@@ -124,9 +126,18 @@ class Host:
             output = output[tuple(map(slice, shape))]
         self._expectations.append(_Expectation(name, output, reference, allowed))
 
+    def expect_written(self, name: str, output: np.ndarray) -> None:
+        """Say that the kernels must write every element of an array from `empty`, whatever its values."""
+        self._to_be_written[name] = output
+
     def judge(self, run: Run) -> None:
         """Compare the outputs with their references, and give the Run its arrays and its verdict."""
         run.arrays = dict(self._arrays)
+        for name, output in self._to_be_written.items():
+            if not run.mismatch and (unwritten := unwritten_elements(output)).any():
+                first = list(map(int, np.unravel_index(unwritten.argmax(), output.shape)))
+                count = f"{np.count_nonzero(unwritten):,} of {output.size:,} elements"
+                run.correct, run.mismatch = False, f"nothing wrote a value to {name}{first} ({count} have none)"
         for name, actual, reference, tolerance in self._expectations:
             expected = _as_numbers(name, reference())
             if not _fits(expected.shape, actual.shape):

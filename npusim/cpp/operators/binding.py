@@ -7,10 +7,10 @@ import numpy as np
 
 from npusim.cpp.operators.contexts import MAX_RANK, Tensor, Tensors
 from npusim.cpp.operators.definition import Attribute, AttributeValue, Definition, Port
-from npusim.cpp.operators.element_types import ELEMENT_TYPES, FORMATS, ND, TYPE_NUMBERS
+from npusim.cpp.operators.element_types import ELEMENT_TYPES, FORMATS, ND, STORED_AS, TYPE_NUMBERS
 from npusim.cpp.operators.host_code import Refused
 from npusim.errors import InputError, unknown_name
-from npusim.runtime.arrays import HostArray, is_array
+from npusim.runtime.arrays import HostArray, Placeholder, is_array
 
 _KINDS = {"Bool": "true or false", "Int": "a whole number", "Float": "a number", "String": "text"}
 Types = dict[str, tuple[int, int]]  # the type and the format of each port
@@ -30,9 +30,9 @@ def by_name(definition: Definition, arguments: Sequence[object], keywords: Mappi
     return {name: value for name, value in [*zip(inputs, arguments), *keywords.items()] if value is not None}
 
 
-def attribute_value(attribute: Attribute, given: object) -> AttributeValue | None:
+def attribute_value(attribute: Attribute, given: object) -> AttributeValue:
     if given is None:
-        if attribute.is_required:
+        if attribute.default is None:
             raise InputError(f"the attribute '{attribute.name}' has no default, and needs a value")
         return attribute.default
     return _converted(
@@ -138,6 +138,17 @@ def _in_format(tensor: Tensor, format_: int) -> Tensor:
     elif name == "NDC1HWC0" and len(shape) == 6:
         origin, origin_name = (shape[0], shape[2] * shape[5], shape[1], *shape[3:5]), "NCDHW"
     return tensor._replace(format=format_, origin_shape=origin, origin_format=FORMATS.index(origin_name))
+
+
+def blank(shape: tuple[int, ...], dtype: np.dtype) -> HostArray:
+    """Return what gives an output its shape and type, without any memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape) if dtype.name in STORED_AS else Placeholder(shape, dtype)
+
+
+def is_blank(array: HostArray) -> bool:
+    return isinstance(array, Placeholder) or (
+        isinstance(array, np.ndarray) and not array.flags.writeable and not any(array.strides)
+    )
 
 
 def array_of(tensor: Tensor) -> HostArray:

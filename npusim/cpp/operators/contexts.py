@@ -48,11 +48,11 @@ class Context:
 
     def __init__(
         self, start: int, name: str, inputs: Tensors, outputs: Tensors,
-        attributes: Sequence[tuple[Attribute, AttributeValue | None]], compile_info: int,
+        attributes: Sequence[tuple[Attribute, AttributeValue]], compile_info: int,
     ) -> None:  # fmt: skip
         self.start, self.image = start, bytearray()
         self._outputs = outputs
-        values = [0 if value is None else self._attribute(attribute.kind, value) for attribute, value in attributes]
+        values = [self._attribute(attribute.kind, value) for attribute, value in attributes]
         node = [self._text(name), *self._tensors(inputs), *self._tensors(outputs), *self._vector("Q", values)]
         self._first_input, self._first_output = node[2], node[6]
         results = _RESULTS.pack(MAX_TILING_BYTES, 0, self.put(bytes(MAX_TILING_BYTES)), *[0] * 20)

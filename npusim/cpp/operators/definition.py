@@ -35,8 +35,7 @@ class Port(NamedTuple):
 class Attribute(NamedTuple):
     name: str
     kind: str  # as the definition spells it, such as ListInt
-    is_required: bool
-    default: AttributeValue | None
+    default: AttributeValue | None  # None if it is required
 
 
 class Functions(NamedTuple):
@@ -116,10 +115,11 @@ class Registry:
         part = self._parts[0].named("Operator")[name]
         return Functions(*map(part.number, ("InferShape", "InferDataType", "TilingParse", "Tiling", "CompileInfo")))
 
-    def definition(self, name: str, socs: list[str]) -> Definition:
-        """`socs` has the names that a definition may give the chip, with the best first."""
+    def definition(self, name: str, socs: list[str] | None) -> Definition:
+        """`socs` has the names that a definition may give the chip, with the best first. None takes any chip."""
         operator = self._parts[0].named("Operator")[name]
         chips = operator.named("Chip")
+        socs = socs or list(chips)
         soc = next((soc for soc in socs if soc in chips), None)
         if soc is None:
             raise InputError(f"{name} is defined for {', '.join(chips)}, and not for {socs[0]}; choose another chip")
@@ -173,8 +173,10 @@ def _port(name: str, part: _Part, needs_values: bool, has_computed_shape: bool) 
 
 def _attribute(name: str, part: _Part) -> Attribute:
     kind = next((kind for kind in _ATTRIBUTE_KINDS if kind in part.values), "Int")
-    default = _as_attribute(part.values.get(kind), kind) if part.values.get(kind) is not None else None
-    return Attribute(name, kind, default is None and part.number("AttrType") != _OPTIONAL, default)
+    default = part.values.get(kind)
+    if default is None and part.number("AttrType") == _OPTIONAL:
+        default = [] if kind.startswith("List") else {"String": "", "Float": 0.0}.get(kind, 0)
+    return Attribute(name, kind, None if default is None else _as_attribute(default, kind))
 
 
 def _as_attribute(value: Recorded, kind: str) -> AttributeValue:

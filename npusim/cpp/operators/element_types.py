@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from npusim.errors import InputError, unknown_name
+from npusim.isa.dtypes import DataType
 
 
 class ElementType(NamedTuple):
@@ -55,6 +58,7 @@ ELEMENT_TYPES = {
     42: ElementType("MAX"),
 }
 TYPE_NUMBERS = {str(each): number for number, each in ELEMENT_TYPES.items()}
+STORED_AS = {"bool": "uint8", "complex64": "uint64"}  # tensors have these types, but no instruction does
 
 _FORMATS = """
     NCHW NHWC ND NC1HWC0 FRACTAL_Z NC1C0HWPAD NHWC1C0 FSR_NCHW FRACTAL_DECONV C1HWNC0 FRACTAL_DECONV_TRANSPOSE
@@ -67,6 +71,19 @@ _FORMATS = """
 """
 FORMATS = _FORMATS.split()
 ND = FORMATS.index("ND")
+
+
+def type_name(spelled: str) -> str:
+    """Return NumPy's name of a type that an operator's tensor can have."""
+    return spelled if spelled in STORED_AS else DataType(spelled).name
+
+
+def numpy_type(name: str) -> np.dtype:
+    if name in STORED_AS:
+        return np.dtype(name)
+    if not ELEMENT_TYPES[TYPE_NUMBERS[name]].numpy:
+        raise InputError(f"npusim does not simulate the element type {name}")
+    return DataType(name).numpy
 
 
 def format_number(name: object) -> int:

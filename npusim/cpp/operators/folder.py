@@ -36,9 +36,9 @@ class OperatorFolder:
         self.host, self.kernel = self.path / "op_host", self.path / "op_kernel"
         self._around = list(self.path.parents)[:_CHECKOUT_DEPTH]
         commons = (folder / "common" / name for folder in self._around for name in ("inc", "include"))
-        self._common = next(filter(Path.is_dir, commons), None)
+        self.common = next(filter(Path.is_dir, commons), None)
         self._around = (
-            self._around[: self._around.index(self._common.parents[1]) + 1] if self._common else self._around[:1]
+            self._around[: self._around.index(self.common.parents[1]) + 1] if self.common else self._around[:1]
         )
 
     def sibling(self, name: str, part: str) -> Path | None:
@@ -53,11 +53,14 @@ class OperatorFolder:
         """The op_host of each operator that the build files name, and of those that theirs name."""
         found = [self.host]
         for host in found:
-            for file in filter(Path.is_file, (host / "CMakeLists.txt", host.with_name("CMakeLists.txt"))):
+            for file in _build_files_of(host):
                 for name in " ".join(_DEPENDENCIES.findall(decode_source(file.read_bytes()))).split():
                     if (other := self.sibling(name, "op_host")) and other not in found:
                         found.append(other)
         return found[1:]
+
+    def build_files(self) -> list[Path]:
+        return [file for host in (self.host, *self.dependencies) for file in _build_files_of(host)]
 
     def shared_host_sources(self) -> list[Path]:
         """Return the files from elsewhere that may define what the operator's own use."""
@@ -65,7 +68,7 @@ class OperatorFolder:
         return [file for folder in (*self.dependencies, *shared) for file in sources_in(folder)]
 
     def host_include(self, given: Iterable[Path]) -> list[Path]:
-        common = [self._common / name for name in ("", "op_host")] if self._common else []
+        common = [self.common / name for name in ("", "op_host")] if self.common else []
         folders = [self.host, self.path, *given, *common, *self._around, *self.dependencies, self.kernel]
         folders += [folder / "third_party/json/include" for folder in self._around]  # which its build downloads
         fallback = cached_folder_of({name: text.encode() for name, text in fallback_headers().items()})
@@ -73,7 +76,7 @@ class OperatorFolder:
 
     def kernel_include(self, main: Path, given: Iterable[Path]) -> list[Path]:
         """CANN's build puts every operator's op_kernel into one folder, where `../other_op/x.h` finds its file."""
-        common = [self._common / name for name in ("", "op_kernel")] if self._common else []
+        common = [self.common / name for name in ("", "op_kernel")] if self.common else []
         folders = [*filter(Path.is_dir, [self.kernel, *given, *common])]
         links: dict[str, Path] = {}
         while True:
@@ -86,10 +89,14 @@ class OperatorFolder:
     def _kernel_folders(self, missing_headers: Iterable[str]) -> Iterator[tuple[str, Path]]:
         for header in missing_headers:
             if named := re.match(r"(?:\.\./)+(\w+)/", header):
-                if named[1] == "inc" and self._common:
-                    yield "inc", self._common / "op_kernel"
+                if named[1] == "inc" and self.common:
+                    yield "inc", self.common / "op_kernel"
                 elif folder := self.sibling(named[1], "op_kernel"):
                     yield named[1], folder
+
+
+def _build_files_of(host: Path) -> list[Path]:
+    return [*filter(Path.is_file, (host / "CMakeLists.txt", host.with_name("CMakeLists.txt")))]
 
 
 def _flat_folders(links: dict[str, Path]) -> list[Path]:

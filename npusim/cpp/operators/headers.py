@@ -19,6 +19,7 @@ _FALLBACK_PATHS = (
     "{,op_host/,op_common/op_host/}util/{math_util,platform_util,shape_util,const_util,fp16,bfloat16,opbase_export}.h",
     "{,op_host/,op_common/op_host/}infershape_{elewise,broadcast,reduce}_util.h",
     "op_host/tiling_base_util.h",
+    "aclnn/opdev/platform.h",
     "{op_log,toolchain/slog,dlog_pub,base/alog_pub,base/dlog_pub}.h",
 )
 _OTHER_PATHS = {

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from npusim.cpp.cache import cached_folder_of
 from npusim.cpp.compiler import Unit, compile_unit
 from npusim.cpp.host.build import executable_of
-from npusim.cpp.host.lines import LineTable
 from npusim.cpp.llvm.tokens import source_name
 from npusim.cpp.scopes import exported_functions
 from npusim.cpp.source import Source
@@ -26,7 +25,7 @@ _OF_THE_LIBRARY = re.compile(r"_Z(T[A-Z])?(NK?)?(S[a-z]|10__cxxabi)|_Z(n[wa]|d[l
 
 class HostProgram(NamedTuple):
     executable: Path
-    lines: LineTable
+    files: set[Path]  # the sources, and the headers that they include
 
 
 def build_host_code(files: Sequence[Path], shared: Sequence[Path], source_of: Callable[[Path], Source]) -> HostProgram:
@@ -40,7 +39,7 @@ def build_host_code(files: Sequence[Path], shared: Sequence[Path], source_of: Ca
         units[needed[0]] = _compile(source_of(needed[0]))
     stubs = _stubs(_undefined([runtime, *units.values()]))
     executable = executable_of([*units.values(), runtime, *stubs], optimised=False)
-    return HostProgram(executable, LineTable(executable, {file.resolve() for u in units.values() for file in u.files}))
+    return HostProgram(executable, {file.resolve() for unit in units.values() for file in unit.files})
 
 
 def names_after(prefix: str, file: Path) -> set[str]:

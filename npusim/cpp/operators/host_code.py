@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from npusim.cpp.host.lines import LineTable
 from npusim.cpp.host.serving import Answer, Server, Stopped, perform
 from npusim.cpp.host.tiling import tiling_functions
 from npusim.cpp.host.worker import Request, Worker
@@ -38,7 +39,9 @@ def running(program: HostProgram, chip: Chip) -> Iterator["HostCode"]:
 class HostCode:
     def __init__(self, worker: Worker, program: HostProgram, chip: Chip) -> None:
         self._worker = worker
-        self._server = Server(worker, program.lines, lambda asked, inputs: perform(self._functions, asked.name, inputs))
+        self._server = Server(
+            worker, LineTable(*program), lambda asked, inputs: perform(self._functions, asked.name, inputs)
+        )
         self.registry, self.structs = Registry(), TilingStructs()
         self._log: list[str] = []
         self._functions: dict[str, Callable[..., Answer]] = {
@@ -57,7 +60,7 @@ class HostCode:
         self._waiting, (_, self._memory) = self._serve("the host code")
 
     def infer(
-        self, definition: Definition, inputs: Tensors, outputs: Tensors, attributes: Sequence[AttributeValue | None],
+        self, definition: Definition, inputs: Tensors, outputs: Tensors, attributes: Sequence[AttributeValue],
         what: str,
     ) -> list[list[Tensor]] | None:  # fmt: skip
         """Return the outputs after inference of `what`, "shape" or "type", or None if the operator has none."""
@@ -69,7 +72,7 @@ class HostCode:
         return context.outputs_in(self._call(f"{definition.name}'s {what} inference", function, context))
 
     def tile(
-        self, definition: Definition, inputs: Tensors, outputs: Tensors, attributes: Sequence[AttributeValue | None]
+        self, definition: Definition, inputs: Tensors, outputs: Tensors, attributes: Sequence[AttributeValue]
     ) -> Tiling:
         functions = self.registry.functions(definition.name)
         if not functions.tiling:
@@ -80,7 +83,7 @@ class HostCode:
         return context.tiling_in(self._call(f"{definition.name}'s tiling function", functions.tiling, context))
 
     def _context(
-        self, definition: Definition, inputs: Tensors, outputs: Tensors, attributes: Sequence[AttributeValue | None]
+        self, definition: Definition, inputs: Tensors, outputs: Tensors, attributes: Sequence[AttributeValue]
     ) -> Context:
         compile_info = self.registry.functions(definition.name).compile_info
         named = list(zip(definition.attributes, attributes))
@@ -91,7 +94,14 @@ class HostCode:
             for place, (port, array) in enumerate(present)
             if port.needs_values and array is not None
         }
-        self._functions["TensorValues"] = lambda tensor: addresses.get(context.input_at(tensor), 0)
+
+        def values_of(tensor: int) -> int:
+            place = context.input_at(tensor)
+            if place in range(len(present)) and place not in addresses:
+                self._log.append(f"it asks for the values of '{present[place][0].name}', which has no ValueDepend")
+            return addresses.get(place, 0)
+
+        self._functions["TensorValues"] = values_of
         return context
 
     def _call(self, name: str, function: int, context: Context) -> bytes:
@@ -101,7 +111,7 @@ class HostCode:
         self._worker.reply(self._waiting, [context.address], function)
         self._waiting, (status, _) = self._serve(name)
         if status:
-            reasons = "".join(f"\n  {message}" for message in self._log[:_MOST_MESSAGES])
+            reasons = self._logged()
             raise Refused(f"{name} refuses these inputs" + (f":{reasons}" if reasons else ", and logs no reason"))
         return self._worker.read_bytes(context.start, len(context.image))
 
@@ -110,8 +120,11 @@ class HostCode:
         try:
             request = self._server.serve(name, until="Returned")
         except Stopped as stopped:
-            raise InputError(str(stopped) or f"{name} calls exit()") from None
+            raise InputError((str(stopped) or f"{name} calls exit()") + self._logged()) from None
         return request, [int(value) for value in self._worker.inputs(request)]
+
+    def _logged(self) -> str:
+        return "".join(f"\n  {message}" for message in self._log[:_MOST_MESSAGES])
 
     def _add_to_log(self, file: str, number: int, message: str) -> int:
         self._log.append(f"{Line(file, number)}: {message.strip()}")

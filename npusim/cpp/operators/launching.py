@@ -1,15 +1,16 @@
 """Lays out a plan's arrays as an operator's kernel takes them: inputs, outputs, the workspace and the tiling data."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from npusim.cpp.api.bindings import system_workspace_bytes
 from npusim.cpp.launching import prepare_launch
-from npusim.cpp.operators.binding import array_of
+from npusim.cpp.operators.binding import array_of, blank, is_blank
 from npusim.cpp.operators.contexts import Tensor, Tensors
 from npusim.cpp.operators.definition import Port
-from npusim.cpp.operators.element_types import ELEMENT_TYPES
+from npusim.cpp.operators.element_types import ELEMENT_TYPES, STORED_AS, numpy_type
 from npusim.cpp.operators.kernel_build import KeyedKernel
 from npusim.cpp.operators.planning import Plan
 from npusim.cpp.translate.pointers import WINDOW_BITS
@@ -21,24 +22,35 @@ from npusim.runtime.launch import Launch
 _SHAPE_WORDS = 9  # that a kernel writes of an output whose shape it computes: the rank, and up to 8 sizes
 _NO_SHAPE = 0xFFFFFFFF
 
+Allocator = Callable[[str, tuple[int, ...], str], HostArray]  # takes a name, a shape and a type
 
-def with_outputs(plan: Plan, device: Device) -> Plan:
+
+def with_outputs(plan: Plan, device: Device, allocate: Allocator) -> Plan:
     """Allocate the outputs that were not given, and fill those that CANN would clear before the launch."""
     in_place = {port.name for port in plan.definition.inputs}
-    outputs = []
-    for port, own in zip(plan.definition.outputs, plan.outputs):
-        outputs.append([tensor._replace(array=_allocated(tensor, device)) for tensor in own])
-        if port.name not in in_place and (port.initial_value is not None or plan.tiling.needs_clearing):
-            for tensor in outputs[-1]:
-                array_of(tensor)[...] = port.initial_value or 0
+    outputs = [list(own) for own in plan.outputs]
+    for port, own in zip(plan.definition.outputs, outputs):
+        for place, tensor in enumerate(own if port.name not in in_place else []):
+            if tensor.array is None or (is_blank(tensor.array) and not device.timing_only):
+                name = f"{port.name}[{place}]" if port.is_list else port.name
+                own[place] = tensor._replace(array=_new_array(name, tensor, device, allocate))
+            if (port.initial_value is not None or plan.tiling.needs_clearing) and not device.timing_only:
+                array_of(own[place])[...] = port.initial_value or 0
     return plan._replace(outputs=outputs)
 
 
-def _allocated(tensor: Tensor, device: Device) -> HostArray:
-    """A placeholder that is given for an output says only its shape and type."""
-    if tensor.array is not None and (device.timing_only or not isinstance(tensor.array, Placeholder)):
-        return tensor.array
-    return device.empty(tensor.shape, ELEMENT_TYPES[tensor.type].numpy)
+def _new_array(name: str, tensor: Tensor, device: Device, allocate: Allocator) -> HostArray:
+    dtype = numpy_type(str(ELEMENT_TYPES[tensor.type]))
+    _check_fits(f"the output '{name}'", math.prod(tensor.shape) * dtype.itemsize, device)
+    array = allocate(name, tensor.shape, STORED_AS.get(dtype.name, dtype.name))
+    if isinstance(array, Placeholder):
+        return blank(tensor.shape, dtype)
+    return array.view(dtype) if dtype.name in STORED_AS else array
+
+
+def _check_fits(what: str, size: int, device: Device) -> None:
+    if size > device.chip.dram.size_gib * 2**30:
+        raise InputError(f"the host code gives {what} {size:,} bytes, which is more than the device has")
 
 
 class _Memory:
@@ -51,6 +63,8 @@ class _Memory:
 
     def add(self, name: str, array: HostArray) -> int:
         address = len(self.arrays) + 1 << WINDOW_BITS
+        if isinstance(array, np.ndarray) and array.dtype.kind == "c":
+            array = array.view(STORED_AS[array.dtype.name])
         self.arrays[address], self.names[address] = array, name
         return address
 
@@ -83,6 +97,7 @@ def launch_of(plan: Plan, kernel: KeyedKernel, device: Device) -> Launch:
         addresses.append(memory.add("the outputs' shapes", device.workspace(computed * _SHAPE_WORDS, "uint64")))
     # CANN keeps the start of the workspace for itself, and the kernel's argument points to the rest.
     own_bytes = max(0, tiling.workspace_bytes - system_workspace_bytes(device.chip))
+    _check_fits("the workspace", own_bytes, device)
     allocate = device.zeros if tiling.needs_clearing else device.workspace
     addresses.append(memory.add("workspace", allocate(own_bytes, "uint8")))
     data = tiling.data.ljust(max(8, kernel.optimised.tiling_bytes), b"\0")

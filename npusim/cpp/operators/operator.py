@@ -7,10 +7,11 @@ from npusim.cpp.operators.definition import Definition
 from npusim.cpp.operators.element_types import format_number
 from npusim.cpp.operators.host_code import HostCode, running
 from npusim.cpp.operators.kernel_build import KeyedKernel, find_kernel, type_macros
-from npusim.cpp.operators.launching import launch_of, with_outputs
+from npusim.cpp.operators.launching import Allocator, launch_of, with_outputs
 from npusim.cpp.operators.planning import Plan, make_plan
 from npusim.cpp.operators.platform import soc_names
 from npusim.cpp.operators.sources import OperatorSources
+from npusim.cpp.operators.tiling_fields import read_fields, with_fields
 from npusim.errors import InputError, KernelError, unknown_name
 from npusim.hardware import Chip
 from npusim.runtime.arrays import HostArray
@@ -38,22 +39,45 @@ class Operator:
         """Return its inputs, outputs and attributes on a chip, by default the current device's."""
         chip = chip or Device.current().chip
         with running(self.sources.host_program(), chip) as host:
-            return self._definition(host, chip)
+            return host.registry.definition(self._chosen_name(host), soc_names(chip))
+
+    def any_definition(self) -> Definition:
+        """Return the definition for one of its chips. The names in it are the same for all."""
+        with running(self.sources.host_program(), Device.current().chip) as host:
+            return host.registry.definition(self._chosen_name(host), None)
 
     def plan(self, /, *arguments: object, **keywords: object) -> Plan:
         """Run only the host code. The plan has the outputs' shapes and types, and the tiling."""
         chip = Device.current().chip
         with running(self.sources.host_program(), chip) as host:
-            definition = self._definition(host, chip)
+            definition = host.registry.definition(self._chosen_name(host), soc_names(chip))
             binding.by_name(definition._replace(attributes=()), (), self._formats)
             return make_plan(host, definition, binding.by_name(definition, arguments, keywords), self._formats)
 
-    def launch(self, plan: Plan) -> dict[str, Output]:
+    def fields(self, plan: Plan) -> dict[str, int | float]:
+        """Return the tiling data by name."""
+        return read_fields(self.kernel(plan).tiling_layout, plan.tiling.data)
+
+    def changed(
+        self, plan: Plan, fields: Mapping[str, object] | None = None, block_dim: int | None = None,
+        key: int | None = None,
+    ) -> Plan:  # fmt: skip
+        """Return a plan with other values in fields of the tiling data, another block count or another key."""
+        own = plan.tiling
+        plan = plan._replace(
+            tiling=own._replace(
+                block_dim=own.block_dim if block_dim is None else block_dim, key=own.key if key is None else key
+            )
+        )
+        data = with_fields(self.kernel(plan).tiling_layout, own.data, fields) if fields else own.data
+        return plan._replace(tiling=plan.tiling._replace(data=data))
+
+    def launch(self, plan: Plan, allocate: Allocator | None = None) -> dict[str, Output]:
         """Run the kernel, and return the outputs by name."""
         device = Device.current()
         if plan.tiling.block_dim < 1:
             raise InputError(f"{plan.definition.name}'s tiling function sets no block count above 0 for these inputs")
-        plan = with_outputs(plan, device)
+        plan = with_outputs(plan, device, allocate or (lambda _, shape, dtype: device.empty(shape, dtype)))
         try:
             device.launch(launch_of(plan, self.kernel(plan), device))
         except KernelError as error:  # its findings say where; the simulator's frames would only bury them
@@ -65,11 +89,11 @@ class Operator:
         file, name = find_kernel(self.sources.folder.kernel, plan.definition)
         macros = type_macros(plan.types)
         return KeyedKernel(
-            file, name, plan.structs, plan.tiling.key,
+            file, name, plan.structs.for_kernel(plan.definition.name, plan.tiling.key), plan.tiling.key,
             lambda main, own: self.sources.kernel_source(main, {**macros, **own}),
         )  # fmt: skip
 
-    def _definition(self, host: HostCode, chip: Chip) -> Definition:
+    def _chosen_name(self, host: HostCode) -> str:
         names, folder = host.registry.defined_names(), self.sources.folder
         if not names:
             raise InputError(f"no file in {folder.host} defines an operator, with OP_ADD and AddConfig")
@@ -77,4 +101,4 @@ class Operator:
             raise InputError(f"{folder.path.name} has several operators; name one of them: {', '.join(names)}")
         if self._name and self._name not in names:
             raise InputError(f"{folder.path.name}: " + unknown_name("operator", self._name, names))
-        return host.registry.definition(self._name or names[0], soc_names(chip))
+        return self._name or names[0]

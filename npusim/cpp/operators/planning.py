@@ -6,8 +6,9 @@ from typing import NamedTuple
 from npusim.cpp.operators import binding
 from npusim.cpp.operators.contexts import Tensor, Tensors, Tiling
 from npusim.cpp.operators.definition import AttributeValue, Definition, Port
-from npusim.cpp.operators.element_types import ELEMENT_TYPES, ND, TYPE_NUMBERS
+from npusim.cpp.operators.element_types import ND, TYPE_NUMBERS
 from npusim.cpp.operators.host_code import HostCode
+from npusim.cpp.operators.tiling_structs import TilingStructs
 from npusim.errors import InputError
 
 MAX_LIST_LENGTH = 2**12
@@ -20,10 +21,10 @@ class Plan(NamedTuple):
     definition: Definition
     inputs: Tensors
     outputs: Tensors
-    attributes: dict[str, AttributeValue | None]
+    attributes: dict[str, AttributeValue]
     types: binding.Types
     tiling: Tiling
-    structs: str  # the tiling structs, in C++
+    structs: TilingStructs
 
 
 def make_plan(host: HostCode, definition: Definition, given: Mapping[str, object], formats: Mapping[str, int]) -> Plan:
@@ -41,9 +42,7 @@ def make_plan(host: HostCode, definition: Definition, given: Mapping[str, object
     inputs = binding.in_formats(definition.inputs, inputs, types)
     outputs = binding.in_formats(definition.outputs, outputs, types)
     tiling = host.tile(definition, inputs, outputs, values)
-    return Plan(
-        definition, inputs, outputs, attributes, types, tiling, host.structs.for_kernel(definition.name, tiling.key)
-    )
+    return Plan(definition, inputs, outputs, attributes, types, tiling, host.structs)
 
 
 def _given_output(port: Port, given: object, definition: Definition, inputs: Tensors) -> list[Tensor]:
@@ -61,7 +60,7 @@ def _given_output(port: Port, given: object, definition: Definition, inputs: Ten
 
 def _inferred_types(
     host: HostCode, definition: Definition, inputs: Tensors, outputs: Tensors,
-    attributes: Sequence[AttributeValue | None], choices: list[binding.Types],
+    attributes: Sequence[AttributeValue], choices: list[binding.Types],
 ) -> binding.Types:  # fmt: skip
     """Inference chooses among what the definition allows. The function that msopgen writes often names no such type."""
     inferred = host.infer(definition, inputs, outputs, attributes, "type") or []
@@ -75,7 +74,7 @@ def _inferred_types(
 
 def _inferred_shapes(
     host: HostCode, definition: Definition, inputs: Tensors, outputs: Tensors,
-    attributes: Sequence[AttributeValue | None], types: binding.Types,
+    attributes: Sequence[AttributeValue], types: binding.Types,
 ) -> list[list[Tensor]]:  # fmt: skip
     typed = [[t._replace(type=types[port.name][0]) for t in own] for port, own in zip(definition.outputs, outputs)]
     inferred = host.infer(definition, inputs, typed, attributes, "shape")
@@ -97,8 +96,4 @@ def _inferred_shapes(
 def _new_output(port: Port, shape: tuple[int, ...], type_: int) -> Tensor:
     if min(shape, default=0) < 0:
         raise InputError(f"shape inference leaves the output '{port.name}' as {shape}, so set it by name")
-    if not ELEMENT_TYPES[type_].numpy:
-        raise InputError(
-            f"the output '{port.name}' has the element type {ELEMENT_TYPES[type_]}, which is not simulated"
-        )
     return Tensor(type_, shape, ND, shape, ND)

@@ -83,6 +83,13 @@ void SetUnknownShape(int64_t rank, gert::Shape& shape) {
     while (rank-- > 0) shape.AppendDim(ge::UNKNOWN_DIM);
 }
 
+bool GetConstIntToShape(const gert::ExtendedKernelContext* context, int64_t input, gert::Shape& values) {
+    const gert::Tensor* tensor = context->GetInputTensor(input);
+    if (!tensor || !tensor->GetAddr()) return false;
+    (npusim::bits_of(tensor->GetDataType()) == 32 ? GetValueToShape<int32_t> : GetValueToShape<int64_t>)(tensor, values);
+    return true;
+}
+
 bool BroadcastShape(const gert::Shape* first, const gert::Shape* second, gert::Shape* result) {
     if (first->GetDimNum() < second->GetDimNum()) std::swap(first, second);
     gert::Shape wide = *first;
@@ -133,10 +140,8 @@ ge::graphStatus InferShape4Broadcast(gert::InferShapeContext* context, size_t in
 
 // The second input has the axes, and the first attribute says whether to keep them.
 ge::graphStatus InferShape4Reduce(gert::InferShapeContext* context) {
-    const gert::Tensor* given = context->GetInputTensor(1);
-    OP_CHECK_NULL_WITH_CONTEXT(context, given);
     gert::Shape axes;
-    (given->GetDataType() == ge::DT_INT32 ? GetValueToShape<int32_t> : GetValueToShape<int64_t>)(given, axes);
+    if (!GetConstIntToShape(context, 1, axes)) return ge::GRAPH_FAILED;
     const bool* keeps_axes = context->GetAttrs()->GetBool(0);
     const std::vector<int64_t> list(&axes[0], &axes[0] + axes.GetDimNum());
     return ReduceShape(*context->GetInputShape(0), list, keeps_axes && *keeps_axes, *context->GetOutputShape(0));

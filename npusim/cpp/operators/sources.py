@@ -1,12 +1,20 @@
 """An operator's folder with the options that it is compiled with, for its host code and its kernel alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from npusim.cpp.constants import definitions_of
 from npusim.cpp.operators.folder import OperatorFolder, sources_in
 from npusim.cpp.operators.host_build import HostProgram, build_host_code, names_after
-from npusim.cpp.source import PathLike, Source, checked_constants, checked_defines, checked_folders, checked_path
+from npusim.cpp.source import (
+    PathLike,
+    Source,
+    checked_constants,
+    checked_defines,
+    checked_folders,
+    checked_path,
+    copied_to_cache,
+)
 from npusim.cpp.user_files import UserFiles
 from npusim.errors import InputError, decode_source
 
@@ -19,12 +27,28 @@ class OperatorSources:
         texts = self.texts() if self._constants else {}
         self._homes = {name: {Path(c.line.file) for c in definitions_of(name, texts)} for name in self._constants}
 
-    def texts(self) -> dict[Path, str]:
+    def changed(self, defines: Mapping[str, object], constants: Mapping[str, object]) -> "OperatorSources":
+        return OperatorSources(
+            self.folder.path, {**self.defines, **defines}, self.include, {**self._constants, **constants}
+        )
+
+    def contents(self) -> dict[Path, bytes]:
         """Return the operator's sources as they are now, with the headers that they include."""
         folder, host_include = self.folder, self.folder.host_include(self.include)
         files = [UserFiles(file, host_include) for file in self._host_files()]
         files += [UserFiles(file, folder.kernel_include(file, self.include)) for file in sources_in(folder.kernel)]
-        return {path: decode_source(content) for own in files for path, content in own.contents.items()}
+        contents = {path: content for own in files for path, content in own.contents.items()}
+        return {path: content for path, content in contents.items() if not path.is_relative_to(host_include[-1])}
+
+    def texts(self) -> dict[Path, str]:
+        return {path: decode_source(content) for path, content in self.contents().items()}
+
+    def __reduce__(self) -> tuple[Callable[..., "OperatorSources"], tuple[object, ...]]:
+        """It takes its files along, for a worker on another machine."""
+        others = [*self.host_program().files, *self.folder.build_files(), *self.folder.path.glob("*.py")]
+        contents = self.contents() | {file: file.read_bytes() for file in sorted(others)}
+        folders = [self.folder.path, *self.include, *filter(None, [self.folder.common])]
+        return _unpickled, (folders, len(self.include), self.defines, self._constants, contents)
 
     def host_program(self) -> HostProgram:
         include = self.folder.host_include(self.include)
@@ -48,3 +72,11 @@ class OperatorSources:
         files = UserFiles(main, include).contents if self._constants else {}
         own = {name: value for name, value in self._constants.items() if not self._homes[name].isdisjoint(files)}
         return Source(main, {**macros, **self.defines}, include, own)
+
+
+def _unpickled(
+    folders: list[Path], includes: int, defines: object, constants: object, contents: dict[Path, bytes]
+) -> OperatorSources:
+    if not all(file.is_file() and file.read_bytes() == content for file, content in contents.items()):
+        folders = list(map(copied_to_cache(contents, folders), folders))
+    return OperatorSources(folders[0], defines, folders[1 : 1 + includes], constants)

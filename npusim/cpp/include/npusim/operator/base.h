@@ -34,6 +34,13 @@ template <class T> void GetValueToShape(const gert::Tensor* tensor, gert::Shape&
     for (int64_t i = 0; i < tensor->GetShapeSize(); i++) shape.AppendDim(tensor->GetData<T>()[i]);
 }
 
+// These read an input of any integer type, and return whether it has values.
+bool GetConstIntToShape(const gert::ExtendedKernelContext* context, int64_t input, gert::Shape& values);
+template <class T> bool GetConstInt(const gert::ExtendedKernelContext* context, int64_t input, T& value) {
+    gert::Shape values;
+    return GetConstIntToShape(context, input, values) && (value = values[0], true);
+}
+
 bool BroadcastShape(const gert::Shape* first, const gert::Shape* second, gert::Shape* result);
 bool BroadcastShape(const std::vector<const gert::Shape*>& shapes, gert::Shape* result);
 ge::graphStatus ReduceShape(const gert::Shape& shape, std::vector<int64_t> axes, bool keeps_axes, gert::Shape& result);

@@ -27,6 +27,7 @@ private:
     std::string text_;
 };
 
+inline const char* GetFormatName(Format format) { return npusim::name_of(format); }
 inline int32_t GetPrimaryFormat(int32_t format) { return format & 0xFF; }
 inline int32_t GetSubFormat(int32_t format) { return format >> 8 & 0xFFFF; }
 inline bool HasSubFormat(int32_t format) { return GetSubFormat(format) > 0; }

@@ -1,0 +1,203 @@
+"""A C++ operator's folder as a workload."""
+
+import copy
+import inspect
+import runpy
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from npusim.cpp.constants import constants_in, definitions_of
+from npusim.cpp.operators.operator import Operator, Output
+from npusim.cpp.operators.planning import Plan
+from npusim.cpp.operators.sources import OperatorSources
+from npusim.cpp.source import checked_constants
+from npusim.errors import InputError, KernelError, unknown_name
+from npusim.runtime.device import Device
+from npusim.runtime.fresh_memory import unwritten_elements
+from npusim.workload.definition import Workload
+from npusim.workload.host import Host
+from npusim.workload.operator_arguments import OperatorArguments, attribute_of, check_tensor
+from npusim.workload.tensor_specs import SIZE_NAME
+from npusim.workload.user_code import import_from
+
+_FIELD = "tiling."
+_LAUNCH_SETTINGS = ("block_dim", "tiling_key")
+_UNTYPED = inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, default=None)
+Arrays = dict[str, np.ndarray]  # by a name such as `z` or `y[0]`
+
+
+class OperatorWorkload(Workload):
+    """Its parameters are the tensors, the sizes in their shapes and the attributes, which make the problem.
+
+    The others change how it is solved: constants, macros, `tiling.` fields, `block_dim` and `tiling_key`.
+    """
+
+    takes_text = True
+    tunes_with_numerics = True  # since a tiling that leaves work out is the quickest
+
+    def __init__(self, folder: Path, name: str | None, defines: object, include: object) -> None:
+        def function(host: Host) -> None:
+            """The parameters' names are set below."""
+
+        super().__init__(function, {})
+        self._sources = OperatorSources(folder, defines, include, None)
+        self._definition = definition = Operator(self._sources, name, {}).any_definition()
+        self.function, self.name = self._run, definition.name
+        self.files = list(self._sources.contents())
+        self._tensors = [port.name for port in (*definition.inputs, *definition.outputs)]
+        self._attributes = {attribute.name: attribute for attribute in definition.attributes}
+        names = [*self._tensors, *self._attributes, *_LAUNCH_SETTINGS, *self._sources.defines]
+        self._own_names, self.parameters = set(names), dict.fromkeys(names, _UNTYPED)
+        self._known_constants: dict[str, bool] = {}  # whether each name that has been asked about is one
+
+    def _is_constant(self, name: str) -> bool:
+        if name in self._own_names or name.startswith(_FIELD):
+            return False
+        if name not in self._known_constants:
+            texts = {path: text for path, text in self._sources.texts().items() if name.rpartition("::")[2] in text}
+            self._known_constants[name] = any(name in constant.spellings for constant in constants_in(texts))
+        return self._known_constants[name]
+
+    def check_name(self, name: str) -> None:
+        """The tiling's fields are known only once a kernel has been chosen."""
+        if not (
+            name in self.parameters or name.startswith(_FIELD) or SIZE_NAME.fullmatch(name) or self._is_constant(name)
+        ):
+            known = {*self.parameters, *(constant.name for constant in constants_in(self._sources.texts()))}
+            raise InputError(f"{self.name}: " + unknown_name("tensor, attribute or constant", name, known))
+        self.parameters.setdefault(name, _UNTYPED)
+
+    def convert(self, name: str, value: object) -> object:
+        self.check_name(name)
+        value = value.item() if isinstance(value, np.generic) else value
+        if value is None or name in self._sources.defines:
+            return value
+        if name in self._tensors:
+            check_tensor(self._definition, name, value)
+        elif name in self._attributes:
+            attribute_of(self._attributes[name], value)
+        elif self._is_constant(name):
+            checked_constants({name: value})
+            definitions_of(name, self._sources.texts())
+        elif name.startswith(_FIELD) and not isinstance(value, int | float):
+            raise InputError(f"{self.name}: {name} must be a number, not {value!r}")
+        elif not name.startswith(_FIELD) and (type(value) is not int or value < (name == "block_dim")):
+            raise InputError(
+                f"{self.name}: {name} must be a whole number from {int(name == 'block_dim')}, not {value!r}"
+            )
+        return value
+
+    def _run(self, host: Host, /, **params: object) -> None:
+        given = {name: value for name, value in params.items() if value is not None}
+        arguments = OperatorArguments(Operator(self._sources, self.name, {}).definition(host.chip), given)
+        problem = {*self._tensors, *self._attributes, *arguments.size_names}
+        changes = {name: value for name, value in given.items() if name not in problem or self._is_constant(name)}
+        keywords = arguments.make(host)
+        reference = self._reference()
+        before = copy.deepcopy(keywords) if reference and not host.timing_only else {}
+        plan, outputs = self._launch(host, arguments, keywords, changes)
+        host.choose(block_dim=plan.tiling.block_dim, tiling_key=plan.tiling.key)
+        if host.timing_only:
+            return
+        for port in plan.definition.outputs:
+            if not port.has_computed_shape and (not port.is_optional or port.name in given):
+                for name, array in _named_arrays({port.name: outputs[port.name]}):
+                    host.expect_written(name, array)
+        actual = dict(_named_arrays(outputs))
+        if reference:
+            _expect(host, actual, _call_reference(reference["reference"], plan, before), reference)
+        elif changes:
+            _expect(host, actual, self._own_results(host.device, arguments), {})
+
+    def _launch(
+        self, host: Host, arguments: OperatorArguments, keywords: Mapping[str, object], changes: Mapping[str, object]
+    ) -> tuple[Plan, dict[str, Output]]:
+        defines = {name: value for name, value in changes.items() if name in self._sources.defines}
+        fields = {name.removeprefix(_FIELD): value for name, value in changes.items() if name.startswith(_FIELD)}
+        constants = {name: value for name, value in changes.items() if self._is_constant(name)}
+        if unused := {
+            name for name in changes.keys() - self._own_names - constants.keys() if SIZE_NAME.fullmatch(name)
+        }:
+            raise InputError(f"{self.name}: no shape has the size {min(unused)}")
+        operator = Operator(self._sources.changed(defines, constants), self.name, arguments.formats)
+        block_dim, key = (value if isinstance(value := changes.get(name), int) else None for name in _LAUNCH_SETTINGS)
+        plan = operator.changed(operator.plan(**keywords), fields, block_dim, key)
+        return plan, operator.launch(plan, host.empty)
+
+    def _own_results(self, device: Device, arguments: OperatorArguments) -> Arrays:
+        """Return what the operator gives as it is. The change may be a cure, so this run may well fail."""
+        with Device(device.chip, allow=device.allow) as own_device:
+            own_device.print_warnings = False
+            host = Host(own_device)
+            try:
+                results = dict(_named_arrays(self._launch(host, arguments, arguments.make(host), {})[1]))
+            except (InputError, KernelError):
+                results = {}
+        whole = {name: array for name, array in results.items() if not unwritten_elements(array).any()}
+        if not whole and device.print_warnings:
+            print(f"note: unchanged, {self.name} fails on these inputs, so there is no reference", file=sys.stderr)
+        return whole
+
+    def _reference(self) -> dict[str, object]:
+        """Return the names that reference.py defines, if there is one."""
+        file = self._sources.folder.path / "reference.py"
+        if not file.is_file():
+            return {}
+        import_from(file.parent)
+        names = runpy.run_path(str(file))
+        if not callable(names.get("reference")):
+            raise InputError(f"{file} must define a function called reference")
+        return names
+
+
+def _named_arrays(outputs: Mapping[str, object]) -> Iterator[tuple[str, np.ndarray]]:
+    for name, output in outputs.items():
+        if isinstance(output, list):
+            yield from ((f"{name}[{place}]", np.asarray(array)) for place, array in enumerate(output))
+        elif output is not None:
+            yield name, np.asarray(output)
+
+
+def _call_reference(function: object, plan: Plan, keywords: Mapping[str, object]) -> Arrays:
+    """It gets the inputs and attributes that it names, and returns the outputs as the operator does, or by name."""
+    assert callable(function)
+    offered = {port.name: keywords.get(port.name) for port in plan.definition.inputs} | plan.attributes
+    parameters = inspect.signature(function).parameters.values()
+    for each in parameters:
+        if each.name not in offered and each.default is each.empty and each.kind is not each.VAR_KEYWORD:
+            raise InputError("reference.py: " + unknown_name("input or attribute", each.name, offered))
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    returned = function(
+        **(offered if takes_all else {p.name: offered[p.name] for p in parameters if p.name in offered})
+    )
+    names = [port.name for port in plan.definition.outputs]
+    if not isinstance(returned, dict):
+        returned = returned if isinstance(returned, tuple) else (returned,)
+        if len(returned) != len(names):
+            raise InputError(
+                f"reference.py must return {', '.join(names)}, or a dict of some, but gives {len(returned)}"
+            )
+        returned = dict(zip(names, returned))
+    if not (arrays := dict(_named_arrays(returned))):
+        raise InputError("reference.py returns nothing")
+    return arrays
+
+
+def _expect(host: Host, actual: Arrays, expected: Arrays, settings: Mapping[str, object]) -> None:
+    rtol, atol = (value if isinstance(value := settings.get(name), int | float) else None for name in ("rtol", "atol"))
+    for name, values in expected.items():
+        if name not in actual:
+            raise InputError("the reference has an " + unknown_name("output", name, actual))
+        if actual[name].size or values.size:
+            host.expect(name, _real(actual[name]), _constant(_real(values)), rtol=rtol, atol=atol)
+
+
+def _real(array: np.ndarray) -> np.ndarray:
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
+def _constant(values: np.ndarray) -> Callable[[], np.ndarray]:
+    return lambda: values

@@ -1,0 +1,105 @@
+"""An operator's folder in run, sweep, tune and compare."""
+
+import json
+import pickle
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import npusim
+from npusim import cli
+from npusim.cpp import compiler, toolchain
+from npusim.errors import InputError
+from npusim.explore.memory import pack
+from npusim.workload.catalog import find_workload
+
+ADD = Path(__file__).with_name("operators") / "AddCustom"
+SCALE = ADD.with_name("checkout") / "lists" / "scale_each"
+SHAPES = {"x": "8x2048:float16", "y": "x"}
+
+
+def test_the_command_line_sets_tensors_attributes_and_the_tiling(monkeypatch, capsys):
+    settings = ["x=8x2048:float16:1..2", "y=8x2048", "alpha=2", "tiling.tileNum=16", "block_dim=4"]
+    monkeypatch.setattr(sys, "argv", ["npusim", "run", str(ADD), "--json", *(f"--set={each}" for each in settings)])
+    with pytest.raises(SystemExit) as stop:
+        cli.main()
+    summary = json.loads(capsys.readouterr().out)
+    assert not stop.value.code and summary["correct"]
+    assert (summary["params"]["block_dim"], summary["params"]["tiling_key"]) == (4, 2)
+
+
+def test_inputs_are_seeded_within_their_ranges_or_read_from_files(tmp_path):
+    np.save(tmp_path / "y.npy", y := np.arange(512, dtype=np.float16))
+    run = npusim.run(ADD, x="512:3..4", y=str(tmp_path / "y.npy"))
+    x = run.arrays["x"]
+    assert 3 <= x.min() < 3.1 and 3.9 < x.max() <= 4
+    assert np.array_equal(run.arrays["z"], x + y)
+    assert run.correct is None
+
+
+def test_lists_values_and_integer_ranges():
+    run = npusim.run(SCALE, x="50+3:int32:0..2", factor="[3]", steps="1,2")
+    assert set(run.arrays["x[0]"]) == {0, 1, 2}
+    assert np.array_equal(run.arrays["y[1]"], 6 * run.arrays["x[1]"])
+
+
+def test_an_output_may_be_an_input():
+    plain, in_place = (npusim.run(ADD, **SHAPES, z=z).arrays for z in ("x", "@x"))
+    assert np.array_equal(in_place["x"], plain["z"]) and "z" not in in_place
+
+
+def test_a_sweep_over_shapes_finds_dropped_tails_and_overflows_and_compiles_nothing(monkeypatch):
+    npusim.run(ADD, **SHAPES)
+    for module in (compiler, toolchain):
+        monkeypatch.setattr(module, "run_clang", None)
+    table = npusim.sweep(ADD, x="N", y="N", N=[512, 520, 1024, 2**21], jobs=1)
+    assert list(table.status) == ["ok", "wrong", "ok", "capacity"]
+    assert table.reason[1] == "nothing wrote a value to z[64] (8 of 520 elements have none)"
+
+
+def test_a_tiling_that_changes_the_output_is_wrong_and_never_wins():
+    choices = {"tiling.factors.values[1]": [2, 3], "tiling.totalLength": [4096, 16384], "tiling.tileNum": [1, 4]}
+    tuning = npusim.tune(ADD, **SHAPES, alpha=2, params=choices, jobs=1)
+    assert (tuning.params["tiling.factors.values[1]"], tuning.params["tiling.totalLength"]) == (2, 16384)
+    assert sorted(tuning.trials.status) == ["ok"] * 2 + ["wrong"] * 6
+
+
+def test_compare_runs_each_chip_with_its_own_build():
+    table = npusim.compare(ADD, ["910b3", "310p3"], x="8x2048:float32", y="x", alpha=2, jobs=1).table
+    assert list(table.status) == ["ok", "ok"]
+
+
+def test_a_worker_without_the_files_gets_a_copy_with_the_reference(tmp_path):
+    folder = shutil.copytree(ADD, tmp_path / "AddCustom")
+    (folder / "reference.py").write_text("def reference(x, y, alpha):\n    return x + abs(alpha) * y\n")
+    packed = pack(find_workload(folder))
+    shutil.rmtree(folder)
+    workload, _ = pickle.loads(packed)
+    assert [npusim.run(workload, **SHAPES, alpha=alpha).correct for alpha in (2, -2)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"x": None}, "needs the inputs x"),
+        ({"x": "8by2048"}, "a tensor is a shape such as"),
+        ({"x": "8x2048:flaot16"}, "did you mean 'float16'"),
+        ({"x": "8x2048:int8"}, "does not take x as int8"),
+        ({"x": "8x2048:NZ"}, "takes 'x' in the formats ND, and not FRACTAL_NZ"),
+        ({"x": "8+8"}, "'x' takes one tensor"),
+        ({"x": "8xN"}, "the size N, which needs a value"),
+        ({"x": "nowhere.npy"}, "nowhere.npy: No such file"),
+        ({"N": 3}, "no shape has the size N"),
+        ({"BUFER_NUM": 1}, "did you mean 'BUFFER_NUM'"),
+        ({"tiling.tilenum": 1}, "did you mean 'tileNum'"),
+        ({"tiling.tileNum": -1}, "the tiling field tileNum"),
+        ({"block_dim": 0}, "block_dim must be a whole number from 1"),
+        ({"alpha": "big"}, "'alpha' takes a number"),
+    ],
+)
+def test_a_bad_parameter_is_explained(params, message):
+    with pytest.raises(InputError, match=message):
+        npusim.run(ADD, **SHAPES | params)
