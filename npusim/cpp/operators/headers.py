@@ -7,10 +7,12 @@ HOST_HEADER = "npusim/operator/cann.h"
 
 _CONTEXTS = "{tiling,tiling_parse,infer_shape,infer_shape_range,infer_datatype,kernel,kernel_run}_context"
 _HOST_PATHS = (
-    "register/{op_def,op_def_registry,op_impl_registry,device_op_impl_registry,tilingdata_base}.h",
+    "register/{op_def,op_def_registry,op_impl_registry,device_op_impl_registry,tilingdata_base,register_types}.h",
     f"{{exe_graph/,}}runtime/{_CONTEXTS}.h",
     "{exe_graph/,}runtime/{shape,storage_shape,tensor,continuous_vector,runtime_attrs}.h",
     "graph/{types,operator,ascend_string,ge_error_codes,utils/type_utils}.h",
+    "{lib,tiling}/math/{sin,cos,log,exp,power,tanh,erf}_tiling.h",
+    "tiling/broadcast/broadcast_tiling.h",
     "platform/{platform_info,platform_info_def,platform_infos_def,platform_ascendc,soc_spec}.h",
 )
 # A checkout may have its own file of one of these names, which then comes first.
@@ -27,6 +29,7 @@ _OTHER_PATHS = {
     "tiling/template_argument.h": "npusim/operator/template_key.h",
     "op_kernel/math_util.h": "npusim/operator/arithmetic.h",
     "op_kernel/platform_util.h": "npusim/operator/arithmetic.h",
+    "graph/operator_reg.h": "npusim/operator/prototype.h",
     "graph/c_types.h": "npusim/generated/type_numbers.h",
     "kernel_type.h": "npusim/generated/type_macros.h",
     "op_host/tiling_base_class.h": "npusim/operator/tiling_class.h",
