@@ -33,7 +33,7 @@ _INTRODUCTION = """\
 
 This page lists what `npusim.asc` has, and what each family of chips accepts. Arguments are those of pyasc 1.1.1.
 [Kernels](kernels.md) describes the language, and [matmul](operators/matmul-api.md) and
-[vector operators](operators/vector.md) describe `asc.adv`. [Names in C++](#names-in-c) gives the same API for
+[the high-level API](high-level-api.md) describe `asc.adv`. [Names in C++](#names-in-c) gives the same API for
 [C++ kernels](cpp.md).
 `python -m validation.api_page > docs/api.md` writes this page."""
 _NOTATION = """\

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from npusim import asc
 from npusim.adv.scratch import Elements, claim, need_apart, whole
-from npusim.adv.steps import barrier, wait_for
+from npusim.adv.steps import barrier, library_function
 from npusim.asc import DataType, LocalTensor
+from npusim.asc.calls import set_and_wait
 from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.isa.op import BLOCK_BYTES, REPEAT_BYTES
@@ -86,30 +87,28 @@ class Plan:
         tensors.update(zip(self.inputs, sources))
         for step in self.steps:
             if step.by_scalar:
-                wait_for(asc.HardEvent.V_S)
+                set_and_wait(asc.HardEvent.V_S)
             issue(step, tensors, TileSize(1, count, count, 1))
             if step.by_scalar:
-                wait_for(asc.HardEvent.S_V)
+                set_and_wait(asc.HardEvent.S_V)
             barrier()
 
 
+@library_function
 def apply(
     name: str, function: Callable[..., Expr], dst: LocalTensor, sources: Sequence[LocalTensor], count: int,
     temp_buffer: LocalTensor | None, in_place: bool,
 ) -> None:  # fmt: skip
-    builder, target, given = current(), Elements(dst, count), [Elements(source, count) for source in sources]
-    for source in given:
-        if in_place and source.tensor.dtype.bits >= dst.dtype.bits:
-            is_dst = builder.binary("eq", source.tensor.address, dst.address, "free")
-            source = Elements(source.tensor, builder.choose(is_dst, 0, count, "free"))
-        need_apart(name, "a source and dst", source, target)
-    plan = Plan(function, [source.dtype for source in sources], builder.chip, in_place)
+    target, given = Elements(dst, count), [Elements(source, count) for source in sources]
+    for source in sources:
+        is_dst = in_place and source.dtype.bits >= dst.dtype.bits and source.address == dst.address
+        need_apart(name, "a source and dst", Elements(source, 0 if is_dst else count), target)
+    plan = Plan(function, [source.dtype for source in sources], current().chip, in_place)
     if not plan.unit_bytes:
         plan.issue(dst, sources, {}, count)
         return
     wanted = asc.ceildiv(count, plan.unit)
     address, units = claim(name, temp_buffer, [target, *given], plan.fixed_bytes, plan.unit_bytes, wanted)
     buffers, length = plan.place(address, units), units * plan.unit
-    with builder.range(0, count, length) as first:
-        now = builder.binary("min", count - first, length)
-        plan.issue(dst[first:], [source[first:] for source in sources], buffers, now)
+    for first in range(0, count, length):
+        plan.issue(dst[first:], [source[first:] for source in sources], buffers, min(length, count - first))

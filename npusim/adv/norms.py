@@ -6,6 +6,7 @@ from npusim.adv.rows import RowShape, checked, combine, copy, fold_rows, from_ro
 from npusim.adv.scratch import Elements, Scratch, claim, claim_all, need_apart
 from npusim.adv.steps import barrier, check_types, convert, library_function, need_910b, refuse_if, step
 from npusim.asc import LocalTensor, Struct, float32
+from npusim.asc.calls import set_and_wait
 from npusim.ops.vector.instructions import UbRows
 
 __all__ = [
@@ -183,6 +184,7 @@ def groupnorm(
     refuse_if(plane != tiling.hw, f"adv.{name} is simulated only for channels that fill whole 32-byte blocks")
     shape = checked(name, "the tiling", RowShape(tiling.n * tiling.g, tiling.d * plane), src.dtype)
     batch = Batch(name, LAYERNORM_NEEDS, temp_buffer, [dst, src], shape, tiling.bs_cur_length)
+    set_and_wait(asc.HardEvent.V_S)  # the scalar unit reads the weights
     for first in range(0, shape.rows, batch.most_rows):
         rows = min(batch.most_rows, shape.rows - first)
         x, y = batch.widen(src, first, rows, batch.matrices[0]), batch.place_for(dst, first, batch.matrices[0])
@@ -210,6 +212,7 @@ def batchnorm(
     scratch = claim_all(name, temp_buffer, used, width * batchnorm_column_bytes(rows))
     x, work = UbRows(scratch.take(float32, rows * width), width), UbRows(scratch.take(float32, rows * width), width)
     statistic = UbRows(scratch.take(float32, width), 0)
+    set_and_wait(asc.HardEvent.V_S)  # the scalar unit reads the weights
     for first in range(0, pitch, width):
         columns = min(width, pitch - first)
         move_rows(x, UbRows(src[first:], pitch), rows, columns)

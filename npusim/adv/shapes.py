@@ -3,9 +3,10 @@
 from npusim import asc
 from npusim.adv.rows import ROWS_AT_ONCE, combine, copy, from_row, lanes_of, per_row
 from npusim.adv.scratch import Elements, Scratch, claim, claim_all, need_apart, whole
-from npusim.adv.steps import FLOATS, barrier, check_types, convert, is_310p, library_function, refuse_if, step, wait_for
+from npusim.adv.steps import FLOATS, barrier, check_types, convert, is_310p, library_function, refuse_if, step
 from npusim.adv.transposes import WORDS
 from npusim.asc import DataType, HardEvent, LocalTensor, Struct, float16
+from npusim.asc.calls import set_and_wait
 from npusim.ops.vector.instructions import UbRows
 
 __all__ = ["arange", "broadcast", "pad", "unpad"]
@@ -23,10 +24,10 @@ def arange(dst: LocalTensor, first_value: float, diff_value: float, count: int) 
     check_types("arange", dst, dtypes=(*FLOATS, "int16", "int32"))
     block, lanes, wide = dst.dtype.per_block, lanes_of(dst), asc.float32 if dst.dtype.is_float() else asc.int32
     start, difference = asc.number(first_value, wide), asc.number(diff_value, wide)
-    wait_for(HardEvent.V_S)
+    set_and_wait(HardEvent.V_S)
     for index in range(min(block, count)):
         dst.set_value(index, start + difference * index)
-    wait_for(HardEvent.S_V)
+    set_and_wait(HardEvent.S_V)
     for length, end in ((block, min(lanes, count)), (lanes, count)):
         for first in range(length, end, length):
             step("adds", dst[first:], dst[first - length :], difference * length, min(length, end - first))
@@ -113,9 +114,9 @@ def broadcast(
 
 
 def _fill_from(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    wait_for(HardEvent.V_S)
+    set_and_wait(HardEvent.V_S)
     value: int = _as_integers(src).get_value(0)
-    wait_for(HardEvent.S_V)
+    set_and_wait(HardEvent.S_V)
     if src.dtype.bits == 8:
         dst, value, count = dst.reinterpret_cast(asc.uint16), value * 0x101, (count + 1) // 2
     step("duplicate", dst, value, count)

@@ -9,8 +9,12 @@ import math
 from npusim import asc
 from npusim.adv.batches import Batch, Needs
 from npusim.adv.rows import RowShape, checked, combine, per_row
-from npusim.adv.steps import barrier, check_types, library_function, need_910b, refuse_if, step, wait_for
+from npusim.adv.steps import barrier, check_types, library_function, need_910b, refuse_if, step
+from npusim.adv.structures import SoftmaxTiling
 from npusim.asc import LocalTensor, Struct, float16
+from npusim.asc.calls import set_and_wait
+from npusim.ir.builder import current
+from npusim.ir.values import Variable
 from npusim.ops.vector.instructions import UbRows
 
 __all__ = [
@@ -36,11 +40,12 @@ def grad_needs(type_size: int, is_front: bool) -> Needs:
 
 @asc.jit
 def _batch(
-    name: str, needs: Needs, dst: LocalTensor, src: LocalTensor, tiling: Struct, shape: RowShape | None,
+    name: str, needs: Needs, dst: LocalTensor, src: LocalTensor, tiling: Struct | None, shape: RowShape | None,
     temp_buffer: LocalTensor | None, data_format_nz: bool,
 ) -> tuple[Batch, int]:  # fmt: skip
     check_types(name, dst, src)
     refuse_if(data_format_nz, f"adv.{name} is simulated for the ND format only")
+    tiling = SoftmaxTiling() if tiling is None else tiling
     if shape is None:
         own = src.get_shape_info()
         if own.dims:
@@ -83,7 +88,7 @@ def _softmax(
 
 @library_function
 def softmax(
-    dst: LocalTensor, sum: LocalTensor | None, max: LocalTensor | None, src: LocalTensor, tiling: Struct,
+    dst: LocalTensor, sum: LocalTensor | None, max: LocalTensor | None, src: LocalTensor, tiling: Struct | None,
     temp_buffer: LocalTensor | None = None, reuse_source: bool = False, basic_block: bool = False,
     data_format_nz: bool = False, shape: RowShape | None = None,
 ) -> None:  # fmt: skip
@@ -94,7 +99,7 @@ def softmax(
 
 @library_function
 def log_softmax(
-    dst: LocalTensor, sum: LocalTensor, max: LocalTensor, src: LocalTensor, tiling: Struct,
+    dst: LocalTensor, sum: LocalTensor, max: LocalTensor, src: LocalTensor, tiling: Struct | None,
     temp_buffer: LocalTensor | None = None, reuse_source: bool = False, data_format_nz: bool = False,
     shape: RowShape | None = None,
 ) -> None:  # fmt: skip
@@ -106,7 +111,7 @@ def log_softmax(
 
 @library_function
 def simple_softmax(
-    dst: LocalTensor, sum: LocalTensor, max: LocalTensor, src: LocalTensor, tiling: Struct,
+    dst: LocalTensor, sum: LocalTensor, max: LocalTensor, src: LocalTensor, tiling: Struct | None,
     temp_buffer: LocalTensor | None = None, reuse_source: bool = False, basic_block: bool = False,
     data_format_nz: bool = False, shape: RowShape | None = None,
 ) -> None:  # fmt: skip
@@ -157,7 +162,7 @@ def _update(
 @library_function
 def softmax_flash_v2(
     dst: LocalTensor, sum: LocalTensor, max: LocalTensor, src: LocalTensor, exp_max: LocalTensor, in_sum: LocalTensor,
-    in_max: LocalTensor, tiling: Struct, temp_buffer: LocalTensor | None = None, is_update: bool = False,
+    in_max: LocalTensor, tiling: Struct | None, temp_buffer: LocalTensor | None = None, is_update: bool = False,
     reuse_source: bool = False, basic_block: bool = False, data_format_nz: bool = False, shape: RowShape | None = None,
     without_brc: bool = False, reduce_max: LocalTensor | None = None,
 ) -> None:  # fmt: skip
@@ -178,7 +183,7 @@ def softmax_flash_v2(
 @library_function
 def softmax_flash(
     dst: LocalTensor, sum: LocalTensor, max: LocalTensor, src: LocalTensor, exp_max: LocalTensor, in_sum: LocalTensor,
-    in_max: LocalTensor, tiling: Struct, temp_buffer: LocalTensor | None = None, is_update: bool = False,
+    in_max: LocalTensor, tiling: Struct | None, temp_buffer: LocalTensor | None = None, is_update: bool = False,
     reuse_source: bool = False, basic_block: bool = False, shape: RowShape | None = None,
 ) -> None:  # fmt: skip
     """Like softmax_flash_v2, but dst is divided by the sum, and `exp_max` is the earlier columns' share of that."""
@@ -215,7 +220,7 @@ def _shift_groups(batch: Batch, x: LocalTensor, rows: int, factor: float, mean: 
 @library_function
 def softmax_flash_v3(
     dst: LocalTensor, mean: LocalTensor, sum: LocalTensor, max: LocalTensor, src: LocalTensor, exp_max: LocalTensor,
-    in_mean: LocalTensor, in_sum: LocalTensor, in_max: LocalTensor, tiling: Struct,
+    in_mean: LocalTensor, in_sum: LocalTensor, in_max: LocalTensor, tiling: Struct | None,
     temp_buffer: LocalTensor | None = None, is_update: bool = False, shape: RowShape | None = None, loop_cnt: int = 1,
     split_mean_cnt: int = _GROUPS, alpha: float = 0.9375, reuse_source: bool = False, basic_block: bool = False,
     data_format_nz: bool = False,
@@ -265,9 +270,9 @@ def softmax_flash_v3(
 
 @library_function
 def softmax_grad(
-    dst: LocalTensor, grad: LocalTensor, src: LocalTensor, tiling: Struct, temp_buffer: LocalTensor | None = None,
-    is_front: bool = False, reuse_source: bool = False, data_format_nz: bool = False, shape: RowShape | None = None,
-) -> None:  # fmt: skip
+    dst: LocalTensor, grad: LocalTensor, src: LocalTensor, tiling: Struct | None,
+    temp_buffer: LocalTensor | None = None, is_front: bool = False, reuse_source: bool = False, data_format_nz: bool = False,
+    shape: RowShape | None = None, ) -> None:  # fmt: skip
     """Write (grad - sum(grad * src)) * src. With `is_front`, write that sum alone, as a statistic."""
     needs = grad_needs(src.dtype.sizeof(), True)
     batch, height = _batch("softmax_grad", needs, grad, src, tiling, shape, temp_buffer, data_format_nz)
@@ -289,28 +294,41 @@ def softmax_grad(
 
 
 def softmax_grad_front(
-    dst: LocalTensor, grad: LocalTensor, src: LocalTensor, tiling: Struct, temp_buffer: LocalTensor | None = None,
-    basic_block: bool = False, data_format_nz: bool = False, shape: RowShape | None = None,
-) -> None:  # fmt: skip
+    dst: LocalTensor, grad: LocalTensor, src: LocalTensor, tiling: Struct | None,
+    temp_buffer: LocalTensor | None = None, basic_block: bool = False, data_format_nz: bool = False,
+    shape: RowShape | None = None, ) -> None:  # fmt: skip
     softmax_grad(dst, grad, src, tiling, temp_buffer, True, False, data_format_nz, shape)
 
 
-@library_function
 def adjust_softmax_res(
     result: LocalTensor, max: LocalTensor, from_bits: int, to: float, shape: RowShape, data_format_nz: bool = False,
     without_brc: bool = False,
 ) -> bool:  # fmt: skip
     """Fill each row whose maximum has the bits `from_bits` with `to`, and return whether there is one."""
+    found = current().variable(asc.int32)
+    refuse_if(data_format_nz, "adv.adjust_softmax_res is simulated for the ND format only")
+    _replace_rows(result, max, from_bits, to, shape, without_brc, found)
+    return found.load() != 0
+
+
+@library_function
+def _replace_rows(
+    result: LocalTensor,
+    max: LocalTensor,
+    from_bits: int,
+    to: float,
+    shape: RowShape,
+    without_brc: bool,
+    found: Variable,
+) -> None:
     name = "adjust_softmax_res"
     check_types(name, result)
     check_types(name, max)
-    refuse_if(data_format_nz, f"adv.{name} is simulated for the ND format only")
     rows, pitch, _ = checked(name, "shape", shape, result.dtype)
-    bits, found = max.reinterpret_cast(asc.DataType(f"uint{max.dtype.bits}")), False
-    wait_for(asc.HardEvent.V_S)
+    bits = max.reinterpret_cast(asc.DataType(f"uint{max.dtype.bits}"))
+    set_and_wait(asc.HardEvent.V_S)
     for row in range(rows):
         if bits.get_value(row if without_brc else row * max.dtype.per_block) == asc.number(from_bits, bits.dtype):
             asc.duplicate(result[row * pitch :], to, pitch)
-            found = True
+            found.store(1)
     barrier()
-    return found

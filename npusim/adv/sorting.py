@@ -6,9 +6,9 @@ from npusim import asc
 from npusim.adv.rows import ROWS_AT_ONCE, RowShape, combine, copy
 from npusim.adv.scratch import Elements, claim_all, need_apart, whole
 from npusim.adv.shapes import arange
-from npusim.adv.steps import barrier, check_types, is_310p, library_function, refuse_if, step, wait_for
+from npusim.adv.steps import barrier, check_types, is_310p, library_function, refuse_if, step
 from npusim.asc import LocalTensor, int32, uint32
-from npusim.asc.calls import issue
+from npusim.asc.calls import issue, set_and_wait
 from npusim.isa.sorts import PROPOSAL_LABEL, PROPOSAL_SCORE
 from npusim.ops.vector.instructions import UbRows
 
@@ -96,7 +96,7 @@ def topk(
     if not is_largest:
         step("muls", values, values, -1.0, rows * k if small else (rows - 1) * whole(k, src.dtype.per_block) + k)
     if finish is not None:
-        wait_for(asc.HardEvent.V_S)
+        set_and_wait(asc.HardEvent.V_S)
         for row in range(rows):
             if finish.get_value(row) != 0:
                 step("duplicate", indices[row * whole(k, 8) :], columns, k)

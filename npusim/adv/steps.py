@@ -5,31 +5,35 @@ Like Huawei's library, they order their own instructions, and so do not depend o
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar
+from contextlib import AbstractContextManager
+from typing import ParamSpec
 
 from npusim import asc
-from npusim.asc import HardEvent, LocalTensor
-from npusim.asc.calls import issue
+from npusim.asc import LocalTensor
+from npusim.asc.calls import issue, when
 from npusim.errors import Fault, Kind
 from npusim.ir.builder import current
-from npusim.ir.values import Value
 from npusim.isa.context import isa_version
 
 _Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
 FLOATS = ("float16", "float32")
 
 
-def library_function(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+def on_vector_cores() -> AbstractContextManager[object]:
+    """Return a block that cube cores skip, as they do the library's functions."""
+    return when(current().chip.coupled or current().place["is_aiv"])
+
+
+def library_function(function: Callable[_Parameters, None]) -> Callable[_Parameters, None]:
     """Stage a function that takes the mask in any mode, and leaves it in normal mode with every lane on."""
     staged = asc.jit(function)
 
     @functools.wraps(function)
-    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
-        asc.set_mask_norm()
-        result = staged(*arguments, **keywords)
-        asc.reset_mask()
-        return result
+    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> None:
+        with on_vector_cores():
+            asc.set_mask_norm()
+            staged(*arguments, **keywords)
+            asc.reset_mask()
 
     return call
 
@@ -42,12 +46,6 @@ def step(name: str, *operands: object) -> None:
     """Issue a vector instruction whose result the next one may use."""
     issue(name, *operands)
     barrier()
-
-
-def wait_for(event: HardEvent) -> None:
-    (event_id,) = current().call("fetch_event_id", event)
-    asc.set_flag(event, event_id)
-    asc.wait_flag(event, event_id)
 
 
 def convert(spare: LocalTensor, source: LocalTensor, count: int) -> LocalTensor:
@@ -76,8 +74,5 @@ def check_types(name: str, *tensors: LocalTensor, dtypes: Sequence[str] = FLOATS
 
 def refuse_if(condition: int, message: str, kind: Kind = "unsupported") -> None:
     """Stop a launch that gets here, if the condition holds then."""
-    if isinstance(condition, Value):
-        with current().branch(condition):
-            current().call("fail", message, kind)
-    elif condition:
+    with when(condition):
         current().call("fail", message, kind)

@@ -49,16 +49,12 @@ _INSTEAD_OF_CONSTANT = {
 # Looked at only for a name that is missing, so one that becomes simulated does no harm here.
 _NOT_SIMULATED = frozenset(
     """
-    arith_progression ascend_anti_quant ascend_dequant async_get_tensor_c batch_norm broadcast clamp clamp_max
-    clamp_min confusion_transpose conv2d conv3d create_vec_index cumsum deep_norm dropout faster_gelu fmod geglu gelu
-    gemm get_acc_val get_base_addr get_batch_tensor_c get_offset_c get_reduce_max_min_count group_norm hccl
-    init_buf_handle init_determine_compute_workspace init_global_memory init_start_buf_handle iterate_batch
-    iterate_n_batch layer_norm layer_norm_grad load_data_unzip load_unzip_index log_softmax mean mul_add_relu
-    normalize pad pop_stack_buffer reduce_all reduce_any reduce_max reduce_mean reduce_min reduce_prod reduce_sum
-    reduce_xor_sum reglu select_with_bytes_mask set_batch_num set_fixpipe_config set_fixpipe_nz2nd_flag set_fmatrix
-    set_next_task_start set_self_define_data set_sparse_index set_user_def_info sigmoid silu simple_softmax
-    softmax_flash softmax_flash_v2 softmax_grad sum swiglu swish to_file topk un_pad vector_padding
-    wait_get_tensor_c wait_iterate_batch wait_pre_task_end welford_finalize welford_update
+    async_get_tensor_c clamp conv2d conv3d create_vec_index gemm get_acc_val get_base_addr get_batch_tensor_c
+    get_offset_c get_reduce_max_min_count hccl init_buf_handle init_determine_compute_workspace init_global_memory
+    init_start_buf_handle iterate_batch iterate_n_batch load_data_unzip load_unzip_index mul_add_relu
+    pop_stack_buffer set_batch_num set_fixpipe_config set_fixpipe_nz2nd_flag set_fmatrix set_next_task_start
+    set_self_define_data set_sparse_index set_user_def_info to_file vector_padding wait_get_tensor_c
+    wait_iterate_batch wait_pre_task_end
     """.replace("_", "").split()
 )
 _OTHER_SPELLINGS = {

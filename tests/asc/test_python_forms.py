@@ -144,7 +144,7 @@ def test_a_refused_statement_has_a_remedy(words, monkeypatch):
         ("t * t", "asc.add"),
         ("sum(t)", "get_value"),
         ("len(t)", "get_size"),
-        ("asc.adv.topk(t)", "asc.adv.topk is part of Ascend C, but npusim does not simulate it"),
+        ("asc.adv.conv3d(t)", "asc.adv.conv3d is part of Ascend C, but npusim does not simulate it"),
         ("asc.TPipe().get_base_addr()", "does not simulate"),
         ("asc.tanh(t, t)", "use asc.adv.tanh"),
         ("asc.DataCopy(t, t, 8)", "did you mean 'data_copy'?"),
