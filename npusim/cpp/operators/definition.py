@@ -175,7 +175,7 @@ def _attribute(name: str, part: _Part) -> Attribute:
     kind = next((kind for kind in _ATTRIBUTE_KINDS if kind in part.values), "Int")
     default = part.values.get(kind)
     if default is None and part.number("AttrType") == _OPTIONAL:
-        default = [] if kind.startswith("List") else {"String": "", "Float": 0.0}.get(kind, 0)
+        default = [] if kind.startswith("List") else "" if kind == "String" else 0
     return Attribute(name, kind, None if default is None else _as_attribute(default, kind))
 
 
