@@ -11,15 +11,16 @@ from npusim.ops.matmul import Nz, quantisation_words
 GM, ND = asc.TPosition.GM, asc.CubeFormat.ND
 
 
-def host_tiling(m, n, k, cores, fix=(-1, -1, -1), bias=False, flip_b=False):
+def host_tiling(m, n, k, cores, fix=(-1, -1, -1), bias=False, flip_b=False, dtype=host.DataType.DT_FLOAT16):
     maker, tiling = host.MultiCoreMatmulTiling(host.get_ascendc_platform()), asc.adv.TCubeTiling()
-    maker.set_a_type(host.TPosition.GM, host.CubeFormat.ND, host.DataType.DT_FLOAT16, False)
-    maker.set_b_type(host.TPosition.GM, host.CubeFormat.ND, host.DataType.DT_FLOAT16, flip_b)
+    maker.set_a_type(host.TPosition.GM, host.CubeFormat.ND, dtype, False)
+    maker.set_b_type(host.TPosition.GM, host.CubeFormat.ND, dtype, flip_b)
     maker.set_c_type(host.TPosition.GM, host.CubeFormat.ND, host.DataType.DT_FLOAT)
     maker.set_dim(cores)
     maker.set_org_shape(m, n, k)
     maker.set_shape(m, n, k)
     maker.set_fix_split(*fix)
+    maker.set_align_split(16, 16, 16)
     maker.enable_bias(bias)
     return tiling if maker.get_tiling(tiling) == 0 else None
 
@@ -102,17 +103,31 @@ def test_tiles_come_to_ub(chip, blocks, sync):
     with npusim.Device(chip):
         tiling = host_tiling(150, 208, 96, 4, (32, 64, -1))
         assert tiling.used_core_num == 4
+        tiling.step_m = tiling.step_n = tiling.iterate_order = 0  # the kernel counts on sweeps down M, one tile wide
         assert not with_relu[blocks](a, b, None, c, tiling, sync).findings
     np.testing.assert_array_equal(c, np.maximum(a.astype(np.float32) @ b, 0))
 
 
-def test_a_cube_core_serves_its_two_vector_cores_in_turn():
+def test_a_vector_core_that_iterates_holds_its_cube_core_until_it_ends():
     a, b, c = (npusim.placeholder((512, 512), dtype) for dtype in ("float16", "float16", "float32"))
     with npusim.Device(timing_only=True):
         timeline = with_relu[1](a, b, None, c, host_tiling(512, 512, 512, 2, (64, 64, -1)), True).timeline
     relus = timeline[timeline.name == "relu"].sort_values("start").core.tolist()
-    assert len(relus) == 64
-    assert all(first != second for first, second in itertools.pairwise(relus))
+    assert [len(list(own)) for _, own in itertools.groupby(relus)] == [32, 32]
+
+
+@pytest.mark.parametrize(
+    "sizes, fix, expected",
+    [  # Huawei's AOT sample has the first tiling as bytes, and the kernels of two others count on their shares
+        ((512, 512, 128, 2), (-1, -1, -1), (256, 512, 128, 256, 64, 4, 4, 2, 2, 2, 2)),
+        ((512, 128, 128, 2), (128, 64, 128), (512, 64)),
+        ((7680, 480, 320, 24), (-1, -1, -1), (320, 480)),
+    ],
+)
+def test_host_tilings_that_huawei_s_samples_show(sizes, fix, expected):
+    t = host_tiling(*sizes, fix)
+    found = t.single_core_m, t.single_core_n, t.base_m, t.base_n, t.base_k, t.depth_a1, t.depth_b1, t.step_m, t.step_n
+    assert (*found, t.step_k_a, t.step_k_b)[: len(expected)] == expected
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -137,12 +152,12 @@ def test_the_tiling_has_ascend_c_s_order():
     assert names[48:] == ["batch_num"]
 
 
-def test_other_names_are_unsupported():
+def test_other_switches_are_unsupported():
     @asc.jit
     def kernel(x):
-        asc.adv.get_ib_share_norm_config()
+        asc.adv.MatmulConfig(intra_block_part_sum=True)
 
-    with pytest.raises(npusim.KernelError, match=r"adv\.get_ib_share_norm_config is part of pyasc"):
+    with pytest.raises(npusim.KernelError, match="intra_block_part_sum is part of Ascend C"):
         kernel[1](np.zeros(8))
 
 
@@ -188,6 +203,9 @@ def test_the_310p_transposes_int8_in_ub(flip, nz):
     left, right = (np.ascontiguousarray(x.T) if flip else x for x in (a, b))
     c = np.zeros((64, 160), np.int32)
     with npusim.Device("310p3"):
-        tiling, b_format = host_tiling(64, 160, 80, 1, (32, 160, -1)), asc.CubeFormat.NZ if nz else ND
+        tiling, b_format = (
+            host_tiling(64, 160, 80, 1, (32, 160, -1), dtype=host.DataType.DT_INT8),
+            asc.CubeFormat.NZ if nz else ND,
+        )
         assert not of_bytes[1](left, Nz.pack(right).array if nz else right, c, tiling, flip, b_format).findings
     np.testing.assert_array_equal(c, a.astype(np.int32) @ b)

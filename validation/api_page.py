@@ -32,7 +32,7 @@ _INTRODUCTION = """\
 # The `asc` API
 
 This page lists what `npusim.asc` has, and what each family of chips accepts. Arguments are those of pyasc 1.1.1.
-[Kernels](kernels.md) describes the language, and [matmul](operators/matmul-api.md) and
+[Kernels](kernels.md) describes the language, and [matmul](matmul.md) and
 [the high-level API](high-level-api.md) describe `asc.adv`. [Names in C++](#names-in-c) gives the same API for
 [C++ kernels](cpp.md).
 `python -m validation.api_page > docs/api.md` writes this page."""

@@ -7,18 +7,21 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import NamedTuple
 
+from npusim.adv.matmul.messages import on_cube
+from npusim.cpp.api.operands import member
 from npusim.cpp.cache import cached
 from npusim.cpp.compiler import Unit
 from npusim.cpp.llvm import indirect_calls, optimiser
 from npusim.cpp.llvm.reader import read_entry
 from npusim.cpp.llvm.signatures import Signature
+from npusim.cpp.matmul import MatmulBindings, Role, has_matmul
 from npusim.cpp.translate.analysis import Analysis
-from npusim.cpp.translate.calls import Bindings
 from npusim.cpp.translate.function import translate
 from npusim.cpp.translate.inputs import Inputs, LaunchShape, Read
 from npusim.errors import Fault, KernelError
 from npusim.hardware import Chip
 from npusim.ir.builder import current
+from npusim.ir.matmul_server import OnCubeAlone
 from npusim.ir.program import Program
 from npusim.ir.values import Scope
 from npusim.runtime.placement import KernelType
@@ -30,6 +33,8 @@ _MARKED_TYPES = {
     "vector": KernelType.MIX_AIV_1_0, "0.1": KernelType.MIX_AIV_1_0, "cube": KernelType.MIX_AIC_1_0,
     "1.0": KernelType.MIX_AIC_1_0, "1.1": KernelType.MIX_AIC_1_1, "1.2": KernelType.MIX_AIC_1_2,
 }  # fmt: skip
+_TYPE_DECLARATIONS = ("kernel_type_of_key", "kernel_type")  # the first comes before the second
+_CUBE_ONLY = (KernelType.AIC_ONLY, KernelType.MIX_AIC_HARD_SYNC, KernelType.MIX_AIC_1_0)
 
 
 class Staged(NamedTuple):
@@ -86,27 +91,44 @@ class OptimisedKernel:
 
     def _stage(self, chip: Chip, shape: LaunchShape) -> Staged:
         attempts: list[Inputs] = []
-        declared_types: list[KernelType] = []
+        kernel_type = _declared_type(self._vector, self._kernel_type)
+        is_served = not chip.coupled and kernel_type not in _CUBE_ONLY and has_matmul(self._vector, "client")
+        tells_cores_apart = self._cube is not self._vector
+
+        def add(analysis: Analysis, role: Role) -> None:
+            matmuls = MatmulBindings(attempts[-1], role, tells_cores_apart)
+            translate(
+                analysis, attempts[-1], {**dict.fromkeys(_TYPE_DECLARATIONS, lambda _: None), **matmuls.by_name()}
+            )
+            matmuls.finish()
 
         def body() -> None:
             builder = current()
             attempts.append(Inputs(builder, shape))
-            own: Bindings = {
-                "kernel_type": declared_types.append,
-                "kernel_type_of_key": functools.partial(declared_types.insert, 0),
-            }
-            if self._cube is self._vector:
-                translate(self._vector, attempts[-1], own)
-                return
-            sides: list[Scope] = []
-            for analysis in (self._cube, self._vector):
-                with builder.inside() as side:
-                    translate(analysis, attempts[-1], own)
-                sides.append(side)
-            builder.add_if(builder.place["is_aic"], sides[0], sides[1], self.signature.line)
+            if is_served:
+                if tells_cores_apart:
+                    with on_cube(OnCubeAlone):
+                        add(self._cube, Role.SERVER)
+                add(self._vector, Role.CLIENT)
+            elif not tells_cores_apart and (chip.coupled or kernel_type in _CUBE_ONLY or not has_matmul(self._vector)):
+                add(self._vector, Role.CUBE)
+            else:
+                sides: list[Scope] = []
+                for analysis, role in ((self._cube, Role.CUBE), (self._vector, Role.VECTOR)):
+                    with builder.inside() as side:
+                        add(analysis, role)
+                    sides.append(side)
+                builder.add_if(builder.place["is_aic"], sides[0], sides[1], self.signature.line)
 
+        if is_served and kernel_type is KernelType.MIX_AIC_1_1:  # the cube's program then has one client
+            chip = chip.model_copy(update={"cores": chip.cores.model_copy(update={"vector_cores_per_ai_core": 1})})
         program = stage(self.signature.name, chip, self.signature.line, body)
-        kernel_type = declared_types[0] if declared_types else self._kernel_type
         if kernel_type is None and not program.asks_core_kind and self._cube.is_empty != self._vector.is_empty:
             kernel_type = KernelType.MIX_AIV_1_0 if self._cube.is_empty else KernelType.MIX_AIC_1_0
         return Staged(program, attempts[-1].reads, kernel_type, attempts[-1].lacks_constants)
+
+
+def _declared_type(analysis: Analysis, default: KernelType | None) -> KernelType | None:
+    """Return what KERNEL_TASK_TYPE says. It decides who runs a Matmul, so it is read before staging."""
+    calls = [call for wanted in _TYPE_DECLARATIONS for name, call in analysis.bridge_calls if name == wanted]
+    return KernelType(member(KernelType, int(calls[0].operands[-1].value))) if calls else default

@@ -4,6 +4,8 @@ The cube core's program is derived from the vector cores': it works out the scal
 side, and runs the code of each request.
 """
 
+from collections.abc import Callable
+
 from npusim.errors import Fault, KernelError, Line
 from npusim.ir.program import (
     PLACEMENT,
@@ -34,25 +36,65 @@ from npusim.isa.table import OVERLOADS
 Flags = list[int]  # a register for each client, which is set while that client is at this point of the program
 
 
+class HoldingCube(OnCube):
+    """A request after which the cube core serves no other client, until this one makes a plain request."""
+
+
+class OnCubeAlone(OnCube):
+    """What the cube core does for itself, once, before it serves its clients."""
+
+
 def derive_cube_program(program: Program, clients: int) -> None:
     """Replace each OnCube by a part of the program that only cube cores run."""
     line = next(statement.line for statement in walk(program.body) if isinstance(statement, OnCube))
-    needed: set[int] = set()
-    while True:
-        known, wanted = len(needed), _slice(program.body, needed)
-        if len(needed) == known:
-            break
-    cube = _Weaver(program, clients, line).run(wanted)
+    own = _inlined(_needed_by_requests(_without(program.body, lambda request: type(request) is not OnCubeAlone)))
+    wanted = _needed_by_requests(_without(program.body, lambda request: type(request) is OnCubeAlone))
+    cube = own + _Weaver(program, clients, line, _only_in_requests(wanted)).run(wanted)
     cube.append(Call(OVERLOADS["block_end"][0], (), line))
-    program.body = [If(PLACEMENT.is_aic, cube, _without_requests(program.body), line)]
+    program.body = [If(PLACEMENT.is_aic, cube, _without(program.body, lambda _: True), line)]
 
 
 def _holds_request(statement: Statement) -> bool:
     return any(isinstance(inner, OnCube) for inner in walk([statement]))
 
 
-def _without_requests(block: Block) -> Block:
-    return [with_blocks(statement, _without_requests) for statement in block if not isinstance(statement, OnCube)]
+def _without(block: Block, is_dropped: Callable[[OnCube], bool]) -> Block:
+    kept = (statement for statement in block if not (isinstance(statement, OnCube) and is_dropped(statement)))
+    return [with_blocks(statement, lambda inner: _without(inner, is_dropped)) for statement in kept]
+
+
+def _inlined(block: Block) -> Block:
+    """Put the code of each request in its place."""
+    return [own for s in block for own in (s.body if isinstance(s, OnCube) else [with_blocks(s, _inlined)])]
+
+
+def _is_held_after(block: Block, held: bool) -> bool:
+    """Whether a client may still hold the cube core at the end of a block."""
+    for statement in block:
+        if isinstance(statement, OnCube):
+            held = isinstance(statement, HoldingCube)
+        elif isinstance(statement, If):
+            held = _is_held_after(statement.then, held) or _is_held_after(statement.otherwise, held)
+        elif isinstance(statement, Loop):
+            held = _is_held_after(statement.head, held)
+            held = held or _is_held_after(statement.body + statement.head, held)
+        elif isinstance(statement, Region):
+            held = _is_held_after(statement.body, held)
+    return held
+
+
+def _only_in_requests(block: Block) -> set[int]:
+    """Return the registers that requests write and nothing else does. They are the cube core's own state."""
+    outside = {register for s in walk(_without(block, lambda _: True)) for register in writes(s)}
+    return {register for s in walk(block) for register in writes(s)} - outside
+
+
+def _needed_by_requests(block: Block) -> Block:
+    needed: set[int] = set()
+    while True:
+        known, wanted = len(needed), _slice(block, needed)
+        if len(needed) == known:
+            return wanted
 
 
 def _slice(block: Block, needed: set[int], requested: bool = False) -> Block:
@@ -90,9 +132,9 @@ def _check_reachable(call: Call) -> None:
 class _Client:
     """The cube core's copy of one vector core's registers."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, shared: set[int]) -> None:
         self._program = program
-        self._copies = {register: register for register in program.parameters}
+        self._copies = {register: register for register in (*program.parameters, *shared)}
         self._arrays = {register: array for array in program.scalar_arrays for register in array}
 
     def __call__(self, register: int) -> int:
@@ -132,9 +174,9 @@ class _Client:
 class _Weaver:
     """Runs a block for all clients at once, so that their requests alternate."""
 
-    def __init__(self, program: Program, clients: int, line: Line) -> None:
+    def __init__(self, program: Program, clients: int, line: Line, shared: set[int]) -> None:
         self.program, self.line = program, line
-        self.clients = [_Client(program) for _ in range(clients)]
+        self.clients = [_Client(program, shared) for _ in range(clients)]
         self.zero, self.one = self._register(0), self._register(1)
         self.nesting: list[tuple[int | None, Flags]] = []  # outermost first, with the label if it is a region
 
@@ -156,13 +198,20 @@ class _Weaver:
         self.nesting.append((label, alive))
         woven: Block = []
         pending: Block = []
+        held = False
         for statement in block:
             if not _holds_request(statement):
                 pending.append(statement)
                 continue
-            woven += self._for_each([*pending, *statement.body] if isinstance(statement, OnCube) else pending, alive)
-            woven += self._weave_statement(statement, alive)
-            pending = []
+            was_held, held = held, _is_held_after([statement], held)
+            if was_held or held or isinstance(statement, OnCube):
+                pending += _inlined([statement])
+                if not held:
+                    woven += self._for_each(pending, alive)
+                    pending = []
+            else:
+                woven += self._for_each(pending, alive) + self._weave_statement(statement, alive)
+                pending = []
         woven += self._for_each(pending, alive)
         self.nesting.pop()
         return woven

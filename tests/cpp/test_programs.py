@@ -149,7 +149,7 @@ def test_matmul_tiling_is_that_of_python(capsys):
     tiling.step_m = 3
     run("matmul", file="tiling_calls.cpp")
     assert [*map(int, capsys.readouterr().out.split())] == [*(getattr(tiling, name) for name in tiling._fields), 0]
-    with pytest.raises(KernelError, match="does not simulate SetBatchNum"):
+    with pytest.raises(KernelError, match="does not simulate SetScaleAType"):
         run("batch", file="tiling_calls.cpp")
 
 

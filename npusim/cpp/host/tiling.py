@@ -130,6 +130,7 @@ def tiling_functions(chip: Chip) -> dict[str, Callable[..., Answer]]:
     return {
         **{name: functools.partial(calls.ask_platform, name) for name in PLATFORM_QUERIES},
         "MatmulApiTiling": functools.partial(calls.create, host.MatmulApiTiling),
+        "BatchMatmulTiling": functools.partial(calls.create, host.BatchMatmulTiling),
         "MultiCoreMatmulTiling": functools.partial(calls.create, host.MultiCoreMatmulTiling),
         "MatmulTiling": calls.call,
         "GetTiling": calls.get_tiling,

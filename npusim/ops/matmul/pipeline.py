@@ -7,7 +7,7 @@ from npusim import asc
 from npusim.asc import GlobalTensor, HardEvent, LocalTensor, TPosition
 from npusim.isa.op import round_up
 from npusim.isa.queues import KEPT_IDS
-from npusim.isa.structures import FixpipeParamsV220
+from npusim.isa.structures import FixpipeParamsV220, MmadParams
 from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.shapes import MAX_STAGES, BlockShape, TileShape
 from npusim.ops.matmul.tiles import accumulator_of, quantisation_mode
@@ -101,15 +101,23 @@ class CubePipeline:
         m = max(m, 2)
         if bias and first:
             fields = asc.MmadParams(m, n, k, unit_flag=unit_flag, cmatrix_init_val=False, k_direction_align=transposed)
-            asc.mmad(c, a, b, bias, fields)
+            self._issue_mmad(c, a, b, bias, fields)
         else:
             fields = asc.MmadParams(m, n, k, unit_flag=unit_flag, cmatrix_init_val=first, k_direction_align=transposed)
-            asc.mmad(c, a, b, fields)
+            self._issue_mmad(c, a, b, None, fields)
         self.l0.release()
 
+    def _issue_mmad(
+        self, c: LocalTensor, a: LocalTensor, b: LocalTensor, bias: LocalTensor | None, fields: MmadParams
+    ) -> None:
+        if bias:
+            asc.mmad(c, a, b, bias, fields)
+        else:
+            asc.mmad(c, a, b, fields)
+
     def _fixpipe(
-        self, out: GlobalTensor, c: LocalTensor, fields: FixpipeParamsV220, scales: int | LocalTensor | None,
-        nz: bool,
+        self, out: GlobalTensor | LocalTensor, c: LocalTensor, fields: FixpipeParamsV220,
+        scales: int | LocalTensor | None, nz: bool,
     ) -> None:  # fmt: skip
         """Write sums out in the type of `out`. `scales` is a quantisation word, or a tensor of them in L1."""
         fields.quant_pre, fields.unit_flag = quantisation_mode(c.dtype, out.dtype, scales), 3 * self.unit_flag

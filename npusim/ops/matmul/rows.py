@@ -118,6 +118,10 @@ class RowWriter:
     def send(self, tensor: LocalTensor, out: Matrix, rows: int, columns: int, width: int | None = None) -> None:
         self.queue.enque(tensor)
         tensor = self.queue.deque(self.dtype)
+        self.write(tensor, out, rows, columns, width)
+        self.queue.free_tensor(tensor)
+
+    def write(self, tensor: LocalTensor, out: Matrix, rows: int, columns: int, width: int | None) -> None:
         if out.nz:
             blocks = [
                 length * (self.dtype.bits // 16) for length in (rows, round_up(rows, 16) - rows, out.pitch - rows)
@@ -125,7 +129,6 @@ class RowWriter:
             asc.data_copy(out.tensor, tensor, asc.DataCopyParams(asc.ceildiv(columns, 16), *blocks))
         else:
             write_rows(out, tensor, rows, columns, round_up(columns, 16) if width is None else width)
-        self.queue.free_tensor(tensor)
 
 
 class UbDrain:

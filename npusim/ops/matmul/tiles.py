@@ -63,24 +63,37 @@ class Matrix(NamedTuple):
     def strip(self) -> int:
         return 16 if self.result else self.tensor.dtype.per_block
 
+    @property
+    def _is_transposed_in_ub(self) -> bool:
+        return self.transposed and self.strip == 32 and current().chip.coupled
+
+    def _height_in_l1(self, rows: int, depth: int) -> int:
+        if self._is_transposed_in_ub:
+            return round_up(rows, 32)
+        return round_up(depth, max(16, self.strip)) if self.transposed else round_up(rows, 16)
+
+    def panel(self, l1: LocalTensor, rows: int, depth: int) -> "Panel":
+        """Return what `fetch` leaves in L1."""
+        transposed = self.transposed and not self._is_transposed_in_ub
+        return Panel(
+            l1, self._height_in_l1(rows, depth), round_up(rows if transposed else depth, self.strip), transposed
+        )
+
     @asc.jit
     def fetch(self, l1: LocalTensor, rows: int, depth: int) -> "Panel":
         """Copy rows x depth elements to L1, where the second axis is the one that the product sums over."""
-        c0 = self.strip
+        c0, stride = self.strip, self._height_in_l1(rows, depth)
         height, width = (depth, rows) if self.transposed else (rows, depth)
-        stride = round_up(height, max(16, c0) if self.transposed else 16)
-        if self.transposed and c0 == 32 and current().chip.coupled:
-            stride = round_up(width, 32)
+        if self._is_transposed_in_ub:
             strips.transpose_bytes(l1, self.tensor, height, width, self.pitch, self.nz, stride)
-            return Panel(l1, stride, round_up(height, 32))
-        if self.pitch > MAX_PITCH:
+        elif self.pitch > MAX_PITCH:
             self._fetch_piecewise(l1, height, width, stride)
         elif self.nz:
             gaps = self.pitch - height, stride - height
             asc.data_copy(l1, self.tensor, asc.DataCopyParams(asc.ceildiv(width, c0), height, *gaps))
         else:
             self._fetch_rows(l1, height, width, stride)
-        return Panel(l1, stride, round_up(width, c0), self.transposed)
+        return self.panel(l1, rows, depth)
 
     @asc.jit
     def _fetch_rows(self, l1: LocalTensor, height: int, width: int, stride: int) -> None:
@@ -139,10 +152,11 @@ class Panel(NamedTuple):
         """Load n columns from `column` on, and k rows from `start` on."""
         c0 = self.tensor.dtype.per_block
         if self.transposed and c0 > 16:
-            squared, width = asc.LoadData2dTransposeParams(0, asc.ceildiv(n, c0), self.height // c0, 1), round_up(n, 16)
+            width = round_up(n, 16)
+            squared = asc.LoadData2dTransposeParams(0, asc.ceildiv(n, c0), self.height // c0, c0 // 16 - 1)
             for top in range(0, k, c0):
                 asc.load_data_with_transpose(l0b[top * width :], self._at(start + top, column), squared)
-                if width % c0:  # the next load overwrites the spare half of the last square
+                if width % c0:  # the next load overwrites the spare part of the last square
                     asc.pipe_barrier(asc.PipeID.PIPE_MTE1)
         elif self.transposed:
             asc.load_data(l0b, self.tensor, self._window(start, column, round_up(k, c0), n, False))

@@ -25,7 +25,7 @@ int main(int argc, char** argv) {
     search.SetTraverse(MatrixTraverse::FIRSTN);
     search.SetFixSplit(64, -1, -1);
     search.SetBufferSpace(-1, -1, -1);
-    SCENARIO("batch") search.SetBatchNum(2);
+    SCENARIO("batch") search.SetScaleAType(TPosition::GM, CubeFormat::ND);
     optiling::TCubeTiling host_tiling;
     OK(search.GetTiling(host_tiling));
     host_tiling.set_stepM(3);

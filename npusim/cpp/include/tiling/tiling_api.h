@@ -116,14 +116,17 @@ public:
     }
     int64_t GetTiling(optiling::TCubeTiling& tiling) { return GetTiling(tiling.fields); }
 
-    NPUSIM_UNSIMULATED(int32_t, SetALayout)
-    NPUSIM_UNSIMULATED(int32_t, SetBLayout)
-    NPUSIM_UNSIMULATED(int32_t, SetCLayout)
-    NPUSIM_UNSIMULATED(int32_t, SetBatchInfoForNormal)
-    NPUSIM_UNSIMULATED(int32_t, SetBatchNum)
+    int32_t SetALayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d) { return NPUSIM_TILING(b, s, n, g, d); }
+    int32_t SetBLayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d) { return NPUSIM_TILING(b, s, n, g, d); }
+    int32_t SetCLayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d) { return NPUSIM_TILING(b, s, n, g, d); }
+    int32_t SetBatchInfoForNormal(int32_t batchA, int32_t batchB, int32_t m, int32_t n, int32_t k) {
+        return NPUSIM_TILING(batchA, batchB, m, n, k);
+    }
+    int32_t SetSparse(bool isSparse = false) { return NPUSIM_TILING(isSparse); }
+    int32_t SetBatchNum(int32_t batch) { return NPUSIM_TILING(batch); }
+
     NPUSIM_UNSIMULATED(int32_t, SetScaleAType)
     NPUSIM_UNSIMULATED(int32_t, SetScaleBType)
-    NPUSIM_UNSIMULATED(int32_t, SetSparse)
     NPUSIM_UNSIMULATED(bool, EnableL1BankConflictOptimise)
 
 protected:
@@ -144,7 +147,9 @@ class BatchMatmulTiling : public MatmulApiTilingBase {
 public:
     explicit BatchMatmulTiling(const Platform& platform = Platform())
         : MatmulApiTilingBase("BatchMatmulTiling", platform) {}
-    NPUSIM_UNSIMULATED(int32_t, GetCoreNum)
+    int32_t GetCoreNum(int32_t& dim, int32_t& mDim, int32_t& nDim, int32_t& batchM, int32_t& batchN) {
+        return NPUSIM_TILING(result(&dim), result(&mDim), result(&nDim), result(&batchM), result(&batchN));
+    }
 };
 
 class MultiCoreMatmulTiling : public MatmulApiTilingBase {

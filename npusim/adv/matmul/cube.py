@@ -1,0 +1,393 @@
+"""What the cube does for one call: multiply base tiles, and write them out."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from npusim import asc
+from npusim.adv.matmul.config import MatmulPolicy
+from npusim.adv.matmul.l1 import (
+    Held,
+    Input,
+    L1Operand,
+    MdlOperand,
+    NormOperand,
+    Side,
+    SparseOperand,
+    Visit,
+    panel_elements,
+)
+from npusim.adv.matmul.plan import Plan
+from npusim.adv.matmul.rotation import Rotation
+from npusim.adv.matmul.settings import NO_SCALES, ONE_SCALE, SCALE_VECTOR, MatmulSettings
+from npusim.adv.matmul.variables import KernelState, fail_if
+from npusim.adv.requests import Share, Turn
+from npusim.asc import GlobalTensor, HardEvent, LocalTensor, TPosition
+from npusim.errors import Fault
+from npusim.ir.builder import current
+from npusim.isa.op import FRACTAL_BYTES, Memory, round_up
+from npusim.isa.structures import MmadParams
+from npusim.ops.matmul import BlockShape, Matrix
+from npusim.ops.matmul.pipeline import CubePipeline
+from npusim.ops.matmul.rows import has
+from npusim.ops.matmul.shapes import tile_units
+from npusim.ops.matmul.tiles import accumulator_of
+from npusim.ops.strided import signal
+
+_ATOMICS = (asc.set_atomic_add, asc.set_atomic_max, asc.set_atomic_min)
+_A_ID, _B_ID, _VECTOR_ID = 6, 5, 4  # event ids; a TPipe hands its own out from 0, and the compiler has 7
+
+
+class Product(NamedTuple):
+    """`biased` may be known only at run time."""
+
+    share: Share
+    a: Input
+    b: Input
+    bias: GlobalTensor | LocalTensor
+    biased: bool
+
+
+class Target(NamedTuple):
+    """Where a tile's corner goes. `pitch` counts the elements of a row, or in NZ the rows of a strip."""
+
+    tensor: GlobalTensor | LocalTensor
+    pitch: int
+    atomic: int = 0
+
+
+class _Overlay:
+    """Lays buffers out in the same bytes for every Matmul, as the library does.
+
+    L1 fills from the top, which leaves the bottom to the kernel's own queues.
+    """
+
+    def __init__(self) -> None:
+        self._taken: Counter[Memory] = Counter()
+
+    def room(self, memory: Memory) -> int:
+        return current().chip.buffer_bytes(memory) - self._taken[memory]
+
+    def __call__(self, position: TPosition, elements: int, dtype: asc.DataType) -> LocalTensor:
+        memory = current().memory_at(position)
+        size = round_up(dtype.bytes(elements), 64 if position in (TPosition.C1, TPosition.C2) else FRACTAL_BYTES)
+        if size > self.room(memory):
+            total = current().chip.buffer_bytes(memory)
+            message = f"this Matmul's tiling needs at least {self._taken[memory] + size} bytes of {memory}"
+            raise Fault("capacity", f"{message}, but there are {total}")
+        start = self.room(memory) - size if memory is Memory.L1 else self._taken[memory]
+        self._taken[memory] += size
+        return LocalTensor(dtype, position, start, elements)
+
+
+@asc.jit
+def leave_cube() -> None:
+    """Wait until all buffers are empty, so that they can be laid out anew."""
+    owner = KernelState.current().scalars("owner")
+    if owner[0]:
+        last = (HardEvent.FIX_M, HardEvent.FIX_MTE2) if has("fixpipe") else (HardEvent.V_M, HardEvent.MTE3_V)
+        for event in (HardEvent.MTE1_MTE2, HardEvent.M_MTE1, *last):
+            signal(event, _A_ID)
+        owner[0] = 0
+
+
+@contextmanager
+def working(matmul: MatmulSettings, plan: Plan) -> Iterator["Cube"]:
+    cube = Cube(matmul, plan)
+    cube.set_hf32(True)
+    yield cube
+    cube.set_hf32(False)
+    cube.finish()
+
+
+class Cube(CubePipeline):
+    def __init__(self, matmul: MatmulSettings, plan: Plan) -> None:
+        self._matmul, self._plan, self._allocate = matmul, plan, _Overlay()
+        types, config, state = matmul.types, matmul.config, KernelState.current()
+        self._owner, self._may_keep = state.scalars("owner"), state.scalars("may keep")
+        self._left_in_l1 = state.scalars("operand left in L1", 7)
+        may_run_down = [1 in setting.choices for setting in matmul.k_runs_down]
+        units = tile_units(types.a.dtype, may_run_down[0], not may_run_down[1])
+        tile = round_up(plan.base[0], units[0]), round_up(plan.base[1], units[1]), round_up(plan.base[2], units[2])
+        # The unit flag passes each product on as soon as it is complete, and only in whole fractals.
+        unit_flag = config.en_unit_flag and not config.is_enable_channel_split and matmul.accumulates.choices == [0]
+        self._keeps_sums = types.c.position is TPosition.CO1
+        shape = BlockShape(tile, tile, 1, plan.l0_buffers, plan.l0c_buffers, bool(unit_flag) and not self._keeps_sums)
+        super().__init__(self._allocate, shape, (0, 0), types.a.dtype, None, False)
+        self._operands = [self._operand(axis, source, units[axis]) for axis, source in enumerate(matmul.inputs())]
+        self._scales_l1 = self._stages(HardEvent.MTE2_FIX, 1, _VECTOR_ID)
+        if SCALE_VECTOR in matmul.scaling.choices:
+            self._scales_l1.count, self._scales = self._vector_buffers(asc.uint64)
+        self._bias_l1 = self._stages(HardEvent.MTE2_MTE1, 1, _VECTOR_ID)
+        self._bias_table = self._stages(HardEvent.MTE1_M, 1, _VECTOR_ID)
+        self._bias_fault: Fault | None = None  # a tiling without a bias may leave no room for one
+        self._has_bias_table = 1 in matmul.biased.choices and has("fixpipe")
+        if self._has_bias_table:
+            try:
+                self.bias2 = self._allocate(TPosition.C2, round_up(tile[1], 32), self.c.dtype)
+                self._bias_l1.count, self.bias1 = self._vector_buffers(types.bias.dtype)
+            except Fault as fault:
+                self._bias_fault = fault
+        if not has("fixpipe"):
+            self._drain, self._biased_drain = matmul.drain(plan, None), matmul.drain(plan, self.c.dtype)
+            self._biased_drain.writer = self._drain.writer
+            self.every.append(self._drain.buffers)
+
+    def _stages(self, filled: HardEvent, count: int, first_id: int = 0) -> Rotation:
+        rotation = Rotation(filled, count, first_id if first_id > _VECTOR_ID - 1 else _A_ID)
+        self.every.append(rotation)
+        return rotation
+
+    def _operand(self, axis: int, source: Input, unit: int) -> L1Operand:
+        plan = self._plan
+        own, base, base_k = (plan.a, plan.b)[axis], plan.base[axis], plan.base[2]
+        side, mdl = Side(axis, own, base, base_k, plan.work.fetch), self._matmul.config.is_mdl
+        if base % unit and (isinstance(source.tensor, LocalTensor) or source.nz or (mdl and own.step > 1)):
+            raise Fault("alignment", f"base_{'mn'[axis]} is {base}, but must be a multiple of {unit} for this layout")
+        if isinstance(source.tensor, LocalTensor):
+            return L1Operand(side)
+        is_sparse = axis == 1 and self._matmul.is_sparse.choices == [1]
+        if is_sparse and not (mdl and self._matmul.k_runs_down[1].choices == [0] and base_k % 64 == 0):
+            raise Fault("unsupported", "a sparse B needs the MDL template, a transposed B and a base_k in 64s")
+        if mdl:
+            elements = panel_elements(source, own.step * base, own.k_step * base_k)
+            places = count = 2 - max(1, own.depth // (own.step * own.k_step)) % 2
+        else:
+            elements, places, count = panel_elements(source, base, base_k), own.depth, min(2, own.depth)
+        l1 = self._allocate(TPosition.A1, places * elements, source.tensor.dtype)
+        buffers = self._stages(HardEvent.MTE2_MTE1, count, (_A_ID, _B_ID)[axis])
+        if is_sparse:
+            return SparseOperand(side, l1, elements, buffers, self._matmul.index.get(), self._matmul.whole[1])
+        return (MdlOperand if mdl else NormOperand)(side, l1, elements, buffers)
+
+    def _vector_buffers(self, dtype: asc.DataType) -> tuple[int, LocalTensor]:
+        """Return one or two buffers in L1 for a value per column."""
+        elements = round_up(self._plan.base[1], 32)
+        count = 1 + (self._allocate.room(Memory.L1) >= 2 * dtype.bytes(elements) + 4 * elements)
+        return count, self._allocate(TPosition.C1, count * elements, dtype)
+
+    @asc.jit
+    def set_hf32(self, on: bool) -> None:
+        if self._matmul.hf32.value:
+            asc.set_hf32_mode(on)
+            asc.set_hf32_trans_mode(self._matmul.hf32_rounding.load() if on else False)
+
+    def _owner_number(self) -> int:
+        """Tell apart all who lay L1 out differently or keep other data there. Norm's layout follows K."""
+        matmul = self._matmul
+        k = (
+            0
+            if matmul.config.is_mdl or 1 in matmul.accumulates.choices
+            else current().cast(matmul.single[2], asc.int64)
+        )
+        return (k * 2**16 + matmul.number) * 2 + matmul.link.client
+
+    @asc.jit
+    def take_over(self, starts: bool) -> None:
+        """Become the owner of the buffers. `starts` says that the first tile of a product follows."""
+        if self._owner[0] != self._owner_number():
+            leave_cube()
+            self._owner[0], self._may_keep[0] = self._owner_number(), 0
+        if starts:
+            self._may_keep[0] = not self._matmul.config.is_partial_output
+
+    @asc.jit
+    def need_own_sums(self, needed: bool) -> None:
+        if needed and self._owner[0] != self._owner_number():
+            current().call("fail", "L0C does not hold a tile of this Matmul's: it has ended, or another has run since")
+
+    @asc.jit
+    def is_wanted(self, share: Share, turn: Turn) -> bool:
+        i, j = share.indices(turn)
+        if self._matmul.policy == MatmulPolicy.UPPER_TRIANGLE:
+            return i <= j
+        return i >= j if self._matmul.policy == MatmulPolicy.LOWER_TRIANGLE else True
+
+    @asc.jit
+    def multiply(self, product: Product, turn: Turn, adds: bool = False, sums: LocalTensor | None = None) -> None:
+        """Leave a tile in L0C, or in `sums`. With `adds`, add it to what is there."""
+        if not self.is_wanted(product.share, turn):
+            self._may_keep[0] = 0
+            return
+        _, left, rows, columns = product.share.rectangle(turn)
+        asc.scalar_work(self._plan.work.tile)
+        if sums is None and not adds:
+            self.l0c.release()
+            if not self.unit_flag:
+                self.l0c.acquire()
+        biased = self._has_bias_table and product.biased and not adds
+        if biased:
+            self._load_bias_table(product.bias[left:], columns)
+        tile = _Tile(self._visits(product, turn), rows, columns, self._sums(0) if sums is None else sums, adds, biased)
+        self._sum_over_k(tile, product.share.k)
+
+    @asc.jit
+    def _visits(self, product: Product, turn: Turn) -> tuple[Visit, Visit]:
+        share, may_keep, types = product.share, self._may_keep[0] != 0, self._matmul.types
+        a, b = [own.visit(source, share, turn, may_keep) for own, source in zip(self._operands, product[1:3])]
+        if not may_keep and not self._matmul.config.is_mdl:  # tiles go to places that earlier ones are read from
+            signal(HardEvent.MTE1_MTE2, _VECTOR_ID - 1)
+        if types.a.ib_share == types.b.ib_share:
+            self._left_in_l1[0] = 0
+            return a, b
+        if types.a.ib_share:
+            return self._visit_shared(self._operands[0], a, share, turn, may_keep), b
+        return a, self._visit_shared(self._operands[1], b, share, turn, may_keep)
+
+    @asc.jit
+    def _visit_shared(self, operand: L1Operand, visit: Visit, share: Share, turn: Turn, may_keep: bool) -> Visit:
+        """An operand with `ib_share` stays in L1 for as long as calls name the same address."""
+        left, tensor = self._left_in_l1, visit.source.tensor
+        if not isinstance(operand, NormOperand) or isinstance(tensor, LocalTensor):
+            left[0] = 0
+            return visit
+        layout = (share.m, share.n)[operand.side.axis], share.k, visit.source.pitches[0], visit.source.k_runs_down.value
+        marks = self._matmul.number, tensor.array, tensor.address, *layout
+        is_there = sum([left[place] != mark for place, mark in enumerate(marks)]) == 0
+        is_last = share.indices(turn)[0] == share.grid[0] - 1 and share.indices(turn)[1] == share.grid[1] - 1
+        if not is_there:
+            for place, mark in enumerate(marks):
+                left[place] = mark if is_last and may_keep else 0
+        return operand.visit_whole(visit, share, turn, may_keep, is_there)
+
+    @asc.jit
+    def _sum_over_k(self, tile: "_Tile", k: int) -> None:
+        """The operand with the deeper panels is fetched in the outer loop."""
+        deep = int(self._operands[1].panel_depth > self._operands[0].panel_depth)
+        outer, inner = self._operands[deep], self._operands[1 - deep]
+        chunks = asc.ceildiv(k, outer.panel_depth)
+        for number in range(chunks):
+            # Cores that start at different places along K do not all ask for the same addresses at once.
+            reorders = self._matmul.config.enable_kdim_reorder_load
+            start = ((number + asc.get_block_idx()) % chunks if reorders else number) * outer.panel_depth
+            end = min(k, start + outer.panel_depth)
+            ends = start if number == 0 else -1, end if number == chunks - 1 else -1
+            held = outer.obtain(tile.visits[deep], start, end - start, k)
+            if inner.panel_depth == outer.panel_depth:
+                self._steps(tile, held, inner.obtain(tile.visits[1], start, end - start, k), start, end, ends)
+            else:
+                for begin in range(start, end, inner.panel_depth):
+                    stop = min(end, begin + inner.panel_depth)
+                    passing = inner.obtain(tile.visits[1 - deep], begin, stop - begin, k)
+                    self._steps(tile, *((passing, held) if deep else (held, passing)), begin, stop, ends)
+
+    @asc.jit
+    def _steps(self, tile: "_Tile", a: Held, b: Held, start: int, stop: int, ends: tuple[int, int]) -> None:
+        """Multiply two panels. `ends` are the places along K where the tile's sum begins and ends, if they are here."""
+        base_k = self._plan.base[2]
+        if min([operand.panel_depth for operand in self._operands]) == base_k:
+            self._step(tile, a, b, start, stop - start, ends)
+        else:
+            for place in range(start, stop, base_k):
+                self._step(tile, a, b, place, min(base_k, stop - place), ends)
+
+    @asc.jit
+    def _step(self, tile: "_Tile", a: Held, b: Held, start: int, depth: int, ends: tuple[int, int]) -> None:
+        m0, n0, k0 = self.shape.l0_tile
+        a2, b2 = self.l0.slot(self.a2, m0 * k0), self.l0.slot(self.b2, k0 * n0)
+        asc.scalar_work(self._plan.work.step)
+        self.l0.acquire()
+        self._operands[0].load(a2, tile.visits[0], a, start, tile.rows, depth)
+        self._operands[1].load(b2, tile.visits[1], b, start, tile.columns, depth)
+        self.l0.commit()
+        size, first = (tile.rows, tile.columns, depth), start == ends[0] and not tile.adds
+        last = start + depth == ends[1] if self.unit_flag else False
+        transposed = self._matmul.k_runs_down[0].value != 0
+        if not self._bias_fault and tile.biased and first:
+            self._mmad(tile.sums, a2, b2, size, True, last, self.bias2, transposed)
+        else:
+            self._mmad(tile.sums, a2, b2, size, first, last, None, transposed)
+
+    def _issue_mmad(
+        self, c: LocalTensor, a: LocalTensor, b: LocalTensor, bias: LocalTensor | None, fields: MmadParams
+    ) -> None:
+        """int4 and sparse products take no bias tensor, so all start from the bottom of the bias table."""
+        fields.cmatrix_source = bias is not None
+        (asc.mmad_with_sparse if self._matmul.is_sparse.choices == [1] else asc.mmad)(c, a, b, fields)
+
+    def _load_bias_table(self, bias: GlobalTensor | LocalTensor, columns: int) -> None:
+        if self._bias_fault:
+            current().call("fail", f"with a bias, {self._bias_fault}", self._bias_fault.kind)
+            return
+        if isinstance(bias, GlobalTensor):
+            l1 = self._bias_l1.slot(self.bias1, round_up(self._plan.base[1], 32))
+            self._fetch_vector(self._bias_l1, l1, bias, columns)
+            self._bias_l1.release()
+            bias = l1
+        self._bias_table.acquire()
+        asc.data_copy(self.bias2, bias, asc.DataCopyParams(1, asc.ceildiv(columns, 2 * bias.dtype.per_block)))
+
+    @asc.jit
+    def store(self, product: Product, turn: Turn, target: Target) -> None:
+        if not self.is_wanted(product.share, turn):
+            return
+        _, left, rows, columns = product.share.rectangle(turn)
+        if not self.unit_flag:
+            self.l0c.commit()
+        for mode, enable in enumerate(_ATOMICS, 1):
+            if target.atomic == mode:
+                enable(target.tensor.dtype)
+        if has("fixpipe"):
+            self._store_by_fixpipe(target, left, rows, columns)
+        else:
+            out = Matrix(_in_global_memory(target.tensor), target.pitch, nz=self._matmul.types.c.is_nz, result=True)
+            if product.biased:
+                bias = _in_global_memory(product.bias)[left:]
+                self._biased_drain.store_with_bias(out, self._sums(0), rows, columns, bias)
+            else:
+                self._drain.store(out, self._sums(0), (0, 0), rows, columns, False, None)
+        if target.atomic:
+            asc.set_atomic_none()
+
+    @asc.jit
+    def _store_by_fixpipe(self, target: Target, left: int, rows: int, columns: int) -> None:
+        matmul, output, sums = self._matmul, target.tensor.dtype, accumulator_of(self.a2.dtype)
+        needs_scales = output.bits == 8 or (sums is asc.int32 and output is not sums)
+        for scaling in matmul.scaling.choices if needs_scales else [NO_SCALES]:
+            if not needs_scales:
+                self._write(target, rows, columns, None)
+            elif matmul.scaling.value == scaling:
+                fail_if(scaling == NO_SCALES, f"a result in {output} needs set_quant_scalar or set_quant_vector")
+                if scaling == ONE_SCALE:
+                    self._write(target, rows, columns, matmul.scale.load())
+                elif scaling == SCALE_VECTOR:
+                    self._write(target, rows, columns, self._fetch_scales(matmul.scales.get()[left:], columns))
+
+    def _fetch_scales(self, scales: GlobalTensor, columns: int) -> LocalTensor:
+        self.scales_l1, self.scales1 = self._scales_l1, self._scales
+        words = self._load_scales(scales, columns)
+        self._scales_l1.release()
+        return words
+
+    def _write(self, target: Target, rows: int, columns: int, scales: int | LocalTensor | None) -> None:
+        matmul, dtype = self._matmul, target.tensor.dtype
+        fields = asc.FixpipeParamsV220(columns, rows, round_up(rows, 16), target.pitch)
+        if matmul.types.c.is_nz:
+            strip = result_strip(matmul)
+            fields.n_size, fields.dst_stride = (
+                round_up(columns, min(16, strip)),
+                target.pitch * dtype.bytes(strip) // 32,
+            )
+            fields.is_channel_split = strip == 8
+        self._fixpipe(target.tensor, self._sums(0), fields, scales, matmul.types.c.is_nz)
+
+
+class _Tile(NamedTuple):
+    visits: tuple[Visit, Visit]
+    rows: int
+    columns: int
+    sums: LocalTensor
+    adds: bool
+    biased: bool
+
+
+def _in_global_memory(tensor: GlobalTensor | LocalTensor) -> GlobalTensor:
+    if isinstance(tensor, LocalTensor):
+        raise Fault("unsupported", f"on the {current().chip.name}, a Matmul's bias and result cannot be in L1")
+    return tensor
+
+
+def result_strip(matmul: MatmulSettings) -> int:
+    """Return the width of the strips of a result in NZ."""
+    return 8 if matmul.config.is_enable_channel_split else 32 if matmul.types.c.dtype.bits == 8 else 16

@@ -1,0 +1,50 @@
+"""Buffers whose flags never outlast a call, so that a kernel's own code can run between a Matmul's calls."""
+
+from npusim import asc
+from npusim.adv.matmul.variables import KernelState
+from npusim.asc import HardEvent
+from npusim.ops.stages import Stages
+from npusim.ops.strided import signal
+
+
+class Rotation(Stages):
+    """One or two buffers. A buffer is reported empty only when the next is acquired, so nothing is set in advance.
+
+    All calls go on with the turn that the last one left.
+    """
+
+    def __init__(self, filled: HardEvent, count: int, event_id: int) -> None:
+        super().__init__(filled, 0, event_id)
+        self.count, self._is_reported = count, asc.array(asc.int32, 1)
+        self._turn = KernelState.current().scalars(f"turn of {filled.name} {event_id}")
+
+    def acquire(self) -> None:
+        if self.count == 1:
+            self.drain()
+        else:
+            self.finish()
+            asc.set_flag(self.emptied, self.first_id)
+            self._is_reported[0] = 1
+
+    def commit(self) -> None:
+        signal(self.filled, self.first_id)
+
+    def release(self, notify: bool = True) -> None:
+        super().release(notify=False)
+
+    def advance(self) -> None:
+        """Leave the present buffer, and acquire the next."""
+        self.release()
+        self.acquire()
+
+    def drain(self) -> None:
+        """Wait until every buffer is empty."""
+        if self.count > 1:
+            self.finish()
+            self._is_reported[0] = 0
+        signal(self.emptied, self.first_id)
+
+    @asc.jit
+    def finish(self) -> None:
+        if self.count > 1 and self._is_reported[0]:
+            asc.wait_flag(self.emptied, self.first_id)

@@ -1,0 +1,1 @@
+#include <npusim/matmul/config.h>
