@@ -146,16 +146,16 @@ class SecondRun:
         if not len(new):  # the writes meet only outside the array, where the user has allowed them
             return True
         sources = feeding(ops, [series.op for series in writes]) | {*filter(_reads_back, ops)}
-        reads = [
-            series
-            for trace in self.record.traces
-            for series in self.record.series_of(trace)
-            if series.op in sources and not series.access.write
-        ]
-        places = {(series.op.line, address) for series in reads for address in np.unique(series.addresses).tolist()}
+        places = {  # a read that comes after its core's last write cannot have fed one
+            (read.op.line, address)
+            for write in writes
+            for read in self.record.series_of(write.trace)
+            if read.op in sources and not read.access.write
+            for address in np.unique(read.addresses[read.positions < write.positions.max()]).tolist()
+        }
         one_input = len(lines) == 1 and len(places) == len({line for line, _ in places})
         size = self.record.arrays[index].itemsize
-        by_luck = bool(reads) and not one_input and np.array_equal(new[size:], new[:-size])
+        by_luck = bool(places) and not one_input and np.array_equal(new[size:], new[:-size])
         return np.array_equal(old, new) and not by_luck
 
 

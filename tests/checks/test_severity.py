@@ -75,6 +75,20 @@ def test_every_core_may_zero_an_output_before_a_barrier(then_atomic):
     np.testing.assert_array_equal(y, x * (4 if then_atomic else 1))
 
 
+def test_inputs_that_later_pass_through_the_buffer_of_the_zeros_do_not_count():
+    def body(x, y):
+        asc.duplicate(ub(), 0.0, 128)
+        drain()
+        asc.data_copy(y, ub(), 128)
+        asc.sync_all()
+        own = asc.get_block_idx() * 8
+        asc.data_copy(y[own:], load(ub(), x[own:], 8), 8)
+
+    x, y = arrays(size=128)
+    assert "same values" in only_warning(in_gm(body, x, y, blocks=4)).message
+    np.testing.assert_array_equal(y, x * (np.arange(128) < 32))
+
+
 @pytest.mark.parametrize("stored", [48, 64])
 def test_a_short_read_past_an_array_is_an_error_only_if_those_bytes_matter(stored):
     def body(x, y):
