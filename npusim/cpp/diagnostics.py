@@ -23,7 +23,8 @@ _DIAGNOSTIC = re.compile(
 )
 _TRUTH_OPERATORS = ("(", ")", "!", "&&", "||", "?")
 # Switches of Huawei's tools and marks of other compilers, which correct code expects to be undefined.
-_RIGHTLY_UNDEFINED = re.compile(r"_[_A-Z]\w*|ASCENDC_(CPU_DEBUG|DEBUG|DUMP|OOM)")
+# CANN has no DT_FLOAT32 either. Operators that test for it work, since DT_FLOAT is 0.
+_RIGHTLY_UNDEFINED = re.compile(r"_[_A-Z]\w*|ASCENDC_(CPU_DEBUG|DEBUG|DUMP|OOM)|DT_FLOAT32")
 
 
 @dataclass

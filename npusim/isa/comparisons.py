@@ -107,7 +107,11 @@ def _compare(ctx: Context, dst: Tensor | None, sources: tuple[Tensor, ...], mode
     operands = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
     bits = []
     if dst:
-        ctx.need_dtype(f"the dst of {name}", dst.dtype, ("uint8", "int8"))
+        if str(dst.dtype) not in ("uint8", "int8"):  # the library only casts the pointer
+            message = (
+                f"the dst of {name} should be uint8, not {dst.dtype}. The bits are the same, but a debug build stops"
+            )
+            ctx.warnings.append(("unsupported", message))
         need_memory(name, (Memory.UB,), dst)
         need_aligned(name, dst)
         repeat_bytes = sweep.width // 8

@@ -259,12 +259,20 @@ def count_slots(ctx: Context, number: int, status: Status) -> tuple[int]:
 def make_pipe(ctx: Context, number: int) -> None:
     if ctx.state.pipe not in (0, number):
         ctx.warnings.append(("queue", f"this TPipe hands out the bytes of an earlier one again. {_ONE_PIPE}"))
+    ctx.update(unused_pipe=0 if ctx.state.tops else ctx.state.pipe)
     if ctx.state.pipe:  # in C++ the earlier one would have gone out of scope by now
         destroy(ctx)
     leftovers.reset_soc_state(ctx)
     ctx.update(pipe=number, events=_kept_events(ctx))
     for event, event_id in sorted(_kept_events(ctx)):
         sync.emit_set(ctx, event, event_id)
+
+
+@instruction("assign_pipe", results=(int32,))
+def assign_pipe(ctx: Context, target: int, source: int) -> tuple[int]:
+    """Return the number of a TPipe after `target = source` in C++. The copy of an unused one is as good as new."""
+    is_new = (target, source) == (ctx.state.pipe, ctx.state.unused_pipe) and not ctx.state.tops
+    return (target if is_new else source,)
 
 
 def _kept_events(ctx: Context) -> frozenset[tuple[Event, int]]:
@@ -342,7 +350,11 @@ def alloc_event_id(ctx: Context, event: HardEvent) -> tuple[int]:
 
 @instruction("release_event_id")
 def release_event_id(ctx: Context, event: HardEvent, event_id: int) -> None:
-    _release_event_id(ctx, event.pipes, event_id)
+    need_range(ctx.name, 0, ctx.chip.cores.event_ids - 1, id=event_id)
+    if (event.pipes, event_id) in ctx.state.events:
+        _release_event_id(ctx, event.pipes, event_id)
+    else:  # the library clears a bit that is clear already, as it is after the TPipe's reset
+        ctx.warnings.append(("flag", f"event id {event_id} of {event.name} is free already when it is released"))
 
 
 def _free_event_id(ctx: Context, event: Event) -> int:

@@ -120,6 +120,7 @@ class CoreState(NamedTuple):
     wrote_mask: bool = False  # in this launch
     marks: frozenset[int] = frozenset()  # the ids of those in global memory that this block has set
     pipe: int = 0  # the number of the TPipe, while there is one
+    unused_pipe: int = 0  # that of the TPipe that it replaced, if that had handed out nothing
 
     def top(self, memory: Memory) -> int:
         return dict(self.tops).get(memory, 0)

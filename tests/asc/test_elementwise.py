@@ -247,6 +247,16 @@ def test_compare_and_select(mode, chip):
     assert_same(by_register[: 2 * width], np.where(np.tile(holds[:width], 2), x[: 2 * width], y[: 2 * width]))
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+def test_compare_writes_the_same_bits_into_a_wider_type(dtype):
+    def body(x, y, bits):
+        asc.compare(bits, x, y, CMPMODE.LT, 256)
+
+    x, y = sample(256, "float32"), sample(256, "float32", seed=1)
+    bits = in_ub(body, x, y, np.zeros(32, np.uint8).view(dtype))[2]
+    assert_same(bits.view(np.uint8), np.packbits(x < y, bitorder="little"))
+
+
 def test_the_compare_register_can_be_saved_and_restored():
     def body(bits, saved):
         asc.set_cmp_mask(bits)

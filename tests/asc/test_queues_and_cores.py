@@ -92,6 +92,16 @@ def test_buffers_and_event_ids_follow_the_order_of_calls():
     assert in_gm(body).findings == []
 
 
+def test_an_event_id_that_a_reset_has_freed_may_still_be_released():
+    def body():
+        pipe = asc.TPipe()
+        taken = pipe.alloc_event_id(HardEvent.V_S)
+        pipe.reset()
+        pipe.release_event_id(taken, HardEvent.V_S)
+
+    assert [(finding.kind, finding.severity) for finding in in_gm(body).findings] == [("flag", "warning")]
+
+
 @both_chips
 def test_automatic_tensors_need_no_flags(chip):
     @asc.jit

@@ -233,3 +233,12 @@ def test_a_fault_is_found_at_its_line_if_it_is_reached(module, which, kind, mess
         result(module.faults, X, which)
     finding = caught.value.findings[-1]
     assert (finding.kind, message in finding.message, line in finding.lines[0].text) == (kind, True, True), finding
+
+
+def test_a_pipe_may_be_assigned_one_that_has_handed_out_nothing(module):
+    y = np.zeros_like(X)
+    with npusim.Device("910b"):
+        assert [finding.severity for finding in module.assigned_pipe[1](X, y, 0).findings] == ["warning"]
+    np.testing.assert_array_equal(y, X)
+    with pytest.raises(KernelError, match="replaced by a later one"):
+        result(module.assigned_pipe, X, 1)

@@ -197,6 +197,10 @@ def test_bad_source_is_refused_at_its_line(write, text, expected):
     assert re.search(expected, refusal(write("k.cpp", text)))
 
 
+def test_a_test_for_dt_float32_takes_it_as_zero(write):
+    assert answer(Source(write("k.cpp", "#if 0 == DT_FLOAT32\nint answer = 1;\n#endif"))) == 1
+
+
 def test_templates_that_multiply_are_stopped_and_placed(write, monkeypatch):
     monkeypatch.setattr(compiler, "MAX_SMALL_FILE_SECONDS", 1)
     text = """template <int N, long K> constexpr long f = f<N - 1, 2 * K> + f<N - 1, 2 * K + 1>;

@@ -315,3 +315,15 @@ KERNEL faults(__gm__ float* in, __gm__ float* out, int which) {
         if (which == 6) Trap();
     });
 }
+
+KERNEL assigned_pipe(__gm__ float* in, __gm__ float* out, int used_before) {
+    TPipe first;
+    TBuf<> buffer;
+    if (used_before) first.InitBuffer(buffer, 256);
+    TPipe second;
+    second = first;
+    second.InitBuffer(buffer, 256);
+    DataCopy(buffer.Get<float>(), global(in), 64);
+    PipeBarrier<PIPE_ALL>();
+    DataCopy(global(out), buffer.Get<float>(), 64);
+}

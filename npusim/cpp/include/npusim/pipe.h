@@ -182,6 +182,11 @@ public:
         number_ = -NPUSIM_CALL(long, "new_pipe_number");
         Init();
     }
+    TPipe(const TPipe&) = default;
+    NPUSIM_INLINE TPipe& operator=(const TPipe& other) {
+        number_ = -NPUSIM_CALL(int32_t, "assign_pipe", -number_, -other.number_);
+        return *this;
+    }
     NPUSIM_INLINE ~TPipe() { NPUSIM_CALL(void, "end_pipe", -number_); }
     NPUSIM_INLINE void Init() { NPUSIM_CALL(void, "make_pipe", -number_); }
     NPUSIM_INLINE void Reset() { NPUSIM_CALL(void, "reset"); }
