@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from npusim.cpp.constants import constants_in, definitions_of
+from npusim.cpp.operators.binding import blank
+from npusim.cpp.operators.element_types import ELEMENT_TYPES, numpy_type
 from npusim.cpp.operators.operator import Operator, Output
 from npusim.cpp.operators.planning import Plan
 from npusim.cpp.operators.sources import OperatorSources
@@ -164,7 +166,8 @@ def _named_arrays(outputs: Mapping[str, object]) -> Iterator[tuple[str, np.ndarr
 def _call_reference(function: object, plan: Plan, keywords: Mapping[str, object]) -> Arrays:
     """It gets the inputs and attributes that it names, and returns the outputs as the operator does, or by name."""
     assert callable(function)
-    offered = {port.name: keywords.get(port.name) for port in plan.definition.inputs} | plan.attributes
+    offered = _blank_outputs(plan) | {port.name: keywords.get(port.name) for port in plan.definition.inputs}
+    offered |= plan.attributes
     parameters = inspect.signature(function).parameters.values()
     for each in parameters:
         if each.name not in offered and each.default is each.empty and each.kind is not each.VAR_KEYWORD:
@@ -184,6 +187,12 @@ def _call_reference(function: object, plan: Plan, keywords: Mapping[str, object]
     if not (arrays := dict(_named_arrays(returned))):
         raise InputError("reference.py returns nothing")
     return arrays
+
+
+def _blank_outputs(plan: Plan) -> dict[str, object]:
+    """They tell a reference the shapes and the lists' lengths that the inputs do not."""
+    blanks = [[blank(t.shape, numpy_type(str(ELEMENT_TYPES[t.type]))) for t in own] for own in plan.outputs]
+    return {p.name: own if p.is_list else next(iter(own), None) for p, own in zip(plan.definition.outputs, blanks)}
 
 
 def _expect(host: Host, actual: Arrays, expected: Arrays, settings: Mapping[str, object]) -> None:
