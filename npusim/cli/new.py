@@ -8,14 +8,16 @@ import typer
 
 from npusim.cli import options
 from npusim.explore.op_info import OpInfo
-from npusim.project.generator import new_project, snake_case
+from npusim.project.description import snake_case
+from npusim.project.generator import new_project
 
 
 def new(
     description: Annotated[Path, typer.Argument(metavar="OPERATOR.json", help="An operator, in msopgen's JSON.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder; by default the operator's name.")] = None,
     language: Annotated[
-        str | None, typer.Option("--language", "--lang", metavar="asc|tik|dsl", help="By default the file's, or asc.")
+        str | None,
+        typer.Option("--language", "--lang", metavar="asc|tik|dsl|cpp", help="By default the file's, or asc."),
     ] = None,
     op: Annotated[str | None, typer.Option(metavar="NAME", help="The operator, if the file has several.")] = None,
     json: options.Json = False,
@@ -28,5 +30,11 @@ def new(
         options.print_json({"op": info.name, "folder": folder, "files": files})
         return
     quoted = shlex.quote(str(folder))
-    print(f"{info.name}: wrote {', '.join(file.name for file in files)} in {folder}")
-    print(f"Edit kernel.py and reference.py, then:\n  npusim run {quoted}\n  pytest {quoted}")
+    print(f"{info.name}: wrote {', '.join(str(file.relative_to(folder)) for file in files)} in {folder}")
+    if folder / "kernel.py" in files:
+        print(f"Edit kernel.py and reference.py, then:\n  npusim run {quoted}\n  pytest {quoted}")
+    else:
+        print(f"Edit the kernel and reference.py, then:\n  pytest {quoted}")
+        print(
+            "README.md says how to run it, tune it and build it for a card. --language asc gives a project in Python."
+        )

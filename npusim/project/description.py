@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import JsonValue
 
 FORMAT_VERSION = 1
-LANGUAGES = ("asc", "tik", "dsl")
+LANGUAGES = ("asc", "tik", "dsl", "cpp")
 _SCALAR_TYPES: dict[str, tuple[type, ...]] = {
     "int": (numbers.Integral,),
     "float": (numbers.Real,),
@@ -24,6 +24,10 @@ _TAKEN = re.compile(
     "|shape|per_core|mine|buffers|kernel|build|launch|reference|schedule|min|range|chip|hw|cache|fold|shortcuts|timing_only"
     "|functools|item_bytes|ALIGN|OP|Size|Tiling|Path|OpInfo|make_tiling|.*_(gm|queue|local)"
 )
+
+
+def snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
 def python_name(name: str) -> str:

@@ -1,22 +1,26 @@
 """Writing a new operator project from its description."""
 
 import dataclasses
-import re
+import os
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from npusim.errors import InputError, unknown_name
-from npusim.project.description import LANGUAGES, AttributeInfo, OperatorDescription, TensorInfo, python_name
+from npusim.project.description import (
+    LANGUAGES,
+    AttributeInfo,
+    OperatorDescription,
+    TensorInfo,
+    python_name,
+    snake_case,
+)
 
 # With two buffers each, these take the eight event ids between two pipes.
 _MAX_QUEUES = 4
 _ANNOTATIONS = {"int": "int", "float": "float", "bool": "bool", "string": "str"}
-
-
-def snake_case(name: str) -> str:
-    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
 def new_project(info: OperatorDescription, folder: Path, language: str | None = None) -> list[Path]:
@@ -26,27 +30,38 @@ def new_project(info: OperatorDescription, folder: Path, language: str | None = 
         raise InputError(unknown_name("language", language, LANGUAGES))
     if language == "dsl" and any("float64" in tensor.types for tensor in info.tensors):
         raise InputError(f"{info.name} lists float64, which the DSL does not take; remove it, or choose asc or tik")
-    return _write_all(folder, _render(dataclasses.replace(info, language=language)))
+    if language == "cpp":
+        from npusim.project import cpp_project  # here, since it loads the C++ front end
+
+        return _write_all(folder, _render(cpp_project.templates(info), cpp_project.context(info)))
+    info = dataclasses.replace(info, language=language)
+    return _write_all(folder, {"op_info.json": info.to_json(), **_render(_templates(info), _context(info))})
 
 
 def _write_all(folder: Path, texts: Mapping[str, str]) -> list[Path]:
-    if taken := [name for name in texts if (folder / name).exists() or (folder / name).is_symlink()]:
-        raise InputError(f"{folder} already has {', '.join(taken)}; nothing was written. Choose another --out")
-    written = []
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in texts.items():
-            with (folder / name).open("x", encoding="utf-8") as file:
-                written.append(folder / name)
-                file.write(text)
+        if taken := [name for name in texts if os.path.lexists(folder / name)]:
+            raise InputError(f"{folder} already has {', '.join(taken)}; nothing was written. Choose another --out")
+        with ExitStack() as undo:
+            for name, text in texts.items():
+                _write(folder / name, text, undo)
+            undo.pop_all()
     except OSError as error:
-        for path in written:
-            path.unlink()
         raise InputError(f"cannot write the project in {folder}: {error.strerror}") from None
-    return written
+    return [folder / name for name in texts]
 
 
-def _render(info: OperatorDescription) -> dict[str, str]:
+def _write(path: Path, text: str, undo: ExitStack) -> None:
+    for parent in reversed(path.parents):
+        if not parent.is_dir():
+            parent.mkdir()
+            undo.callback(parent.rmdir)
+    with path.open("x", encoding="utf-8") as file:
+        undo.callback(path.unlink)
+        file.write(text)
+
+
+def _render(templates: Mapping[str, str], context: Mapping[str, object]) -> dict[str, str]:
     """Return each file's text, by its name."""
     import jinja2
 
@@ -55,15 +70,17 @@ def _render(info: OperatorDescription) -> dict[str, str]:
         lstrip_blocks=True, keep_trailing_newline=True,
     )  # fmt: skip
     environment.filters["commas"] = ", ".join
-    templates = {
-        "kernel.py": f"kernel_{info.language}",
-        "host.py": "host",
-        "reference.py": "reference",
-        f"test_{snake_case(info.name)}.py": "test",
+    return {file: environment.get_template(f"{name}.jinja").render(context) for file, name in templates.items()}
+
+
+def _templates(info: OperatorDescription) -> dict[str, str]:
+    """Return the template of each file of a project in Python."""
+    return {
+        "kernel.py": f"kernel_{info.language}.py",
+        "host.py": "host.py",
+        "reference.py": "reference.py",
+        f"test_{snake_case(info.name)}.py": "test.py",
     }
-    context = _context(info)
-    rendered = {file: environment.get_template(f"{name}.py.jinja").render(context) for file, name in templates.items()}
-    return {"op_info.json": info.to_json(), **rendered}
 
 
 def _context(info: OperatorDescription) -> dict[str, object]:

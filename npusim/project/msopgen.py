@@ -24,7 +24,7 @@ from npusim.project.description import (
 
 _Info = TypeVar("_Info", TensorInfo, AttributeInfo)
 
-_LANGUAGE_ALIASES = {"cpp": "asc", "py": "dsl"}
+_LANGUAGE_ALIASES = {"py": "dsl"}
 _BLANK_DEFAULTS: dict[str, JsonValue] = {"int": 0, "float": 0.0, "bool": False, "string": ""}
 
 

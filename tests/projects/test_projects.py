@@ -67,7 +67,7 @@ def test_its_own_test_passes_until_the_reference_changes(language, tmp_path):
 
 
 def test_the_command_never_overwrites(tmp_path):
-    described(tmp_path, ADD)
+    described(tmp_path, ADD | {"language": "asc"})
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "host.py").write_text("precious")
     command = [sys.executable, "-m", "npusim", "new", str(tmp_path / "op.json"), "--out", str(tmp_path / "mine")]
