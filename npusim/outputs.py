@@ -38,7 +38,8 @@ _BEGINNINGS = {
     _SWEEP_TABLE: _POINTS,
     "collective.csv": rb"time_us,bandwidth_gb_s,collective,system,ranks,size_bytes,dtype,algorithm,mode,"
     rb"device_us,host_us,correct\r",
-    "replay.csv": rb"(?s).*Predicted\(us\),Status,(Error\(%\),)?(Predicted \w+\(us\),)*Predicted on,Prediction note\r",
+    "replay.csv": rb"(?s).*Predicted\(us\),Status,(Error\(%\),)?(Predicted \w+\(us\),)*"
+    rb"(Predicted from,)?Predicted on,Prediction note\r",
     "calibrated.yaml": rb"(?s)format_version: .*\ndescription: ['\"]?Calibrated to ",
 }
 _HEAD_BYTES = 2**16

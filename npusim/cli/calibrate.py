@@ -8,7 +8,7 @@ import typer
 
 from npusim.cli import options
 from npusim.cli.catalog import print_table
-from npusim.cli.replay import Cache, Profile
+from npusim.cli.replay import Cache, Operators, Profile
 
 
 def calibrate(
@@ -19,6 +19,7 @@ def calibrate(
     cache: Cache = "model",
     rows: Annotated[int, typer.Option("--rows", min=1, help="How many distinct rows to fit to, at most.")] = 48,
     rounds: Annotated[int, typer.Option("--rounds", min=1, help="How often to measure slopes and step.")] = 3,
+    operators: Operators = None,
     jobs: options.Jobs = None,
     out: Annotated[Path | None, typer.Option("--out", metavar="FILE.yaml", help="Save the chip file here.")] = None,
     json: options.Json = False,
@@ -29,8 +30,9 @@ def calibrate(
 
     changes = options.parse_assignments("--hw", hw)
     found = calibration.calibrate(
-        profile, chip, out=out, hw=changes, keys=key or (), cache=cache, rows=rows, rounds=rounds, jobs=jobs
-    )
+        profile, chip, out=out, hw=changes, keys=key or (), cache=cache, rows=rows, rounds=rounds,
+        operators=operators or (), jobs=jobs,
+    )  # fmt: skip
     sides = {"fit": (found.fit_rows, *found.fit_errors), "held_out": (found.held_out_rows, *found.held_out_errors)}
     if json:
         errors = {side: dict(zip(("rows", "error_before", "error_after"), row)) for side, row in sides.items()}

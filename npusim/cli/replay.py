@@ -11,10 +11,14 @@ from npusim.cli.catalog import print_table
 from npusim.progress import Interrupted
 
 if TYPE_CHECKING:
-    from npusim.replay.results import Summary, Totals
+    from npusim.replay.results import OperatorTotals, Summary, Totals
 
 Profile = Annotated[Path, typer.Argument(help="op_summary.csv, kernel_details.csv or a table with their columns.")]
 Cache = Annotated[str, typer.Option("--cache", metavar="model|cold|warm", help="L2's state for rows that name none.")]
+Operators = Annotated[
+    list[Path] | None,
+    typer.Option("--operators", metavar="DIR", help="A C++ operator of your own, or a folder of them. Repeatable."),
+]
 
 
 def replay(
@@ -23,6 +27,7 @@ def replay(
     measured_on: Annotated[str | None, typer.Option("--from", help="The chip that the profile was taken on.")] = None,
     hw: options.Hw = None,
     cache: Cache = "model",
+    operators: Operators = None,
     jobs: options.Jobs = None,
     out: Annotated[Path | None, typer.Option("--out", metavar="FILE.csv", help="Save every row here.")] = None,
     json: options.Json = False,
@@ -35,7 +40,16 @@ def replay(
 
     changes = options.parse_assignments("--hw", hw)
     try:
-        results = replay_rows(profile, chip, measured_on=measured_on, hw=changes, cache=cache, out=out, jobs=jobs)
+        results = replay_rows(
+            profile,
+            chip,
+            measured_on=measured_on,
+            hw=changes,
+            cache=cache,
+            out=out,
+            operators=operators or (),
+            jobs=jobs,
+        )
     except Interrupted as interruption:
         so_far = interruption.table.attrs["summary"]
         if json:
@@ -48,6 +62,8 @@ def replay(
         options.print_json(summary)
     else:
         _print(summary)
+    if operators and not any(one["folder"] for one in summary["operators"]):
+        print("warning: no row has the type of an operator in --operators", file=sys.stderr)
     if out:
         print(f"saved in {out}", file=sys.stderr)
 
@@ -69,6 +85,16 @@ def _print(summary: "Summary") -> None:
         if totals["rows"]:
             print()
             _print_operators(summary, status, totals, timed)
+    if own := [one for one in summary["operators"] if one["folder"]]:
+        print("", *map(_about_own_operator, own), sep="\n")
+
+
+def _about_own_operator(one: "OperatorTotals") -> str:
+    start = f"{_printable(one['operator'])}, from {one['folder']}: "
+    if one["status"] == "estimated":
+        return start + f"estimated in {one['rows']:,} of its rows, mostly since {_printable(one['reason'], None)}"
+    blocks = f"; in {one['other_block_rows']:,}, its tiling chose another block count than the profile's"
+    return start + f"simulated in {one['rows']:,} of its rows" + blocks * bool(one["other_block_rows"])
 
 
 def _print_operators(summary: "Summary", status: str, totals: "Totals", timed: bool) -> None:
@@ -92,5 +118,5 @@ def _vendor_share(totals: "Summary | Totals") -> str:
     return f"{totals['vendor_us'] / totals['time_us']:.1%}"
 
 
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text[:90])
+def _printable(text: str, letters: int | None = 90) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text[:letters])

@@ -11,6 +11,7 @@ from npusim.ops.vendor import VendorDevice
 from npusim.ops.vendor_share import vendor_cycles
 from npusim.result.run import Run
 from npusim.runtime.arrays import Placeholder
+from npusim.runtime.device import Device
 
 
 class Preload(NamedTuple):
@@ -54,13 +55,15 @@ class OperatorTime:
 
 
 def time_operator(
-    name: str, launch: Callable[[], Sample | None], chip: Chip, l2: Sequence[Preload] = (), warm: bool = False
-) -> OperatorTime:
-    """Call `launch` on a fresh device that only times, and on which operators stand in for Huawei's kernels.
+    name: str, launch: Callable[[], Sample | None], chip: Chip, l2: Sequence[Preload] = (), warm: bool = False,
+    vendor: bool = True,
+) -> OperatorTime:  # fmt: skip
+    """Call `launch` on a fresh device that only times. With `vendor`, operators stand in for Huawei's kernels on it.
 
     `l2` is what the cache holds, oldest first. With `warm` it is as a run of the same operator would leave it.
     """
-    with VendorDevice(chip, timing_only=True, cache="warm" if warm else "cold") as device, device.record() as runs:
+    device = (VendorDevice if vendor else Device)(chip, timing_only=True, cache="warm" if warm else "cold")
+    with device, device.record() as runs:
         for array, dirty in l2:
             if array.size:
                 device.preload(array, dirty)

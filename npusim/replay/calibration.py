@@ -21,7 +21,7 @@ from npusim.replay.batch import predict_all
 from npusim.replay.fitting import STEPS_PER_ROUND, Fit, evenly_spaced, fittable_parameters
 from npusim.replay.profile import read_profile
 from npusim.replay.replaying import check_destination
-from npusim.replay.row import Row
+from npusim.replay.row import Folders, Row
 from npusim.replay.simulate import Prediction
 from npusim.replay.targets import Job, assign_chips
 
@@ -55,18 +55,20 @@ class _TimedRow(NamedTuple):
 def calibrate(
     profile: str | os.PathLike[str], chip: str | os.PathLike[str] | None = None, *,
     out: str | os.PathLike[str] | None = None, hw: Mapping[str, object] | None = None, keys: Sequence[str] = (),
-    cache: str = "model", rows: int = 48, rounds: int = 3, jobs: int | None = None, progress: bool | None = None,
+    cache: str = "model", rows: int = 48, rounds: int = 3, operators: Folders = (), jobs: int | None = None,
+    progress: bool | None = None,
 ) -> Calibration:  # fmt: skip
     """Fit `keys` of `chip`, by default all that its file marks as fitted, to at most `rows` distinct rows.
 
     Every third distinct row is never fitted. `hw` sets keys that are known, such as the clock.
+    `operators` is as for `replay`.
     """
     if rows < 1 or rounds < 1:
         raise InputError(f"rows and rounds must be 1 or more, not {rows} and {rounds}")
     destination = check_destination(out, "calibrated.yaml", profile, chip) if out else None
     if destination and destination.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"{destination}: a chip file's name ends in .yaml")
-    name, base, measured = _read_times(profile, chip, hw, cache)
+    name, base, measured = _read_times(profile, chip, hw, cache, operators)
     start = _starting_values(base, keys)
     timed, same_shapes = _simulated_rows(base, measured, jobs, progress)
     if len(timed) < MIN_ROWS:
@@ -129,10 +131,11 @@ def _fit(
 
 
 def _read_times(
-    profile: str | os.PathLike[str], chip: str | os.PathLike[str] | None, hw: Mapping[str, object] | None, cache: str
-) -> tuple[str, Chip, dict[Row, list[float]]]:
+    profile: str | os.PathLike[str], chip: str | os.PathLike[str] | None, hw: Mapping[str, object] | None, cache: str,
+    operators: Folders,
+) -> tuple[str, Chip, dict[Row, list[float]]]:  # fmt: skip
     """Return the starting chip's name or path, the chip, and the times of each distinct row."""
-    entries = [entry for entry in read_profile(profile, cache) if entry.measured_us]
+    entries = [entry for entry in read_profile(profile, cache, operators) if entry.measured_us]
     if not entries:
         raise InputError(f"{profile}: no row has a time in 'Task Duration(us)' or 'Duration(us)' to fit to")
     if chip is None:

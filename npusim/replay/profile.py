@@ -12,11 +12,15 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from npusim.errors import InputError, unknown_name
 from npusim.files import read_text
 from npusim.replay.attributes import check_attributes
-from npusim.replay.row import Row, TensorSpec
+from npusim.replay.row import Folders, Row, TensorSpec
+
+if TYPE_CHECKING:
+    from npusim.replay.own_operators import OwnOperators
 
 MAX_FILE_BYTES = 2**28
 MAX_ROWS = 500_000
@@ -26,7 +30,8 @@ _HEADER_LINES = 50  # the header is sought among so many
 _END = "\uffff"
 _FENCE = re.compile(r"\s*(```|~~~)")  # of Markdown, around a table that was pasted
 _NO_TASK = ("", "total", "合计", "总计")  # without shapes, such a row holds units, a sum or a remark
-_TYPES = {"float": "float32", "bf16": "bfloat16", "double": "float64", "bool": "uint8"}
+_TYPES = {"float": "float32", "bf16": "bfloat16", "double": "float64"}
+_LIBRARY_TYPES = _TYPES | {"bool": "uint8"}
 _BLANKS = ("", "n/a", "na", "#n/a", "nan", "null", "none", "-", "–", "—")
 # Each column that is read, by its names in the profiler's versions. The first that a file has counts.
 _COLUMNS = {
@@ -61,14 +66,15 @@ class Entry:
         return self.index % 3 == 2
 
 
-def read_profile(path: str | os.PathLike[str], cache: str = "model") -> list[Entry]:
-    """Read every row. `cache` is the state of those that name none."""
+def read_profile(path: str | os.PathLike[str], cache: str = "model", operators: Folders = ()) -> list[Entry]:
+    """Read every row. `cache` is the state of those that name none, and `operators` hold the user's own."""
     if cache not in CACHE_STATES:
         raise InputError(unknown_name("cache state", str(cache), CACHE_STATES))
     file = Path(path).expanduser()
     lines = _lines(file)
     _, header, separator = next(lines)
     places, names = _places(file, header), _unique(header)
+    row_of = functools.lru_cache(maxsize=4096)(functools.partial(_row, cache, separator, _own_operators(operators)))
     entries: list[Entry] = []
     for number, cells, _ in lines:
         if len(entries) == MAX_ROWS:
@@ -84,7 +90,7 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model") -> list[Ent
             if fields["OP Type"].lower() in _NO_TASK and not any(fields[column] for column in _REQUIRED):
                 continue
             measured = _number("the duration", fields.pop("Task Duration(us)"), separator)
-            row = _row(tuple(fields.items()), cache, separator)
+            row = row_of(tuple(fields.items()))
         except InputError as error:
             raise InputError(f"{file}, line {number}: {error}") from None
         entries.append(Entry(len(entries), number, dict(zip(names, cells)), row, measured or None))
@@ -93,6 +99,14 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model") -> list[Ent
     if not any(tensor and tensor.shape for entry in entries for tensor in entry.row.tensors):
         raise InputError(f"{file}: the profile lacks shapes; {_RECORD_SHAPES}")
     return entries
+
+
+def _own_operators(folders: Folders) -> "OwnOperators | None":
+    if not folders:
+        return None
+    from npusim.replay.own_operators import OwnOperators  # here, since it loads the C++ front end
+
+    return OwnOperators(folders)
 
 
 def _key(name: str) -> str:
@@ -172,8 +186,9 @@ def _number(what: str, text: str, separator: str) -> float | None:
     return value
 
 
-@functools.lru_cache(maxsize=4096)
-def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str) -> Row:
+def _row(
+    default_cache: str, separator: str, operators: "OwnOperators | None", items: tuple[tuple[str, str], ...]
+) -> Row:
     fields = dict(items)
     if not fields["OP Type"]:
         raise InputError("the operator's type is missing")
@@ -182,12 +197,16 @@ def _row(items: tuple[tuple[str, str], ...], default_cache: str, separator: str)
         raise InputError(unknown_name("cache state", cache, CACHE_STATES))
     if blocks and not (blocks.is_integer() and blocks < 2**32):
         raise InputError(f"Block Dim must be a count, not '{fields['Block Dim']}'")
-    inputs = _tensors(fields, "Input", "")
+    own = operators.find(fields["OP Type"]) if operators else None
+    type_names = _TYPES if own else _LIBRARY_TYPES
+    inputs = _tensors(fields, "Input", "", type_names)
     # Without a column of their own, outputs have the type of the first input.
-    outputs = _tensors(fields, "Output", fields["Input Data Types"].partition(";")[0])
+    outputs = _tensors(fields, "Output", fields["Input Data Types"].partition(";")[0], type_names)
     attributes, on_cpu = _attributes_json(fields), "cpu" in fields["Accelerator Core"].lower()
-    row = Row(fields["OP Type"], inputs, outputs, attributes, int(blocks or 0) or None, fields["Chip"], cache, on_cpu)
-    check_attributes(dataclasses.replace(row))  # a copy, so that the arrays that it caches are freed
+    block_dim = int(blocks or 0) or None
+    row = Row(fields["OP Type"], inputs, outputs, attributes, block_dim, fields["Chip"], cache, on_cpu, own)
+    check = operators.check_attributes if operators and own else check_attributes
+    check(dataclasses.replace(row))  # a copy, so that the arrays that it caches are freed
     return row
 
 
@@ -203,7 +222,9 @@ def _attributes_json(fields: dict[str, str]) -> str:
     return json.dumps(attributes, sort_keys=True)
 
 
-def _tensors(fields: dict[str, str], side: str, usual_type: str) -> tuple[TensorSpec | None, ...]:
+def _tensors(
+    fields: dict[str, str], side: str, usual_type: str, type_names: dict[str, str]
+) -> tuple[TensorSpec | None, ...]:
     shapes, types, formats = (fields[f"{side} {column}"].split(";") for column in ("Shapes", "Data Types", "Formats"))
     tensors: list[TensorSpec | None] = []
     for shape, dtype, layout in itertools.zip_longest(shapes, types, formats, fillvalue=""):
@@ -212,7 +233,7 @@ def _tensors(fields: dict[str, str], side: str, usual_type: str) -> tuple[Tensor
             raise InputError(f"{side} Shapes must be like '32,1024;1024', not '{fields[f'{side} Shapes'][:60]}'")
         dtype = (dtype.strip() or (usual_type.strip() if sizes else "")).lower().removeprefix("dt_")
         tensor = TensorSpec(
-            tuple(int(float(size)) for size in sizes), _TYPES.get(dtype, dtype), layout.strip().upper() or "ND"
+            tuple(int(float(size)) for size in sizes), type_names.get(dtype, dtype), layout.strip().upper() or "ND"
         )
         tensors.append(None if dtype in ("", "undefined") else tensor)
     return tuple(tensors)

@@ -13,6 +13,7 @@ from npusim.progress import Interrupted
 from npusim.replay.batch import predict_each
 from npusim.replay.profile import Entry, read_profile
 from npusim.replay.results import Result, to_table
+from npusim.replay.row import Folders
 from npusim.replay.targets import assign_chips
 
 if TYPE_CHECKING:
@@ -34,11 +35,11 @@ def check_destination(out: str | os.PathLike[str], kind: str, *inputs: ChipLike 
 def replay_rows(
     profile: str | os.PathLike[str], chip: ChipLike | None = None, *, measured_on: ChipLike | None = None,
     hw: Mapping[str, object] | None = None, cache: str = "model", out: str | os.PathLike[str] | None = None,
-    jobs: int | None = None, progress: bool | None = None,
+    operators: Folders = (), jobs: int | None = None, progress: bool | None = None,
 ) -> list[Result]:  # fmt: skip
     """Do what `replay` does, and return each row's result without building a table."""
     destination = check_destination(out, "replay.csv", profile, chip) if out else None
-    entries = read_profile(profile, cache)
+    entries = read_profile(profile, cache, operators)
     work = assign_chips(profile, entries, chip, measured_on, hw)
     done: dict[int, Result] = {}
     try:

@@ -22,6 +22,12 @@ class Result(NamedTuple):
     def error(self) -> float | None:
         return self.entry.measured_us and self.prediction.time_us / self.entry.measured_us - 1
 
+    @property
+    def source(self) -> str:
+        """Where its time came from."""
+        own = self.job.row.own_operator
+        return "roofline" if self.prediction.status == "estimated" else str(own.folder) if own else "library"
+
 
 def mean_error(results: Iterable[Result]) -> float | None:
     errors = [abs(result.error) for result in results if result.error is not None]
@@ -44,6 +50,8 @@ class OperatorTotals(Totals):
     operator: str
     status: str
     reason: str  # why most of its rows were estimated
+    folder: str  # of the user's own operator, or empty
+    other_block_rows: int  # in which that chose another block count than the profile has
 
 
 class Summary(TypedDict):
@@ -80,7 +88,11 @@ def _by_operator(results: Sequence[Result]) -> list[OperatorTotals]:
     for (name, status), group in groups.items():
         notes = Counter(result.prediction.note for result in group)
         reason = notes.most_common(1)[0][0] if status == "estimated" else ""
-        operators.append({"operator": name, "status": status, "reason": reason, **_totals(group)})
+        own, other_blocks = group[0].job.row.own_operator, sum(result.prediction.other_blocks for result in group)
+        operators.append({
+            "operator": name, "status": status, "reason": reason, "folder": str(own.folder) if own else "",
+            "other_block_rows": other_blocks, **_totals(group),
+        })  # fmt: skip
     return sorted(operators, key=lambda one: -(one["measured_us"] or one["time_us"]))
 
 
@@ -116,6 +128,8 @@ def to_table(results: Sequence[Result]) -> "pd.DataFrame":
         added["Predicted host(us)"] = [prediction.host_us for prediction in predictions]
     for pipe in sorted({pipe for prediction in predictions for pipe in prediction.pipes_us}):
         added[f"Predicted {pipe}"] = pd.Series([prediction.pipes_us.get(pipe) for prediction in predictions]).round(3)
+    if any(result.job.row.own_operator for result in results):
+        added["Predicted from"] = [result.source for result in results]
     added["Predicted on"] = [result.job.chip.name for result in results]
     added["Prediction note"] = [prediction.note for prediction in predictions]
     table = pd.DataFrame([result.entry.cells for result in results])

@@ -2,13 +2,18 @@
 
 import functools
 import json
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from npusim.errors import InputError
 from npusim.runtime.arrays import Placeholder
+
+Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 class TensorSpec(NamedTuple):
@@ -17,6 +22,14 @@ class TensorSpec(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     format: str = "ND"
+
+
+class OwnOperator(NamedTuple):
+    """A C++ operator of the user's."""
+
+    folder: Path
+    name: str  # empty if only the folder's is known
+    failure: str = ""  # why its host code cannot run
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class Row:
     chip: str = ""
     cache: str = "model"
     on_cpu: bool = False  # it ran on the card's AI CPU
+    own_operator: OwnOperator | None = None  # which takes the place of the library's
 
     @property
     def tensors(self) -> tuple[TensorSpec | None, ...]:
@@ -96,7 +110,7 @@ class Row:
 
 
 def _placeholders(tensors: tuple[TensorSpec | None, ...]) -> list[Placeholder | None]:
-    return [Placeholder(tensor.shape, tensor.dtype) if tensor else None for tensor in tensors]
+    return [Placeholder(t.shape, t.dtype.replace("bool", "uint8")) if t else None for t in tensors]
 
 
 def _formats(tensors: tuple[TensorSpec | None, ...]) -> list[str]:

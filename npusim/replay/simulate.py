@@ -4,17 +4,18 @@ import dataclasses
 import gc
 from dataclasses import dataclass, field
 
-from npusim.errors import InputError
+from npusim.errors import InputError, KernelError
 from npusim.hardware import Chip
 from npusim.ops.registry import Operator, find_profile_type
 from npusim.ops.timing import OperatorTime, time_operator
 from npusim.replay.adapters import launch_row
 from npusim.replay.cache import l2_within_model
 from npusim.replay.estimate import roofline_us, size_bytes
-from npusim.replay.row import Row, TensorSpec
+from npusim.replay.row import OwnOperator, Row, TensorSpec
 from npusim.views.summary import mean_busy_cycles
 
 _COLLECT_EFFORT = 15_000
+_NOTE_LETTERS = 1000
 MAX_TENSORS, MAX_AXES = 1024, 16
 _PIPE_NAMES = {"Vector": "vec", "Cube": "mac"}
 _LEAST_KERNEL = Row("Slice", (TensorSpec((32,), "float16"),), (TensorSpec((16,), "float16"),))
@@ -29,10 +30,13 @@ class Prediction:
     effort: int = 0  # instructions that the engine stepped through
     vendor_us: float = 0  # the part of the time that is the scalar work of Huawei's kernel
     host_us: float = 0  # the part that is the host's
+    other_blocks: bool = False  # the user's operator chose another block count than the row has
 
 
 def time_row(row: Row, chip: Chip) -> OperatorTime:
     """Run the row's operator on a fresh device, with L2 as `row.cache` says."""
+    if row.own_operator:
+        return _time_own_row(row, row.own_operator, chip)
     found = find_profile_type(row.op_type)
     if found is None:
         raise InputError("not in the operator library")
@@ -41,6 +45,19 @@ def time_row(row: Row, chip: Chip) -> OperatorTime:
     _check_types(row, operator, chip)
     l2 = l2_within_model(row, profile_type, chip) if row.cache == "model" else []
     return time_operator(profile_type, lambda: launch_row(row, profile_type, operator), chip, l2, row.cache == "warm")
+
+
+def _time_own_row(row: Row, operator: OwnOperator, chip: Chip) -> OperatorTime:
+    """In place of an operator of the library, it finds the same in L2."""
+    from npusim.replay.own_calls import launch_own_row  # here, since it loads the C++ front end
+
+    _check_runnable(row, chip)
+    name, _ = find_profile_type(row.op_type) or (row.op_type, None)
+    l2 = l2_within_model(row, name, chip) if row.cache == "model" else []
+    try:
+        return time_operator(name, lambda: launch_own_row(row, operator), chip, l2, row.cache == "warm", vendor=False)
+    except KernelError as error:
+        raise InputError(str(next((f for f in error.findings if f.severity == "error"), error))) from None
 
 
 def _check_runnable(row: Row, chip: Chip) -> None:
@@ -75,13 +92,27 @@ def _pipes_us(timed: OperatorTime) -> dict[str, float]:
 
 def simulate(row: Row, chip: Chip) -> Prediction:
     timed = time_row(row, chip)
+    effort = sum(len(group.rows) for group in timed.run.schedule.groups)
+    if row.own_operator:
+        return _own_prediction(row, timed, effort)
     repeats = timed.sample.repeats
     note = f"{1 / repeats:.1%} of the work was simulated, and stands for the rest" if repeats > 1 else ""
-    effort = sum(len(group.rows) for group in timed.run.schedule.groups)
     # A profiler's task duration leaves the host out. Only a timing loop, which leaves L2 warm, counts it.
     host_us = timed.sample.host_us if row.cache == "warm" else 0
     status, note = ("estimated", timed.sample.guess) if timed.sample.guess else ("simulated", note)
     return Prediction(timed.time_us + host_us, status, _pipes_us(timed), note, effort, timed.vendor_us, host_us)
+
+
+def _own_prediction(row: Row, timed: OperatorTime, effort: int) -> Prediction:
+    blocks = timed.run.parts[0].blocks
+    other_blocks = row.blocks not in (None, blocks)
+    notes = [f"its tiling chose {blocks} blocks, but the profile has {row.blocks}"] if other_blocks else []
+    note = _one_line("; ".join([*notes, *map(str, timed.run.findings[:1])]))
+    return Prediction(timed.time_us, "simulated", _pipes_us(timed), note, effort, other_blocks=other_blocks)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:_NOTE_LETTERS]
 
 
 def predict(row: Row, chip: Chip) -> Prediction:
@@ -89,7 +120,7 @@ def predict(row: Row, chip: Chip) -> Prediction:
     try:
         prediction = simulate(row, chip)
     except InputError as refusal:
-        return _estimate(row, chip, str(refusal))
+        return _estimate(row, chip, _one_line(str(refusal)))
     except Exception as error:
         shapes = "; ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in row.input_tensors if tensor)
         raise RuntimeError(f"a bug in npusim, on the {row.op_type} of {shapes} on the {chip.name}: {error}") from error
