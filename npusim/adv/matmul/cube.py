@@ -217,9 +217,15 @@ class Cube(CubePipeline):
             if not self.unit_flag:
                 self.l0c.acquire()
         biased = self._has_bias_table and product.biased and not adds
-        if biased:
-            self._load_bias_table(product.bias[left:], columns)
-        tile = _Tile(self._visits(product, turn), rows, columns, self._sums(0) if sums is None else sums, adds, biased)
+        tile = _Tile(
+            self._visits(product, turn),
+            rows,
+            columns,
+            self._sums(0) if sums is None else sums,
+            adds,
+            biased,
+            product.bias[left:],
+        )
         self._sum_over_k(tile, product.share.k)
 
     @asc.jit
@@ -276,6 +282,10 @@ class Cube(CubePipeline):
     def _steps(self, tile: "_Tile", a: Held, b: Held, start: int, stop: int, ends: tuple[int, int]) -> None:
         """Multiply two panels. `ends` are the places along K where the tile's sum begins and ends, if they are here."""
         base_k = self._plan.base[2]
+        # One flag for both copies: after a wait for the first, MTE1 could not free the second's buffer until it ended.
+        signal(HardEvent.MTE2_MTE1, _A_ID)
+        if tile.biased and start == ends[0]:
+            self._load_bias_table(tile.bias, tile.columns)
         if min([operand.panel_depth for operand in self._operands]) == base_k:
             self._step(tile, a, b, start, stop - start, ends)
         else:
@@ -380,6 +390,7 @@ class _Tile(NamedTuple):
     sums: LocalTensor
     adds: bool
     biased: bool
+    bias: GlobalTensor | LocalTensor
 
 
 def _in_global_memory(tensor: GlobalTensor | LocalTensor) -> GlobalTensor:

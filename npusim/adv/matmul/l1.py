@@ -130,7 +130,6 @@ class MdlOperand(L1Operand):
         if not visit.is_kept:
             self._buffers.advance()
             self._fetch(visit, self._buffers.slot(self._l1, self._elements), start, depth)
-            self._buffers.commit()
         return Held(self._buffers.slot(self._l1, self._elements), start, depth)
 
 
@@ -200,5 +199,4 @@ class NormOperand(L1Operand):
         l1 = self._l1[(place if is_cached else self.side.plan.depth - 1 - buffers.stage) * self._elements :]
         if not (is_cached and visit.is_kept):
             self._fetch(visit, l1, start, depth)
-            buffers.commit()
         return Held(l1, start, depth)
