@@ -35,7 +35,6 @@ def test_functions_match_scipy_near_zero_and_across_their_range(name, chip, dtyp
         0 * x,
         scratch=room,
         chip=chip,
-        selects=name == "sign",
     )
     near_roots = tolerance if name in ("sin", "cos", "erfc", "lgamma", "digamma") else 0
     if name in ("sinh", "tanh", "asinh", "atanh"):  # like the library's, they go by way of a number near 1
@@ -100,7 +99,9 @@ def test_gates_and_limits_need_no_scratch_memory_in_float32(call, reference, dty
 
 def test_either_operand_of_power_may_be_a_number():
     x = sample(72, "float32")
-    _, cubes, doubled = in_ub(lambda x, y, z: (adv.power(y, x, 3.0), adv.power(z, 2.0, x)), x, x, x)
+    _, cubes, doubled = in_tight_ub(
+        lambda x, y, z, temp: (adv.power(y, x, 3.0, 72, temp), adv.power(z, 2.0, x, 72, temp)), x, x, x, scratch=1280
+    )
     np.testing.assert_allclose([cubes, doubled], [x**3, 2**x], rtol=1e-5)
 
 
@@ -130,7 +131,9 @@ def test_functions_of_two_operands(chip):
 @both_chips
 def test_powers_of_integers_are_exact(chip):
     x, n = np.int32([2, 10, -3, 7, -1, 0, 1, 46340]), np.int32([30, 9, 19, 0, 2**31 - 1, 5, 99, 2])
-    assert_same(in_ub(lambda x, n, y: adv.power(y, x, n), x, n, x, chip=chip)[2], x**n)
+    assert_same(
+        in_tight_ub(lambda x, n, y, temp: adv.power(y, x, n, 8, temp), x, n, x, scratch=1792, chip=chip)[2], x**n
+    )
 
 
 @pytest.mark.parametrize(

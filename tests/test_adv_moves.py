@@ -113,7 +113,7 @@ def test_select_by_a_mask_of_elements(chip, dtype, mask_type, pitch):
         adv.select(x, 9.0, x, mask, (5, 48), pitch, temp)
 
     room = scratch_sizes.select(x.shape, [1], x.itemsize, mask.itemsize, CHIP_OF[chip]).least
-    where_clear, _, where_set = in_tight_ub(body, x, mask, x, scratch=room, chip=chip, selects=True)
+    where_clear, _, where_set = in_tight_ub(body, x, mask, x, scratch=room, chip=chip)
     assert_same(where_set, np.where(mask[:, :48], 9, x))
     assert_same(where_clear, np.where(mask[:, :48], x, 9))
 
@@ -122,9 +122,7 @@ def test_select_by_a_mask_of_elements(chip, dtype, mask_type, pitch):
 def test_dropout_tells_its_modes_apart(as_bits, pitch):
     x, keep = sample((4, 96), "float32"), sample((4, pitch * (8 if as_bits else 1)), "uint8") % 2
     mask = np.packbits(keep, 1, bitorder="little") if as_bits else keep
-    y, _ = in_tight_ub(
-        lambda x, mask, temp: adv.dropout(x, x, mask, 0.25, (4, 96), pitch, temp), x, mask, scratch=512, selects=as_bits
-    )
+    y, _ = in_tight_ub(lambda x, mask, temp: adv.dropout(x, x, mask, 0.25, (4, 96), pitch, temp), x, mask, scratch=512)
     assert_same(y, x * keep[:, :96] * 4)
 
 

@@ -6,7 +6,7 @@ from on_chip import drain, wrap
 import npusim
 from npusim import asc
 
-RESERVED = 8192  # the top of UB, which select and the 310P's brcb keep for themselves
+RESERVED = 8192  # the top of UB, which some instructions of the 310P keep for themselves
 
 
 @asc.jit(auto_sync=False)
@@ -34,7 +34,7 @@ def _through_ub(
     asc.data_copy(wrap(top), ub_top, RESERVED)
 
 
-def in_tight_ub(body, *arrays, scratch=0, chip="910b", selects=False):
+def in_tight_ub(body, *arrays, scratch=0, chip="910b"):
     """Call `body` with a UB tensor for each array and then one of `scratch` bytes, and return the new arrays."""
     starts = np.cumsum([0] + [-(-array.nbytes // 32) * 32 for array in arrays]).tolist()
     memory = np.zeros(starts[-1], np.uint8)
@@ -44,7 +44,7 @@ def in_tight_ub(body, *arrays, scratch=0, chip="910b", selects=False):
     layout = tuple((asc.DataType(array.dtype), start, array.size) for start, array in zip(starts, arrays))
     top = np.full(RESERVED, 77, np.uint8)
     with npusim.Device(chip) as device:
-        sizes = starts[-1], scratch, device.chip.buffer_bytes("UB"), RESERVED * (selects or chip == "310p")
+        sizes = starts[-1], scratch, device.chip.buffer_bytes("UB"), RESERVED * (chip == "310p")
         run = _through_ub[1](memory, top, body, layout, *sizes)
     assert run.findings == []
     assert (top == 77).all()

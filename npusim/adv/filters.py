@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 from npusim import asc
 from npusim.adv import lanewise
-from npusim.adv.steps import check_types, library_function, refuse_if, step
+from npusim.adv.scratch import Elements, claim_all
+from npusim.adv.steps import barrier, check_types, library_function, refuse_if, step
 from npusim.asc import DataType, LocalTensor
 from npusim.errors import Fault
+from npusim.isa.op import BLOCK_BYTES
 from npusim.ops.vector import Expr, expr
 
 __all__ = ["dropout", "select"]
@@ -72,7 +74,9 @@ def dropout(
         parts, length = rows, columns
         if mode == _BITS or mask_pitch * 8 == columns:
             parts, length = 1, rows * columns
+        scratch = claim_all("dropout", temp_buffer, [Elements(dst, rows * columns)], BLOCK_BYTES)
+        block = scratch.take(asc.uint8, BLOCK_BYTES)
         for part in range(parts):
-            first, choice = part * length, asc.SelMode.VSEL_TENSOR_SCALAR_MODE
-            step("select", dst[first:], mask[part * mask_pitch :], src[first:], 0.0, choice, length)
+            lanewise.select_or(dst[part * length :], mask[part * mask_pitch :], src[part * length :], 0, length, block)
+        barrier()
         step("muls", dst, dst, factor, rows * columns)

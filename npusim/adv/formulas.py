@@ -1,6 +1,6 @@
 """The elementwise functions, each as an expression of about as many instructions as Huawei's library takes.
 
-`select` keeps the top of UB for itself. So only sign and power use it, as in the library, and the others multiply.
+None selects between two tensors, since that instruction keeps the top of UB for itself.
 """
 
 import math
@@ -43,6 +43,11 @@ def _tan(x: Expr) -> Expr:
 
 def _sign(x: Expr) -> Expr:
     return expr.clip(x * _HUGE * _HUGE, -1, 1)
+
+
+def _exact_sign(x: Expr) -> Expr:
+    one = expr.constant(1, x.dtype)
+    return expr.where(x > 0, one, 0) - expr.where(x < 0, one, 0)
 
 
 def _arctangent(t: Expr) -> Expr:
@@ -148,6 +153,17 @@ def _fmod(x: Expr, y: Expr) -> Expr:
     return x - expr.trunc(x / y) * y
 
 
+def _power(x: Expr, y: Expr) -> Expr:
+    if not x.is_float:
+        return expr.power(x, y)
+    base, exponent = x.astype("float32"), y.astype("float32")
+    size = expr.exp(expr.log(abs(base)) * exponent)
+    size = expr.where(expr.equal(abs(base), 1), 1, expr.where(expr.equal(exponent, 0), 1, size))
+    parity = exponent - 2 * expr.floor(exponent * 0.5)
+    sign = expr.where(expr.equal(parity * (parity - 1), 0), parity * -2 + 1, math.nan)
+    return (size * expr.where(base < 0, sign, 1)).astype(x.dtype)
+
+
 def _axpy(x: Expr, y: Expr, scalar: float = 1.0) -> Expr:
     return (x.astype("float32") * scalar + y).astype(y.dtype)
 
@@ -216,11 +232,11 @@ FUNCTIONS = {
     "trunc": Function(expr.trunc, (2, 1), in_place=True),
     "round": Function(expr.rint, (1, 0), in_place=True),
     "frac": Function(in_float32(lambda x: x - expr.trunc(x)), (4, 0)),
-    "sign": Function(expr.sign, (3, 3), in_place=True),
+    "sign": Function(_exact_sign, (3, 3), in_place=True),
     "clamp_max": Function(lambda x, limit=0: expr.minimum(x, limit), (1, 1), in_place=True),
     "clamp_min": Function(lambda x, limit=0: expr.maximum(x, limit), (1, 1), in_place=True),
     "fmod": Function(_fmod, (8, 0), 2),
-    "power": Function(expr.power, (14, 6), 2, dtypes=(*FLOATS, "int32")),
+    "power": Function(_power, (14, 6), 2, dtypes=(*FLOATS, "int32")),
     "xor": Function(expr.bitwise_xor, (1, 1), 2, dtypes=("int16", "uint16")),
     "axpy": Function(_axpy, (4, 1), 2, in_place=True),
     "sigmoid": Function(lambda x: 1 / (expr.exp(-x) + 1), (1, 1), in_place=True),

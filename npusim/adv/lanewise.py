@@ -22,6 +22,27 @@ class _Lowering(TileLowering):
         """A number fills a whole buffer, so that every buffer grows with the count."""
         return self._expand(value, dtype, Kind.FULL)
 
+    def _select(self, bits: UbSlot, dtype: DataType, a: StepSource, b: StepSource) -> UbSlot:
+        """A number goes second, where `select_or` takes it."""
+        if isinstance(b, UbSlot) and not isinstance(a, UbSlot):
+            bits, a, b = self._step("bitwise_not", asc.uint8, bits, form="bits"), b, a
+        return self._step("select", dtype, bits, self._slot(a, dtype), b)
+
+
+def select_or(
+    dst: LocalTensor, bits: LocalTensor, src: LocalTensor, number: float, count: int, block: LocalTensor
+) -> None:
+    """Take src where a bit is set, and else the number. By way of `block`, that needs no spare UB."""
+    asc.duplicate(block.reinterpret_cast(dst.dtype), number, dst.dtype.per_block)
+    barrier()
+    dst, src, block = (x.reinterpret_cast(DataType(f"float{dst.dtype.bits}")) for x in (dst, src, block))
+    asc.set_cmp_mask(block)
+    barrier()
+    asc.set_mask_count()
+    asc.set_vector_mask(count, dst.dtype, asc.MaskMode.COUNTER)
+    asc.select(dst, bits, src, 1, asc.BinaryRepeatParams())
+    asc.set_mask_norm()
+
 
 class Plan:
     """The steps of an expression, and the buffers of their values. The destination serves as one of them.
@@ -44,7 +65,8 @@ class Plan:
         self._buffers = sorted(buffers, key=lambda home: (home.form != "bits", home not in compared))
         self.unit_bytes = sum(map(self._unit_bytes, buffers))
         behind = sum(self._unit_bytes(home) for home in buffers if home.form == "dense" and home not in compared)
-        self.fixed_bytes = BLOCK_BYTES * sum(home.form == "bits" for home in buffers)
+        self._number = UbSlot(asc.uint8, Kind.SINGLE)  # the block of `select_or`
+        self.fixed_bytes = BLOCK_BYTES * (sum(home.form == "bits" for home in buffers) + bool(compared))
         self.fixed_bytes += max(0, REPEAT_BYTES - BLOCK_BYTES - behind) if compared else 0
 
     def _share_buffers(self, in_place: bool) -> dict[UbSlot, UbSlot]:
@@ -73,6 +95,9 @@ class Plan:
 
     def place(self, address: int, units: int) -> dict[UbSlot, LocalTensor]:
         end, buffers = address + self.fixed_bytes + units * self.unit_bytes, {}
+        if self._compared:
+            buffers[self._number] = LocalTensor.over(asc.uint8, asc.TPosition.VECCALC, address, end)
+            address = address + BLOCK_BYTES
         for buffer in self._buffers:
             buffers[buffer] = LocalTensor.over(buffer.dtype, asc.TPosition.VECCALC, address, end)
             size = units * self._unit_bytes(buffer)
@@ -86,9 +111,14 @@ class Plan:
         tensors: Tensors = {slot: places[home].reinterpret_cast(slot.dtype) for slot, home in self._homes.items()}
         tensors.update(zip(self.inputs, sources))
         for step in self.steps:
+            number = step.sources[-1]
             if step.by_scalar:
                 set_and_wait(asc.HardEvent.V_S)
-            issue(step, tensors, TileSize(1, count, count, 1))
+            if step.op == "select" and not isinstance(number, UbSlot):
+                bits, source = (tensors[slot] for slot in step.slots)
+                select_or(tensors[step.target], bits, source, number, count, buffers[self._number])
+            else:
+                issue(step, tensors, TileSize(1, count, count, 1))
             if step.by_scalar:
                 set_and_wait(asc.HardEvent.S_V)
             barrier()

@@ -271,8 +271,9 @@ def softmax_flash_v3(
 @library_function
 def softmax_grad(
     dst: LocalTensor, grad: LocalTensor, src: LocalTensor, tiling: Struct | None,
-    temp_buffer: LocalTensor | None = None, is_front: bool = False, reuse_source: bool = False, data_format_nz: bool = False,
-    shape: RowShape | None = None, ) -> None:  # fmt: skip
+    temp_buffer: LocalTensor | None = None, is_front: bool = False, reuse_source: bool = False,
+    data_format_nz: bool = False, shape: RowShape | None = None,
+) -> None:  # fmt: skip
     """Write (grad - sum(grad * src)) * src. With `is_front`, write that sum alone, as a statistic."""
     needs = grad_needs(src.dtype.sizeof(), True)
     batch, height = _batch("softmax_grad", needs, grad, src, tiling, shape, temp_buffer, data_format_nz)

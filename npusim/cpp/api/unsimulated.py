@@ -30,7 +30,7 @@ _ENUMS = {
     "AippInputFormat": "YUV420SP_U8 XRGB8888_U8 RGB888_U8=4 YUV400_U8=9",
 }
 
-_MATHS = "{sin,cos,tan,asin,acos,atan,sinh,cosh,tanh,asinh,acosh,atanh,erf,exp,log,power,sign,floor,ceil,round}"
+_MATHS = "{sin,cos,tan,asin,acos,atan,sinh,cosh,tanh,asinh,acosh,atanh,erf,exp,log,power,sign,floor,ceil,round,trunc}"
 # Braces hold alternatives, as in a shell.
 _PATHS = (
     "{,basic_api/}kernel_{basic_intf,vec_intf,cube_intf,common,tensor,tpipe,macros,event,utils,log}.h",
@@ -39,7 +39,7 @@ _PATHS = (
     f"lib/math/kernel_operator_{_MATHS}_intf.h",
     f"{{lib,adv_api}}/math/{_MATHS}.h",
     "lib/{pad/kernel_operator_pad,sigmoid/kernel_operator_sigmoid}_intf.h",
-    "{,adv_api/}{pad/broadcast,reduce/reduce,quantization/ascend_dequant,quantization/ascend_dequant_utils}.h",
+    "{,adv_api/}{pad/broadcast,reduce/reduce,reduce/sum,quantization/ascend_dequant,quantization/ascend_dequant_utils}.h",
     "{,utils/}std/{algorithm,cmath,type_traits}.h",
     "utils/debug/asc_{printf,assert,dump}.h",
 )

@@ -6,12 +6,17 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from npusim.cpp.api.declarations import lower_camel
+from npusim.cpp.api.unsimulated import expand
 from npusim.cpp.high_level import forms, host_forms
 from npusim.cpp.high_level.forms import Form
 from npusim.cpp.high_level.host_forms import HostForm
 from npusim.cpp.high_level.tilings import STRUCTURES, cpp_fields
 
 _RESULTS = ("most", "least")
+_HOST_PATHS = (
+    "{tiling,lib,adv_api}/math/{sin,cos,tanh,erf,exp,log,power,sign}_tiling.h",
+    "{tiling,lib,adv_api}/{broadcast/broadcast_tiling,activation/softmax_tiling,sort/sort_tiling_intf}.h",
+)
 
 
 class _Parameter(NamedTuple):
@@ -126,7 +131,8 @@ def high_level_headers() -> dict[str, str]:
         "functions": ["namespace AscendC {", *(text for form in forms.FORMS for text in _overloads(form)), "}"],
         "host": ["namespace optiling {", *classes, "}", "namespace AscendC {", *_host_functions(), "}"],
     }
-    return {
+    headers = {
         f"npusim/generated/high_level_{name}.h": "\n".join(["#pragma once", *lines, ""])
         for name, lines in parts.items()
     }
+    return headers | {path: "#include <tiling/tiling_api.h>\n" for pattern in _HOST_PATHS for path in expand(pattern)}
