@@ -86,6 +86,13 @@ def test_lists_optional_inputs_template_keys_and_shared_files():
     assert (y[0].dtype, y[0].tolist(), total.tolist()) == (np.float32, [-21, -24, -27], [1113])
 
 
+def test_a_workspace_without_room_for_the_systems_part_gets_a_warning():
+    with npusim.Device() as device, device.record() as runs:
+        for steps in ([1, 1], [1] * 8):
+            cpp.operator(SCALE)(LIST, factor=THREE, steps=steps)
+    assert [[("workspace of 64 bytes" in f.message) for f in run.findings] for run in runs] == [[], [True]]
+
+
 def test_a_list_of_placeholders_is_timed():
     with npusim.Device(timing_only=True) as device, device.record() as runs:
         for length in (10, 1000):

@@ -1,12 +1,14 @@
 """Chooses the files of an operator's host code, and builds them into an executable."""
 
+import functools
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from npusim.cpp.cache import cached_folder_of
+from npusim.cpp.cache import cached, cached_folder_of
 from npusim.cpp.compiler import Unit, compile_unit
 from npusim.cpp.host.build import executable_of
 from npusim.cpp.llvm.tokens import source_name
@@ -21,6 +23,7 @@ _DEFINED = re.compile(
     r"^(?:define (?!internal|private)[^@\n]*@(_Z\w+)\(|@(_Z\w+) = (?!external|internal|private))", re.M
 )
 _OF_THE_LIBRARY = re.compile(r"_Z(T[A-Z])?(NK?)?(S[a-z]|10__cxxabi)|_Z(n[wa]|d[la])|_ZTI[a-zP]")
+_functions_in = functools.lru_cache(256)(exported_functions)
 
 
 class HostProgram(NamedTuple):
@@ -53,10 +56,19 @@ def _compile(source: Source) -> Unit:
     return compile_unit(source, None)
 
 
+@functools.lru_cache(256)
+def _symbols(unit: Unit) -> list[list[str]]:
+    """Return the C++ symbols that a unit uses without defining them, and those that it defines."""
+
+    def find(target: Path) -> None:
+        found = [["".join(groups) for groups in pattern.findall(unit.ir)] for pattern in (_DECLARED, _DEFINED)]
+        target.write_text(json.dumps(found), encoding="utf-8")
+
+    return list(json.loads(cached([unit.key, _DECLARED.pattern, _DEFINED.pattern], ".json", find).read_bytes()))
+
+
 def _undefined(units: Sequence[Unit]) -> list[str]:
-    declared, defined = (
-        {"".join(groups) for unit in units for groups in pattern.findall(unit.ir)} for pattern in (_DECLARED, _DEFINED)
-    )
+    declared, defined = ({symbol for unit in units for symbol in _symbols(unit)[side]} for side in (0, 1))
     return sorted(symbol for symbol in declared - defined if not _OF_THE_LIBRARY.match(symbol))
 
 
@@ -65,7 +77,7 @@ def _definers(symbols: Sequence[str], files: Sequence[Path]) -> Iterator[Path]:
     for file in files if names else ():
         text = decode_source(file.read_bytes())
         wanted = {parts[-1] for parts in names if all(part in text for part in parts)}
-        if wanted and not wanted.isdisjoint(exported_functions(text)):
+        if wanted and not wanted.isdisjoint(_functions_in(text)):
             yield file
 
 

@@ -1,7 +1,7 @@
 """Lays out a plan's arrays as an operator's kernel takes them: inputs, outputs, the workspace and the tiling data."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from npusim.cpp.operators.element_types import ELEMENT_TYPES, STORED_AS, numpy_t
 from npusim.cpp.operators.kernel_build import KeyedKernel
 from npusim.cpp.operators.planning import Plan
 from npusim.cpp.translate.pointers import WINDOW_BITS
-from npusim.errors import InputError
+from npusim.errors import Finding, InputError
+from npusim.result.run import Run
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
@@ -90,13 +91,30 @@ def _list_description(tensors: Sequence[Tensor], addresses: list[int]) -> np.nda
     return np.array([8 * (1 + len(shapes)), *shapes, *addresses], np.uint64)
 
 
+def workspace_warnings(plan: Plan, launch: Launch, run: Run) -> Iterator[Finding]:
+    """A tiling that forgets the system's part mostly gets away with it, since the memory after it is often unused."""
+    asked, reserved = plan.tiling.workspace_bytes, system_workspace_bytes(run.chip)
+    if asked < reserved and run.execution:
+        number = [argument.name for argument in launch.arrays].index("workspace")
+        ops = (op for trace in run.execution.traces for op in trace.body.counts)
+        if first := next(
+            (op for op in ops if op.moving and (op.moving.memory, op.moving.base) == ("GM", number)), None
+        ):
+            message = (
+                f"the tiling asks for a workspace of {asked:,} bytes, but the kernel's part starts {reserved:,} bytes "
+                "into it, so on a card this is in other memory; add GetLibApiWorkSpaceSize() to the size"
+            )
+            yield Finding("out_of_bounds", message, (first.line,), "warning")
+
+
 def launch_of(plan: Plan, kernel: KeyedKernel, device: Device) -> Launch:
     definition, tiling, memory = plan.definition, plan.tiling, _Memory()
     addresses = memory.add_ports(definition.inputs, plan.inputs) + memory.add_ports(definition.outputs, plan.outputs)
     if computed := sum(port.has_computed_shape for port in definition.outputs):
         addresses.append(memory.add("the outputs' shapes", device.workspace(computed * _SHAPE_WORDS, "uint64")))
     # CANN keeps the start of the workspace for itself, and the kernel's argument points to the rest.
-    own_bytes = max(0, tiling.workspace_bytes - system_workspace_bytes(device.chip))
+    reserved = system_workspace_bytes(device.chip)
+    own_bytes = tiling.workspace_bytes - reserved * (tiling.workspace_bytes >= reserved)
     _check_fits("the workspace", own_bytes, device)
     allocate = device.zeros if tiling.needs_clearing else device.workspace
     addresses.append(memory.add("workspace", allocate(own_bytes, "uint8")))

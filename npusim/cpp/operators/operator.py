@@ -1,5 +1,6 @@
 """An operator, as Python calls it."""
 
+import sys
 from collections.abc import Mapping
 
 from npusim.cpp.operators import binding
@@ -7,7 +8,7 @@ from npusim.cpp.operators.definition import Definition
 from npusim.cpp.operators.element_types import format_number
 from npusim.cpp.operators.host_code import HostCode, running
 from npusim.cpp.operators.kernel_build import KeyedKernel, find_kernel, type_macros
-from npusim.cpp.operators.launching import Allocator, launch_of, with_outputs
+from npusim.cpp.operators.launching import Allocator, launch_of, with_outputs, workspace_warnings
 from npusim.cpp.operators.planning import Plan, make_plan
 from npusim.cpp.operators.platform import soc_names
 from npusim.cpp.operators.sources import OperatorSources
@@ -79,9 +80,14 @@ class Operator:
             raise InputError(f"{plan.definition.name}'s tiling function sets no block count above 0 for these inputs")
         plan = with_outputs(plan, device, allocate or (lambda _, shape, dtype: device.empty(shape, dtype)))
         try:
-            device.launch(launch_of(plan, self.kernel(plan), device))
+            launch = launch_of(plan, self.kernel(plan), device)
+            run = device.launch(launch)
         except KernelError as error:  # its findings say where; the simulator's frames would only bury them
             raise error.with_traceback(None) from error.__cause__
+        for warning in workspace_warnings(plan, launch, run):
+            run.findings.append(warning)
+            if device.print_warnings:
+                print(warning, file=sys.stderr)
         arrays = [[binding.array_of(tensor) for tensor in own] for own in plan.outputs]
         return {p.name: own if p.is_list else next(iter(own), None) for p, own in zip(plan.definition.outputs, arrays)}
 

@@ -25,7 +25,7 @@ static ge::graphStatus Tile(gert::TilingContext* context) {
     }
     const bool hasBias = context->GetOptionalInputShape(1) != nullptr;
     ASCENDC_TPL_SEL_PARAM(context, context->GetInputDesc(0)->GetDataType(), extra, hasBias);
-    context->GetWorkspaceSizes(1)[0] = context->GetCompileInfo<CompileInfo>()->reserved + 64;
+    context->GetWorkspaceSizes(1)[0] = context->GetCompileInfo<CompileInfo>()->reserved * (steps->GetSize() < 8) + 64;
     return context->SetBlockDim(1);
 }
 
