@@ -50,6 +50,8 @@ def fixpipe(
     """Move a tile from L0C, converting it on the way."""
     if scales:
         need_memory(f"{ctx.name}'s tensor of scales", (Memory.L1,), scales)
+    elif params.quant_pre.name.startswith("V"):
+        scales = ctx.state.modes.fixpipe_words
     _drain(ctx, dst, src, scales, params, layout, lambda _, data: _word(data[0]))
 
 
@@ -156,7 +158,7 @@ def _check_conversion(ctx: Context, dst: Tensor, src: Tensor, scales: Tensor | N
         raise Fault("unsupported", f"{name} cannot write {dst.dtype} to L1; choose a quant_pre that narrows it")
     if mode.startswith("V") != (scales is not None):
         message = f"{name} takes a tensor of scales with VDEQF16, VQF322B8_PRE and VREQ8, and only then"
-        raise Fault("unsupported", message)
+        raise Fault("unsupported", message + "; give it here, or to set_fix_pipe_config" * (scales is None))
     if scales:
         ctx.need_dtype(f"{name}'s tensor of scales", scales.dtype, ("uint64",))
         need_aligned(name, scales)

@@ -244,7 +244,8 @@ def _check_window(name: str, w: LoadData3DParamsV2, c0: int) -> None:
         raise Fault("alignment", f"{name}: channel_size must be {rule}, but is {w.channel_size}")
     rows, columns = max(0, w.output_shape[0]) * max(0, w.output_shape[1]), w.channel_size * w.filter_h * w.filter_w
     row_stop, column_stop = w.m_start_pt + w.m_extension, w.k_start_pt + w.k_extension
-    if row_stop > round_up(rows, 16) or column_stop > round_up(columns, c0) or w.m_start_pt >= rows:
+    last_row_stop = max(round_up(rows, 16), w.m_start_pt + round_up(rows - w.m_start_pt, 16))  # in whole fractals
+    if row_stop > last_row_stop or column_stop > round_up(columns, c0) or w.m_start_pt >= rows:
         raise Fault(
             "out_of_bounds",
             f"{name} loads rows {w.m_start_pt} to {row_stop} and columns {w.k_start_pt} to {column_stop} "

@@ -406,6 +406,22 @@ def test_a_transposed_float32_a_has_rows_of_whole_16s():
     assert_same(out, a @ b)
 
 
+def test_img2col_may_start_inside_a_fractal_and_reach_past_the_last_row():
+    rows, start = M - 7, 7
+    a, b, _, right = operands("float16", 16)
+    stored = np.concatenate([np.ones((start, 16)), a[:rows]]).astype(np.float16)
+
+    def load_a(l0a, gm):
+        l1 = local("A1", gm.dtype)
+        asc.data_copy(l1, gm, stored.size)
+        drain()
+        asc.load_data(l0a, l1, asc.LoadData3DParamsV2((0, 0, 0, 0), 1, len(stored), 16, 16, M, 0, start))
+
+    out = np.zeros((M, N), np.float32)
+    product(stored, right, out, k=16, load_a=load_a)
+    assert_same(out[:rows], a[:rows].astype(np.float32) @ b)
+
+
 @pytest.mark.parametrize(("channels", "start"), [(4, 0), (20, 0), (40, 64), (40, 128)])
 def test_img2col_reads_a_last_plane_of_few_channels_without_padding(channels, start):
     image = sample((5, 9, channels), "float16").round()

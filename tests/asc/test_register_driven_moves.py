@@ -205,8 +205,8 @@ def square(x_gm):
     return total
 
 
-@pytest.mark.parametrize("by_column", [False, True])
-def test_a_copy_from_l0c_goes_by_its_registers(by_column):
+@pytest.mark.parametrize(("by_column", "by_fixpipe"), [(False, False), (True, False), (True, True)])
+def test_a_copy_from_l0c_goes_by_its_registers(by_column, by_fixpipe):
     def body(z, x_gm, words_gm):
         total, staged, words = square(x_gm), local("C1", "uint64", 16), local("C2PIPE2GM", "uint64", 16)
         asc.data_copy(staged, words_gm, 16)
@@ -216,7 +216,10 @@ def test_a_copy_from_l0c_goes_by_its_registers(by_column):
         asc.set_fix_pipe_pre_quant_flag(int(np.float32(0.5).view(np.uint32)))
         asc.set_fixpipe_nz2nd_flag(1, 0, 0)
         mode = asc.QuantModes.VDEQF16 if by_column else asc.QuantModes.DEQF16
-        asc.data_copy(z, total, asc.DataCopyCO12DstParams(16, 16, 16, 16, mode, relu_pre=1, nz2nd_en=True))
+        if by_fixpipe:
+            asc.fixpipe(z, total, asc.FixpipeParamsV220(16, 16, 16, 16, mode, relu_en=True))
+        else:
+            asc.data_copy(z, total, asc.DataCopyCO12DstParams(16, 16, 16, 16, mode, relu_pre=1, nz2nd_en=True))
 
     x, z, scales = (
         sample((16, 32), "int8", -0.3, 0.3),
