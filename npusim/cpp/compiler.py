@@ -31,7 +31,6 @@ _LANGUAGE_FLAGS = (
     *(f"--target={TARGET}", "-std=c++17", "-O2", "-Xclang", "-disable-llvm-passes", "-fPIC", "-ffp-contract=off"),
     *("-fno-strict-aliasing", "-fno-math-errno", "-fno-threadsafe-statics", "-fno-discard-value-names"),
     *("-fno-delete-null-pointer-checks", "-fno-strict-return", "-fdebug-compilation-dir=/"),
-    "-D__CCE__=1",  # by which a header tells Huawei's compiler from a host's
     "-Wno-everything",  # -w would leave the warnings that are errors by default
 )
 _REPORT_FLAGS = (
@@ -82,14 +81,20 @@ def compile_unit(
 def _target_macros(version: int, cube: bool) -> dict[str, str]:
     """Return what Huawei's compiler defines, and the kind of core for our own headers."""
     if version == 200:
-        return {"__NPU_ARCH__": "2002", "__CCE_AICORE__": "200", "__DAV_M200__": "1", "NPUSIM_CUBE": "0"}
+        return {
+            "__CCE__": "1",
+            "__NPU_ARCH__": "2002",
+            "__CCE_AICORE__": "200",
+            "__DAV_M200__": "1",
+            "NPUSIM_CUBE": "0",
+        }
     core = "CUBE" if cube else "VEC"
     marks = {f"__DAV_C220_{core}__": "1", f"__DAV_{core}__": "1", "NPUSIM_CUBE": str(int(cube))}
-    return {"__NPU_ARCH__": "2201", "__CCE_AICORE__": "220", **marks}
+    return {"__CCE__": "1", "__NPU_ARCH__": "2201", "__CCE_AICORE__": "220", **marks}
 
 
 @functools.cache
-def _own_code_key() -> str:
+def own_code_key() -> str:
     """The rewriting and the messages are part of an entry, and change without a new version in a checkout."""
     return content_key([file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))])
 
@@ -122,7 +127,7 @@ class _Compilation:
     def key_parts(self) -> list[str | bytes]:
         options = [*self._language_flags, *self._flags, repr(self._source.constants), self._appended]
         contents = self.files.contents
-        return [_own_code_key(), own_headers_key(), *options, *map(str, contents), *contents.values()]
+        return [own_code_key(), own_headers_key(), *options, *map(str, contents), *contents.values()]
 
     def add_files_that_macros_name(self) -> bool:
         """Return whether the preprocessor read any file that was not known."""

@@ -23,6 +23,7 @@ class UserFiles:
         self.contents: dict[Path, bytes] = {}
         self.other_headers: set[str] = set()
         self._include, self._bytes = include, 0
+        self._found: dict[tuple[Path, str], Path | None] = {}  # a library's headers include the same few many times
         self._read([main])
 
     def mention(self, pattern: re.Pattern[bytes]) -> bool:
@@ -70,15 +71,20 @@ class UserFiles:
             folders = [path.parent] if match[1] == b'"' or os.path.isabs(name) else []
             folders += [] if name in own_header_names() else self._include
             try:
-                found = next((folder / name for folder in folders if _is_file(folder / name)), None)
+                found = next(filter(None, (self._find(folder, name) for folder in folders)), None)
             except InputError as error:
                 line = Line(str(path), self.contents[path].count(b"\n", 0, match.start()) + 1)
                 raise InputError(f"{line}: {error}") from None
             if found:
-                included.append(canonical(found))
+                included.append(found)
             else:
                 self.other_headers.add(name)
         return included
+
+    def _find(self, folder: Path, name: str) -> Path | None:
+        if (folder, name) not in self._found:
+            self._found[folder, name] = canonical(folder / name) if _is_file(folder / name) else None
+        return self._found[folder, name]
 
 
 def canonical(path: Path) -> Path:

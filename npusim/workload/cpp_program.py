@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from npusim.cpp.cache import cached
+from npusim.cpp.compiler import own_code_key
 from npusim.cpp.constants import constants_in, definitions_of
 from npusim.cpp.host import run_program
 from npusim.cpp.source import Source, checked_constants
@@ -40,7 +42,7 @@ class CppWorkload(ProgramWorkload):
         texts = self._texts()
         self.files = list(texts)
         self._defines = dict(self._sources[0].defines)
-        self._constants = list(dict.fromkeys(name for each in constants_in(texts) for name in each.spellings))
+        self._constants = _names_of_constants(texts)
         untyped = inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, default=None)
         self.parameters = dict.fromkeys(["args", "block_dim", *self._defines, *self._constants], untyped)
 
@@ -91,14 +93,24 @@ class CppWorkload(ProgramWorkload):
 
     def _changed_sources(self, defines: Mapping[str, object], constants: Mapping[str, object]) -> list[Source]:
         """Each source gets the constants that are defined in its own files."""
-        texts = self._texts()
+        texts = self._texts() if constants else {}
         homes = {name: {Path(each.line.file) for each in definitions_of(name, texts)} for name in constants}
         changed = []
         for source in self._sources:
-            files = source.files().contents
+            files = source.files().contents if constants else {}
             own = {name: value for name, value in constants.items() if not homes[name].isdisjoint(files)}
             changed.append(Source(source.path, defines, source.include, own))
         return changed
+
+
+def _names_of_constants(texts: Mapping[Path, str]) -> list[str]:
+    """They are cached, since finding them in a library's headers takes longer than most simulations."""
+
+    def write(target: Path) -> None:
+        names = dict.fromkeys(name for constant in constants_in(texts) for name in constant.spellings)
+        target.write_text("\n".join(names), encoding="utf-8")
+
+    return cached([own_code_key(), *texts.values()], ".names", write).read_text(encoding="utf-8").splitlines()
 
 
 def _split_arguments(args: object) -> list[str]:
