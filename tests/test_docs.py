@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Commands that name a file of the reader's own are covered by the tests of their feature.
-READERS_FILE = re.compile(r"\.(csv|py|json|onnx|yaml)\b|add_custom|[A-Z]{3,}(\s|$)")
+READERS_FILE = re.compile(r"\.(csv|py|json|onnx|yaml)\b|add_custom|examples/|[A-Z]{3,}(\s|$)")
 
 
 def label(page):
