@@ -17,7 +17,7 @@ from npusim.runtime.arrays import Argument, HostArray, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 
-MAX_TABLE_BYTES = 2**12  # of an array whose values a timing-only run has, if the kernel only reads it by a pointer
+MAX_TABLE_BYTES = 2**12  # of an array whose values a timing-only run has, if the kernel only reads scalars of it
 
 
 class _NotNeeded(Exception):
@@ -60,7 +60,8 @@ def _find_arrays(
     for offset in sorted(pointers | use.arrays):
         address = int.from_bytes(buffer[offset : offset + 8], "little")
         start = address >> WINDOW_BITS << WINDOW_BITS
-        name = names.get(start) or owners[max(own for own in owners if own <= offset)]
+        owner = max(own for own in owners if own <= offset)
+        name = names.get(start) or owners[owner] + f" at byte {offset - owner}" * (offset not in pointers)
         if address and start not in memory and offset in use.arrays:
             raise InputError(
                 f"{kernel.signature.name}: argument '{name}' is {address:#x}, which is not in live device memory; "
@@ -76,15 +77,16 @@ def _find_arrays(
 
 
 def _find_tables(kernel: OptimisedKernel, arrays: dict[int, Argument]) -> dict[int, bytes]:
-    """Return the bytes of the small arrays that the kernel only reads by plain pointers, such as its tiling data."""
+    """Return the bytes of the small arrays that the kernel only reads as scalars, such as its tiling data."""
     use = kernel.array_use
     others = [other.array for offset, other in arrays.items() if offset in use.otherwise and other.array is not None]
     tables = {}
-    for offset in () if use.writes_anywhere else sorted(use.read_by_pointer - use.otherwise):
+    read = use.read_by_pointer | (use.read_by_get_value if Device.current().timing_only else frozenset())
+    for offset in () if use.writes_anywhere else sorted(read - use.otherwise):
         own = arrays[offset]
         is_small = own.array is not None and own.size_bytes <= MAX_TABLE_BYTES
         if is_small and not any(np.may_share_memory(own.as_bytes(), other) for other in others):
-            tables[offset] = own.as_bytes().tobytes()
+            tables[offset] = own.as_bytes().tobytes() + bytes(-own.size_bytes % 8)  # a last word may reach past the end
     return tables
 
 

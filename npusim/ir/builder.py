@@ -291,9 +291,9 @@ class Builder:
         self._variable_depths.update(dict.fromkeys(registers, scope.depth))
         return array
 
-    def load_at(self, array: ScalarArray, index: Value) -> Value:
+    def load_at(self, array: ScalarArray, index: Value, is_free: bool = False) -> Value:
         value = self._value(array.dtype, self.scope)
-        self._add(Load(value.register, array.registers, self._index(index), self.location()))
+        self._add(Load(value.register, array.registers, self._index(index), self.location(), is_free))
         return value
 
     def store_at(self, array: ScalarArray, index: Value, value: float) -> None:

@@ -159,7 +159,7 @@ class _Client:
         if isinstance(s, Compute):
             return s._replace(target=self(s.target), operands=self._each(s.operands))
         if isinstance(s, Load):
-            return Load(self(s.target), self._array(s.array), self(s.place), s.line)
+            return s._replace(target=self(s.target), array=self._array(s.array), place=self(s.place))
         if isinstance(s, Store):
             return Store(self._array(s.array), self(s.place), self(s.source), s.line)
         if isinstance(s, Call):

@@ -51,6 +51,7 @@ class Load(NamedTuple):
     array: range
     place: int
     line: Line
+    is_free: bool = False
 
 
 class Store(NamedTuple):

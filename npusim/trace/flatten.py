@@ -130,7 +130,7 @@ class _Flattener:
         return ComputeStep(function, s.target, s.operands[0], s.operands[-1])
 
     def _access(self, access: Load | Store) -> None:
-        if not is_dead(access, self.charged):
+        if not is_dead(access, self.charged) and not (isinstance(access, Load) and access.is_free):
             self.work.integer += 1
         if not is_dead(access, self.computed):
             self._add(ArrayStep(access, self.dtypes[access.array.start]), access.line)

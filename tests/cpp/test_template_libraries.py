@@ -75,6 +75,32 @@ KERNEL takes_all(__gm__ uint64_t* words, uint32_t bytes, uint32_t at) {
         DataCopy(fixpipe[at / 8], staged, DataCopyParams(1, 1, 0, 0));
     }
 }
+KERNEL in_turn(__gm__ unsigned* out, unsigned first, unsigned tiles) {
+    unsigned total = 0;
+    for (unsigned tile = first + GetBlockIdx(); tile < tiles; tile += GetBlockNum() * GetTaskRatio()) {
+        PipeBarrier<PIPE_V>();
+        total += tile;
+    }
+    out[16 * GetBlockIdx()] = total;
+}
+KERNEL grouped(__gm__ int* sizes, int groups) {
+    GlobalTensor<int> list;
+    list.SetGlobalBuffer(sizes);
+    for (int group = 0; group < groups; group++)
+        for (int step = list.GetValue(group); step > 0; step--) PipeBarrier<PIPE_V>();
+}
+KERNEL in_words(__gm__ int* out, __gm__ uint64_t* list, int words) {
+    int total = 0;
+    for (int i = 0; i < words; i++) total += int(list[i]), PipeBarrier<PIPE_V>();
+    out[0] = total;
+}
+KERNEL stages(__gm__ int* out, int copied, int bound) {
+    struct { LocalTensor<int> tiles[2]; int ids[2] = {4, 5}; } block;
+    for (int i = 0; i < 2; i++) block.tiles[i] = LocalTensor<int>(TPosition::VECCALC, 256 * i, 8 + i);
+    auto copy = block.tiles[copied];  // the copy
+    auto& reference = block.tiles[bound];  // the reference
+    out[0] = copy.GetSize() * 100 + reference.GetSize() * 10 + block.ids[out[0]];
+}
 KERNEL only_vectors(__gm__ int* out) {
     if ASCEND_IS_AIV {
         TPipe pipe;
@@ -156,6 +182,44 @@ def test_a_kernel_with_no_code_for_the_cube_has_one_vector_core_for_each_block(m
     out = np.zeros(16 * 6, np.int32)
     module.only_vectors[3](out)
     assert out[::16].tolist() == [3, 3, 3, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("first", "tiles"), [(0, 0), (0, 2), (0, 3), (5, 1000), (2**32 - 20, 2**32 - 4)])
+def test_cores_take_tiles_in_turn(module, first, tiles):
+    out = np.zeros(16 * 3, np.uint32)
+    module.in_turn[3](out, first, tiles)
+    assert out[::16].tolist() == [sum(range(first + core, tiles, 3)) % 2**32 for core in range(3)]
+
+
+def test_a_loop_over_tiles_is_counted_and_one_that_wraps_is_refused(module):
+    out = npusim.placeholder(16 * 3, "uint32")
+    with npusim.Device(timing_only=True):
+        short, huge = (module.in_turn[3](out, 0, 3 * count).cycles for count in (10**6, 10**9))
+        assert huge == pytest.approx(short * 1000, rel=0.01)
+        assert only_finding(lambda: module.in_turn[1](out, 0, 2**32 - 1)).kind == "capacity"
+
+
+def test_a_timing_only_run_reads_a_list_of_groups(module):
+    sizes = np.array([30, 0, 500], np.int32)
+    computed = module.grouped[1](sizes, 3)
+    with npusim.Device(timing_only=True):
+        assert module.grouped[1](sizes, 3).cycles == computed.cycles
+        assert "of 'sizes', which has 12 bytes" in only_finding(lambda: module.grouped[1](sizes, 50)).message
+
+
+def test_a_last_word_may_reach_past_a_list(module, capsys):
+    out = np.zeros(1, np.int32)
+    module.in_words[1](out, np.array([1, 2, 40], np.int32), 2)
+    assert out[0] == 41 and "reads bytes 8 to 16 of 'list'" in capsys.readouterr().err
+
+
+def test_a_tensor_just_past_its_array_is_a_finding(module):
+    out = np.zeros(1, np.int32)
+    module.stages[1](out, 0, 1)
+    assert out[0] == 894
+    for indices, remark in (((2, 0), "// the copy"), ((0, 2), "// the reference")):
+        finding = only_finding(lambda: module.stages[1](np.zeros(1, np.int32), *indices))  # noqa: B023
+        assert finding.kind == "out_of_bounds" and finding.lines[0].text.endswith(remark)
 
 
 def test_the_hosts_short_floats_round_as_numpys(capsys):

@@ -119,7 +119,7 @@ def _prepared(name: str, text: str, is_exported: bool = False) -> str:
         return ""
     if name.startswith((CALL_PREFIX, QUERY_PREFIX)):
         # Or LLVM would merge the calls of two lines into one, and copy others to thread a jump.
-        return text + " nomerge" + " convergent" * name.startswith(CALL_PREFIX)
+        return text + (" nomerge convergent" if name.startswith(CALL_PREFIX) else " nomerge speculatable")
     if name == "@printf":  # or it would become puts
         return text + " nobuiltin"
     if text.startswith("define"):
@@ -141,8 +141,7 @@ def _checked_indexing(match: re.Match[str]) -> str:
     An index that turns out to be a constant within the length loses its check, so that the array can dissolve.
     """
     result, flags, array, length, base, index, location = match.groups("")
-    use = re.compile(rf"(, ptr|dereferenceable\w*\(\d+\)) {re.escape(result)}[,)\n]")
-    if not use.search(match.string, match.end()):  # &array[length] is the address of the end
+    if not _is_accessed(result, match.string[match.end() :]):  # &array[length] is the address of the end
         length = str(int(length) + 1)
     if index[0] != "%" and 0 <= int(index) < int(length):
         return match[0]
@@ -156,6 +155,14 @@ def _checked_indexing(match: re.Match[str]) -> str:
         f"{result} = getelementptr {flags}{array}, ptr {base}, i64 0, i64 {own}",
     )
     return "\n".join(f"  {line}{location}" for line in lines)
+
+
+def _is_accessed(address: str, code: str) -> bool:
+    """Whether the element at an address is read, written, copied or given to a reference."""
+    if re.search(rf"(, ptr|ptr align \d+|dereferenceable\w*\(\d+\)) {re.escape(address)}[,)\n]", code):
+        return True
+    kept = re.search(rf"store ptr {re.escape(address)}, ptr (%{NAME}),", code)
+    return bool(kept and re.search(rf"load ptr, ptr {re.escape(kept[1])},.* !align ", code))  # only a reference has it
 
 
 def _entry(kernel: Signature, initialisers: list[str]) -> str:

@@ -17,7 +17,8 @@ class ArrayUse(NamedTuple):
 
     arrays: frozenset[int]
     read_by_pointer: frozenset[int]  # plain loads read these
-    otherwise: frozenset[int]  # these are stored to, or given to a call of the API
+    read_by_get_value: frozenset[int]
+    otherwise: frozenset[int]  # these are stored to, or given to another call of the API
     reads_anywhere: bool  # some address comes as data, so it can be in any allocation
     writes_anywhere: bool
 
@@ -58,14 +59,16 @@ class Analysis:
 
     def _find_array_use(self) -> ArrayUse:
         loaded: set[Place] = set()
+        got: set[Place] = set()
         otherwise: set[Place] = set()
         for instruction in self._accesses:
             (loaded if instruction.opcode == "load" else otherwise).update(self.accessed(instruction.operands[0]))
-        for _, call in self.bridge_calls:
+        for name, call in self.bridge_calls:
             for kind, operand in self.function.bridge_operands(call):
                 if kind == "g" and operand:
-                    otherwise.update(self.pointers.targets(operand))
-        read, other = ({int(p.name) for p in places if p.kind == "array"} for places in (loaded, otherwise))
-        return ArrayUse(
-            frozenset(read | other), frozenset(read), frozenset(other), ANYWHERE in loaded, ANYWHERE in otherwise
+                    (got if name == "get_value" else otherwise).update(self.pointers.targets(operand))
+        read, by_call, other = (
+            frozenset(int(place.name) for place in places if place.kind == "array")
+            for places in (loaded, got, otherwise)
         )
+        return ArrayUse(read | by_call | other, read, by_call, other, ANYWHERE in loaded | got, ANYWHERE in otherwise)

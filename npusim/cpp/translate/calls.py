@@ -36,9 +36,17 @@ class Calls:
     def translate(self, call: Instruction) -> None:
         name = self._function.bridge_name(call)
         result = self._over_bridge(name, call) if name else self._plain(call)
+        if name == "get_value" and (known := self._known_value(call)) is not None:
+            result = known
         results = cast(tuple[int, ...], result if isinstance(result, tuple | list) else (result,))
         for own, (_, type_), value in zip(call.results, call.type.scalars(), results):
             self._values.set(own, self._as(value, type_))
+
+    def _known_value(self, call: Instruction) -> int | None:
+        """The operands are those of NPUSIM_GLOBAL or NPUSIM_LOCAL."""
+        _, (_, dtype), (kind, address), *_ = self._function.bridge_operands(call)
+        is_whole_bytes = dtype and self._text(dtype) != "int4" and call.type.bits >= 8
+        return self._space.known_value(address, call.type) if kind == "g" and address and is_whole_bytes else None
 
     def _as(self, number: int, type_: Type) -> int:
         if type_.kind == "float":

@@ -15,6 +15,7 @@ from npusim.cpp.translate.stack import Stack, outside, row_at
 from npusim.cpp.translate.values import Values
 from npusim.errors import Fault
 from npusim.ir.program import Opcode
+from npusim.ir.values import Value
 from npusim.isa.dtypes import int32, int64, uint8
 from npusim.isa.op import Memory, Tensor
 
@@ -88,19 +89,31 @@ class AddressSpace:
         return address if place == LOCAL else self._values.free(Opcode.SUB, int64, address, self._windows.start(place))
 
     def _load_from(self, load: Instruction, targets: Targets) -> int:
-        (place, span), *others = targets.items()
+        place, span = next(iter(targets.items()))
         if place.kind == "stack":
             return self.stack.load(load, place, span, self._offset(load, place))
         if place == IN_ARGUMENTS:
             return self._from_table(load, None, span, self._offset(load, place))
         parts = [(type_, self._builder.call("get_value", at)[0]) for type_, at in self._elements(load, targets)]
-        # The load takes its time as any does, but its value is the launch's, which a timing-only run has too.
+        known = self._launch_value(load, targets)
+        return self._values.join(parts, load.type) if known is None else known
+
+    def known_value(self, pointer: Operand, type_: Type) -> int | None:
+        """Return what GetValue reads at an address, if that is one of the launch's parameters."""
+        load = Instruction((), "load", type_, (pointer,), numbers=(type_.stored_bytes,))
+        return self._launch_value(load, self._analysis.accessed(pointer))
+
+    def _launch_value(self, load: Instruction, targets: Targets) -> int | None:
+        """A load from a table takes its time and is checked as any is, but a timing-only run has its value too."""
+        (place, span), *others = targets.items()
         table = int(place.name) if place.kind == "array" and not others else -1
-        if self._analysis.access(load, span, self._inputs.table_bytes.get(table, 0)):
-            argument = self._inputs.parameter(Read(None, table, int64))
-            offset = self._values.free(Opcode.SUB, int64, self._values.canonical(load.operands[0]), argument)
-            return self._from_table(load, table, span, offset)
-        return self._values.join(parts, load.type)
+        access = self._analysis.access(load, span, self._inputs.table_bytes.get(table, 0))
+        if access is None:
+            return None
+        free, argument = self._values.free, self._inputs.parameter(Read(None, table, int64))
+        offset = free(Opcode.SUB, int64, self._values.canonical(load.operands[0]), argument)
+        inside = free(Opcode.MIN, int64, free(Opcode.MAX, int64, offset, access.span.first), access.span.last)
+        return self._from_table(load, table, span, inside)
 
     def _from_table(self, load: Instruction, table: int | None, span: Span, offset: int) -> int:
         access = self._analysis.access(load, span, self._inputs.table_bytes[table])
@@ -111,7 +124,10 @@ class AddressSpace:
             own = access.span.plus(Span.of(start))
             read = Read(table, own.first, self._values.dtype_of(type_))
             if own.stride:
-                parts.append((type_, self._inputs.parameters(read, own)[row_at(self._values, offset, access.span)]))
+                array, row = self._inputs.parameters(read, own), row_at(self._values, offset, access.span)
+                is_free = table is not None  # the read of global memory has paid for it
+                value = self._builder.load_at(array, row, is_free) if isinstance(row, Value) else array[row]
+                parts.append((type_, value))
             else:
                 parts.append((type_, self._inputs.parameter(read)))
         return self._values.join(parts, load.type)

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from npusim.cpp.llvm.code import Function, Instruction, Operand
 from npusim.cpp.translate.flow import Flow
 from npusim.cpp.translate.values import Values
@@ -12,11 +14,12 @@ from npusim.isa.dtypes import int64, uint64
 _OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _MOST_TRIPS = 2**62  # as good as endless, and still an int64
+_CORE_COUNTS = ("asc.get_block_num", "asc.get_sub_block_num", "asc.get_task_ratio")
 
 
 class Counting:
     def __init__(self, function: Function, flow: Flow, values: Values) -> None:
-        self._blocks, self._flow, self._values = function.blocks, flow, values
+        self._function, self._blocks, self._flow, self._values = function, function.blocks, flow, values
         self._definitions = {
             name: (label, instruction)
             for label, block in function.blocks.items()
@@ -36,24 +39,32 @@ class Counting:
         counter = self._counter(header, latch, tested)
         if not counter or self._within(header, bound):
             return None
-        phi, increment = counter
-        step, is_signed = int(increment.operands[1].value), test.detail[0] == "s"
+        phi, increment, stride = counter
+        is_signed, is_constant = test.detail[0] == "s", not isinstance(stride.value, str)
         relation = relation if end.labels[0] == header else _OPPOSITE[relation]
-        if not _reaches_bound(relation, step, is_signed, increment.flags):
+        if is_constant and not _reaches_bound(relation, int(stride.value), is_signed, increment.flags):
+            return None
+        if not is_constant and (relation != "lt" or phi.type.bits < 32):
             return None
         self._values.paid_by_loops.add(increment.result)
         values, dtype = self._values, self._values.integer_dtype(phi.type.bits, is_signed)
+        step = values.convert(values.canonical(stride), int64) if not is_constant else int(stride.value)
         first = values.convert(phis[phi.result].load(), dtype)
         if tested.value == increment.result:
             first = values.free(Opcode.ADD, dtype, first, values.convert(step, dtype))
         limit = values.convert(values.canonical(bound), dtype)
-        low, high = (first, limit) if step > 0 else (limit, first)
+        low, high = (first, limit) if not is_constant or step > 0 else (limit, first)
         span = values.convert(values.free(Opcode.SUB, dtype, high, low), values.integer_dtype(dtype.bits, False))
         span = values.free(Opcode.MIN, uint64, values.convert(span, uint64), _MOST_TRIPS)
         further = values.convert(span, int64)
         if relation in ("le", "ge"):
             further = values.free(Opcode.ADD, int64, further, 1)
-        if abs(step) > 1:
+        if not is_constant:
+            # A counter that wraps just before its bound starts again.
+            largest = values.free(Opcode.SUB, dtype, int(np.iinfo(dtype.numpy).max), values.convert(step, dtype))
+            wraps = values.free(Opcode.GT, dtype, limit, largest)
+            further = values.select(wraps, _MOST_TRIPS, values.free(Opcode.TRIPS, int64, further, step), int64, "free")
+        elif abs(step) > 1:
             further = values.free(Opcode.TRIPS, int64, further, abs(step))
         if relation != "ne":
             goes_on = values.free(Opcode.LE if relation in ("le", "ge") else Opcode.LT, dtype, low, high)
@@ -65,14 +76,24 @@ class Counting:
         block, instruction = self._definitions.get(str(operand.value), ("", None))
         return instruction if block in self._flow.loops[header] else None
 
-    def _counter(self, header: str, latch: str, tested: Operand) -> tuple[Instruction, Instruction] | None:
+    def _counter(self, header: str, latch: str, tested: Operand) -> tuple[Instruction, Instruction, Operand] | None:
+        """Return the counter's phi, its increment and its step."""
         for phi in self._blocks[header].phis:
             increment = self._within(header, phi.operands[phi.labels.index(latch)])
             if increment and increment.opcode == "add" and tested.value in (phi.result, increment.result):
-                counter, step = increment.operands
-                if counter.value == phi.result and not isinstance(step.value, str):
-                    return phi, increment
+                for counter, step in (increment.operands, increment.operands[::-1]):
+                    is_constant = not isinstance(step.value, str)
+                    is_fixed = is_constant or (not self._within(header, step) and self._counts_cores(step))
+                    if counter.value == phi.result and is_fixed:
+                        return phi, increment, step
         return None
+
+    def _counts_cores(self, operand: Operand) -> bool:
+        """Whether a value is a number of blocks or cores, and so is small and above zero."""
+        _, source = self._definitions.get(str(operand.value), ("", None))
+        if source and source.opcode in ("trunc", "zext", "sext", "mul") and source.type.bits >= 32:
+            return all(map(self._counts_cores, source.operands))
+        return source is not None and self._function.bridge_name(source) in _CORE_COUNTS
 
 
 def _reaches_bound(relation: str, step: int, is_signed: bool, flags: tuple[str, ...]) -> bool:
