@@ -105,6 +105,7 @@ class _Compilation:
     def __init__(self, source: Source, target_macros: dict[str, str], appended: str, debug_types: bool) -> None:
         self.files: UserFiles = source.files()
         self._source, self._appended, self._defines = source, appended, dict(source.defines)
+        self._for_host = not target_macros
         for name, value in target_macros.items():
             if self._defines.get(name, value) != value:
                 raise InputError(f"-D {name}={self._defines[name]}: the chip decides that macro, and makes it {value}")
@@ -188,6 +189,7 @@ class _Compilation:
         return {path: decode_source(content) for path, content in self.files.contents.items()}
 
     def _rewritten(self) -> dict[Path, str]:
+        """Host code that several chips share includes the later ones' kernels, which are built on ATVOSS. They go."""
         texts = self._texts()
         changes: dict[Constant, str] = {}
         for name, value in self._source.constants:
@@ -196,7 +198,8 @@ class _Compilation:
                     raise InputError(f"the constant {constant.full_name} is given two values")
         for path, text in texts.items():
             edits = [replacement(each, value) for each, value in changes.items() if each.line.file == str(path)]
-            texts[path] = without_qualifiers(rewrite_launches(edited(text, edits)))
+            is_for_later_chips = self._for_host and path.suffix == ".h" and '#include "atvoss/util/' in text
+            texts[path] = "" if is_for_later_chips else without_qualifiers(rewrite_launches(edited(text, edits)))
         texts[self._source.path] += f"\n\n{self._appended}\n"
         return texts
 

@@ -242,3 +242,8 @@ def test_a_pipe_may_be_assigned_one_that_has_handed_out_nothing(module):
     np.testing.assert_array_equal(y, X)
     with pytest.raises(KernelError, match="replaced by a later one"):
         result(module.assigned_pipe, X, 1)
+
+
+def test_on_the_310p_a_buffer_at_tscm_is_in_l1(module):
+    x = X.astype(np.float16)
+    np.testing.assert_array_equal(result(module.through_tscm, x, chip="310p"), x)

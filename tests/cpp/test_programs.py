@@ -153,6 +153,12 @@ def test_matmul_tiling_is_that_of_python(capsys):
         run("batch", file="tiling_calls.cpp")
 
 
+def test_a_tiling_keeps_to_the_sizes_of_its_platform_info():
+    run("small_l0c", file="tiling_calls.cpp")
+    with pytest.raises((InputError, KernelError), match="l0ASize or l0BSize is not the chip's"):
+        run("small_l0a", file="tiling_calls.cpp")
+
+
 @pytest.mark.parametrize(
     ("texts", "message"),
     [

@@ -24,7 +24,13 @@ def is_operator_folder(folder: Path) -> bool:
 
 def sources_in(folder: Path) -> list[Path]:
     files = [file for file in sorted(folder.rglob("*")) if file.suffix in _SUFFIXES and file.is_file()]
-    return [file for file in files if not _LEFT_OUT.search(file.relative_to(folder).as_posix())]
+    files = [file for file in files if not _LEFT_OUT.search(file.relative_to(folder).as_posix())]
+    return [file for file in files if not _only_tiles_for_later_chips(file.read_bytes())]
+
+
+def _only_tiles_for_later_chips(content: bytes) -> bool:
+    """Their kernels are graphs in a file named so. Code that registers itself serves the other chips too."""
+    return b'_dag.h"' in content and b"IMPL_OP" not in content
 
 
 class OperatorFolder:

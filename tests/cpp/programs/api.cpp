@@ -327,3 +327,13 @@ KERNEL assigned_pipe(__gm__ float* in, __gm__ float* out, int used_before) {
     PipeBarrier<PIPE_ALL>();
     DataCopy(global(out), buffer.Get<float>(), 64);
 }
+
+KERNEL through_tscm(__gm__ half* in, __gm__ half* out) {
+    through_ub(in, out, 64, [](auto y, auto x) {
+        TBuf<TPosition::TSCM> buffer;
+        GetTPipePtr()->InitBuffer(buffer, 128);
+        DataCopy(buffer.Get<half>(), x, 64);
+        PipeBarrier<PIPE_ALL>();
+        DataCopy(y, buffer.Get<half>(), 64);
+    });
+}

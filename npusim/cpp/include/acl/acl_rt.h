@@ -120,6 +120,7 @@ typedef void* aclrtArgsHandle;
 typedef void* aclrtParamHandle;
 enum aclrtCallbackBlockType { ACL_CALLBACK_NO_BLOCK, ACL_CALLBACK_BLOCK };
 
+NPUSIM_UNSIMULATED(aclError, aclsysGetVersionNum)
 NPUSIM_UNSIMULATED(aclError, aclrtMallocCached)
 NPUSIM_UNSIMULATED(aclError, aclrtMemFlush)
 NPUSIM_UNSIMULATED(aclError, aclrtMemInvalidate)

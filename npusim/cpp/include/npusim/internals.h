@@ -3,6 +3,8 @@
 
 namespace AscendC {
 
+constexpr float FP32_MIN_V2 = -8.8, FP32_MAX_V2 = 8.8, DOUBLE_X = 2;  // of Tanh
+
 NPUSIM_INLINE uint16_t GetffstMsg(uint16_t mode, uint16_t id) { return 1 | (mode & 3) << 4 | (id & 15) << 8; }
 NPUSIM_INLINE void SetSyncBaseAddr(uint64_t address) { set_ffts_base_addr(address); }
 NPUSIM_INLINE void SetFftsBaseAddr(uint64_t address) { set_ffts_base_addr(address); }

@@ -82,8 +82,11 @@ class TQue : public TQueBind<position, position, depth, mask> {};
 template <TPosition src, int32_t depth = 1, auto mask = 0> using TSCM = TQueBind<src, TPosition::TSCM, depth, mask>;
 
 // One buffer, with no synchronisation. On the chip too, the calls of a queue do nothing to it.
-template <TPosition position = TPosition::VECCALC> class TBuf {
+template <TPosition given = TPosition::VECCALC> class TBuf {
 public:
+    // The 310P has one core for all its buffers, so there TSCM is plain L1.
+    static constexpr TPosition position = given == TPosition::TSCM && __CCE_AICORE__ == 200 ? TPosition::A1 : given;
+
     template <typename T> NPUSIM_INLINE LocalTensor<T> Get() {
         return {position, NPUSIM_CALL(npusim::Pair, "get_buffer", number_)};
     }
@@ -130,8 +133,8 @@ public:
         return true;
     }
     template <TPosition position> NPUSIM_INLINE bool InitBuffer(AscendC::TBuf<position>& buffer, uint32_t bytes) {
-        buffer.number_ = new_number(position);
-        NPUSIM_CALL(void, "init_plain_buffer", buffer.number_, position, bytes, number_);
+        buffer.number_ = new_number(buffer.position);
+        NPUSIM_CALL(void, "init_plain_buffer", buffer.number_, buffer.position, bytes, number_);
         return true;
     }
     template <class Pool> NPUSIM_INLINE bool InitBufPool(Pool& pool, uint32_t bytes) {

@@ -68,6 +68,11 @@ struct MatmulConfigParams {
     bool enVecND2NZ;
 };
 
+struct PlatformInfo {
+    platform_ascendc::SocVersion socVersion;
+    uint64_t l1Size = 0, l0CSize = 0, ubSize = 0, l0ASize = 0, l0BSize = 0;
+};
+
 #define NPUSIM_TILING(...) NPUSIM_REQUEST("MatmulTiling", handle_, text(__func__) __VA_OPT__(,) __VA_ARGS__)
 
 class MatmulApiTilingBase {
@@ -133,6 +138,14 @@ protected:
     using Platform = platform_ascendc::PlatformAscendC;
     MatmulApiTilingBase(const char* kind, const Platform& platform)
         : handle_(::npusim::host::request(kind, ::npusim::host::text(platform.soc_))) {}
+    MatmulApiTilingBase(const char* kind, const PlatformInfo& info) : MatmulApiTilingBase(kind, Platform()) {
+        uint64_t l0A, l0B;
+        Platform().GetCoreMemSize(platform_ascendc::CoreMemType::L0_A, l0A);
+        Platform().GetCoreMemSize(platform_ascendc::CoreMemType::L0_B, l0B);
+        if (info.socVersion != Platform().GetSocVersion() || info.l0ASize != l0A || info.l0BSize != l0B)
+            NPUSIM_REQUEST("Refuse", text("a PlatformInfo whose socVersion, l0ASize or l0BSize is not the chip's"));
+        SetBufferSpace(info.l1Size, info.l0CSize, info.ubSize);
+    }
 
     int64_t handle_;
 };
@@ -141,12 +154,14 @@ class MatmulApiTiling : public MatmulApiTilingBase {
 public:
     explicit MatmulApiTiling(const Platform& platform = Platform())
         : MatmulApiTilingBase("MatmulApiTiling", platform) {}
+    explicit MatmulApiTiling(const PlatformInfo& info) : MatmulApiTilingBase("MatmulApiTiling", info) {}
 };
 
 class BatchMatmulTiling : public MatmulApiTilingBase {
 public:
     explicit BatchMatmulTiling(const Platform& platform = Platform())
         : MatmulApiTilingBase("BatchMatmulTiling", platform) {}
+    explicit BatchMatmulTiling(const PlatformInfo& info) : MatmulApiTilingBase("BatchMatmulTiling", info) {}
     int32_t GetCoreNum(int32_t& dim, int32_t& mDim, int32_t& nDim, int32_t& batchM, int32_t& batchN) {
         return NPUSIM_TILING(result(&dim), result(&mDim), result(&nDim), result(&batchM), result(&batchN));
     }
@@ -156,6 +171,7 @@ class MultiCoreMatmulTiling : public MatmulApiTilingBase {
 public:
     explicit MultiCoreMatmulTiling(const Platform& platform = Platform())
         : MatmulApiTilingBase("MultiCoreMatmulTiling", platform) {}
+    explicit MultiCoreMatmulTiling(const PlatformInfo& info) : MatmulApiTilingBase("MultiCoreMatmulTiling", info) {}
 
     int32_t SetDim(int32_t dim) { return NPUSIM_TILING(dim); }
     int32_t SetSingleShape(int32_t m = -1, int32_t n = -1, int32_t k = -1) { return NPUSIM_TILING(m, n, k); }

@@ -57,7 +57,10 @@ ge::graphStatus InferShape4Broadcast(gert::InferShapeContext* context, size_t in
 inline ge::graphStatus InferShape4Broadcast(gert::InferShapeContext* context) { return InferShape4Broadcast(context, 2); }
 ge::graphStatus InferShape4Reduce(gert::InferShapeContext* context);
 
-struct EleBaseTilingDataV2;  // of later chips, whose headers shared code includes
+// Of later chips, whose headers shared code includes.
+struct EleBaseTilingData {};
+struct EleBaseTilingDataV2 {};
+class ElewiseBaseTiling;
 
 template <class Number> struct ShortFloat {
     ShortFloat(float number = 0) : number(number) {}

@@ -1,4 +1,5 @@
 // y[i] = x[i] * factor * steps[i]. `total` counts the elements, on top of 100, `extra` and any bias.
+#include "../op_kernel/arch35/scale_each_dag.h"
 #include "register/op_def_registry.h"
 
 namespace ops {
