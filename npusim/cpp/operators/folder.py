@@ -30,7 +30,7 @@ def sources_in(folder: Path) -> list[Path]:
 
 def _only_tiles_for_later_chips(content: bytes) -> bool:
     """Their kernels are graphs in a file named so. Code that registers itself serves the other chips too."""
-    return b'_dag.h"' in content and b"IMPL_OP" not in content
+    return b'_dag.h"' in content and b"IMPL_OP" not in content and b"OP_ADD" not in content
 
 
 class OperatorFolder:
