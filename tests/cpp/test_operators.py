@@ -1,5 +1,6 @@
 """Whole operators, called from Python."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -118,3 +119,14 @@ def test_what_the_host_code_cannot_do_is_explained(keywords, message):
 def test_a_chip_that_the_definition_lacks_is_refused():
     with npusim.Device("310p"), pytest.raises(InputError, match="defined for ascend910b, and not for ascend310p"):
         cpp.operator(SCALE).definition()
+
+
+def test_get_para_base_leads_to_the_arguments_and_then_the_tiling_data(tmp_path):
+    folder = shutil.copytree(ADD, tmp_path / ADD.name)
+    (folder / "op_kernel" / "add_custom.cpp").write_text("""
+        extern "C" __global__ __aicore__ void add_custom(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR) {
+            auto arguments = (GM_ADDR*)get_para_base();
+            if (AscendC::GetBlockIdx() == 0) *(float*)arguments[2] = ((NpusimTilingStruct*)(arguments + 5))->tileNum;
+        }""")
+    x = X.astype(np.float32)
+    assert cpp.operator(folder)(x, x)[0, 0] == 4

@@ -28,6 +28,7 @@ FLAGS = (
 _INDIRECT_CALL_DEPTH = 3  # of calls through pointers within each other; each level takes another optimisation
 _SYMBOL = re.compile(rf"@{NAME}")
 _TILING_DATA = re.compile(r"@_ZN6npusim11tiling_dataILm(\d+)EEE")  # of npusim/operator/kernel.h
+_ARGUMENTS_AND_TILING = re.compile(r"@_ZN6npusim20arguments_and_tilingILm(\d+)EEE")
 _LINKAGE = r"(?:(?:private|internal|linkonce|linkonce_odr|weak|weak_odr|available_externally|dso_local|hidden) )*"
 _COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
 _INDEXING = re.compile(
@@ -43,9 +44,9 @@ declare i1 @llvm.is.constant.i64(i64)
 
 def with_tiling_data(module: str, kernel: Signature) -> tuple[str, int]:
     """Make an optimised module read an operator's tiling data after the arguments. Also return how many bytes."""
-    size = max(map(int, _TILING_DATA.findall(module)), default=0)
+    size = max(map(int, _TILING_DATA.findall(module) + _ARGUMENTS_AND_TILING.findall(module)), default=0)
     place = f"getelementptr (i8, ptr {ARGUMENTS}, i64 {kernel.argument_bytes})"
-    return _TILING_DATA.sub(place, module), size
+    return _TILING_DATA.sub(place, _ARGUMENTS_AND_TILING.sub(ARGUMENTS, module)), size
 
 
 def optimise(modules: Sequence[str], kernel: Signature, scratch: Path) -> str:

@@ -10,6 +10,7 @@ namespace npusim {
 // The launch's tiling data. The optimiser knows that it never changes, and so drops the kernel's copy.
 template <size_t size> struct alignas(8) TilingBytes { char bytes[size]; };
 template <size_t size> extern const TilingBytes<size> tiling_data;
+template <size_t tiling_size> extern const uint64_t arguments_and_tiling[];  // as the runtime lays a launch's out
 
 // Debug information tells the struct's fields by this function's parameter.
 template <class Struct> inline void tiling_layout(const Struct*) {}
@@ -28,6 +29,7 @@ template <class Struct> NPUSIM_INLINE const Struct& fetch_tiling(const void* add
 #define GET_TILING_DATA(name, address) GET_TILING_DATA_WITH_STRUCT(NpusimTilingStruct, name, address)
 #define GET_TILING_DATA_MEMBER(Struct, member, name, address) auto name = ::npusim::fetch_tiling<Struct>(address).member;
 #define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) const Struct* name = &::npusim::fetch_tiling<Struct>(address);
+#define get_para_base() ((uint64_t)::npusim::arguments_and_tiling<sizeof(NpusimTilingStruct)>)
 #define REGISTER_TILING_DEFAULT(Struct) using NpusimTilingStruct = Struct
 // These tell CANN how much room the tiling data needs. Here it has room for any struct.
 #define REGISTER_TILING_FOR_TILINGKEY(...)
