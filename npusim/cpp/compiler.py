@@ -225,10 +225,9 @@ class _Compilation:
         return InputError(f"{self._source.path.name}: {error}; look for a macro or a template that multiplies itself")
 
     def _macro_reports(self, found: Sequence[Diagnostic]) -> Iterator[tuple[str, str]]:
-        # An operator's kernel gets the macros that CANN's build would give it, so none can have been forgotten.
-        for severity, message in diagnostics.undefined_macros(found, self._texts()):
-            if "TILING_KEY_VAR" not in self._defines:
-                yield severity, message
+        # An operator gets the macros that CANN's build would give it, so none can have been forgotten.
+        if "NPUSIM_OPERATOR" not in self._defines:
+            yield from diagnostics.undefined_macros(found, self._texts())
         yield from diagnostics.overridden_defines(found, self._defines)
 
     def _constant_reports(self, found: Sequence[Diagnostic], output: str) -> Iterator[tuple[str, str]]:

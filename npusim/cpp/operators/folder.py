@@ -71,7 +71,8 @@ class OperatorFolder:
     def shared_host_sources(self) -> list[Path]:
         """Return the files from elsewhere that may define what the operator's own use."""
         shared = [folder / "common" / name for folder in self._around for name in ("op_host", "src/op_host")]
-        return [file for folder in (*self.dependencies, *shared) for file in sources_in(folder)]
+        loose = [file for folder in self._around for file in sorted(folder.glob("common/src/*.cpp"))]
+        return [file for folder in (*self.dependencies, *shared) for file in sources_in(folder)] + loose
 
     def host_include(self, given: Iterable[Path]) -> list[Path]:
         common = [self.common / name for name in ("", "op_host")] if self.common else []

@@ -22,7 +22,8 @@ _FALLBACK_PATHS = (
     "{,op_host/,op_common/op_host/}infershape_{elewise,broadcast,reduce}_util.h",
     "op_host/tiling_base_util.h",
     "aclnn/opdev/platform.h",
-    "{,op_common/}atvoss/{elewise/elewise_tiling,elewise/elewise_base_struct,reduce/reduce_tiling}.h",
+    "{,op_common/}atvoss/elewise/elewise_{tiling,base_struct}.h",
+    "{,op_common/}atvoss/{reduce/reduce,broadcast/broadcast}_tiling.h",
     "{op_log,toolchain/slog,dlog_pub,base/alog_pub,base/dlog_pub}.h",
 )
 _OTHER_PATHS = {

@@ -55,9 +55,10 @@ class HostCode:
             "TilingStruct": self.structs.register,
             "EncodeKey": encode_key,
             "Log": self._add_to_log,
-            "Missing": _missing,
+            "Missing": lambda name: 0,  # initialisers register with parts of CANN that have no say here
         }
         self._waiting, (_, self._memory) = self._serve("the host code")
+        self._functions["Missing"] = _missing
 
     def infer(
         self, definition: Definition, inputs: Tensors, outputs: Tensors, attributes: Sequence[AttributeValue],

@@ -71,7 +71,7 @@ class OperatorSources:
         """Each source gets the constants that are defined in its own files."""
         files = UserFiles(main, include).contents if self._constants else {}
         own = {name: value for name, value in self._constants.items() if not self._homes[name].isdisjoint(files)}
-        return Source(main, {**macros, **self.defines}, include, own)
+        return Source(main, {"NPUSIM_OPERATOR": 1, **macros, **self.defines}, include, own)
 
 
 def _unpickled(

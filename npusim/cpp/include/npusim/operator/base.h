@@ -1,6 +1,10 @@
 // The helpers that CANN gives the operators of its own repositories, for their host code.
 #pragma once
 
+namespace AscendC {
+constexpr uint32_t BLOCK_CUBE = 16, ONE_BLK_SIZE = 32;
+}
+
 namespace Ops::Base {
 
 template <class T> bool IsFloatEqual(T a, T b) { return std::abs(a - b) <= std::numeric_limits<T>::epsilon(); }
