@@ -90,7 +90,7 @@ struct Operator {
 }  // namespace ge
 
 using UINT32 = uint32_t;
-using std::string;  // CANN's headers leak this, and operators rely on it
+using std::map, std::string, std::vector;  // CANN's headers leak these, and operators rely on that
 
 #define FMK_FUNC_HOST_VISIBILITY
 #define FMK_FUNC_DEV_VISIBILITY
