@@ -2,16 +2,13 @@
 
 import copy
 import inspect
-import runpy
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from npusim.cpp.constants import constants_in, definitions_of
-from npusim.cpp.operators.binding import blank
-from npusim.cpp.operators.element_types import ELEMENT_TYPES, numpy_type
 from npusim.cpp.operators.operator import Operator, Output
 from npusim.cpp.operators.planning import Plan
 from npusim.cpp.operators.sources import OperatorSources
@@ -22,13 +19,12 @@ from npusim.runtime.fresh_memory import unwritten_elements
 from npusim.workload.definition import Workload
 from npusim.workload.host import Host
 from npusim.workload.operator_arguments import OperatorArguments, attribute_of, check_tensor
+from npusim.workload.operator_reference import Arrays, Reference, expect_arrays, named_arrays
 from npusim.workload.tensor_specs import SIZE_NAME
-from npusim.workload.user_code import import_from
 
 _FIELD = "tiling."
 _LAUNCH_SETTINGS = ("block_dim", "tiling_key")
 _UNTYPED = inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, default=None)
-Arrays = dict[str, np.ndarray]  # by a name such as `z` or `y[0]`
 
 
 class OperatorWorkload(Workload):
@@ -98,7 +94,7 @@ class OperatorWorkload(Workload):
         problem = {*self._tensors, *self._attributes, *arguments.size_names}
         changes = {name: value for name, value in given.items() if name not in problem or self._is_constant(name)}
         keywords = arguments.make(host)
-        reference = self._reference()
+        reference = Reference.in_folder(self._sources.folder.path)
         before = copy.deepcopy(keywords) if reference and not host.timing_only else {}
         plan, outputs = self._launch(host, arguments, keywords, changes)
         host.choose(block_dim=plan.tiling.block_dim, tiling_key=plan.tiling.key)
@@ -106,13 +102,16 @@ class OperatorWorkload(Workload):
             return
         for port in plan.definition.outputs:
             if not port.has_computed_shape and (not port.is_optional or port.name in given):
-                for name, array in _named_arrays({port.name: outputs[port.name]}):
+                for name, array in named_arrays({port.name: outputs[port.name]}):
                     host.expect_written(name, array)
-        actual = dict(_named_arrays(outputs))
+        actual = dict(named_arrays(outputs))
         if reference:
-            _expect(host, actual, _call_reference(reference["reference"], plan, before), reference)
+            expect_arrays(host, actual, reference.results(plan, before), reference.tolerance)
         elif changes:
-            _expect(host, actual, self._own_results(host.device, arguments), {})
+            own = self._own_results(host.device, arguments)
+            expect_arrays(
+                host, actual, {name: _where_written(own[name], actual[name]) for name in own if name in actual}
+            )
 
     def _launch(
         self, host: Host, arguments: OperatorArguments, keywords: Mapping[str, object], changes: Mapping[str, object]
@@ -120,10 +119,8 @@ class OperatorWorkload(Workload):
         defines = {name: value for name, value in changes.items() if name in self._sources.defines}
         fields = {name.removeprefix(_FIELD): value for name, value in changes.items() if name.startswith(_FIELD)}
         constants = {name: value for name, value in changes.items() if self._is_constant(name)}
-        if unused := {
-            name for name in changes.keys() - self._own_names - constants.keys() if SIZE_NAME.fullmatch(name)
-        }:
-            raise InputError(f"{self.name}: no shape has the size {min(unused)}")
+        if unused := sorted(filter(SIZE_NAME.fullmatch, changes.keys() - self._own_names - constants.keys())):
+            raise InputError(f"{self.name}: no shape has the size {unused[0]}")
         operator = Operator(self._sources.changed(defines, constants), self.name, arguments.formats)
         block_dim, key = (value if isinstance(value := changes.get(name), int) else None for name in _LAUNCH_SETTINGS)
         plan = operator.changed(operator.plan(**keywords), fields, block_dim, key)
@@ -135,78 +132,15 @@ class OperatorWorkload(Workload):
             own_device.print_warnings = False
             host = Host(own_device)
             try:
-                results = dict(_named_arrays(self._launch(host, arguments, arguments.make(host), {})[1]))
+                results = dict(named_arrays(self._launch(host, arguments, arguments.make(host), {})[1]))
             except (InputError, KernelError):
                 results = {}
-        whole = {name: array for name, array in results.items() if not unwritten_elements(array).any()}
-        if not whole and device.print_warnings:
+        written = {name: array for name, array in results.items() if not unwritten_elements(array).all()}
+        if not written and device.print_warnings:
             print(f"note: unchanged, {self.name} fails on these inputs, so there is no reference", file=sys.stderr)
-        return whole
-
-    def _reference(self) -> dict[str, object]:
-        """Return the names that reference.py defines, if there is one."""
-        file = self._sources.folder.path / "reference.py"
-        if not file.is_file():
-            return {}
-        import_from(file.parent)
-        names = runpy.run_path(str(file))
-        if not callable(names.get("reference")):
-            raise InputError(f"{file} must define a function called reference")
-        return names
+        return written
 
 
-def _named_arrays(outputs: Mapping[str, object]) -> Iterator[tuple[str, np.ndarray]]:
-    for name, output in outputs.items():
-        if isinstance(output, list):
-            yield from ((f"{name}[{place}]", np.asarray(array)) for place, array in enumerate(output))
-        elif output is not None:
-            yield name, np.asarray(output)
-
-
-def _call_reference(function: object, plan: Plan, keywords: Mapping[str, object]) -> Arrays:
-    """It gets the inputs and attributes that it names, and returns the outputs as the operator does, or by name."""
-    assert callable(function)
-    offered = _blank_outputs(plan) | {port.name: keywords.get(port.name) for port in plan.definition.inputs}
-    offered |= plan.attributes
-    parameters = inspect.signature(function).parameters.values()
-    for each in parameters:
-        if each.name not in offered and each.default is each.empty and each.kind is not each.VAR_KEYWORD:
-            raise InputError("reference.py: " + unknown_name("input or attribute", each.name, offered))
-    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
-    returned = function(
-        **(offered if takes_all else {p.name: offered[p.name] for p in parameters if p.name in offered})
-    )
-    names = [port.name for port in plan.definition.outputs]
-    if not isinstance(returned, dict):
-        returned = returned if isinstance(returned, tuple) else (returned,)
-        if len(returned) != len(names):
-            raise InputError(
-                f"reference.py must return {', '.join(names)}, or a dict of some, but gives {len(returned)}"
-            )
-        returned = dict(zip(names, returned))
-    if not (arrays := dict(_named_arrays(returned))):
-        raise InputError("reference.py returns nothing")
-    return arrays
-
-
-def _blank_outputs(plan: Plan) -> dict[str, object]:
-    """They tell a reference the shapes and the lists' lengths that the inputs do not."""
-    blanks = [[blank(t.shape, numpy_type(str(ELEMENT_TYPES[t.type]))) for t in own] for own in plan.outputs]
-    return {p.name: own if p.is_list else next(iter(own), None) for p, own in zip(plan.definition.outputs, blanks)}
-
-
-def _expect(host: Host, actual: Arrays, expected: Arrays, settings: Mapping[str, object]) -> None:
-    rtol, atol = (value if isinstance(value := settings.get(name), int | float) else None for name in ("rtol", "atol"))
-    for name, values in expected.items():
-        if name not in actual:
-            raise InputError("the reference has an " + unknown_name("output", name, actual))
-        if actual[name].size or values.size:
-            host.expect(name, _real(actual[name]), _constant(_real(values)), rtol=rtol, atol=atol)
-
-
-def _real(array: np.ndarray) -> np.ndarray:
-    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
-
-
-def _constant(values: np.ndarray) -> Callable[[], np.ndarray]:
-    return lambda: values
+def _where_written(own: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """The unchanged operator is no reference for the elements that it drops."""
+    return np.where(unwritten_elements(own), actual, own) if own.shape == actual.shape else own

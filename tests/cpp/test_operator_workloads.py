@@ -67,6 +67,12 @@ def test_a_tiling_that_changes_the_output_is_wrong_and_never_wins():
     assert sorted(tuning.trials.status) == ["ok"] * 2 + ["wrong"] * 6
 
 
+def test_a_cure_for_a_dropped_tail_is_checked_on_the_elements_that_were_there():
+    problem = {"x": "640", "y": "x", "alpha": 2}  # 80 elements for each core, of which 4 tiles take 64
+    changes = [{}, {"tiling.tileNum": 5}, {"tiling.tileNum": 5, "tiling.factors.values[1]": 3}]
+    assert [npusim.run(ADD, **problem | change).correct for change in changes] == [False, True, False]
+
+
 def test_compare_runs_each_chip_with_its_own_build():
     table = npusim.compare(ADD, ["910b3", "310p3"], x="8x2048:float32", y="x", alpha=2, jobs=1).table
     assert list(table.status) == ["ok", "ok"]
