@@ -5,6 +5,7 @@ import textwrap
 
 import numpy as np
 import pytest
+from launch_errors import only_finding
 
 import npusim
 from npusim import InputError, KernelError, asc, cpp
@@ -113,13 +114,6 @@ def module(tmp_path_factory):
     path = tmp_path_factory.mktemp("kernels") / "kernels.cpp"
     path.write_text(KERNELS)
     return cpp.load(path)
-
-
-def only_finding(launch):
-    with pytest.raises(KernelError) as caught:
-        launch()
-    (finding,) = caught.value.findings
-    return finding
 
 
 def settings(**changes):

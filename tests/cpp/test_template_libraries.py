@@ -5,9 +5,10 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from launch_errors import only_finding
 
 import npusim
-from npusim import KernelError, cpp
+from npusim import cpp
 from npusim.cpp.host import run_program
 from npusim.cpp.qualifiers import without_qualifiers
 from npusim.cpp.source import Source
@@ -116,13 +117,6 @@ def module(tmp_path_factory):
     path = tmp_path_factory.mktemp("library") / "kernels.cpp"
     path.write_text(KERNELS)
     return cpp.load(path)
-
-
-def only_finding(launch):
-    with pytest.raises(KernelError) as caught:
-        launch()
-    (finding,) = caught.value.findings
-    return finding
 
 
 @pytest.mark.parametrize(
