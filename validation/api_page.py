@@ -44,8 +44,8 @@ _CPP_RULE = """\
 In C++ only the case changes: `data_copy` is `DataCopy`, and the field `block_len` is `blockLen`. Signatures, the widths
 of fields and their defaults are those of the Ascend C manual. These names differ, or have a second form:"""
 _CPP_UNSIMULATED = """\
-These functions of C++ compile, and give an `unsupported` error at their line if a launch reaches them. So do the raw
-vector and copy intrinsics, such as `vadd`. A field or an argument that this page lacks must stay at its default."""
+These functions of C++ compile, and give an `unsupported` error at their line if a launch reaches them. So do the
+methods of `Hccl`. A field or an argument that this page lacks must stay at its default."""
 
 
 def _code(names: Iterable[str]) -> str:

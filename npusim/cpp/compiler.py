@@ -13,6 +13,7 @@ from npusim.cpp.cache import cached, content_key
 from npusim.cpp.constants import Constant, definitions_of, replacement
 from npusim.cpp.diagnostics import Diagnostic, parse_diagnostics
 from npusim.cpp.launches import rewrite_launches
+from npusim.cpp.older_compilers import for_newer_clang
 from npusim.cpp.own_headers import own_header_folders, own_headers_key
 from npusim.cpp.precompiled import Precompiled
 from npusim.cpp.qualifiers import without_qualifiers
@@ -199,7 +200,8 @@ class _Compilation:
         for path, text in texts.items():
             edits = [replacement(each, value) for each, value in changes.items() if each.line.file == str(path)]
             is_for_later_chips = self._for_host and path.suffix == ".h" and '#include "atvoss/util/' in text
-            texts[path] = "" if is_for_later_chips else without_qualifiers(rewrite_launches(edited(text, edits)))
+            adjusted = for_newer_clang(without_qualifiers(rewrite_launches(edited(text, edits))))
+            texts[path] = "" if is_for_later_chips else adjusted
         texts[self._source.path] += f"\n\n{self._appended}\n"
         return texts
 

@@ -23,6 +23,10 @@ struct TCubeTiling {{
 }}  // namespace AscendC::tiling
 
 using AscendC::tiling::TCubeTiling;
+
+// HCCL's tilings only keep the place of the fields after them.
+struct alignas(8) Mc2InitTiling {{ unsigned char reserved[64]; }};
+struct alignas(8) Mc2CcTiling {{ unsigned char reserved[512]; }};
 """
 
 

@@ -13,7 +13,8 @@ def rewrite_launches(text: str) -> str:
         return text
     code, directives = tokenize(text)
     bodies = [_macro_body(directive) for directive in directives if directive[1:] and directive[1].text == "define"]
-    return edited(text, [edit for tokens in (code, *bodies) for edit in _edits(text, tokens)])
+    untyped = {c.text for a, b, c in zip(code, code[1:], code[2:]) if (a.text, b.text, c.kind) == ("void", "*", "name")}
+    return edited(text, [edit for tokens in (code, *bodies) for edit in _edits(text, tokens, untyped)])
 
 
 def _macro_body(directive: list[Token]) -> list[Token]:
@@ -21,7 +22,7 @@ def _macro_body(directive: list[Token]) -> list[Token]:
     return directive[(closing_bracket(directive, 3) or 0) + 1 if has_parameters else 3 :]
 
 
-def _edits(text: str, tokens: Sequence[Token]) -> Iterator[Edit]:
+def _edits(text: str, tokens: Sequence[Token], untyped: set[str]) -> Iterator[Edit]:
     done = 0
     for opening, token in enumerate(tokens):
         if token.text != "<<<" or opening <= done or tokens[opening - 1].text == "operator":
@@ -36,9 +37,19 @@ def _edits(text: str, tokens: Sequence[Token]) -> Iterator[Edit]:
         # In a macro, the arguments may come from outside. The launch is then a statement, and needs no brackets.
         last = closing_bracket(tokens, done) if done < len(tokens) and tokens[done].text == "(" else None
         if last is not None:
+            yield from _untyped_arguments(tokens[done : last + 1], untyped)
             done, launch = last + 1, f"({launch}"
             yield Edit(tokens[last].end, tokens[last].end, ")")
         yield Edit(tokens[first].start, tokens[closing + 2].end, launch)
+
+
+def _untyped_arguments(bracketed: Sequence[Token], untyped: set[str]) -> Iterator[Edit]:
+    """Let each variable that the file declares as a `void*` stand for a pointer of any type."""
+    depth = 0
+    for before, token, after in zip(bracketed, bracketed[1:], bracketed[2:]):
+        depth += (before.text in ("(", "[", "{")) - (before.text in (")", "]", "}"))
+        if depth == 1 and token.text in untyped and before.text in ("(", ",") and after.text in (",", ")"):
+            yield Edit(token.start, token.end, f"::npusim::as_argument({token.text})")
 
 
 def _start_of_kernel(tokens: Sequence[Token], end: int) -> int | None:

@@ -161,7 +161,7 @@ STRUCTS = {
     "DataCopyPadParams": Struct("padding_value:uint64_t"),
     "DataCopyEnhancedParams": Struct(
         "deq_value_in:uint64_t pad_mode:pad_t=PAD_NONE pad_value:uint64_t=0 deq_tensor_addr:uint64_t=0",
-        (7,),
+        ("block_mode deq_scale deq_value_in sid_store_mode_in is_relu_in pad_mode pad_value",),
         renames="deq_value_in:deq_value sid_store_mode_in:sid_store_mode is_relu_in:is_relu",
     ),
     "Nz2NdParamsFull": Struct("nd_num=1 src_nd_matrix_stride=1 dst_nd_matrix_stride=1"),

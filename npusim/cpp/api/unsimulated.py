@@ -9,12 +9,7 @@ _FUNCTIONS = """
     CheckLocalMemoryIA GetArchVersion MetricsProfStart MetricsProfStop PrintTimeStamp SetHcclContext SetCtrlSpr
 """
 _INTRINSICS = """
-    vadd vsub vmul vdiv vmax vmin vadds vmuls vmaxs vmins vabs vexp vln vsqrt vrec vrelu vand vor vnot vsel vbrcb vcopy
-    vcadd vcmax vcmin vcgadd vcgmax vcgmin vcpadd vector_dup vgather vreducev2 vtranspose set_cmpmask
-    vconv_f162f32 vconv_f322f16 vconv_bf162f32 vconv_f322bf16r vconv_s322f32 vconv_f322s32r vconv_s162f32
-    copy_gm_to_ubuf copy_ubuf_to_gm copy_ubuf_to_ubuf copy_gm_to_cbuf load_cbuf_to_ca load_cbuf_to_cb mad
-    copy_gm_to_ubuf_align_b8 copy_gm_to_ubuf_align_b16 copy_gm_to_ubuf_align_b32 copy_matrix_cc_to_gm
-    copy_ubuf_to_gm_align_b8 copy_ubuf_to_gm_align_b16 copy_ubuf_to_gm_align_b32
+    vsel vcopy vgather vreducev2 vtranspose set_cmpmask copy_cbuf_to_fbuf copy_cbuf_to_bt
 """
 _TEMPLATES = ("class...", "auto, auto...", "class, auto, auto...", "class, class, auto, auto...")
 
@@ -41,6 +36,7 @@ _PATHS = (
     "lib/{pad/kernel_operator_pad,sigmoid/kernel_operator_sigmoid}_intf.h",
     "{,adv_api/}{pad/broadcast,reduce/reduce,reduce/sum,quantization/ascend_dequant,quantization/ascend_dequant_utils}.h",
     "{,utils/}std/{algorithm,cmath,type_traits}.h",
+    "{lib,adv_api}/hccl/{hccl,hccl_common}.h",
     "utils/debug/asc_{printf,assert,dump}.h",
 )
 

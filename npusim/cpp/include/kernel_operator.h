@@ -19,8 +19,10 @@
 #include <npusim/vector.h>
 #include <npusim/scalars.h>
 #include <npusim/intrinsics.h>
+#include <npusim/raw_instructions.h>
 #include <npusim/internals.h>
 #include <npusim/debug.h>
 #include <npusim/high_level.h>
 #include <npusim/unsimulated.h>
 #include <npusim/generated/unsimulated.h>
+#include <npusim/hccl.h>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <npusim/matmul/object.h>
+#include <npusim/matmul/rounding.h>
 
 namespace AscendC {
 #ifdef ASCENDC_CUBE_ONLY
@@ -9,11 +10,6 @@ NPUSIM_MATMUL_TEMPLATE using Matmul = MatmulImpl<A, B, C, Bias, config, CallBack
 #else
 NPUSIM_MATMUL_TEMPLATE using Matmul = MatmulClient<A, B, C, Bias, config, CallBacks, Policy>;
 #endif
-
-// The manual leaves these out, but published operators use them.
-NPUSIM_INLINE uint16_t CeilDiv(uint16_t count, uint16_t step) { return CeilDivision(count, step); }
-NPUSIM_INLINE uint16_t CeilAlign(uint16_t count, uint16_t step) { return CeilDiv(count, step) * step; }
-template <class T> NPUSIM_INLINE T CeilAlign(T count, T step) { return (count + step - 1) / step * step; }
 }  // namespace AscendC
 
 namespace npusim {

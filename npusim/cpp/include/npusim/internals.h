@@ -1,6 +1,8 @@
 // Parts of Huawei's library that its manual leaves out, but that published operators use.
 #pragma once
 
+struct OpSystemRunCfg { uint64_t l2Cacheoffset; };
+
 namespace AscendC {
 
 constexpr float FP32_MIN_V2 = -8.8, FP32_MAX_V2 = 8.8, DOUBLE_X = 2;  // of Tanh

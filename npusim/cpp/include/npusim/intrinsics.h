@@ -16,6 +16,13 @@ NPUSIM_INLINE int64_t get_rsvd_cnt() { return AscendC::GetGatherMaskRemainCount(
 NPUSIM_INLINE int64_t get_acc_val() { return AscendC::GetAccVal(); }
 NPUSIM_INLINE uint64_t get_imm(uint64_t value) { return value; }
 
+NPUSIM_INLINE int64_t clz(uint64_t bits) { return AscendC::CountLeadingZero(bits); }
+NPUSIM_INLINE int64_t sflbits(int64_t bits) { return AscendC::CountBitsCntSameAsSignBit(bits); }
+NPUSIM_INLINE int64_t sff0(uint64_t bits) { return AscendC::GetSFFValue<0>(bits); }
+NPUSIM_INLINE int64_t sff1(uint64_t bits) { return AscendC::GetSFFValue<1>(bits); }
+NPUSIM_INLINE int64_t bcnt0(uint64_t bits) { return AscendC::GetBitCount<0>(bits); }
+NPUSIM_INLINE int64_t bcnt1(uint64_t bits) { return AscendC::GetBitCount<1>(bits); }
+
 namespace npusim {
 template <int64_t (*read)()> struct Register {
     NPUSIM_INLINE operator int64_t() const { return read(); }

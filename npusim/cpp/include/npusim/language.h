@@ -42,6 +42,11 @@
 #define KERNEL_TYPE_AICORE KERNEL_TYPE_MIX_AIC_1_1
 #define KERNEL_TYPE_MIX_VECTOR_CORE KERNEL_TYPE_AIV_ONLY
 
+#define REGISTER_TILING_DEFAULT(Struct) using NpusimTilingStruct = Struct
+// These tell CANN how much room the tiling data needs. Here it has room for any struct.
+#define REGISTER_TILING_FOR_TILINGKEY(...)
+#define REGISTER_NONE_TILING
+
 #define NPUSIM_NONE NPUSIM_MAKE("None")
 #define NPUSIM_UNSUPPORTED(what) NPUSIM_CALL(void, "unsupported", what)
 

@@ -11,4 +11,13 @@ template <class Reserved = void*> inline void configure(unsigned blocks, Reserve
     npusim_configure(blocks, stream);
 }
 
+// The stub that CANN's build writes for a kernel takes each address as a `void*`.
+struct AnyAddress {
+    void* address;
+    template <class T> operator T*() const { return (T*)address; }
+};
+inline AnyAddress as_argument(void* address) { return {address}; }
+template <class T> const T& as_argument(const T& other) { return other; }
+template <class T> T* as_argument(T* other) { return other; }
+
 }  // namespace npusim

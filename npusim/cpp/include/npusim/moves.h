@@ -121,17 +121,27 @@ template <typename T = int32_t> struct FixpipeParams {
 NPUSIM_FIXPIPE(LocalTensor, NPUSIM_LOCAL)
 NPUSIM_FIXPIPE(GlobalTensor, NPUSIM_GLOBAL)
 
-template <typename T, typename U, typename V, template <typename> class Target>
-NPUSIM_INLINE void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParams<V>& old) {
+template <typename T, typename U, typename V, template <typename> class Target, class... Scales>
+NPUSIM_INLINE void FixpipeInStrips(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParams<V>& old,
+                                   const Scales&... scales) {
     const Nz2NdParams& nd = old.nz2ndParams;
     uint16_t rows = old.burstLen / 2;
     FixpipeParamsV220 params(nd.originalNSize, rows, (old.srcStride + (rows + 15) / 16) * 16, old.dstStride, old.reluEn,
                              old.quantParams.quantPre, old.quantParams.deqScalar, nd.ndNum, nd.srcNdStride,
                              nd.dstNdStride, old.unitFlag);
-    if (nd.nz2ndEn) return Fixpipe<T, U, CFG_ROW_MAJOR>(dst, src, params);
+    if (nd.nz2ndEn) return Fixpipe<T, U, CFG_ROW_MAJOR>(dst, src, scales..., params);
     params.nSize = old.cburstNum * 16;
     params.dstStride += old.burstLen * sizeof(T) / 4;
-    Fixpipe<T, U, CFG_NZ>(dst, src, params);
+    Fixpipe<T, U, CFG_NZ>(dst, src, scales..., params);
+}
+template <typename T, typename U, typename V, template <typename> class Target>
+NPUSIM_INLINE void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParams<V>& params) {
+    FixpipeInStrips(dst, src, params);
+}
+template <typename T, typename U, typename V, template <typename> class Target>
+NPUSIM_INLINE void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const LocalTensor<uint64_t>& scales,
+                           const FixpipeParams<V>& params) {
+    FixpipeInStrips(dst, src, params, scales);
 }
 
 }  // namespace AscendC

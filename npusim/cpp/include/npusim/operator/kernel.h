@@ -30,10 +30,6 @@ template <class Struct> NPUSIM_INLINE const Struct& fetch_tiling(const void* add
 #define GET_TILING_DATA_MEMBER(Struct, member, name, address) auto name = ::npusim::fetch_tiling<Struct>(address).member;
 #define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) const Struct* name = &::npusim::fetch_tiling<Struct>(address);
 #define get_para_base() ((uint64_t)::npusim::arguments_and_tiling<sizeof(NpusimTilingStruct)>)
-#define REGISTER_TILING_DEFAULT(Struct) using NpusimTilingStruct = Struct
-// These tell CANN how much room the tiling data needs. Here it has room for any struct.
-#define REGISTER_TILING_FOR_TILINGKEY(...)
-#define REGISTER_NONE_TILING
 
 #define TILING_KEY_IS(key) (TILING_KEY_VAR == (key))
 #define KERNEL_TASK_TYPE(key, type) \
