@@ -15,6 +15,7 @@ _SUFFIXES = (".cpp", ".cc", ".cxx")
 _CHECKOUT_DEPTH = 4  # the most folders between a checkout and one of its operators
 # The aclnn layer, and code for chips that are not simulated.
 _LEFT_OUT = re.compile(r"op_api/|aclnn_|arch3[58]|ascend950|ascend910_95|regbase|simt|_apt\.")
+_LOADS_CANN_LIBRARY = b'#include "legacy_common_manager.h"'  # such a file only forwards to code that is not published
 _DEPENDENCIES = re.compile(r"\bDEPENDENCIES\s+((?:[a-z]\w*\s*)+)")
 
 
@@ -72,7 +73,8 @@ class OperatorFolder:
         """Return the files from elsewhere that may define what the operator's own use."""
         shared = [folder / "common" / name for folder in self._around for name in ("op_host", "src/op_host")]
         loose = [file for folder in self._around for file in sorted(folder.glob("common/src/*.cpp"))]
-        return [file for folder in (*self.dependencies, *shared) for file in sources_in(folder)] + loose
+        files = [file for folder in (*self.dependencies, *shared) for file in sources_in(folder)] + loose
+        return [file for file in files if _LOADS_CANN_LIBRARY not in file.read_bytes()]
 
     def host_include(self, given: Iterable[Path]) -> list[Path]:
         common = [self.common / name for name in ("", "op_host")] if self.common else []
