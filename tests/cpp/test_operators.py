@@ -130,3 +130,33 @@ def test_get_para_base_leads_to_the_arguments_and_then_the_tiling_data(tmp_path)
         }""")
     x = X.astype(np.float32)
     assert cpp.operator(folder)(x, x)[0, 0] == 4
+
+
+def test_a_kernel_may_register_its_own_struct_under_the_name_of_the_hosts(tmp_path):
+    folder = shutil.copytree(ADD, tmp_path / ADD.name)
+    (folder / "op_kernel" / "add_custom.cpp").write_text("""
+        #include "toolchain/slog.h"
+        struct alignas(8) TilingData { uint32_t length; };
+        extern "C" __global__ __aicore__ void add_custom(GM_ADDR, GM_ADDR, GM_ADDR z, GM_ADDR, GM_ADDR tiling) {
+            REGISTER_TILING_DEFAULT(TilingData);
+            GET_TILING_DATA(data, tiling);
+            if (AscendC::GetBlockIdx() == 0) *(float*)z = data.length;
+        }""")
+    x = X.astype(np.float32)
+    assert cpp.operator(folder)(x, x)[0, 0] == x.size
+
+
+def test_host_code_may_log_by_alog_and_use_shared_code_and_classes_of_later_chips(tmp_path):
+    folder = shutil.copytree(ADD, tmp_path / ADD.name)
+    (shared := tmp_path / "common" / "src" / "tiling_base").mkdir(parents=True)
+    (shared / "limits.cpp").write_text("int Limit() { return 77; }")
+    host = folder / "op_host" / "add_custom.cpp"
+    head = """#include <base/err_msg.h>
+        int Limit();
+        struct ForLaterChips { virtual int Tile(); };
+        ForLaterChips* Later() { return new ForLaterChips; }
+    """
+    log = 'if (AlogCheckDebugLevel(OP, DLOG_ERROR)) AlogRecord(OP, DLOG_TYPE_DEBUG, DLOG_ERROR, "most %d", Limit());'
+    host.write_text(head + host.read_text().replace("float alpha =", f"{log} return ge::GRAPH_FAILED; float alpha ="))
+    with pytest.raises(InputError, match="most 77"):
+        cpp.operator(folder)(X, Y)

@@ -71,7 +71,8 @@ class OperatorFolder:
 
     def shared_host_sources(self) -> list[Path]:
         """Return the files from elsewhere that may define what the operator's own use."""
-        shared = [folder / "common" / name for folder in self._around for name in ("op_host", "src/op_host")]
+        names = ("op_host", "src/op_host", "src/tiling_base")
+        shared = [folder / "common" / name for folder in self._around for name in names]
         loose = [file for folder in self._around for file in sorted(folder.glob("common/src/*.cpp"))]
         files = [file for folder in (*self.dependencies, *shared) for file in sources_in(folder)] + loose
         return [file for file in files if _LOADS_CANN_LIBRARY not in file.read_bytes()]
@@ -86,7 +87,8 @@ class OperatorFolder:
     def kernel_include(self, main: Path, given: Iterable[Path]) -> list[Path]:
         """CANN's build puts every operator's op_kernel into one folder, where `../other_op/x.h` finds its file."""
         common = [self.common / name for name in ("", "op_kernel")] if self.common else []
-        folders = [*filter(Path.is_dir, [self.kernel, *given, *common])]
+        host_log = cached_folder_of({"toolchain/slog.h": b""})  # which comes with headers that host code shares
+        folders = [*filter(Path.is_dir, [self.kernel, *given, *common]), host_log]
         links: dict[str, Path] = {}
         while True:
             include = [*folders, *_flat_folders(links)]

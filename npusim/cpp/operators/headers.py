@@ -24,7 +24,7 @@ _FALLBACK_PATHS = (
     "aclnn/opdev/platform.h",
     "{,op_common/}atvoss/elewise/elewise_{tiling,base_struct}.h",
     "{,op_common/}atvoss/{reduce/reduce,broadcast/broadcast}_tiling.h",
-    "{op_log,toolchain/slog,dlog_pub,base/alog_pub,base/dlog_pub}.h",
+    "{op_log,toolchain/slog,dlog_pub,base/alog_pub,base/dlog_pub,base/err_msg}.h",
 )
 _OTHER_PATHS = {
     "ascendc/host_api/tiling/template_argument.h": "npusim/operator/template_key.h",

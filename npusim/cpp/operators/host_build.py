@@ -18,9 +18,9 @@ from npusim.cpp.tokens import tokenize
 from npusim.errors import decode_source
 
 _RUNTIME = Path(__file__).with_name("runtime.cpp")
-_DECLARED = re.compile(r"^(?:declare [^@\n]*@(_Z\w+)\(|@(_Z\w+) = external )", re.M)
+_DECLARED = re.compile(r"^(?:declare [^@\n]*@(_Z\w+)\(|@(_Z\w+) = \w*external)", re.M)
 _DEFINED = re.compile(
-    r"^(?:define (?!internal|private)[^@\n]*@(_Z\w+)\(|@(_Z\w+) = (?!external|internal|private))", re.M
+    r"^(?:define (?!internal|private)[^@\n]*@(_Z\w+)\(|@(_Z\w+) = (?!\w*external|internal|private))", re.M
 )
 _OF_THE_LIBRARY = re.compile(r"_Z(T[A-Z])?(NK?)?(S[a-z]|10__cxxabi)|_Z(n[wa]|d[la])|_ZTI[a-zP]")
 _functions_in = functools.lru_cache(256)(exported_functions)

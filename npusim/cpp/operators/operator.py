@@ -94,8 +94,9 @@ class Operator:
     def kernel(self, plan: Plan) -> KeyedKernel:
         file, name = find_kernel(self.sources.folder.kernel, plan.definition)
         macros = type_macros(plan.types)
+        files = self.sources.kernel_source(file, {}).files()
         return KeyedKernel(
-            file, name, plan.structs.for_kernel(plan.definition.name, plan.tiling.key), plan.tiling.key,
+            file, name, plan.structs.for_kernel(plan.definition.name, plan.tiling.key, files), plan.tiling.key,
             lambda main, own: self.sources.kernel_source(main, {**macros, **own}),
         )  # fmt: skip
 

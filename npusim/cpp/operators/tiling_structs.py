@@ -1,6 +1,9 @@
 """The tiling structs that host code defines by macros, written again for the kernel, as CANN's build does."""
 
+import re
 from typing import NamedTuple
+
+from npusim.cpp.user_files import UserFiles
 
 
 class _Field(NamedTuple):
@@ -24,8 +27,10 @@ class TilingStructs:
         self._fields.setdefault(_plain(name), {})
         return 0
 
-    def for_kernel(self, operator: str, key: int) -> str:
+    def for_kernel(self, operator: str, key: int, kernel_files: UserFiles) -> str:
         """Return C++ that defines the structs, and names the one that GET_TILING_DATA takes."""
+        if any(_is_registered_in(kernel_files, name) for name in self._fields):
+            return ""
         lines = []
         for name, fields in self._fields.items():
             members = [
@@ -36,6 +41,12 @@ class TilingStructs:
         if chosen := self._by_user.get(f"{operator}_{key}") or self._by_user.get(operator):
             lines.append(f"using NpusimTilingStruct = {chosen};")
         return "\n".join(lines)
+
+
+def _is_registered_in(files: UserFiles, name: str) -> bool:
+    """A kernel may register a plain struct of its own, under the name that host code gives to its macros."""
+    patterns = rf"REGISTER_TILING_DEFAULT\(\s*{name}\s*\)", rf"\bstruct\s+(alignas\(\d+\)\s+)?{name}\s*\{{"
+    return all(files.mention(re.compile(pattern.encode())) for pattern in patterns)
 
 
 def _plain(name: str) -> str:

@@ -76,3 +76,7 @@ template <class... T> void log_error(const char* file, int line, const T&... par
 enum { DLOG_DEBUG, DLOG_INFO, DLOG_WARN, DLOG_ERROR };
 constexpr int OP = 63;  // the operators' module of the log
 inline int CheckLogLevel(int, int level) { return level >= DLOG_ERROR; }
+
+enum { DLOG_TYPE_DEBUG, DLOG_TYPE_SECURITY, DLOG_TYPE_RUN };
+inline int AlogCheckDebugLevel(int module, int level) { return CheckLogLevel(module, level); }
+#define AlogRecord(module, type, level, ...) (CheckLogLevel(module, level) ? NPUSIM_LOG(__VA_ARGS__) : (void)0)
