@@ -160,12 +160,14 @@ def test_partial_sums_add_up_in_l0c(cube_only):
         for part in range(20):  # more requests than a cross-core flag counts
             product.set_tensor_a(a[part * 32 * 48 :])
             product.set_tensor_b(b[part * 48 * 32 :])
+            product.set_tail(32, 32, 48 - part % 2 * 16)
             product.iterate_once(en_partial_sum=part > 0)
         product.get_tensor_c(c)
         product.end()
 
     a, b, c = small(20, 32, 48), small(20, 48, 32), np.zeros((32, 32), np.float32)
     launch(body, a, b, c, cube_only=cube_only)
+    a[1::2, :, 32:] = 0
     np.testing.assert_array_equal(c, (a.astype(np.float32) @ b).sum(0))
 
 

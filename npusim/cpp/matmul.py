@@ -57,10 +57,6 @@ def _exists(matmul: Matmul) -> ScalarArray:
     return KernelState.current().scalars(f"Matmul {matmul.number} exists")
 
 
-def _mark_deleted(matmul: Matmul) -> None:
-    _exists(matmul)[0] = 0
-
-
 class MatmulBindings:
     """Holds the Matmuls of one staging of a kernel. Those that do nothing on this core are None."""
 
@@ -79,7 +75,7 @@ class MatmulBindings:
             "matmul.new_impl": functools.partial(self._new, (Role.SERVER, Role.CUBE)),
             "matmul.is_vector_core": lambda: self._role in (Role.VECTOR, Role.CLIENT),
             "matmul.is_server": lambda: self._role is Role.SERVER,
-            "matmul.delete": lambda handle: self._on(handle, _mark_deleted),
+            "matmul.delete": self._delete,
             "matmul.init": self._init,
             "matmul.call": self._call,
         }
@@ -110,6 +106,11 @@ class MatmulBindings:
             exists[0] = 1
         self._objects.append(matmul)
         return len(self._objects)
+
+    def _delete(self, handle: int) -> None:
+        for number, matmul in enumerate(self._objects, 1):
+            if matmul:
+                _exists(matmul)[0] = current().choose(handle == number, 0, _exists(matmul)[0], "free")
 
     def _init(self, handle: int, *values: int) -> None:
         self._on(handle, functools.partial(self._init_one, dict(zip(TCubeTiling._fields, values))))

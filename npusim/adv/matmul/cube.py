@@ -19,7 +19,7 @@ from npusim.adv.matmul.l1 import (
     panel_elements,
 )
 from npusim.adv.matmul.plan import Plan
-from npusim.adv.matmul.rotation import Rotation
+from npusim.adv.matmul.rotation import Rotation, leave_cube
 from npusim.adv.matmul.settings import NO_SCALES, ONE_SCALE, SCALE_VECTOR, MatmulSettings
 from npusim.adv.matmul.variables import KernelState, fail_if
 from npusim.adv.requests import Share, Turn
@@ -36,7 +36,7 @@ from npusim.ops.matmul.tiles import accumulator_of
 from npusim.ops.strided import signal
 
 _ATOMICS = (asc.set_atomic_add, asc.set_atomic_max, asc.set_atomic_min)
-_A_ID, _B_ID, _VECTOR_ID = 6, 5, 4  # event ids; a TPipe hands its own out from 0, and the compiler has 7
+_A_ID, _B_ID, _VECTOR_ID, _SPARE_ID = 6, 5, 4, 3  # event ids; a TPipe hands its own out from 0
 
 
 class Product(NamedTuple):
@@ -81,17 +81,6 @@ class _Overlay:
         return LocalTensor(dtype, position, start, elements)
 
 
-@asc.jit
-def leave_cube() -> None:
-    """Wait until all buffers are empty, so that they can be laid out anew."""
-    owner = KernelState.current().scalars("owner")
-    if owner[0]:
-        last = (HardEvent.FIX_M, HardEvent.FIX_MTE2) if has("fixpipe") else (HardEvent.V_M, HardEvent.MTE3_V)
-        for event in (HardEvent.MTE1_MTE2, HardEvent.M_MTE1, *last):
-            signal(event, _A_ID)
-        owner[0] = 0
-
-
 @contextmanager
 def working(matmul: MatmulSettings, plan: Plan) -> Iterator["Cube"]:
     cube = Cube(matmul, plan)
@@ -110,32 +99,38 @@ class Cube(CubePipeline):
         may_run_down = [1 in setting.choices for setting in matmul.k_runs_down]
         units = tile_units(types.a.dtype, may_run_down[0], not may_run_down[1])
         tile = round_up(plan.base[0], units[0]), round_up(plan.base[1], units[1]), round_up(plan.base[2], units[2])
-        # The unit flag passes each product on as soon as it is complete, and only in whole fractals.
-        unit_flag = config.en_unit_flag and not config.is_enable_channel_split and matmul.accumulates.choices == [0]
-        self._keeps_sums = types.c.position is TPosition.CO1
-        shape = BlockShape(tile, tile, 1, plan.l0_buffers, plan.l0c_buffers, bool(unit_flag) and not self._keeps_sums)
+        self._accumulates = 1 in matmul.accumulates.choices
+        # The unit flag hands each product straight to a Fixpipe, which must take it in whole fractals.
+        stays_in_l0c = self._accumulates or types.c.position is TPosition.CO1
+        unit_flag = bool(config.en_unit_flag) and not stays_in_l0c and not config.is_enable_channel_split
+        shape = BlockShape(tile, tile, 1, plan.l0_buffers, plan.l0c_buffers, unit_flag)
         super().__init__(self._allocate, shape, (0, 0), types.a.dtype, None, False)
         self._operands = [self._operand(axis, source, units[axis]) for axis, source in enumerate(matmul.inputs())]
-        self._scales_l1 = self._stages(HardEvent.MTE2_FIX, 1, _VECTOR_ID)
+        self._add_vector_buffers()
+        if not has("fixpipe"):
+            self._drain, self._biased_drain = matmul.drain(plan, None), matmul.drain(plan, self.c.dtype)
+            self._biased_drain.writer = self._drain.writer
+            self.every.append(self._drain.buffers)
+
+    def _add_vector_buffers(self) -> None:
+        """Make room for the scales and the bias."""
+        matmul, self._vector_elements = self._matmul, round_up(self.shape.l0_tile[1], 32)
+        self.scales_l1 = self._stages(HardEvent.MTE2_FIX, 1, _VECTOR_ID)
         if SCALE_VECTOR in matmul.scaling.choices:
-            self._scales_l1.count, self._scales = self._vector_buffers(asc.uint64)
+            self.scales_l1.count, self.scales1 = self._vector_buffers(asc.uint64)
         self._bias_l1 = self._stages(HardEvent.MTE2_MTE1, 1, _VECTOR_ID)
         self._bias_table = self._stages(HardEvent.MTE1_M, 1, _VECTOR_ID)
         self._bias_fault: Fault | None = None  # a tiling without a bias may leave no room for one
         self._has_bias_table = 1 in matmul.biased.choices and has("fixpipe")
         if self._has_bias_table:
             try:
-                self.bias2 = self._allocate(TPosition.C2, round_up(tile[1], 32), self.c.dtype)
-                self._bias_l1.count, self.bias1 = self._vector_buffers(types.bias.dtype)
+                self.bias2 = self._allocate(TPosition.C2, self._vector_elements, self.c.dtype)
+                self._bias_l1.count, self.bias1 = self._vector_buffers(matmul.types.bias.dtype)
             except Fault as fault:
                 self._bias_fault = fault
-        if not has("fixpipe"):
-            self._drain, self._biased_drain = matmul.drain(plan, None), matmul.drain(plan, self.c.dtype)
-            self._biased_drain.writer = self._drain.writer
-            self.every.append(self._drain.buffers)
 
     def _stages(self, filled: HardEvent, count: int, first_id: int = 0) -> Rotation:
-        rotation = Rotation(filled, count, first_id if first_id > _VECTOR_ID - 1 else _A_ID)
+        rotation = Rotation(filled, count, first_id if first_id >= _VECTOR_ID else _A_ID)
         self.every.append(rotation)
         return rotation
 
@@ -163,7 +158,7 @@ class Cube(CubePipeline):
 
     def _vector_buffers(self, dtype: asc.DataType) -> tuple[int, LocalTensor]:
         """Return one or two buffers in L1 for a value per column."""
-        elements = round_up(self._plan.base[1], 32)
+        elements = self._vector_elements
         count = 1 + (self._allocate.room(Memory.L1) >= 2 * dtype.bytes(elements) + 4 * elements)
         return count, self._allocate(TPosition.C1, count * elements, dtype)
 
@@ -176,11 +171,7 @@ class Cube(CubePipeline):
     def _owner_number(self) -> int:
         """Tell apart all who lay L1 out differently or keep other data there. Norm's layout follows K."""
         matmul = self._matmul
-        k = (
-            0
-            if matmul.config.is_mdl or 1 in matmul.accumulates.choices
-            else current().cast(matmul.single[2], asc.int64)
-        )
+        k = 0 if matmul.config.is_mdl or self._accumulates else current().cast(matmul.single[2], asc.int64)
         return (k * 2**16 + matmul.number) * 2 + matmul.link.client
 
     @asc.jit
@@ -232,8 +223,8 @@ class Cube(CubePipeline):
     def _visits(self, product: Product, turn: Turn) -> tuple[Visit, Visit]:
         share, may_keep, types = product.share, self._may_keep[0] != 0, self._matmul.types
         a, b = [own.visit(source, share, turn, may_keep) for own, source in zip(self._operands, product[1:3])]
-        if not may_keep and not self._matmul.config.is_mdl:  # tiles go to places that earlier ones are read from
-            signal(HardEvent.MTE1_MTE2, _VECTOR_ID - 1)
+        if not self._matmul.config.is_mdl and (self._accumulates or not may_keep):
+            signal(HardEvent.MTE1_MTE2, _SPARE_ID)  # tiles may go to places that earlier ones are still read from
         if types.a.ib_share == types.b.ib_share:
             self._left_in_l1[0] = 0
             return a, b
@@ -321,7 +312,7 @@ class Cube(CubePipeline):
             current().call("fail", f"with a bias, {self._bias_fault}", self._bias_fault.kind)
             return
         if isinstance(bias, GlobalTensor):
-            l1 = self._bias_l1.slot(self.bias1, round_up(self._plan.base[1], 32))
+            l1 = self._bias_l1.slot(self.bias1, self._vector_elements)
             self._fetch_vector(self._bias_l1, l1, bias, columns)
             self._bias_l1.release()
             bias = l1
@@ -365,9 +356,8 @@ class Cube(CubePipeline):
                     self._write(target, rows, columns, self._fetch_scales(matmul.scales.get()[left:], columns))
 
     def _fetch_scales(self, scales: GlobalTensor, columns: int) -> LocalTensor:
-        self.scales_l1, self.scales1 = self._scales_l1, self._scales
         words = self._load_scales(scales, columns)
-        self._scales_l1.release()
+        self.scales_l1.release()
         return words
 
     def _write(self, target: Target, rows: int, columns: int, scales: int | LocalTensor | None) -> None:

@@ -3,8 +3,11 @@
 from npusim import asc
 from npusim.adv.matmul.variables import KernelState
 from npusim.asc import HardEvent
+from npusim.ops.matmul.rows import has
 from npusim.ops.stages import Stages
 from npusim.ops.strided import signal
+
+_DRAIN_ID = 6
 
 
 class Rotation(Stages):
@@ -48,3 +51,14 @@ class Rotation(Stages):
     def finish(self) -> None:
         if self.count > 1 and self._is_reported[0]:
             asc.wait_flag(self.emptied, self.first_id)
+
+
+@asc.jit
+def leave_cube() -> None:
+    """Wait until all buffers are empty, so that they can be laid out anew."""
+    owner = KernelState.current().scalars("owner")
+    if owner[0]:
+        last = (HardEvent.FIX_M, HardEvent.FIX_MTE2) if has("fixpipe") else (HardEvent.V_M, HardEvent.MTE3_V)
+        for event in (HardEvent.MTE1_MTE2, HardEvent.M_MTE1, *last):
+            signal(event, _DRAIN_ID)
+        owner[0] = 0

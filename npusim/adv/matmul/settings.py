@@ -10,6 +10,7 @@ from npusim.adv.matmul.drain import Drain, drain_bytes
 from npusim.adv.matmul.l1 import Input
 from npusim.adv.matmul.messages import Link
 from npusim.adv.matmul.plan import Plan, make_plan, open_fields
+from npusim.adv.matmul.rotation import leave_cube
 from npusim.adv.matmul.variables import GlobalVariable, KernelState, LocalVariable, Setting, fail_if
 from npusim.adv.requests import Share
 from npusim.adv.tiling import SHAPING_FIELDS, TCubeTiling, constant
@@ -89,6 +90,7 @@ class MatmulSettings:
             size = drain_bytes(self._drain_height(plan), plan.base[1], self.types.c.dtype, 1 in self.biased.choices)
             self.ub.set(local_buffer(self.pipe or asc.get_tpipe_ptr(), TPosition.VECCALC, size, asc.uint8))
         with self.link.unasked():
+            leave_cube()
             asc.scalar_work(current().chip.matmul_api.init_cycles)
 
     def plans(self) -> list[AbstractContextManager[Plan]]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from npusim import asc
 from npusim.adv.matmul import messages
 from npusim.adv.matmul.config import MatmulFormat
-from npusim.adv.matmul.cube import Cube, Product, Target, leave_cube, result_strip, working
+from npusim.adv.matmul.cube import Cube, Product, Target, result_strip, working
 from npusim.adv.matmul.plan import Plan
+from npusim.adv.matmul.rotation import leave_cube
 from npusim.adv.matmul.settings import MatmulSettings
 from npusim.adv.matmul.variables import fail_if
 from npusim.adv.requests import Share, Turn

@@ -15,6 +15,7 @@ from npusim.ops.matmul.shapes import TileShape
 _OPEN = (-1, -1, -1)
 _LARGEST_SIDE = 4080
 _N_BUFFER_TILES = 3
+_LEAST_ROWS_IN_UB = 68  # without Fixpipe, results pass through four buffers of 16 rows, beside a bias
 
 
 class MatrixTraverse(IntEnum):
@@ -131,6 +132,7 @@ def search(chip: Chip, given: Constraints) -> dict[str, int]:
         fields["iterate_order"] = given.order - 1
     base = fields["base_m"], fields["base_n"], fields["base_k"]
     a_bytes, b_bytes = problem.tile_bytes(base)
+    in_ub = 4 * base[1] * max(base[0], _LEAST_ROWS_IN_UB) * chip.coupled
     shares = math.prod(map(ceil_div, shape, sharing.single))
     return {
         **fields, **given.layouts, **l0_buffers(chip, problem, base),
@@ -139,7 +141,7 @@ def search(chip: Chip, given: Constraints) -> dict[str, int]:
         **dict.fromkeys(("batch_m", "batch_n", "single_batch_m", "single_batch_n"), 1),
         "used_core_num": min(shares, given.cores) if given.single == _OPEN else given.cores, "is_bias": given.bias,
         "share_l1_size": fields["depth_a1"] * a_bytes + fields["depth_b1"] * b_bytes + base[1] * vector_bytes,
-        "share_l0c_size": 4 * base[0] * base[1],
+        "share_l0c_size": 4 * base[0] * base[1], "share_ub_size": in_ub, "trans_length": in_ub,
     }  # fmt: skip
 
 

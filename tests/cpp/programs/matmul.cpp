@@ -22,6 +22,11 @@ __aicore__ inline void doubled(GM_ADDR a, GM_ADDR b, GM_ADDR c, GM_ADDR mark, co
     TPipe pipe;
     Matmul<Half, Half, MatmulType<TPosition::VECIN, CubeFormat::ND, float>> mm;
     REGIST_MATMUL_OBJ(&pipe, GetSysWorkSpacePtr(), mm, &t);
+#if __NPU_ARCH__ == 2002
+    TBuf<> rest;  // all of UB that the queue leaves
+    pipe.InitBuffer(rest, TOTAL_VEC_LOCAL_SIZE - 2 * t.baseM * t.N * sizeof(float));
+    mm.SetLocalWorkspace(rest.Get<uint8_t>());
+#endif
     TQue<TPosition::VECOUT, 1> queue;
     pipe.InitBuffer(queue, 2, t.baseM * t.N * sizeof(float));
     long top = GetBlockIdx() * t.singleCoreM;

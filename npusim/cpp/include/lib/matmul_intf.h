@@ -17,7 +17,8 @@ namespace npusim {
 // Each Matmul may be followed by a pointer to its tiling.
 NPUSIM_INLINE void register_matmuls() {}
 template <class Object, class... Rest> NPUSIM_INLINE void register_matmuls(Object& matmul, Rest&&... rest);
-template <class Object, class... Rest> NPUSIM_INLINE void register_with(Object& matmul, const TCubeTiling* tiling, Rest&&... rest) {
+template <class Object, class... Rest>
+NPUSIM_INLINE void register_with(Object& matmul, const TCubeTiling* tiling, Rest&&... rest) {
     matmul.Init(tiling);
     register_matmuls(rest...);
 }

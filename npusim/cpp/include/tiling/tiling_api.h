@@ -73,6 +73,8 @@ struct PlatformInfo {
     uint64_t l1Size = 0, l0CSize = 0, ubSize = 0, l0ASize = 0, l0BSize = 0;
 };
 
+struct SysTilingTempBufSize { int32_t ubSize = 0, l1Size = 0, l0cSize = 0; };
+
 #define NPUSIM_TILING(...) NPUSIM_REQUEST("MatmulTiling", handle_, text(__func__) __VA_OPT__(,) __VA_ARGS__)
 
 class MatmulApiTilingBase {
@@ -194,3 +196,17 @@ public:
 #undef NPUSIM_TILING
 
 }  // namespace matmul_tiling
+
+#define NPUSIM_BUFFER_SIZES(name)                                                                          \
+    inline int32_t name##V2(const AscendC::tiling::TCubeTiling& tiling,                                    \
+                            matmul_tiling::SysTilingTempBufSize& sizes) {                                  \
+        sizes = {tiling.shareUbSize, tiling.shareL1Size, tiling.shareL0CSize};                             \
+        return 0;                                                                                          \
+    }                                                                                                      \
+    inline int32_t name(const optiling::TCubeTiling& tiling, matmul_tiling::SysTilingTempBufSize& sizes) { \
+        return name##V2(tiling.fields, sizes);                                                             \
+    }
+NPUSIM_BUFFER_SIZES(MatmulGetTmpBufSize)
+NPUSIM_BUFFER_SIZES(MultiCoreMatmulGetTmpBufSize)
+NPUSIM_BUFFER_SIZES(BatchMatmulGetTmpBufSize)
+#undef NPUSIM_BUFFER_SIZES

@@ -10,7 +10,11 @@ enum BatchOutMode { SINGLE_BATCH, MULTI_BATCH, DYNAMIC };
 enum class IterateOrder { ORDER_M, ORDER_N, UNDEF };
 enum class ScheduleType { INNER_PRODUCT, OUTER_PRODUCT };
 enum IterateMode : uint8_t {
-    ITERATE_MODE_NORMAL = 1, ITERATE_MODE_ALL = 2, ITERATE_MODE_BATCH = 4, ITERATE_MODE_N_BATCH = 8, ITERATE_MODE_DEFAULT = 255,
+    ITERATE_MODE_NORMAL = 1,
+    ITERATE_MODE_ALL = 2,
+    ITERATE_MODE_BATCH = 4,
+    ITERATE_MODE_N_BATCH = 8,
+    ITERATE_MODE_DEFAULT = 255,
 };
 enum class MatmulConfigMode { CONFIG_NORM, CONFIG_MDL, CONFIG_SPECIALMDL, CONFIG_IBSHARE };
 
@@ -56,7 +60,8 @@ struct MatrixOffset { int32_t offset, row, col, height, width; };
 
 namespace npusim {
 
-constexpr MatmulConfig config_for(bool MatmulConfig::*mark, bool unit_flag, bool checks, bool loops, BatchMode batches) {
+constexpr MatmulConfig config_for(bool MatmulConfig::* mark, bool unit_flag, bool checks, bool loops,
+                                  BatchMode batches) {
     MatmulConfig c{};
     c.*mark = c.enableUBReuse = true;
     c.enUnitFlag = unit_flag, c.intrinsicsCheck = checks, c.isNBatch = loops, c.batchMode = batches;
@@ -100,7 +105,8 @@ constexpr MatmulConfig GetMDLConfig(
     bool dualMaster = false, bool reordersK = false, bool avoidsBanks = false) {
     MatmulConfig c = npusim::config_for(&MatmulConfig::doMultiDataLoad, unitFlag, checks, loops, BatchMode::NONE);
     c.doMTE2Preload = preload, c.enVecND2NZ = byVector, c.isPerTensor = perTensor, c.hasAntiQuantOffset = hasOffset;
-    c.enableReuse = reuses, c.enableUBReuse = reusesUB, c.enableL1CacheUB = cachesUB, c.enableMixDualMaster = dualMaster;
+    c.enableReuse = reuses, c.enableUBReuse = reusesUB, c.enableL1CacheUB = cachesUB,
+    c.enableMixDualMaster = dualMaster;
     c.enableKdimReorderLoad = reordersK, c.enableL1BankConflictOptimise = avoidsBanks;
     return c;
 }
@@ -189,7 +195,8 @@ template <class A, class B, class C, class Bias>
 constexpr MatmulApiStaticTiling GetMatmulApiTiling(const MatmulConfig& c, int32_t l1Size = -1) {
     MatmulApiStaticTiling t;
     t.cfg = c, t.l1_size_ = l1Size;
-    if (c.basicM && c.basicN && c.basicK) t.baseM = c.basicM, t.baseN = c.basicN, t.baseK = c.basicK, t.isBias = c.enableSetBias;
+    if (c.basicM && c.basicN && c.basicK)
+        t.baseM = c.basicM, t.baseN = c.basicN, t.baseK = c.basicK, t.isBias = c.enableSetBias;
     if (c.singleCoreM && c.singleCoreN && c.singleCoreK) {
         t.M = t.singleCoreM = c.singleCoreM, t.N = t.singleCoreN = c.singleCoreN;
         t.Ka = t.Kb = t.singleCoreK = c.singleCoreK;
@@ -219,8 +226,11 @@ inline constexpr int32_t QUEUE_DEPTH = 1;
 
 namespace Detail {
 // The numbers are those of adv's MatmulPolicy.
-#define NPUSIM_POLICY(name, value) \
-    template <const auto& config, class Object, class A, class B, class C, class Bias> struct name { using Itself = name; static constexpr int number = value; };
+#define NPUSIM_POLICY(name, value)                                                                   \
+    template <const auto& config, class Object, class A, class B, class C, class Bias> struct name { \
+        using Itself = name;                                                                         \
+        static constexpr int number = value;                                                         \
+    };
 NPUSIM_POLICY(MatmulPolicy, 0)
 NPUSIM_POLICY(TrianUpperMatmulPolicy, 1)
 NPUSIM_POLICY(TrianLowerMatmulPolicy, 2)

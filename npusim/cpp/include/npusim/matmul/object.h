@@ -18,8 +18,9 @@ constexpr MatmulApiStaticTiling as_tiling(const MatmulConfig& config) {
 }
 
 #define NPUSIM_MATMUL(method, ...) NPUSIM_CALL(long, "matmul.call", this->handle_, method __VA_OPT__(,) __VA_ARGS__)
-#define NPUSIM_TYPE(Type) \
-    NPUSIM_MAKE("matmul.type", Type::pos, Type::format, dtype<typename Type::T>, Type::isTrans, Type::layout, Type::ibShare)
+#define NPUSIM_TYPE(Type)                                                                                     \
+    NPUSIM_MAKE("matmul.type", Type::pos, Type::format, dtype<typename Type::T>, Type::isTrans, Type::layout, \
+                Type::ibShare)
 #define NPUSIM_CONFIG(c)                                                                                               \
     NPUSIM_MAKE("matmul.config", "do_multi_data_load", c.doMultiDataLoad, "do_special_mdl", c.doSpecialMDL,            \
                 "en_unit_flag", c.enUnitFlag, "iterate_order", c.iterateOrder, "schedule_type", c.scheduleType,        \
@@ -29,9 +30,11 @@ constexpr MatmulApiStaticTiling as_tiling(const MatmulConfig& config) {
                 c.intraBlockPartSum, "is_co1_shared", c.isCO1Shared, "enable_relu", c.enableRelu, "batch_out_mode",    \
                 c.bmmOutMode)
 #define NPUSIM_FIELD(name) , tiling.name
-#define NPUSIM_OPERANDS \
-    NPUSIM_TYPE(A), NPUSIM_TYPE(B), NPUSIM_TYPE(C), NPUSIM_TYPE(Bias), \
-    NPUSIM_MAKE("matmul.static_tiling", NPUSIM_CONFIG(tiling.cfg), tiling.l1_size_ NPUSIM_CUBE_TILING_FIELDS(NPUSIM_FIELD)), Own::number
+#define NPUSIM_OPERANDS                                                       \
+    NPUSIM_TYPE(A), NPUSIM_TYPE(B), NPUSIM_TYPE(C), NPUSIM_TYPE(Bias),        \
+        NPUSIM_MAKE("matmul.static_tiling", NPUSIM_CONFIG(tiling.cfg),        \
+                    tiling.l1_size_ NPUSIM_CUBE_TILING_FIELDS(NPUSIM_FIELD)), \
+        Own::number
 
 // What both kinds of Matmul have. A client has its cube core do the work.
 template <bool is_client, class A, class B, class C, class Bias, const auto& config, class CallBacks,
@@ -62,8 +65,10 @@ public:
     NPUSIM_INLINE ~MatmulObject() { NPUSIM_CALL(void, "matmul.delete", handle_); }
 
     NPUSIM_INLINE void Init(const TCubeTiling* given, AscendC::TPipe* = nullptr) {
-        if constexpr (!__is_same(Own, typename Own::Itself)) NPUSIM_UNSUPPORTED("a Matmul with a policy of the kernel's own");
-        if constexpr (CallBacks::DataCopyOutPtr || CallBacks::CopyA1Ptr || CallBacks::CopyB1Ptr) NPUSIM_UNSUPPORTED("a Matmul's callback");
+        if constexpr (!__is_same(Own, typename Own::Itself))
+            NPUSIM_UNSUPPORTED("a Matmul with a policy of the kernel's own");
+        if constexpr (CallBacks::DataCopyOutPtr || CallBacks::CopyA1Ptr || CallBacks::CopyB1Ptr)
+            NPUSIM_UNSUPPORTED("a Matmul's callback");
         if constexpr (constant_.singleCoreM > 0 && constant_.baseM > 0 && A::layout == LayoutMode::NONE) {
             NPUSIM_CALL(void, "matmul.init", handle_);
         } else {
@@ -73,14 +78,20 @@ public:
     }
 
     NPUSIM_INLINE void SetOrgShape(int m, int n, int k) { NPUSIM_MATMUL("set_org_shape", m, n, k); }
-    NPUSIM_INLINE void SetOrgShape(int m, int n, int ka, int kb, int kc = 0) { NPUSIM_MATMUL("set_org_shape", m, n, ka, kb, kc); }
+    NPUSIM_INLINE void SetOrgShape(int m, int n, int ka, int kb, int kc = 0) {
+        NPUSIM_MATMUL("set_org_shape", m, n, ka, kb, kc);
+    }
     NPUSIM_INLINE void SetSingleShape(int m, int n, int k) { SetTail(m, n, k); }
     NPUSIM_INLINE void SetTail(int m = -1, int n = -1, int k = -1) { NPUSIM_MATMUL("set_tail", m, n, k); }
     NPUSIM_INLINE void SetBatchNum(int32_t a, int32_t b) { NPUSIM_MATMUL("set_batch_num", a, b); }
     NPUSIM_INLINE void SetHF32(bool on = false, int32_t rounding = 0) { NPUSIM_MATMUL("set_hf32", on, rounding); }
 
-    NPUSIM_INLINE void SetTensorA(const Global<In>& a, bool transpose = false) { NPUSIM_MATMUL("set_tensor_a", NPUSIM_GLOBAL(a), transpose); }
-    NPUSIM_INLINE void SetTensorA(const Local<In>& a, bool transpose = false) { NPUSIM_MATMUL("set_tensor_a", NPUSIM_LOCAL(a), transpose); }
+    NPUSIM_INLINE void SetTensorA(const Global<In>& a, bool transpose = false) {
+        NPUSIM_MATMUL("set_tensor_a", NPUSIM_GLOBAL(a), transpose);
+    }
+    NPUSIM_INLINE void SetTensorA(const Local<In>& a, bool transpose = false) {
+        NPUSIM_MATMUL("set_tensor_a", NPUSIM_LOCAL(a), transpose);
+    }
     NPUSIM_INLINE void SetTensorB(const Global<typename B::T>& b, bool transpose = false) {
         NPUSIM_MATMUL("set_tensor_b", NPUSIM_GLOBAL(b), transpose);
     }
@@ -89,14 +100,22 @@ public:
     }
     NPUSIM_INLINE void SetBias(const Global<typename Bias::T>& bias) { NPUSIM_MATMUL("set_bias", NPUSIM_GLOBAL(bias)); }
     NPUSIM_INLINE void SetBias(const Local<typename Bias::T>& bias) { NPUSIM_MATMUL("set_bias", NPUSIM_LOCAL(bias)); }
-    NPUSIM_INLINE void SetSparseIndex(const Global<uint8_t>& index) { NPUSIM_MATMUL("set_sparse_index", NPUSIM_GLOBAL(index)); }
+    NPUSIM_INLINE void SetSparseIndex(const Global<uint8_t>& index) {
+        NPUSIM_MATMUL("set_sparse_index", NPUSIM_GLOBAL(index));
+    }
     NPUSIM_INLINE void DisableBias() { NPUSIM_MATMUL("disable_bias"); }
     NPUSIM_INLINE void ClearBias() { DisableBias(); }
     NPUSIM_INLINE void SetQuantScalar(uint64_t word) { NPUSIM_MATMUL("set_quant_scalar", word); }
-    NPUSIM_INLINE void SetQuantVector(const Global<uint64_t>& words) { NPUSIM_MATMUL("set_quant_vector", NPUSIM_GLOBAL(words)); }
-    NPUSIM_INLINE void SetQuantVector(const Local<uint64_t>&) { NPUSIM_UNSUPPORTED("SetQuantVector with a LocalTensor"); }
+    NPUSIM_INLINE void SetQuantVector(const Global<uint64_t>& words) {
+        NPUSIM_MATMUL("set_quant_vector", NPUSIM_GLOBAL(words));
+    }
+    NPUSIM_INLINE void SetQuantVector(const Local<uint64_t>&) {
+        NPUSIM_UNSUPPORTED("SetQuantVector with a LocalTensor");
+    }
 
-    NPUSIM_INLINE void SetLocalWorkspace(const Local<uint8_t>& ub) { NPUSIM_MATMUL("set_local_workspace", NPUSIM_LOCAL(ub)); }
+    NPUSIM_INLINE void SetLocalWorkspace(const Local<uint8_t>& ub) {
+        NPUSIM_MATMUL("set_local_workspace", NPUSIM_LOCAL(ub));
+    }
     template <class T> NPUSIM_INLINE void SetWorkspace(const Global<T>& workspace) {
         results_ = workspace.template ReinterpretCast<Out>();
         NPUSIM_MATMUL("set_workspace", NPUSIM_GLOBAL(results_));
@@ -142,8 +161,11 @@ public:
     NPUSIM_INLINE void SetTensorA(In) { NPUSIM_UNSUPPORTED("SetTensorA with a scalar"); }
     NPUSIM_INLINE void SetTensorB(typename B::T) { NPUSIM_UNSUPPORTED("SetTensorB with a scalar"); }
     NPUSIM_INLINE void SetAntiQuantScalar(In, In) { NPUSIM_UNSUPPORTED("SetAntiQuantScalar"); }
-    NPUSIM_INLINE void SetAntiQuantVector(const Local<In>&, const Local<In>&) { NPUSIM_UNSUPPORTED("SetAntiQuantVector"); }
-    template <bool sync = true> NPUSIM_INLINE void GetTensorC(const Global<Out>&, const Local<Out>&, uint8_t = 0, bool = false) {
+    NPUSIM_INLINE void SetAntiQuantVector(const Local<In>&, const Local<In>&) {
+        NPUSIM_UNSUPPORTED("SetAntiQuantVector");
+    }
+    template <bool sync = true>
+    NPUSIM_INLINE void GetTensorC(const Global<Out>&, const Local<Out>&, uint8_t = 0, bool = false) {
         NPUSIM_UNSUPPORTED("GetTensorC into two tensors");
     }
     template <bool = true> NPUSIM_INLINE MatrixOffset GetOffsetC() {
@@ -178,7 +200,8 @@ public:
 #undef NPUSIM_ITERATE_BATCH
 };
 
-NPUSIM_MATMUL_TEMPLATE class MatmulClient : public npusim::MatmulObject<true, A, B, C, Bias, config, CallBacks, Policy> {
+NPUSIM_MATMUL_TEMPLATE class MatmulClient
+    : public npusim::MatmulObject<true, A, B, C, Bias, config, CallBacks, Policy> {
     using Out = typename C::T;
 
 public:
@@ -187,7 +210,9 @@ public:
     NPUSIM_INLINE MatmulClient() {}
     NPUSIM_INLINE void WaitIterateAll() { NPUSIM_MATMUL("wait_iterate_all"); }
     NPUSIM_INLINE void WaitIterateBatch() { NPUSIM_MATMUL("wait_iterate_batch"); }
-    NPUSIM_INLINE void AsyncGetTensorC(const LocalTensor<Out>& c) { NPUSIM_MATMUL("async_get_tensor_c", NPUSIM_LOCAL(c)); }
+    NPUSIM_INLINE void AsyncGetTensorC(const LocalTensor<Out>& c) {
+        NPUSIM_MATMUL("async_get_tensor_c", NPUSIM_LOCAL(c));
+    }
     NPUSIM_INLINE void WaitGetTensorC() { NPUSIM_MATMUL("wait_get_tensor_c"); }
     template <bool sync = true> NPUSIM_INLINE GlobalTensor<Out> GetTensorC(uint8_t = 0, bool = false) {
         return this->results_[NPUSIM_MATMUL("take_tile_computed_ahead")];
@@ -206,13 +231,15 @@ public:
 #undef NPUSIM_ITERATE_BATCH
 
     template <bool sync = true, bool waitIterateBatch = false>
-    NPUSIM_INLINE void IterateNBatch(uint32_t loops, uint32_t batchA, uint32_t batchB, bool sequential, uint32_t strideA = 0,
-                                     uint32_t strideB = 0, uint32_t strideC = 0, bool enPartialSum = false, uint8_t enAtomic = 0) {
+    NPUSIM_INLINE void IterateNBatch(uint32_t loops, uint32_t batchA, uint32_t batchB, bool sequential,
+                                     uint32_t strideA = 0, uint32_t strideB = 0, uint32_t strideC = 0,
+                                     bool enPartialSum = false, uint8_t enAtomic = 0) {
         if (enPartialSum) NPUSIM_UNSUPPORTED("IterateNBatch with enPartialSum");
-        NPUSIM_MATMUL("iterate_n_batch", int(loops), int(batchA), int(batchB), sequential, strideA, strideB, strideC, sync,
-                      waitIterateBatch, enAtomic);
+        NPUSIM_MATMUL("iterate_n_batch", int(loops), int(batchA), int(batchB), sequential, strideA, strideB, strideC,
+                      sync, waitIterateBatch, enAtomic);
     }
-    template <bool sync = true> NPUSIM_INLINE GlobalTensor<Out> GetBatchTensorC(uint32_t batchA, uint32_t batchB, bool = false) {
+    template <bool sync = true>
+    NPUSIM_INLINE GlobalTensor<Out> GetBatchTensorC(uint32_t batchA, uint32_t batchB, bool = false) {
         return this->results_[NPUSIM_MATMUL("take_batch", int(batchA), int(batchB))];
     }
     template <bool sync = true>
