@@ -36,6 +36,7 @@ _LANGUAGE_FLAGS = (
 )
 _REPORT_FLAGS = (
     *("-Wundef", "-Wmacro-redefined", "-Wcomment", "-Wsystem-headers", "-Wc++11-narrowing"),
+    *(f"-W{flag}" for flag in diagnostics.LIKELY_BUGS),
     *("-Wno-error=c++11-narrowing", "-fno-caret-diagnostics", "-ferror-limit=12", "-ftemplate-backtrace-limit=64"),
     *("-H", "-fshow-skipped-includes"),
 )
@@ -156,6 +157,7 @@ class _Compilation:
             raise self._placed(error, folder.parent) from None
         found = parse_diagnostics(output)
         reports = [*self._macro_reports(found), *self._constant_reports(found, output)]
+        reports += diagnostics.likely_bugs(found)
         reports += diagnostics.comments_that_end_in_a_backslash(self.files.contents)
         if errors := [message for severity, message in reports if severity == "error"]:
             raise InputError("\n".join(errors))

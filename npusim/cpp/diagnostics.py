@@ -27,6 +27,9 @@ _TRUTH_OPERATORS = ("(", ")", "!", "&&", "||", "?")
 _RIGHTLY_UNDEFINED = re.compile(r"_[_A-Z]\w*|ASCENDC_(CPU_DEBUG|DEBUG|DUMP|OOM)|DT_FLOAT32")
 
 
+LIKELY_BUGS = ("constant-conversion", "return-type", "uninitialized")  # clang's warnings that are shown
+
+
 @dataclass
 class Diagnostic:
     severity: str
@@ -157,6 +160,17 @@ def overridden_defines(diagnostics: Sequence[Diagnostic], defined: Collection[st
         if name in defined and warning.line and warning.is_users:
             advice = f"to change it, use --set {name}=..., or constants= in Python"
             yield "warning", at_line(warning.line, f"this #define replaces -D {name}; {advice}")
+
+
+def likely_bugs(diagnostics: Sequence[Diagnostic]) -> Iterator[tuple[str, str]]:
+    """Yield the first few warnings about what leaves no trace in the compiled code, so that no check could find it."""
+    found = {}
+    for warning in diagnostics:
+        loses_bits = warning.flag == "c++11-narrowing" and warning.message.startswith("constant expression")
+        if warning.line and warning.is_users and (warning.flag in LIKELY_BUGS or loses_bits):
+            found[warning.line] = at_line(warning.line, warning.message)
+    for text in list(found.values())[:3]:
+        yield "warning", text
 
 
 def comments_that_end_in_a_backslash(contents: Mapping[Path, bytes]) -> Iterator[tuple[str, str]]:

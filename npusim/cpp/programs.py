@@ -11,7 +11,7 @@ from npusim.adv.matmul.messages import on_cube
 from npusim.cpp.api.operands import member
 from npusim.cpp.cache import cached
 from npusim.cpp.compiler import Unit
-from npusim.cpp.llvm import indirect_calls, optimiser
+from npusim.cpp.llvm import guards, indirect_calls, optimiser
 from npusim.cpp.llvm.reader import read_entry
 from npusim.cpp.llvm.signatures import Signature
 from npusim.cpp.matmul import MatmulBindings, Role, has_matmul
@@ -74,7 +74,7 @@ class OptimisedKernel:
                 optimiser.optimise([unit.ir for unit in units], self.signature, path.parent), encoding="utf-8"
             )
 
-        recipe = [Path(str(module.__file__)).read_bytes() for module in (optimiser, indirect_calls)]
+        recipe = [Path(str(module.__file__)).read_bytes() for module in (optimiser, guards, indirect_calls)]
         path = cached([*(unit.key for unit in units), self.signature.symbol, *recipe], ".ll", make)
         files = {os.path.realpath(file) for unit in units for file in unit.files}
         module, tiling_bytes = optimiser.with_tiling_data(path.read_text(encoding="utf-8"), self.signature)

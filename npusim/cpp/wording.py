@@ -4,6 +4,7 @@ import functools
 import re
 
 from npusim.cpp.api import declarations
+from npusim.cpp.llvm.guards import UNSET_BYTE
 from npusim.isa.table import OVERLOADS
 
 _OTHER_CALLS = "init_buffer set_global_buffer get_sys_workspace"
@@ -34,4 +35,12 @@ def _names() -> dict[str, str]:
 def in_cpp_terms(message: str) -> str:
     for phrase, own in _PHRASES.items():
         message = message.replace(phrase, own)
+    if any(_looks_unset(int(number)) for number in re.findall(r"\d{5,}", message)):
+        message += f". Is a variable never set? npusim fills those with the byte {UNSET_BYTE:#x}"
     return _NAME.sub(lambda match: _names().get(match[0], match[0]), message)
+
+
+def _looks_unset(number: int) -> bool:
+    """Whether it is what an unset variable holds, or a little more than a small multiple of that."""
+    short, word = (int.from_bytes(bytes([UNSET_BYTE] * size)) for size in (2, 4))
+    return number == short or (word <= number < 2**10 * word and number % word < 2**20)

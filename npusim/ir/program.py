@@ -149,6 +149,7 @@ class Program:
     workspace: int | None = None  # the number of the array that get_sys_workspace returns
     memories: set[Memory] = field(default_factory=set)  # all that its instructions name
     wrapping: set[int] = field(default_factory=set)  # results that an optimiser may have meant to overflow
+    either_sign: set[int] = field(default_factory=set)  # unsigned casts that may be meant as signed ones
     asks_core_kind: bool = False
     scalar_accesses: bool = False
     reads_mask: bool = False  # some call takes the vector mask that it finds

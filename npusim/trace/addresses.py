@@ -97,7 +97,9 @@ class Bounds:
         else:
             name, size = self._arrays[access.base]
             if abs(start) >= _WILD_BYTES:
-                raise OutOfBounds(op, f"{op.name} {verb} at a null or stray address, far outside '{name}'")
+                raise OutOfBounds(
+                    op, f"{op.name} {verb} at an address that is null, stray or never set, far outside '{name}'"
+                )
             message, goes_on, left_out = f"{message}'{name}', which has {size} bytes", True, False
             overreads = access.burst and not access.write and lowest >= 0 and highest < size
             if overreads and highest - high <= _HARMLESS_OVERREAD_BYTES:

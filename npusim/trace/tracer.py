@@ -256,6 +256,8 @@ class Tracer:
         if result is arithmetic.UNKNOWN or step in self._overflows:
             return
         wrapped = overflow.exact(compute.opcode, a, b) != result
+        if compute.target in self.program.either_sign:
+            wrapped &= (a >= 0) | (a < -(1 << compute.dtype.bits - 1))
         if wrapped is False or not np.count_nonzero(wrapped):
             return
         if thread.batch:  # perhaps in an iteration that never runs; stepping finds out

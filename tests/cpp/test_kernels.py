@@ -76,6 +76,26 @@ KERNEL one_too_far(__gm__ int* out) {
     for (int i = 0; i <= 4; i++) values[i] = out[i];  // one too far
     out[0] = values[0] + values[3];
 }
+__aicore__ inline int sum(int* values, int count) {
+    int total = 0;
+    for (int i = 0; i < 8; i++) if (i < count) total += values[i];  // past the pointer
+    return total;
+}
+KERNEL summed(__gm__ int* out, int count) { int values[4] = {1, 2, 7, 4}; out[0] = sum(values, count); }
+KERNEL summed_too_far(__gm__ int* out) { int values[4] = {1, 2, 7, 4}; out[0] = sum(values, 5); }
+KERNEL only_one(__gm__ int* out, int index) { int one[1] = {out[1]}; out[0] = one[index]; }  // one element
+KERNEL by_zero(__gm__ int* out, int n) { int tile = 0; out[0] = n / tile; }  // by zero
+KERNEL shifted(__gm__ int* out) { int bits = 64; out[0] = (1ull << bits) - 1; }  // the shift
+KERNEL unset(__gm__ int* out) {
+    struct { uint32_t offset; } state;
+    out[state.offset] = 1;  // never set
+}
+KERNEL narrowed(__gm__ float* a, int count) {
+    GlobalTensor<float> source;
+    source.SetGlobalBuffer(a);
+    int16_t back = -count / 1024;
+    DataCopy(LocalTensor<float>(TPosition::VECCALC, 0, 1024), source[80 + back], uint16_t(count));
+}
 KERNEL overflows(__gm__ float* a, __gm__ float* out, int rows, int pitch) {
     move(out, a + rows * pitch, 8);  // the product
 }
@@ -240,6 +260,11 @@ def test_an_offset_that_overflows_is_explained(module):
     ("kernel", "arguments", "kind", "words", "comment"),
     [
         ("one_too_far", (), "out_of_bounds", "index 4", "one too far"),
+        ("summed_too_far", (), "out_of_bounds", "leaves the variable", "past the pointer"),
+        ("only_one", (4,), "out_of_bounds", "one element", "one element"),
+        ("by_zero", (4,), "out_of_bounds", "divided by zero", "by zero"),
+        ("shifted", (), "out_of_bounds", "shifted", "the shift"),
+        ("unset", (), "out_of_bounds", "never set", "never set"),
         ("rarely", (1,), "unsupported", "calls elsewhere", "no body"),
         ("recursive", (5,), "unsupported", "recursive", "recursion"),
         ("assembly", (), "unsupported", "inline assembly", "assembly"),
@@ -250,6 +275,27 @@ def test_an_offset_that_overflows_is_explained(module):
 def test_what_cannot_run_is_reported_at_its_line(module, kernel, arguments, kind, words, comment):
     finding = only_finding(lambda: module[kernel][1](np.zeros(8, np.int32), *arguments))
     assert finding.kind == kind and words in finding.message and finding.lines[-1].text.endswith(f"// {comment}")
+
+
+def test_an_overrun_in_an_unrolled_loop_counts_only_if_it_happens(module):
+    out = np.zeros(1, np.int32)
+    module.summed[1](out, 4)
+    assert out[0] == 14
+    assert only_finding(lambda: module.summed[1](out, 5)).kind == "out_of_bounds"
+
+
+def test_a_cast_that_loses_bits_of_a_size_gets_a_warning(module):
+    a = np.zeros(2048, np.float32)
+    assert module.narrowed[1](a, 1024).findings == []
+    (finding,) = module.narrowed[1](a, 65536 + 8).findings
+    assert finding.message.startswith("65544 does not fit uint16 and wraps to 8")
+
+
+def test_clangs_warnings_of_likely_bugs_are_shown(tmp_path, capsys):
+    (tmp_path / "bugs.cpp").write_text("unsigned short length = 81920;\nint f(int v) { if (v < 2) return 5; }\n")
+    cpp.load(tmp_path / "bugs.cpp")
+    warnings = capsys.readouterr().err
+    assert "bugs.cpp:1: implicit conversion" in warnings and "bugs.cpp:2: non-void function" in warnings
 
 
 def test_what_is_not_reached_does_no_harm(module):

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from npusim.cpp import toolchain
+from npusim.cpp.llvm import guards
 from npusim.cpp.llvm.indirect_calls import with_direct_calls
 from npusim.cpp.llvm.signatures import Signature
 from npusim.cpp.llvm.tokens import NAME
+from npusim.cpp.llvm.types import Types
 
-ENTRY, ARGUMENTS, CHECKED_INDEX = "@npusim.entry", "%arguments", "@npusim.index"
+ENTRY, ARGUMENTS = "@npusim.entry", "%arguments"
 CALL_PREFIX, QUERY_PREFIX = "@_ZN6npusim4callI", "@_ZN6npusim5queryI"  # the two functions of npusim/bridge.h
 
 FLAGS = (
@@ -31,15 +33,6 @@ _TILING_DATA = re.compile(r"@_ZN6npusim11tiling_dataILm(\d+)EEE")  # of npusim/o
 _ARGUMENTS_AND_TILING = re.compile(r"@_ZN6npusim20arguments_and_tilingILm(\d+)EEE")
 _LINKAGE = r"(?:(?:private|internal|linkonce|linkonce_odr|weak|weak_odr|available_externally|dso_local|hidden) )*"
 _COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
-_INDEXING = re.compile(
-    rf"^  (%{NAME}) = getelementptr ([a-z ]*)(\[([1-9]\d*) x .*\]), ptr (.*), i64 0, i64 "
-    rf"(%{NAME}|-?\d+)(, !dbg !\d+)?$",
-    re.M,
-)
-_DECLARATIONS = f"""
-declare i64 {CHECKED_INDEX}(i64, i64) nounwind willreturn memory(none) nomerge
-declare i1 @llvm.is.constant.i64(i64)
-"""
 
 
 def with_tiling_data(module: str, kernel: Signature) -> tuple[str, int]:
@@ -56,8 +49,9 @@ def optimise(modules: Sequence[str], kernel: Signature, scratch: Path) -> str:
     for number, other in enumerate(modules[1:] if missing else ()):
         entities, rest = _split(other)
         if wanted := {name for name in missing if entities.get(name, "").startswith("define")}:
-            kept = [_prepared(name, entities[name], name in wanted) for name in sorted(_reachable(entities, wanted))]
-            text, path = "\n".join([*rest, _DECLARATIONS, *kept]), scratch / f"{number}.bc"
+            types, needed = Types(other), sorted(_reachable(entities, wanted))
+            kept = [_prepared(name, entities[name], types, name in wanted) for name in needed]
+            text, path = "\n".join([*rest, guards.DECLARATIONS, *kept]), scratch / f"{number}.bc"
             toolchain.clang(
                 [*FLAGS[:3], "-O0", "-Xclang", "-disable-llvm-passes", "-c", "-emit-llvm", "-o", str(path), "-"], text
             )
@@ -73,7 +67,7 @@ def optimise(modules: Sequence[str], kernel: Signature, scratch: Path) -> str:
 
 def _undefined(module: str) -> set[str]:
     declared = re.findall(rf"^declare [^@]*(@{NAME})", module, re.M)
-    return {name for name in declared if not name.startswith((CALL_PREFIX, QUERY_PREFIX, CHECKED_INDEX, "@llvm."))}
+    return {name for name in declared if not name.startswith((CALL_PREFIX, QUERY_PREFIX, "@npusim.", "@llvm."))}
 
 
 def isolate(module: str, kernel: Signature) -> str:
@@ -87,8 +81,9 @@ def isolate(module: str, kernel: Signature) -> str:
         if name.startswith("@__cxx_global_var_init") and not variables.isdisjoint(_SYMBOL.findall(text))
     ]
     needed |= _reachable(entities, initialisers)
-    kept = [_prepared(name, text) for name, text in entities.items() if name in needed]
-    return "\n".join([*rest, _DECLARATIONS, *kept, _entry(kernel, initialisers)])
+    types = Types(module)
+    kept = [_prepared(name, text, types) for name, text in entities.items() if name in needed]
+    return "\n".join([*rest, guards.DECLARATIONS, *kept, _entry(kernel, initialisers)])
 
 
 def _split(module: str) -> tuple[dict[str, str], list[str]]:
@@ -115,8 +110,8 @@ def _reachable(entities: dict[str, str], roots: Iterable[str]) -> set[str]:
     return reached
 
 
-def _prepared(name: str, text: str, is_exported: bool = False) -> str:
-    if name == "@llvm.is.constant.i64":  # _DECLARATIONS has it
+def _prepared(name: str, text: str, types: Types, is_exported: bool = False) -> str:
+    if f" {name}(" in guards.DECLARATIONS:
         return ""
     if name.startswith((CALL_PREFIX, QUERY_PREFIX)):
         # Or LLVM would merge the calls of two lines into one, and copy others to thread a jump.
@@ -128,42 +123,13 @@ def _prepared(name: str, text: str, is_exported: bool = False) -> str:
         header = re.sub(
             rf"^define {_LINKAGE}", "define " if is_exported else "define internal ", _COMDAT.sub("", header)
         )
-        return re.sub(r" (#\d+)", r" alwaysinline \1", header) + "\n" + _INDEXING.sub(_checked_indexing, body)
+        body = guards.guarded(body, types, is_users="!dbg" in header)  # the API's functions have no debug information
+        return re.sub(r" (#\d+)", r" alwaysinline \1", header) + "\n" + body
     if text.startswith("@") and not text.startswith((f"{name} = external", f"{name} = extern_weak")):
         value, quote, attributes = text.rpartition('"')
         text = value + quote + _COMDAT.sub("", attributes)
         return f"{name} = internal " + re.sub(rf"^{_LINKAGE}", "", text[len(name) + 3 :])
     return text
-
-
-def _checked_indexing(match: re.Match[str]) -> str:
-    """The optimiser forgets the lengths of arrays, and assumes that no index passes them. This keeps both in view.
-
-    An index that turns out to be a constant within the length loses its check, so that the array can dissolve.
-    """
-    result, flags, array, length, base, index, location = match.groups("")
-    if not _is_accessed(result, match.string[match.end() :]):  # &array[length] is the address of the end
-        length = str(int(length) + 1)
-    if index[0] != "%" and 0 <= int(index) < int(length):
-        return match[0]
-    own = f"%index.{match.start()}"
-    lines = (
-        f"{own}.constant = call i1 @llvm.is.constant.i64(i64 {index})",
-        f"{own}.inside = icmp ult i64 {index}, {length}",
-        f"{own}.safe = and i1 {own}.constant, {own}.inside",
-        f"{own}.checked = call i64 {CHECKED_INDEX}(i64 {index}, i64 {length})",
-        f"{own} = select i1 {own}.safe, i64 {index}, i64 {own}.checked",
-        f"{result} = getelementptr {flags}{array}, ptr {base}, i64 0, i64 {own}",
-    )
-    return "\n".join(f"  {line}{location}" for line in lines)
-
-
-def _is_accessed(address: str, code: str) -> bool:
-    """Whether the element at an address is read, written, copied or given to a reference."""
-    if re.search(rf"(, ptr|ptr align \d+|dereferenceable\w*\(\d+\)) {re.escape(address)}[,)\n]", code):
-        return True
-    kept = re.search(rf"store ptr {re.escape(address)}, ptr (%{NAME}),", code)
-    return bool(kept and re.search(rf"load ptr, ptr {re.escape(kept[1])},.* !align ", code))  # only a reference has it
 
 
 def _entry(kernel: Signature, initialisers: list[str]) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from npusim.cpp.llvm.code import Function, Instruction, Operand
 from npusim.cpp.llvm.types import POINTER, VOID, Type, integer
 
@@ -60,6 +62,14 @@ def _expanded(call: Instruction, prefix: str, layout: Type, start: int) -> list[
             loads.append(Instruction((name,), "load", piece, (Operand(POINTER, f"{name}.from"),), numbers=(1,)))
         elif source.value == 0:
             value = Operand(piece, 0)
+        elif isinstance(source.value, int):
+            raw = bytes([source.value % 256]) * piece.size
+            is_float = piece.kind == "float" and piece.text != "bfloat"
+            value = (
+                Operand(piece, np.frombuffer(raw, f"f{piece.size}").item())
+                if is_float
+                else Operand(integer(piece.bits), int.from_bytes(raw))
+            )
         else:
             whole = integer(piece.bits)
             value, ones = Operand(whole, name), Operand(whole, int.from_bytes(b"\1" * piece.size))

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import cast
 
 from npusim.cpp.api import bindings
+from npusim.cpp.llvm import guards
 from npusim.cpp.llvm.code import Instruction, Operand
 from npusim.cpp.llvm.indirect_calls import NO_FUNCTION
-from npusim.cpp.llvm.optimiser import CHECKED_INDEX
 from npusim.cpp.llvm.tokens import source_name
 from npusim.cpp.llvm.types import Type
 from npusim.cpp.translate import intrinsics
@@ -97,9 +97,30 @@ class Calls:
             )
         return self._function.texts[str(operand.value)]
 
+    def _only_index(self, index: int) -> None:
+        builder, message = self._values.builder, "this array has one element, but the index is not 0"
+        if isinstance(index, Value) or index:
+            with builder.branch(index):
+                builder.call("fail", message, "out_of_bounds")
+
+    def _narrowed(self, value: int, bits: int) -> int:
+        """The tracer warns if the cast loses bits, and a size or an address depends on it."""
+        builder = self._values.builder
+        wide = value if isinstance(value, Value) else builder.variable(int64, value).load()
+        narrow = self._values.charged(Opcode.CAST, self._values.integer_dtype(bits, is_signed=False), wide)
+        builder.program.either_sign.add(cast(Value, narrow).register)
+        return narrow
+
     def _plain(self, call: Instruction) -> object:
-        if call.detail == CHECKED_INDEX:
+        if call.detail == guards.CHECKED_INDEX:
             return self._values.free(Opcode.CHECK_INDEX, int64, *map(self._values.canonical, call.operands))
+        if call.detail == guards.ONLY_INDEX:
+            self._only_index(self._values.canonical(call.operands[0]))
+            return None
+        if call.detail == guards.NARROWED:
+            return self._narrowed(self._values.canonical(call.operands[0]), int(call.operands[1].value))
+        if call.detail == guards.UNDEFINED:
+            raise Fault("out_of_bounds", guards.UNDEFINED_CAUSES[int(call.operands[0].value)])
         if intrinsic := intrinsics.find(call.detail):
             return intrinsic(self._values, call)
         if call.detail == "@printf":

@@ -8,11 +8,13 @@ from collections import defaultdict
 from typing import Literal, NamedTuple
 
 from npusim.cpp.llvm.code import Function, Instruction, Operand
+from npusim.cpp.llvm.guards import UNSET_BYTE
 from npusim.cpp.llvm.optimiser import ARGUMENTS
 from npusim.cpp.translate.spans import ANY_OFFSET, Span, span_of
 
 WINDOW_BITS = 40
 _ROUNDS_BEFORE_WIDENING = 2
+_UNSET = int.from_bytes(bytes([UNSET_BYTE] * 8))
 
 
 class Place(NamedTuple):
@@ -52,9 +54,13 @@ class Pointers:
                 self._visit(instruction)
 
     def targets(self, operand: Operand) -> Targets:
-        """A null pointer has none."""
+        """A pointer that is null or was never set has none."""
         if not isinstance(operand.value, str):
-            return {LOCAL if 0 < operand.value < 1 << WINDOW_BITS else ANYWHERE: ANY_OFFSET} if operand.value else {}
+            return (
+                {LOCAL if 0 < operand.value < 1 << WINDOW_BITS else ANYWHERE: ANY_OFFSET}
+                if operand.value not in (0, _UNSET)
+                else {}
+            )
         if operand.value[0] == "@":
             return {Place("stack", operand.value): Span.of(0)}
         return self._targets.get(operand.value, {})

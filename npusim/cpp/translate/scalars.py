@@ -23,6 +23,10 @@ _NEGATED = {"ueq": "one", "ugt": "ole", "uge": "olt", "ult": "oge", "ule": "ogt"
 def _signless(values: Values, instruction: Instruction) -> int:
     opcode, bits = _SIGNLESS[instruction.opcode], instruction.type.bits
     a, b = map(values.get, instruction.operands)
+    if opcode is Opcode.AND and isinstance(a, Value) and not isinstance(b, Value):
+        source = values.unwidened(a).dtype
+        if source.is_unsigned() and b == (1 << source.bits) - 1:  # it has no other bits
+            return a
     is_product = opcode in (Opcode.MUL, Opcode.LSHIFT)
     dtype = next((value.dtype for value in (a, b) if isinstance(value, Value)), values.dtype_of(instruction.type))
     if is_product and bits == 32:  # these are watched for overflow, in the type that the source gave them

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from npusim.cpp.llvm.code import Instruction, Operand
-from npusim.cpp.llvm.optimiser import CHECKED_INDEX
+from npusim.cpp.llvm.guards import CHECKED_INDEX
 
 _FAR = 2**40  # beyond every object
 _MAX_DEPTH = 8
