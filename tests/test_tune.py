@@ -104,6 +104,23 @@ def test_no_run_beats_its_lower_bound(seed):
     assert 0.2 * time_us < bound.time_us <= time_us * (1 + 1e-6)
 
 
+@pytest.mark.parametrize("stream_count", [1, 2])
+def test_a_lower_bound_leaves_the_time_of_launches_on_streams_as_it_is(stream_count):
+    @npusim.workload
+    def queued(host):
+        streams = [host.device.stream() for _ in range(stream_count)]
+        host.device.host_work(500)
+        for number, length in enumerate([2**20, 2**10, 2**16]):
+            with streams[number % stream_count]:
+                find_workload("add").function(host, **find_workload("add").bind({"length": length, "cores": 2}))
+
+    device = npusim.Device(timing_only=True)
+    bound = LowerBound(device, math.inf)
+    time_us = queued.run_on(device, {}).time_us
+    assert time_us == queued.run_on(npusim.Device(timing_only=True), {}).time_us
+    assert 0.2 * time_us < bound.time_us <= time_us
+
+
 def test_the_search_finds_the_floor_of_a_large_space_beside_its_illegal_part():
     candidates = [{"tile": (m, n), "order": o} for m, n, o in itertools.product(range(1, 25), range(1, 25), "abc")]
     times = [

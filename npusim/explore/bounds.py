@@ -1,5 +1,6 @@
 """A time that a launch cannot beat, known from its trace before it is scheduled."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -26,19 +27,21 @@ class LowerBound:
         self.time_us = 0.0
         self._device, self._cutoff_us = device, cutoff_us
         self._finished_cycles = 0.0
+        self._first_start = math.inf  # on the device's clock; a run's time counts from here
         device.on_demands.append(self._before_launch)
         device.on_launch.append(self._after_launch)
 
     def _before_launch(self, traces: Sequence[Trace], demands: Demands) -> None:
-        chip = self._device.chip
-        # Launches on several streams overlap, and then the clock is behind the sum of their times.
-        start = min(self._finished_cycles, self._device.env.now)
+        chip, now = self._device.chip, self._device.env.now
+        self._first_start = min(self._first_start, now)
+        start = min(self._finished_cycles, now - self._first_start)
         self.time_us = max(self.time_us, (start + least_cycles(chip, traces, demands)) / chip.clock_mhz)
         if self.time_us > self._cutoff_us:
             raise CutoffExceeded
 
     def _after_launch(self, run: Run) -> None:
-        self._finished_cycles += run.schedule.cycles
+        # To read a queued launch's time would make the host wait for it. The clock alone says when the next starts.
+        self._finished_cycles += math.inf if run.queued else run.schedule.cycles
 
 
 def least_cycles(chip: Chip, traces: Sequence[Trace], demands: Demands) -> float:
