@@ -23,7 +23,8 @@ class ProgramWorkload(Workload):
         if failure and not device.timing_only:
             run.correct, run.mismatch = False, failure
         elif failure and device.print_warnings:
-            print(f"note: no results were computed, so {failure}; it stops there", file=sys.stderr)
+            cause, *place = failure.splitlines()
+            print(f"note: no results were computed, so {cause}; it stops there", *place, sep="\n", file=sys.stderr)
         return run
 
 

@@ -218,7 +218,12 @@ class ProgramMemory(Session):
 
     def _check_written(self, source: HostArray) -> None:
         marks = fresh_memory.LaunchMarks([to_argument("the source", source)]).unwritten.get(0)
-        if marks is not None and marks.any():
+        if marks is not None and marks.all():
+            self._warn(
+                f"all {marks.size:,} bytes copied to the host were never written, or come from a kernel's buffer that "
+                "never was, so they hold no result"
+            )
+        elif marks is not None and marks.any():
             self._warn(
                 f"{np.count_nonzero(marks):,} of the {marks.size:,} bytes copied to the host, from byte "
                 f"{marks.argmax():,} on, were never written, or come from a kernel's buffer that never was; "

@@ -13,6 +13,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "npusim/host.h"
@@ -26,6 +27,7 @@ struct Command { uint64_t action, value, bytes; };
 struct Message { char name[56]; uint64_t thread; Operand operands[MAX_OPERANDS]; };
 
 static int channel;
+static pid_t own_process;  // its forks share the channel
 static char* window;  // shared with Python; all bytes go through it
 static pthread_mutex_t talking = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;  // a crash may interrupt a request
 
@@ -85,6 +87,19 @@ void npusim_launch(const char* kernel, const void* arguments, size_t size) {
     npusim_request("Launch", (Operand[]){text(kernel), blocks, bytes(arguments, size), stream}, 4);
 }
 
+// The system keeps only the low byte of a status, so a count of 256 wrong elements would pass for success.
+static void report_status(int status, void* unused) {
+    Operand whole = {'q', 0, status, 0};
+    if ((status < 0 || status > 255) && getpid() == own_process) npusim_request("Exits", &whole, 1);
+}
+
+void _Exit(int status) {
+    report_status(status, NULL);
+    for (;;) syscall(SYS_exit_group, status);
+}
+
+void _exit(int status) { _Exit(status); }
+
 // Python ends the process on each of the following requests.
 
 void __assert_fail(const char* condition, const char* file, unsigned line, const char* function) {
@@ -121,6 +136,8 @@ __attribute__((constructor(101))) static void start(void) {
     window = mmap(NULL, window_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, window_file, 0);
     close(window_file);
     fcntl(channel, F_SETFD, FD_CLOEXEC);
+    own_process = getpid();
+    on_exit(report_status, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     setvbuf(stdout, NULL, _IOLBF, 0);

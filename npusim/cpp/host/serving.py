@@ -37,6 +37,7 @@ class Server:
         device_addresses: Container[int] = (),
     ) -> None:  # fmt: skip
         self._worker, self._lines, self._answer, self._device_addresses = worker, lines, answer, device_addresses
+        self._whole_status = 0  # if it does not fit in the byte that the system keeps
 
     def serve(self, subject: str, until: str | None = None) -> Request:
         """Answer requests up to one of the name `until`, which is returned. `subject` names the code in a message."""
@@ -47,10 +48,14 @@ class Server:
             cause, instruction = explain_crash(self._worker, crashed.request, self._device_addresses)
             raise Stopped(at(f"{subject} crashes, because {cause}", self.line(instruction))) from None
         except Exited as exited:
-            raise Stopped(_exit_failure(subject, exited.status)) from None
+            raise Stopped(self._exit_failure(subject, exited.status)) from None
         return request
 
     def _serve(self, subject: str, request: Request, inputs: Sequence[Input]) -> None:
+        if request.name == "Exits":
+            self._whole_status = int(inputs[0])
+            self._worker.reply(request, (), 0)
+            return
         if request.name == "AssertionFails":
             raise Stopped(at(f"{subject}'s assertion '{inputs[0]!s}' fails", self.line()))
         if request.name == "Terminates":
@@ -69,6 +74,12 @@ class Server:
         sys.stdout.flush()
         self._worker.reply(request, results, value)
 
+    def _exit_failure(self, subject: str, status: int) -> str:
+        if status < 0:
+            return f"{subject} is ended by the signal {signal.strsignal(-status)!r}"
+        status = self._whole_status or status
+        return f"{subject} exits with {status}" if status else ""
+
     def line(self, crashed_at: int | None = None) -> Line | None:
         """Return where the code is. A return address follows its call, and may belong to the next line."""
         try:
@@ -83,9 +94,3 @@ def at(message: str, line: Line | None) -> str:
         return message
     callers = [f"    called from {caller}: {caller.text}" for caller in line.callers]
     return "\n".join([message, f"  {line}: {line.text}", *callers])
-
-
-def _exit_failure(subject: str, status: int) -> str:
-    if status < 0:
-        return f"{subject} is ended by the signal {signal.strsignal(-status)!r}"
-    return f"{subject} exits with {status}" if status else ""
