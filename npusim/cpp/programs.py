@@ -82,7 +82,7 @@ class OptimisedKernel:
         return Analysis(read_entry(module, lambda file: os.path.realpath(file) in files))
 
     def staged(self, chip: Chip, shape: LaunchShape) -> Staged:
-        key = shape, chip.cores, chip.buffers, chip.features, chip.matmul_api
+        key = shape, chip.cores, chip.buffers, chip.features, chip.vector.saturates, chip.matmul_api
         if key not in self._staged:
             if len(self._staged) >= _MAX_PROGRAMS:
                 del self._staged[next(iter(self._staged))]

@@ -146,6 +146,16 @@ def test_hccl_compiles_and_fails_at_its_line(load):
         assert finding.kind == "unsupported" and name in finding.message and name in finding.lines[0].text
 
 
+def test_set_overflow_takes_only_the_chips_own_mode(load):
+    module = load("""static_assert(sizeof(fp8_e8m0_t) == 1 && QuantMode_t::QF322BF16_PRE == 34);
+    template <int mode> __global__ void overflow() { AscendCUtils::SetOverflow(mode); }""")
+    for chip, own in (("910b3", 1), ("310p3", 0)):
+        with npusim.Device(chip):
+            assert module[f"overflow<{own}>"][1]().findings == []
+            with pytest.raises(KernelError, match="SetOverflow with a mode other than the chip's own"):
+                module[f"overflow<{1 - own}>"][1]()
+
+
 def test_a_launch_takes_untyped_addresses(tmp_path):
     main = """#include "acl/acl.h"
     KERNEL put(GM_ADDR bytes, __gm__ int* words, int value) { words[1] = bytes[0] = value; }

@@ -77,6 +77,12 @@ def _ai_core_block_idx() -> int:
     return current().binary("div", asc.get_block_idx(), asc.get_task_ratio(), "free")
 
 
+def _set_overflow(gives_infinities: bool) -> None:
+    """Only the mode that the chip has anyway is simulated."""
+    if isinstance(gives_infinities, Value) or gives_infinities == current().chip.vector.saturates:
+        _unsupported("SetOverflow with a mode other than the chip's own")
+
+
 def system_workspace_bytes(chip: Chip) -> int:
     return _SYSTEM_WORKSPACE_BYTES[isa_version(chip)]
 
@@ -99,6 +105,7 @@ _BINDINGS: dict[str, Callable[..., object]] = {
     "new_pipe_number": _new_pipe_number,
     "ai_core_block_idx": _ai_core_block_idx,
     "system_workspace_bytes": lambda: system_workspace_bytes(current().chip),
+    "set_overflow": _set_overflow,
     "printf": asc.printf,
     "pop_stack_buffer": library.pop_stack_buffer,
     "concat": library.concat,

@@ -56,7 +56,7 @@ struct AscendCUtils {
     static NPUSIM_INLINE int32_t GetBitSize(int32_t bytes) { return bytes * 8; }
     static NPUSIM_INLINE int32_t GetC0Size() { return DEFAULT_C0_SIZE; }
     static NPUSIM_INLINE int32_t GetC0Count(int32_t elementBytes) { return DEFAULT_C0_SIZE / elementBytes; }
-    static NPUSIM_INLINE void SetOverflow(uint64_t) { NPUSIM_UNSUPPORTED("SetOverflow"); }
+    static NPUSIM_INLINE void SetOverflow(uint64_t mode) { NPUSIM_CALL(void, "set_overflow", mode == 1); }
 };
 
 }  // namespace AscendC

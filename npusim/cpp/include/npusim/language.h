@@ -67,6 +67,7 @@ enum pad_t { PAD_NONE, PAD_MODE1, PAD_MODE2, PAD_MODE3, PAD_MODE4, PAD_MODE5, PA
 
 namespace AscendC {
 using ::int4b_t;
+using fp8_e8m0_t = uint8_t;  // only later chips compute with it
 }
 
 namespace npusim {
