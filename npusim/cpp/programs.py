@@ -61,6 +61,7 @@ class OptimisedKernel:
         except Fault as fault:
             raise KernelError([fault.at(signature.line)]) from None
         self.array_use = functools.reduce(operator.or_, (self._vector.array_use, self._cube.array_use))
+        self.constant_arrays = self._vector.constant_arrays | self._cube.constant_arrays
 
     def _marked_type(self) -> KernelType | None:
         cores = self.signature.cores.replace(" ", "")

@@ -53,6 +53,10 @@ KERNEL as_number(uint64_t unused, __gm__ float* a, __gm__ float* out, __gm__ uin
     PipeBarrier<PIPE_ALL>();
     move(out, (__gm__ float*)note[0], 8);
 }
+const __gm__ float TABLE[16] = {0, 1, 2, 3, 4, 5, 6, 7, -0.5, 9};
+KERNEL from_table(__gm__ float* a, __gm__ float* out) {
+    move(out + 8 * GetBlockIdx(), GetBlockIdx() == 2 ? a : (__gm__ float*)TABLE + 8 * GetBlockIdx(), 8);
+}
 KERNEL optional(__gm__ float* a, __gm__ float* fallback, __gm__ float* out) { move(out, a ? a : fallback, 8); }
 KERNEL from_tiling(__gm__ float* a, __gm__ float* out, GM_ADDR tiling) {
     struct { uint32_t words[100]; } copy;
@@ -201,6 +205,12 @@ def test_an_array_can_be_chosen_at_run_time(module):
     a, b, out = np.arange(16, dtype=np.float32), -np.arange(8, dtype=np.float32), np.zeros(48, np.float32)
     module.chosen[6](a, b, out)
     np.testing.assert_array_equal(out, np.tile(np.concatenate([a[:8], b, a[8:]]), 2))
+
+
+def test_a_constant_table_lies_in_global_memory(module):
+    a, out = np.ones(8, np.float32), np.zeros(24, np.float32)
+    module.from_table[3](a, out)
+    assert out.tolist() == [*range(8), -0.5, 9, *[0] * 6, *a]
 
 
 def test_an_address_can_pass_through_global_memory(module):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from npusim.cpp.llvm.code import Function, Instruction, Operand
+from npusim.cpp.llvm.code import Function, Global, Instruction, Operand
 from npusim.cpp.translate.block_copies import expand_block_copies
 from npusim.cpp.translate.cells import Access, Zone, zones_of
 from npusim.cpp.translate.divisions import defer_divisor_checks
@@ -39,6 +39,7 @@ class Analysis:
         self._accesses = [i for i in instructions if i.opcode in ("load", "store")]
         self.zones = self._find_zones()
         self.array_use = self._find_array_use()
+        self.constant_arrays = self._find_constant_arrays()
 
     def accessed(self, pointer: Operand) -> Targets:
         """Return the targets of a load's or a store's address. A constant with none is the start of UB."""
@@ -56,6 +57,15 @@ class Analysis:
                 if place in self.sizes and (access := self.access(instruction, span, self.sizes[place])):
                     accesses[place].append(access)
         return {place: zones_of(own) for place, own in accesses.items()}
+
+    def _find_constant_arrays(self) -> dict[str, Global]:
+        """Return the variables at file level that nothing stores to, and that the API takes as global memory."""
+        stored = {place for i in self._accesses if i.opcode == "store" for place in self.accessed(i.operands[0])}
+        operands = (each for _, call in self.bridge_calls for each in self.function.bridge_operands(call))
+        given = {
+            place for kind, operand in operands if kind == "g" and operand for place in self.pointers.targets(operand)
+        }
+        return {name: own for name, own in self.function.globals.items() if Place("stack", name) in given - stored}
 
     def _find_array_use(self) -> ArrayUse:
         loaded: set[Place] = set()

@@ -16,6 +16,7 @@ class LaunchShape(NamedTuple):
     argument_bytes: int
     arrays: tuple[int, ...]  # where the address of each lies in the arguments
     tables: tuple[tuple[int, int], ...]  # the arrays whose values are parameters too, with their sizes in bytes
+    constant_arrays: tuple[tuple[str, int], ...]  # the kernel's own variables among the arrays, with their places
     constants: tuple[tuple[int, tuple[int, ...]], ...] = ()  # by the place that asked, values that shape the program
 
 

@@ -40,7 +40,10 @@ class AddressSpace:
 
     def global_address(self, pointer: Operand) -> asc.GlobalAddress:
         targets = self._analysis.pointers.targets(pointer)
-        in_gm = {place: span for place, span in targets.items() if place.kind in _GLOBAL_KINDS}
+        constant = self._analysis.constant_arrays
+        in_gm = {
+            place: span for place, span in targets.items() if place.kind in _GLOBAL_KINDS or place.name in constant
+        }
         if not in_gm:
             found = "points to the kernel's own memory" if targets else "is null"
             advice = "give SetGlobalBuffer one of the kernel's pointer arguments first"
@@ -165,6 +168,9 @@ class AddressSpace:
         for offset in self._inputs.shape.arrays if ANYWHERE in targets else offsets:
             window = self._window(self._inputs.parameter(Read(None, offset, int64)))
             candidates.append((self._inputs.array_numbers[offset], window))
+        for name, offset in self._inputs.shape.constant_arrays:
+            if (place := Place("stack", name)) in targets:
+                candidates.append((self._inputs.array_numbers[offset], self._windows.start(place) >> WINDOW_BITS))
         if WORKSPACE in targets:
             candidates.append((asc.get_sys_workspace().array, self._windows.start(WORKSPACE) >> WINDOW_BITS))
         if not candidates:
