@@ -83,8 +83,10 @@ class OperatorArguments:
     def _arrays(self, host: Host, port: Port) -> list[HostArray]:
         spec, type_ = self._specs[port.name], str(ELEMENT_TYPES[self._types[port.name][0]])
         has_values = all(isinstance(part, np.ndarray) for part in spec.parts)
-        if port.needs_values and not has_values:
-            raise InputError(f"the host code reads the values of '{port.name}'; set them as in {port.name}=[1,2]")
+        if port.needs_values and not has_values and spec.low is None:
+            raise InputError(
+                f"the host code reads the values of '{port.name}'; set them as {port.name}=[1,2] or by a range"
+            )
         if port.name in self._inputs or has_values or spec.low is not None:
             return spec.arrays(host, port.name, type_, self._sizes)
         return [binding.blank(shape, numpy_type(type_)) for shape in spec.shapes(self._sizes)]

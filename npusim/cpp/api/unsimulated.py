@@ -29,7 +29,7 @@ _MATHS = "{sin,cos,tan,asin,acos,atan,sinh,cosh,tanh,asinh,acosh,atanh,erf,exp,l
 # Braces hold alternatives, as in a shell.
 _PATHS = (
     "{,basic_api/}kernel_{basic_intf,vec_intf,cube_intf,common,tensor,tpipe,macros,event,utils,log}.h",
-    "{,basic_api/}kernel_operator_{,list_tensor_,mm_,fixpipe_,data_copy_,block_sync_,dump_tensor_,sys_var_}intf.h",
+    "{,basic_api/}kernel_operator_{,atomic_,list_tensor_,mm_,fixpipe_,data_copy_,block_sync_,dump_tensor_,sys_var_}intf.h",
     "impl/dav_c220/kernel_operator_reg_others_impl.h",
     f"lib/math/kernel_operator_{_MATHS}_intf.h",
     f"{{lib,adv_api}}/math/{_MATHS}.h",

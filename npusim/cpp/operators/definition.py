@@ -122,7 +122,8 @@ class Registry:
         socs = socs or list(chips)
         soc = next((soc for soc in socs if soc in chips), None)
         if soc is None:
-            raise InputError(f"{name} is defined for {', '.join(chips)}, and not for {socs[0]}; choose another chip")
+            advice = f'choose another chip, or give its definition AddConfig("{socs[0]}")'
+            raise InputError(f"{name} is defined for {', '.join(chips)}, and not for {socs[0]}; {advice}")
         config = chips[soc].parts["Config", ""]
         with_values = operator.numbers("InputsDataDependency", "TilingInputsDataDependency")
         computed = operator.numbers("OutputShapeDependOnCompute")
@@ -149,7 +150,7 @@ def _merged(general: dict[str, _Part], for_chip: dict[str, _Part]) -> dict[str, 
                 merged[name].values.pop(plain, None)
                 merged[name].values.pop(f"{plain}List", None)
         merged[name].values |= part.values
-    return {name: merged[name] for name in general | for_chip if merged[name].number("ParamType") != _VIRTUAL}
+    return {name: merged[name] for name in general | for_chip}
 
 
 def _port(name: str, part: _Part, needs_values: bool, has_computed_shape: bool) -> Port:
@@ -157,7 +158,7 @@ def _port(name: str, part: _Part, needs_values: bool, has_computed_shape: bool) 
     followed, initial = str(values.get("Follow", "")), values.get("InitValue")
     return Port(
         name,
-        is_optional=option == _OPTIONAL,
+        is_optional=option in (_OPTIONAL, _VIRTUAL),  # the aclnn layer would make a virtual input
         is_list=option == _DYNAMIC,
         types=part.numbers("DataType", "DataTypeList"),
         formats=part.numbers("Format", "FormatList") or (ND,),

@@ -47,7 +47,7 @@ def operator_headers() -> dict[str, str]:
         "type_macros": [f"#define {name} {number}" for name, number in (types | formats).items()],
         "type_numbers": [_enum("C_DataType", types, "C_"), _enum("C_Format", formats, "C_")],
         "graph_types": [
-            f"namespace ge {{ {_enum('DataType', types)} {_enum('Format', formats)} }}",
+            f"namespace ge {{ {_enum('DataType', types)} {_enum('Format', formats | {'FORMAT_MAX': 255})} }}",
             "namespace npusim {",
             _name_of("DataType", types),
             _name_of("Format", dict(zip(FORMATS, formats.values()))),

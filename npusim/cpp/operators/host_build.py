@@ -12,7 +12,7 @@ from npusim.cpp.cache import cached, cached_folder_of
 from npusim.cpp.compiler import Unit, compile_unit
 from npusim.cpp.host.build import executable_of
 from npusim.cpp.llvm.tokens import source_name
-from npusim.cpp.scopes import exported_functions
+from npusim.cpp.scopes import statements
 from npusim.cpp.source import Source
 from npusim.cpp.tokens import tokenize
 from npusim.errors import decode_source
@@ -23,7 +23,6 @@ _DEFINED = re.compile(
     r"^(?:define (?!internal|private)[^@\n]*@(_Z\w+)\(|@(_Z\w+) = (?!\w*external|internal|private))", re.M
 )
 _OF_THE_LIBRARY = re.compile(r"_Z(T[A-Z])?(NK?)?(S[a-z]|10__cxxabi)|_Z(n[wa]|d[la])|_ZTI[a-zP]")
-_functions_in = functools.lru_cache(256)(exported_functions)
 
 
 class HostProgram(NamedTuple):
@@ -72,12 +71,27 @@ def _undefined(units: Sequence[Unit]) -> list[str]:
     return sorted(symbol for symbol in declared - defined if not _OF_THE_LIBRARY.match(symbol))
 
 
+@functools.lru_cache(256)
+def _definitions_in(text: str) -> set[tuple[str, ...]]:
+    """Return the full names of a file's functions. A class's name stands for its virtual table and constructors."""
+    names = set()
+    for scope, _ in statements(*tokenize(text)):
+        if "(" in scope.head and scope.names and "static" not in scope.head:
+            words = scope.head[: scope.head.index("(")]
+            owner = words[-3:-2] if words[-2:-1] == ("::",) else ()
+            names |= (
+                {(*scope.names[:-1], *owner, scope.names[-1]), (*scope.names[:-1], *owner)} if owner else {scope.names}
+            )
+    return names
+
+
 def _definers(symbols: Sequence[str], files: Sequence[Path]) -> Iterator[Path]:
-    names = [source_name(symbol).split("::") for symbol in symbols]
+    """A file may name a class without its namespace, so the end of a name is enough."""
+    names = [tuple(source_name(re.sub(r"^_ZT[VI]", "_Z", symbol)).split("::")) for symbol in symbols]
     for file in files if names else ():
         text = decode_source(file.read_bytes())
-        wanted = {parts[-1] for parts in names if all(part in text for part in parts)}
-        if wanted and not wanted.isdisjoint(_functions_in(text)):
+        wanted = {name[start:] for name in names if name[-1] in text for start in range(max(1, len(name) - 1))}
+        if wanted and not wanted.isdisjoint(_definitions_in(text)):
             yield file
 
 

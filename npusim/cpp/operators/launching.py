@@ -94,7 +94,7 @@ def _list_description(tensors: Sequence[Tensor], addresses: list[int]) -> np.nda
 def workspace_warnings(plan: Plan, launch: Launch, run: Run) -> Iterator[Finding]:
     """A tiling that forgets the system's part mostly gets away with it, since the memory after it is often unused."""
     asked, reserved = plan.tiling.workspace_bytes, system_workspace_bytes(run.chip)
-    if asked < reserved and run.execution:
+    if asked <= reserved and run.execution:
         number = [argument.name for argument in launch.arrays].index("workspace")
         ops = (op for trace in run.execution.traces for op in trace.body.counts)
         if first := next(
@@ -102,7 +102,7 @@ def workspace_warnings(plan: Plan, launch: Launch, run: Run) -> Iterator[Finding
         ):
             message = (
                 f"the tiling asks for a workspace of {asked:,} bytes, but the kernel's part starts {reserved:,} bytes "
-                "into it, so on a card this is in other memory; add GetLibApiWorkSpaceSize() to the size"
+                "into it, so on a card this is in other memory; add GetLibApiWorkSpaceSize() to its size"
             )
             yield Finding("out_of_bounds", message, (first.line,), "warning")
 
@@ -114,10 +114,14 @@ def launch_of(plan: Plan, kernel: KeyedKernel, device: Device) -> Launch:
         addresses.append(memory.add("the outputs' shapes", device.workspace(computed * _SHAPE_WORDS, "uint64")))
     # CANN keeps the start of the workspace for itself, and the kernel's argument points to the rest.
     reserved = system_workspace_bytes(device.chip)
-    own_bytes = tiling.workspace_bytes - reserved * (tiling.workspace_bytes >= reserved)
+    own_bytes = tiling.workspace_bytes - reserved * (tiling.workspace_bytes > reserved)
     _check_fits("the workspace", own_bytes, device)
     allocate = device.zeros if tiling.needs_clearing else device.workspace
-    addresses.append(memory.add("workspace", allocate(own_bytes, "uint8")))
+    use = kernel.optimised.array_use
+    is_used = (
+        8 * len(addresses) in use.arrays or use.reads_anywhere or use.writes_anywhere
+    )  # or it would only cost time
+    addresses.append(memory.add("workspace", allocate(own_bytes * is_used, "uint8")))
     data = tiling.data.ljust(max(8, kernel.optimised.tiling_bytes), b"\0")
     addresses.append(memory.add_constant("tiling", np.frombuffer(bytearray(data), np.uint8)))
 

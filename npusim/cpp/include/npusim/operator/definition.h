@@ -153,6 +153,7 @@ struct OpAICoreDef : npusim::Part {
         return Part(this, "Chip", chip).record("Config", Part(configuration)), *this;
     }
     NPUSIM_FOR_CANN(SetCheckSupport)
+    NPUSIM_FOR_CANN(GetCheckSupport)
     NPUSIM_FOR_CANN(SetOpSelectFormat)
     NPUSIM_FOR_CANN(SetOpSupportInfo)
     NPUSIM_FOR_CANN(SetOpSpecInfo)
@@ -190,6 +191,15 @@ private:
 };
 
 }  // namespace ops
+
+namespace optiling {
+struct OpCheckFuncHelper {
+    template <class... T> OpCheckFuncHelper(const T&...) {}
+};
+}  // namespace optiling
+
+#define FUNC_CHECK_SUPPORTED "check_supported"
+#define FUNC_OP_SELECT_FORMAT "op_select_format"
 
 #undef NPUSIM_FLAG
 #undef NPUSIM_NUMBER

@@ -29,6 +29,8 @@ template <class Struct> NPUSIM_INLINE const Struct& fetch_tiling(const void* add
 #define GET_TILING_DATA(name, address) GET_TILING_DATA_WITH_STRUCT(NpusimTilingStruct, name, address)
 #define GET_TILING_DATA_MEMBER(Struct, member, name, address) auto name = ::npusim::fetch_tiling<Struct>(address).member;
 #define GET_TILING_DATA_PTR_WITH_STRUCT(Struct, name, address) const Struct* name = &::npusim::fetch_tiling<Struct>(address);
+#define COPY_TILING_WITH_STRUCT(Struct, address, name) Struct name##_copy = *(const Struct*)(address), *name = &name##_copy;
+#define COPY_TILING_WITH_ARRAY(Type, count, address, name) const Type(*name)[count] = (const Type(*)[count])(address);
 #define get_para_base() ((uint64_t)::npusim::arguments_and_tiling<sizeof(NpusimTilingStruct)>)
 
 #define TILING_KEY_IS(key) (TILING_KEY_VAR == (key))
