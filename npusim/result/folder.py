@@ -44,7 +44,7 @@ def write_folder(run: ExportedRun, folder: str | os.PathLike[str]) -> str | None
 
 def _write_files(run: ExportedRun, folder: Path) -> str | None:
     from npusim.result.archive import save_arrays
-    from npusim.views import plots, spreadsheet, style, tables, unroll
+    from npusim.views import fonts, plots, spreadsheet, style, tables, unroll
 
     with replacing(folder / "summary.json") as path:
         path.write_text(json_text(run.summary(), indent=2), encoding="utf-8")
@@ -55,7 +55,7 @@ def _write_files(run: ExportedRun, folder: Path) -> str | None:
     run.export_msprof(folder)
     with replacing(folder / "timeline.png") as path:
         ax = plots.timeline(run, style.offscreen_axes(plots.lanes_height(len(choose_cores(run, None)))))
-        ax.figure.figure.savefig(path, dpi=150)  # axes may belong to a subfigure, and that to the figure
+        fonts.save_png(ax.figure.figure, path, dpi=150)  # axes may belong to a subfigure, and that to the figure
     part = unroll.excerpt(run, None, MAX_TRACE_INSTRUCTIONS)
     spreadsheet.write_csv(tables.timeline(run.chip, run.schedule, part).round(2), folder / "timeline.csv")
     run.export_trace(folder / "trace.json")

@@ -14,6 +14,7 @@ import pandas as pd
 
 from npusim.files import replacing
 from npusim.views.exploration_text import value_text
+from npusim.views.fonts import save_png
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -108,7 +109,7 @@ def _format(block: Block, heading: str) -> _Formatted:
 
 def _image(ax: "Axes", heading: str) -> _Formatted:
     figure, png = ax.figure.figure, io.BytesIO()  # the whole figure, if the axes are in a subfigure
-    figure.savefig(png, format="png", dpi=130, pil_kwargs={"compress_level": 3})
+    save_png(figure, png, dpi=130, compress_level=3)
     alt = figure.axes[0].get_title("left") or figure.axes[0].get_title() or heading
     return {"kind": "image", "data": base64.b64encode(png.getvalue()).decode(), "alt": alt}
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from npusim.isa.op import Pipe
+from npusim.views.fonts import add_cjk_font
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +26,7 @@ def axes(ax: "Axes | None", title: str, height_inches: float = 3.2) -> "Axes":
         import matplotlib.pyplot as plt
 
         ax = plt.subplots(figsize=(WIDTH_INCHES, height_inches), layout="constrained")[1]
-    ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
+    add_cjk_font(ax.set_title(title, loc="left", fontsize="medium", parse_math=False))
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
@@ -45,3 +46,4 @@ def legend(ax: "Axes", handles: Sequence["Patch"] | None = None) -> None:
     )
     for text in box.get_texts():
         text.set_parse_math(False)
+        add_cjk_font(text)
