@@ -16,7 +16,7 @@ from npusim.hardware import Chip
 from npusim.outputs import check_folder
 from npusim.result.execution import ElementIndex, Execution, find_writer
 from npusim.result.folder import MAX_TRACE_INSTRUCTIONS, write_folder
-from npusim.views import limits, report, summary
+from npusim.views import launches, limits, report, summary
 from npusim.views.recorded_run import CoreNames, LaunchOperand
 
 # Methods import these and most views when they are called, because that would slow down `import npusim`.
@@ -135,7 +135,11 @@ class Run:
         from npusim.views.explanation import Explanation
 
         if self.on_streams:  # no one path leads through launches that overlap
-            return max(self.on_streams, key=lambda run: run.time_us).explain(what_if)
+            longest = max(self.on_streams, key=lambda run: run.time_us)
+            number = 1 + [launch.run for launch in launches.timed_launches(self)].index(longest)
+            explanation = longest.explain(what_if)
+            explanation.launch = f"launch {number} of {len(self.on_streams)}"
+            return explanation
         return Explanation(self, self._retimer if what_if and self._can_retime else None)
 
     def compare(self, after: "Run", labels: Sequence[str] | None = None) -> "RunComparison":
@@ -200,6 +204,7 @@ class Run:
             "blocks": self.blocks,
             "limit": self.limit,
             "params": self.params,
+            **launches.launches_json(self),
             **summary.metrics(self.chip, self.schedule),
             "max_error": self.max_error,
             "correct": self.correct,

@@ -33,6 +33,7 @@ class Explanation:
 
     def __init__(self, run: RecordedRun, simulator: advice.WhatIfSimulator | None) -> None:
         self.run, self._simulator = run, simulator
+        self.launch = ""  # which one this is, if the run has others that are not explained
         self.limit, self._evidence = find_limit(run.schedule)
         self.bytes_moved = resources.bytes_moved(run.schedule)
         self.l2_hit_rate = resources.l2_hit_rate(run.schedule)
@@ -169,7 +170,8 @@ class Explanation:
     def verdict(self) -> str:
         """What limits the run and how much there is to gain, in plain words."""
         article = "the " if self.limit.endswith(("pipe", "unit")) else ""
-        sentences = [f"Limited by {article}{self.limit}.", self._evidence]
+        sentences = [f"This explains only {self.launch}, the longest."] if self.launch else []
+        sentences += [f"Limited by {article}{self.limit}.", self._evidence]
         stated = sum(step.cycles * step.repeats for step in self._steps if Trait.STATED in step.op.traits)
         if stated >= _WORTH_NAMING * self.run.schedule.cycles:
             sentences.append(

@@ -39,7 +39,9 @@ def find_limit(schedule: Schedule) -> Limit:
     pipe = max(busy, key=lambda pipe: busy[pipe] - _NEARLY * (pipe in movers))
     if launch > running:
         share = launch / schedule.cycles
-        return Limit(LAUNCH, f"{share:.0%} of the time passes before the first instruction.")
+        several = len(launch_spans(schedule)) > 1
+        when = "between its launches, and in starting each" if several else "before the first instruction"
+        return Limit(LAUNCH, f"{share:.0%} of the time passes {when}.")
 
     after = "of the time after launch"
     load, phrase = max((schedule.traffic(DRAM), DRAM_BANDWIDTH), (schedule.traffic(L2), L2_BANDWIDTH))

@@ -10,6 +10,7 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.hardware import Chip
 from npusim.isa.op import CoreKind, Pipe
 from npusim.isa.sync import Core
+from npusim.views.launches import timed_launches
 from npusim.views.recorded_run import LaunchOperand, LaunchSpan, RecordedRun, RowColumns, launch_spans
 from npusim.views.resources import transferred_by_row
 
@@ -102,8 +103,8 @@ def _core_row(chip: Chip, group: GroupSchedule) -> dict[str, float]:
 
 def op_summary(run: RecordedRun) -> pd.DataFrame:
     """A row for each launch."""
-    rows, start_us = [], 0.0
-    for number, launch in enumerate(run.parts):
+    rows = []
+    for number, (launch, start_us, gap_us) in enumerate(timed_launches(run)):
         span, duration_us = launch_spans(launch.schedule)[0], launch.schedule.cycles / run.chip.clock_mhz
         row: ProfileRow = {
             "Device_id": 0,
@@ -113,10 +114,9 @@ def op_summary(run: RecordedRun) -> pd.DataFrame:
             "HF32 Eligible": "NO",
         }
         row |= {"Op Name": launch.name, "OP Type": launch.name, "OP State": "dynamic"}
-        row |= {"Task Start Time(us)": start_us, "Task Start Time": round(start_us * 1e3), "Task Wait Time(us)": 0}
+        row |= {"Task Start Time(us)": start_us, "Task Start Time": round(start_us * 1e3), "Task Wait Time(us)": gap_us}
         row |= {"Task Duration(us)": duration_us, "Block Num": launch.blocks, "Block Dim": launch.blocks}
         rows.append(row | _operands(launch.operands) | _metrics(run.chip, span, launch.blocks))
-        start_us += duration_us
     return _frame(rows, OP_SUMMARY_COUPLED if run.chip.coupled else OP_SUMMARY)
 
 

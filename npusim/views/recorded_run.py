@@ -48,6 +48,9 @@ class RecordedRun(Protocol):
     def parts(self) -> Sequence["RecordedRun"]: ...
 
     @property
+    def on_streams(self) -> Sequence["RecordedRun"]: ...
+
+    @property
     def time_us(self) -> float: ...
 
     @property

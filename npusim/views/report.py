@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from npusim.views import summary
+from npusim.views.launches import launches_fact, launches_text, timed_launches
 from npusim.views.limits import find_limit
 from npusim.views.recorded_run import RecordedRun, choose_cores, settings, title
 
@@ -31,11 +32,15 @@ def headline(run: RecordedRun) -> dict[str, str]:
     }
     shares = metrics["share_of_peak"]
     peaks = [f"{name} {shares[unit]:.1%} ({rate})" for unit, (name, rate) in reached.items() if shares[unit]]
-    return facts | {"of peak": "  ".join(peaks) or "none", "limited by": find_limit(run.schedule).phrase}
+    facts |= {"of peak": "  ".join(peaks) or "none", "limited by": find_limit(run.schedule).phrase}
+    return facts | launches_fact(run)
 
 
 def describe(run: RecordedRun) -> str:
-    lines = (f"  {label:<14}{text}".replace("\n", "\n" + " " * 16) for label, text in headline(run).items())
+    facts = headline(run)
+    if "launches" in facts:
+        facts["launches"] = "\n".join([facts["launches"], *launches_text(run)])
+    lines = (f"  {label:<14}{text}".replace("\n", "\n" + " " * 16) for label, text in facts.items())
     return "\n".join([f"{title(run)}  {' '.join(settings(run))}".rstrip(), *lines])
 
 
@@ -55,9 +60,12 @@ def report_html(run: RecordedRun, explanation: "Explanation") -> str:
     sections = {heading: list(blocks) for heading, blocks in explanation.sections().items()}
     facts, *rest = _opening(run)
     opening = {"Summary": [facts, *sections.pop(""), *rest]}
-    if len(run.parts) > 1:
-        rows = [(part.name, part.blocks, part.time_us, find_limit(part.schedule).phrase) for part in run.parts]
-        opening["Launches"] = [pd.DataFrame(rows, columns=["kernel", "blocks", "time_us", "limited by"])]
+    if len(launches := timed_launches(run)) > 1:
+        rows = [
+            (each.name, each.blocks, start_us, each.time_us, find_limit(each.schedule).phrase)
+            for each, start_us, _ in launches
+        ]
+        opening["Launches"] = [pd.DataFrame(rows, columns=["kernel", "blocks", "start_us", "time_us", "limited by"])]
     height = plots.stalls_height(len(explanation.mean_stalls))
     sections["Where each pipe's time goes"] += [p(run, offscreen_axes(height)) for p in (plots.stalls, plots.activity)]
     sections["Memory, cores and roofline"] += [
