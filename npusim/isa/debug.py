@@ -8,13 +8,13 @@ import numpy as np
 from npusim.errors import Fault
 from npusim.isa.console import MAX_CHARACTERS
 from npusim.isa.context import Context
-from npusim.isa.dtypes import DataType, unpack
+from npusim.isa.dtypes import unpack
 from npusim.isa.op import Addresses, CoreKind, Lanes, Memory, Op, Pipe, Tensor
 from npusim.isa.operands import Data, need_range
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 
-CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(?:hh?|ll?|z)?(.?)", re.DOTALL)
+CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(hh?|ll?|[zjt])?(.?)", re.DOTALL)
 
 
 def _say(core: CoreKind, storage: Storage, texts: Iterator[str]) -> None:
@@ -24,12 +24,15 @@ def _say(core: CoreKind, storage: Storage, texts: Iterator[str]) -> None:
 
 
 @instruction("printf")
-def printf(ctx: Context, pattern: str, letters: str, dtypes: tuple[DataType, ...], values: tuple[Data, ...]) -> None:
-    """`pattern` is for Python's % operator. Each value has a conversion letter of C's, and a type."""
-    core, conversions = ctx.core, list(zip(letters, dtypes))
+def printf(ctx: Context, pattern: str, letters: str, widths: tuple[int, ...], values: tuple[Data, ...]) -> None:
+    """`pattern` is for Python's % operator. Each value has a conversion letter of C's, and the bits that it shows."""
+    core, conversions = ctx.core, list(zip(letters, widths))
 
-    def convert(value: float, letter: str, dtype: DataType) -> float:
-        return int(value) % 2 ** max(dtype.bits, 32) if letter in "uxXop" else value
+    def convert(value: float, letter: str, bits: int) -> float:
+        if not bits:
+            return value
+        least = -(1 << bits - 1) if letter in "di" else 0
+        return (int(value) - least) % (1 << bits) + least
 
     def execute(storage: Storage, _: Addresses, data: tuple[Lanes, ...]) -> None:
         columns = [np.broadcast_to(value, storage.lanes).tolist() for value in data]
