@@ -22,6 +22,11 @@ def memory_of(chip: Chip, position: TPosition) -> Memory:
     return memories[position]
 
 
+def lies_in_global_memory(chip: Chip, position: TPosition) -> bool:
+    """With a Fixpipe, CO2 stands for global memory. A buffer there may be initialised, which takes no room."""
+    return position is TPosition.CO2 and "fixpipe" in chip.features
+
+
 def queue_position(src: TPosition, dst: TPosition) -> TPosition:
     """Return where the buffers of a queue from `src` to `dst` lie."""
     at_source = dst is TPosition.GM or src is TPosition.CO1 or (src, dst) == (TPosition.VECIN, TPosition.VECOUT)

@@ -9,7 +9,7 @@ from npusim.isa.dtypes import int32, int64
 from npusim.isa.enums import HardEvent, PipeID, TPosition
 from npusim.isa.op import BLOCK_BYTES, CoreKind, Memory, Op, Pipe, round_up
 from npusim.isa.operands import need_range
-from npusim.isa.positions import memory_of, queue_position, queue_route
+from npusim.isa.positions import lies_in_global_memory, memory_of, queue_position, queue_route
 from npusim.isa.state import Event, Pool, Queue, Slot, Status, with_entry
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
@@ -22,6 +22,7 @@ _ONE_PIPE = "A kernel has one TPipe at a time: pass it on, or call destroy() bef
 _ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 64, Memory.FIXBUF: 128}
 # TPipe also hands out Fixpipe's other three buffers, which follow that of the quantisation words and are not simulated.
 _UNUSABLE_BYTES = {Memory.FIXBUF: 5 * 1024}
+_IN_GLOBAL_MEMORY = Queue(Memory.GM, (Pipe.FIX, Pipe.FIX), 0, ())
 
 
 def buffer_alignment(memory: Memory) -> int:
@@ -74,6 +75,9 @@ def unused_queue_number(ctx: Context, first: int) -> tuple[int]:
 def init_queue(
     ctx: Context, number: int, src: TPosition, dst: TPosition, depth: int, count: int, size: int, pool: int
 ) -> None:
+    if lies_in_global_memory(ctx.chip, queue_position(src, dst)):
+        _store(ctx, number, _IN_GLOBAL_MEMORY)
+        return
     memory, forward = memory_of(ctx.chip, queue_position(src, dst)), queue_route(ctx.chip, src, dst)
     need_range("init_buffer", 1, MAX_BUFFERS, num=count)
     slots = tuple(Slot(*extent) for extent in _reserve(ctx, memory, count, size, pool))
@@ -83,6 +87,9 @@ def init_queue(
 @instruction("init_plain_buffer", traits=Trait.HANDS_OUT_MEMORY)
 def init_plain_buffer(ctx: Context, number: int, position: TPosition, size: int, pool: int) -> None:
     """A TBuf is a queue of one buffer that is held for good."""
+    if lies_in_global_memory(ctx.chip, position):
+        _store(ctx, number, _IN_GLOBAL_MEMORY)
+        return
     memory = memory_of(ctx.chip, position)
     (extent,) = _reserve(ctx, memory, 1, size, pool)
     _add(ctx, number, Queue(memory, queue_route(ctx.chip, position, position), 0, (Slot(*extent, "held"),)), pool)
@@ -304,8 +311,9 @@ def end_pipe(ctx: Context, number: int) -> None:
 
 
 def _forget_buffers(ctx: Context) -> None:
-    for number, _ in ctx.state.queues:
-        free_all_events(ctx, number)
+    for number, queue in ctx.state.queues:
+        if queue != _IN_GLOBAL_MEMORY:
+            free_all_events(ctx, number)
     ctx.update(tops=(), queues=(), pools=(), events=_kept_events(ctx) if ctx.state.pipe else frozenset())
 
 
@@ -408,6 +416,8 @@ def _held(queue: Queue, base: int, name: str) -> int:
 
 def _load(ctx: Context, number: int, cost: bool = True) -> Queue:
     queue: Queue | None = dict(ctx.state.queues).get(number)
+    if queue == _IN_GLOBAL_MEMORY:
+        raise Fault("unsupported", f"TPosition.CO2 is not a local buffer on the {ctx.chip.name}; copy from CO1 to GM")
     if queue is None:
         advice = "call init_buffer on it first, and again after its TPipe is reset or replaced"
         raise Fault("queue", f"{ctx.name} on a queue or TBuf that has no buffers; {advice}")
