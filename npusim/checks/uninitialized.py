@@ -170,14 +170,15 @@ class _FillComparison:
         sink, trace = write.series.op, write.series.trace
         ops = [op for other in dict.fromkeys((trace, *self.suspects)) for op in other.body.counts]
         suspect = likeliest(self._suspects_of(trace), ops, [sink])
-        extent = "" if only_tails else f" in {count:,} elements"
+        unit = "byte" if array.padding == "unknown" and array.itemsize == 1 else "element"  # ACL's blocks have no type
+        extent = "" if only_tails else f" in {count:,} {unit}s"
         message = (
             f"{_describe(self.record, suspect)}, and through {sink.name} ({sink.line}) they reach '{array.name}'"
-            f"{extent}, starting at element {byte // array.itemsize}. "
+            f"{extent}, starting at {unit} {byte // array.itemsize}. "
         )
         lines = tuple(dict.fromkeys((suspect.op.line, sink.line)))
         if only_tails:
-            advice = "They only fill up the last 32-byte block of a copy; ignore those elements"
+            advice = f"They only fill up the last 32-byte block of a copy; ignore those {unit}s"
             return Finding("uninitialized", message + advice, lines, "warning")
         if read_back:
             advice = "The kernel reads them back, so this may be a workspace; if so, get it from device.workspace"

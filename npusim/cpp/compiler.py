@@ -10,11 +10,11 @@ from pathlib import Path
 
 from npusim.cpp import diagnostics
 from npusim.cpp.cache import cached, content_key
-from npusim.cpp.constants import Constant, definitions_of, replacement
+from npusim.cpp.constants import Constant, constants_in, definitions_of, replacement
 from npusim.cpp.diagnostics import Diagnostic, parse_diagnostics
 from npusim.cpp.launches import rewrite_launches
 from npusim.cpp.older_compilers import for_newer_clang
-from npusim.cpp.own_headers import own_header_folders, own_headers_key
+from npusim.cpp.own_headers import headers_reached_from, own_header_folders, own_headers_key
 from npusim.cpp.precompiled import Precompiled
 from npusim.cpp.qualifiers import without_qualifiers
 from npusim.cpp.source import Source
@@ -126,6 +126,9 @@ class _Compilation:
             yield from ("npusim/bridge.h", "npusim/language.h")
         if any(b"<<<" in content for content in self.files.contents.values()):
             yield "npusim/launch.h"
+        is_cpu_debug = not self._defines.keys().isdisjoint(["ASCENDC_CPU_DEBUG", "__CCE_KT_TEST__"])
+        if is_cpu_debug and "npusim/language.h" in headers_reached_from(self.files.other_headers):
+            yield "npusim/cpu_debug_library.h"
 
     def key_parts(self) -> list[str | bytes]:
         options = [*self._language_flags, *self._flags, repr(self._source.constants), self._appended]
@@ -212,7 +215,23 @@ class _Compilation:
         found = parse_diagnostics(output)
         missing = [message for severity, message in self._macro_reports(found) if severity == "error"]
         errors = diagnostics.describe_errors(found, self._source.path)
+        errors = "\n".join([errors, *dict.fromkeys(self._options_to_blame(found))]) if errors else ""
         return InputError("\n".join(missing) or errors or f"{self._source.path.name}: the compiler crashed")
+
+    def _options_to_blame(self, found: Sequence[Diagnostic]) -> Iterator[str]:
+        """Name each -D and --set that has changed a line with an error, since the quoted line does not show it."""
+        errors = [each for each in found if each.severity == "error"]
+        lines, texts = {part.line for each in errors for part in (each, *each.notes) if part.line}, self._texts()
+        in_headers = " ".join(each.line.text for each in errors if each.line and not each.is_users)
+        for name, value in self._defines.items():
+            if own := [each.line for each in constants_in(texts) if each.name == name and not each.is_macro]:
+                yield f"-D {name}={value} replaces the name of the constant at {own[0]}; use --set {name}={value}"
+            elif name in re.findall(r"\w+", in_headers):
+                yield f"-D {name}={value} replaces a name that the headers use; give the macro another name"
+        for name, value in self._source.constants:
+            for constant in definitions_of(name, texts):
+                if constant.line in lines:
+                    yield f"{constant.line} was compiled with --set {name}={value}"
 
     def _placed(self, error: LimitPassed, scratch: Path) -> InputError:
         """clang does not say where it was stopped, but it does say where templates pass a depth."""

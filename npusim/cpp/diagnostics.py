@@ -25,6 +25,12 @@ _TRUTH_OPERATORS = ("(", ")", "!", "&&", "||", "?")
 # Switches of Huawei's tools and marks of other compilers, which correct code expects to be undefined.
 # CANN has no DT_FLOAT32 either. Operators that test for it work, since DT_FLOAT is 0.
 _RIGHTLY_UNDEFINED = re.compile(r"_[_A-Z]\w*|ASCENDC_(CPU_DEBUG|DEBUG|DUMP|OOM)|DT_FLOAT32")
+_UNKNOWN_MACRO = re.compile(r"(?:use of undeclared identifier|unknown type name) '([A-Z][A-Z\d_]+)'(?:; did you .*)?")
+_HEADERS_OF_MACROS = {
+    "cmath": r"INFINITY|NAN|HUGE_VAL[FL]?|M_(E|PI|PI_[24]|[12]_PI|2_SQRTPI|LN2|LN10|LOG2E|LOG10E|SQRT2|SQRT1_2)",
+    "cfloat": r"(FLT|L?DBL)_(MAX|MIN|TRUE_MIN|EPSILON|DIG|MANT_DIG|(MAX|MIN)_(10_)?EXP)",
+    "climits": r"(U?(CHAR|SHRT|INT|L?LONG)|SCHAR)_(MAX|MIN)|CHAR_BIT",
+}
 
 
 LIKELY_BUGS = ("constant-conversion", "return-type", "uninitialized")  # clang's warnings that are shown
@@ -87,6 +93,7 @@ def describe_errors(diagnostics: Sequence[Diagnostic], main: Path) -> str:
 
 def _describe(error: Diagnostic, line: Line | None, main: Path) -> str:
     message = re.sub(r"^static assertion failed due to requirement '.*': (?=.)", "", error.message)
+    message = re.sub(r"; did you mean '_[_A-Z]\w*'\?$", "", message)  # a name from inside the C library
     message = _shortened(message) + _advice(message)
     notes = [note for note in error.notes if note.is_users and note.line != line]
     parts = [at_line(line, message) if line else f"{main.name}: {message}"]
@@ -97,8 +104,10 @@ def _describe(error: Diagnostic, line: Line | None, main: Path) -> str:
 def _advice(message: str) -> str:
     if message.endswith("' file not found"):
         return "; if it is yours, name its folder with -I, or with include= in Python"
-    if macro := re.fullmatch(r"(?:use of undeclared identifier|unknown type name) '([A-Z][A-Z\d_]+)'", message):
-        return f"; if your build defines it, give -D {macro[1]}=..."
+    if macro := _UNKNOWN_MACRO.fullmatch(message):
+        headers = [header for header, names in _HEADERS_OF_MACROS.items() if re.fullmatch(names, macro[1])]
+        advice = f"it needs #include <{headers[0]}>" if headers else f"if your build defines it, give -D {macro[1]}=..."
+        return f" Or {advice}" if message.endswith("?") else f"; {advice}"
     if message.startswith("clang frontend command failed"):
         return "; the compiler crashed, as it does on an expression of many thousand terms"
     if message == "#include nested too deeply":

@@ -51,6 +51,7 @@ def prepare_launch(
         launch = Launch(
             staged.program, blocks, list(arrays.values()), scalars, staged.kernel_type, wording=in_cpp_terms
         )
+        launch.findings = staged.findings
         constants = _trial_run(launch) if staged.lacks_constants else None
         if constants is None:
             return launch

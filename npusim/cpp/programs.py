@@ -18,7 +18,7 @@ from npusim.cpp.matmul import MatmulBindings, Role, has_matmul
 from npusim.cpp.translate.analysis import Analysis
 from npusim.cpp.translate.function import translate
 from npusim.cpp.translate.inputs import Inputs, LaunchShape, Read
-from npusim.errors import Fault, KernelError
+from npusim.errors import Fault, Finding, KernelError
 from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.ir.matmul_server import OnCubeAlone
@@ -42,6 +42,7 @@ class Staged(NamedTuple):
     reads: list[Read]  # one for each parameter
     kernel_type: KernelType | None
     lacks_constants: bool  # so a trial run must find them first
+    findings: list[Finding]
 
 
 class OptimisedKernel:
@@ -51,6 +52,7 @@ class OptimisedKernel:
         self.signature = signature
         self.tiling_bytes = 0  # of an operator's tiling data, which must follow the arguments
         self._staged: dict[Hashable, Staged] = {}
+        self._tests_core_kind = any(unit.tells_cores_apart for unit in units)
         try:
             self._kernel_type = self._marked_type()
             if cube and self._kernel_type is KernelType.MIX_AIC_1_0:
@@ -126,7 +128,27 @@ class OptimisedKernel:
         program = stage(self.signature.name, chip, self.signature.line, body)
         if kernel_type is None and not program.asks_core_kind and self._cube.is_empty != self._vector.is_empty:
             kernel_type = KernelType.MIX_AIV_1_0 if self._cube.is_empty else KernelType.MIX_AIC_1_0
-        return Staged(program, attempts[-1].reads, kernel_type, attempts[-1].lacks_constants)
+        findings = self._written_for_split_cores(chip) if chip.coupled and self._tests_core_kind else []
+        return Staged(program, attempts[-1].reads, kernel_type, attempts[-1].lacks_constants, findings)
+
+    def _written_for_split_cores(self, chip: Chip) -> list[Finding]:
+        """A source for several chips may declare a 910B's type, and still have code for this chip."""
+        function, name = self._vector.function, self.signature.name
+        is_empty = all(
+            instruction.opcode == "ret" or function.bridge_name(instruction) in _TYPE_DECLARATIONS
+            for instruction in function.instructions()
+        )
+        # KERNEL_TYPE_AICORE, which this chip has, arrives here as MIX_AIC_1_1.
+        is_mixed = self._kernel_type is KernelType.MIX_AIC_1_1
+        is_mixed |= _declared_type(self._vector, self._kernel_type) is KernelType.MIX_AIC_1_2
+        if not (is_empty or is_mixed):
+            return []
+        message = f"the {chip.name} has one kind of core, on which ASCEND_IS_AIC and ASCEND_IS_AIV are both false"
+        message += f", and '{name}' is left with no code" * is_empty
+        message += ". Its only kernel types are KERNEL_TYPE_AICORE and KERNEL_TYPE_MIX_VECTOR_CORE" * is_mixed
+        return [
+            Finding("unsupported", message, (self.signature.line,), "error" if is_empty and is_mixed else "warning")
+        ]
 
 
 def _declared_type(analysis: Analysis, default: KernelType | None) -> KernelType | None:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -77,6 +77,7 @@ class Launch:
     auto_sync: bool = True
     insert_sync: bool = False  # order every pair of pipes automatically, not only those that Ascend C does
     wording: Callable[[str], str] = str  # puts a finding's message in the terms of the kernel's language
+    findings: Sequence[Finding] = ()  # that the front end has made
 
     def __post_init__(self) -> None:
         if not hasattr(self.blocks, "__index__") or not 1 <= self.blocks <= MAX_BLOCKS:
@@ -142,7 +143,8 @@ class Launch:
             rerun = second_run(self.as_record(chip, []))
             raise KernelError(error.findings + (explain_failure(rerun) if rerun else [])) from None
         impossible = self._impossible_signals(traces, int(groups[0].placement["block_step"]), mixed or chip.coupled)
-        findings = tracer.warnings + [*itertools.islice(_shared_flag_ids(traces), 1)]
+        findings = [finding.unless_allowed(allow) for finding in self.findings]
+        findings += tracer.warnings + [*itertools.islice(_shared_flag_ids(traces), 1)]
         findings += [finding.unless_allowed(allow) for finding in itertools.islice(impossible, 1)]
         if not has_errors(findings):
             record = self.as_record(chip, traces)

@@ -89,7 +89,8 @@ class RaceDetector:
                     does, did = ("writes" if writes else "reads" for writes in (use.write, write))
                     message = (
                         f"{task} on {stream} {does} '{use.argument.name}', which {earlier.task} on {other} {did}, "
-                        "and nothing orders them. Record an event after the first and wait for it before the second"
+                        "and nothing orders them. Before the second, wait for the first one's stream (synchronize, or "
+                        "aclrtSynchronizeStream in C++), or for an event that is recorded after the first"
                     )
                     return Finding("race", message, ())
         return None
