@@ -8,10 +8,12 @@ import pytest
 
 import npusim
 from npusim import cpp
+from npusim.cpp.operators import host_code
 from npusim.errors import InputError
 
 ADD = Path(__file__).with_name("operators") / "AddCustom"
 SCALE = ADD.with_name("checkout") / "lists" / "scale_each"
+SEVERAL = ADD.with_name("Several")
 X, Y = np.random.default_rng(0).integers(-50, 50, (2, 8, 2048)).astype(np.float16)
 LIST = [np.arange(5, dtype=np.int32), np.arange(3, dtype=np.int32) + 7]
 THREE = np.array([3], np.int64)
@@ -160,3 +162,24 @@ def test_host_code_may_log_by_alog_and_use_shared_code_and_classes_of_later_chip
     host.write_text(head + host.read_text().replace("float alpha =", f"{log} return ge::GRAPH_FAILED; float alpha ="))
     with pytest.raises(InputError, match="most 77"):
         cpp.operator(folder)(X, Y)
+
+
+@pytest.mark.parametrize(("step", "vector_cores"), [(-5, 3), (1000, 6)])
+def test_a_key_chooses_the_struct_and_the_cores_and_atomic_outputs_are_cleared(step, vector_cores):
+    out = cpp.operator(SEVERAL, name="Tally")(step=step, out=npusim.placeholder(8, "int32"))
+    assert out.tolist() == [step * vector_cores] * 8
+
+
+@pytest.mark.parametrize(
+    ("name", "keywords", "message"),
+    [
+        (None, {}, "has several operators; name one of them: Tally, Other"),
+        ("Taly", {}, "did you mean 'Tally'"),
+        ("Tally", {"step": 1}, "has no shape inference, so set its output 'out' by name"),
+        ("Tally", {"step": 0, "out": np.zeros(8, np.int32)}, "tiling function is ended by the signal 'CPU time limit"),
+    ],
+)
+def test_a_folder_of_several_operators_says_what_it_needs(name, keywords, message, monkeypatch):
+    monkeypatch.setattr(host_code, "MAX_HOST_SECONDS", 1)
+    with pytest.raises(InputError, match=message):
+        cpp.operator(SEVERAL, name=name)(**keywords)
