@@ -14,7 +14,6 @@ from npusim.cpp.translate.inputs import LaunchShape
 from npusim.cpp.translate.pointers import WINDOW_BITS
 from npusim.cpp.translate.values import Values
 from npusim.cpp.wording import in_cpp_terms
-from npusim.errors import InputError
 from npusim.isa.scalar import ConstantsFound
 from npusim.runtime.arrays import Argument, HostArray, to_argument
 from npusim.runtime.device import Device
@@ -71,12 +70,9 @@ def _find_arrays(
         start = address >> WINDOW_BITS << WINDOW_BITS
         owner = max(own for own in owners if own <= offset)
         name = names.get(start) or owners[owner] + f" at byte {offset - owner}" * (offset not in pointers)
-        if address and start not in memory and offset in use.arrays:
-            raise InputError(
-                f"{kernel.signature.name}: argument '{name}' is {address:#x}, which is not in live device memory; "
-                "a kernel takes memory from aclrtMalloc that has not been freed"
-            )
-        arrays[offset] = to_argument(name if address else f"{name} (null)", memory.get(start, np.zeros(0, np.uint8)))
+        if start not in memory:  # programs leave unused pointers unset, so only a use is an error
+            name += f" ({address:#x}, not in live device memory)" if address else " (null)"
+        arrays[offset] = to_argument(name, memory.get(start, np.zeros(0, np.uint8)))
         starts.add(start)
     if use.reads_anywhere or use.writes_anywhere:
         for start in sorted(memory.keys() - starts):

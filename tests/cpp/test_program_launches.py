@@ -75,12 +75,16 @@ def test_a_copy_that_does_not_wait_for_the_kernel_is_a_race():
     [
         ("too few", "takes 3 arguments, but is given 2"),
         ("plain call", "by_small is called as a function"),
-        ("host pointer", "not in live device memory"),
     ],
 )
 def test_a_bad_launch_names_its_line(scenario, message):
     with pytest.raises(InputError, match=f'(?s){message}.*scale_main.cpp:.*"{scenario}"'):
         run(scenario)
+
+
+def test_a_pointer_outside_device_memory_is_a_finding_where_it_is_used():
+    with pytest.raises(KernelError, match=r"(?s)out_of_bounds.*not in live device memory.*scale_kernel.cpp"):
+        run("host pointer")
 
 
 def test_one_file_with_templates_prints_in_order(tmp_path, capsys):

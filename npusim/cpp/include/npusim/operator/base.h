@@ -1,9 +1,7 @@
 // The helpers that CANN gives the operators of its own repositories, for their host code.
 #pragma once
 
-namespace AscendC {
-constexpr uint32_t BLOCK_CUBE = 16, ONE_BLK_SIZE = 32;
-}
+#include <npusim/constants.h>
 
 namespace Ops::Base {
 
