@@ -68,6 +68,8 @@ matmul_api:
   norm_fetch_cycles: 130
   mdl_fetch_cycles: 165
   step_cycles: 165
+  constant_fetch_cycles: 110
+  constant_step_cycles: 100
   message_cycles: 100
 
 vector:

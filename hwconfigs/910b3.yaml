@@ -79,6 +79,8 @@ matmul_api:
   norm_fetch_cycles: {value: 130, confidence: fitted, source: tuning_sample}
   mdl_fetch_cycles: {value: 165, confidence: fitted, source: kernels}
   step_cycles: {value: 165, confidence: fitted, source: kernels}
+  constant_fetch_cycles: {value: 110, confidence: fitted, source: tuning_sample}
+  constant_step_cycles: {value: 100, confidence: fitted, source: tuning_sample}
   message_cycles: {value: 100, confidence: assumed, source: unmeasured}
 
 vector:

@@ -5,9 +5,6 @@ from npusim.errors import Fault
 from npusim.hardware import Chip
 from npusim.ops.matmul import ScalarWork
 
-# The API's cycles for a copy and a multiplication when the compiler knows the tiling. Fitted to Huawei's tuning sample.
-_CONSTANT_FETCH_CYCLES, _CONSTANT_STEP_CYCLES = 110, 100
-
 
 class _Shaping(asc.Field):
     """A field that sizes buffers, so that the kernel is staged for each value."""
@@ -52,6 +49,6 @@ def api_scalar_work(chip: Chip, mdl: bool, constant_tiling: bool = False) -> Sca
     """Return what the API spends on each tile, copy and multiplication, under the MDL or the Norm template."""
     api = chip.matmul_api
     if constant_tiling:
-        return ScalarWork(tile=api.tile_cycles, fetch=_CONSTANT_FETCH_CYCLES, step=_CONSTANT_STEP_CYCLES)
+        return ScalarWork(tile=api.tile_cycles, fetch=api.constant_fetch_cycles, step=api.constant_step_cycles)
     fetch_cycles = api.mdl_fetch_cycles if mdl else api.norm_fetch_cycles
     return ScalarWork(tile=api.tile_cycles, fetch=fetch_cycles, step=api.step_cycles)

@@ -109,6 +109,8 @@ class MatmulApi(Section):
     norm_fetch_cycles: CountOrZero = 130
     mdl_fetch_cycles: CountOrZero = 165
     step_cycles: CountOrZero = 165
+    constant_fetch_cycles: CountOrZero = 110
+    constant_step_cycles: CountOrZero = 100
     message_cycles: CountOrZero = 100
 
 

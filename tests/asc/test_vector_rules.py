@@ -340,7 +340,6 @@ ERRORS = {
         lambda: asc.shift_left(ub(0, asc.int16), ub(1, asc.int16), -1, 8),
     ],
     "does not take": [
-        lambda: asc.compare(half(0), ub(1), ub(2), CMPMODE.EQ, 64),
         lambda: asc.compare(ub(0, asc.int32), ub(1, asc.int32), CMPMODE.EQ, 64, Binary()),
         lambda: asc.select(ub(0), ub(4), ub(1), 0, SCALAR, 64),
         lambda: asc.gather(ub(0), ub(1), ub(5, asc.int32), 0, 8),

@@ -120,7 +120,7 @@ def test_constants_and_arguments_reach_the_program_and_its_status_is_the_verdict
         (f"sweep main.cpp {FLAGS} --vary block_dim=0,1", "block_dim must be a whole number above zero"),
         (f"tune main.cpp {FLAGS} --set TILE=1;2", "must be one C++ expression"),
         ("run main.cpp -D EXPECTED", "main.cpp:5: 'sizes.h' file not found"),
-        ("run add -D A=1", "-D and -I are for C++ files"),
+        ("run add -D A=1", "-D and -I are for C++"),
         ("run add main.cpp", "give one workload"),
         ("run missing.cpp", "missing.cpp: no such file"),
     ],

@@ -9,8 +9,6 @@ from npusim.runtime.device import Device
 from validation.cases import Case, Series
 
 _START_CYCLES = 4500  # to read the tiling and set the API up; taken to be as in MatMulV3
-# Scalar cycles with a tiling that is known when compiling, fitted to this series.
-_CONSTANT_FETCH_CYCLES, _CONSTANT_STEP_CYCLES = 110, 100
 
 
 def measured_kernel_work(mdl: bool) -> ScalarWork:
@@ -50,7 +48,8 @@ def ladder(case: Case) -> None:
         b_steps = tiling.get("depthB1", tiling["depthA1"]) // 2  # where it is not stated, taken to be as A's
         work = measured_kernel_work(mdl=True)
         if tiling.get("const_tiling"):
-            work = work._replace(fetch=_CONSTANT_FETCH_CYCLES, step=_CONSTANT_STEP_CYCLES)
+            api = Device.current().chip.matmul_api
+            work = work._replace(fetch=api.constant_fetch_cycles, step=api.constant_step_cycles)
         l1_tile, unit_flag = (base_m, base_n, b_steps * base_k), tiling.get("unit_flag", False)
         shape = BlockShape(l1_tile, base, unit_flag=unit_flag, a_depth=a_steps * base_k, scalar=work)
     else:  # MTE2 and MTE1 add up to the whole time, so L1 has one buffer
