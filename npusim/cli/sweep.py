@@ -1,7 +1,7 @@
 """npusim sweep."""
 
 import sys
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +14,7 @@ from npusim.explore.trial import DOES_NOT_FIT
 from npusim.hardware import DEFAULT_CHIP, Chip
 from npusim.progress import Interrupted
 from npusim.views import exploration_text as choices
+from npusim.workload.definition import Workload
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +48,7 @@ def sweep(
         found = options.load_workload(workload, defines, include)
     params, changes = options.parse_choices(set_, vary, found), options.parse_lists("--hw", hw)
     chips = list(chip or [])
-    for name, values in _varied_hardware(params, found.parameters).items():
+    for name, values in _varied_hardware(params, found).items():
         del params[name]
         key = name.removeprefix("hw.")
         if name == "chip":
@@ -81,16 +82,18 @@ def _print(table: "pd.DataFrame", as_json: bool, partial: bool) -> None:
     rows = choices.records(table)
     best = choices.quickest(rows)
     found = {"time_us": best and best["time_us"], "best": best, "points": rows, "partial": partial}
+    if disagreement := choices.disagreement(rows, table.attrs["problem"]):
+        found["disagreement"] = disagreement
     options.print_json({"name": table.attrs["workload"], **found})
 
 
 def _varied_hardware(
-    given: Mapping[str, options.Value | list[options.Value]], parameters: Container[str]
+    given: Mapping[str, options.Value | list[options.Value]], workload: Workload
 ) -> dict[str, list[options.Value]]:
     """Return those lists of --vary that are of chips or of a chip's key."""
 
     def is_chip_key(name: str) -> bool:
-        return name not in parameters and ("." in name or name in Chip.model_fields)
+        return not workload.has_parameter(name) and ("." in name or name in Chip.model_fields)
 
     return {
         name: values

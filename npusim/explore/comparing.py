@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -14,7 +14,7 @@ from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import ChipLike
 from npusim.progress import Interrupted
 from npusim.result.run import Run
-from npusim.views.exploration_text import describe_comparison, quickest
+from npusim.views.exploration_text import describe_comparison, disagreement, quickest, row_name
 from npusim.views.limits import find_limit
 from npusim.workload.catalog import WorkloadLike, find_with_params
 
@@ -27,28 +27,33 @@ DEFAULT_CHIPS = ("910b3", "310p3")
 
 @dataclass(repr=False)
 class ChipComparison:
-    """`runs` and `tunings` hold the chips on which the workload ran, by name."""
+    """`runs` and `tunings` hold the chips on which the workload ran, by name.
+
+    Where the problem is varied, each chip has a row for each problem, and a name such as "910b3 with N=4096".
+    """
 
     name: str
     rows: list[dict[str, object]]
     runs: dict[str, Run]
     tunings: dict[str, tuning.Tuning]
     partial: bool = False  # whether Ctrl-C cut it short
+    problem: list[str] = field(default_factory=list)  # the columns in which the problems differ
 
     @functools.cached_property
     def table(self) -> "pd.DataFrame":
         """A row for each chip, with the columns of a sweep, `relative_time` and `limit_detail`."""
-        return tables.table(self.rows, self.name, ["chip"])
+        return tables.table(self.rows, self.name, ["chip", *self.problem], self.problem)
 
     def summary(self) -> dict[str, object]:
-        """Return the quickest chip, its time and every row, ready for JSON."""
-        best = quickest(self.rows) or {}
+        """Return the quickest chip, its time and every row, ready for JSON. Of several problems, none is quickest."""
+        best = {} if self.problem else quickest(self.rows) or {}
         tuned = list(dict.fromkeys(name for found in self.tunings.values() for name in found.tuned))
         return {
             "name": self.name,
             "time_us": best.get("time_us"),
             "fastest": best.get("chip"),
             "tuned": tuned,
+            **({"problem": self.problem} if self.problem else {}),
             "partial": self.partial,
             "chips": [{"time_us": None, **row} for row in self.rows],
         }
@@ -73,7 +78,9 @@ class ComparisonInterrupted(Interrupted):
     """`result` has the chips that were done, and the best so far on the one that was being tuned."""
 
     def __init__(self, result: ChipComparison) -> None:
-        super().__init__(f"interrupted with results for {', '.join(result.table.chip)}; they are partial", result.table)
+        super().__init__(
+            f"interrupted with results for {', '.join(result.table.chip.unique())}; they are partial", result.table
+        )
         self.result = result
 
 
@@ -102,40 +109,54 @@ def compare(
     chips = given.pop("chips") if "chips" in given and "chips" not in found.parameters else chip
     fixed, axes = grid.split(given, found.convert)
     tuning.check_trials(trials)
+    problems = {name: axes.pop(name) for name in found.problem_axes(fixed, axes)}
     if axes and not tune:
         raise InputError(f"'{next(iter(axes))}' has several values; without tuning, give one, or use sweep")
-    comparison = ChipComparison(found.name, rows=[], runs={}, tunings={})
-    results: dict[str, PointResult] = {}
+    comparison = ChipComparison(found.name, rows=[], runs={}, tunings={}, problem=[*map(tables.column, problems)])
+    named = grid.named_chips(chips, hw)
     with Workers(found, jobs, cluster) as workers:
-        for name, loaded in grid.named_chips(chips, hw).items():
-            point = Point(loaded, fixed, timing_only, cache, allow=allowed)
-            device = quiet_device(point)  # a bad option is refused here, and does not become a row
-            try:
-                if tune:
-                    comparison.tunings[name] = tuning.tune_with(workers, point, axes, trials, progress)
-                comparison.runs[name] = comparison.tunings[name].best if tune else found.run_on(device, fixed)
-            except (KernelError, InputError) as error:
-                results[name] = PointResult.of_error(error, found)
-            except tuning.TuningInterrupted as stop:
-                comparison.tunings[name], comparison.runs[name] = stop.result, stop.result.best
-                comparison.partial = True
-            except KeyboardInterrupt:
-                if not results:
-                    raise
-                comparison.partial = True
-            if run := comparison.runs.get(name):
-                results[name] = PointResult.of_run(run, {})
-                results[name].metrics["limit_detail"] = find_limit(run.schedule).sentence
-            if comparison.partial:
-                break
-    comparison.rows = _rows(results, found.defaults | fixed)
+        for problem in grid.combinations(problems):
+            results: dict[str, PointResult] = {}
+            for chip_name, loaded in named.items():
+                if comparison.partial:
+                    break
+                name = row_name(tables.row({"chip": chip_name}, problem, PointResult("ok")), comparison.problem)
+                point = Point(loaded, fixed | problem, timing_only, cache, allow=allowed)
+                device = quiet_device(point)  # a bad option is refused here, and does not become a row
+                try:
+                    if tune:
+                        comparison.tunings[name] = tuning.tune_with(workers, point, axes, trials, progress)
+                    comparison.runs[name] = (
+                        comparison.tunings[name].best if tune else found.run_on(device, point.params)
+                    )
+                except (KernelError, InputError) as error:
+                    results[chip_name] = PointResult.of_error(error, found)
+                except tuning.TuningInterrupted as stop:
+                    comparison.tunings[name], comparison.runs[name] = stop.result, stop.result.best
+                    comparison.partial = True
+                except KeyboardInterrupt:
+                    if not results and not comparison.rows:
+                        raise
+                    comparison.partial = True
+                if run := comparison.runs.get(name):
+                    results[chip_name] = _result_of(run, comparison.tunings.get(name), timing_only)
+            comparison.rows += _rows(results, found.defaults | fixed | problem)
     if comparison.partial:
         raise ComparisonInterrupted(comparison)
     return comparison
 
 
+def _result_of(run: Run, tuned: tuning.Tuning | None, timing_only: bool) -> PointResult:
+    result = PointResult.of_run(run, {})
+    result.metrics["limit_detail"] = find_limit(run.schedule).sentence
+    if tuned and not (tuned.checked or tuned.partial or timing_only):
+        reason = run.not_compared or "the outputs were not compared: the arrays are too large for numerics"
+        result.metrics["not_compared"] = "; ".join(filter(None, [reason, disagreement(tuned.rows)]))
+    return result
+
+
 def _rows(results: Mapping[str, PointResult], params: Mapping[str, object]) -> list[dict[str, object]]:
-    least_us = min(result.time_us for result in results.values())
+    least_us = min((result.time_us for result in results.values()), default=0)
     for result in results.values():
         if result.status == "ok":
             result.metrics["relative_time"] = result.time_us / least_us

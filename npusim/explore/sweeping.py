@@ -148,6 +148,7 @@ class _SweepPoints:
         fixed, self._axes = grid.split(given, workload.convert)
         fixed_hw, hw_axes = _split_chip_keys(first, hw, len(named) * math.prod(map(len, self._axes.values())))
         self._varied = ["chip"] * (len(named) > 1) + [*hw_axes, *map(tables.column, self._axes)]
+        self._problem = [*map(tables.column, workload.problem_axes(fixed, self._axes))]
         settings = [workload.bind(fixed | choice) for choice in grid.combinations(self._axes)]
         digests = [self._fingerprint(params) for params in settings]
         code_digest = self._fingerprint((workload, sources, timing_only, cache, allow, own_version()))
@@ -191,7 +192,7 @@ class _SweepPoints:
             for key, (hardware, point) in self.by_key.items()
             if key in done
         ]
-        return tables.table(rows, self.workload.name, self._varied)
+        return tables.table(rows, self.workload.name, self._varied, self._problem)
 
 
 def _split_chip_keys(

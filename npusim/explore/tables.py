@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _ALWAYS = ("time_us", "status", "reason", "limit", "cycles")
 _IF_KNOWN = (
     "relative_time", "limit_detail", "bound_us", *(f"{pipe.lower()}_busy" for pipe in Pipe),
-    "cube_tflops", "vector_tflops", "dram_gb_s", "max_error", "warnings",
+    "cube_tflops", "vector_tflops", "dram_gb_s", "max_error", "warnings", "not_compared", "output_digest",
 )  # fmt: skip
 
 
@@ -30,8 +30,10 @@ def row(
     return {**hardware, **cells, **result.metrics, "status": result.status, "reason": result.reason}
 
 
-def table(rows: Sequence[Mapping[str, object]], workload: str, varied: list[str]) -> "pd.DataFrame":
-    """`varied` names the columns that plots and pages take for their axes."""
+def table(
+    rows: Sequence[Mapping[str, object]], workload: str, varied: list[str], problem: Sequence[str] = ()
+) -> "pd.DataFrame":
+    """`varied` names the columns that plots and pages take for their axes. Those in `problem` change the problem."""
     import pandas as pd
 
     seen = dict.fromkeys(name for row in rows for name in row)
@@ -43,5 +45,5 @@ def table(rows: Sequence[Mapping[str, object]], workload: str, varied: list[str]
         if {type(value) for value in values} == {int, type(None)}:
             frame[name] = pd.array(values, "Int64")
     frame = frame.astype({name: float for name in ("time_us", "max_error") if name in frame})
-    frame.attrs.update(workload=workload, varied=varied)
+    frame.attrs.update(workload=workload, varied=varied, problem=list(problem))
     return frame

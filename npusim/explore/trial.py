@@ -1,8 +1,9 @@
 """One point of an exploration, and what came of it. A point that fails has a result too."""
 
+import hashlib
 import math
 import traceback
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.views import summary
 from npusim.workload.definition import Workload
+from npusim.workload.host import TooLargeForNumerics
 
 DOES_NOT_FIT = ("invalid", "capacity", "unsupported", "alignment")
 """Statuses which say that a point does not suit the workload or the chip, and not that the kernel is faulty."""
@@ -40,6 +42,7 @@ class PointResult:
     metrics: ResultCells = field(default_factory=dict)
     chosen: dict[str, object] = field(default_factory=dict)  # parameters that the host tiling set
     files: FileDigests | None = None  # the user's files that it rests on, if they were noted
+    too_large_for_numerics: bool = False
 
     @property
     def time_us(self) -> float:
@@ -71,14 +74,34 @@ class PointResult:
     def of_error(cls, error: Exception, workload: Workload) -> "PointResult":
         if isinstance(error, KernelError):
             errors = [finding for finding in error.findings if finding.severity == "error"]
-            reasons = (f.message + (f" ({', '.join(map(str, f.lines))})" if f.lines else "") for f in errors)
-            return cls(errors[0].kind, "; ".join(reasons))
+            return cls(errors[0].kind, "; ".join(_with_place(each.message, each.lines) for each in errors))
         if isinstance(error, InputError):
-            return cls("invalid", str(error))
+            return cls("invalid", str(error), too_large_for_numerics=isinstance(error, TooLargeForNumerics))
         file = workload.function.__code__.co_filename
         lines = [Line(file, f.lineno or 0) for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
         reason = f"{type(error).__name__}: {error}" + (f" ({lines[-1]})" if lines else "")
         return cls("invalid" if isinstance(error, AssertionError) else "error", reason)
+
+
+def _with_place(message: str, lines: Collection[Line]) -> str:
+    return message + (f" ({', '.join(map(str, lines))})" if lines else "")
+
+
+def _warnings(run: Run) -> str:
+    """Say each message once, with all its places."""
+    lines: dict[str, dict[Line, None]] = {}
+    for finding in run.findings:
+        lines.setdefault(finding.message, {}).update({line._replace(caller=None): None for line in finding.lines})
+    return "; ".join(_with_place(message, own) for message, own in lines.items())
+
+
+def _digest(run: Run) -> str:
+    """Points on one problem have the same inputs, so they have the same digest if their outputs are the same."""
+    digest = hashlib.sha256()
+    for name, array in run.arrays.items():
+        if not name.endswith("_expected"):
+            digest.update(array.tobytes())
+    return digest.hexdigest()[:8]
 
 
 def _metrics(run: Run) -> ResultCells:
@@ -97,7 +120,8 @@ def _metrics(run: Run) -> ResultCells:
         "vector_tflops": rates["vector_tflops"],
         "dram_gb_s": rates["dram_gb_s"],
         "max_error": run.max_error,
-        "warnings": "; ".join(finding.message for finding in run.findings),
+        "warnings": _warnings(run),
+        **({"not_compared": run.not_compared, "output_digest": _digest(run)} if run.not_compared else {}),
     }
 
 

@@ -83,6 +83,9 @@ class Tuner:
     def _try_default(self) -> PointResult:
         """A kernel that branches on its data, or a host that reads its arrays, turns on numerics for all trials."""
         result = evaluate(self._workload, self._trial_point._replace(cutoff_us=math.inf))
+        if result.too_large_for_numerics:
+            self._trial_point = self._trial_point._replace(timing_only=True)
+            return evaluate(self._workload, self._trial_point._replace(cutoff_us=math.inf))
         if result.status in ("unsupported", "error") and not self._check_point.timing_only:
             with_numerics = evaluate(self._workload, self._check_point._replace(cutoff_us=math.inf))
             if with_numerics.status != result.status and "timing-only" not in with_numerics.reason:
@@ -129,6 +132,10 @@ class Tuner:
                     finished[index] = result
         finally:  # also after Ctrl-C
             self._results |= {numbers[index]: finished[index] for index in sorted(finished)}
+        too_large = [number for number in numbers if self._results[number].too_large_for_numerics]
+        if too_large and not self._trial_point.timing_only:
+            self._trial_point = self._trial_point._replace(timing_only=True)
+            self._try(too_large)
 
     def _cutoff_us(self) -> float:
         """A candidate that must take longer than this is neither the winner nor a runner-up."""
@@ -190,7 +197,7 @@ class Tuner:
         except TooLargeForNumerics:
             run = self._workload.run_on(quiet_device(self._trial_point), self.candidates[number])
             return Winner(number, run, checked=False)
-        return Winner(number, run, checked=not self._check_point.timing_only)
+        return Winner(number, run, checked=not (self._check_point.timing_only or run.not_compared))
 
     def _reject(self, number: int, result: PointResult) -> None:
         self._results[number] = result

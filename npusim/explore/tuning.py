@@ -16,7 +16,7 @@ from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.progress import Interrupted
 from npusim.result.run import Run
-from npusim.views.exploration_text import describe_tuning
+from npusim.views.exploration_text import describe_tuning, disagreement
 from npusim.workload.catalog import WorkloadLike, find_with_params
 
 if TYPE_CHECKING:
@@ -78,6 +78,7 @@ class Tuning:
             "default_time_us": self.default_us,
             "gain": self.gain,
             "checked": self.checked,
+            **({"disagreement": text} if (text := disagreement(self.rows)) else {}),
             "partial": self.partial,
             "candidates": self.candidates,
             "tuned": self.tuned,
@@ -124,6 +125,11 @@ def tune(
     check_trials(trials)
     found, allowed, given = find_with_params(workload, allow, {**(params or {}), **keywords})
     fixed, axes = grid.split(given, found.convert)
+    if problem := found.problem_axes(fixed, axes):
+        raise InputError(
+            f"'{problem[0]}' changes the problem, so tune takes one value of it; "
+            "compare tunes for each value, and sweep runs every combination"
+        )
     default = Point(load_chip(chip, hw), fixed, timing_only, cache, allow=allowed)
     with Workers(found, jobs, cluster) as workers:
         return tune_with(workers, default, axes, trials, progress)

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import BaseModel
@@ -39,6 +39,7 @@ class Header(TypedDict):
     max_error: float | None
     correct: bool | None
     mismatch: str | None
+    not_compared: NotRequired[str]
     computed: bool
     joined: bool  # whether the run is made of its launches, and is not itself the only one
     launches: list[StoredLaunch]
@@ -63,6 +64,8 @@ def save(path: str | os.PathLike[str], run: RecordedRun, arrays: Mapping[str, np
         "max_error": run.max_error, "correct": run.correct, "mismatch": run.mismatch, "computed": run.computed,
         "joined": joined, "launches": launches, "arrays": [(name, array.dtype.name) for name, array in arrays.items()],
     }  # fmt: skip
+    if run.not_compared:
+        header["not_compared"] = run.not_compared
     text = json.dumps(header, default=lambda value: value.item() if isinstance(value, np.generic) else str(value))
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("run.json", text)

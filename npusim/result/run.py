@@ -51,6 +51,7 @@ class Run:
         self.max_error: float | None = None  # against the reference; None if there was nothing to compare
         self.correct: bool | None = None
         self.mismatch: str | None = None  # the first wrong element, and what wrote it
+        self.not_compared: str | None = None  # which outputs lack the reference that they should have, and why
 
     @classmethod
     def of_sequence(cls, name: str, runs: Sequence["Run"]) -> "Run":
@@ -209,6 +210,7 @@ class Run:
             "max_error": self.max_error,
             "correct": self.correct,
             "mismatch": self.mismatch,
+            **({"not_compared": self.not_compared} if self.not_compared else {}),
             "findings": [summary.finding_json(finding) for finding in self.findings],
         }
 
@@ -232,6 +234,7 @@ class Run:
             run = Run.of_sequence(header["name"], parts) if header["joined"] else parts[0]
             run.params, run.arrays, run.computed = saved.params, saved.arrays, header["computed"]
             run.max_error, run.correct, run.mismatch = header["max_error"], header["correct"], header["mismatch"]
+            run.not_compared = header.get("not_compared")
             return run
 
     def export(self, folder: PathLike) -> None:

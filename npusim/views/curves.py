@@ -9,7 +9,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from npusim.errors import InputError
-from npusim.views.exploration_text import records, settings_text, varied
+from npusim.views.exploration_text import records, row_name, settings_text, varied
 from npusim.views.heatmap import column_or_part, label_levels, levels, time_text
 from npusim.views.style import MARKERS, axes, legend
 
@@ -93,6 +93,6 @@ def chip_bars(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         for time_us, limit, status in zip(table.time_us, table.limit, table.status)
     ]
     ax.bar_label(bars, notes, padding=5, fontsize="small")
-    label_levels(ax.yaxis, list(table.chip))
+    label_levels(ax.yaxis, [row_name(row, table.attrs.get("problem", ())) for row in records(table)])
     ax.set(xlabel="time (µs)", xlim=(0, 1.4 * times.max() or 1), ylim=(len(table) - 0.5, -0.5))
     return ax

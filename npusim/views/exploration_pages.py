@@ -30,7 +30,11 @@ def write_sweep_page(table: pd.DataFrame, path: Path) -> None:
         facts["quickest"] = choices.settings_text(best, names or ["chip"])
         facts["time"] = f"{best['time_us']:,.2f} µs, limited by {best['limit']}"
         images = [curves(table, ax=offscreen_axes()), *_heat_maps(table)] if names else []
-    sections: Sections = {"": [facts], "Times": images, **_point_tables(table, names or ["chip"])}
+    sections: Sections = {
+        "": [facts, *choices.unchecked_notes(table)],
+        "Times": images,
+        **_point_tables(table, names or ["chip"]),
+    }
     write_page(path, f"Sweep of {table.attrs['workload']}", sections, _constants(table))
 
 
@@ -52,12 +56,12 @@ def save_comparison(
     sections: dict[str, list[Block]] = {"": [chip_bars(table, offscreen_axes(bars_height(len(table))))]}
     sections[""] += [choices.PARTIAL_COMPARISON] * comparison.partial
     for row in comparison.chips:
-        chip = str(row["chip"])
+        chip = choices.row_name(row, comparison.problem)
         timelines = [plots.timeline(runs[chip], ax=offscreen_axes())] if chip in runs else []
         sections[f"On {chip}"] = [choices.chip_facts(row, comparison.tuned), *timelines]
     if runs:
         sections["Roofline"] = [plots.roofline(dict(runs), ax=offscreen_axes(4))]
-    _save(folder, summary, table, "comparison.csv", f"{comparison.name} on {', '.join(table.chip)}", sections)
+    _save(folder, summary, table, "comparison.csv", f"{comparison.name} on {', '.join(table.chip.unique())}", sections)
 
 
 def _save(

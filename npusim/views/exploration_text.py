@@ -36,6 +36,8 @@ class TuningSummary(BaseModel, defer_build=True):
     winner: TableRow
     runners_up: list[TableRow]
     faulty: list[TableRow]
+    not_compared: str = ""
+    disagreement: str = ""
 
 
 class ComparisonSummary(BaseModel, defer_build=True):
@@ -43,6 +45,7 @@ class ComparisonSummary(BaseModel, defer_build=True):
 
     name: str
     tuned: list[str]
+    problem: list[str] = []
     chips: list[TableRow]
     partial: bool
 
@@ -82,11 +85,32 @@ def quickest(rows: Sequence[_R]) -> _R | None:
     return min((row for row in rows if row["status"] == "ok"), key=_time_us, default=None)
 
 
+def disagreement(rows: Sequence[TableRow], problem: Sequence[str] = ()) -> str:
+    """Say so if points that lack a reference give different outputs for one problem on one chip."""
+    digests: dict[str, set[object]] = {}
+    for row in rows:
+        if row["status"] == "ok" and row.get("output_digest"):
+            digests.setdefault(row_name(row, problem), set()).add(row["output_digest"])
+    count = max(map(len, digests.values()), default=0)
+    if count < 2:
+        return ""
+    return (
+        f"the choices that ran DISAGREE: they give {count} outputs that are not the same bit for bit, "
+        "so any of them may be wrong; a reference.py would decide"
+    )
+
+
+def row_name(row: TableRow, problem: Sequence[str]) -> str:
+    """Return the chip, with the values that set its problem apart from the others."""
+    return " with ".join(filter(None, [str(row["chip"]), settings_text(row, problem)]))
+
+
 def text_table(rows: Sequence[TableRow], names: Sequence[str], indent: str = "") -> str:
     """Show each row's choices, its time, and what limits it or why it did not run."""
     cells = [[*names, "time_us", "limit"]]
     for row in rows:
         note = str(row["limit"]) if row["status"] == "ok" else f"{row['status']}: {row['reason']}"
+        note += f"  (output {row['output_digest']}, unchecked)" if row.get("output_digest") else ""
         time = "-" if row.get("time_us") is None else f"{row['time_us']:,.2f}"
         cells.append([*("auto" if row[name] is None else value_text(row[name]) for name in names), time, note])
     widths = [max(map(len, column)) for column in zip(*cells)][:-1]
@@ -108,7 +132,16 @@ def describe_sweep(table: "pd.DataFrame") -> str:
     warned = [row for row in rows if row.get("warnings")]
     if warned:
         lines.append(f"{len(warned):,} with warnings; at {settings_text(warned[0], names)}: {warned[0]['warnings']}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *unchecked_notes(table)])
+
+
+def unchecked_notes(table: "pd.DataFrame") -> list[str]:
+    rows, names = records(table), varied(table) or ["chip"]
+    unchecked = [row for row in rows if row.get("not_compared")]
+    if not unchecked:
+        return []
+    note = f"{len(unchecked):,} unchecked; at {settings_text(unchecked[0], names)}, {unchecked[0]['not_compared']}"
+    return [*filter(None, [note, disagreement(rows, table.attrs.get("problem", ()))])]
 
 
 def _checks_text(tuning: TuningSummary) -> str:
@@ -116,6 +149,8 @@ def _checks_text(tuning: TuningSummary) -> str:
         return f"WRONG: {tuning.winner['reason']}"
     if tuning.partial:
         return "none: races and results are not checked"
+    if tuning.not_compared:
+        return f"INCOMPLETE: no fault was found, but {tuning.not_compared}"
     if tuning.checked:
         has_reference = tuning.winner.get("max_error") is not None
         verdict = "the result matches the reference" if has_reference else "the program exits with 0"
@@ -133,6 +168,7 @@ def tuning_facts(tuning: TuningSummary) -> dict[str, str]:
         "time": f"{tuning.time_us:,.2f} us, limited by {tuning.limit}",
         "gain": gain,
         "checks": _checks_text(tuning),
+        **({"outputs": tuning.disagreement} if tuning.disagreement else {}),
         "search": f"{tuning.candidates:,} in the space; of those tried, {counts}",
     }
     if tuning.partial:
@@ -162,6 +198,7 @@ def chip_facts(row: TableRow, tuned: Sequence[str]) -> dict[str, str]:
         "reaches": ", ".join(f"{unit} {row[key]:,.2f} {measure}" for unit, key, measure in rates if row[key]),
         "tuned": settings_text(row, tuned),
         "warnings": row["warnings"],
+        "unchecked": row.get("not_compared"),
     }
     return {label: str(text) for label, text in facts.items() if text}
 
@@ -169,6 +206,6 @@ def chip_facts(row: TableRow, tuned: Sequence[str]) -> dict[str, str]:
 def describe_comparison(summary: Mapping[str, object]) -> str:
     comparison, lines = ComparisonSummary.model_validate(summary), []
     for row in comparison.chips:
-        lines.append(f"{comparison.name} on {row['chip']}")
+        lines.append(f"{comparison.name} on {row_name(row, comparison.problem)}")
         lines += [f"  {label:<14}{text}" for label, text in chip_facts(row, comparison.tuned).items()]
     return "\n".join(lines + [PARTIAL_COMPARISON] * comparison.partial)

@@ -40,6 +40,7 @@ class RecordedRun(Protocol):
     max_error: float | None
     correct: bool | None
     mismatch: str | None
+    not_compared: str | None
 
     @property
     def params(self) -> Mapping[str, object]: ...

@@ -18,11 +18,12 @@ def headline(run: RecordedRun) -> dict[str, str]:
     facts = {"time": f"{run.time_us:,.2f} us ({round(run.schedule.cycles):,} cycles)"}
     unchecked = "computed, with no reference to compare" if run.computed else "not computed"
     verdicts = {None: unchecked, True: "matches the reference", False: "WRONG: differs from the reference"}
-    if run.max_error is None:  # a whole program gives its own verdict
-        verdicts |= {True: "the program exits with 0", False: "WRONG: the program fails"}
+    if run.max_error is None:  # a program gives its own verdict, and an output with gaps needs no reference
+        verdicts |= {True: "the program exits with 0", False: "WRONG"}
     has_error = run.max_error is not None and math.isfinite(run.max_error)  # otherwise the mismatch says why
     facts["result"] = verdicts[run.correct] + (f", largest error {run.max_error:.3g}" if has_error else "")
     facts |= {"mismatch": run.mismatch} if run.mismatch else {}
+    facts |= {"unchecked": run.not_compared} if run.not_compared else {}
     for kind, pipes in metrics["utilization"].items():
         facts[summary.CORE_KINDS[kind]] = "  ".join(f"{pipe} {share:.0%}" for pipe, share in pipes.items()) + " busy"
     reached = {

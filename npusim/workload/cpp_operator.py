@@ -2,8 +2,7 @@
 
 import copy
 import inspect
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from npusim.workload.definition import Workload
 from npusim.workload.host import Host
 from npusim.workload.operator_arguments import OperatorArguments, attribute_of, check_tensor
 from npusim.workload.operator_reference import Arrays, Reference, expect_arrays, named_arrays
-from npusim.workload.tensor_specs import SIZE_NAME
+from npusim.workload.tensor_specs import SIZE_NAME, TensorSpec
 
 _FIELD = "tiling."
 _LAUNCH_SETTINGS = ("block_dim", "tiling_key")
@@ -59,11 +58,13 @@ class OperatorWorkload(Workload):
             self._known_constants[name] = any(name in constant.spellings for constant in constants_in(texts))
         return self._known_constants[name]
 
-    def check_name(self, name: str) -> None:
+    def has_parameter(self, name: str) -> bool:
         """The tiling's fields are known only once a kernel has been chosen."""
-        if not (
-            name in self.parameters or name.startswith(_FIELD) or SIZE_NAME.fullmatch(name) or self._is_constant(name)
-        ):
+        is_size = bool(SIZE_NAME.fullmatch(name))
+        return name in self.parameters or name.startswith(_FIELD) or is_size or self._is_constant(name)
+
+    def check_name(self, name: str) -> None:
+        if not self.has_parameter(name):
             known = {*self.parameters, *(constant.name for constant in constants_in(self._sources.texts()))}
             raise InputError(f"{self.name}: " + unknown_name("tensor, attribute or constant", name, known))
         self.parameters.setdefault(name, _UNTYPED)
@@ -88,6 +89,14 @@ class OperatorWorkload(Workload):
             )
         return value
 
+    def problem_axes(self, fixed: Mapping[str, object], axes: Mapping[str, Sequence[object]]) -> list[str]:
+        problem = {*self._tensors, *self._attributes}
+        for name in self._tensors:
+            for value in axes.get(name, [fixed.get(name)]):
+                if value is not None and str(value).removeprefix("@") not in self._tensors:
+                    problem |= TensorSpec.parse(name, value).size_names
+        return [name for name in axes if name in problem]
+
     def _run(self, host: Host, /, **params: object) -> None:
         given = {name: value for name, value in params.items() if value is not None}
         arguments = OperatorArguments(Operator(self._sources, self.name, {}).definition(host.chip), given)
@@ -108,10 +117,7 @@ class OperatorWorkload(Workload):
         if reference:
             expect_arrays(host, actual, reference.results(plan, before), reference.tolerance)
         elif changes:
-            own = self._own_results(host.device, arguments)
-            expect_arrays(
-                host, actual, {name: _where_written(own[name], actual[name]) for name in own if name in actual}
-            )
+            self._expect_own_results(host, arguments, actual)
 
     def _launch(
         self, host: Host, arguments: OperatorArguments, keywords: Mapping[str, object], changes: Mapping[str, object]
@@ -126,19 +132,32 @@ class OperatorWorkload(Workload):
         plan = operator.changed(operator.plan(**keywords), fields, block_dim, key)
         return plan, operator.launch(plan, host.empty)
 
+    def _expect_own_results(self, host: Host, arguments: OperatorArguments, actual: Arrays) -> None:
+        """The change may be a cure, so the unchanged operator may well fail, or drop elements."""
+        cause = f"there is no reference.py, and the unchanged {self.name}"
+        try:
+            own = self._own_results(host.device, arguments)
+        except (InputError, KernelError) as error:
+            reason = str(error).partition("\n")[0].rstrip(":")
+            host.not_compared = f"the outputs were not compared: {cause} fails on these inputs ({reason})"
+            return
+        own = {name: array for name, array in own.items() if name in actual}
+        written = {name: array for name, array in own.items() if not unwritten_elements(array).all()}
+        expected = {name: _where_written(array, actual[name]) for name, array in written.items()}
+        expect_arrays(host, actual, expected)
+        cured = sum(
+            np.count_nonzero(unwritten_elements(array) & ~unwritten_elements(actual[name]))
+            for name, array in own.items()
+            if array.shape == actual[name].shape
+        )
+        if cured:
+            host.not_compared = f"{cured:,} elements of the outputs were not compared: {cause} does not write them"
+
     def _own_results(self, device: Device, arguments: OperatorArguments) -> Arrays:
-        """Return what the operator gives as it is. The change may be a cure, so this run may well fail."""
         with Device(device.chip, allow=device.allow) as own_device:
             own_device.print_warnings = False
             host = Host(own_device)
-            try:
-                results = dict(named_arrays(self._launch(host, arguments, arguments.make(host), {})[1]))
-            except (InputError, KernelError):
-                results = {}
-        written = {name: array for name, array in results.items() if not unwritten_elements(array).all()}
-        if not written and device.print_warnings:
-            print(f"note: unchanged, {self.name} fails on these inputs, so there is no reference", file=sys.stderr)
-        return written
+            return dict(named_arrays(self._launch(host, arguments, arguments.make(host), {})[1]))
 
 
 def _where_written(own: np.ndarray, actual: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Concatenate, overload
 
@@ -67,6 +67,10 @@ class Workload:
                 f"{self.name}: a space is a dict with a list of values for each parameter, or a list of dicts"
             ) from None
 
+    def problem_axes(self, fixed: Mapping[str, object], axes: Mapping[str, Sequence[object]]) -> list[str]:
+        """Return the axes that are known to change the problem, and not how it is solved. They cannot be tuned."""
+        return []
+
     def bind(self, given: Mapping[str, object]) -> dict[str, object]:
         """Return every parameter's value: the given ones, checked and converted, and the defaults."""
         values = {name: self.convert(name, value) for name, value in given.items()}
@@ -93,8 +97,11 @@ class Workload:
             return typing.get_type_hints(self.function, include_extras=True)
         return given
 
+    def has_parameter(self, name: str) -> bool:
+        return name in self.parameters
+
     def check_name(self, name: str) -> None:
-        if name not in self.parameters:
+        if not self.has_parameter(name):
             raise InputError(f"{self.name}: " + unknown_name("parameter", name, self.parameters))
 
     def convert(self, name: str, value: object) -> object:

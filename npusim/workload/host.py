@@ -35,6 +35,7 @@ class Host:
     def __init__(self, device: Device) -> None:
         self.device, self.chip, self.timing_only = device, device.chip, device.timing_only
         self.chosen: dict[str, object] = {}
+        self.not_compared: str | None = None  # as in Run
         self._arrays: dict[str, np.ndarray] = {}
         self._expectations: list[_Expectation] = []
         self._to_be_written: dict[str, np.ndarray] = {}
@@ -132,7 +133,7 @@ class Host:
 
     def judge(self, run: Run) -> None:
         """Compare the outputs with their references, and give the Run its arrays and its verdict."""
-        run.arrays = dict(self._arrays)
+        run.arrays, run.not_compared = dict(self._arrays), self.not_compared
         for name, output in self._to_be_written.items():
             if not run.mismatch and (unwritten := unwritten_elements(output)).any():
                 first = list(map(int, np.unravel_index(unwritten.argmax(), output.shape)))

@@ -14,6 +14,9 @@ from npusim import cli
 from npusim.cpp import compiler, toolchain
 from npusim.errors import InputError
 from npusim.explore.memory import pack
+from npusim.views.exploration_text import describe_sweep
+from npusim.views.report import describe
+from npusim.workload import host
 from npusim.workload.catalog import find_workload
 
 ADD = Path(__file__).with_name("operators") / "AddCustom"
@@ -109,3 +112,54 @@ def test_a_worker_without_the_files_gets_a_copy_with_the_reference(tmp_path):
 def test_a_bad_parameter_is_explained(params, message):
     with pytest.raises(InputError, match=message):
         npusim.run(ADD, **SHAPES | params)
+
+
+def command(monkeypatch, capsys, *arguments):
+    monkeypatch.setattr(sys, "argv", ["npusim", *map(str, arguments)])
+    with pytest.raises(SystemExit):
+        cli.main()
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("factors", "disagree"), [([2, 3], True), ([2], False)])
+def test_without_any_reference_nothing_counts_as_checked(factors, disagree, tmp_path):
+    choices = {"x": "2097152", "y": "x", "alpha": 2, "tiling.tileNum": [32, 64], "tiling.factors.values[1]": factors}
+    tuning = npusim.tune(ADD, params=choices, jobs=1)  # its own 4 tiles overflow UB
+    assert not tuning.checked and "passed" not in str(tuning)
+    assert ("disagreement" in tuning.summary()) == disagree
+    tuning.best.save(tmp_path / "run")
+    table = npusim.sweep(ADD, params=choices, jobs=1)
+    for text in (tuning, describe_sweep(table), npusim.compare(ADD, ["910b3"], params=choices, jobs=1)):
+        assert "outputs were not compared: there is no reference.py" in str(text) and "[capacity]" in str(text)
+        assert ("DISAGREE" in str(text)) == disagree
+    assert npusim.Run.load(tmp_path / "run").not_compared == tuning.summary()["not_compared"] == table.not_compared[0]
+
+
+def test_a_sweep_on_the_command_line_varies_tiling_fields_beside_chip_keys(monkeypatch, capsys):
+    varied = ["--vary=tiling.tileNum=1,2", "--vary=dram.bandwidth_gb_s=400,800"]
+    printed = command(monkeypatch, capsys, "sweep", ADD, "--set=x=8x2048", "--set=y=x", *varied, "-j1")
+    assert "4 of 4 points ran" in printed
+
+
+@pytest.mark.parametrize("problem", [{"x": "N", "N": [1024, 4096]}, {"x": ["1024", "4096"]}, {"alpha": [1, 2]}])
+def test_a_problem_is_never_tuned(problem, tmp_path):
+    params, name = SHAPES | problem | {"tiling.tileNum": [1, 2]}, list(problem)[-1]
+    found = npusim.compare(ADD, ["910b3"], params=params, jobs=1)
+    assert list(found.table[name]) == problem[name] and list(found.table.relative_time) == [1, 1]
+    assert list(found.runs) == [f"910b3 with {name}={value}" for value in problem[name]]
+    assert found.summary()["tuned"] == ["tiling.tileNum"]
+    with pytest.raises(InputError, match=f"'{name}' changes the problem.*compare.*sweep"):
+        npusim.tune(ADD, params=params)
+
+
+def test_arrays_too_large_for_numerics_are_tuned_unchecked(monkeypatch):
+    monkeypatch.setattr(host, "MAX_ARRAY_BYTES", 2**16)
+    tuning = npusim.tune(ADD, **SHAPES, block_dim=[4, 8], jobs=1)
+    assert not tuning.checked and list(tuning.trials.status) == ["ok", "ok"]
+    assert "too large" in npusim.compare(ADD, ["910b3"], **SHAPES, jobs=1).table.not_compared[0]
+
+
+def test_a_dropped_tail_and_its_cure_are_described():
+    dropped, cured = (npusim.run(ADD, x="640", y="x", **change) for change in ({}, {"tiling.tileNum": 5}))
+    assert "WRONG" in describe(dropped) and "program" not in describe(dropped)
+    assert "128 elements of the outputs were not compared" in describe(cured)
