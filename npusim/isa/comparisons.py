@@ -246,7 +246,12 @@ def _select(
         need_spare_ub(ctx)
     bits = []
     if choice and sweep.elements:
-        ctx.need_dtype(f"the sel_mask of {name}", choice.dtype, ("uint8", "uint16", "uint32", "uint64"))
+        if str(choice.dtype) not in ("uint8", "uint16", "uint32", "uint64"):  # the library only casts the pointer
+            message = (
+                f"the sel_mask of {name} should be of an unsigned type, not {choice.dtype}. "
+                "The bits are the same, but a debug build stops"
+            )
+            ctx.warnings.append(("unsupported", message))
         need_memory(name, (Memory.UB,), choice)
         need_aligned(name, choice)
         lanes = min(sweep.lanes_spanned, sweep.width) if per_repeat else sweep.lanes_spanned

@@ -95,6 +95,16 @@ def unwritten_elements(array: np.ndarray) -> np.ndarray:
     return np.zeros(array.shape, bool) if marks is None else np.asarray(marks.any(axis=-1))
 
 
+def describe_unwritten(name: str, array: np.ndarray) -> str | None:
+    unwritten = unwritten_elements(array)
+    if not unwritten.any():
+        return None
+    first = list(map(int, np.unravel_index(unwritten.argmax(), array.shape)))
+    return (
+        f"nothing wrote a value to {name}{first} ({np.count_nonzero(unwritten):,} of {array.size:,} elements have none)"
+    )
+
+
 def _marks_of(array: np.ndarray) -> np.ndarray | None:
     whole = whole_of(array)
     marks = _present_marks(whole)

@@ -20,6 +20,7 @@ _Path = str | os.PathLike[str]
 WorkloadLike = Workload | _Path | Sequence[_Path]
 
 CPP_SUFFIXES = (".asc", ".cpp", ".cc", ".cxx")
+_MOST_NAMED = 8
 
 
 def workload_names() -> list[str]:
@@ -95,7 +96,20 @@ def _shipped(name: str) -> Workload:
     return _in_file(shipped("workloads") / f"{name}.py", name)
 
 
+def _operators_near(folder: Path) -> list[str]:
+    """Return the C++ operators' folders that hold a folder, or else those in it."""
+    around = [parent for parent in folder.parents if _operator_folder(parent)]
+    within = (host.parent for depth in ("*/", "*/*/") for host in sorted(folder.glob(f"{depth}op_host")))
+    return [os.path.relpath(each) for each in around[:1] or filter(_operator_folder, within)]
+
+
 def _in_project(folder: Path) -> Workload:
+    if not os.path.isfile(folder / "host.py") and (near := _operators_near(folder)):
+        more = f" and {len(near) - _MOST_NAMED} more" if len(near) > _MOST_NAMED else ""
+        raise InputError(
+            f"{folder} is not an operator's folder, which has op_host/ and op_kernel/; "
+            f"those nearby are {', '.join(near[:_MOST_NAMED])}{more}"
+        )
     found = [value for value in run_host_file(folder).values() if isinstance(value, Workload)]
     if len(found) != 1:
         raise InputError(f"{folder / 'host.py'} must have one function marked @npusim.workload, but has {len(found)}")

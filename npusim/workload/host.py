@@ -11,7 +11,7 @@ from npusim.isa.dtypes import DataType, DataTypeLike
 from npusim.result.run import Run
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
-from npusim.runtime.fresh_memory import unwritten_elements
+from npusim.runtime.fresh_memory import describe_unwritten
 from npusim.tolerance import Tolerance, Verdict, compare
 
 if TYPE_CHECKING:
@@ -135,10 +135,8 @@ class Host:
         """Compare the outputs with their references, and give the Run its arrays and its verdict."""
         run.arrays, run.not_compared = dict(self._arrays), self.not_compared
         for name, output in self._to_be_written.items():
-            if not run.mismatch and (unwritten := unwritten_elements(output)).any():
-                first = list(map(int, np.unravel_index(unwritten.argmax(), output.shape)))
-                count = f"{np.count_nonzero(unwritten):,} of {output.size:,} elements"
-                run.correct, run.mismatch = False, f"nothing wrote a value to {name}{first} ({count} have none)"
+            if not run.mismatch and (gaps := describe_unwritten(name, output)):
+                run.correct, run.mismatch = False, gaps
         for name, actual, reference, tolerance in self._expectations:
             expected = _as_numbers(name, reference())
             if not _fits(expected.shape, actual.shape):

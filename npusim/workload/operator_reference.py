@@ -79,6 +79,8 @@ def expect_arrays(host: Host, actual: Arrays, expected: Arrays, tolerance: Toler
     for name, values in expected.items():
         if name not in actual:
             raise InputError("the reference has an " + unknown_name("output", name, actual))
+        if actual[name].size == values.size == 1:
+            values = values.reshape(actual[name].shape)
         if actual[name].size or values.size:
             host.expect(name, _real(actual[name]), _real(values).view, rtol=allowed.rtol, atol=allowed.atol)
 

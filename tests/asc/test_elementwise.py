@@ -257,6 +257,17 @@ def test_compare_writes_the_same_bits_into_a_wider_type(dtype):
     assert_same(bits.view(np.uint8), np.packbits(x < y, bitorder="little"))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+def test_select_reads_the_same_bits_from_a_signed_type(dtype, capsys):
+    def body(x, y, bits, z):
+        asc.select(z, bits, x, y, asc.SelMode.VSEL_TENSOR_TENSOR_MODE, 256)
+
+    x, y = sample(256, "float32"), sample(256, "float32", seed=1)
+    z = in_ub(body, x, y, np.packbits(x < y, bitorder="little").view(dtype), np.zeros_like(x))[3]
+    assert_same(z, np.where(x < y, x, y))
+    assert "warning [unsupported]: the sel_mask of select" in capsys.readouterr().err
+
+
 def test_the_compare_register_can_be_saved_and_restored():
     def body(bits, saved):
         asc.set_cmp_mask(bits)

@@ -12,12 +12,14 @@ import pytest
 import npusim
 from npusim import cli
 from npusim.cpp import compiler, toolchain
-from npusim.errors import InputError
+from npusim.errors import Finding, InputError, Line
 from npusim.explore.memory import pack
+from npusim.explore.trial import PointResult
 from npusim.views.exploration_text import describe_sweep
 from npusim.views.report import describe
 from npusim.workload import host
 from npusim.workload.catalog import find_workload
+from npusim.workload.operator_reference import expect_arrays
 
 ADD = Path(__file__).with_name("operators") / "AddCustom"
 SCALE = ADD.with_name("checkout") / "lists" / "scale_each"
@@ -163,3 +165,23 @@ def test_a_dropped_tail_and_its_cure_are_described():
     dropped, cured = (npusim.run(ADD, x="640", y="x", **change) for change in ({}, {"tiling.tileNum": 5}))
     assert "WRONG" in describe(dropped) and "program" not in describe(dropped)
     assert "128 elements of the outputs were not compared" in describe(cured)
+
+
+@pytest.mark.parametrize("folder", [ADD / "op_kernel", ADD.parent])
+def test_a_folder_beside_operators_names_them(folder):
+    with pytest.raises(InputError, match=r"those nearby are \S*AddCustom"):
+        npusim.run(folder)
+
+
+@pytest.mark.parametrize("value", [3, 4])
+def test_a_scalar_is_a_reference_for_one_element(value):
+    checker, run = host.Host(npusim.Device()), npusim.run(ADD, **SHAPES)
+    expect_arrays(checker, {"loss": np.full((1, 1), 3.0)}, {"loss": np.asarray(value)})
+    checker.judge(run)
+    assert run.correct == (value == 3)
+
+
+def test_a_row_gives_each_warning_once_with_its_places():
+    run = npusim.run(ADD, **SHAPES)
+    run.findings = [Finding("state", "odd", (Line("k.cpp", number),), "warning") for number in (3, 7, 3)]
+    assert PointResult.of_run(run, {}).metrics["warnings"] == "odd (k.cpp:3, k.cpp:7)"

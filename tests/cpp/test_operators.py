@@ -8,7 +8,8 @@ import pytest
 
 import npusim
 from npusim import cpp
-from npusim.cpp.operators import host_code
+from npusim.cpp.operators import host_code, tested_keys
+from npusim.cpp.source import Source
 from npusim.errors import InputError
 
 ADD = Path(__file__).with_name("operators") / "AddCustom"
@@ -67,7 +68,7 @@ def test_constants_reach_the_host_code_and_the_kernel():
             {},
             r"tiling function refuses these inputs:\n  add_custom.cpp:12: y has 2048 elements, and x 16384",
         ),
-        ((X, Y.astype("f4")), {}, "not take x as float16, y as float32; its definition has: float16, float16; float32"),
+        ((X, Y.astype("f4")), {}, r"y as float32; its definition allows \(x, y\) to be \(float16, float16\) or \("),
         ((X, Y), {"alpha": -1}, r"tiling function crashes, because it follows a null pointer\n  add_custom.cpp:14"),
         ((X, Y), {"alpah": 1}, "did you mean 'alpha'"),
         ((X, Y), {"alpha": "two"}, "'alpha' takes a number"),
@@ -183,3 +184,60 @@ def test_a_folder_of_several_operators_says_what_it_needs(name, keywords, messag
     monkeypatch.setattr(host_code, "MAX_HOST_SECONDS", 1)
     with pytest.raises(InputError, match=message):
         cpp.operator(SEVERAL, name=name)(**keywords)
+
+
+def edited(tmp_path, part, *replacements):
+    folder = shutil.copytree(ADD, tmp_path / ADD.name)
+    file = folder / part / "add_custom.cpp"
+    for old, new in replacements:
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+    return cpp.operator(folder)
+
+
+@pytest.mark.parametrize(("length", "dropped"), [(512, False), (520, True)])
+def test_a_dropped_tail_gets_a_warning(length, dropped, capsys):
+    with npusim.Device() as device, device.record() as runs:
+        cpp.operator(ADD)(X[0, :length], Y[0, :length])
+    message = "nothing wrote a value to z[64] (8 of 520 elements have none)"
+    assert [finding.message for finding in runs[0].findings] == [message] * dropped
+    assert (message in capsys.readouterr().err) == dropped
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("TILING_KEY_IS(10UL); TILING_KEY_IS( 0x2 ); // TILING_KEY_IS(3)", [2, 10]),
+        ("#define A (4) // four\nconstexpr int B = 5; TILING_KEY_IS(A); TILING_KEY_IS(B);", [4, 5]),
+        ("constexpr int B = 5 + 1; TILING_KEY_IS(1); TILING_KEY_IS(B);", []),
+        ("#define CASE(key) TILING_KEY_IS(key)\nTILING_KEY_IS(1);", []),
+        ("TILING_KEY_IS(1); TILING_KEY_VAR > 1;", []),
+    ],
+)
+def test_a_kernels_keys_are_listed_only_if_all_are_known(text, keys, tmp_path):
+    (tmp_path / "kernel.cpp").write_text(text)
+    assert list(tested_keys.TestedKeys(Source(tmp_path / "kernel.cpp")).all_keys()) == keys
+
+
+def test_a_key_without_a_branch_is_refused():
+    add = cpp.operator(ADD)
+    with pytest.raises(InputError, match=r"no branch for the tiling key 9; .* name 1, 2"):
+        add.launch(add.changed(add.plan(X, Y), key=9))
+
+
+def test_a_kernel_may_include_the_tiling_header_call_acl_and_ignore_the_key(tmp_path):
+    head = """#include "../op_host/add_custom_tiling.h"
+        using namespace optiling;
+        static_assert(sizeof(TilingData) == sizeof(optiling::TilingData));
+        void wait_for(void* stream) { aclrtSynchronizeStream(stream); }
+        constexpr"""
+    add = edited(tmp_path, "op_kernel", ("constexpr", head), ("TILING_KEY_IS", "bool"))
+    assert np.array_equal(add(X, Y), X + Y)
+    with pytest.raises(InputError, match="never tests the tiling key"):
+        add.changed(add.plan(X, Y), key=9)
+
+
+def test_a_missing_data_size_is_named(tmp_path):
+    add = edited(tmp_path, "op_host", ("context->GetRawTilingData()->SetDataSize", "(void)"))
+    with pytest.raises(InputError, match="SetDataSize"):
+        add(X, Y)

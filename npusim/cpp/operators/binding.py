@@ -120,7 +120,10 @@ def _no_combination(definition: Definition, types: Mapping[str, int], formats: M
 
     rows = dict.fromkeys(", ".join(choices(ports[name], place) for name in types) for place in range(count))
     given = ", ".join(f"{name} as {ELEMENT_TYPES[type_]}" for name, type_ in types.items())
-    return f"{definition.name} does not take {given}; its definition has: {'; '.join(rows)}"
+    if len(types) == 1:
+        return f"{definition.name} does not take {given}; its definition allows {' or '.join(rows)}"
+    allowed = " or ".join(f"({row})" for row in rows)
+    return f"{definition.name} does not take {given}; its definition allows ({', '.join(types)}) to be {allowed}"
 
 
 def in_formats(ports: Sequence[Port], tensors: Tensors, types: Types) -> list[list[Tensor]]:

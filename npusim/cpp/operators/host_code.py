@@ -99,7 +99,11 @@ class HostCode:
         def values_of(tensor: int) -> int:
             place = context.input_at(tensor)
             if place in range(len(present)) and place not in addresses:
-                self._log.append(f"it asks for the values of '{present[place][0].name}', which has no ValueDepend")
+                name = present[place][0].name
+                self._log.append(
+                    f"it asks for the values of '{name}', which host code does not get; "
+                    f'add .ValueDepend(REQUIRED) to Input("{name}") in the definition'
+                )
             return addresses.get(place, 0)
 
         self._functions["TensorValues"] = values_of

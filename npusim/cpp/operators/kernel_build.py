@@ -15,13 +15,14 @@ from npusim.cpp.operators.definition import Definition
 from npusim.cpp.operators.element_types import ELEMENT_TYPES, FORMATS
 from npusim.cpp.operators.folder import sources_in
 from npusim.cpp.operators.template_keys import decode_key, key_parameters
+from npusim.cpp.operators.tested_keys import TestedKeys
 from npusim.cpp.scopes import exported_functions
 from npusim.cpp.source import Source
 from npusim.errors import InputError, decode_source
 from npusim.runtime.placement import KernelType
 
 _MAIN = """#include <npusim/operator/kernel.h>
-{structs}
+{prelude}
 #include "{file}"
 """
 _KEY_PARAMETERS = re.compile(r"^@npusim_key_parameters\d+ = .*", re.M)
@@ -66,12 +67,13 @@ def type_macros(types: Mapping[str, tuple[int, int]]) -> dict[str, object]:
 
 
 class KeyedKernel:
-    """`source_of` makes a source of a main file and further macros."""
+    """`prelude` is C++ that comes before the file. `source_of` makes a source of a main file and further macros."""
 
-    def __init__(self, file: Path, name: str, structs: str, key: int, source_of: SourceMaker) -> None:
-        main = cached_folder_of({file.name: _MAIN.format(structs=structs, file=file).encode()}) / file.name
+    def __init__(self, file: Path, name: str, prelude: str, key: int, source_of: SourceMaker) -> None:
+        main = cached_folder_of({file.name: _MAIN.format(prelude=prelude, file=file).encode()}) / file.name
         self.kernel_type: KernelType | None = None  # if its template arguments select one
         source = source_of(main, {"TILING_KEY_VAR": 0, "NPUSIM_KEY_ARGUMENTS": ""})
+        self.tested_keys = TestedKeys(source)
         may_be_template = source.files().mention(re.compile(rb"ASCENDC_TPL_ARGS_DECL"))
         plain = Kernel(source, name).unit().ir if may_be_template else ""
         declaration = _KEY_PARAMETERS.search(plain)

@@ -18,6 +18,7 @@ from npusim.errors import Finding, InputError
 from npusim.result.run import Run
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
+from npusim.runtime.fresh_memory import describe_unwritten
 from npusim.runtime.launch import Launch
 
 _SHAPE_WORDS = 9  # that a kernel writes of an output whose shape it computes: the rank, and up to 8 sizes
@@ -105,6 +106,14 @@ def workspace_warnings(plan: Plan, launch: Launch, run: Run) -> Iterator[Finding
                 "into it, so on a card this is in other memory; add GetLibApiWorkSpaceSize() to its size"
             )
             yield Finding("out_of_bounds", message, (first.line,), "warning")
+
+
+def unwritten_warnings(plan: Plan, kernel: KeyedKernel) -> Iterator[Finding]:
+    for port, own in zip(plan.definition.outputs, plan.outputs):
+        for place, tensor in enumerate([] if port.has_computed_shape or port.is_optional else own):
+            name, array = f"{port.name}[{place}]" if port.is_list else port.name, tensor.array
+            if isinstance(array, np.ndarray) and not is_blank(array) and (gaps := describe_unwritten(name, array)):
+                yield Finding("uninitialized", gaps, (kernel.optimised.signature.line,), "warning")
 
 
 def launch_of(plan: Plan, kernel: KeyedKernel, device: Device) -> Launch:

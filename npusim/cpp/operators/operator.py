@@ -1,5 +1,6 @@
 """An operator, as Python calls it."""
 
+import re
 import sys
 from collections.abc import Mapping
 
@@ -8,7 +9,7 @@ from npusim.cpp.operators.definition import Definition
 from npusim.cpp.operators.element_types import format_number
 from npusim.cpp.operators.host_code import HostCode, running
 from npusim.cpp.operators.kernel_build import KeyedKernel, find_kernel, type_macros
-from npusim.cpp.operators.launching import Allocator, launch_of, with_outputs, workspace_warnings
+from npusim.cpp.operators.launching import Allocator, launch_of, unwritten_warnings, with_outputs, workspace_warnings
 from npusim.cpp.operators.planning import Plan, make_plan
 from npusim.cpp.operators.platform import soc_names
 from npusim.cpp.operators.sources import OperatorSources
@@ -17,6 +18,8 @@ from npusim.errors import InputError, KernelError, unknown_name
 from npusim.hardware import Chip
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
+
+_ACL_CALL = re.compile(rb"\baclrt[A-Z]")
 
 Output = HostArray | list[HostArray] | None  # a list's arrays, or None for an optional output that is left out
 
@@ -65,26 +68,36 @@ class Operator:
     ) -> Plan:  # fmt: skip
         """Return a plan with other values in fields of the tiling data, another block count or another key."""
         own = plan.tiling
+        if key not in (None, own.key) and not self.kernel(plan).tested_keys.key_matters:
+            raise InputError(
+                f"{plan.definition.name}'s kernel never tests the tiling key, so {key} would change nothing"
+            )
         plan = plan._replace(
             tiling=own._replace(
                 block_dim=own.block_dim if block_dim is None else block_dim, key=own.key if key is None else key
             )
         )
+        if fields:
+            self._check_tiling(plan, self.kernel(plan))
         data = with_fields(self.kernel(plan).tiling_layout, own.data, fields) if fields else own.data
         return plan._replace(tiling=plan.tiling._replace(data=data))
 
     def launch(self, plan: Plan, allocate: Allocator | None = None) -> dict[str, Output]:
-        """Run the kernel, and return the outputs by name."""
+        """Run the kernel, and return the outputs by name. A caller that allocates them checks for gaps itself."""
         device = Device.current()
         if plan.tiling.block_dim < 1:
             raise InputError(f"{plan.definition.name}'s tiling function sets no block count above 0 for these inputs")
         plan = with_outputs(plan, device, allocate or (lambda _, shape, dtype: device.empty(shape, dtype)))
         try:
-            launch = launch_of(plan, self.kernel(plan), device)
+            self._check_tiling(plan, kernel := self.kernel(plan))
+            launch = launch_of(plan, kernel, device)
             run = device.launch(launch)
         except KernelError as error:  # its findings say where; the simulator's frames would only bury them
             raise error.with_traceback(None) from error.__cause__
-        for warning in workspace_warnings(plan, launch, run):
+        for warning in (
+            *workspace_warnings(plan, launch, run),
+            *(() if allocate else unwritten_warnings(plan, kernel)),
+        ):
             run.findings.append(warning)
             if device.print_warnings:
                 print(warning, file=sys.stderr)
@@ -95,10 +108,27 @@ class Operator:
         file, name = find_kernel(self.sources.folder.kernel, plan.definition)
         macros = type_macros(plan.types)
         files = self.sources.kernel_source(file, {}).files()
+        prelude = plan.structs.for_kernel(plan.definition.name, plan.tiling.key, files)
+        if files.mention(_ACL_CALL):  # in a host function beside the kernel
+            prelude += "\n#include <acl/acl_rt.h>"
         return KeyedKernel(
-            file, name, plan.structs.for_kernel(plan.definition.name, plan.tiling.key, files), plan.tiling.key,
+            file, name, prelude, plan.tiling.key,
             lambda main, own: self.sources.kernel_source(main, {**macros, **own}),
         )  # fmt: skip
+
+    @staticmethod
+    def _check_tiling(plan: Plan, kernel: KeyedKernel) -> None:
+        name, keys = plan.definition.name, kernel.tested_keys.all_keys()
+        if keys and plan.tiling.key not in keys:
+            raise InputError(
+                f"{name}'s kernel has no branch for the tiling key {plan.tiling.key}; "
+                f"its TILING_KEY_IS tests name {', '.join(map(str, keys))}"
+            )
+        if kernel.optimised.tiling_bytes and not plan.tiling.data:
+            raise InputError(
+                f"{name}'s kernel reads tiling data, but its tiling function gives none; after SaveToBuffer, "
+                "call context->GetRawTilingData()->SetDataSize(tiling.GetDataSize())"
+            )
 
     def _chosen_name(self, host: HostCode) -> str:
         names, folder = host.registry.defined_names(), self.sources.folder

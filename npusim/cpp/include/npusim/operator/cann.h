@@ -1,6 +1,8 @@
 // All that an operator's host code takes from CANN. CANN's own include paths lead here; see operators/headers.py.
 #pragma once
 
+// A kernel may include the header of its tiling struct; kernel.h has the macros for that.
+#ifndef NPUSIM_OPERATOR_KERNEL
 #include <algorithm>
 #include <cinttypes>
 #include <climits>
@@ -30,3 +32,4 @@
 #include <npusim/operator/template_key.h>
 #include <npusim/operator/arithmetic.h>
 #include <npusim/operator/base.h>
+#endif

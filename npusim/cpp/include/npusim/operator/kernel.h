@@ -33,6 +33,15 @@ template <class Struct> NPUSIM_INLINE const Struct& fetch_tiling(const void* add
 #define COPY_TILING_WITH_ARRAY(Type, count, address, name) const Type(*name)[count] = (const Type(*)[count])(address);
 #define get_para_base() ((uint64_t)::npusim::arguments_and_tiling<sizeof(NpusimTilingStruct)>)
 
+// The structs that host code defines by these macros have been written out before the kernel's file.
+#define NPUSIM_OPERATOR_KERNEL
+#define BEGIN_TILING_DATA_DEF(Struct) using ::Struct;
+#define TILING_DATA_FIELD_DEF(...)
+#define TILING_DATA_FIELD_DEF_ARR(...)
+#define TILING_DATA_FIELD_DEF_STRUCT(...)
+#define END_TILING_DATA_DEF
+#define REGISTER_TILING_DATA_CLASS(...)
+
 #define TILING_KEY_IS(key) (TILING_KEY_VAR == (key))
 #define KERNEL_TASK_TYPE(key, type) \
     if (TILING_KEY_IS(key)) NPUSIM_CALL(void, "kernel_type_of_key", NPUSIM_MAKE("KernelType", type))

@@ -23,7 +23,7 @@ extern "C" __global__ __aicore__ void add_custom(GM_ADDR x, GM_ADDR y, GM_ADDR z
         both = in.DeQue<DTYPE_X>();
         auto sum = out.AllocTensor<DTYPE_Z>();
         if (TILING_KEY_IS(2)) Muls(both[tile], both[tile], (DTYPE_Y)data.factors.values[1], tile);
-        Add(sum, both, both[tile], tile);
+        if (TILING_KEY_IS(1) || TILING_KEY_IS(2)) Add(sum, both, both[tile], tile);
         out.EnQue(sum);
         in.FreeTensor(both);
         sum = out.DeQue<DTYPE_Z>();
