@@ -28,6 +28,8 @@ class Operator:
     """Call it with its inputs, and with attributes and any outputs by name. It runs on the current device."""
 
     def __init__(self, sources: OperatorSources, name: str | None, formats: Mapping[str, str]) -> None:
+        if not isinstance(formats, Mapping):
+            raise InputError(f"formats is a dict such as {{'weight': 'FRACTAL_NZ'}}, not {formats!r}")
         self.sources, self._name = sources, name
         self._formats = {port: format_number(format_) for port, format_ in formats.items()}
 
