@@ -18,6 +18,7 @@ from npusim.isa.scalar import ConstantsFound
 from npusim.runtime.arrays import Argument, HostArray, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
+from npusim.runtime.placement import KernelType
 
 MAX_TABLE_BYTES = 2**12  # of an array whose values a timing-only run has, if the kernel only reads scalars of it
 
@@ -28,9 +29,12 @@ class _NotNeeded(Exception):
 
 def prepare_launch(
     kernel: OptimisedKernel, blocks: int, buffer: bytes, memory: Mapping[int, HostArray], names: Mapping[int, str],
-    constant: Collection[int] = (),
+    constant: Collection[int] = (), kernel_type: KernelType | None = None,
 ) -> Launch:  # fmt: skip
-    """`memory` has each allocation by its address, `names` may name some, and no kernel writes those in `constant`."""
+    """`memory` has each allocation by its address, `names` may name some, and no kernel writes those in `constant`.
+
+    `kernel_type` replaces the one that the kernel declares.
+    """
     buffer, arrays = _find_arrays(kernel, buffer, memory, names)
     tables = _find_tables(kernel, arrays)
     for offset in sorted(kernel.array_use.read_by_pointer - kernel.array_use.otherwise):
@@ -47,9 +51,8 @@ def prepare_launch(
         staged = kernel.staged(Device.current().chip, shape)
         found = (np.frombuffer(sources[table], dtype.numpy, 1, offset)[0] for table, offset, dtype in staged.reads)
         scalars = [int(value) if isinstance(value, np.integer) else value for value in found]
-        launch = Launch(
-            staged.program, blocks, list(arrays.values()), scalars, staged.kernel_type, wording=in_cpp_terms
-        )
+        cores = staged.kernel_type if kernel_type is None else kernel_type
+        launch = Launch(staged.program, blocks, list(arrays.values()), scalars, cores, wording=in_cpp_terms)
         launch.findings = staged.findings
         constants = _trial_run(launch) if staged.lacks_constants else None
         if constants is None:

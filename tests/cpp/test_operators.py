@@ -52,6 +52,11 @@ def test_macros_lay_a_tiling_struct_out_as_cann_does():
     assert (words[0], words[6], words[3:5].view(np.float32).tolist()) == (8 * 2048, 4, [1, 0.5])
 
 
+def test_a_format_that_only_names_the_axes_passes_for_nd():
+    plan = cpp.operator(ADD, formats={"x": "NHWC"}).plan(X, Y)
+    assert [own[0].format for own in plan.inputs] == [1, 2]  # as ge numbers NHWC and ND
+
+
 def test_constants_reach_the_host_code_and_the_kernel():
     with npusim.Device() as device, device.record() as runs:
         for constants in ({"BLOCK_DIM": 4}, {"BLOCK_DIM": 4, "BUFFER_NUM": 1}):

@@ -13,6 +13,7 @@ from npusim.errors import InputError, unknown_name
 from npusim.runtime.arrays import HostArray, Placeholder, is_array
 
 _KINDS = {"Bool": "true or false", "Int": "a whole number", "Float": "a number", "String": "text"}
+_KINDS_OF_ND = ("NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "HWCN", "DHWCN")  # these only name the axes
 Types = dict[str, tuple[int, int]]  # the type and the format of each port
 
 
@@ -95,13 +96,17 @@ def combinations(definition: Definition, types: Mapping[str, int], formats: Mapp
             like_first = [type_ for type_, _ in chosen.values() if type_ in own_types]
             type_ = types.get(port.name, next(iter([*like_first, *own_types]), 0))
             chosen[port.name] = type_, formats.get(port.name, own_formats[0])
-            if (own_types and type_ not in own_types) or chosen[port.name][1] not in own_formats:
+            if (own_types and type_ not in own_types) or not _takes_format(own_formats, chosen[port.name][1]):
                 break
         else:
             found.append(chosen)
     if not found:
         raise Refused(_no_combination(definition, types, formats, count))
     return sorted(found, key=lambda chosen: sum(format_ != ND for _, format_ in chosen.values()))
+
+
+def _takes_format(allowed: Sequence[int], format_: int) -> bool:
+    return format_ in allowed or (ND in allowed and FORMATS[format_] in _KINDS_OF_ND)
 
 
 def _at(choices: tuple[int, ...], place: int, is_free: bool) -> Sequence[int]:
@@ -111,7 +116,7 @@ def _at(choices: tuple[int, ...], place: int, is_free: bool) -> Sequence[int]:
 def _no_combination(definition: Definition, types: Mapping[str, int], formats: Mapping[str, int], count: int) -> str:
     ports = {port.name: port for port in (*definition.outputs, *definition.inputs)}
     for name, format_ in formats.items():
-        if format_ not in ports[name].formats:
+        if not _takes_format(ports[name].formats, format_):
             allowed = ", ".join(dict.fromkeys(FORMATS[each] for each in ports[name].formats))
             return f"{definition.name} takes '{name}' in the formats {allowed}, and not {FORMATS[format_]}"
 

@@ -14,7 +14,7 @@ from npusim.errors import InputError, decode_source
 _SUFFIXES = (".cpp", ".cc", ".cxx")
 _CHECKOUT_DEPTH = 4  # the most folders between a checkout and one of its operators
 # The aclnn layer, and code for chips that are not simulated.
-_LEFT_OUT = re.compile(r"op_api/|aclnn_|arch3[58]|ascend950|ascend910_95|regbase|simt|_apt\.")
+_LEFT_OUT = re.compile(r"op_api/|aclnn_|arch3[58]|ascend950|ascend910_95|regbase|simt|_simd_tiling|_apt\.")
 _LOADS_CANN_LIBRARY = b'#include "legacy_common_manager.h"'  # such a file only forwards to code that is not published
 _DEPENDENCIES = re.compile(r"\bDEPENDENCIES\s+((?:[a-z]\w*\s*)+)")
 

@@ -142,7 +142,6 @@ def launch_of(plan: Plan, kernel: KeyedKernel, device: Device) -> Launch:
             f"{definition.name} it gets {len(addresses)}: {takes}"
         )
     buffer = np.array(addresses, np.uint64).tobytes() + data[: kernel.optimised.tiling_bytes]
-    launch = prepare_launch(kernel.optimised, tiling.block_dim, buffer, memory.arrays, memory.names, memory.constant)
-    if kernel.kernel_type is not None:
-        launch.kernel_type = kernel.kernel_type
-    return launch
+    return prepare_launch(
+        kernel.optimised, tiling.block_dim, buffer, memory.arrays, memory.names, memory.constant, kernel.kernel_type
+    )

@@ -46,7 +46,8 @@ class TilingStructs:
 def _is_registered_in(files: UserFiles, name: str) -> bool:
     """A kernel may register a plain struct of its own, under the name that host code gives to its macros."""
     patterns = rf"REGISTER_TILING_DEFAULT\(\s*{name}\s*\)", rf"\bstruct\s+(alignas\(\d+\)\s+)?{name}\s*\{{"
-    return all(files.mention(re.compile(pattern.encode())) for pattern in patterns)
+    contents = [content for path, content in files.contents.items() if "arch35" not in path.parts]  # a later chip's
+    return all(any(re.search(pattern.encode(), content) for content in contents) for pattern in patterns)
 
 
 def _plain(name: str) -> str:
