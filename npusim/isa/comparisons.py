@@ -246,12 +246,14 @@ def _select(
         need_spare_ub(ctx)
     bits = []
     if choice and sweep.elements:
-        if str(choice.dtype) not in ("uint8", "uint16", "uint32", "uint64"):  # the library only casts the pointer
+        if str(choice.dtype) in ("int8", "int16", "int32", "int64"):  # the library only casts the pointer
             message = (
                 f"the sel_mask of {name} should be of an unsigned type, not {choice.dtype}. "
                 "The bits are the same, but a debug build stops"
             )
             ctx.warnings.append(("unsupported", message))
+        else:
+            ctx.need_dtype(f"the sel_mask of {name}", choice.dtype, ("uint8", "uint16", "uint32", "uint64"))
         need_memory(name, (Memory.UB,), choice)
         need_aligned(name, choice)
         lanes = min(sweep.lanes_spanned, sweep.width) if per_repeat else sweep.lanes_spanned

@@ -246,3 +246,9 @@ def test_a_missing_data_size_is_named(tmp_path):
     add = edited(tmp_path, "op_host", ("context->GetRawTilingData()->SetDataSize", "(void)"))
     with pytest.raises(InputError, match="SetDataSize"):
         add(X, Y)
+
+
+def test_values_that_the_definition_does_not_ask_for_are_explained(tmp_path):
+    asks = "if (!context->GetInputTensor(1)->GetData<float>()) return ge::GRAPH_FAILED; TilingData tiling;"
+    with pytest.raises(InputError, match=r'add .ValueDepend\(REQUIRED\) to Input\("y"\)'):
+        edited(tmp_path, "op_host", ("TilingData tiling;", asks))(X, Y)
