@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from npusim.cpp.cache import cached_folder_of
+from npusim.cpp.cache import cached, cached_folder_of
 from npusim.cpp.host.tiling import snake_case
 from npusim.cpp.kernels import Kernel
 from npusim.cpp.llvm.debug_types import pointee_dtypes
@@ -19,6 +19,8 @@ from npusim.cpp.operators.tested_keys import TestedKeys
 from npusim.cpp.scopes import exported_functions
 from npusim.cpp.source import Source
 from npusim.errors import InputError, decode_source
+from npusim.isa.context import isa_version
+from npusim.runtime.device import Device
 from npusim.runtime.placement import KernelType
 
 _MAIN = """#include <npusim/operator/kernel.h>
@@ -66,13 +68,39 @@ def type_macros(types: Mapping[str, tuple[int, int]]) -> dict[str, object]:
     return macros
 
 
-class KeyedKernel:
-    """`prelude` is C++ that comes before the file. `source_of` makes a source of a main file and further macros."""
+def _main_file(file: Path, prelude: str) -> Path:
+    return cached_folder_of({file.name: _MAIN.format(prelude=prelude, file=file).encode()}) / file.name
 
-    def __init__(self, file: Path, name: str, prelude: str, key: int, source_of: SourceMaker) -> None:
-        main = cached_folder_of({file.name: _MAIN.format(prelude=prelude, file=file).encode()}) / file.name
+
+def _has_own_struct(source: Source, structs: str) -> bool:
+    """A kernel may define a plain struct under a name that host code gives its macros, perhaps within an #if."""
+    names, contents = re.findall(r"struct alignas\(8\) (\w+)", structs), source.files().contents
+    squeezed = b"".join(word for path, content in contents.items() if path != source.path for word in content.split())
+    if not any(f"{name}{{".encode() in squeezed for name in names):
+        return False
+
+    def ask_compiler(answer: Path) -> None:
+        errors = ""
+        try:
+            Kernel(source, "").unit()
+        except InputError as error:
+            errors = str(error)
+        answer.write_text(" ".join(name for name in names if f"redefinition of '{name}'" in errors), encoding="utf-8")
+
+    key: list[str | bytes] = [repr(source), str(isa_version(Device.current().chip)), *contents.values()]
+    return bool(cached(key, ".txt", ask_compiler).read_bytes())
+
+
+class KeyedKernel:
+    """`prelude` and `structs` are C++ that comes before the file. `source_of` takes a main file and more macros."""
+
+    def __init__(self, file: Path, name: str, prelude: str, structs: str, key: int, source_of: SourceMaker) -> None:
+        macros: dict[str, object] = {"TILING_KEY_VAR": 0, "NPUSIM_KEY_ARGUMENTS": ""}
+        main = _main_file(file, prelude + structs)
+        if structs and _has_own_struct(source_of(main, macros), structs):
+            main = _main_file(file, prelude)
         self.kernel_type: KernelType | None = None  # if its template arguments select one
-        source = source_of(main, {"TILING_KEY_VAR": 0, "NPUSIM_KEY_ARGUMENTS": ""})
+        source = source_of(main, macros)
         self.tested_keys = TestedKeys(source)
         may_be_template = source.files().mention(re.compile(rb"ASCENDC_TPL_ARGS_DECL"))
         plain = Kernel(source, name).unit().ir if may_be_template else ""

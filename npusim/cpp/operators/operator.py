@@ -110,11 +110,10 @@ class Operator:
         file, name = find_kernel(self.sources.folder.kernel, plan.definition)
         macros = type_macros(plan.types)
         files = self.sources.kernel_source(file, {}).files()
-        prelude = plan.structs.for_kernel(plan.definition.name, plan.tiling.key, files)
-        if files.mention(_ACL_CALL):  # in a host function beside the kernel
-            prelude += "\n#include <acl/acl_rt.h>"
+        prelude = "#include <acl/acl_rt.h>\n" * files.mention(_ACL_CALL)  # for a host function beside the kernel
+        structs = plan.structs.for_kernel(plan.definition.name, plan.tiling.key)
         return KeyedKernel(
-            file, name, prelude, plan.tiling.key,
+            file, name, prelude, structs, plan.tiling.key,
             lambda main, own: self.sources.kernel_source(main, {**macros, **own}),
         )  # fmt: skip
 

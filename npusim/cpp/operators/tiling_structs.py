@@ -1,9 +1,6 @@
 """The tiling structs that host code defines by macros, written again for the kernel, as CANN's build does."""
 
-import re
 from typing import NamedTuple
-
-from npusim.cpp.user_files import UserFiles
 
 
 class _Field(NamedTuple):
@@ -27,10 +24,8 @@ class TilingStructs:
         self._fields.setdefault(_plain(name), {})
         return 0
 
-    def for_kernel(self, operator: str, key: int, kernel_files: UserFiles) -> str:
+    def for_kernel(self, operator: str, key: int) -> str:
         """Return C++ that defines the structs, and names the one that GET_TILING_DATA takes."""
-        if any(_is_registered_in(kernel_files, name) for name in self._fields):
-            return ""
         lines = []
         for name, fields in self._fields.items():
             members = [
@@ -41,13 +36,6 @@ class TilingStructs:
         if chosen := self._by_user.get(f"{operator}_{key}") or self._by_user.get(operator):
             lines.append(f"using NpusimTilingStruct = {chosen};")
         return "\n".join(lines)
-
-
-def _is_registered_in(files: UserFiles, name: str) -> bool:
-    """A kernel may register a plain struct of its own, under the name that host code gives to its macros."""
-    patterns = rf"REGISTER_TILING_DEFAULT\(\s*{name}\s*\)", rf"\bstruct\s+(alignas\(\d+\)\s+)?{name}\s*\{{"
-    contents = [content for path, content in files.contents.items() if "arch35" not in path.parts]  # a later chip's
-    return all(any(re.search(pattern.encode(), content) for content in contents) for pattern in patterns)
 
 
 def _plain(name: str) -> str:
