@@ -29,6 +29,8 @@ def _names() -> dict[str, str]:
         names |= {field: declarations.field_name(struct, field) for field, _ in cls.field_types()}
     names |= {name: declarations.upper_camel(name) for name in [*OVERLOADS, *_OTHER_CALLS.split()] if "_" in name}
     names |= {row.name: declarations.cpp_names(call, row)[0] for call, row in declarations.spelled_rows()}
+    for call in ("data_copy", "load_data"):  # some of their forms have ops with longer names
+        names |= {row.op_name: names[call] for row in OVERLOADS[call]}
     return names | {"enque": "EnQue", "deque": "DeQue"}
 
 

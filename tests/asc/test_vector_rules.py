@@ -371,6 +371,7 @@ ERRORS_OF_THE_310P = {
     "range of 0 to 255": [lambda: asc.gather(ub(0), ub(1), OFFSETS(), 0, 8, 2, 256)],
 }
 WARNINGS = {
+    "a debug build stops": [lambda: asc.compare(half(0), ub(1), ub(2), CMPMODE.EQ, 64)],
     "acts as 64": [lambda: asc.abs(ub(0), ub(1), 128, 1, Unary())],
     "counter mode": [
         counting(lambda: asc.abs(ub(0), ub(1), [0xFF, 0], 1, Unary())),

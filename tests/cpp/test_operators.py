@@ -8,7 +8,8 @@ import pytest
 
 import npusim
 from npusim import cpp
-from npusim.cpp.operators import host_code, tested_keys
+from npusim.cpp.operators import host_code
+from npusim.cpp.operators.kernel_build import KeyedKernel
 from npusim.cpp.source import Source
 from npusim.errors import InputError
 
@@ -212,16 +213,15 @@ def test_a_dropped_tail_gets_a_warning(length, dropped, capsys):
 @pytest.mark.parametrize(
     ("text", "keys"),
     [
-        ("TILING_KEY_IS(10UL); TILING_KEY_IS( 0x2 ); // TILING_KEY_IS(3)", [2, 10]),
-        ("#define A (4) // four\nconstexpr int B = 5; TILING_KEY_IS(A); TILING_KEY_IS(B);", [4, 5]),
-        ("constexpr int B = 5 + 1; TILING_KEY_IS(1); TILING_KEY_IS(B);", []),
-        ("#define CASE(key) TILING_KEY_IS(key)\nTILING_KEY_IS(1);", []),
-        ("TILING_KEY_IS(1); TILING_KEY_VAR > 1;", []),
+        ("if (TILING_KEY_IS(10UL)) {} else if (TILING_KEY_IS(0x2)) {}  // TILING_KEY_IS(3)", [2, 10]),
+        ("#define CASE(key) if (TILING_KEY_IS(key)) {}\nconstexpr int B = 5 + 1; CASE(1) CASE(B)", [1, 6]),
+        ("#if 0\nif (TILING_KEY_IS(7)) {}\n#endif\nif constexpr (TILING_KEY_IS(1)) {}", [1]),
+        ("if (TILING_KEY_IS(1) || TILING_KEY_VAR > 1) {}", []),
     ],
 )
 def test_a_kernels_keys_are_listed_only_if_all_are_known(text, keys, tmp_path):
-    (tmp_path / "kernel.cpp").write_text(text)
-    assert list(tested_keys.TestedKeys(Source(tmp_path / "kernel.cpp")).all_keys()) == keys
+    (tmp_path / "kernel.cpp").write_text(f"__global__ __aicore__ void keyed() {{\n{text}\n}}")
+    assert KeyedKernel(tmp_path / "kernel.cpp", "keyed", "", "", 1, Source).tested_keys == keys
 
 
 def test_a_key_without_a_branch_is_refused():

@@ -15,7 +15,6 @@ from npusim.cpp.operators.definition import Definition
 from npusim.cpp.operators.element_types import ELEMENT_TYPES, FORMATS
 from npusim.cpp.operators.folder import sources_in
 from npusim.cpp.operators.template_keys import decode_key, key_parameters
-from npusim.cpp.operators.tested_keys import TestedKeys
 from npusim.cpp.scopes import exported_functions
 from npusim.cpp.source import Source
 from npusim.errors import InputError, decode_source
@@ -29,6 +28,8 @@ _MAIN = """#include <npusim/operator/kernel.h>
 """
 _KEY_PARAMETERS = re.compile(r"^@npusim_key_parameters\d+ = .*", re.M)
 _SELECTED_TYPE = re.compile(r"^@npusim_kernel_type\d+ = .*? i32 (-?\d+)", re.M)
+_TESTED_KEY = re.compile(r"^@_ZN6npusim10tested_keyILm(\d+)EEE = ", re.M)
+_OTHER_USE_OF_KEY = re.compile(rb"TILING_KEY_VAR|ASCENDC_TPL_ARGS_DECL")
 _NOT_SELECTED, _DECLARATION_WORDS = -2, 1024  # see npusim/operator/template_key.h
 
 SourceMaker = Callable[[Path, Mapping[str, object]], Source]
@@ -101,8 +102,8 @@ class KeyedKernel:
             main = _main_file(file, prelude)
         self.kernel_type: KernelType | None = None  # if its template arguments select one
         source = source_of(main, macros)
-        self.tested_keys = TestedKeys(source)
-        may_be_template = source.files().mention(re.compile(rb"ASCENDC_TPL_ARGS_DECL"))
+        self._files = source.files()
+        may_be_template = self._files.mention(re.compile(rb"ASCENDC_TPL_ARGS_DECL"))
         plain = Kernel(source, name).unit().ir if may_be_template else ""
         declaration = _KEY_PARAMETERS.search(plain)
         values: list[int] = []
@@ -123,6 +124,18 @@ class KeyedKernel:
     def _select_type(self, numbers: list[int]) -> None:
         if numbers and 0 <= numbers[0] < len(KernelType):
             self.kernel_type = KernelType(numbers[0])
+
+    @functools.cached_property
+    def tested_keys(self) -> list[int]:
+        """The keys that the kernel has branches for, or none if it also uses the key in another way."""
+        if self._files.mention(_OTHER_USE_OF_KEY):
+            return []
+        return sorted(map(int, _TESTED_KEY.findall(self._kernel.unit().ir)))
+
+    @property
+    def key_matters(self) -> bool:
+        uses = (_OTHER_USE_OF_KEY, re.compile(rb"KERNEL_TASK_TYPE\b"))
+        return bool(self.tested_keys) or any(map(self._files.mention, uses))
 
     @functools.cached_property
     def tiling_layout(self) -> np.dtype:

@@ -70,7 +70,7 @@ class Operator:
     ) -> Plan:  # fmt: skip
         """Return a plan with other values in fields of the tiling data, another block count or another key."""
         own = plan.tiling
-        if key not in (None, own.key) and not self.kernel(plan).tested_keys.key_matters:
+        if key not in (None, own.key) and not self.kernel(plan).key_matters:
             raise InputError(
                 f"{plan.definition.name}'s kernel never tests the tiling key, so {key} would change nothing"
             )
@@ -119,7 +119,7 @@ class Operator:
 
     @staticmethod
     def _check_tiling(plan: Plan, kernel: KeyedKernel) -> None:
-        name, keys = plan.definition.name, kernel.tested_keys.all_keys()
+        name, keys = plan.definition.name, kernel.tested_keys
         if keys and plan.tiling.key not in keys:
             raise InputError(
                 f"{name}'s kernel has no branch for the tiling key {plan.tiling.key}; "

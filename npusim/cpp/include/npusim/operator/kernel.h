@@ -12,6 +12,9 @@ template <size_t size> struct alignas(8) TilingBytes { char bytes[size]; };
 template <size_t size> extern const TilingBytes<size> tiling_data;
 template <size_t tiling_size> extern const uint64_t arguments_and_tiling[];  // as the runtime lays a launch's out
 
+// Each key that the kernel tests leaves one of these in the IR.
+template <uint64_t key> __attribute__((used)) inline constexpr uint64_t tested_key = key;
+
 // Debug information tells the struct's fields by this function's parameter.
 template <class Struct> inline void tiling_layout(const Struct*) {}
 
@@ -42,9 +45,9 @@ template <class Struct> NPUSIM_INLINE const Struct& fetch_tiling(const void* add
 #define END_TILING_DATA_DEF
 #define REGISTER_TILING_DATA_CLASS(...)
 
-#define TILING_KEY_IS(key) (TILING_KEY_VAR == (key))
+#define TILING_KEY_IS(key) (TILING_KEY_VAR == ::npusim::tested_key<uint64_t(key)>)
 #define KERNEL_TASK_TYPE(key, type) \
-    if (TILING_KEY_IS(key)) NPUSIM_CALL(void, "kernel_type_of_key", NPUSIM_MAKE("KernelType", type))
+    if (TILING_KEY_VAR == (key)) NPUSIM_CALL(void, "kernel_type_of_key", NPUSIM_MAKE("KernelType", type))
 
 #undef ASCENDC_TPL_ARGS_DECL
 #undef ASCENDC_TPL_SEL
