@@ -42,6 +42,7 @@ public:
     }
     template <typename T> NPUSIM_INLINE void AllocTensor(LocalTensor<T>& tensor) { tensor = AllocTensor<T>(); }
     template <typename T> NPUSIM_INLINE void DeQue(LocalTensor<T>& tensor) { tensor = DeQue<T>(); }
+    TBufHandle DeQue();  // a handle is not simulated, but kernels name this form in templates that they never use
     template <typename T> NPUSIM_INLINE bool EnQue(const LocalTensor<T>& tensor) {
         NPUSIM_CALL(void, "enque", number_, tensor.address_.base);
         return true;
