@@ -22,7 +22,7 @@ from npusim.isa.op import (
     Tensor,
     round_up,
 )
-from npusim.isa.operands import need_range
+from npusim.isa.operands import Data, need_range
 from npusim.isa.overlaps import overlap_fault
 from npusim.isa.storage import Combine, Storage
 from npusim.isa.structures import (
@@ -292,6 +292,12 @@ def _write_pad_register(ctx: Context, padding: DataCopyPadExtParams | DataCopyPa
 
     ctx.set_modes(pad_value=None)
     ctx.emit(Op("set_pad_value", Pipe.S, execute=execute))
+
+
+@instruction("set_pad_bits", op_name="set_pad_value", only_in=220)
+def set_pad_bits(ctx: Context, bits: Data) -> None:
+    """Set the pad value by its bits, whatever the type of the later copies."""
+    _write_pad_register(ctx, DataCopyPadParams())
 
 
 @instruction("init_const_value")

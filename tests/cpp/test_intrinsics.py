@@ -156,6 +156,22 @@ def test_set_overflow_takes_only_the_chips_own_mode(load):
                 module[f"overflow<{1 - own}>"][1]()
 
 
+def test_the_pad_value_can_be_set_by_its_bits(load):
+    module = load("""KERNEL padded(__gm__ half* x, __gm__ half* y) {
+        GlobalTensor<half> source, target;
+        source.SetGlobalBuffer(x);
+        target.SetGlobalBuffer(y);
+        LocalTensor<half> tile(TPosition::VECCALC, 0, 16);
+        set_mov_pad_val(GetScalarBitcodeValue(half(-2.5)));
+        Barrier();
+        DataCopyPad(tile, source, DataCopyExtParams{1, 26, 0, 0, 0}, DataCopyPadExtParams<half>{false, 0, 3, 0});
+        THEN DataCopy(target, tile, 16);
+    }""")
+    y = np.zeros(16, np.float16)
+    module.padded[1](np.arange(13, dtype=np.float16), y)
+    assert y.tolist() == [*range(13), -2.5, -2.5, -2.5]
+
+
 def test_a_launch_takes_untyped_addresses(tmp_path):
     main = """#include "acl/acl.h"
     KERNEL put(GM_ADDR bytes, __gm__ int* words, int value) { words[1] = bytes[0] = value; }

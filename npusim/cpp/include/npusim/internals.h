@@ -59,4 +59,6 @@ struct AscendCUtils {
     static NPUSIM_INLINE void SetOverflow(uint64_t mode) { NPUSIM_CALL(void, "set_overflow", mode == 1); }
 };
 
+NPUSIM_INLINE void Barrier() { asm volatile("" ::: "memory"); }  // for the compiler only
+
 }  // namespace AscendC

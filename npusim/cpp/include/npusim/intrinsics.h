@@ -64,6 +64,8 @@ NPUSIM_INLINE void set_vector_mask(uint64_t high, uint64_t low) {
     NPUSIM_CALL(void, "set_vector_mask.bits", high, low);
 }
 
+NPUSIM_INLINE void set_mov_pad_val(uint64_t bits) { NPUSIM_CALL(void, "set_pad_bits", int64_t(bits)); }
+
 NPUSIM_INLINE void set_atomic_none() { AscendC::SetAtomicNone(); }
 NPUSIM_INLINE void set_atomic_add() { NPUSIM_CALL(void, "set_atomic_add"); }
 NPUSIM_INLINE void set_atomic_max() { NPUSIM_CALL(void, "set_atomic_max"); }

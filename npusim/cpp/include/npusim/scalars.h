@@ -42,7 +42,7 @@ template <typename T, typename U, RoundMode mode> NPUSIM_INLINE U ScalarCast(T x
                         NPUSIM_MAKE("RoundMode", mode));
 }
 template <typename T, typename U, RoundMode mode> NPUSIM_INLINE U Cast(T x) { return ScalarCast<T, U, mode>(x); }
-template <typename T, typename U> NPUSIM_INLINE constexpr U GetScalarBitcodeValue(T x) {
+template <typename T, typename U = uint64_t> NPUSIM_INLINE constexpr U GetScalarBitcodeValue(T x) {
     if constexpr (sizeof(T) == sizeof(U)) {
         return __builtin_bit_cast(U, x);
     } else {
