@@ -109,13 +109,14 @@ class OperatorWorkload(Workload):
         host.choose(block_dim=plan.tiling.block_dim, tiling_key=plan.tiling.key)
         if host.timing_only:
             return
+        actual, expected = dict(named_arrays(outputs)), reference.results(plan, before) if reference else {}
         for port in plan.definition.outputs:
             if not port.has_computed_shape and (not port.is_optional or port.name in given):
                 for name, array in named_arrays({port.name: outputs[port.name]}):
-                    host.expect_written(name, array)
-        actual = dict(named_arrays(outputs))
+                    if name in expected or not reference:  # an attribute may turn an output off
+                        host.expect_written(name, array)
         if reference:
-            expect_arrays(host, actual, reference.results(plan, before), reference.tolerance)
+            expect_arrays(host, actual, expected, reference.tolerance)
         elif changes:
             self._expect_own_results(host, arguments, actual)
 

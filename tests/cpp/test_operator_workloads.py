@@ -185,3 +185,11 @@ def test_a_row_gives_each_warning_once_with_its_places():
     run = npusim.run(ADD, **SHAPES)
     run.findings = [Finding("state", "odd", (Line("k.cpp", number),), "warning") for number in (3, 7, 3)]
     assert PointResult.of_run(run, {}).metrics["warnings"] == "odd (k.cpp:3, k.cpp:7)"
+
+
+def test_an_output_that_the_reference_leaves_out_may_stay_unwritten(tmp_path):
+    folder = shutil.copytree(SCALE.parents[1], tmp_path / "checkout") / "lists" / "scale_each"
+    problem = {"x": "4:int32", "factor": "[3]", "steps": "1", "y": "5:int32"}  # of which the kernel writes 4
+    assert npusim.run(folder, **problem).mismatch.startswith("nothing wrote a value to y[0][4]")
+    (folder / "reference.py").write_text("import numpy\ndef reference():\n    return {'total': numpy.array([104])}\n")
+    assert npusim.run(folder, **problem).correct
