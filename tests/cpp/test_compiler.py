@@ -244,3 +244,16 @@ def test_without_the_extra_the_message_names_it(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"npusim\[cpp\]"):
         toolchain.zig_path.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("includes", "for_host"),
+    [("kernel_operator.h", False), ("kernel_operator.h iostream", False), ("npusim/operator/cann.h", True)],
+)
+def test_the_precompiled_headers_build_and_are_used(tmp_path, monkeypatch, includes, for_host):
+    """A compile falls back on the plain headers without a word, and is then many times slower."""
+    commands, run_clang = [], compiler.run_clang
+    monkeypatch.setattr(compiler, "run_clang", lambda words, **more: commands.append(words) or run_clang(words, **more))
+    (tmp_path / "any.cpp").write_text("".join(f"#include <{name}>\n" for name in includes.split()))
+    compile_unit(Source(tmp_path / "any.cpp", {"NEW": time.time_ns()}), None if for_host else 220)
+    assert ["-include-pch" in command for command in commands] == [True]

@@ -85,8 +85,8 @@ template <TPosition src, int32_t depth = 1, auto mask = 0> using TSCM = TQueBind
 // One buffer, with no synchronisation. On the chip too, the calls of a queue do nothing to it.
 template <TPosition given = TPosition::VECCALC> class TBuf {
 public:
-    // The 310P has one core for all its buffers, so there TSCM is plain L1.
-    static constexpr TPosition position = given == TPosition::TSCM && __CCE_AICORE__ == 200 ? TPosition::A1 : given;
+    // TSCM is L1. Only a core that has L1 can use it.
+    static constexpr TPosition position = given == TPosition::TSCM ? TPosition::A1 : given;
 
     template <typename T> NPUSIM_INLINE LocalTensor<T> Get() {
         return {position, NPUSIM_CALL(npusim::Pair, "get_buffer", number_)};
