@@ -177,7 +177,8 @@ def test_a_cpu_debug_build_has_iostream_without_including_it(tmp_path, macro):
         ("float v = INFINITY;", {}, "it needs #include <cmath>"),
         ("float v = FLT_MAX;", {}, "it needs #include <cfloat>"),
         ("constexpr int A = 2;", {"defines": {"A": 1}}, "-D A=1 replaces .* at k.cpp:3; use --set A=1"),
-        ("", {"defines": {"T": 1}}, "-D T=1 replaces a name that the headers use"),
+        # With NDEBUG the headers are read anew. No macro reaches precompiled ones.
+        ("", {"defines": {"T": 1, "NDEBUG": 1}}, "-D T=1 replaces a name that the headers use"),
         ("constexpr int SYNC = 1;", {"constants": {"SYNC": "zz"}}, "k.cpp:3 was compiled with --set SYNC=zz"),
     ],
 )
