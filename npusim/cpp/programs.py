@@ -1,7 +1,5 @@
 """One kernel, optimised for one instruction set, and the programs that are staged from it."""
 
-import functools
-import operator
 import os
 from collections.abc import Hashable
 from pathlib import Path
@@ -62,7 +60,7 @@ class OptimisedKernel:
                 self._cube = self._analyse(cube)
         except Fault as fault:
             raise KernelError([fault.at(signature.line)]) from None
-        self.array_use = functools.reduce(operator.or_, (self._vector.array_use, self._cube.array_use))
+        self.array_use = self._vector.array_use | self._cube.array_use
         self.constant_arrays = self._vector.constant_arrays | self._cube.constant_arrays
 
     def _marked_type(self) -> KernelType | None:

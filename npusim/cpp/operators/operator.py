@@ -79,9 +79,11 @@ class Operator:
                 block_dim=own.block_dim if block_dim is None else block_dim, key=own.key if key is None else key
             )
         )
-        if fields:
-            self._check_tiling(plan, self.kernel(plan))
-        data = with_fields(self.kernel(plan).tiling_layout, own.data, fields) if fields else own.data
+        if not fields:
+            return plan
+        kernel = self.kernel(plan)
+        self._check_tiling(plan, kernel)
+        data = with_fields(kernel.tiling_layout, own.data, fields)
         return plan._replace(tiling=plan.tiling._replace(data=data))
 
     def launch(self, plan: Plan, allocate: Allocator | None = None) -> dict[str, Output]:
