@@ -9,6 +9,7 @@ from npusim.engine.cores import ChipState, CoreGroup, Crossbar
 from npusim.engine.folding import FoldedCores, fold_cores
 from npusim.engine.pipes import Process
 from npusim.engine.schedule import GroupSchedule, Schedule
+from npusim.engine.startup import StartUp
 from npusim.engine.traffic import Demands
 from npusim.errors import Finding, KernelError, Line
 from npusim.hardware import Chip
@@ -16,33 +17,23 @@ from npusim.isa.sync import Core
 from npusim.trace.traces import Trace
 
 
-def start_up(chip: Chip, traces: Sequence[Trace], demands: Demands) -> tuple[float, float]:
-    """Return the cycles before the cores start, and those that each then spends before the kernel's first line."""
-    launch, cores = chip.launch, sum(len(trace.cores) for trace in traces)
-    # Cores that lack the code all fetch the same addresses, one after another.
-    per_core_us = launch.per_core_us + (0 if demands.code_cached else launch.cold_code_per_core_us)
-    mixed = len({trace.cores[0].kind for trace in traces}) > 1
-    launch_cycles = (launch.task_us + per_core_us * cores) * chip.clock_mhz
-    return launch_cycles, launch.core_start_cycles + mixed * launch.mixed_start_cycles
-
-
 class KernelTask:
-    """`find_demands` is called when the kernel starts, since the demands depend on what L2 holds by then."""
+    """`prepare` is called when the kernel starts, since its answers depend on what the caches hold by then."""
 
     def __init__(
-        self, state: ChipState, traces: Sequence[Trace], find_demands: Callable[[], Demands], fold: bool,
-        shortcuts: bool, warnings: Sequence[Finding] = (),
+        self, state: ChipState, traces: Sequence[Trace], prepare: Callable[[], tuple[StartUp, Demands]],
+        fold: bool, shortcuts: bool, warnings: Sequence[Finding] = (),
     ) -> None:  # fmt: skip
-        self.traces, self._state, self._find_demands = traces, state, find_demands
+        self.traces, self._state, self._prepare = traces, state, prepare
         self._fold, self._shortcuts, self._findings = fold, shortcuts, list(warnings)
         self._groups: list[CoreGroup] = []
         self._schedule: Schedule | None = None
 
     def start(self) -> simpy.Process:
         """Put the kernel on the cores now. The process ends with the last core, or when the kernel is aborted."""
-        demands, env = self._find_demands(), self._state.env
+        start_up, demands = self._prepare()
         folded = fold_cores(self.traces, demands, self._fold)
-        self._process = env.process(self._run(folded, *start_up(self._state.chip, self.traces, demands)))
+        self._process = self._state.env.process(self._run(folded, start_up))
         return self._process
 
     def run_alone(self) -> Schedule:
@@ -70,7 +61,8 @@ class KernelTask:
             self._process.interrupt()
         return self._findings
 
-    def _run(self, folded: list[FoldedCores], launch_cycles: float, start_cycles: float) -> Process:
+    def _run(self, folded: list[FoldedCores], start_up: StartUp) -> Process:
+        launch_cycles, start_cycles = start_up.launch_cycles, start_up.core_cycles
         state, chip, env = self._state, self._state.chip, self._state.env
         started_at = env.now
         yield env.timeout(launch_cycles)

@@ -20,25 +20,14 @@ class ArrayAddress(NamedTuple):
     offset: int
 
 
-class Demands(list[np.ndarray]):
-    """[COLUMNS, transfers, cores] for each trace, and whether the cores already have the kernel's code."""
-
-    code_cached: bool
+Demands = list[np.ndarray]
+"""[COLUMNS, transfers, cores] for each trace."""
 
 
 def find_demands(
     chip: Chip, l2: L2Model, arrays: Sequence[ArrayAddress], traces: Sequence[Trace], warm: bool
 ) -> Demands:
-    """Pass a launch through `l2`. If `warm`, it finds its data and code as a run of itself would leave them."""
-    demands = Demands(_tables(chip, l2, arrays, traces, warm))
-    code = frozenset((op.line, op.name) for trace in traces for op in trace.body.counts)
-    demands.code_cached = l2.fetch_code(code) or warm
-    return demands
-
-
-def _tables(
-    chip: Chip, l2: L2Model, arrays: Sequence[ArrayAddress], traces: Sequence[Trace], warm: bool
-) -> list[np.ndarray]:
+    """Pass a launch through `l2`. If `warm`, it finds its data as a run of itself would leave them."""
     if not any(trace.addresses.size for trace in traces):
         return [np.zeros((COLUMNS, 0, len(trace.cores))) for trace in traces]
     allocations = list(dict.fromkeys(array.allocation for array in arrays))

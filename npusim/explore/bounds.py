@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from npusim.engine.costs import DRAM, L2, SOLO
-from npusim.engine.task import start_up
+from npusim.engine.startup import StartUp
 from npusim.engine.traffic import Demands
-from npusim.hardware import Chip
 from npusim.isa.op import WORK, Pipe
 from npusim.result.run import Run
 from npusim.runtime.device import Device
@@ -31,11 +30,11 @@ class LowerBound:
         device.on_demands.append(self._before_launch)
         device.on_launch.append(self._after_launch)
 
-    def _before_launch(self, traces: Sequence[Trace], demands: Demands) -> None:
+    def _before_launch(self, traces: Sequence[Trace], start_up: StartUp, demands: Demands) -> None:
         chip, now = self._device.chip, self._device.env.now
         self._first_start = min(self._first_start, now)
         start = min(self._finished_cycles, now - self._first_start)
-        self.time_us = max(self.time_us, (start + least_cycles(chip, traces, demands)) / chip.clock_mhz)
+        self.time_us = max(self.time_us, (start + least_cycles(traces, start_up, demands)) / chip.clock_mhz)
         if self.time_us > self._cutoff_us:
             raise CutoffExceeded
 
@@ -44,14 +43,14 @@ class LowerBound:
         self._finished_cycles += math.inf if run.queued else run.schedule.cycles
 
 
-def least_cycles(chip: Chip, traces: Sequence[Trace], demands: Demands) -> float:
+def least_cycles(traces: Sequence[Trace], start_up: StartUp, demands: Demands) -> float:
     """Return the start-up plus the work of the busiest pipe, of L2 or of DRAM, as if nothing ever waited."""
     same_instructions = defaultdict(list)
     for trace, table in zip(traces, demands):
         same_instructions[trace.body].append((trace, table))
     busiest_pipe = max(map(_busiest_pipe_cycles, same_instructions.values()))
     memory = max(sum(float(table[column].sum()) for table in demands) for column in (L2, DRAM))
-    return sum(start_up(chip, traces, demands)) + max(busiest_pipe, memory)
+    return start_up.launch_cycles + start_up.core_cycles + max(busiest_pipe, memory)
 
 
 def _busiest_pipe_cycles(traces: Sequence[tuple[Trace, np.ndarray]]) -> float:

@@ -11,6 +11,7 @@ from npusim.checks.hazards import find_hazards
 from npusim.checks.order import Deadlocked
 from npusim.engine.cores import ChipState
 from npusim.engine.schedule import Schedule
+from npusim.engine.startup import StartUp, start_up
 from npusim.engine.task import KernelTask
 from npusim.engine.traffic import Demands, find_demands
 from npusim.errors import InputError, KernelError, Line, unknown_name
@@ -53,16 +54,14 @@ class Change:
         moves_faster = any(op.pipe in self.speed for trace in traces for op in trace.transfer_ops)
         known = {} if shared is None or self._changes_memory or moves_faster else shared
 
-        def demands() -> Demands:
+        def prepare() -> tuple[StartUp, Demands]:
             if execution not in known:
                 l2, warm = execution.l2_before.copy(), self.warm or execution.warm
                 known[execution] = find_demands(self.chip, l2, execution.addresses, traces, warm)
-                # The edited traces stand for the same kernel, though they would not be recognised as its code.
-                known[execution].code_cached = warm or execution.code_cached
-            return known[execution]
+            return start_up(self.chip, traces, self.warm or execution.code_cached), known[execution]
 
         state = ChipState(simpy.Environment(), self.chip)
-        return KernelTask(state, traces, demands, execution.fold, execution.shortcuts).run_alone()
+        return KernelTask(state, traces, prepare, execution.fold, execution.shortcuts).run_alone()
 
     def is_safe(self, execution: Execution) -> bool | None:
         """Whether the changed kernel has no new race, or None if a timing-only run cannot tell."""

@@ -14,6 +14,7 @@ import simpy
 from npusim.engine.cores import ChipState
 from npusim.engine.l2.fast import FastL2
 from npusim.engine.l2.model import Allocation, L2Model
+from npusim.engine.startup import CodeCache, StartUp, start_up
 from npusim.engine.task import KernelTask
 from npusim.engine.traffic import ArrayAddress, Demands, find_demands
 from npusim.errors import InputError, allowed_kinds, unknown_name
@@ -78,9 +79,10 @@ class Device:
         self.index = len(cluster.cards) if cluster else 0
         self.env = cluster.env if cluster else simpy.Environment()
         self.l2: L2Model = FastL2(self.chip)
+        self._code_cache = CodeCache()
         self.heap = Heap(self.chip, self.index)
         self.on_launch: list[Callable[[Run], object]] = []
-        self.on_demands: list[Callable[[list[Trace], Demands], object]] = []  # called just before a kernel starts
+        self.on_demands: list[Callable[[list[Trace], StartUp, Demands], object]] = []  # called before a kernel starts
         self.print_warnings = True
         self.allow = allowed_kinds(allow)
         self._left: dict[Core, CoreState] = {}  # the modes that kernels have left set
@@ -126,8 +128,8 @@ class Device:
             traces, warnings, left = launch.trace(self.chip, gm, self.fold, self.shortcuts, self.allow, self._left)
             addresses = [self._address(argument) for argument in launch.arrays]
             execution = Execution(launch, traces, addresses, self.cache == "warm", self.fold, self.shortcuts, numerics)
-            demands = functools.partial(self._pass_through_l2, execution)
-            task = KernelTask(self._state, traces, demands, self.fold, self.shortcuts, warnings)
+            prepare = functools.partial(self._prepare, execution)
+            task = KernelTask(self._state, traces, prepare, self.fold, self.shortcuts, warnings)
             schedule = chosen.launch(name, task, launch.arrays) if chosen else task.run_alone()
         warnings, fresh_core = launch.reworded(warnings), CoreState()
         self._left = {core: state for core, state in (self._left | left).items() if state != fresh_core}
@@ -174,7 +176,7 @@ class Device:
 
     def preload_code(self) -> None:
         """Give the cores the code of the next kernel that starts, as an earlier run of that kernel would have."""
-        self.l2.has_next_code = True
+        self._code_cache.has_next = True
 
     @property
     def streams(self) -> DeviceStreams:
@@ -207,13 +209,14 @@ class Device:
     def _join(self, cluster: BaseCluster) -> DeviceStreams:
         return DeviceStreams(self, cluster, cluster.add_card(self._state, self.heap), not self.timing_only, self.allow)
 
-    def _pass_through_l2(self, execution: Execution) -> Demands:
+    def _prepare(self, execution: Execution) -> tuple[StartUp, Demands]:
         execution.l2_before = self.l2.copy([address.allocation for address in execution.addresses])
         demands = find_demands(self.chip, self.l2, execution.addresses, execution.traces, execution.warm)
-        execution.code_cached = demands.code_cached
+        execution.code_cached = self._code_cache.fetch(execution.traces) or execution.warm
+        start = start_up(self.chip, execution.traces, execution.code_cached)
         for listener in self.on_demands:
-            listener(execution.traces, demands)
-        return demands
+            listener(execution.traces, start, demands)
+        return start, demands
 
     def _address(self, argument: Argument) -> ArrayAddress:
         """Arrays get allocations in the order of their first use, so addresses repeat from run to run."""

@@ -1,7 +1,7 @@
 """The interface of an L2 model: a launch's transfers go in, and what each finds in the cache comes out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +51,6 @@ class L2Model(ABC):
 
     def __init__(self, chip: Chip) -> None:
         self.capacity = chip.l2.size_mib * 2**20
-        self.code: Hashable = None  # of the last kernel, which the cores still have
-        self.has_next_code = False  # whether they also have that of the next kernel, whichever it is
 
     @abstractmethod
     def access(self, requests: L2Requests, warm: bool) -> L2Outcome:
@@ -65,9 +63,3 @@ class L2Model(ABC):
     @abstractmethod
     def copy(self, needed: Collection[Allocation] | None = None) -> "L2Model":
         """Return an independent copy. If it will meet only the `needed` allocations, it may merge the others."""
-
-    def fetch_code(self, code: Hashable) -> bool:
-        """Give the cores a kernel's code, and return whether they had it already."""
-        cached = self.has_next_code or code == self.code
-        self.code, self.has_next_code = code, False
-        return cached
