@@ -38,11 +38,14 @@ def _load_own_rows(
 def _load_everything(
     x: asc.GlobalAddress, rows: int, width: int, rotation: int, tile: tuple[int, int], position: TPosition
 ) -> None:
-    across = width // tile[1]
-    tiles = rows // tile[0] * across
-    for step in range(tiles):
-        row, column = divmod((step + rotation * asc.get_block_idx()) % tiles, across)
-        _load_tile(global_tensor(x + row * tile[0] * width + column * tile[1]), tile, width, tile[1], position)
+    """Each core reads the rows of every core past L2, from the first share or, with rotation, from its own."""
+    x_gm, cores = global_tensor(x), asc.get_block_num()
+    x_gm.set_l2_cache_hint(asc.CacheMode.CACHE_MODE_DISABLE)
+    for turn in range(cores):
+        top = (turn + rotation * asc.get_block_idx()) % cores * rows
+        for row in range(top, top + rows, tile[0]):
+            for column in range(0, width, tile[1]):
+                _load_tile(x_gm[row * width + column :], tile, width, tile[1], position)
 
 
 def load(case: Case) -> None:
@@ -50,7 +53,7 @@ def load(case: Case) -> None:
     position = TPosition.A1 if case.series.endswith("l1") else TPosition.VECIN
     x, text = placeholder(case.sizes), case.structure
     if "Every core reads" in text:
-        _load_everything[case.blocks](x, rows, width, int("rotated" in text), tile, position)
+        _load_everything[case.blocks](x, rows // case.blocks, width, int("rotated" in text), tile, position)
     else:
         slices, passes = 4 if "Four column slices" in text else 1, 4 if "4 times" in text else 1
         _load_own_rows[case.blocks](x, rows // case.blocks, width, slices, passes, tile, position)
@@ -61,14 +64,16 @@ def _nd_to_nz(
     x: asc.GlobalAddress, y: asc.GlobalAddress, size: int, grid: tuple[int, int], tile: tuple[int, int], stride: int
 ) -> None:
     """Each vector repeat spreads one row of eight blocks, `stride` blocks apart."""
-    height, width = asc.ceildiv(size, grid[0]), size // grid[1]
-    top, left = asc.get_block_idx() // grid[1] * height, asc.get_block_idx() % grid[1] * width
+    i, j = divmod(asc.get_block_idx(), grid[1])
+    share, extra = divmod(asc.ceildiv(size, tile[0]), grid[0])  # in whole tiles, so the first cores have one more
+    top, height = (i * share + min(i, extra)) * tile[0], (share + (i < extra)) * tile[0]
+    left, width = j * size // grid[1], size // grid[1]
     for stage in asc.static_range(2):
         asc.set_flag(HardEvent.V_MTE2, stage)
         asc.set_flag(HardEvent.MTE3_V, stage)
     stage = 0
     for row in range(top, min(top + height, size), tile[0]):
-        rows = min(tile[0], min(top + height, size) - row)
+        rows = min(tile[0], size - row)
         for column in range(left, left + width, tile[1]):
             nd = asc.LocalTensor(x.dtype, TPosition.VECIN, stage * tile[0] * tile[1] * 2, tile[0] * tile[1])
             nz = asc.LocalTensor(

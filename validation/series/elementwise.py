@@ -10,6 +10,7 @@ from npusim.runtime.device import Device
 from validation.cases import Case, Series
 
 Compute = Callable[[asc.LocalTensor, asc.LocalTensor, int], None]  # takes the result, the source and a count
+_ADD_BUFFER = 32768  # bytes, whatever the tile's length
 
 
 @asc.jit
@@ -20,9 +21,9 @@ def _add_rows(
     rows: int,
     width: int,
     tile: int,
-    setup: tuple[int, bool, bool],
+    setup: tuple[int, bool, bool, bool],
 ) -> None:
-    buffers, bypass, by_scalar = setup
+    buffers, bypass, conflict_free, by_scalar = setup
     share, extra = divmod(rows, asc.get_block_num())
     first, mine = asc.get_block_idx() * share + min(asc.get_block_idx(), extra), share + (asc.get_block_idx() < extra)
     x_gm, y_gm, z_gm = [global_tensor(array + first * width) for array in (x, y, z)]
@@ -33,9 +34,11 @@ def _add_rows(
         asc.set_flag(HardEvent.MTE3_V, stage)
     for start in range(0, mine * width, tile):
         count, stage = min(tile, mine * width - start), start // tile % buffers
-        # The sources lie side by side, so the tile length decides whether they share bank groups.
-        a, b = [asc.LocalTensor(x.dtype, TPosition.VECIN, stage * 65536 + place * tile * 2, tile) for place in (0, 1)]
-        total = asc.LocalTensor(x.dtype, TPosition.VECOUT, 131072 + stage * 32768, tile)
+        if conflict_free:
+            places = 2 * stage * _ADD_BUFFER, 2 * stage * _ADD_BUFFER + tile * 2, 4 * _ADD_BUFFER + stage * tile * 2
+        else:
+            places = 3 * stage * _ADD_BUFFER, (3 * stage + 1) * _ADD_BUFFER, (3 * stage + 2) * _ADD_BUFFER
+        a, b, total = [asc.LocalTensor(x.dtype, TPosition.VECCALC, place, tile) for place in places]
         asc.wait_flag(HardEvent.V_MTE2, stage)
         asc.data_copy(a, x_gm[start:], count)
         asc.data_copy(b, y_gm[start:], count)
@@ -58,8 +61,9 @@ def _add_rows(
 
 
 def add_ladder(case: Case) -> None:
-    setup = case.tiling["buffers"], case.tiling["l2_bypass"], "scalar loop" in case.structure
-    _add_rows[case.blocks](*(placeholder(case.sizes) for _ in range(3)), *case.sizes, case.tiling["tile_elems"], setup)
+    tiling = case.tiling
+    setup = tiling["buffers"], tiling["l2_bypass"], tiling["bank_conflict_free"], "scalar loop" in case.structure
+    _add_rows[case.blocks](*(placeholder(case.sizes) for _ in range(3)), *case.sizes, tiling["tile_elems"], setup)
 
 
 @asc.jit
@@ -95,14 +99,13 @@ def stream(length: int, dtype: str, cores: int, tile: int, compute: Compute) -> 
 
 @asc.jit
 def gelu(result: asc.LocalTensor, x: asc.LocalTensor, count: int) -> None:
-    """x / (1 + exp(-1.5958 (x + 0.044715 x^3))), one instruction per operation."""
-    asc.mul(result, x, x, count)
-    asc.mul(result, result, x, count)
-    asc.muls(result, result, 0.044715, count)
-    asc.add(result, result, x, count)
-    asc.muls(result, result, -1.5957691, count)
-    asc.exp(result, result, count)
-    asc.adds(result, result, 1.0, count)
+    """x / (1 + exp(-1.5958 (x + 0.044715 x^3))), one instruction per operation, with barriers between them."""
+    for operation, operands in (
+        (asc.mul, (x, x)), (asc.mul, (result, x)), (asc.muls, (result, 0.044715)), (asc.add, (x, result)),
+        (asc.muls, (result, -1.5957691)), (asc.exp, (result,)), (asc.adds, (result, 1.0)),
+    ):  # fmt: skip
+        operation(result, *operands, count)
+        asc.pipe_barrier(asc.PipeID.PIPE_V)
     asc.div(result, x, result, count)
 
 
