@@ -130,7 +130,8 @@ class Context:
                 self.report("out_of_bounds", message)
             else:  # checks/neighbours.py finds out whether it hits another such tensor
                 self.warnings.append(("out_of_bounds", f"{message}; declare the tensor with the size that it needs"))
-        if slots and {slot.status for slot in slots if slot.base == access.base} == {"free"}:
+        is_pointer = (access.base, access.end) == (0, size)  # which belongs to no tensor, so it has all of the memory
+        if not is_pointer and {slot.status for slot in slots if slot.base == access.base} == {"free"}:
             advice = "free a tensor only after its last use"
             self.report("queue", f"{does} the buffer at {memory} byte {access.base} after free_tensor; {advice}")
 

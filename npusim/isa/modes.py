@@ -32,7 +32,7 @@ def set_pad_value(ctx: Context, padding_value: float, pos: TPosition | None = No
     set_modes(ctx, pad_value=padding_value)
 
 
-@instruction("set_hf32_mode", only_in=220)
+@instruction("set_hf32_mode")
 def set_hf32_mode(ctx: Context, hf32_mode: bool) -> None:
     if hf32_mode and "hfloat32" not in ctx.chip.cube.inputs:
         raise Fault("unsupported", f"the {ctx.chip.name} has no HF32 mode")
@@ -83,7 +83,7 @@ def get_store_atomic_config(ctx: Context) -> tuple[int, int]:
     return ctx.state.modes.store_atomic
 
 
-@instruction("set_mm_layout_transform", only_in=220)
+@instruction("set_mm_layout_transform")
 def set_mm_layout_transform(ctx: Context, mm_layout_mode: bool) -> None:
     """The order in which an mmad goes through its fractals has no effect on its result or on its time here."""
     ctx.scalar_cycles += ctx.chip.scalar.issue_cycles

@@ -12,7 +12,9 @@ _EVERYWHERE = {
     TPosition.CO1: Memory.L0C,
 }  # fmt: skip
 _WITH_FIXPIPE = _EVERYWHERE | {TPosition.C1: Memory.L1, TPosition.C2: Memory.BIAS, TPosition.C2PIPE2GM: Memory.FIXBUF}
-_WITHOUT_FIXPIPE = _EVERYWHERE | {TPosition.C1: Memory.UB, TPosition.C2: Memory.L0C, TPosition.CO2: Memory.UB}
+_WITHOUT_FIXPIPE = _EVERYWHERE | {
+    TPosition.C1: Memory.UB, TPosition.C2: Memory.L0C, TPosition.CO2: Memory.UB, TPosition.C2PIPE2GM: Memory.UB,
+}  # fmt: skip
 
 
 def memory_of(chip: Chip, position: TPosition) -> Memory:

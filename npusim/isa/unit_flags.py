@@ -33,10 +33,13 @@ def emit_under_unit_flag(ctx: Context, op: Op, in_l0c: Access, unit_flag: int, l
     """With 2, the op waits until its units are ready. With 3, it then flips them."""
     if unit_flag == 1:
         raise Fault("out_of_bounds", f"{op.name}: unit_flag must be 0, 2 or 3, but is 1")
-    if not unit_flag:
+    has_unit_flags = "fixpipe" in ctx.chip.features
+    if unit_flag and not has_unit_flags:
+        advice = "order the cube and the vector unit with M_V and V_M flags"
+        ctx.warnings.append(("unsupported", f"the {ctx.chip.name} ignores the unit flag of {op.name}; {advice}"))
+    if not (unit_flag and has_unit_flags):
         ctx.emit(op)
         return
-    ctx.need("fixpipe", "unit flags; order the cube and the vector unit with M_V and V_M flags")
     units, (full, pending) = _units(in_l0c), ctx.state.unit_flags
     partner = Pipe.FIX if op.pipe is Pipe.M else Pipe.M
     if stuck := _undrained(units & full) if op.pipe is Pipe.M else units & ~full:

@@ -105,7 +105,7 @@ REFUSED_ON_THE_910B = {
 REFUSED_ON_THE_310P = {
     "no set_atomic_max": lambda x: asc.set_atomic_max(asc.float32),
     "no set_atomic_min": lambda x: asc.set_atomic_min(asc.float32),
-    "no set_hf32_mode": lambda x: asc.set_hf32_mode(False),
+    "no HF32 mode": lambda x: asc.set_hf32_mode(True),
     "no set_pad_value": lambda x: asc.set_pad_value(1.0),
     "no load_data_with_transpose": lambda x: asc.load_data_with_transpose(at("B2"), at("B1"), Squares()),
     "no bfloat16": lambda x: asc.data_copy(at("VECIN", "bfloat16"), of(x, "bfloat16"), 16),
@@ -153,6 +153,17 @@ def test_refusals(chip, words):
 def test_warnings(chip, body, words):
     (finding,) = in_gm(body, np.zeros(64, np.float16), chip=chip).findings
     assert (finding.severity, words in finding.message) == ("warning", True)
+
+
+def test_the_310p_runs_what_a_template_for_both_chips_sets_for_the_910b():
+    def body(x):
+        asc.TPipe().init_buffer(asc.TBuf(asc.TPosition.C2PIPE2GM), 1024)
+        asc.set_hf32_mode(False)
+        asc.set_mm_layout_transform(True)
+        mmad("float16", unit_flag=3)
+
+    findings = in_gm(body, np.zeros(64, np.float16), chip="310p").findings
+    assert [finding.severity for finding in findings if "ignores the unit flag" in finding.message] == ["warning"]
 
 
 @pytest.mark.parametrize(

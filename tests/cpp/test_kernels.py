@@ -69,6 +69,16 @@ KERNEL in_ub(__gm__ int* out) {
     for (int i = 0; i < 8; i++) raw[i] = i * i;
     out[0] = tile.GetValue(5);
 }
+KERNEL beside_a_free_buffer(__gm__ int* out) {
+    TPipe pipe;
+    TQue<TPosition::VECIN, 1> unused, used;
+    pipe.InitBuffer(unused, 1, 32);
+    pipe.InitBuffer(used, 1, 32);
+    auto tile = used.AllocTensor<int>();
+    tile(3) = 9;
+    out[0] = tile.GetValue(3);
+    used.FreeTensor(tile);
+}
 
 KERNEL indexed(__gm__ int* out, int index) {
     struct { int first[4] = {1, 2, 3, 4}; int second[4] = {5, 6, 7, 8}; } both;
@@ -238,6 +248,28 @@ def test_a_pointer_into_ub_sees_the_tensors_bytes(module):
     out = np.zeros(1, np.int32)
     module.in_ub[1](out)
     assert out[0] == 25
+
+
+def test_a_pointer_into_ub_is_not_taken_for_the_buffer_at_its_start(module):
+    out = np.zeros(1, np.int32)
+    assert not module.beside_a_free_buffer[1](out).findings
+    assert out[0] == 9
+
+
+def test_a_310p_source_may_bring_its_own_bfloat16_and_name_a_type_outside_the_manual(tmp_path):
+    (tmp_path / "own.cpp").write_text("""
+        #include "kernel_operator.h"
+        #ifndef __bfloat16_t_defined
+        struct bfloat16_t { uint16_t bits; };
+        #endif
+        extern "C" __global__ __aicore__ void size(__gm__ int* out) {
+            KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC);
+            out[0] = sizeof(bfloat16_t);
+        }""")
+    out = np.zeros(1, np.int32)
+    with npusim.Device("310p"):
+        cpp.load(tmp_path / "own.cpp").size[1](out)
+    assert out[0] == 2
 
 
 def test_a_finding_names_the_line_and_its_callers(module):

@@ -114,8 +114,8 @@ def test_a_list_of_placeholders_is_timed():
     ("keywords", "message"),
     [
         ({"extra": 1}, r"asks for scale_each<int32_t, 1, 0>, which ASCENDC_TPL_SEL does not list"),
-        ({"extra": 5}, r"argument 2 of the tiling key is 5.*\n  scale_each_tiling.cpp:27"),
-        ({"extra": 950}, r"calls TileForLaterChips, which none.*\n  scale_each_tiling.cpp:21"),
+        ({"extra": 5}, r"argument 2 of the tiling key is 5.*\n  scale_each_tiling.cpp:30"),
+        ({"extra": 950}, r"calls TileForLaterChips, which none.*\n  scale_each_tiling.cpp:22"),
         ({"steps": None}, "'steps' has no default"),
         ({"factor": npusim.placeholder(1, "int64")}, "'factor' is a placeholder"),
     ],

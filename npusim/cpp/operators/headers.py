@@ -10,7 +10,7 @@ _HOST_PATHS = (
     "register/{op_def,op_def_registry,op_impl_registry,device_op_impl_registry,tilingdata_base,register_types}.h",
     f"{{exe_graph/,}}runtime/{_CONTEXTS}.h",
     "{exe_graph/,}runtime/{shape,storage_shape,tensor,continuous_vector,runtime_attrs}.h",
-    "graph/{types,operator,ascend_string,ge_error_codes,utils/type_utils}.h",
+    "graph/{types,tensor,operator,ascend_string,ge_error_codes,utils/type_utils}.h",
     "{lib,tiling}/math/{sin,cos,log,exp,power,tanh,erf}_tiling.h",
     "tiling/broadcast/broadcast_tiling.h",
     "platform/{platform_info,platform_info_def,platform_infos_def,platform_ascendc,soc_spec}.h",

@@ -40,6 +40,7 @@
 #define KERNEL_TASK_TYPE_DEFAULT(type) NPUSIM_CALL(void, "kernel_type", NPUSIM_MAKE("KernelType", type))
 // The 310P's types. Its cores without a cube are not simulated, so blocks run on its AI cores alone.
 #define KERNEL_TYPE_AICORE KERNEL_TYPE_MIX_AIC_1_1
+#define KERNEL_TYPE_MIX_AIC KERNEL_TYPE_AICORE  // not in the manual, but CANN builds kernels that name it
 #define KERNEL_TYPE_MIX_VECTOR_CORE KERNEL_TYPE_AIV_ONLY
 
 #define REGISTER_TILING_DEFAULT(Struct) using NpusimTilingStruct = Struct
@@ -52,6 +53,7 @@
 
 using half = _Float16;
 using bfloat16_t = __bf16;
+#define __bfloat16_t_defined  // a 310P's compiler has no such type, so some sources define one unless this is set
 using float16_t = half;
 using float32_t = float;
 

@@ -14,6 +14,15 @@ struct Tensors {
         auto found = anchor(declared);
         return found && member < found->count ? at(found->start + member) : nullptr;
     }
+    // As in a call through aclnn, an optional tensor that is left out keeps its place.
+    gert::Tensor* in_place(size_t place) const {
+        for (size_t declared = 0; declared < anchors.GetSize(); declared++) {
+            size_t places = anchor(declared)->count ? anchor(declared)->count : 1;
+            if (place < places) return at(declared, place);
+            place -= places;
+        }
+        return nullptr;
+    }
     gert::TypedContinuousVector<gert::Tensor> all;
     gert::TypedContinuousVector<gert::AnchorInstanceInfo> anchors;
 };
@@ -24,9 +33,9 @@ inline ge::DataType type_of(gert::Tensor* tensor) { return tensor ? tensor->GetD
 
 }  // namespace npusim
 
-// An input is found by its place among the tensors that are present, or else by its place in the definition.
+// An input is found by its place among the tensors, or else by its place in the definition, where a list has one.
 #define NPUSIM_INPUT_GETTERS(What, Result, part) \
-    Result GetInput##What(size_t index) const { return part(node_.inputs.at(index)); } \
+    Result GetInput##What(size_t index) const { return part(node_.inputs.in_place(index)); } \
     Result GetRequiredInput##What(size_t declared) const { return part(node_.inputs.at(declared, 0)); } \
     Result GetOptionalInput##What(size_t declared) const { return part(node_.inputs.at(declared, 0)); } \
     Result GetDynamicInput##What(size_t declared, size_t member) const { return part(node_.inputs.at(declared, member)); }
@@ -42,7 +51,7 @@ struct ComputeNodeInfo {
     size_t GetIrOutputsNum() const { return outputs.anchors.GetSize(); }
     const AnchorInstanceInfo* GetInputInstanceInfo(size_t declared) const { return inputs.anchor(declared); }
     const AnchorInstanceInfo* GetOutputInstanceInfo(size_t declared) const { return outputs.anchor(declared); }
-    const CompileTimeTensorDesc* GetInputTdInfo(size_t index) const { return inputs.at(index); }
+    const CompileTimeTensorDesc* GetInputTdInfo(size_t index) const { return inputs.in_place(index); }
     const CompileTimeTensorDesc* GetOutputTdInfo(size_t index) const { return outputs.at(index); }
     const RuntimeAttrs* GetAttrs() const { return &attributes; }
 

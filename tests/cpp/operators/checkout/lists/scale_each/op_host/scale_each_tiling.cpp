@@ -1,4 +1,5 @@
 #include "../op_kernel/scale_each_tiling.h"
+#include "graph/tensor.h"
 #include "log/log.h"
 #include "platform/platform_ascendc.h"
 
@@ -20,6 +21,8 @@ static ge::graphStatus Tile(gert::TilingContext* context) {
     const int64_t extra = *context->GetAttrs()->GetInt(1);
     if (extra == 950) return TileForLaterChips(context);
     auto* tiling = context->GetTilingData<ScaleTiling>();
+    const size_t placeOfFactor = context->GetIrInputInstanceInfo(0)->GetInstanceNum() + 1;  // with or without a bias
+    if (context->GetInputTensor(placeOfFactor) != context->GetRequiredInputTensor(2)) return ge::GRAPH_FAILED;
     for (size_t i = 0; i < steps->GetSize(); i++) {
         tiling->factors[i] = steps->GetData()[i] * FirstValue(context->GetRequiredInputTensor(2));
     }
