@@ -10,10 +10,11 @@ from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.layout.boxes import Box
 from npusim.ops.layout.tiling import LayoutTiling, Piece, Shuffle
 from npusim.ops.stages import Stages, global_tensor, start_kernel_without_pipe
-from npusim.ops.strided import StridedRows, as_int64, copy_rows, signal
+from npusim.ops.strided import Stride, StridedRows, as_int64, copy_rows, signal
 
 MAX_SOURCES = 8
 MAX_BUFFERS = 4
+_MOST_GATHERED = 8192  # by one call; the 310P's count has 14 bits
 _STAND_IN_MULTIPLIER = 2654435761  # Knuth's multiplicative hash
 
 _Array = GlobalAddress | None
@@ -29,6 +30,7 @@ class LayoutJob(NamedTuple):
     fill: tuple[int, int] | None  # the two 32-bit words that are repeated, if there is no source
     index_range: int  # of the indices, if the second source holds any
     stand_in_indices: bool
+    adds: bool = False  # whether rows are added to a cleared output
 
 
 class Mover:
@@ -92,7 +94,10 @@ class Mover:
             self._shuffle(piece, tile, loaded)
             inward.release()
             outward.commit()
-        copy_rows(dst, tile, piece.store, self.tiling.to_the_byte)
+        if self.job.adds:
+            _add_rows(dst, tile, piece.store)
+        else:
+            copy_rows(dst, tile, piece.store, self.tiling.to_the_byte)
         outward.release()
 
     @asc.jit
@@ -117,13 +122,26 @@ class Mover:
             moves = StridedRows.of(piece.block_moves, self.tiling.word_bytes, False)
             copy_rows(outer, inner, moves._replace(length=round_up(moves.length, self.word.per_block)), False)
         elif self.tiling.word_bytes > 1:
-            asc.gather(outer, inner, self.table, 0, piece.outer_size)
+            self._gather(outer, inner, piece.outer_size)
         else:  # gather takes no bytes, and float16 holds each of them exactly
             asc.cast(self.wide[0], inner, asc.RoundMode.CAST_NONE, piece.inner_size)
             asc.pipe_barrier(PipeID.PIPE_V)
-            asc.gather(self.wide[1], self.wide[0], self.table, 0, piece.outer_size)
+            self._gather(self.wide[1], self.wide[0], piece.outer_size)
             asc.pipe_barrier(PipeID.PIPE_V)
             asc.cast(outer, self.wide[1], asc.RoundMode.CAST_NONE, piece.outer_size)
+
+    def _gather(self, dst: LocalTensor, src: LocalTensor, count: int) -> None:
+        most = count if self.tiling.to_the_byte else _MOST_GATHERED
+        for first in range(0, count, most):
+            asc.gather(dst[first:], src, self.table[first:], 0, min(most, count - first))
+
+
+def _add_rows(dst: GlobalTensor, src: LocalTensor, rows: StridedRows) -> None:
+    """Adding the bits of a word to zeros stores it, and the zeros that fill its block spare its neighbours."""
+    halves = src.dtype.bits // 16
+    bursts, *loops = (Stride(step.times, step.dst * halves, step.src * halves) for step in (rows.bursts, *rows.loops))
+    in_halves = StridedRows(rows.length * halves, bursts, tuple(loops))
+    copy_rows(dst.reinterpret_cast(asc.int16), src.reinterpret_cast(asc.int16), in_halves, False)
 
 
 @asc.jit
@@ -180,6 +198,8 @@ def layout_kernel(
     out, table = global_tensor(y).reinterpret_cast(mover.word), global_tensor(offsets or y)
     sources = [global_tensor(x or y) for x in (x0, x1, x2, x3, x4, x5, x6, x7)]
     dealt = 0
+    if job.adds:
+        asc.set_atomic_add(asc.int16)
     for piece in tiling.pieces:
         tile, counts, first_index = piece.grid
         source = sources[tile.source].reinterpret_cast(mover.word)
@@ -194,34 +214,5 @@ def layout_kernel(
             table = table[piece.outer_size :]
     for stages in mover.stages:
         stages.finish()
-
-
-@asc.jit
-def scalar_layout_kernel(
-    y: GlobalAddress, x: _Array, indices: _Array, box: Box, word: asc.DataType, job: LayoutJob
-) -> None:
-    """Word by word, for rows that are too short for a chip that moves only whole blocks."""
-    out, source = [global_tensor(array).reinterpret_cast(word) for array in (y, x or y)]
-    one_word = box._replace(dims=tuple([dim._replace(size=1) for dim in box.dims]))
-    for number in range(box.size):
-        dst, src, index = _locate(one_word, [dim.padded for dim in box.dims], as_int64(number))
-        if job.fill:
-            out.set_value(dst, job.fill[0] if number % 2 == 0 else job.fill[1])
-        else:
-            for dim in box.dims:
-                if dim.indexed:
-                    src += _index(global_tensor(indices or y), index, job) * dim.src
-            if _is_inside(box, number):
-                out.set_value(dst, source.get_value(src))
-            else:
-                out.set_value(dst, 0)
-    asc.data_cache_clean_and_invalid()
-
-
-def _is_inside(box: Box, number: int) -> bool:
-    inside = True
-    for dim in box.dims:
-        if dim.zeros:
-            inside = (number % dim.padded < dim.size) & inside
-        number = number // dim.padded
-    return inside
+    if job.adds:
+        asc.set_atomic_none()

@@ -12,8 +12,7 @@ from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.dtypes import DataTypeLike
 from npusim.isa.op import dense_strides
 from npusim.ops.layout.boxes import Box, Dim
-from npusim.ops.layout.kernel import MAX_SOURCES
-from npusim.ops.layout.launch import LayoutOptions, move_boxes, output
+from npusim.ops.layout.launch import LayoutOptions, fill_words, move_boxes, output
 from npusim.ops.vendor import vendor_kernels
 from npusim.runtime.arrays import HostArray
 
@@ -83,15 +82,12 @@ def concat(arrays: Sequence[HostArray], axis: int = 0, **options: Unpack[LayoutO
         if (x.dtype, x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (first.dtype, first.ndim, before, after):
             raise InputError(f"concat: {x.dtype} {x.shape} does not join {first.dtype} {first.shape} along axis {axis}")
     y = output((*before, sum(x.shape[axis] for x in arrays), *after), first.dtype)
-    pitch, start = math.prod(y.shape[axis:]), 0
-    for batch in range(0, len(arrays), MAX_SOURCES):
-        sources, boxes = arrays[batch : batch + MAX_SOURCES], []
-        for number, x in enumerate(sources):
-            width = math.prod(x.shape[axis:])
-            boxes.append(Box((Dim(math.prod(before), width, pitch), Dim(width, 1, 1)), 0, start, number))
-            start += width
-        move_boxes(y, sources, boxes, **options)
-    return y
+    pitch, start, boxes = math.prod(y.shape[axis:]), 0, []
+    for number, x in enumerate(arrays):
+        width = math.prod(x.shape[axis:])
+        boxes.append(Box((Dim(math.prod(before), width, pitch), Dim(width, 1, 1)), 0, start, number))
+        start += width
+    return move_boxes(y, arrays, boxes, **options)
 
 
 def gather(
@@ -122,5 +118,4 @@ def fill(
         low, high = np.full(8 // y.itemsize, np.array(value, y.dtype)).view(np.int32).tolist()
     except (OverflowError, ValueError):
         raise InputError(f"fill: {y.dtype} cannot hold {value}") from None
-    vendor = vendor_kernels().layout.copy
-    return move_boxes(y, [], [Box((Dim(y.size, 1, 1),))], fill=(low, high), vendor=vendor, **options)
+    return fill_words(y, (low, high), **options)

@@ -1,7 +1,7 @@
 """How a tile lies in UB on its way in and on its way out, and what turns the one into the other."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class Piece(NamedTuple):
     outer_size: int
     load: StridedRows
     store: StridedRows
-    box: int  # the number of the box that it is cut from
+    short: bool  # whether its rows are stored as whole blocks that zeros complete
     matrix: tuple[int, int] = (0, 0)  # the rows and columns that SQUARES transposes
 
     @property
@@ -46,7 +46,7 @@ class Piece(NamedTuple):
 
     @property
     def clears(self) -> bool:
-        return any(dim.zeros for dim in self.grid.tile.dims)
+        return self.short or any(dim.zeros for dim in self.grid.tile.dims)
 
     @property
     def block_moves(self) -> list[Stride]:
@@ -86,9 +86,9 @@ class LayoutTiling(NamedTuple):
         budget = min(share, tile_bytes or room, room // buffers)
         while True:
             pieces = []
-            for number, box in enumerate(boxes):
+            for box in boxes:
                 tile = choose_tile(box, budget // word_bytes, both_sides=box.run * word_bytes < _LONG_ROW_BYTES)
-                pieces += [_piece(grid, number, word_bytes, to_the_byte) for grid in grids(box, tile, word_bytes)]
+                pieces += [_piece(grid, word_bytes, to_the_byte) for grid in grids(box, tile, word_bytes)]
             tiling = LayoutTiling(tuple(pieces), word_bytes, buffers, to_the_byte)
             if tiling.ub_bytes <= room:
                 return tiling
@@ -99,17 +99,24 @@ class LayoutTiling(NamedTuple):
                 )
             budget = budget * 2 // 3
 
-    def too_short(self, source_words: Sequence[int]) -> set[int]:
-        """Return the boxes for which whole blocks would write past a row, or read past a source."""
+    def overrun(self, source_words: Sequence[int]) -> set[int]:
+        """Return the sources that a load of whole blocks may read past."""
         per_block, found = BLOCK_BYTES // self.word_bytes, set()
-        for piece in () if self.to_the_byte else self.pieces:
+        for piece in self.pieces if source_words and not self.to_the_byte else ():
             tile, counts, _ = piece.grid
             last = tile.src_offset + sum((d.size * count - 1) * d.src for d, count in zip(tile.dims, counts))
-            surplus = per_block - piece.load.length
-            overruns = surplus > 0 and source_words and last + surplus >= source_words[tile.source]
-            if piece.store.length < per_block or overruns or (surplus > 0 and any(d.indexed for d in tile.dims)):
-                found.add(piece.box)
+            at_end = last + per_block > source_words[tile.source] or any(dim.indexed for dim in tile.dims)
+            if at_end and piece.shuffle in (Shuffle.WORDS, Shuffle.SQUARES):
+                found.add(tile.source)
         return found
+
+    def short_rows(self) -> Iterator[tuple[int, int]]:
+        """Yield the byte at which each piece's first short row starts, and one that divides the steps to its others."""
+        for piece in (piece for piece in self.pieces if piece.short):
+            tile, counts, _ = piece.grid
+            steps = [step.dst for step in (piece.store.bursts, *piece.store.loops)]
+            steps += [dim.size * dim.dst for dim, count in zip(tile.dims, counts) if count > 1]
+            yield tile.dst_offset * self.word_bytes, math.gcd(*steps) * self.word_bytes
 
     def offsets(self) -> np.ndarray:
         """Return the tables of all pieces that gather words, one after another."""
@@ -118,15 +125,11 @@ class LayoutTiling(NamedTuple):
     def _table(self, piece: Piece) -> np.ndarray:
         per_block, dims = BLOCK_BYTES // self.word_bytes, piece.grid.tile.dims
         places = np.indices([dim.size for dim in dims]).reshape(len(dims), -1)
-        source = np.dot(piece.inner, places)
         table = np.full(piece.outer_size, piece.inner_size - 1 if piece.clears else 0)
+        table[np.dot(piece.outer, places)] = np.dot(piece.inner, places)
         # Without data_copy_pad, the last block of a ragged row holds the row's last 32 B.
-        length = piece.load.length
-        if not self.to_the_byte and length > per_block:
-            source += (source % round_up(length, per_block) >= length - length % per_block) * (-length % per_block)
-        table[np.dot(piece.outer, places)] = source
         length = piece.store.length
-        if not self.to_the_byte and length % per_block:
+        if not self.to_the_byte and length > per_block and length % per_block:
             rows = table.reshape(-1, round_up(length, per_block))
             rows[:, -per_block:] = rows[:, length - per_block : length].copy()
         return (table * max(2, self.word_bytes)).astype(np.uint32)
@@ -138,7 +141,7 @@ def tuning_space(chip: Chip, _: object) -> dict[str, list[int]]:
     return {"tile_bytes": [4096, 8192, 16384, 32768, 65536], "buffers": [1, 2], "cores": cores}
 
 
-def _piece(grid: TileGrid, box: int, word_bytes: int, to_the_byte: bool) -> Piece:
+def _piece(grid: TileGrid, word_bytes: int, to_the_byte: bool) -> Piece:
     dims, per_block = grid.tile.dims, BLOCK_BYTES // word_bytes
     by_output, by_source = list(range(len(dims))), source_order(dims)
 
@@ -149,10 +152,16 @@ def _piece(grid: TileGrid, box: int, word_bytes: int, to_the_byte: bool) -> Piec
             StridedRows.of(loads, word_bytes, to_the_byte, hole),
             StridedRows.of(stores, word_bytes, to_the_byte),
         )
-        return Piece(grid, shuffle, inner.strides, outer.strides, inner.size, outer.size, load, store, box)
+        if not to_the_byte and shuffle in (Shuffle.WORDS, Shuffle.SQUARES):  # which leave the surplus behind
+            load = load._replace(length=round_up(load.length, per_block))
+        short = not to_the_byte and store.length < per_block
+        size = inner.size + per_block * (shuffle is Shuffle.WORDS and (clears or short))  # a block of zeros
+        return Piece(grid, shuffle, inner.strides, outer.strides, size, outer.size, load, store, short)
 
     run, clears = grid.tile.run, any(dim.zeros for dim in dims)
-    if run % per_block == 0 or run * word_bytes >= _SHORT_ROW_BYTES or (len(dims) == 1 and run == dims[0].padded):
+    one_row = len(dims) == 1 and run == dims[0].padded and (to_the_byte or run >= per_block)
+    # Without data_copy_pad a ragged row takes two copies each way, so it must be longer to beat a gather.
+    if run % per_block == 0 or run * word_bytes >= (_SHORT_ROW_BYTES if to_the_byte else _LONG_ROW_BYTES) or one_row:
         inner = outer = _stack(dims, [([0], per_block), (by_output[1:], 1)])
         if run % per_block == 0 and run * word_bytes < _LONG_ROW_BYTES:
             inner = _stack(dims, [([0], per_block), ([axis for axis in by_source if axis], 1)])
@@ -162,8 +171,8 @@ def _piece(grid: TileGrid, box: int, word_bytes: int, to_the_byte: bool) -> Piec
     read, written = [(d.size, d.src) for d in dims], [(d.padded, d.dst) for d in dims]
     inner = _as_in_memory(read, by_source, per_block, hole, [d.indexed for d in dims])
     outer = _as_in_memory(written, by_output, per_block, 0, [False] * len(dims))
-    by_words = build(Shuffle.WORDS, inner._replace(size=inner.size + per_block * clears), outer, hole)
-    if word_bytes == 1 or by_source[0] == 0 or any(dim.indexed for dim in dims):
+    by_words = build(Shuffle.WORDS, inner, outer, hole)
+    if word_bytes == 1 or by_words.short or by_source[0] == 0 or any(dim.indexed for dim in dims):
         return by_words
     # The source's innermost dims become the columns of a matrix, and the output's its rows.
     rows = _leading(written, by_output, by_source[:1])
@@ -176,10 +185,10 @@ def _piece(grid: TileGrid, box: int, word_bytes: int, to_the_byte: bool) -> Piec
     inner = _stack(dims, [(columns, per_block), (rows, height), (others, 16 // height)])
     outer = _stack(dims, [(rows, height), (columns, per_block), (others, 16 // height)])
     by_squares = build(Shuffle.SQUARES, inner, outer)
-    for ours, theirs in ((by_squares.load, by_words.load), (by_squares.store, by_words.store)):
-        short = ours.length < min(theirs.length, 2 * _SHORT_ROW_BYTES // word_bytes)
-        if short or (ours.length % per_block and not to_the_byte) or inner.size > 4 * grid.tile.size:
-            return by_words
+    rows_moved = (by_squares.load, by_words.load), (by_squares.store, by_words.store)
+    shorter = any(ours.length < min(theirs.length, 2 * _SHORT_ROW_BYTES // word_bytes) for ours, theirs in rows_moved)
+    if shorter or (by_squares.store.length % per_block and not to_the_byte) or inner.size > 4 * grid.tile.size:
+        return by_words
     return by_squares._replace(matrix=(outer.strides[columns[0]], inner.strides[rows[0]]))
 
 

@@ -10,7 +10,7 @@ from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.isa.dtypes import int16
 from npusim.isa.op import BLOCK_BYTES, ceil_div
-from npusim.ops.strided import MAX_GAP_BLOCKS
+from npusim.ops.strided import Stride, copy_bursts
 from npusim.ops.vector.instructions import MAX_REPEATS
 from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 
@@ -57,13 +57,8 @@ def copy(target: BaseTensor, source: BaseTensor, bursts: Bursts) -> None:
         gaps = (max(0, dtype.bytes(stride - length)), ub_gap)
         params = asc.DataCopyExtParams(count, dtype.bytes(length), *(gaps if loading else gaps[::-1]))
         asc.data_copy_pad(target, source, params, *([asc.DataCopyPadExtParams(dtype)] if loading else []))
-    elif stride % dtype.per_block == 0 and (gap := max(0, stride // dtype.per_block - blocks)) <= MAX_GAP_BLOCKS:
-        asc.data_copy(target, source, asc.DataCopyParams(count, blocks, *((gap, ub_gap) if loading else (ub_gap, gap))))
     else:
-        with current().range(0, count) as row:
-            places = (row * pitch, row * asc.number(stride, asc.int64))
-            to, origin = places if loading else places[::-1]
-            asc.data_copy(target[to:], source[origin:], blocks * dtype.per_block)
+        copy_bursts(target, source, blocks, Stride(count, pitch, stride) if loading else Stride(count, stride, pitch))
 
 
 def clear_last_block(tensor: asc.LocalTensor, length: int) -> None:
