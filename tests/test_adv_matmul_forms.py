@@ -2,52 +2,14 @@
 
 import numpy as np
 import pytest
+from small_matmuls import GM, ND, NZ, RANDOM, bytes_into_l1, launch, registered, small, tiling_of
 
 import npusim
 from npusim import asc
-from npusim.adv import MatmulType, TCubeTiling
+from npusim.adv import MatmulType
 from npusim.asc import LayoutMode
 from npusim.ops.matmul import Nz
 from npusim.ops.stages import global_tensor as tensor
-
-GM, ND, NZ = asc.TPosition.GM, asc.CubeFormat.ND, asc.CubeFormat.NZ
-RANDOM = np.random.default_rng(0)
-
-
-def small(*shape, dtype=np.float16):
-    return RANDOM.integers(-3, 4, shape).astype(dtype)
-
-
-def tiling_of(m, n, k, base=(32, 32, 32), **fields):
-    sizes = {"m": m, "n": n, "k_a": k, "k_b": k, "single_core_m": m, "single_core_n": n, "single_core_k": k}
-    usual = {"depth_a1": 2, "depth_b1": 2, "db_l0a": 2, "db_l0b": 2}
-    return TCubeTiling(**sizes, base_m=base[0], base_n=base[1], base_k=base[2], **usual | fields)
-
-
-def launch(body, *arrays, cube_only=True, chip="910b3"):
-    """Run `body` on the tensors of the arrays, on one core."""
-
-    @asc.jit
-    def kernel(w, x, y=None, z=None):
-        pipe = asc.TPipe()
-        if asc.get_block_idx() == 0:
-            body(pipe, *[tensor(address) for address in (w, x, y, z) if address is not None])
-
-    with npusim.Device(chip):
-        run = kernel[1](*arrays, matmul_cube_only=cube_only)
-    assert run.findings == []
-    return run
-
-
-def registered(pipe, tiling, *kinds, **options):
-    kinds = [kind if isinstance(kind, MatmulType) else MatmulType(GM, ND, kind.dtype) for kind in kinds]
-    product = asc.adv.Matmul(*kinds, **options)
-    asc.adv.register_matmul(pipe, product, tiling)
-    return product
-
-
-def bytes_into_l1(run):
-    return run.timeline[run.timeline["pipe"] == "MTE2"].bytes.sum()
 
 
 def check_random_product(seed):
@@ -140,8 +102,9 @@ def test_two_vector_cores_share_b(shared):
     @asc.jit
     def kernel(a, b, c):
         a, b, c = tensor(a + asc.get_block_idx() * 32 * 64), tensor(b), tensor(c + asc.get_block_idx() * 32 * 64)
-        kind = MatmulType(GM, ND, b.dtype, ib_share=shared)
-        product = registered(asc.TPipe(), tiling_of(32, 64, 64, depth_b1=4), a, kind, c)
+        kind = MatmulType(GM, ND, b.dtype, ib_share=True)
+        config = asc.adv.get_ib_share_norm_config() if shared else asc.adv.get_normal_config()
+        product = registered(asc.TPipe(), tiling_of(32, 64, 64, depth_b1=4), a, kind, c, matmul_config=config)
         product.set_tensor_a(a)
         product.set_tensor_b(b)
         product.iterate_all(c)
@@ -304,7 +267,7 @@ def test_batches_broadcast_and_sum_over_g(layout, axes, b_groups, c_groups):
     @asc.jit
     def body(pipe, a, b, bias, c):
         kinds = [MatmulType(GM, ND, own.dtype, True, layout) for own in (a, b, c)]
-        product = registered(pipe, tiling, *kinds, bias)
+        product = registered(pipe, tiling, *kinds, bias, matmul_config=asc.adv.get_normal_config(batch_loop=True))
         product.set_tensor_a(a)
         product.set_tensor_b(b, True)
         product.set_bias(bias)

@@ -7,7 +7,14 @@ from typing import cast
 
 from npusim import asc
 from npusim.adv.matmul.api import Matmul
-from npusim.adv.matmul.config import MatmulApiStaticTiling, MatmulConfig, MatmulFormat, MatmulType, MatmulTypes
+from npusim.adv.matmul.config import (
+    SWITCHES,
+    MatmulApiStaticTiling,
+    MatmulConfig,
+    MatmulFormat,
+    MatmulType,
+    MatmulTypes,
+)
 from npusim.adv.matmul.variables import KernelState, fail_if
 from npusim.adv.tiling import SHAPING_FIELDS, TCubeTiling
 from npusim.cpp.api.operands import element_type, unsupported
@@ -21,6 +28,7 @@ from npusim.ir.values import ScalarArray, Value
 _TSCM = 13
 _FORMATS = ("ND", "NZ", "ZN", "ZZ", "NN", "ND_ALIGN", "SCALAR", "VECTOR", "COLUMN_MAJOR")
 _LAYOUTS = ("NONE", "BSNGD", "SBNGD", "BNGS1S2", "NORMAL")
+_SWITCHES = {name.replace("_", ""): name for name in SWITCHES}
 
 
 class Role(Enum):
@@ -44,7 +52,9 @@ def _matmul_type(position: int, format: int, dtype: str, is_trans: bool, layout:
 
 
 def _config(*names_and_values: str | int) -> MatmulConfig:
-    return MatmulConfig(**dict(zip(map(str, names_and_values[::2]), cast(tuple[int, ...], names_and_values[1::2]))))
+    """Take C++'s names, which differ from Python's in case and underscores."""
+    names = [_SWITCHES[str(name).lower()] for name in names_and_values[::2]]
+    return MatmulConfig(**dict(zip(names, cast(tuple[int, ...], names_and_values[1::2]))))
 
 
 def _static_tiling(config: MatmulConfig, l1_size: int, *fields: int) -> MatmulApiStaticTiling:

@@ -11,10 +11,10 @@ from npusim.adv.matmul.plan import Plan
 from npusim.adv.matmul.tiles import AnyTensor, Result, TileCalls
 from npusim.adv.matmul.variables import fail_if
 from npusim.adv.requests import Share, Turn
-from npusim.asc import GlobalTensor, LayoutMode, LocalTensor
+from npusim.asc import BatchMode, GlobalTensor, IterateMode, LayoutMode, LocalTensor
 from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.isa.op import round_up
+from npusim.isa.op import Memory, round_up
 
 _ADD = 1  # as en_atomic
 
@@ -131,6 +131,17 @@ class BatchCalls(TileCalls):
             current().call("fail", "a batch needs an A and a B whose MatmulTypes have the same layout, other than NONE")
         fewer, more = min(batch.a, batch.b), max(batch.a, batch.b)
         fail_if(fewer < 1 or more % max(fewer, 1) != 0, "one of batch_a and batch_b must be a multiple of the other")
+        if not self.config.is_mdl and self.config.batch_mode == BatchMode.BATCH_LESS_THAN_L1:
+            self._need_room(batch.a, batch.b, "a whole batch", BatchMode.BATCH_LARGE_THAN_L1)
+        elif not self.config.is_mdl and self.config.batch_mode == BatchMode.BATCH_LARGE_THAN_L1:
+            self._need_room(1, 1, "one A and one B", BatchMode.SINGLE_LARGE_THAN_L1)
+
+    @asc.jit
+    def _need_room(self, a_count: int, b_count: int, what: str, larger: BatchMode) -> None:
+        dtype, (m, n, k) = self.types.a.dtype, [round_up(self.single[axis], 16) for axis in range(3)]
+        if dtype.bytes((a_count * m + b_count * n) * k) > current().chip.buffer_bytes(Memory.L1):
+            message = f"this batch_mode needs room in L1 for {what}; use {larger.name}"
+            current().call("fail", message, "capacity")
 
     def iterate_batch(
         self, tensor: AnyTensor, batch_a: int | None = None, batch_b: int | None = None,
@@ -142,6 +153,7 @@ class BatchCalls(TileCalls):
         fail_if(
             en_partial_sum, "iterate_batch with en_partial_sum is part of Ascend C, but npusim does not simulate it"
         )
+        self.need_mode(IterateMode.ITERATE_MODE_BATCH, "iterate_batch")
         counts = self.batches[0] if batch_a is None else batch_a, self.batches[1] if batch_b is None else batch_b
         batch = Batch(*counts, en_sequential_write, (matrix_stride_a, matrix_stride_b), en_atomic)
         self._check(batch)
@@ -173,6 +185,8 @@ class BatchCalls(TileCalls):
             Batch(batch_a, batch_b, en_sequential_write, (matrix_stride_a, matrix_stride_b), en_atomic),
         )
         self._check(batch)
+        self.need_mode(IterateMode.ITERATE_MODE_N_BATCH, "iterate_n_batch")
+        self.need_switch("is_n_batch", "iterate_n_batch")
         fail_if(self.results.is_missing, "iterate_n_batch writes to the tensor of set_workspace, but there is none")
         replies = 1 if sync or wait_iterate_batch else builder.binary("min", batch_loop, messages.MOST_UNREAD)
         self.taken.store(0)

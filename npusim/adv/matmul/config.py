@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from npusim import asc
 from npusim.adv.tiling import TCubeTiling
-from npusim.asc import BatchMode, IterateOrder, LayoutMode, MatmulConfigMode, ScheduleType, TPosition
+from npusim.asc import BatchMode, IterateMode, IterateOrder, LayoutMode, MatmulConfigMode, ScheduleType, TPosition
 from npusim.errors import Fault, unknown_name
 
 NOT_SET = -1
@@ -20,6 +20,12 @@ class MatmulFormat(IntEnum):
 
 class MatmulPolicy(IntEnum):
     DEFAULT, UPPER_TRIANGLE, LOWER_TRIANGLE, N_BUFFER_33 = range(4)
+
+
+class Preload(IntEnum):
+    """The values of do_mte2_preload: the axis along which the next panel is copied early."""
+
+    NONE, M, N, K = range(4)
 
 
 @dataclass(frozen=True)
@@ -51,60 +57,110 @@ class MatmulTypes(NamedTuple):
     bias: MatmulType
 
 
-_NOT_SIMULATED = ("intra_block_part_sum", "has_anti_quant_offset", "is_co1_shared", "enable_relu", "batch_out_mode")
-# These trim the library's code, or vary a schedule in ways that docs/matmul.md lists as not timed.
-_WITHOUT_EFFECT = """
-    do_norm do_basic_block do_special_basic_block do_ib_share_norm intrinsics_check intrinsics_limit is_n_batch
-    is_b_batch batch_loop en_vec_nd2nz en_vec_nd2_nz is_vec_nd2_nz do_mte2_preload do_mte2_pre_load step_m step_n
-    base_mn single_core_mn is_per_tensor enable_init batch_mode bmm_mode enable_end enable_get_tensor_c
-    enable_set_org_shape enable_set_tail enable_quant_vector enable_set_define_data iterate_mode enable_reuse
-    is_msg_reuse enable_ub_reuse enable_l1_cache enable_l1_cache_ub enable_double_cache is_double_cache
-    enable_static_pad_zeros is_a2b2_shared is_a2_b2_shared shared_co1_buffer_size
-""".split()  # noqa: SIM905
+# Each is taken only with the value that leaves it off.
+_NOT_SIMULATED = {
+    "intra_block_part_sum": 0, "is_per_tensor": 0, "has_anti_quant_offset": 0, "enable_double_cache": 0,
+    "enable_static_pad_zeros": 0, "is_co1_shared": 0, "shared_co1_buffer_size": 64 * 1024, "batch_out_mode": 0,
+    "enable_l1_bank_conflict_optimise": 0, "enable_relu": 0,
+}  # fmt: skip
+# pyasc's functions and groups of switches spell some in another way than its MatmulConfig.
+_SPELLINGS = {
+    "intrinsics_limit": "intrinsics_check", "batch_loop": "is_n_batch", "is_b_batch": "is_n_batch",
+    "en_vec_nd2_nz": "en_vec_nd2nz", "is_vec_nd2_nz": "en_vec_nd2nz", "do_mte2_pre_load": "do_mte2_preload",
+    "bmm_mode": "batch_mode", "is_msg_reuse": "enable_reuse", "enable_l1_cache": "enable_l1_cache_ub",
+    "is_double_cache": "enable_double_cache", "is_a2_b2_shared": "is_a2b2_shared",
+}  # fmt: skip
 
 
 @dataclass(init=False)
 class MatmulConfig:
-    """Takes all of pyasc's switches by name, and keeps those that change the result or the time."""
+    """Takes pyasc's switches by name. docs/matmul.md says what each does."""
 
+    # The template. Any other mark takes the place of Norm's.
+    do_norm: bool = True
+    do_basic_block: bool = False
+    do_special_basic_block: bool = False
+    do_ib_share_norm: bool = False
     do_multi_data_load: bool = False
     do_special_mdl: bool = False
-    en_unit_flag: bool = True
+    # Sizes that are known when the kernel is compiled, or 0.
     single_core_m: int = 0
     single_core_n: int = 0
     single_core_k: int = 0
     basic_m: int = 0
     basic_n: int = 0
     basic_k: int = 0
+    step_m: int = 0
+    step_n: int = 0
+    base_mn: int = 0
+    single_core_mn: int = 0
+    # The schedule.
+    en_unit_flag: bool = True
+    do_mte2_preload: int = Preload.NONE
     iterate_order: int = IterateOrder.UNDEF
     schedule_type: int = ScheduleType.INNER_PRODUCT
-    enable_set_bias: bool = True
+    enable_kdim_reorder_load: bool = False
+    is_a2b2_shared: bool = False
+    enable_mix_dual_master: bool = False
+    # The operands and the result.
+    intrinsics_check: bool = False
+    en_vec_nd2nz: bool = False
+    enable_ub_reuse: bool = False
+    enable_l1_cache_ub: bool = False
+    batch_mode: int = BatchMode.BATCH_LESS_THAN_L1
     is_bias_batch: bool = True
     is_partial_output: bool = False
     is_enable_channel_split: bool = False
-    enable_kdim_reorder_load: bool = False
-    enable_mix_dual_master: bool = False
+    # The calls that the library has code for.
+    iterate_mode: int = IterateMode.ITERATE_MODE_DEFAULT
+    is_n_batch: bool = False
+    enable_init: bool = True
+    enable_end: bool = True
+    enable_get_tensor_c: bool = True
+    enable_set_org_shape: bool = True
+    enable_set_bias: bool = True
+    enable_set_tail: bool = True
+    enable_quant_vector: bool = True
+    enable_set_define_data: bool = True
+    enable_reuse: bool = True
 
     def __init__(self, **switches: int) -> None:
         kept = [own.name for own in fields(self)]
-        for name, value in switches.items():
+        for spelling, value in switches.items():
+            name = _SPELLINGS.get(spelling, spelling)
             if name in kept:
                 setattr(self, name, value)
-            elif name not in (*_NOT_SIMULATED, *_WITHOUT_EFFECT):
-                raise Fault("unsupported", "MatmulConfig: " + unknown_name("switch", name, kept + _WITHOUT_EFFECT))
-            elif value and name in _NOT_SIMULATED:
-                raise Fault("unsupported", f"a Matmul with {name} is part of Ascend C, but npusim does not simulate it")
+            elif name not in _NOT_SIMULATED:
+                raise Fault("unsupported", "MatmulConfig: " + unknown_name("switch", name, [*kept, *_SPELLINGS]))
+            elif value != _NOT_SIMULATED[name]:
+                raise not_simulated(spelling)
 
     @property
     def is_mdl(self) -> bool:
         return bool(self.do_multi_data_load or self.do_special_mdl)
+
+    @property
+    def is_basic_block(self) -> bool:
+        return bool(self.do_basic_block or self.do_special_basic_block)
+
+    @property
+    def is_outer_product(self) -> bool:
+        return self.schedule_type == ScheduleType.OUTER_PRODUCT
+
+
+SWITCHES = (*(own.name for own in fields(MatmulConfig)), *_NOT_SIMULATED)
+
+
+def not_simulated(feature: str) -> Fault:
+    return Fault("unsupported", f"a Matmul with {feature} is part of Ascend C, but npusim does not simulate it")
 
 
 def get_normal_config(**switches: int) -> MatmulConfig:
     return MatmulConfig(**switches)
 
 
-get_ib_share_norm_config = get_normal_config  # the types say which operand is shared
+def get_ib_share_norm_config(**switches: int) -> MatmulConfig:
+    return MatmulConfig(do_ib_share_norm=True, **switches)
 
 
 def get_mdl_config(*, en_unit_flag: bool = False, **switches: int) -> MatmulConfig:
@@ -116,7 +172,8 @@ def get_special_mdl_config(**switches: int) -> MatmulConfig:
 
 
 def get_basic_config(basic_m: int, basic_n: int, basic_k: int, **switches: int) -> MatmulConfig:
-    return MatmulConfig(basic_m=basic_m, basic_n=basic_n, basic_k=basic_k, en_unit_flag=False, **switches)
+    base = {"basic_m": basic_m, "basic_n": basic_n, "basic_k": basic_k}
+    return MatmulConfig(do_basic_block=True, en_unit_flag=False, **base, **switches)
 
 
 def get_special_basic_config(
@@ -124,7 +181,8 @@ def get_special_basic_config(
     step_n: int, **switches: int,
 ) -> MatmulConfig:  # fmt: skip
     single = {"single_core_m": single_core_m, "single_core_n": single_core_n, "single_core_k": single_core_k}
-    return get_basic_config(basic_m, basic_n, basic_k, step_m=step_m, step_n=step_n, **single, **switches)
+    steps = {"step_m": step_m, "step_n": step_n}
+    return get_basic_config(basic_m, basic_n, basic_k, do_special_basic_block=True, **steps, **single, **switches)
 
 
 class MatmulShapeParams(NamedTuple):
@@ -170,9 +228,9 @@ def get_mm_config(
     switches = {name: value for part in parts if isinstance(part, tuple) for name, value in part._asdict().items()}
     if MatmulConfigMode.CONFIG_MDL in parts:
         return get_mdl_config(**switches)
-    return (
-        get_special_mdl_config(**switches) if MatmulConfigMode.CONFIG_SPECIALMDL in parts else MatmulConfig(**switches)
-    )
+    if MatmulConfigMode.CONFIG_SPECIALMDL in parts:
+        return get_special_mdl_config(**switches)
+    return MatmulConfig(do_ib_share_norm=MatmulConfigMode.CONFIG_IBSHARE in parts, **switches)
 
 
 @dataclass

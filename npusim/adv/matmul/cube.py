@@ -1,32 +1,35 @@
 """What the cube does for one call: multiply base tiles, and write them out."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from npusim import asc
-from npusim.adv.matmul.config import MatmulPolicy
+from npusim.adv.matmul.config import MatmulPolicy, Preload
 from npusim.adv.matmul.l1 import (
     Held,
     Input,
     L1Operand,
     MdlOperand,
+    NBufferOperand,
     NormOperand,
+    PreloadedAlongK,
+    PreloadedOperand,
     Side,
     SparseOperand,
     Visit,
     panel_elements,
 )
+from npusim.adv.matmul.layout import Overlay
 from npusim.adv.matmul.plan import Plan
-from npusim.adv.matmul.rotation import Rotation, leave_cube
+from npusim.adv.matmul.rotation import SPARE_ID, Rotation, drop_preload, leave_cube
 from npusim.adv.matmul.settings import NO_SCALES, ONE_SCALE, SCALE_VECTOR, MatmulSettings
 from npusim.adv.matmul.variables import KernelState, fail_if
 from npusim.adv.requests import Share, Turn
 from npusim.asc import GlobalTensor, HardEvent, LocalTensor, TPosition
 from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.isa.op import FRACTAL_BYTES, Memory, round_up
+from npusim.isa.op import Memory, round_up
 from npusim.isa.structures import MmadParams
 from npusim.ops.matmul import BlockShape, Matrix
 from npusim.ops.matmul.pipeline import CubePipeline
@@ -36,7 +39,7 @@ from npusim.ops.matmul.tiles import accumulator_of
 from npusim.ops.strided import signal
 
 _ATOMICS = (asc.set_atomic_add, asc.set_atomic_max, asc.set_atomic_min)
-_A_ID, _B_ID, _VECTOR_ID, _SPARE_ID = 6, 5, 4, 3  # event ids; a TPipe hands its own out from 0
+_A_ID, _B_ID, _VECTOR_ID = 6, 5, 4  # event ids; a TPipe hands its own out from 0
 
 
 class Product(NamedTuple):
@@ -57,30 +60,6 @@ class Target(NamedTuple):
     atomic: int = 0
 
 
-class _Overlay:
-    """Lays buffers out in the same bytes for every Matmul, as the library does.
-
-    L1 fills from the top, which leaves the bottom to the kernel's own queues.
-    """
-
-    def __init__(self) -> None:
-        self._taken: Counter[Memory] = Counter()
-
-    def room(self, memory: Memory) -> int:
-        return current().chip.buffer_bytes(memory) - self._taken[memory]
-
-    def __call__(self, position: TPosition, elements: int, dtype: asc.DataType) -> LocalTensor:
-        memory = current().memory_at(position)
-        size = round_up(dtype.bytes(elements), 64 if position in (TPosition.C1, TPosition.C2) else FRACTAL_BYTES)
-        if size > self.room(memory):
-            total = current().chip.buffer_bytes(memory)
-            message = f"this Matmul's tiling needs at least {self._taken[memory] + size} bytes of {memory}"
-            raise Fault("capacity", f"{message}, but there are {total}")
-        start = self.room(memory) - size if memory is Memory.L1 else self._taken[memory]
-        self._taken[memory] += size
-        return LocalTensor(dtype, position, start, elements)
-
-
 @contextmanager
 def working(matmul: MatmulSettings, plan: Plan) -> Iterator["Cube"]:
     cube = Cube(matmul, plan)
@@ -91,8 +70,10 @@ def working(matmul: MatmulSettings, plan: Plan) -> Iterator["Cube"]:
 
 
 class Cube(CubePipeline):
+    l0: Rotation
+
     def __init__(self, matmul: MatmulSettings, plan: Plan) -> None:
-        self._matmul, self._plan, self._allocate = matmul, plan, _Overlay()
+        self._matmul, self._plan, self._allocate = matmul, plan, Overlay()
         types, config, state = matmul.types, matmul.config, KernelState.current()
         self._owner, self._may_keep = state.scalars("owner"), state.scalars("may keep")
         self._left_in_l1 = state.scalars("operand left in L1", 7)
@@ -103,10 +84,15 @@ class Cube(CubePipeline):
         # The unit flag hands each product straight to a Fixpipe, which must take it in whole fractals.
         stays_in_l0c = self._accumulates or types.c.position is TPosition.CO1
         unit_flag = bool(config.en_unit_flag) and not stays_in_l0c and not config.is_enable_channel_split
-        shape = BlockShape(tile, tile, 1, plan.l0_buffers, plan.l0c_buffers, unit_flag)
+        in_l0c = (2 * tile[0], *tile[1:]) if config.is_outer_product else tile
+        l0c_buffers = 1 if unit_flag and has("fixpipe") else plan.l0c_buffers
+        shape = BlockShape(in_l0c, tile, 1, plan.l0_buffers, l0c_buffers, unit_flag)
         super().__init__(self._allocate, shape, (0, 0), types.a.dtype, None, False)
         self._operands = [self._operand(axis, source, units[axis]) for axis, source in enumerate(matmul.inputs())]
         self._add_vector_buffers()
+        self._allocate.check_beside_queues(Memory.L1)
+        if types.c.position is not TPosition.CO1:
+            self._allocate.check_beside_queues(Memory.L0C)
         if not has("fixpipe"):
             self._drain, self._biased_drain = matmul.drain(plan, None), matmul.drain(plan, self.c.dtype)
             self._biased_drain.writer = self._drain.writer
@@ -135,9 +121,9 @@ class Cube(CubePipeline):
         return rotation
 
     def _operand(self, axis: int, source: Input, unit: int) -> L1Operand:
-        plan = self._plan
+        plan, config = self._plan, self._matmul.config
         own, base, base_k = (plan.a, plan.b)[axis], plan.base[axis], plan.base[2]
-        side, mdl = Side(axis, own, base, base_k, plan.work.fetch), self._matmul.config.is_mdl
+        side, mdl = Side(axis, own, base, base_k, plan.work.fetch, config), config.is_mdl
         if base % unit and (isinstance(source.tensor, LocalTensor) or source.nz or (mdl and own.step > 1)):
             raise Fault("alignment", f"base_{'mn'[axis]} is {base}, but must be a multiple of {unit} for this layout")
         if isinstance(source.tensor, LocalTensor):
@@ -145,7 +131,15 @@ class Cube(CubePipeline):
         is_sparse = axis == 1 and self._matmul.is_sparse.choices == [1]
         if is_sparse and not (mdl and self._matmul.k_runs_down[1].choices == [0] and base_k % 64 == 0):
             raise Fault("unsupported", "a sparse B needs the MDL template, a transposed B and a base_k in 64s")
-        if mdl:
+        kind: type[MdlOperand | NormOperand] = MdlOperand if mdl else NormOperand
+        if axis == 0 and self._matmul.policy == MatmulPolicy.N_BUFFER_33:
+            kind, elements, places, count = (
+                NBufferOperand,
+                panel_elements(source, base, own.k_step * base_k),
+                own.step,
+                1,
+            )
+        elif mdl:
             elements = panel_elements(source, own.step * base, own.k_step * base_k)
             places = count = 2 - max(1, own.depth // (own.step * own.k_step)) % 2
         else:
@@ -154,7 +148,11 @@ class Cube(CubePipeline):
         buffers = self._stages(HardEvent.MTE2_MTE1, count, (_A_ID, _B_ID)[axis])
         if is_sparse:
             return SparseOperand(side, l1, elements, buffers, self._matmul.index.get(), self._matmul.whole[1])
-        return (MdlOperand if mdl else NormOperand)(side, l1, elements, buffers)
+        if count == 2 and config.do_mte2_preload == (Preload.M, Preload.N)[axis]:
+            kind = PreloadedOperand
+        elif count == 2 and axis == 1 and config.do_mte2_preload == Preload.K:
+            kind = PreloadedAlongK
+        return kind(side, l1, elements, buffers)
 
     def _vector_buffers(self, dtype: asc.DataType) -> tuple[int, LocalTensor]:
         """Return one or two buffers in L1 for a value per column."""
@@ -182,6 +180,8 @@ class Cube(CubePipeline):
             self._owner[0], self._may_keep[0] = self._owner_number(), 0
         if starts:
             self._may_keep[0] = not self._matmul.config.is_partial_output
+            if self._matmul.config.do_mte2_preload:
+                drop_preload()
 
     @asc.jit
     def need_own_sums(self, needed: bool) -> None:
@@ -201,31 +201,55 @@ class Cube(CubePipeline):
         if not self.is_wanted(product.share, turn):
             self._may_keep[0] = 0
             return
-        _, left, rows, columns = product.share.rectangle(turn)
+        if self._is_second_of_pair(product.share, turn):
+            return
         asc.scalar_work(self._plan.work.tile)
         if sums is None and not adds:
             self.l0c.release()
             if not self.unit_flag:
                 self.l0c.acquire()
+        tile = self._tile(product, turn, adds, self._sums(0) if sums is None else sums)
+        if self._matmul.config.is_outer_product:
+            self._sum_pair_over_k(tile, product, turn)
+        else:
+            self._sum_over_k(tile)
+
+    @asc.jit
+    def _is_second_of_pair(self, share: Share, turn: Turn) -> bool:
+        """An outer product multiplies two tiles that lie side by side together. MDL leaves a tail on its own."""
+        if not self._matmul.config.is_outer_product:
+            return False
+        across = int(not share.by_rows)
+        is_whole = share.rectangle(turn)[2 + across] == share.base[across]
+        is_there = turn.beside < share.width_of(turn.sweep)
+        return turn.beside % 2 == 1 and is_there and (is_whole or not self._matmul.config.is_mdl)
+
+    @asc.jit
+    def _tile(self, product: Product, turn: Turn, adds: bool, sums: LocalTensor) -> "_Tile":
+        share, (base_m, _, base_k) = product.share, self._plan.base
+        _, left, rows, columns = share.rectangle(turn)
         biased = self._has_bias_table and product.biased and not adds
-        tile = _Tile(
-            self._visits(product, turn),
-            rows,
-            columns,
-            self._sums(0) if sums is None else sums,
-            adds,
-            biased,
-            product.bias[left:],
+        a_is_in_l0 = (
+            self._plan.keeps_a_in_l0
+            and sum(turn) > 0
+            and self._may_keep[0] != 0
+            and share.m <= base_m
+            and share.k <= base_k
         )
-        self._sum_over_k(tile, product.share.k)
+        visits = self._visits(product, turn)
+        # A wait for MTE2 would also be one for the preload, which only the next tile along the sweep needs.
+        waits = not (
+            self._matmul.config.do_mte2_preload and turn.beside > 0 and visits[0].is_kept and visits[1].is_kept
+        )
+        return _Tile(visits, share.k, rows, columns, sums, adds, biased, product.bias[left:], a_is_in_l0, waits)
 
     @asc.jit
     def _visits(self, product: Product, turn: Turn) -> tuple[Visit, Visit]:
         share, may_keep, types = product.share, self._may_keep[0] != 0, self._matmul.types
         a, b = [own.visit(source, share, turn, may_keep) for own, source in zip(self._operands, product[1:3])]
         if not self._matmul.config.is_mdl and (self._accumulates or not may_keep):
-            signal(HardEvent.MTE1_MTE2, _SPARE_ID)  # tiles may go to places that earlier ones are still read from
-        if types.a.ib_share == types.b.ib_share:
+            signal(HardEvent.MTE1_MTE2, SPARE_ID)  # tiles may go to places that earlier ones are still read from
+        if types.a.ib_share == types.b.ib_share or not self._matmul.config.do_ib_share_norm:
             self._left_in_l1[0] = 0
             return a, b
         if types.a.ib_share:
@@ -249,15 +273,32 @@ class Cube(CubePipeline):
         return operand.visit_whole(visit, share, turn, may_keep, is_there)
 
     @asc.jit
-    def _sum_over_k(self, tile: "_Tile", k: int) -> None:
+    def _sum_pair_over_k(self, first: "_Tile", product: Product, turn: Turn) -> None:
+        """At each step along K, the two tiles use the same copy in L1 of the operand that they share."""
+        k, base_k, across = first.k, self._plan.base[2], int(not product.share.by_rows)
+        beside = turn._replace(beside=turn.beside + 1)
+        is_pair = self._is_second_of_pair(product.share, beside)
+        second = self._tile(product, beside, first.adds, self._sums(1))
+        for start in range(0, k, base_k):
+            depth = min(base_k, k - start)
+            a, b = [operand.obtain(visit, start, depth, k) for operand, visit in zip(self._operands, first.visits)]
+            self._steps(first, a, b, start, start + depth, (0, k))
+            if is_pair:
+                own = self._operands[across].obtain(second.visits[across], start, depth, k)
+                self._steps(second, *((a, own) if across else (own, b)), start, start + depth, (0, k))
+
+    @asc.jit
+    def _sum_over_k(self, tile: "_Tile") -> None:
         """The operand with the deeper panels is fetched in the outer loop."""
-        deep = int(self._operands[1].panel_depth > self._operands[0].panel_depth)
+        k, deep = tile.k, int(self._operands[1].panel_depth > self._operands[0].panel_depth)
         outer, inner = self._operands[deep], self._operands[1 - deep]
         chunks = asc.ceildiv(k, outer.panel_depth)
+        # Cores that start at different places along K do not all ask for the same addresses at once.
+        reorders = (
+            self._matmul.config.enable_kdim_reorder_load and self._matmul.config.do_multi_data_load and has("fixpipe")
+        )
         for number in range(chunks):
-            # Cores that start at different places along K do not all ask for the same addresses at once.
-            reorders = self._matmul.config.enable_kdim_reorder_load
-            start = ((number + asc.get_block_idx()) % chunks if reorders else number) * outer.panel_depth
+            start = ((number + self._matmul.link.cube_core) % chunks if reorders else number) * outer.panel_depth
             end = min(k, start + outer.panel_depth)
             ends = start if number == 0 else -1, end if number == chunks - 1 else -1
             held = outer.obtain(tile.visits[deep], start, end - start, k)
@@ -274,7 +315,11 @@ class Cube(CubePipeline):
         """Multiply two panels. `ends` are the places along K where the tile's sum begins and ends, if they are here."""
         base_k = self._plan.base[2]
         # One flag for both copies: after a wait for the first, MTE1 could not free the second's buffer until it ended.
-        signal(HardEvent.MTE2_MTE1, _A_ID)
+        if tile.waits_for_l1:
+            signal(HardEvent.MTE2_MTE1, _A_ID)
+        for operand, visit, held in zip(self._operands, tile.visits, (a, b)):
+            if isinstance(operand, PreloadedOperand) and start == held.start:
+                operand.preload(visit, held, tile.k)
         if tile.biased and start == ends[0]:
             self._load_bias_table(tile.bias, tile.columns)
         if min([operand.panel_depth for operand in self._operands]) == base_k:
@@ -286,10 +331,14 @@ class Cube(CubePipeline):
     @asc.jit
     def _step(self, tile: "_Tile", a: Held, b: Held, start: int, depth: int, ends: tuple[int, int]) -> None:
         m0, n0, k0 = self.shape.l0_tile
-        a2, b2 = self.l0.slot(self.a2, m0 * k0), self.l0.slot(self.b2, k0 * n0)
+        a2 = self.a2 if self._plan.keeps_a_in_l0 else self.l0.slot(self.a2, m0 * k0)
+        b2 = self.l0.slot(self.b2, k0 * n0)
         asc.scalar_work(self._plan.work.step)
         self.l0.acquire()
-        self._operands[0].load(a2, tile.visits[0], a, start, tile.rows, depth)
+        if not tile.a_is_in_l0:
+            if self._plan.keeps_a_in_l0:  # its one buffer may still be read
+                self.l0.drain()
+            self._operands[0].load(a2, tile.visits[0], a, start, tile.rows, depth)
         self._operands[1].load(b2, tile.visits[1], b, start, tile.columns, depth)
         self.l0.commit()
         size, first = (tile.rows, tile.columns, depth), start == ends[0] and not tile.adds
@@ -330,7 +379,8 @@ class Cube(CubePipeline):
             if target.atomic == mode:
                 enable(target.tensor.dtype)
         if has("fixpipe"):
-            self._store_by_fixpipe(target, left, rows, columns)
+            part = 1 if self._is_second_of_pair(product.share, turn) else 0
+            self._store_by_fixpipe(target, self._sums(part), left, rows, columns)
         else:
             out = Matrix(_in_global_memory(target.tensor), target.pitch, nz=self._matmul.types.c.is_nz, result=True)
             if product.biased:
@@ -342,25 +392,27 @@ class Cube(CubePipeline):
             asc.set_atomic_none()
 
     @asc.jit
-    def _store_by_fixpipe(self, target: Target, left: int, rows: int, columns: int) -> None:
+    def _store_by_fixpipe(self, target: Target, l0c: LocalTensor, left: int, rows: int, columns: int) -> None:
         matmul, output, sums = self._matmul, target.tensor.dtype, accumulator_of(self.a2.dtype)
         needs_scales = output.bits == 8 or (sums is asc.int32 and output is not sums)
         for scaling in matmul.scaling.choices if needs_scales else [NO_SCALES]:
             if not needs_scales:
-                self._write(target, rows, columns, None)
+                self._write(target, l0c, rows, columns, None)
             elif matmul.scaling.value == scaling:
                 fail_if(scaling == NO_SCALES, f"a result in {output} needs set_quant_scalar or set_quant_vector")
                 if scaling == ONE_SCALE:
-                    self._write(target, rows, columns, matmul.scale.load())
+                    self._write(target, l0c, rows, columns, matmul.scale.load())
                 elif scaling == SCALE_VECTOR:
-                    self._write(target, rows, columns, self._fetch_scales(matmul.scales.get()[left:], columns))
+                    self._write(target, l0c, rows, columns, self._fetch_scales(matmul.scales.get()[left:], columns))
 
     def _fetch_scales(self, scales: GlobalTensor, columns: int) -> LocalTensor:
         words = self._load_scales(scales, columns)
         self.scales_l1.release()
         return words
 
-    def _write(self, target: Target, rows: int, columns: int, scales: int | LocalTensor | None) -> None:
+    def _write(
+        self, target: Target, l0c: LocalTensor, rows: int, columns: int, scales: int | LocalTensor | None
+    ) -> None:
         matmul, dtype = self._matmul, target.tensor.dtype
         fields = asc.FixpipeParamsV220(columns, rows, round_up(rows, 16), target.pitch)
         if matmul.types.c.is_nz:
@@ -370,17 +422,20 @@ class Cube(CubePipeline):
                 target.pitch * dtype.bytes(strip) // 32,
             )
             fields.is_channel_split = strip == 8
-        self._fixpipe(target.tensor, self._sums(0), fields, scales, matmul.types.c.is_nz)
+        self._fixpipe(target.tensor, l0c, fields, scales, matmul.types.c.is_nz)
 
 
 class _Tile(NamedTuple):
     visits: tuple[Visit, Visit]
+    k: int
     rows: int
     columns: int
     sums: LocalTensor
     adds: bool
     biased: bool
     bias: GlobalTensor | LocalTensor
+    a_is_in_l0: bool
+    waits_for_l1: bool
 
 
 def _in_global_memory(tensor: GlobalTensor | LocalTensor) -> GlobalTensor:

@@ -3,13 +3,17 @@
 from typing import NamedTuple
 
 from npusim import asc
+from npusim.adv.matmul.config import MatmulConfig
 from npusim.adv.matmul.plan import L1Plan
-from npusim.adv.matmul.rotation import Rotation
-from npusim.adv.matmul.variables import Setting
+from npusim.adv.matmul.rotation import Rotation, drop_preload
+from npusim.adv.matmul.variables import KernelState, Setting
 from npusim.adv.requests import Share, Turn
 from npusim.asc import GlobalTensor, LocalTensor
+from npusim.ir.builder import current
 from npusim.isa.op import round_up
-from npusim.ops.matmul import Matrix, Panel
+from npusim.ops.matmul import Matrix, Panel, strips
+
+_WANTED, _UNWANTED = 1, 2  # the panel that a preload has copied; 0 is none
 
 
 class Input(NamedTuple):
@@ -42,7 +46,8 @@ class Visit(NamedTuple):
     rows: int  # of its panels
     row: int  # the tile's, within them
     is_kept: bool  # whether an earlier tile has fetched what L1 can keep
-    cache: tuple[int, int] = (0, 0)  # Norm's: the place of the tile's first step, and the number of places
+    cache: tuple[int, int] = (0, 0)  # the place of the tile's first step, and the number of places
+    ahead: tuple[int, int] = (0, 0)  # the first row and the rows of the panel to preload
 
 
 class Held(NamedTuple):
@@ -61,6 +66,7 @@ class Side(NamedTuple):
     base: int
     base_k: int
     fetch_cycles: int
+    config: MatmulConfig
 
 
 class L1Operand:
@@ -87,7 +93,22 @@ class L1Operand:
         setting = visit.source.k_runs_down
         for choice in setting.choices:
             if setting.value == choice:
-                visit.source.matrix(choice).at(visit.first, start).fetch(l1, visit.rows, depth)
+                self._copy(visit.source.matrix(choice).at(visit.first, start), l1, visit.rows, depth)
+
+    @asc.jit
+    def _copy(self, matrix: Matrix, l1: LocalTensor, rows: int, depth: int) -> None:
+        """The 310P turns ND into NZ in UB. Without en_vec_nd2nz, whole strips skip UB and are copied one by one."""
+        config = self.side.config
+        if not current().chip.coupled or matrix.nz or (matrix.transposed and matrix.strip == 32):
+            matrix.fetch(l1, rows, depth)
+            return
+        height, width = (depth, rows) if matrix.transposed else (rows, depth)
+        if not config.en_vec_nd2nz and width % matrix.strip == 0:
+            strips.copy_rows(l1, matrix.tensor, height, width, matrix.pitch, matrix.panel(l1, rows, depth).height)
+        else:
+            if not config.enable_ub_reuse:  # every copy goes through the same bytes of UB
+                asc.pipe_barrier(asc.PipeID.PIPE_MTE2)
+            matrix.fetch(l1, rows, depth)
 
     @asc.jit
     def load(self, l0: LocalTensor, visit: Visit, held: Held, start: int, rows: int, depth: int) -> None:
@@ -120,7 +141,7 @@ class MdlOperand(L1Operand):
         if self._moves_along(share):
             is_same = turn.beside > 0 or index % step > 0 or (turn.sweep > 0 and extent <= step * side.base)
         else:
-            is_same = turn.beside > 0 or turn.along > 0
+            is_same = turn.beside > 0 or turn.along > 0 or index % step > 0
         first = (index - index % step) * side.base if side.plan.step > 1 else index * side.base
         row = index * side.base - first if side.plan.step > 1 else 0
         return Visit(source, first, min(step * side.base, extent - first), row, is_same and has_all_of_k and may_keep)
@@ -131,6 +152,75 @@ class MdlOperand(L1Operand):
             self._buffers.advance()
             self._fetch(visit, self._buffers.slot(self._l1, self._elements), start, depth)
         return Held(self._buffers.slot(self._l1, self._elements), start, depth)
+
+
+class PreloadedOperand(MdlOperand):
+    """Copies the next panel along M or N into its other buffer, before the present one is multiplied."""
+
+    @asc.jit
+    def visit(self, source: Input, share: Share, turn: Turn, may_keep: bool) -> Visit:
+        own, height = MdlOperand.visit(self, source, share, turn, may_keep), self.side.plan.step * self.side.base
+        rows = min(height, (share.m, share.n)[self.side.axis] - own.first - height) if may_keep else 0
+        return own._replace(ahead=(own.first + height, rows))
+
+    @asc.jit
+    def obtain(self, visit: Visit, start: int, depth: int, k: int) -> Held:
+        preload = KernelState.current().scalars("preload")
+        if not visit.is_kept:
+            self._buffers.advance()
+            if preload[0] != _WANTED:
+                drop_preload()
+                self._fetch(visit, self._buffers.slot(self._l1, self._elements), start, depth)
+            preload[0] = 0
+        return Held(self._buffers.slot(self._l1, self._elements), start, depth)
+
+    @asc.jit
+    def preload(self, visit: Visit, held: Held, k: int) -> None:
+        """Follows the wait for `held`, and comes before its first load into L0."""
+        if not visit.is_kept and visit.ahead[1] > 0:
+            self._fetch_early(visit._replace(first=visit.ahead[0], rows=visit.ahead[1]), 0, k, _WANTED)
+
+    def _fetch_early(self, visit: Visit, start: int, depth: int, state: int) -> None:
+        self._buffers.drain()
+        self._fetch(visit, self._l1[(1 - self._buffers.stage) * self._elements :], start, depth)
+        KernelState.current().scalars("preload")[0] = state
+
+
+class PreloadedAlongK(PreloadedOperand):
+    """After a tile's last whole panel the library copies the next column's first, and then frees it unused."""
+
+    @asc.jit
+    def visit(self, source: Input, share: Share, turn: Turn, may_keep: bool) -> Visit:
+        own, base = MdlOperand.visit(self, source, share, turn, may_keep), self.side.base
+        first = own.first + base if own.first + base < share.n else 0
+        return own._replace(ahead=(first, min(base, share.n - first)))
+
+    @asc.jit
+    def preload(self, visit: Visit, held: Held, k: int) -> None:
+        stop, base_k = held.start + self.panel_depth, self.side.base_k
+        if stop < k:
+            self._fetch_early(visit, stop, min(self.panel_depth, k - stop), _WANTED)
+        elif held.start > 0 and stop < k + base_k:
+            following = visit._replace(first=visit.ahead[0], rows=visit.ahead[1])
+            self._fetch_early(following, 0, self.panel_depth, _UNWANTED)
+
+
+class NBufferOperand(MdlOperand):
+    """A under NBuffer33. Each row of base tiles has a buffer, so the cube starts when the first row is there."""
+
+    @asc.jit
+    def visit(self, source: Input, share: Share, turn: Turn, may_keep: bool) -> Visit:
+        first = turn.along * self.side.base
+        return Visit(source, first, min(self.side.base, share.m - first), 0, turn.sweep > 0, (turn.along, 0))
+
+    @asc.jit
+    def obtain(self, visit: Visit, start: int, depth: int, k: int) -> Held:
+        l1 = self._l1[visit.cache[0] * self._elements :]
+        if not visit.is_kept:
+            if visit.cache[0] == 0:
+                self._buffers.drain()
+            self._fetch(visit, l1, start, depth)
+        return Held(l1, start, depth)
 
 
 class SparseOperand(MdlOperand):
@@ -152,8 +242,8 @@ class SparseOperand(MdlOperand):
         kept = visit.source._replace(pitches=(visit.source.pitches[0] // (1 if visit.source.nz else 2), 0))
         super()._fetch(visit._replace(source=kept), l1, start // 2, depth // 2)
         rows = round_up(visit.rows, 16)
-        strips = asc.DataCopyParams(asc.ceildiv(depth, 64), rows // 4, (self._index_rows - rows) // 4, 0)
-        asc.data_copy(self._index_in(l1), self._index[(start // 64 * self._index_rows + visit.first) * 8 :], strips)
+        runs = asc.DataCopyParams(asc.ceildiv(depth, 64), rows // 4, (self._index_rows - rows) // 4, 0)
+        asc.data_copy(self._index_in(l1), self._index[(start // 64 * self._index_rows + visit.first) * 8 :], runs)
 
     def load(self, l0: LocalTensor, visit: Visit, held: Held, start: int, rows: int, depth: int) -> None:
         across = asc.ceildiv(rows, 16)

@@ -43,6 +43,10 @@ class Link:
     def client(self) -> int:
         return current().place["sub_block"] if self.served else 0
 
+    @property
+    def cube_core(self) -> int:
+        return asc.get_block_idx() // asc.get_task_ratio() if self.served else asc.get_block_idx()
+
     @contextmanager
     def unasked(self, holds: bool = False) -> Iterator[None]:
         """Stage work that follows a client's last request with no message of its own."""

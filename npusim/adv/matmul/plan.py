@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from npusim.adv.matmul.config import MatmulApiStaticTiling, MatmulTypes
+from npusim.adv.matmul.config import MatmulApiStaticTiling, MatmulConfig, MatmulPolicy, MatmulTypes
+from npusim.adv.matmul.rules import check_constants
 from npusim.adv.search.buffers import Problem, fill_l1, l0_buffers
 from npusim.adv.tiling import api_scalar_work
-from npusim.asc import IterateOrder, ScheduleType
+from npusim.asc import IterateOrder, LayoutMode
 from npusim.errors import Fault, InputError
 from npusim.ir.builder import current
 from npusim.isa.op import Memory
@@ -25,10 +26,12 @@ class L1Plan(NamedTuple):
 class Plan(NamedTuple):
     base: TileShape
     by_rows: bool
+    sweep_width: int
     a: L1Plan
     b: L1Plan
     l0_buffers: int
     l0c_buffers: int
+    keeps_a_in_l0: bool
     work: ScalarWork
 
 
@@ -50,17 +53,34 @@ def open_fields(static: MatmulApiStaticTiling, types: MatmulTypes) -> dict[str, 
         raise Fault("capacity", str(error)) from None
 
 
-def make_plan(shaping: Mapping[str, int], static: MatmulApiStaticTiling, types: MatmulTypes) -> Plan:
+def make_plan(shaping: Mapping[str, int], static: MatmulApiStaticTiling, types: MatmulTypes, policy: int) -> Plan:
     config, dtype, counts = static.cfg, types.a.dtype, {name: max(1, value) for name, value in shaping.items()}
     base, units = (shaping["base_m"], shaping["base_n"], shaping["base_k"]), (16, 16, dtype.per_block)
     if any(side < 1 or side % unit for side, unit in zip(base, units)):
         raise Fault("alignment", f"base_m, base_n and base_k are {base}, but must be multiples of {units} for {dtype}")
+    check_constants(config, shaping)
     order = shaping["iterate_order"] if config.iterate_order == IterateOrder.UNDEF else config.iterate_order
     a, b = (
         L1Plan(counts[f"step_{axis}"], counts[f"step_k_{side}"] if config.is_mdl else 1, counts[f"depth_{side}1"])
         for axis, side in ("ma", "nb")
     )
-    two_fit = 8 * base[0] * base[1] <= current().chip.buffer_bytes(Memory.L0C)
-    l0c_buffers = 1 + (shaping["db_l0c"] == 2 or (config.schedule_type == ScheduleType.OUTER_PRODUCT and two_fit))
+    by_rows, sweep_width = order == 1, (a if order == 1 else b).step
+    if policy == MatmulPolicy.N_BUFFER_33:
+        by_rows, sweep_width = False, 1
+    always_two = config.is_a2b2_shared or (config.is_outer_product and not config.is_mdl)
+    l0_buffers, l0c_buffers = (
+        1 + (always_two or shaping["db_l0a"] == shaping["db_l0b"] == 2),
+        1 + (shaping["db_l0c"] == 2),
+    )
     work = api_scalar_work(current().chip, config.is_mdl, static.is_complete)
-    return Plan(base, order == 1, a, b, 1 + (shaping["db_l0a"] == shaping["db_l0b"] == 2), l0c_buffers, work)
+    return Plan(base, by_rows, sweep_width, a, b, l0_buffers, l0c_buffers, _has_l0_cache(config, types), work)
+
+
+def _has_l0_cache(config: MatmulConfig, types: MatmulTypes) -> bool:
+    """No switch asks for it: the library has it where the configuration shows that A is one base tile."""
+    if config.is_basic_block or config.do_special_mdl or config.do_ib_share_norm or config.is_a2b2_shared:
+        return False
+    if current().chip.coupled or types.a.layout is not LayoutMode.NONE or (config.is_mdl and config.is_outer_product):
+        return False
+    is_one_tile = 0 < config.single_core_m <= config.basic_m and 0 < config.single_core_k <= config.basic_k
+    return is_one_tile and config.single_core_n > 0 and config.basic_n > 0

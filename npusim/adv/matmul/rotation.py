@@ -8,6 +8,7 @@ from npusim.ops.stages import Stages
 from npusim.ops.strided import signal
 
 _DRAIN_ID = 6
+SPARE_ID = 3  # for a wait amid a call, when the buffers' own flags may be set
 
 
 class Rotation(Stages):
@@ -54,10 +55,21 @@ class Rotation(Stages):
 
 
 @asc.jit
+def drop_preload() -> None:
+    """Wait for a panel that was copied early but will not be used, so that its buffer can be filled again."""
+    preload = KernelState.current().scalars("preload")
+    if preload[0]:
+        signal(HardEvent.MTE2_MTE1, SPARE_ID)
+        signal(HardEvent.MTE1_MTE2, SPARE_ID)
+        preload[0] = 0
+
+
+@asc.jit
 def leave_cube() -> None:
     """Wait until all buffers are empty, so that they can be laid out anew."""
     owner = KernelState.current().scalars("owner")
     if owner[0]:
+        drop_preload()
         last = (HardEvent.FIX_M, HardEvent.FIX_MTE2) if has("fixpipe") else (HardEvent.V_M, HardEvent.MTE3_V)
         for event in (HardEvent.MTE1_MTE2, HardEvent.M_MTE1, *last):
             signal(event, _DRAIN_ID)

@@ -5,20 +5,22 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from npusim import asc
 from npusim.adv.matmul import messages
-from npusim.adv.matmul.config import MatmulApiStaticTiling, MatmulConfig, MatmulPolicy, MatmulType, MatmulTypes
+from npusim.adv.matmul.config import MatmulApiStaticTiling, MatmulConfig, MatmulPolicy, MatmulType, MatmulTypes, Preload
 from npusim.adv.matmul.drain import Drain, drain_bytes
 from npusim.adv.matmul.l1 import Input
 from npusim.adv.matmul.messages import Link
 from npusim.adv.matmul.plan import Plan, make_plan, open_fields
 from npusim.adv.matmul.rotation import leave_cube
+from npusim.adv.matmul.rules import check_config
 from npusim.adv.matmul.variables import GlobalVariable, KernelState, LocalVariable, Setting, fail_if
 from npusim.adv.requests import Share
 from npusim.adv.tiling import SHAPING_FIELDS, TCubeTiling, constant
-from npusim.asc import GlobalAddress, GlobalTensor, LocalTensor, TPosition
+from npusim.asc import GlobalAddress, GlobalTensor, IterateMode, LocalTensor, TPosition
 from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.isa.op import round_up
 from npusim.ops.matmul.rows import has
+from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.stages import global_tensor, local_buffer
 
 NO_SCALES, ONE_SCALE, SCALE_VECTOR = range(3)
@@ -33,11 +35,10 @@ class MatmulSettings:
         matmul_config: MatmulConfig | MatmulApiStaticTiling | None = None, matmul_policy: int = 0,
     ) -> None:  # fmt: skip
         builder, config = current(), matmul_config or MatmulConfig()
-        if matmul_policy not in list(MatmulPolicy):
-            raise Fault("unsupported", f"a Matmul's policy is from 0 to {max(MatmulPolicy):d}, not {matmul_policy}")
         bias = bias or MatmulType(TPosition.GM, c.format, c.dtype)
         self.static = config if isinstance(config, MatmulApiStaticTiling) else MatmulApiStaticTiling(config)
         self.types, self.config, self.policy = MatmulTypes(a, b, c, bias), self.static.cfg, matmul_policy
+        check_config(self.config, self.types, self.policy)
         self.number = next(KernelState.current().numbers)
         self.link = Link(not builder.chip.coupled and not builder.cube_only, a.ib_share and b.ib_share)
         self.a, self.b, self.bias = (
@@ -61,7 +62,22 @@ class MatmulSettings:
         self._plans: list[Plan] = []
         self._plan = builder.variable(asc.int32, -1)
 
+    def need_switch(self, switch: str, call: str, matters: bool = True) -> None:
+        """A cube core has no code for a message whose switch is off. Its own calls need none."""
+        if self.link.served and not getattr(self.config, switch):
+            fail_if(matters, f"{call} needs a MatmulConfig with {switch}")
+
+    def need_mode(self, mode: IterateMode, call: str) -> None:
+        if self.link.served and not self.config.iterate_mode & mode:
+            fail_if(True, f"{call} needs a MatmulConfig whose iterate_mode has {mode.name}")
+        if self.policy == MatmulPolicy.N_BUFFER_33 and mode is not IterateMode.ITERATE_MODE_ALL:
+            fail_if(True, f"the NBuffer33 policy works with iterate_all, but not with {call}")
+
     def init(self, tiling: TCubeTiling | None = None) -> None:
+        self.need_switch("enable_init", "init")
+        self.take_tiling(tiling)
+
+    def take_tiling(self, tiling: TCubeTiling | None) -> None:
         if self.pipe is None:
             raise Fault("unsupported", "call register_matmul before init")
         if tiling is None and not self.static.is_complete:
@@ -76,11 +92,14 @@ class MatmulSettings:
             | open_fields(self.static, self.types)
             | self.static.given
         )
-        plan = make_plan({name: constant(name, t[name]) for name in SHAPING_FIELDS}, self.static, self.types)
+        plan = make_plan(
+            {name: constant(name, t[name]) for name in SHAPING_FIELDS}, self.static, self.types, self.policy
+        )
         if plan not in self._plans:
             self._plans.append(plan)
         self._plan.store(self._plans.index(plan))
-        self.set_org_shape(t["m"], t["n"], t["k_a"], t["k_b"])
+        for place, name in enumerate(("m", "n", "k_a", "k_b", "n")):
+            self.whole[place] = t[name]
         for place, axis in enumerate("mnk"):
             self.single[place] = t[f"single_core_{axis}"]
         for place, name in enumerate(_LAYOUT_FIELDS):
@@ -162,6 +181,7 @@ class MatmulSettings:
         return messages.result_slot(self.workspace, self.types.c.dtype)
 
     def set_bias(self, tensor: GlobalTensor | LocalTensor) -> None:
+        fail_if(not self.config.enable_set_bias, "set_bias needs a MatmulConfig with enable_set_bias")
         self._set_tensor("set_bias", self.bias, tensor)
         self.biased.set(self.config.enable_set_bias)
 
@@ -179,6 +199,7 @@ class MatmulSettings:
     def _set_scaling(self, how: int) -> None:
         if not has("fixpipe"):
             raise Fault("unsupported", "a Matmul's quantisation is simulated only where there is a Fixpipe")
+        self.need_switch("enable_quant_vector", "set_quant_scalar" if how == ONE_SCALE else "set_quant_vector")
         self.scaling.set(how)
 
     def set_sparse_index(self, index_global: GlobalTensor) -> None:
@@ -195,11 +216,16 @@ class MatmulSettings:
         """`org_kc` is the length of C's rows, unless it is 0."""
         c_width = org_n if org_kc is None else current().choose(org_kc != 0, org_kc, org_n)
         for place, size in enumerate((org_m, org_n, org_ka, org_ka if org_kb is None else org_kb, c_width)):
+            if not self.config.enable_set_org_shape:
+                self.need_switch("enable_set_org_shape", "set_org_shape", size != self.whole[place])
             self.whole[place] = size
 
     def set_tail(self, tail_m: int = -1, tail_n: int = -1, tail_k: int = -1) -> None:
         for place, size in enumerate((tail_m, tail_n, tail_k)):
-            self.single[place] = current().choose(size == -1, self.single[place], size)
+            size = current().choose(size == -1, self.single[place], size)
+            if not self.config.enable_set_tail and (self.link.served or self.config.single_core_m):
+                fail_if(size != self.single[place], "another share needs a MatmulConfig with enable_set_tail")
+            self.single[place] = size
         self.next_tile.store(0)
 
     def set_single_shape(self, single_m: int, single_n: int, single_k: int) -> None:
@@ -220,8 +246,7 @@ class MatmulSettings:
         self._has_own_ub.set(1)
 
     def share(self, plan: Plan) -> Share:
-        width = (plan.a if plan.by_rows else plan.b).step
-        return Share(self.single[0], self.single[1], self.single[2], plan.base[:2], plan.by_rows, width)
+        return Share(self.single[0], self.single[1], self.single[2], plan.base[:2], plan.by_rows, plan.sweep_width)
 
     def inputs(self) -> tuple[Input, Input]:
         a = self._input(self.a.get(), self.types.a, self.whole[0], self.whole[2], self.k_runs_down[0])
@@ -233,9 +258,25 @@ class MatmulSettings:
             tensor, (round_up(rows, 16), round_up(k, 16)) if kind.is_nz else (k, rows), kind.is_nz, k_runs_down
         )
 
-    def need_inputs(self) -> None:
+    def check_inputs(self, plan: Plan) -> None:
+        config, (m, k), base_k = self.config, (self.single[0], self.single[2]), plan.base[2]
         fail_if(self.a.is_missing, "call set_tensor_a before the Matmul is run")
         fail_if(self.b.is_missing, "call set_tensor_b before the Matmul is run")
+        for name, source in zip("AB", self.inputs()):
+            if has("fixpipe") and not (config.intrinsics_check or source.nz or isinstance(source.tensor, LocalTensor)):
+                pitch = current().choose(source.k_runs_down.value != 0, source.pitches[1], source.pitches[0])
+                message = (
+                    f"{name} has rows of over {MAX_PITCH} elements, which need a MatmulConfig with intrinsics_check"
+                )
+                fail_if(pitch > MAX_PITCH, message)
+        if config.do_mte2_preload in (Preload.M, Preload.N):
+            field, own = ("step_k_a", plan.a) if config.do_mte2_preload == Preload.M else ("step_k_b", plan.b)
+            fail_if(k > own.k_step * base_k, f"this do_mte2_preload needs all of K in one panel; raise {field}")
+        if config.is_outer_product and config.is_mdl:
+            fail_if(k > base_k, "under the MDL template, OUTER_PRODUCT needs all of K in one base tile")
+        if self.policy == MatmulPolicy.N_BUFFER_33:
+            fits = (m <= min(3, plan.a.step) * plan.base[0]) & (k <= min(3, plan.a.k_step, plan.b.k_step) * base_k)
+            fail_if(fits == 0, "NBuffer33 needs an A of at most 3 x 3 base tiles, which step_m and both step_k cover")
 
     def drain(self, plan: Plan, sums: asc.DataType | None) -> Drain:
         return Drain(self.ub.get(), self._drain_height(plan), plan.base[1], self.types.c.dtype, sums)

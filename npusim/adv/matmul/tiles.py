@@ -14,7 +14,7 @@ from npusim.adv.matmul.rotation import leave_cube
 from npusim.adv.matmul.settings import MatmulSettings
 from npusim.adv.matmul.variables import fail_if
 from npusim.adv.requests import Share, Turn
-from npusim.asc import GlobalTensor, LocalTensor
+from npusim.asc import GlobalTensor, IterateMode, LocalTensor
 from npusim.asc.tensors import BaseTensor
 from npusim.errors import Fault
 from npusim.ir.builder import current
@@ -92,7 +92,7 @@ class TileCalls(MatmulSettings):
     @contextmanager
     def whole_request(self, plan: Plan, replies: int = 1) -> Iterator[Cube]:
         """Stage a request after which a cube core turns to its other vector core."""
-        self.need_inputs()
+        self.check_inputs(plan)
         with self.link.request(replies=replies):
             with working(self, plan) as cube:
                 yield cube
@@ -108,6 +108,7 @@ class TileCalls(MatmulSettings):
         As in the library, en_sequential_write changes nothing here.
         """
         fail_if(fake_msg, "iterate_all with fake_msg is part of Ascend C, but npusim does not simulate it")
+        self.need_mode(IterateMode.ITERATE_MODE_ALL, "iterate_all")
         if self.config.is_partial_output:
             raise Fault("unsupported", "a Matmul with is_partial_output gives its results through iterate")
         for choice in self.plans():
@@ -144,6 +145,10 @@ class TileCalls(MatmulSettings):
 
     def release(self) -> None:
         """C++'s End, which does not wait for the cube."""
+        if not self.config.enable_end:
+            self.need_switch(
+                "enable_end", "end after iterate", (self.next_tile.load() > 0) & (self.is_ahead.value == 0)
+            )
         self.next_tile.store(0)
         with self.link.unasked():
             leave_cube()
@@ -175,6 +180,9 @@ class TileCalls(MatmulSettings):
 
     @asc.jit
     def start_tile(self, plan: Plan, number: int, adds: bool, sync: bool, sums: LocalTensor | None) -> None:
+        self.need_mode(IterateMode.ITERATE_MODE_NORMAL, "iterate")
+        if self.config.is_outer_product and self.config.is_mdl:
+            fail_if(True, "under the MDL template, OUTER_PRODUCT works with iterate_all, but not with iterate")
         self.accumulates.set(adds != 0)
         self.next_tile.store(number + 1)
         ahead = self.link.served and not sync and self.has_results.value != 0
@@ -198,7 +206,7 @@ class TileCalls(MatmulSettings):
     def _multiply(self, plan: Plan, number: int, adds: bool, sums: LocalTensor | None) -> None:
         if (sums is not None) != (self.types.c.position is asc.TPosition.CO1) or (sums and self.link.served):
             raise Fault("unsupported", "a result in L0C needs a C at CO1, its tensor, and a cube core's own Matmul")
-        self.need_inputs()
+        self.check_inputs(plan)
         with self.link.request(holds=True), working(self, plan) as cube:
             cube.need_own_sums(sums is None and adds)
             cube.take_over(number == 0)
@@ -229,6 +237,7 @@ class TileCalls(MatmulSettings):
 
     def take_tile_computed_ahead(self, ub: LocalTensor | None = None) -> int:
         """Wait for the next tile in the workspace, and return where it starts there."""
+        self.need_switch("enable_get_tensor_c", "get_tensor_c")
         number, offset = self.taken.load(), current().variable(asc.int64)
         self.taken.store(number + 1)
         for choice in self.plans():
@@ -251,6 +260,7 @@ class TileCalls(MatmulSettings):
 
         A tile that was computed ahead always comes to the start. Without a tensor, its place is returned.
         """
+        self.need_switch("enable_get_tensor_c", "get_tensor_c")
         if optional_tensor is not None:
             current().call("fail", "get_tensor_c is simulated for one GlobalTensor or LocalTensor")
         if tensor is None:

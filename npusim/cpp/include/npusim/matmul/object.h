@@ -21,19 +21,22 @@ constexpr MatmulApiStaticTiling as_tiling(const MatmulConfig& config) {
 #define NPUSIM_TYPE(Type)                                                                                     \
     NPUSIM_MAKE("matmul.type", Type::pos, Type::format, dtype<typename Type::T>, Type::isTrans, Type::layout, \
                 Type::ibShare)
-#define NPUSIM_CONFIG(c)                                                                                               \
-    NPUSIM_MAKE("matmul.config", "do_multi_data_load", c.doMultiDataLoad, "do_special_mdl", c.doSpecialMDL,            \
-                "en_unit_flag", c.enUnitFlag, "iterate_order", c.iterateOrder, "schedule_type", c.scheduleType,        \
-                "enable_set_bias", c.enableSetBias, "is_bias_batch", c.isBiasBatch, "is_partial_output",               \
-                c.isPartialOutput, "is_enable_channel_split", c.isEnableChannelSplit, "enable_kdim_reorder_load",      \
-                c.enableKdimReorderLoad, "enable_mix_dual_master", c.enableMixDualMaster, "intra_block_part_sum",      \
-                c.intraBlockPartSum, "is_co1_shared", c.isCO1Shared, "enable_relu", c.enableRelu, "batch_out_mode",    \
-                c.bmmOutMode)
+#define NPUSIM_SWITCHES(X)                                                                                            \
+    X(doNorm) X(doBasicBlock) X(doSpecialBasicBlock) X(doIBShareNorm) X(doMultiDataLoad) X(doSpecialMDL)              \
+    X(singleCoreM) X(singleCoreN) X(singleCoreK) X(basicM) X(basicN) X(basicK) X(stepM) X(stepN) X(baseMN)            \
+    X(singleCoreMN) X(enUnitFlag) X(doMTE2Preload) X(iterateOrder) X(scheduleType) X(enableKdimReorderLoad)           \
+    X(isA2B2Shared) X(enableMixDualMaster) X(intrinsicsCheck) X(enVecND2NZ) X(enableUBReuse) X(enableL1CacheUB)       \
+    X(batchMode) X(isBiasBatch) X(isPartialOutput) X(isEnableChannelSplit) X(iterateMode) X(isNBatch) X(enableInit)   \
+    X(enableEnd) X(enableGetTensorC) X(enableSetOrgShape) X(enableSetBias) X(enableSetTail) X(enableQuantVector)      \
+    X(enableSetDefineData) X(enableReuse) X(intraBlockPartSum) X(isPerTensor) X(hasAntiQuantOffset)                   \
+    X(enableDoubleCache) X(enableStaticPadZeros) X(isCO1Shared) X(sharedCO1BufferSize) X(enableRelu)                  \
+    X(enableL1BankConflictOptimise)
+#define NPUSIM_SWITCH(name) #name, tiling.cfg.name,
+#define NPUSIM_CONFIG NPUSIM_MAKE("matmul.config", NPUSIM_SWITCHES(NPUSIM_SWITCH) "batchOutMode", tiling.cfg.bmmOutMode)
 #define NPUSIM_FIELD(name) , tiling.name
-#define NPUSIM_OPERANDS                                                       \
-    NPUSIM_TYPE(A), NPUSIM_TYPE(B), NPUSIM_TYPE(C), NPUSIM_TYPE(Bias),        \
-        NPUSIM_MAKE("matmul.static_tiling", NPUSIM_CONFIG(tiling.cfg),        \
-                    tiling.l1_size_ NPUSIM_CUBE_TILING_FIELDS(NPUSIM_FIELD)), \
+#define NPUSIM_OPERANDS                                                                                              \
+    NPUSIM_TYPE(A), NPUSIM_TYPE(B), NPUSIM_TYPE(C), NPUSIM_TYPE(Bias),                                               \
+        NPUSIM_MAKE("matmul.static_tiling", NPUSIM_CONFIG, tiling.l1_size_ NPUSIM_CUBE_TILING_FIELDS(NPUSIM_FIELD)), \
         Own::number
 
 // What both kinds of Matmul have. A client has its cube core do the work.
@@ -65,6 +68,11 @@ public:
     NPUSIM_INLINE ~MatmulObject() { NPUSIM_CALL(void, "matmul.delete", handle_); }
 
     NPUSIM_INLINE void Init(const TCubeTiling* given, AscendC::TPipe* = nullptr) {
+        NPUSIM_MATMUL("need_switch", "enable_init", "Init");
+        Register(given);
+    }
+    // For REGIST_MATMUL_OBJ, which needs no switch.
+    NPUSIM_INLINE void Register(const TCubeTiling* given) {
         if constexpr (!__is_same(Own, typename Own::Itself))
             NPUSIM_UNSUPPORTED("a Matmul with a policy of the kernel's own");
         if constexpr (CallBacks::DataCopyOutPtr || CallBacks::CopyA1Ptr || CallBacks::CopyB1Ptr)
@@ -153,8 +161,12 @@ public:
     NPUSIM_INLINE void End() { NPUSIM_MATMUL("release"); }
 
     // These serve only callbacks and the library's own server.
-    template <class T> NPUSIM_INLINE void SetSelfDefineData(T) {}
-    NPUSIM_INLINE void SetUserDefInfo(uint64_t) {}
+    template <class T> NPUSIM_INLINE void SetSelfDefineData(T) {
+        NPUSIM_MATMUL("need_switch", "enable_set_define_data", "SetSelfDefineData");
+    }
+    NPUSIM_INLINE void SetUserDefInfo(uint64_t) {
+        NPUSIM_MATMUL("need_switch", "enable_set_define_data", "SetUserDefInfo");
+    }
     NPUSIM_INLINE void SetSubBlockIdx(uint8_t index) { sub_block_ = index; }
     NPUSIM_INLINE uint8_t GetSubBlockIdx() { return sub_block_; }
 
@@ -252,6 +264,8 @@ public:
 
 #undef NPUSIM_MATMUL
 #undef NPUSIM_TYPE
+#undef NPUSIM_SWITCHES
+#undef NPUSIM_SWITCH
 #undef NPUSIM_CONFIG
 #undef NPUSIM_FIELD
 #undef NPUSIM_OPERANDS
