@@ -90,11 +90,15 @@ def _stream(
         outputs.free_tensor(result)
 
 
-def stream(length: int, dtype: str, cores: int, tile: int, compute: Compute) -> None:
-    """Give each core a run of whole tiles."""
+def _split(length: int, cores: int, tile: int) -> tuple[int, int]:
+    """Give each core a run of whole tiles. Return the cores that get any, and the length of a run."""
     per_core = asc.ceildiv(asc.ceildiv(length, tile), cores) * tile
-    arrays = placeholder(length, dtype), placeholder(length, dtype)
-    _stream[asc.ceildiv(length, per_core)](*arrays, length, per_core, tile, compute)
+    return asc.ceildiv(length, per_core), per_core
+
+
+def stream(length: int, dtype: str, cores: int, tile: int, compute: Compute) -> None:
+    blocks, per_core = _split(length, cores, tile)
+    _stream[blocks](placeholder(length, dtype), placeholder(length, dtype), length, per_core, tile, compute)
 
 
 @asc.jit
@@ -109,8 +113,19 @@ def gelu(result: asc.LocalTensor, x: asc.LocalTensor, count: int) -> None:
     asc.div(result, x, result, count)
 
 
+@asc.jit
+def _relu(
+    x: asc.GlobalAddress, y: asc.GlobalAddress, tiling: asc.GlobalAddress, length: int, per_core: int, tile: int
+) -> None:
+    # The source reads its sizes from global memory. A timing-only run cannot use what it reads, but it pays for it.
+    global_tensor(tiling).get_value(0)
+    _stream(x, y, length, per_core, tile, asc.relu)
+
+
 def relu(case: Case) -> None:
-    stream(case.sizes[0], case.dtype, case.tiling["requested_blocks"], case.tiling["tile_elems"], asc.relu)
+    (length,), tile = case.sizes, case.tiling["tile_elems"]
+    blocks, per_core = _split(length, case.tiling["requested_blocks"], tile)
+    _relu[blocks](placeholder(length), placeholder(length), placeholder(4, "int64"), length, per_core, tile)
 
 
 def device_copy(case: Case) -> None:

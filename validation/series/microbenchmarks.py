@@ -13,6 +13,7 @@ from validation.cases import Case, Series
 
 _SIDE = 128
 _TILE = _SIDE * _SIDE
+_K_TILES = 32  # of A and B, which the steps of a product go through in turn
 # Scalar cycles per iteration that the descriptions do not show, read off the measured scalar times.
 _CUBE_STEP_SCALAR_CYCLES = 590
 _VECTOR_STEP_SCALAR_CYCLES = 8.5
@@ -46,10 +47,11 @@ def _cube_steps(a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress
     released = HardEvent.MTE1_MTE2, HardEvent.M_MTE1, HardEvent.FIX_M
     for event in released:
         asc.set_flag(event)
-    for _ in range(steps):
+    for step in range(steps):
         asc.wait_flag(HardEvent.MTE1_MTE2)
-        for l1, array in ((a1, a), (b1, b)):
-            asc.data_copy(l1, global_tensor(array), asc.Nd2NzParams(1, _SIDE, _SIDE, 0, _SIDE, _SIDE, 1, 0))
+        tile = step % _K_TILES
+        for l1, corner, pitch in ((a1, a + tile * _SIDE, _K_TILES * _SIDE), (b1, b + tile * _TILE, _SIDE)):
+            asc.data_copy(l1, global_tensor(corner), asc.Nd2NzParams(1, _SIDE, _SIDE, 0, pitch, _SIDE, 1, 0))
         signal(HardEvent.MTE2_MTE1, 0)
         asc.wait_flag(HardEvent.M_MTE1)
         for l0, l1, transpose in ((a2, a1, False), (b2, b1, True)):
@@ -69,20 +71,18 @@ def _cube_steps(a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress
 
 
 @asc.jit
-def _hand_off(
-    a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress, out: asc.GlobalAddress, steps: int
-) -> None:
+def _hand_off(a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress, steps: int) -> None:
+    """The source sets no flags between the vector core's pipes."""
     if asc.ascend_is_aic():
         _cube_steps(a, b, c, steps)
-        asc.cross_core_set_flag(0, 2, PipeID.PIPE_FIX)
+        asc.sync_all(is_aiv_only=False)
     else:
-        tile = _local(TPosition.VECIN, 256, 0, asc.float32)
-        asc.cross_core_wait_flag(0)
-        asc.data_copy(tile, global_tensor(c), 256)
-        signal(HardEvent.MTE2_V, 0)
-        asc.add(tile, tile, tile, 256)
-        signal(HardEvent.V_MTE3, 0)
-        asc.data_copy(global_tensor(out + asc.get_sub_block_idx() * 256), tile, 256)
+        x, y, z = [_local(TPosition.VECCALC, 128, 512 * place, asc.float32) for place in (0, 1, 2)]
+        asc.sync_all(is_aiv_only=False)
+        for local in (x, y):
+            asc.data_copy(local, global_tensor(c), 128)
+        asc.add(z, x, y, 128)
+        asc.data_copy(global_tensor(c), z, 128)
 
 
 @asc.jit
@@ -130,13 +130,18 @@ def _in_and_out(x: asc.GlobalAddress, y: asc.GlobalAddress) -> None:
     tile = _local(TPosition.VECIN, 2**15)
     for copy in range(5120):
         asc.data_copy(tile, global_tensor(x + copy * 2**15), 2**15)
+        asc.pipe_barrier(PipeID.PIPE_MTE2)
         asc.data_copy(global_tensor(y + copy * 2**15), tile, 2**15)
+        asc.pipe_barrier(PipeID.PIPE_MTE3)
 
 
 def microbenchmark(case: Case) -> None:
-    name, tiles = case.name, (placeholder(_TILE), placeholder(_TILE), placeholder(_TILE, "float32"))
+    name, tiles = (
+        case.name,
+        (placeholder(_K_TILES * _TILE), placeholder(_K_TILES * _TILE), placeholder(_TILE, "float32")),
+    )
     if name.startswith("mandatory_handoff"):
-        _hand_off[1](*tiles, placeholder(512, "float32"), int(name.rpartition("K")[2]) // _SIDE)
+        _hand_off[1](*tiles, int(name.rpartition("K")[2]) // _SIDE, kernel_type=asc.KernelType.MIX_AIC_1_1)
     elif name.startswith("vector_peak"):
         _vector_loop[1](
             ("exp", "ln", "sqrt", "rsqrt") if name.endswith("transcendental") else (name.rpartition("_")[2],)
