@@ -53,6 +53,9 @@ class StatedTiling(TypedDict, total=False):
     unit_flag: bool
     aiv_per_aic: int
     workspace_slots: int
+    # Attention.
+    key_tile: int
+    preloaded_tiles: int
     # Addresses in UB, in hexadecimal.
     src0: str
     src1: str

@@ -1,7 +1,7 @@
 # Measured times of kernels whose tiling is known. The credit is that of each `source`, a GitHub repository at a commit.
 #
 # A series has its kernel in series/. The keys beside `cases` hold for all of its cases.
-#   trust      A: the source states the whole kernel. B: part of it is assumed. C: a library call, timed with events.
+#   trust      A: the whole kernel is known. B: part of it is assumed. C: a library call, timed with events.
 #   structure  The words by which the series chooses a variant of its kernel.
 #   pipes_us   The busy time of each pipe, as a mean over the cores. Only those busy for a fifth of the task are listed.
 #   slow       It takes about a second or more to simulate, so only `make gate` checks it.
@@ -74,6 +74,7 @@ matmul_basic_api:
   shape: 'M=8192,N=8192,K=8192'
   dtype: fp16->fp16
   blocks: 24
+  structure: prefetches
   tiling: {base_mnk: [128, 256, 64], stepKa: 8, stepKb: 4, single_core_mn: [2048, 1536], m_passes: 1, unit_flag: true}
   cases:
     - {name: '1', duration_us: 4121.16, pipes_us: {mac_us: 3081.664, mte1_us: 2538.348, aic_mte2_us: 3552.248}}
@@ -85,12 +86,12 @@ matmul_gelu:
     - {name: Gelu Computation, trust: B, shape: 8192x8192, dtype: fp32, blocks: 48, duration_us: 369.827,
        pipes_us: {vec_us: 236.506, aiv_mte2_us: 316.672, mte3_us: 150.033}}
     - {name: Matmul Computation, trust: A, shape: 'M=8192,N=8192,K=8192', dtype: fp16->fp32, blocks: 24,
-       duration_us: 4227.605,
-       tiling: {base_mnk: [128, 256, 64], stepKa: 8, stepKb: 4, single_core_mn: [2048, 1536]},
+       structure: prefetches, duration_us: 4227.605,
+       tiling: {base_mnk: [128, 256, 64], stepKa: 8, stepKb: 4, single_core_mn: [2048, 1536], unit_flag: true},
        pipes_us: {mac_us: 3083.197, mte1_us: 2516.081, aic_mte2_us: 3685.713}}
-    - {name: Scenario 1, trust: A, shape: 'M=8192,N=8192,K=8192', dtype: fp16->fp32, blocks: 24, structure: signals,
-       duration_us: 4236.944,
-       tiling: {base_mnk: [128, 256, 64], stepKa: 8, stepKb: 4, single_core_mn: [2048, 1536]},
+    - {name: Scenario 1, trust: A, shape: 'M=8192,N=8192,K=8192', dtype: fp16->fp32, blocks: 24,
+       structure: 'prefetches, signals', duration_us: 4236.944,
+       tiling: {base_mnk: [128, 256, 64], stepKa: 8, stepKb: 4, single_core_mn: [2048, 1536], unit_flag: true},
        pipes_us: {mac_us: 3083.235, mte1_us: 2520.852, aic_mte2_us: 3687.839}}
 
 quant_group_matmul:
@@ -102,13 +103,13 @@ quant_group_matmul:
   blocks: 24
   cases:
     - {name: '0', duration_us: 583.512,
-       tiling: {base_mnk: [128, 256, 128], single_core_mn: [128, 1024], aiv_per_aic: 1, workspace_slots: 1},
+       tiling: {base_mnk: [128, 256, 128], stepKa: 8, stepKb: 4, single_core_mn: [128, 1024], aiv_per_aic: 1, workspace_slots: 1},
        pipes_us: {mac_us: 192.02, mte1_us: 168.645, aic_mte2_us: 141.648, vec_us: 471.71, aiv_mte2_us: 139.25, aiv_scalar_us: 228.275}}
     - {name: '1', duration_us: 353.887,
-       tiling: {base_mnk: [128, 256, 128], single_core_mn: [128, 1024], aiv_per_aic: 2, workspace_slots: 1},
+       tiling: {base_mnk: [128, 256, 128], stepKa: 8, stepKb: 4, single_core_mn: [128, 1024], aiv_per_aic: 2, workspace_slots: 1},
        pipes_us: {mac_us: 192.612, mte1_us: 170.031, aic_mte2_us: 160.396, fixpipe_us: 107.662, aic_scalar_us: 143.518, vec_us: 235.871, aiv_mte2_us: 107.715, aiv_scalar_us: 122.424}}
     - {name: '2', duration_us: 299.286,
-       tiling: {base_mnk: [128, 256, 128], single_core_mn: [128, 1024], aiv_per_aic: 2, workspace_slots: 4},
+       tiling: {base_mnk: [128, 256, 128], stepKa: 8, stepKb: 4, single_core_mn: [128, 1024], aiv_per_aic: 2, workspace_slots: 4},
        pipes_us: {mac_us: 193.576, mte1_us: 173.003, aic_mte2_us: 170.193, fixpipe_us: 167.936, aic_scalar_us: 196.668, vec_us: 235.872, aiv_mte2_us: 99.321, aiv_scalar_us: 126.227}}
 
 nd2nz_bank_conflict:
@@ -196,6 +197,7 @@ pto_gemm:
   trust: B
   dtype: fp16->fp32
   blocks: 24
+  structure: row by row
   tiling: {base_mnk: [128, 256, 64], stepK: 4, core_grid: [4, 6]}
   cases:
     - {shape: m=1536 k=1536 n=1536, duration_us: 38.8}
@@ -205,7 +207,7 @@ pto_conv2d:
   source: hw-native-sys/pto-isa@3186c38
   chip: 910b1
   trust: B
-  dtype: fp16 in
+  dtype: fp16
   blocks: 24
   tiling: {base_mnk: [128, 256, 48], stepK: 3, core_grid: [4, 6]}
   cases:
@@ -215,11 +217,13 @@ pto_conv2d:
     - {shape: 'X=[4,32,16,96,16] K=[288,384,16,16]', duration_us: 1097.9}
     - {shape: 'X=[4,40,15,128,16] K=[360,480,16,16]', duration_us: 2131.2}
 
+# The source does not say with which tiling it measured. These are its defaults.
 pto_fa_seq:
   source: hw-native-sys/pto-isa@3186c38
   chip: 910b2
   trust: B
   dtype: fp16
+  tiling: {key_tile: 256, preloaded_tiles: 4, workspace_slots: 8}
   cases:
     - {shape: 'S0=S1=1024,D=128', duration_us: 20.96}
     - {shape: 'S0=S1=2048,D=128', duration_us: 32.461}

@@ -11,6 +11,7 @@ from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
 
 _TAPS = 9
+_IMAGE_LOADED, _FILTERS_LOADED = 0, 1
 
 
 class Conv(NamedTuple):
@@ -27,7 +28,7 @@ class Conv(NamedTuple):
 def _conv(x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, conv: Conv) -> None:
     (m0, n0, k0), pixels, share = conv.base, conv.height * conv.width, conv.filters // conv.grid[1]
     x_gm, w_gm, y_gm = [global_tensor(array) for array in (x, w, y)]
-    image, left = asc.get_block_idx() % conv.grid[0], asc.get_block_idx() // conv.grid[0] * share
+    image, left = asc.get_block_idx() // conv.grid[1], asc.get_block_idx() % conv.grid[1] * share
     depth, pipe = conv.steps * k0, asc.TPipe()
     planes, band = depth // (16 * _TAPS), (m0 // conv.width + 4) * conv.width * depth // _TAPS
     sizes = (TPosition.A1, band), (TPosition.B1, depth * n0), (TPosition.A2, m0 * k0), (TPosition.B2, k0 * n0)
@@ -45,20 +46,27 @@ def _conv(x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, conv
                 l1.acquire()
                 source = x_gm[((image * conv.planes + plane) * pixels + rows.first * conv.width) * 16 :]
                 asc.data_copy(l1.slot(a1, band), source, asc.DataCopyParams(planes, length, pixels - length, 0))
+                asc.set_flag(HardEvent.MTE2_MTE1, _IMAGE_LOADED)
                 source = w_gm[(plane * _TAPS * conv.filters + column) * 16 :]
                 asc.data_copy(
                     l1.slot(b1, depth * n0), source, asc.DataCopyParams(depth // 16, n0, conv.filters - n0, 0)
                 )
-                l1.commit()
-                for start in range(0, depth, k0):
+                asc.set_flag(HardEvent.MTE2_MTE1, _FILTERS_LOADED)
+                for start in asc.static_range(0, depth, k0):
                     a, b = l0.slot(a2, m0 * k0), l0.slot(b2, k0 * n0)
                     window = asc.LoadData3DParamsV2(
                         (1, 1, rows.before, rows.after), rows.length, conv.width, planes * 16, k0, m0, start,
                         pixel % conv.width, filter_w=3, filter_h=3,
                     )  # fmt: skip
                     l0.acquire()
+                    if start == 0:
+                        asc.wait_flag(HardEvent.MTE2_MTE1, _IMAGE_LOADED)
                     asc.load_data(a, l1.slot(a1, band), window)
-                    asc.load_data(b, l1.slot(b1, depth * n0)[start * n0 :], asc.LoadData2DParams(0, k0 * n0 // 256, 1))
+                    if start == 0:
+                        asc.wait_flag(HardEvent.MTE2_MTE1, _FILTERS_LOADED)
+                    for row in asc.static_range(0, k0, 16):
+                        strip = l1.slot(b1, depth * n0)[(start + row) * n0 :]
+                        asc.load_data(b[row * n0 :], strip, asc.LoadData2DParams(0, n0 // 16, 1))
                     l0.commit()
                     asc.mmad(total, a, b, asc.MmadParams(m0, n0, k0, cmatrix_init_val=plane + start == 0))
                     l0.release()
@@ -73,7 +81,6 @@ def _conv(x: asc.GlobalAddress, w: asc.GlobalAddress, y: asc.GlobalAddress, conv
 
 
 def convolution(case: Case) -> None:
-    """The result's type is not stated; float16 is assumed."""
     x, w, tiling = placeholder(case.sizes[:5]), placeholder(case.sizes[5:]), case.tiling
     batch, planes, height, width, _ = x.shape
     plan = Conv(planes, height, width, w.shape[1] * 16, tiling["base_mnk"], tiling["stepK"], tiling["core_grid"])
