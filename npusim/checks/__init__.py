@@ -6,6 +6,7 @@ from npusim.checks.neighbours import find_overwritten_neighbours
 from npusim.checks.order import Deadlocked
 from npusim.checks.packed_rows import find_packed_rows
 from npusim.checks.second_run import SecondRun
+from npusim.checks.strays import find_harmful_strays
 from npusim.checks.uninitialized import find_uninitialized
 from npusim.errors import Finding, Kind
 from npusim.isa.autosync import Policy
@@ -22,4 +23,6 @@ def check(record: LaunchRecord, policy: Policy, second_run: SecondRun | None, al
         findings += find_packed_rows(record)
         if not has_errors(findings):  # the values of a racy kernel mean nothing
             findings += [finding.unless_allowed(allow) for finding in find_uninitialized(second_run)]
+        if not has_errors(findings):
+            findings += [finding.unless_allowed(allow) for finding in find_harmful_strays(second_run)]
     return findings

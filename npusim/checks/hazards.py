@@ -13,6 +13,7 @@ from npusim.checks.order import Deadlocked, HappensBefore
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
 from npusim.checks.polling import find_waits
 from npusim.checks.races import Race, RacingAccess
+from npusim.checks.refills import is_refill
 from npusim.checks.second_run import SecondRun
 from npusim.errors import Finding, Line
 from npusim.isa.autosync import Policy
@@ -28,7 +29,7 @@ _SHARED_LINE = (
 )
 
 _UNTIMED_WAIT = (
-    "this loop polls an element until another core writes it. That orders the two cores, but the time leaves the wait "
+    "this loop polls global memory until another core writes it. That orders the two cores, but the time leaves the wait "
     "out; ib_wait and cross_core_wait_flag are timed"
 )
 _FLUSH = "data_cache_clean_and_invalid"
@@ -55,13 +56,13 @@ def _findings(
     for findings in misused.values():
         yield from findings
     if with_races:
-        yield from _buffer_races(record, policy, {body for body, findings in misused.items() if findings})
+        yield from _buffer_races(record, policy, {body for body, findings in misused.items() if findings}, second_run)
         yield from _global_races(record, second_run)
         if any(body.cross_core for body in record.bodies):
             yield from flags.cross_core_counters(record)
 
 
-def _buffer_races(record: LaunchRecord, policy: Policy, misusing_flags: set[Stretch]) -> Iterator[Finding]:
+def _buffer_races(record: LaunchRecord, policy: Policy, misusing_flags: set[Stretch], second_run: SecondRun | None) -> Iterator[Finding]:
     @functools.cache
     def looks_racy(body: Stretch) -> bool:
         """Short repeats and no cross-core flags give less order than there is, so this misses nothing."""
@@ -77,12 +78,18 @@ def _buffer_races(record: LaunchRecord, policy: Policy, misusing_flags: set[Stre
         if scalars or trace.body in misusing_flags or looks_racy(trace.body):
             found = races.local_races(record.order, trace.cores, record.listing(trace.body), scalars)
             for race in found:
+                if _is_hidden_write(race.first) and race.second.op.pipe is Pipe.V:  # the library has a barrier
+                    continue
                 finding = _report(record, race)
-                yield (
-                    _as_warning(finding, "The kernel never reads that memory")
-                    if _is_never_read(trace, race)
-                    else finding
-                )
+                if _is_never_read(trace, race):
+                    finding = _as_warning(finding, "The kernel never reads that memory")
+                elif second_run and is_refill(second_run, trace, race):
+                    finding = _as_warning(finding, "It fills them with the value that they have")
+                yield finding
+
+
+def _is_hidden_write(side: RacingAccess) -> bool:
+    return side.access.write and side.access in side.op.strays
 
 
 def _is_never_read(trace: Trace, race: Race) -> bool:
@@ -117,7 +124,7 @@ def _global_races(record: LaunchRecord, second_run: SecondRun | None) -> Iterato
 
     found = list(races.global_races(record, record.global_series))
     waits = find_waits(record, second_run) if found and second_run else []
-    for lines in dict.fromkeys(wait.lines for wait in waits):
+    for lines in {wait.lines[0]._replace(caller=None): wait.lines for wait in waits}.values():
         yield Finding("unsupported", _UNTIMED_WAIT, lines, "warning")
     for race in races.global_races(record, record.global_series, waits) if waits else found:
         yield judged(race, _report(record, race))
@@ -172,6 +179,8 @@ def _remedy(first: RacingAccess, second: RacingAccess) -> str:
     source, target = first.op.pipe, second.op.pipe
     if first.wave != second.wave:
         return "Blocks run in any order, on any core; give each its own bytes, or use fewer blocks and a loop"
+    if _is_hidden_write(first) or _is_hidden_write(second):
+        return "The library keeps those bytes of UB for itself; give init_buffer less"
     if first.op.atomic and second.op.atomic:
         return f"An atomic {first.op.atomic} and an atomic {second.op.atomic} give another result in the other order"
     if first.unflushed:

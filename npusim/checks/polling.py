@@ -1,18 +1,20 @@
-"""The order between two cores when one polls an element of global memory, in a loop, until the other writes it."""
+"""The order between two cores when one polls global memory, in a loop, until the other writes it."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from npusim.checks import data_cache
 from npusim.checks.launch_record import AccessSeries, LaunchRecord
-from npusim.checks.second_run import SecondRun
+from npusim.checks.second_run import SecondRun, intercepted
 from npusim.errors import Line
-from npusim.ir.program import Call, Loop, Program, walk
-from npusim.isa.op import Access, Addresses, Memory, Pipe, Tensor
-from npusim.isa.storage import POISON, GlobalMemory
-from npusim.isa.traits import TRAITS, Trait
+from npusim.ir.program import Loop, walk
+from npusim.isa.op import Addresses, Execute, Lanes, Op
+from npusim.isa.storage import POISON, GlobalMemory, Storage
+from npusim.isa.sync import Core
+from npusim.trace.polling import polling_reads
 
 
 class Wait(NamedTuple):
@@ -26,68 +28,106 @@ class Wait(NamedTuple):
     lines: tuple[Line, Line]  # of the read and the write
 
 
-def _polling_lines(program: Program) -> set[Line]:
-    """Return the scalar reads in while loops that touch no buffer, and that can see another core's write."""
-    lines = set()
-    for loop in (s for s in walk(program.body) if isinstance(s, Loop) and not s.counted):
-        calls = [(s, TRAITS[s.instruction.op_name]) for s in walk([loop]) if isinstance(s, Call)]
-        if any(isinstance(o, Tensor) and o.memory is not Memory.GM for call, _ in calls for o in call.operands):
-            continue
-        flushes = any(Trait.FLUSHES in traits for _, traits in calls)
-        reads = ((call, traits) for call, traits in calls if call.read_back is not None)
-        lines |= {call.line for call, traits in reads if flushes or Trait.BYPASSES_CACHE in traits}
-    return lines
+class _Execution(NamedTuple):
+    series: AccessSeries
+    row: int
+    lane: int
+
+    @property
+    def core(self) -> Core:
+        return self.series.trace.cores[self.lane]
+
+    @property
+    def position(self) -> int:
+        return int(self.series.positions[self.row])
+
+    @property
+    def places(self) -> np.ndarray:
+        """The bytes that it touches, counted from the start of its array."""
+        access = self.series.access
+        offsets = np.add.outer(access.burst_offsets, np.arange(access.burst)).ravel()
+        return np.asarray(self.series.addresses[self.row, self.lane] + offsets)
 
 
-class _WatchedReads(GlobalMemory):
-    """Notes whether the last read of each address found other bytes than the launch started with."""
+class _Watcher:
+    """Follows a second run, and notes whose writes the last read of each polling loop finds."""
 
-    def __init__(self, gm: GlobalMemory, reads: list[Access]) -> None:
-        super().__init__(gm.arrays)
-        self.originals, self.overrun_fill = gm.originals, gm.overrun_fill
-        self._watched = set(map(id, reads))
-        self.changed: dict[tuple[int, int], bool] = {}
+    def __init__(
+        self, record: LaunchRecord, gm: GlobalMemory, lines: set[Line], running_cores: Callable[[], list[Core]]
+    ) -> None:
+        self._record, self._gm, self._lines, self._running_cores = record, gm, lines, running_cores
+        self._series = {
+            (core, series.op): (series, lane)
+            for series in record.global_series
+            for lane, core in enumerate(series.trace.cores)
+        }
+        self._polled: dict[int, np.ndarray] = {}  # by owner: the bytes that any core polls, in order
+        for series in (series for series in record.global_series if series.op.line in lines):
+            array = record.arrays[series.access.base]
+            firsts = np.unique(series.addresses, return_index=True)[1]
+            own = [_Execution(series, *divmod(int(first), len(series.trace.cores))).places for first in firsts]
+            known = self._polled.get(array.owner, np.zeros(0, np.int64))
+            self._polled[array.owner] = np.union1d(known, np.concatenate(own) + array.offset)
+        self._counts: Counter[tuple[Core, Op]] = Counter()
+        self._writes: dict[tuple[int, int], list[_Execution]] = defaultdict(list)  # that made a polled byte's value
+        self._in_loop: dict[Core, dict[tuple[Op, int], list[Wait]]] = defaultdict(dict)  # by the read and its address
+        self._ended: list[Wait] = []
 
-    def read(self, access: Access, addresses: Addresses) -> np.ndarray:
-        found = super().read(access, addresses)
-        if id(access) in self._watched and access.base in self.originals:
-            for address, value in zip(np.atleast_1d(addresses).tolist(), found):
-                original = self.originals[access.base][address : address + access.burst]
-                self.changed[access.base, address] = not np.array_equal(value, original)
-        return found
+    def execute(
+        self, op: Op, execute: Execute, storage: Storage, address: Addresses, data: tuple[Lanes, ...]
+    ) -> np.ndarray | None:
+        result = execute(storage, address, data)
+        for core in self._running_cores():
+            series, lane = self._series[core, op]
+            execution = _Execution(series, self._counts[core, op], lane)
+            self._counts[core, op] += 1
+            if op.line in self._lines and not series.access.write:
+                self._in_loop[core][op, int(series.addresses[execution.row, lane])] = list(self._waits_of(execution))
+            else:
+                self._leave_loop(core)
+            if series.access.write:
+                self._note_write(execution)
+        return result
+
+    def waits(self) -> list[Wait]:
+        for core in list(self._in_loop):
+            self._leave_loop(core)
+        return self._ended
+
+    def _leave_loop(self, core: Core) -> None:
+        self._ended += [wait for waits in self._in_loop.pop(core, {}).values() for wait in waits]
+
+    def _note_write(self, write: _Execution) -> None:
+        array = self._record.arrays[write.series.access.base]
+        if array.owner in self._polled:
+            for place in np.intersect1d(write.places + array.offset, self._polled[array.owner]).tolist():
+                # Cores may take turns at a counter, so each one's last write counts.
+                others = [each for each in self._writes[array.owner, place] if each.core != write.core]
+                self._writes[array.owner, place] = [*others, write]
+
+    def _waits_of(self, read: _Execution) -> Iterator[Wait]:
+        """A loop that ends on the value which the launch started with has waited for nothing."""
+        record, index = self._record, read.series.access.base
+        array, places = record.arrays[index], read.places
+        places = places[(places >= 0) & (places < self._gm.arrays[index].size)]
+        changed = self._gm.arrays[index][places] != self._gm.originals.get(index, self._gm.arrays[index])[places]
+        found = (write for place in places[changed].tolist() for write in self._writes[array.owner, place + array.offset])
+        for write in {(write.core, write.position): write for write in found if write.core != read.core}.values():
+            visible = write.position
+            if data_cache.is_cached(write.series):
+                visible = int(data_cache.written_back(record, write.series)[write.row, write.lane])
+            if visible != data_cache.NEVER:
+                first, numbers = record.order.first_event(write.core), record.order.numbers
+                lines = read.series.op.line, write.series.op.line
+                events = first + write.position, first + visible
+                yield Wait(numbers[write.core], *events, numbers[read.core], read.position, lines)
 
 
 def find_waits(record: LaunchRecord, second_run: SecondRun) -> list[Wait]:
-    """A loop that ends on the value which the launch started with has waited for nothing."""
-    lines = _polling_lines(second_run.program)
-    polls = [s for s in record.global_series if s.op.line in lines and s.op.pipe is Pipe.S and not s.access.write]
-    if not polls:
+    loops = (statement for statement in walk(second_run.program.body) if isinstance(statement, Loop))
+    lines = {call.line for loop in loops for call in polling_reads(loop)}
+    if not any(series.op.line in lines for series in record.global_series):
         return []
-    watch = _WatchedReads(second_run.gm, [series.access for series in polls])
-    with second_run.on(None, POISON, watch):
-        pass
-    waits: list[Wait] = []
-    for series in polls:
-        for core, addresses in zip(series.trace.cores, series.addresses.T):
-            reader = record.order.numbers[core]
-            for address, position in dict(zip(addresses.tolist(), series.positions.tolist())).items():
-                if watch.changed.get((series.access.base, address)):
-                    waits += _ends_of_wait(record, series, address, reader, position)
-    return waits
-
-
-def _ends_of_wait(record: LaunchRecord, poll: AccessSeries, address: int, reader: int, position: int) -> Iterator[Wait]:
-    polled, order = record.arrays[poll.access.base], record.order
-    for series in record.global_series:
-        array = record.arrays[series.access.base]
-        if not series.access.write or array.owner != polled.owner:
-            continue
-        within = address + polled.offset - array.offset - series.addresses
-        for row, lane in np.argwhere((within >= 0) & (within < series.access.span)).tolist():
-            core, written = series.trace.cores[lane], int(series.positions[row])
-            visible = (
-                int(data_cache.written_back(record, series)[row, lane]) if data_cache.is_cached(series) else written
-            )
-            if order.numbers[core] != reader and visible != data_cache.NEVER:
-                first, lines = order.first_event(core), (poll.op.line, series.op.line)
-                yield Wait(order.numbers[core], first + written, first + visible, reader, position, lines)
+    watcher = _Watcher(record, second_run.gm, lines, second_run.running_cores)
+    with intercepted({series.op for series in record.global_series}, watcher.execute), second_run.on(None, POISON):
+        return watcher.waits()

@@ -108,7 +108,8 @@ def _waits_between(
         passed |= further
     polls = {wait.lines[0] for wait in waits}
     polling = order.column(lambda op: op.line in polls)[rows.event[b]].astype(bool)
-    ordered = np.zeros(len(a), bool)
+    signals = {wait.lines[1] for wait in waits}
+    ordered = polling & order.column(lambda op: op.line in signals)[rows.event[a]].astype(bool)
     for number, wait in enumerate(waits):
         after = order.completed(rows.core[b], rows.begun[b], wait.reader, ISSUE) > wait.last_read
         ordered |= passed[first_of, number] & (after | (polling & (rows.core[b] == wait.reader)))
@@ -163,13 +164,36 @@ def _fixed_accesses(listing: Listing) -> tuple[list[Footprints], np.ndarray]:
     numbers: dict[Access, int] = {}
     entries, counts = [], []
     for op in listing.ops:
-        touched = sorted(op.accesses, key=lambda access: access.write)
+        touched = sorted(_ordered_accesses(op), key=lambda access: access.write)
         entries += [(numbers.setdefault(a, len(numbers)), WRITE * a.write, CLOCK_COLUMN[op.pipe]) for a in touched]
         counts.append(len(touched))
     groups = [Footprints(access, np.array([_MEMORIES[access.memory] + access.start])) for access in numbers]
     sizes = np.array(counts)
     position, entry = ranges((np.cumsum(sizes) - sizes)[listing.numbers], sizes[listing.numbers])
     return groups, np.vstack([position, np.array(entries)[entry].T])
+
+
+def _ordered_accesses(op: Op) -> list[Access]:
+    """Return the local accesses that can race. What a read finds past its tensor is judged in strays.py."""
+    if not op.strays:
+        return list(op.accesses)
+    own = [part for access in op.accesses for part in (_inside(access) if access in op.strays else [access])]
+    return own + [access for access in op.strays if access.write]
+
+
+def _inside(access: Access) -> Iterator[Access]:
+    """Yield the parts of an access that lie before the end of its tensor."""
+    if access.start >= access.end:
+        return
+    if not access.dims or access.start + access.span <= access.end:
+        yield access._replace(burst=min(access.burst, access.end - access.start))
+        return
+    (count, stride), row = access.dims[0], access._replace(dims=access.dims[1:])
+    whole = max(0, (access.end - row.start - row.span) // stride + 1) if stride else 0
+    if whole:
+        yield access._replace(dims=((whole, stride), *row.dims))
+    for number in range(whole, count if stride else 1):
+        yield from _inside(row._replace(start=row.start + number * stride))
 
 
 def _with_scalar_accesses(

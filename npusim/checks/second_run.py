@@ -1,6 +1,7 @@
 """Runs a launch's numerics again, for the few questions that traces cannot answer."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,10 +9,25 @@ import numpy as np
 from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.unwritten import feeding
 from npusim.errors import Line
-from npusim.isa.op import SIGNAL, Access, Lanes, Op, Pipe
-from npusim.isa.storage import POISON, Combine, GlobalMemory
+from npusim.isa.op import SIGNAL, Access, Addresses, Execute, Lanes, Op, Pipe
+from npusim.isa.storage import POISON, Combine, GlobalMemory, Storage
 from npusim.isa.sync import EVERY_CORE, MARK, MARK_IN_TURN, SAME_KIND, Core
 from npusim.trace.tracer import Group, Tracer
+
+Interceptor = Callable[[Op, Execute, Storage, Addresses, tuple[Lanes, ...]], np.ndarray | None]
+
+
+@contextmanager
+def intercepted(ops: Iterable[Op], interceptor: Interceptor) -> Iterator[None]:
+    """Have a second run execute these ops through a function, which gets each op and its own `execute`."""
+    originals = {op: op.execute for op in ops if op.execute}
+    for op, execute in originals.items():
+        op.execute = functools.partial(interceptor, op, execute)
+    try:
+        yield
+    finally:
+        for op, execute in originals.items():
+            op.execute = execute
 
 
 class _Rewrites(GlobalMemory):
@@ -78,6 +94,11 @@ class SecondRun:
         self.chip, self.gm, self.program, self.record = tracer.chip, tracer.gm, tracer.program, record
         self.unwritten_reads, self._unwritten = dict(self.gm.unwritten_reads), unwritten
         self._tracer, self._groups, self._scalars = tracer, groups, scalars
+        self._running = tracer
+
+    def running_cores(self) -> list[Core]:
+        """Return the cores that execute an op while it is intercepted."""
+        return self._running.running_cores
 
     def with_partners(self, cores: Iterable[Core]) -> set[Core] | None:
         """Add the cores without which these would not get the same results. None is all of them."""
@@ -113,7 +134,8 @@ class SecondRun:
             self.gm.arrays[index][marks.view(bool)] = fill
         left, self.gm.unwritten = self.gm.unwritten, {}
         try:
-            traces = self._tracer.again(gm or self.gm, fill).trace(groups, self._scalars)
+            self._running = self._tracer.again(gm or self.gm, fill)
+            traces = self._running.trace(groups, self._scalars)
             first = GlobalMemory([results.get(index, array) for index, array in enumerate(self.gm.arrays)])
             first.overrun_fill = self.gm.overrun_fill
             yield self.record.with_traces(traces), first

@@ -21,7 +21,7 @@ from npusim.isa.sync import Core
 from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch, Trace
 
-_ALL_FILLS = [UNDEFINED, 0, UNDEFINED | 0x80]
+ALL_FILLS = [UNDEFINED, 0, UNDEFINED | 0x80]
 _ADVICE = "Fill the buffer first, or work only on the elements that were copied in"
 
 
@@ -56,7 +56,7 @@ def _unproven(second_run: SecondRun) -> tuple[dict[Trace, list[Suspect]], list[C
         if outside := global_suspects(trace, second_run.unwritten_reads):  # the proof takes global memory as written
             suspects[trace] = outside
             chosen += trace.cores
-            fills = _ALL_FILLS
+            fills = ALL_FILLS
             continue
         if key in known and not data_dependent:
             continue
@@ -65,7 +65,7 @@ def _unproven(second_run: SecondRun) -> tuple[dict[Trace, list[Suspect]], list[C
             escape = first_escape(chip, trace.body, record.scalar_series(trace)) if some else None
             known[key] = some if escape else []
             if escape and Trait.TESTS_VALUES in escape.traits:  # they may ask for zero, or for a sign
-                fills = _ALL_FILLS
+                fills = ALL_FILLS
         if known[key]:
             suspects[trace] = known[key]
             chosen += trace.cores if data_dependent else trace.cores[:1]
@@ -79,18 +79,16 @@ def find_uninitialized(second_run: SecondRun) -> list[Finding]:
     found: list[Finding] = []
     # Garbage that stays in newly allocated memory is followed into later launches, so all of it has to be found.
     witnesses = None if second_run.gm.unwritten else second_run.with_partners(chosen)
-    comparison = _FillComparison(second_run, suspects)
+    comparison = FillComparison(second_run, suspects)
     for fill in fills:
         found = comparison.findings(witnesses, fill) or found
         if has_errors(found):
             return comparison.findings(None, fill) if witnesses else found
-    for index, garbage in comparison.garbage:
-        if index in second_run.gm.unwritten:
-            second_run.gm.unwritten[index] |= garbage
+    comparison.mark_garbage_unwritten()
     return found
 
 
-class _FillComparison:
+class FillComparison:
     def __init__(self, second_run: SecondRun, suspects: dict[Trace, list[Suspect]]) -> None:
         self.second_run, self.record, self.gm, self.suspects = second_run, second_run.record, second_run.gm, suspects
         self.garbage: list[tuple[int, np.ndarray]] = []  # the bytes of each array that depend on a fill
@@ -108,6 +106,11 @@ class _FillComparison:
             return [
                 _decides(self.record, suspects, trace, "whether the kernel faults or ends", error.findings[-1].lines)
             ]
+
+    def mark_garbage_unwritten(self) -> None:
+        for index, garbage in self.garbage:
+            if index in self.gm.unwritten:
+                self.gm.unwritten[index] |= garbage
 
     def _first_difference(self, second: LaunchRecord, trace: Trace) -> Finding | None:
         for lane, core in enumerate(trace.cores):

@@ -8,9 +8,9 @@ from npusim.errors import Fault
 from npusim.isa import masks
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.dtypes import float16, int32
-from npusim.isa.elementwise import need_spare_ub
+from npusim.isa.elementwise import spare_ub_writes
 from npusim.isa.enums import CMPMODE, SelMode
-from npusim.isa.op import Addresses, Lanes, Memory, Tensor, ceil_div
+from npusim.isa.op import Access, Addresses, Lanes, Memory, Tensor, ceil_div
 from npusim.isa.operands import Data, Mask, UInt8
 from npusim.isa.overlaps import may_meet
 from npusim.isa.repeats import (
@@ -30,6 +30,7 @@ from npusim.isa.traits import Trait
 from npusim.isa.vector_structures import BinaryRepeatParams, UnaryRepeatParams
 
 _REGISTER_BYTES = 16
+_SPARE_ELEMENTS = 32
 _COMPARISONS: dict[CMPMODE, Callable[..., np.ndarray]] = {
     CMPMODE.LT: np.less, CMPMODE.GT: np.greater, CMPMODE.EQ: np.equal, CMPMODE.LE: np.less_equal,
     CMPMODE.GE: np.greater_equal,
@@ -242,18 +243,17 @@ def _select(
     operands = [sweep.operand(source, place) for place, source in enumerate(sources, 1)]
     for operand in operands:
         operand.need_no_overlap(ctx, target)
-    if not per_repeat and not scalar_in_register:
-        need_spare_ub(ctx)
+    hidden: tuple[Access, ...] = ()
+    if not per_repeat and not scalar_in_register:  # the library passes the scalar, or the bits' address, through UB
+        hidden = spare_ub_writes(ctx, _SPARE_ELEMENTS * (dst.dtype if len(sources) == 1 else int32).sizeof())
     bits = []
     if choice and sweep.elements:
-        if str(choice.dtype) in ("int8", "int16", "int32", "int64"):  # the library only casts the pointer
+        if not choice.dtype.is_unsigned():  # the library only casts the pointer
             message = (
                 f"the sel_mask of {name} should be of an unsigned type, not {choice.dtype}. "
                 "The bits are the same, but a debug build stops"
             )
             ctx.warnings.append(("unsupported", message))
-        else:
-            ctx.need_dtype(f"the sel_mask of {name}", choice.dtype, ("uint8", "uint16", "uint32", "uint64"))
         need_memory(name, (Memory.UB,), choice)
         need_aligned(name, choice)
         lanes = min(sweep.lanes_spanned, sweep.width) if per_repeat else sweep.lanes_spanned
@@ -275,4 +275,4 @@ def _select(
             storage.registers["cmp_mask"] = storage.buffer(Memory.UB)[:, choice.address :][:, :_REGISTER_BYTES].copy()
         target.write(storage, np.where(chosen, *values))
 
-    emit_vector(ctx, dst.dtype, sweep.repeats, execute, writes=[target], reads=operands, accesses=bits)
+    emit_vector(ctx, dst.dtype, sweep.repeats, execute, writes=[target], reads=operands, accesses=bits, hidden_writes=hidden)

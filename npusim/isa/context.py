@@ -1,13 +1,13 @@
 """What an instruction sees while it is decoded, and the checks that all of them share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from npusim.errors import Fault, Finding, Kind
 from npusim.hardware.chip import Chip, Feature, Path
 from npusim.isa import autosync
 from npusim.isa.dtypes import DataType
-from npusim.isa.op import PIPES, SIGNAL, Access, CoreKind, Flag, Memory, Op, Pipe, Tensor
+from npusim.isa.op import PIPES, REPEAT_BYTES, SIGNAL, Access, CoreKind, Flag, Memory, Op, Pipe, Tensor
 from npusim.isa.state import CoreState, Modes
 
 _ALIGNMENT = {
@@ -66,8 +66,11 @@ class Context:
             raise Fault(kind, message)
         self.warnings.append((kind, message))
 
-    def emit(self, op: Op) -> None:
-        """Add an op. In a mixed kernel, one that is meant for the other kind of core does nothing."""
+    def emit(self, op: Op, lane_reads: Collection[Access] = ()) -> None:
+        """Add an op. In a mixed kernel, one that is meant for the other kind of core does nothing.
+
+        Its `lane_reads` are those of vector operands, which may take the rest of a repeat past their tensor.
+        """
         local = [access for access in (*op.accesses, op.moving) if access and access.memory is not Memory.GM]
         if self.rules.mixed and op.kind != SIGNAL and not (op.pipe is Pipe.S and op.moving):
             pipes = op.flag[:2] if isinstance(op.flag, Flag) else (op.pipe,)
@@ -75,7 +78,7 @@ class Context:
                 return
         self.need_pipe(op.pipe, op.name)
         for access in local:
-            self._check_local(op, access)
+            self._check_local(op, access, access in lane_reads)
         inserted, hazards = autosync.before(op, self.state.hazards, self.rules.auto_sync, self.chip)
         if hazards is not self.state.hazards:
             self.update(hazards=hazards)
@@ -105,7 +108,7 @@ class Context:
     def _has(self, memory: Memory) -> bool:
         return self.core is CoreKind.COUPLED or (memory is Memory.UB) == (self.core is CoreKind.VECTOR)
 
-    def _check_local(self, op: Op, access: Access) -> None:
+    def _check_local(self, op: Op, access: Access, reads_lanes: bool) -> None:
         memory, size = access.memory, self.chip.buffer_bytes(access.memory)
         if not self._has(memory):
             advice = "; put the call under asc.ascend_is_aiv()" if self.rules.mixed else _GUARD_ADVICE
@@ -124,9 +127,12 @@ class Context:
             )
             if start < 0 or stop > size:
                 raise Fault("out_of_bounds", f"{message} and outside {memory}, which has {size}")
-            if self.compiler_placed or any(
-                slot.base < max(stop, access.end) and min(start, access.base) < slot.end for slot in slots
-            ):
+            in_slot = any(slot.base < max(stop, access.end) and min(start, access.base) < slot.end for slot in slots)
+            by_part_of_a_repeat = reads_lanes and access.base <= start and stop < access.end + REPEAT_BYTES
+            if in_slot and by_part_of_a_repeat and not self.compiler_placed:
+                op.strays += (access,)
+                self.warnings.append(("out_of_bounds", f"{message}; no result may depend on those lanes"))
+            elif in_slot or self.compiler_placed:
                 self.report("out_of_bounds", message)
             else:  # checks/neighbours.py finds out whether it hits another such tensor
                 self.warnings.append(("out_of_bounds", f"{message}; declare the tensor with the size that it needs"))

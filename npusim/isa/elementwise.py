@@ -8,9 +8,9 @@ import numpy as np
 from npusim.errors import Fault
 from npusim.isa import masks, rounding
 from npusim.isa.context import Context, need_same_dtype
-from npusim.isa.dtypes import float16, float32, int4, int16, int32, uint32
+from npusim.isa.dtypes import float16, float32, int4, int8, int16, int32, uint8, uint32
 from npusim.isa.enums import RoundMode
-from npusim.isa.op import Addresses, Lanes, Memory, Tensor, ceil_div
+from npusim.isa.op import Access, Addresses, Lanes, Memory, Tensor, ceil_div
 from npusim.isa.operands import Data, Mask, UInt8, UInt16
 from npusim.isa.overlaps import need_apart
 from npusim.isa.repeats import (
@@ -121,13 +121,27 @@ def _unit(name: str) -> str:
 
 def need_spare_ub(ctx: Context) -> None:
     """Refuse a call whose library code uses the top of UB, if TPipe has handed that out."""
-    taken, size = ctx.state.top(Memory.UB), ctx.chip.buffer_bytes(Memory.UB)
-    if taken + SPARE_UB_BYTES > size:
-        ctx.report(
-            "capacity",
-            f"this {ctx.name} keeps {SPARE_UB_BYTES} bytes of UB for itself: {taken + SPARE_UB_BYTES} bytes "
-            f"needed, {size} available. Give init_buffer at most {size - SPARE_UB_BYTES} in all",
-        )
+    if shortage := _spare_ub_shortage(ctx):
+        ctx.report("capacity", shortage)
+
+
+def spare_ub_writes(ctx: Context, size_bytes: int) -> tuple[Access, ...]:
+    """Warn if TPipe has handed out the spare UB, of which a call writes only the first bytes. Return that write."""
+    if not (shortage := _spare_ub_shortage(ctx)):
+        return ()
+    start = ctx.chip.buffer_bytes(Memory.UB) - SPARE_UB_BYTES
+    ctx.warnings.append(("capacity", f"{shortage}. It overwrites bytes {start} to {start + size_bytes}"))
+    return (Access(Memory.UB, True, start, size_bytes, (), start, start + SPARE_UB_BYTES),)
+
+
+def _spare_ub_shortage(ctx: Context) -> str:
+    needed, size = ctx.state.top(Memory.UB) + SPARE_UB_BYTES, ctx.chip.buffer_bytes(Memory.UB)
+    if needed <= size:
+        return ""
+    return (
+        f"this {ctx.name} keeps {SPARE_UB_BYTES} bytes of UB for itself: {needed} bytes needed, {size} available. "
+        f"Give init_buffer at most {size - SPARE_UB_BYTES} in all"
+    )
 
 
 def _check_overlaps(ctx: Context, target: Operand, sources: list[Operand]) -> bool:
@@ -205,9 +219,9 @@ def binary_count(
 ) -> None:
     if not is_set_mask:
         masks.warn_of_unused(ctx, "is_set_mask=False", "with a count, this call always sets the mask and its mode")
-    if ctx.name in ("bitwise_and", "bitwise_or") and dst.dtype in (int32, uint32) and ctx.version == 220:
+    if ctx.name in ("bitwise_and", "bitwise_or") and dst.dtype in (int8, uint8, int32, uint32) and ctx.version == 220:
         need_same_dtype(ctx.name, dst, src0, src1)
-        message = f"{ctx.name} of {dst.dtype} counts 16-bit halves, so it works on {count / 2:g} elements"
+        message = f"{ctx.name} of {dst.dtype} counts 16-bit words, so it works on {count * 16 / dst.dtype.bits:g} elements"
         ctx.warnings.append(("unsupported", f"{message}; reinterpret the tensors as int16"))
         dst, src0, src1 = (tensor._replace(dtype=int16) for tensor in (dst, src0, src1))
     _arithmetic(ctx, dst, (src0, src1), Count(count))
@@ -245,7 +259,7 @@ def with_scalar_repeats(
     _arithmetic(ctx, dst, (src,), Repeats(mask, repeat_times, strides_of(repeat_params), is_set_mask))
 
 
-@instruction("duplicate", "count", traits=Trait.LANEWISE)
+@instruction("duplicate", "count", traits=Trait.LANEWISE | Trait.FILLS)
 def duplicate_count(ctx: Context, dst: Tensor, scalar: Data, count: ElementCount) -> None:
     _arithmetic(ctx, dst, (), Count(count))
 

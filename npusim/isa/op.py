@@ -170,6 +170,7 @@ class Op:
     latency: float = 0.0  # further cycles until its result can be used
     accesses: tuple[Access, ...] = ()  # at fixed addresses
     moving: Access | None = None  # relative to an address that comes with each execution
+    strays: tuple[Access, ...] = ()  # reads past their tensor and hidden writes, which checks/strays.py judges
     execute: Execute | None = None  # (storage, address, data operands) -> value read back
     flag: Flag | CrossCoreFlag | None = None
     lead: float = 0.0  # cycles by which the work after a unit flag may overlap the work before it

@@ -34,6 +34,8 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
 
     A negative `pool` numbers the TPipe that asks.
     """
+    if pool < 0 and -pool == ctx.state.unused_pipe and not ctx.state.tops:  # the later one has handed out nothing
+        ctx.update(pipe=-pool, unused_pipe=0)
     if pool < 0 and ctx.state.pipe not in (0, -pool):
         raise Fault("queue", f"this TPipe has been replaced by a later one, but is still used. {_ONE_PIPE}")
     pool = max(pool, 0)
@@ -405,12 +407,13 @@ def _wait(ctx: Context, event: Event, event_id: int | None) -> None:
 
 
 def _held(queue: Queue, base: int, name: str) -> int:
-    for index, slot in enumerate(queue.slots):
-        if slot.base == base and slot.status == "held":
-            return index
-        if slot.base == base:
-            state = "already free" if slot.status == "free" else "still in the queue; deque it first"
-            raise Fault("queue", f"{name} of a tensor that is {state}")
+    """Buffers of 0 bytes share an address, so any of them will do."""
+    indices = {slot.status: index for index, slot in enumerate(queue.slots) if slot.base == base}
+    if "held" in indices:
+        return indices["held"]
+    if indices:
+        state = "still in the queue; deque it first" if "queued" in indices else "already free"
+        raise Fault("queue", f"{name} of a tensor that is {state}")
     raise Fault("queue", f"{name} of a tensor that belongs to another queue")
 
 

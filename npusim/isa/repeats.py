@@ -184,8 +184,16 @@ class Operand:
 
     def read(self, storage: Storage, part: slice | None = None) -> np.ndarray:
         if self.dtype is int4:
-            return unpack(storage.buffer(Memory.UB).take(self.index[::2] // 2, axis=1), int4)
-        return storage.elements(Memory.UB, self.dtype)[:, self._where(part)]
+            return unpack(self._ub(storage).take(self.index[::2] // 2, axis=1), int4)
+        return self._ub(storage).view(self.dtype.numpy)[:, self._where(part)]
+
+    def _ub(self, storage: Storage) -> np.ndarray:
+        """Another operand may lie just past this one, so a stray fill goes into a copy."""
+        ub = storage.buffer(Memory.UB)
+        if storage.stray_fill is not None:
+            ub = ub.copy()
+            ub[:, self.tensor.end :] = storage.stray_fill
+        return ub
 
     def write(self, storage: Storage, values: np.ndarray, part: slice | None = None) -> None:
         if self.dtype is int4:
@@ -288,10 +296,12 @@ def emit_vector(
     accesses: Sequence[Access] = (),
     flops: int = 0,
     passes: int = 1,
+    hidden_writes: tuple[Access, ...] = (),
 ) -> None:
     """Emit a vector op at the rate of the row's unit, slowed by its operands' bank conflicts.
 
-    `passes` counts the dependent instructions that the library runs for this one call.
+    `passes` counts the dependent instructions that the library runs for this one call. Its `hidden_writes` go to
+    the library's spare UB.
     """
     name, vector = ctx.name, ctx.chip.vector
     timing = vector.instructions.get(ctx.unit)
@@ -316,9 +326,11 @@ def emit_vector(
     busy = max(unhindered, repeats * sum(max(rate, 1 + delay) for delay in delays) / len(delays))
     if any(o.block_stride == 0 and o.stream.blocks > 1 for o in writes):
         raise Fault("out_of_bounds", f"{name}: dst_blk_stride is 0, so all blocks of a repeat would write one block")
-    touched = [a for o in reads for a in o.accesses(False)] + [a for o in writes for a in o.accesses(True)]
+    lane_reads = [a for o in reads for a in o.accesses(False)]
+    touched = lane_reads + [a for o in writes for a in o.accesses(True)]
     op = Op(name, Pipe.V, busy=busy + (passes - 1) * timing.latency_cycles, latency=timing.latency_cycles)
     op.accesses, op.execute, op.conflict, op.flops = (*touched, *accesses), execute, busy - unhindered, flops
     op.size_bytes = sum(access.size_bytes for access in op.accesses if access.write)
     op.peak_cycles = dtype.bytes(flops) / (2 * REPEAT_BYTES)
-    ctx.emit(op)
+    op.strays = hidden_writes
+    ctx.emit(op, lane_reads)

@@ -150,6 +150,7 @@ class Storage:
         self.lanes = lanes
         self.poison = poison
         self.console = console  # without one, printf is silent
+        self.stray_fill: int | None = None  # if set, the bytes that a vector operand finds past its tensor
         self.blocks: Lanes = 0  # the block that each lane is running
         self.buffers: dict[Memory, np.ndarray] = {}
         self.registers: dict[str, np.ndarray] = {}  # each with a first axis of lanes

@@ -9,6 +9,7 @@ class Trait(Flag):
     # What it does to data
     LANEWISE = auto()  # each result comes from the same lane of sources of the same size
     CONVERTS = auto()  # each result comes from one element of another size
+    FILLS = auto()  # it writes one value to every element
     COPIES = auto()  # the bytes arrive unchanged and in order
     REARRANGES = auto()  # it moves elements without combining them; its data operand, if any, is a pad value
     DRAINS = auto()  # it moves elements, and may scale them by the quantisation word that is its data operand

@@ -23,7 +23,7 @@ from npusim.ir.program import (
     walk,
 )
 from npusim.isa.table import OVERLOADS
-from npusim.isa.traits import TRAITS, Trait
+from npusim.trace.polling import may_poll
 from npusim.trace.overflow import watched_registers
 from npusim.trace.steps import (
     ArrayStep,
@@ -179,9 +179,7 @@ class _Flattener:
         open_ended = not loop.counted or any(outer.open_ended for outer in self.loops)
         may_leave = bool(self.regions) and bool(exits([loop]))
         info = LoopInfo(loop.condition, loop.counted, loop.line, open_ended, may_leave)
-        if self.numerics and not loop.counted:
-            traits = (TRAITS[s.instruction.op_name] for s in walk([loop]) if isinstance(s, Call))
-            info.polls = any(some & (Trait.FLUSHES | Trait.BYPASSES_CACHE) for some in traits)
+        info.polls = self.numerics and not loop.counted and may_poll(loop)
         self._charge(loop.line)
         self._add(EnterStep(info), loop.line)
         info.head = self._next

@@ -76,6 +76,10 @@ class Tracer:
     def warnings(self) -> list[Finding]:
         return list(self.decoder.warnings.values())
 
+    @property
+    def running_cores(self) -> list[Core]:
+        return self._thread.cores
+
     def again(self, gm: GlobalMemory, poison: int) -> "Tracer":
         """Return a tracer for a second run. It shares this one's ops, so that equal traces are the same objects."""
         second = copy.copy(self)

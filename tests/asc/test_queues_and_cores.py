@@ -174,3 +174,26 @@ def test_more_blocks_than_cores_run_in_waves(chip, cores):
         for blocks in (cores, 2 * cores, 3 * cores)
     )
     assert 10_500 <= two - one < 12_000 and 10_500 <= three - two < 12_000
+
+
+def test_buffers_of_no_bytes_take_turns_though_they_share_an_address():
+    def body():
+        queue = asc.TQue(asc.TPosition.VECIN, 1)
+        asc.TPipe().init_buffer(queue, 2, 0)
+        for _ in range(3):
+            queue.enque(queue.alloc_tensor(asc.float32))
+            queue.free_tensor(queue.deque(asc.float32))
+
+    assert not in_gm(body).findings
+
+
+def test_a_second_pipe_that_hands_out_nothing_leaves_the_first_working():
+    def body(x):
+        first, _, buffer = asc.TPipe(), asc.TPipe(), asc.TBuf()
+        first.init_buffer(buffer, 32)
+        asc.duplicate(buffer.get(asc.float32), 1.0, 8)
+        asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+        asc.data_copy(x, buffer.get(asc.float32), 8)
+
+    x = np.zeros(8, np.float32)
+    assert [finding.severity for finding in in_gm(body, x).findings] == ["warning"] and x.all()

@@ -341,7 +341,6 @@ ERRORS = {
     ],
     "does not take": [
         lambda: asc.compare(ub(0, asc.int32), ub(1, asc.int32), CMPMODE.EQ, 64, Binary()),
-        lambda: asc.select(ub(0), ub(4), ub(1), 0, SCALAR, 64),
         lambda: asc.gather(ub(0), ub(1), ub(5, asc.int32), 0, 8),
         lambda: asc.gatherb(ub(0), ub(1), OFFSETS(), 1, asc.GatherRepeatParams()),
         lambda: asc.gather_mask(half(0), half(1), OFFSETS(), False, 0, asc.GatherMaskParams()),
@@ -392,7 +391,9 @@ WARNINGS = {
         lambda: asc.repeat_reduce_sum(ub(0), ub(1), 1, 64, 2, 1, 1, 8),
         lambda: asc.trans_data_to_5hd(rows(half(0), 16), rows(half(1), 16), asc.TransDataTo5HDParams(True)),
     ],
-    "16-bit halves": [lambda: asc.bitwise_and(ub(0, asc.int32), ub(1, asc.int32), ub(2, asc.int32), 8)],
+    "16-bit words": [lambda: asc.bitwise_and(ub(0, asc.int32), ub(1, asc.int32), ub(2, asc.int32), 8)],
+    "works on 16 elements": [lambda: asc.bitwise_or(ub(0, asc.uint8), ub(1, asc.uint8), ub(2, asc.uint8), 8)],
+    "should be of an unsigned type": [lambda: asc.select(ub(0), ub(4), ub(1), 0, SCALAR, 64)],
     "does not promise": [lambda: asc.axpy(ub(0), ub(1), 2, 64, 2, Unary(1, 1, 0, 8))],
 }
 

@@ -279,7 +279,7 @@ def test_select_needs_spare_ub(spare):
     if spare == 8192:
         assert not in_gm(body, hw={"buffers.ub_kib": 64}).findings
     else:
-        assert "65568 bytes needed, 65536 available" in failure(in_gm, body, hw={"buffers.ub_kib": 64}).message
+        assert "65568 bytes needed, 65536 available" in in_gm(body, hw={"buffers.ub_kib": 64}).findings[0].message
 
 
 def test_slips_are_named():
