@@ -10,7 +10,8 @@ from npusim.runtime.device import Device
 from npusim.runtime.streams import Event, Stream
 from npusim.system.cluster import Cluster
 
-WINDOW_BYTES = 2**40  # each block starts a window of its own, so that an overrun cannot land in another
+WINDOW_BITS = 40  # each block starts a window of its own, so that an overrun cannot land in another
+WINDOW_BYTES = 2**WINDOW_BITS
 FIRST_ADDRESS = 2**48  # above all real memory, so that a C++ program which follows such a pointer crashes
 
 T = TypeVar("T")

@@ -62,7 +62,9 @@ def _findings(
             yield from flags.cross_core_counters(record)
 
 
-def _buffer_races(record: LaunchRecord, policy: Policy, misusing_flags: set[Stretch], second_run: SecondRun | None) -> Iterator[Finding]:
+def _buffer_races(
+    record: LaunchRecord, policy: Policy, misusing_flags: set[Stretch], second_run: SecondRun | None
+) -> Iterator[Finding]:
     @functools.cache
     def looks_racy(body: Stretch) -> bool:
         """Short repeats and no cross-core flags give less order than there is, so this misses nothing."""

@@ -111,7 +111,9 @@ class _Watcher:
         array, places = record.arrays[index], read.places
         places = places[(places >= 0) & (places < self._gm.arrays[index].size)]
         changed = self._gm.arrays[index][places] != self._gm.originals.get(index, self._gm.arrays[index])[places]
-        found = (write for place in places[changed].tolist() for write in self._writes[array.owner, place + array.offset])
+        found = (
+            write for place in places[changed].tolist() for write in self._writes[array.owner, place + array.offset]
+        )
         for write in {(write.core, write.position): write for write in found if write.core != read.core}.values():
             visible = write.position
             if data_cache.is_cached(write.series):

@@ -5,17 +5,17 @@ other values in just those bytes, and must give the same results.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+
+import numpy as np
 
 from npusim.checks.second_run import SecondRun, intercepted
 from npusim.checks.uninitialized import ALL_FILLS, FillComparison
 from npusim.checks.unwritten import Suspect
 from npusim.errors import Finding, Line
 from npusim.isa.elementwise import SPARE_UB_BYTES
-from npusim.isa.op import Access, Addresses, Execute, Lanes, Op
+from npusim.isa.op import Addresses, Execute, Lanes, Op
 from npusim.isa.storage import POISON, Storage
-
-import numpy as np
 
 
 def find_harmful_strays(second_run: SecondRun) -> list[Finding]:

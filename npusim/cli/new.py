@@ -8,7 +8,7 @@ import typer
 
 from npusim.cli import options
 from npusim.explore.op_info import OpInfo
-from npusim.project.description import snake_case
+from npusim.names import snake_case
 from npusim.project.generator import new_project
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from npusim import asc
+from npusim.acl.session import WINDOW_BITS
 from npusim.cpp.llvm import debug_types
 from npusim.cpp.llvm.signatures import KernelParameter, Signature
-from npusim.cpp.translate.pointers import WINDOW_BITS
 from npusim.cpp.translate.values import Values
 from npusim.errors import InputError, unknown_name
 from npusim.isa.dtypes import DataType

@@ -205,7 +205,8 @@ class _Compilation:
         for path, text in texts.items():
             edits = [replacement(each, value) for each, value in changes.items() if each.line.file == str(path)]
             is_for_later_chips = self._for_host and path.suffix == ".h" and '#include "atvoss/util/' in text
-            adjusted = for_newer_clang(without_qualifiers(rewrite_launches(edited(text, edits))))
+            launching = rewrite_launches(edited(text, edits), drop="NPUSIM_KEY_ARGUMENTS" in self._defines)
+            adjusted = for_newer_clang(without_qualifiers(launching))
             texts[path] = "" if is_for_later_chips else adjusted
         texts[self._source.path] += f"\n\n{self._appended}\n"
         return texts

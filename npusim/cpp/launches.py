@@ -7,14 +7,17 @@ from npusim.cpp.tokens import Edit, Token, closing_bracket, edited, tokenize
 _KEYWORDS_BEFORE_A_CALL = ("return", "else", "do")
 
 
-def rewrite_launches(text: str) -> str:
-    """Write `(::npusim::configure(blocks, ...), kernel(arguments))`. What is malformed is left for clang to report."""
+def rewrite_launches(text: str, drop: bool = False) -> str:
+    """Write `(::npusim::configure(blocks, ...), kernel(arguments))`. What is malformed is left for clang to report.
+
+    With `drop`, the kernel is left out. An operator's build takes no host code from the kernel's file.
+    """
     if "<<<" not in text:
         return text
     code, directives = tokenize(text)
     bodies = [_macro_body(directive) for directive in directives if directive[1:] and directive[1].text == "define"]
     untyped = {c.text for a, b, c in zip(code, code[1:], code[2:]) if (a.text, b.text, c.kind) == ("void", "*", "name")}
-    return edited(text, [edit for tokens in (code, *bodies) for edit in _edits(text, tokens, untyped)])
+    return edited(text, [edit for tokens in (code, *bodies) for edit in _edits(text, tokens, untyped, drop)])
 
 
 def _macro_body(directive: list[Token]) -> list[Token]:
@@ -22,7 +25,7 @@ def _macro_body(directive: list[Token]) -> list[Token]:
     return directive[(closing_bracket(directive, 3) or 0) + 1 if has_parameters else 3 :]
 
 
-def _edits(text: str, tokens: Sequence[Token], untyped: set[str]) -> Iterator[Edit]:
+def _edits(text: str, tokens: Sequence[Token], untyped: set[str], drop: bool) -> Iterator[Edit]:
     done = 0
     for opening, token in enumerate(tokens):
         if token.text != "<<<" or opening <= done or tokens[opening - 1].text == "operator":
@@ -32,6 +35,7 @@ def _edits(text: str, tokens: Sequence[Token], untyped: set[str]) -> Iterator[Ed
             continue
         done = closing + 3
         kernel = text[tokens[first].start : token.start]
+        kernel = "[](auto...) {}" + "\n" * kernel.count("\n") if drop else kernel
         configuration = text[token.end : tokens[closing].start]
         launch = f"::npusim::configure({configuration}), {kernel}"
         # In a macro, the arguments may come from outside. The launch is then a statement, and needs no brackets.

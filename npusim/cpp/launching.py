@@ -6,13 +6,12 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from npusim.acl.session import WINDOW_BITS
 from npusim.cpp.arguments import source_parameters
-from npusim.cpp.llvm.code import Global
 from npusim.cpp.llvm.tokens import source_name
 from npusim.cpp.programs import OptimisedKernel
 from npusim.cpp.translate.inputs import LaunchShape
-from npusim.cpp.translate.pointers import WINDOW_BITS
-from npusim.cpp.translate.values import Values
+from npusim.cpp.translate.values import initial_bytes
 from npusim.cpp.wording import in_cpp_terms
 from npusim.isa.scalar import ConstantsFound
 from npusim.runtime.arrays import Argument, HostArray, to_argument
@@ -42,7 +41,8 @@ def prepare_launch(
             tables[offset] = arrays[offset].as_bytes().tobytes()
     constant_arrays = {name: len(buffer) + 8 * place for place, name in enumerate(kernel.constant_arrays)}
     for name, offset in constant_arrays.items():
-        arrays[offset] = to_argument(source_name(name), _contents(kernel.constant_arrays[name]))
+        table = initial_bytes(kernel.constant_arrays[name], address_of=lambda _: 0)
+        arrays[offset] = to_argument(source_name(name), np.frombuffer(table, np.uint8))
         buffer += (2**62).to_bytes(8, "little")  # in no window, so that no address from data leads to it
     table_sizes = tuple((offset, len(table)) for offset, table in tables.items())
     shape = LaunchShape(len(buffer), tuple(arrays), table_sizes, tuple(constant_arrays.items()))
@@ -82,19 +82,6 @@ def _find_arrays(
             arrays[len(buffer)] = to_argument(names.get(start, f"the memory at {start:#x}"), memory[start])
             buffer += start.to_bytes(8, "little")
     return buffer, arrays
-
-
-def _contents(variable: Global) -> np.ndarray:
-    """A table of numbers, as kernels keep for a mask or a matrix. Any address in it is left null."""
-    image = np.zeros(variable.type.size, np.uint8)
-    for offset, (type_, value) in variable.contents:
-        if isinstance(value, int):
-            raw = (value % 2**type_.bits).to_bytes(type_.stored_bytes, "little")
-        else:
-            raw = np.array(0 if isinstance(value, str) else value, Values.dtype_of(type_).numpy).tobytes()
-        image[offset : offset + len(raw)] = np.frombuffer(raw, np.uint8)
-    image.flags.writeable = False
-    return image
 
 
 def _find_tables(kernel: OptimisedKernel, arrays: dict[int, Argument]) -> dict[int, bytes]:

@@ -275,4 +275,6 @@ def _select(
             storage.registers["cmp_mask"] = storage.buffer(Memory.UB)[:, choice.address :][:, :_REGISTER_BYTES].copy()
         target.write(storage, np.where(chosen, *values))
 
-    emit_vector(ctx, dst.dtype, sweep.repeats, execute, writes=[target], reads=operands, accesses=bits, hidden_writes=hidden)
+    emit_vector(
+        ctx, dst.dtype, sweep.repeats, execute, writes=[target], reads=operands, accesses=bits, hidden_writes=hidden
+    )

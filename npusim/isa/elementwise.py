@@ -221,7 +221,9 @@ def binary_count(
         masks.warn_of_unused(ctx, "is_set_mask=False", "with a count, this call always sets the mask and its mode")
     if ctx.name in ("bitwise_and", "bitwise_or") and dst.dtype in (int8, uint8, int32, uint32) and ctx.version == 220:
         need_same_dtype(ctx.name, dst, src0, src1)
-        message = f"{ctx.name} of {dst.dtype} counts 16-bit words, so it works on {count * 16 / dst.dtype.bits:g} elements"
+        message = (
+            f"{ctx.name} of {dst.dtype} counts 16-bit words, so it works on {count * 16 / dst.dtype.bits:g} elements"
+        )
         ctx.warnings.append(("unsupported", f"{message}; reinterpret the tensors as int16"))
         dst, src0, src1 = (tensor._replace(dtype=int16) for tensor in (dst, src0, src1))
     _arithmetic(ctx, dst, (src0, src1), Count(count))

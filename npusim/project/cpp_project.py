@@ -1,8 +1,9 @@
 """The files of a C++ project, in msopgen's layout, and the variables of their templates."""
 
 from npusim.cpp.operators.element_types import ELEMENT_TYPES, TYPE_NUMBERS, ElementType
+from npusim.names import snake_case
 from npusim.project.cpp_text import check_names, cpp_attribute, has_default
-from npusim.project.description import OperatorDescription, TensorInfo, snake_case
+from npusim.project.description import OperatorDescription, TensorInfo
 
 _EXAMPLE_LENGTH = 65536
 

@@ -9,7 +9,8 @@ from pydantic import JsonValue
 
 from npusim.cpp.operators.element_types import FORMATS
 from npusim.errors import InputError, unknown_name
-from npusim.project.description import AttributeInfo, OperatorDescription, snake_case
+from npusim.names import snake_case
+from npusim.project.description import AttributeInfo, OperatorDescription
 
 _CPP_WORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl

@@ -26,10 +26,6 @@ _TAKEN = re.compile(
 )
 
 
-def snake_case(name: str) -> str:
-    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
-
-
 def python_name(name: str) -> str:
     """Return the name that a tensor or an attribute has in a project's code."""
     return f"{name}_" if keyword.iskeyword(name) or _TAKEN.fullmatch(name) else name

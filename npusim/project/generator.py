@@ -9,13 +9,13 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from npusim.errors import InputError, unknown_name
+from npusim.names import snake_case
 from npusim.project.description import (
     LANGUAGES,
     AttributeInfo,
     OperatorDescription,
     TensorInfo,
     python_name,
-    snake_case,
 )
 
 # With two buffers each, these take the eight event ids between two pipes.

@@ -2,7 +2,6 @@
 
 import ast
 import runpy
-import shlex
 import sys
 import traceback
 from collections.abc import Iterator
@@ -55,12 +54,8 @@ def _as_main_program(path: Path, arguments: list[str]) -> Iterator[None]:
         sys.argv = argv
 
 
-def run_script(path: Path, command_line: str, device: Device) -> str:
+def run_script(path: Path, arguments: list[str], device: Device) -> str:
     """Run a script on an open device. Return how it failed after a launch, or "" if it ended well."""
-    try:
-        arguments = shlex.split(command_line)
-    except ValueError as error:
-        raise InputError(f"args={command_line}: {error}") from None
     try:
         with device.record() as launches, pyasc_imports(), _as_main_program(path, arguments):
             runpy.run_path(str(path), run_name="__main__")

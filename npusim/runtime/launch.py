@@ -38,6 +38,11 @@ SYSTEM_WORKSPACE_BYTES = 16 * 2**20
 _UNSYNCHRONISED = {KernelType.AIV_ONLY: KernelType.MIX_AIV_1_0, KernelType.AIC_ONLY: KernelType.MIX_AIC_1_0}
 
 
+def reserved_workspace_bytes(chip: Chip) -> int:
+    """Return how much of the start of a kernel's workspace CANN keeps for itself."""
+    return 2 * 2**20 if chip.coupled else SYSTEM_WORKSPACE_BYTES
+
+
 class Traced(NamedTuple):
     traces: list[Trace]
     warnings: list[Finding]

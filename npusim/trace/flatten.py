@@ -23,8 +23,8 @@ from npusim.ir.program import (
     walk,
 )
 from npusim.isa.table import OVERLOADS
-from npusim.trace.polling import may_poll
 from npusim.trace.overflow import watched_registers
+from npusim.trace.polling import may_poll
 from npusim.trace.steps import (
     ArrayStep,
     BranchStep,

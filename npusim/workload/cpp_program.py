@@ -2,7 +2,6 @@
 
 import inspect
 import io
-import shlex
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stdout
@@ -21,7 +20,7 @@ from npusim.runtime.device import Device
 from npusim.workload.cpp_sources import program_sources
 from npusim.workload.file_log import logging_files
 from npusim.workload.host import Host
-from npusim.workload.script import ProgramWorkload
+from npusim.workload.script import ProgramWorkload, split_arguments
 
 # A Dask worker may have several threads, and they would share the output and the environment.
 _ONE_AT_A_TIME = threading.Lock()
@@ -82,7 +81,7 @@ class CppWorkload(ProgramWorkload):
     def _run(self, host: Host, /, **params: object) -> None:
         given = {name: value for name, value in params.items() if value is not None}
         constants = {name: given.pop(name) for name in list(given) if self._is_constant(name)}
-        arguments, block_dim = _split_arguments(given.pop("args", None)), given.pop("block_dim", None)
+        arguments, block_dim = split_arguments(given.pop("args", None)), given.pop("block_dim", None)
         assert isinstance(block_dim, int | None)
         sources = self._changed_sources(self._defines | given, constants)
         with ExitStack() as stack:
@@ -111,10 +110,3 @@ def _names_of_constants(texts: Mapping[Path, str]) -> list[str]:
         target.write_text("\n".join(names), encoding="utf-8")
 
     return cached([own_code_key(), *texts.values()], ".names", write).read_text(encoding="utf-8").splitlines()
-
-
-def _split_arguments(args: object) -> list[str]:
-    try:
-        return [] if args is None else shlex.split(str(args))
-    except ValueError as error:
-        raise InputError(f"args={args}: {error}") from None

@@ -1,14 +1,23 @@
 """Whole programs as workloads, and a pyasc script as one."""
 
+import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from npusim.errors import InputError
 from npusim.project.scripts import run_script
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.workload.definition import Workload
 from npusim.workload.host import Host
+
+
+def split_arguments(args: object) -> list[str]:
+    try:
+        return [] if args is None else shlex.split(str(args))
+    except ValueError as error:
+        raise InputError(f"args={args}: {error}") from None
 
 
 class ProgramWorkload(Workload):
@@ -33,7 +42,7 @@ class ScriptWorkload(ProgramWorkload):
 
     def __init__(self, path: Path) -> None:
         def function(host: Host, args: object = None) -> None:
-            self.failure = run_script(self._path, "" if args is None else str(args), host.device)
+            self.failure = run_script(self._path, split_arguments(args), host.device)
 
         function.__name__ = path.stem
         super().__init__(function, {})

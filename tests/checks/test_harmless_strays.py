@@ -40,7 +40,9 @@ def relu_by_select(start):
 
 
 @both_chips
-@pytest.mark.parametrize(("start", "lost"), [(SPARE - 64, False), (SPARE - 56, True), (SPARE + 24, True), (SPARE + 32, False)])
+@pytest.mark.parametrize(
+    ("start", "lost"), [(SPARE - 64, False), (SPARE - 56, True), (SPARE + 24, True), (SPARE + 32, False)]
+)
 def test_select_overwrites_32_elements_of_the_spare_ub(chip, start, lost):
     x, y = np.abs(sample(64, "float32")), np.zeros(64, np.float32)
     if lost:

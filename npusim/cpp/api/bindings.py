@@ -14,15 +14,12 @@ from npusim.asc.calls import issue
 from npusim.cpp.api import declarations, library, operands
 from npusim.cpp.high_level import calls as high_level
 from npusim.errors import Fault
-from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.ir.values import Value
-from npusim.isa.context import isa_version
 from npusim.isa.enums import TPosition
 from npusim.isa.table import OVERLOADS, Instruction
+from npusim.runtime.launch import reserved_workspace_bytes
 from npusim.staging.kernel import staging
-
-_SYSTEM_WORKSPACE_BYTES = {220: 16 * 2**20, 200: 2 * 2**20}
 
 
 @functools.cache
@@ -83,10 +80,6 @@ def _set_overflow(gives_infinities: bool) -> None:
         _unsupported("SetOverflow with a mode other than the chip's own")
 
 
-def system_workspace_bytes(chip: Chip) -> int:
-    return _SYSTEM_WORKSPACE_BYTES[isa_version(chip)]
-
-
 _BINDINGS: dict[str, Callable[..., object]] = {
     "LocalTensor": operands.local_tensor,
     "GlobalTensor": operands.global_tensor,
@@ -104,7 +97,7 @@ _BINDINGS: dict[str, Callable[..., object]] = {
     "new_queue_number": _new_queue_number,
     "new_pipe_number": _new_pipe_number,
     "ai_core_block_idx": _ai_core_block_idx,
-    "system_workspace_bytes": lambda: system_workspace_bytes(current().chip),
+    "system_workspace_bytes": lambda: reserved_workspace_bytes(current().chip),
     "set_overflow": _set_overflow,
     "printf": asc.printf,
     "pop_stack_buffer": library.pop_stack_buffer,

@@ -1,7 +1,6 @@
 """What tiling code asks: platform_ascendc about the chip, and matmul_tiling of the search in adv/host.py."""
 
 import functools
-import re
 import struct
 from collections.abc import Callable
 from typing import NoReturn
@@ -15,7 +14,8 @@ from npusim.errors import Fault, InputError
 from npusim.hardware import Chip, load_chip
 from npusim.isa.context import isa_version
 from npusim.isa.op import ceil_div
-from npusim.runtime.launch import SYSTEM_WORKSPACE_BYTES
+from npusim.names import snake_case
+from npusim.runtime.launch import reserved_workspace_bytes
 
 _MEMORIES = ("L0A", "L0B", "L0C", "L1", "L2", "UB", "HBM", "FB", "BIAS")  # in the order of CoreMemType
 _MESSAGE_BYTES = 256  # of UB and L1, which CANN keeps for messages between cube and vector cores
@@ -53,17 +53,13 @@ PLATFORM_QUERIES: dict[str, Callable[..., int]] = {
     "GetCoreNumAic": lambda chip: chip.cube_cores,
     "GetCoreNumAiv": lambda chip: chip.vector_cores,
     "GetCoreNumVector": lambda chip: chip.cores.extra_vector_cores,
-    "GetLibApiWorkSpaceSize": lambda chip: SYSTEM_WORKSPACE_BYTES,
+    "GetLibApiWorkSpaceSize": reserved_workspace_bytes,
     "GetSocVersion": lambda chip: _SOC_VERSIONS[isa_version(chip)],
     "GetCurNpuArch": lambda chip: _ARCHITECTURES[isa_version(chip)],
     "GetCoreMemSize": _memory_size,
     "GetCoreMemBw": _memory_bandwidth,
     "CalcTschNumBlocks": _block_count,
 }
-
-
-def snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-zA-Z])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _data_type(number: int) -> host.DataType:

@@ -68,5 +68,9 @@ class Function:
         operands = iter(call.operands[2:])
         return [(kind, None if kind == ")" else next(operands)) for kind in self.texts[str(call.operands[0].value)]]
 
+    def definitions(self) -> dict[str, Instruction]:
+        """Return the instruction that makes each value."""
+        return {name: instruction for instruction in self.instructions() for name in instruction.results}
+
     def instructions(self) -> list[Instruction]:
         return [instruction for block in self.blocks.values() for instruction in (*block.phis, *block.body)]

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from npusim.cpp.cache import cached, cached_folder_of
-from npusim.cpp.host.tiling import snake_case
 from npusim.cpp.kernels import Kernel
 from npusim.cpp.llvm.debug_types import pointee_dtypes
 from npusim.cpp.operators.definition import Definition
@@ -19,6 +18,7 @@ from npusim.cpp.scopes import exported_functions
 from npusim.cpp.source import Source
 from npusim.errors import InputError, decode_source
 from npusim.isa.context import isa_version
+from npusim.names import snake_case
 from npusim.runtime.device import Device
 from npusim.runtime.placement import KernelType
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from npusim.cpp.api.bindings import system_workspace_bytes
+from npusim.acl.session import WINDOW_BITS
 from npusim.cpp.launching import prepare_launch
 from npusim.cpp.operators.binding import array_of, blank, is_blank
 from npusim.cpp.operators.contexts import Tensor, Tensors
@@ -13,13 +13,12 @@ from npusim.cpp.operators.definition import Port
 from npusim.cpp.operators.element_types import ELEMENT_TYPES, STORED_AS, numpy_type
 from npusim.cpp.operators.kernel_build import KeyedKernel
 from npusim.cpp.operators.planning import Plan
-from npusim.cpp.translate.pointers import WINDOW_BITS
 from npusim.errors import Finding, InputError
 from npusim.result.run import Run
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 from npusim.runtime.fresh_memory import describe_unwritten
-from npusim.runtime.launch import Launch
+from npusim.runtime.launch import Launch, reserved_workspace_bytes
 
 _SHAPE_WORDS = 9  # that a kernel writes of an output whose shape it computes: the rank, and up to 8 sizes
 _NO_SHAPE = 0xFFFFFFFF
@@ -94,7 +93,7 @@ def _list_description(tensors: Sequence[Tensor], addresses: list[int]) -> np.nda
 
 def workspace_warnings(plan: Plan, launch: Launch, run: Run) -> Iterator[Finding]:
     """A tiling that forgets the system's part mostly gets away with it, since the memory after it is often unused."""
-    asked, reserved = plan.tiling.workspace_bytes, system_workspace_bytes(run.chip)
+    asked, reserved = plan.tiling.workspace_bytes, reserved_workspace_bytes(run.chip)
     if asked <= reserved and run.execution:
         number = [argument.name for argument in launch.arrays].index("workspace")
         ops = (op for trace in run.execution.traces for op in trace.body.counts)
@@ -122,7 +121,7 @@ def launch_of(plan: Plan, kernel: KeyedKernel, device: Device) -> Launch:
     if computed := sum(port.has_computed_shape for port in definition.outputs):
         addresses.append(memory.add("the outputs' shapes", device.workspace(computed * _SHAPE_WORDS, "uint64")))
     # CANN keeps the start of the workspace for itself, and the kernel's argument points to the rest.
-    reserved = system_workspace_bytes(device.chip)
+    reserved = reserved_workspace_bytes(device.chip)
     own_bytes = tiling.workspace_bytes - reserved * (tiling.workspace_bytes > reserved)
     _check_fits("the workspace", own_bytes, device)
     allocate = device.zeros if tiling.needs_clearing else device.workspace

@@ -12,7 +12,7 @@ _CALLS = ("@llvm.memcpy", "@llvm.memmove", "@llvm.memset")
 
 
 def expand_block_copies(function: Function) -> None:
-    definitions = {name: instruction for instruction in function.instructions() for name in instruction.results}
+    definitions = function.definitions()
     for label, block in function.blocks.items():
         body = []
         for number, instruction in enumerate(block.body):

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable
 
 from npusim import asc
+from npusim.acl.session import WINDOW_BITS
 from npusim.cpp.llvm.code import Instruction, Operand
 from npusim.cpp.llvm.types import Type, integer
 from npusim.cpp.translate.analysis import Analysis
 from npusim.cpp.translate.cells import words
 from npusim.cpp.translate.inputs import Inputs, Read
-from npusim.cpp.translate.pointers import ANYWHERE, IN_ARGUMENTS, LOCAL, WINDOW_BITS, WORKSPACE, Place, Targets
+from npusim.cpp.translate.pointers import ANYWHERE, IN_ARGUMENTS, LOCAL, WORKSPACE, Place, Targets
 from npusim.cpp.translate.spans import Span
 from npusim.cpp.translate.stack import Stack, outside, row_at
 from npusim.cpp.translate.values import Values

@@ -7,12 +7,12 @@ own buffers. An integer of 64 bits may hold an address too, so those are followe
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
+from npusim.acl.session import WINDOW_BITS
 from npusim.cpp.llvm.code import Function, Instruction, Operand
 from npusim.cpp.llvm.guards import UNSET_BYTE
 from npusim.cpp.llvm.optimiser import ARGUMENTS
 from npusim.cpp.translate.spans import ANY_OFFSET, Span, span_of
 
-WINDOW_BITS = 40
 _ROUNDS_BEFORE_WIDENING = 2
 _UNSET = int.from_bytes(bytes([UNSET_BYTE] * 8))
 
@@ -32,7 +32,7 @@ _NUMBER: Targets = {ANYWHERE: ANY_OFFSET}  # an address that came as data, if it
 class Pointers:
     def __init__(self, function: Function) -> None:
         self._function, instructions = function, function.instructions()
-        self.definitions = {name: instruction for instruction in instructions for name in instruction.results}
+        self.definitions = function.definitions()
         self._targets: dict[object, Targets] = {ARGUMENTS: {IN_ARGUMENTS: Span.of(0)}}
         # What has been stored in each variable: by where, the key of its targets.
         self._stored: dict[Place, dict[Span, object]] = defaultdict(dict)

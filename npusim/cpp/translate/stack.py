@@ -11,7 +11,7 @@ from npusim.cpp.translate.analysis import Analysis
 from npusim.cpp.translate.cells import Access, Column
 from npusim.cpp.translate.pointers import Place
 from npusim.cpp.translate.spans import Span
-from npusim.cpp.translate.values import Values
+from npusim.cpp.translate.values import Values, initial_bytes
 from npusim.errors import Fault
 from npusim.ir.program import Opcode
 from npusim.ir.values import ScalarArray, Scope, Value
@@ -81,12 +81,9 @@ class Stack:
         return self._arrays[place, column]
 
     def _first_bytes(self, place: Place) -> np.ndarray:
-        image = np.zeros(self._analysis.sizes[place] + 8, np.uint8)
         variable = self._analysis.function.globals.get(str(place.name))
-        for offset, operand in variable.contents if variable else ():
-            raw = np.array([self._values.canonical(operand)], self._values.dtype_of(operand.type).numpy).view(np.uint8)
-            image[offset : offset + operand.type.stored_bytes] = raw[: operand.type.stored_bytes]
-        return image
+        image = initial_bytes(variable, self._values.canonical) if variable else b""
+        return np.frombuffer(image.ljust(self._analysis.sizes[place] + 8, b"\0"), np.uint8)
 
 
 def row_at(values: Values, offset: int, span: Span) -> int:

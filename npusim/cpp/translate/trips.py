@@ -20,12 +20,7 @@ _CORE_COUNTS = ("asc.get_block_num", "asc.get_sub_block_num", "asc.get_task_rati
 class Counting:
     def __init__(self, function: Function, flow: Flow, values: Values) -> None:
         self._function, self._blocks, self._flow, self._values = function, function.blocks, flow, values
-        self._definitions = {
-            name: (label, instruction)
-            for label, block in function.blocks.items()
-            for instruction in (*block.phis, *block.body)
-            for name in instruction.results
-        }
+        self._definitions = function.definitions()
 
     def trips(self, header: str, latch: str, phis: Mapping[str, Variable]) -> int | None:
         """Add the code that counts the iterations, before the loop. Return None if the loop is not of that kind."""
@@ -73,8 +68,9 @@ class Counting:
 
     def _within(self, header: str, operand: Operand) -> Instruction | None:
         """Return the instruction that makes a value, if it is in the loop."""
-        block, instruction = self._definitions.get(str(operand.value), ("", None))
-        return instruction if block in self._flow.loops[header] else None
+        made = self._definitions.get(str(operand.value))
+        blocks = (self._blocks[label] for label in self._flow.loops[header])
+        return made if any(each is made for block in blocks for each in (*block.phis, *block.body)) else None
 
     def _counter(self, header: str, latch: str, tested: Operand) -> tuple[Instruction, Instruction, Operand] | None:
         """Return the counter's phi, its increment and its step."""
@@ -90,7 +86,7 @@ class Counting:
 
     def _counts_cores(self, operand: Operand) -> bool:
         """Whether a value is a number of blocks or cores, and so is small and above zero."""
-        _, source = self._definitions.get(str(operand.value), ("", None))
+        source = self._definitions.get(str(operand.value))
         if source and source.opcode in ("trunc", "zext", "sext", "mul") and source.type.bits >= 32:
             return all(map(self._counts_cores, source.operands))
         return source is not None and self._function.bridge_name(source) in _CORE_COUNTS

@@ -7,7 +7,9 @@ A bit is an int32, and an integer of another width an int64, whose upper bits ar
 import functools
 from collections.abc import Callable, Sequence
 
-from npusim.cpp.llvm.code import Instruction, Operand
+import numpy as np
+
+from npusim.cpp.llvm.code import Global, Instruction, Operand
 from npusim.cpp.llvm.types import Type
 from npusim.errors import Fault
 from npusim.ir.builder import Builder
@@ -169,3 +171,16 @@ class Values:
         if type_.text not in _FLOATS:
             raise Fault("unsupported", "the scalar unit has no long double")
         return _FLOATS[type_.text]
+
+
+def initial_bytes(variable: Global, address_of: Callable[[Operand], int]) -> bytes:
+    """Return what a global variable holds at the start. `address_of` gives the values of its pointers."""
+    image = bytearray(variable.type.size)
+    for offset, operand in variable.contents:
+        type_, value = operand.type, address_of(operand) if isinstance(operand.value, str) else operand.value
+        if isinstance(value, int):
+            raw = (value % 2**type_.bits).to_bytes(type_.stored_bytes, "little")
+        else:
+            raw = np.array(value, Values.dtype_of(type_).numpy).tobytes()
+        image[offset : offset + len(raw)] = raw
+    return bytes(image)

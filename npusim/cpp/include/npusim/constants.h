@@ -5,7 +5,13 @@ namespace AscendC {
 
 constexpr int32_t MIX = 0, AIC = 1, AIV = 2;
 
+// Host code gets these two in another type, which shows where a template deduces it.
+#ifdef NPUSIM_HOST_CONSTANTS
+constexpr uint32_t ONE_BLK_SIZE = 32, BLOCK_CUBE = 16;
+#else
 constexpr uint16_t ONE_BLK_SIZE = 32;
+constexpr int32_t BLOCK_CUBE = 16;
+#endif
 constexpr int32_t DEFAULT_C0_SIZE = 32, DEFAULT_BLOCK_SIZE = 256, ONE_REPEAT_BYTE_SIZE = 256, ONE_BYTE_BIT_SIZE = 8;
 constexpr int32_t DEFAULT_BLK_NUM = 8, DEFAULT_BLK_STRIDE = 1, MAX_REPEAT_TIMES = 255, HALF_FACTOR = 2;
 constexpr uint8_t DEFAULT_REPEAT_STRIDE = 8, HALF_DEFAULT_REPEAT_STRIDE = 4, ONE_FOURTH_DEFAULT_REPEAT_STRIDE = 2;
@@ -21,7 +27,7 @@ constexpr uint32_t F32_INF = 0x7f800000, F32_NEG_INF = 0xff800000, F32_NAN = 0x7
 constexpr uint64_t FULL_MASK = ~0ul, MASK_PLACEHOLDER = 0, MASK_PLACEHOLDER_LIST[2] = {};
 constexpr int32_t FULL_MASK_LEN = 128, HALF_MASK_LEN = 64;
 
-constexpr int32_t BLOCK_CUBE = 16, CUBE_MAX_SIZE = 256, BYTE_PER_FRACTAL = 512, NCHW_CONV_ADDR_LIST_SIZE = 16;
+constexpr int32_t CUBE_MAX_SIZE = 256, BYTE_PER_FRACTAL = 512, NCHW_CONV_ADDR_LIST_SIZE = 16;
 constexpr int32_t K_MAX_DIM = 8;
 constexpr uint32_t CACHE_LINE_SIZE = 64;
 constexpr uint8_t PAD_SIZE = 4, MRG_SORT_ELEMENT_LEN = 4, VDEQ_TENSOR_SIZE = 16;

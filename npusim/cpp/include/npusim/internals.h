@@ -1,6 +1,10 @@
 // Parts of Huawei's library that its manual leaves out, but that published operators use.
 #pragma once
 
+namespace {
+constexpr uint32_t EIGHT = 8, SIXTEEN = 16;  // of TopK
+}
+
 struct OpSystemRunCfg { uint64_t l2Cacheoffset; };
 
 namespace AscendC {

@@ -1,6 +1,7 @@
 // The helpers that CANN gives the operators of its own repositories, for their host code.
 #pragma once
 
+#define NPUSIM_HOST_CONSTANTS
 #include <npusim/constants.h>
 
 namespace Ops::Base {
