@@ -59,6 +59,9 @@ def _write(path: Path, text: str, undo: ExitStack) -> None:
     with path.open("x", encoding="utf-8") as file:
         undo.callback(path.unlink)
         file.write(text)
+    if text.startswith("#!"):
+        mode = path.stat().st_mode
+        path.chmod(mode | (mode & 0o444) >> 2)  # whoever may read it may run it
 
 
 def _render(templates: Mapping[str, str], context: Mapping[str, object]) -> dict[str, str]:

@@ -1,5 +1,9 @@
 import json
+import os
 import runpy
+import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,3 +116,19 @@ def test_a_failure_half_way_leaves_nothing(tmp_path):
     with pytest.raises(npusim.InputError, match="cannot write the project"):
         project(tmp_path, MIXED)
     assert [path.read_text() for path in (tmp_path / "new" / "op").iterdir()] == ["precious"]
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ["cmake", "make", "cc", "c++"])), reason="needs CMake and a compiler")
+@pytest.mark.parametrize(("options", "unit"), [([], "ascend910b"), (["-DASCEND_COMPUTE_UNIT=ascend310p"], "ascend310p")])
+def test_its_build_packs_every_part_with_a_stand_in_for_cann(options, unit, tmp_path):
+    folder, cann = project(tmp_path, MIXED), str(Path(__file__).with_name("mock_cann"))
+    environment = os.environ | {"ASCEND_HOME_PATH": cann, "CMAKE_PREFIX_PATH": cann}
+    subprocess.run([folder / "build.sh", *options], env=environment, cwd=tmp_path, check=True)
+    assert set((folder / "build_out" / "package.txt").read_text().splitlines()) == {
+        f"customize for {unit}",
+        "ACLNN cust_opapi: aclnn_mixed.cpp",
+        "GRAPH cust_op_proto: mixed.cpp op_proto.cc",
+        "TILING cust_optiling: mixed.cpp",
+        "KERNEL kernels: Mixed in mixed.cpp",
+    }
+    assert cpp.operator(folder).definition().name == "Mixed"  # the generated files do not disturb it
