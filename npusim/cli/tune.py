@@ -3,7 +3,9 @@
 import typer
 
 from npusim.cli import options
+from npusim.cli.sweep import exit_status
 from npusim.explore import tuning
+from npusim.explore.problem_tunings import ProblemTunings
 from npusim.hardware import DEFAULT_CHIP
 from npusim.outputs import check_folder
 
@@ -36,9 +38,11 @@ def tune(
                 trials=trials, jobs=jobs, cluster=cluster, params=options.parse_choices(set_, vary, loaded),
                 allow=options.parse_allow(allow),
             )  # fmt: skip
-    except tuning.TuningInterrupted as stop:
+    except (tuning.TuningInterrupted, tuning.ProblemsInterrupted) as stop:
         options.report(stop.result, json, out)
         raise
     options.report(found, json, out)
+    if isinstance(found, ProblemTunings):
+        raise typer.Exit(exit_status(found.rows))
     if found.best.correct is False:
         raise typer.Exit(1)

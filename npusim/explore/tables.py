@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _ALWAYS = ("time_us", "status", "reason", "limit", "cycles")
 _IF_KNOWN = (
-    "relative_time", "limit_detail", "bound_us", *(f"{pipe.lower()}_busy" for pipe in Pipe),
+    "relative_time", "gain_over_default", "limit_detail", "bound_us", *(f"{pipe.lower()}_busy" for pipe in Pipe),
     "cube_tflops", "vector_tflops", "dram_gb_s", "max_error", "warnings", "not_compared", "output_digest",
 )  # fmt: skip
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from npusim.errors import InputError
+from npusim.errors import InputError, KernelError
 from npusim.explore import grid, tables
-from npusim.explore.trial import DOES_NOT_FIT, Point
+from npusim.explore.problem_tunings import ProblemTunings
+from npusim.explore.trial import DOES_NOT_FIT, Point, PointResult, quiet_device
 from npusim.explore.tuner import RUNNERS_UP, Tuner, Winner
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
@@ -100,6 +101,14 @@ class TuningInterrupted(Interrupted):
         self.result = result
 
 
+class ProblemsInterrupted(Interrupted):
+    """`result` has the problems that were done, and the best so far for the one that was being tuned."""
+
+    def __init__(self, result: ProblemTunings) -> None:
+        super().__init__(f"interrupted after {len(result.rows):,} problems; the result is partial", result.table)
+        self.result = result
+
+
 def tune(
     workload: WorkloadLike,
     /,
@@ -115,24 +124,48 @@ def tune(
     progress: bool | None = None,
     params: Mapping[str, object] | None = None,
     **keywords: object,
-) -> Tuning:
+) -> Tuning | ProblemTunings:
     """Search the workload's space. A parameter given one value is fixed, and one given a list takes those values.
 
     Candidates are only timed. The winner then runs with numerics and all checks, unless `timing_only`, and gives
     way to the next if it fails them. `trials` is how many legal candidates to try. The rest is as for sweep.
+    If lists change the problem, as an operator's shapes do, each problem is tuned, and the result has them all.
     After Ctrl-C, the KeyboardInterrupt has the best so far as `result`.
     """
     check_trials(trials)
     found, allowed, given = find_with_params(workload, allow, {**(params or {}), **keywords})
     fixed, axes = grid.split(given, found.convert)
-    if problem := found.problem_axes(fixed, axes):
-        raise InputError(
-            f"'{problem[0]}' changes the problem, so tune takes one value of it; "
-            "compare tunes for each value, and sweep runs every combination"
-        )
+    problems = {name: axes.pop(name) for name in found.problem_axes(fixed, axes)}
     default = Point(load_chip(chip, hw), fixed, timing_only, cache, allow=allowed)
     with Workers(found, jobs, cluster) as workers:
+        if problems:
+            return _tune_each(workers, default, problems, axes, trials, progress)
         return tune_with(workers, default, axes, trials, progress)
+
+
+def _tune_each(
+    workers: Workers, default: Point, problems: dict[str, list[object]], axes: dict[str, list[object]],
+    trials: int | None, progress: bool | None,
+) -> ProblemTunings:  # fmt: skip
+    """A problem on which no candidate runs is a row that says why."""
+    quiet_device(default)  # a bad option is refused here, and does not become a row
+    workload = workers.workload
+    found = ProblemTunings(workload.name, [*map(tables.column, problems)])
+    for problem in grid.combinations(problems):
+        point = default._replace(params=default.params | problem)
+        try:
+            found.add(tune_with(workers, point, axes, trials, progress))
+        except (KernelError, InputError) as error:
+            failure = PointResult.of_error(error, workload)
+            found.rows.append(tables.row({"chip": point.chip.name}, workload.defaults | point.params, failure))
+        except KeyboardInterrupt as stop:
+            if isinstance(stop, TuningInterrupted):
+                found.add(stop.result)
+            if not found.rows:
+                raise
+            found.partial = True
+            raise ProblemsInterrupted(found) from None
+    return found
 
 
 def check_trials(trials: int | None) -> None:

@@ -49,6 +49,22 @@ def save_tuning(summary: Mapping[str, object], trials: pd.DataFrame, best: Recor
     _save(folder, summary, trials, "trials.csv", f"Tuning of {tuning.name}", sections)
 
 
+def save_problem_tunings(
+    summary: Mapping[str, object], winners: pd.DataFrame, trials: pd.DataFrame, folder: Path
+) -> None:
+    found = choices.ProblemTuningsSummary.model_validate(summary)
+    names = [*found.problem, *found.tuned]
+    columns = [name for name in (*names, "time_us", "gain_over_default", "limit", "status", "reason") if name in winners]
+    ran = (winners.status == "ok").any()
+    sections: Sections = {
+        "The best for each problem": [winners[columns], *choices.problem_notes(found)],
+        "Times": [curves(winners, found.problem[0], ax=offscreen_axes())] if ran else [],
+        **{f"With {name}": [choices.tuning_facts(tuning)] for name, tuning in found.tunings.items()},
+        **_point_tables(trials, names),
+    }
+    _save(folder, summary, trials, "trials.csv", f"Tuning of {found.name}", sections)
+
+
 def save_comparison(
     summary: Mapping[str, object], table: pd.DataFrame, runs: Mapping[str, RecordedRun], folder: Path
 ) -> None:

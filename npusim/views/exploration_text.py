@@ -40,6 +40,18 @@ class TuningSummary(BaseModel, defer_build=True):
     disagreement: str = ""
 
 
+class ProblemTuningsSummary(BaseModel, defer_build=True):
+    """What views read of ProblemTunings.summary()."""
+
+    name: str
+    chip: str
+    problem: list[str]
+    tuned: list[str]
+    partial: bool
+    winners: list[TableRow]
+    tunings: dict[str, TuningSummary]
+
+
 class ComparisonSummary(BaseModel, defer_build=True):
     """What views read of Comparison.summary()."""
 
@@ -185,6 +197,30 @@ def describe_tuning(summary: Mapping[str, object]) -> str:
         if rows and tuning.tuned:
             lines += [heading, text_table(rows, tuning.tuned, "  ")]
     return "\n".join(lines)
+
+
+def problem_notes(found: ProblemTuningsSummary) -> list[str]:
+    """Say how the winners were checked, and what else their table leaves out. Problems that agree share a line."""
+    problems: dict[str, list[str]] = {}
+    for name, tuning in found.tunings.items():
+        facts = tuning_facts(tuning)
+        if tuning.faulty:
+            facts["faulty candidates"] = ", ".join(sorted({str(row["status"]) for row in tuning.faulty}))
+        for label in ("checks", "outputs", "warnings", "faulty candidates"):
+            if label in facts:
+                problems.setdefault(f"{label}: {facts[label]}", []).append(name)
+    notes = [f"{note} ({', '.join(names)})" for note, names in problems.items()]
+    return notes + ["partial: the search was interrupted, so problems may be missing or not fully tuned"] * found.partial
+
+
+def describe_problem_tunings(summary: Mapping[str, object]) -> str:
+    found = ProblemTuningsSummary.model_validate(summary)
+    rows = []
+    for row in found.winners:
+        gain = f"{row['gain_over_default']:.2f}x" if row.get("gain_over_default") else "-"
+        rows.append({**dict.fromkeys(found.tuned, "-"), **row, "gain": gain})
+    heading = f"{found.name} on {found.chip}: the best for each {', '.join(found.problem)}"
+    return "\n".join([heading, text_table(rows, [*found.problem, *found.tuned, "gain"], "  "), *problem_notes(found)])
 
 
 def chip_facts(row: TableRow, tuned: Sequence[str]) -> dict[str, str]:

@@ -150,8 +150,21 @@ def test_a_problem_is_never_tuned(problem, tmp_path):
     assert list(found.table[name]) == problem[name] and list(found.table.relative_time) == [1, 1]
     assert list(found.runs) == [f"910b3 with {name}={value}" for value in problem[name]]
     assert found.summary()["tuned"] == ["tiling.tileNum"]
-    with pytest.raises(InputError, match=f"'{name}' changes the problem.*compare.*sweep"):
-        npusim.tune(ADD, params=params)
+    each = npusim.tune(ADD, params=params, jobs=1)
+    assert list(each.table[name]) == problem[name] and list(each.table.time_us) == list(found.table.time_us)
+
+
+def test_each_shape_gets_the_winner_of_its_own_sweep(monkeypatch, capsys, tmp_path):
+    sizes, varied = [1024, 65536, 2**22], ["--vary=N=1024,65536,4194304", "--vary=tiling.tileNum=1,2,4"]
+    arguments = ["tune", ADD, "--set=x=N", "--set=y=x", *varied, "-j1", f"--out={tmp_path}"]
+    printed = command(monkeypatch, capsys, *arguments).splitlines()
+    swept = npusim.sweep(ADD, params={"x": "N", "y": "x", "N": sizes, "tiling.tileNum": [1, 2, 4]}, jobs=1)
+    best = swept.loc[swept[swept.status == "ok"].groupby("N").time_us.idxmin()]
+    expected = list(zip(best.N, best["tiling.tileNum"]))
+    *winners, too_large = json.loads((tmp_path / "summary.json").read_text())["winners"]
+    assert [(row["N"], row["tiling.tileNum"]) for row in winners] == expected and too_large["status"] == "capacity"
+    assert [tuple(map(int, line.split()[:2])) for line in printed[2:4]] == expected and "UB overflows" in printed[4]
+    assert "With N=65536" in (tmp_path / "report.html").read_text()
 
 
 def test_arrays_too_large_for_numerics_are_tuned_unchecked(monkeypatch):
