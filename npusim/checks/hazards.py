@@ -29,8 +29,8 @@ _SHARED_LINE = (
 )
 
 _UNTIMED_WAIT = (
-    "this loop polls global memory until another core writes it. That orders the two cores, but the time leaves the wait "
-    "out; ib_wait and cross_core_wait_flag are timed"
+    "this loop polls global memory until another core writes it. That orders the two cores, but the time leaves the "
+    "wait out; ib_wait and cross_core_wait_flag are timed"
 )
 _FLUSH = "data_cache_clean_and_invalid"
 

@@ -5,7 +5,7 @@ import itertools
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from npusim.checks import check
@@ -83,6 +83,7 @@ class Launch:
     insert_sync: bool = False  # order every pair of pipes automatically, not only those that Ascend C does
     wording: Callable[[str], str] = str  # puts a finding's message in the terms of the kernel's language
     findings: Sequence[Finding] = ()  # that the front end has made
+    readable_before: Mapping[int, int] = field(default_factory=dict)  # by array: the bytes of its allocation before it
 
     def __post_init__(self) -> None:
         if not hasattr(self.blocks, "__index__") or not 1 <= self.blocks <= MAX_BLOCKS:
@@ -131,7 +132,7 @@ class Launch:
         inherited: Mapping[Core, CoreState],
     ) -> Traced:  # fmt: skip
         """Without `gm`, nothing is computed and only flags are checked."""
-        arrays = [ArrayInfo(argument.name, argument.size_bytes) for argument in self.arrays]
+        arrays = [ArrayInfo(a.name, a.size_bytes, self.readable_before.get(i, 0)) for i, a in enumerate(self.arrays)]
         kernel_type = infer_kernel_type(self.program) if self.kernel_type is None else self.kernel_type
         groups = place(chip, kernel_type, self.blocks, fold)
         mixed = len({group.cores[0].kind for group in groups}) > 1

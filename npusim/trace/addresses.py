@@ -20,6 +20,7 @@ _WILD_BYTES = 2**39  # more than any chip's memory
 class ArrayInfo(NamedTuple):
     name: str
     size_bytes: int
+    readable_before: int = 0  # bytes of its allocation that lie before it
 
 
 class OutOfBounds(Fault):
@@ -95,15 +96,16 @@ class Bounds:
             in_memory = lowest >= 0 and highest + access.span <= self._decoder.chip.buffer_bytes(access.memory)
             goes_on, left_out = in_memory or access.write, not in_memory
         else:
-            name, size = self._arrays[access.base]
+            name, size, before = self._arrays[access.base]
             if abs(start) >= _WILD_BYTES:
                 raise OutOfBounds(
                     op, f"{op.name} {verb} at an address that is null, stray or never set, far outside '{name}'"
                 )
             message, goes_on, left_out = f"{message}'{name}', which has {size} bytes", True, False
-            overreads = access.burst and not access.write and lowest >= 0 and highest < size
+            overreads = access.burst and not access.write and lowest >= -min(before, _HARMLESS_OVERREAD_BYTES) and highest < size
             if overreads and highest - high <= _HARMLESS_OVERREAD_BYTES:
-                self._decoder.warn("out_of_bounds", f"{message}; those past its end have no value", op.line)
+                outside = "before its start" if lowest < 0 else "past its end"
+                self._decoder.warn("out_of_bounds", f"{message}; those {outside} have no value", op.line)
                 return True
         if not goes_on or "out_of_bounds" not in self._decoder.rules.allow:
             raise OutOfBounds(op, message)

@@ -252,3 +252,40 @@ def test_values_that_the_definition_does_not_ask_for_are_explained(tmp_path):
     asks = "if (!context->GetInputTensor(1)->GetData<float>()) return ge::GRAPH_FAILED; TilingData tiling;"
     with pytest.raises(InputError, match=r'add .ValueDepend\(REQUIRED\) to Input\("y"\)'):
         edited(tmp_path, "op_host", ("TilingData tiling;", asks))(X, Y)
+
+
+def test_a_kernels_file_may_have_what_only_cann_compiles(tmp_path):
+    head = """#include "tiling/tiling_api.h"
+        static_assert(SIXTEEN == 2 * EIGHT && sizeof(AscendC::ONE_BLK_SIZE) == 2);
+        template <int mode> void unused(GM_ADDR x);
+        void launch(void* stream, uint8_t* x) { unused<<<1, nullptr, stream>>>(x); }
+        constexpr"""
+    assert np.array_equal(edited(tmp_path, "op_kernel", ("constexpr", head))(X, Y), X + Y)
+
+
+def test_host_code_may_zero_an_array_of_variable_length(tmp_path):
+    zeros = """
+        static_assert(std::is_same_v<decltype(AscendC::ONE_BLK_SIZE), const uint32_t>);
+        size_t rank = context->GetInputShape(0)->GetStorageShape().GetDimNum();
+        int sizes[rank] = {};
+        if (sizes[0] || sizes[1] || sizeof(sizes) != 8) return ge::GRAPH_FAILED;
+        float alpha ="""
+    assert np.array_equal(edited(tmp_path, "op_host", ("float alpha =", zeros))(X, Y), X + Y)
+
+
+@pytest.mark.parametrize("array", ["workspace", "x"])
+def test_only_the_workspace_may_be_read_from_just_before_its_start(array, tmp_path):
+    read = f"""pipe.InitBuffer(out, BUFFER_NUM, tile * sizeof(DTYPE_Z));
+        TBuf<TPosition::VECCALC> spare;
+        pipe.InitBuffer(spare, 64);
+        GlobalTensor<float> before;
+        before.SetGlobalBuffer((__gm__ float*){array} - 1);
+        DataCopy(spare.Get<float>(), before, 8);"""
+    add = edited(tmp_path, "op_kernel", (read.partition("\n")[0], read))
+    plan = add.plan(X, Y)
+    plan = plan._replace(tiling=plan.tiling._replace(workspace_bytes=16 * 2**20 + 64))
+    if array == "workspace":
+        assert np.array_equal(add.launch(plan)["z"], X + Y)
+    else:
+        with pytest.raises(npusim.KernelError, match="reads bytes -4 to 28 of 'x'"):
+            add.launch(plan)

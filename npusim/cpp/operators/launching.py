@@ -141,6 +141,8 @@ def launch_of(plan: Plan, kernel: KeyedKernel, device: Device) -> Launch:
             f"{definition.name} it gets {len(addresses)}: {takes}"
         )
     buffer = np.array(addresses, np.uint64).tobytes() + data[: kernel.optimised.tiling_bytes]
-    return prepare_launch(
+    launch = prepare_launch(
         kernel.optimised, tiling.block_dim, buffer, memory.arrays, memory.names, memory.constant, kernel.kernel_type
     )
+    launch.readable_before = {number: reserved for number, own in enumerate(launch.arrays) if own.name == "workspace"}
+    return launch

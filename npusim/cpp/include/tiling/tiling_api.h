@@ -1,6 +1,10 @@
 // The host's Matmul tiling. Each method forwards to the one of the same name in adv/host.py.
 #pragma once
 
+// An operator's kernel may include it for the structs alone, and has macros in place of the host's names of types.
+#ifdef NPUSIM_OPERATOR_KERNEL
+#include "kernel_tiling/kernel_tiling.h"
+#else
 // CANN's header brings these along, and programs count on that.
 #include <cstring>
 #include <iostream>
@@ -210,3 +214,4 @@ NPUSIM_BUFFER_SIZES(MatmulGetTmpBufSize)
 NPUSIM_BUFFER_SIZES(MultiCoreMatmulGetTmpBufSize)
 NPUSIM_BUFFER_SIZES(BatchMatmulGetTmpBufSize)
 #undef NPUSIM_BUFFER_SIZES
+#endif
