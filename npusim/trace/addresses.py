@@ -102,7 +102,12 @@ class Bounds:
                     op, f"{op.name} {verb} at an address that is null, stray or never set, far outside '{name}'"
                 )
             message, goes_on, left_out = f"{message}'{name}', which has {size} bytes", True, False
-            overreads = access.burst and not access.write and lowest >= -min(before, _HARMLESS_OVERREAD_BYTES) and highest < size
+            overreads = (
+                access.burst
+                and not access.write
+                and lowest >= -min(before, _HARMLESS_OVERREAD_BYTES)
+                and highest < size
+            )
             if overreads and highest - high <= _HARMLESS_OVERREAD_BYTES:
                 outside = "before its start" if lowest < 0 else "past its end"
                 self._decoder.warn("out_of_bounds", f"{message}; those {outside} have no value", op.line)

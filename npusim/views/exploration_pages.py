@@ -54,7 +54,9 @@ def save_problem_tunings(
 ) -> None:
     found = choices.ProblemTuningsSummary.model_validate(summary)
     names = [*found.problem, *found.tuned]
-    columns = [name for name in (*names, "time_us", "gain_over_default", "limit", "status", "reason") if name in winners]
+    columns = [
+        name for name in (*names, "time_us", "gain_over_default", "limit", "status", "reason") if name in winners
+    ]
     ran = (winners.status == "ok").any()
     sections: Sections = {
         "The best for each problem": [winners[columns], *choices.problem_notes(found)],

@@ -210,7 +210,9 @@ def problem_notes(found: ProblemTuningsSummary) -> list[str]:
             if label in facts:
                 problems.setdefault(f"{label}: {facts[label]}", []).append(name)
     notes = [f"{note} ({', '.join(names)})" for note, names in problems.items()]
-    return notes + ["partial: the search was interrupted, so problems may be missing or not fully tuned"] * found.partial
+    return (
+        notes + ["partial: the search was interrupted, so problems may be missing or not fully tuned"] * found.partial
+    )
 
 
 def describe_problem_tunings(summary: Mapping[str, object]) -> str:

@@ -119,7 +119,9 @@ def test_a_failure_half_way_leaves_nothing(tmp_path):
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ["cmake", "make", "cc", "c++"])), reason="needs CMake and a compiler")
-@pytest.mark.parametrize(("options", "unit"), [([], "ascend910b"), (["-DASCEND_COMPUTE_UNIT=ascend310p"], "ascend310p")])
+@pytest.mark.parametrize(
+    ("options", "unit"), [([], "ascend910b"), (["-DASCEND_COMPUTE_UNIT=ascend310p"], "ascend310p")]
+)
 def test_its_build_packs_every_part_with_a_stand_in_for_cann(options, unit, tmp_path):
     folder, cann = project(tmp_path, MIXED), str(Path(__file__).with_name("mock_cann"))
     environment = os.environ | {"ASCEND_HOME_PATH": cann, "CMAKE_PREFIX_PATH": cann}
