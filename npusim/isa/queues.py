@@ -34,7 +34,8 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
 
     A negative `pool` numbers the TPipe that asks.
     """
-    if pool < 0 and -pool == ctx.state.unused_pipe and not ctx.state.tops:  # the later one has handed out nothing
+    # A later TPipe that has handed out nothing does no harm, except by the flags that it sets on a cube core.
+    if pool < 0 and -pool == ctx.state.unused_pipe and not ctx.state.tops and ctx.core is not CoreKind.CUBE:
         ctx.update(pipe=-pool, unused_pipe=0)
     if pool < 0 and ctx.state.pipe not in (0, -pool):
         raise Fault("queue", f"this TPipe has been replaced by a later one, but is still used. {_ONE_PIPE}")

@@ -94,7 +94,8 @@ def test_a_failed_kernel_leaves_no_mode():
 
 def test_a_second_tpipe_replaces_the_first():
     def body(_):
-        first, _second = asc.TPipe(), asc.TPipe()
+        first, second = asc.TPipe(), asc.TPipe()
+        second.init_buffer(asc.TBuf(), 32)
         first.init_buffer(asc.TBuf(), 32)
 
     assert "one TPipe at a time" in failure(in_gm, body, *arrays(1)).message
