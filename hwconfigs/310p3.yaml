@@ -20,6 +20,7 @@ cores:
   ai_cores: 8
   vector_cores_per_ai_core: 0
   extra_vector_cores: 7
+  extra_vector_bytes_per_cycle: 57
   queue_entries: {value: 32, confidence: assumed, source: borrowed}
   event_ids: {value: 8, source: manual}
 

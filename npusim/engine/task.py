@@ -105,5 +105,5 @@ def _deadlock(chip: Chip, groups: Iterable[CoreGroup]) -> Finding:
 
 
 def core_name(chip: Chip, core: Core) -> str:
-    per_unit = chip.cores.vector_cores_per_ai_core if core.kind == "aiv" else 1
+    per_unit = chip.cores.vector_cores_per_ai_core if core.kind == "aiv" and not chip.coupled else 1
     return f"{core.kind}{core.unit * per_unit + core.sub}"

@@ -61,6 +61,7 @@ class Cores(Section):
     ai_cores: Annotated[Count, Field(le=1024)]
     vector_cores_per_ai_core: Annotated[CountOrZero, Field(le=2)]
     extra_vector_cores: CountOrZero
+    extra_vector_bytes_per_cycle: Positive | None = None
     queue_entries: Count
     event_ids: Count
 
@@ -238,6 +239,19 @@ class Chip(Section):
     def vector_cores(self) -> int:
         """The cores that a vector kernel runs on."""
         return self.cores.ai_cores * max(1, self.cores.vector_cores_per_ai_core)
+
+    @property
+    def aiv_cores(self) -> int:
+        """The cores that have a vector unit and no cube."""
+        return self.cores.extra_vector_cores if self.coupled else self.vector_cores
+
+    def as_extra_vector_core(self) -> "Chip":
+        """Return the chip as such a core has it: with a narrower port to global memory, and with infinities."""
+        paths = dict(self.paths)
+        if rate := self.cores.extra_vector_bytes_per_cycle:
+            for name in paths.keys() & {"gm_to_ub", "ub_to_gm"}:
+                paths[name] = paths[name].model_copy(update={"bytes_per_cycle": rate})
+        return self.model_copy(update={"paths": paths, "vector": self.vector.model_copy(update={"saturates": False})})
 
     def buffer_bytes(self, memory: str) -> int:
         """Return the size of UB, L1, L0A, L0B, L0C, BIAS or FIXBUF."""

@@ -30,13 +30,15 @@ class LaunchRules(NamedTuple):
     allow: frozenset[Kind] = frozenset()
     mixed: bool = False  # it runs on both cube and vector cores
     reads_mask: bool = False  # some call takes the mask that it finds
+    two_tasks: bool = False  # it runs on a 310P's AI cores and on its vector-only cores
 
 
 class Context:
     def __init__(self, name: str, chip: Chip, core: CoreKind, state: CoreState, rules: LaunchRules) -> None:
         self.name = name  # for the instruction's ops and messages
         self.unit = name  # whose rate and element types its vector ops have
-        self.chip, self.version = chip, isa_version(chip)
+        self.chip = chip.as_extra_vector_core() if core is CoreKind.VECTOR and chip.coupled else chip
+        self.version = isa_version(chip)
         self.core = core
         self.state = state
         self.rules = rules
@@ -87,12 +89,22 @@ class Context:
     def need_pipe(self, pipe: Pipe, name: str) -> None:
         if pipe not in PIPES[self.core]:
             core = f"the {self.chip.name}'s {_CORE_NAMES[self.core]}"
-            advice = "" if self.chip.coupled or self.rules.mixed else _GUARD_ADVICE
+            advice = "" if self.rules.mixed else self._kernel_type_advice()
             raise Fault("unsupported", f"{name} needs the {pipe} pipe, which {core} does not have{advice}")
+
+    def _kernel_type_advice(self) -> str:
+        if not self.chip.coupled:
+            return _GUARD_ADVICE
+        return "; MIX_VECTOR_CORE is for kernels that use only UB" if self.core is CoreKind.VECTOR else ""
 
     def need(self, feature: Feature, what: str) -> None:
         if feature not in self.chip.features:
             raise Fault("unsupported", f"the {self.chip.name} has no {what}")
+
+    def need_one_task(self) -> None:
+        if self.rules.two_tasks:
+            problem = f"{self.name} does not work with vector-only cores, which run as a task of their own"
+            raise Fault("unsupported", f"{problem}; launch at most {self.chip.cores.ai_cores} blocks")
 
     def need_dtype(self, name: str, dtype: DataType, allowed: Iterable[str]) -> None:
         if str(dtype) not in allowed:
@@ -111,7 +123,7 @@ class Context:
     def _check_local(self, op: Op, access: Access, reads_lanes: bool) -> None:
         memory, size = access.memory, self.chip.buffer_bytes(access.memory)
         if not self._has(memory):
-            advice = "; put the call under asc.ascend_is_aiv()" if self.rules.mixed else _GUARD_ADVICE
+            advice = "; put the call under asc.ascend_is_aiv()" if self.rules.mixed else self._kernel_type_advice()
             raise Fault(
                 "unsupported", f"{op.name} uses {memory}, which a {_CORE_NAMES[self.core]} does not have{advice}"
             )

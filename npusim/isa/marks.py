@@ -47,6 +47,7 @@ def check_workspaces(
     zeroed: bool, blocks: int, resident: int,
 ) -> None:  # fmt: skip
     """`zeroed` asks that the `size` bytes hold zeros."""
+    ctx.need_one_task()
     if ctx.core is CoreKind.CUBE:
         return
     if blocks > resident:

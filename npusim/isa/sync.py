@@ -123,6 +123,7 @@ def sync_all(ctx: Context, vector_only: bool, in_software: bool, only_cores: int
 @instruction("check_arrival", op_name="sync_all")
 def check_arrival(ctx: Context, used_cores: int, blocks: int, resident: int, is_unused: bool) -> None:
     """Refuse a software sync_all that can never end. `is_unused` says that this block is past `used_cores`."""
+    ctx.need_one_task()
     if ctx.core is CoreKind.CUBE:
         return
     if not 0 <= used_cores <= blocks:

@@ -32,7 +32,8 @@ class Card:
         self.index, self.memory, self.heap, self.host = index, state.memory, heap, host
         self.queues: list[TaskQueue] = []  # one for each stream
         self._ai_cores = simpy.Container(state.env, state.chip.cube_cores, state.chip.cube_cores)
-        self._vector_cores = simpy.Container(state.env, state.chip.vector_cores, state.chip.vector_cores)
+        aiv_cores = max(1, state.chip.aiv_cores)  # simpy has no empty pool
+        self._vector_cores = simpy.Container(state.env, aiv_cores, aiv_cores)
 
     def needs_of(self, cores: Iterable[Core]) -> CoreNeeds:
         """AI cores come first, so that waits cannot form a cycle."""

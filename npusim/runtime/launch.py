@@ -135,8 +135,9 @@ class Launch:
         arrays = [ArrayInfo(a.name, a.size_bytes, self.readable_before.get(i, 0)) for i, a in enumerate(self.arrays)]
         kernel_type = infer_kernel_type(self.program) if self.kernel_type is None else self.kernel_type
         groups = place(chip, kernel_type, self.blocks, fold)
-        mixed = len({group.cores[0].kind for group in groups}) > 1
-        rules = LaunchRules(self.policy, allow, mixed, self.program.reads_mask)
+        has_two_kinds = len({group.cores[0].kind for group in groups}) > 1
+        mixed, two_tasks = has_two_kinds and not chip.coupled, has_two_kinds and chip.coupled
+        rules = LaunchRules(self.policy, allow, mixed, self.program.reads_mask, two_tasks)
         tracer = Tracer(self.program, chip, arrays, gm, rules, shortcuts, inherited)
         initial_marks = {number: marks.copy() for number, marks in gm.unwritten.items()} if gm else {}
 

@@ -88,7 +88,7 @@ class Decoder:
             op.atomic = state.modes.atomic if op.route and op.route.atomic else None
             # Cores that start in different modes, but reset them before any work, must still get the same trace.
             modes = state.modes if op.execute or op.accesses or op.moving else None
-            op = self._ops.setdefault((step, values, modes, op.name, op.kind, op.flag, op.issue, op.busy), op)
+            op = self._ops.setdefault((step, kind, values, modes, op.name, op.kind, op.flag, op.issue, op.busy), op)
             ops.append(op)
             if op.execute or op.kind in (SIGNAL, AWAIT):
                 active.append(op)

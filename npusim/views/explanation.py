@@ -161,7 +161,7 @@ class Explanation:
         chip, times = self.run.chip, defaultdict(list)
         for core, cycles in core_cycles(self.run.schedule).items():
             times[core.kind].append(cycles / chip.clock_mhz)
-        available = dict.fromkeys(CoreKind, chip.cube_cores) | {CoreKind.VECTOR: chip.vector_cores}
+        available = dict.fromkeys(CoreKind, chip.cube_cores) | {CoreKind.VECTOR: chip.aiv_cores}
         rows = [(kind.value, len(t), available[kind], min(t), np.mean(t), max(t)) for kind, t in times.items()]
         table = pd.DataFrame(rows, columns=["cores", "used", "available", "min_us", "mean_us", "max_us"])
         return table.assign(imbalance=table.max_us / table.mean_us - 1).set_index("cores")

@@ -9,7 +9,7 @@ import numpy as np
 from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES, MISSED_BYTES
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.hardware import Chip
-from npusim.isa.op import TRANSFER, Memory, Op, Pipe
+from npusim.isa.op import TRANSFER, CoreKind, Memory, Op, Pipe
 
 _MAX_SEGMENTS = 128  # into which a buffer is cut to follow its contents
 
@@ -122,10 +122,16 @@ class Roofline(NamedTuple):
         return min(self.peak_tflops, self.flops_per_byte * self.dram_gb_s / 1e3)
 
 
+def vector_units(chip: Chip, schedule: Schedule) -> int:
+    """Return how many make up the peak. A 310P's vector-only cores count for a run that uses any."""
+    uses_extra = chip.coupled and any(group.cores[0].kind is CoreKind.VECTOR for group in schedule.groups)
+    return chip.vector_cores + uses_extra * chip.cores.extra_vector_cores
+
+
 def roofline(chip: Chip, schedule: Schedule) -> Roofline | None:
     """Return None for a run that does no arithmetic."""
     counts, units = op_counts(schedule), []
-    for name, pipe, cores in (("cube", Pipe.M, chip.cube_cores), ("vector", Pipe.V, chip.vector_cores)):
+    for name, pipe, cores in (("cube", Pipe.M, chip.cube_cores), ("vector", Pipe.V, vector_units(chip, schedule))):
         cycles = sum(op.peak_cycles * count for op, count in counts.items() if op.pipe is pipe) / cores
         units.append((cycles, name, sum(op.flops * count for op, count in counts.items() if op.pipe is pipe)))
     cycles, name, flops = max(units)

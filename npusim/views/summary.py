@@ -9,7 +9,7 @@ from npusim.errors import Finding, Line
 from npusim.hardware import Chip
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
-from npusim.views.resources import dram_bytes
+from npusim.views.resources import dram_bytes, vector_units
 
 CORE_KINDS = {"aic": "cube cores", "aiv": "vector cores", "core": "AI cores"}
 
@@ -67,7 +67,7 @@ def metrics(chip: Chip, schedule: Schedule) -> Metrics:
         "dram_gb_s": dram_gb_s,
         "share_of_peak": {
             "cube": at_peak[Pipe.M] / chip.cube_cores / schedule.cycles,
-            "vector": at_peak[Pipe.V] / chip.vector_cores / schedule.cycles,
+            "vector": at_peak[Pipe.V] / vector_units(chip, schedule) / schedule.cycles,
             "dram": dram_gb_s / chip.dram.bandwidth_gb_s,
         },
     }

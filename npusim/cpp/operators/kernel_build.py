@@ -122,7 +122,7 @@ class KeyedKernel:
         self.optimised = self._kernel.optimised()
 
     def _select_type(self, numbers: list[int]) -> None:
-        if numbers and 0 <= numbers[0] < len(KernelType):
+        if numbers and numbers[0] in list(KernelType):
             self.kernel_type = KernelType(numbers[0])
 
     @functools.cached_property

@@ -38,10 +38,9 @@
 #define ASCEND_IS_NOT_AIV constexpr(g_coreType != ::AscendC::AIV)
 
 #define KERNEL_TASK_TYPE_DEFAULT(type) NPUSIM_CALL(void, "kernel_type", NPUSIM_MAKE("KernelType", type))
-// The 310P's types. Its cores without a cube are not simulated, so blocks run on its AI cores alone.
+// The 310P's types, beside KERNEL_TYPE_MIX_VECTOR_CORE.
 #define KERNEL_TYPE_AICORE KERNEL_TYPE_MIX_AIC_1_1
 #define KERNEL_TYPE_MIX_AIC KERNEL_TYPE_AICORE  // not in the manual, but CANN builds kernels that name it
-#define KERNEL_TYPE_MIX_VECTOR_CORE KERNEL_TYPE_AIV_ONLY
 
 #define REGISTER_TILING_DEFAULT(Struct) using NpusimTilingStruct = Struct
 // These tell CANN how much room the tiling data needs. Here it has room for any struct.
