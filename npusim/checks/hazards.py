@@ -11,6 +11,7 @@ from npusim.checks.data_cache import whole_lines_written
 from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.order import Deadlocked, HappensBefore
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
+from npusim.checks.polled_order import PolledOrder
 from npusim.checks.polling import find_waits
 from npusim.checks.races import Race, RacingAccess
 from npusim.checks.refills import is_refill
@@ -128,9 +129,10 @@ def _global_races(record: LaunchRecord, second_run: SecondRun | None) -> Iterato
     waits = find_waits(record, second_run) if found and second_run else []
     for lines in {wait.lines[0]._replace(caller=None): wait.lines for wait in waits}.values():
         yield Finding("unsupported", _UNTIMED_WAIT, lines, "warning")
-    for race in races.global_races(record, record.global_series, waits) if waits else found:
+    polled = PolledOrder(record.order, waits) if waits else None
+    for race in races.global_races(record, record.global_series, polled) if polled else found:
         yield judged(race, _report(record, race))
-    for race in races.global_races(record, whole_lines_written(record), waits):
+    for race in races.global_races(record, whole_lines_written(record), polled):
         finding = _report(record, race, _SHARED_LINE)
         yield judged(race, finding) if _all_cores_write_alike(record, race.first.access.base) else finding
 

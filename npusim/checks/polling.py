@@ -1,4 +1,4 @@
-"""The order between two cores when one polls global memory, in a loop, until the other writes it."""
+"""Finds the writes of other cores that end each loop which polls global memory."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ import numpy as np
 
 from npusim.checks import data_cache
 from npusim.checks.launch_record import AccessSeries, LaunchRecord
+from npusim.checks.polled_order import Wait
 from npusim.checks.second_run import SecondRun, intercepted
 from npusim.errors import Line
 from npusim.ir.program import Loop, walk
@@ -15,17 +16,6 @@ from npusim.isa.op import Addresses, Execute, Lanes, Op
 from npusim.isa.storage import POISON, GlobalMemory, Storage
 from npusim.isa.sync import Core
 from npusim.trace.polling import polling_reads
-
-
-class Wait(NamedTuple):
-    """A write that ends a core's polling. Cores and events are numbered as in `LaunchRecord.order`."""
-
-    writer: int
-    write: int  # its event
-    visible: int  # the event at which it reaches global memory, which a cache can make a later one
-    reader: int
-    last_read: int  # a position
-    lines: tuple[Line, Line]  # of the read and the write
 
 
 class _Execution(NamedTuple):
@@ -70,32 +60,36 @@ class _Watcher:
             self._polled[array.owner] = np.union1d(known, np.concatenate(own) + array.offset)
         self._counts: Counter[tuple[Core, Op]] = Counter()
         self._writes: dict[tuple[int, int], list[_Execution]] = defaultdict(list)  # that made a polled byte's value
-        self._in_loop: dict[Core, dict[tuple[Op, int], list[Wait]]] = defaultdict(dict)  # by the read and its address
-        self._ended: list[Wait] = []
+        self._found: list[list[Wait]] = []  # by each polling read in turn, and emptied if its loop reads again
+        self._in_loop: dict[Core, dict[tuple[Op, int], int]] = defaultdict(dict)  # by read and address: its last turn
 
     def execute(
         self, op: Op, execute: Execute, storage: Storage, address: Addresses, data: tuple[Lanes, ...]
     ) -> np.ndarray | None:
-        result = execute(storage, address, data)
+        executions = []
         for core in self._running_cores():
             series, lane = self._series[core, op]
-            execution = _Execution(series, self._counts[core, op], lane)
+            executions.append(_Execution(series, self._counts[core, op], lane))
             self._counts[core, op] += 1
-            if op.line in self._lines and not series.access.write:
-                self._in_loop[core][op, int(series.addresses[execution.row, lane])] = list(self._waits_of(execution))
-            else:
-                self._leave_loop(core)
-            if series.access.write:
+        result = execute(storage, address, data)
+        for execution in executions:
+            if execution.series.access.write:
                 self._note_write(execution)
+            elif op.line in self._lines:
+                self._note_poll(execution)
+                continue
+            self._in_loop.pop(execution.core, None)  # any other access shows that its loop has ended
         return result
 
     def waits(self) -> list[Wait]:
-        for core in list(self._in_loop):
-            self._leave_loop(core)
-        return self._ended
+        return [wait for waits in self._found for wait in waits]
 
-    def _leave_loop(self, core: Core) -> None:
-        self._ended += [wait for waits in self._in_loop.pop(core, {}).values() for wait in waits]
+    def _note_poll(self, read: _Execution) -> None:
+        turns, key = self._in_loop[read.core], (read.series.op, int(read.series.addresses[read.row, read.lane]))
+        if key in turns:
+            self._found[turns[key]] = []
+        turns[key] = len(self._found)
+        self._found.append(list(self._waits_of(read)))
 
     def _note_write(self, write: _Execution) -> None:
         array = self._record.arrays[write.series.access.base]
@@ -111,10 +105,9 @@ class _Watcher:
         array, places = record.arrays[index], read.places
         places = places[(places >= 0) & (places < self._gm.arrays[index].size)]
         changed = self._gm.arrays[index][places] != self._gm.originals.get(index, self._gm.arrays[index])[places]
-        found = (
-            write for place in places[changed].tolist() for write in self._writes[array.owner, place + array.offset]
-        )
-        for write in {(write.core, write.position): write for write in found if write.core != read.core}.values():
+        places = places[changed] + array.offset
+        found = {id(write): write for place in places.tolist() for write in self._writes[array.owner, place]}
+        for write in (write for write in found.values() if write.core != read.core):
             visible = write.position
             if data_cache.is_cached(write.series):
                 visible = int(data_cache.written_back(record, write.series)[write.row, write.lane])

@@ -12,7 +12,7 @@ from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.listing import Listing
 from npusim.checks.order import CLOCK_COLUMN, ISSUE, SCALAR, HappensBefore
 from npusim.checks.overlaps import ATOMIC, READ, WRITE, ByteRanges, Footprints, disjoint, neighbours, ranges
-from npusim.checks.polling import Wait
+from npusim.checks.polled_order import SEEN, PolledOrder
 from npusim.errors import Line
 from npusim.isa.op import Access, Memory, Op, Pipe
 from npusim.isa.sync import Core
@@ -70,7 +70,7 @@ def _search(
     rows: _AccessTable,
     lanes: Sequence[int],
     origin: Callable[[Access], int],
-    waits: Sequence[Wait] = (),
+    polled: PolledOrder | None = None,
 ) -> Iterator[Race]:
     """Yield a race for each pair of source lines. Each of `lanes` is added to the cores' numbers in turn."""
     pipes, overtakes = order.column(lambda op: CLOCK_COLUMN[op.pipe]), order.column(_overtakes)
@@ -82,8 +82,8 @@ def _search(
         a, b = a[exposed], b[exposed]
         for lane in lanes:
             unordered = ~_precedes(order, rows, a, b, lane)
-            if waits:
-                unordered &= ~(_waits_between(order, rows, a, b, waits) | _waits_between(order, rows, b, a, waits))
+            if polled:
+                unordered &= ~(_waits_between(order, rows, a, b, polled) | _waits_between(order, rows, b, a, polled))
             if unordered.any():
                 yield from _examples(order, groups, rows, a[unordered], b[unordered], lane, origin)
                 break
@@ -95,25 +95,14 @@ def _precedes(order: HappensBefore, rows: _AccessTable, a: np.ndarray, b: np.nda
 
 
 def _waits_between(
-    order: HappensBefore, rows: _AccessTable, a: np.ndarray, b: np.ndarray, waits: Sequence[Wait]
+    order: HappensBefore, rows: _AccessTable, a: np.ndarray, b: np.ndarray, polled: PolledOrder
 ) -> np.ndarray:
-    """Return whether a chain of polled writes leads from each of `a` to each of `b`."""
-    writer, write, visible, reader, last_read = np.array([wait[:5] for wait in waits]).T
-    leads_to = order.completed(writer, visible, reader[:, None], ISSUE) > last_read[:, None]
-    firsts, first_of = np.unique(a, return_inverse=True)
-    core, event = rows.core[firsts, None], rows.event[firsts, None]
-    passed = order.completed(writer, visible, core, rows.column[firsts, None]) > rows.done[firsts, None]
-    passed |= (core == writer) & (event == write)
-    while (further := passed @ leads_to & ~passed).any():
-        passed |= further
-    polls = {wait.lines[0] for wait in waits}
-    polling = order.column(lambda op: op.line in polls)[rows.event[b]].astype(bool)
-    signals = {wait.lines[1] for wait in waits}
-    ordered = polling & order.column(lambda op: op.line in signals)[rows.event[a]].astype(bool)
-    for number, wait in enumerate(waits):
-        after = order.completed(rows.core[b], rows.begun[b], wait.reader, ISSUE) > wait.last_read
-        ordered |= passed[first_of, number] & (after | (polling & (rows.core[b] == wait.reader)))
-    return ordered & (rows.wave[a] == rows.wave[b])
+    """Return whether a chain of polled writes leads from each of `a` to each of `b`, or `b` polls for `a`."""
+    polls, later = polled.is_poll[rows.event[b]], (rows.core[b], rows.begun[b], rows.core[a])
+    ordered = polled.completed(*later, rows.column[a], polls) > rows.done[a]
+    seen = polled.completed(*later, SEEN, polls) > order.positions[rows.event[a]]
+    ordered |= polled.is_signal[rows.event[a]] & (seen | polls)
+    return np.asarray(ordered & (rows.wave[a] == rows.wave[b]))
 
 
 def _examples(
@@ -244,10 +233,10 @@ def _kind(series: AccessSeries) -> int:
     return ATOMIC + ("add", "max", "min").index(series.op.atomic) if series.op.atomic else WRITE * series.access.write
 
 
-def global_races(record: LaunchRecord, accesses: Sequence[AccessSeries], waits: Sequence[Wait] = ()) -> Iterator[Race]:
+def global_races(record: LaunchRecord, accesses: Sequence[AccessSeries], polled: PolledOrder | None = None) -> Iterator[Race]:
     if suspects := _contested(record, accesses):
         groups, rows = _global_accesses(record, suspects)
-        yield from _search(record.order, groups, rows, [0], functools.partial(_origin, record), waits)
+        yield from _search(record.order, groups, rows, [0], functools.partial(_origin, record), polled)
 
 
 def events_read_back(record: LaunchRecord, owner: int) -> set[int]:
