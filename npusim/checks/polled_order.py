@@ -34,7 +34,7 @@ class PolledOrder:
         self.is_signal = order.column(lambda op: op.line in signals)
         loops = [list(own) for _, own in itertools.groupby(waits, lambda wait: (wait.reader, wait.last_read))]
         self._clocks = np.zeros((1 + len(loops), len(order.cores), SEEN + 1), np.int32)
-        # For each core: the positions at which its loops end, and the rows of its clocks before the first and after each.
+        # For each core: the positions at which its loops end, and the row of its clock at first and after each.
         self._ends: list[list[int]] = [[] for _ in order.cores]
         self._rows = [[0] for _ in order.cores]
         for row, own in enumerate(loops, 1):

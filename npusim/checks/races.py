@@ -233,7 +233,9 @@ def _kind(series: AccessSeries) -> int:
     return ATOMIC + ("add", "max", "min").index(series.op.atomic) if series.op.atomic else WRITE * series.access.write
 
 
-def global_races(record: LaunchRecord, accesses: Sequence[AccessSeries], polled: PolledOrder | None = None) -> Iterator[Race]:
+def global_races(
+    record: LaunchRecord, accesses: Sequence[AccessSeries], polled: PolledOrder | None = None
+) -> Iterator[Race]:
     if suspects := _contested(record, accesses):
         groups, rows = _global_accesses(record, suspects)
         yield from _search(record.order, groups, rows, [0], functools.partial(_origin, record), polled)

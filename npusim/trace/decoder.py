@@ -88,7 +88,8 @@ class Decoder:
             op.atomic = state.modes.atomic if op.route and op.route.atomic else None
             # Cores that start in different modes, but reset them before any work, must still get the same trace.
             modes = state.modes if op.execute or op.accesses or op.moving else None
-            op = self._ops.setdefault((step, kind, values, modes, op.name, op.kind, op.flag, op.issue, op.busy), op)
+            key = step, kind, values, modes, op.name, op.kind, op.flag, op.issue, op.busy, op.strays
+            op = self._ops.setdefault(key, op)
             ops.append(op)
             if op.execute or op.kind in (SIGNAL, AWAIT):
                 active.append(op)
