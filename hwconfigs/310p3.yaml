@@ -64,13 +64,18 @@ sync:
 matmul_api:
   confidence: assumed
   source: borrowed
-  init_cycles: 700
-  tile_cycles: 300
-  norm_fetch_cycles: 130
-  mdl_fetch_cycles: 165
-  step_cycles: 165
-  constant_fetch_cycles: 110
-  constant_step_cycles: 100
+  init_cycles: 3000
+  product_cycles: 200
+  tile_cycles: 400
+  norm_fetch_cycles: 111
+  mdl_fetch_cycles: 151
+  step_cycles: 157
+  constant_init_cycles: 1100
+  constant_tile_cycles: 300
+  constant_fetch_cycles: 102
+  constant_step_cycles: 92
+  feature_cycles: 10
+  server_start_cycles: 700
   message_cycles: 100
 
 vector:

@@ -9,6 +9,7 @@ sources:
   unmeasured: No public figure was found
   samples: Measurements in Huawei's samples, github.com/cannmirror/asc-devkit at 0da921b9
   tuning_sample: The scalar times of Huawei's matmul tuning sample, the series matmul_ladder of reports/accuracy.md
+  matmul_guide: The constant-tiling and IBShare cases of Huawei's tuning guide, github.com/cannmirror/asc-devkit at 0da921b9
   mskpp: Measured tables of github.com/Ascend/mskpp at 065b75cc
   pto: Cost model of github.com/hw-native-sys/pto-isa at 3186c381
   vtriton: Microbenchmarks of github.com/shane-kshongmo/vTriton at c54407b2
@@ -74,13 +75,18 @@ sync:
   cross_core_cycles: {value: 506, confidence: fitted, source: kernels}
 
 matmul_api:
-  init_cycles: {value: 700, confidence: assumed, source: unmeasured}
-  tile_cycles: {value: 300, confidence: fitted, source: kernels}
-  norm_fetch_cycles: {value: 130, confidence: fitted, source: tuning_sample}
-  mdl_fetch_cycles: {value: 165, confidence: fitted, source: kernels}
-  step_cycles: {value: 165, confidence: fitted, source: kernels}
-  constant_fetch_cycles: {value: 110, confidence: fitted, source: tuning_sample}
-  constant_step_cycles: {value: 100, confidence: fitted, source: tuning_sample}
+  init_cycles: {value: 3000, confidence: fitted, source: matmul_guide}
+  product_cycles: {value: 200, confidence: assumed, source: unmeasured}
+  tile_cycles: {value: 400, confidence: fitted, source: matmul_guide}
+  norm_fetch_cycles: {value: 111, confidence: fitted, source: tuning_sample}
+  mdl_fetch_cycles: {value: 151, confidence: fitted, source: tuning_sample}
+  step_cycles: {value: 157, confidence: fitted, source: tuning_sample}
+  constant_init_cycles: {value: 1100, confidence: fitted, source: matmul_guide}
+  constant_tile_cycles: {value: 300, confidence: fitted, source: matmul_guide}
+  constant_fetch_cycles: {value: 102, confidence: fitted, source: tuning_sample}
+  constant_step_cycles: {value: 92, confidence: fitted, source: tuning_sample}
+  feature_cycles: {value: 10, confidence: fitted, source: tuning_sample}
+  server_start_cycles: {value: 700, confidence: assumed, source: unmeasured}
   message_cycles: {value: 100, confidence: assumed, source: unmeasured}
 
 vector:

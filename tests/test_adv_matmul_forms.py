@@ -10,6 +10,7 @@ from npusim.adv import MatmulType
 from npusim.asc import LayoutMode
 from npusim.ops.matmul import Nz
 from npusim.ops.stages import global_tensor as tensor
+from npusim.ops.strided import signal
 
 
 def check_random_product(seed):
@@ -187,6 +188,7 @@ def test_the_cube_computes_all_tiles_ahead():
             product.get_tensor_c(ub, sync=False)
             asc.scalar_work(20_000)
             asc.data_copy(c[count * 16 * 32 :], ub, 16 * 32)
+            signal(asc.HardEvent.MTE3_MTE2, 0)
         product.end()
 
     a, b, waiting, c = small(320, 32), small(32, 32), *np.zeros((2, 320, 32), np.float32)

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,11 +10,10 @@ from golden_cycles import chips
 
 import npusim
 from npusim import asc, dsl, load_chip, placeholder
-from npusim.adv.tiling import api_scalar_work
 from npusim.hardware import chip_names
 from npusim.hardware.vendor import load_vendor_kernels, read_vendor_file
 from npusim.ops.attention import flash_attention
-from npusim.ops.matmul import ScalarWork, matmul
+from npusim.ops.matmul import matmul
 from npusim.ops.timing import time_operator
 from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import predict, time_row
@@ -132,11 +130,3 @@ def test_a_model_shows_the_share():
     assert list(run.operators.vendor_us) == pytest.approx([start_us, 0])
     assert run.summary()["vendor_us"] == pytest.approx(start_us)
     assert f"{start_us / run.time_us:.1%} is scalar work fitted" in str(run)
-
-
-def test_the_matmul_apis_work_is_the_chips_and_older_files_keep_theirs():
-    old = load_chip(Path(__file__).parent / "data" / "chip_v1.yaml")
-    assert [api_scalar_work(old, mdl) for mdl in (True, False)] == [(0, 300, 165, 165), (0, 300, 130, 165)]
-    assert (old.matmul_api.init_cycles, old.matmul_api.message_cycles) == (700, 100)
-    changed = load_chip(old, {"matmul_api.step_cycles": 7})
-    assert api_scalar_work(changed, True) == ScalarWork(tile=300, fetch=165, step=7)

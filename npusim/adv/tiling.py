@@ -1,9 +1,7 @@
-"""TCubeTiling, and what a Matmul's scalar work costs under it."""
+"""TCubeTiling, and the fields of it that a kernel is staged for."""
 
 from npusim import asc
 from npusim.errors import Fault
-from npusim.hardware import Chip
-from npusim.ops.matmul import ScalarWork
 
 
 class _Shaping(asc.Field):
@@ -43,12 +41,3 @@ def constant(name: str, value: int) -> int:
     if not isinstance(known, int):
         raise Fault("unsupported", f"tiling.{name} must be set on the host, or to a constant")
     return known
-
-
-def api_scalar_work(chip: Chip, mdl: bool, constant_tiling: bool = False) -> ScalarWork:
-    """Return what the API spends on each tile, copy and multiplication, under the MDL or the Norm template."""
-    api = chip.matmul_api
-    if constant_tiling:
-        return ScalarWork(tile=api.tile_cycles, fetch=api.constant_fetch_cycles, step=api.constant_step_cycles)
-    fetch_cycles = api.mdl_fetch_cycles if mdl else api.norm_fetch_cycles
-    return ScalarWork(tile=api.tile_cycles, fetch=fetch_cycles, step=api.step_cycles)

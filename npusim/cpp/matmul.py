@@ -122,14 +122,14 @@ class MatmulBindings:
             if matmul:
                 _exists(matmul)[0] = current().choose(handle == number, 0, _exists(matmul)[0], "free")
 
-    def _init(self, handle: int, *values: int) -> None:
-        self._on(handle, functools.partial(self._init_one, dict(zip(TCubeTiling._fields, values))))
+    def _init(self, handle: int, registers: bool, *values: int) -> None:
+        self._on(handle, functools.partial(self._init_one, dict(zip(TCubeTiling._fields, values)), registers))
 
-    def _init_one(self, fields: dict[str, int], matmul: Matmul) -> None:
+    def _init_one(self, fields: dict[str, int], registers: bool, matmul: Matmul) -> None:
         open_names = [name for name in SHAPING_FIELDS if name in fields and name not in matmul.static.given]
         constants = self._inputs.as_constants([fields[name] for name in open_names])
         if constants is not None:  # or else the trial run stops here
-            matmul.init_from(fields | dict(zip(open_names, constants)))
+            matmul.init_from(fields | dict(zip(open_names, constants)), registers)
 
     def _call(self, handle: int, method: str, *operands: object) -> int:
         return self._on(handle, lambda matmul: getattr(matmul, method)(*operands))

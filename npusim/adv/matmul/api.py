@@ -30,4 +30,4 @@ def register_matmul(
         raise Fault("unsupported", "register_matmul takes (pipe, workspace, matmul, tiling)")
     matmul.pipe, matmul.workspace = pipe, workspace
     if tiling is not None or matmul.static.is_complete:
-        matmul.take_tiling(tiling)
+        matmul.take_tiling(tiling, registers=True)

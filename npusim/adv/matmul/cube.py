@@ -25,6 +25,7 @@ from npusim.adv.matmul.plan import Plan
 from npusim.adv.matmul.rotation import SPARE_ID, Rotation, drop_preload, leave_cube
 from npusim.adv.matmul.settings import NO_SCALES, ONE_SCALE, SCALE_VECTOR, MatmulSettings
 from npusim.adv.matmul.variables import KernelState, fail_if
+from npusim.adv.matmul.work import unpacking_cycles
 from npusim.adv.requests import Share, Turn
 from npusim.asc import GlobalTensor, HardEvent, LocalTensor, TPosition
 from npusim.errors import Fault
@@ -179,6 +180,8 @@ class Cube(CubePipeline):
             leave_cube()
             self._owner[0], self._may_keep[0] = self._owner_number(), 0
         if starts:
+            unpacking = unpacking_cycles(current().chip, self._matmul.config) if self._matmul.link.served else 0
+            asc.scalar_work(self._plan.work.product + unpacking)
             self._may_keep[0] = not self._matmul.config.is_partial_output
             if self._matmul.config.do_mte2_preload:
                 drop_preload()
@@ -406,6 +409,7 @@ class Cube(CubePipeline):
                     self._write(target, l0c, rows, columns, self._fetch_scales(matmul.scales.get()[left:], columns))
 
     def _fetch_scales(self, scales: GlobalTensor, columns: int) -> LocalTensor:
+        KernelState.current().scalars("scales in L1")[0] = 1
         words = self._load_scales(scales, columns)
         self.scales_l1.release()
         return words

@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 
 from npusim import asc
 from npusim.adv.matmul.variables import KernelState, fail_if
-from npusim.asc import GlobalAddress, GlobalTensor, LocalTensor
+from npusim.asc import GlobalAddress, GlobalTensor, HardEvent, LocalTensor
 from npusim.ir.builder import current
 from npusim.ir.matmul_server import HoldingCube
 from npusim.ir.program import OnCube
@@ -13,9 +13,11 @@ from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Memory, Pipe
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.rows import read_rows
 from npusim.ops.stages import global_tensor
+from npusim.ops.strided import signal
 from npusim.runtime.launch import SYSTEM_WORKSPACE_BYTES
 
 MOST_UNREAD = 14  # replies; a cross-core flag counts little further
+_EVENT_ID = 6  # past those that a TPipe hands out
 
 
 @contextmanager
@@ -37,6 +39,7 @@ class Link:
     def __init__(self, served: bool, jointly: bool) -> None:
         self.served, self._jointly = served, served and jointly
         self._counts = KernelState.current().scalars("replies", 2)  # those that are due, and those that were read
+        self._posted = asc.array(asc.int32, 1)
         self._last_replies = asc.array(asc.int64, 2)  # the first and the last of this Matmul's last request
 
     @property
@@ -56,6 +59,29 @@ class Link:
         with on_cube(HoldingCube if holds else OnCube):
             yield
 
+    @asc.jit
+    def connect(self) -> None:
+        """At the first registration, the vector cores wait until their cube core has cleared its message queues."""
+        state = KernelState.current()
+        if self.served and not state.scalars("connected")[0]:
+            state.scalars("connected")[0] = 1
+            self._report_clear_queues()
+
+    def _report_clear_queues(self) -> None:
+        builder, is_clear = current(), KernelState.current().scalars("queues are clear")
+        with self.unasked():
+            with builder.branch(is_clear[0] == 0):
+                asc.scalar_work(builder.chip.matmul_api.server_start_cycles)
+                is_clear[0] = 1
+            builder.call("matmul_message", self.client, Pipe.FIX)
+        builder.call("matmul_wait", self.client)
+
+    def post(self) -> None:
+        """Charge for a setter that is a message of its own. The cube core reads it before the next request."""
+        if self.served:
+            asc.scalar_work(current().chip.matmul_api.message_cycles)
+            self._posted[0] += 1
+
     @contextmanager
     def request(self, holds: bool = False, replies: int = 1) -> Iterator[None]:
         """Stage work for the cube, which must call `reply` for all but the last of its replies."""
@@ -69,8 +95,11 @@ class Link:
         builder.call("matmul_message", self.client, Pipe.MTE3)
         with self.unasked(holds), builder.branch(self.client == 0) if self._jointly else nullcontext():
             self._for_clients("matmul_wait")
+            with builder.branch(self._posted[0] > 0):
+                asc.scalar_work(self._posted[0] * builder.chip.matmul_api.message_cycles)
             yield
             self.reply()
+        self._posted[0] = 0
 
     def reply(self) -> None:
         self._for_clients("matmul_message", Pipe.FIX)
@@ -125,14 +154,23 @@ def send_from_ub(workspace: GlobalAddress | None, slot: int, slots: int, tensor:
     room = (SYSTEM_WORKSPACE_BYTES - results) // (cores * slots) // FRACTAL_BYTES * FRACTAL_BYTES
     fail_if(size > room, "this tensor's buffer is larger than the part of the workspace that npusim passes it through")
     target = _own_bytes(workspace, results + slot * cores * room, room)
-    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+    _signal(HardEvent.S_MTE3, HardEvent.MTE2_MTE3, HardEvent.V_MTE3)
     words = target.reinterpret_cast(asc.uint16), tensor.reinterpret_cast(asc.uint16)
     asc.data_copy(*words, asc.DataCopyParams(1, size // BLOCK_BYTES))
-    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+    _signal(HardEvent.MTE3_MTE2, HardEvent.MTE3_V)
     return target.reinterpret_cast(tensor.dtype)
 
 
-def bring_to_ub(tensor: LocalTensor, source: GlobalTensor, rows: int, columns: int, pitch: int) -> None:
-    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+def bring_to_ub(
+    tensor: LocalTensor, source: GlobalTensor, rows: int, columns: int, pitch: int, is_ahead: bool = False
+) -> None:
+    """Nothing holds back a result that was computed ahead. Any other comes long after the earlier uses of UB."""
+    if not is_ahead:
+        _signal(HardEvent.V_MTE2, HardEvent.MTE3_MTE2)
     read_rows(tensor, Matrix(source, pitch), rows, columns, pitch)
-    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+    _signal(HardEvent.MTE2_V, HardEvent.MTE2_MTE3)
+
+
+def _signal(*events: HardEvent) -> None:
+    for event in events:
+        signal(event, _EVENT_ID)

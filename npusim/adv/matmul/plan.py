@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from npusim.adv.matmul.config import MatmulApiStaticTiling, MatmulConfig, MatmulPolicy, MatmulTypes
 from npusim.adv.matmul.rules import check_constants
+from npusim.adv.matmul.work import Work, work_of
 from npusim.adv.search.buffers import Problem, fill_l1, l0_buffers
-from npusim.adv.tiling import api_scalar_work
 from npusim.asc import IterateOrder, LayoutMode
 from npusim.errors import Fault, InputError
 from npusim.ir.builder import current
 from npusim.isa.op import Memory
-from npusim.ops.matmul import ScalarWork
 from npusim.ops.matmul.shapes import TileShape
 
 
@@ -32,7 +31,7 @@ class Plan(NamedTuple):
     l0_buffers: int
     l0c_buffers: int
     keeps_a_in_l0: bool
-    work: ScalarWork
+    work: Work
 
 
 def open_fields(static: MatmulApiStaticTiling, types: MatmulTypes) -> dict[str, int]:
@@ -72,7 +71,7 @@ def make_plan(shaping: Mapping[str, int], static: MatmulApiStaticTiling, types: 
         1 + (always_two or shaping["db_l0a"] == shaping["db_l0b"] == 2),
         1 + (shaping["db_l0c"] == 2),
     )
-    work = api_scalar_work(current().chip, config.is_mdl, static.is_complete)
+    work = work_of(current().chip, static)
     return Plan(base, by_rows, sweep_width, a, b, l0_buffers, l0c_buffers, _has_l0_cache(config, types), work)
 
 

@@ -67,10 +67,12 @@ def drop_preload() -> None:
 @asc.jit
 def leave_cube() -> None:
     """Wait until all buffers are empty, so that they can be laid out anew."""
-    owner = KernelState.current().scalars("owner")
+    owner, has_scales = KernelState.current().scalars("owner"), KernelState.current().scalars("scales in L1")
     if owner[0]:
         drop_preload()
-        last = (HardEvent.FIX_M, HardEvent.FIX_MTE2) if has("fixpipe") else (HardEvent.V_M, HardEvent.MTE3_V)
+        last = (HardEvent.FIX_M,) if has("fixpipe") else (HardEvent.V_M, HardEvent.MTE3_V)
         for event in (HardEvent.MTE1_MTE2, HardEvent.M_MTE1, *last):
             signal(event, _DRAIN_ID)
-        owner[0] = 0
+        if has_scales[0]:  # otherwise the next copies into L1 overlap the last Fixpipe
+            signal(HardEvent.FIX_MTE2, _DRAIN_ID)
+        owner[0], has_scales[0] = 0, 0

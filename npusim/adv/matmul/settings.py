@@ -13,6 +13,7 @@ from npusim.adv.matmul.plan import Plan, make_plan, open_fields
 from npusim.adv.matmul.rotation import leave_cube
 from npusim.adv.matmul.rules import check_config
 from npusim.adv.matmul.variables import GlobalVariable, KernelState, LocalVariable, Setting, fail_if
+from npusim.adv.matmul.work import tiling_passage_cycles
 from npusim.adv.requests import Share
 from npusim.adv.tiling import SHAPING_FIELDS, TCubeTiling, constant
 from npusim.asc import GlobalAddress, GlobalTensor, IterateMode, LocalTensor, TPosition
@@ -74,17 +75,16 @@ class MatmulSettings:
             fail_if(True, f"the NBuffer33 policy works with iterate_all, but not with {call}")
 
     def init(self, tiling: TCubeTiling | None = None) -> None:
-        self.need_switch("enable_init", "init")
-        self.take_tiling(tiling)
+        self.take_tiling(tiling, registers=False)
 
-    def take_tiling(self, tiling: TCubeTiling | None) -> None:
+    def take_tiling(self, tiling: TCubeTiling | None, registers: bool) -> None:
         if self.pipe is None:
             raise Fault("unsupported", "call register_matmul before init")
         if tiling is None and not self.static.is_complete:
             raise Fault("unsupported", "only a Matmul with a constant tiling can do without a TCubeTiling")
-        self.init_from({name: getattr(tiling, name) for name in TCubeTiling._fields} if tiling else {})
+        self.init_from({name: getattr(tiling, name) for name in TCubeTiling._fields} if tiling else {}, registers)
 
-    def init_from(self, fields: Mapping[str, int]) -> None:
+    def init_from(self, fields: Mapping[str, int], registers: bool) -> None:
         """Take the fields of a TCubeTiling. Those of a constant tiling come first."""
         t = (
             dict.fromkeys(TCubeTiling._fields, 0)
@@ -108,9 +108,26 @@ class MatmulSettings:
         if not has("fixpipe") and self._has_own_ub.choices == [0]:
             size = drain_bytes(self._drain_height(plan), plan.base[1], self.types.c.dtype, 1 in self.biased.choices)
             self.ub.set(local_buffer(self.pipe or asc.get_tpipe_ptr(), TPosition.VECCALC, size, asc.uint8))
+        if registers:
+            self._register(plan)
+            return
+        self.need_switch("enable_init", "init")
+        passage = tiling_passage_cycles(current().chip) if self.link.served else 0
+        asc.scalar_work(passage)
+        with self.link.request():
+            leave_cube()
+            asc.scalar_work(passage + plan.work.init)
+
+    def _register(self, plan: Plan) -> None:
+        """A cube core sets up a Matmul for each of its vector cores, unless the configuration lets them share one."""
+        config = self.config
+        if not config.enable_mix_dual_master:
+            self.link.connect()
+        is_shared = config.enable_mix_dual_master or not config.enable_init
         with self.link.unasked():
             leave_cube()
-            asc.scalar_work(current().chip.matmul_api.init_cycles)
+            with current().branch(self.link.client == 0) if is_shared else nullcontext():
+                asc.scalar_work(plan.work.init)
 
     def plans(self) -> list[AbstractContextManager[Plan]]:
         """Return a branch for each tiling that the Matmul may have."""
@@ -207,6 +224,7 @@ class MatmulSettings:
         self.is_sparse.set(1)
 
     def set_hf32(self, enable_hf32: bool = False, trans_mode: int = 0) -> None:
+        self.link.post()
         self.hf32.set(enable_hf32 != 0)
         self.hf32_rounding.store(trans_mode)
 
@@ -214,6 +232,7 @@ class MatmulSettings:
         self, org_m: int, org_n: int, org_ka: int, org_kb: int | None = None, org_kc: int | None = None
     ) -> None:
         """`org_kc` is the length of C's rows, unless it is 0."""
+        self.link.post()
         c_width = org_n if org_kc is None else current().choose(org_kc != 0, org_kc, org_n)
         for place, size in enumerate((org_m, org_n, org_ka, org_ka if org_kb is None else org_kb, c_width)):
             if not self.config.enable_set_org_shape:

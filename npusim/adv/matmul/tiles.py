@@ -37,12 +37,12 @@ class Result(NamedTuple):
     def at(self, top: int, left: int) -> Target:
         return Target(self.tensor[self.offset(top, left) :], self.pitch, self.atomic)
 
-    def bring_to(self, ub: LocalTensor, top: int, left: int, rows: int, columns: int) -> None:
+    def bring_to(self, ub: LocalTensor, top: int, left: int, rows: int, columns: int, is_ahead: bool = False) -> None:
         """Copy a rectangle to the same place in a tensor in UB."""
         assert isinstance(self.tensor, GlobalTensor)
         start, strip = self.offset(top, left), self.strip
         runs = (asc.ceildiv(columns, strip), rows * strip, self.pitch * strip) if strip else (rows, columns, self.pitch)
-        messages.bring_to_ub(ub[start:], self.tensor[start:], *runs)
+        messages.bring_to_ub(ub[start:], self.tensor[start:], *runs, is_ahead)
 
 
 class TileCalls(MatmulSettings):
@@ -248,7 +248,7 @@ class TileCalls(MatmulSettings):
                 if ub:
                     product, turn = self._numbered(plan, number)
                     tile = self.packed(self.results.get()[offset.load() :], product.share, turn, True)
-                    tile.bring_to(ub, 0, 0, *product.share.rectangle(turn)[2:])
+                    tile.bring_to(ub, 0, 0, *product.share.rectangle(turn)[2:], is_ahead=True)
         return offset.load()
 
     @asc.jit

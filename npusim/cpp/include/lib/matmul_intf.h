@@ -19,7 +19,7 @@ NPUSIM_INLINE void register_matmuls() {}
 template <class Object, class... Rest> NPUSIM_INLINE void register_matmuls(Object& matmul, Rest&&... rest);
 template <class Object, class... Rest>
 NPUSIM_INLINE void register_with(Object& matmul, const TCubeTiling* tiling, Rest&&... rest) {
-    matmul.Register(tiling);
+    matmul.template Init<true>(tiling);
     register_matmuls(rest...);
 }
 template <class... Rest> inline constexpr bool starts_with_tiling = false;

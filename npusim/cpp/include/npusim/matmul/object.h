@@ -67,21 +67,17 @@ public:
 
     NPUSIM_INLINE ~MatmulObject() { NPUSIM_CALL(void, "matmul.delete", handle_); }
 
-    NPUSIM_INLINE void Init(const TCubeTiling* given, AscendC::TPipe* = nullptr) {
-        NPUSIM_MATMUL("need_switch", "enable_init", "Init");
-        Register(given);
-    }
-    // For REGIST_MATMUL_OBJ, which needs no switch.
-    NPUSIM_INLINE void Register(const TCubeTiling* given) {
+    // `registers` is for REGIST_MATMUL_OBJ, which sends no message.
+    template <bool registers = false> NPUSIM_INLINE void Init(const TCubeTiling* given, AscendC::TPipe* = nullptr) {
         if constexpr (!__is_same(Own, typename Own::Itself))
             NPUSIM_UNSUPPORTED("a Matmul with a policy of the kernel's own");
         if constexpr (CallBacks::DataCopyOutPtr || CallBacks::CopyA1Ptr || CallBacks::CopyB1Ptr)
             NPUSIM_UNSUPPORTED("a Matmul's callback");
         if constexpr (constant_.singleCoreM > 0 && constant_.baseM > 0 && A::layout == LayoutMode::NONE) {
-            NPUSIM_CALL(void, "matmul.init", handle_);
+            NPUSIM_CALL(void, "matmul.init", handle_, registers);
         } else {
             const TCubeTiling& tiling = *given;
-            NPUSIM_CALL(void, "matmul.init", handle_ NPUSIM_CUBE_TILING_FIELDS(NPUSIM_FIELD));
+            NPUSIM_CALL(void, "matmul.init", handle_, registers NPUSIM_CUBE_TILING_FIELDS(NPUSIM_FIELD));
         }
     }
 
