@@ -72,6 +72,7 @@ ONE_A = {"single_core_m": 32, "single_core_n": 240, "single_core_k": 32, "basic_
         (tiles(1, 3, 1), MDL | ONE_A | {"is_a2b2_shared": True}, {}, "ABabmC BabmC BabmC"),
         (tiles(1, 3, 1, step_n=3, depth_b1=3), MDL | OUTER, {}, "ABabm abm CC abmC"),
         (tiles(1, 2, 2, step_n=2), OUTER, {}, "ABabm Babm ABabm Babm CC"),
+        (tiles(1, 2, 2, step_n=2), {"do_special_mdl": True}, {}, "ABabm abm ABabm abm CC"),
         (tiles(2, 2, 1, step_m=2), MDL, {}, "ABabmC abmC BabmC abmC"),
         (tiles(2, 2, 1, step_m=2), MDL, N_BUFFER, "ABabmC AabmC BabmC abmC"),
     ],
@@ -80,16 +81,16 @@ def test_order_of_instructions(tiling, switches, options, expected):
     assert stream(multiply(tiling, switches, **options)) == expected.replace(" ", "")
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(28))
 def test_random_schedules_are_right_and_free_of_races(seed):
     random = np.random.default_rng(seed)
     m, n, k = map(int, random.integers(1, 200, 3))
     step_m, step_n, step_k, depth_a, depth_b = map(int, random.integers(1, 4, 5))
     order, by_tiles, biased, unit_flag, mdl = map(int, random.integers(2, size=5))
-    fields, options = {"iterate_order": order, "step_m": step_m, "step_n": step_n}, {"cube_only": seed % 24 < 18}
-    match seed % 6:
+    fields, options = {"iterate_order": order, "step_m": step_m, "step_n": step_n}, {"cube_only": seed % 28 < 21}
+    match seed % 7:
         case 0 | 1:
-            switches, step_k = MDL | {"do_mte2_preload": 1 + seed % 6}, -(-k // 32)
+            switches, step_k = MDL | {"do_mte2_preload": 1 + seed % 7}, -(-k // 32)
         case 2:
             switches = MDL | {"do_mte2_preload": Preload.K}
         case 3:
@@ -99,7 +100,9 @@ def test_random_schedules_are_right_and_free_of_races(seed):
             switches, m, k = ONE_A | {"do_multi_data_load": mdl}, 1 + m % 32, 1 + k % 32
         case 5:
             switches, m, k, by_tiles, options = MDL, 1 + m % (32 * step_m), 1 + k % (32 * step_k), False, N_BUFFER
-    if switches.get("do_multi_data_load"):
+        case 6:
+            switches, step_n, fields["step_n"] = {"do_special_mdl": True}, 2, 2
+    if switches.get("do_multi_data_load") or switches.get("do_special_mdl"):
         depth_a, depth_b = 2 * step_m * step_k, 2 * step_n * step_k
     tiling = tiling_of(m, n, k, step_k_a=step_k, step_k_b=step_k, depth_a1=depth_a, depth_b1=depth_b, **fields)
     multiply(tiling, switches | {"en_unit_flag": unit_flag}, by_tiles, rounds=2, biased=biased, **options)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from npusim import asc
 from npusim.adv.matmul import messages
 from npusim.adv.matmul.config import MatmulFormat, MatmulType
-from npusim.adv.matmul.cube import Cube, Product
+from npusim.adv.matmul.cube import Product
 from npusim.adv.matmul.l1 import Input
 from npusim.adv.matmul.plan import Plan
+from npusim.adv.matmul.store import StoringCube
 from npusim.adv.matmul.tiles import AnyTensor, Result, TileCalls
 from npusim.adv.matmul.variables import fail_if
 from npusim.adv.requests import Share, Turn
@@ -95,7 +96,7 @@ class BatchCalls(TileCalls):
         return result, result.pitch * (round_up(share.n, result.strip) if result.strip else share.m)
 
     @asc.jit
-    def _compute_batch(self, cube: Cube, whole: Product, batch: Batch, tensor: AnyTensor, for_ub: bool) -> None:
+    def _compute_batch(self, cube: StoringCube, whole: Product, batch: Batch, tensor: AnyTensor, for_ub: bool) -> None:
         share, count, summed = whole.share, max(batch.a, batch.b), self._products_per_result()
         a, a_stride = self._matrices(whole.a, 0, share, batch.strides[0])
         b, b_stride = self._matrices(whole.b, 1, share, batch.strides[1])
@@ -113,7 +114,7 @@ class BatchCalls(TileCalls):
             else:
                 self.compute_into(cube, product, result)
 
-    def _compute_packed(self, cube: Cube, product: Product, result: Result, for_ub: bool) -> None:
+    def _compute_packed(self, cube: StoringCube, product: Product, result: Result, for_ub: bool) -> None:
         """Write the tiles one after another."""
         offset = current().variable(asc.int64)
 
@@ -198,7 +199,7 @@ class BatchCalls(TileCalls):
         if sync:
             self.wait_iterate_batch()
 
-    def _compute_nth_batch(self, cube: Cube, plan: Plan, batch: Batch, number: int) -> None:
+    def _compute_nth_batch(self, cube: StoringCube, plan: Plan, batch: Batch, number: int) -> None:
         share, a, b, bias, biased = self.product(plan)
         done, c = number * self._result_count(batch.a, batch.b), self._layout(2)
         a, b = a.skip(self._layout(0).start_of(number * batch.a)), b.skip(self._layout(1).start_of(number * batch.b))

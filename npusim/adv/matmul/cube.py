@@ -1,7 +1,5 @@
-"""What the cube does for one call: multiply base tiles, and write them out."""
+"""What the cube does for one call: take base tiles through L1 and L0, and leave their sums in L0C."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from npusim import asc
@@ -23,8 +21,8 @@ from npusim.adv.matmul.l1 import (
 from npusim.adv.matmul.layout import Overlay
 from npusim.adv.matmul.plan import Plan
 from npusim.adv.matmul.rotation import SPARE_ID, Rotation, drop_preload, leave_cube
-from npusim.adv.matmul.settings import NO_SCALES, ONE_SCALE, SCALE_VECTOR, MatmulSettings
-from npusim.adv.matmul.variables import KernelState, fail_if
+from npusim.adv.matmul.settings import SCALE_VECTOR, MatmulSettings
+from npusim.adv.matmul.variables import KernelState
 from npusim.adv.matmul.work import unpacking_cycles
 from npusim.adv.requests import Share, Turn
 from npusim.asc import GlobalTensor, HardEvent, LocalTensor, TPosition
@@ -32,14 +30,12 @@ from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.isa.op import Memory, round_up
 from npusim.isa.structures import MmadParams
-from npusim.ops.matmul import BlockShape, Matrix
+from npusim.ops.matmul import BlockShape
 from npusim.ops.matmul.pipeline import CubePipeline
 from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.shapes import tile_units
-from npusim.ops.matmul.tiles import accumulator_of
 from npusim.ops.strided import signal
 
-_ATOMICS = (asc.set_atomic_add, asc.set_atomic_max, asc.set_atomic_min)
 _A_ID, _B_ID, _VECTOR_ID = 6, 5, 4  # event ids; a TPipe hands its own out from 0
 
 
@@ -51,23 +47,6 @@ class Product(NamedTuple):
     b: Input
     bias: GlobalTensor | LocalTensor
     biased: bool
-
-
-class Target(NamedTuple):
-    """Where a tile's corner goes. `pitch` counts the elements of a row, or in NZ the rows of a strip."""
-
-    tensor: GlobalTensor | LocalTensor
-    pitch: int
-    atomic: int = 0
-
-
-@contextmanager
-def working(matmul: MatmulSettings, plan: Plan) -> Iterator["Cube"]:
-    cube = Cube(matmul, plan)
-    cube.set_hf32(True)
-    yield cube
-    cube.set_hf32(False)
-    cube.finish()
 
 
 class Cube(CubePipeline):
@@ -85,7 +64,7 @@ class Cube(CubePipeline):
         # The unit flag hands each product straight to a Fixpipe, which must take it in whole fractals.
         stays_in_l0c = self._accumulates or types.c.position is TPosition.CO1
         unit_flag = bool(config.en_unit_flag) and not stays_in_l0c and not config.is_enable_channel_split
-        in_l0c = (2 * tile[0], *tile[1:]) if config.is_outer_product else tile
+        in_l0c = (2 * tile[0], *tile[1:]) if plan.pairs_tiles else tile
         l0c_buffers = 1 if unit_flag and has("fixpipe") else plan.l0c_buffers
         shape = BlockShape(in_l0c, tile, 1, plan.l0_buffers, l0c_buffers, unit_flag)
         super().__init__(self._allocate, shape, (0, 0), types.a.dtype, None, False)
@@ -212,20 +191,22 @@ class Cube(CubePipeline):
             if not self.unit_flag:
                 self.l0c.acquire()
         tile = self._tile(product, turn, adds, self._sums(0) if sums is None else sums)
-        if self._matmul.config.is_outer_product:
-            self._sum_pair_over_k(tile, product, turn)
+        if self._plan.pairs_tiles:
+            beside = turn._replace(beside=turn.beside + 1)
+            second = self._tile(product, beside, adds, self._sums(1))
+            self._sum_over_k(tile, _Second(second, self._is_second_of_pair(product.share, beside)))
         else:
-            self._sum_over_k(tile)
+            self._sum_over_k(tile, None)
 
     @asc.jit
     def _is_second_of_pair(self, share: Share, turn: Turn) -> bool:
-        """An outer product multiplies two tiles that lie side by side together. MDL leaves a tail on its own."""
-        if not self._matmul.config.is_outer_product:
+        """Whether a tile is multiplied together with the one before it. MDL's outer product leaves a tail alone."""
+        if not self._plan.pairs_tiles:
             return False
         across = int(not share.by_rows)
         is_whole = share.rectangle(turn)[2 + across] == share.base[across]
         is_there = turn.beside < share.width_of(turn.sweep)
-        return turn.beside % 2 == 1 and is_there and (is_whole or not self._matmul.config.is_mdl)
+        return turn.beside % 2 == 1 and is_there and (is_whole or not self._matmul.config.do_multi_data_load)
 
     @asc.jit
     def _tile(self, product: Product, turn: Turn, adds: bool, sums: LocalTensor) -> "_Tile":
@@ -276,22 +257,7 @@ class Cube(CubePipeline):
         return operand.visit_whole(visit, share, turn, may_keep, is_there)
 
     @asc.jit
-    def _sum_pair_over_k(self, first: "_Tile", product: Product, turn: Turn) -> None:
-        """At each step along K, the two tiles use the same copy in L1 of the operand that they share."""
-        k, base_k, across = first.k, self._plan.base[2], int(not product.share.by_rows)
-        beside = turn._replace(beside=turn.beside + 1)
-        is_pair = self._is_second_of_pair(product.share, beside)
-        second = self._tile(product, beside, first.adds, self._sums(1))
-        for start in range(0, k, base_k):
-            depth = min(base_k, k - start)
-            a, b = [operand.obtain(visit, start, depth, k) for operand, visit in zip(self._operands, first.visits)]
-            self._steps(first, a, b, start, start + depth, (0, k))
-            if is_pair:
-                own = self._operands[across].obtain(second.visits[across], start, depth, k)
-                self._steps(second, *((a, own) if across else (own, b)), start, start + depth, (0, k))
-
-    @asc.jit
-    def _sum_over_k(self, tile: "_Tile") -> None:
+    def _sum_over_k(self, tile: "_Tile", second: "_Second | None") -> None:
         """The operand with the deeper panels is fetched in the outer loop."""
         k, deep = tile.k, int(self._operands[1].panel_depth > self._operands[0].panel_depth)
         outer, inner = self._operands[deep], self._operands[1 - deep]
@@ -306,12 +272,24 @@ class Cube(CubePipeline):
             ends = start if number == 0 else -1, end if number == chunks - 1 else -1
             held = outer.obtain(tile.visits[deep], start, end - start, k)
             if inner.panel_depth == outer.panel_depth:
-                self._steps(tile, held, inner.obtain(tile.visits[1], start, end - start, k), start, end, ends)
+                self._panels(tile, second, held, inner.obtain(tile.visits[1], start, end - start, k), start, end, ends)
             else:
                 for begin in range(start, end, inner.panel_depth):
                     stop = min(end, begin + inner.panel_depth)
                     passing = inner.obtain(tile.visits[1 - deep], begin, stop - begin, k)
-                    self._steps(tile, *((passing, held) if deep else (held, passing)), begin, stop, ends)
+                    self._panels(tile, second, *((passing, held) if deep else (held, passing)), begin, stop, ends)
+
+    @asc.jit
+    def _panels(
+        self, tile: "_Tile", second: "_Second | None", a: Held, b: Held, start: int, stop: int, ends: tuple[int, int]
+    ) -> None:
+        """A panel of MDL covers both tiles of a pair. Under Norm they share one operand, and each copies the other."""
+        self._steps(tile, a, b, start, stop, ends)
+        if second is not None and second.is_there:
+            held, across = [a, b], int(not self._plan.by_rows)
+            if not self._matmul.config.is_mdl:
+                held[across] = self._operands[across].obtain(second.tile.visits[across], start, stop - start, tile.k)
+            self._steps(second.tile, held[0], held[1], start, stop, ends)
 
     @asc.jit
     def _steps(self, tile: "_Tile", a: Held, b: Held, start: int, stop: int, ends: tuple[int, int]) -> None:
@@ -371,63 +349,6 @@ class Cube(CubePipeline):
         self._bias_table.acquire()
         asc.data_copy(self.bias2, bias, asc.DataCopyParams(1, asc.ceildiv(columns, 2 * bias.dtype.per_block)))
 
-    @asc.jit
-    def store(self, product: Product, turn: Turn, target: Target) -> None:
-        if not self.is_wanted(product.share, turn):
-            return
-        _, left, rows, columns = product.share.rectangle(turn)
-        if not self.unit_flag:
-            self.l0c.commit()
-        for mode, enable in enumerate(_ATOMICS, 1):
-            if target.atomic == mode:
-                enable(target.tensor.dtype)
-        if has("fixpipe"):
-            part = 1 if self._is_second_of_pair(product.share, turn) else 0
-            self._store_by_fixpipe(target, self._sums(part), left, rows, columns)
-        else:
-            out = Matrix(_in_global_memory(target.tensor), target.pitch, nz=self._matmul.types.c.is_nz, result=True)
-            if product.biased:
-                bias = _in_global_memory(product.bias)[left:]
-                self._biased_drain.store_with_bias(out, self._sums(0), rows, columns, bias)
-            else:
-                self._drain.store(out, self._sums(0), (0, 0), rows, columns, False, None)
-        if target.atomic:
-            asc.set_atomic_none()
-
-    @asc.jit
-    def _store_by_fixpipe(self, target: Target, l0c: LocalTensor, left: int, rows: int, columns: int) -> None:
-        matmul, output, sums = self._matmul, target.tensor.dtype, accumulator_of(self.a2.dtype)
-        needs_scales = output.bits == 8 or (sums is asc.int32 and output is not sums)
-        for scaling in matmul.scaling.choices if needs_scales else [NO_SCALES]:
-            if not needs_scales:
-                self._write(target, l0c, rows, columns, None)
-            elif matmul.scaling.value == scaling:
-                fail_if(scaling == NO_SCALES, f"a result in {output} needs set_quant_scalar or set_quant_vector")
-                if scaling == ONE_SCALE:
-                    self._write(target, l0c, rows, columns, matmul.scale.load())
-                elif scaling == SCALE_VECTOR:
-                    self._write(target, l0c, rows, columns, self._fetch_scales(matmul.scales.get()[left:], columns))
-
-    def _fetch_scales(self, scales: GlobalTensor, columns: int) -> LocalTensor:
-        KernelState.current().scalars("scales in L1")[0] = 1
-        words = self._load_scales(scales, columns)
-        self.scales_l1.release()
-        return words
-
-    def _write(
-        self, target: Target, l0c: LocalTensor, rows: int, columns: int, scales: int | LocalTensor | None
-    ) -> None:
-        matmul, dtype = self._matmul, target.tensor.dtype
-        fields = asc.FixpipeParamsV220(columns, rows, round_up(rows, 16), target.pitch)
-        if matmul.types.c.is_nz:
-            strip = result_strip(matmul)
-            fields.n_size, fields.dst_stride = (
-                round_up(columns, min(16, strip)),
-                target.pitch * dtype.bytes(strip) // 32,
-            )
-            fields.is_channel_split = strip == 8
-        self._fixpipe(target.tensor, l0c, fields, scales, matmul.types.c.is_nz)
-
 
 class _Tile(NamedTuple):
     visits: tuple[Visit, Visit]
@@ -442,12 +363,8 @@ class _Tile(NamedTuple):
     waits_for_l1: bool
 
 
-def _in_global_memory(tensor: GlobalTensor | LocalTensor) -> GlobalTensor:
-    if isinstance(tensor, LocalTensor):
-        raise Fault("unsupported", f"on the {current().chip.name}, a Matmul's bias and result cannot be in L1")
-    return tensor
+class _Second(NamedTuple):
+    """The other tile of a pair, which the last tile of a row may lack."""
 
-
-def result_strip(matmul: MatmulSettings) -> int:
-    """Return the width of the strips of a result in NZ."""
-    return 8 if matmul.config.is_enable_channel_split else 32 if matmul.types.c.dtype.bits == 8 else 16
+    tile: _Tile
+    is_there: bool

@@ -137,7 +137,8 @@ class MdlOperand(L1Operand):
     def visit(self, source: Input, share: Share, turn: Turn, may_keep: bool) -> Visit:
         side, has_all_of_k = self.side, share.k <= self.panel_depth
         index, extent = share.indices(turn)[side.axis], (share.m, share.n)[side.axis]
-        step = side.plan.step if side.plan.step > 1 and has_all_of_k else 1
+        covers_pair = side.config.do_special_mdl and side.axis == 1 and not share.by_rows
+        step = side.plan.step if side.plan.step > 1 and (covers_pair or has_all_of_k) else 1
         if self._moves_along(share):
             is_same = turn.beside > 0 or index % step > 0 or (turn.sweep > 0 and extent <= step * side.base)
         else:

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     base: TileShape
     by_rows: bool
     sweep_width: int
+    pairs_tiles: bool  # whether two tiles that lie side by side are in L0C at once
     a: L1Plan
     b: L1Plan
     l0_buffers: int
@@ -66,13 +67,16 @@ def make_plan(shaping: Mapping[str, int], static: MatmulApiStaticTiling, types: 
     by_rows, sweep_width = order == 1, (a if order == 1 else b).step
     if policy == MatmulPolicy.N_BUFFER_33:
         by_rows, sweep_width = False, 1
+    if config.do_special_mdl and b.step > 2:
+        raise Fault("unsupported", f"the SpecialMDL template needs a step_n of 1 or 2, not {b.step}")
+    pairs_tiles = config.is_outer_product or (bool(config.do_special_mdl) and not by_rows and b.step == 2)
     always_two = config.is_a2b2_shared or (config.is_outer_product and not config.is_mdl)
-    l0_buffers, l0c_buffers = (
-        1 + (always_two or shaping["db_l0a"] == shaping["db_l0b"] == 2),
-        1 + (shaping["db_l0c"] == 2),
-    )
+    l0_buffers = 2 if always_two or shaping["db_l0a"] == shaping["db_l0b"] == 2 else 1
+    l0c_buffers = 2 if shaping["db_l0c"] == 2 else 1
     work = work_of(current().chip, static)
-    return Plan(base, by_rows, sweep_width, a, b, l0_buffers, l0c_buffers, _has_l0_cache(config, types), work)
+    return Plan(
+        base, by_rows, sweep_width, pairs_tiles, a, b, l0_buffers, l0c_buffers, _has_l0_cache(config, types), work
+    )
 
 
 def _has_l0_cache(config: MatmulConfig, types: MatmulTypes) -> bool:

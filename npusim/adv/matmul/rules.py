@@ -18,6 +18,10 @@ def check_config(config: MatmulConfig, types: MatmulTypes, policy: int) -> None:
         raise Fault("unsupported", "the NBuffer33 policy needs the MDL template, and a chip with cube cores")
     if config.enable_l1_cache_ub and chip.coupled:
         raise not_simulated("enable_l1_cache_ub")
+    if config.do_special_mdl and (policy != MatmulPolicy.DEFAULT or config.is_partial_output):
+        raise not_simulated("do_special_mdl and either a policy or is_partial_output")
+    if config.do_special_mdl and types.c.position is TPosition.CO1:
+        raise not_simulated("do_special_mdl and a result in L0C")
     if config.do_mte2_preload:
         _check_preload(config, policy)
     if config.is_outer_product:

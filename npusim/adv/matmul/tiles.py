@@ -8,10 +8,11 @@ from typing import NamedTuple
 from npusim import asc
 from npusim.adv.matmul import messages
 from npusim.adv.matmul.config import MatmulFormat
-from npusim.adv.matmul.cube import Cube, Product, Target, result_strip, working
+from npusim.adv.matmul.cube import Product
 from npusim.adv.matmul.plan import Plan
 from npusim.adv.matmul.rotation import leave_cube
 from npusim.adv.matmul.settings import MatmulSettings
+from npusim.adv.matmul.store import StoringCube, Target, result_strip, working
 from npusim.adv.matmul.variables import fail_if
 from npusim.adv.requests import Share, Turn
 from npusim.asc import GlobalTensor, IterateMode, LocalTensor
@@ -77,7 +78,7 @@ class TileCalls(MatmulSettings):
         return isinstance(tensor, LocalTensor) and messages.is_in_ub(tensor)
 
     @asc.jit
-    def each_tile(self, cube: Cube, product: Product, write: Callable[[Turn], None]) -> None:
+    def each_tile(self, cube: StoringCube, product: Product, write: Callable[[Turn], None]) -> None:
         share = product.share
         cube.take_over(True)
         for sweep in range(share.sweeps):
@@ -86,11 +87,11 @@ class TileCalls(MatmulSettings):
                     cube.multiply(product, Turn(sweep, along, beside))
                     write(Turn(sweep, along, beside))
 
-    def compute_into(self, cube: Cube, product: Product, result: Result) -> None:
+    def compute_into(self, cube: StoringCube, product: Product, result: Result) -> None:
         self.each_tile(cube, product, lambda t: cube.store(product, t, result.at(*product.share.rectangle(t)[:2])))
 
     @contextmanager
-    def whole_request(self, plan: Plan, replies: int = 1) -> Iterator[Cube]:
+    def whole_request(self, plan: Plan, replies: int = 1) -> Iterator[StoringCube]:
         """Stage a request after which a cube core turns to its other vector core."""
         self.check_inputs(plan)
         with self.link.request(replies=replies):
