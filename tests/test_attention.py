@@ -44,6 +44,7 @@ def check(chip, batch, queries, keys, heads, sizes, causal, dtype=np.float16, la
         (5, 1, 70, (3, 3), (64, 64), False),  # one row, which leaves a vector core idle
         (2, 3, 150, (6, 2), (64, 32), True),  # several tokens of packed heads
         (1, 70, 40, (2, 2), (576, 512), True),  # the widest heads, and more queries than keys
+        (1, 150, 1100, (1, 1), (256, 272), True),  # sums that wait in global memory between three steps
     ],
 )
 def test_matches_numpy(chip, case):

@@ -18,13 +18,17 @@ class MatmulKernel(NamedTuple):
     tile_cycles: int = 0  # for each output tile
     fetch_cycles: int = 0  # for each copy into L1
     step_cycles: int = 0  # for each multiplication
+    chunk_cycles: int = 0  # on a vector core, for each chunk of an epilogue
 
 
 class MatmulKernels(NamedTuple):
     large: MatmulKernel = MatmulKernel()
     small: MatmulKernel = MatmulKernel()
     small_ragged: MatmulKernel = MatmulKernel()
+    quantised: MatmulKernel = MatmulKernel()
     fixed_shape: MatmulKernel = MatmulKernel()
+    large_tiles: int = 0  # of 128 x 256, from which the large kernel runs; below, MatMulV2's rules tile the product
+    host_us: float = 0  # for each call; no part of the kernel
 
 
 class AttentionKernel(NamedTuple):
@@ -36,6 +40,7 @@ class AttentionKernel(NamedTuple):
 
 class AttentionKernels(NamedTuple):
     plain: AttentionKernel = AttentionKernel()
+    decode: AttentionKernel = AttentionKernel()
     causal_prefill: AttentionKernel = AttentionKernel()
     paged: AttentionKernel = AttentionKernel()
     training: AttentionKernel = AttentionKernel()

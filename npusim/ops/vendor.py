@@ -8,6 +8,10 @@ class VendorDevice(Device):
     """On this device operators add the scalar work of Huawei's kernels. Only replay and models open one."""
 
 
+def imitates_vendor() -> bool:
+    return isinstance(Device.innermost(), VendorDevice)
+
+
 def vendor_kernels() -> VendorKernels:
     """Return what an operator that is launched now must add: on any other device, nothing."""
-    return load_vendor_kernels() if isinstance(Device.innermost(), VendorDevice) else VendorKernels()
+    return load_vendor_kernels() if imitates_vendor() else VendorKernels()

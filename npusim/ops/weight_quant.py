@@ -12,8 +12,9 @@ from npusim.hardware import Chip
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul import BlockMmad, BlockShape, Grid, Matrix, Ring
 from npusim.ops.matmul.order import TileTask
+from npusim.ops.matmul.problem import MatmulProblem
 from npusim.ops.matmul.ring import block_number, own_rows
-from npusim.ops.matmul.tiling import MatmulProblem, choose_tiling
+from npusim.ops.matmul.tiling import vendor_work
 from npusim.ops.matmul.weights import Slabs, Widener
 from npusim.ops.stages import start_kernel
 from npusim.runtime.arrays import HostArray
@@ -125,8 +126,7 @@ def _block_shape(chip: Chip, p: MatmulProblem) -> BlockShape:
     widths = (128, 64) if height > 128 else (256, 128, 64)
     width = min(widths, key=lambda side: ceil_div(p.tiles(height, side), chip.cube_cores) * (side + COLUMN_UNIT))
     depth = min(256 if max(height, width) > 128 else 512, round_up(p.k, 64))  # two of each operand fill L1
-    scalar = choose_tiling(chip, p, chip.cube_cores, None, None, 1, {}).shape.scalar
-    return BlockShape((height, width, depth), (height, width, 64), unit_flag=True, scalar=scalar)
+    return BlockShape((height, width, depth), (height, width, 64), unit_flag=True, scalar=vendor_work(chip, p))
 
 
 def check_weights(

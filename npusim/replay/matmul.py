@@ -6,9 +6,11 @@ from typing import TypedDict
 
 from npusim import asc
 from npusim.errors import InputError
+from npusim.hardware.vendor import load_vendor_kernels
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul.operands import Nz
 from npusim.ops.registry import Operator
+from npusim.ops.timing import Sample
 from npusim.replay.row import Row
 from npusim.replay.sparse import busy_experts
 from npusim.runtime.arrays import Placeholder
@@ -47,8 +49,9 @@ def _operands(row: Row) -> tuple[Placeholder | Nz, Placeholder | Nz, _Keywords]:
         return len({round_up(size, max(16, padding) if padding > 1 else 1) for size in sizes}) == 1
 
     stated = [[bool(row.attributes[name]) for name in names if name in row.attributes] for names in TRANSPOSE_NAMES]
-    # Where a square leaves it open, take the layout of a linear layer.
-    for flips in itertools.product(stated[0] or (False, True), stated[1] or (True, False)):
+    # Where a square leaves it open, take the layout of a linear layer. Its quantised weights are stored as k x n.
+    usual = arrays[1].dtype != "int8" or nz[0]
+    for flips in itertools.product(stated[0] or (False, True), stated[1] or (usual, not usual)):
         (rows, a_depth), (b_depth, columns) = (s[-2:][:: -1 if flip else 1] for s, flip in zip(shapes, flips))
         if agree(rows, m) and agree(columns, n) and agree(a_depth, b_depth):
             k = min(a_depth, b_depth)
@@ -80,10 +83,11 @@ def _per_channel(vector: Placeholder | None, row: Row) -> Placeholder | None:
     return Placeholder(row.output.shape[-1], vector.dtype)
 
 
-def plain(row: Row, operator: Operator) -> None:
+def plain(row: Row, operator: Operator) -> Sample:
     a, b, keywords = _operands(row)
     bias = _per_channel(row.optional_input(2), row)
     operator.launch(a, b, bias, hf32=bool(row.attributes.get("enable_hf32")), **keywords)
+    return Sample(host_us=load_vendor_kernels().matmul.host_us)
 
 
 def quantised(row: Row, operator: Operator) -> None:

@@ -12,7 +12,7 @@ from npusim.hardware.vendor import AttentionKernel
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.attention.kernel import attention_kernel
 from npusim.ops.attention.products import SIDE
-from npusim.ops.attention.softmax import CHUNK, HIDDEN, MAX_ROWS
+from npusim.ops.attention.softmax import HIDDEN, MAX_ROWS, rows_in_ub
 from npusim.ops.attention.tasks import LANES, AttentionProblem, AttentionTiling, Strides
 from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.timing import Sample
@@ -24,6 +24,7 @@ LAYOUTS = ("BSND", "BNSD", "SBND")
 MAX_HEAD_SIZE = 1024
 MAX_VALUE_SIZE = 512
 _MAX_KEYS = 8 * LANES  # two reductions span a row of scores
+_QUERY_ELEMENTS = 2**16  # that L1 has room for beside the keys
 _MAX_LAG = 4
 _DECODE_TOKENS = 16
 _MAX_KEYS_READ = 2**28  # by all tasks; each 128 take about eight copies
@@ -105,10 +106,11 @@ class Attention:
         strides = dict(zip(("q", "k", "v", "out"), (_strides(array, layout) for array in (q, k, v, self.out))))
 
         sharing, group = max(1, chip.cores.vector_cores_per_ai_core), heads // key_heads
-        most_rows = min(MAX_ROWS, CHUNK // round_up(value_size, 16) // 16 * 16) * sharing
+        decodes, most_rows = queries <= _DECODE_TOKENS, rows_in_ub(value_size) * sharing
+        if not (decodes or chip.coupled):  # the sums of large heads then wait in global memory
+            most_rows = max(most_rows, min(MAX_ROWS * sharing, _QUERY_ELEMENTS // round_up(size, 512)))
         rows = _knob("query_tile", query_tile, most_rows, 16, most_rows)
         most_keys, most_lag = (SIDE, 0) if chip.coupled else (_MAX_KEYS, _MAX_LAG)
-        decodes = queries <= _DECODE_TOKENS
         # While decoding, the heads that share their keys are rows of one product.
         room = rows // (round_up(queries, sharing) if queries > 1 else 1)
         packs = decodes and strides["q"].head <= MAX_PITCH
@@ -117,10 +119,11 @@ class Attention:
         masked = causal and (queries > 1 or window is not None)
         drains = masked and not decodes
         kernels = vendor_kernels().attention
+        unpaged = kernels.decode if decodes else kernels.causal_prefill if drains else kernels.plain
         self.tiling = AttentionTiling(
             rows, _knob("key_tile", key_tile, most_keys, LANES, most_keys), packed, size, value_size,
             _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, window, drains, keys % LANES,
-            vendor or (kernels.paged if paged else kernels.causal_prefill if drains else kernels.plain),
+            vendor or (kernels.paged if paged else unpaged),
         )  # fmt: skip
 
         tokens, units = min(queries, rows), batch * heads // packed
@@ -196,7 +199,12 @@ class Attention:
         slots = (self.cores, tiling.lag + 1, tiling.rows)
         rings = (tiling.keys, "float32"), (tiling.keys, self.out.dtype), (tiling.value_size, "float32")
         workspaces = [device.zeros((*slots, width), dtype) for width, dtype in rings]
-        attention_kernel[self.cores](*self.arrays, self.out, mask, *workspaces, self.block_table, self.problem, tiling)
+        sharing = max(1, device.chip.cores.vector_cores_per_ai_core)
+        spills = self.problem.task_tokens > sharing * rows_in_ub(tiling.value_size)
+        sums = device.zeros((self.cores, tiling.rows, tiling.value_size), "float32") if spills else None
+        attention_kernel[self.cores](
+            *self.arrays, self.out, mask, *workspaces, sums, self.block_table, self.problem, tiling
+        )
         return self.out
 
 

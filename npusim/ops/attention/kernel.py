@@ -7,13 +7,15 @@ from npusim.asc import HardEvent, PipeID, TPosition
 from npusim.isa.op import round_up
 from npusim.isa.sync import CUBE_AND_VECTORS
 from npusim.ops.attention.products import SIDE, Products, Resident
-from npusim.ops.attention.softmax import CHUNK, MAX_ROWS, Softmax
+from npusim.ops.attention.softmax import CHUNK, MAX_ROWS, Softmax, rows_in_ub
 from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask, walk
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.ring import block_number
 from npusim.ops.matmul.rows import has, read_rows, write_rows
 from npusim.ops.stages import Stages, local_buffer, start_kernel
+from npusim.ops.strided import signal
 
+_SUMS_ID = 3  # the first event id that no Stages of a vector core has
 _SCORES, _WEIGHTS, _PRODUCTS = range(3)  # cross-core flags
 
 
@@ -58,8 +60,9 @@ class _CubeCore:
 
 
 class _VectorCore:
-    def __init__(self, pipe: asc.TPipe, softmax: Softmax, rings: tuple[_Ring, ...]) -> None:
-        self.softmax, self.rings, self.advance = softmax, rings, softmax.advance
+    def __init__(self, pipe: asc.TPipe, softmax: Softmax, rings: tuple[_Ring, ...], sums: Matrix | None) -> None:
+        """`sums` holds a task's sums between its steps, if UB cannot."""
+        self.softmax, self.rings, self.advance, self.sums = softmax, rings, softmax.advance, sums
         self.chunks = local_buffer(pipe, TPosition.VECCALC, 2 * CHUNK, asc.float32)
         self.stages = Stages(HardEvent.MTE2_V, 2)
 
@@ -90,17 +93,32 @@ class _VectorCore:
 
     @asc.jit
     def values(self, step: KeyStep) -> None:
-        softmax, (top, rows) = self.softmax, self._share(step.task)
+        (top, rows), height = self._share(step.task), rows_in_ub(self.softmax.tiling.value_size)
         asc.cross_core_wait_flag(_PRODUCTS)
-        if rows > 0:
-            softmax.incoming_stages.acquire()
-            source = self.rings[_PRODUCTS].at(step, top)
-            read_rows(softmax.incoming, source, rows, softmax.tiling.value_size, softmax.pitch)
-            softmax.incoming_stages.commit()
-            softmax.accumulate(softmax.incoming, step, rows)
-            softmax.incoming_stages.release()
-            if step.last:
-                softmax.write(step.task, top, rows)
+        if self.sums:
+            for done in range(0, rows, height):
+                self._accumulate(step, top + done, min(height, rows - done), done)
+        elif rows > 0:
+            self._accumulate(step, top, rows, 0)
+
+    @asc.jit
+    def _accumulate(self, step: KeyStep, top: int, rows: int, done: int) -> None:
+        softmax, size = self.softmax, (rows, self.softmax.tiling.value_size, self.softmax.pitch)
+        softmax.incoming_stages.acquire()
+        read_rows(softmax.incoming, self.rings[_PRODUCTS].at(step, top), *size)
+        if self.sums and not step.first:
+            signal(HardEvent.V_MTE2, _SUMS_ID)
+            signal(HardEvent.MTE3_MTE2, _SUMS_ID)
+            read_rows(softmax.sums, self.sums.at(top, 0), *size)
+        softmax.incoming_stages.commit()
+        softmax.accumulate(softmax.incoming, step, rows, done)
+        softmax.incoming_stages.release()
+        if step.last:
+            softmax.write(step.task, top, rows, done)
+        elif self.sums:
+            signal(HardEvent.V_MTE3, _SUMS_ID)
+            write_rows(self.sums.at(top, 0), softmax.sums, *size)
+            signal(HardEvent.MTE3_V, _SUMS_ID)
 
     def finish(self) -> None:
         self.stages.finish()
@@ -151,7 +169,7 @@ class _CoupledCore:
 @asc.jit(auto_sync=False)
 def attention_kernel(
     q: asc.GlobalAddress, k: asc.GlobalAddress, v: asc.GlobalAddress, out: asc.GlobalAddress, mask: asc.GlobalAddress,
-    scores: asc.GlobalAddress, weights: asc.GlobalAddress, products: asc.GlobalAddress,
+    scores: asc.GlobalAddress, weights: asc.GlobalAddress, products: asc.GlobalAddress, sums: asc.GlobalAddress | None,
     block_table: asc.GlobalAddress | None, problem: AttentionProblem, tiling: AttentionTiling,
 ) -> None:  # fmt: skip
     pipe, core = start_kernel(), block_number()
@@ -167,4 +185,5 @@ def attention_kernel(
     if asc.ascend_is_aic():
         walk(problem, tiling, core, _CubeCore(Products(pipe, tiling, problem, q, k, v, block_table), rings))
     else:
-        walk(problem, tiling, core, _VectorCore(pipe, Softmax(pipe, tiling, problem, mask, out), rings))
+        own_sums = Matrix.over(sums, tiling.value_size).at(core * tiling.rows, 0) if sums else None
+        walk(problem, tiling, core, _VectorCore(pipe, Softmax(pipe, tiling, problem, mask, out), rings, own_sums))

@@ -17,6 +17,11 @@ HIDDEN = -1e30  # the score of a key that a query must not see
 _RECORD = 2 * MAX_ROWS  # a step's factors for the older sums, then its totals
 
 
+def rows_in_ub(value_size: int) -> int:
+    """How many rows of sums one vector unit holds."""
+    return min(MAX_ROWS, CHUNK // round_up(value_size, 16) // 16 * 16)
+
+
 def _drain() -> None:
     asc.pipe_barrier(asc.PipeID.PIPE_V)
 
@@ -127,20 +132,22 @@ class Softmax:
             _drain()
 
     @asc.jit
-    def accumulate(self, products: asc.LocalTensor, step: KeyStep, rows: int) -> None:
+    def accumulate(self, products: asc.LocalTensor, step: KeyStep, rows: int, done: int = 0) -> None:
+        """The sums are those of the rows after the first `done`."""
         if step.first:
             asc.adds(self.sums, products, 0.0, rows * self.pitch)
         else:
-            factors = self.records[self.tiling.lag * _RECORD :]
+            factors = self.records[self.tiling.lag * _RECORD + done :]
             self._by_row(asc.mul, self.sums, factors, rows, self.pitch)
             asc.add(self.sums, self.sums, products, rows * self.pitch)
         _drain()
 
     @asc.jit
-    def write(self, task: QueryTask, top: int, rows: int) -> None:
+    def write(self, task: QueryTask, top: int, rows: int, done: int = 0) -> None:
         """Divide the sums by their totals, and store them."""
         size, heads, strides = self.tiling.value_size, self.tiling.heads, self.problem.out
-        self._by_row(asc.div, self.sums, self.records[self.tiling.lag * _RECORD + MAX_ROWS :], rows, self.pitch)
+        totals = self.records[self.tiling.lag * _RECORD + MAX_ROWS + done :]
+        self._by_row(asc.div, self.sums, totals, rows, self.pitch)
         result, out = self._send(self.sums, rows * self.pitch), self.out.skip(task.query_offset(strides))
         if heads == 1 or task.tokens == 1:
             write_rows(out.at(top, 0), result, rows, size, self.pitch)

@@ -33,26 +33,32 @@ class BlockMmad(CubePipeline):
         bias: asc.DataType | None = None, scaled: bool = False, epilogue: bool = False,
         drain: UbDrain | None = None, allocate: Allocator | None = None,
     ) -> None:  # fmt: skip
-        (m1, n1, _), (a_depth, b_depth) = shape.l1_tile, shape.depths
         _work(shape.scalar.start)
-        l1_elements = shape.l1_buffers * m1 * a_depth, shape.l1_buffers * b_depth * n1
-        super().__init__(allocate or allocator_of(pipe), shape, l1_elements, dtype, bias, scaled)
+        super().__init__(allocate or allocator_of(pipe), shape, shape.l1_elements, dtype, bias, scaled)
+        if shape.resident is not None:
+            self.deep_l1.acquire()  # a resident operand's buffer is given back only when the next one comes
         if not has("fixpipe"):
             self.drain = drain or UbDrain(pipe, shape.l0_tile[1], output, accumulator_of(dtype) if epilogue else None)
 
     def clear(self) -> None:
         """Zero B's buffers first, where the padding of a ragged tile will reach global memory."""
-        (_, n1, depth), words = self.shape.l1_tile, self.b1.reinterpret_cast(asc.float16)
-        fractals = self.b1.dtype.bytes(self.shape.l1_buffers * depth * n1) // FRACTAL_BYTES
+        words = self.b1.reinterpret_cast(asc.float16)
+        fractals = self.b1.dtype.bytes(self.shape.l1_elements[1]) // FRACTAL_BYTES
         for first in range(0, fractals, 255):  # the most that the 310P fills at a time
             asc.init_const_value(words[first * 256 :], asc.InitConstValueParams(min(255, fractals - first), 16))
         asc.pipe_barrier(asc.PipeID.PIPE_MTE2)
 
+    def finish(self) -> None:
+        if self.shape.resident is not None:
+            self.deep_l1.release()
+        super().finish()
+
     @asc.jit
     def multiply(
-        self, a: PanelSource, b: Transposable, rows: int, columns: int, k: int, bias: GlobalTensor | None = None
-    ) -> None:
-        """Leave a[:rows, :k] b[:k, :columns] + bias[:columns] in L0C."""
+        self, a: PanelSource, b: Transposable, rows: int, columns: int, k: int, bias: GlobalTensor | None = None,
+        reuse: bool = False,
+    ) -> None:  # fmt: skip
+        """Leave a[:rows, :k] b[:k, :columns] + bias[:columns] in L0C. `reuse` keeps the resident operand as it is."""
         shape = self.shape
         (m1, n1, _), (a_depth, b_depth) = shape.l1_tile, shape.depths
         _work(shape.scalar.tile)
@@ -63,22 +69,35 @@ class BlockMmad(CubePipeline):
         sides = (a, rows, self.a1, m1 * a_depth), (b.T, columns, self.b1, n1 * b_depth)
         for start in range(0, k, max(a_depth, b_depth)):
             depth = min(max(a_depth, b_depth), k - start)
-            if a_depth == b_depth:
+            if shape.deep_side is None:
                 panels = self._fetch(self.l1, sides, start, depth)
                 self._steps(panels, (0, 0), (rows, columns, depth), start, k, bool(bias))
                 self.l1.release()
             else:
-                deep, shallow = sides if a_depth > b_depth else sides[::-1]
-                (held,) = self._fetch(self.deep_l1, [deep], start, depth)
+                deep, shallow = sides[::-1] if shape.deep_side else sides
+                if shape.resident is not None:
+                    held = self._keep(deep, depth, reuse)
+                else:
+                    (held,) = self._fetch(self.deep_l1, [deep], start, depth)
                 for offset in range(0, depth, min(a_depth, b_depth)):
                     size = rows, columns, min(a_depth, b_depth, depth - offset)
                     (passing,) = self._fetch(self.l1, [shallow], start + offset, size[2])
-                    if a_depth > b_depth:
+                    if shape.deep_side == 0:
                         self._steps((held, passing), (offset, 0), size, start + offset, k, bool(bias))
                     else:
                         self._steps((passing, held), (0, offset), size, start + offset, k, bool(bias))
                     self.l1.release()
-                self.deep_l1.release()
+                if shape.resident is None:
+                    self.deep_l1.release()
+
+    @asc.jit
+    def _keep(self, side: _Side, depth: int, reuse: bool) -> Panel:
+        operand, extent, buffer, elements = side
+        assert isinstance(operand, Matrix)
+        if not reuse:
+            self.deep_l1.release()
+            self._fetch(self.deep_l1, [side], 0, depth)
+        return operand.panel(self.deep_l1.slot(buffer, elements), extent, depth)
 
     def _fetch(self, stages: Stages, sides: Sequence[_Side], start: int, depth: int) -> list[Panel]:
         _work(self.shape.scalar.fetch * len(sides))

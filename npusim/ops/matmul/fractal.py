@@ -12,8 +12,9 @@ from npusim.isa.op import ceil_div
 from npusim.ops import vector
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, place_tile
 from npusim.ops.matmul.operands import Nz
+from npusim.ops.matmul.problem import MatmulProblem
 from npusim.ops.matmul.rows import RowReader, UbDrain, chunk_rows
-from npusim.ops.matmul.tiling import MatmulProblem, estimate_cycles, fill_buffers, sides
+from npusim.ops.matmul.tiling import estimate_cycles, fill_buffers, sides
 from npusim.ops.stages import local_buffer, start_kernel
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device

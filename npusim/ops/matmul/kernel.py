@@ -77,7 +77,7 @@ class TaskOperands:
         self.terms = Terms(*(Matrix.over(term, pitch) if term else None for term, pitch in zip(terms, lengths)))
         self.grid = Grid(
             sizes.items if plan.c.batch else 1, sizes.m, sizes.n, tiling.shape.l1_tile[:2], tiling.split_k,
-            tiling.band, tiling.direction, tiling.strip, plan.groups,
+            tiling.band, tiling.direction, tiling.strip, plan.groups, tiling.partition,
         )  # fmt: skip
 
     @staticmethod
@@ -190,7 +190,7 @@ class CubeSide:
         start, k = operands.depth(task)
         b = self.weights.operand(task, start) if self.weights else operands.b_of(task, start)
         bias, words = (row.tensor if (row := operands.channels_of(vector, task)) else None for vector in self.vectors)
-        block.multiply(operands.a_of(task, start), b, *size, k, bias)
+        block.multiply(operands.a_of(task, start), b, *size, k, bias, task.follows)
         if operands.plan.finish == "split":
             block.store(operands.parts_of(task)[0], *size)
         elif self.ring:
@@ -218,7 +218,9 @@ class VectorSide:
         self.operands, self.weights = operands, weights
         if plan.finish != "direct":
             height = chunk_rows(tile[1], CHUNK_ELEMENTS if has("fixpipe") else CHUNK_ELEMENTS // 2)
-            self.epilogue = Epilogue(pipe, height, tile[1], operands.terms, plan.activation)
+            self.epilogue = Epilogue(
+                pipe, height, tile[1], operands.terms, plan.activation, plan.tiling.shape.scalar.chunk
+            )
             self.writer = RowWriter(pipe, height * tile[1], operands.c.tensor.dtype)
         if plan.finish == "epilogue":
             self.ring = Ring(operands.sums, tile, plan.tiling.slots, PipeID.PIPE_MTE2, False)

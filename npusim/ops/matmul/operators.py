@@ -9,22 +9,24 @@ from npusim import asc
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.dtypes import DataTypeLike
-from npusim.isa.op import round_up
+from npusim.isa.op import ceil_div, round_up
 from npusim.ops import layout
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 from npusim.ops.matmul.kernel import MatmulPlan, MatmulSizes, matmul_kernel
 from npusim.ops.matmul.operands import MatmulOperand, Nz
+from npusim.ops.matmul.problem import MatmulProblem
 from npusim.ops.matmul.shapes import ScalarWork, TileShape, need_whole
 from npusim.ops.matmul.tiles import MAX_PITCH, accumulator_of
-from npusim.ops.matmul.tiling import MatmulProblem, choose_tiling, split_depth
+from npusim.ops.matmul.tiling import choose_tiling, split_depth
 from npusim.ops.matmul.weights import slab_shape
 from npusim.ops.vector.transfers import with_slack
+from npusim.ops.vendor import imitates_vendor
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 from npusim.runtime.launch import MAX_BLOCKS
 
 _FLOATS = ("float16", "bfloat16", "float32")
-_CONVERTED_FROM_BYTES = 2**18
+_CONVERTED_FROM_BYTES = 2**20  # that the tiles read of an operand
 
 
 def matmul(
@@ -74,13 +76,15 @@ def matmul(
     problem = MatmulProblem(
         max(groups, default=m), n, k, left.dtype, left.transposed, right.transposed, sum(map(bool, groups)) or items,
         bias is not None or words is not None, not (groups or out_nz or words is not None),
+        (left.nz, right.nz), not groups and weight_scale is None and left.dtype.bits >= 8,
     )  # fmt: skip
     tiling = choose_tiling(chip, problem, cores, l1_tile, l0_tile, split_k, knobs)
     tile_m, tile_n, depth = tiling.shape.l1_tile
     cores = min(cores, problem.tiles(tile_m, tile_n) * tiling.split_k)
+    cores = math.prod(tiling.partition) if tiling.partition else cores
 
     if not groups and weight_scale is None:
-        left, right = _for_copying(left, n > tile_n), _for_copying(right, m > tile_m)
+        left, right = _for_copying(chip, left, ceil_div(n, tile_n)), _for_copying(chip, right, ceil_div(m, tile_m))
 
     # The cube starts from the bias where it can, so that no vector core is needed.
     in_table = ("float16", "float32") * (not scaled) if left.dtype.is_float() else ("int32",)
@@ -141,10 +145,12 @@ def _turned(operand: MatmulOperand) -> MatmulOperand:
     return MatmulOperand(array, operand.batch, (columns, rows), not operand.transposed)
 
 
-def _for_copying(operand: MatmulOperand, reread: bool) -> MatmulOperand:
+def _for_copying(chip: Chip, operand: MatmulOperand, reads: int) -> MatmulOperand:
     """Convert to NZ first where the copy into L1 would go row by row, or would often meet rows off a block."""
     rows, length = operand.stored
-    ragged = reread and length % operand.dtype.per_block and operand.array.nbytes >= _CONVERTED_FROM_BYTES
+    pays = reads > 1 and operand.array.nbytes * reads >= _CONVERTED_FROM_BYTES
+    never = operand.dtype.bits == 8 and imitates_vendor() and not chip.coupled  # as QuantBatchMatmulV3
+    ragged = pays and not never and length % operand.dtype.per_block
     if operand.nz or operand.dtype.bits < 8 or rows < 16 or not (ragged or length > MAX_PITCH):
         return operand
     converted = layout.trans_data(operand.array.reshape(*operand.batch, rows, length), "ND", "NZ")

@@ -47,6 +47,13 @@ def place_tile(
     return i * height, j * width, min(height, m - i * height), min(width, n - j * width)
 
 
+@asc.jit
+def _part(count: int, parts: int, number: int) -> tuple[int, int]:
+    """Return the start and the length of one of `parts` equal parts. The last ones may be short."""
+    share = asc.ceildiv(count, parts)
+    return number * share, min(share, count - number * share)
+
+
 class TileTask(NamedTuple):
     """One output tile of one batch item or group, over one part of K. A group's `top` counts from the first group."""
 
@@ -56,10 +63,14 @@ class TileTask(NamedTuple):
     rows: int
     columns: int
     split: int
+    follows: bool = False  # whether the core's last tile had the same rows, or in direction 1 the same columns
 
 
 class Grid(NamedTuple):
-    """The tasks of a launch. `groups` holds the rows of each group, which then stand in for `items` and `m`."""
+    """The tasks of a launch. `groups` holds the rows of each group, which then stand in for `items` and `m`.
+
+    `partition` cuts the items, rows and columns into so many parts, and gives each core one block of tiles.
+    """
 
     items: int
     m: int
@@ -70,12 +81,15 @@ class Grid(NamedTuple):
     direction: int = 0
     strip: int | None = None
     groups: tuple[int, ...] = ()
+    partition: tuple[int, int, int] | None = None
 
     @asc.jit
     def walk(self, visit: Callable[[TileTask], None], core: int, cores: int) -> None:
         """Deal the tasks out in turn, and call `visit(task)` for those of this core."""
         columns = asc.ceildiv(self.n, self.tile[1])
-        if self.groups:
+        if self.partition:
+            self._walk_block(visit, core, self.partition)
+        elif self.groups:
             top, first = 0, core
             for group in range(len(self.groups)):
                 m = self.groups[group]
@@ -89,6 +103,21 @@ class Grid(NamedTuple):
                 tile, split = divmod(number, self.splits) if self.splits > 1 else (number, 0)
                 item, tile = (0, tile) if isinstance(self.items, int) and self.items == 1 else divmod(tile, tiles)
                 visit(self._task(item, tile, 0, self.m, split))
+
+    @asc.jit
+    def _walk_block(self, visit: Callable[[TileTask], None], core: int, parts: tuple[int, int, int]) -> None:
+        """Go along the block's rows of tiles, or in direction 1 down its columns."""
+        height, width = self.tile
+        first_item, items = _part(self.items, parts[0], core // (parts[1] * parts[2]))
+        first_row, rows = _part(asc.ceildiv(self.m, height), parts[1], core // parts[2] % parts[1])
+        first_column, columns = _part(asc.ceildiv(self.n, width), parts[2], core % parts[2])
+        for item in range(items):
+            for outer in range(columns if self.direction else rows):
+                for inner in range(rows if self.direction else columns):
+                    i, j = (inner, outer) if self.direction else (outer, inner)
+                    top, left = (first_row + i) * height, (first_column + j) * width
+                    size = min(height, self.m - top), min(width, self.n - left)
+                    visit(TileTask(first_item + item, top, left, *size, 0, inner > 0))
 
     def _task(self, item: int, number: int, start: int, m: int, split: int) -> TileTask:
         top, left, rows, columns = place_tile(number, m, self.n, self.tile, self.band, self.direction, self.strip)

@@ -39,8 +39,8 @@ class CubePipeline:
         self.c = allocate(TPosition.CO1, shape.l0c_buffers * len(shape.parts) * m0 * n0, sums)
         self.every: list[Stages] = []
         self.l1 = self._stages(HardEvent.MTE2_MTE1, shape.l1_buffers)
-        if shape.depths[0] != shape.depths[1]:
-            self.deep_l1 = self._stages(HardEvent.MTE2_MTE1, shape.l1_buffers, shape.l1_buffers)
+        if shape.deep_side is not None:
+            self.deep_l1 = self._stages(HardEvent.MTE2_MTE1, shape.buffers_of(shape.deep_side), shape.l1_buffers)
         self.l0 = self._stages(HardEvent.MTE1_M, shape.l0_buffers, KEPT_IDS)
         self.l0c = self._stages(HardEvent.M_FIX if has("fixpipe") else HardEvent.M_V, shape.l0c_buffers)
         if bias:

@@ -21,11 +21,15 @@ class ScalarWork(NamedTuple):
     tile: int = 0  # for each output tile
     fetch: int = 0  # for each copy into L1
     step: int = 0  # for each multiplication
+    chunk: int = 0  # on a vector core, for each chunk of an epilogue
 
 
 @dataclass(frozen=True)
 class BlockShape:
-    """Tiles are (m, n, k). `a_depth` gives A its own k in L1, a multiple or a divisor of B's."""
+    """Tiles are (m, n, k). `a_depth` gives A its own k in L1, a multiple or a divisor of B's.
+
+    The `resident` operand, 0 for A or 1 for B, has `resident_buffers` for all of K, and can stay from tile to tile.
+    """
 
     l1_tile: TileShape
     l0_tile: TileShape
@@ -34,6 +38,8 @@ class BlockShape:
     l0c_buffers: int = 1
     unit_flag: bool = False
     a_depth: int | None = None
+    resident: int | None = None
+    resident_buffers: int = 1
     scalar: ScalarWork = ScalarWork()  # noqa: RUF009
 
     def __post_init__(self) -> None:
@@ -42,9 +48,9 @@ class BlockShape:
         if self.a_depth is not None:
             need_whole("a_depth", self.a_depth, self.l0_tile[2], 2**16)
         shallow, deep = sorted(self.depths)
-        if deep % shallow or (deep > shallow and shallow % self.l0_tile[2]):
+        if (deep % shallow and self.resident is None) or (deep > shallow and shallow % self.l0_tile[2]):
             raise InputError(f"the depths in L1, {self.depths}, must be multiples of L0's and divide one another")
-        l1_limit = MAX_STAGES if shallow == deep else MAX_STAGES // 2
+        l1_limit = MAX_STAGES if self.deep_side is None else MAX_STAGES // 2
         for name, limit in (("l1_buffers", l1_limit), ("l0_buffers", MAX_STAGES), ("l0c_buffers", MAX_STAGES)):
             need_whole(name, getattr(self, name), 1, limit)
 
@@ -69,6 +75,21 @@ class BlockShape:
     @property
     def depths(self) -> tuple[int, int]:
         return self.a_depth or self.l1_tile[2], self.l1_tile[2]
+
+    @property
+    def deep_side(self) -> int | None:
+        """The operand that has stages of its own, if the two are not fetched together."""
+        a_depth, b_depth = self.depths
+        return self.resident if self.resident is not None or a_depth == b_depth else int(b_depth > a_depth)
+
+    def buffers_of(self, side: int) -> int:
+        return self.resident_buffers if side == self.resident else self.l1_buffers
+
+    @property
+    def l1_elements(self) -> tuple[int, int]:
+        """The sizes of A's and of B's buffers in L1."""
+        a, b = (self.buffers_of(side) * self.l1_tile[side] * self.depths[side] for side in (0, 1))
+        return a, b
 
     @property
     def parts(self) -> list[tuple[int, int]]:

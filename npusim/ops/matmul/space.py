@@ -8,8 +8,9 @@ import pydantic
 from npusim import asc
 from npusim.hardware import Chip
 from npusim.isa.op import ceil_div, round_up
+from npusim.ops.matmul.problem import MatmulProblem
 from npusim.ops.matmul.shapes import TileShape, tile_units
-from npusim.ops.matmul.tiling import MatmulProblem, estimate_cycles, sides
+from npusim.ops.matmul.tiling import estimate_cycles, sides
 
 _SHAPES = 48  # of output tile
 _ORDERS = ((3, 0), (3, 1), (8, 0), (1, 0))  # band and direction

@@ -1,43 +1,29 @@
-"""Host tiling: the public rules of the vendor's MatMulV3, and a search where its rules are not public."""
+"""Host tiling: the rules of Huawei's MatMulV3, a search for small products, and the choice of MatMulV2's rules."""
 
 import dataclasses
 import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from npusim import asc
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.op import ceil_div, round_up
+from npusim.ops.matmul.matmul_v2 import Cut, choose_cut
+from npusim.ops.matmul.problem import MatmulProblem, Room
 from npusim.ops.matmul.ring import MAX_SLOTS
 from npusim.ops.matmul.shapes import BlockShape, ScalarWork, TileShape, need_whole, tile_units
-from npusim.ops.vendor import vendor_kernels
+from npusim.ops.vendor import imitates_vendor, vendor_kernels
 
 _BAND = 4
 _SPLIT_DEPTH = 384  # of K for each core, from which K is split
 _L2_SHARE = 100 / 192  # of L2 that the operands may fill before tiles are visited in blocks
 
 
-class MatmulProblem(NamedTuple):
-    m: int
-    n: int
-    k: int
-    dtype: asc.DataType
-    transpose_a: bool = False
-    transpose_b: bool = False
-    items: int = 1  # of a batch, or groups of `m` rows on average
-    vectors: bool = False  # whether a bias or scales need room in L1
-    can_split: bool = True
-
-    def tiles(self, tile_m: int, tile_n: int) -> int:
-        return self.items * ceil_div(self.m, tile_m) * ceil_div(self.n, tile_n)
-
-
 @dataclass(frozen=True)
 class MatmulTiling:
-    """`band`, `direction` and `strip` are place_tile's. `slots` is the length of a Ring."""
+    """`band`, `direction` and `strip` are place_tile's. `slots` is the length of a Ring, and `partition` is Grid's."""
 
     shape: BlockShape
     band: int = 3
@@ -45,6 +31,7 @@ class MatmulTiling:
     strip: int | None = None
     split_k: int = 1
     slots: int = 2
+    partition: tuple[int, int, int] | None = None
 
     def __post_init__(self) -> None:
         need_whole("band", self.band, 1, 2**15)
@@ -54,8 +41,11 @@ class MatmulTiling:
             need_whole("strip", self.strip, 1, 2**15)
 
 
+# A partition and a resident operand hold only together with the rest of the tiling that they come with.
 _KNOBS = [
-    field.name for cls in (BlockShape, MatmulTiling) for field in dataclasses.fields(cls) if field.name != "shape"
+    field.name
+    for field in (*dataclasses.fields(BlockShape), *dataclasses.fields(MatmulTiling))
+    if field.name not in ("shape", "partition", "resident", "resident_buffers")
 ]
 _Settings = TypeVar("_Settings", BlockShape, MatmulTiling)
 
@@ -75,7 +65,9 @@ def choose_tiling(
         raise InputError("matmul: " + unknown_name("keyword", name, _KNOBS))
     need_whole("split_k", 1 if split_k is None else split_k, 1, 2**10)
     if l1_tile is None and l0_tile is None:
-        tiling = _library_tiling(chip, p, cores, split_k)
+        splits = split_k or _splits(p, cores)
+        by_v2 = splits == 1 and not knobs and _runs_matmul_v2(chip, p)
+        tiling = (_matmul_v2_tiling(chip, p, cores) if by_v2 else None) or _library_tiling(chip, p, cores, splits)
     else:
         shape = BlockShape.choose(*p[:4], l1_tile, l0_tile, transpose_a=p.transpose_a, transpose_b=p.transpose_b)
         tiling = MatmulTiling(shape, split_k=split_k or 1)
@@ -91,27 +83,62 @@ def split_depth(problem: MatmulProblem, splits: int) -> int:
     return round_up(share, line if share >= line else max(16, problem.dtype.per_block))
 
 
-def _library_tiling(chip: Chip, p: MatmulProblem, cores: int, splits: int | None) -> MatmulTiling:
-    if splits is None:
-        few = p.tiles(128, 128) < cores // 2 and p.k >= _SPLIT_DEPTH * cores
-        splits = cores // p.tiles(128, 128) if few and p.can_split and p.transpose_a >= p.transpose_b else 1
-    tile, sharing = _default_tile(chip, p, cores), max(1, cores // max(1, splits))
-    small = p.tiles(*tile) < sharing or min(p.m, p.n) < 256
-    if small:
+def _splits(p: MatmulProblem, cores: int) -> int:
+    few = p.tiles(128, 128) < cores // 2 and p.k >= _SPLIT_DEPTH * cores
+    return cores // p.tiles(128, 128) if few and p.can_split and p.transpose_a >= p.transpose_b else 1
+
+
+def _library_tiling(chip: Chip, p: MatmulProblem, cores: int, splits: int) -> MatmulTiling:
+    tile, sharing = _default_tile(chip, p, cores), max(1, cores // splits)
+    if p.tiles(*tile) < sharing or min(p.m, p.n) < 256:
         tile = _occupying_tile(chip, p, sharing)
-    shape = dataclasses.replace(fill_buffers(chip, p, *tile), scalar=_vendor_work(chip, p, small))
+    shape = dataclasses.replace(fill_buffers(chip, p, *tile), scalar=vendor_work(chip, p))
     return MatmulTiling(shape, _BAND, 0, _strip(chip, p, tile[1], cores), splits)
 
 
-def _vendor_work(chip: Chip, p: MatmulProblem, small: bool) -> ScalarWork:
+def _is_small(p: MatmulProblem) -> bool:
+    """Huawei's choice between its two kernels is closed. In profiles, MatMulV3 takes what has many whole tiles."""
+    return min(p.m, p.n, p.k) <= 256 or p.tiles(128, 256) < vendor_kernels().matmul.large_tiles
+
+
+def _runs_matmul_v2(chip: Chip, p: MatmulProblem) -> bool:
+    return imitates_vendor() and not chip.coupled and p.plain and _is_small(p)
+
+
+def vendor_work(chip: Chip, p: MatmulProblem) -> ScalarWork:
     kernels = vendor_kernels().matmul
     if chip.coupled:
         kernel = kernels.fixed_shape
-    elif small:
-        kernel = kernels.small_ragged if p.m % 16 else kernels.small
-    else:
+    elif p.dtype.bits <= 8:
+        kernel = kernels.quantised
+    elif not _is_small(p):
         kernel = kernels.large
-    return ScalarWork(kernel.start_cycles, kernel.tile_cycles, kernel.fetch_cycles, kernel.step_cycles)
+    else:
+        kernel = kernels.small_ragged if p.ragged else kernels.small
+    return ScalarWork(*kernel)
+
+
+def _matmul_v2_tiling(chip: Chip, p: MatmulProblem, cores: int) -> MatmulTiling | None:
+    """A profile's block count is the result of the rules, so they get all cores unless they would then take more."""
+    for room in (Room.of(chip, chip.cube_cores), Room.of(chip, cores)):
+        cut = choose_cut(p, room)
+        if cut and math.prod(cut.partition) <= cores:
+            return _tiling_of(cut, p, room, vendor_work(chip, p))
+    return None
+
+
+def _tiling_of(cut: Cut, p: MatmulProblem, room: Room, scalar: ScalarWork) -> MatmulTiling:
+    """An operand that L1 holds for all of K stays there along a row or a column of tiles."""
+    (m, n, _), (a_depth, b_depth) = cut.tile, cut.depths
+    rows, columns = ceil_div(p.m, m * cut.partition[1]), ceil_div(p.n, n * cut.partition[2])
+    whole = [side for side, depth in enumerate(cut.depths) if depth >= p.k]
+    resident = min(whole, key=lambda side: (rows, columns)[side], default=None)
+    l0c_buffers = 2 if 8 * m * n <= room.l0c_bytes else 1
+    for passing, kept in ((2, 2), (2, 1), (1, 1)):
+        shape = BlockShape((m, n, b_depth), cut.tile, passing, 2, l0c_buffers, True, a_depth, resident, kept, scalar)
+        if p.dtype.bytes(sum(shape.l1_elements)) + p.vector_bytes(n) <= room.l1_bytes:
+            break
+    return MatmulTiling(shape, direction=resident or 0, partition=cut.partition)
 
 
 def _default_tile(chip: Chip, p: MatmulProblem, cores: int) -> tuple[int, int]:
@@ -173,8 +200,9 @@ def fill_buffers(chip: Chip, p: MatmulProblem, tile_m: int, tile_n: int) -> Bloc
     base = min(deepest(chip.buffer_bytes("L0A"), tile_m, unit), deepest(chip.buffer_bytes("L0B"), tile_n, unit))
     base = min(base, (16 if max(tile_m, tile_n) <= 32 else 8) * p.dtype.per_block)  # as profiles' scalar times imply
     half = chip.buffer_bytes("L1") // 2
-    a_depth, b_depth = (deepest(half, side, base) for side in (tile_m, tile_n))
-    if p.vectors and (tile_m * a_depth + tile_n * b_depth) * bits // 4 + 20 * round_up(tile_n, 32) > 2 * half:
+    # A copy that is larger than L0C is no more efficient, and keeps the cube waiting longer at the start.
+    a_depth, b_depth = (deepest(min(half, 2 * chip.buffer_bytes("L0C")), side, base) for side in (tile_m, tile_n))
+    if (tile_m * a_depth + tile_n * b_depth) * bits // 4 + p.vector_bytes(tile_n) > 2 * half:
         a_depth, b_depth = (a_depth // 2, b_depth) if tile_m <= tile_n else (a_depth, b_depth // 2)
     line = 16 * p.dtype.per_block
     a_depth, b_depth = (max(base, min(depth, 2 * line)) for depth in (a_depth, b_depth))
