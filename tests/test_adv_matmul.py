@@ -7,6 +7,7 @@ import npusim
 from npusim import asc
 from npusim.asc.lib import host
 from npusim.ops.matmul import Nz, quantisation_words
+from npusim.ops.vector.transfers import with_slack
 
 GM, ND = asc.TPosition.GM, asc.CubeFormat.ND
 
@@ -207,5 +208,7 @@ def test_the_310p_transposes_int8_in_ub(flip, nz):
             host_tiling(64, 160, 80, 1, (32, 160, -1), dtype=host.DataType.DT_INT8),
             asc.CubeFormat.NZ if nz else ND,
         )
-        assert not of_bytes[1](left, Nz.pack(right).array if nz else right, c, tiling, flip, b_format).findings
+        # Rows of 80 bytes are read in whole blocks.
+        arrays = [with_slack(x, False) for x in (left, Nz.pack(right).array if nz else right)]
+        assert not of_bytes[1](*arrays, c, tiling, flip, b_format).findings
     np.testing.assert_array_equal(c, a.astype(np.int32) @ b)

@@ -10,6 +10,7 @@ from npusim.adv import MatmulConfig, MatmulType
 from npusim.adv.matmul.config import MatmulPolicy, Preload
 from npusim.asc import BatchMode, IterateMode, IterateOrder, ScheduleType
 from npusim.ops.stages import global_tensor as tensor
+from npusim.ops.stages import local_buffer
 
 MDL = {"do_multi_data_load": True, "en_unit_flag": False}
 OUTER = {"schedule_type": ScheduleType.OUTER_PRODUCT, "iterate_order": IterateOrder.ORDER_M}
@@ -135,10 +136,37 @@ def test_each_cube_core_starts_at_its_own_place_along_k(cube_only, blocks):
         assert list(sizes) == list(np.roll([2048, 2048, 1024], -core)) * (blocks // 3)
 
 
-@pytest.mark.parametrize("by_vector, copies", [(False, ["data_copy"] * 4), (True, ["data_copy_nd2nz"] * 2)])
+@pytest.mark.parametrize("by_vector, copies", [(False, ["data_copy"] * 4), (True, ["data_copy"] * 2)])
 def test_the_310p_copies_strip_by_strip_without_en_vec_nd2nz(by_vector, copies):
     timeline = multiply(tiling_of(32, 32, 32), {"en_vec_nd2nz": by_vector}, chip="310p3").timeline
     assert list(timeline[(timeline["pipe"] == "MTE2") & (timeline.bytes > 0)].name) == copies
+
+
+@pytest.mark.parametrize("workspace, pieces", [(0, 2 * 9), (256 * 1024, 2)])
+def test_the_310p_turns_nd_into_nz_in_its_workspace_or_else_at_the_top_of_ub(workspace, pieces):
+    """A row of 128 elements is 8 blocks. 4 KiB hold 15 such rows and their padding, so 128 rows are 9 pieces."""
+    tiling = tiling_of(128, 128, 128, (128, 128, 128))
+
+    def timed(reuse):
+        @asc.jit
+        def body(pipe, a, b, bias, c):
+            config = MatmulConfig(en_vec_nd2nz=True, enable_ub_reuse=reuse)
+            product = asc.adv.Matmul(*[MatmulType(GM, ND, x.dtype) for x in (a, b, c)], matmul_config=config)
+            if workspace:
+                product.set_local_workspace(local_buffer(pipe, asc.TPosition.VECCALC, workspace, asc.uint8))
+            asc.adv.register_matmul(pipe, asc.get_sys_workspace(), product, tiling)
+            product.set_tensor_a(a)
+            product.set_tensor_b(b)
+            product.iterate_all(c)
+            product.end()
+
+        a, b, c = small(128, 128), small(128, 128), np.zeros((128, 128), np.float32)
+        run = launch(body, a, b, small(128, dtype=np.float32), c, chip="310p3")
+        np.testing.assert_array_equal(c, a.astype(np.float32) @ b)
+        assert len(run.timeline.query("pipe == 'MTE2' and name == 'data_copy'")) == pieces
+        return run.cycles
+
+    assert (timed(True) < timed(False)) == (pieces > 2)
 
 
 def run_with(call, switches, cube_only=False, tiling=None, layout=asc.LayoutMode.NONE, **options):

@@ -67,10 +67,10 @@ def matmul(
     c_pitch = n if "fixpipe" in host.chip.features else asc.ceildiv(n, 16) * 16
     a, b = host.random("a", (m, k), dtype), host.random("b", (k, n), dtype)
     c = host.empty("c", (m, c_pitch), dtype if element.is_float() else "int32")
-    # The 310P cannot transpose bytes on the way to its cube, and reads rows of an odd length in whole blocks.
+    # The 310P cannot transpose bytes on the way to its cube, and reads ragged rows in whole blocks.
     transposed_b = host.chip.coupled and element.bits == 8
     operands = [a, layout.transpose(b) if transposed_b else b]
-    if transposed_b and k % 2:
+    if host.chip.coupled and (k % element.per_block or n % element.per_block):
         operands = [with_slack(x, True) for x in operands]
     matmul_kernel[cores](*operands, c, m, n, k, c_pitch, shape, band, direction, transposed_b)
     exact = np.float32 if element.is_float() else np.float64

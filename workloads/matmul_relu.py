@@ -9,6 +9,7 @@ import numpy as np
 import npusim
 from npusim import Size, asc
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, swizzle
+from npusim.ops.vector.transfers import with_slack
 
 FILLED, EMPTIED = 0, 1  # cross-core flag ids
 CUBE_WITH_VECTORS = 2  # cross-core mode
@@ -86,5 +87,7 @@ def matmul_relu(
     pitch = asc.ceildiv(n, 16) * 16 if host.chip.coupled else n
     a, b, c = host.random("a", (m, k)), host.random("b", (k, n)), host.empty("c", (m, pitch))
     ring = None if host.chip.coupled else host.empty("ring", (cores, slots, tile_m, tile_n))
-    matmul_relu_kernel[cores](a, b, c, ring, m, n, k, pitch, shape, slots)
+    ragged = host.chip.coupled and (k % 16 or n % 16)  # the 310P reads such rows in whole blocks
+    operands = [with_slack(x, True) if ragged else x for x in (a, b)]
+    matmul_relu_kernel[cores](*operands, c, ring, m, n, k, pitch, shape, slots)
     host.expect("c", c, lambda: np.maximum(a.astype(np.float32) @ b.astype(np.float32), 0), valid=(m, n))

@@ -1,4 +1,4 @@
-"""Copies that Huawei's library makes of several instructions: slices of a tensor, and filling global memory."""
+"""Copies that Huawei's library makes of several instructions: slices, filling GM, and the 310P's ND to NZ."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,18 @@ from npusim.asc.pipe import pop_stack_buffer
 from npusim.asc.tensors import BaseTensor, GlobalTensor, LocalTensor
 from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.isa.enums import HardEvent, PipeID
-from npusim.isa.op import BLOCK_BYTES, REPEAT_BYTES
-from npusim.isa.structures import DataCopyExtParams, DataCopyParams, SliceInfo
+from npusim.isa.autosync import AUTO_EVENT_ID
+from npusim.isa.dtypes import DataType
+from npusim.isa.elementwise import SPARE_UB_BYTES
+from npusim.isa.enums import HardEvent, PipeID, TPosition
+from npusim.isa.op import BLOCK_BYTES, REPEAT_BYTES, Memory
+from npusim.isa.structures import DataCopyExtParams, DataCopyParams, Nd2NzParams, SliceInfo
+from npusim.isa.vector_structures import UnaryRepeatParams
 
 Slices = Sequence[SliceInfo]
 _MAX_AXES = 8
+_PIECE_BLOCKS = 2  # the width of the squares in which the 310P turns ND into NZ
+_MAX_GAP_BLOCKS = 65535
 
 
 def copy_slices(dst: BaseTensor, src: BaseTensor, dst_slices: Slices, src_slices: Slices, axes: int) -> None:
@@ -72,6 +78,73 @@ def _copy_row(dst: BaseTensor, src: BaseTensor, pieces: int, blocks: int, dst_ga
             with builder.range(0, pieces) as piece:
                 length = blocks * per_block
                 issue("data_copy", dst[piece * (length + dst_gap) :], src[piece * (length + src_gap) :], length)
+
+
+def copy_nd_to_nz(dst: BaseTensor, src: BaseTensor, params: Nd2NzParams) -> None:
+    issue("data_copy", dst, src, params)  # into a 310P's L1, this only checks the operands
+    if (
+        current().chip.coupled
+        and isinstance(dst, LocalTensor)
+        and dst.dtype is src.dtype
+        and src.dtype.bits in (16, 32)
+    ):
+        with when((dst.position == TPosition.A1) | (dst.position == TPosition.B1)):
+            _copy_in_squares(dst, src, params)
+
+
+def _copy_in_squares(dst: BaseTensor, src: BaseTensor, params: Nd2NzParams) -> None:
+    """The 310P's library takes one square, 64 bytes wide, after another through the top of UB."""
+    builder = current()
+    integers = DataType(f"int{src.dtype.bits}")
+    dst, src, side = dst.reinterpret_cast(integers), src.reinterpret_cast(integers), _PIECE_BLOCKS * integers.per_block
+    with builder.range(0, params.n_value, side) as row, builder.range(0, params.d_value, side) as column:
+        rows = builder.binary("min", side, params.n_value - row)
+        columns = builder.binary("min", side, params.d_value - column)
+        with builder.range(0, params.nd_num) as matrix:
+            source = src[matrix * params.src_nd_matrix_stride + row * params.src_d_value + column :]
+            corner = matrix * params.dst_nz_matrix_stride + column * params.dst_nz_c0_stride + row * integers.per_block
+            _square_to_nz(dst[corner:], source, rows, columns, params)
+    order_pipes(HardEvent.MTE3_MTE2)  # so that a flag from MTE2 stands for the whole copy
+
+
+def _square_to_nz(dst: BaseTensor, src: BaseTensor, rows: int, columns: int, params: Nd2NzParams) -> None:
+    builder, dtype = current(), src.dtype
+    half = SPARE_UB_BYTES // 2
+    start, per_block = builder.chip.buffer_bytes(Memory.UB) - SPARE_UB_BYTES, dtype.per_block
+    nd, nz = (LocalTensor.over(dtype, TPosition.VECCALC, base, base + half) for base in (start, start + half))
+    strips = (columns + per_block - 1) // per_block
+    order_pipes(HardEvent.MTE3_MTE2)
+    read_padded_rows(nd, src, rows, columns, params.src_d_value)
+    with builder.range(0, strips) as strip:
+        strides = UnaryRepeatParams(1, 1, 1, strips)
+        issue("adds", nz[strip * rows * per_block :], nd[strip * per_block :], 0, per_block, rows, strides)
+    order_pipes(HardEvent.V_MTE3)
+    with builder.range(0, strips) as strip:
+        target = dst[strip * params.dst_nz_c0_stride * per_block :]
+        issue("data_copy", target, nz[strip * rows * per_block :], DataCopyParams(rows, 1))
+
+
+def read_padded_rows(dst: LocalTensor, src: BaseTensor, rows: int, columns: int, pitch: int) -> None:
+    """Give the vector unit up to 255 rows of 16 or 32 bits, each filled up to whole blocks with zeros."""
+    builder, per_block = current(), dst.dtype.per_block
+    blocks, tail = (columns + per_block - 1) // per_block, columns % per_block
+    gap = pitch // per_block - blocks
+    is_one_copy = (pitch % per_block == 0) & (gap >= 0) & (gap <= _MAX_GAP_BLOCKS)
+    with when(is_one_copy):
+        issue("data_copy", dst, src, DataCopyParams(rows, blocks, gap, 0))
+    with when(is_one_copy == 0), builder.range(0, rows) as row:
+        issue("data_copy", dst[row * blocks * per_block :], src[row * pitch :], DataCopyParams(1, blocks))
+    order_pipes(HardEvent.MTE2_V)
+    with when(tail != 0):
+        past_the_end = (2**per_block - (1 << tail), 0)
+        issue("duplicate", dst[columns - tail :], 0, past_the_end, rows, 1, blocks)
+        issue("pipe_barrier", PipeID.PIPE_V)
+
+
+def order_pipes(event: HardEvent) -> None:
+    """Use the compiler's flag, since a kernel may have set any other by hand."""
+    issue("set_flag", event, AUTO_EVENT_ID)
+    issue("wait_flag", event, AUTO_EVENT_ID)
 
 
 def init_output(gm_workspace_addr: GlobalTensor, size: int, value: float = 0) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from npusim.asc.calls import assignable, issue, row
-from npusim.asc.composed_copies import Slices, copy_slices
+from npusim.asc.composed_copies import Slices, copy_nd_to_nz, copy_slices
 from npusim.asc.tensors import BaseTensor, LocalTensor
 from npusim.errors import Fault
 from npusim.isa import structures
@@ -78,6 +78,8 @@ def data_copy(
         copy_slices(dst, src, slices[0], slices[1], 1 if dim_value is None else dim_value)
     elif dim_value is not None:
         raise Fault("unsupported", "data_copy takes dim_value only after two lists of SliceInfo")
+    elif len(given) == 1 and isinstance(given[0], structures.Nd2NzParams):
+        copy_nd_to_nz(dst, src, given[0])
     else:
         issue("data_copy", dst, src, *given)
 

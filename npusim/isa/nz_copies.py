@@ -41,6 +41,8 @@ def copy_nd_to_nz(ctx: Context, dst: Tensor, src: Tensor, intri_params: Nd2NzPar
         _check_emulation(ctx, p, dtype, into_ub)
     if into_ub:
         _warn_of_emulation(ctx, p, dtype)
+    elif ctx.version == 200:
+        return  # asc.composed_copies issues the instructions of the library's routine
 
     row_bytes = dtype.bytes(columns)
     strips = ceil_div(row_bytes, strip_bytes)
@@ -88,7 +90,6 @@ def _check_emulation(ctx: Context, p: Nd2NzParams, dtype: DataType, into_ub: boo
         raise Fault("unsupported", f"{name} into L1 takes only a dst_nz_n_stride of 1 on the {ctx.chip.name}")
     if ctx.depend_on("counter_mask").counter_mask:
         raise Fault("unsupported", f"{name} uses the vector unit on the {ctx.chip.name}; call set_mask_norm first")
-    ctx.set_modes(mask=(2**dtype.per_block - 1, 0))
 
 
 def _warn_of_emulation(ctx: Context, p: Nd2NzParams, dtype: DataType) -> None:

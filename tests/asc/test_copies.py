@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from on_chip import assert_same, both_chips, drain, in_gm, sample
@@ -129,6 +131,31 @@ def test_nd_to_nz_into_l1(chip, dtype, fields):
     y, run = by_way_of_l1(lambda l1, x: asc.data_copy(l1, x, asc.Nd2NzParams(*fields)), x, 2048, chip)
     assert_same(y, nd_to_nz(x, 2048, 32 // x.itemsize, fields))
     assert not run.findings
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int16", "float32"])
+def test_the_310p_routine_gives_the_manuals_layout_for_any_shape(dtype):
+    rng, c0 = np.random.default_rng(0), 32 // np.dtype(dtype).itemsize
+    x = sample(8192, dtype)
+    for rows, columns, gap in [(64, 32, 0), (33, 48, c0), *rng.integers(1, [70, 70, 9], (4, 3)).tolist()]:
+        fields = (1, rows, columns, 0, columns + gap, rows + 3, 1, 0)
+        y, run = by_way_of_l1(lambda l1, x, f=fields: asc.data_copy(l1, x, asc.Nd2NzParams(*f)), x, 6144, "310p")
+        assert_same(y, nd_to_nz(x, 6144, c0, fields))
+        assert not run.findings
+
+
+@pytest.mark.parametrize(("pitch", "copies_in"), [(64, 4), (65, 2 * 40)])
+def test_the_310p_takes_squares_of_32_through_ub_one_after_another(pitch, copies_in):
+    def body(x):
+        l1 = asc.LocalTensor(asc.half, asc.TPosition.A1, 0, 48 * 64)
+        asc.data_copy(l1, x, asc.Nd2NzParams(1, 40, 64, 0, pitch, 48, 1, 0))
+
+    timeline = in_gm(body, sample(4096, "float16"), chip="310p").timeline
+    work = timeline[timeline.name.isin(["data_copy", "adds"])]
+    assert Counter(work["pipe"]) == {"MTE2": copies_in, "Vector": 8, "MTE3": 8}
+    in_order = work.sort_values("start")
+    turns = in_order["pipe"][in_order["pipe"] != in_order["pipe"].shift()]
+    assert list(turns) == ["MTE2", "Vector", "MTE3"] * 4
 
 
 def test_nd_to_nz_counts_int4_in_bytes():

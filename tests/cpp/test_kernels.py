@@ -272,6 +272,29 @@ def test_a_310p_source_may_bring_its_own_bfloat16_and_name_a_type_outside_the_ma
     assert out[0] == 2
 
 
+def test_a_310p_turns_nd_into_nz_for_a_tensor_that_is_chosen_at_run_time(tmp_path):
+    (tmp_path / "strips.cpp").write_text("""
+        #include "kernel_operator.h"
+        using namespace AscendC;
+        extern "C" __global__ __aicore__ void strips(__gm__ half* x, __gm__ half* y, int which) {
+            GlobalTensor<half> source, target;
+            source.SetGlobalBuffer(x);
+            target.SetGlobalBuffer(y);
+            LocalTensor<half> places[] = {{TPosition::A1, 0, 512}, {TPosition::B1, 1024, 512}};
+            LocalTensor<half> out(TPosition::VECOUT, 0, 512);
+            DataCopy(places[which], source, Nd2NzParams{1, 16, 32, 0, 32, 16, 1, 0});
+            PipeBarrier<PIPE_ALL>();
+            DataCopy(out, places[which], 512);
+            PipeBarrier<PIPE_ALL>();
+            DataCopy(target, out, 512);
+        }""")
+    x, y = np.arange(512, dtype=np.float16).reshape(16, 2, 16), np.zeros((2, 16, 16), np.float16)
+    with npusim.Device("310p"):
+        run = cpp.load(tmp_path / "strips.cpp").strips[1](x, y, 1)
+    np.testing.assert_array_equal(y, x.swapaxes(0, 1))
+    assert list(run.timeline.name).count("adds") == 2
+
+
 def test_a_finding_names_the_line_and_its_callers(module):
     tiling = np.full(100, 512, np.uint32)
     finding = only_finding(lambda: module.from_tiling[1](np.zeros(8, np.float32), np.zeros(512, np.float32), tiling))

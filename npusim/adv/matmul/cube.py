@@ -103,7 +103,8 @@ class Cube(CubePipeline):
     def _operand(self, axis: int, source: Input, unit: int) -> L1Operand:
         plan, config = self._plan, self._matmul.config
         own, base, base_k = (plan.a, plan.b)[axis], plan.base[axis], plan.base[2]
-        side, mdl = Side(axis, own, base, base_k, plan.work.fetch, config), config.is_mdl
+        side = Side(axis, own, base, base_k, plan.work.fetch, config, lambda: self._matmul.ub_for_nz(plan))
+        mdl = config.is_mdl
         if base % unit and (isinstance(source.tensor, LocalTensor) or source.nz or (mdl and own.step > 1)):
             raise Fault("alignment", f"base_{'mn'[axis]} is {base}, but must be a multiple of {unit} for this layout")
         if isinstance(source.tensor, LocalTensor):

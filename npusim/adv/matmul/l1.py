@@ -1,5 +1,6 @@
 """A or B on its way through L1, where Huawei's library keeps some of it from one base tile to the next."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from npusim import asc
@@ -67,6 +68,7 @@ class Side(NamedTuple):
     base_k: int
     fetch_cycles: int
     config: MatmulConfig
+    ub_for_nz: Callable[[], LocalTensor]  # gives the memory in which a 310P turns ND into NZ
 
 
 class L1Operand:
@@ -103,12 +105,11 @@ class L1Operand:
             matrix.fetch(l1, rows, depth)
             return
         height, width = (depth, rows) if matrix.transposed else (rows, depth)
+        stride = matrix.panel(l1, rows, depth).height
         if not config.en_vec_nd2nz and width % matrix.strip == 0:
-            strips.copy_rows(l1, matrix.tensor, height, width, matrix.pitch, matrix.panel(l1, rows, depth).height)
+            strips.copy_rows(l1, matrix.tensor, height, width, matrix.pitch, stride)
         else:
-            if not config.enable_ub_reuse:  # every copy goes through the same bytes of UB
-                asc.pipe_barrier(asc.PipeID.PIPE_MTE2)
-            matrix.fetch(l1, rows, depth)
+            matrix.fetch_through_ub(l1, height, width, stride, self.side.ub_for_nz(), bool(config.enable_ub_reuse))
 
     @asc.jit
     def load(self, l0: LocalTensor, visit: Visit, held: Held, start: int, rows: int, depth: int) -> None:

@@ -19,8 +19,9 @@ from npusim.adv.tiling import SHAPING_FIELDS, TCubeTiling, constant
 from npusim.asc import GlobalAddress, GlobalTensor, IterateMode, LocalTensor, TPosition
 from npusim.errors import Fault
 from npusim.ir.builder import current
-from npusim.isa.op import round_up
+from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.matmul.rows import has
+from npusim.ops.matmul.strips import spare_ub
 from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.stages import global_tensor, local_buffer
 
@@ -106,7 +107,7 @@ class MatmulSettings:
             self.layouts[place] = t[name]
         self.set_batch_num(t["batch_num"], t["batch_num"])
         if not has("fixpipe") and self._has_own_ub.choices == [0]:
-            size = drain_bytes(self._drain_height(plan), plan.base[1], self.types.c.dtype, 1 in self.biased.choices)
+            size = self._drain_bytes(plan)
             self.ub.set(local_buffer(self.pipe or asc.get_tpipe_ptr(), TPosition.VECCALC, size, asc.uint8))
         if registers:
             self._register(plan)
@@ -299,6 +300,18 @@ class MatmulSettings:
 
     def drain(self, plan: Plan, sums: asc.DataType | None) -> Drain:
         return Drain(self.ub.get(), self._drain_height(plan), plan.base[1], self.types.c.dtype, sums)
+
+    def ub_for_nz(self, plan: Plan) -> LocalTensor:
+        """Return what the results leave of a local workspace, or else the top of UB."""
+        builder, workspace, spare = current(), self.ub.get(), spare_ub()
+        start = round_up(workspace.address + self._drain_bytes(plan), BLOCK_BYTES)
+        is_enough = workspace.end - start >= spare.end - spare.base
+        spare_start = builder.binary("max", spare.base, builder.call("free_ub_start")[0])
+        base, end = builder.choose(is_enough, start, spare_start), builder.choose(is_enough, workspace.end, spare.end)
+        return LocalTensor.over(asc.uint8, TPosition.VECCALC, base, end)
+
+    def _drain_bytes(self, plan: Plan) -> int:
+        return drain_bytes(self._drain_height(plan), plan.base[1], self.types.c.dtype, 1 in self.biased.choices)
 
     def _drain_height(self, plan: Plan) -> int:
         """A workspace is sized for one base tile, so that must hold all four buffers."""

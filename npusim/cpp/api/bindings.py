@@ -100,6 +100,7 @@ _BINDINGS: dict[str, Callable[..., object]] = {
     "system_workspace_bytes": lambda: reserved_workspace_bytes(current().chip),
     "set_overflow": _set_overflow,
     "printf": asc.printf,
+    "data_copy.nd2nz": asc.data_copy,
     "pop_stack_buffer": library.pop_stack_buffer,
     "concat": library.concat,
     "high_level": high_level.from_kernel,

@@ -16,6 +16,7 @@ from npusim.ops.attention.softmax import HIDDEN, MAX_ROWS, rows_in_ub
 from npusim.ops.attention.tasks import LANES, AttentionProblem, AttentionTiling, Strides
 from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.timing import Sample
+from npusim.ops.vector.transfers import with_slack
 from npusim.ops.vendor import vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
@@ -202,9 +203,9 @@ class Attention:
         sharing = max(1, device.chip.cores.vector_cores_per_ai_core)
         spills = self.problem.task_tokens > sharing * rows_in_ub(tiling.value_size)
         sums = device.zeros((self.cores, tiling.rows, tiling.value_size), "float32") if spills else None
-        attention_kernel[self.cores](
-            *self.arrays, self.out, mask, *workspaces, sums, self.block_table, self.problem, tiling
-        )
+        ragged = device.chip.coupled and tiling.head_size % 16  # the 310P reads such rows in whole blocks
+        arrays = [with_slack(array, True) if ragged else array for array in self.arrays]
+        attention_kernel[self.cores](*arrays, self.out, mask, *workspaces, sums, self.block_table, self.problem, tiling)
         return self.out
 
 

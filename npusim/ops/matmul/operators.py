@@ -119,11 +119,7 @@ def matmul(
         a_pitch=left.pitch, b_pitch=right.pitch, c_pitch=out.pitch,
         a_size=left.matrix_size, b_size=right.matrix_size, c_size=out.matrix_size,
     )  # fmt: skip
-    # Rows of bytes that are widened, or that have an odd length, are read in whole blocks.
-    operands = [
-        _with_slack(chip, x.array, x.dtype.bits == 8 and x.pitch % (2 if slabs is None else 32) != 0)
-        for x in (left, right)
-    ]
+    operands = [_with_slack(chip, x.array, not x.nz and x.pitch % x.dtype.per_block != 0) for x in (left, right)]
     vectors = [_with_slack(chip, x, n % 16 != 0 or x is token_scale) for x in (*terms, weight_scale, weight_offset)]
     matmul_kernel[cores](*operands, array, table_bias, words, *vectors, workspace, slabs, arrivals, sizes, plan)
     if out_nz:

@@ -81,11 +81,16 @@ class Matrix(NamedTuple):
 
     @asc.jit
     def fetch(self, l1: LocalTensor, rows: int, depth: int) -> "Panel":
-        """Copy rows x depth elements to L1, where the second axis is the one that the product sums over."""
+        """Copy rows x depth elements to L1, where the second axis is the one that the product sums over.
+
+        On the 310P, ND goes through the part of UB that TPipe has not handed out.
+        """
         c0, stride = self.strip, self._height_in_l1(rows, depth)
         height, width = (depth, rows) if self.transposed else (rows, depth)
         if self._is_transposed_in_ub:
             strips.transpose_bytes(l1, self.tensor, height, width, self.pitch, self.nz, stride)
+        elif current().chip.coupled and not self.nz:
+            self.fetch_through_ub(l1, height, width, stride, asc.pop_stack_buffer(asc.uint8))
         elif self.pitch > MAX_PITCH:
             self._fetch_piecewise(l1, height, width, stride)
         elif self.nz:
@@ -96,15 +101,26 @@ class Matrix(NamedTuple):
         return self.panel(l1, rows, depth)
 
     @asc.jit
+    def fetch_through_ub(
+        self, l1: LocalTensor, height: int, width: int, stride: int, ub: LocalTensor, overlaps: bool = True
+    ) -> None:
+        """Every type travels as int16, unless its rows start between two of them."""
+        bits, words = l1.dtype.bits, self.tensor.reinterpret_cast(asc.int16)
+        if bits < 16 and self.pitch % (16 // bits):
+            strips.copy_rows(l1, self.tensor, height, width, self.pitch, stride)
+        else:
+            in_words = height, asc.ceildiv(width * bits, 16), self.pitch * bits // 16, stride
+            strips.copy_through_ub(l1.reinterpret_cast(asc.int16), words, *in_words, ub, overlaps)
+
+    @asc.jit
     def _fetch_rows(self, l1: LocalTensor, height: int, width: int, stride: int) -> None:
-        """ND to NZ counts bytes at the least, and on the 310P pairs of them. Narrower types travel as those."""
-        word = asc.int16 if current().chip.coupled else asc.int8
-        packed = word.bits // l1.dtype.bits
+        """ND to NZ counts bytes at the least. Narrower types travel as those."""
+        packed = 8 // l1.dtype.bits
         if packed <= 1:
             asc.data_copy(l1, self.tensor, asc.Nd2NzParams(1, height, width, 0, self.pitch, stride, 1, 0))
         elif self.pitch % packed == 0:
-            in_words = asc.Nd2NzParams(1, height, asc.ceildiv(width, packed), 0, self.pitch // packed, stride, 1, 0)
-            asc.data_copy(l1.reinterpret_cast(word), self.tensor.reinterpret_cast(word), in_words)
+            in_bytes = asc.Nd2NzParams(1, height, asc.ceildiv(width, packed), 0, self.pitch // packed, stride, 1, 0)
+            asc.data_copy(l1.reinterpret_cast(asc.int8), self.tensor.reinterpret_cast(asc.int8), in_bytes)
         else:
             strips.copy_rows(l1, self.tensor, height, width, self.pitch, stride)
 

@@ -34,6 +34,10 @@ def with_slack(array: HostArray, in_place: bool) -> HostArray:
     It is a copy, unless `in_place` allows the bytes that follow in the array's owner to be used.
     """
     argument = to_argument("an operand", array)
+    if argument.dtype is asc.int4:  # which the host keeps one to a byte
+        if isinstance(array, Placeholder):
+            return Placeholder(array.size + asc.int4.per_block, asc.int4)
+        return np.pad(array.ravel(), (0, asc.int4.per_block))
     size = argument.size_bytes + BLOCK_BYTES
     if argument.array is None:
         return Placeholder(size // argument.dtype.sizeof(), argument.dtype, argument.owner)
