@@ -1,4 +1,4 @@
-# Little is known of this chip's timing: most latencies are borrowed from the 910B and marked assumed.
+# Much of this chip's timing is not known. What is borrowed from the 910B is marked assumed.
 format_version: 1
 description: Atlas 300I, 8 coupled AI cores, 24 GB
 
@@ -9,6 +9,13 @@ sources:
   unmeasured: No public figure was found
   borrowed: Taken from the 910B; no figure for the 310P is public
   operators: The vendor's operators in github.com/ychy7001/ascend310p-llm at f36f9ce, scored in reports/accuracy.md
+  kernels: >-
+    Durations and pipe times of RmsNorm, a causal convolution and an int4 packing, whose sources are public, in the
+    profiles below
+  vector_times: >-
+    Types from Huawei's platform files. The vector times of those kernels and operators give the rates of add, mul, cast,
+    and of exp, div, mul_add_dst and brcb on 32 bits, and latencies 6 cycles below the 910B's. ln is taken to be as slow
+    as exp, sqrt as div, and 16-bit elements as 32-bit ones. The other rates are the 910B's
   mte1: MTE1 times of matmuls in the profiles below agree with the profiler's peak; the platform file says twice that
   profiles: Profiles of a 310P3 and a 310P1, github.com/ychy7001/ascend310p-llm at f36f9ce
 
@@ -39,26 +46,38 @@ features: {value: [], confidence: documented, source: manual}
 atomic_dtypes: {value: [int16, float16, float32], confidence: documented, source: manual}
 
 launch:
-  task_us: {value: 0.46, confidence: fitted, source: operators}
-  per_core_us: {value: 0.03, confidence: assumed, source: borrowed}
-  cold_code_per_core_us: {value: 0.0477, confidence: fitted, source: operators}
-  core_start_cycles: {value: 286, confidence: fitted, source: operators}
-  mixed_start_cycles: {value: 1200, confidence: assumed, source: borrowed}
-  block_dispatch_cycles: {value: 290, confidence: assumed, source: A block starts as the first one does}
+  task_us: {value: 0.3, confidence: fitted, source: operators}
+  per_core_us: {value: 0.037, confidence: assumed, source: borrowed}
+  core_start_cycles: {value: 100, confidence: fitted, source: kernels}
+  argument_word_cycles: {value: 9.4, confidence: assumed, source: borrowed}
+  mixed_start_cycles: {value: 1410, confidence: assumed, source: borrowed}
+  block_dispatch_cycles: {value: 290, confidence: assumed, source: unmeasured}
+
+instruction_cache:
+  size_kib: {value: 32, confidence: assumed, source: borrowed}
+  fill_bytes: {value: 2048, confidence: documented, source: manual}
+  fill_cycles: {value: 330, confidence: assumed, source: borrowed}
+  cold_fill_cycles: {value: 600, confidence: fitted, source: kernels}
+  turn_us: {value: 0.03, confidence: fitted, source: operators}
 
 scalar:
   integer_cycles: {value: 0.5, confidence: assumed, source: borrowed}
-  float_cycles: {value: 2.5, confidence: assumed, source: borrowed}
+  float_cycles: {value: 2.25, confidence: assumed, source: borrowed}
+  division_cycles: {value: 20, confidence: assumed, source: borrowed}
   branch_cycles: {value: 1, confidence: assumed, source: borrowed}
-  issue_cycles: {value: 1, confidence: assumed, source: borrowed}
-  queue_call_cycles: {value: 8, confidence: assumed, source: borrowed}
-  access_cycles: {value: 9.5, confidence: assumed, source: borrowed}
-  cache_miss_cycles: {value: 160, confidence: assumed, source: borrowed}
+  issue_cycles: {value: 3.4, confidence: fitted, source: kernels}
+  stack_cycles: {value: 1, confidence: fitted, source: kernels}
+  access_cycles: {value: 10.4, confidence: assumed, source: borrowed}
+  store_cycles: {value: 4, confidence: assumed, source: borrowed}
+  cache_kib: {value: 16, confidence: assumed, source: borrowed}
   cache_line_bytes: {value: 64, confidence: assumed, source: borrowed}
+  cache_hit_cycles: {value: 7, confidence: assumed, source: borrowed}
+  cache_miss_cycles: {value: 80, confidence: fitted, source: kernels}
+  cold_miss_cycles: {value: 140, confidence: assumed, source: borrowed}
 
 sync:
   flag_cycles: {value: 1, confidence: assumed, source: borrowed}
-  barrier_cycles: {value: 4, confidence: assumed, source: borrowed}
+  barrier_cycles: {value: 8.5, confidence: fitted, source: kernels}
   cross_core_cycles: {value: 400, confidence: assumed, source: borrowed}
 
 matmul_api:
@@ -69,11 +88,11 @@ matmul_api:
   tile_cycles: 400
   norm_fetch_cycles: 111
   mdl_fetch_cycles: 151
-  step_cycles: 157
+  step_cycles: 137
   constant_init_cycles: 1100
   constant_tile_cycles: 300
   constant_fetch_cycles: 102
-  constant_step_cycles: 92
+  constant_step_cycles: 74
   feature_cycles: 10
   server_start_cycles: 700
   message_cycles: 100
@@ -88,49 +107,49 @@ vector:
   write_conflict_cycles: {value: 1, confidence: assumed, source: borrowed}
   read_write_conflict_cycles: {value: 0.77, confidence: assumed, source: borrowed}
   instructions:
-    confidence: assumed
-    source: Types from Huawei's platform files. Rates and latencies are the 910B's; brcb is a software loop here
-    add: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
-    sub: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
-    mul: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 23}
-    div: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 4, latency_cycles: 29}
-    max: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    min: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    and: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    or: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    not: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    add_relu: {dtypes: [float16, float32, int16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
-    sub_relu: {dtypes: [float16, float32, int16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
-    adds: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
-    muls: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 23}
-    maxs: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    mins: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    leaky_relu: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 23}
-    axpy: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 27}
-    mul_add_dst: {dtypes: [float16, float32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 27}
-    fused_mul_add: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 27}
-    abs: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    relu: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 26}
-    ln: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 27}
-    sqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 26}
-    rsqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    reciprocal: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
-    cast: {dtypes: [], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 21}
-    compare: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 26}
-    select: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 18}
-    duplicate: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
-    brcb: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 8, cycles_per_repeat_32bit: 16, latency_cycles: 18}
-    gather: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 24, cycles_per_repeat_32bit: 12, latency_cycles: 22}
-    gather_mask: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 24}
-    transpose: {dtypes: [float16, int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 19}
-    trans_data_to_5hd: {dtypes: [float16, float32, int8, uint8, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 19}
-    repeat_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 36}
-    repeat_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 25}
-    block_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 28}
-    block_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 21}
-    pair_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 22}
-    sort: {dtypes: [float16, float32], cycles_per_repeat_16bit: 16, cycles_per_repeat_32bit: 16, latency_cycles: 20}
+    confidence: measured
+    source: vector_times
+    add: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 16}
+    sub: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 16}
+    mul: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
+    div: {dtypes: [float16, float32], cycles_per_repeat_16bit: 20, cycles_per_repeat_32bit: 10, latency_cycles: 23}
+    max: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    min: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    and: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    or: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    not: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    add_relu: {dtypes: [float16, float32, int16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 16}
+    sub_relu: {dtypes: [float16, float32, int16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 16}
+    adds: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 16}
+    muls: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
+    maxs: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    mins: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    leaky_relu: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
+    axpy: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 21}
+    mul_add_dst: {dtypes: [float16, float32], cycles_per_repeat_16bit: 6, cycles_per_repeat_32bit: 6, latency_cycles: 21}
+    fused_mul_add: {dtypes: [float16, float32], cycles_per_repeat_16bit: 6, cycles_per_repeat_32bit: 6, latency_cycles: 21}
+    abs: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    relu: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 32, cycles_per_repeat_32bit: 16, latency_cycles: 20}
+    ln: {dtypes: [float16, float32], cycles_per_repeat_16bit: 32, cycles_per_repeat_32bit: 16, latency_cycles: 21}
+    sqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 20, cycles_per_repeat_32bit: 10, latency_cycles: 20}
+    rsqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    reciprocal: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
+    cast: {dtypes: [], cycles_per_repeat_16bit: 0.5, cycles_per_repeat_32bit: 1, latency_cycles: 15}
+    compare: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
+    select: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 12}
+    duplicate: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 11}
+    brcb: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 38, cycles_per_repeat_32bit: 24, latency_cycles: 12}
+    gather: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 24, cycles_per_repeat_32bit: 12, latency_cycles: 16}
+    gather_mask: {dtypes: [float16, float32, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 18}
+    transpose: {dtypes: [float16, int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 13}
+    trans_data_to_5hd: {dtypes: [float16, float32, int8, uint8, int16, uint16, int32, uint32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 13}
+    repeat_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 30}
+    repeat_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 7, latency_cycles: 19}
+    block_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 22}
+    block_max: {dtypes: [float16, float32], cycles_per_repeat_16bit: 7, cycles_per_repeat_32bit: 1, latency_cycles: 15}
+    pair_sum: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 16}
+    sort: {dtypes: [float16, float32], cycles_per_repeat_16bit: 16, cycles_per_repeat_32bit: 16, latency_cycles: 14}
   casts:
     confidence: documented
     source: platform

@@ -15,6 +15,10 @@ sources:
   vtriton: Microbenchmarks of github.com/shane-kshongmo/vTriton at c54407b2
   notebook: A public notebook of 910B2 experiments (CANN 9.1.0), entries 0018 and 0025
   kernels: Kernels of known tiling and vendor operators measured on 910B chips, listed in reports/accuracy.md
+  short_kernels: >-
+    Durations and scalar times of Add, Div, Equal and Relu in github.com/BobbyWeng/cannbot-ascendc-vs-pypto, of Concat in
+    github.com/CaiJichang212/CANN-S9-910B, and of the series add_ladder and vtriton_micro of reports/accuracy.md
+  stalls: In model profiles, a tiny operator on one core stalls for 0.17 us longer with cold code; it is taken to have 1 KiB
   estimates: >-
     The example results of the manual's Rsqrt and Reciprocal pages, and a worst error of 3e-3 measured on a 910B3 in
     github.com/tile-ai/tilelang-ascend, pull request 1636
@@ -54,20 +58,32 @@ atomic_dtypes: {value: [int8, int16, int32, float16, bfloat16, float32], confide
 launch:
   task_us: {value: 0.5, confidence: measured, source: vtriton}
   per_core_us: {value: 0.037, confidence: measured, source: vtriton}
-  cold_code_per_core_us: {value: 0.101, confidence: fitted, source: kernels}
-  core_start_cycles: {value: 676, confidence: fitted, source: kernels}
-  mixed_start_cycles: {value: 1280, confidence: fitted, source: kernels}
-  block_dispatch_cycles: {value: 680, confidence: assumed, source: A block starts as the first one does}
+  core_start_cycles: {value: 280, confidence: fitted, source: short_kernels}
+  argument_word_cycles: {value: 9.4, confidence: fitted, source: short_kernels}
+  mixed_start_cycles: {value: 1410, confidence: fitted, source: kernels}
+  block_dispatch_cycles: {value: 680, confidence: assumed, source: unmeasured}
+
+instruction_cache:
+  size_kib: {value: 32, confidence: documented, source: manual}
+  fill_bytes: {value: 2048, confidence: documented, source: manual}
+  fill_cycles: {value: 330, confidence: assumed, source: "A cold fill, shortened as a miss in the data cache is by L2"}
+  cold_fill_cycles: {value: 600, confidence: assumed, source: stalls}
+  turn_us: {value: 0.1, confidence: fitted, source: short_kernels}
 
 scalar:
   integer_cycles: {value: 0.5, confidence: assumed, source: dual_issue}
   float_cycles: {value: 2.25, confidence: measured, source: vtriton}
+  division_cycles: {value: 20, confidence: assumed, source: unmeasured}
   branch_cycles: {value: 1, confidence: assumed, source: dual_issue}
   issue_cycles: {value: 1, confidence: measured, source: vtriton}
-  queue_call_cycles: {value: 8, confidence: assumed, source: unmeasured}
-  access_cycles: {value: 8.31, confidence: fitted, source: kernels}
-  cache_miss_cycles: {value: 160, confidence: measured, source: notebook}
+  stack_cycles: {value: 2.22, confidence: fitted, source: short_kernels}
+  access_cycles: {value: 10.4, confidence: fitted, source: short_kernels}
+  store_cycles: {value: 4, confidence: fitted, source: short_kernels}
+  cache_kib: {value: 16, confidence: measured, source: notebook}
   cache_line_bytes: {value: 64, confidence: documented, source: manual}
+  cache_hit_cycles: {value: 7, confidence: measured, source: notebook}
+  cache_miss_cycles: {value: 160, confidence: measured, source: notebook}
+  cold_miss_cycles: {value: 140, confidence: measured, source: notebook}
 
 sync:
   flag_cycles: {value: 1, confidence: assumed, source: pto}
@@ -80,11 +96,11 @@ matmul_api:
   tile_cycles: {value: 400, confidence: fitted, source: matmul_guide}
   norm_fetch_cycles: {value: 111, confidence: fitted, source: tuning_sample}
   mdl_fetch_cycles: {value: 151, confidence: fitted, source: tuning_sample}
-  step_cycles: {value: 157, confidence: fitted, source: tuning_sample}
+  step_cycles: {value: 137, confidence: fitted, source: tuning_sample}
   constant_init_cycles: {value: 1100, confidence: fitted, source: matmul_guide}
   constant_tile_cycles: {value: 300, confidence: fitted, source: matmul_guide}
   constant_fetch_cycles: {value: 102, confidence: fitted, source: tuning_sample}
-  constant_step_cycles: {value: 92, confidence: fitted, source: tuning_sample}
+  constant_step_cycles: {value: 74, confidence: fitted, source: tuning_sample}
   feature_cycles: {value: 10, confidence: fitted, source: tuning_sample}
   server_start_cycles: {value: 700, confidence: assumed, source: unmeasured}
   message_cycles: {value: 100, confidence: assumed, source: unmeasured}

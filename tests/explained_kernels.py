@@ -7,9 +7,11 @@ from npusim import asc
 
 # Issue takes a cycle and other scalar work none; a flag takes a cycle, and a launch 1000.
 PAPER = {
-    "clock_mhz": 1000, "launch.task_us": 1, "launch.per_core_us": 0, "launch.cold_code_per_core_us": 0,
+    "clock_mhz": 1000, "launch.task_us": 1, "launch.per_core_us": 0, "instruction_cache.turn_us": 0,
+    "instruction_cache.cold_fill_cycles": 0, "launch.argument_word_cycles": 0,
     "launch.core_start_cycles": 0, "scalar.integer_cycles": 0, "scalar.branch_cycles": 0, "scalar.issue_cycles": 1,
-    "scalar.queue_call_cycles": 0, "sync.flag_cycles": 1, "sync.barrier_cycles": 0,
+    "scalar.stack_cycles": 0, "scalar.cache_miss_cycles": 0, "scalar.cold_miss_cycles": 0,
+    "sync.flag_cycles": 1, "sync.barrier_cycles": 0,
     "vector.instructions.duplicate.latency_cycles": 20, "vector.instructions.duplicate.cycles_per_repeat_16bit": 1,
 }  # fmt: skip
 

@@ -8,6 +8,16 @@ import pytest
 import npusim
 from npusim import asc
 
+# Chip keys under which TPipe and its queues take neither time nor room.
+FREE_QUEUES = dict.fromkeys(
+    (
+        "scalar.stack_cycles",
+        "scalar.cache_miss_cycles",
+        "scalar.cold_miss_cycles",
+        "instruction_cache.cold_fill_cycles",
+    ),
+    0,
+)
 CHIPS = ["910b", "310p"]
 both_chips = pytest.mark.parametrize("chip", CHIPS)
 

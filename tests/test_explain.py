@@ -27,16 +27,17 @@ def used(row):
 
 
 def test_stalls_match_the_count_on_paper(on_paper):
-    # The fill is issued at 1, runs to 101 and is done at 121; its flag arrives at 122, and the wait began at 3.
+    # The TPipe writes 4 registers and the count 6. So the fill is issued at 11, runs to 111 and is done at 131.
+    # Its flag arrives at 132, and the wait began at 13.
     stalls = on_paper.explain().stalls
-    assert used(stalls.loc["aiv0", "Scalar"]) == {"launch": 1000, "busy": 505, "flag from Vector": 119}
-    assert used(stalls.loc["aiv0", "Vector"]) == {"launch": 1000, "not issued yet": 1, "busy": 120, "finished": 503}
+    assert used(stalls.loc["aiv0", "Scalar"]) == {"launch": 1000, "busy": 515, "flag from Vector": 119}
+    assert used(stalls.loc["aiv0", "Vector"]) == {"launch": 1000, "not issued yet": 11, "busy": 120, "finished": 503}
 
 
 def test_critical_path_matches_the_count_on_paper(on_paper):
     explanation = on_paper.explain()
     assert explanation.path_cycles == {
-        "launch": 1000, "Scalar work": 503, "Vector work": 100, "Vector latency": 20, "flags and barriers": 1,
+        "launch": 1000, "Scalar work": 513, "Vector work": 100, "Vector latency": 20, "flags and barriers": 1,
     }  # fmt: skip
     steps = explanation.critical_path.drop_duplicates("name", keep="last").set_index("name")
     assert steps.reason["duplicate"] == "issued"
@@ -47,10 +48,10 @@ def test_critical_path_matches_the_count_on_paper(on_paper):
 
 
 def test_what_ifs_match_the_count_on_paper(on_paper):
-    assert on_paper.what_if().cycles == on_paper.cycles == 1624
-    assert on_paper.what_if(speed={"vector": 2}).cycles == 1624 - 50
-    assert on_paper.what_if(without="latency").cycles == 1624 - 20
-    assert on_paper.what_if(without="waits").cycles == 1000 + 1 + 501 + 1
+    assert on_paper.what_if().cycles == on_paper.cycles == 1634
+    assert on_paper.what_if(speed={"vector": 2}).cycles == 1634 - 50
+    assert on_paper.what_if(without="latency").cycles == 1634 - 20
+    assert on_paper.what_if(without="waits").cycles == 1000 + 11 + 501 + 1
 
 
 @pytest.mark.parametrize(("name", "chip", "params"), SKIPPING)

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from golden_cycles import chips
+from on_chip import FREE_QUEUES
 
 import npusim
 from npusim import asc, dsl, load_chip, placeholder
@@ -85,8 +86,9 @@ def test_the_share_is_the_stated_work_that_no_pipe_hides():
 @pytest.mark.parametrize("size", [16, 2048])
 def test_the_share_is_about_what_the_library_saves(size):
     """At these sizes, Huawei's rules and the library's give the same tiling."""
-    prediction = predict(row_of("MatMul", *[(size, size)] * 3), CHIP)
-    with npusim.Device(CHIP, timing_only=True) as device, device.record() as runs:
+    chip = load_chip(CHIP, FREE_QUEUES)  # which only the library's own kernel would pay for
+    prediction = predict(row_of("MatMul", *[(size, size)] * 3), chip)
+    with npusim.Device(chip, timing_only=True) as device, device.record() as runs:
         matmul(placeholder((size, size)), placeholder((size, size)), transpose_b=True)
     assert prediction.time_us - prediction.vendor_us == pytest.approx(runs[0].time_us, rel=0.1)
     assert prediction.vendor_us > 0

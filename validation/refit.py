@@ -18,8 +18,7 @@ from validation.cases import Case, Comparison, compare, read_cases
 # falls back on that where the measurements say nothing, as when its only series is left out.
 PRIORS: dict[str, dict[str, float]] = {
     "910b3": {
-        "launch.cold_code_per_core_us": 0.08, "launch.core_start_cycles": 450, "launch.mixed_start_cycles": 1000,
-        "scalar.access_cycles": 10, "sync.cross_core_cycles": 500,
+        "launch.mixed_start_cycles": 1000, "sync.cross_core_cycles": 500,
         "paths.gm_to_ub.latency_cycles": 210, "paths.gm_to_ub.miss_bytes_per_cycle": 60,
         "paths.gm_to_l1.bytes_per_cycle": 150, "paths.gm_to_l1.latency_cycles": 200,
         "paths.gm_to_l1.miss_bytes_per_cycle": 120,
@@ -38,7 +37,7 @@ PRIORS: dict[str, dict[str, float]] = {
     },
     "910b4": {"l2.bandwidth_gb_s": 4000, "dram.bandwidth_gb_s": 800},
     "310p3": {
-        "launch.task_us": 0.5, "launch.cold_code_per_core_us": 0.05, "launch.core_start_cycles": 300,
+        "launch.task_us": 0.5, "instruction_cache.turn_us": 0.05,
         "paths.gm_to_ub.latency_cycles": 210, "paths.ub_to_gm.latency_cycles": 200, "dma.nd2nz_request_cycles": 8,
         "l2.bandwidth_gb_s": 1380, "l2.bank_busy_cycles": 30, "dram.bandwidth_gb_s": 190, "dram.latency_cycles": 180,
         "dram.burst_overhead_bytes": 50, "dram.turnaround_cost_ratio": 0.2,

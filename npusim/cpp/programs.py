@@ -124,6 +124,7 @@ class OptimisedKernel:
         if is_served and kernel_type is KernelType.MIX_AIC_1_1:  # the cube's program then has one client
             chip = chip.model_copy(update={"cores": chip.cores.model_copy(update={"vector_cores_per_ai_core": 1})})
         program = stage(self.signature.name, chip, self.signature.line, body)
+        program.argument_bytes = shape.argument_bytes  # its parameters also hold what it reads through pointers
         if kernel_type is None and not program.asks_core_kind and self._cube.is_empty != self._vector.is_empty:
             kernel_type = KernelType.MIX_AIV_1_0 if self._cube.is_empty else KernelType.MIX_AIC_1_0
         findings = self._written_for_split_cores(chip) if chip.coupled and self._tests_core_kind else []

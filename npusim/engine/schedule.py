@@ -12,6 +12,7 @@ from npusim.engine.pipes import ScheduleRow, TransferRow
 from npusim.engine.steady import Skip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe
 from npusim.isa.sync import Core
+from npusim.isa.traits import Trait
 
 
 class GroupSchedule:
@@ -106,8 +107,12 @@ class GroupSchedule:
         return self.rows_where(lambda op: op.pipe is pipe)
 
     def work_on(self, pipe: Pipe) -> np.ndarray:
-        """Return the numbers of a pipe's rows, without its flags and barriers."""
-        return np.flatnonzero(self.rows_where(lambda op: op.pipe is pipe and op.kind in (WORK, TRANSFER)))
+        """Return the numbers of a pipe's rows, without its flags, its barriers and its waits for code."""
+
+        def works(op: Op) -> bool:
+            return op.pipe is pipe and op.kind in (WORK, TRANSFER) and Trait.AWAITS_CODE not in op.traits
+
+        return np.flatnonzero(self.rows_where(works))
 
     @functools.cached_property
     def active(self) -> np.ndarray:

@@ -1,16 +1,23 @@
-"""What a launch costs before the kernel's first line: the task's start, the cores' start, and their code."""
+"""What a launch costs beside its instructions: the task's start, the cores' start, and the fetch of their code."""
 
-from collections.abc import Hashable, Sequence
+import dataclasses
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from npusim.hardware import Chip
-from npusim.trace.traces import Trace
+from npusim.isa.op import Op, Pipe
+from npusim.isa.traits import CODE_FETCH, CODE_TURN
+from npusim.trace.traces import Repeat, Stretch, Trace
+
+_WORD_BYTES = 8
 
 
 class StartUp(NamedTuple):
     launch_cycles: float  # from the task's start until its last core starts
     spread_cycles: float  # the part of that between the start of the first core and of the last
     core_cycles: float  # that each core then spends before the kernel's first line
+    bodies: Mapping[Stretch, Stretch]  # for that of each trace, the same with its waits for code and for cold data
 
 
 class CodeCache:
@@ -28,13 +35,90 @@ class CodeCache:
         return cached
 
 
-def start_up(chip: Chip, traces: Sequence[Trace], code_cached: bool) -> StartUp:
-    launch, cores = chip.launch, sum(len(trace.cores) for trace in traces)
-    # Cores that lack the code all fetch the same addresses, one after another.
-    per_core_us = launch.per_core_us + (0 if code_cached else launch.cold_code_per_core_us)
-    mixed = len({trace.cores[0].kind for trace in traces}) > 1
+def start_up(chip: Chip, traces: Sequence[Trace], argument_bytes: int, ran_before: bool) -> StartUp:
+    """A kernel that `ran_before` finds its code in the cores, and what its scalar unit reads in L2."""
+    launch, cores = chip.launch, Counter(core.kind for trace in traces for core in trace.cores)
+    arguments_cycles = argument_bytes / _WORD_BYTES * launch.argument_word_cycles
+    kinds = {trace.body: trace.cores[0].kind for trace in traces}
     return StartUp(
-        launch_cycles=(launch.task_us + per_core_us * cores) * chip.clock_mhz,
-        spread_cycles=per_core_us * (cores - 1) * chip.clock_mhz,
-        core_cycles=launch.core_start_cycles + mixed * launch.mixed_start_cycles,
+        launch_cycles=(launch.task_us + launch.per_core_us * cores.total()) * chip.clock_mhz,
+        spread_cycles=launch.per_core_us * (cores.total() - 1) * chip.clock_mhz,
+        core_cycles=launch.core_start_cycles + arguments_cycles + (len(cores) > 1) * launch.mixed_start_cycles,
+        bodies={body: _with_waits(chip, body, cores[kind], ran_before) for body, kind in kinds.items()},
     )
+
+
+def code_bytes(body: Stretch) -> int:
+    """Return the size of the code that a stretch runs."""
+    return sum({op.call_site: op.code_bytes for op in body.counts if op.code_bytes}.values())
+
+
+def _with_waits(chip: Chip, body: Stretch, cores: int, ran_before: bool) -> Stretch:
+    cache = _InstructionCache(chip, ran_before)
+    if ran_before:
+        return body if code_bytes(body) <= cache.capacity else Stretch(cache.run(body))
+    # The cores take turns at the first fill. That leaves them apart, so they do not meet at the later ones.
+    turns_cycles = (cores - 1) * chip.instruction_cache.turn_us * chip.clock_mhz
+    turns = [Op(CODE_TURN, Pipe.S, busy=turns_cycles, line=next(reversed(body.counts)).line)] if turns_cycles else []
+    return Stretch((*turns, *cache.run(_with_cold_data(body, chip.scalar.cold_miss_cycles))))
+
+
+def _with_cold_data(body: Stretch, cycles_per_miss: float) -> Stretch:
+    slower = {
+        op: dataclasses.replace(op, issue=op.issue + op.data_misses * cycles_per_miss)
+        for op in body.counts
+        if op.data_misses
+    }
+    return body.replacing(slower)
+
+
+class _InstructionCache:
+    """One core's. It keeps the code of the calls that ran last."""
+
+    def __init__(self, chip: Chip, is_in_l2: bool) -> None:
+        self._settings, self._is_in_l2 = chip.instruction_cache, is_in_l2
+        self.capacity = self._settings.size_kib * 1024
+        self._held: OrderedDict[int, int] = OrderedDict()  # bytes by call site, least recently run first
+        self._free_bytes = self.capacity
+        self._fetched: set[int] = set()
+        self._fill: Op | None = None  # the latest, which brings further code along until it is full
+        self._fill_bytes = 0
+
+    def run(self, stretch: Stretch) -> tuple[Op | Repeat, ...]:
+        """Return the stretch's items, with an op before each that has to wait for its code."""
+        items: list[Op | Repeat] = []
+        self._fill = None
+        for item in stretch.items:
+            if isinstance(item, Op):
+                if item.code_bytes:
+                    self._fetch(item, items)
+                items.append(item)
+            elif code_bytes(item.body) <= self.capacity:
+                for op in item.body.counts:
+                    if op.code_bytes:
+                        self._fetch(op, items)
+                items.append(item)
+            else:
+                items += self.run(item.body)
+                items.append(Repeat(Stretch(self.run(item.body)), item.times - 1))
+        self._fill = None
+        return tuple(items)
+
+    def _fetch(self, op: Op, items: list[Op | Repeat]) -> None:
+        if op.call_site in self._held:
+            self._held.move_to_end(op.call_site)
+            return
+        settings = self._settings
+        from_l2 = self._is_in_l2 or op.call_site in self._fetched
+        fill_cycles = settings.fill_cycles if from_l2 else settings.cold_fill_cycles
+        if fill_cycles:
+            if self._fill is None or self._fill_bytes >= settings.fill_bytes:
+                self._fill, self._fill_bytes = Op(CODE_FETCH, Pipe.S, line=op.line), 0
+                items.append(self._fill)
+            self._fill.busy += fill_cycles * op.code_bytes / settings.fill_bytes
+            self._fill_bytes += op.code_bytes
+        self._fetched.add(op.call_site)
+        self._held[op.call_site] = op.code_bytes
+        self._free_bytes -= op.code_bytes
+        while self._free_bytes < 0:
+            self._free_bytes += self._held.popitem(last=False)[1]

@@ -33,6 +33,7 @@ class KernelTask:
         """Put the kernel on the cores now. The process ends with the last core, or when the kernel is aborted."""
         start_up, demands = self._prepare()
         folded = fold_cores(self.traces, demands, self._fold)
+        folded = [cores._replace(body=start_up.bodies[cores.body]) for cores in folded]
         self._process = self._state.env.process(self._run(folded, start_up))
         return self._process
 

@@ -79,20 +79,33 @@ class Buffers(Section):
 class LaunchCosts(Section):
     task_us: Amount
     per_core_us: Amount
-    cold_code_per_core_us: Amount
     core_start_cycles: Amount
+    argument_word_cycles: Amount = 9.4
     mixed_start_cycles: Amount
     block_dispatch_cycles: Amount
+
+
+class InstructionCache(Section):
+    size_kib: Count = 32
+    fill_bytes: Count = 2048
+    fill_cycles: Amount = 330
+    cold_fill_cycles: Amount = 600
+    turn_us: Amount = 0.1
 
 
 class ScalarUnit(Section):
     integer_cycles: Amount
     float_cycles: Amount
+    division_cycles: Amount = 20
     branch_cycles: Amount
     issue_cycles: Positive
-    queue_call_cycles: Amount
+    stack_cycles: Amount = 2.2
     access_cycles: Amount
+    store_cycles: Amount = 4
+    cache_kib: Count = 16
+    cache_hit_cycles: Amount = 7
     cache_miss_cycles: Amount
+    cold_miss_cycles: Amount = 140
     cache_line_bytes: Count
 
 
@@ -217,6 +230,7 @@ class Chip(Section):
     features: tuple[Feature, ...]
     atomic_dtypes: tuple[DTypeName, ...]
     launch: LaunchCosts
+    instruction_cache: InstructionCache = Field(default_factory=InstructionCache)
     scalar: ScalarUnit
     sync: SyncCosts
     matmul_api: MatmulApi = Field(default_factory=MatmulApi)

@@ -12,6 +12,11 @@ from npusim.hardware.documents import Document, read_document, validate
 
 DEFAULT_CHIP = "910b3"
 _ALIASES = {"910b": "910b3", "310p": "310p3"}
+# Each with the key that took its place, and a factor. A queue call makes about ten accesses to the stack.
+_FORMER_KEYS = {
+    "launch.cold_code_per_core_us": ("instruction_cache.turn_us", 1),
+    "scalar.queue_call_cycles": ("scalar.stack_cycles", 0.1),
+}
 
 ChipLike = Chip | str | os.PathLike[str]
 
@@ -49,6 +54,17 @@ def _read(path: Path) -> Chip:
 _read_shipped = functools.cache(_read)
 
 
+def _replace_former_keys(document: Document) -> None:
+    for former, (key, factor) in _FORMER_KEYS.items():
+        section, name = former.split(".")
+        values = document.values.get(section)
+        if isinstance(values, dict) and isinstance(value := values.get(name), int | float):
+            del values[name]
+            document.provenance.pop(former, None)
+            document.override({key: value * factor}, former)
+
+
 def _build(document: Document, origin: str) -> Chip:
+    _replace_former_keys(document)
     provenance = {key: p for key, p in document.provenance.items() if key not in ("name", "description")}
     return validate(Chip, document.values | {"provenance": provenance}, origin)

@@ -1,6 +1,7 @@
 """The schema of hwconfigs/vendor/kernels.yaml: what is known of Huawei's closed kernels. The defaults add nothing.
 
-These are tuples, since a kernel that is specialised by one is then staged only once.
+These are tuples, since a kernel that is specialised by one is then staged only once. `code_bytes` is the size
+of the code that a kernel runs.
 """
 
 import functools
@@ -19,6 +20,7 @@ class MatmulKernel(NamedTuple):
     fetch_cycles: int = 0  # for each copy into L1
     step_cycles: int = 0  # for each multiplication
     chunk_cycles: int = 0  # on a vector core, for each chunk of an epilogue
+    code_bytes: int = 0
 
 
 class MatmulKernels(NamedTuple):
@@ -32,6 +34,7 @@ class MatmulKernels(NamedTuple):
 
 
 class AttentionKernel(NamedTuple):
+    code_bytes: int = 0
     start_cycles: int = 0
     task_cycles: int = 0  # for each tile of queries
     page_cycles: int = 0  # on the cube core, for each 128 keys
@@ -47,6 +50,7 @@ class AttentionKernels(NamedTuple):
 
 
 class LayoutKernel(NamedTuple):
+    code_bytes: int = 0
     start_cycles: int = 0
     cycles_per_32_bytes: int = 0
 
@@ -62,6 +66,7 @@ class LayoutKernels(NamedTuple):
 
 
 class VectorKernel(NamedTuple):
+    code_bytes: int = 0
     start_cycles: int = 0
     row_cycles: int = 0
     buffers: int = 2
@@ -70,6 +75,7 @@ class VectorKernel(NamedTuple):
 
 class VectorKernels(NamedTuple):
     kernels: Mapping[str, VectorKernel] = {}
+    generated_code_bytes: int = 0  # of a kernel that the graph compiler generates
     ragged_row_cycles: int = 0  # to copy a row that is not whole blocks
     repeat_cycles: int = 0  # to repeat a value along 256 bytes of a row
     most_repeats: int = 0  # for one row

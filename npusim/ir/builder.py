@@ -126,11 +126,13 @@ class Builder:
     def parameter(self, dtype: DataType) -> Value:
         value = self._value(dtype, self._root)
         self.program.parameters.append(value.register)
+        self.program.argument_bytes += dtype.bytes(1)
         return value
 
     def array(self) -> int:
         """Return the number of the launch's next array."""
         self.program.global_arrays += 1
+        self.program.argument_bytes += int64.bytes(1)
         return self.program.global_arrays - 1
 
     def queue(self) -> int:
@@ -281,6 +283,7 @@ class Builder:
     def parameter_array(self, dtype: DataType, length: int) -> ScalarArray:
         array = self._new_array(dtype, length, self._root)
         self.program.parameters += array.registers
+        self.program.argument_bytes += dtype.bytes(length)
         return array
 
     def _new_array(self, dtype: DataType, length: int, scope: Scope) -> ScalarArray:

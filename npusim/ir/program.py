@@ -146,6 +146,7 @@ class Program:
     block_index: int = 0  # its register
     labels: int = 0
     global_arrays: int = 0
+    argument_bytes: int = 0  # that each core loads at its start, with any tiling data that it copies
     workspace: int | None = None  # the number of the array that get_sys_workspace returns
     memories: set[Memory] = field(default_factory=set)  # all that its instructions name
     wrapping: set[int] = field(default_factory=set)  # results that an optimiser may have meant to overflow

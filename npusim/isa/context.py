@@ -8,6 +8,7 @@ from npusim.hardware.chip import Chip, Feature, Path
 from npusim.isa import autosync
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import PIPES, REPEAT_BYTES, SIGNAL, Access, CoreKind, Flag, Memory, Op, Pipe, Tensor
+from npusim.isa.scalar_code import ScalarCode
 from npusim.isa.state import CoreState, Modes
 
 _ALIGNMENT = {
@@ -48,7 +49,8 @@ class Context:
         self.findings: list[Finding] = []  # warnings about other lines than its own
         self.read_modes: set[str] = set()
         self.written_modes: set[str] = set()
-        self.scalar_cycles = 0.0
+        self.code = ScalarCode()  # that the library runs before the first op
+        self.loop_cycles = 0.0  # of its loops, which take time but next to no room
 
     def update(self, **fields: object) -> None:
         self.state = self.state._replace(**fields)  # type: ignore[arg-type]

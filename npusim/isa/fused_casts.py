@@ -72,7 +72,7 @@ def set_deq_words(ctx: Context, vdeq: Tensor, vdeq_info: VdeqInfo) -> None:
 
     ctx.set_modes(deq_words=vdeq)
     emit_library_flags(ctx, HardEvent.V_S)
-    ctx.emit(Op(name, Pipe.S, busy=lanes * ctx.chip.scalar.access_cycles, accesses=(target,), execute=execute))
+    ctx.emit(Op(name, Pipe.S, busy=lanes * ctx.chip.scalar.store_cycles, accesses=(target,), execute=execute))
     emit_library_flags(ctx, HardEvent.S_V)
 
 

@@ -14,7 +14,7 @@ from npusim.isa.table import instruction
 
 def set_modes(ctx: Context, **modes: object) -> None:
     ctx.set_modes(**modes)
-    ctx.scalar_cycles += ctx.chip.scalar.issue_cycles
+    ctx.code.issue += 1
 
 
 @instruction("init_soc_state")
@@ -79,11 +79,11 @@ def set_store_atomic_config(ctx: Context, atomic_type: AtomicDtype, atomic_op: A
 
 @instruction("get_store_atomic_config", only_in=220, results=(uint16, uint16))
 def get_store_atomic_config(ctx: Context) -> tuple[int, int]:
-    ctx.scalar_cycles += ctx.chip.scalar.issue_cycles
+    ctx.code.issue += 1
     return ctx.state.modes.store_atomic
 
 
 @instruction("set_mm_layout_transform")
 def set_mm_layout_transform(ctx: Context, mm_layout_mode: bool) -> None:
     """The order in which an mmad goes through its fractals has no effect on its result or on its time here."""
-    ctx.scalar_cycles += ctx.chip.scalar.issue_cycles
+    ctx.code.issue += 1

@@ -184,6 +184,9 @@ class Op:
     only_cores: int = 0  # of a sync_all among some cores: how many those are
     takes_turn: bool = False  # whether it first waits for the block dispatcher to come round
     issue: float = 0.0  # scalar cycles up to and including its dispatch
+    data_misses: float = 0.0  # in the scalar data cache, per execution. Its cycles take them to be hits in L2
+    call_site: int = -1  # tells the calls in the kernel's code apart
+    code_bytes: int = 0  # of its call and the scalar code before that; only a call's first op has them
     line: Line = Line("", 0)  # noqa: RUF009
 
     @property

@@ -7,7 +7,7 @@ from npusim.isa import masks, rounding
 from npusim.isa.context import Context, need_aligned, need_memory, need_same_dtype
 from npusim.isa.elementwise import need_spare_ub
 from npusim.isa.enums import GatherMaskMode, HardEvent
-from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Tensor, ceil_div
+from npusim.isa.op import BLOCK_BYTES, Access, Execute, Memory, Op, Pipe, Tensor, ceil_div
 from npusim.isa.operands import Mask, UInt8, UInt12, UInt16, UInt32, need_range
 from npusim.isa.overlaps import may_meet, need_apart, overlap_fault, span_of, written_before_read
 from npusim.isa.repeats import (
@@ -22,14 +22,17 @@ from npusim.isa.repeats import (
     lanes_per_repeat,
     sweep_of,
 )
+from npusim.isa.scalar_code import ScalarCode
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
-from npusim.isa.traits import Trait
+from npusim.isa.traits import SCALAR_CODE, Trait
 from npusim.isa.vector_structures import BrcbRepeatParams, GatherMaskParams, GatherRepeatParams
 
 # The built-in patterns of gather_mask: keep one element in so many, starting at this one.
 _PATTERNS = {1: (2, 0), 2: (2, 1), 3: (4, 0), 4: (4, 1), 5: (4, 2), 6: (4, 3), 7: (1, 0)}
 _MAX_GAPS = 63
+# One repeat of the 310P's brcb, by the bits of an element.
+_BRCB_LOOP = {16: ScalarCode(integer=5, branch=1, issue=11), 32: ScalarCode(integer=3, branch=1, issue=4)}
 
 
 def check_operands(name: str, dst: Tensor, src: Tensor, *others: Tensor) -> None:
@@ -61,6 +64,9 @@ def brcb(ctx: Context, dst: Tensor, src0: Tensor, repeat_times: UInt8, repeat_pa
         target.write(storage, storage.view(source).view(dtype.numpy).repeat(dtype.per_block, axis=1))
 
     emit_vector(ctx, dtype, repeat_times, execute, writes=[target], accesses=[source])
+    if ctx.version == 200 and block_stride <= 1 and repeat_times:  # the loop goes on while the vector unit works
+        cycles = repeat_times * _BRCB_LOOP[dtype.bits].cycles(ctx.chip.scalar)
+        ctx.emit(Op(SCALAR_CODE, Pipe.S, busy=cycles))
 
 
 def _emulate_brcb(ctx: Context, repeats: int, block_stride: int) -> None:
@@ -71,7 +77,7 @@ def _emulate_brcb(ctx: Context, repeats: int, block_stride: int) -> None:
         return
     emit_library_flags(ctx, HardEvent.MTE2_S, HardEvent.V_S, HardEvent.MTE3_S)
     scalar = ctx.chip.scalar
-    ctx.scalar_cycles += 8 * repeats * (scalar.access_cycles + 3 * scalar.issue_cycles)  # a flag pair and a duplicate
+    ctx.loop_cycles += 8 * repeats * (scalar.access_cycles + 3 * scalar.issue_cycles)  # a flag pair and a duplicate
 
 
 @instruction("gather", "count", traits=Trait.DATA_DEPENDENT)

@@ -10,6 +10,7 @@ from npusim.isa.enums import HardEvent, PipeID, TPosition
 from npusim.isa.op import BLOCK_BYTES, CoreKind, Memory, Op, Pipe, round_up
 from npusim.isa.operands import need_range
 from npusim.isa.positions import lies_in_global_memory, memory_of, queue_position, queue_route
+from npusim.isa.scalar_code import ScalarCode
 from npusim.isa.state import Event, Pool, Queue, Slot, Status, with_entry
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
@@ -23,6 +24,16 @@ _ALIGNMENT = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BIAS: 6
 # TPipe also hands out Fixpipe's other three buffers, which follow that of the quantisation words and are not simulated.
 _UNUSABLE_BYTES = {Memory.FIXBUF: 5 * 1024}
 _IN_GLOBAL_MEMORY = Queue(Memory.GM, (Pipe.FIX, Pipe.FIX), 0, ())
+
+# The library's code, without the flags. The queues and their buffers' records live on the stack.
+_CLEAR_PIPE = ScalarCode(integer=6, issue=4, stack=45)
+_RESERVE = ScalarCode(integer=5, stack=6)
+_RECORD_BUFFER = ScalarCode(integer=2, stack=6)
+_RETIRE_BUFFER = ScalarCode(integer=3, branch=2, stack=2)
+_ALLOCATE = ScalarCode(integer=7, branch=3, stack=14)
+_PASS_ON = ScalarCode(integer=4, stack=7)  # enque and free_tensor
+_TAKE = ScalarCode(integer=4, branch=1, stack=10)
+_LOOK_UP = ScalarCode(integer=1, stack=2)
 
 
 def buffer_alignment(memory: Memory) -> int:
@@ -60,7 +71,7 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
         _store_pool(ctx, pool, space._replace(top=top))
     else:
         ctx.update(tops=with_entry(ctx.state.tops, memory, top))
-    ctx.scalar_cycles += ctx.chip.scalar.queue_call_cycles
+    ctx.code = sum([_RECORD_BUFFER] * count, ctx.code + _RESERVE)
     starts = [space.top + i * pitch for i in range(count)]
     if memory in _UNUSABLE_BYTES:
         return [(start, max(start, min(start + size, usable))) for start in starts]
@@ -171,12 +182,12 @@ def _store_pool(ctx: Context, number: int, pool: Pool) -> None:
 
 @instruction("get_buffer", op_name="get", results=_EXTENT)
 def plain_buffer(ctx: Context, number: int) -> tuple[int, int]:
-    return _load(ctx, number, cost=False).slots[0][:2]
+    return _load(ctx, number, _LOOK_UP).slots[0][:2]
 
 
 @instruction("alloc_plain_buffer", op_name="alloc_tensor", results=_EXTENT)
 def alloc_plain_buffer(ctx: Context, number: int) -> tuple[int, int]:
-    queue = _load(ctx, number)
+    queue = _load(ctx, number, _ALLOCATE)
     _wait(ctx, _reverse(queue), queue.slots[0].event_id)
     _change(ctx, number, queue, 0, "held", None)
     return queue.slots[0][:2]
@@ -185,7 +196,7 @@ def alloc_plain_buffer(ctx: Context, number: int) -> tuple[int, int]:
 @instruction("free_plain_buffer", op_name="free_tensor")
 def free_plain_buffer(ctx: Context, number: int, base: int) -> None:
     """The next alloc_tensor waits for this use, as with a queue. `get` still reaches the buffer."""
-    queue = _load(ctx, number)
+    queue = _load(ctx, number, _PASS_ON)
     slot = queue.slots[_held(queue, base, "free_tensor")]
     if slot.event_id is None:
         _change(ctx, number, queue, 0, "held", _set(ctx, _reverse(queue)))
@@ -203,7 +214,7 @@ def buffer_part(ctx: Context, number: int, offset: int, size: int) -> tuple[int,
 
 @instruction("alloc_tensor", results=_EXTENT)
 def alloc_tensor(ctx: Context, number: int) -> tuple[int, int]:
-    queue = _load(ctx, number)
+    queue = _load(ctx, number, _ALLOCATE)
     count = len(queue.slots)
     for index in [(queue.cursor + step) % count for step in range(count)]:
         slot = queue.slots[index]
@@ -221,7 +232,7 @@ def alloc_tensor(ctx: Context, number: int) -> tuple[int, int]:
 @instruction("enque", traits=Trait.PASSES_BUFFER)
 def enque(ctx: Context, number: int, base: int, event: HardEvent | None = None) -> None:
     """`event` replaces the queue's own, for a buffer that goes through it once for each stage."""
-    queue = _load(ctx, number)
+    queue = _load(ctx, number, _PASS_ON)
     index = _held(queue, base, "enque")
     if len(queue.fifo) >= (queue.depth or len(queue.slots)):
         raise Fault("queue", f"enque on a full queue of depth {queue.depth}; deque first, or raise the depth")
@@ -231,7 +242,7 @@ def enque(ctx: Context, number: int, base: int, event: HardEvent | None = None) 
 
 @instruction("deque", traits=Trait.PASSES_BUFFER, results=_EXTENT)
 def deque(ctx: Context, number: int, event: HardEvent | None = None) -> tuple[int, int]:
-    queue = _load(ctx, number)
+    queue = _load(ctx, number, _TAKE)
     if not queue.fifo:
         raise Fault(
             "queue",
@@ -246,23 +257,24 @@ def deque(ctx: Context, number: int, event: HardEvent | None = None) -> tuple[in
 
 @instruction("free_tensor")
 def free_tensor(ctx: Context, number: int, base: int) -> None:
-    queue = _load(ctx, number)
+    queue = _load(ctx, number, _PASS_ON)
     index = _held(queue, base, "free_tensor")
     _change(ctx, number, queue, index, "free", _set(ctx, _reverse(queue)))
 
 
 @instruction("free_all_event")
 def free_all_events(ctx: Context, number: int) -> None:
-    for index, slot in enumerate(_load(ctx, number, cost=False).slots):
+    for index, slot in enumerate(_load(ctx, number).slots):
+        ctx.loop_cycles += _RETIRE_BUFFER.cycles(ctx.chip.scalar)
         if slot.status != "queued" and slot.event_id is not None:
-            queue = _load(ctx, number, cost=False)
+            queue = _load(ctx, number)
             _wait(ctx, _reverse(queue), slot.event_id)
             _change(ctx, number, queue, index, slot.status, None)
 
 
 @instruction("count_buffers", op_name="this query", results=(int32,))
 def count_slots(ctx: Context, number: int, status: Status) -> tuple[int]:
-    return (sum(slot.status == status for slot in _load(ctx, number).slots),)
+    return (sum(slot.status == status for slot in _load(ctx, number, _LOOK_UP).slots),)
 
 
 @instruction("make_pipe", op_name="TPipe")
@@ -273,6 +285,7 @@ def make_pipe(ctx: Context, number: int) -> None:
     if ctx.state.pipe:  # in C++ the earlier one would have gone out of scope by now
         destroy(ctx)
     leftovers.reset_soc_state(ctx)
+    ctx.code += _CLEAR_PIPE + ScalarCode(new_lines=1)
     ctx.update(pipe=number, events=_kept_events(ctx))
     for event, event_id in sorted(_kept_events(ctx)):
         sync.emit_set(ctx, event, event_id)
@@ -294,6 +307,7 @@ def _kept_events(ctx: Context) -> frozenset[tuple[Event, int]]:
 def reset(ctx: Context) -> None:
     """Unlike destroy, this has no barrier: only the pipe that fills a freed buffer waits for its last use."""
     _forget_buffers(ctx)
+    ctx.code += _CLEAR_PIPE
     leftovers.reset_soc_state(ctx)
 
 
@@ -351,17 +365,20 @@ def check_scratch(ctx: Context, available: int, needed: int) -> None:
 
 @instruction("fetch_event_id", results=(int32,))
 def fetch_event_id(ctx: Context, event: HardEvent) -> tuple[int]:
+    ctx.code += _LOOK_UP
     return (_free_event_id(ctx, event.pipes),)
 
 
 @instruction("alloc_event_id", results=(int32,))
 def alloc_event_id(ctx: Context, event: HardEvent) -> tuple[int]:
+    ctx.code += _LOOK_UP
     return (_take_event_id(ctx, event.pipes),)
 
 
 @instruction("release_event_id")
 def release_event_id(ctx: Context, event: HardEvent, event_id: int) -> None:
     need_range(ctx.name, 0, ctx.chip.cores.event_ids - 1, id=event_id)
+    ctx.code += _LOOK_UP
     if (event.pipes, event_id) in ctx.state.events:
         _release_event_id(ctx, event.pipes, event_id)
     else:  # the library clears a bit that is clear already, as it is after the TPipe's reset
@@ -418,14 +435,15 @@ def _held(queue: Queue, base: int, name: str) -> int:
     raise Fault("queue", f"{name} of a tensor that belongs to another queue")
 
 
-def _load(ctx: Context, number: int, cost: bool = True) -> Queue:
+def _load(ctx: Context, number: int, code: ScalarCode | None = None) -> Queue:
     queue: Queue | None = dict(ctx.state.queues).get(number)
     if queue == _IN_GLOBAL_MEMORY:
         raise Fault("unsupported", f"TPosition.CO2 is not a local buffer on the {ctx.chip.name}; copy from CO1 to GM")
     if queue is None:
         advice = "call init_buffer on it first, and again after its TPipe is reset or replaced"
         raise Fault("queue", f"{ctx.name} on a queue or TBuf that has no buffers; {advice}")
-    ctx.scalar_cycles += ctx.chip.scalar.queue_call_cycles if cost else 0
+    if code:
+        ctx.code += code
     return queue
 
 

@@ -29,11 +29,13 @@ from npusim.isa.op import (
 )
 from npusim.isa.operands import Mask, Range
 from npusim.isa.overlaps import Items, Overlap, may_meet, report_overlap, span_of, written_before_read
+from npusim.isa.scalar_code import ScalarCode
 from npusim.isa.storage import Storage
 from npusim.isa.vector_structures import BinaryRepeatParams, UnaryRepeatParams
 
 Strides = tuple[int, int]  # between blocks and between repeats, both in blocks
 DENSE = (1, 8)
+_FURTHER_PASS = ScalarCode(integer=4, branch=1, issue=4)  # a barrier, a mask and an instruction
 ElementCount = Annotated[int, Range(0, 2**31 - 1)]
 
 
@@ -311,7 +313,8 @@ def emit_vector(
         ctx.need_dtype(name, dtype, timing.dtypes)
     if not repeats:
         return
-    rate = timing.cycles_per_repeat_16bit if dtype.bits <= 16 else timing.cycles_per_repeat_32bit
+    narrowest = min((operand.dtype.bits for operand in (*writes, *reads)), default=dtype.bits)
+    rate = timing.cycles_per_repeat_16bit if narrowest <= 16 else timing.cycles_per_repeat_32bit
     streams = tuple(operand.stream for operand in writes), tuple(operand.stream for operand in reads)
     pattern = banks.conflicts(*streams, min(repeats, vector.bank_groups), vector.bank_groups, vector.bank_span_kib * 32)
     delays = [
@@ -323,7 +326,7 @@ def emit_vector(
         for found in pattern
     ]
     unhindered = max(vector.min_cycles, repeats * rate)
-    busy = max(unhindered, repeats * sum(max(rate, 1 + delay) for delay in delays) / len(delays))
+    busy = max(unhindered, repeats * sum(max(rate, 1 + delay) if delay else rate for delay in delays) / len(delays))
     if any(o.block_stride == 0 and o.stream.blocks > 1 for o in writes):
         raise Fault("out_of_bounds", f"{name}: dst_blk_stride is 0, so all blocks of a repeat would write one block")
     lane_reads = [a for o in reads for a in o.accesses(False)]
@@ -331,6 +334,7 @@ def emit_vector(
     op = Op(name, Pipe.V, busy=busy + (passes - 1) * timing.latency_cycles, latency=timing.latency_cycles)
     op.accesses, op.execute, op.conflict, op.flops = (*touched, *accesses), execute, busy - unhindered, flops
     op.size_bytes = sum(access.size_bytes for access in op.accesses if access.write)
+    ctx.loop_cycles += (passes - 1) * _FURTHER_PASS.cycles(ctx.chip.scalar)
     op.peak_cycles = dtype.bytes(flops) / (2 * REPEAT_BYTES)
     op.strays = hidden_writes
     ctx.emit(op, lane_reads)

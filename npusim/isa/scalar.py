@@ -22,11 +22,18 @@ def _element(ctx: Context, tensor: Tensor, write: bool) -> Op:
     need_memory(name, (Memory.GM, Memory.UB), tensor)
     if tensor.dtype.bits < 8:
         raise Fault("unsupported", f"{name} cannot address half a byte; reinterpret the tensor as int8")
-    size = tensor.dtype.sizeof()
-    op = Op(name, Pipe.S, busy=ctx.chip.scalar.access_cycles, moving=tensor.access(write, size), size_bytes=size)
+    size, scalar = tensor.dtype.sizeof(), ctx.chip.scalar
+    read_cycles = scalar.cache_hit_cycles if tensor.memory is Memory.GM else scalar.access_cycles
+    op = Op(
+        name,
+        Pipe.S,
+        busy=scalar.store_cycles if write else read_cycles,
+        moving=tensor.access(write, size),
+        size_bytes=size,
+    )
     if Trait.BYPASSES_CACHE in op.traits:
         need_memory(name, (Memory.GM,), tensor)
-        op.busy += ctx.chip.scalar.cache_miss_cycles
+        op.busy += scalar.cache_miss_cycles
     return op
 
 
@@ -98,7 +105,7 @@ def preload_data(ctx: Context, src: Tensor, cache_offset: Data) -> None:
 
 @instruction("icache_preload")
 def preload_code(ctx: Context, pre_fetch_len: Data) -> None:
-    """A hint. Code that is not in the cache is charged at the launch."""
+    """A hint. Code that is not in the cache is still waited for when it first runs."""
     ctx.emit(Op(ctx.name, Pipe.S))
 
 
@@ -128,6 +135,15 @@ def work(ctx: Context, cycles: float) -> None:
     if not 0 <= cycles < 1e12:
         raise Fault("out_of_bounds", f"scalar_work needs a number of cycles that is not negative, but got {cycles}")
     ctx.emit(Op("scalar_work", Pipe.S, busy=float(cycles)))
+
+
+@instruction("state_code", traits=Trait.STATED)
+def state_code(ctx: Context, size_bytes: int) -> None:
+    """Make the kernel stand for a closed one that runs so much code, all of it here.
+
+    The kernel's own calls then take no room, and no time in the library: `scalar_work` states that.
+    """
+    ctx.emit(Op(ctx.name, Pipe.S, code_bytes=size_bytes))
 
 
 @instruction("bookkeeping")

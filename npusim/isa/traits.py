@@ -33,14 +33,19 @@ class Trait(Flag):
     ENDS_BLOCK = auto()
     STATED = auto()  # cycles that stand for scalar code which the kernel does not show
     BOOKKEEPING = auto()  # scalar code between instructions
+    AWAITS_CODE = auto()  # the scalar unit is idle until the instruction cache has been filled
 
 
 CORE_START = "core_start"
+CODE_TURN = "code_turn"
+CODE_FETCH = "code_fetch"
 SCALAR_CODE = "scalar"
 
 # By the name of an op. The table adds its instructions to these, which no kernel calls.
 TRAITS: dict[str, Trait] = {
     CORE_START: Trait.STARTS_CORE,
+    CODE_TURN: Trait.STARTS_CORE | Trait.AWAITS_CODE,
+    CODE_FETCH: Trait.AWAITS_CODE,
     SCALAR_CODE: Trait.BOOKKEEPING,
     "auto_barrier": Trait.INSERTED,
     "auto_set_flag": Trait.INSERTED | Trait.PLAIN_FLAG,

@@ -25,6 +25,14 @@ def start_kernel_without_pipe() -> None:
     _end_counter_mode()
 
 
+def start_as_vendor(code_bytes: int, start_cycles: int) -> None:
+    """Stand in for a closed kernel that runs so much code, and begins with so much scalar work. Zeros state nothing."""
+    if code_bytes:
+        current().call("state_code", code_bytes)
+    if start_cycles:
+        asc.scalar_work(start_cycles)
+
+
 def _end_counter_mode() -> None:
     if isa_version(current().chip) == 200:  # where neither a TPipe nor init_soc_state does
         asc.set_mask_norm()

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
+from npusim.engine.schedule import GroupSchedule
 from npusim.errors import InputError
 from npusim.hardware import Chip, chip_names, load_chip
+from npusim.isa.traits import Trait
 from npusim.ops.vendor import VendorDevice
 from npusim.ops.vendor_share import vendor_cycles
 from npusim.result.run import Run
@@ -44,7 +46,7 @@ class OperatorTime:
         schedule = self.run.schedule
         if self.sample.repeats == 1:
             return self.run.time_us
-        cores_started = max(group.begin + group.rows[0].end for group in schedule.groups)
+        cores_started = max(group.begin + group.rows[0].end + _code_fetch_cycles(group) for group in schedule.groups)
         return self.whole_us(schedule.cycles, cores_started + self.sample.start_cycles)
 
     @functools.cached_property
@@ -55,6 +57,10 @@ class OperatorTime:
     def whole_us(self, cycles: float, once_cycles: float) -> float:
         """Scale cycles of the sample to the whole operator. `once_cycles` of them do not repeat."""
         return (once_cycles + (cycles - once_cycles) * self.sample.repeats) / self.run.chip.clock_mhz
+
+
+def _code_fetch_cycles(group: GroupSchedule) -> float:
+    return sum(op.busy for op in group.ops if Trait.AWAITS_CODE in op.traits)
 
 
 def time_operator(

@@ -1,7 +1,6 @@
 """Times a launch's traces again with something changed. Nothing is traced or computed again."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -19,7 +18,7 @@ from npusim.hardware import Chip, load_chip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe, Route
 from npusim.isa.traits import SCALAR_CODE
 from npusim.result.execution import Execution
-from npusim.trace.traces import Repeat, Stretch, Trace
+from npusim.trace.traces import Trace
 from npusim.views.advice import WhatIf, is_barrier, is_inserted
 from npusim.views.stalls import releases_buffer
 
@@ -58,7 +57,8 @@ class Change:
             if execution not in known:
                 l2, warm = execution.l2_before.copy(), self.warm or execution.warm
                 known[execution] = find_demands(self.chip, l2, execution.addresses, traces, warm)
-            return start_up(self.chip, traces, self.warm or execution.code_cached), known[execution]
+            ran_before = self.warm or execution.code_cached
+            return start_up(self.chip, traces, execution.launch.program.argument_bytes, ran_before), known[execution]
 
         state = ChipState(simpy.Environment(), self.chip)
         return KernelTask(state, traces, prepare, execution.fold, execution.shortcuts).run_alone()
@@ -80,23 +80,23 @@ class Change:
         return not found or found <= errors(execution.traces)  # such as a moved-back tail, which only values excuse
 
     def _traces(self, execution: Execution) -> list[Trace]:
-        edit = functools.cache(self._edit)
-
-        @functools.cache
-        def rewrite(body: Stretch) -> Stretch:
-            return Stretch(
-                tuple(Repeat(rewrite(i.body), i.times) if isinstance(i, Repeat) else edit(i) for i in body.items)
-            )
-
+        bodies = dict.fromkeys(trace.body for trace in execution.traces)
+        edited = {op: self._edit(op) for op in dict.fromkeys(op for body in bodies for op in body.counts)}
+        rewritten = {body: body.replacing(edited) for body in bodies}
         return [
-            dataclasses.replace(trace, body=rewrite(trace.body), transfer_ops=list(map(edit, trace.transfer_ops)))
+            dataclasses.replace(
+                trace, body=rewritten[trace.body], transfer_ops=[edited[op] for op in trace.transfer_ops]
+            )
             for trace in execution.traces
         ]
 
     def _edit(self, original: Op) -> Op:
         op = dataclasses.replace(original, issue=original.issue / self.speed.get(Pipe.S, 1))
         if self._removes(op):  # the scalar code that led up to it still runs
-            return Op(SCALAR_CODE, Pipe.S, issue=max(op.issue - self.chip.scalar.issue_cycles, 0), line=op.line)
+            return Op(
+                SCALAR_CODE, Pipe.S, issue=max(op.issue - self.chip.scalar.issue_cycles, 0), line=op.line,
+                data_misses=op.data_misses, call_site=op.call_site, code_bytes=op.code_bytes,
+            )  # fmt: skip
         if "bank conflicts" in self.without:
             op.busy, op.conflict = op.busy - op.conflict, 0
         if "latency" in self.without and op.kind in (WORK, TRANSFER):

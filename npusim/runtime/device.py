@@ -213,7 +213,7 @@ class Device:
         execution.l2_before = self.l2.copy([address.allocation for address in execution.addresses])
         demands = find_demands(self.chip, self.l2, execution.addresses, execution.traces, execution.warm)
         execution.code_cached = self._code_cache.fetch(execution.traces) or execution.warm
-        start = start_up(self.chip, execution.traces, execution.code_cached)
+        start = start_up(self.chip, execution.traces, execution.launch.program.argument_bytes, execution.code_cached)
         for listener in self.on_demands:
             listener(execution.traces, start, demands)
         return start, demands

@@ -1,5 +1,6 @@
 """What follows from the addresses that come with each execution: bounds, and misses in the scalar data cache."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from npusim.errors import Fault
 from npusim.hardware import Chip
+from npusim.hardware.chip import ScalarUnit
 from npusim.isa.op import Lanes, Memory, Op
 from npusim.isa.traits import Trait
 from npusim.trace.decoder import LEFT_OUT, Decoder
@@ -36,6 +38,7 @@ class Reach(NamedTuple):
     lowest: np.ndarray
     highest: np.ndarray
     executions: int
+    stride: int  # bytes between its first two addresses
 
 
 def scalar_reaches(trace: Trace, ops: Sequence[Op]) -> Iterator[Reach]:
@@ -45,29 +48,43 @@ def scalar_reaches(trace: Trace, ops: Sequence[Op]) -> Iterator[Reach]:
         rows.setdefault(op, []).append(row)
     for op, chosen in rows.items():
         addresses = trace.scalar_addresses[chosen]
-        yield Reach(op, addresses.min(axis=0), addresses.max(axis=0), trace.body.counts[op])
+        stride = int(np.ptp(addresses[:2, 0]))
+        yield Reach(op, addresses.min(axis=0), addresses.max(axis=0), trace.body.counts[op], stride)
 
 
 def charge_cache_misses(chip: Chip, reaches_by_trace: Sequence[Sequence[Reach]]) -> None:
-    """Spread the data cache misses of each scalar read over its executions: one for each line that it spans.
-
-    Reads that stay within one line, as those of the fields of a struct do, share its miss.
-    """
+    """Spread the data cache misses of each scalar access to global memory over its executions."""
     shares: dict[Op, float] = {}
-    line_bytes = chip.scalar.cache_line_bytes
     for reaches in reaches_by_trace:
-        fetched = set()
-        for op, lowest, highest, executions in reaches:
-            if op.moving and op.moving.memory is Memory.GM and op.moving.burst and not op.moving.write:
-                lines = int((highest - lowest).max()) // line_bytes + 1
-                first_line = op.moving.base, (lowest // line_bytes).tobytes()
-                if lines == 1:
-                    lines = int(first_line not in fetched)
-                    fetched.add(first_line)
-                shares[op] = max(shares.get(op, 0), min(1, lines / executions))
+        for op, share in _miss_shares(chip.scalar, reaches):
+            shares[op] = max(shares.get(op, 0), share)
     for op, share in shares.items():
-        if Trait.BYPASSES_CACHE not in op.traits:  # those pay for a miss each time
-            op.busy += share * chip.scalar.cache_miss_cycles
+        op.data_misses += share
+        op.busy += share * chip.scalar.cache_miss_cycles
+
+
+def _miss_shares(scalar: ScalarUnit, reaches: Sequence[Reach]) -> Iterator[tuple[Op, float]]:
+    """An access misses once for each line of its span that no access before it has brought in.
+
+    One that spans more than the cache holds finds nothing left from an earlier sweep.
+    """
+    line_bytes, held_lines = scalar.cache_line_bytes, scalar.cache_kib * 1024 // scalar.cache_line_bytes
+    cached: dict[tuple[int, int], None] = {}  # (array, line), oldest first
+    for op, lowest, highest, executions, stride in reaches:
+        access = op.moving
+        if not access or access.memory is not Memory.GM or not access.burst or Trait.BYPASSES_CACHE in op.traits:
+            continue
+        core = np.argsort(highest - lowest, kind="stable")[-1]
+        span = range(int(lowest[core]) // line_bytes, int(highest[core]) // line_bytes + 1)
+        if len(span) > held_lines:
+            yield op, min(1, max(len(span) / executions, stride / line_bytes))
+            continue
+        new = [(access.base, line) for line in span if (access.base, line) not in cached]
+        yield op, min(1, len(new) / executions)
+        if executions >= len(span):  # or else it is not known which of the lines it touched
+            cached |= dict.fromkeys(new)
+            for line in list(itertools.islice(cached, max(len(cached) - held_lines, 0))):
+                del cached[line]
 
 
 class Bounds:

@@ -9,7 +9,8 @@ from npusim.ir.calls import concrete
 from npusim.ir.program import Call
 from npusim.isa import ledger, leftovers
 from npusim.isa.context import Context, LaunchRules
-from npusim.isa.op import AWAIT, SIGNAL, CoreKind, Op, Pipe
+from npusim.isa.op import AWAIT, SIGNAL, TRANSFER, WORK, CoreKind, Op, Pipe
+from npusim.isa.scalar_code import BYTES_PER_INSTRUCTION, ScalarCode
 from npusim.isa.state import CoreState
 from npusim.isa.traits import SCALAR_CODE, TRAITS, Trait
 from npusim.trace.steps import CallStep
@@ -28,8 +29,8 @@ class Decoded(NamedTuple):
 class Decoder:
     """Core states are numbered, so that the tracer can look a call up by (step, state, operands)."""
 
-    def __init__(self, chip: Chip, rules: LaunchRules) -> None:
-        self.chip, self.rules = chip, rules
+    def __init__(self, chip: Chip, rules: LaunchRules, states_code: bool) -> None:
+        self.chip, self.rules, self._states_code = chip, rules, states_code
         self.memo: dict[tuple[CallStep, int, Hashable], Decoded] = {}
         self.warnings: dict[tuple[Kind, tuple[Line, ...]], Finding] = {}
         self._states: list[tuple[CoreKind, CoreState]] = []
@@ -76,19 +77,31 @@ class Decoder:
             self.warn(finding.kind, finding.message, *finding.lines)
         return ctx, results
 
+    def _scalar_code(self, step: CallStep, ctx: Context) -> ScalarCode:
+        """Return what the scalar unit runs before a call's first op. A closed kernel states its library's share."""
+        if self._states_code:
+            return step.work
+        has_work = any(op.pipe is not Pipe.S and op.kind in (WORK, TRANSFER) for op in ctx.ops)
+        return step.work + ctx.code + step.set_up if has_work else step.work + ctx.code
+
     def decode(self, step: CallStep, state_number: int, values: tuple[float, ...]) -> Decoded:
         call, scalar = step.call, self.chip.scalar
         kind, state = self._states[state_number]
         ctx, results = self._apply(call, kind, state, values)
-        cycles = ctx.scalar_cycles + step.work.integer * scalar.integer_cycles
-        cycles += step.work.floating * scalar.float_cycles + step.work.branch * scalar.branch_cycles
+        code = self._scalar_code(step, ctx)
+        cycles = code.cycles(scalar) + ctx.loop_cycles
+        emitted = ctx.ops or ([Op(SCALAR_CODE, Pipe.S)] if code or cycles else [])
+        if emitted:
+            first = emitted[0]
+            first.call_site, first.data_misses = step.site, first.data_misses + code.new_lines
+            first.code_bytes += 0 if self._states_code else code.size_bytes + BYTES_PER_INSTRUCTION * len(ctx.ops)
         ops, active, mover = [], [], None
-        for op in ctx.ops or ([Op(SCALAR_CODE, Pipe.S)] if cycles else []):
+        for op in emitted:
             op.line, op.issue = call.line, cycles + (scalar.issue_cycles if ctx.ops else 0)
             op.atomic = state.modes.atomic if op.route and op.route.atomic else None
             # Cores that start in different modes, but reset them before any work, must still get the same trace.
             modes = state.modes if op.execute or op.accesses or op.moving else None
-            key = step, kind, values, modes, op.name, op.kind, op.flag, op.issue, op.busy, op.strays
+            key = step, kind, values, modes, op.name, op.kind, op.flag, op.issue, op.busy, op.strays, op.code_bytes
             op = self._ops.setdefault(key, op)
             ops.append(op)
             if op.execute or op.kind in (SIGNAL, AWAIT):

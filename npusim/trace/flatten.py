@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from npusim.errors import Line
 from npusim.ir import arithmetic
+from npusim.ir.call_code import MaskSetting, mask_after, set_up_code
 from npusim.ir.liveness import LoopUses, is_affine, is_dead, live_registers
 from npusim.ir.program import (
+    PLACEMENT,
     Block,
     Call,
     Compute,
@@ -21,7 +23,9 @@ from npusim.ir.program import (
     Store,
     exits,
     walk,
+    writes,
 )
+from npusim.isa.scalar_code import ScalarCode
 from npusim.isa.table import OVERLOADS
 from npusim.trace.overflow import watched_registers
 from npusim.trace.polling import may_poll
@@ -36,7 +40,6 @@ from npusim.trace.steps import (
     LoopInfo,
     MoveStep,
     RepeatStep,
-    ScalarCounts,
     SelectStep,
     TestStep,
     TracerStep,
@@ -45,6 +48,8 @@ from npusim.trace.steps import (
 
 # Running ahead notes the carried registers at each iteration, which would make a large array slow to write.
 _MAX_CARRIED_ARRAY = 64
+
+_DIVIDER_OPCODES = frozenset((Opcode.DIV, Opcode.MOD, Opcode.CEILDIV, Opcode.SQRT))
 
 _FLATTENED: weakref.WeakKeyDictionary[Program, dict[tuple[bool, bool], FlatProgram]] = weakref.WeakKeyDictionary()
 
@@ -77,10 +82,14 @@ class _Flattener:
         self.watched = watched_registers(program, statements, huge_arrays)
         read_back = {statement.read_back for statement in statements if isinstance(statement, Call)}
         self.meets_unknown = not numerics and not read_back.isdisjoint(self.computed)
-        self.flat = FlatProgram([], [])
+        self.variables = {*PLACEMENT, *program.parameters, *(register for s in statements for register in writes(s))}
+        self.flat = FlatProgram(
+            [], [], any(isinstance(s, Call) and s.instruction.name == "state_code" for s in statements)
+        )
+        self.mask: MaskSetting | None = None  # as the last call set it, unless paths have parted or met since
         self.uses = LoopUses(self.computed, numerics)
-        self.work = ScalarCounts()  # since the last call
-        self.work_before_branches: list[ScalarCounts] = []
+        self.work = ScalarCode()  # since the last call
+        self.work_before_branches: list[ScalarCode] = []
         self.loops: list[LoopInfo] = []
         self.regions: dict[int, _OpenRegion] = {}
         self._block(program.body)
@@ -95,6 +104,7 @@ class _Flattener:
         self.flat.lines.append(line)
 
     def _block(self, block: Block) -> None:
+        self.mask = None
         for statement in block:
             if isinstance(statement, Compute):
                 self._compute(statement)
@@ -110,13 +120,21 @@ class _Flattener:
                 self._region(statement)
             elif isinstance(statement, Leave):
                 self._leave(statement)
+        self.mask = None
 
     def _compute(self, s: Compute) -> None:
-        if s.target in self.charged:
-            self.work.integer += s.cost == "integer"
-            self.work.floating += s.cost == "float"
+        if s.target in self.charged and s.cost != "free":
+            if self._needs_divider(s):
+                self.work.division += 1
+            else:
+                self.work.integer += s.cost == "integer"
+                self.work.floating += s.cost == "float"
         if s.target in self.computed:
             self._add(self._compute_step(s), s.line)
+
+    def _needs_divider(self, s: Compute) -> bool:
+        """A compiler divides an integer by a constant with a shift or a product."""
+        return s.opcode in _DIVIDER_OPCODES and (s.dtype.is_float() or s.operands[-1] in self.variables)
 
     def _compute_step(self, s: Compute) -> TracerStep:
         if s.opcode is Opcode.MOVE:
@@ -136,8 +154,10 @@ class _Flattener:
             self._add(ArrayStep(access, self.dtypes[access.array.start]), access.line)
 
     def _call(self, call: Call) -> None:
-        self._add(CallStep(call, self.work, operator.itemgetter(*call.control) if call.control else len), call.line)
-        self.work = ScalarCounts()
+        before, self.mask = self.mask, mask_after(call, self.mask)
+        key = operator.itemgetter(*call.control) if call.control else len
+        self._add(CallStep(call, self._next, self.work, set_up_code(call, before, self.mask), key), call.line)
+        self.work = ScalarCode()
 
     def _charge(self, line: Line) -> None:
         """Give the scalar work that no call follows to an instruction of its own."""
@@ -148,7 +168,7 @@ class _Flattener:
         # Work before the branch is paid on either path, so it can wait for the first call after it.
         self.work.branch += 1
         self.work_before_branches.append(self.work)
-        self.work = ScalarCounts()
+        self.work = ScalarCode()
         test, jump = BranchStep(branch.condition), JumpStep()
         self._add(test, branch.line)
         self._block(branch.then)
@@ -184,7 +204,7 @@ class _Flattener:
         self._add(EnterStep(info), loop.line)
         info.head = self._next
         self.loops.append(info)
-        self.work = ScalarCounts(integer=1, branch=1)
+        self.work = ScalarCode(integer=1, branch=1)
         self._block(loop.head)
         self._add(TestStep(info), loop.line)
         self._block(loop.body)

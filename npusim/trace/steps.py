@@ -9,21 +9,7 @@ from npusim.ir.arithmetic import Function
 from npusim.ir.program import Call, Compute, Load, Store
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Lanes
-
-
-@dataclass(slots=True)
-class ScalarCounts:
-    """Counts the scalar unit's operations by their cost."""
-
-    integer: int = 0
-    floating: int = 0
-    branch: int = 0
-
-    def __bool__(self) -> bool:
-        return bool(self.integer or self.floating or self.branch)
-
-    def __add__(self, other: "ScalarCounts") -> "ScalarCounts":
-        return ScalarCounts(self.integer + other.integer, self.floating + other.floating, self.branch + other.branch)
+from npusim.isa.scalar_code import ScalarCode
 
 
 @dataclass(eq=False, slots=True)
@@ -89,7 +75,9 @@ class CallStep:
     """A call, with the scalar work since the call before it."""
 
     call: Call
-    work: ScalarCounts
+    site: int  # its place among the steps
+    work: ScalarCode
+    set_up: ScalarCode  # of its operands and its mask, if it turns out to have work for a pipe
     key: Callable[[list[Lanes]], Hashable]  # picks the control operands out of the registers
 
 
@@ -146,3 +134,4 @@ TracerStep = (
 class FlatProgram:
     steps: list[TracerStep]
     lines: list[Line]
+    states_code: bool = False  # it stands for a closed kernel, whose code is not its own

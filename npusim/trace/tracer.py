@@ -62,7 +62,7 @@ class Tracer:
         self.poison = POISON
         self.runs_ahead = shortcuts and gm is None
         self.code = flatten(program, gm is not None, any(array.size_bytes >= 2**31 for array in arrays))
-        self.decoder = Decoder(chip, rules)
+        self.decoder = Decoder(chip, rules, self.code.states_code)
         self.bounds = Bounds(arrays, self.decoder)
         self.inherited = inherited
         self.left: dict[Core, CoreState] = {}  # what the launch leaves on each of its cores

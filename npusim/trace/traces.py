@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, final
 
@@ -74,6 +74,16 @@ class Stretch:
                     yield from item.body.ops()
             else:
                 yield item
+
+    def replacing(self, ops: Mapping[Op, Op]) -> "Stretch":
+        """Return the same sequence with some of its ops replaced."""
+        if self.counts.keys().isdisjoint(ops):
+            return self
+        return Stretch(
+            tuple(
+                Repeat(i.body.replacing(ops), i.times) if isinstance(i, Repeat) else ops.get(i, i) for i in self.items
+            )
+        )
 
     def transfer_numbers(self, numbers: dict[Op, int], known: dict["Stretch", np.ndarray]) -> np.ndarray:
         """Return, for each transfer in program order, its op's entry in `numbers`, which grows as needed."""

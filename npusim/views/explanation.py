@@ -25,7 +25,9 @@ _WORTH_NAMING = 0.05  # of the run
 _SHOWN_ROWS = 8
 _WORKING = np.isin(CAUSES, (Cause.BUSY, Cause.BANK_CONFLICT, Cause.L2, Cause.DRAM))
 # A full or empty queue only echoes a hold-up at another line.
-_STALLED = ~_WORKING & ~np.isin(CAUSES, (Cause.LAUNCH, Cause.FINISHED, Cause.FULL_QUEUE, Cause.NOT_ISSUED))
+_STALLED = ~_WORKING & ~np.isin(
+    CAUSES, (Cause.LAUNCH, Cause.CODE_FETCH, Cause.FINISHED, Cause.FULL_QUEUE, Cause.NOT_ISSUED)
+)
 
 
 class Explanation:

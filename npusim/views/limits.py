@@ -30,7 +30,8 @@ def launch_cycles(schedule: Schedule) -> float:
 def find_limit(schedule: Schedule) -> Limit:
     launch = launch_cycles(schedule)
     running = max(schedule.cycles - launch, 1)
-    busy, start_up = dict.fromkeys(Pipe, 0.0), sum(span.start_up for span in launch_spans(schedule))
+    busy = dict.fromkeys(Pipe, 0.0)
+    start_up = sum(span.groups[0].ops[0].busy for span in launch_spans(schedule))  # in which the scalar unit works
     for pipes in busy_cycles(schedule).values():
         pipes[Pipe.S] -= start_up
         busy |= {pipe: max(busy[pipe], min(cycles / running, 1)) for pipe, cycles in pipes.items()}

@@ -160,7 +160,8 @@ class _BackwardWalk:
         op, index, times = self.op, self.index, self.rows.times
         group, link = self._waited_for[self.group].get(index, (self.group, -1))
         if op.kind in (WORK, TRANSFER):
-            self._go(index, _START, Cause.LAUNCH.value if cause_of(op) is Cause.LAUNCH else f"{op.pipe} work")
+            cause = cause_of(op)
+            self._go(index, _START, cause.value if cause in (Cause.LAUNCH, Cause.CODE_FETCH) else f"{op.pipe} work")
             return
         if link < 0 or times[index][_END] - times[index][_START] <= _EPSILON:
             self._go(index, _START, SYNCHRONISATION)

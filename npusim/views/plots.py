@@ -33,6 +33,7 @@ _CAUSE_STYLES: dict[Cause, tuple[str, str]] = {
     Cause.BUSY: (INK, ""), Cause.BANK_CONFLICT: ("#F0E442", "xxxx"), Cause.L2: ("#F0E442", "...."),
     Cause.DRAM: ("#F0E442", ""), Cause.BARRIER: ("#5b2a86", ""), Cause.NO_FREE_BUFFER: ("#c9b3de", ""),
     Cause.ANOTHER_CORE: ("#c9b3de", "xxxx"), Cause.FULL_QUEUE: ("#b8bdc2", "...."),
+    Cause.CODE_FETCH: ("#d5d8db", "xxxx"),
     Cause.NOT_ISSUED: ("#b8bdc2", "\\\\\\\\"), Cause.LAUNCH: ("#d5d8db", ""), Cause.FINISHED: ("#f3f4f5", ""),
     **{Cause(f"flag from {pipe}"): (colour, "////") for pipe, colour in PIPE_COLOURS.items()},
 }  # fmt: skip

@@ -32,6 +32,7 @@ class Cause(StrEnum):
     ANOTHER_CORE = "another core"
     FULL_QUEUE = "full queue"
     NOT_ISSUED = "not issued yet"
+    CODE_FETCH = "code fetch"
     LAUNCH = "launch"
     FINISHED = "finished"
 
@@ -58,6 +59,8 @@ def cause_of(op: Op) -> Cause:
     """Return what the time that an op spends on its pipe counts as."""
     if op.traits & (Trait.STARTS_CORE | Trait.STARTS_BLOCK):
         return Cause.LAUNCH
+    if Trait.AWAITS_CODE in op.traits:
+        return Cause.CODE_FETCH
     if op.kind == WAIT:
         assert isinstance(op.flag, Flag)
         if Trait.ENDS_BLOCK in op.traits:
@@ -134,8 +137,11 @@ class _Ledger:
         # A wait that would have held the pipe up anyway takes the blame for the idle time before it.
         excused = (rows.kind[mine] == WAIT) & ((end > start) | (cause == _NUMBER[Cause.FINISHED]))
         charges += self._while_empty(mine, idle_from, excused)
-        missed = self._skipped_without(mine)
-        charges.append(_Charge(np.where(excused, cause, _NUMBER[Cause.NOT_ISSUED]), missed[:-1], ops))
+        missed, issuing = self._skipped_without(mine)
+        charges.append(_Charge(np.where(excused, cause, _NUMBER[Cause.NOT_ISSUED]), (missed - issuing)[:-1], ops))
+        charges.append(
+            _Charge(np.where(cause == _NUMBER[Cause.FINISHED], cause, _NUMBER[Cause.NOT_ISSUED]), issuing[:-1], ops)
+        )
         over = min(max(drained[-1], end[-1]), self.free[-1])
         tail = {
             (last_work[-1], Cause.BUSY): over - end[-1],
@@ -156,13 +162,20 @@ class _Ledger:
                 yield _Charge(holder, held, culprit)
         yield _Charge(np.where(cause == _NUMBER[Cause.FINISHED], cause, _NUMBER[Cause.NOT_ISSUED]), rest, ops)
 
-    def _skipped_without(self, mine: np.ndarray) -> np.ndarray:
-        """Return the skipped cycles of loops in which a pipe has no part: before each of its rows, and at the end."""
-        missed = np.zeros(len(mine) + 1)
+    def _skipped_without(self, mine: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the skipped cycles of loops in which a pipe has no part: before each of its rows, and at the end.
+
+        The second array has those of them in which the scalar unit works.
+        """
+        missed, issuing = np.zeros((2, len(mine) + 1))
         for index, skip in self.group.skips.items():
             first, stop, following = np.searchsorted(mine, (skip.first, skip.stop, index))
-            missed[following] += (skip.frozen and first == stop) * skip.copies * skip.cycles
-        return missed
+            if skip.frozen and first == stop:
+                window = slice(skip.first, skip.stop)
+                works, passes = ((until[window] - self.taken[window]).sum() for until in (self.held, self.free))
+                missed[following] += skip.copies * skip.cycles
+                issuing[following] += skip.copies * skip.cycles * works / passes
+        return missed, issuing
 
     def _held(self, holder: int, begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return for how long `holder` stopped the scalar unit in each interval, and the last op at which it did."""

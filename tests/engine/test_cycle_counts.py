@@ -7,9 +7,11 @@ from npusim import asc
 from npusim.asc import HardEvent, PipeID, TPosition
 
 FREE = [
-    "launch.task_us", "launch.per_core_us", "launch.cold_code_per_core_us", "launch.core_start_cycles",
+    "launch.task_us", "launch.per_core_us", "instruction_cache.turn_us", "launch.core_start_cycles",
     "launch.mixed_start_cycles", "launch.block_dispatch_cycles", "scalar.integer_cycles", "scalar.branch_cycles",
-    "scalar.queue_call_cycles", "sync.flag_cycles", "sync.barrier_cycles", "dram.latency_cycles",
+    "instruction_cache.cold_fill_cycles", "launch.argument_word_cycles", "scalar.stack_cycles",
+    "scalar.division_cycles", "scalar.cache_miss_cycles", "scalar.cold_miss_cycles",
+    "sync.flag_cycles", "sync.barrier_cycles", "dram.latency_cycles",
     "dram.burst_overhead_bytes", "dram.turnaround_cost_ratio", "dram.drift_cycles", "dma.miss_request_cycles",
     "l2.shared_tile_cost_ratio", "l2.same_line_cycles", "paths.gm_to_ub.request_cycles",
 ]  # fmt: skip
@@ -82,8 +84,8 @@ def test_l2_is_kept_across_launches_until_it_is_pushed_out():
 
 
 def test_cores_fetch_code_unless_they_have_just_run_it_or_it_is_preloaded():
-    fetch = 4 * 100
-    with npusim.Device(hw=PAPER | {"launch.cold_code_per_core_us": 0.1}, timing_only=True) as device:
+    fetch = 3 * 100  # the last core waits for the three others
+    with npusim.Device(hw=PAPER | {"instruction_cache.turn_us": 0.1}, timing_only=True) as device:
 
         def start_up(barrier):
             return loads[4](npusim.placeholder(2**20), 1, barrier).cycles - (128 + 200)
@@ -96,10 +98,10 @@ def test_cores_fetch_code_unless_they_have_just_run_it_or_it_is_preloaded():
 
 
 def test_a_what_if_that_removes_instructions_still_finds_the_kernels_code():
-    with npusim.Device(hw=PAPER | {"launch.cold_code_per_core_us": 0.1}, timing_only=True):
+    with npusim.Device(hw=PAPER | {"instruction_cache.turn_us": 0.1}, timing_only=True):
         first, second = (loads[4](npusim.placeholder(2**20), 10, True) for _ in range(2))
     overlapped = 10 * 128 + 200
-    assert [run.what_if(without="barriers").cycles for run in (first, second)] == [400 + overlapped, overlapped]
+    assert [run.what_if(without="barriers").cycles for run in (first, second)] == [300 + overlapped, overlapped]
 
 
 @asc.jit
@@ -195,7 +197,9 @@ def scalar_copy(count: int):
 
 
 def test_a_long_scalar_loop_is_counted_exactly():
-    assert cycles(scalar_copy, 10**6, scalar__access_cycles=7) == pytest.approx(14 * 10**6, abs=3)
+    assert cycles(scalar_copy, 10**6, scalar__access_cycles=7, scalar__store_cycles=3) == pytest.approx(
+        10 * 10**6, abs=3
+    )
 
 
 @asc.jit

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from on_chip import CHIPS, assert_same, both_chips, failure, sample
+from on_chip import CHIPS, FREE_QUEUES, assert_same, both_chips, failure, sample
 
 import npusim
 from npusim import dsl, tik
@@ -29,19 +29,21 @@ def tik_add(length, cores, tile, threads):
 @both_chips
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(("length", "tile"), [(2**17, 1024), (2**19, 8192), (2**24, 4096)])
-def test_the_same_tiling_takes_the_same_time_as_in_asc(length, tile, threads, chip):
+def test_the_same_tiling_takes_the_same_time_as_in_asc_but_for_the_queues(length, tile, threads, chip):
     timing_only = length > 2**20
     x, y, z = (npusim.placeholder(length) if timing_only else sample(length, "float16", seed=s) for s in range(3))
-    with npusim.Device(chip, timing_only=timing_only):
+    with npusim.Device(chip, timing_only=timing_only, hw=FREE_QUEUES):
         run = tik_add(length, 8, tile, threads)(x, y, z)
-    in_asc = npusim.run("add", chip, length=length, cores=8, tile=tile, buffers=threads, timing_only=True)
+    in_asc = npusim.run(
+        "add", chip, length=length, cores=8, tile=tile, buffers=threads, timing_only=True, hw=FREE_QUEUES
+    )
     assert run.time_us == pytest.approx(in_asc.time_us, rel=0.05)
     assert timing_only or (z == x + y).all()
 
 
 @both_chips
 @pytest.mark.parametrize(("length", "tile_num"), [(2**14, 8), (2**20, 16)])
-def test_sinh_takes_the_same_time_as_in_asc(length, tile_num, chip):
+def test_sinh_takes_the_same_time_as_in_asc_but_for_the_queues(length, tile_num, chip):
     t, steps = tik.Tik(), 2 * tile_num
     tile, (x, y) = length // 8 // steps, (t.Tensor("float16", (8, steps, length // 8 // steps), scope_gm) for _ in "xy")
     with t.for_range(0, 8, block_num=8) as core, t.for_range(0, steps, thread_num=2) as i:
@@ -53,8 +55,9 @@ def test_sinh_takes_the_same_time_as_in_asc(length, tile_num, chip):
         t.vec_sub(128, b, a, b, repeats, 8, 8, 8)
         t.vec_muls(128, b, b, 0.5, repeats, 8, 8)
         t.data_move(y[core, i, :], b, 0, 1, tile // 16, 0, 0)
-    in_asc, result = npusim.run("sinh", chip, length=length, tile_num=tile_num), np.zeros(length, np.float16)
-    with npusim.Device(chip):
+    in_asc = npusim.run("sinh", chip, length=length, tile_num=tile_num, hw=FREE_QUEUES)
+    result = np.zeros(length, np.float16)
+    with npusim.Device(chip, hw=FREE_QUEUES):
         run = t.BuildCCE("sinh", [x], [y])(in_asc.arrays["x"], result)
     assert run.time_us == pytest.approx(in_asc.time_us, rel=0.05)
     assert (result == in_asc.arrays["y"]).all()

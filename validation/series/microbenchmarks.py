@@ -4,19 +4,15 @@ import re
 from typing import cast
 
 from npusim import asc
-from npusim.asc import HardEvent, PipeID, TPosition
+from npusim.asc import PipeID, TPosition
 from npusim.asc.jit import Kernel
 from npusim.ops.stages import global_tensor
-from npusim.ops.strided import signal
 from npusim.runtime.arrays import placeholder
 from validation.cases import Case, Series
 
 _SIDE = 128
 _TILE = _SIDE * _SIDE
 _K_TILES = 32  # of A and B, which the steps of a product go through in turn
-# Scalar cycles per iteration that the descriptions do not show, read off the measured scalar times.
-_CUBE_STEP_SCALAR_CYCLES = 590
-_VECTOR_STEP_SCALAR_CYCLES = 8.5
 
 
 def _local(position: TPosition, elements: int, address: int = 0, dtype: asc.DataType = asc.float16) -> asc.LocalTensor:
@@ -36,38 +32,38 @@ def bank_conflict(case: Case) -> None:
     _placed_adds[1](tuple(int(case.tiling[name], 16) for name in ("dst", "src0", "src1")), strides)
 
 
+def _queue(pipe: asc.TPipe, position: TPosition, size_bytes: int) -> asc.TQue:
+    queue = asc.TQue(position, 1)
+    pipe.init_buffer(queue, 1, size_bytes)
+    return queue
+
+
 @asc.jit
 def _cube_steps(a: asc.GlobalAddress, b: asc.GlobalAddress, c: asc.GlobalAddress, steps: int) -> None:
-    a1, b1 = _local(TPosition.A1, _TILE), _local(TPosition.B1, _TILE, 2 * _TILE)
-    a2, b2, total = (
-        _local(TPosition.A2, _TILE),
-        _local(TPosition.B2, _TILE),
-        _local(TPosition.CO1, _TILE, 0, asc.float32),
-    )
-    released = HardEvent.MTE1_MTE2, HardEvent.M_MTE1, HardEvent.FIX_M
-    for event in released:
-        asc.set_flag(event)
+    pipe = asc.TPipe()
+    in_l1 = [_queue(pipe, position, 2 * _TILE) for position in (TPosition.A1, TPosition.B1)]
+    in_l0 = [_queue(pipe, position, 2 * _TILE) for position in (TPosition.A2, TPosition.B2)]
+    totals = _queue(pipe, TPosition.CO1, 4 * _TILE)
     for step in range(steps):
-        asc.wait_flag(HardEvent.MTE1_MTE2)
-        tile = step % _K_TILES
-        for l1, corner, pitch in ((a1, a + tile * _SIDE, _K_TILES * _SIDE), (b1, b + tile * _TILE, _SIDE)):
+        tile, loaded = step % _K_TILES, [queue.alloc_tensor(asc.float16) for queue in in_l1]
+        for l1, corner, pitch in zip(loaded, (a + tile * _SIDE, b + tile * _TILE), (_K_TILES * _SIDE, _SIDE)):
             asc.data_copy(l1, global_tensor(corner), asc.Nd2NzParams(1, _SIDE, _SIDE, 0, pitch, _SIDE, 1, 0))
-        signal(HardEvent.MTE2_MTE1, 0)
-        asc.wait_flag(HardEvent.M_MTE1)
-        for l0, l1, transpose in ((a2, a1, False), (b2, b1, True)):
+        for queue, l1 in zip(in_l1, loaded):
+            queue.enque(l1)
+        for source, target, transpose in zip(in_l1, in_l0, (False, True)):
+            l1, l0 = source.deque(asc.float16), target.alloc_tensor(asc.float16)
             for row in asc.static_range(8):
                 asc.load_data(l0[row * 16 * _SIDE :], l1, asc.LoadData2DParams(row, 8, 8, if_transpose=transpose))
-        asc.set_flag(HardEvent.MTE1_MTE2)
-        signal(HardEvent.MTE1_M, 0)
-        asc.wait_flag(HardEvent.FIX_M)
-        asc.mmad(total, a2, b2, asc.MmadParams(_SIDE, _SIDE, _SIDE))
-        asc.set_flag(HardEvent.M_MTE1)
-        signal(HardEvent.M_FIX, 0)
+            target.enque(l0)
+            source.free_tensor(l1)
+        operands, total = [queue.deque(asc.float16) for queue in in_l0], totals.alloc_tensor(asc.float32)
+        asc.mmad(total, *operands, asc.MmadParams(_SIDE, _SIDE, _SIDE))
+        totals.enque(total)
+        for queue, l0 in zip(in_l0, operands):
+            queue.free_tensor(l0)
+        total = totals.deque(asc.float32)
         asc.fixpipe(global_tensor(c), total, asc.FixpipeParamsV220(_SIDE, _SIDE, _SIDE, _SIDE))
-        asc.set_flag(HardEvent.FIX_M)
-        asc.scalar_work(_CUBE_STEP_SCALAR_CYCLES)
-    for event in released:
-        asc.wait_flag(event)
+        totals.free_tensor(total)
 
 
 @asc.jit
@@ -97,7 +93,6 @@ def _multiply_adds(out: asc.GlobalAddress, factor: float) -> None:
 def _vector_loop(names: tuple[str, ...]) -> None:
     x, y, z = [_local(TPosition.VECCALC, 256, 512 * place) for place in (0, 1, 2)]
     for _ in range(10_000):
-        asc.scalar_work(_VECTOR_STEP_SCALAR_CYCLES)
         for name in names:
             getattr(asc, name)(*((z, x, y) if len(names) == 1 else (z, z)), 256)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from npusim import asc
 from npusim.hardware.vendor import AttentionKernel
+from npusim.ops.stages import start_as_vendor
 
 LANES = 64  # float32 elements in one repeat of a vector instruction
 
@@ -134,8 +135,7 @@ def walk(p: AttentionProblem, tiling: AttentionTiling, core: int, worker: _Core)
     """Call `worker.scores` for each step, and `worker.values` for it `lag` steps later."""
     lag, vendor = tiling.lag, tiling.vendor
     turns = asc.ceildiv(p.units * asc.ceildiv(p.queries, p.task_tokens) - core, asc.get_block_num())
-    if vendor.start_cycles:
-        asc.scalar_work(vendor.start_cycles)
+    start_as_vendor(vendor.code_bytes, vendor.start_cycles)
     for turn in range(turns):
         if vendor.task_cycles:
             asc.scalar_work(vendor.task_cycles)

@@ -9,7 +9,7 @@ from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.layout.boxes import Box
 from npusim.ops.layout.tiling import LayoutTiling, Piece, Shuffle
-from npusim.ops.stages import Stages, global_tensor, start_kernel_without_pipe
+from npusim.ops.stages import Stages, global_tensor, start_as_vendor, start_kernel_without_pipe
 from npusim.ops.strided import Stride, StridedRows, as_int64, copy_rows, signal
 
 MAX_SOURCES = 8
@@ -191,8 +191,7 @@ def layout_kernel(
 ) -> None:  # fmt: skip
     start_kernel_without_pipe()
     block, blocks = asc.get_block_idx(), asc.get_block_num()
-    if job.vendor.start_cycles:
-        asc.scalar_work(job.vendor.start_cycles)
+    start_as_vendor(job.vendor.code_bytes, job.vendor.start_cycles)
     mover = Mover(tiling, job)
     # The output stands in for the arrays that a launch lacks, and that nothing reads.
     out, table = global_tensor(y).reinterpret_cast(mover.word), global_tensor(offsets or y)

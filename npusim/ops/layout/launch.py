@@ -32,7 +32,7 @@ class LayoutOptions(TypedDict, total=False):
 def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel) -> int:
     """Each further core takes a share of the work, and adds its start. The sum is least where the two are equal."""
     alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * vendor.cycles_per_32_bytes
-    start = (chip.launch.per_core_us + chip.launch.cold_code_per_core_us) * chip.clock_mhz
+    start = (chip.launch.per_core_us + chip.instruction_cache.turn_us) * chip.clock_mhz
     return min(chip.vector_cores, math.ceil(math.sqrt(alone / max(start, 1))))
 
 

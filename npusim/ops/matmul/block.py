@@ -10,7 +10,7 @@ from npusim.ops.matmul.pipeline import Allocator, CubePipeline, allocator_of
 from npusim.ops.matmul.rows import RowEpilogue, UbDrain, has
 from npusim.ops.matmul.shapes import BlockShape, TileShape
 from npusim.ops.matmul.tiles import Matrix, Panel, PanelSource, Transposable, accumulator_of
-from npusim.ops.stages import Stages
+from npusim.ops.stages import Stages, start_as_vendor
 
 _Side = tuple[PanelSource, int, LocalTensor, int]  # an operand, its rows, its buffers in L1, and the elements of one
 
@@ -33,7 +33,7 @@ class BlockMmad(CubePipeline):
         bias: asc.DataType | None = None, scaled: bool = False, epilogue: bool = False,
         drain: UbDrain | None = None, allocate: Allocator | None = None,
     ) -> None:  # fmt: skip
-        _work(shape.scalar.start)
+        start_as_vendor(shape.scalar.code_bytes, shape.scalar.start)
         super().__init__(allocate or allocator_of(pipe), shape, shape.l1_elements, dtype, bias, scaled)
         if shape.resident is not None:
             self.deep_l1.acquire()  # a resident operand's buffer is given back only when the next one comes

@@ -22,6 +22,7 @@ class ScalarWork(NamedTuple):
     fetch: int = 0  # for each copy into L1
     step: int = 0  # for each multiplication
     chunk: int = 0  # on a vector core, for each chunk of an epilogue
+    code_bytes: int = 0  # of a closed kernel, in place of the size of the kernel's own code
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,7 @@ def estimate_cycles(chip: Chip, p: MatmulProblem, tile: tuple[int, ...], cores: 
     load = loaded / chip.paths["gm_to_l1"].bytes_per_cycle
     each = max(cube, to_l0, load) + tile_m * tile_n / 32 + chip.paths["gm_to_l1"].latency_cycles
     shared = p.tiles(tile_m, tile_n) * loaded / chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
-    launch = min(cores, p.tiles(tile_m, tile_n)) * chip.launch.cold_code_per_core_us * chip.clock_mhz
+    launch = min(cores, p.tiles(tile_m, tile_n)) * chip.instruction_cache.turn_us * chip.clock_mhz
     return float(ceil_div(p.tiles(tile_m, tile_n), cores) * each + shared + launch)
 
 

@@ -24,6 +24,7 @@ from npusim.ops.vector.expression import (
 )
 from npusim.ops.vector.lowering import Kind
 from npusim.ops.vector.tiling import LoopAxis, LoopNest, VectorOptions, arrange
+from npusim.ops.vendor import vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 from npusim.runtime.device import Device
 
@@ -31,6 +32,7 @@ from npusim.runtime.device import Device
 def evaluate(
     *expressions: TensorLike, out: Sequence[HostArray] | None = None, cores: int | None = None, tile: int | None = None,
     rows: int | None = None, buffers: int = 2, start_cycles: int = 0, row_cycles: int = 0, name: str = "vector",
+    code_bytes: int = 0,
 ) -> HostArray | tuple[HostArray, ...]:  # fmt: skip
     """Compute expressions on the current device. Return an array for one, and a tuple for several.
 
@@ -41,7 +43,8 @@ def evaluate(
         _check_output(root, array)
     if out is not None and len(out) != len(roots):
         raise InputError(f"{len(roots)} results need as many output arrays, not {len(out)}")
-    options = VectorOptions(cores, tile, rows, buffers, start_cycles, row_cycles, name)
+    code_bytes = code_bytes or vendor_kernels().vector.generated_code_bytes
+    options = VectorOptions(cores, tile, rows, buffers, start_cycles, row_cycles, name, code_bytes)
     direct = out is not None and all(_can_fill(array, roots) for array in out)
     with Device.current():
         results = _evaluate(roots, options, out if direct else None)

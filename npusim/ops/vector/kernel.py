@@ -13,7 +13,7 @@ from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.isa.elementwise import SPARE_UB_BYTES
 from npusim.isa.op import ceil_div
-from npusim.ops.stages import global_tensor, start_kernel
+from npusim.ops.stages import global_tensor, start_as_vendor, start_kernel
 from npusim.ops.vector import transfers
 from npusim.ops.vector.expression import Expr, View, storage_type
 from npusim.ops.vector.instructions import Tensors, TileSize
@@ -147,8 +147,7 @@ class _Kernel:
     def __init__(self, plan: VectorPlan, views: Sequence[View], adds: Sequence[bool]) -> None:
         self.plan, self.views, self.builder = plan, views, current()
         tiling, pipe = plan.tiling, start_kernel()
-        if plan.options.start_cycles:
-            asc.scalar_work(plan.options.start_cycles)
+        start_as_vendor(plan.options.code_bytes, plan.options.start_cycles)
         ports = []
         for number, (slot, node) in enumerate(zip(plan.slots, [*plan.leaves, *plan.roots])):
             memory = global_tensor(asc.GlobalAddress(self.builder.array(), 0, slot.dtype) + views[number].offset)

@@ -23,6 +23,7 @@ class VectorOptions:
     """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB.
 
     The cycles add scalar work, once per core and once per row, where the kernel stands in for a vendor's.
+    `code_bytes` is then the size of that kernel's code.
     """
 
     cores: int | None = None
@@ -32,6 +33,7 @@ class VectorOptions:
     start_cycles: int = 0
     row_cycles: int = 0
     name: str = "vector"
+    code_bytes: int = 0
 
     def __post_init__(self) -> None:
         for name in ("cores", "tile", "rows", "buffers"):
