@@ -23,7 +23,8 @@ sources:
     The example results of the manual's Rsqrt and Reciprocal pages, and a worst error of 3e-3 measured on a 910B3 in
     github.com/tile-ai/tilelang-ascend, pull request 1636
   vector_rates: >-
-    Types and rates from the Ascend C manual. Latencies of add, mul, max and the transcendentals
+    Types and rates from the Ascend C manual, and for the two multiply-adds from msKPP's measured tables.
+    Latencies of add, mul, max and the transcendentals
     from vTriton's microbenchmarks; the others keep their distance from add in Huawei's TileSim tables
   dual_issue: The profiler counts single and dual scalar issue; no cost per operation is public
 
@@ -135,8 +136,8 @@ vector:
     leaky_relu: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 23}
     shift: {dtypes: [int16, uint16, int32, uint32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
     axpy: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 27}
-    mul_add_dst: {dtypes: [float16, float32], cycles_per_repeat_16bit: 2, cycles_per_repeat_32bit: 2, latency_cycles: 27}
-    fused_mul_add: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 27}
+    mul_add_dst: {dtypes: [float16, float32], cycles_per_repeat_16bit: 6, cycles_per_repeat_32bit: 6, latency_cycles: 27}
+    fused_mul_add: {dtypes: [float16, float32], cycles_per_repeat_16bit: 6, cycles_per_repeat_32bit: 6, latency_cycles: 27}
     abs: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
     relu: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 20}
     exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 4, cycles_per_repeat_32bit: 2, latency_cycles: 26}

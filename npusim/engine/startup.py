@@ -64,6 +64,7 @@ def _with_waits(chip: Chip, body: Stretch, cores: int, ran_before: bool) -> Stre
 
 
 def _with_cold_data(body: Stretch, cycles_per_miss: float) -> Stretch:
+    """Make each miss in the scalar data cache miss L2 too."""
     slower = {
         op: dataclasses.replace(op, issue=op.issue + op.data_misses * cycles_per_miss)
         for op in body.counts

@@ -16,6 +16,7 @@ from npusim.isa.loads import check_load
 from npusim.isa.modes import set_modes, write_register
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Access, Lanes, Memory, Tensor, ceil_div, round_up
 from npusim.isa.operands import Data, UInt32, need_range
+from npusim.isa.scalar_code import ScalarCode
 from npusim.isa.storage import Storage
 from npusim.isa.structures import (
     LoadData3DParamsV1,
@@ -29,6 +30,7 @@ from npusim.isa.traits import Trait
 
 _PAD_REGISTER = "load_padding"
 _LEAST_BOUNDARY = 1024
+_SET_FEATURE_MAP = ScalarCode(integer=4, issue=2)  # and the padding value
 
 
 @instruction("set_fmatrix")
@@ -109,6 +111,7 @@ def _with_feature_map(ctx: Context, w: LoadData3DParamsV2, sets_it: bool) -> Loa
     """A load's own map is kept only once set_fmatrix has been used, so that other kernels meet fewer states."""
     feature_map = ctx.state.modes.feature_map
     if sets_it:
+        ctx.code += _SET_FEATURE_MAP
         if feature_map:
             ctx.set_modes(feature_map=(w.l1_h, w.l1_w, w.pad_list))
         return w

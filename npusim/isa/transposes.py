@@ -13,6 +13,7 @@ from npusim.isa.operands import need_range
 from npusim.isa.overlaps import Items, may_meet, need_apart, report_overlap, span_of, written_before_read
 from npusim.isa.permutes import check_operands
 from npusim.isa.repeats import emit_vector, need_scratch
+from npusim.isa.scalar_code import ScalarCode
 from npusim.isa.storage import Storage
 from npusim.isa.table import instruction
 from npusim.isa.traits import Trait
@@ -113,6 +114,7 @@ def transpose_blocks(
         for row, target in enumerate(targets):
             storage.write(target, blocks[:, :, row])
 
+    ctx.code += ScalarCode(issue=16)  # the 32 addresses go into their registers in pairs
     emit_vector(ctx, dtype, repeats, execute, accesses=[*_joined(sources), *_joined(targets)])
 
 
