@@ -83,16 +83,16 @@ sync:
 matmul_api:
   confidence: assumed
   source: borrowed
-  init_cycles: 3000
+  init_cycles: 2700
   product_cycles: 200
-  tile_cycles: 400
-  norm_fetch_cycles: 111
-  mdl_fetch_cycles: 151
+  tile_cycles: 450
+  norm_fetch_cycles: 105
+  mdl_fetch_cycles: 147
   step_cycles: 137
-  constant_init_cycles: 1100
+  constant_init_cycles: 1200
   constant_tile_cycles: 300
   constant_fetch_cycles: 102
-  constant_step_cycles: 74
+  constant_step_cycles: 71
   feature_cycles: 10
   server_start_cycles: 700
   message_cycles: 100

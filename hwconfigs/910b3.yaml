@@ -92,16 +92,16 @@ sync:
   cross_core_cycles: {value: 506, confidence: fitted, source: kernels}
 
 matmul_api:
-  init_cycles: {value: 3000, confidence: fitted, source: matmul_guide}
+  init_cycles: {value: 2700, confidence: fitted, source: matmul_guide}
   product_cycles: {value: 200, confidence: assumed, source: unmeasured}
-  tile_cycles: {value: 400, confidence: fitted, source: matmul_guide}
-  norm_fetch_cycles: {value: 111, confidence: fitted, source: tuning_sample}
-  mdl_fetch_cycles: {value: 151, confidence: fitted, source: tuning_sample}
+  tile_cycles: {value: 450, confidence: fitted, source: matmul_guide}
+  norm_fetch_cycles: {value: 105, confidence: fitted, source: tuning_sample}
+  mdl_fetch_cycles: {value: 147, confidence: fitted, source: tuning_sample}
   step_cycles: {value: 137, confidence: fitted, source: tuning_sample}
-  constant_init_cycles: {value: 1100, confidence: fitted, source: matmul_guide}
+  constant_init_cycles: {value: 1200, confidence: fitted, source: matmul_guide}
   constant_tile_cycles: {value: 300, confidence: fitted, source: matmul_guide}
   constant_fetch_cycles: {value: 102, confidence: fitted, source: tuning_sample}
-  constant_step_cycles: {value: 74, confidence: fitted, source: tuning_sample}
+  constant_step_cycles: {value: 71, confidence: fitted, source: tuning_sample}
   feature_cycles: {value: 10, confidence: fitted, source: tuning_sample}
   server_start_cycles: {value: 700, confidence: assumed, source: unmeasured}
   message_cycles: {value: 100, confidence: assumed, source: unmeasured}

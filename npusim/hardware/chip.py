@@ -118,16 +118,16 @@ class SyncCosts(Section):
 class MatmulApi(Section):
     """The scalar work inside Huawei's Matmul API. The defaults are for chip files that predate these keys."""
 
-    init_cycles: CountOrZero = 3000
+    init_cycles: CountOrZero = 2700
     product_cycles: CountOrZero = 200
-    tile_cycles: CountOrZero = 400
-    norm_fetch_cycles: CountOrZero = 111
-    mdl_fetch_cycles: CountOrZero = 151
-    step_cycles: CountOrZero = 157
-    constant_init_cycles: CountOrZero = 1100
+    tile_cycles: CountOrZero = 450
+    norm_fetch_cycles: CountOrZero = 105
+    mdl_fetch_cycles: CountOrZero = 147
+    step_cycles: CountOrZero = 137
+    constant_init_cycles: CountOrZero = 1200
     constant_tile_cycles: CountOrZero = 300
     constant_fetch_cycles: CountOrZero = 102
-    constant_step_cycles: CountOrZero = 92
+    constant_step_cycles: CountOrZero = 71
     feature_cycles: CountOrZero = 10
     server_start_cycles: CountOrZero = 700
     message_cycles: CountOrZero = 100
