@@ -13,6 +13,7 @@ TITLES = {
     "cpp_kernels": "C++",
     "tuning": "Tuning",
     "shortcuts": "Error of the shortcuts",
+    "l2": "Error of the fast L2",
     "checks": "Checks",
     "replay": "Replay",
     "models": "Models",

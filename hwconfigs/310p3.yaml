@@ -1,5 +1,6 @@
 # Much of this chip's timing is not known. What is borrowed from the 910B is marked assumed.
 format_version: 1
+borrows: 910b3
 description: Atlas 300I, 8 coupled AI cores, 24 GB
 
 sources:
@@ -189,7 +190,7 @@ paths:
     pipe: {value: MTE2, confidence: documented, source: manual}
     bytes_per_cycle: {value: 114, confidence: documented, source: platform}
     issue_cycles: 9
-    latency_cycles: {value: 199, confidence: fitted, source: operators}
+    latency_cycles: {value: 142, confidence: fitted, source: operators}
     request_cycles: 2
   gm_to_l1:
     pipe: {value: MTE2, confidence: documented, source: manual}
@@ -213,7 +214,7 @@ paths:
     pipe: {value: MTE3, confidence: documented, source: manual}
     bytes_per_cycle: {value: 114, confidence: documented, source: platform}
     issue_cycles: 9
-    latency_cycles: {value: 197, confidence: fitted, source: operators}
+    latency_cycles: {value: 140, confidence: fitted, source: operators}
     request_cycles: 2
   l1_to_l0a:
     pipe: {value: MTE1, confidence: documented, source: manual}
@@ -247,51 +248,15 @@ paths:
     latency_cycles: 22
   ub_to_ub: {pipe: Vector, bytes_per_cycle: 256, issue_cycles: 0, latency_cycles: 17}
 
-dma:
-  confidence: assumed
-  source: borrowed
-  sector_bytes: 128
-  copies_in_flight: {value: 19, confidence: assumed, source: borrowed}
-  miss_request_cycles: {value: 2, confidence: assumed, source: borrowed}
-  img2col_setup_cycles: {value: 25, confidence: assumed, source: borrowed}
-  duplex_ratio: {value: 1.5, confidence: assumed, source: borrowed}
-  nd2nz_miss_rate_ratio: {value: 0.7, confidence: assumed, source: borrowed}
-  l1_write_stall_ratio: {value: 0.35, confidence: assumed, source: borrowed}
-  l1_read_stall_ratio: {value: 0.27, confidence: assumed, source: borrowed}
-  nd2nz_rate_ratio: {value: 1, confidence: assumed, source: borrowed}
-  nd2nz_request_cycles: {value: 8, confidence: fitted, source: operators}
-  nd2nz_unaligned_row_cycles: 20
-
 l2:
-  confidence: assumed
-  source: borrowed
   size_mib: {value: 16, confidence: documented, source: platform}
-  line_bytes: 512
-  bandwidth_gb_s: {value: 1380, confidence: fitted, source: operators}
-  write_cost_ratio: 1
+  bandwidth_gb_s: {value: 1440, confidence: fitted, source: operators}
   requests_per_ns: {value: 2.7, confidence: assumed, source: One request per line at the L2 bandwidth}
-  keeps_all_ratio: {value: 0.9, confidence: assumed, source: borrowed}
-  keeps_none_ratio: {value: 1.4, confidence: assumed, source: borrowed}
-  bank_period_kib: {value: 4, confidence: assumed, source: borrowed}
-  bank_busy_cycles: {value: 32.6, confidence: fitted, source: operators}
-  shared_tile_cost_ratio: {value: 0.05, confidence: assumed, source: borrowed}
-  free_sharers: {value: 10, confidence: assumed, source: borrowed}
-  same_line_cycles: {value: 17, confidence: assumed, source: borrowed}
-  in_step_cost_ratio: {value: 0.7, confidence: assumed, source: borrowed}
-  shared_line_cost_ratio: 3
-  saturation_exponent: 4
+  bank_period_kib: {value: 32, confidence: assumed, source: As many banks as give the bandwidth}
+  bank_busy_cycles: {value: 45, confidence: fitted, source: operators}
 
 dram:
-  confidence: assumed
-  source: borrowed
   size_gib: {value: 22.35, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 185, confidence: fitted, source: operators}
-  latency_cycles: {value: 162, confidence: fitted, source: operators}
-  burst_overhead_bytes: {value: 50.1, confidence: fitted, source: operators}
-  drift_cycles: {value: 1500, confidence: assumed, source: borrowed}
-  drift_recovery_ratio: {value: 0.8, confidence: assumed, source: borrowed}
-  drift_limit_ratio: {value: 0.15, confidence: assumed, source: borrowed}
-  turnaround_cost_ratio: {value: 0.201, confidence: fitted, source: operators}
-  unaligned_overfetch_ratio: 1
-  blocking_ratio: 0.2
-  saturation_exponent: 3
+  bandwidth_gb_s: {value: 180, confidence: fitted, source: operators}
+  latency_cycles: {value: 241, confidence: fitted, source: operators}
+  turnaround_cost_ratio: {value: 0.13, confidence: fitted, source: operators}

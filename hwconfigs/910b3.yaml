@@ -6,6 +6,8 @@ sources:
   platform: Huawei's platform files, github.com/hicann/runtime at 681ef761
   manual: Huawei's Ascend C manual, github.com/cannmirror/asc-devkit at 0da921b9
   profiler: Constants of Huawei's profiler, github.com/Ascend/msopprof at d6c29dfa
+  cost_model: The cost model of Huawei's matmul tiling, github.com/Hayden727/cann-ops at eef0ff7
+  simulator: The configuration of Huawei's simulator of the 910B1
   unmeasured: No public figure was found
   samples: Measurements in Huawei's samples, github.com/cannmirror/asc-devkit at 0da921b9
   tuning_sample: The scalar times of Huawei's matmul tuning sample, the series matmul_ladder of reports/accuracy.md
@@ -217,31 +219,34 @@ paths:
     pipe: MTE2
     bytes_per_cycle: {value: 128, source: profiler}
     issue_cycles: {value: 9, confidence: measured, source: notebook}
-    latency_cycles: {value: 201, confidence: fitted, source: kernels}
+    latency_cycles: {value: 215, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 62.1, confidence: fitted, source: kernels}
+    requests_in_flight: {value: 47.5, confidence: fitted, source: kernels}
   gm_to_l1:
     pipe: MTE2
-    bytes_per_cycle: {value: 156, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 143, confidence: fitted, source: kernels}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 202, confidence: fitted, source: kernels}
+    latency_cycles: {value: 169, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    miss_bytes_per_cycle: {value: 116, confidence: fitted, source: kernels}
-  gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: measured, source: mskpp}
-  gm_to_l0b: {pipe: MTE2, bytes_per_cycle: 128, issue_cycles: 9, latency_cycles: 210, miss_bytes_per_cycle: 112, confidence: assumed, source: mskpp}
+    requests_in_flight: {value: 64, source: cost_model}
+  gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, requests_in_flight: 64, confidence: measured, source: mskpp}
+  gm_to_l0b: {pipe: MTE2, bytes_per_cycle: 128, issue_cycles: 9, latency_cycles: 210, requests_in_flight: 64, confidence: assumed, source: mskpp}
   ub_to_gm:
     pipe: MTE3
-    bytes_per_cycle: {value: 88, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 128, source: profiler}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 220, confidence: fitted, source: kernels}
+    latency_cycles: {value: 205, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-  l1_to_gm: {pipe: MTE3, bytes_per_cycle: 115, issue_cycles: 9, latency_cycles: 230, request_cycles: 2, confidence: assumed, source: profiler}
+    requests_in_flight: {value: 48, source: cost_model}
+  l1_to_gm: {pipe: MTE3, bytes_per_cycle: 115, issue_cycles: 9, latency_cycles: 230, request_cycles: 2, requests_in_flight: 48, confidence: assumed, source: profiler}
   l0c_to_gm:
     pipe: Fixpipe
-    bytes_per_cycle: {value: 81.4, confidence: fitted, source: kernels}
+    bytes_per_cycle: {value: 128, source: cost_model}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 78.1, confidence: fitted, source: kernels}
+    latency_cycles: {value: 107, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
+    requests_in_flight: {value: 48, source: cost_model}
+    request_bytes: {value: 256, source: cost_model}
   l1_to_l0a:
     pipe: MTE1
     bytes_per_cycle: 256
@@ -268,42 +273,33 @@ paths:
 dma:
   sector_bytes: {value: 128, confidence: documented, source: manual}
   copies_in_flight: {value: 18, confidence: measured, source: samples}
-  miss_request_cycles: {value: 2.12, confidence: fitted, source: kernels}
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
-  duplex_ratio: {value: 1.38, confidence: fitted, source: kernels}
-  nd2nz_miss_rate_ratio: {value: 0.75, confidence: fitted, source: kernels}
-  l1_write_stall_ratio: {value: 0.36, confidence: fitted, source: kernels}
-  l1_read_stall_ratio: {value: 0.32, confidence: fitted, source: kernels}
-  nd2nz_rate_ratio: {value: 0.795, confidence: fitted, source: kernels}
-  nd2nz_request_cycles: {value: 2.85, confidence: fitted, source: kernels}
-  nd2nz_unaligned_row_cycles: {value: 13.7, confidence: fitted, source: kernels}
+  duplex_ratio: {value: 1.5, confidence: fitted, source: kernels}
+  l1_write_stall_ratio: {value: 0.52, confidence: fitted, source: kernels}
+  l1_read_stall_ratio: {value: 0.42, confidence: fitted, source: kernels}
+  nd2nz_rate_ratio: {value: 0.892, confidence: fitted, source: kernels}
+  nd2nz_request_cycles: {value: 3.04, confidence: fitted, source: kernels}
 
 l2:
   size_mib: {value: 192, confidence: documented, source: platform}
   line_bytes: {value: 512, confidence: documented, source: manual}
-  bandwidth_gb_s: {value: 6800, confidence: fitted, source: kernels}
-  write_cost_ratio: {value: 1.33, confidence: fitted, source: kernels}
-  requests_per_ns: {value: 19.9, confidence: fitted, source: kernels}
-  keeps_all_ratio: {value: 0.9, confidence: assumed, source: unmeasured}
-  keeps_none_ratio: {value: 1.38, confidence: fitted, source: kernels}
+  ways: {value: 24, confidence: documented, source: simulator}
+  read_latency_cycles: {value: 148, confidence: fitted, source: kernels}
+  write_latency_cycles: {value: 155, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 5860, confidence: fitted, source: kernels}
+  requests_per_ns: {value: 27.7, confidence: fitted, source: kernels}
+  merges_per_ns: {value: 6.9, confidence: fitted, source: kernels}
   bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
   bank_busy_cycles: {value: 28, confidence: fitted, source: kernels}
-  shared_tile_cost_ratio: {value: 0.0486, confidence: fitted, source: kernels}
-  free_sharers: {value: 9, confidence: fitted, source: kernels}
-  same_line_cycles: {value: 17, confidence: fitted, source: kernels}
-  in_step_cost_ratio: {value: 0.44, confidence: fitted, source: kernels}
-  shared_line_cost_ratio: {value: 2.5, confidence: fitted, source: kernels}
-  saturation_exponent: {value: 3.08, confidence: fitted, source: kernels}
+  queue_entries: {value: 11.1, confidence: fitted, source: kernels}
+  same_line_cycles: {value: 9.78, confidence: fitted, source: kernels}
 
 dram:
   size_gib: {value: 64, confidence: documented, source: platform}
   bandwidth_gb_s: {value: 1540, confidence: fitted, source: kernels}
-  latency_cycles: {value: 164, confidence: fitted, source: kernels}
-  burst_overhead_bytes: {value: 43.7, confidence: fitted, source: kernels}
-  drift_cycles: {value: 1500, confidence: assumed, source: unmeasured}
-  drift_recovery_ratio: {value: 0.78, confidence: fitted, source: kernels}
-  drift_limit_ratio: {value: 0.15, confidence: fitted, source: kernels}
-  turnaround_cost_ratio: {value: 0.486, confidence: fitted, source: kernels}
-  unaligned_overfetch_ratio: {value: 0.892, confidence: fitted, source: kernels}
-  blocking_ratio: {value: 0.211, confidence: fitted, source: kernels}
-  saturation_exponent: {value: 2.53, confidence: fitted, source: kernels}
+  latency_cycles: {value: 271, confidence: fitted, source: kernels}
+  write_latency_cycles: {value: 109, confidence: fitted, source: kernels}
+  channel_busy_cycles: {value: 32, confidence: fitted, source: kernels}
+  burst_overhead_bytes: {value: 59.8, confidence: fitted, source: kernels}
+  drift_cycles: {value: 6000, confidence: assumed, source: unmeasured}
+  turnaround_cost_ratio: {value: 0.465, confidence: fitted, source: kernels}

@@ -59,3 +59,18 @@ def test_nothing_is_misread(tmp_path, text, words):
 def test_another_encoding_is_named(tmp_path, encoding):
     with pytest.raises(InputError, match="save it as UTF-8"):
         load_chip(saved(tmp_path, "# 我的卡\n" + CHIP, encoding))
+
+
+def test_a_chip_borrows_the_numbers_that_it_lacks_but_no_path_or_instruction():
+    lender, chip = load_chip("910b3"), load_chip("310p3")
+    assert chip.dma.sector_bytes == lender.dma.sector_bytes
+    assert chip.provenance["dma.sector_bytes"] == ("assumed", "Borrowed from the 910b3")
+    assert chip.l2.size_mib == 16
+    assert "l0c_to_gm" in lender.paths and "l0c_to_gm" not in chip.paths
+
+
+@pytest.mark.parametrize(("lender", "message"), [("911b", "borrows: .*911b"), ("own.yaml", "name of a shipped chip")])
+def test_only_a_shipped_chip_lends(tmp_path, lender, message):
+    (tmp_path / "own.yaml").write_text(f"borrows: {lender}\n")
+    with pytest.raises(InputError, match=message):
+        load_chip(tmp_path / "own.yaml")

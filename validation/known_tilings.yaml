@@ -55,7 +55,7 @@ matmul_ladder:
        tiling: {base_mnk: [128, 256, 64], single_core_mn: [2048, 1536]},
        pipes_us: {mac_us: 3394.884, aic_mte2_us: 8616.671, aic_scalar_us: 2656.33}}
     - {name: '4', blocks: 24, duration_us: 5039.86,
-       tiling: {base_mnk: [128, 256, 64], single_core_mn: [2048, 1536], depthA1: 4},
+       tiling: {base_mnk: [128, 256, 64], single_core_mn: [2048, 1536], depthA1: 4, depthB1: 8},
        pipes_us: {mac_us: 3116.472, mte1_us: 2332.914, aic_mte2_us: 4051.458, aic_scalar_us: 2073.97}}
     - {name: '5', blocks: 24, duration_us: 4156.76,
        tiling: {base_mnk: [128, 256, 64], single_core_mn: [2048, 1536], depthA1: 16, depthB1: 8, stepKa: 8},

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import simpy
 
-from npusim.engine.memory import BandwidthDemand, MemorySystem
+from npusim.engine.memory import BandwidthUse, MemorySystem
 from npusim.engine.pipes import Process
 from npusim.hardware import Chip
 from npusim.hardware.system import Link, System
@@ -29,7 +29,6 @@ class Links:
         self.env = env
         self._l2_rate = chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
         self._dram_rate = chip.bytes_per_cycle(chip.dram.bandwidth_gb_s)
-        self._exposure = 1 / chip.cores.ai_cores  # to a queue at DRAM: that of one core among all
         self._resources: dict[LinkName, simpy.Resource] = {}
 
     def carry(self, links: Sequence[LinkName], cycles: float, traffic: Iterable[tuple[MemorySystem, float]]) -> Process:
@@ -43,7 +42,7 @@ class Links:
         for memory, size_bytes in traffic:
             if cycles and size_bytes:
                 dram = min(size_bytes / cycles / self._dram_rate, 1)
-                load = BandwidthDemand(size_bytes / cycles / self._l2_rate, dram, dram * self._exposure)
+                load = BandwidthUse(size_bytes / cycles / self._l2_rate, dram)
                 self.env.process(memory.steady_load(load, cycles))
         yield self.env.timeout(cycles)
         for request in held:

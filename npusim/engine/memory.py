@@ -3,24 +3,45 @@
 import heapq
 import itertools
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import simpy
+from simpy.events import NORMAL, EventPriority
 
+from npusim.engine.contention import Queue
 from npusim.hardware import Chip
 
 _EPSILON = 1e-6
-_RATE_TOLERANCE = 0.01  # transfers keep their pace until the load has changed by this share
+_PACE_TOLERANCE = 0.01  # transfers keep their pace until a round trip has changed by this share
+_MAX_SETTLING_STEPS = 12
+_IDLE_SHARE = 0.15
+_STEADY_HEADROOM = 3  # a steady load gives way only when round trips have grown by this factor
 
 
-class BandwidthDemand(NamedTuple):
-    """Bandwidth asked for, as shares of what there is; it can pass one."""
+class BandwidthUse(NamedTuple):
+    """Shares of the bandwidth that there is."""
 
     l2: float = 0.0
     dram: float = 0.0
-    dram_waiting: float = 0.0  # `dram`, weighted by how far a queue at DRAM holds the transfer up
+
+
+class Reading(NamedTuple):
+    """The state of the two queues at one time."""
+
+    time: float
+    wait_integrals: tuple[float, float]
+    utilisations: tuple[float, float]
+    waits: tuple[float, float]
+    spread: float
+
+    def is_settled_since(self, before: "Reading", cycles: float, tolerance: float) -> bool:
+        """Whether the backlogs have stayed as they were, but for a share of the cycles or of the idle time in them."""
+        return all(
+            abs(self.spread * (used - was_used) + wait - waited) <= max(tolerance, _IDLE_SHARE * (1 - used)) * cycles
+            for used, was_used, wait, waited in zip(self.utilisations, before.utilisations, self.waits, before.waits)
+        )
 
 
 @dataclass(eq=False, slots=True)
@@ -30,79 +51,93 @@ class Port:
     cores: int
     offset: float
     thaws_at: float = 0.0
+    alone_cycles: float = 0.0  # that its transfers so far would have taken if nothing queued
+    queued_cycles: float = 0.0  # that the queues added
+    last_flow: "_Flow | None" = None  # of its kernel
     flows: list["_Flow"] = field(default_factory=list)
 
 
-@dataclass(eq=False, slots=True)
 class _Flow:
-    port: Port
-    event: simpy.Event
-    left: float  # cycles at full speed, as of `since`
-    own: float  # its share of its own core's port, which loads and stores have in common
-    l2: float
-    dram: float
-    exposure: float  # to a queue at DRAM
-    since: float = 0.0
-    end: float = math.inf
-    slowdown: float = math.inf
-    l2_delay: float = 0.0
-    l2_delay_rate: float = 0.0
-    dram_share: float = 1.0
+    """A transfer of all the cores of a port. The first fields are its demands; see costs.py."""
 
-    def advance(self, now: float) -> None:
-        elapsed, self.since = now - self.since, now
-        self.left -= elapsed / self.slowdown
-        self.l2_delay += elapsed * self.l2_delay_rate
+    __slots__ = (
+        "cycles", "dram", "dram_give", "dram_load", "dram_rounds", "end", "event", "in_flight", "l2", "l2_delay",
+        "l2_delay_rate", "l2_give", "l2_load", "latency", "left", "own", "port", "round_trips", "rounds", "since",
+        "solo",
+    )  # fmt: skip
+
+    def __init__(self, port: Port, event: simpy.Event, demands: Sequence[float]) -> None:
+        self.port, self.event = port, event
+        self.solo, self.latency, self.own, l2, dram = demands[:5]
+        self.round_trips, self.rounds, self.dram_rounds, self.in_flight = demands[5:]
+        self.l2, self.dram = l2 * port.cores, dram * port.cores
+        self.left = 1.0  # the share of it, as of `since`
+        self.cycles = self.end = math.inf  # that all of it would take at its present pace, and when it will end
+        self.since = self.l2_delay = self.l2_delay_rate = 0.0
+        self.l2_load = self.dram_load = self.l2_give = self.dram_give = 0.0  # its part in the two queues
+
+
+class _LateTimeout(simpy.Event):
+    """Comes after all else that happens at its time, so that the pipes have asked for their next transfers by then."""
+
+    def __init__(self, env: simpy.Environment, delay: float, callback: Callable[[simpy.Event], None]) -> None:
+        self.env, self.callbacks, self._ok, self._value = env, [callback], True, None
+        env.schedule(self, EventPriority(NORMAL + 1), delay)
 
 
 class MemorySystem:
-    """A transfer takes its time alone, stretched as the load on L2 and on DRAM nears and passes capacity."""
+    """A transfer takes as long as its port needs, or as its round trips through the queues at L2 and DRAM do."""
 
     def __init__(self, env: simpy.Environment, chip: Chip) -> None:
         self.env = env
-        self._l2_exponent, self._dram_exponent = chip.l2.saturation_exponent, chip.dram.saturation_exponent
+        self._l2 = Queue(chip.l2.bank_busy_cycles, chip.l2.queue_entries)
+        self._dram = Queue(chip.dram.channel_busy_cycles, chip.l2.queue_entries)
+        self._hit_cycles = chip.l2.read_latency_cycles + _EPSILON
+        self._miss_cycles = self._hit_cycles + chip.dram.latency_cycles
+        self._spread, self._drift_cycles = 0.0, chip.dram.drift_cycles
         self._active: list[_Flow] = []
         self._pending: list[tuple[float, int, _Flow]] = []
-        self._steady: list[BandwidthDemand] = []
+        self._steady: list[_Flow] = []
         self._order = itertools.count()
-        self._updated_at = 0.0
-        self._by_l2, self._queueing = 1.0, 0.0
-        self._rated_for = (0.0, 0.0, 0.0)
         self._changed: list[Port] = []
-        self._l2_load = self._dram_load = self._dram_waiting = self._l2_integral = self._dram_integral = 0.0
-        self._drift_cycles, self._drift_recovery = chip.dram.drift_cycles, chip.dram.drift_recovery_ratio
-        self._drift_limit = chip.dram.drift_limit_ratio
-        self.slack: float | None = None  # idle DRAM time that drifting cores would have used; None before any queue
+        self._updated_at = 0.0
+        self._all_frozen, self._last_thaw = False, 0.0
         self._timer: simpy.Event | None = None
         self._timer_at = math.inf
         self._first_end = math.inf  # no active transfer ends before it
 
-    def transfer(
-        self, port: Port, start: float, solo: float, own: float, l2: float, dram: float, dram_wait: float
-    ) -> simpy.Event:
-        """Start at `start` on the port's clock, with demands in cycles of each resource, per core.
+    def transfer(self, port: Port, start: float, demands: Sequence[float], is_last: bool = False) -> simpy.Event:
+        """Start at `start` on the port's clock, with the demands of one core.
 
-        The event gives the end on that clock, the delay due to L2, and the share of DRAM work that queued.
+        The event gives the end on that clock, the latency after it, and the delay that was not due to DRAM.
         """
-        flow = _Flow(
-            port, self.env.event(), solo, own / solo, l2 * port.cores / solo, dram * port.cores / solo, dram_wait / solo
-        )
+        flow = _Flow(port, self.env.event(), demands)
+        if is_last:
+            port.last_flow = flow
         start += port.offset
         self._enqueue(start if start >= port.thaws_at else port.thaws_at, flow)
+        if self._all_frozen and port.thaws_at <= self.env.now:
+            self._arm(self.env.now)
         return flow.event
 
-    def align_cores(self) -> None:
-        """A launch starts its cores together."""
+    def start_cores(self, spread_cycles: float) -> None:
+        """A launch starts its cores over this time. Nothing is left of a kernel that has ended."""
         self._advance(self.env.now)
-        self.slack = None
+        if self._active or self._pending or self._last_thaw > self.env.now:
+            self._spread = max(self._spread, spread_cycles)
+            return
+        self._spread = spread_cycles
+        self._l2.empty()
+        self._dram.empty()
 
-    def freeze(self, port: Port, cycles: float, load: BandwidthDemand) -> simpy.Event:
+    def freeze(self, port: Port, cycles: float, use: BandwidthUse) -> simpy.Event:
         """Stop a port's clock, and let a steady load stand in for the loop iterations that it skips."""
         now = self.env.now
         self._advance(now)
         begin = max(now, port.thaws_at)
         port.offset += cycles
         port.thaws_at = begin + cycles
+        self._last_thaw = max(self._last_thaw, port.thaws_at)
         held = [(now, flow) for flow in port.flows]
         for _, flow in held:
             self._stop(flow, now)
@@ -110,35 +145,39 @@ class MemorySystem:
         self._pending = sorted(entry for entry in self._pending if entry[2].port is not port)
         for start, flow in held:
             self._enqueue(start + cycles, flow)
-        self._arm(now)
-        return self.env.process(self.steady_load(load, cycles, begin - now))
+        return self.env.process(self.steady_load(use, cycles, begin - now))
 
-    def steady_load(
-        self, load: BandwidthDemand, cycles: float, delay: float = 0.0
-    ) -> Generator[simpy.Event, object, None]:
+    def reading(self) -> Reading:
+        l2, dram, elapsed = self._l2, self._dram, self.env.now - self._updated_at
+        integrals = l2.wait_integral + l2.wait * elapsed, dram.wait_integral + dram.wait * elapsed
+        return Reading(self.env.now, integrals, (l2.utilisation, dram.utilisation), (l2.wait, dram.wait), self._spread)
+
+    def drifts_since(self, before: Reading) -> bool:
+        return self._spread > before.spread and self._spread < self._drift_cycles
+
+    def mean_slowdowns(self, before: Reading, after: Reading) -> tuple[float, float]:
+        """Return by what factor the queues at L2 and at DRAM lengthened round trips between two readings."""
+        elapsed = max(after.time - before.time, _EPSILON)
+        l2, dram = ((late - early) / elapsed for early, late in zip(before.wait_integrals, after.wait_integrals))
+        return 1 + l2 / self._hit_cycles, 1 + dram / self._miss_cycles
+
+    def steady_load(self, use: BandwidthUse, cycles: float, delay: float = 0) -> Generator[simpy.Event, object, None]:
         """Take bandwidth for a fixed time, as a process."""
         if delay:
             yield self.env.timeout(delay)
-        self._steady.append(load)
-        self._add_steady_load(*load)
+        now, misses = self.env.now, float(use.dram > 0)
+        rounds = 1 / (_STEADY_HEADROOM * (self._miss_cycles + self._l2.wait + self._dram.wait))
+        demands = 1, 0, 0, use.l2, use.dram, rounds * self._miss_cycles, rounds, rounds * misses, 1
+        flow = _Flow(Port(1, 0.0), self.env.event(), demands)
+        self._advance(now)
+        self._steady.append(flow)
+        self._pace([flow], now)
+        self._arm(now)
         yield self.env.timeout(cycles)
-        self._steady.remove(load)
-        self._add_steady_load(-load.l2, -load.dram, -load.dram_waiting)
-
-    def load_integrals(self) -> tuple[float, float, float]:
-        """Return the time, and the load on L2 and on DRAM summed over time."""
-        elapsed = self.env.now - self._updated_at
-        return (
-            self.env.now,
-            self._l2_integral + self._l2_load * elapsed,
-            self._dram_integral + self._dram_load * elapsed,
-        )
-
-    def mean_slowdowns(self, before: tuple[float, ...], after: tuple[float, ...]) -> tuple[float, float]:
-        """Return what the mean load between two readings of `load_integrals` does to L2 and to DRAM."""
-        elapsed = max(after[0] - before[0], _EPSILON)
-        l2, dram = (max(after[i] - before[i], 0) / elapsed for i in (1, 2))
-        return _saturation(l2, self._l2_exponent), _saturation(dram, self._dram_exponent)
+        self._advance(self.env.now)
+        self._steady.remove(flow)
+        self._withdraw(flow)
+        self._arm(self.env.now)
 
     def _enqueue(self, start: float, flow: _Flow) -> None:
         heapq.heappush(self._pending, (start, next(self._order), flow))
@@ -147,43 +186,63 @@ class MemorySystem:
     def _arm(self, time: float) -> None:
         if time < self._timer_at:
             self._timer_at, delay = time, time - self.env.now
-            self._timer = self.env.timeout(delay if delay > 0 else 0)
-            self._timer.callbacks.append(self._on_timer)
+            self._timer = _LateTimeout(self.env, delay if delay > 0 else 0, self._on_timer)
 
     def _advance(self, now: float) -> None:
         """Account for the time since the last call. This comes before every change of the load."""
         elapsed = now - self._updated_at
         if elapsed > 0:
             self._updated_at = now
-            self._l2_integral += self._l2_load * elapsed
-            self._dram_integral += self._dram_load * elapsed
-            if self.slack is not None and self._dram_load < 1:
-                idle = (1 - self._dram_load) * elapsed * self._drift_recovery
-                self.slack = min(self.slack + idle, self._drift_cycles)
+            for queue in (self._l2, self._dram):
+                queue.wait_integral += queue.wait * elapsed
+                if not self._all_frozen:
+                    queue.advance(elapsed, self._spread)
+            if self._active and self._spread < self._drift_cycles:
+                self._drift(elapsed)
 
-    def _add_load(self, l2: float, dram: float, waiting: float) -> None:
-        self._l2_load += l2
-        self._dram_load += dram
-        self._dram_waiting += waiting
-
-    def _add_steady_load(self, l2: float, dram: float, waiting: float) -> None:
-        self._advance(self.env.now)
-        self._add_load(l2, dram, waiting)
-        self._arm(self.env.now)
-
-    def _start(self, flow: _Flow) -> None:
-        self._active.append(flow)
-        flow.port.flows.append(flow)
-        self._changed.append(flow.port)
-        self._add_load(flow.l2, flow.dram, flow.dram * flow.exposure)
+    def _drift(self, elapsed: float) -> None:
+        """Cores leave a queue one after another, so they fall out of step by the time that they spend in it."""
+        waits = self._l2.wait + self._dram.wait
+        growth = min(elapsed * waits / (waits + self._hit_cycles), self._drift_cycles - self._spread)
+        self._spread += growth
+        for queue in (self._l2, self._dram):
+            queue.backlog += growth * queue.utilisation  # so that only idle time from now on can be made up for
 
     def _stop(self, flow: _Flow, now: float) -> None:
-        flow.advance(now)
-        flow.slowdown, flow.l2_delay_rate = math.inf, 0.0
+        elapsed = now - flow.since
+        flow.left -= elapsed / flow.cycles
+        flow.l2_delay += elapsed * flow.l2_delay_rate
+        flow.cycles, flow.l2_delay_rate = math.inf, 0.0
         self._active.remove(flow)
         flow.port.flows.remove(flow)
-        self._changed.append(flow.port)
-        self._add_load(-flow.l2, -flow.dram, -flow.dram * flow.exposure)
+        if flow.port.flows:
+            self._changed.append(flow.port)
+        self._withdraw(flow)
+
+    def _withdraw(self, flow: _Flow) -> None:
+        l2, dram = self._l2, self._dram
+        if self._active or self._steady:
+            l2.load, l2.give = l2.load - flow.l2_load, l2.give - flow.l2_give
+            dram.load, dram.give = dram.load - flow.dram_load, dram.give - flow.dram_give
+        else:  # rounding would pile up otherwise
+            l2.load = l2.give = dram.load = dram.give = 0.0
+        flow.l2_load = flow.dram_load = flow.l2_give = flow.dram_give = 0.0
+
+    def _finish(self, flow: _Flow, now: float) -> None:
+        """The last requests still have to pass the queues, as far as that has not stretched the transfer already."""
+        l2, dram, rounds = self._l2, self._dram, flow.rounds
+        misses = flow.dram_rounds / rounds
+        queueing = l2.wait + dram.wait * misses
+        stretch = flow.round_trips + rounds * queueing - flow.solo
+        # A kernel's first requests went in at that pace too, so its last ones still have the whole queue ahead.
+        if stretch > 0 and flow is not flow.port.last_flow:
+            queueing -= stretch / rounds if rounds > 1 else stretch
+        queueing += l2.straggling(flow.in_flight, 1.0) + dram.straggling(flow.in_flight, misses)
+        port = flow.port
+        port.alone_cycles += flow.solo + flow.latency
+        port.queued_cycles += queueing + (stretch if stretch > 0 else 0)
+        self._stop(flow, now)
+        flow.event.succeed((now - port.offset, flow.latency + queueing, flow.l2_delay))
 
     def _on_timer(self, timer: simpy.Event) -> None:
         if timer is not self._timer:
@@ -194,108 +253,77 @@ class MemorySystem:
         self._advance(now)
         if self._first_end <= due and (ended := [flow for flow in self._active if flow.end <= due]):
             for flow in ended:
-                self._stop(flow, now)
-                flow.event.succeed((now - flow.port.offset, flow.l2_delay, flow.dram_share))
+                self._finish(flow, now)
             # Let their pipes start the next transfers before the bandwidth is shared out again.
             self._first_end = math.inf
             self._arm(now)
             return
-        started = []
         while pending and pending[0][0] <= due:
-            started.append(heapq.heappop(pending)[2])
-        if self.slack and started:
-            self._use_slack(started)
-        for flow in started:
-            self._start(flow)
-        self._share(now)
+            flow = heapq.heappop(pending)[2]
+            self._active.append(flow)
+            flow.port.flows.append(flow)
+            self._changed.append(flow.port)
+        for port in self._changed:
+            self._pace(port.flows, now)
+        self._changed.clear()
+        # While every group skips, the queues stay as they are, so that the loops go on just where they stopped.
+        self._all_frozen = bool(self._steady) and not self._active and all(f.port.thaws_at > now for *_, f in pending)
+        self._arm(self._next_event() if self._all_frozen else self._settle(now))
+
+    def _next_event(self) -> float:
         first_end = math.inf
         for flow in self._active:
             if flow.end < first_end:
                 first_end = flow.end
-        self._first_end = first_end
-        self._arm(pending[0][0] if pending and pending[0][0] < first_end else first_end)
+        self._first_end, pending = first_end, self._pending
+        return pending[0][0] if pending and pending[0][0] < first_end else first_end
 
-    def _use_slack(self, started: list[_Flow]) -> None:
-        """Real cores that queue at DRAM drift apart, so that one loads while another computes.
+    def _settle(self, now: float) -> float:
+        """Find the waits that hold until the next event, pace the transfers by them, and return its time."""
+        l2, dram, spread = self._l2, self._dram, self._spread
+        for _ in range(_MAX_SETTLING_STEPS):
+            next_event = self._next_event()
+            horizon = next_event - now if next_event < math.inf else 0.0
+            dram_wait = dram.settle(spread, horizon)
+            l2_wait = l2.settle(spread, horizon, dram.relief(dram_wait))  # L2 sees only what DRAM lets through
+            hit = self._hit_cycles + l2.wait
+            if abs(l2_wait - l2.wait) < _PACE_TOLERANCE * hit and abs(dram_wait - dram.wait) < _PACE_TOLERANCE * (
+                self._miss_cycles + dram.wait
+            ):
+                return next_event
+            l2.wait, dram.wait = l2_wait, dram_wait
+            self._pace(self._active, now)
+            if self._steady:
+                self._pace(self._steady, now)
+        return self._next_event()
 
-        Simulated cores stay in step, and would leave DRAM idle together. That idle time is credited to the
-        transfers that follow, for as much as they overload it.
-        """
-        load = self._dram_load + sum([flow.dram for flow in started])
-        if load <= 1:
-            return
-        fresh = [flow for flow in started if flow.dram_share == 1]
-        work = sum([flow.dram * flow.left for flow in fresh])
-        if work and self.slack:
-            credited = min(self.slack / work, 1 - 1 / load, self._drift_limit)
-            self.slack -= credited * work
-            for flow in fresh:
-                flow.dram_share = share = 1 - credited
-                flow.dram, flow.exposure = flow.dram * share, flow.exposure * share
-
-    def _share(self, now: float) -> None:
-        """Set the pace of the transfers whose port has changed, or of all if the load has."""
-        l2, dram, waiting = self._rated_for
-        by_l2, queueing = self._by_l2, self._queueing
-        if (
-            abs(self._l2_load - l2) > _RATE_TOLERANCE * l2
-            or abs(self._dram_load - dram) > _RATE_TOLERANCE * (dram if dram > 0.5 else 1)
-            or abs(self._dram_waiting - waiting) > _RATE_TOLERANCE * (waiting if dram > 0.5 else 1)
-        ):
-            self._find_slowdowns()
-        if by_l2 != self._by_l2 or queueing != self._queueing:
-            self._set_pace(self._active, now)
-        else:
-            for port in self._changed:
-                self._set_pace(port.flows, now)
-        self._changed.clear()
-
-    def _set_pace(self, flows: list[_Flow], now: float) -> None:
-        by_l2, queueing = self._by_l2, self._queueing
+    def _pace(self, flows: list[_Flow], now: float) -> None:
+        """Set the speed of transfers by the present waits, and enter their load in the queues."""
+        l2, dram = self._l2, self._dram
+        l2_wait, dram_wait = l2.wait, dram.wait
         for flow in flows:
-            flow.advance(now)
-            by_dram = queueing * flow.exposure
-            slowdown = by_l2 + by_dram
-            if len(flow.port.flows) > 1:
+            elapsed, flow.since = now - flow.since, now
+            flow.left -= elapsed / flow.cycles
+            flow.l2_delay += elapsed * flow.l2_delay_rate
+            past_dram = flow.round_trips + flow.dram_rounds * dram_wait
+            cycles = past_dram + flow.rounds * l2_wait
+            gives_way = cycles > flow.solo * (1 - _PACE_TOLERANCE)
+            if cycles < flow.solo:
+                cycles = flow.solo
+            if len(flow.port.flows) > 1:  # a core's loads and stores share its port
                 crowding = 0.0
-                for neighbour in flow.port.flows:
-                    crowding += neighbour.own / (by_l2 + queueing * neighbour.exposure)
+                for other in flow.port.flows:
+                    needed = other.round_trips + other.rounds * l2_wait + other.dram_rounds * dram_wait
+                    crowding += other.own / (needed if needed > other.solo else other.solo)
                 if crowding > 1:
-                    slowdown *= crowding
-            flow.slowdown = slowdown
-            flow.l2_delay_rate = 1 - (1 + by_dram) / slowdown
-            flow.end = now + flow.left * slowdown
-
-    def _find_slowdowns(self) -> None:
-        if not self._active and not self._steady:
-            self._l2_load = self._dram_load = self._dram_waiting = 0.0  # rounding would pile up otherwise
-        l2, dram, waiting = max(self._l2_load, 0), max(self._dram_load, 0), max(self._dram_waiting, 0)
-        self._rated_for = (l2, dram, waiting)
-        if dram > 1 and self.slack is None:
-            self.slack = 0.0
-        # The tighter limit comes first, and the other sees only what gets past it.
-        exponent = self._dram_exponent
-        reaching_l2 = l2 if l2 >= dram else l2 / _saturation(dram, exponent) * _saturation(l2, exponent)
-        by_l2 = _saturation(reaching_l2, self._l2_exponent)
-        queueing = by_l2 * (_saturation(dram / by_l2, exponent) - 1) * dram / waiting if waiting > _EPSILON else 0.0
-        # Flows that mostly hit are slowed less than the mean, which must not let DRAM pass its peak.
-        for _ in range(4 if dram > by_l2 else 0):
-            served = self._dram_served(by_l2, queueing)
-            if served <= 1.001:
-                break
-            queueing *= served**1.5
-        self._by_l2, self._queueing = by_l2, queueing
-
-    def _dram_served(self, by_l2: float, queueing: float) -> float:
-        by_flows = by_steady_loads = 0.0
-        for flow in self._active:
-            by_flows += flow.dram / (by_l2 + queueing * flow.exposure)
-        for _, dram, waiting in self._steady:
-            if dram:
-                by_steady_loads += dram / (by_l2 + queueing * waiting / dram)
-        return by_flows + by_steady_loads
-
-
-def _saturation(load: float, exponent: float) -> float:
-    """A slowdown of one at no load that bends, more sharply for a larger exponent, into the load itself."""
-    return float((1 + load**exponent) ** (1 / exponent))
+                    cycles *= crowding
+            flow.cycles, flow.end = cycles, now + flow.left * cycles
+            flow.l2_delay_rate = 1 - (past_dram if past_dram > flow.solo else flow.solo) / cycles
+            l2_load, dram_load = flow.l2 / cycles, flow.dram / cycles
+            l2_give = gives_way * l2_load * flow.rounds / cycles
+            dram_give = gives_way * dram_load * flow.dram_rounds / cycles
+            l2.load += l2_load - flow.l2_load
+            l2.give += l2_give - flow.l2_give
+            dram.load += dram_load - flow.dram_load
+            dram.give += dram_give - flow.dram_give
+            flow.l2_load, flow.dram_load, flow.l2_give, flow.dram_give = l2_load, dram_load, l2_give, dram_give

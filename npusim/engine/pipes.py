@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import simpy
 
-from npusim.engine.costs import DRAM_WAIT
+from npusim.engine.costs import IN_FLIGHT
 from npusim.engine.memory import MemorySystem, Port
 from npusim.hardware import Chip
 from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Memory, Op, Pipe
@@ -41,10 +41,9 @@ class ScheduleRow(Generic[T]):
 
 
 class TransferRow(ScheduleRow[Op]):
-    __slots__ = ("dram_share", "l2_delay", "transfer")
+    __slots__ = ("l2_delay", "transfer")
     transfer: int  # its place in the group's demands
     l2_delay: float
-    dram_share: float  # the part of its DRAM work that had to queue
 
 
 class FlagState:
@@ -135,7 +134,7 @@ class PipeProcess:
     ) -> Generator[simpy.Event, tuple[float, float, float], None]:
         env, rows, reads_l1 = memory.env, self.rows, self.pipe is Pipe.MTE1
         clock = done = 0.0
-        index, last_work = 0, None
+        index, last_work, last_transfer = 0, None, len(demands) - 1
         while True:
             if index == len(rows):
                 self.idle = env.event()
@@ -167,11 +166,10 @@ class PipeProcess:
                     latency = op.latency
                 else:
                     assert isinstance(row, TransferRow)
-                    solo, latency, own, l2, dram, dram_wait = demands[row.transfer, : DRAM_WAIT + 1].tolist()
                     self.transferring = True
-                    clock, row.l2_delay, row.dram_share = yield self._pause(
-                        index, done, memory.transfer(port, clock, solo, own, l2, dram, dram_wait)
-                    )
+                    asked = demands[row.transfer, : IN_FLIGHT + 1].tolist()
+                    moved = memory.transfer(port, clock, asked, row.transfer == last_transfer)
+                    clock, latency, row.l2_delay = yield self._pause(index, done, moved)
                     self.transferring = False
                     if op.accesses[0].memory is Memory.L1:
                         assert op.route

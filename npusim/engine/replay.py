@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import simpy
 
-from npusim.engine.costs import DRAM, DRAM_WAIT, L2, SOLO
+from npusim.engine.costs import DRAM, DRAM_ROUNDS, L2, ROUND_TRIPS, ROUNDS, SOLO
 from npusim.engine.memory import MemorySystem, Port
 from npusim.engine.pipes import Process
 from npusim.engine.schedule import Schedule
@@ -19,17 +19,24 @@ class MeanLoad(NamedTuple):
     solo: float
     l2: float
     dram: float
-    exposure: float  # to a queue at DRAM
+    round_trips: float
+    rounds: float
+    dram_rounds: float
 
     @classmethod
     def of(cls, chip: Chip, schedule: Schedule) -> "MeanLoad":
         cycles = schedule.cycles
-        l2, dram = schedule.traffic(L2), schedule.traffic(DRAM)
-        exposure = schedule.traffic(DRAM_WAIT) / max(schedule.traffic(SOLO), 1)
+        # It is as sensitive to the queues as the launch's transfers are on average.
+        columns = (ROUND_TRIPS, ROUNDS, DRAM_ROUNDS)
+        by_cycle = [schedule.traffic(column) / max(schedule.traffic(SOLO), 1) for column in columns]
+
+        def scaled(solo: float, work: float = 1) -> MeanLoad:
+            l2, dram = schedule.traffic(L2) * work, schedule.traffic(DRAM) * work
+            return cls(solo, l2, dram, *(solo * each for each in by_cycle))
 
         def alone(solo: float) -> float:
             env = simpy.Environment()
-            env.run(cls(solo, l2, dram, exposure)._transfer(MemorySystem(env, chip)))
+            env.run(scaled(solo)._transfer(MemorySystem(env, chip)))
             return float(env.now)
 
         # The memory system slows even a lone transfer, so look for the time at full speed that comes out right.
@@ -38,12 +45,12 @@ class MeanLoad(NamedTuple):
             solo = (low + high) / 2
             taken = alone(solo)
             low, high = (low, solo) if taken > cycles else (solo, high)
-        return cls(solo * cycles / taken, l2 * cycles / taken, dram * cycles / taken, exposure)
+        return scaled(solo * cycles / taken, cycles / taken)
 
     def occupy(self, memory: MemorySystem) -> Process:
         yield self._transfer(memory)
 
     def _transfer(self, memory: MemorySystem) -> simpy.Event:
-        memory.align_cores()
-        waiting = self.solo * self.exposure
-        return memory.transfer(Port(1, 0.0), memory.env.now, self.solo, 0.0, self.l2, self.dram, waiting)
+        memory.start_cores(0)
+        demands = self.solo, 0, 0, self.l2, self.dram, self.round_trips, max(self.rounds, 1e-9), self.dram_rounds, 1
+        return memory.transfer(Port(1, 0.0), memory.env.now, demands)

@@ -36,6 +36,11 @@ class GroupSchedule:
     def moved(self, begin: float, end: float) -> "GroupSchedule":
         return GroupSchedule(self.cores, self.rows, self._demands, begin, end)
 
+    @property
+    def transfers(self) -> int:
+        """How many each core makes, those of skipped periods included."""
+        return len(self._demands)
+
     @functools.cached_property
     def ops(self) -> list[Op]:
         return [op for op in dict.fromkeys([row.op for row in self.rows]) if isinstance(op, Op)]
@@ -55,8 +60,7 @@ class GroupSchedule:
 
     @functools.cached_property
     def skips(self) -> dict[int, Skip]:
-        places = np.flatnonzero(self.op_numbers < 0).tolist()
-        return {index: skip for index in places if isinstance(skip := self.rows[index].op, Skip)}
+        return {index: skip for index, row in enumerate(self.rows) if type(skip := row.op) is Skip}
 
     @functools.cached_property
     def own_times(self) -> np.ndarray:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import simpy
 
-from npusim.engine.costs import DRAM, DRAM_WAIT, L2, LATENCY, SOLO
-from npusim.engine.memory import BandwidthDemand
-from npusim.engine.pipes import Process, ScheduleRow, TransferRow
-from npusim.isa.op import AWAIT, SIGNAL, TRANSFER
+from npusim.engine.costs import DRAM, L2, LATENCY, SOLO
+from npusim.engine.memory import BandwidthUse, Reading
+from npusim.engine.pipes import Process, ScheduleRow
+from npusim.isa.op import AWAIT, SIGNAL
 from npusim.isa.sync import CUBE_AND_VECTORS
 from npusim.trace.traces import Repeat
 
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 _TIMING_TOLERANCE = 0.01  # between the pipes' advances over the window
 _DRIFT_TOLERANCE = 0.02  # between the halves of the window, and of the skipped periods' mean demand
 _PERIOD_TOLERANCE = 0.3  # of any one skipped period's demand
-_LOAD_TOLERANCE = 0.03  # of the slowdown that the other cores cause
+_LIGHT_CONTENTION = 0.1  # up to this slowdown by the other cores, one period is a window
+_LOAD_TOLERANCE = 0.08  # of a round trip, by which the other cores may change it during a skip
 _HEAVY_CONTENTION = 0.3  # past this slowdown, groups skip all together or not at all
 _BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
 _JOINT_SHARE = 1.0  # of the time so far: the longest skip of contending groups together
-_BURSTY_DUTY = 0.85  # of a period, for which the busiest pipe has a transfer under way
 _LOOK_AHEAD = 16  # demands are compared for at most so many times the periods behind
 _SHORT_PERIOD_OPS = 64  # shorter periods beat against those of other groups, and need longer windows
 _SELF_AVERAGING_OPS = 256  # a period this long is a window by itself
@@ -44,7 +44,6 @@ class Skip(NamedTuple):
     copies: int
     cycles: float  # of one copy
     distance: float  # from the original to the first copy
-    load: BandwidthDemand = BandwidthDemand()
     frozen: bool = True  # whether the group's clock left this time out
 
 
@@ -56,8 +55,9 @@ class _Mark(NamedTuple):
     row: int
     pipe_rows: list[int]
     transfer: int
-    load: tuple[float, float, float]
-    slack: float
+    queues: Reading
+    alone_cycles: float
+    queued_cycles: float
 
 
 class _Window(NamedTuple):
@@ -65,6 +65,12 @@ class _Window(NamedTuple):
     last: _Mark
     periods: int
     cycles: float
+
+    @property
+    def contention(self) -> float:
+        """The share by which the queues have lengthened its transfers."""
+        first, last = self.first, self.last
+        return (last.queued_cycles - first.queued_cycles) / max(last.alone_cycles - first.alone_cycles, 1)
 
 
 class _LinkedLoops:
@@ -77,22 +83,11 @@ class _LinkedLoops:
         self.cycles = self.window.cycles * copies  # of a span
         self.moves_data = any(loop.body.transfers for loop, _, _ in members)
         self._spans = 0
-        self._loads: list[BandwidthDemand] = []
+        self._loads: list[BandwidthUse] = []
 
     @property
     def under_way(self) -> bool:
         return all(loop in loop.group.loops for loop, _, _ in self.members)
-
-    @property
-    def bursty(self) -> bool:
-        """Whether all its pipes spend much of a period without a transfer."""
-        duties = (
-            sum(row.end - row.start for row in pipe.rows[first:stop] if row.op.kind == TRANSFER) / window.cycles
-            for loop, window, _ in self.members
-            if window.first.skipped == window.last.skipped
-            for pipe, first, stop in zip(loop.pipes, window.first.pipe_rows, window.last.pipe_rows)
-        )
-        return self.moves_data and max(duties, default=1) < _BURSTY_DUTY
 
     def spans(self) -> int:
         """Return how many spans can be skipped."""
@@ -109,7 +104,7 @@ class _LinkedLoops:
         for (loop, window, copies), load in zip(self.members, self._loads):
             periods = spans * copies * window.periods
             earlier = loop.unrecorded.pop()[1] if loop.unrecorded else 0
-            loop.unrecorded.append((window._replace(cycles=self.cycles / copies), earlier + spans * copies, load))
+            loop.unrecorded.append((window._replace(cycles=self.cycles / copies), earlier + spans * copies))
             loop.advance(periods)
             thaws.append(loop.group.memory.freeze(loop.group.port, spans * self.cycles, load))
         if len(self.members) > 1:
@@ -124,7 +119,7 @@ class SteadyLoop:
         self.next_transfer = group.transfer  # the first of the next period
         self.pipes = [pipe for name, pipe in group.pipes.items() if name in self.body.pipes]
         self.marks: list[_Mark] = []
-        self.unrecorded: list[tuple[_Window, int, BandwidthDemand]] = []  # skips that have no row yet
+        self.unrecorded: list[tuple[_Window, int]] = []  # skips that have no row yet
 
     def run(self) -> Process:
         group, body = self.group, self.body
@@ -154,8 +149,8 @@ class SteadyLoop:
 
     def _mark(self) -> _Mark:
         group, pipe_rows = self.group, [len(pipe.rows) for pipe in self.pipes]
-        load, slack = group.memory.load_integrals(), group.memory.slack or 0.0
-        return _Mark(group.clock, group.skipped, len(group.rows), pipe_rows, group.transfer, load, slack)
+        memory = group.memory.reading(), group.port.alone_cycles, group.port.queued_cycles
+        return _Mark(group.clock, group.skipped, len(group.rows), pipe_rows, group.transfer, *memory)
 
     def _run_scalar(self) -> Process:
         """Nothing in the body can wait, so every period takes the same time."""
@@ -173,9 +168,9 @@ class SteadyLoop:
     def _record_skips(self) -> None:
         """Enter the skips that were decided since the last period began."""
         group = self.group
-        for window, copies, load in self.unrecorded:
+        for window, copies in self.unrecorded:
             distance = group.clock + group.skipped - window.first.time - window.first.skipped
-            self._record(Skip(window.first.row, window.last.row, copies, window.cycles, distance, load))
+            self._record(Skip(window.first.row, window.last.row, copies, window.cycles, distance))
             group.skipped += copies * window.cycles
             group.transfer = self.next_transfer
             self.marks = []
@@ -189,26 +184,23 @@ class SteadyLoop:
             return False
         expected = (1.0, 1.0)
         if own.moves_data:
-            expected = memory.mean_slowdowns(own.window.first.load, own.window.last.load)
+            expected = memory.mean_slowdowns(own.window.first.queues, own.window.last.queues)
         others = [other for other in group.state.groups if other not in own.groups]
-        skipping, contention = [own], max(expected) - 1 if others else 0.0
+        skipping, contention = [own], own.window.contention if others else 0.0
         # Their bursts decide each other's pace, which one period cannot stand in for, nor a mean load if heavy.
-        if contention > _LOAD_TOLERANCE and own.window.periods < 2:
+        if contention > _LIGHT_CONTENTION and own.window.periods < 2:
             return False
         if contention > _HEAVY_CONTENTION:
             rivals = _steady_loops_of(others)
             if rivals is None:
                 return False
             skipping, contention = [own, *rivals], 0.0
-            # Groups that leave DRAM idle between bursts gain or lose by their phases, which only simulating tells.
-            if expected[1] > 1 + _HEAVY_CONTENTION and any(loops.bursty for loops in skipping):
-                return False
         skipped = False
         while all(loops.under_way for loops in skipping) and all(spans := self._safe_spans(skipping, contention)):
-            before, thaws = memory.load_integrals(), [loops.skip(count) for loops, count in zip(skipping, spans)]
+            before, thaws = memory.reading(), [loops.skip(count) for loops, count in zip(skipping, spans)]
             skipped = True
             yield thaws[0]
-            found = memory.mean_slowdowns(before, memory.load_integrals())
+            found = memory.mean_slowdowns(before, memory.reading())
             load_changed = own.moves_data and max(abs(a / b - 1) for a, b in zip(found, expected)) > _LOAD_TOLERANCE
             if load_changed or len(skipping) > 1:
                 break
@@ -237,12 +229,12 @@ class SteadyLoop:
         if last < periods or periods > self.left or not all(marks[last - periods].pipe_rows):
             return None
         first, middle = marks[last - periods], marks[last - periods // 2]
-        if self.body.transfers and first.load[0] < group.state.last_departure:
+        if self.body.transfers and first.queues.time < group.state.last_departure:
             return None
         advances = self._advances(first, marks[last])
         cycles = max(advances)
-        # A window that lives off stored DRAM slack is quicker than the loop can go on.
-        if abs(first.slack - marks[last].slack) > _TIMING_TOLERANCE * cycles and self.body.transfers:
+        # A window in which the backlog of the queues grows is quicker than the loop can go on.
+        if self.body.transfers and not marks[last].queues.is_settled_since(first.queues, cycles, _TIMING_TOLERANCE):
             return None
         if cycles - min(advances) > _TIMING_TOLERANCE * cycles:
             return None
@@ -256,7 +248,9 @@ class SteadyLoop:
         for pipe in group.pipes.values():
             if pipe not in self.pipes and (pipe.transferring or pipe.done > group.clock):
                 return None
-        return _Window(first, marks[last], periods, cycles)
+        window = _Window(first, marks[last], periods, cycles)
+        # Cores that queue and are still drifting apart will get quicker.
+        return None if window.contention > _LIGHT_CONTENTION and group.memory.drifts_since(first.queues) else window
 
     def _advances(self, first: _Mark, last: _Mark) -> list[float]:
         skipped = last.skipped - first.skipped
@@ -282,25 +276,10 @@ class SteadyLoop:
         fitting = np.flatnonzero(np.abs(np.cumsum(excess)) <= _DRIFT_TOLERANCE * np.arange(1, len(excess) + 1))
         return int(fitting[-1]) + 1 if len(fitting) else 0
 
-    def mean_load(self, window: _Window) -> BandwidthDemand:
-        group, total = self.group, np.zeros(3)
-        numbers, durations, shares = [], [], []
-        for row in group.rows[window.first.row : window.last.row] if self.body.transfers else ():
-            if type(row.op) is Skip:
-                total += np.array(row.op.load) * row.op.copies * row.op.cycles
-            elif type(row) is TransferRow:
-                numbers.append(row.transfer)
-                durations.append(row.end - row.start)
-                shares.append(row.dram_share)
-        demands = group.demands[numbers]
-        demands[:, [DRAM, DRAM_WAIT]] *= np.array(shares)[:, None]
-        time = np.array(durations) * len(group.cores) / demands[:, SOLO]
-        total += (
-            time @ demands[:, L2],
-            time @ demands[:, DRAM],
-            time @ (demands[:, DRAM] * demands[:, DRAM_WAIT] / demands[:, SOLO]),
-        )
-        return BandwidthDemand(*(total / window.cycles).tolist())
+    def mean_load(self, window: _Window) -> BandwidthUse:
+        group = self.group
+        work = group.demands[window.first.transfer : window.last.transfer, [L2, DRAM]].sum(axis=0)
+        return BandwidthUse(*(work * len(group.cores) / window.cycles).tolist())
 
     def linked_loops(self) -> _LinkedLoops | None:
         """Return this loop with those that answer its cross-core flags, if all are steady."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import simpy
 
@@ -17,11 +18,17 @@ from npusim.isa.sync import Core
 from npusim.trace.traces import Trace
 
 
+class Prepared(NamedTuple):
+    start_up: StartUp
+    demands: Demands
+    alone: Schedule | None = None  # if the launch has been simulated already, with the chip to itself
+
+
 class KernelTask:
     """`prepare` is called when the kernel starts, since its answers depend on what the caches hold by then."""
 
     def __init__(
-        self, state: ChipState, traces: Sequence[Trace], prepare: Callable[[], tuple[StartUp, Demands]],
+        self, state: ChipState, traces: Sequence[Trace], prepare: Callable[[], Prepared],
         fold: bool, shortcuts: bool, warnings: Sequence[Finding] = (),
     ) -> None:  # fmt: skip
         self.traces, self._state, self._prepare = traces, state, prepare
@@ -31,17 +38,18 @@ class KernelTask:
 
     def start(self) -> simpy.Process:
         """Put the kernel on the cores now. The process ends with the last core, or when the kernel is aborted."""
-        start_up, demands = self._prepare()
-        folded = fold_cores(self.traces, demands, self._fold)
-        folded = [cores._replace(body=start_up.bodies[cores.body]) for cores in folded]
-        self._process = self._state.env.process(self._run(folded, start_up))
-        return self._process
+        return self._start(self._prepare())
 
     def run_alone(self) -> Schedule:
         """Simulate the kernel from start to end, on a chip that has nothing else to do."""
-        process, env = self.start(), self._state.env
-        env.run()
-        simulate_until(env, process, [self])
+        prepared, env = self._prepare(), self._state.env
+        if prepared.alone:
+            self._schedule = Schedule(prepared.alone.groups, env.now)
+            env.run(env.timeout(prepared.alone.cycles))
+        else:
+            process = self._start(prepared)
+            env.run()
+            simulate_until(env, process, [self])
         return self.schedule()
 
     @property
@@ -62,12 +70,18 @@ class KernelTask:
             self._process.interrupt()
         return self._findings
 
+    def _start(self, prepared: Prepared) -> simpy.Process:
+        folded = fold_cores(self.traces, prepared.demands, self._fold)
+        folded = [cores._replace(body=prepared.start_up.bodies[cores.body]) for cores in folded]
+        self._process = self._state.env.process(self._run(folded, prepared.start_up))
+        return self._process
+
     def _run(self, folded: list[FoldedCores], start_up: StartUp) -> Process:
         launch_cycles, start_cycles = start_up.launch_cycles, start_up.core_cycles
         state, chip, env = self._state, self._state.chip, self._state.env
         started_at = env.now
         yield env.timeout(launch_cycles)
-        state.memory.align_cores()
+        state.memory.start_cores(start_up.spread_cycles)
         crossbar = Crossbar([cores.stand_in for cores in folded])
         # One dispatcher visits the cores in turn, and gives a block to each that is free.
         round_cycles = chip.launch.per_core_us * chip.clock_mhz * sum(len(trace.cores) for trace in self.traces)

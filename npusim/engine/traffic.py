@@ -1,16 +1,21 @@
 """Passes a launch's transfers through L2 in the order in which the cores reach them, and gives each its demands."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from npusim.engine.costs import COLUMNS, Traffic, TransferOps, cost_table, tabulate
+from npusim.engine.costs import COLUMNS, Traffic, cost_table
 from npusim.engine.l2.model import Allocation, L2Model, L2Outcome, L2Requests, TileShapes
+from npusim.engine.l2.touches import Touches
+from npusim.engine.requests import tabulate
 from npusim.hardware import Chip
-from npusim.isa.op import CoreKind
-from npusim.isa.sync import Core
+from npusim.isa.op import CoreKind, round_up
 from npusim.trace.traces import Trace
+
+Demands = list[np.ndarray]
+"""[COLUMNS, transfers, cores] for each trace."""
 
 
 class ArrayAddress(NamedTuple):
@@ -20,72 +25,122 @@ class ArrayAddress(NamedTuple):
     offset: int
 
 
-Demands = list[np.ndarray]
-"""[COLUMNS, transfers, cores] for each trace."""
+class TransferTimes(NamedTuple):
+    """When transfers run, on any clock that all cores share."""
+
+    start: np.ndarray
+    duration: np.ndarray
 
 
-def find_demands(
-    chip: Chip, l2: L2Model, arrays: Sequence[ArrayAddress], traces: Sequence[Trace], warm: bool
-) -> Demands:
-    """Pass a launch through `l2`. If `warm`, it finds its data as a run of itself would leave them."""
-    if not any(trace.addresses.size for trace in traces):
-        return [np.zeros((COLUMNS, 0, len(trace.cores))) for trace in traces]
-    allocations = list(dict.fromkeys(array.allocation for array in arrays))
-    numbers = {op: number for number, op in enumerate(dict.fromkeys(op for t in traces for op in t.transfer_ops))}
-    ops = tabulate(numbers, [(allocations.index(a.allocation), a.offset) for a in arrays], chip.l2.line_bytes)
-    op_numbers = [np.array([numbers[op] for op in t.transfer_ops], np.int32)[t.transfer_numbers] for t in traces]
-    cores = sorted(core for trace in traces for core in trace.cores)
-    traffic = _traffic(traces, cores, ops, op_numbers)
-    # An access outside its array, which the user can allow, is timed as one at the array's edge.
-    sizes = np.array([allocation.size_bytes for allocation in allocations])[ops.allocation]
-    np.clip(traffic.address, 0, sizes[traffic.op], out=traffic.address)
-    outcome = _pass_through(l2, allocations, cores, ops, traffic, warm, in_order=len(traces) == 1)
-    ends = np.cumsum([trace.addresses.size for trace in traces])
-    parts = np.split(cost_table(chip, ops, traffic, outcome), ends[:-1], axis=1)
-    return [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, traces)]
+class Passage(NamedTuple):
+    """What comes of passing a launch through L2 in one order."""
+
+    demands: Demands
+    l2: L2Model  # as the launch leaves it
+    used_bytes: float  # those that cores use together count once
+    borderline_bytes: float  # of those, the ones that L2 is about to lose, or has only just lost
 
 
-def _traffic(traces: Sequence[Trace], cores: list[Core], ops: TransferOps, op_numbers: list[np.ndarray]) -> Traffic:
-    """Cores of a kind move bytes at the same pace, and the kinds of a mixed kernel finish together."""
-    sizes = [(ops.rows * ops.burst)[op] for op in op_numbers]
-    longest: dict[CoreKind, int] = {}
-    for trace, size in zip(traces, sizes):
-        longest[trace.cores[0].kind] = max(longest.get(trace.cores[0].kind, 1), int(size.sum()))
-    core_numbers = {core: number for number, core in enumerate(cores)}
-    parts = []
-    for trace, op, size in zip(traces, op_numbers, sizes):
-        progress = (np.cumsum(size) - size) * (max(longest.values()) / longest[trace.cores[0].kind])
-        core = np.array([core_numbers[core] for core in trace.cores], np.int16)
-        address = (trace.addresses + ops.offset[op, None]).ravel()
-        lanes = len(core)
-        parts.append((op.repeat(lanes), address, np.tile(core, len(op)), progress.astype(np.int64).repeat(lanes)))
-    return Traffic(*map(np.concatenate, zip(*parts)))
+class LaunchTraffic:
+    """The transfers of a launch. `l2` is the cache as the launch finds it, and stays so.
 
+    If `warm`, the launch finds its data as a run of itself would leave them.
+    """
 
-def _pass_through(
-    l2: L2Model, allocations: list[Allocation], cores: list[Core], ops: TransferOps, traffic: Traffic, warm: bool,
-    in_order: bool,
-) -> L2Outcome:  # fmt: skip
-    count = len(traffic.op)
-    order = np.arange(count) if in_order else np.argsort(traffic.progress << 16 | traffic.core, kind="stable")
-    cached = order[~ops.bypass[traffic.op[order]]]
-    # A transfer that bypasses L2 misses, shares with no one and pushes nothing out.
-    outcome = L2Outcome(*(np.full(count, value, np.float32) for value in (1, 1, 0)))
-    if not len(cached):
+    def __init__(
+        self, chip: Chip, l2: L2Model, arrays: Sequence[ArrayAddress], traces: Sequence[Trace], warm: bool
+    ) -> None:
+        self.chip, self._l2, self.traces, self._warm = chip, l2, traces, warm
+        self._allocations = list(dict.fromkeys(array.allocation for array in arrays))
+        numbers = {op: number for number, op in enumerate(dict.fromkeys(op for t in traces for op in t.transfer_ops))}
+        places = [(self._allocations.index(array.allocation), array.offset) for array in arrays]
+        self._ops = tabulate(numbers, places, chip.l2.line_bytes)
+        self._op_numbers = [
+            np.array([numbers[op] for op in trace.transfer_ops], np.int32)[trace.transfer_numbers] for trace in traces
+        ]
+        self.trades_flags = len(traces) > 1 and any(trace.body.cross_core for trace in traces)
+
+    @functools.cached_property
+    def times_by_bytes(self) -> list[TransferTimes]:
+        """Guess that cores of a kind move bytes at the same pace, and that the kinds of a mixed kernel end together.
+
+        There is an entry for each trace, for one of its cores. Among those cores, the order is right.
+        """
+        sizes = [(self._ops.rows * self._ops.burst)[op] for op in self._op_numbers]
+        longest: dict[CoreKind, float] = {}
+        for trace, size in zip(self.traces, sizes):
+            longest[trace.cores[0].kind] = max(longest.get(trace.cores[0].kind, 1), float(size.sum()))
+        durations = [size * (max(longest.values()) / longest[t.cores[0].kind]) for t, size in zip(self.traces, sizes)]
+        return [TransferTimes(np.cumsum(duration) - duration, duration) for duration in durations]
+
+    def guess(self) -> Passage:
+        """Pass the transfers through L2 before any times are known."""
+        parts = [np.repeat(times, len(trace.cores), axis=1) for trace, times in zip(self.traces, self.times_by_bytes)]
+        # Where cores trade flags, an array that is written mostly passes from one to another, and is read soon after.
+        written = np.isin(self._ops.allocation, self._ops.allocation[self._ops.write.nonzero()])
+        return self.pass_through(TransferTimes(*np.concatenate(parts, axis=1)), written & self.trades_flags)
+
+    def pass_through(self, times: TransferTimes, taken_to_hit: np.ndarray | None = None) -> Passage:
+        """`times` has each transfer of each core, trace by trace, and `taken_to_hit` each op."""
+        if not len(times.start):
+            return Passage([np.zeros((COLUMNS, 0, len(trace.cores))) for trace in self.traces], self._l2, 0, 0)
+        traffic, l2 = self._traffic(times), self._l2.copy()
+        outcome = self._outcome(l2, traffic)
+        size = (self._ops.rows * self._ops.burst).astype(np.float32)[traffic.op]
+        borderline_bytes = 4 * float((size / outcome.sharers) @ (outcome.missed * (1 - outcome.missed)))
+        if taken_to_hit is not None and taken_to_hit.any():
+            outcome.missed[(taken_to_hit & ~self._ops.bypass)[traffic.op]] = 0
+        ends = np.cumsum([trace.addresses.size for trace in self.traces])
+        parts = np.split(cost_table(self.chip, self._ops, traffic, outcome), ends[:-1], axis=1)
+        demands = [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, self.traces)]
+        return Passage(demands, l2, float((size / outcome.sharers).sum()), borderline_bytes)
+
+    def _traffic(self, times: TransferTimes) -> Traffic:
+        ops, cores = self._ops, sorted(core for trace in self.traces for core in trace.cores)
+        core_numbers = {core: number for number, core in enumerate(cores)}
+        parts, steps = [], 0
+        for trace, op in zip(self.traces, self._op_numbers):
+            core = np.array([core_numbers[core] for core in trace.cores], np.int16)
+            address, step = (trace.addresses + ops.offset[op, None]).ravel(), np.arange(len(op), dtype=np.int32)
+            parts.append((op.repeat(len(core)), address, np.tile(core, len(op)), (steps + step).repeat(len(core))))
+            steps += len(op)
+        op, address, core, step = map(np.concatenate, zip(*parts))
+        # An access outside its array, which the user can allow, is timed as one at the array's edge.
+        sizes = np.array([allocation.size_bytes for allocation in self._allocations])[ops.allocation]
+        return Traffic(op, np.clip(address, 0, sizes[op], out=address), core, step, *times)
+
+    def _outcome(self, l2: L2Model, traffic: Traffic) -> L2Outcome:
+        order = np.argsort(traffic.start, kind="stable")
+        bypasses = self._ops.bypass[traffic.op[order]]
+        # A transfer that bypasses L2 misses, and pushes nothing out.
+        outcome = L2Outcome(*(np.full(len(order), value, np.float32) for value in (1, 1, 0)))
+        if len(cached := order[~bypasses]):
+            for column, found in zip(outcome, l2.access(self._requests(traffic, cached), self._warm)):
+                column[cached] = found
+        if len(direct := order[bypasses]):
+            touches = Touches(self._requests(traffic, direct))
+            none = np.zeros(len(touches.size))
+            outcome.sharers[direct] = touches.by_transfer(L2Outcome(*touches.share_fetches(none), none)).sharers
         return outcome
-    op, address, core, progress = (column[cached] for column in traffic)
-    kinds = np.array([one.kind is cores[0].kind for one in cores], np.int8)
-    requests = L2Requests(
-        allocations=allocations,
-        shapes=TileShapes(ops.allocation, ops.rows, ops.burst, ops.pitch, ops.span),
-        shape=op,
-        address=address,
-        size=(ops.rows * ops.burst)[op],
-        write=ops.write[op],
-        core=core,
-        progress=progress,
-        core_kind=None if kinds.all() else kinds[core],
-    )
-    for column, found in zip(outcome, l2.access(requests, warm)):
-        column[cached] = found
-    return outcome
+
+    def _requests(self, traffic: Traffic, chosen: np.ndarray) -> L2Requests:
+        ops = self._ops
+        op, address, core, step, start, duration = (column[chosen] for column in traffic)
+        shapes = TileShapes(ops.allocation, ops.rows, ops.burst, ops.pitch, ops.span)
+        shapes, shape, address = _whole_lines(shapes, ops.by_lines, op, address, self.chip.l2.line_bytes)
+        size = (shapes.rows * shapes.burst)[shape]
+        return L2Requests(self._allocations, shapes, shape, address, size, ops.write[op], core, step, start, duration)
+
+
+def _whole_lines(
+    shapes: TileShapes, widened: np.ndarray, shape: np.ndarray, address: np.ndarray, line: int
+) -> tuple[TileShapes, np.ndarray, np.ndarray]:
+    """Widen rows to whole lines, which is what L2 takes in. Each shape becomes two, as a row may reach a line more."""
+    if not widened.any():
+        return shapes, shape, address
+    fewest = np.where(widened, round_up(shapes.burst, line), shapes.burst)
+    most = np.where(widened, np.minimum(fewest + line, shapes.pitch), shapes.burst)
+    wide = [shapes._replace(burst=burst, span=shapes.span - shapes.burst + burst) for burst in (fewest, most)]
+    into_line = address % line * widened[shape]
+    reaches_more = into_line > (fewest - shapes.burst)[shape]
+    return TileShapes(*map(np.concatenate, zip(*wide))), shape + len(widened) * reaches_more, address - into_line

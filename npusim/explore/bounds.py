@@ -9,6 +9,7 @@ import numpy as np
 from npusim.engine.costs import DRAM, L2, SOLO
 from npusim.engine.startup import StartUp
 from npusim.engine.traffic import Demands
+from npusim.hardware import Chip
 from npusim.isa.op import WORK, Pipe
 from npusim.result.run import Run
 from npusim.runtime.device import Device
@@ -34,7 +35,7 @@ class LowerBound:
         chip, now = self._device.chip, self._device.env.now
         self._first_start = min(self._first_start, now)
         start = min(self._finished_cycles, now - self._first_start)
-        self.time_us = max(self.time_us, (start + least_cycles(traces, start_up, demands)) / chip.clock_mhz)
+        self.time_us = max(self.time_us, (start + least_cycles(chip, traces, start_up, demands)) / chip.clock_mhz)
         if self.time_us > self._cutoff_us:
             raise CutoffExceeded
 
@@ -43,13 +44,17 @@ class LowerBound:
         self._finished_cycles += math.inf if run.queued else run.schedule.cycles
 
 
-def least_cycles(traces: Sequence[Trace], start_up: StartUp, demands: Demands) -> float:
+def least_cycles(chip: Chip, traces: Sequence[Trace], start_up: StartUp, demands: Demands) -> float:
     """Return the start-up plus the work of the busiest pipe, of L2 or of DRAM, as if nothing ever waited."""
     same_instructions = defaultdict(list)
     for trace, table in zip(traces, demands):
         same_instructions[trace.body].append((trace, table))
     busiest_pipe = max(map(_busiest_pipe_cycles, same_instructions.values()))
     memory = max(sum(float(table[column].sum()) for table in demands) for column in (L2, DRAM))
+    # The first cores start early, and the requests in flight are on their way before the queue has served them.
+    cores = sum(len(trace.cores) for trace in traces)
+    in_flight = cores * max(path.requests_in_flight or 0 for path in chip.paths.values()) * chip.l2.line_bytes
+    memory -= start_up.spread_cycles + in_flight / chip.bytes_per_cycle(chip.dram.bandwidth_gb_s)
     return start_up.launch_cycles + start_up.core_cycles + max(busiest_pipe, memory)
 
 

@@ -11,6 +11,8 @@ from npusim.isa.op import round_up
 
 _ALIGNMENT_BYTES = 512
 
+_L2_SHARE = 0.9  # past this, many sets are full and lose lines
+
 
 class Segment(NamedTuple):
     """Nodes that run once, or `repeats` times, or once for each slice of `samples` out of `batch`."""
@@ -68,7 +70,7 @@ def slice_batch(graph: Graph, chip: Chip) -> list[Segment]:
     A segment ends only where one tensor is all that goes on, so a residual block is never cut.
     """
     batch = graph.batch
-    room = chip.l2.size_mib * 2**20 * chip.l2.keeps_all_ratio
+    room = chip.l2.size_bytes * _L2_SHARE
     live, crossing = _liveness(graph)
     segments: list[Segment] = []
     block: list[Node] = []

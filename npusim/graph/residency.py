@@ -24,7 +24,7 @@ class L2Residency:
     """Least recently used first. A dead tensor stays dirty until it is pushed out, or its memory is written again."""
 
     def __init__(self, chip: Chip) -> None:
-        self._capacity = chip.l2.size_mib * 2**20
+        self._capacity = chip.l2.size_bytes
         self._pieces: list[tuple[float, float, bool]] = []
 
     def run(self, reads: Sequence[Span], writes: Sequence[Span]) -> L2State:

@@ -12,7 +12,7 @@ from npusim.graph.planning import MemoryPlan, Segment
 from npusim.graph.residency import L2Residency, L2State
 from npusim.graph.settings import Settings
 from npusim.hardware.system import System
-from npusim.ops.timing import OperatorTime, Preload, time_operator
+from npusim.ops.timing import OperatorTime, Preload, other_data, time_operator
 from npusim.ops.vector.expression import storage_type
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.streams import Activity, Event, Stream
@@ -110,8 +110,7 @@ class GraphTimer:
         arrays = {role: Placeholder(shape, storage_type(dtype)) for role, shape, dtype in inputs}
         l2 = [Preload(array) for array, here in zip(arrays.values(), found.inputs) if here]
         if found.dirty:
-            older_bytes = int(self.chip.l2.size_mib * 2**20) - sum(entry.array.nbytes for entry in l2)
-            l2.insert(0, Preload(Placeholder(max(older_bytes, 0), "uint8"), found.dirty))
+            l2.insert(0, other_data(self.chip, found.dirty))
         return time_operator("+".join(node.op_types), lambda: launch_sample(node, arrays), self.chip, l2)
 
     def dispatch(self, phase: str, tasks: Sequence[NodeTask], host_us: float = 0) -> TimedStep:

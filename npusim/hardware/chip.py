@@ -170,53 +170,49 @@ class Path(Section):
     issue_cycles: Amount
     latency_cycles: Amount
     request_cycles: Amount = 0
-    miss_bytes_per_cycle: Positive | None = None
+    request_bytes: Count | None = None
+    requests_in_flight: Positive | None = None
 
 
 class Dma(Section):
     sector_bytes: Count
     copies_in_flight: Positive
-    miss_request_cycles: Amount
     img2col_setup_cycles: Amount
     duplex_ratio: Annotated[Positive, Field(ge=1, le=3)]
-    nd2nz_miss_rate_ratio: Positive
     l1_write_stall_ratio: Amount
     l1_read_stall_ratio: Annotated[Amount, Field(le=1)]
     nd2nz_rate_ratio: Positive
     nd2nz_request_cycles: Amount
-    nd2nz_unaligned_row_cycles: Amount
 
 
 class L2(Section):
     size_mib: Positive
     line_bytes: Count
+    ways: Annotated[Count, Field(le=4096)]
+    read_latency_cycles: Amount
+    write_latency_cycles: Amount
     bandwidth_gb_s: Positive
-    write_cost_ratio: Positive
     requests_per_ns: Positive
+    merges_per_ns: Positive
     bank_period_kib: Count
     bank_busy_cycles: Amount
-    shared_tile_cost_ratio: Amount
-    free_sharers: Positive
+    queue_entries: Amount
     same_line_cycles: Amount
-    in_step_cost_ratio: Amount
-    shared_line_cost_ratio: Amount
-    keeps_all_ratio: Annotated[Positive, Field(le=1)]
-    keeps_none_ratio: Annotated[Positive, Field(gt=1, le=4)]
-    saturation_exponent: Annotated[Positive, Field(ge=1, le=32)]
+
+    @property
+    def size_bytes(self) -> int:
+        return int(self.size_mib * 2**20)
 
 
 class Dram(Section):
     size_gib: Positive
     bandwidth_gb_s: Positive
     latency_cycles: Amount
+    write_latency_cycles: Amount
+    channel_busy_cycles: Amount
     burst_overhead_bytes: Amount
     drift_cycles: Amount
-    drift_recovery_ratio: Annotated[Amount, Field(le=1)]
-    drift_limit_ratio: Annotated[Amount, Field(le=1)]
     turnaround_cost_ratio: Amount
-    unaligned_overfetch_ratio: Amount
-    blocking_ratio: Amount
-    saturation_exponent: Annotated[Positive, Field(ge=1, le=32)]
 
 
 class Chip(Section):

@@ -13,6 +13,7 @@ import yaml
 from npusim.errors import InputError, unknown_name
 from npusim.files import read_text
 from npusim.hardware.chip import Confidence, Provenance
+from npusim.hardware.migration import is_removed
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
@@ -31,6 +32,7 @@ class Document:
     values: dict[str, object] = field(default_factory=dict)
     provenance: dict[str, Provenance] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
+    removed: dict[str, object] = field(default_factory=dict)  # what it sets of the keys that chips no longer have
 
     def override(self, tree: Mapping[str, object], origin: str) -> None:
         """Merge nested or dotted keys into the values. A null removes an entry."""
@@ -39,6 +41,9 @@ class Document:
             if key in seen:
                 raise InputError(f"{origin}: the key '{key}' is given twice")
             seen.add(key)
+            if is_removed(key):
+                self.removed[key] = value
+                continue
             *parents, last = key.split(".")
             section = self.values
             for parent in parents:
@@ -182,7 +187,7 @@ def _keys(annotation: object, prefix: str) -> Iterator[str]:
     elif get_origin(annotation) is None and hasattr(annotation, "model_fields"):
         children = {name: info.annotation for name, info in annotation.model_fields.items()}
     if not prefix:
-        yield "extends"
+        yield from ("extends", "borrows")
     for name, child in children.items():
         yield prefix + name
         yield from _keys(child, f"{prefix}{name}.")

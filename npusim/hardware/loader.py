@@ -2,21 +2,17 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from npusim.errors import InputError, unknown_name
 from npusim.files import shipped
-from npusim.hardware.chip import Chip
+from npusim.hardware import migration
+from npusim.hardware.chip import Chip, Provenance, Section
 from npusim.hardware.documents import Document, read_document, validate
 
 DEFAULT_CHIP = "910b3"
 _ALIASES = {"910b": "910b3", "310p": "310p3"}
-# Each with the key that took its place, and a factor. A queue call makes about ten accesses to the stack.
-_FORMER_KEYS = {
-    "launch.cold_code_per_core_us": ("instruction_cache.turn_us", 1),
-    "scalar.queue_call_cycles": ("scalar.stack_cycles", 0.1),
-}
 
 ChipLike = Chip | str | os.PathLike[str]
 
@@ -34,7 +30,7 @@ def load_chip(chip: ChipLike = DEFAULT_CHIP, hw: Mapping[str, object] | None = N
         return chip
     document = Document(chip.model_dump(exclude={"provenance"}, exclude_none=True), dict(chip.provenance))
     document.override(hw, "chip override")
-    return _build(document, "chip override")
+    return _migrated(document, "chip override", migration.refuse_removed)
 
 
 def _locate(name: str, folder: Path) -> Path:
@@ -48,23 +44,58 @@ def _locate(name: str, folder: Path) -> Path:
 
 
 def _read(path: Path) -> Chip:
-    return _build(read_document(path, _locate), str(path))
+    document = read_document(path, _locate)
+    if (lender := document.values.pop("borrows", None)) is not None:
+        del document.provenance["borrows"]
+        _borrow(document, _lender(str(lender), path), lambda key: True)
+    elif path.parent != shipped("hwconfigs"):
+        cores = document.values.get("cores")
+        coupled = isinstance(cores, dict) and cores.get("vector_cores_per_ai_core") == 0
+        _borrow(document, load_chip("310p" if coupled else "910b"), migration.is_added)
+    return _migrated(document, str(path), migration.note_removed)
+
+
+def _migrated(document: Document, origin: str, report: Callable[[list[str], str], None]) -> Chip:
+    """Convert the removed keys that the document sets, and report those that cannot be."""
+    chip = _build(document, origin)
+    converted = migration.converted(chip, document.removed)
+    report([key for key in document.removed if key not in converted], origin)
+    return load_chip(chip, dict(converted.values()))
+
+
+def _lender(name: str, path: Path) -> Chip:
+    """Only a shipped chip can lend, so that borrowing never goes in a cycle."""
+    try:
+        found = _locate(name, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: borrows: {error}") from None
+    if found.parent != shipped("hwconfigs"):
+        raise InputError(f"{path}: 'borrows' takes the name of a shipped chip; use 'extends' for a file")
+    return _read_shipped(found)
+
+
+def _borrow(document: Document, lender: Chip, is_wanted: Callable[[str], bool]) -> None:
+    """Fill in the numbers that the document lacks. No instruction, path or type is added to a table."""
+    provenance = Provenance("assumed", f"Borrowed from the {lender.name}")
+
+    def fill(values: object, section: Section | Mapping[str, object], prefix: str) -> None:
+        if not isinstance(values, dict):
+            return
+        for name, value in dict(section).items():
+            key = prefix + name
+            if isinstance(value, Section) and isinstance(section, Section):
+                values.setdefault(name, {})
+            if isinstance(value, Section | dict):
+                fill(values.get(name), value, f"{key}.")
+            elif type(value) in (int, float) and name not in values and key in lender.provenance and is_wanted(key):
+                values[name], document.provenance[key] = value, provenance
+
+    fill(document.values, lender, "")
 
 
 _read_shipped = functools.cache(_read)
 
 
-def _replace_former_keys(document: Document) -> None:
-    for former, (key, factor) in _FORMER_KEYS.items():
-        section, name = former.split(".")
-        values = document.values.get(section)
-        if isinstance(values, dict) and isinstance(value := values.get(name), int | float):
-            del values[name]
-            document.provenance.pop(former, None)
-            document.override({key: value * factor}, former)
-
-
 def _build(document: Document, origin: str) -> Chip:
-    _replace_former_keys(document)
     provenance = {key: p for key, p in document.provenance.items() if key not in ("name", "description")}
     return validate(Chip, document.values | {"provenance": provenance}, origin)

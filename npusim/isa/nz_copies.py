@@ -69,8 +69,6 @@ def copy_nd_to_nz(ctx: Context, dst: Tensor, src: Tensor, intri_params: Nd2NzPar
     route = Route(
         ctx.path(src.memory, dst.memory),
         dma.nd2nz_request_cycles,
-        dma.nd2nz_unaligned_row_cycles,
-        dma.nd2nz_miss_rate_ratio,
         dma.nd2nz_rate_ratio,
         dst.memory is Memory.L1,
     )

@@ -146,8 +146,6 @@ class Route(NamedTuple):
 
     path: Path
     request_cycles: float
-    unaligned_row_cycles: float = 0.0
-    miss_rate_ratio: float = 1.0
     rate_ratio: float = 1.0
     scatters: bool = False  # whether it writes L1 a block at a time, all over its banks
     atomic: bool = False

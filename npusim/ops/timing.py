@@ -26,6 +26,11 @@ class Preload(NamedTuple):
     dirty: float = 0
 
 
+def other_data(chip: Chip, dirty: float) -> Preload:
+    """Return what earlier operators have left. It takes twice the size of L2 to fill all its sets."""
+    return Preload(Placeholder(2 * chip.l2.size_bytes, "uint8"), dirty)
+
+
 class Sample(NamedTuple):
     """How the part of an operator that was launched stands for the whole."""
 

@@ -1,7 +1,7 @@
 """What L2 holds when a row's operator starts within a model. A profile does not say, so it is guessed."""
 
 from npusim.hardware import Chip
-from npusim.ops.timing import Preload
+from npusim.ops.timing import Preload, other_data
 from npusim.replay.estimate import size_bytes
 from npusim.replay.row import Row
 from npusim.replay.sparse import paged_cache
@@ -19,7 +19,7 @@ _ACTIVATIONS = {
 def l2_within_model(row: Row, profile_type: str, chip: Chip) -> list[Preload]:
     """L2 is full. The operator's neighbours are taken to write as large a share of their bytes as it does."""
     written = size_bytes(row.output_tensors) / max(size_bytes(row.tensors), 1)
-    others = Preload(Placeholder(int(chip.l2.size_mib * 2**20), "uint8"), written)
+    others = other_data(chip, written)
     return [others, *(Preload(array, dirty=1) for array in _activations(row, profile_type) if array is not None)]
 
 

@@ -65,7 +65,7 @@ class _StoredGroup(TypedDict):
     cores: Sequence[tuple[str, int, int]]
     begin: float
     end: float
-    skips: list[tuple[int, int, int, int, float, float, bool]]  # its row, then the fields of a Skip but for the load
+    skips: list[tuple[int, int, int, int, float, float, bool]]  # its row, then the fields of a Skip
 
 
 class StoredLaunch(TypedDict):

@@ -8,11 +8,12 @@ import simpy
 
 from npusim.checks.hazards import find_hazards
 from npusim.checks.order import Deadlocked
+from npusim.engine import rehearsal
 from npusim.engine.cores import ChipState
 from npusim.engine.schedule import Schedule
-from npusim.engine.startup import StartUp, start_up
-from npusim.engine.task import KernelTask
-from npusim.engine.traffic import Demands, find_demands
+from npusim.engine.startup import start_up
+from npusim.engine.task import KernelTask, Prepared
+from npusim.engine.traffic import Demands, LaunchTraffic
 from npusim.errors import InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip, load_chip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe, Route
@@ -24,6 +25,7 @@ from npusim.views.stalls import releases_buffer
 
 # Other keys shape the instructions, the tiling or what L2 held before, so they need a new run.
 _RETIMABLE = ("dram.", "l2.bandwidth_gb_s", "l2.requests_per_ns", "launch.task_us", "launch.per_core_us")
+_LATENCIES = ("l2.read_latency_cycles", "l2.write_latency_cycles", "dram.latency_cycles")
 _REMOVABLE = {
     "barriers": is_barrier,
     "auto-sync": is_inserted,
@@ -44,7 +46,7 @@ class Change:
     ) -> None:  # fmt: skip
         _check_retimable(hw or {})
         self.warm, self.speed, self.without = warm, _pipe_speeds(speed or {}), _removals(without, barriers)
-        self.chip = load_chip(chip, {**(hw or {}), **({"dram.latency_cycles": 0} if "latency" in self.without else {})})
+        self.chip = load_chip(chip, {**(hw or {}), **dict.fromkeys(_LATENCIES if "latency" in self.without else (), 0)})
         self._changes_memory = bool(hw) or warm or "latency" in self.without
 
     def schedule(self, execution: Execution, shared: dict[Execution, Demands] | None = None) -> Schedule:
@@ -53,12 +55,16 @@ class Change:
         moves_faster = any(op.pipe in self.speed for trace in traces for op in trace.transfer_ops)
         known = {} if shared is None or self._changes_memory or moves_faster else shared
 
-        def prepare() -> tuple[StartUp, Demands]:
-            if execution not in known:
-                l2, warm = execution.l2_before.copy(), self.warm or execution.warm
-                known[execution] = find_demands(self.chip, l2, execution.addresses, traces, warm)
+        def prepare() -> Prepared:
             ran_before = self.warm or execution.code_cached
-            return start_up(self.chip, traces, execution.launch.program.argument_bytes, ran_before), known[execution]
+            start = start_up(self.chip, traces, execution.launch.program.argument_bytes, ran_before)
+            if execution in known:
+                return Prepared(start, known[execution])
+            warm = self.warm or execution.warm
+            traffic = LaunchTraffic(self.chip, execution.l2_before, execution.addresses, traces, warm)
+            prepared, _ = rehearsal.prepare(traffic, start, execution.fold, execution.shortcuts)
+            known[execution] = prepared.demands
+            return prepared
 
         state = ChipState(simpy.Environment(), self.chip)
         return KernelTask(state, traces, prepare, execution.fold, execution.shortcuts).run_alone()
@@ -182,10 +188,6 @@ def _names_of(line: Line) -> set[str]:
 
 
 def _faster(route: Route, factor: float) -> Route:
-    keys = ("bytes_per_cycle", "miss_bytes_per_cycle")
-    rates = {key: rate * factor for key in keys if (rate := getattr(route.path, key))}
-    return route._replace(
-        path=route.path.model_copy(update=rates),
-        request_cycles=route.request_cycles / factor,
-        unaligned_row_cycles=route.unaligned_row_cycles / factor,
-    )
+    keys = ("bytes_per_cycle", "requests_in_flight")
+    path = route.path.model_copy(update={key: old * factor for key in keys if (old := getattr(route.path, key))})
+    return route._replace(path=path, request_cycles=route.request_cycles / factor)

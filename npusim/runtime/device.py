@@ -11,12 +11,13 @@ from typing import Literal, TypedDict
 
 import simpy
 
+from npusim.engine import rehearsal
 from npusim.engine.cores import ChipState
 from npusim.engine.l2.fast import FastL2
 from npusim.engine.l2.model import Allocation, L2Model
 from npusim.engine.startup import CodeCache, StartUp, start_up
-from npusim.engine.task import KernelTask
-from npusim.engine.traffic import ArrayAddress, Demands, find_demands
+from npusim.engine.task import KernelTask, Prepared
+from npusim.engine.traffic import ArrayAddress, Demands, LaunchTraffic
 from npusim.errors import InputError, allowed_kinds, unknown_name
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.hardware.system import system_of
@@ -209,14 +210,18 @@ class Device:
     def _join(self, cluster: BaseCluster) -> DeviceStreams:
         return DeviceStreams(self, cluster, cluster.add_card(self._state, self.heap), not self.timing_only, self.allow)
 
-    def _prepare(self, execution: Execution) -> tuple[StartUp, Demands]:
+    def _prepare(self, execution: Execution) -> Prepared:
         execution.l2_before = self.l2.copy([address.allocation for address in execution.addresses])
-        demands = find_demands(self.chip, self.l2, execution.addresses, execution.traces, execution.warm)
         execution.code_cached = self._code_cache.fetch(execution.traces) or execution.warm
         start = start_up(self.chip, execution.traces, execution.launch.program.argument_bytes, execution.code_cached)
-        for listener in self.on_demands:
-            listener(execution.traces, start, demands)
-        return start, demands
+
+        def on_demands(demands: Demands) -> None:
+            for listener in self.on_demands:
+                listener(execution.traces, start, demands)
+
+        traffic = LaunchTraffic(self.chip, self.l2, execution.addresses, execution.traces, execution.warm)
+        prepared, self.l2 = rehearsal.prepare(traffic, start, self.fold, self.shortcuts, on_demands)
+        return prepared
 
     def _address(self, argument: Argument) -> ArrayAddress:
         """Arrays get allocations in the order of their first use, so addresses repeat from run to run."""

@@ -1,4 +1,7 @@
-"""Cycle counts worked out on paper, on a chip whose parameters are round and whose memory never queues."""
+"""Cycle counts worked out on paper, on a chip whose parameters are round and whose memory never queues.
+
+A load of 8 KiB is 16 requests, which just fill the window. They take 64 cycles if they hit, and 128 if they miss.
+"""
 
 import pytest
 
@@ -11,15 +14,15 @@ FREE = [
     "launch.mixed_start_cycles", "launch.block_dispatch_cycles", "scalar.integer_cycles", "scalar.branch_cycles",
     "instruction_cache.cold_fill_cycles", "launch.argument_word_cycles", "scalar.stack_cycles",
     "scalar.division_cycles", "scalar.cache_miss_cycles", "scalar.cold_miss_cycles",
-    "sync.flag_cycles", "sync.barrier_cycles", "dram.latency_cycles",
-    "dram.burst_overhead_bytes", "dram.turnaround_cost_ratio", "dram.drift_cycles", "dma.miss_request_cycles",
-    "l2.shared_tile_cost_ratio", "l2.same_line_cycles", "paths.gm_to_ub.request_cycles",
+    "sync.flag_cycles", "sync.barrier_cycles", "l2.write_latency_cycles", "l2.bank_busy_cycles",
+    "dram.burst_overhead_bytes", "dram.turnaround_cost_ratio", "dram.drift_cycles", "dram.channel_busy_cycles",
+    "l2.same_line_cycles", "paths.gm_to_ub.request_cycles",
 ]  # fmt: skip
 PAPER = dict.fromkeys(FREE, 0) | {
     "clock_mhz": 1000, "scalar.issue_cycles": 1e-6, "l2.bandwidth_gb_s": 1e9, "l2.requests_per_ns": 1e9,
-    "dram.bandwidth_gb_s": 1e9, "dram.saturation_exponent": 32, "l2.saturation_exponent": 32, "dma.duplex_ratio": 2,
+    "dram.bandwidth_gb_s": 1e9, "l2.read_latency_cycles": 64, "dram.latency_cycles": 64, "dma.duplex_ratio": 2,
     "dma.copies_in_flight": 1000, "sync.cross_core_cycles": 500, "cube.issue_cycles": 2, "cube.latency_cycles": 60,
-    "paths.gm_to_ub.bytes_per_cycle": 128, "paths.gm_to_ub.miss_bytes_per_cycle": 64,
+    "paths.gm_to_ub.bytes_per_cycle": 128, "paths.gm_to_ub.requests_in_flight": 16,
     "paths.gm_to_ub.latency_cycles": 200, "paths.ub_to_gm.bytes_per_cycle": 128, "paths.ub_to_gm.latency_cycles": 100,
     "vector.instructions.add.latency_cycles": 20,
 }  # fmt: skip
@@ -60,11 +63,19 @@ def test_hits_run_at_the_port_rate():
 
 
 def test_cores_share_dram():
-    assert cycles(loads, X, 100, False, blocks=32, dram__bandwidth_gb_s=1024) == 100 * 32 * 8192 // 1024 + 200
+    served = cycles(loads, X, 100, False, blocks=32, dram__bandwidth_gb_s=1024)
+    assert served == pytest.approx(100 * 32 * 8192 // 1024 + 200, abs=8)
 
 
 def test_cores_share_l2():
-    assert cycles(loads, X, 10, False, blocks=32, cache="warm", l2__bandwidth_gb_s=2048) == 10 * 32 * 4 + 200
+    served = cycles(loads, X, 10, False, blocks=32, cache="warm", l2__bandwidth_gb_s=2048)
+    assert served == pytest.approx(10 * 32 * 4 + 200, abs=8)
+
+
+def test_a_longer_round_trip_slows_a_stream_unless_more_requests_are_in_flight():
+    assert cycles(loads, X, 10, False, dram__latency_cycles=192) == 10 * 256 + 200
+    wide = cycles(loads, X, 10, False, dram__latency_cycles=192, paths__gm_to_ub__requests_in_flight=64)
+    assert wide == 10 * 64 + 200 + 192
 
 
 def test_more_blocks_than_cores_run_in_waves():
@@ -115,7 +126,21 @@ def test_rows_are_rounded_out_to_sectors(offset, row_bytes, sectors):
     def shifted(x):
         rows(x + offset, row_bytes, 1536)
 
-    assert cycles(shifted, X, cache="warm") == 100 * sectors + 200
+    assert cycles(shifted, X, cache="warm", l2__read_latency_cycles=0) == 100 * sectors + 200
+
+
+# A request is a sector of 128 bytes, or an aligned block of two or four whole ones.
+@pytest.mark.parametrize(
+    ("offset", "row_bytes", "requests"),
+    [(0, 512, 1), (0, 384, 2), (0, 480, 3), (64, 512, 3), (128, 512, 2), (16, 512, 4), (192, 640, 2)],
+)
+def test_rows_are_cut_into_aligned_requests(offset, row_bytes, requests):
+    @asc.jit
+    def shifted(x):
+        rows(x + offset, row_bytes, 1536)
+
+    timed = cycles(shifted, X, cache="warm", paths__gm_to_ub__request_cycles=10)
+    assert timed == 100 * requests * 10 + 200
 
 
 @asc.jit

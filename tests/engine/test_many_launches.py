@@ -13,9 +13,9 @@ def test_the_state_of_l2_does_not_grow_with_the_arrays_that_it_has_seen():
     for copy, most_bytes in ((cache.copy(), 2**22), (cache.copy([last]), 2**15)):
         parts = copy.contents.residents.values()
         assert len(pickle.dumps(copy)) < most_bytes
-        assert sum(r.present.sum() * r.slab_bytes for r in parts) == 1000 * 2**16
-        assert sum(r.dirty.sum() * r.slab_bytes for r in parts) == 500 * 2**16
-        assert copy.contents.residents[last.number].present.all()
+        assert sum(r.slabs.present.sum() * r.slab_bytes for r in parts) == 1000 * 2**16
+        assert sum(r.slabs.dirty.sum() * r.slab_bytes for r in parts) == 500 * 2**16
+        assert copy.contents.residents[last.number].slabs.present.all()
 
 
 def test_cores_fold_together_whatever_mask_an_earlier_launch_left_on_some():

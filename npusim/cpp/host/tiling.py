@@ -29,7 +29,7 @@ def _memory_size(chip: Chip, memory_type: int) -> int:
     if memory == "FB":
         raise Fault("unsupported", "the chip file has no size for this kind of memory")
     if memory in ("L2", "HBM"):
-        return int(chip.l2.size_mib * 2**20 if memory == "L2" else chip.dram.size_gib * 2**30)
+        return int(chip.l2.size_bytes if memory == "L2" else chip.dram.size_gib * 2**30)
     return chip.buffer_bytes(memory) - (_MESSAGE_BYTES if memory in ("UB", "L1") and not chip.coupled else 0)
 
 

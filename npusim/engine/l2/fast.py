@@ -1,28 +1,42 @@
 """The fast L2 model, which takes a whole launch in a few array operations.
 
-A touch hits if less than the capacity has been touched since the last touch of its region. That amount
-is estimated from the time between the two, through the launch's average footprint.
+It follows regions in place of lines, and gives each touch the share of its lines that can be expected to hit.
 """
 
 import copy
+import functools
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import numpy as np
 
 from npusim.engine.l2.contents import Contents, RegionState, SlabMap
 from npusim.engine.l2.model import Allocation, L2Model, L2Outcome, L2Requests
-from npusim.engine.l2.regions import Regions, find_regions
+from npusim.engine.l2.stack import GONE, Entries, Stack, Survival
 from npusim.engine.l2.touches import Touches
 from npusim.hardware import Chip
 
-_WRITE_BACK_KNOTS = 32  # per capacity
+_MARKERS = 129
+
+
+class _Others(NamedTuple):
+    """The data that a launch does not touch, gathered at markers that start at evenly spaced depths."""
+
+    depth: np.ndarray
+    dirty_bytes: np.ndarray
+
+
+class _Pass(NamedTuple):
+    hit: np.ndarray  # the share of each touch
+    written_back: np.ndarray  # the bytes that each touch pushes out to DRAM
+    regions: RegionState  # afterwards
+    others: _Others
 
 
 class FastL2(L2Model):
     def __init__(self, chip: Chip) -> None:
-        super().__init__(chip)
-        self._keeps_all, self._keeps_none = chip.l2.keeps_all_ratio, chip.l2.keeps_none_ratio
-        self._contents = Contents(self.capacity, self._keeps_none)
+        self._survival = Survival(chip.l2.size_bytes, chip.l2.ways)
+        self._contents = Contents(self._survival.deepest)
         self._pending_update: Callable[[], None] | None = None
 
     @property
@@ -43,55 +57,35 @@ class FastL2(L2Model):
         self.contents.preload(allocation, dirty)
 
     def access(self, requests: L2Requests, warm: bool) -> L2Outcome:
-        regions, region, transfer = find_regions(requests.shapes, requests.shape, requests.address)
-        touches = Touches(requests, regions, region, transfer)
+        contents, touches = self.contents, Touches(requests)
+        slabs = functools.cache(lambda: SlabMap(requests.allocations, touches.regions))
+        known = slabs() if contents.has_any(requests.allocations) else None
+        before = contents.look_up(known) if known else RegionState(*np.zeros((3, len(touches.first))))
+        markers = np.linspace(self._survival.deepest, 0, _MARKERS)
+        done = self._pass_through(touches, before, _Others(markers, contents.other_dirty_bytes(known, markers)))
         if warm:
-            self._pass_through(requests.allocations, regions, touches)
-        hit, written_back = self._pass_through(requests.allocations, regions, touches)
-        # The other kind of core has written these first, even if the estimated order says otherwise.
-        hit[touches.first_reads_of_partners_writes()] = 1
-        missed, sharers = touches.share_fetches(hit)
-        return touches.by_transfer(L2Outcome(missed, sharers, written_back))
+            done = self._pass_through(touches, done.regions, done.others)
+        regions, pushed = done.regions, done.others.depth
+        self._pending_update = lambda: contents.add_launch(slabs(), regions, markers, pushed)
+        return touches.by_transfer(L2Outcome(*touches.share_fetches(done.hit), done.written_back))
 
-    def _pass_through(
-        self, allocations: list[Allocation], regions: Regions, touches: Touches
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the share of each touch that hits, and the bytes that it pushes out to DRAM."""
-        contents, first_sizes = self.contents, touches.size[touches.first]
-        slabs = SlabMap(allocations, regions) if contents.has_any(allocations) else None
-        if slabs:
-            before = RegionState(*(column[touches.region[touches.first]] for column in contents.look_up(slabs)))
-        else:
-            before = RegionState(*np.zeros((3, len(first_sizes))))
-        occupied = contents.size_bytes + np.cumsum(first_sizes * (1 - before.present))
+    def _pass_through(self, touches: Touches, before: RegionState, others: _Others) -> _Pass:
+        """The stack's entries are the markers, of which the deepest is GONE, the regions there, and the touches."""
+        there = np.flatnonzero(before.present)
+        earlier = _MARKERS + len(there)
+        previous, present = touches.previous + earlier, np.ones(len(touches.size))
+        previous[touches.first], present[touches.first] = GONE, before.present
+        previous[touches.first[there]] = _MARKERS + np.arange(len(there))
+        entries = Entries(np.r_[others.depth, before.depth[there]], touches.size, touches.size * present, previous)
+        stack = Stack(self._survival, entries)
 
-        hit = self._survives(touches.reuse_distance)
-        distance = np.minimum(before.depth + np.cumsum(first_sizes), occupied)
-        hit[touches.first] = np.minimum(before.present, 1) * self._survives(distance)
+        survives = self._survival.at(stack.touch_depth)
+        hit, dirty = present * survives, touches.dirty_after(before.dirty, survives)
+        dirty_bytes = np.r_[others.dirty_bytes, (before.dirty * touches.regions.size)[there], dirty * touches.size]
+        written_back = stack.write_backs(dirty_bytes, touches.size * (1 - hit))
 
-        # A write makes new dirty data unless the region is still dirty from an earlier one.
-        was_dirty = touches.written_before.astype(np.float64)
-        was_dirty[touches.first] = np.minimum(before.dirty / np.maximum(before.present, 1e-9), 1)
-        dirtied = touches.size * touches.write * (1 - hit * was_dirty)
-        written_back = self._write_backs(touches.size * (1 - hit), dirtied)
-
-        left, deepest = touches.left_behind, occupied[-1]
-        self._pending_update = lambda: contents.add_launch(slabs or SlabMap(allocations, regions), left, deepest)
-        return hit, written_back
-
-    def _survives(self, distance: np.ndarray) -> np.ndarray:
-        """Sets fill unevenly, so data is lost over a range of distances around the capacity."""
-        return np.clip((self._keeps_none - distance / self.capacity) / (self._keeps_none - self._keeps_all), 0, 1)
-
-    def _write_backs(self, allocated: np.ndarray, dirtied: np.ndarray) -> np.ndarray:
-        """Dirty bytes leave once the capacity has been allocated after them, those of earlier launches first."""
-        held, filled = self.contents.size_bytes, np.cumsum(allocated)
-        if held + filled[-1] <= self.capacity:
-            return np.zeros(len(allocated))
-        knots = np.linspace(0, filled[-1], 2 + int(_WRITE_BACK_KNOTS * min(filled[-1] / self.capacity, 1e4)))
-        places, amounts = knots, np.interp(knots, np.r_[0, filled], np.r_[0, np.cumsum(dirtied)])
-        if self.contents.residents:
-            sizes, dirty = self.contents.oldest_first()
-            places = np.r_[-held, np.cumsum(sizes) - held, knots[1:]]
-            amounts = np.r_[0, np.cumsum(dirty), dirty.sum() + amounts[1:]]
-        return np.maximum(np.diff(np.interp(np.r_[0, filled] - self.capacity, places, amounts)), 0)
+        depth = stack.final_depth()
+        left = depth[earlier + touches.last]
+        kept = (left < self._survival.deepest).astype(np.float64)
+        after = RegionState(kept, dirty[touches.last] * kept, left)
+        return _Pass(hit, written_back, after, others._replace(depth=depth[:_MARKERS]))

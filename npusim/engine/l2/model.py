@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.hardware import Chip
-
 
 class Allocation(NamedTuple):
     number: int
@@ -34,8 +32,9 @@ class L2Requests(NamedTuple):
     size: np.ndarray
     write: np.ndarray
     core: np.ndarray
-    progress: np.ndarray  # bytes that the core has moved so far
-    core_kind: np.ndarray | None  # 0 or 1, in a kernel that runs on both AIC and AIV
+    step: np.ndarray  # the same for the cores that run one trace, at one place in it
+    start: np.ndarray  # on any clock that all cores share
+    duration: np.ndarray
 
 
 class L2Outcome(NamedTuple):
@@ -47,10 +46,10 @@ class L2Outcome(NamedTuple):
 
 
 class L2Model(ABC):
-    """A least-recently-used, write-back cache that allocates on reads and writes. It lasts from launch to launch."""
+    """A write-back cache that allocates on reads and writes, and lasts from launch to launch.
 
-    def __init__(self, chip: Chip) -> None:
-        self.capacity = chip.l2.size_mib * 2**20
+    Lines are hashed to sets, and each set keeps those that were used most recently.
+    """
 
     @abstractmethod
     def access(self, requests: L2Requests, warm: bool) -> L2Outcome:

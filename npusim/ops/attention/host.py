@@ -132,7 +132,7 @@ class Attention:
         self.cores = min(_knob("cores", cores, chip.cube_cores, 1, 65535), units * self.blocks)
         # A wave fills whole turns of the cores, and its keys and values stay in L2 if any wave's do.
         waves = [count for count in range(1, self.cores + 1) if count * self.blocks % self.cores == 0]
-        fitting = [count for count in waves if count * (k.nbytes + v.nbytes) / units <= chip.l2.size_mib * 2**20 * 0.6]
+        fitting = [count for count in waves if count * (k.nbytes + v.nbytes) / units <= chip.l2.size_bytes * 0.6]
         self.problem = AttentionProblem(
             units=units, wave_units=max(fitting, default=waves[0]), sequence_units=heads // packed, group=group,
             queries=queries, task_tokens=tokens, keys=keys, scale=size**-0.5 if scale is None else scale, **strides,
@@ -234,9 +234,9 @@ def launch_sample(
     """Launch as much of an attention as it takes to time the whole."""
     tiled = Attention(q, k, v, causal=causal, layout=layout, cores=cores, paged=paged, window=window, vendor=vendor)
     repeats, device = tiled.keep_sample(), Device.current()
-    if repeats > 1 and sum(array.nbytes for array in (q, k, v, tiled.out)) > device.l2.capacity:
+    if repeats > 1 and sum(array.nbytes for array in (q, k, v, tiled.out)) > device.chip.l2.size_bytes:
         # The whole would push its own inputs out of L2, however warm it started.
         device.cache = "cold"
-        device.preload(Placeholder(int(device.l2.capacity), "uint8"))
+        device.preload(Placeholder(2 * device.chip.l2.size_bytes, "uint8"))
     tiled.launch()
     return Sample(repeats, tiled.tiling.vendor.start_cycles, tiled.tiling.vendor.host_us)

@@ -212,7 +212,7 @@ def fill_buffers(chip: Chip, p: MatmulProblem, tile_m: int, tile_n: int) -> Bloc
 
 def _strip(chip: Chip, p: MatmulProblem, tile_n: int, cores: int) -> int | None:
     """How many columns of tiles keep their part of B in L2, if the whole product does not fit."""
-    room, columns = chip.l2.size_mib * 2**20 * _L2_SHARE, ceil_div(p.n, tile_n)
+    room, columns = chip.l2.size_bytes * _L2_SHARE, ceil_div(p.n, tile_n)
     if p.dtype.bytes((p.m + p.n) * p.k) + 2 * p.m * p.n <= room:
         return None
     most = max(ceil_div(cores, _BAND), int(room // p.dtype.bytes(tile_n * p.k)))

@@ -1,0 +1,92 @@
+"""The fast L2 model, with folding and skipping, against the exact one without them."""
+
+from statistics import fmean
+
+import pytest
+from l2_oracle import ExactL2, fast_model_error, gm
+
+import npusim
+from npusim import asc
+from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+
+# Small caches keep the exact model quick. benchmarks/l2.py tries the real ones, and more workloads.
+SMALL_L2 = {"310p3": {"l2.size_mib": 8}, "910b3": {"l2.size_mib": 8, "cores.ai_cores": 4}}
+TILE = 8192
+
+
+@pytest.mark.parametrize("chip", SMALL_L2)
+@pytest.mark.parametrize(
+    ("workload", "cache"),
+    [("add twice", "cold"), ("to and fro", "cold"), ("early and late", "cold"), ("matmul", "cold")],
+)
+def test_the_time_is_that_of_the_exact_model_below_near_and_above_the_size_of_l2(chip, workload, cache):
+    errors = [abs(fast_model_error(workload, chip, size, cache, SMALL_L2[chip])) for size in (0.5, 1.0, 1.6)]
+    assert fmean(errors) < 0.015
+    assert max(errors) < 0.03
+
+
+@asc.jit
+def sweeps(x, tiles: int, passes: int, write: asc.ConstExpr[bool]):
+    ub = asc.LocalTensor(asc.float16, asc.TPosition.VECIN, 0, TILE)
+    for _ in range(passes):
+        for i in range(tiles):
+            asc.data_copy(*((gm(x + i * TILE), ub) if write else (ub, gm(x + i * TILE))), TILE)
+        asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+
+
+@pytest.mark.parametrize("write", [False, True])
+@pytest.mark.parametrize("capacities", [0.3, 0.9, 1.1, 3])
+def test_the_traffic_to_dram_is_that_of_the_exact_model_after_other_dirty_data(capacities, write):
+    tiles, moved = int(capacities * 8 * 2**20) // (2 * TILE), []
+    for exact in (False, True):
+        with npusim.Device("310p3", timing_only=True, hw=SMALL_L2["310p3"]) as device:
+            device.l2 = ExactL2(device.chip) if exact else device.l2
+            device.preload(npusim.placeholder(2**23), dirty=0.5)
+            schedule = sweeps[1](npusim.placeholder(tiles * TILE), tiles, 3, write).schedule
+        moved.append([schedule.traffic(DRAM_READ_BYTES), schedule.traffic(DRAM_WRITE_BYTES)])
+    assert moved[0] == pytest.approx(moved[1], abs=0.03 * 3 * tiles * 2 * TILE)
+
+
+@asc.jit
+def cube_then_vectors(x, tiles: int, signal_each: asc.ConstExpr[bool]):
+    first = asc.get_block_idx() // asc.get_task_ratio() * tiles
+    if asc.ascend_is_aic():
+        for i in range(tiles):
+            asc.data_copy(
+                gm(x + (first + i) * 2 * TILE), asc.LocalTensor(x.dtype, asc.TPosition.A1, 0, 2 * TILE), 2 * TILE
+            )
+            if signal_each or i == tiles - 1:
+                asc.cross_core_set_flag(0, 2, asc.PipeID.PIPE_MTE3)
+            if signal_each:
+                asc.cross_core_wait_flag(1)
+    else:
+        for i in range(tiles):
+            if signal_each or i == 0:
+                asc.cross_core_wait_flag(0)
+            source = gm(x + ((first + i) * 2 + asc.get_sub_block_idx()) * TILE)
+            asc.data_copy(asc.LocalTensor(x.dtype, asc.TPosition.VECIN, 0, TILE), source, TILE)
+            if signal_each:
+                asc.cross_core_set_flag(1, 2, asc.PipeID.PIPE_MTE2)
+
+
+@pytest.mark.parametrize(("signal_each", "share_from_dram"), [(True, 0), (False, 1)])
+def test_what_the_cube_writes_is_in_l2_only_if_it_is_read_soon_enough(signal_each, share_from_dram):
+    x = npusim.placeholder(20 * 1600 * 2 * TILE)  # 1,000 MiB
+    with npusim.Device("910b3", timing_only=True):
+        schedule = cube_then_vectors[20](x, 1600, signal_each).schedule
+    assert schedule.traffic(DRAM_READ_BYTES) / x.nbytes == pytest.approx(share_from_dram, abs=0.005)
+    assert schedule.traffic(DRAM_WRITE_BYTES) / x.nbytes == pytest.approx(1 - 192 / 1000 * signal_each, abs=0.01)
+
+
+@asc.jit
+def columns(x, strips: int):
+    ub = asc.LocalTensor(asc.float16, asc.TPosition.VECIN, 0, TILE)
+    for strip in range(strips):
+        asc.data_copy(ub, gm(x + strip * 64), asc.DataCopyParams(100, 4, 2048 // 32 - 4, 0))
+
+
+@pytest.mark.parametrize(("strips", "lines"), [(1, 1), (4, 1), (5, 2)])
+def test_a_narrow_row_brings_in_its_whole_line_for_its_neighbours(strips, lines):
+    with npusim.Device("910b3", timing_only=True):
+        schedule = columns[1](npusim.placeholder((100, 1024)), strips).schedule
+    assert schedule.traffic(DRAM_READ_BYTES) == 100 * lines * 512
