@@ -4,7 +4,6 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
-import pytest
 from on_chip import CHIPS, wrap
 
 import npusim
@@ -96,9 +95,6 @@ def test_folding_gives_the_same_bytes_and_time():
 
 
 def test_shortcuts_give_the_same_time():
-    assert_close({seed: shortcut_error(seed) for seed in (*range(15), 38, 63, 88, 93, 247) if seed % 5 != 4})
-
-
-@pytest.mark.xfail(reason="a skip fixes the phases of cores that take turns at HBM, which go on drifting")
-def test_shortcuts_give_the_same_time_where_cores_compute_about_as_long_as_they_load():
-    assert_close({seed: shortcut_error(seed) for seed in (1117, 1141)})
+    assert_close(
+        {seed: shortcut_error(seed) for seed in (*range(15), 38, 63, 88, 93, 247, 1117, 1141) if seed % 5 != 4}
+    )
