@@ -1,4 +1,4 @@
-# Much of this chip's timing is not known. What is borrowed from the 910B is marked assumed.
+# Much of this chip's timing is not known. Each number that this file lacks is borrowed from the 910B.
 format_version: 1
 borrows: 910b3
 description: Atlas 300I, 8 coupled AI cores, 24 GB
@@ -7,8 +7,9 @@ sources:
   platform: Huawei's platform files, github.com/hicann/runtime at 681ef761
   manual: Huawei's Ascend C manual, github.com/cannmirror/asc-devkit at 0da921b9
   profiler: Constants of Huawei's profiler, github.com/Ascend/msopprof at d6c29dfa
+  own_ub_path: As this chip's path into UB
   unmeasured: No public figure was found
-  borrowed: Taken from the 910B; no figure for the 310P is public
+  like_loads: The 910B lacks this path, so it is taken to be like that chip's loads into L0
   operators: The vendor's operators in github.com/ychy7001/ascend310p-llm at f36f9ce, scored in reports/accuracy.md
   kernels: >-
     Durations and pipe times of RmsNorm, a causal convolution and an int4 packing, whose sources are public, in the
@@ -29,7 +30,6 @@ cores:
   vector_cores_per_ai_core: 0
   extra_vector_cores: 7
   extra_vector_bytes_per_cycle: 57
-  queue_entries: {value: 32, confidence: assumed, source: borrowed}
   event_ids: {value: 8, source: manual}
 
 buffers:
@@ -48,65 +48,25 @@ atomic_dtypes: {value: [int16, float16, float32], confidence: documented, source
 
 launch:
   task_us: {value: 0.3, confidence: fitted, source: operators}
-  per_core_us: {value: 0.037, confidence: assumed, source: borrowed}
   core_start_cycles: {value: 100, confidence: fitted, source: kernels}
-  argument_word_cycles: {value: 9.4, confidence: assumed, source: borrowed}
-  mixed_start_cycles: {value: 1410, confidence: assumed, source: borrowed}
   block_dispatch_cycles: {value: 290, confidence: assumed, source: unmeasured}
 
 instruction_cache:
-  size_kib: {value: 32, confidence: assumed, source: borrowed}
   fill_bytes: {value: 2048, confidence: documented, source: manual}
-  fill_cycles: {value: 330, confidence: assumed, source: borrowed}
   cold_fill_cycles: {value: 600, confidence: fitted, source: kernels}
   turn_us: {value: 0.03, confidence: fitted, source: operators}
 
 scalar:
-  integer_cycles: {value: 0.5, confidence: assumed, source: borrowed}
-  float_cycles: {value: 2.25, confidence: assumed, source: borrowed}
-  division_cycles: {value: 20, confidence: assumed, source: borrowed}
-  branch_cycles: {value: 1, confidence: assumed, source: borrowed}
   issue_cycles: {value: 3.4, confidence: fitted, source: kernels}
   stack_cycles: {value: 1, confidence: fitted, source: kernels}
-  access_cycles: {value: 10.4, confidence: assumed, source: borrowed}
-  store_cycles: {value: 4, confidence: assumed, source: borrowed}
-  cache_kib: {value: 16, confidence: assumed, source: borrowed}
-  cache_line_bytes: {value: 64, confidence: assumed, source: borrowed}
-  cache_hit_cycles: {value: 7, confidence: assumed, source: borrowed}
   cache_miss_cycles: {value: 80, confidence: fitted, source: kernels}
-  cold_miss_cycles: {value: 140, confidence: assumed, source: borrowed}
 
 sync:
-  flag_cycles: {value: 1, confidence: assumed, source: borrowed}
   barrier_cycles: {value: 8.5, confidence: fitted, source: kernels}
-  cross_core_cycles: {value: 400, confidence: assumed, source: borrowed}
-
-matmul_api:
-  confidence: assumed
-  source: borrowed
-  init_cycles: 2700
-  product_cycles: 200
-  tile_cycles: 450
-  norm_fetch_cycles: 105
-  mdl_fetch_cycles: 147
-  step_cycles: 137
-  constant_init_cycles: 1200
-  constant_tile_cycles: 300
-  constant_fetch_cycles: 102
-  constant_step_cycles: 71
-  feature_cycles: 10
-  server_start_cycles: 700
-  message_cycles: 100
 
 vector:
   saturates: {value: true, confidence: documented, source: manual}
-  approximation_bits: {value: 8, confidence: assumed, source: borrowed}
-  min_cycles: {value: 3, confidence: assumed, source: borrowed}
   bank_groups: {value: 16, confidence: documented, source: platform}
-  bank_span_kib: {value: 64, confidence: assumed, source: borrowed}
-  read_conflict_cycles: {value: 1, confidence: assumed, source: borrowed}
-  write_conflict_cycles: {value: 1, confidence: assumed, source: borrowed}
-  read_write_conflict_cycles: {value: 0.77, confidence: assumed, source: borrowed}
   instructions:
     confidence: measured
     source: vector_times
@@ -173,8 +133,6 @@ vector:
       int16: [none]
 
 cube:
-  issue_cycles: {value: 2, confidence: assumed, source: borrowed}
-  latency_cycles: {value: 60, confidence: assumed, source: borrowed}
   inputs:
     confidence: documented
     source: platform
@@ -184,79 +142,68 @@ cube:
     float16: {k_per_cycle: 16, outputs: [float32, float16]}
 
 paths:
-  confidence: assumed
-  source: borrowed
+  confidence: documented
+  source: manual
   gm_to_ub:
-    pipe: {value: MTE2, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 114, confidence: documented, source: platform}
-    issue_cycles: 9
-    latency_cycles: {value: 142, confidence: fitted, source: operators}
-    request_cycles: 2
+    pipe: MTE2
+    bytes_per_cycle: {value: 114, source: platform}
+    latency_cycles: {value: 95, confidence: fitted, source: kernels}
   gm_to_l1:
-    pipe: {value: MTE2, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 114, confidence: documented, source: platform}
-    issue_cycles: 9
-    latency_cycles: 215
-    request_cycles: 2
+    pipe: MTE2
+    bytes_per_cycle: {value: 114, source: platform}
+    latency_cycles: {value: 95, confidence: assumed, source: own_ub_path}
   gm_to_l0a:
-    pipe: {value: MTE2, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 114, confidence: documented, source: platform}
-    issue_cycles: 9
-    latency_cycles: 215
-    request_cycles: 2
+    pipe: MTE2
+    bytes_per_cycle: {value: 114, source: platform}
+    latency_cycles: {value: 95, confidence: assumed, source: own_ub_path}
   gm_to_l0b:
-    pipe: {value: MTE2, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 114, confidence: documented, source: platform}
-    issue_cycles: 9
-    latency_cycles: 215
-    request_cycles: 2
+    pipe: MTE2
+    bytes_per_cycle: {value: 114, source: platform}
+    latency_cycles: {value: 95, confidence: assumed, source: own_ub_path}
   ub_to_gm:
-    pipe: {value: MTE3, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 114, confidence: documented, source: platform}
-    issue_cycles: 9
-    latency_cycles: {value: 140, confidence: fitted, source: operators}
-    request_cycles: 2
+    pipe: MTE3
+    bytes_per_cycle: {value: 114, source: platform}
+    latency_cycles: {value: 112, confidence: fitted, source: kernels}
   l1_to_l0a:
-    pipe: {value: MTE1, confidence: documented, source: manual}
+    pipe: MTE1
     bytes_per_cycle: {value: 256, confidence: measured, source: mte1}
-    issue_cycles: 1
-    latency_cycles: 22
   l1_to_l0b:
-    pipe: {value: MTE1, confidence: documented, source: manual}
+    pipe: MTE1
     bytes_per_cycle: {value: 128, confidence: measured, source: mte1}
-    issue_cycles: 1
-    latency_cycles: 22
   l1_to_ub:
-    pipe: {value: MTE1, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 128, confidence: documented, source: platform}
-    issue_cycles: 1
-    latency_cycles: 22
+    pipe: MTE1
+    bytes_per_cycle: {value: 128, source: platform}
+    issue_cycles: {value: 1, confidence: assumed, source: like_loads}
+    latency_cycles: {value: 22, confidence: assumed, source: like_loads}
   l0c_to_ub:
-    pipe: {value: Vector, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 512, confidence: documented, source: platform}
-    issue_cycles: 1
-    latency_cycles: 22
+    pipe: Vector
+    bytes_per_cycle: {value: 512, source: platform}
+    issue_cycles: {value: 1, confidence: assumed, source: like_loads}
+    latency_cycles: {value: 22, confidence: assumed, source: like_loads}
   ub_to_l0c:
-    pipe: {value: Vector, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 256, confidence: documented, source: platform}
-    issue_cycles: 1
-    latency_cycles: 22
+    pipe: Vector
+    bytes_per_cycle: {value: 256, source: platform}
+    issue_cycles: {value: 1, confidence: assumed, source: like_loads}
+    latency_cycles: {value: 22, confidence: assumed, source: like_loads}
   ub_to_l1:
-    pipe: {value: MTE3, confidence: documented, source: manual}
-    bytes_per_cycle: {value: 256, confidence: documented, source: platform}
-    issue_cycles: 1
-    latency_cycles: 22
-  ub_to_ub: {pipe: Vector, bytes_per_cycle: 256, issue_cycles: 0, latency_cycles: 17}
+    pipe: MTE3
+    bytes_per_cycle: {value: 256, source: platform}
+    issue_cycles: {value: 1, confidence: assumed, source: like_loads}
+    latency_cycles: {value: 22, confidence: assumed, source: like_loads}
+  ub_to_ub: {pipe: Vector}
 
 l2:
   size_mib: {value: 16, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 1440, confidence: fitted, source: operators}
-  requests_per_ns: {value: 2.7, confidence: assumed, source: One request per line at the L2 bandwidth}
+  bandwidth_gb_s: {value: 1600, confidence: fitted, source: operators}
+  requests_per_ns: {value: 12.5, confidence: assumed, source: One request for each sector at the L2 bandwidth}
+  read_latency_cycles: {value: 100, confidence: fitted, source: kernels}
+  write_latency_cycles: {value: 50, confidence: fitted, source: kernels}
   bank_period_kib: {value: 32, confidence: assumed, source: As many banks as give the bandwidth}
-  bank_busy_cycles: {value: 45, confidence: fitted, source: operators}
+  bank_busy_cycles: {value: 40, confidence: fitted, source: operators}
 
 dram:
   size_gib: {value: 22.35, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 180, confidence: fitted, source: operators}
-  latency_cycles: {value: 241, confidence: fitted, source: operators}
-  turnaround_cost_ratio: {value: 0.13, confidence: fitted, source: operators}
+  bandwidth_gb_s: {value: 172, confidence: fitted, source: operators}
+  latency_cycles: {value: 217, confidence: fitted, source: operators}
+  write_latency_cycles: {value: 62, confidence: fitted, source: kernels}
+  turnaround_cost_ratio: {value: 0.075, confidence: fitted, source: operators}

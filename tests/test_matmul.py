@@ -208,7 +208,7 @@ def test_every_order_visits_each_tile(band, direction, strip):
 
 def test_a_cube_bound_product_takes_the_cycles_of_its_fractals():
     hw = {"cube.issue_cycles": 0, "paths.l1_to_l0a.bytes_per_cycle": 1e4, "paths.l1_to_l0b.bytes_per_cycle": 1e4}
-    hw |= {"paths.gm_to_l1.bytes_per_cycle": 1e4, "dma.nd2nz_request_cycles": 0.1, "l2.bank_busy_cycles": 0.1}
+    hw |= {"paths.gm_to_l1.bytes_per_cycle": 1e4, "paths.gm_to_l1.request_cycles": 0.1, "l2.bank_busy_cycles": 0.1}
     short, long = (
         npusim.run("matmul", m=128, n=256, k=k, timing_only=True, cache="warm", hw=hw).cycles for k in (2304, 4352)
     )

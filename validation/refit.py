@@ -14,40 +14,23 @@ from npusim.replay.profile import Entry, read_profile
 from npusim.replay.simulate import simulate
 from validation.cases import Case, Comparison, compare, read_cases
 
-# The fitted parameters by chip file, each with the value that documents and other models suggest. A parameter
-# falls back on that where the measurements say nothing, as when its only series is left out.
+# The parameters of the joint fit by chip file, each with a round value that documents, other models or a first look at
+# the measurements suggest. A parameter falls back on that where the measurements say nothing, as when its only series
+# is left out.
 PRIORS: dict[str, dict[str, float]] = {
     "910b3": {
         "launch.mixed_start_cycles": 1000, "sync.cross_core_cycles": 500,
-        "paths.gm_to_ub.latency_cycles": 210, "paths.gm_to_ub.miss_bytes_per_cycle": 60,
-        "paths.gm_to_l1.bytes_per_cycle": 150, "paths.gm_to_l1.latency_cycles": 200,
-        "paths.gm_to_l1.miss_bytes_per_cycle": 120,
-        "paths.ub_to_gm.bytes_per_cycle": 108, "paths.ub_to_gm.latency_cycles": 200,
-        "paths.l0c_to_gm.bytes_per_cycle": 100, "paths.l0c_to_gm.latency_cycles": 80,
-        "dma.miss_request_cycles": 2, "dma.duplex_ratio": 1.4, "dma.l1_write_stall_ratio": 0.25,
-        "dma.l1_read_stall_ratio": 0.25, "dma.nd2nz_request_cycles": 2.5, "dma.nd2nz_unaligned_row_cycles": 15,
-        "dma.nd2nz_miss_rate_ratio": 0.8, "dma.nd2nz_rate_ratio": 0.8,
-        "l2.bandwidth_gb_s": 7800, "l2.write_cost_ratio": 1.28, "l2.requests_per_ns": 22, "l2.keeps_none_ratio": 1.3,
-        "l2.same_line_cycles": 12,
-        "l2.bank_busy_cycles": 40, "l2.shared_tile_cost_ratio": 0.05, "l2.free_sharers": 8,
-        "l2.in_step_cost_ratio": 0.6, "l2.shared_line_cost_ratio": 2, "l2.saturation_exponent": 3,
-        "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 150, "dram.burst_overhead_bytes": 50,
-        "dram.drift_recovery_ratio": 0.7, "dram.turnaround_cost_ratio": 0.4, "dram.unaligned_overfetch_ratio": 1,
-        "dram.drift_limit_ratio": 0.2, "dram.blocking_ratio": 0.2, "dram.saturation_exponent": 2.5,
+        "paths.gm_to_ub.latency_cycles": 210, "paths.gm_to_ub.requests_in_flight": 64,
+        "paths.gm_to_l1.latency_cycles": 190, "paths.ub_to_gm.latency_cycles": 200,
+        "paths.l0c_to_gm.latency_cycles": 85, "dma.l1_write_stall_ratio": 0.3, "dma.l1_read_stall_ratio": 0.3,
+        "l2.bandwidth_gb_s": 7000, "l2.read_latency_cycles": 170, "l2.write_latency_cycles": 130,
+        "l2.same_line_cycles": 20, "l2.bank_busy_cycles": 30, "l2.queue_entries": 12,
+        "dram.bandwidth_gb_s": 1600, "dram.latency_cycles": 240, "dram.write_latency_cycles": 107,
+        "dram.channel_busy_cycles": 36, "dram.burst_overhead_bytes": 50, "dram.turnaround_cost_ratio": 0.4,
     },
-    "910b4": {"l2.bandwidth_gb_s": 4000, "dram.bandwidth_gb_s": 800},
-    "310p3": {
-        "launch.task_us": 0.5, "instruction_cache.turn_us": 0.05,
-        "paths.gm_to_ub.latency_cycles": 210, "paths.ub_to_gm.latency_cycles": 200, "dma.nd2nz_request_cycles": 8,
-        "l2.bandwidth_gb_s": 1380, "l2.bank_busy_cycles": 30, "dram.bandwidth_gb_s": 190, "dram.latency_cycles": 180,
-        "dram.burst_overhead_bytes": 50, "dram.turnaround_cost_ratio": 0.2,
-    },
+    "910b4": {"l2.bandwidth_gb_s": 5000, "dram.bandwidth_gb_s": 800},
 }  # fmt: skip
-_BOUNDS = {
-    "drift_recovery_ratio": (0.01, 1), "saturation_exponent": (1.5, 16), "keeps_none_ratio": (1.05, 2),
-    "duplex_ratio": (1, 2), "nd2nz_miss_rate_ratio": (0.2, 1), "nd2nz_rate_ratio": (0.2, 1),
-    "l1_read_stall_ratio": (0.01, 1), "drift_limit_ratio": (0.01, 1),
-}  # fmt: skip
+_BOUNDS = {"l1_read_stall_ratio": (0.01, 1)}
 _TRUST_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.5}
 _PIPE_WEIGHT = 0.15
 # Parameters trade off against each other. To keep them physical, moving one by half costs as much as one error of 8%.

@@ -1,4 +1,4 @@
-"""What a transfer asks of its core's port, of L2 and of DRAM, from its requests and what they find in L2."""
+"""What a transfer asks of its pipe, of L2 and of DRAM, from its requests and what they find in L2."""
 
 from typing import NamedTuple
 
@@ -11,15 +11,13 @@ from npusim.hardware import Chip
 # The columns of a table of demands, for one core. The engine reads them up to IN_FLIGHT.
 SOLO = 0  # cycles for which it holds its pipe, if nothing queues
 LATENCY = 1  # further cycles until it is done
-PORT = 2  # cycles of its core's UB port, of L2 and of DRAM
-L2 = 3
-DRAM = 4
-ROUND_TRIPS = 5  # cycles that its requests in flight would need by themselves
-ROUNDS = 6  # how many times it waits for an answer, and so in the queue at L2
-DRAM_ROUNDS = 7  # how many of those times it also waits in the queue at DRAM
-IN_FLIGHT = 8  # its requests that can be under way at once
-MISSED_BYTES, DRAM_READ_BYTES, DRAM_WRITE_BYTES = 9, 10, 11
-COLUMNS = 12
+L2, DRAM = 2, 3  # cycles of each
+ROUND_TRIPS = 4  # cycles that its requests in flight would need by themselves
+ROUNDS = 5  # how many times it waits for an answer, and so in the queue at L2
+DRAM_ROUNDS = 6  # how many of those times it also waits in the queue at DRAM
+IN_FLIGHT = 7  # its requests that can be under way at once
+MISSED_BYTES, DRAM_READ_BYTES, DRAM_WRITE_BYTES = 8, 9, 10
+COLUMNS = 11
 
 _MIX_WINDOWS = 64
 
@@ -55,14 +53,16 @@ def cost_table(chip: Chip, ops: TransferOps, traffic: Traffic, outcome: L2Outcom
     # A line comes in only when the dirty one in its place has gone out.
     evicting = writes / each(np.maximum(lone.dram_bytes, 1))
     detour = missed * dram.latency_cycles + evicting * each(cases.write * dram.write_latency_cycles)
-    detour += (outcome.sharers - 1) * l2.same_line_cycles  # requests for one line are served in turn
-    round_trip = each(np.where(cases.write, l2.write_latency_cycles, l2.read_latency_cycles)) + detour
+    hit_cycles = each(np.where(cases.write, l2.write_latency_cycles, l2.read_latency_cycles))
+    # Requests for one line are served in turn, which a few cores do not notice within their round trip.
+    round_trip = np.maximum(hit_cycles + detour, (outcome.sharers - 1) * l2.same_line_cycles)
     rounds, sending = each(lone.rounds), each(lone.sending_cycles)
     table[ROUNDS], table[ROUND_TRIPS], table[IN_FLIGHT] = rounds, rounds * round_trip, each(lone.in_flight)
     table[SOLO] = np.maximum(sending, table[ROUND_TRIPS])
     # What the last round trip has added to the transfer's length does not come again after it.
-    table[LATENCY] = np.maximum(each(cases.latency) + detour - (table[SOLO] - sending) / np.maximum(rounds, 1), 0)
-    table[PORT] = each(cases.through_ub * lone.port_bytes / cases.port_rate / chip.dma.duplex_ratio)
+    table[LATENCY] = np.maximum(
+        each(cases.latency) + round_trip - hit_cycles - (table[SOLO] - sending) / np.maximum(rounds, 1), 0
+    )
 
     byte_cycles = lone.port_bytes / chip.bytes_per_cycle(l2.bandwidth_gb_s)
     request_cycles = lone.requests / chip.bytes_per_cycle(l2.requests_per_ns)

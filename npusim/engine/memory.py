@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import simpy
@@ -54,7 +54,6 @@ class Port:
     alone_cycles: float = 0.0  # that its transfers so far would have taken if nothing queued
     queued_cycles: float = 0.0  # that the queues added
     last_flow: "_Flow | None" = None  # of its kernel
-    flows: list["_Flow"] = field(default_factory=list)
 
 
 class _Flow:
@@ -62,14 +61,14 @@ class _Flow:
 
     __slots__ = (
         "cycles", "dram", "dram_give", "dram_load", "dram_rounds", "end", "event", "in_flight", "l2", "l2_delay",
-        "l2_delay_rate", "l2_give", "l2_load", "latency", "left", "own", "port", "round_trips", "rounds", "since",
+        "l2_delay_rate", "l2_give", "l2_load", "latency", "left", "port", "round_trips", "rounds", "since",
         "solo",
     )  # fmt: skip
 
     def __init__(self, port: Port, event: simpy.Event, demands: Sequence[float]) -> None:
         self.port, self.event = port, event
-        self.solo, self.latency, self.own, l2, dram = demands[:5]
-        self.round_trips, self.rounds, self.dram_rounds, self.in_flight = demands[5:]
+        self.solo, self.latency, l2, dram = demands[:4]
+        self.round_trips, self.rounds, self.dram_rounds, self.in_flight = demands[4:]
         self.l2, self.dram = l2 * port.cores, dram * port.cores
         self.left = 1.0  # the share of it, as of `since`
         self.cycles = self.end = math.inf  # that all of it would take at its present pace, and when it will end
@@ -99,7 +98,6 @@ class MemorySystem:
         self._pending: list[tuple[float, int, _Flow]] = []
         self._steady: list[_Flow] = []
         self._order = itertools.count()
-        self._changed: list[Port] = []
         self._updated_at = 0.0
         self._all_frozen, self._last_thaw = False, 0.0
         self._timer: simpy.Event | None = None
@@ -138,7 +136,7 @@ class MemorySystem:
         port.offset += cycles
         port.thaws_at = begin + cycles
         self._last_thaw = max(self._last_thaw, port.thaws_at)
-        held = [(now, flow) for flow in port.flows]
+        held = [(now, flow) for flow in self._active if flow.port is port]
         for _, flow in held:
             self._stop(flow, now)
         held += [(start, flow) for start, _, flow in self._pending if flow.port is port]
@@ -167,7 +165,7 @@ class MemorySystem:
             yield self.env.timeout(delay)
         now, misses = self.env.now, float(use.dram > 0)
         rounds = 1 / (_STEADY_HEADROOM * (self._miss_cycles + self._l2.wait + self._dram.wait))
-        demands = 1, 0, 0, use.l2, use.dram, rounds * self._miss_cycles, rounds, rounds * misses, 1
+        demands = 1, 0, use.l2, use.dram, rounds * self._miss_cycles, rounds, rounds * misses, 1
         flow = _Flow(Port(1, 0.0), self.env.event(), demands)
         self._advance(now)
         self._steady.append(flow)
@@ -214,9 +212,6 @@ class MemorySystem:
         flow.l2_delay += elapsed * flow.l2_delay_rate
         flow.cycles, flow.l2_delay_rate = math.inf, 0.0
         self._active.remove(flow)
-        flow.port.flows.remove(flow)
-        if flow.port.flows:
-            self._changed.append(flow.port)
         self._withdraw(flow)
 
     def _withdraw(self, flow: _Flow) -> None:
@@ -258,14 +253,12 @@ class MemorySystem:
             self._first_end = math.inf
             self._arm(now)
             return
+        started = []
         while pending and pending[0][0] <= due:
-            flow = heapq.heappop(pending)[2]
-            self._active.append(flow)
-            flow.port.flows.append(flow)
-            self._changed.append(flow.port)
-        for port in self._changed:
-            self._pace(port.flows, now)
-        self._changed.clear()
+            started.append(heapq.heappop(pending)[2])
+        if started:
+            self._active += started
+            self._pace(started, now)
         # While every group skips, the queues stay as they are, so that the loops go on just where they stopped.
         self._all_frozen = bool(self._steady) and not self._active and all(f.port.thaws_at > now for *_, f in pending)
         self._arm(self._next_event() if self._all_frozen else self._settle(now))
@@ -310,13 +303,6 @@ class MemorySystem:
             gives_way = cycles > flow.solo * (1 - _PACE_TOLERANCE)
             if cycles < flow.solo:
                 cycles = flow.solo
-            if len(flow.port.flows) > 1:  # a core's loads and stores share its port
-                crowding = 0.0
-                for other in flow.port.flows:
-                    needed = other.round_trips + other.rounds * l2_wait + other.dram_rounds * dram_wait
-                    crowding += other.own / (needed if needed > other.solo else other.solo)
-                if crowding > 1:
-                    cycles *= crowding
             flow.cycles, flow.end = cycles, now + flow.left * cycles
             flow.l2_delay_rate = 1 - (past_dram if past_dram > flow.solo else flow.solo) / cycles
             l2_load, dram_load = flow.l2 / cycles, flow.dram / cycles

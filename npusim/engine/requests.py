@@ -79,7 +79,7 @@ def _entry(op: Op, arrays: Sequence[tuple[int, int]], line_bytes: int) -> dict[s
         least_cycles=op.busy,
         latency=op.latency,
         port_rate=route.path.bytes_per_cycle * route.rate_ratio,
-        request_cycles=route.request_cycles,
+        request_cycles=route.path.request_cycles,
         request_bytes=min(route.path.request_bytes or line_bytes, line_bytes),
         requests_in_flight=route.path.requests_in_flight or math.inf,
     )

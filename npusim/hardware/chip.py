@@ -80,32 +80,32 @@ class LaunchCosts(Section):
     task_us: Amount
     per_core_us: Amount
     core_start_cycles: Amount
-    argument_word_cycles: Amount = 9.4
+    argument_word_cycles: Amount
     mixed_start_cycles: Amount
     block_dispatch_cycles: Amount
 
 
 class InstructionCache(Section):
-    size_kib: Count = 32
-    fill_bytes: Count = 2048
-    fill_cycles: Amount = 330
-    cold_fill_cycles: Amount = 600
-    turn_us: Amount = 0.1
+    size_kib: Count
+    fill_bytes: Count
+    fill_cycles: Amount
+    cold_fill_cycles: Amount
+    turn_us: Amount
 
 
 class ScalarUnit(Section):
     integer_cycles: Amount
     float_cycles: Amount
-    division_cycles: Amount = 20
+    division_cycles: Amount
     branch_cycles: Amount
     issue_cycles: Positive
-    stack_cycles: Amount = 2.2
+    stack_cycles: Amount
     access_cycles: Amount
-    store_cycles: Amount = 4
-    cache_kib: Count = 16
-    cache_hit_cycles: Amount = 7
+    store_cycles: Amount
+    cache_kib: Count
+    cache_hit_cycles: Amount
     cache_miss_cycles: Amount
-    cold_miss_cycles: Amount = 140
+    cold_miss_cycles: Amount
     cache_line_bytes: Count
 
 
@@ -116,21 +116,21 @@ class SyncCosts(Section):
 
 
 class MatmulApi(Section):
-    """The scalar work inside Huawei's Matmul API. The defaults are for chip files that predate these keys."""
+    """The scalar work inside Huawei's Matmul API."""
 
-    init_cycles: CountOrZero = 2700
-    product_cycles: CountOrZero = 200
-    tile_cycles: CountOrZero = 450
-    norm_fetch_cycles: CountOrZero = 105
-    mdl_fetch_cycles: CountOrZero = 147
-    step_cycles: CountOrZero = 137
-    constant_init_cycles: CountOrZero = 1200
-    constant_tile_cycles: CountOrZero = 300
-    constant_fetch_cycles: CountOrZero = 102
-    constant_step_cycles: CountOrZero = 71
-    feature_cycles: CountOrZero = 10
-    server_start_cycles: CountOrZero = 700
-    message_cycles: CountOrZero = 100
+    init_cycles: CountOrZero
+    product_cycles: CountOrZero
+    tile_cycles: CountOrZero
+    norm_fetch_cycles: CountOrZero
+    mdl_fetch_cycles: CountOrZero
+    step_cycles: CountOrZero
+    constant_init_cycles: CountOrZero
+    constant_tile_cycles: CountOrZero
+    constant_fetch_cycles: CountOrZero
+    constant_step_cycles: CountOrZero
+    feature_cycles: CountOrZero
+    server_start_cycles: CountOrZero
+    message_cycles: CountOrZero
 
 
 class VectorInstruction(Section):
@@ -178,11 +178,9 @@ class Dma(Section):
     sector_bytes: Count
     copies_in_flight: Positive
     img2col_setup_cycles: Amount
-    duplex_ratio: Annotated[Positive, Field(ge=1, le=3)]
     l1_write_stall_ratio: Amount
     l1_read_stall_ratio: Annotated[Amount, Field(le=1)]
     nd2nz_rate_ratio: Positive
-    nd2nz_request_cycles: Amount
 
 
 class L2(Section):
@@ -226,10 +224,10 @@ class Chip(Section):
     features: tuple[Feature, ...]
     atomic_dtypes: tuple[DTypeName, ...]
     launch: LaunchCosts
-    instruction_cache: InstructionCache = Field(default_factory=InstructionCache)
+    instruction_cache: InstructionCache
     scalar: ScalarUnit
     sync: SyncCosts
-    matmul_api: MatmulApi = Field(default_factory=MatmulApi)
+    matmul_api: MatmulApi
     vector: VectorUnit
     cube: CubeUnit
     paths: dict[PathName, Path]

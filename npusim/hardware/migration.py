@@ -14,7 +14,9 @@ REMOVED = {
     "paths.*.miss_bytes_per_cycle": "paths.*.requests_in_flight",
     "dma.miss_request_cycles": "paths.*.requests_in_flight",
     "dma.nd2nz_miss_rate_ratio": "paths.*.requests_in_flight",
-    "dma.nd2nz_unaligned_row_cycles": "dma.nd2nz_request_cycles",
+    "dma.nd2nz_unaligned_row_cycles": "paths.*.requests_in_flight",
+    "dma.nd2nz_request_cycles": "paths.*.request_cycles",
+    "dma.duplex_ratio": "paths.*.bytes_per_cycle",
     "l2.write_cost_ratio": "l2.merges_per_ns",
     "l2.keeps_all_ratio": "l2.ways",
     "l2.keeps_none_ratio": "l2.ways",
@@ -29,12 +31,14 @@ REMOVED = {
     "dram.drift_recovery_ratio": "dram.drift_cycles",
     "dram.drift_limit_ratio": "dram.drift_cycles",
 }
-# Keys that a file of an earlier release cannot have. It borrows them from the shipped chip of its kind.
-ADDED = {
-    "paths.*.requests_in_flight", "l2.ways", "l2.read_latency_cycles", "l2.write_latency_cycles",
-    "l2.queue_entries", "l2.merges_per_ns", "dram.write_latency_cycles",
+# The sections and keys that a file of an earlier release lacks. It borrows them from the shipped chip of its kind.
+ADDED = (
+    "matmul_api.", "instruction_cache.", "launch.argument_word_cycles", "scalar.division_cycles", "scalar.stack_cycles",
+    "scalar.store_cycles", "scalar.cache_kib", "scalar.cache_hit_cycles", "scalar.cold_miss_cycles",
+    "paths.*.requests_in_flight", "paths.*.request_bytes", "l2.ways", "l2.read_latency_cycles",
+    "l2.write_latency_cycles", "l2.queue_entries", "l2.merges_per_ns", "dram.write_latency_cycles",
     "dram.channel_busy_cycles",
-}  # fmt: skip
+)  # fmt: skip
 # The factors to the keys that took their place. A queue call makes about ten accesses to the stack.
 _FACTORS = {"launch.cold_code_per_core_us": 1, "scalar.queue_call_cycles": 0.1}
 _MISS_REQUEST_CYCLES = 2.12  # what the 910B's files added to each line that missed
@@ -51,7 +55,7 @@ def is_removed(key: str) -> bool:
 
 
 def is_added(key: str) -> bool:
-    return general_key(key) in ADDED
+    return general_key(key).startswith(ADDED)
 
 
 def refuse_removed(removed: Collection[str], origin: str) -> None:

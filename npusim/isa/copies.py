@@ -73,7 +73,7 @@ def move(
     if Memory.GM in (source.memory, target.memory):
         op.kind = TRANSFER
         op.moving = source if source.memory is Memory.GM else target
-        op.route = (route or Route(path, path.request_cycles))._replace(atomic=combine is not None)
+        op.route = (route or Route(path))._replace(atomic=combine is not None)
         op.size_bytes = op.moving.size_bytes
         op.busy = max(path.issue_cycles, cycles or 0)  # the least; the memory model adds what addresses cost
     else:

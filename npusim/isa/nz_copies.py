@@ -65,13 +65,7 @@ def copy_nd_to_nz(ctx: Context, dst: Tensor, src: Tensor, intri_params: Nd2NzPar
             nz[:, :, -1, :, BLOCK_BYTES:] = storage.view(target)[:, :, -1, :, BLOCK_BYTES:]
         return nz
 
-    dma = ctx.chip.dma
-    route = Route(
-        ctx.path(src.memory, dst.memory),
-        dma.nd2nz_request_cycles,
-        dma.nd2nz_rate_ratio,
-        dst.memory is Memory.L1,
-    )
+    route = Route(ctx.path(src.memory, dst.memory), ctx.chip.dma.nd2nz_rate_ratio, dst.memory is Memory.L1)
     ctx.emit(move(ctx, name, target, source, dtype, to_nz, route=route))
 
 

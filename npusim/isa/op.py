@@ -145,7 +145,6 @@ class Route(NamedTuple):
     """What the memory model needs to cost a transfer, beside its addresses."""
 
     path: Path
-    request_cycles: float
     rate_ratio: float = 1.0
     scatters: bool = False  # whether it writes L1 a block at a time, all over its banks
     atomic: bool = False

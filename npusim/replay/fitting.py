@@ -4,6 +4,7 @@ Parameters move by factors, so the search runs on their logarithms. Errors are w
 than its square, because a few measurements are always of something that the model lacks.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
@@ -16,8 +17,9 @@ Residuals = Callable[[Mapping[str, float], Sequence[int]], Sequence[Sequence[flo
 _T = TypeVar("_T")
 
 STEPS_PER_ROUND = 4
-_PROBE = 0.08  # the change in a logarithm by which slopes are measured
-_MAX_STEP = 0.4
+_PROBE = 0.12  # the change in a logarithm by which slopes are measured
+_MAX_STEP = 0.5
+_LEAST_STEP = 0.01
 _SMALL_ERROR = 0.02  # below this, an error counts by its square
 
 
@@ -59,6 +61,7 @@ class Fit:
         found = residuals(start, range(cases))
         self._case_of_error = np.repeat(np.arange(cases), [len(part) for part in found])
         self._errors = np.concatenate(found)
+        self._counted = np.ones(cases, bool)
         self._affected = [np.arange(cases) for _ in self._keys]
         self._slopes = np.zeros((len(self._errors), len(self._keys)))
 
@@ -68,7 +71,7 @@ class Fit:
 
     @property
     def loss(self) -> float:
-        return self._loss(self._errors, self._point)
+        return self._loss(self._errors[self._counted[self._case_of_error]], self._point)
 
     def measure_slopes(self) -> None:
         """Probe each parameter. A case that it does not move is not simulated for it again."""
@@ -84,18 +87,28 @@ class Fit:
     def improve(self) -> bool:
         """Measure the slopes, then step for as long as that lowers the loss. Return whether it did."""
         self.measure_slopes()
-        before, reach = self.loss, _MAX_STEP
-        for _ in range(STEPS_PER_ROUND):
-            point = self._best_point(np.ones(len(self._errors), bool), reach)
-            errors = np.concatenate(self._residuals(self._values(point), range(self._case_of_error[-1] + 1)))
-            if self._loss(errors, point) < self.loss:
-                self._point, self._errors = point, errors
-            reach /= 2
+        before = self.loss
+        self._step()
         return self.loss < 0.995 * before
 
     def without(self, cases: Iterable[int]) -> dict[str, float]:
-        """Return the values that the other cases alone give, to first order around the present ones."""
-        return self._values(self._best_point(~np.isin(self._case_of_error, list(cases)), 1.0))
+        """Fit again to the other cases alone. The known slopes propose each step, and simulating decides on it."""
+        other = copy.copy(self)
+        other._counted = ~np.isin(np.arange(len(self._counted)), list(cases))
+        other._step()
+        return other.values
+
+    def _step(self) -> None:
+        rows, damping = self._counted[self._case_of_error], 0.0  # what a step costs, by its square
+        for _ in range(STEPS_PER_ROUND):
+            point, errors = self._best_point(rows, damping), self._errors.copy()
+            if np.abs(point - self._point).max() < _LEAST_STEP:
+                break
+            errors[rows] = np.concatenate(self._residuals(self._values(point), np.flatnonzero(self._counted).tolist()))
+            if self._loss(errors[rows], point) < self.loss:
+                self._point, self._errors = point, errors
+            else:
+                damping = 4 * damping + 0.5
 
     def _values(self, point: np.ndarray) -> dict[str, float]:
         return dict(zip(self._keys, np.exp(point).tolist()))
@@ -103,15 +116,16 @@ class Fit:
     def _loss(self, errors: np.ndarray, point: np.ndarray) -> float:
         return float(np.hypot(errors, _SMALL_ERROR).sum() + self._pull * ((point - self._prior) ** 2).sum())
 
-    def _best_point(self, rows: np.ndarray, reach: float) -> np.ndarray:
+    def _best_point(self, rows: np.ndarray, damping: float) -> np.ndarray:
         from scipy.optimize import minimize
 
         errors, slopes = self._errors[rows], self._slopes[rows]
 
         def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-            moved = errors + slopes @ (point - self._point)
+            step = point - self._point
+            moved = errors + slopes @ step
             gradient = (moved / np.hypot(moved, _SMALL_ERROR)) @ slopes + 2 * self._pull * (point - self._prior)
-            return self._loss(moved, point), gradient
+            return self._loss(moved, point) + damping * (step @ step), gradient + 2 * damping * step
 
-        limits = np.clip([self._point - reach, self._point + reach], *self._bounds).T
+        limits = np.clip([self._point - _MAX_STEP, self._point + _MAX_STEP], *self._bounds).T
         return np.asarray(minimize(loss_and_gradient, self._point, jac=True, bounds=limits).x)

@@ -188,6 +188,6 @@ def _names_of(line: Line) -> set[str]:
 
 
 def _faster(route: Route, factor: float) -> Route:
-    keys = ("bytes_per_cycle", "requests_in_flight")
-    path = route.path.model_copy(update={key: old * factor for key in keys if (old := getattr(route.path, key))})
-    return route._replace(path=path, request_cycles=route.request_cycles / factor)
+    factors = {"bytes_per_cycle": factor, "requests_in_flight": factor, "request_cycles": 1 / factor}
+    changed = {key: old * by for key, by in factors.items() if (old := getattr(route.path, key))}
+    return route._replace(path=route.path.model_copy(update=changed))

@@ -20,7 +20,7 @@ FREE = [
 ]  # fmt: skip
 PAPER = dict.fromkeys(FREE, 0) | {
     "clock_mhz": 1000, "scalar.issue_cycles": 1e-6, "l2.bandwidth_gb_s": 1e9, "l2.requests_per_ns": 1e9,
-    "dram.bandwidth_gb_s": 1e9, "l2.read_latency_cycles": 64, "dram.latency_cycles": 64, "dma.duplex_ratio": 2,
+    "dram.bandwidth_gb_s": 1e9, "l2.read_latency_cycles": 64, "dram.latency_cycles": 64,
     "dma.copies_in_flight": 1000, "sync.cross_core_cycles": 500, "cube.issue_cycles": 2, "cube.latency_cycles": 60,
     "paths.gm_to_ub.bytes_per_cycle": 128, "paths.gm_to_ub.requests_in_flight": 16,
     "paths.gm_to_ub.latency_cycles": 200, "paths.ub_to_gm.bytes_per_cycle": 128, "paths.ub_to_gm.latency_cycles": 100,

@@ -9,8 +9,8 @@ import npusim
 from npusim import asc
 from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
 
-# Small caches keep the exact model quick. benchmarks/l2.py tries the real ones, and more workloads.
-SMALL_L2 = {"310p3": {"l2.size_mib": 8}, "910b3": {"l2.size_mib": 8, "cores.ai_cores": 4}}
+# A small 910B keeps the exact model quick. benchmarks/l2.py tries a larger one, and more workloads.
+SMALL_L2 = {"310p3": {}, "910b3": {"l2.size_mib": 8, "cores.ai_cores": 4}}
 TILE = 8192
 
 
@@ -20,8 +20,8 @@ TILE = 8192
     [("add twice", "cold"), ("to and fro", "cold"), ("early and late", "cold"), ("matmul", "cold")],
 )
 def test_the_time_is_that_of_the_exact_model_below_near_and_above_the_size_of_l2(chip, workload, cache):
-    errors = [abs(fast_model_error(workload, chip, size, cache, SMALL_L2[chip])) for size in (0.5, 1.0, 1.6)]
-    assert fmean(errors) < 0.015
+    errors = [abs(fast_model_error(workload, chip, size, cache, SMALL_L2[chip])) for size in (0.5, 1.0, 1.5)]
+    assert fmean(errors) < 0.01
     assert max(errors) < 0.03
 
 
@@ -39,7 +39,7 @@ def sweeps(x, tiles: int, passes: int, write: asc.ConstExpr[bool]):
 def test_the_traffic_to_dram_is_that_of_the_exact_model_after_other_dirty_data(capacities, write):
     tiles, moved = int(capacities * 8 * 2**20) // (2 * TILE), []
     for exact in (False, True):
-        with npusim.Device("310p3", timing_only=True, hw=SMALL_L2["310p3"]) as device:
+        with npusim.Device("310p3", timing_only=True, hw={"l2.size_mib": 8}) as device:
             device.l2 = ExactL2(device.chip) if exact else device.l2
             device.preload(npusim.placeholder(2**23), dirty=0.5)
             schedule = sweeps[1](npusim.placeholder(tiles * TILE), tiles, 3, write).schedule

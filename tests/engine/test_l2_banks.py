@@ -17,7 +17,9 @@ def load_lines(x: asc.GlobalAddress, rows: int, pitch_bytes: int):
 
 
 def cycles(rows, pitch_bytes):
-    with npusim.Device("910b3", timing_only=True, cache="warm"):
+    with npusim.Device(
+        "910b3", timing_only=True, cache="warm", hw={"l2.bank_busy_cycles": 28, "l2.read_latency_cycles": 0}
+    ):
         return load_lines[1](npusim.placeholder(2**24), rows, pitch_bytes).cycles
 
 
