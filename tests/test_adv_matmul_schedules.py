@@ -246,3 +246,25 @@ def test_the_kernel_s_own_buffers_must_fit_beside_the_matmul_s(position, memory,
     beside(0)
     with pytest.raises(npusim.KernelError, match=rf"{memory} overflows: the Matmul's tiling needs {-room} .*Free 1024"):
         beside(1024)
+
+
+@pytest.mark.parametrize(("name", "vector_cores"), [("AIC_ONLY", 0), ("MIX_AIC_1_1", 1), ("MIX_AIC_1_2", 2)])
+def test_cube_only_calls_keep_the_kernel_type(name, vector_cores):
+    tiling = tiling_of(32, 32, 32)
+
+    @asc.jit(matmul_cube_only=True, kernel_type=asc.KernelType[name])
+    def kernel(a, b, c, marks):
+        product = registered(asc.TPipe(), tiling, a, b, c)
+        product.set_tensor_a(tensor(a))
+        product.set_tensor_b(tensor(b))
+        product.iterate_all(tensor(c))
+        product.end()
+        if asc.ascend_is_aiv():
+            tensor(marks).set_value(16 * asc.get_block_idx(), 1)
+
+    a, b, c, marks = small(32, 32), small(32, 32), np.zeros((32, 32), np.float32), np.zeros(32, np.int32)
+    kernel[1](a, b, c, marks)
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b)
+    assert marks.sum() == vector_cores
+    with pytest.raises(npusim.InputError, match="kernel_type=AIV_ONLY has none"):
+        kernel[1](a, b, c, marks, kernel_type=asc.KernelType.AIV_ONLY)

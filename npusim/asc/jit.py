@@ -125,7 +125,9 @@ class Kernel(Launchable):
             raise InputError(f"{self.name}: {error}") from None
         kinds = tuple((name, self._classify(name, value, arrays, scalars)) for name, value in bound.items())
         program = self._program(kinds, Device.current().chip, options)
-        kernel_type = KernelType.MIX_AIC_1_0 if options.matmul_cube_only else options.kernel_type
+        kernel_type = options.kernel_type
+        if options.matmul_cube_only and kernel_type is None:
+            kernel_type = KernelType.MIX_AIC_1_0
         insert_sync = options.insert_sync or program.automatic_ub_bytes > 0
         return Launch(program, blocks, arrays, scalars, kernel_type, options.auto_sync, insert_sync)
 
@@ -237,7 +239,10 @@ def _options(base: Options, given: dict[str, object]) -> Options:
         raise InputError(unknown_name("jit option", name, (*Options._fields, *_COMPILER_OPTIONS)))
     if not isinstance(given.get("kernel_type"), KernelType | None):
         raise InputError(f"kernel_type must be an asc.KernelType, such as AIV_ONLY, not {given['kernel_type']!r}")
-    return base._replace(**{name: value for name, value in given.items() if name in Options._fields})  # type: ignore[arg-type]
+    options = base._replace(**{name: value for name, value in given.items() if name in Options._fields})  # type: ignore[arg-type]
+    if options.matmul_cube_only and options.kernel_type is not None and "AIC" not in options.kernel_type.name:
+        raise InputError(f"matmul_cube_only=True needs cube cores, and kernel_type={options.kernel_type.name} has none")
+    return options
 
 
 # To the type checker, only a function that takes an array first can be launched. Any other stays as it is.
