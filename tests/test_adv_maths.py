@@ -35,6 +35,7 @@ def test_functions_match_scipy_near_zero_and_across_their_range(name, chip, dtyp
         0 * x,
         scratch=room,
         chip=chip,
+        leaves_spare=name in ("sin", "cos", "tan", "lgamma", "digamma", "ceil", "floor", "trunc", "round", "frac"),
     )
     near_roots = tolerance if name in ("sin", "cos", "erfc", "lgamma", "digamma") else 0
     if name in ("sinh", "tanh", "asinh", "atanh"):  # like the library's, they go by way of a number near 1

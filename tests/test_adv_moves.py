@@ -24,7 +24,7 @@ def test_arange_writes_no_more_than_its_count(dtype, count):
     ("chip", "source", "target", "axis"),
     [
         ("910b", (1,), (70,), 0), ("310p", (1, 96), (5, 96), 0), ("310p", (40, 1), (40, 160), 1),
-        ("910b", (37, 1), (37, 21), 1), ("910b", (2, 32), (2, 32), 1),
+        ("310p", (3, 1), (3, 32), 1), ("910b", (37, 1), (37, 21), 1), ("910b", (2, 32), (2, 32), 1),
     ],
 )  # fmt: skip
 def test_broadcast(dtype, chip, source, target, axis):

@@ -34,7 +34,7 @@ def _through_ub(
     asc.data_copy(wrap(top), ub_top, RESERVED)
 
 
-def in_tight_ub(body, *arrays, scratch=0, chip="910b"):
+def in_tight_ub(body, *arrays, scratch=0, chip="910b", leaves_spare=False):
     """Call `body` with a UB tensor for each array and then one of `scratch` bytes, and return the new arrays."""
     starts = np.cumsum([0] + [-(-array.nbytes // 32) * 32 for array in arrays]).tolist()
     memory = np.zeros(starts[-1], np.uint8)
@@ -44,7 +44,7 @@ def in_tight_ub(body, *arrays, scratch=0, chip="910b"):
     layout = tuple((asc.DataType(array.dtype), start, array.size) for start, array in zip(starts, arrays))
     top = np.full(RESERVED, 77, np.uint8)
     with npusim.Device(chip) as device:
-        sizes = starts[-1], scratch, device.chip.buffer_bytes("UB"), RESERVED * (chip == "310p")
+        sizes = starts[-1], scratch, device.chip.buffer_bytes("UB"), RESERVED * (chip == "310p" and leaves_spare)
         run = _through_ub[1](memory, top, body, layout, *sizes)
     assert run.findings == []
     assert (top == 77).all()

@@ -6,7 +6,7 @@ A statistic, such as a maximum, fills one block for each row, so that it can mee
 from typing import NamedTuple
 
 from npusim import asc
-from npusim.adv.rows import INSTRUCTIONS, ROWS_AT_ONCE, RowShape, combine, copy, fold_columns, per_row
+from npusim.adv.rows import INSTRUCTIONS, ROWS_AT_ONCE, RowShape, combine, copy, fill_blocks, fold_columns, per_row
 from npusim.adv.scratch import Elements, Scratch, claim
 from npusim.adv.steps import barrier, convert, step
 from npusim.asc import LocalTensor, float16, float32
@@ -86,7 +86,7 @@ class Batch:
 
     def spread(self, values: LocalTensor, count: int) -> LocalTensor:
         blocks = self.work.reinterpret_cast(values.dtype)
-        step("brcb", blocks, values, asc.ceildiv(count, 8), asc.BrcbRepeatParams())
+        fill_blocks(blocks, values, count)
         return blocks
 
     def load(self, tensor: LocalTensor, first: int, rows: int, spare: LocalTensor) -> LocalTensor:

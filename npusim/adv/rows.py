@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from npusim import asc
-from npusim.adv.steps import barrier, convert, refuse_if
+from npusim.adv.steps import barrier, convert, is_310p, refuse_if, step
 from npusim.asc import DataType, LocalTensor
 from npusim.ops.vector.instructions import MAX_REPEATS, UbRows, along, in_repeats
 
@@ -40,6 +40,23 @@ def from_row(operand: UbRows, row: int) -> UbRows:
 def per_row(blocks: LocalTensor) -> UbRows:
     """Return an operand in which one block stands for each row."""
     return UbRows(blocks, blocks.dtype.per_block, 0)
+
+
+def fill_blocks(blocks: LocalTensor, values: LocalTensor, count: int) -> None:
+    """Fill one block with each value. The count is rounded up to a whole block of values.
+
+    The 310P's brcb needs the spare UB, which a kernel may have taken. A transpose of 16 equal rows does not.
+    """
+    if not is_310p():
+        step("brcb", blocks, values, asc.ceildiv(count, 8), asc.BrcbRepeatParams())
+        return
+    per_block = values.dtype.per_block
+    repeats = asc.ceildiv(count, per_block)
+    # Of 32 bits, each value gets two blocks, and both go to one place.
+    targets = [blocks[row * per_block // 16 * per_block :] for row in range(16)]
+    moves = asc.number(repeats > 1, asc.int32)  # a single repeat would start one stride on
+    asc.trans_data_to_5hd(targets, [values] * 16, asc.TransDataTo5HDParams(False, False, repeats, per_block * moves, moves))
+    barrier()
 
 
 @asc.jit

@@ -1,7 +1,7 @@
 """Functions that fill a tensor, or move elements without changing them: arange, broadcast, pad and unpad."""
 
 from npusim import asc
-from npusim.adv.rows import ROWS_AT_ONCE, combine, copy, from_row, lanes_of, per_row
+from npusim.adv.rows import ROWS_AT_ONCE, combine, copy, fill_blocks, from_row, lanes_of, per_row
 from npusim.adv.scratch import Elements, Scratch, claim, claim_all, need_apart, whole
 from npusim.adv.steps import FLOATS, barrier, check_types, convert, is_310p, library_function, refuse_if, step
 from npusim.adv.transposes import WORDS
@@ -63,7 +63,7 @@ def _spread_column(
     values, wide = scratch.take(dtype, most_rows), scratch.take(dtype, most_rows * columns)
     for first in range(0, rows, most_rows):
         now = min(most_rows, rows - first)
-        step("brcb", blocks, convert(values, src[first:], now), asc.ceildiv(now, 8), asc.BrcbRepeatParams())
+        fill_blocks(blocks, convert(values, src[first:], now), now)
         result = wide if src.dtype.bits == 8 else dst[first * columns :]
         if pitch == columns:
             combine("copy", [UbRows(result, pitch), per_row(blocks)], now, columns)
