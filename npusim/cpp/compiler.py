@@ -16,6 +16,7 @@ from npusim.cpp.launches import rewrite_launches
 from npusim.cpp.older_compilers import for_newer_clang
 from npusim.cpp.own_headers import headers_reached_from, own_header_folders, own_headers_key
 from npusim.cpp.precompiled import Precompiled
+from npusim.cpp.gm_variables import with_gm_variables_marked
 from npusim.cpp.qualifiers import without_qualifiers
 from npusim.cpp.source import Source
 from npusim.cpp.tokens import edited
@@ -206,7 +207,7 @@ class _Compilation:
             edits = [replacement(each, value) for each, value in changes.items() if each.line.file == str(path)]
             is_for_later_chips = self._for_host and path.suffix == ".h" and '#include "atvoss/util/' in text
             launching = rewrite_launches(edited(text, edits), drop="NPUSIM_KEY_ARGUMENTS" in self._defines)
-            adjusted = for_newer_clang(without_qualifiers(launching))
+            adjusted = for_newer_clang(with_gm_variables_marked(without_qualifiers(launching)))
             texts[path] = "" if is_for_later_chips else adjusted
         texts[self._source.path] += f"\n\n{self._appended}\n"
         return texts

@@ -1,6 +1,7 @@
 """Makes a launch of a kernel from its buffer of arguments and the memory that this points into."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Collection, Mapping
 
@@ -47,12 +48,13 @@ def prepare_launch(
     table_sizes = tuple((offset, len(table)) for offset, table in tables.items())
     shape = LaunchShape(len(buffer), tuple(arrays), table_sizes, tuple(constant_arrays.items()))
     sources: dict[int | None, bytes] = {None: buffer, **tables}  # type: ignore[dict-item]
+    wording = functools.partial(in_cpp_terms, variables=[*map(source_name, constant_arrays)])
     while True:
         staged = kernel.staged(Device.current().chip, shape)
         found = (np.frombuffer(sources[table], dtype.numpy, 1, offset)[0] for table, offset, dtype in staged.reads)
         scalars = [int(value) if isinstance(value, np.integer) else value for value in found]
         cores = staged.kernel_type if kernel_type is None else kernel_type
-        launch = Launch(staged.program, blocks, list(arrays.values()), scalars, cores, wording=in_cpp_terms)
+        launch = Launch(staged.program, blocks, list(arrays.values()), scalars, cores, wording=wording)
         launch.findings = staged.findings
         constants = _trial_run(launch) if staged.lacks_constants else None
         if constants is None:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 
 from npusim.cpp.api import declarations
 from npusim.cpp.llvm.guards import UNSET_BYTE
@@ -34,7 +35,10 @@ def _names() -> dict[str, str]:
     return names | {"enque": "EnQue", "deque": "DeQue"}
 
 
-def in_cpp_terms(message: str) -> str:
+def in_cpp_terms(message: str, variables: Sequence[str] = ()) -> str:
+    """`variables` are those of the kernel that the launch holds as read-only arrays."""
+    if variables and message.endswith("marks as read-only"):
+        return f"{message}, or to the __gm__ variable {' or '.join(variables)}, which can only be read here"
     for phrase, own in _PHRASES.items():
         message = message.replace(phrase, own)
     if any(_looks_unset(int(number)) for number in re.findall(r"\d{5,}", message)):

@@ -57,6 +57,24 @@ const __gm__ float TABLE[16] = {0, 1, 2, 3, 4, 5, 6, 7, -0.5, 9};
 KERNEL from_table(__gm__ float* a, __gm__ float* out) {
     move(out + 8 * GetBlockIdx(), GetBlockIdx() == 2 ? a : (__gm__ float*)TABLE + 8 * GetBlockIdx(), 8);
 }
+__gm__ int mark;
+namespace outer { static volatile __gm__ float shared[8] = {1, 2}; }
+__gm__ float unchanged[2] = {3, 4};
+__gm__ float* own_pointer;
+KERNEL signals(__gm__ float* out) {
+    if (GetBlockIdx() == 0) mark = 1;
+    SyncAll();
+    out[16 * GetBlockIdx()] = mark;
+}
+KERNEL shares(__gm__ float* out) {
+    outer::shared[GetBlockIdx()] = 5;
+    move(out, (__gm__ float*)outer::shared, 8);
+}
+KERNEL copies_into(__gm__ float* out) { move((__gm__ float*)outer::shared, out, 8); }
+KERNEL only_reads(__gm__ float out[]) {
+    own_pointer = out + 16 * GetBlockIdx();
+    *own_pointer = unchanged[GetBlockIdx()];
+}
 KERNEL optional(__gm__ float* a, __gm__ float* fallback, __gm__ float* out) { move(out, a ? a : fallback, 8); }
 KERNEL from_tiling(__gm__ float* a, __gm__ float* out, GM_ADDR tiling) {
     struct { uint32_t words[100]; } copy;
@@ -221,6 +239,18 @@ def test_a_constant_table_lies_in_global_memory(module):
     a, out = np.ones(8, np.float32), np.zeros(24, np.float32)
     module.from_table[3](a, out)
     assert out.tolist() == [*range(8), -0.5, 9, *[0] * 6, *a]
+
+
+@pytest.mark.parametrize(("kernel", "name"), [("signals", "mark"), ("shares", "shared"), ("copies_into", "shared")])
+def test_a_write_to_a_variable_in_global_memory_is_refused(module, kernel, name):
+    with pytest.raises(KernelError, match=rf"unsupported.*the __gm__ variable (outer::)?{name}"):
+        getattr(module, kernel)[2](np.zeros(32, np.float32))
+
+
+def test_a_variable_in_global_memory_can_be_read_and_a_pointer_is_a_cores_own(module):
+    out = np.zeros(32, np.float32)
+    module.only_reads[2](out)
+    assert out[::16].tolist() == [3, 4]
 
 
 def test_an_address_can_pass_through_global_memory(module):

@@ -56,6 +56,7 @@ class Global(NamedTuple):
 class Function:
     blocks: dict[str, BasicBlock] = field(default_factory=dict)  # the entry comes first
     globals: dict[str, Global] = field(default_factory=dict)  # those that the code names
+    gm_variables: set[str] = field(default_factory=set)  # the globals that are declared __gm__, and not const
     texts: dict[str, str] = field(default_factory=dict)  # the globals that are constant strings
 
     def bridge_name(self, instruction: Instruction) -> str:

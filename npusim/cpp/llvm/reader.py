@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from npusim.cpp.gm_variables import GM_SECTION
 from npusim.cpp.llvm.code import BasicBlock, Function, Global, Instruction, Operand
 from npusim.cpp.llvm.metadata import Metadata
 from npusim.cpp.llvm.operands import OperandReader, read_flags, scalar_names
@@ -56,6 +57,8 @@ class _Reader:
                 continue
             if kind == "constant" and (string := _STRING.match(text)):
                 self.function.texts[name] = unescape(string[1] or '""').partition(b"\0")[0].decode(errors="replace")
+            if f'section "{GM_SECTION}"' in text:
+                self.function.gm_variables.add(name)
             self.function.globals[name] = self._variable(name, Tokens(text))
 
     def _variable(self, name: str, tokens: Tokens) -> Global:

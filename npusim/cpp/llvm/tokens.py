@@ -62,5 +62,5 @@ def source_name(symbol: str) -> str:
     rest, names = symbol.removeprefix("@").removeprefix("_Z").lstrip("NKL").removeprefix("St"), []
     while digits := rest[: len(rest) - len(rest.lstrip("0123456789"))]:
         names.append(rest[len(digits) :][: int(digits)])
-        rest = rest[len(digits) + int(digits) :]
+        rest = rest[len(digits) + int(digits) :].removeprefix("L")  # which marks a static name
     return "::".join(names) or symbol.removeprefix("@").removeprefix("llvm.")

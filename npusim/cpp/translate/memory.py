@@ -6,6 +6,7 @@ from collections.abc import Callable
 from npusim import asc
 from npusim.acl.session import WINDOW_BITS
 from npusim.cpp.llvm.code import Instruction, Operand
+from npusim.cpp.llvm.tokens import source_name
 from npusim.cpp.llvm.types import Type, integer
 from npusim.cpp.translate.analysis import Analysis
 from npusim.cpp.translate.cells import words
@@ -46,6 +47,8 @@ class AddressSpace:
             place: span for place, span in targets.items() if place.kind in _GLOBAL_KINDS or place.name in constant
         }
         if not in_gm:
+            for place in targets:
+                self._refuse_gm_variable(place)
             found = "points to the kernel's own memory" if targets else "is null"
             advice = "give SetGlobalBuffer one of the kernel's pointer arguments first"
             raise Fault("out_of_bounds", f"an address in global memory is needed, but this one {found}; {advice}")
@@ -139,6 +142,7 @@ class AddressSpace:
     def _store_to(self, store: Instruction, targets: Targets) -> None:
         (place, span), value = next(iter(targets.items())), self._values.get(store.operands[1])
         if place.kind == "stack":
+            self._refuse_gm_variable(place)
             self.stack.store(store, place, span, self._offset(store, place), value)
             return
         if place == IN_ARGUMENTS:
@@ -146,6 +150,12 @@ class AddressSpace:
         elements = self._elements(store, targets)
         for (_, at), part in zip(elements, self._values.split(value, store.type, [type_ for type_, _ in elements])):
             self._builder.call("set_value", at, part)
+
+    def _refuse_gm_variable(self, place: Place) -> None:
+        """Each core has its own copy here, so the others would miss a write."""
+        if place.name in self._analysis.function.gm_variables:
+            message = f"the kernel writes the __gm__ variable {source_name(str(place.name))}, which is not simulated"
+            raise Fault("unsupported", f"{message}; keep what the cores share in an argument or the workspace")
 
     def _elements(self, access: Instruction, targets: Targets) -> list[tuple[Type, Tensor]]:
         address = self._values.canonical(access.operands[0])
