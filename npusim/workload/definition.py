@@ -12,7 +12,7 @@ import numpy as np
 import pydantic
 
 from npusim.errors import InputError, Kind, allowed_kinds, unknown_name
-from npusim.hardware import Chip
+from npusim.hardware import DEFAULT_CHIP, Chip, load_chip
 from npusim.isa.dtypes import DataTypeLike
 from npusim.result.run import Run
 from npusim.runtime.device import Device
@@ -68,8 +68,20 @@ class Workload:
             ) from None
 
     def problem_axes(self, fixed: Mapping[str, object], axes: Mapping[str, Sequence[object]]) -> list[str]:
-        """Return the axes that are known to change the problem, and not how it is solved. They cannot be tuned."""
-        return []
+        """Return the axes that are known to change the problem, and not how it is solved. They cannot be tuned.
+
+        They are the sizes and the `dtype` that the space leaves out. A workload without a space does not say.
+        """
+        names = [name for name in axes if name == "dtype" or (name != "cores" and _has_size(self._annotations.get(name)))]
+        if not names or not self._space:
+            return []
+        first = {name: values[0] for name, values in axes.items()}
+        try:
+            space = self.space(load_chip(DEFAULT_CHIP), {**self.defaults, **fixed, **first})
+        except (InputError, LookupError, TypeError):  # each point reports what is wrong with its parameters
+            return []
+        tunable = set(space) if isinstance(space, dict) else set().union(*space)
+        return [name for name in names if name not in tunable]
 
     def bind(self, given: Mapping[str, object]) -> dict[str, object]:
         """Return every parameter's value: the given ones, checked and converted, and the defaults."""
@@ -132,6 +144,10 @@ class Workload:
         run.params = values | host.chosen
         host.judge(run)
         return run
+
+
+def _has_size(annotation: object) -> bool:
+    return annotation == Size or any(map(_has_size, typing.get_args(annotation)))
 
 
 @functools.cache
