@@ -106,7 +106,7 @@ class BatchCalls(TileCalls):
             bias = whole.bias[place * share.n :] if self.config.is_bias_batch else whole.bias
             own_a, own_b = a.skip(number * batch.a // count * a_stride), b.skip(number * batch.b // count * b_stride)
             product = Product(share, own_a, own_b, bias, whole.biased and not adds)
-            result = Result(first.tensor[place * c_stride :], first.pitch, first.strip, _ADD if adds else batch.atomic)
+            result = first._replace(tensor=first.tensor[place * c_stride :], atomic=_ADD if adds else batch.atomic)
             if adds:
                 asc.pipe_barrier(asc.PipeID.PIPE_ALL)
             if batch.packed:

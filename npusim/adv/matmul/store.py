@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from npusim import asc
 from npusim.adv.matmul.cube import Cube, Product
+from npusim.adv.matmul.drain import PackedRows
 from npusim.adv.matmul.plan import Plan
 from npusim.adv.matmul.settings import NO_SCALES, ONE_SCALE, SCALE_VECTOR, MatmulSettings
 from npusim.adv.matmul.variables import KernelState, fail_if
@@ -27,6 +28,7 @@ class Target(NamedTuple):
     tensor: GlobalTensor | LocalTensor
     pitch: int
     atomic: int = 0
+    packed_in: GlobalTensor | LocalTensor | None = None  # the whole result, if it is ND and its rows have no padding
 
 
 @contextmanager
@@ -54,6 +56,10 @@ class StoringCube(Cube):
             self._store_by_fixpipe(target, l0c, left, rows, columns)
         else:
             out = Matrix(_in_global_memory(target.tensor), target.pitch, nz=self._matmul.types.c.is_nz, result=True)
+            whole = target.packed_in
+            self._drain.writer.packed = (
+                None if whole is None else PackedRows(_in_global_memory(whole), target.atomic == 1)
+            )
             if product.biased:
                 bias = _in_global_memory(product.bias)[left:]
                 self._biased_drain.store_with_bias(out, l0c, rows, columns, bias)

@@ -31,12 +31,15 @@ class Result(NamedTuple):
     pitch: int
     strip: int
     atomic: int = 0
+    is_packed: bool = False  # in rows without padding
 
     def offset(self, top: int, left: int) -> int:
         return left * self.pitch + top * self.strip if self.strip else top * self.pitch + left
 
     def at(self, top: int, left: int) -> Target:
-        return Target(self.tensor[self.offset(top, left) :], self.pitch, self.atomic)
+        return Target(
+            self.tensor[self.offset(top, left) :], self.pitch, self.atomic, self.tensor if self.is_packed else None
+        )
 
     def bring_to(self, ub: LocalTensor, top: int, left: int, rows: int, columns: int, is_ahead: bool = False) -> None:
         """Copy a rectangle to the same place in a tensor in UB."""
@@ -59,7 +62,7 @@ class TileCalls(MatmulSettings):
             rounds = in_blocks or self.config.is_enable_channel_split
             return Result(tensor, round_up(rows, 16) if rounds else rows, result_strip(self), atomic)
         rounds = in_blocks or c.format == MatmulFormat.ND_ALIGN
-        return Result(tensor, round_up(width, c.dtype.per_block) if rounds else width, 0, atomic)
+        return Result(tensor, round_up(width, c.dtype.per_block) if rounds else width, 0, atomic, not rounds)
 
     def _place_for(self, call: str, tensor: BaseTensor | None, share: Share, atomic: int) -> Result:
         """Return where the cube writes a whole share that is meant for a tensor."""
