@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from npusim.checks import flags, races
 from npusim.checks.data_cache import whole_lines_written
-from npusim.checks.launch_record import LaunchRecord
+from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.order import Deadlocked, HappensBefore
 from npusim.checks.overlaps import Footprints, describe_bytes, shared_bytes
 from npusim.checks.polled_order import PolledOrder
@@ -18,7 +18,7 @@ from npusim.checks.refills import is_refill
 from npusim.checks.second_run import SecondRun
 from npusim.errors import Finding, Line
 from npusim.isa.autosync import Policy
-from npusim.isa.op import Memory, Pipe
+from npusim.isa.op import Memory, Op, Pipe
 from npusim.trace.traces import Stretch, Trace
 
 MAX_FINDINGS = 10
@@ -79,16 +79,27 @@ def _buffer_races(
         # Auto-sync orders the scalar unit against every pipe that reaches UB.
         scalars = [] if (Pipe.V, Pipe.S) in policy.pairs else record.scalar_series(trace)
         if scalars or trace.body in misusing_flags or looks_racy(trace.body):
-            found = races.local_races(record.order, trace.cores, record.listing(trace.body), scalars)
-            for race in found:
-                if _is_hidden_write(race.first) and race.second.op.pipe is Pipe.V:  # the library has a barrier
-                    continue
-                finding = _report(record, race)
-                if _is_never_read(trace, race):
-                    finding = _as_warning(finding, "The kernel never reads that memory")
-                elif second_run and is_refill(second_run, trace, race):
-                    finding = _as_warning(finding, "It fills them with the value that they have")
-                yield finding
+            yield from _judged_races(record, trace, scalars, second_run)
+
+
+def _judged_races(
+    record: LaunchRecord, trace: Trace, scalars: Sequence[AccessSeries], second_run: SecondRun | None,
+    refills: frozenset[Op] = frozenset(),
+) -> Iterator[Finding]:  # fmt: skip
+    """A search pairs a read only with the next write. So it is made again without the writes that change nothing."""
+    listing, harmless = record.listing(trace.body), set[Op]()
+    for race in races.local_races(record.order, trace.cores, listing, scalars, refills):
+        if _is_hidden_write(race.first) and race.second.op.pipe is Pipe.V:  # the library has a barrier
+            continue
+        finding, write = _report(record, race), race.second.op
+        if _is_never_read(trace, race):
+            finding = _as_warning(finding, "The kernel never reads that memory")
+        elif second_run and is_refill(second_run, trace, race):
+            finding = _as_warning(finding, "It fills them with the value that they have")
+            harmless.update(op for op in listing.ops if (op.line, op.name) == (write.line, write.name))
+        yield finding
+    if harmless:
+        yield from _judged_races(record, trace, scalars, second_run, refills | harmless)
 
 
 def _is_hidden_write(side: RacingAccess) -> bool:

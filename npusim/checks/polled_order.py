@@ -22,6 +22,7 @@ class Wait(NamedTuple):
     reader: int
     last_read: int  # a position
     lines: tuple[Line, Line]  # of the read and the write
+    orders: bool = True  # false if the loop would end without it
 
 
 class PolledOrder:
@@ -32,7 +33,8 @@ class PolledOrder:
         polls, signals = ({wait.lines[side] for wait in waits} for side in (0, 1))
         self.is_poll = order.column(lambda op: op.line in polls)  # by event
         self.is_signal = order.column(lambda op: op.line in signals)
-        loops = [list(own) for _, own in itertools.groupby(waits, lambda wait: (wait.reader, wait.last_read))]
+        needed = (wait for wait in waits if wait.orders)
+        loops = [list(own) for _, own in itertools.groupby(needed, lambda wait: (wait.reader, wait.last_read))]
         self._clocks = np.zeros((1 + len(loops), len(order.cores), SEEN + 1), np.int32)
         # For each core: the positions at which its loops end, and the row of its clock at first and after each.
         self._ends: list[list[int]] = [[] for _ in order.cores]

@@ -1,5 +1,6 @@
 """Finds the writes of other cores that end each loop which polls global memory."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -7,15 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.checks import data_cache
+from npusim.checks.late_writes import FoundWrite, Poll, is_poll, needless_writes
 from npusim.checks.launch_record import AccessSeries, LaunchRecord
 from npusim.checks.polled_order import Wait
 from npusim.checks.second_run import SecondRun, intercepted
 from npusim.errors import Line
 from npusim.ir.program import Loop, walk
-from npusim.isa.op import Addresses, Execute, Lanes, Op
+from npusim.isa.op import Addresses, Execute, Lanes, Op, Pipe
 from npusim.isa.storage import POISON, GlobalMemory, Storage
 from npusim.isa.sync import Core
 from npusim.trace.polling import polling_reads
+
+_LOOPS_TRIED = 2  # for each core and line, since a loop then takes an iteration for each core that it waits for
 
 
 class _Execution(NamedTuple):
@@ -39,6 +43,19 @@ class _Execution(NamedTuple):
         return np.asarray(self.series.addresses[self.row, self.lane] + offsets)
 
 
+class _Write(NamedTuple):
+    execution: _Execution
+    time: int
+    turn: int  # as in a Poll
+    places: np.ndarray  # the polled bytes that it writes, counted from the start of their owner
+    old: np.ndarray
+    previous: _Execution | None  # its core's last write to them
+
+    def within(self, places: np.ndarray) -> FoundWrite:
+        _, offsets, own = np.intersect1d(places, self.places, return_indices=True)
+        return FoundWrite(self.execution.core, self.turn, offsets, self.old[own])
+
+
 class _Watcher:
     """Follows a second run, and notes whose writes the last read of each polling loop finds."""
 
@@ -59,9 +76,10 @@ class _Watcher:
             known = self._polled.get(array.owner, np.zeros(0, np.int64))
             self._polled[array.owner] = np.union1d(known, np.concatenate(own) + array.offset)
         self._counts: Counter[tuple[Core, Op]] = Counter()
-        self._writes: dict[tuple[int, int], list[_Execution]] = defaultdict(list)  # that made a polled byte's value
-        self._found: list[list[Wait]] = []  # by each polling read in turn, and emptied if its loop reads again
-        self._in_loop: dict[Core, dict[tuple[Op, int], int]] = defaultdict(dict)  # by read and address: its last turn
+        self._turns: Counter[Core] = Counter()
+        self._times = itertools.count()
+        self._writes: dict[tuple[int, int], list[_Write]] = defaultdict(list)  # that made a polled byte's value
+        self._last_reads: dict[Poll, tuple[_Execution, list[_Write]]] = {}  # in the order in which they ran
 
     def execute(
         self, op: Op, execute: Execute, storage: Storage, address: Addresses, data: tuple[Lanes, ...]
@@ -71,51 +89,78 @@ class _Watcher:
             series, lane = self._series[core, op]
             executions.append(_Execution(series, self._counts[core, op], lane))
             self._counts[core, op] += 1
+            if series.access.write:
+                self._note_write(executions[-1])
         result = execute(storage, address, data)
         for execution in executions:
-            if execution.series.access.write:
-                self._note_write(execution)
-            elif op.line in self._lines:
+            if is_poll(op, self._lines):
                 self._note_poll(execution)
-                continue
-            self._in_loop.pop(execution.core, None)  # any other access shows that its loop has ended
+            else:
+                self._turns[execution.core] += 1  # any other access shows that its loop has ended
         return result
 
-    def waits(self) -> list[Wait]:
-        return [wait for waits in self._found for wait in waits]
+    def found_by_copies(self) -> dict[Poll, list[FoundWrite]]:
+        """A scalar read takes only the element that its loop tests, but a copy takes whole blocks."""
+        found, tried = {}, Counter[tuple[Core, Line]]()
+        for poll, (read, writes) in self._last_reads.items():
+            if read.series.op.pipe is not Pipe.S and writes and tried[poll.core, poll.line] < _LOOPS_TRIED:
+                tried[poll.core, poll.line] += 1
+                places = read.places + self._record.arrays[read.series.access.base].offset
+                found[poll] = [write.within(places) for write in writes]
+        return found
+
+    def waits(self, needless: set[tuple[Poll, Core, int]]) -> Iterator[Wait]:
+        """A loop that can do without a write may still need the one before it, if that core has run ahead."""
+        for poll, (read, writes) in self._last_reads.items():
+            for write in writes:
+                is_needed = (poll, write.execution.core, write.turn) not in needless
+                yield from self._wait(read, write.execution, is_needed)
+                if not is_needed and write.previous:
+                    yield from self._wait(read, write.previous, True)
 
     def _note_poll(self, read: _Execution) -> None:
-        turns, key = self._in_loop[read.core], (read.series.op, int(read.series.addresses[read.row, read.lane]))
-        if key in turns:
-            self._found[turns[key]] = []
-        turns[key] = len(self._found)
-        self._found.append(list(self._waits_of(read)))
-
-    def _note_write(self, write: _Execution) -> None:
-        array = self._record.arrays[write.series.access.base]
-        if array.owner in self._polled:
-            for place in np.intersect1d(write.places + array.offset, self._polled[array.owner]).tolist():
-                # Cores may take turns at a counter, so each one's last write counts.
-                others = [each for each in self._writes[array.owner, place] if each.core != write.core]
-                self._writes[array.owner, place] = [*others, write]
-
-    def _waits_of(self, read: _Execution) -> Iterator[Wait]:
         """A loop that ends on the value which the launch started with has waited for nothing."""
-        record, index = self._record, read.series.access.base
-        array, places = record.arrays[index], read.places
-        places = places[(places >= 0) & (places < self._gm.arrays[index].size)]
+        index = read.series.access.base
+        array, places = self._record.arrays[index], self._inside(read)
         changed = self._gm.arrays[index][places] != self._gm.originals.get(index, self._gm.arrays[index])[places]
         places = places[changed] + array.offset
-        found = {id(write): write for place in places.tolist() for write in self._writes[array.owner, place]}
-        for write in (write for write in found.values() if write.core != read.core):
-            visible = write.position
-            if data_cache.is_cached(write.series):
-                visible = int(data_cache.written_back(record, write.series)[write.row, write.lane])
-            if visible != data_cache.NEVER:
-                first, numbers = record.order.first_event(write.core), record.order.numbers
-                lines = read.series.op.line, write.series.op.line
-                events = first + write.position, first + visible
-                yield Wait(numbers[write.core], *events, numbers[read.core], read.position, lines)
+        found = {write.time: write for place in places.tolist() for write in self._writes[array.owner, place]}
+        address = int(read.series.addresses[read.row, read.lane])
+        poll = Poll(read.core, self._turns[read.core], read.series.op.line, index, address)
+        self._last_reads.pop(poll, None)
+        self._last_reads[poll] = (
+            read,
+            [found[time] for time in sorted(found) if found[time].execution.core != read.core],
+        )
+
+    def _inside(self, execution: _Execution) -> np.ndarray:
+        places = execution.places
+        return places[(places >= 0) & (places < self._gm.arrays[execution.series.access.base].size)]
+
+    def _note_write(self, execution: _Execution) -> None:
+        index, core = execution.series.access.base, execution.core
+        array = self._record.arrays[index]
+        if array.owner not in self._polled:
+            return
+        places = np.intersect1d(self._inside(execution) + array.offset, self._polled[array.owner])
+        earlier = (each for place in places.tolist() for each in self._writes[array.owner, place])
+        previous = next((each.execution for each in earlier if each.execution.core == core), None)
+        old = self._gm.arrays[index][places - array.offset]
+        write = _Write(execution, next(self._times), self._turns[core], places, old, previous)
+        for place in places.tolist():
+            # Cores may take turns at a counter, so each one's last write counts.
+            others = [each for each in self._writes[array.owner, place] if each.execution.core != core]
+            self._writes[array.owner, place] = [*others, write]
+
+    def _wait(self, read: _Execution, write: _Execution, orders: bool) -> Iterator[Wait]:
+        record, visible = self._record, write.position
+        if data_cache.is_cached(write.series):
+            visible = int(data_cache.written_back(record, write.series)[write.row, write.lane])
+        if visible != data_cache.NEVER:
+            first, numbers = record.order.first_event(write.core), record.order.numbers
+            lines = read.series.op.line, write.series.op.line
+            events = first + write.position, first + visible
+            yield Wait(numbers[write.core], *events, numbers[read.core], read.position, lines, orders)
 
 
 def find_waits(record: LaunchRecord, second_run: SecondRun) -> list[Wait]:
@@ -125,4 +170,5 @@ def find_waits(record: LaunchRecord, second_run: SecondRun) -> list[Wait]:
         return []
     watcher = _Watcher(record, second_run.gm, lines, second_run.running_cores)
     with intercepted({series.op for series in record.global_series}, watcher.execute), second_run.on(None, POISON):
-        return watcher.waits()
+        found = watcher.found_by_copies()
+    return list(watcher.waits(needless_writes(second_run, lines, found) if found else set()))

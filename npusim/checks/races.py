@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -133,12 +133,13 @@ def _examples(
 
 
 def local_races(
-    order: HappensBefore, cores: Sequence[Core], listing: Listing, scalars: Sequence[AccessSeries] = ()
-) -> Iterator[Race]:
-    """Check the buffers of `cores`, which all ran `listing` and are neighbours in `order`."""
+    order: HappensBefore, cores: Sequence[Core], listing: Listing, scalars: Sequence[AccessSeries] = (),
+    without: Collection[Op] = (),
+) -> Iterator[Race]:  # fmt: skip
+    """Check the buffers of `cores`, which all ran `listing` and are neighbours in `order`, but for some ops."""
     if not any(op.accesses for op in listing.ops):
         return
-    groups, table = _fixed_accesses(listing)
+    groups, table = _fixed_accesses(listing, without)
     if scalars:
         groups, table = _with_scalar_accesses(groups, table, scalars, len(cores))
     position, footprint, kind, column = table
@@ -148,12 +149,12 @@ def local_races(
     yield from _search(order, groups, rows, range(len(cores)), lambda access: _MEMORIES[access.memory])
 
 
-def _fixed_accesses(listing: Listing) -> tuple[list[Footprints], np.ndarray]:
+def _fixed_accesses(listing: Listing, without: Collection[Op]) -> tuple[list[Footprints], np.ndarray]:
     """Return the distinct footprints, and [4, accesses]: each one's position, footprint, kind and clock column."""
     numbers: dict[Access, int] = {}
     entries, counts = [], []
     for op in listing.ops:
-        touched = sorted(_ordered_accesses(op), key=lambda access: access.write)
+        touched = sorted([] if op in without else _ordered_accesses(op), key=lambda access: access.write)
         entries += [(numbers.setdefault(a, len(numbers)), WRITE * a.write, CLOCK_COLUMN[op.pipe]) for a in touched]
         counts.append(len(touched))
     groups = [Footprints(access, np.array([_MEMORIES[access.memory] + access.start])) for access in numbers]

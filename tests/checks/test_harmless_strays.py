@@ -240,3 +240,51 @@ def test_a_search_through_another_cores_data_is_no_polling():
                 found, place = tile.get_value(0), place + 8
 
     assert failure(in_gm, body, np.zeros(32, np.int32), blocks=2).kind == "race"
+
+
+def test_a_write_after_a_harmless_refill_still_races_with_the_read():
+    def body(x):
+        (tile,) = buffers(64)
+        asc.duplicate(tile, 1.0, 64)
+        drain()
+        asc.data_copy(x, tile, 64)
+        asc.duplicate(tile, 1.0, 64)
+        asc.duplicate(tile, 1.0, 64)
+        asc.adds(tile, tile, 1.0, 64)
+
+    finding = failure(in_gm, body, np.zeros(64, np.float32))
+    assert finding.kind == "race" and "adds" in finding.message
+
+
+@pytest.mark.parametrize("source", range(3))
+@pytest.mark.parametrize(("first", "stop", "wanted"), [(0, 3, 3), (0, 2, 2), (1, 3, 2), (1, 2, 1), (0, 3, 1)])
+def test_a_polling_copy_orders_only_the_cores_that_its_loop_waits_for(first, stop, wanted, source):
+    """The last core copies in all marks, and goes on once `wanted` of those from `first` to `stop` are set."""
+
+    @asc.jit
+    def body(rows, marks):
+        tile, mine = asc.LocalTensor(asc.int32, asc.TPosition.VECCALC, 0, 24), asc.get_block_idx()
+        if mine < 3:
+            asc.duplicate(tile, mine + 1, 8)
+            drain()
+            asc.data_copy(rows[8 * mine :], tile, 8)
+            drain()
+            asc.data_copy(marks[8 * mine :], tile, 8)
+        else:
+            arrived = 0
+            while arrived < wanted:
+                asc.data_copy(tile, marks, 24)
+                drain()
+                arrived = 0
+                for core in range(first, stop):
+                    arrived += min(1, tile.get_value(8 * core))
+            asc.data_copy(tile, rows[8 * source :], 8)
+            drain()
+            asc.data_copy(rows[24:], tile, 8)
+
+    rows, marks = np.zeros(32, np.int32), np.zeros(24, np.int32)
+    if first <= source < stop and wanted == stop - first:
+        in_gm(body, rows, marks, blocks=4)
+        assert (rows[24:] == source + 1).all()
+    else:
+        assert failure(in_gm, body, rows, marks, blocks=4).kind == "race"
