@@ -55,7 +55,9 @@ def fill_blocks(blocks: LocalTensor, values: LocalTensor, count: int) -> None:
     # Of 32 bits, each value gets two blocks, and both go to one place.
     targets = [blocks[row * per_block // 16 * per_block :] for row in range(16)]
     moves = asc.number(repeats > 1, asc.int32)  # a single repeat would start one stride on
-    asc.trans_data_to_5hd(targets, [values] * 16, asc.TransDataTo5HDParams(False, False, repeats, per_block * moves, moves))
+    asc.trans_data_to_5hd(
+        targets, [values] * 16, asc.TransDataTo5HDParams(False, False, repeats, per_block * moves, moves)
+    )
     barrier()
 
 

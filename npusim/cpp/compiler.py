@@ -12,11 +12,11 @@ from npusim.cpp import diagnostics
 from npusim.cpp.cache import cached, content_key
 from npusim.cpp.constants import Constant, constants_in, definitions_of, replacement
 from npusim.cpp.diagnostics import Diagnostic, parse_diagnostics
+from npusim.cpp.gm_variables import with_gm_variables_marked
 from npusim.cpp.launches import rewrite_launches
 from npusim.cpp.older_compilers import for_newer_clang
 from npusim.cpp.own_headers import headers_reached_from, own_header_folders, own_headers_key
 from npusim.cpp.precompiled import Precompiled
-from npusim.cpp.gm_variables import with_gm_variables_marked
 from npusim.cpp.qualifiers import without_qualifiers
 from npusim.cpp.source import Source
 from npusim.cpp.tokens import edited

@@ -22,7 +22,9 @@ def with_gm_variables_marked(text: str) -> str:
 def _declares_variable(words: Sequence[str], index: int) -> bool:
     """A pointer to global memory does not itself lie there, and a constant may as well be copied."""
     before = list(takewhile(str.isidentifier, (words[each] for each in range(index - 1, -1, -1))))
-    after = list(takewhile(lambda word: word not in _ENDS_OF_A_NAME, (words[each] for each in range(index, len(words)))))
+    after = list(
+        takewhile(lambda word: word not in _ENDS_OF_A_NAME, (words[each] for each in range(index, len(words))))
+    )
     start, end = index - len(before), index + len(after)
     is_statement = start == 0 or words[start - 1] in (";", "{", "}")
     is_plain = {"*", "&", "&&", "typedef", "const", "constexpr"}.isdisjoint([*before, *after])

@@ -72,7 +72,9 @@ class Workload:
 
         They are the sizes and the `dtype` that the space leaves out. A workload without a space does not say.
         """
-        names = [name for name in axes if name == "dtype" or (name != "cores" and _has_size(self._annotations.get(name)))]
+        names = [
+            name for name in axes if name == "dtype" or (name != "cores" and _has_size(self._annotations.get(name)))
+        ]
         if not names or not self._space:
             return []
         first = {name: values[0] for name, values in axes.items()}
