@@ -268,3 +268,9 @@ def test_cube_only_calls_keep_the_kernel_type(name, vector_cores):
     assert marks.sum() == vector_cores
     with pytest.raises(npusim.InputError, match="kernel_type=AIV_ONLY has none"):
         kernel[1](a, b, c, marks, kernel_type=asc.KernelType.AIV_ONLY)
+
+
+@pytest.mark.parametrize("switch", ["iterate_order", "schedule_type", "batch_mode"])
+def test_a_switch_with_no_such_choice_is_refused(switch):
+    with pytest.raises(npusim.KernelError, match=f"{switch} is from 0 to"):
+        multiply(tiles(1, 1, 1), {switch: 7})

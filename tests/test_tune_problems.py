@@ -3,6 +3,7 @@
 import pytest
 
 import npusim
+from npusim.views.exploration_text import describe_sweep
 from npusim.workload.catalog import find_workload
 
 
@@ -32,3 +33,9 @@ def test_a_workload_without_a_space_tunes_any_size():
         find_workload("add")(host, length=2**16, tile=tile, cores=1)
 
     assert npusim.tune(mine, tile=[256, 4096], timing_only=True, jobs=1).params == {"tile": 4096}
+
+
+@pytest.mark.parametrize(("name", "has_winner"), [("length", False), ("tile", True)])
+def test_a_sweep_names_no_quickest_among_problems(name, has_winner):
+    table = npusim.sweep("add", **{name: [2048, 4096]}, timing_only=True, jobs=1)
+    assert ("the quickest is" in describe_sweep(table)) == has_winner

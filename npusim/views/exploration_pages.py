@@ -22,14 +22,14 @@ _MAX_HEAT_MAPS = 8
 
 
 def write_sweep_page(table: pd.DataFrame, path: Path) -> None:
-    rows, names = choices.records(table), choices.varied(table)
-    best = choices.quickest(rows)
+    names, best = choices.varied(table), choices.quickest_of_sweep(table)
     facts = {"points": ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())}
     images = []
     if best:
         facts["quickest"] = choices.settings_text(best, names or ["chip"])
         facts["time"] = f"{best['time_us']:,.2f} µs, limited by {best['limit']}"
-        images = [curves(table, ax=offscreen_axes()), *_heat_maps(table)] if names else []
+    if names and (table.status == "ok").any():
+        images = [curves(table, ax=offscreen_axes()), *_heat_maps(table)]
     sections: Sections = {
         "": [facts, *choices.unchecked_notes(table)],
         "Times": images,

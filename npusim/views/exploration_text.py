@@ -129,9 +129,14 @@ def text_table(rows: Sequence[TableRow], names: Sequence[str], indent: str = "")
     return "\n".join(indent + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in cells)
 
 
+def quickest_of_sweep(table: "pd.DataFrame") -> TableRow | None:
+    """Points that solve different problems have no winner."""
+    return None if table.attrs.get("problem") else quickest(records(table))
+
+
 def describe_sweep(table: "pd.DataFrame") -> str:
     rows, names = records(table), varied(table) or ["chip"]
-    best, ran = quickest(rows), sum(row["status"] == "ok" for row in rows)
+    best, ran = quickest_of_sweep(table), sum(row["status"] == "ok" for row in rows)
     if len(rows) > _MAX_ROWS:
         shown = sorted(rows, key=_time_us)[:_MAX_ROWS]
         lines = [text_table(shown, names), f"These are the {_MAX_ROWS} quickest; --out or --json gives every point."]

@@ -1,17 +1,25 @@
 """What the library asks of a configuration, and of the tiling that comes with it."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 
 from npusim.adv.matmul.config import MatmulConfig, MatmulPolicy, MatmulTypes, Preload, not_simulated
-from npusim.asc import IterateOrder, TPosition
+from npusim.asc import BatchMode, IterateOrder, ScheduleType, TPosition
 from npusim.errors import Fault
 from npusim.ir.builder import current
+
+_CHOICES: dict[str, type[IntEnum]] = {
+    "do_mte2_preload": Preload, "iterate_order": IterateOrder, "schedule_type": ScheduleType, "batch_mode": BatchMode,
+}  # fmt: skip
 
 
 def check_config(config: MatmulConfig, types: MatmulTypes, policy: int) -> None:
     chip = current().chip
     if not (config.do_norm or config.is_mdl or config.is_basic_block or config.do_ib_share_norm):
         raise Fault("unsupported", "this MatmulConfig names no template; set do_norm, or another template's switch")
+    for name, choices in _CHOICES.items():
+        if (value := getattr(config, name)) not in list(choices):
+            raise Fault("unsupported", f"{name} is from 0 to {max(choices):d}, not {value}")
     if policy not in list(MatmulPolicy):
         raise Fault("unsupported", f"a Matmul's policy is from 0 to {max(MatmulPolicy):d}, not {policy}")
     if policy == MatmulPolicy.N_BUFFER_33 and (chip.coupled or not config.do_multi_data_load):
@@ -29,8 +37,6 @@ def check_config(config: MatmulConfig, types: MatmulTypes, policy: int) -> None:
 
 
 def _check_preload(config: MatmulConfig, policy: int) -> None:
-    if config.do_mte2_preload not in list(Preload):
-        raise Fault("unsupported", f"do_mte2_preload is from 0 to {max(Preload):d}, not {config.do_mte2_preload}")
     if not config.do_multi_data_load:
         raise Fault("unsupported", "do_mte2_preload needs the MDL template")
     if policy != MatmulPolicy.DEFAULT or config.is_partial_output:
