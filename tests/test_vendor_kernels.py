@@ -1,5 +1,6 @@
 """What is known of Huawei's closed kernels reaches replay and models, which show its share, and nothing else."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -13,11 +14,17 @@ import npusim
 from npusim import asc, dsl, load_chip, placeholder
 from npusim.hardware import chip_names
 from npusim.hardware.vendor import load_vendor_kernels, read_vendor_file
+from npusim.ops import layout
 from npusim.ops.attention import flash_attention
 from npusim.ops.matmul import matmul
 from npusim.ops.timing import time_operator
+from npusim.ops.vector import evaluate, tensor
+from npusim.ops.vector.variants import rms_norm_in_steps
+from npusim.ops.vendor import VendorDevice
+from npusim.replay.cache import l2_within_model
 from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import predict, time_row
+from npusim.replay.sparse import distinct_tokens
 from npusim.workload.catalog import workload_names
 from validation.architectures import Builder
 
@@ -133,3 +140,46 @@ def test_a_model_shows_the_share():
     assert list(run.operators.vendor_us) == pytest.approx([start_us, 0])
     assert run.summary()["vendor_us"] == pytest.approx(start_us)
     assert f"{start_us / run.time_us:.1%} is scalar work fitted" in str(run)
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+@pytest.mark.parametrize("seed", range(4))
+def test_short_rows_are_joined_in_ub(chip, seed):
+    rng = np.random.default_rng(seed)
+    rows, cores = int(rng.integers(2, 1500)), int(rng.integers(1, 5))
+    parts = [rng.normal(size=(rows, 16 * blocks)).astype(np.float16) for blocks in rng.integers(1, 9, 2 + 2 * seed)]
+    with VendorDevice(chip) as device, device.record() as runs:
+        np.testing.assert_array_equal(layout.concat(parts, 1, cores=cores), np.concatenate(parts, 1))
+    assert [(run.name, list(run.findings)) for run in runs] == [("join_kernel", [])]
+
+
+def test_the_norm_in_steps_is_an_rms_norm():
+    x, gamma = (np.random.default_rng(0).normal(size=shape).astype(np.float16) for shape in ((5, 96), 96))
+    with npusim.Device(CHIP):
+        y, _ = evaluate(*rms_norm_in_steps(tensor(x), tensor(gamma)))
+    np.testing.assert_allclose(y, x / np.sqrt((x.astype(float) ** 2).mean(-1, keepdims=True)) * gamma, atol=1e-2)
+
+
+@pytest.mark.parametrize(("op_type", "blocks", "cores"), [("Sigmoid", 8, 15), ("Sigmoid", 4, 4), ("Exp", 8, 8)])
+def test_some_kernels_of_the_310p_take_its_vector_only_cores(op_type, blocks, cores):
+    row = dataclasses.replace(row_of(op_type, (480, 1024), (480, 1024)), blocks=blocks)
+    assert time_row(row, load_chip("310p3")).run.parts[0].blocks == cores
+
+
+def test_each_further_core_lengthens_the_start():
+    kernel = VENDOR.vector.kernels["swiglu"]
+    row = dataclasses.replace(row_of("SwiGlu", (40, 512), (40, 256)), blocks=10)
+    assert stated_cycles(time_row(row, CHIP).run) == {kernel.start_cycles + 9 * kernel.turn_cycles}
+
+
+def test_distinct_tokens_agree_with_drawn_texts():
+    weights = 1 / np.arange(1, 40_001)
+    texts = np.random.default_rng(0).choice(len(weights), (20, 3000), p=weights / weights.sum())
+    assert distinct_tokens(3000, len(weights)) == pytest.approx(np.mean([len(set(text)) for text in texts]), rel=0.01)
+    assert distinct_tokens(1, len(weights)) == 1
+
+
+@pytest.mark.parametrize(("mib", "others", "own"), [(1, 0, 1), (10, 0.5, 0.8), (64, 0.5, 0.5)])
+def test_how_much_of_a_310ps_l2_is_dirty_within_a_model(mib, others, own):
+    row = row_of("Neg", (mib * 2**19,), (mib * 2**19,), cache="model")
+    assert [part.dirty for part in l2_within_model(row, "Neg", load_chip("310p3"))] == [others, own]

@@ -53,6 +53,12 @@ class LayoutKernel(NamedTuple):
     code_bytes: int = 0
     start_cycles: int = 0
     cycles_per_32_bytes: int = 0
+    turn_cycles: int = 0  # at the start, for each further core
+
+
+class LayoutTiles(NamedTuple):
+    buffers: int = 2
+    tile_bytes: int | None = None
 
 
 class LayoutKernels(NamedTuple):
@@ -61,8 +67,10 @@ class LayoutKernels(NamedTuple):
     transpose: LayoutKernel = LayoutKernel()
     trans_data: LayoutKernel = LayoutKernel()
     to_fractal_z: LayoutKernel = LayoutKernel()
-    transpose_buffers: int = 2
-    tile_bytes: int | None = None  # of Transpose and TransData
+    from_fractal_z: LayoutKernel = LayoutKernel()
+    transpose_tiles: LayoutTiles = LayoutTiles()
+    trans_data_tiles: LayoutTiles = LayoutTiles()
+    gather_tiles: LayoutTiles = LayoutTiles()
 
 
 class VectorKernel(NamedTuple):
@@ -71,10 +79,15 @@ class VectorKernel(NamedTuple):
     row_cycles: int = 0
     buffers: int = 2
     rows: int | None = None  # the most in a tile
+    tile: int | None = None  # the most elements in one
+    element_cycles: int = 0
+    turn_cycles: int = 0  # at the start, for each further core
+    extra_cores: bool = False  # whether it also runs on the vector-only cores
 
 
 class VectorKernels(NamedTuple):
     kernels: Mapping[str, VectorKernel] = {}
+    kernels_310p: Mapping[str, VectorKernel] = {}  # where they differ
     generated_code_bytes: int = 0  # of a kernel that the graph compiler generates
     ragged_row_cycles: int = 0  # to copy a row that is not whole blocks
     repeat_cycles: int = 0  # to repeat a value along 256 bytes of a row
@@ -85,6 +98,7 @@ class VendorKernels(NamedTuple):
     matmul: MatmulKernels = MatmulKernels()
     attention: AttentionKernels = AttentionKernels()
     layout: LayoutKernels = LayoutKernels()
+    layout_310p: LayoutKernels = LayoutKernels()
     vector: VectorKernels = VectorKernels()
 
 

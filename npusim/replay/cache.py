@@ -19,8 +19,19 @@ _ACTIVATIONS = {
 def l2_within_model(row: Row, profile_type: str, chip: Chip) -> list[Preload]:
     """L2 is full. The operator's neighbours are taken to write as large a share of their bytes as it does."""
     written = size_bytes(row.output_tensors) / max(size_bytes(row.tensors), 1)
-    others = other_data(chip, written)
-    return [others, *(Preload(array, dirty=1) for array in _activations(row, profile_type) if array is not None)]
+    activations = [array for array in _activations(row, profile_type) if array is not None]
+    if any(word in profile_type.lower() for word in ("matmul", "conv", "attention")):
+        return [other_data(chip, written), *(Preload(array, dirty=1) for array in activations)]
+    # The 310P runs compiled graphs, whose results go to buffers just freed. Those are still in L2, if all of it fits.
+    reuses_buffers = chip.coupled and size_bytes(row.tensors) <= chip.l2.size_bytes
+    others = other_data(chip, 0 if reuses_buffers else written)
+    return [others, *(Preload(array, _dirty_share(array, chip)) for array in activations)]
+
+
+def _dirty_share(activation: Placeholder, chip: Chip) -> float:
+    """Its producer read about as much as it wrote, so at most half of L2 is left to write back."""
+    held = min(activation.nbytes, chip.l2.size_bytes)
+    return min(1, chip.l2.size_bytes / 2 / max(held, 1))
 
 
 def _activations(row: Row, profile_type: str) -> list[Placeholder | None]:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 
 from npusim.errors import InputError
-from npusim.hardware.vendor import load_vendor_kernels
 from npusim.isa.op import dense_strides
 from npusim.ops.layout.formats import BLOCKED, blocked_shape
+from npusim.ops.layout.launch import layout_kernels
 from npusim.ops.registry import Operator
 from npusim.replay.row import Row
+from npusim.replay.sparse import LEAST_VOCABULARY, distinct_tokens
+from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
 
 
@@ -28,10 +30,10 @@ def infer_permutation(before: Sequence[int], after: Sequence[int]) -> list[int]:
 
 def transpose(row: Row, operator: Operator) -> None:
     """The vendor's kernel takes all cores."""
-    x, vendor = row.input(0), load_vendor_kernels().layout
+    x = row.input(0)
     perm = row.integers("perm") or infer_permutation(x.shape, row.output.shape)
     cores = row.blocks or Device.current().chip.vector_cores
-    operator.launch(x, perm, cores=cores, buffers=vendor.transpose_buffers, tile_bytes=vendor.tile_bytes)
+    operator.launch(x, perm, cores=cores, **layout_kernels().transpose_tiles._asdict())
 
 
 def trans_data(row: Row, operator: Operator) -> None:
@@ -40,12 +42,12 @@ def trans_data(row: Row, operator: Operator) -> None:
         raise InputError(f"no known formats turn {x.shape} into {y.shape}")
     inward = source not in ("FRACTAL_NZ", *BLOCKED) and (source != "ND" or y.ndim >= x.ndim)
     plain, blocked = (x, y) if inward else (y, x)
-    tile_bytes = load_vendor_kernels().layout.tile_bytes
+    tiles = layout_kernels().trans_data_tiles._asdict()
     for plain_format in ("NCHW", "NHWC", "HWCN") if plain.ndim == 4 else ("ND",):
         for blocked_format in BLOCKED[:3] if plain.ndim == 4 else ("NZ",):
             if blocked_shape(plain.shape, plain_format, blocked_format, blocked.shape[-1]) == blocked.shape:
                 formats = (plain_format, blocked_format) if inward else (blocked_format, plain_format)
-                operator.launch(x, *formats, y.shape, c0=blocked.shape[-1], cores=row.blocks, tile_bytes=tile_bytes)
+                operator.launch(x, *formats, y.shape, c0=blocked.shape[-1], cores=row.blocks, **tiles)
                 return
     raise InputError(f"no known formats turn {x.shape} into {y.shape}")
 
@@ -92,9 +94,11 @@ def as_strided(row: Row, operator: Operator) -> None:
 
 def gather(row: Row, operator: Operator) -> None:
     x, indices = row.input(0), row.input(1)
+    if x.ndim == 2 and x.shape[0] >= LEAST_VOCABULARY and row.output.shape == (*indices.shape, x.shape[1]):
+        x = Placeholder((distinct_tokens(indices.size, x.shape[0]), x.shape[1]), x.dtype, x)
     for axis in range(x.ndim):
         if (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]) == row.output.shape:
-            operator.launch(x, indices, axis, cores=row.blocks)
+            operator.launch(x, indices, axis, cores=row.blocks, **layout_kernels().gather_tiles._asdict())
             return
     raise InputError(f"no axis of {x.shape} gathers to {row.output.shape}")
 

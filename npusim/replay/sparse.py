@@ -1,14 +1,18 @@
-"""How much of a paged cache, or of a layer's experts, a row uses. That depends on values, which no profile holds."""
+"""How much of a paged cache, of experts or of a vocabulary a row uses. A profile lacks the values that decide it."""
 
 import math
 from statistics import fmean
 from typing import NamedTuple
+
+import numpy as np
 
 from npusim.errors import InputError
 from npusim.isa.op import ceil_div
 from npusim.replay.row import Row
 
 _USUAL_KEYS = 1024  # in each sequence
+LEAST_VOCABULARY = 30_000  # a gather from a matrix of so many rows is taken to embed tokens
+_MOST_RANKS = 2**20
 KEY_LENGTHS = "actual_seq_lengths_kv"  # the attribute that says better
 
 
@@ -43,3 +47,9 @@ def paged_cache(row: Row) -> PagedCache | None:
 def busy_experts(rows: int, experts: int) -> int:
     """Return how many experts get a row, on average, if each row goes to any of them alike."""
     return round(experts * (1 - (1 - 1 / experts) ** rows)) if min(rows, experts) > 0 else 0
+
+
+def distinct_tokens(tokens: int, vocabulary: int) -> int:
+    """Return how many different tokens a text has, on average, if their frequencies follow Zipf's law."""
+    frequencies = 1 / np.arange(1, min(vocabulary, _MOST_RANKS) + 1)
+    return round(np.sum(1 - (1 - frequencies / frequencies.sum()) ** tokens))

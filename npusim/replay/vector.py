@@ -12,6 +12,7 @@ from npusim.ops.vector import Expr, evaluate, tensor
 from npusim.ops.vector.expression import axes_of, storage_type
 from npusim.ops.vector.operators import as_tuple
 from npusim.ops.vector.transfers import copies_bytes
+from npusim.ops.vector.variants import rms_norm_in_steps
 from npusim.replay.row import Row
 from npusim.runtime.device import Device
 
@@ -31,10 +32,14 @@ def plain(row: Row, operator: Operator) -> None:
 def _binary(row: Row, operator: Operator) -> None:
     """A second operand that the profile does not list was a number."""
     tensors = _operands(row, 2 if any(row.inputs[1:2]) else 1)
+    by_scalar = operator.name in ("add", "sub", "mul") and tensors[0].dtype == "int64"
+    by_scalar = by_scalar and not Device.current().chip.coupled  # a 310P has no cast from int64
+    if by_scalar:  # the entry's cycles stand for Huawei's scalar loop, which is quicker than the library's
+        tensors = [x.astype("int32") for x in tensors]
     results = _build(operator, tensors[0], tensors[1] if len(tensors) == 2 else 2)
     result = results[0]
     repeated = [x for x in tensors if 1 < x.size < result.size]
-    kernel = _kernel(operator.name, "broadcast" if repeated else "elementwise")
+    kernel = _kernel(operator.name, "int64" if by_scalar else "broadcast" if repeated else "elementwise")
     if any(x.shape[-1] < result.shape[-1] for x in repeated):
         # The scalar unit repeats a value along a row, 256 bytes at a time.
         vendor = load_vendor_kernels().vector
@@ -103,7 +108,8 @@ def argmax(row: Row, operator: Operator) -> None:
 
 
 def _reduce(row: Row, operator: Operator, x: Expr, axes: int | list[int]) -> None:
-    _launch(row, _kernel(operator.name, "reduction") if x.size > 1 else VectorKernel(), _build(operator, x, axes))
+    kernel = _kernel("reduction" if x.ndim - 1 in axes_of(x, axes) else "column_reduction", "reduction")
+    _launch(row, kernel if x.size > 1 else VectorKernel(), _build(operator, x, axes))
 
 
 def softmax(row: Row, operator: Operator) -> None:
@@ -115,14 +121,18 @@ def softmax(row: Row, operator: Operator) -> None:
 
 
 def rms_norm(row: Row, operator: Operator) -> None:
-    tensors = _operands(row, _operand_count(operator))
-    width, results = tensors[-1].size, _build(operator, *tensors)
+    *terms, gamma = tensors = _operands(row, _operand_count(operator))
+    total = sum(terms[1:], terms[0])
+    width, results = gamma.size, (*rms_norm_in_steps(total, gamma), total)[: len(tensors)]
+    many_rows = width <= _MANY_ROWS_WIDTH if copies_bytes(Device.current().chip) else width == _WHOLE_BLOCKS_WIDTH
+    if len(terms) == 1 and not many_rows:  # only this kernel makes as few passes as the library's
+        results = _build(operator, *tensors)
     if row.op_type.lower().endswith("bias") and (bias := row.optional_input(len(tensors))):
         results = (results[0] + tensor(bias), *results[1:])
-    if width <= _MANY_ROWS_WIDTH if copies_bytes(Device.current().chip) else width == _WHOLE_BLOCKS_WIDTH:
+    if many_rows:
         _launch(row, _with_row_cycles(_kernel("rms_norm"), _ragged_row_cycles(tensors[0])), results)
     else:  # the factors are written only once in 64 rows, which is left out
-        _launch(row, _kernel("rms_norm_by_row"), results, unwritten=1)
+        _launch(row, _kernel(f"{operator.name}_by_row", "rms_norm_by_row"), results, unwritten=1)
 
 
 def layer_norm(row: Row, operator: Operator) -> None:
@@ -143,7 +153,8 @@ def _build(operator: Operator, *arguments: Expr | float | str | Sequence[int]) -
 
 
 def _kernel(name: str, otherwise: str = "elementwise") -> VectorKernel:
-    kernels = load_vendor_kernels().vector.kernels
+    vendor = load_vendor_kernels().vector
+    kernels = {**vendor.kernels, **vendor.kernels_310p} if Device.current().chip.coupled else vendor.kernels
     return kernels.get(name, kernels[otherwise])
 
 
@@ -160,11 +171,21 @@ def _ragged_row_cycles(x: Expr) -> int:
 def _launch(row: Row, kernel: VectorKernel, results: tuple[Expr, ...], unwritten: int | None = None) -> None:
     """Compute as many results as the row has outputs, in their types, but for the one at `unwritten`."""
     device = Device.current()
+    chip = device.chip
     pairs = enumerate(zip(results, [row.output, *row.outputs[1:]]))
     stored = [result.astype(output.dtype) for place, (result, output) in pairs if output and place != unwritten]
-    # A profile may count cores that the chip file leaves out, such as the 310P's extra vector cores.
-    cores = row.blocks and min(row.blocks, device.chip.vector_cores)
-    if row.cache == "cold":
-        # A benchmark repeats the kernel between its flushes of L2, so the cores still have its code.
+    cores = row.blocks and min(row.blocks, chip.vector_cores)
+    if kernel.extra_cores and cores == chip.vector_cores:  # Block Dim leaves the vector-only cores out
+        cores += chip.cores.extra_vector_cores
+    if row.cache == "cold" and kernel.code_bytes <= chip.instruction_cache.fill_bytes:
+        # Between a benchmark's flushes of L2, only the smallest kernels start as quickly as if they were still there.
         device.preload_code()
-    evaluate(*stored, cores=cores, name=row.op_type, **kernel._asdict())
+    evaluate(
+        *stored,
+        cores=cores,
+        tile=kernel.tile,
+        rows=kernel.rows,
+        buffers=kernel.buffers,
+        name=row.op_type,
+        vendor=kernel,
+    )

@@ -8,9 +8,8 @@ from typing import NamedTuple, Unpack
 from npusim.errors import InputError, unknown_name
 from npusim.isa.op import BLOCK_BYTES, ceil_div, dense_strides
 from npusim.ops.layout.boxes import Box, Dim
-from npusim.ops.layout.launch import LayoutOptions, move_boxes, output
+from npusim.ops.layout.launch import LayoutOptions, layout_kernels, move_boxes, output
 from npusim.ops.layout.operators import transpose
-from npusim.ops.vendor import vendor_kernels
 from npusim.runtime.arrays import HostArray
 
 # Where each plain format keeps N (or O), C (or I), H and W.
@@ -119,8 +118,14 @@ def trans_data(
         raise InputError(f"trans_data converts between a plain format and a blocked one, not from {src} to {dst}")
     if c0 is not None and c0 < 1:
         raise InputError(f"trans_data: c0 must be at least 1, but is {c0}")
-    kernels = vendor_kernels().layout
-    vendor = kernels.to_fractal_z if "FRACTAL_Z" in dst else kernels.trans_data
+    kernels = layout_kernels()
+    vendor = (
+        kernels.to_fractal_z
+        if "FRACTAL_Z" in dst
+        else kernels.from_fractal_z
+        if "FRACTAL_Z" in src
+        else kernels.trans_data
+    )
     if dst in BLOCKED:
         result, axes = _blocking(x.shape, src, dst, c0 or BLOCK_BYTES // x.itemsize, groups)
     elif shape is None:

@@ -10,7 +10,7 @@ from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.layout.boxes import Box
 from npusim.ops.layout.tiling import LayoutTiling, Piece, Shuffle
 from npusim.ops.stages import Stages, global_tensor, start_as_vendor, start_kernel_without_pipe
-from npusim.ops.strided import Stride, StridedRows, as_int64, copy_rows, signal
+from npusim.ops.strided import Stride, StridedRows, as_int64, copy_blocks, copy_rows, signal
 
 MAX_SOURCES = 8
 MAX_BUFFERS = 4
@@ -205,7 +205,11 @@ def layout_kernel(
         first = (block + blocks - dealt % blocks) % blocks
         if (piece.clears or piece.shuffle is Shuffle.WORDS) and first < piece.tiles:
             mover.prepare(piece, table)
-        for number in range(first, piece.tiles, blocks):
+        start, stop, step = first, piece.tiles, blocks
+        if job.index_range:  # a run of tiles, so that the core reads only its own part of the indices
+            share = asc.ceildiv(piece.tiles, blocks)
+            start, stop, step = first * share, min((first + 1) * share, piece.tiles), 1
+        for number in range(start, stop, step):
             dst, src, index = _locate(tile, counts, as_int64(number))
             mover.move(piece, out[dst:], source[src:], sources[1], first_index + index)
         dealt += piece.tiles
@@ -215,3 +219,35 @@ def layout_kernel(
         stages.finish()
     if job.adds:
         asc.set_atomic_none()
+
+
+class JoinTiling(NamedTuple):
+    rows: int
+    tile_rows: int
+    widths: tuple[int, ...]  # of each source's rows, in bytes
+
+
+@asc.jit(auto_sync=False)
+def join_kernel(
+    y: GlobalAddress, tiling: JoinTiling, vendor: LayoutKernel, x0: _Array = None, x1: _Array = None, x2: _Array = None,
+    x3: _Array = None, x4: _Array = None, x5: _Array = None, x6: _Array = None, x7: _Array = None,
+) -> None:  # fmt: skip
+    """Put the sources' rows side by side in UB, and store whole rows of the output."""
+    start_kernel_without_pipe()
+    start_as_vendor(vendor.code_bytes, vendor.start_cycles)
+    rows, tile_rows, widths = tiling
+    pitch, out = sum(widths), global_tensor(y).reinterpret_cast(asc.int8)
+    sources = [global_tensor(x or y).reinterpret_cast(asc.int8) for x in (x0, x1, x2, x3, x4, x5, x6, x7)]
+    tile = asc.LocalTensor(asc.int8, asc.TPosition.VECIN, 0, tile_rows * pitch)
+    stages = Stages(HardEvent.MTE2_MTE3, 1)
+    for row in range(asc.get_block_idx() * tile_rows, rows, asc.get_block_num() * tile_rows):
+        first, count = as_int64(row), min(tile_rows, rows - row)
+        stages.acquire()
+        for number in asc.static_range(len(widths)):
+            width, left = widths[number], sum(widths[:number])
+            source = sources[number][first * width :]
+            copy_blocks(tile[left:], source, width // BLOCK_BYTES, Stride(count, pitch, width))
+        stages.commit()
+        asc.data_copy(out[first * pitch :], tile, count * pitch)
+        stages.release()
+    stages.finish()

@@ -8,12 +8,13 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
-from npusim.hardware.vendor import LayoutKernel
+from npusim.hardware.vendor import LayoutKernel, LayoutKernels
 from npusim.isa.dtypes import DataTypeLike
-from npusim.isa.op import BLOCK_BYTES
+from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
 from npusim.ops.layout.boxes import Box, Dim, in_words
-from npusim.ops.layout.kernel import MAX_BUFFERS, MAX_SOURCES, LayoutJob, layout_kernel
+from npusim.ops.layout.kernel import MAX_BUFFERS, MAX_SOURCES, JoinTiling, LayoutJob, join_kernel, layout_kernel
 from npusim.ops.layout.tiling import LayoutTiling, Shuffle
+from npusim.ops.strided import MAX_BURSTS
 from npusim.ops.vector import evaluate, tensor
 from npusim.ops.vector.transfers import copies_bytes, with_slack
 from npusim.ops.vendor import vendor_kernels
@@ -21,6 +22,7 @@ from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 
 _BYTES_PER_CYCLE = 32  # about what one core moves in and out again when its source is not in L2
+_JOINED_ROW_BYTES = 2048
 
 
 class LayoutOptions(TypedDict, total=False):
@@ -29,10 +31,20 @@ class LayoutOptions(TypedDict, total=False):
     buffers: int
 
 
+def layout_kernels() -> LayoutKernels:
+    """Return what a layout operator that is launched now must add, to stand in for Huawei's on this chip."""
+    vendor = vendor_kernels()
+    return vendor.layout_310p if Device.current().chip.coupled else vendor.layout
+
+
+def _on_cores(vendor: LayoutKernel, cores: int) -> LayoutKernel:
+    return vendor._replace(start_cycles=vendor.start_cycles + vendor.turn_cycles * (cores - 1))
+
+
 def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel) -> int:
     """Each further core takes a share of the work, and adds its start. The sum is least where the two are equal."""
     alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * vendor.cycles_per_32_bytes
-    start = (chip.launch.per_core_us + chip.instruction_cache.turn_us) * chip.clock_mhz
+    start = (chip.launch.per_core_us + chip.instruction_cache.turn_us) * chip.clock_mhz + vendor.turn_cycles
     return min(chip.vector_cores, math.ceil(math.sqrt(alone / max(start, 1))))
 
 
@@ -53,7 +65,7 @@ def move_boxes(
 ) -> HostArray:  # fmt: skip
     """Move `boxes`, which cover `y`, from `sources`, and return the result. A launch takes up to MAX_SOURCES."""
     device = Device.current()
-    job = LayoutJob(vendor or vendor_kernels().layout.plain, None, index_range, device.timing_only)
+    job = LayoutJob(vendor or layout_kernels().plain, None, index_range, device.timing_only)
     launches = []
     for first in range(0, len(sources), MAX_SOURCES):
         own = [box._replace(source=box.source - first) for box in boxes if 0 <= box.source - first < MAX_SOURCES]
@@ -76,10 +88,26 @@ def move_boxes(
     return y
 
 
+def join_rows(y: HostArray, sources: Sequence[HostArray], rows: int, cores: int | None) -> bool:
+    """Concatenate short rows of whole blocks as Huawei's kernel does, in UB. Return whether the sources have such."""
+    chip, vendor = Device.current().chip, layout_kernels().plain
+    if rows < 2 or len(sources) > MAX_SOURCES:
+        return False
+    widths = tuple(x.nbytes // rows for x in sources)
+    if any(not width or width % BLOCK_BYTES for width in widths) or sum(widths) > _JOINED_ROW_BYTES:
+        return False
+    cores = cores or _best_cores(chip, y.nbytes, vendor)
+    share, most = ceil_div(rows, cores), min(MAX_BURSTS, chip.buffer_bytes(Memory.UB) // sum(widths))
+    if most:
+        tiling = JoinTiling(rows, ceil_div(share, ceil_div(share, most)), widths)
+        join_kernel[cores](y, tiling, _on_cores(vendor, cores), *sources)
+    return most > 0
+
+
 def fill_words(y: HostArray, pattern: tuple[int, int], **options: Unpack[LayoutOptions]) -> HostArray:
     """Repeat two 32-bit words throughout `y`."""
     least = 0 if copies_bytes(Device.current().chip) else BLOCK_BYTES // y.itemsize
-    job = LayoutJob(vendor_kernels().layout.copy, pattern, 0, False)
+    job = LayoutJob(layout_kernels().copy, pattern, 0, False)
     if y.size:
         _Launch.plan(y, [], [Box((Dim(max(y.size, least), 1, 1),))], job, **options).run()
     return y
@@ -128,4 +156,5 @@ class _Launch(NamedTuple):
         entries = sum(piece.outer_size for piece in pieces if piece.shuffle is Shuffle.WORDS)
         offsets = None if not entries else device.zeros(entries, "uint32") if device.timing_only else tiling.offsets()
         blocks = self.cores if self.exact_cores else min(self.cores, sum(piece.tiles for piece in pieces))
-        layout_kernel[blocks](self.y, offsets, tiling, self.job._replace(adds=adds), *self.sources)
+        job = self.job._replace(adds=adds, vendor=_on_cores(self.job.vendor, blocks))
+        layout_kernel[blocks](self.y, offsets, tiling, job, *self.sources)

@@ -12,8 +12,8 @@ from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.dtypes import DataTypeLike
 from npusim.isa.op import dense_strides
 from npusim.ops.layout.boxes import Box, Dim
-from npusim.ops.layout.launch import LayoutOptions, fill_words, move_boxes, output
-from npusim.ops.vendor import vendor_kernels
+from npusim.ops.layout.launch import LayoutOptions, fill_words, join_rows, layout_kernels, move_boxes, output
+from npusim.ops.vendor import imitates_vendor
 from npusim.runtime.arrays import HostArray
 
 
@@ -43,7 +43,7 @@ def transpose(x: HostArray, perm: Sequence[int] | None = None, **options: Unpack
     if sorted(axes) != list(range(x.ndim)):
         raise InputError(f"transpose: {perm} is no permutation of the axes of {x.shape}")
     strides = dense_strides(x.shape)
-    vendor = vendor_kernels().layout.transpose
+    vendor = layout_kernels().transpose
     return as_strided(x, [x.shape[a] for a in axes], [strides[a] for a in axes], vendor=vendor, **options)
 
 
@@ -68,7 +68,7 @@ def broadcast_to(x: HostArray, shape: Sequence[int], **options: Unpack[LayoutOpt
 
 
 def copy(x: HostArray, **options: Unpack[LayoutOptions]) -> HostArray:
-    return as_strided(x, x.shape, dense_strides(x.shape), vendor=vendor_kernels().layout.copy, **options)
+    return as_strided(x, x.shape, dense_strides(x.shape), vendor=layout_kernels().copy, **options)
 
 
 def concat(arrays: Sequence[HostArray], axis: int = 0, **options: Unpack[LayoutOptions]) -> HostArray:
@@ -82,6 +82,9 @@ def concat(arrays: Sequence[HostArray], axis: int = 0, **options: Unpack[LayoutO
         if (x.dtype, x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (first.dtype, first.ndim, before, after):
             raise InputError(f"concat: {x.dtype} {x.shape} does not join {first.dtype} {first.shape} along axis {axis}")
     y = output((*before, sum(x.shape[axis] for x in arrays), *after), first.dtype)
+    joins = imitates_vendor() and options.keys() <= {"cores"}
+    if joins and join_rows(y, arrays, math.prod(before), options.get("cores")):
+        return y
     pitch, start, boxes = math.prod(y.shape[axis:]), 0, []
     for number, x in enumerate(arrays):
         width = math.prod(x.shape[axis:])

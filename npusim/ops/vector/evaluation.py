@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npusim.errors import InputError
+from npusim.hardware.vendor import VectorKernel
 from npusim.isa.op import BLOCK_BYTES, dense_strides
 from npusim.ops.vector import kernel, transfers
 from npusim.ops.vector.expression import (
@@ -31,8 +32,7 @@ from npusim.runtime.device import Device
 
 def evaluate(
     *expressions: TensorLike, out: Sequence[HostArray] | None = None, cores: int | None = None, tile: int | None = None,
-    rows: int | None = None, buffers: int = 2, start_cycles: int = 0, row_cycles: int = 0, name: str = "vector",
-    code_bytes: int = 0,
+    rows: int | None = None, buffers: int = 2, name: str = "vector", vendor: VectorKernel | None = None,
 ) -> HostArray | tuple[HostArray, ...]:  # fmt: skip
     """Compute expressions on the current device. Return an array for one, and a tuple for several.
 
@@ -43,8 +43,8 @@ def evaluate(
         _check_output(root, array)
     if out is not None and len(out) != len(roots):
         raise InputError(f"{len(roots)} results need as many output arrays, not {len(out)}")
-    code_bytes = code_bytes or vendor_kernels().vector.generated_code_bytes
-    options = VectorOptions(cores, tile, rows, buffers, start_cycles, row_cycles, name, code_bytes)
+    vendor = vendor or VectorKernel(vendor_kernels().vector.generated_code_bytes)
+    options = VectorOptions(cores, tile, rows, buffers, name, vendor)
     direct = out is not None and all(_can_fill(array, roots) for array in out)
     with Device.current():
         results = _evaluate(roots, options, out if direct else None)

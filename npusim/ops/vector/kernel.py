@@ -24,6 +24,7 @@ from npusim.ops.vector.transfers import Bursts
 from npusim.runtime.arrays import to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
+from npusim.runtime.placement import KernelType
 from npusim.staging.kernel import stage
 
 
@@ -137,7 +138,8 @@ def launch(plan: VectorPlan, outputs: Sequence[View], adds: Sequence[bool]) -> N
     names = [f"input {i}" for i in range(len(plan.leaves))] + [f"output {i}" for i in range(len(outputs))]
     arguments = [to_argument(name, array) for name, array in zip(names, arrays)]
     device = Device.current()
-    device.launch(Launch(program, plan.tiling.blocks, arguments, []))
+    kernel_type = KernelType.MIX_VECTOR_CORE if plan.options.vendor.extra_cores else None
+    device.launch(Launch(program, plan.tiling.blocks, arguments, [], kernel_type))
     for view in outputs:
         if isinstance(result := padded.get(id(view.array)), np.ndarray) and not view.spare and not device.timing_only:
             view.array[...] = result[: view.array.size].reshape(view.array.shape)
@@ -147,7 +149,8 @@ class _Kernel:
     def __init__(self, plan: VectorPlan, views: Sequence[View], adds: Sequence[bool]) -> None:
         self.plan, self.views, self.builder = plan, views, current()
         tiling, pipe = plan.tiling, start_kernel()
-        start_as_vendor(plan.options.code_bytes, plan.options.start_cycles)
+        vendor = plan.options.vendor
+        start_as_vendor(vendor.code_bytes, vendor.start_cycles + vendor.turn_cycles * (tiling.blocks - 1))
         ports = []
         for number, (slot, node) in enumerate(zip(plan.slots, [*plan.leaves, *plan.roots])):
             memory = global_tensor(asc.GlobalAddress(self.builder.array(), 0, slot.dtype) + views[number].offset)
@@ -224,10 +227,10 @@ class _Kernel:
         queue.pass_on()
 
     def _tile(self, places: Sequence[int], tile: TileSize) -> None:
-        plan, tensors = self.plan, self.tensors
+        plan, tensors, vendor = self.plan, self.tensors, self.plan.options.vendor
         stores = [(port, plan.bursts(port.number, tile.rows, tile.columns)) for port in self.outputs.ports]
         self._load(self.inputs, places, tile)
-        if cycles := plan.options.row_cycles * tile.rows:
+        if cycles := (vendor.row_cycles + vendor.element_cycles * tile.columns) * tile.rows:
             asc.scalar_work(cycles)
         tensors |= self.outputs.allocate()
         for port, bursts in stores:

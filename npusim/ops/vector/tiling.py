@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
+from npusim.hardware.vendor import VectorKernel
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.vector.expression import Shape
 from npusim.ops.vector.lowering import Kind
@@ -22,18 +23,15 @@ LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on
 class VectorOptions:
     """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB.
 
-    The cycles add scalar work, once per core and once per row, where the kernel stands in for a vendor's.
-    `code_bytes` is then the size of that kernel's code.
+    `vendor` gives the code and the scalar work of Huawei's kernel, where this one stands in for it.
     """
 
     cores: int | None = None
     tile: int | None = None
     rows: int | None = None
     buffers: int = 2
-    start_cycles: int = 0
-    row_cycles: int = 0
     name: str = "vector"
-    code_bytes: int = 0
+    vendor: VectorKernel = VectorKernel()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         for name in ("cores", "tile", "rows", "buffers"):

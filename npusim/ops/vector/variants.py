@@ -24,6 +24,15 @@ def residual_rms_norm(x: Expr, residual: Expr, gamma: Expr) -> tuple[Expr, Expr]
     return normalised, total
 
 
+def rms_norm_in_steps(x: Expr, gamma: Expr) -> tuple[Expr, Expr]:
+    """Each square is scaled before the sum, and the rows are rounded before gamma scales them."""
+    wide = x.astype("float32")
+    scale = expr.rsqrt(
+        (wide * wide * (1 / max(1, gamma.size))).sum(range(-max(1, gamma.ndim), 0), keepdims=True) + 1e-6
+    )
+    return (wide * scale).astype(x.dtype) * gamma, scale
+
+
 def mish_by_definition(x: Expr) -> Expr:
     wide = x.astype("float32")
     return wide * expr.tanh(expr.relu(wide) + expr.log(expr.exp(-abs(wide)) + 1))
