@@ -18,7 +18,20 @@ _HEAD = """# Accuracy
 
 npusim against public measurements of real chips. None was made by this project; each table names its sources.
 `make accuracy MEASURED=FOLDER` regenerates this page from a folder of measurements. Two runs of one kernel on a chip
-differ by about 3.6% under 10 µs, 2.7% up to 100 µs and 0.5% above."""
+differ by about 3.6% under 10 µs, 2.7% up to 100 µs and 0.5% above.
+
+[Timings of C++ sources](source-timings.md) has the closest test of what a user gets: public kernels, timed as they are.
+
+These filters decide which rows count. No other row is dropped.
+
+| Measurements | Filter |
+|---|---|
+| Known tilings | None. A pipe's time is scored if the pipe is busy for a fifth of the task |
+| Copies on the device (trust C) | Seven of the 30 rows are scored. The others repeat a size to within 4 B, or are near the floor of their timer |
+| The vendor's operators | None here. The sweeps behind `gemm_grid`, `prefill_grid` and `decode_grid` came without their rows near the timer's floor |
+| Collectives | Rows of low confidence are left aside |
+| Models | None |
+| Other microbenchmarks, the 310B and the AI CPU | Not scored |"""
 
 
 @app.command("gate")

@@ -23,7 +23,7 @@ def quant_matmul(
     l1_tile: tuple[Size, Size, Size] | None = None,
     l0_tile: tuple[Size, Size, Size] | None = None,
     band: Size | None = None,
-    slots: Size = 2,
+    slots: int = 2,
 ):
     """int8 x int8 with a scale per token and per channel, or float16 x int8. The groups share the m rows evenly."""
     sizes = [len(range(group, m, groups)) for group in range(groups)]

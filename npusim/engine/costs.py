@@ -28,7 +28,7 @@ class Traffic(NamedTuple):
     op: np.ndarray  # a place in TransferOps
     address: np.ndarray  # within its allocation
     core: np.ndarray
-    step: np.ndarray  # the same for the cores that run one trace, at one place in it
+    step: np.ndarray  # the same for transfers that cores make in step
     start: np.ndarray  # on any clock that all cores share
     duration: np.ndarray
 

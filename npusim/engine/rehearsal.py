@@ -12,7 +12,7 @@ import numpy as np
 import simpy
 
 from npusim.engine.cores import ChipState
-from npusim.engine.costs import DRAM, LATENCY, SOLO
+from npusim.engine.costs import DRAM, LATENCY, MISSED_BYTES, SOLO
 from npusim.engine.l2.model import L2Model
 from npusim.engine.pipes import TransferRow
 from npusim.engine.schedule import GroupSchedule, Schedule
@@ -51,21 +51,26 @@ def prepare(
     times: dict[Core, np.ndarray] = {}
     for group in schedule.groups:
         times |= dict.fromkeys(group.cores, _times_in(group))
-    if not traffic.trades_flags and _is_near_enough(traffic, guess, schedule, times):
+    misplaced = _misplacement(traffic, schedule, times) / schedule.cycles
+    in_step = misplaced < _ORDER_TOLERANCE
+    if in_step and not traffic.trades_flags and not _could_turn_hits(traffic, guess, misplaced, schedule.cycles):
         return guessed._replace(alone=schedule), guess.l2
     columns = [np.stack([times[core] for core in trace.cores], axis=-1).reshape(2, -1) for trace in traces]
-    timed = traffic.pass_through(TransferTimes(*np.concatenate(columns, axis=1)))
+    timed = traffic.pass_through(TransferTimes(*np.concatenate(columns, axis=1)), in_step)
     if _differ(guess.demands, timed.demands, schedule.cycles):
         return Prepared(start_up, timed.demands), timed.l2
     return guessed._replace(alone=schedule), timed.l2
 
 
-def _is_near_enough(traffic: LaunchTraffic, guess: Passage, schedule: Schedule, times: dict[Core, np.ndarray]) -> bool:
-    chip, misplaced = traffic.chip, _misplacement(traffic, schedule, times) / schedule.cycles
+def _could_turn_hits(traffic: LaunchTraffic, guess: Passage, misplaced: float, cycles: float) -> bool:
+    """Whether the right order could decide otherwise on enough of the borderline data to matter."""
+    if guess.is_shared:  # those behind hit and catch up, so real cores stay closer together than a rehearsal's
+        return False
+    chip = traffic.chip
     # Borderline data turns from hit to miss as its depth grows by about half of L2.
-    turning_share = min(2 * misplaced * guess.used_bytes / (chip.l2.size_bytes), 1)
+    turning_share = min(2 * misplaced * guess.used_bytes / chip.l2.size_bytes, 1)
     turning_cycles = guess.borderline_bytes * turning_share / chip.bytes_per_cycle(chip.dram.bandwidth_gb_s)
-    return misplaced < _ORDER_TOLERANCE and turning_cycles < _BORDERLINE_TOLERANCE * schedule.cycles
+    return turning_cycles > _BORDERLINE_TOLERANCE * cycles
 
 
 def _misplacement(traffic: LaunchTraffic, schedule: Schedule, times: dict[Core, np.ndarray]) -> float:
@@ -78,11 +83,13 @@ def _misplacement(traffic: LaunchTraffic, schedule: Schedule, times: dict[Core, 
 
 
 def _differ(before: Demands, after: Demands, cycles: float) -> bool:
-    """Whether the time of some core's transfers has changed against `cycles`, or the work of DRAM against itself."""
-    old, new = (np.concatenate([t[: DRAM + 1].sum(axis=1, dtype=float) for t in ts], axis=1) for ts in (before, after))
+    """Whether the time of one core's transfers or of DRAM has changed against `cycles`, or the bytes that miss have."""
+    old, new = (np.concatenate([t.sum(axis=1, dtype=float) for t in tables], axis=1) for tables in (before, after))
     change = new - old
     by_core = np.abs(change[SOLO] + change[LATENCY] / 2).max()  # latencies overlap
-    return bool(by_core > _DEMAND_TOLERANCE * cycles or abs(change[DRAM].sum()) > _DEMAND_TOLERANCE * new[DRAM].sum())
+    if max(by_core, abs(change[DRAM].sum())) > _DEMAND_TOLERANCE * cycles:
+        return True
+    return bool(abs(change[MISSED_BYTES].sum()) > _DEMAND_TOLERANCE * new[MISSED_BYTES].sum())
 
 
 def _times_in(group: GroupSchedule) -> np.ndarray:

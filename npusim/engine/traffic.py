@@ -39,6 +39,7 @@ class Passage(NamedTuple):
     l2: L2Model  # as the launch leaves it
     used_bytes: float  # those that cores use together count once
     borderline_bytes: float  # of those, the ones that L2 is about to lose, or has only just lost
+    is_shared: bool  # whether most transfers are of bytes that other cores use at the same time
 
 
 class LaunchTraffic:
@@ -58,6 +59,7 @@ class LaunchTraffic:
         self._op_numbers = [
             np.array([numbers[op] for op in trace.transfer_ops], np.int32)[trace.transfer_numbers] for trace in traces
         ]
+        self._in_written_array = np.isin(self._ops.allocation, self._ops.allocation[self._ops.write.nonzero()])
         self.trades_flags = len(traces) > 1 and any(trace.body.cross_core for trace in traces)
 
     @functools.cached_property
@@ -77,14 +79,18 @@ class LaunchTraffic:
         """Pass the transfers through L2 before any times are known."""
         parts = [np.repeat(times, len(trace.cores), axis=1) for trace, times in zip(self.traces, self.times_by_bytes)]
         # Where cores trade flags, an array that is written mostly passes from one to another, and is read soon after.
-        written = np.isin(self._ops.allocation, self._ops.allocation[self._ops.write.nonzero()])
-        return self.pass_through(TransferTimes(*np.concatenate(parts, axis=1)), written & self.trades_flags)
+        return self.pass_through(
+            TransferTimes(*np.concatenate(parts, axis=1)), True, self._in_written_array & self.trades_flags
+        )
 
-    def pass_through(self, times: TransferTimes, taken_to_hit: np.ndarray | None = None) -> Passage:
-        """`times` has each transfer of each core, trace by trace, and `taken_to_hit` each op."""
+    def pass_through(self, times: TransferTimes, in_step: bool, taken_to_hit: np.ndarray | None = None) -> Passage:
+        """`times` has each transfer of each core, trace by trace, and `taken_to_hit` each op.
+
+        If `in_step`, cores that have moved as many bytes share their fetches even if they run different traces.
+        """
         if not len(times.start):
-            return Passage([np.zeros((COLUMNS, 0, len(trace.cores))) for trace in self.traces], self._l2, 0, 0)
-        traffic, l2 = self._traffic(times), self._l2.copy()
+            return Passage([np.zeros((COLUMNS, 0, len(trace.cores))) for trace in self.traces], self._l2, 0, 0, False)
+        traffic, l2 = self._traffic(times, in_step), self._l2.copy()
         outcome = self._outcome(l2, traffic)
         size = (self._ops.rows * self._ops.burst).astype(np.float32)[traffic.op]
         borderline_bytes = 4 * float((size / outcome.sharers) @ (outcome.missed * (1 - outcome.missed)))
@@ -93,17 +99,18 @@ class LaunchTraffic:
         ends = np.cumsum([trace.addresses.size for trace in self.traces])
         parts = np.split(cost_table(self.chip, self._ops, traffic, outcome), ends[:-1], axis=1)
         demands = [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, self.traces)]
-        return Passage(demands, l2, float((size / outcome.sharers).sum()), borderline_bytes)
+        used_bytes = float((size / outcome.sharers).sum())
+        return Passage(demands, l2, used_bytes, borderline_bytes, bool(size.sum() > 2 * used_bytes))
 
-    def _traffic(self, times: TransferTimes) -> Traffic:
+    def _traffic(self, times: TransferTimes, in_step: bool) -> Traffic:
         ops, cores = self._ops, sorted(core for trace in self.traces for core in trace.cores)
         core_numbers = {core: number for number, core in enumerate(cores)}
-        parts, steps = [], 0
-        for trace, op in zip(self.traces, self._op_numbers):
+        parts = []
+        for number, (trace, op, guess) in enumerate(zip(self.traces, self._op_numbers, self.times_by_bytes)):
             core = np.array([core_numbers[core] for core in trace.cores], np.int16)
-            address, step = (trace.addresses + ops.offset[op, None]).ravel(), np.arange(len(op), dtype=np.int32)
-            parts.append((op.repeat(len(core)), address, np.tile(core, len(op)), (steps + step).repeat(len(core))))
-            steps += len(op)
+            address = (trace.addresses + ops.offset[op, None]).ravel()
+            step = guess.start.astype(np.int64) + (0 if in_step else number << 48)
+            parts.append((op.repeat(len(core)), address, np.tile(core, len(op)), step.repeat(len(core))))
         op, address, core, step = map(np.concatenate, zip(*parts))
         # An access outside its array, which the user can allow, is timed as one at the array's edge.
         sizes = np.array([allocation.size_bytes for allocation in self._allocations])[ops.allocation]
@@ -126,7 +133,8 @@ class LaunchTraffic:
     def _requests(self, traffic: Traffic, chosen: np.ndarray) -> L2Requests:
         ops = self._ops
         op, address, core, step, start, duration = (column[chosen] for column in traffic)
-        shapes = TileShapes(ops.allocation, ops.rows, ops.burst, ops.pitch, ops.span)
+        run_bytes, pitch = ops.rows * ops.burst // ops.runs, ops.pitch * (ops.runs > 1)
+        shapes = TileShapes(ops.allocation, ops.runs, run_bytes, pitch, ops.span, self._in_written_array)
         shapes, shape, address = _whole_lines(shapes, ops.by_lines, op, address, self.chip.l2.line_bytes)
         size = (shapes.rows * shapes.burst)[shape]
         return L2Requests(self._allocations, shapes, shape, address, size, ops.write[op], core, step, start, duration)

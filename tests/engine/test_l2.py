@@ -79,6 +79,24 @@ def test_what_the_cube_writes_is_in_l2_only_if_it_is_read_soon_enough(signal_eac
 
 
 @asc.jit
+def written_then_read(x, written: asc.ConstExpr, read: asc.ConstExpr):
+    """Both shapes are (rows, blocks of a row, blocks between rows). A third, further on, has the commonest pitch."""
+    ub = asc.LocalTensor(asc.float16, asc.TPosition.VECIN, 0, 2**16)
+    asc.data_copy(gm(x + 2**18), ub, asc.DataCopyParams(200, 16, 0, 48))
+    asc.data_copy(gm(x), ub, asc.DataCopyParams(*written[:2], 0, written[2]))
+    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+    asc.data_copy(ub, gm(x), asc.DataCopyParams(*read, 0))
+
+
+@pytest.mark.parametrize(
+    ("written", "read"), [((128, 16, 0), (1, 1024, 0)), ((1, 2048, 0), (64, 16, 16)), ((64, 32, 16), (32, 16, 32))]
+)
+def test_what_was_written_in_one_shape_is_found_in_another(written, read):
+    with npusim.Device("910b3", timing_only=True):
+        assert written_then_read[1](npusim.placeholder(2**20), written, read).schedule.traffic(DRAM_READ_BYTES) == 0
+
+
+@asc.jit
 def columns(x, strips: int):
     ub = asc.LocalTensor(asc.float16, asc.TPosition.VECIN, 0, TILE)
     for strip in range(strips):

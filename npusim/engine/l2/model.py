@@ -20,6 +20,7 @@ class TileShapes(NamedTuple):
     burst: np.ndarray
     pitch: np.ndarray  # 0 where the rows are not evenly spaced
     span: np.ndarray
+    in_written_array: np.ndarray  # whether the launch writes any part of its allocation
 
 
 class L2Requests(NamedTuple):
@@ -32,7 +33,7 @@ class L2Requests(NamedTuple):
     size: np.ndarray
     write: np.ndarray
     core: np.ndarray
-    step: np.ndarray  # the same for the cores that run one trace, at one place in it
+    step: np.ndarray  # the same for transfers that cores make in step
     start: np.ndarray  # on any clock that all cores share
     duration: np.ndarray
 

@@ -67,16 +67,19 @@ def _split_overlaps(tiles: TileShapes, start: np.ndarray) -> tuple[np.ndarray, .
     """Return the regions' starts, stops and sizes, then how many and which make up each tile.
 
     The array is seen as a matrix with its commonest row pitch, and cut along every edge of a tile. A tile
-    that is no rectangle in that matrix is a region by itself.
+    that is no rectangle in that matrix is a region by itself. In an array that the launch writes, such as a workspace,
+    it stands for its whole span instead, since it has to meet what was written there in another shape.
     """
     size = tiles.rows * tiles.burst
     whole = start, start + tiles.span, size, np.ones(len(start), np.int64), np.arange(len(start))
     width = _commonest_pitch(tiles, size)
     top, left = np.divmod(start, width)
-    wraps = left + tiles.burst > width
-    fits = np.where(tiles.rows > 1, (tiles.pitch == width) & ~wraps, True)
-    bottom = np.where(wraps, (start + tiles.burst + width - 1) // width, top + tiles.rows)
-    left, right = np.where(wraps, 0, left), np.where(wraps, width, left + tiles.burst)
+    is_rectangle = (tiles.rows > 1) & (tiles.pitch == width) & (left + tiles.burst <= width)
+    fits = is_rectangle | (tiles.rows == 1) | (tiles.in_written_array > 0)
+    rows, length = np.where(is_rectangle, tiles.rows, 1), np.where(is_rectangle, tiles.burst, tiles.span)
+    wraps = left + length > width
+    bottom = np.where(wraps, (start + length + width - 1) // width, top + rows)
+    left, right = np.where(wraps, 0, left), np.where(wraps, width, left + length)
     if not fits.any():
         return whole
     ys, xs = _distinct(np.r_[top[fits], bottom[fits]]), _distinct(np.r_[left[fits], right[fits]])

@@ -41,7 +41,7 @@ class Touches:
     def share_fetches(self, hit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Cores that touch a region together miss as the first of them does. Return that miss, and their count.
 
-        Cores that run one trace stay together, since those behind hit what the first has had to wait for.
+        Cores that are in step stay together, since those behind hit what the first has had to wait for.
         """
         requests, order, previous, transfer = self._requests, self._by_region, self.previous, self._transfer
         core, step, start = requests.core[transfer], requests.step[transfer], requests.start[transfer]
