@@ -183,3 +183,9 @@ def test_distinct_tokens_agree_with_drawn_texts():
 def test_how_much_of_a_310ps_l2_is_dirty_within_a_model(mib, others, own):
     row = row_of("Neg", (mib * 2**19,), (mib * 2**19,), cache="model")
     assert [part.dirty for part in l2_within_model(row, "Neg", load_chip("310p3"))] == [others, own]
+
+
+@pytest.mark.parametrize(("width", "by_row"), [(120, True), (128, False), (1001, True), (1000, False)])
+def test_dynamic_quant_works_row_by_row_only_on_short_or_ragged_rows(width, by_row):
+    row = Row("DynamicQuant", (TensorSpec((400, width), "float16"),), (TensorSpec((400, width), "int8"),))
+    assert (len(stated_cycles(time_row(row, CHIP).run)) > 1) == by_row

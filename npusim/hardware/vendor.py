@@ -70,6 +70,7 @@ class LayoutKernels(NamedTuple):
     from_fractal_z: LayoutKernel = LayoutKernel()
     transpose_tiles: LayoutTiles = LayoutTiles()
     trans_data_tiles: LayoutTiles = LayoutTiles()
+    large_nz_tiles: LayoutTiles = LayoutTiles()  # of TransData, for a matrix that UB cannot hold
     gather_tiles: LayoutTiles = LayoutTiles()
 
 

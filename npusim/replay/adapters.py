@@ -43,6 +43,7 @@ _ADAPTERS: dict[str, Adapter] = {
     "ArgMax": vector.argmax,
     **dict.fromkeys(("Softmax", "LogSoftmax"), vector.softmax),
     **dict.fromkeys(("RmsNorm", "AddRmsNorm", "AddRmsNormBias", "InplaceAddRmsNorm"), vector.rms_norm),
+    "DynamicQuant": vector.dynamic_quant,
     "LayerNorm": vector.layer_norm,
 }
 

@@ -42,7 +42,9 @@ def trans_data(row: Row, operator: Operator) -> None:
         raise InputError(f"no known formats turn {x.shape} into {y.shape}")
     inward = source not in ("FRACTAL_NZ", *BLOCKED) and (source != "ND" or y.ndim >= x.ndim)
     plain, blocked = (x, y) if inward else (y, x)
-    tiles = layout_kernels().trans_data_tiles._asdict()
+    is_large = math.prod(plain.shape[-2:]) * plain.itemsize > Device.current().chip.buffer_bytes("UB")
+    kernels = layout_kernels()
+    tiles = (kernels.large_nz_tiles if is_large and plain.ndim != 4 else kernels.trans_data_tiles)._asdict()
     for plain_format in ("NCHW", "NHWC", "HWCN") if plain.ndim == 4 else ("ND",):
         for blocked_format in BLOCKED[:3] if plain.ndim == 4 else ("NZ",):
             if blocked_shape(plain.shape, plain_format, blocked_format, blocked.shape[-1]) == blocked.shape:

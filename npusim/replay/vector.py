@@ -18,6 +18,7 @@ from npusim.runtime.device import Device
 
 # RmsNorm takes many rows at a time up to this width, or at just that one where copies must be whole blocks.
 _MANY_ROWS_WIDTH, _WHOLE_BLOCKS_WIDTH = 2000, 128
+_LEAST_QUANT_WIDTH = 128  # from which DynamicQuant computes many rows at a time, if they are a multiple of 8 long
 
 
 def plain(row: Row, operator: Operator) -> None:
@@ -133,6 +134,12 @@ def rms_norm(row: Row, operator: Operator) -> None:
         _launch(row, _with_row_cycles(_kernel("rms_norm"), _ragged_row_cycles(tensors[0])), results)
     else:  # the factors are written only once in 64 rows, which is left out
         _launch(row, _kernel(f"{operator.name}_by_row", "rms_norm_by_row"), results, unwritten=1)
+
+
+def dynamic_quant(row: Row, operator: Operator) -> None:
+    (x,) = _operands(row, 1)
+    many_rows = x.shape and x.shape[-1] >= _LEAST_QUANT_WIDTH and x.shape[-1] % 8 == 0
+    _launch(row, _kernel("dynamic_quant" if many_rows else "dynamic_quant_by_row"), _build(operator, x))
 
 
 def layer_norm(row: Row, operator: Operator) -> None:
