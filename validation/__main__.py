@@ -27,8 +27,8 @@ These filters decide which rows count. No other row is dropped.
 | Measurements | Filter |
 |---|---|
 | Known tilings | None. A pipe's time is scored if the pipe is busy for a fifth of the task |
-| Copies on the device (trust C) | Seven of the 30 rows are scored. The others repeat a size to within 4 B, or are near the floor of their timer |
-| The vendor's operators | None here. The sweeps behind `gemm_grid`, `prefill_grid` and `decode_grid` came without their rows near the timer's floor |
+| Copies on the device (trust C) | 7 of 30 count. The rest repeat a size, or are near their timer's floor |
+| The vendor's operators | None. The three `_grid` sets came without their rows near the timer's floor |
 | Collectives | Rows of low confidence are left aside |
 | Models | None |
 | Other microbenchmarks, the 310B and the AI CPU | Not scored |"""
