@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from npusim.isa.op import BLOCK_BYTES, ceil_div, round_up
 
+_SECTOR_BYTES = 128
+
 
 class Dim(NamedTuple):
     size: int
@@ -73,18 +75,24 @@ def source_order(dims: Sequence[Dim]) -> list[int]:
     return sorted(range(len(dims)), key=lambda axis: (dims[axis].indexed, dims[axis].src))
 
 
-def choose_tile(box: Box, words: int, both_sides: bool) -> list[int]:
-    """Grow a tile to at most `words`, always on the side, source or output, whose rows are the shorter."""
+def choose_tile(box: Box, words: int, word_bytes: int, both_sides: bool) -> list[int]:
+    """Grow a tile to at most `words`, always on the side, source or output, whose rows are the shorter.
+
+    Source rows that start inside a sector fetch more than they need at each end, so they grow four times as long.
+    """
     dims = box.dims
     tile = [dim.size if dim.zeros else 1 for dim in dims]
     orders = [list(range(len(dims))), source_order(dims)][: 1 + both_sides]
 
-    def frontier(order: list[int]) -> tuple[int, int]:
+    pitches = (dim.src * word_bytes for dim in dims)
+    weights = [4 if any(pitch > _SECTOR_BYTES and pitch % _SECTOR_BYTES for pitch in pitches) else 1, 1]
+
+    def frontier(order: list[int], weight: int) -> tuple[int, int]:
         place = next(place for place, axis in enumerate(order) if tile[axis] < dims[axis].size)
-        return math.prod(tile[axis] + dims[axis].zeros for axis in order[: place + 1]), order[place]
+        return weight * math.prod(tile[axis] + dims[axis].zeros for axis in order[: place + 1]), order[place]
 
     while any(extent < dim.size for extent, dim in zip(tile, dims)):
-        axis = min(map(frontier, orders))[1]
+        axis = min(map(frontier, orders, weights))[1]
         grown = min(2 * tile[axis], dims[axis].size)
         if math.prod(extent + dim.zeros for extent, dim in zip(tile, dims)) // tile[axis] * grown > words:
             break

@@ -16,7 +16,7 @@ from npusim.ops.strided import Stride, StridedRows
 _LONG_ROW_BYTES = 256  # rows this long are worth a burst each
 _SHORT_ROW_BYTES = 64
 _HOLE_BYTES = 128  # reading across a gap of this size is cheaper than a new burst
-_LEAST_TILE_BYTES = 4096
+_LEAST_TILE_BYTES, _LEAST_EDGE_BYTES = 4096, 2048
 
 
 class Shuffle(Enum):
@@ -87,7 +87,9 @@ class LayoutTiling(NamedTuple):
         while True:
             pieces = []
             for box in boxes:
-                tile = choose_tile(box, budget // word_bytes, both_sides=box.run * word_bytes < _LONG_ROW_BYTES)
+                # An edge of short rows is slow for its size, so all cores share it too.
+                size = min(budget, max(_LEAST_EDGE_BYTES, box.size * word_bytes // cores)) if len(boxes) > 1 else budget
+                tile = choose_tile(box, size // word_bytes, word_bytes, box.run * word_bytes < _LONG_ROW_BYTES)
                 pieces += [_piece(grid, word_bytes, to_the_byte) for grid in grids(box, tile, word_bytes)]
             tiling = LayoutTiling(tuple(pieces), word_bytes, buffers, to_the_byte)
             if tiling.ub_bytes <= room:
@@ -158,10 +160,12 @@ def _piece(grid: TileGrid, word_bytes: int, to_the_byte: bool) -> Piece:
         size = inner.size + per_block * (shuffle is Shuffle.WORDS and (clears or short))  # a block of zeros
         return Piece(grid, shuffle, inner.strides, outer.strides, size, outer.size, load, store, short)
 
+    # A tile of short rows that start inside blocks reads across the gaps between them, which only a gather can undo.
+    gappy = any(d.src % per_block and d.src <= dims[0].size + _HOLE_BYTES // word_bytes for d in dims[1:])
     run, clears = grid.tile.run, any(dim.zeros for dim in dims)
     one_row = len(dims) == 1 and run == dims[0].padded and (to_the_byte or run >= per_block)
     # Without data_copy_pad a ragged row takes two copies each way, so it must be longer to beat a gather.
-    if run % per_block == 0 or run * word_bytes >= (_SHORT_ROW_BYTES if to_the_byte else _LONG_ROW_BYTES) or one_row:
+    if (run % per_block == 0 and not (gappy and run * word_bytes < _LONG_ROW_BYTES)) or run * word_bytes >= (_SHORT_ROW_BYTES if to_the_byte else _LONG_ROW_BYTES) or one_row:
         inner = outer = _stack(dims, [([0], per_block), (by_output[1:], 1)])
         if run % per_block == 0 and run * word_bytes < _LONG_ROW_BYTES:
             inner = _stack(dims, [([0], per_block), ([axis for axis in by_source if axis], 1)])

@@ -126,7 +126,7 @@ class _Rules:
             for along, short in zip(self.along_rows, (self.line // 2, 64))
         )
         # The step grows from 128 B to the first size that divides both A's depth and the most that L0 holds.
-        step, most = min(self.k, self.k_line // 4), round_up(ceil_div(64 * self.k_line, max(m, n, 1)), self.k_unit)
+        step, most = min(self.k, self.k_line // 4), round_up(ceil_div(64 * self.k_line, max(m, n, 1)), p.dtype.per_block)
         longer = range(step + self.k_unit, most + 1, self.k_unit)
         step = next((size for size in longer if most % size == a_depth % size == 0), step)
         depths = a_depth, max(b_depth, step)
@@ -214,5 +214,7 @@ class _Rules:
         """The slower of the cube and the loads, for each 32 B of K. Among equals, the block that reads least wins."""
         (m, n, _), shares = cut.tile, self.shares(cut.partition)
         tiles = ceil_div(self.p.items, cut.partition[0]) * ceil_div(shares[0], m) * ceil_div(shares[1], n)
-        cube, loads = m * n / 256 * (2 if self.size == 4 else 1), (m + n) * 32 / _L2_BYTES_PER_CYCLE
+        # A row under 256 B costs as much as one of that length.
+        read = sum(max(side, self.line // 2 * along) for side, along in zip((m, n), self.along_rows))
+        cube, loads = m * n / 256 * (2 if self.size == 4 else 1), read * 32 / _L2_BYTES_PER_CYCLE
         return tiles * max(cube, loads), sum(shares)

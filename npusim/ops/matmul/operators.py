@@ -26,7 +26,7 @@ from npusim.runtime.device import Device
 from npusim.runtime.launch import MAX_BLOCKS
 
 _FLOATS = ("float16", "bfloat16", "float32")
-_CONVERTED_FROM_BYTES = 2**20  # that the tiles read of an operand
+_CONVERTED_FROM_BYTES = 2**23  # that the tiles read of an operand
 
 
 def matmul(
