@@ -165,7 +165,11 @@ def _piece(grid: TileGrid, word_bytes: int, to_the_byte: bool) -> Piece:
     run, clears = grid.tile.run, any(dim.zeros for dim in dims)
     one_row = len(dims) == 1 and run == dims[0].padded and (to_the_byte or run >= per_block)
     # Without data_copy_pad a ragged row takes two copies each way, so it must be longer to beat a gather.
-    if (run % per_block == 0 and not (gappy and run * word_bytes < _LONG_ROW_BYTES)) or run * word_bytes >= (_SHORT_ROW_BYTES if to_the_byte else _LONG_ROW_BYTES) or one_row:
+    if (
+        (run % per_block == 0 and not (gappy and run * word_bytes < _LONG_ROW_BYTES))
+        or run * word_bytes >= (_SHORT_ROW_BYTES if to_the_byte else _LONG_ROW_BYTES)
+        or one_row
+    ):
         inner = outer = _stack(dims, [([0], per_block), (by_output[1:], 1)])
         if run % per_block == 0 and run * word_bytes < _LONG_ROW_BYTES:
             inner = _stack(dims, [([0], per_block), ([axis for axis in by_source if axis], 1)])

@@ -126,7 +126,10 @@ class _Rules:
             for along, short in zip(self.along_rows, (self.line // 2, 64))
         )
         # The step grows from 128 B to the first size that divides both A's depth and the most that L0 holds.
-        step, most = min(self.k, self.k_line // 4), round_up(ceil_div(64 * self.k_line, max(m, n, 1)), p.dtype.per_block)
+        step, most = (
+            min(self.k, self.k_line // 4),
+            round_up(ceil_div(64 * self.k_line, max(m, n, 1)), p.dtype.per_block),
+        )
         longer = range(step + self.k_unit, most + 1, self.k_unit)
         step = next((size for size in longer if most % size == a_depth % size == 0), step)
         depths = a_depth, max(b_depth, step)

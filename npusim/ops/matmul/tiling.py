@@ -142,8 +142,9 @@ def _tiling_of(cut: Cut, p: MatmulProblem, room: Room, scalar: ScalarWork) -> Ma
 
 
 def _default_tile(chip: Chip, p: MatmulProblem, cores: int) -> tuple[int, int]:
-    """The tile that fills L0C."""
-    short = max(16, min(256, chip.buffer_bytes("L0C") // 4 // 256 // 32 * 32))
+    """The tile that fills L0C. On a 310P, MatMulV2 fills only half of it if A comes as ND."""
+    longest = 128 if imitates_vendor() and chip.coupled and not p.nz[0] else 256
+    short = max(16, min(longest, chip.buffer_bytes("L0C") // 4 // 256 // 32 * 32))
     large_m, large_n = (side >= cores // 2 * 256 for side in (p.m, p.n))
     tall = p.transpose_a and p.transpose_b
     if p.transpose_a != p.transpose_b and large_m and large_n:
