@@ -78,14 +78,17 @@ def source_order(dims: Sequence[Dim]) -> list[int]:
 def choose_tile(box: Box, words: int, word_bytes: int, both_sides: bool) -> list[int]:
     """Grow a tile to at most `words`, always on the side, source or output, whose rows are the shorter.
 
-    Source rows that start inside a sector fetch more than they need at each end, so they grow four times as long.
+    If only the source's rows start inside sectors, they fetch too much at each end, and grow four times as long.
     """
     dims = box.dims
     tile = [dim.size if dim.zeros else 1 for dim in dims]
     orders = [list(range(len(dims))), source_order(dims)][: 1 + both_sides]
 
-    pitches = (dim.src * word_bytes for dim in dims)
-    weights = [4 if any(pitch > _SECTOR_BYTES and pitch % _SECTOR_BYTES for pitch in pitches) else 1, 1]
+
+    def off_sectors(strides: Iterator[int]) -> bool:
+        return any(pitch > _SECTOR_BYTES and pitch % _SECTOR_BYTES for pitch in (s * word_bytes for s in strides))
+
+    weights = [4 if off_sectors(d.src for d in dims) and not off_sectors(d.dst for d in dims) else 1, 1]
 
     def frontier(order: list[int], weight: int) -> tuple[int, int]:
         place = next(place for place, axis in enumerate(order) if tile[axis] < dims[axis].size)
