@@ -84,7 +84,6 @@ def choose_tile(box: Box, words: int, word_bytes: int, both_sides: bool) -> list
     tile = [dim.size if dim.zeros else 1 for dim in dims]
     orders = [list(range(len(dims))), source_order(dims)][: 1 + both_sides]
 
-
     def off_sectors(strides: Iterator[int]) -> bool:
         return any(pitch > _SECTOR_BYTES and pitch % _SECTOR_BYTES for pitch in (s * word_bytes for s in strides))
 
