@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from npusim import placeholder
+from npusim import asc, placeholder
 from npusim.ops.matmul import Nz, matmul
+from npusim.ops.matmul.problem import MatmulProblem
+from npusim.ops.matmul.tiling import choose_tiling
 from npusim.ops.vendor import VendorDevice
 
 
@@ -42,6 +44,17 @@ def test_a_resident_operand_is_read_once_by_each_core():
         group.weight[group.rows_where(lambda op: op.name == "data_copy_nd2nz")].sum() for group in run.schedule.groups
     ]
     assert run.blocks == 20 and set(copies) == {1 + 2 * 2048 // 256}  # A, and 256 of K at a time for two tiles of B
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(128, 2048, 4096), (512, 1024, 4096)])
+def test_cores_that_start_at_different_places_along_k_sum_all_of_it(m, n, k):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-1, 2, (rows, k)).astype(np.float16) for rows in (m, n))
+    problem = MatmulProblem(m, n, k, asc.float16, transpose_b=True, plain=True)
+    with VendorDevice("910b2") as device:
+        assert choose_tiling(device.chip, problem, 24, None, None, None, {}).staggered
+        c = matmul(a, b, transpose_b=True)
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b.T.astype(np.float32))
 
 
 @pytest.mark.parametrize("seed", range(24))

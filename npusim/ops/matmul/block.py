@@ -56,9 +56,12 @@ class BlockMmad(CubePipeline):
     @asc.jit
     def multiply(
         self, a: PanelSource, b: Transposable, rows: int, columns: int, k: int, bias: GlobalTensor | None = None,
-        reuse: bool = False,
+        reuse: bool = False, shift: int | None = None,
     ) -> None:  # fmt: skip
-        """Leave a[:rows, :k] b[:k, :columns] + bias[:columns] in L0C. `reuse` keeps the resident operand as it is."""
+        """Leave a[:rows, :k] b[:k, :columns] + bias[:columns] in L0C. `reuse` keeps the resident operand as it is.
+
+        With `shift`, the sum starts so many copies into K, and wraps round. K must then be whole copies.
+        """
         shape = self.shape
         (m1, n1, _), (a_depth, b_depth) = shape.l1_tile, shape.depths
         _work(shape.scalar.tile)
@@ -69,8 +72,9 @@ class BlockMmad(CubePipeline):
         sides = (a, rows, self.a1, m1 * a_depth), (b.T, columns, self.b1, n1 * b_depth)
         for start in range(0, k, max(a_depth, b_depth)):
             depth = min(max(a_depth, b_depth), k - start)
+            source = start if shift is None else (start + shift * max(a_depth, b_depth)) % k
             if shape.deep_side is None:
-                panels = self._fetch(self.l1, sides, start, depth)
+                panels = self._fetch(self.l1, sides, source, depth)
                 self._steps(panels, (0, 0), (rows, columns, depth), start, k, bool(bias))
                 self.l1.release()
             else:
@@ -78,10 +82,10 @@ class BlockMmad(CubePipeline):
                 if shape.resident is not None:
                     held = self._keep(deep, depth, reuse)
                 else:
-                    (held,) = self._fetch(self.deep_l1, [deep], start, depth)
+                    (held,) = self._fetch(self.deep_l1, [deep], source, depth)
                 for offset in range(0, depth, min(a_depth, b_depth)):
                     size = rows, columns, min(a_depth, b_depth, depth - offset)
-                    (passing,) = self._fetch(self.l1, [shallow], start + offset, size[2])
+                    (passing,) = self._fetch(self.l1, [shallow], source + offset, size[2])
                     if shape.deep_side == 0:
                         self._steps((held, passing), (offset, 0), size, start + offset, k, bool(bias))
                     else:

@@ -163,6 +163,12 @@ class WeightFeed:
             self.ring.release()
 
 
+def _place_in_line(partition: tuple[int, int, int]) -> int:
+    """The core's number along the longer side of the partition, among those that share an operand."""
+    _, rows, columns = partition
+    return asc.get_block_idx() // columns % rows if rows > columns else asc.get_block_idx() % columns
+
+
 class CubeSide:
     def __init__(
         self, pipe: asc.TPipe, operands: TaskOperands, bias: GlobalAddress | None, words: GlobalAddress | None,
@@ -173,6 +179,7 @@ class CubeSide:
         in_core = plan.finish == "epilogue" and not has("fixpipe")
         dtypes = operands.a.tensor.dtype, (operands.sums if plan.finish == "split" else operands.c.tensor).dtype
         self.block = BlockMmad(pipe, shape, *dtypes, bias.dtype if bias else None, bool(words), in_core)
+        self.shift = _place_in_line(plan.tiling.partition) if plan.tiling.partition and plan.tiling.staggered else None
         self.ring: Ring | None = None
         self.epilogue: Epilogue | None = None
         if in_core:
@@ -190,7 +197,7 @@ class CubeSide:
         start, k = operands.depth(task)
         b = self.weights.operand(task, start) if self.weights else operands.b_of(task, start)
         bias, words = (row.tensor if (row := operands.channels_of(vector, task)) else None for vector in self.vectors)
-        block.multiply(operands.a_of(task, start), b, *size, k, bias, task.follows)
+        block.multiply(operands.a_of(task, start), b, *size, k, bias, task.follows, self.shift)
         if operands.plan.finish == "split":
             block.store(operands.parts_of(task)[0], *size)
         elif self.ring:

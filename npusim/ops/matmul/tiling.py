@@ -32,6 +32,7 @@ class MatmulTiling:
     split_k: int = 1
     slots: int = 2
     partition: tuple[int, int, int] | None = None
+    staggered: bool = False  # whether the cores of a partition start at different places along K
 
     def __post_init__(self) -> None:
         need_whole("band", self.band, 1, 2**15)
@@ -45,7 +46,7 @@ class MatmulTiling:
 _KNOBS = [
     field.name
     for field in (*dataclasses.fields(BlockShape), *dataclasses.fields(MatmulTiling))
-    if field.name not in ("shape", "partition", "resident", "resident_buffers")
+    if field.name not in ("shape", "partition", "staggered", "resident", "resident_buffers")
 ]
 _Settings = TypeVar("_Settings", BlockShape, MatmulTiling)
 
@@ -138,7 +139,10 @@ def _tiling_of(cut: Cut, p: MatmulProblem, room: Room, scalar: ScalarWork) -> Ma
         shape = BlockShape((m, n, b_depth), cut.tile, passing, 2, l0c_buffers, True, a_depth, resident, kept, scalar)
         if p.dtype.bytes(sum(shape.l1_elements)) + p.vector_bytes(n) <= room.l1_bytes:
             break
-    return MatmulTiling(shape, direction=resident or 0, partition=cut.partition)
+    # Cores that read the same tile at the same time would wait for each other.
+    sharers, (copies, rest) = max(cut.partition[1:]), divmod(p.k, max(cut.depths))
+    staggered = resident is None and not rest and sharers > 2 and 2 * copies > sharers
+    return MatmulTiling(shape, direction=resident or 0, partition=cut.partition, staggered=staggered)
 
 
 def _default_tile(chip: Chip, p: MatmulProblem, cores: int) -> tuple[int, int]:
