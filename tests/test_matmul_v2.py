@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from npusim import asc, placeholder
-from npusim.ops.matmul import Nz, matmul
-from npusim.ops.matmul.problem import MatmulProblem
-from npusim.ops.matmul.tiling import choose_tiling
+from npusim.ops.matmul import Nz, ScalarWork, matmul, tiling
+from npusim.ops.matmul.problem import MatmulProblem, Room
 from npusim.ops.vendor import VendorDevice
 
 
@@ -52,9 +51,24 @@ def test_cores_that_start_at_different_places_along_k_sum_all_of_it(m, n, k):
     a, b = (random.integers(-1, 2, (rows, k)).astype(np.float16) for rows in (m, n))
     problem = MatmulProblem(m, n, k, asc.float16, transpose_b=True, plain=True)
     with VendorDevice("910b2") as device:
-        assert choose_tiling(device.chip, problem, 24, None, None, None, {}).staggered
+        assert tiling.choose_tiling(device.chip, problem, 24, None, None, None, {}).staggered
         c = matmul(a, b, transpose_b=True)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.T.astype(np.float32))
+
+
+def test_parts_of_k_on_one_core_are_added_up(monkeypatch):
+    """The rule takes only products that are too large to compute here, so its tiling is given to a small one."""
+    monkeypatch.setattr(
+        tiling,
+        "_vendor_tiling",
+        lambda chip, p, cores: tiling._single_core_split(p, Room.of(chip, cores), ScalarWork()),
+    )
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-1, 2, (rows, 1536)).astype(np.float16) for rows in (600, 700))
+    with VendorDevice("910b2") as device, device.record() as runs:
+        c = matmul(a, b, transpose_b=True, cores=4)
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b.T.astype(np.float32))
+    assert (runs[0].timeline.name == "fixpipe").sum() == 4 * 6 * 3 and not runs[0].findings
 
 
 @pytest.mark.parametrize("seed", range(24))

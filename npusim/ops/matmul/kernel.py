@@ -117,7 +117,7 @@ class TaskOperands:
     def parts_of(self, task: TileTask) -> tuple[Matrix, int]:
         """Return where a split K's sums go, and how far apart its parts are."""
         pitch = as_int64(round_up(self.sizes.n, 16))
-        stride = pitch * self.sizes.m * self.sizes.items
+        stride = pitch * self.sizes.m * self.sizes.items if self.plan.tiling.kept_parts > 1 else 0
         return Matrix.over(self.sums + task.split * stride, pitch).at(self.row_of(task), task.left), stride
 
 
@@ -199,7 +199,7 @@ class CubeSide:
         bias, words = (row.tensor if (row := operands.channels_of(vector, task)) else None for vector in self.vectors)
         block.multiply(operands.a_of(task, start), b, *size, k, bias, task.follows, self.shift)
         if operands.plan.finish == "split":
-            block.store(operands.parts_of(task)[0], *size)
+            self._store_part(task)
         elif self.ring:
             block.store(self.ring.acquire(), *size)
             self.ring.release()
@@ -208,6 +208,18 @@ class CubeSide:
             block.store(operands.c_of(task), *size, epilogue=epilogue)
         else:
             block.store(operands.c_of(task), *size, operands.plan.activation == "relu", words)
+
+    @asc.jit
+    def _store_part(self, task: TileTask) -> None:
+        """Where one core has all parts of K, each is added to those before it."""
+        adds = self.operands.plan.tiling.kept_parts == 1 and task.split > 0
+        if adds:
+            if not task.follows:
+                asc.pipe_barrier(PipeID.PIPE_FIX)
+            asc.set_atomic_add(self.operands.sums.dtype)
+        self.block.store(self.operands.parts_of(task)[0], task.rows, task.columns)
+        if adds:
+            asc.set_atomic_none()
 
     def finish(self) -> None:
         self.block.finish()
@@ -241,12 +253,12 @@ class VectorSide:
 
     def add_parts(self) -> None:
         grid = self.operands.grid
-        chunks = grid._replace(tile=(self.epilogue.height, grid.tile[1]), splits=1)
+        chunks = grid._replace(tile=(self.epilogue.height, grid.tile[1]), splits=1, partition=None)
         chunks.walk(self._add_parts, asc.get_block_idx(), asc.get_block_num() * asc.get_task_ratio())
 
     def _add_parts(self, task: TileTask) -> None:
         parts, stride = self.operands.parts_of(task)
-        self._finish(task, parts, (0, task.rows), self.operands.grid.splits, stride)
+        self._finish(task, parts, (0, task.rows), self.operands.plan.tiling.kept_parts, stride)
 
     def _finish(self, task: TileTask, sums: Matrix, span: tuple[int, int], *parts: int) -> None:
         out, terms = self.operands.c_of(task), self.operands.terms_of(task)

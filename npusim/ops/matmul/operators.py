@@ -107,7 +107,7 @@ def matmul(
     )  # fmt: skip
     sums, workspace, slabs = accumulator_of(left.dtype), None, None
     if plan.finish == "split":
-        workspace = device.zeros((tiling.split_k, rows, round_up(n, 16)), sums)
+        workspace = device.zeros((tiling.kept_parts, rows, round_up(n, 16)), sums)
     elif plan.finish == "epilogue" and not chip.coupled:
         workspace = device.zeros((cores, tiling.slots, tile_m, tile_n), sums)
     if weight_scale is not None:

@@ -69,7 +69,8 @@ class TileTask(NamedTuple):
 class Grid(NamedTuple):
     """The tasks of a launch. `groups` holds the rows of each group, which then stand in for `items` and `m`.
 
-    `partition` cuts the items, rows and columns into so many parts, and gives each core one block of tiles.
+    `partition` cuts the items, rows and columns into so many parts, and gives each core one block of tiles, with
+    all their parts of K.
     """
 
     items: int
@@ -113,11 +114,12 @@ class Grid(NamedTuple):
         first_column, columns = _part(asc.ceildiv(self.n, width), parts[2], core % parts[2])
         for item in range(items):
             for outer in range(columns if self.direction else rows):
-                for inner in range(rows if self.direction else columns):
-                    i, j = (inner, outer) if self.direction else (outer, inner)
-                    top, left = (first_row + i) * height, (first_column + j) * width
-                    size = min(height, self.m - top), min(width, self.n - left)
-                    visit(TileTask(first_item + item, top, left, *size, 0, inner > 0))
+                for split in range(self.splits):
+                    for inner in range(rows if self.direction else columns):
+                        i, j = (inner, outer) if self.direction else (outer, inner)
+                        top, left = (first_row + i) * height, (first_column + j) * width
+                        size = min(height, self.m - top), min(width, self.n - left)
+                        visit(TileTask(first_item + item, top, left, *size, split, inner > 0))
 
     def _task(self, item: int, number: int, start: int, m: int, split: int) -> TileTask:
         top, left, rows, columns = place_tile(number, m, self.n, self.tile, self.band, self.direction, self.strip)

@@ -18,6 +18,7 @@ from npusim.ops.vendor import imitates_vendor, vendor_kernels
 
 _BAND = 4
 _SPLIT_DEPTH = 384  # of K for each core, from which K is split
+_SUMMED_COLUMNS = 3072  # the most that a core takes if it splits K alone, so that its sums stay in L2
 _L2_SHARE = 100 / 192  # of L2 that the operands may fill before tiles are visited in blocks
 
 
@@ -40,6 +41,11 @@ class MatmulTiling:
         need_whole("slots", self.slots, 1, MAX_SLOTS)
         if self.strip is not None:
             need_whole("strip", self.strip, 1, 2**15)
+
+    @property
+    def kept_parts(self) -> int:
+        """How many parts of a split K lie in global memory. Under a partition they are added up as they come."""
+        return 1 if self.partition else self.split_k
 
 
 # A partition and a resident operand hold only together with the rest of the tiling that they come with.
@@ -67,8 +73,8 @@ def choose_tiling(
     need_whole("split_k", 1 if split_k is None else split_k, 1, 2**10)
     if l1_tile is None and l0_tile is None:
         splits = split_k or _splits(p, cores)
-        by_v2 = splits == 1 and not knobs and _runs_matmul_v2(chip, p)
-        tiling = (_matmul_v2_tiling(chip, p, cores) if by_v2 else None) or _library_tiling(chip, p, cores, splits)
+        imitates = imitates_vendor() and not chip.coupled and p.plain and splits == 1 and not (split_k or knobs)
+        tiling = (_vendor_tiling(chip, p, cores) if imitates else None) or _library_tiling(chip, p, cores, splits)
     else:
         shape = BlockShape.choose(*p[:4], l1_tile, l0_tile, transpose_a=p.transpose_a, transpose_b=p.transpose_b)
         tiling = MatmulTiling(shape, split_k=split_k or 1)
@@ -102,8 +108,26 @@ def _is_small(p: MatmulProblem) -> bool:
     return min(p.m, p.n, p.k) <= 256 or p.tiles(128, 256) < vendor_kernels().matmul.large_tiles
 
 
-def _runs_matmul_v2(chip: Chip, p: MatmulProblem) -> bool:
-    return imitates_vendor() and not chip.coupled and p.plain and _is_small(p)
+def _vendor_tiling(chip: Chip, p: MatmulProblem, cores: int) -> MatmulTiling | None:
+    """Return the tiling of Huawei's kernels where it is not the library's."""
+    if _is_small(p):
+        return _matmul_v2_tiling(chip, p, cores)
+    # Rows 32 KiB apart meet in the same banks of L2. On 24 cores, MatMulV3 then reads them less often.
+    conflicts = p.dtype.bits == 16 and p.transpose_b and not (p.transpose_a or any(p.nz)) and p.k % 16384 == 0
+    if conflicts and cores == 24 and p.can_split and p.items == 1 and 1280 <= min(p.m, p.n) <= max(p.m, p.n) <= 8192:
+        return _single_core_split(p, Room.of(chip, cores), vendor_work(chip, p))
+    return None
+
+
+def _single_core_split(p: MatmulProblem, room: Room, scalar: ScalarWork) -> MatmulTiling | None:
+    """A core keeps 512 of K of a tall tile of A in L1, and adds its products with a row of B's tiles to the sums."""
+    most = min(room.cores // ceil_div(p.n, _SUMMED_COLUMNS), ceil_div(p.m, 256))
+    rows = max(parts for parts in range(1, most + 1) if room.cores % parts == 0)
+    share = ceil_div(p.m, rows)
+    height = round_up(ceil_div(share, ceil_div(share, 256)), 16)
+    shape = BlockShape((height, 128, 256), (height, 128, 64), unit_flag=True, a_depth=512, resident=0, scalar=scalar)
+    fits = 2 * sum(shape.l1_elements) <= room.l1_bytes and room.l0_bytes >= 2**16 and room.l0c_bytes >= 2**17
+    return MatmulTiling(shape, split_k=p.k // 512, partition=(1, rows, room.cores // rows)) if fits else None
 
 
 def vendor_work(chip: Chip, p: MatmulProblem) -> ScalarWork:
