@@ -13,7 +13,7 @@ import yaml
 from npusim.errors import InputError, unknown_name
 from npusim.files import read_text
 from npusim.hardware.chip import Confidence, Provenance
-from npusim.hardware.migration import is_removed
+from npusim.hardware.migration import is_removed, successor
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
@@ -56,6 +56,8 @@ class Document:
                 self.provenance[key] = provenance
             elif section.pop(last, None) is None:
                 raise InputError(f"{origin}: " + unknown_name("key to remove", last, section))
+        # A present key wins over the removed one that would be converted to it.
+        self.removed |= {key: None for key in self.removed if successor(key) in seen}
 
     def _leaves(
         self, node: object, key: str, provenance: Provenance, origin: str

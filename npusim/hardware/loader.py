@@ -51,16 +51,18 @@ def _read(path: Path) -> Chip:
     elif path.parent != shipped("hwconfigs"):
         cores = document.values.get("cores")
         coupled = isinstance(cores, dict) and cores.get("vector_cores_per_ai_core") == 0
-        _borrow(document, load_chip("310p" if coupled else "910b"), migration.is_added)
+        same_kind = load_chip("310p" if coupled else "910b")
+        if _borrow(document, same_kind, migration.is_added):
+            _borrow(document, same_kind, migration.is_added_optional)
     return _migrated(document, str(path), migration.note_removed)
 
 
 def _migrated(document: Document, origin: str, report: Callable[[list[str], str], None]) -> Chip:
     """Convert the removed keys that the document sets, and report those that cannot be."""
     chip = _build(document, origin)
-    converted = migration.converted(chip, document.removed)
-    report([key for key in document.removed if key not in converted], origin)
-    return load_chip(chip, dict(converted.values()))
+    converted, used = migration.converted(chip, document.removed, origin)
+    report([key for key in document.removed if key not in used], origin)
+    return load_chip(chip, converted)
 
 
 def _lender(name: str, path: Path) -> Chip:
@@ -74,8 +76,12 @@ def _lender(name: str, path: Path) -> Chip:
     return _read_shipped(found)
 
 
-def _borrow(document: Document, lender: Chip, is_wanted: Callable[[str], bool]) -> None:
-    """Fill in the numbers that the document lacks. No instruction, path or type is added to a table."""
+def _borrow(document: Document, lender: Chip, is_wanted: Callable[[str], bool]) -> bool:
+    """Fill in the numbers that the document has never set, and return whether there were any.
+
+    One that a null has removed stays out. No instruction, path or type is added to a table.
+    """
+    lacking = set(filter(is_wanted, lender.provenance.keys() - document.provenance.keys()))
     provenance = Provenance("assumed", f"Borrowed from the {lender.name}")
 
     def fill(values: object, section: Section | Mapping[str, object], prefix: str) -> None:
@@ -87,10 +93,11 @@ def _borrow(document: Document, lender: Chip, is_wanted: Callable[[str], bool]) 
                 values.setdefault(name, {})
             if isinstance(value, Section | dict):
                 fill(values.get(name), value, f"{key}.")
-            elif type(value) in (int, float) and name not in values and key in lender.provenance and is_wanted(key):
+            elif type(value) in (int, float) and key in lacking and name not in values:
                 values[name], document.provenance[key] = value, provenance
 
     fill(document.values, lender, "")
+    return not lacking.isdisjoint(document.provenance)
 
 
 _read_shipped = functools.cache(_read)

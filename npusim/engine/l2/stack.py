@@ -78,6 +78,7 @@ class Stack:
         clock = np.cumsum(entries.size)
         bin_share = clock[-1] / (_CHUNKS * _TIME_BINS * survival.capacity)
         bin_bytes = survival.capacity * min(max(bin_share, _FINEST_BIN), _COARSEST_BIN)
+        bin_bytes = max(bin_bytes, clock[-1] / count / 2)  # or a tiny L2 would take a chunk for each touch
         first = 0
         while first < count:
             begin = clock[first] - entries.size[first]
