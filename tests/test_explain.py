@@ -182,3 +182,13 @@ def test_bad_changes_are_refused(on_paper, change, message):
 def test_the_verdict_names_stated_scalar_work():
     run = in_gm(lambda: asc.scalar_work(100_000))
     assert f"{100_000 / run.cycles:.0%} of the critical path is asc.scalar_work" in run.explain().verdict
+
+
+@pytest.mark.parametrize(("queue", "key"), [("DRAM", "dram.bandwidth_gb_s"), ("L2", "l2.bandwidth_gb_s")])
+def test_time_in_a_saturated_queue_is_not_taken_for_latency_or_work(queue, key):
+    """With bandwidth to spare the kernel takes a fraction of the time, so the rest is the queue's."""
+    slow, quick = (npusim.run("add", "310p3", length=2**21, timing_only=True, hw={key: rate}) for rate in (60, 1e6))
+    why, queued = slow.explain(what_if=False), slow.cycles - quick.cycles
+    assert queued > 0.5 * slow.cycles
+    assert why.path_cycles[queue] > 0.8 * queued
+    assert why.mean_stalls.xs("MTE2", level=1)[queue].item() > 0.8 * queued

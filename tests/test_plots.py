@@ -60,6 +60,12 @@ def test_the_area_under_the_bandwidth_plot_is_the_bytes_moved(run):
     assert moved == pytest.approx({"L2": 3 * 2**24, "DRAM": 2 * 2**24}, rel=0.02)
 
 
+def test_a_steady_stream_from_dram_is_drawn_near_the_peak_and_not_above():
+    run = npusim.run("add", "310p3", length=5 * 2**20, timing_only=True)
+    steps = {patch.get_label(): patch.get_data() for patch in run.plot("bandwidth", offscreen_axes()).patches}
+    assert steps["DRAM"].values.max() == pytest.approx(run.chip.dram.bandwidth_gb_s, rel=0.05)
+
+
 def test_double_buffering_keeps_more_data_live():
     live = []
     for buffers in (1, 2):

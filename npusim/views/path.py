@@ -10,7 +10,7 @@ from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, WORK, Op, Pipe
 from npusim.isa.traits import Trait
 from npusim.views.recorded_run import LaunchSpan, RowColumns, launch_spans, links
-from npusim.views.stalls import Cause, cause_of, contention_cycles
+from npusim.views.stalls import Cause, cause_of, contention_cycles, trailing_contention_cycles
 
 SYNCHRONISATION = "flags and barriers"
 IN_ORDER, ISSUED, PIPE_IN_USE = "next in the program", "issued", "pipe in use"
@@ -70,7 +70,10 @@ class _RowLists:
     def __init__(self, group: GroupSchedule) -> None:
         columns = self.columns = RowColumns(group)
         self.times, self.free = group.own_times.tolist(), columns.free.tolist()
-        self.delays = [(cause.value, cycles) for cause, cycles in contention_cycles(group).items() if cycles.any()]
+        self.delays = {  # by the point at which they end
+            point: [(cause.value, cycles) for cause, cycles in delays.items() if cycles.any()]
+            for point, delays in ((_END, contention_cycles(group)), (_DONE, trailing_contention_cycles(group)))
+        }
         self.before, self.last_done = np.full((2, len(group.rows)), -1)
         for pipe in columns.pipes:
             mine = columns.on(pipe)
@@ -132,7 +135,7 @@ class _BackwardWalk:
         return step.pipe is pipe and self._last_row == self.index
 
     def _split(self, cycles: float, part: str) -> Iterator[tuple[str, float]]:
-        for cause, delays in self.rows.delays if part.endswith("work") and self.point == _END else ():
+        for cause, delays in self.rows.delays.get(self.point, ()) if part.endswith(("work", "latency")) else ():
             delay = min(float(delays[self.index]), cycles)
             cycles -= delay
             yield cause, delay

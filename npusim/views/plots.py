@@ -220,10 +220,10 @@ def bandwidth(
     ax, (l2, dram) = axes(ax, f"{title(run)}: memory traffic"), np.zeros((2, bins))
     for view, count in intervals.views(choose_cores(run, "all")):
         group = view.group
-        start, end = group.times[:, 1:3].T
+        _, start, _, done = group.times.T  # data is under way until the last request has passed the queues
         dram_bytes = group.demands[:, [DRAM_READ_BYTES, DRAM_WRITE_BYTES]].sum(1)
-        l2 += view.rate(start, end, resources.transferred_by_row(group), intervals.edges) * count
-        dram += view.rate(start, end, dram_bytes, intervals.edges) * count
+        l2 += view.rate(start, done, resources.transferred_by_row(group), intervals.edges) * count
+        dram += view.rate(start, done, dram_bytes, intervals.edges) * count
     for name, rate, peak, colour in (("L2", l2, chip.l2, "#a67bd0"), ("DRAM", dram, chip.dram, INK)):
         intervals.draw(ax, rate * chip.clock_mhz / 1e3, name, colour)
         ax.axhline(peak.bandwidth_gb_s, color=colour, ls=":", linewidth=1, label=f"{name} peak")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.engine.costs import SOLO
+from npusim.engine.costs import DRAM, L2, LATENCY, SOLO
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, Flag, Op, Pipe
 from npusim.isa.sync import Core
@@ -79,6 +79,17 @@ def contention_cycles(group: GroupSchedule) -> dict[Cause, np.ndarray]:
     return {Cause.L2: at_l2, Cause.DRAM: queueing - at_l2, Cause.BANK_CONFLICT: group.by_row("conflict")}
 
 
+def trailing_contention_cycles(group: GroupSchedule) -> dict[Cause, np.ndarray]:
+    """Return the cycles for which each row's last requests still queued after it had left its pipe.
+
+    The schedule does not say where, so they count for whichever of L2 and DRAM the transfer loads more.
+    """
+    latency = group.own_times[:, 3] - group.own_times[:, 2]
+    queueing = np.maximum(latency - group.demands[:, LATENCY], 0) * (group.by_row("kind", -1) == TRANSFER)
+    at_dram = queueing * (group.demands[:, DRAM] > group.demands[:, L2])
+    return {Cause.L2: queueing - at_dram, Cause.DRAM: at_dram}
+
+
 class _Charge(NamedTuple):
     """Cycles that some rows spend on a cause, or on a cause each, and the ops to charge them to."""
 
@@ -121,15 +132,24 @@ class _Ledger:
         ops, busy = group.op_numbers[mine], _NUMBER[Cause.BUSY]
         before = np.r_[0, end[:-1]]
         drained = np.maximum.accumulate(np.where(works, rows.done[mine], 0))
-        last_work = np.r_[-1, ops][np.maximum.accumulate(np.where(works, np.arange(len(mine)) + 1, 0))]
+        latest = np.maximum.accumulate(np.where(works, np.arange(len(mine)) + 1, 0))
+        last_work = np.r_[-1, ops][latest]
         drained_before, work_before = np.r_[0, drained[:-1]], np.r_[-1, last_work[:-1]]
 
         # Results still under way keep a pipe busy, as the profiler counts, unless a barrier waits for them.
         idle_from = np.clip(drained_before, before, start)
         waits_from = np.where(rows.kind[mine] == WAIT, np.clip(drained_before, start, end), start)
         delays = {_NUMBER[cause]: cycles[mine] for cause, cycles in contention_cycles(group).items()}
-        charges = [
-            _Charge(busy, idle_from - before + waits_from - start, work_before),
+        awaiting = idle_from - before + waits_from - start
+        charges = []
+        for queue, cycles in trailing_contention_cycles(group).items():  # which is the end of that wait
+            queued_from = drained_before - np.r_[0, cycles[mine]][np.r_[0, latest[:-1]]]
+            queued = idle_from - np.clip(queued_from, before, idle_from)
+            queued += waits_from - np.clip(queued_from, start, waits_from)
+            charges.append(_Charge(_NUMBER[queue], queued, work_before))
+            awaiting -= queued
+        charges += [
+            _Charge(busy, awaiting, work_before),
             _Charge(cause, end - waits_from - sum(delays.values()), ops),
             *(_Charge(number, cycles, ops) for number, cycles in delays.items()),
         ]

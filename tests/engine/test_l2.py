@@ -47,6 +47,13 @@ def test_the_traffic_to_dram_is_that_of_the_exact_model_after_other_dirty_data(c
     assert moved[0] == pytest.approx(moved[1], abs=0.03 * 3 * tiles * 2 * TILE)
 
 
+@pytest.mark.parametrize("size_mib", [1e-6, 1e-3])
+def test_everything_goes_to_dram_if_l2_is_smaller_than_a_tile(size_mib):
+    schedule = npusim.run("add", length=2**24, timing_only=True, cache="warm", hw={"l2.size_mib": size_mib}).schedule
+    moved = schedule.traffic(DRAM_READ_BYTES), schedule.traffic(DRAM_WRITE_BYTES)
+    assert moved == pytest.approx((2**26, 2**25), rel=0.02)
+
+
 @asc.jit
 def cube_then_vectors(x, tiles: int, signal_each: asc.ConstExpr[bool]):
     first = asc.get_block_idx() // asc.get_task_ratio() * tiles
