@@ -39,8 +39,9 @@ def prepare(
     traces, guess = traffic.traces, traffic.guess()
     on_demands(guess.demands)
     guessed = Prepared(start_up, guess.demands)
+    fills_l2 = _leaves_borderline_data(traffic, guess)
     if not guess.used_bytes or (
-        len(traces) == 1 and guess.borderline_bytes <= _BORDERLINE_TOLERANCE * guess.used_bytes
+        len(traces) == 1 and not fills_l2 and guess.borderline_bytes <= _BORDERLINE_TOLERANCE * guess.used_bytes
     ):
         return guessed, guess.l2
     state = ChipState(simpy.Environment(), traffic.chip)
@@ -53,13 +54,19 @@ def prepare(
         times |= dict.fromkeys(group.cores, _times_in(group))
     misplaced = _misplacement(traffic, schedule, times) / schedule.cycles
     in_step = misplaced < _ORDER_TOLERANCE
-    if in_step and not traffic.trades_flags and not _could_turn_hits(traffic, guess, misplaced, schedule.cycles):
+    could_matter = fills_l2 or _could_turn_hits(traffic, guess, misplaced, schedule.cycles)
+    if in_step and not traffic.trades_flags and not could_matter:
         return guessed._replace(alone=schedule), guess.l2
     columns = [np.stack([times[core] for core in trace.cores], axis=-1).reshape(2, -1) for trace in traces]
     timed = traffic.pass_through(TransferTimes(*np.concatenate(columns, axis=1)), in_step)
     if _differ(guess.demands, timed.demands, schedule.cycles):
         return Prepared(start_up, timed.demands), timed.l2
     return guessed._replace(alone=schedule), timed.l2
+
+
+def _leaves_borderline_data(traffic: LaunchTraffic, guess: Passage) -> bool:
+    """A launch that about fills L2 leaves data at its edge, so its order decides what the next launch finds."""
+    return not guess.is_shared and 0.5 < guess.used_bytes / traffic.chip.l2.size_bytes < 1.5
 
 
 def _could_turn_hits(traffic: LaunchTraffic, guess: Passage, misplaced: float, cycles: float) -> bool:

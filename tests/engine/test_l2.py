@@ -25,6 +25,11 @@ def test_the_time_is_that_of_the_exact_model_below_near_and_above_the_size_of_l2
     assert max(errors) < 0.03
 
 
+@pytest.mark.parametrize("capacities", [1.125, 1.25, 1.375])
+def test_a_launch_that_about_fills_l2_leaves_it_in_the_order_of_its_schedule(capacities):
+    assert abs(fast_model_error("add twice", "310p3", capacities, "cold")) < 0.015
+
+
 @asc.jit
 def sweeps(x, tiles: int, passes: int, write: asc.ConstExpr[bool]):
     ub = asc.LocalTensor(asc.float16, asc.TPosition.VECIN, 0, TILE)
