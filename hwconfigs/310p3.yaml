@@ -12,8 +12,8 @@ sources:
   like_loads: The 910B lacks this path, so it is taken to be like that chip's loads into L0
   operators: The vendor's operators in github.com/ychy7001/ascend310p-llm at f36f9ce, scored in reports/accuracy.md
   kernels: >-
-    Durations and pipe times of RmsNorm, a causal convolution and an int4 packing, whose sources are public, in the
-    profiles below
+    Durations and pipe times of RmsNorm, a causal convolution, an int4 packing and a gated delta rule, whose sources
+    are public, in the profiles below
   vector_times: >-
     Types from Huawei's platform files. The vector times of those kernels and operators give the rates of add, mul, cast,
     and of exp, div, mul_add_dst and brcb on 32 bits, and latencies 6 cycles below the 910B's. ln is taken to be as slow
