@@ -3,20 +3,17 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import NamedTuple
 
 from npusim.engine.schedule import GroupSchedule
 from npusim.errors import InputError
-from npusim.hardware import Chip, chip_names, load_chip
+from npusim.hardware import Chip
 from npusim.isa.traits import Trait
 from npusim.ops.vendor import VendorDevice
 from npusim.ops.vendor_share import vendor_cycles
 from npusim.result.run import Run
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
-
-_TILED_RESOURCES = ("cores.ai_cores", *(f"buffers.{name}_kib" for name in ("ub", "l1", "l0a", "l0b", "l0c")))
 
 
 class Preload(NamedTuple):
@@ -76,24 +73,6 @@ def time_operator(
 
     `l2` is what the cache holds, oldest first. With `warm` it is as a run of the same operator would leave it.
     """
-    timed = _time_on(chip, name, launch, l2, warm, vendor)
-    # Huawei's tiling rules were tuned for the chips that it ships. On a larger one, a tuned library would leave
-    # the extra cores or buffers unused wherever that is quicker.
-    smaller = _halved(chip) if vendor else None
-    return min(timed, time_operator(name, launch, smaller, l2, warm), key=lambda t: t.time_us) if smaller else timed
-
-
-def _halved(chip: Chip) -> Chip | None:
-    """Return the chip with half of each tiled resource that it has at least twice as much of as a shipped one."""
-    shipped = load_chip(chip.name if chip.name in chip_names() else "310p3" if chip.coupled else "910b3")
-    sizes = {key: map(attrgetter(key), (chip, shipped)) for key in _TILED_RESOURCES}
-    halves = {key: own // 2 for key, (own, usual) in sizes.items() if own >= 2 * usual}
-    return load_chip(chip, halves) if halves else None
-
-
-def _time_on(
-    chip: Chip, name: str, launch: Callable[[], Sample | None], l2: Sequence[Preload], warm: bool, vendor: bool
-) -> OperatorTime:
     device = (VendorDevice if vendor else Device)(chip, timing_only=True, cache="warm" if warm else "cold")
     with device, device.record() as runs:
         for array, dirty in l2:
