@@ -17,7 +17,8 @@ sources:
   vector_times: >-
     Types from Huawei's platform files. The vector times of those kernels and operators give the rates of add, mul, cast,
     and of exp, div, mul_add_dst and brcb on 32 bits, and latencies 6 cycles below the 910B's. ln is taken to be as slow
-    as exp, sqrt as div, and 16-bit elements as 32-bit ones. The other rates are the 910B's
+    as exp, and sqrt as div. On 16 bits those four borrow the 910B's rates, since BERT's times rule out much slower ones.
+    The other rates are the 910B's
   mte1: MTE1 times of matmuls in the profiles below agree with the profiler's peak; the platform file says twice that
   profiles: Profiles of a 310P3 and a 310P1, github.com/ychy7001/ascend310p-llm at f36f9ce
 
@@ -73,7 +74,7 @@ vector:
     add: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 16}
     sub: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 16}
     mul: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 17}
-    div: {dtypes: [float16, float32], cycles_per_repeat_16bit: 20, cycles_per_repeat_32bit: 10, latency_cycles: 23}
+    div: {dtypes: [float16, float32], cycles_per_repeat_32bit: 10, latency_cycles: 23}
     max: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
     min: {dtypes: [float16, float32, int16, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
     and: {dtypes: [int16, uint16], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
@@ -91,9 +92,9 @@ vector:
     fused_mul_add: {dtypes: [float16, float32], cycles_per_repeat_16bit: 6, cycles_per_repeat_32bit: 6, latency_cycles: 21}
     abs: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
     relu: {dtypes: [float16, float32, int32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
-    exp: {dtypes: [float16, float32], cycles_per_repeat_16bit: 32, cycles_per_repeat_32bit: 16, latency_cycles: 20}
-    ln: {dtypes: [float16, float32], cycles_per_repeat_16bit: 32, cycles_per_repeat_32bit: 16, latency_cycles: 21}
-    sqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 20, cycles_per_repeat_32bit: 10, latency_cycles: 20}
+    exp: {dtypes: [float16, float32], cycles_per_repeat_32bit: 16, latency_cycles: 20}
+    ln: {dtypes: [float16, float32], cycles_per_repeat_32bit: 16, latency_cycles: 21}
+    sqrt: {dtypes: [float16, float32], cycles_per_repeat_32bit: 10, latency_cycles: 20}
     rsqrt: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
     reciprocal: {dtypes: [float16, float32], cycles_per_repeat_16bit: 1, cycles_per_repeat_32bit: 1, latency_cycles: 14}
     cast: {dtypes: [], cycles_per_repeat_16bit: 0.5, cycles_per_repeat_32bit: 1, latency_cycles: 15}
