@@ -121,8 +121,8 @@ vLLM on a 64 GB 910B4, from Cheongroach/910BvsH20, simulated on `910b4-1`."""
 
 _METHOD = """The studied rows are batches 1, 8 and 64 of ResNet-18, -50 and -152, of VGG-16, and of BERT at 128 and 512
 tokens; and batches 1 and 32 of Qwen3-14B with 1,024 input tokens. Their errors guided the passes, the 310P's float16
-kernels and the default weight format of language models. The measured values of the other rows were in view, but
-nothing was tuned to them. `host.framework_op_us` is the only parameter fitted to whole models.
+kernels and rates, and the default weight format of language models. The measured values of the other rows were in
+view, but nothing was tuned to them. `host.framework_op_us` is the only parameter fitted to whole models.
 
 No measurement covers tensor parallelism, int8, mixtures of experts, an ONNX graph on a 910B or a language model on a
 310P."""
