@@ -45,6 +45,13 @@ class ExactL2(L2Model):
             line, _ = self.use(key, place)
             line.valid, line.dirty = sectors, sectors * int(is_dirty[key & (1 << 40) - 1])
 
+    def fill_with_dirty_data(self):
+        for lines in self.sets:
+            lines.clear()
+            for way in range(self.ways):
+                line = lines[-1 - way] = Line()
+                line.valid = line.dirty = (1 << self.line // self.sector) - 1
+
     def lines(self, allocation, address, rows, burst, pitch):
         """Return each line that rows touch: its key, its set and a mask of the sectors."""
         assert rows == 1 or pitch
@@ -190,6 +197,8 @@ def fast_model_error(workload, chip, capacities, cache, hw=None):
 
     exact = npusim.Device(chip, timing_only=True, cache=cache, hw=hw, fold=False, shortcuts=False)
     exact.l2 = ExactL2(exact.chip)
+    if cache == "steady":
+        exact.l2.fill_with_dirty_data()
     with mock.patch.multiple(rehearsal, _ORDER_TOLERANCE=-1, _DEMAND_TOLERANCE=-1, _BORDERLINE_TOLERANCE=-1):
         reference = cycles(exact)
     return cycles(npusim.Device(chip, timing_only=True, cache=cache, hw=hw)) / reference - 1

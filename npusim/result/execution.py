@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
 from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.writers import Writer, last_write, writer_of
@@ -15,6 +15,8 @@ from npusim.isa.autosync import Policy
 from npusim.trace.traces import Trace
 from npusim.views.recorded_run import LaunchOperand
 
+CacheState = Literal["cold", "warm", "steady"]
+CACHE_STATES: tuple[CacheState, ...] = get_args(CacheState)
 ElementIndex = int | Sequence[int]  # into the flattened array, or one for each axis
 
 

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 import simpy
 
@@ -26,7 +26,7 @@ from npusim.ir.verifier import verify
 from npusim.isa.dtypes import DataTypeLike
 from npusim.isa.state import CoreState
 from npusim.isa.sync import Core
-from npusim.result.execution import Execution
+from npusim.result.execution import CACHE_STATES, CacheState, Execution
 from npusim.result.run import Run
 from npusim.runtime import fresh_memory
 from npusim.runtime.arrays import Argument, HostArray, Placeholder, ShapeLike, to_argument
@@ -43,7 +43,7 @@ class DeviceOptions(TypedDict, total=False):
     """The keywords of Device that say how to simulate."""
 
     timing_only: bool
-    cache: Literal["cold", "warm"]
+    cache: CacheState
     fold: bool
     shortcuts: bool
     allow: Iterable[str]
@@ -52,10 +52,11 @@ class DeviceOptions(TypedDict, total=False):
 class Device:
     """Kernels launched inside `with Device(...)` run on it, one after another, and find L2 as the last left it.
 
-    `timing_only` skips the numerics. With `cache="warm"` each launch finds L2 as a run of the same launch
-    would leave it. `fold` simulates cores that do the same work once, and `shortcuts` does the same for the periods
-    of steady loops. `hw` changes keys of the chip, such as {"dram.bandwidth_gb_s": 2000}. A Cluster passes itself
-    as `cluster` to make its devices. Errors of the kinds in `allow` become warnings, where the run can go on.
+    `timing_only` skips the numerics. L2 starts empty if `cache` is "cold", and full of other kernels' dirty data if
+    it is "steady". If it is "warm", each launch finds L2 as a run of the same launch would leave it.
+    `fold` simulates cores that do the same work once, and `shortcuts` does the same for the periods of steady loops.
+    `hw` changes keys of the chip, such as {"dram.bandwidth_gb_s": 2000}. A Cluster passes itself as `cluster` to make
+    its devices. Errors of the kinds in `allow` become warnings, where the run can go on.
     `dump_ir` prints each kernel's IR before its first launch.
     Kernels on streams overlap instead; see `stream`.
     """
@@ -65,7 +66,7 @@ class Device:
         chip: ChipLike = DEFAULT_CHIP,
         *,
         timing_only: bool = False,
-        cache: Literal["cold", "warm"] = "cold",
+        cache: CacheState = "cold",
         fold: bool = True,
         shortcuts: bool = True,
         hw: Mapping[str, object] | None = None,
@@ -73,13 +74,15 @@ class Device:
         dump_ir: bool = False,
         cluster: BaseCluster | None = None,
     ) -> None:
-        if cache not in ("cold", "warm"):
-            raise InputError(unknown_name("cache state", str(cache), ("cold", "warm")))
+        if cache not in CACHE_STATES:
+            raise InputError(unknown_name("cache state", str(cache), CACHE_STATES))
         self.chip = load_chip(chip, hw)
         self.timing_only, self.cache, self.fold, self.shortcuts = timing_only, cache, fold, shortcuts
         self.index = len(cluster.cards) if cluster else 0
         self.env = cluster.env if cluster else simpy.Environment()
         self.l2: L2Model = FastL2(self.chip)
+        if cache == "steady":
+            self.l2.fill_with_dirty_data()
         self._code_cache = CodeCache()
         self.heap = Heap(self.chip, self.index)
         self.on_launch: list[Callable[[Run], object]] = []

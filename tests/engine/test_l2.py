@@ -25,6 +25,11 @@ def test_the_time_is_that_of_the_exact_model_below_near_and_above_the_size_of_l2
     assert max(errors) < 0.03
 
 
+@pytest.mark.parametrize("capacities", [0.3, 1.5])
+def test_the_time_is_that_of_the_exact_model_in_an_l2_full_of_dirty_data(capacities):
+    assert abs(fast_model_error("add twice", "910b3", capacities, "steady", SMALL_L2["910b3"])) < 0.02
+
+
 @pytest.mark.parametrize("capacities", [1.125, 1.25, 1.375])
 def test_a_launch_that_about_fills_l2_leaves_it_in_the_order_of_its_schedule(capacities):
     assert abs(fast_model_error("add twice", "310p3", capacities, "cold")) < 0.015
@@ -50,6 +55,13 @@ def test_the_traffic_to_dram_is_that_of_the_exact_model_after_other_dirty_data(c
             schedule = sweeps[1](npusim.placeholder(tiles * TILE), tiles, 3, write).schedule
         moved.append([schedule.traffic(DRAM_READ_BYTES), schedule.traffic(DRAM_WRITE_BYTES)])
     assert moved[0] == pytest.approx(moved[1], abs=0.03 * 3 * tiles * 2 * TILE)
+
+
+@pytest.mark.parametrize("write", [False, True])
+def test_each_byte_that_enters_an_l2_full_of_dirty_data_pushes_one_out(write):
+    with npusim.Device("910b3", timing_only=True, cache="steady"):
+        schedule = sweeps[1](npusim.placeholder(500 * TILE), 500, 2, write).schedule
+    assert schedule.traffic(DRAM_WRITE_BYTES) == pytest.approx(500 * 2 * TILE, rel=0.02)
 
 
 @pytest.mark.parametrize("size_mib", [1e-6, 1e-3])

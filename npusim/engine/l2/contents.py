@@ -137,6 +137,10 @@ class Contents:
         self.residents[allocation.number] = _Resident(size / _SLABS, slabs)
         self._forget()
 
+    def fill_with_dirty_data(self) -> None:
+        self.residents = {}
+        self.preload(Allocation(_MERGED, int(self._deepest)), dirty=1)
+
     def copy(self, needed: Collection[Allocation] | None) -> "Contents":
         """A copy that will meet only the `needed` allocations stays small, however many others there are."""
         other = Contents(self._deepest)

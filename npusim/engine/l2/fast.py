@@ -56,6 +56,9 @@ class FastL2(L2Model):
     def preload(self, allocation: Allocation, dirty: float) -> None:
         self.contents.preload(allocation, dirty)
 
+    def fill_with_dirty_data(self) -> None:
+        self.contents.fill_with_dirty_data()
+
     def access(self, requests: L2Requests, warm: bool) -> L2Outcome:
         contents, touches = self.contents, Touches(requests)
         slabs = functools.cache(lambda: SlabMap(requests.allocations, touches.regions))

@@ -61,5 +61,9 @@ class L2Model(ABC):
         """Leave an allocation as a kernel would that has read it from front to back, and written the share `dirty`."""
 
     @abstractmethod
+    def fill_with_dirty_data(self) -> None:
+        """Replace every line by one that another kernel has written, and that no later launch uses."""
+
+    @abstractmethod
     def copy(self, needed: Collection[Allocation] | None = None) -> "L2Model":
         """Return an independent copy. If it will meet only the `needed` allocations, it may merge the others."""
