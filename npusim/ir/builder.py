@@ -121,6 +121,10 @@ class Builder:
         """Return the line to which an instruction belongs now."""
         return self.line
 
+    def in_library(self) -> bool:
+        """Return whether the high-level API or the operator library is adding the instruction."""
+        return False
+
     # What the launch provides, and what the kernel lays out
 
     def parameter(self, dtype: DataType) -> Value:
@@ -337,6 +341,7 @@ class Builder:
         call = Call(
             instruction, operands, self.location(), tuple(found.control), found.address, tuple(found.data),
             tuple(result.register for result in results), declared_end=found.declared_end, ordering=stored_ordering,
+            in_library=self.in_library(),
         )  # fmt: skip
         if dtype := instruction.reads_back:
             results.append(self._value(cast(Tensor, values[0]).dtype if dtype == "element" else dtype, self.scope))

@@ -1,9 +1,9 @@
 """A program: scalar computations, instructions, branches and loops, over numbered and typed registers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from npusim.errors import Line
 from npusim.isa.dtypes import DataType
@@ -74,6 +74,7 @@ class Call(NamedTuple):
     read_back: int | None = None
     declared_end: int | None = None  # of its global tensor; only the checks read it
     ordering: object = None  # an Ordering, made like an operand, if its flags are to be inserted
+    in_library: bool = False  # as Op.in_library
 
 
 class If(NamedTuple):
@@ -135,6 +136,17 @@ class Placement(NamedTuple):
 PLACEMENT = Placement(*range(len(Placement._fields)))  # they come first in every program
 
 
+class MatmulTiling(Protocol):
+    """The TCubeTiling that a Matmul object was staged for, so that advice can try others."""
+
+    line: Line
+    fields: dict[str, int]
+
+    def alternatives(self, k: int) -> list[dict[str, int]]: ...
+
+    def restage(self, fields: Mapping[str, int]) -> "Program": ...
+
+
 @dataclass(eq=False)
 class Program:
     name: str
@@ -155,6 +167,7 @@ class Program:
     scalar_accesses: bool = False
     reads_mask: bool = False  # some call takes the vector mask that it finds
     automatic_ub_bytes: int = 0  # taken from the top of UB by tensors whose flags are left to the compiler
+    matmuls: list[MatmulTiling] = field(default_factory=list)
 
     def new_register(self, dtype: DataType, initial_value: float = 0) -> int:
         self.dtypes.append(dtype)

@@ -45,6 +45,7 @@ class Context:
         self.rules = rules
         self.compiler_placed = False  # whether tensors outside any queue have their place from a compiler
         self.ops: list[Op] = []
+        self.reserved: tuple[tuple[Memory, int, int], ...] = ()  # as Op.reserves
         self.warnings: list[tuple[Kind, str]] = []
         self.findings: list[Finding] = []  # warnings about other lines than its own
         self.read_modes: set[str] = set()

@@ -185,6 +185,8 @@ class Op:
     call_site: int = -1  # tells the calls in the kernel's code apart
     code_bytes: int = 0  # of its call and the scalar code before that; only a call's first op has them
     line: Line = Line("", 0)  # noqa: RUF009
+    in_library: bool = False  # it is inside the high-level API or an operator of the library, which `line` calls
+    reserves: tuple[tuple[Memory, int, int], ...] = ()  # of an init_buffer: each buffer, with its start and end
 
     @property
     def traits(self) -> Trait:

@@ -73,6 +73,7 @@ def _reserve(ctx: Context, memory: Memory, count: int, size_bytes: int, pool: in
         ctx.update(tops=with_entry(ctx.state.tops, memory, top))
     ctx.code = sum([_RECORD_BUFFER] * count, ctx.code + _RESERVE)
     starts = [space.top + i * pitch for i in range(count)]
+    ctx.reserved = tuple((memory, start, start + size) for start in starts)
     if memory in _UNUSABLE_BYTES:
         return [(start, max(start, min(start + size, usable))) for start in starts]
     return [(start, start + size) for start in starts]

@@ -4,7 +4,7 @@ Everything is stored by name, not by the engine's numbering, which later release
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -59,6 +59,8 @@ class _StoredOp(TypedDict):
     flops: int
     peak_cycles: float
     issue: float
+    in_library: NotRequired[bool]
+    reserves: NotRequired[Sequence[tuple[str, int, int]]]
 
 
 class _StoredGroup(TypedDict):
@@ -167,7 +169,7 @@ def _pack_op(op: Op) -> _StoredOp:
         name=op.name, pipe=op.pipe, kind=_KIND_NAMES[op.kind], line=_pack_line(op.line), flag=op.flag,
         accesses=list(map(_pack_access, op.accesses)), moving=_pack_access(op.moving) if op.moving else None,
         busy=op.busy, latency=op.latency, lead=op.lead, conflict=op.conflict, size_bytes=op.size_bytes,
-        flops=op.flops, peak_cycles=op.peak_cycles, issue=op.issue,
+        flops=op.flops, peak_cycles=op.peak_cycles, issue=op.issue, in_library=op.in_library, reserves=op.reserves,
     )  # fmt: skip
 
 
@@ -178,7 +180,8 @@ def _unpack_op(op: _StoredOp) -> Op:
         flag=_unpack_flag(flag) if flag else None, accesses=tuple(map(_unpack_access, op["accesses"])),
         moving=_unpack_access(moving) if moving else None, busy=op["busy"], latency=op["latency"], lead=op["lead"],
         conflict=op["conflict"], size_bytes=op["size_bytes"], flops=op["flops"], peak_cycles=op["peak_cycles"],
-        issue=op["issue"],
+        issue=op["issue"], in_library=op.get("in_library", False),
+        reserves=tuple((Memory(memory), start, end) for memory, start, end in op.get("reserves", ())),
     )  # fmt: skip
 
 

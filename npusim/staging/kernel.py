@@ -1,7 +1,9 @@
 """Stages the code of one kernel into a program. Every front end starts here."""
 
+import functools
+import itertools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -16,9 +18,12 @@ from npusim.isa.op import BLOCK_BYTES, Memory
 from npusim.staging.address_types import AddressTypes
 from npusim.staging.aliases import Aliases
 from npusim.staging.call_stacks import frames_within, stack_of
+from npusim.staging.source import Source
 
 if TYPE_CHECKING:
     from npusim.staging.records import Cell
+
+CubeTilings = Mapping[int, Mapping[str, int]]  # fields of a TCubeTiling, by the number of its Matmul
 
 
 class Restage(Exception):
@@ -42,6 +47,9 @@ class StagingBuilder(Builder):
         super().__init__(name, chip, line, cube_only)
         self.hints = hints
         self.call_depth = 0
+        self.high_level_depth = 0  # how many of those calls are of the library's own jit functions
+        self.restage: Callable[[CubeTilings], Program] | None = None
+        self.cube_tilings: CubeTilings = {}  # fields that replace the kernel's own
         self.has_pipe = False
         self.plain_call: FrameType | None = None  # the frame that called into a function that is not jit
         self.aliases = Aliases(self)
@@ -74,6 +82,10 @@ class StagingBuilder(Builder):
         frames = [(frame, frame.f_lineno) for frame in frames_within(sys._getframe(), self.plain_call)]
         return stack_of(reversed(frames), self.line) or self.line
 
+    def in_library(self) -> bool:
+        frames = itertools.takewhile(lambda f: f.f_code is not stage.__code__, frames_within(sys._getframe(), None))
+        return self.high_level_depth > 0 or any(Source.is_high_level(frame.f_code.co_filename) for frame in frames)
+
 
 def staging() -> StagingBuilder:
     """Return the current builder."""
@@ -87,11 +99,16 @@ def maybe_staging() -> StagingBuilder | None:
     return builder if isinstance(builder, StagingBuilder) else None
 
 
-def stage(name: str, chip: Chip, line: Line, body: Callable[[], object], cube_only: bool = False) -> Program:
+def stage(
+    name: str, chip: Chip, line: Line, body: Callable[[], object], cube_only: bool = False,
+    cube_tilings: CubeTilings | None = None,
+) -> Program:  # fmt: skip
     """Return the program that `body` adds to the current builder. `body` may be called several times."""
     hints = Hints()
     while True:
         builder = StagingBuilder(name, chip, line, cube_only, hints)
+        builder.restage = functools.partial(stage, name, chip, line, body, cube_only)
+        builder.cube_tilings = cube_tilings or {}
         try:
             with builder.kernel():
                 body()

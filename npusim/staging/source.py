@@ -36,6 +36,12 @@ class Source:
     def is_library(file: str) -> bool:
         return file.startswith(_PACKAGE) and "_shipped" not in file
 
+    @staticmethod
+    @functools.cache
+    def is_high_level(file: str) -> bool:
+        """Whether a file is of the high-level API or the operator library, whose instructions no user wrote."""
+        return file.startswith((f"{_PACKAGE}adv{os.sep}", f"{_PACKAGE}ops{os.sep}"))
+
     @functools.cached_property
     def body(self) -> list[ast.stmt]:
         if not self.lines:

@@ -47,6 +47,7 @@ class Stager(ExpressionStager):
     def run(self) -> object:
         builder = self.builder
         builder.call_depth += 1
+        builder.high_level_depth += self.source.is_high_level(self.source.file)
         if builder.call_depth > MAX_CALL_DEPTH:
             raise Fault("unsupported", f"calls nest deeper than {MAX_CALL_DEPTH}; a kernel cannot recurse at run time")
         line, plain_call, builder.plain_call = builder.line, builder.plain_call, None
@@ -64,6 +65,7 @@ class Stager(ExpressionStager):
         else:
             self._statements(self.source.body, to_end=True)
         builder.call_depth -= 1
+        builder.high_level_depth -= self.source.is_high_level(self.source.file)
         builder.line = self.caller
         result = self._name(RETURNED)
         builder.line, builder.plain_call = line, plain_call

@@ -98,6 +98,7 @@ class Decoder:
         ops, active, mover = [], [], None
         for op in emitted:
             op.line, op.issue = call.line, cycles + (scalar.issue_cycles if ctx.ops else 0)
+            op.in_library, op.reserves = call.in_library, ctx.reserved
             op.atomic = state.modes.atomic if op.route and op.route.atomic else None
             # Cores that start in different modes, but reset them before any work, must still get the same trace.
             modes = state.modes if op.execute or op.accesses or op.moving else None

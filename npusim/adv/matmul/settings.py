@@ -10,6 +10,7 @@ from npusim.adv.matmul.drain import Drain, drain_bytes
 from npusim.adv.matmul.l1 import Input
 from npusim.adv.matmul.messages import Link
 from npusim.adv.matmul.plan import Plan, make_plan, open_fields
+from npusim.adv.matmul.retiling import StagedTiling
 from npusim.adv.matmul.rotation import leave_cube
 from npusim.adv.matmul.rules import check_config
 from npusim.adv.matmul.variables import GlobalVariable, KernelState, LocalVariable, Setting, fail_if
@@ -24,6 +25,7 @@ from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.strips import spare_ub
 from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.stages import global_tensor, local_buffer
+from npusim.staging.kernel import staging
 
 NO_SCALES, ONE_SCALE, SCALE_VECTOR = range(3)
 _LAYOUT_FIELDS = [name for name in TCubeTiling._fields if "layout_info" in name]
@@ -61,6 +63,7 @@ class MatmulSettings:
         self.ub, self._has_own_ub = LocalVariable(asc.uint8, TPosition.VECCALC), Setting(0)
         self.pipe: asc.TPipe | None = None
         self.workspace: GlobalAddress | None = None
+        self.gives_tiles = False  # whether the kernel takes results a base tile at a time
         self._plans: list[Plan] = []
         self._plan = builder.variable(asc.int32, -1)
 
@@ -92,11 +95,12 @@ class MatmulSettings:
             | {**fields}
             | open_fields(self.static, self.types)
             | self.static.given
+            | {**staging().cube_tilings.get(self.number, {})}
         )
-        plan = make_plan(
-            {name: constant(name, t[name]) for name in SHAPING_FIELDS}, self.static, self.types, self.policy
-        )
+        shaping = {name: constant(name, t[name]) for name in SHAPING_FIELDS}
+        plan = make_plan(shaping, self.static, self.types, self.policy)
         if plan not in self._plans:
+            current().program.matmuls.append(StagedTiling(self, shaping))
             self._plans.append(plan)
         self._plan.store(self._plans.index(plan))
         for place, name in enumerate(("m", "n", "k_a", "k_b", "n")):

@@ -161,12 +161,14 @@ class TileCalls(MatmulSettings):
         self, en_partial_sum: bool = False, sync: bool = True, local_c_matrix: LocalTensor | None = None
     ) -> "_Tiles":
         """`with matmul.iterate() as count` loops over the base tiles."""
+        self.gives_tiles = True
         return _Tiles(self, en_partial_sum, sync, local_c_matrix)
 
     def iterate_once(
         self, en_partial_sum: bool = False, sync: bool = True, local_c_matrix: LocalTensor | None = None
     ) -> bool:
         """C++'s Iterate: go on to the next tile, and return whether there is one."""
+        self.gives_tiles = True
         number, more = self.next_tile.load(), current().variable(asc.int32)
         for choice in self.plans():
             with choice as plan:
