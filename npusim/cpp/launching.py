@@ -20,7 +20,7 @@ from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 from npusim.runtime.placement import KernelType
 
-MAX_TABLE_BYTES = 2**12  # of an array whose values a timing-only run has, if the kernel only reads scalars of it
+MAX_TABLE_BYTES = 2**12  # of an array whose values become parameters, if the kernel only reads it through a pointer
 
 
 class _NotNeeded(Exception):
@@ -91,12 +91,12 @@ def _find_tables(kernel: OptimisedKernel, arrays: dict[int, Argument]) -> dict[i
     use = kernel.array_use
     others = [other.array for offset, other in arrays.items() if offset in use.otherwise and other.array is not None]
     tables = {}
-    read = use.read_by_pointer | (use.read_by_get_value if Device.current().timing_only else frozenset())
-    for offset in () if use.writes_anywhere else sorted(read - use.otherwise):
+    for offset in () if use.writes_anywhere else sorted(use.read_by_pointer - use.otherwise):
         own = arrays[offset]
-        is_small = own.array is not None and own.size_bytes <= MAX_TABLE_BYTES
-        if is_small and not any(np.may_share_memory(own.as_bytes(), other) for other in others):
-            tables[offset] = own.as_bytes().tobytes() + bytes(-own.size_bytes % 8)  # a last word may reach past the end
+        is_shared = own.array is not None and any(np.may_share_memory(own.array, other) for other in others)
+        values = None if is_shared or own.size_bytes > MAX_TABLE_BYTES else Device.current().values.bytes_of(own)
+        if values is not None:
+            tables[offset] = values.tobytes() + bytes(-own.size_bytes % 8)  # a last word may reach past the end
     return tables
 
 
@@ -104,7 +104,9 @@ def _trial_run(launch: Launch) -> ConstantsFound | None:
     """Run until the kernel asks for constants, and take its effects back. Return None if it never asks."""
     device = Device.current()
     launch.add_system_workspace(device.timing_only)
-    memory = contextlib.nullcontext() if device.timing_only else launch.global_memory()
+    memory = (
+        contextlib.nullcontext(device.values.inputs(launch.arrays)) if device.timing_only else launch.global_memory()
+    )
     try:
         with contextlib.redirect_stdout(io.StringIO()), launch.rewording(), memory as gm:
             launch.trace(device.chip, gm, True, True, device.allow, {})

@@ -21,28 +21,35 @@ from npusim.ir.program import (
 )
 
 
-def live_registers(statements: Sequence[Statement], with_data: bool, *also: int) -> set[int]:
-    """Return the registers on which an instruction, a branch, a loop or one of `also` depends."""
-    sources: dict[int, list[Sequence[int]]] = {}
-    pending = list(also)
-    for statement in statements:
-        if isinstance(statement, (Compute, Load)):
-            sources.setdefault(statement.target, []).append(reads(statement))
-        elif isinstance(statement, Store):  # the first element stands for the array, to keep the work linear
-            sources.setdefault(statement.array.start, []).append((statement.place, statement.source))
-        else:
-            pending += reads(statement, with_data)
-    for array in {statement.array for statement in statements if isinstance(statement, Store)}:
-        for element in array[1:]:
-            sources.setdefault(element, []).append((array.start,))
-    live = set()
-    while pending:
-        register = pending.pop()
-        if register not in live:
-            live.add(register)
-            for registers in sources.get(register, ()):
-                pending += registers
-    return live
+class Dependences:
+    """Which registers each register is computed from, wherever in the program."""
+
+    def __init__(self, statements: Sequence[Statement]) -> None:
+        self.controls: list[int] = []  # that decide a branch, a loop, or an instruction's size or address
+        self.data: list[int] = []  # the other operands of instructions
+        self._sources: dict[int, list[Sequence[int]]] = {}
+        for statement in statements:
+            if isinstance(statement, (Compute, Load)):
+                self._sources.setdefault(statement.target, []).append(reads(statement))
+            elif isinstance(statement, Store):  # the first element stands for the array, to keep the work linear
+                self._sources.setdefault(statement.array.start, []).append((statement.place, statement.source))
+            else:
+                self.controls += reads(statement, with_data=False)
+                self.data += statement.data if isinstance(statement, Call) else ()
+        for array in {statement.array for statement in statements if isinstance(statement, Store)}:
+            for element in array[1:]:
+                self._sources.setdefault(element, []).append((array.start,))
+
+    def behind(self, registers: Iterable[int]) -> set[int]:
+        """Return some registers, and all that they depend on."""
+        pending, found = list(registers), set()
+        while pending:
+            register = pending.pop()
+            if register not in found:
+                found.add(register)
+                for sources in self._sources.get(register, ()):
+                    pending += sources
+        return found
 
 
 def is_dead(statement: Statement, live: set[int]) -> bool:
@@ -127,8 +134,8 @@ class LoopUses:
         use.defined |= body.defined.intersection(*at_own_leaves)
 
 
-def is_affine(statements: Iterable[Statement], carried: set[int]) -> bool:
-    """Whether every value of a loop is linear in its carried registers."""
+def is_affine(statements: Iterable[Statement], carried: set[int], live: set[int]) -> bool:
+    """Whether every live value of a loop is linear in its carried registers."""
     degree = Counter(carried)
     for statement in statements:
         if isinstance(statement, Compute):
@@ -136,7 +143,7 @@ def is_affine(statements: Iterable[Statement], carried: set[int]) -> bool:
             degree[statement.target] = _degree(statement, degrees)
             if degree[statement.target] > 1:
                 return False
-        elif not isinstance(statement, Call):
+        elif not isinstance(statement, Call) or statement.read_back in live:
             return False
     return True
 

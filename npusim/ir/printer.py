@@ -5,7 +5,7 @@ from enum import Enum
 
 from npusim.errors import Line
 from npusim.ir.calls import RegisterSlot
-from npusim.ir.liveness import is_dead, live_registers
+from npusim.ir.liveness import Dependences, is_dead
 from npusim.ir.program import (
     PLACEMENT,
     Block,
@@ -39,7 +39,8 @@ def constant_registers(program: Program) -> set[int]:
 class _Printer:
     def __init__(self, program: Program) -> None:
         self.program, self.constants = program, constant_registers(program)
-        self.live = live_registers(list(walk(program.body)), True, program.block_index)
+        dependences = Dependences(list(walk(program.body)))
+        self.live = dependences.behind([program.block_index, *dependences.controls, *dependences.data])
         self.line: Line | None = None
 
     def lines(self) -> Iterator[str]:

@@ -130,6 +130,7 @@ def _compare(ctx: Context, dst: Tensor | None, sources: tuple[Tensor, ...], mode
             lanes[:, sweep.positions] = outcome
             storage.registers["cmp_mask"] = np.packbits(lanes, axis=1, bitorder="little")
 
+    ctx.sets = () if bits else ("cmp_mask",)
     emit_vector(ctx, dtype, sweep.repeats, execute, reads=operands, accesses=bits, flops=sweep.elements)
 
 
@@ -154,6 +155,7 @@ def _move_compare_register(ctx: Context, tensor: Tensor, to_tensor: bool) -> Non
         else:
             storage.registers["cmp_mask"] = storage.view(access).copy()
 
+    ctx.uses, ctx.sets = (("cmp_mask",), ()) if to_tensor else ((), ("cmp_mask",))
     ctx.unit = "duplicate"  # for its time alone; the tensor may have any type
     emit_vector(ctx, float16, 1, execute, accesses=[access])
 
@@ -275,6 +277,8 @@ def _select(
             storage.registers["cmp_mask"] = storage.buffer(Memory.UB)[:, choice.address :][:, :_REGISTER_BYTES].copy()
         target.write(storage, np.where(chosen, *values))
 
+    ctx.uses = ("cmp_mask",) if scalar_in_register or not bits else ()
+    ctx.sets = ("cmp_mask",) if per_repeat and choice else ()
     emit_vector(
         ctx, dst.dtype, sweep.repeats, execute, writes=[target], reads=operands, accesses=bits, hidden_writes=hidden
     )

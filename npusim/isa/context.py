@@ -50,6 +50,8 @@ class Context:
         self.findings: list[Finding] = []  # warnings about other lines than its own
         self.read_modes: set[str] = set()
         self.written_modes: set[str] = set()
+        self.uses: tuple[str, ...] = ()  # as in Op, for the next one that executes
+        self.sets: tuple[str, ...] = ()
         self.code = ScalarCode()  # that the library runs before the first op
         self.loop_cycles = 0.0  # of its loops, which take time but next to no room
 
@@ -76,6 +78,8 @@ class Context:
 
         Its `lane_reads` are those of vector operands, which may take the rest of a repeat past their tensor.
         """
+        if op.execute:
+            op.uses, op.sets, self.uses, self.sets = self.uses, self.sets, (), ()
         local = [access for access in (*op.accesses, op.moving) if access and access.memory is not Memory.GM]
         if self.rules.mixed and op.kind != SIGNAL and not (op.pipe is Pipe.S and op.moving):
             pipes = op.flag[:2] if isinstance(op.flag, Flag) else (op.pipe,)

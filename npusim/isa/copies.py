@@ -269,6 +269,7 @@ def copy_padded(
         return rows
 
     target, source = dst.access(True, row, (count, pitches[0])), src.access(False, length, (count, pitches[1]))
+    ctx.uses = (_PAD_REGISTER,) if (left or right) and not padding.is_pad and set_value is None else ()
     ctx.emit(move(ctx, name, target, source, dst.dtype, pad))
 
 
@@ -291,6 +292,7 @@ def _write_pad_register(ctx: Context, padding: DataCopyPadExtParams | DataCopyPa
         storage.registers[_PAD_REGISTER] = np.broadcast_to(_pad_bits(storage, padding, data[0]), (storage.lanes, 1))
 
     ctx.set_modes(pad_value=None)
+    ctx.sets = (_PAD_REGISTER,)
     ctx.emit(Op("set_pad_value", Pipe.S, execute=execute))
 
 

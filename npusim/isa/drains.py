@@ -75,6 +75,7 @@ def copy_from_l0c(ctx: Context, dst: Tensor, src: Tensor, intri_params: DataCopy
             return _word(data[0])
         return storage.register("fixpipe_word", f"{name} with {p.quant_pre.name} needs set_fix_pipe_pre_quant_flag")
 
+    ctx.uses = ("fixpipe_word",)
     layout = CO2Layout.ROW_MAJOR if p.nz2nd_en else CO2Layout.NZ
     _drain(ctx, dst, src, modes.fixpipe_words if by_column else None, params, layout, word)
 

@@ -323,6 +323,7 @@ def cast_lanes(ctx: Context, dst: Tensor, src: Tensor, mode: str, extent: Extent
     if int4 in (dst.dtype, src.dtype) and (sweep.tail % 2 or any(first % 2 or n % 2 for first, n in sweep.runs)):
         raise Fault("unsupported", "a cast to or from int4 needs an even count, or a mask with both lanes of each byte")
     scales = (src.dtype, dst.dtype) == (int32, float16)
+    ctx.uses = ("deq_scale",) if scales else ()
     if scales and mode not in ("none", "rint"):
         masks.warn_of_unused(ctx, "round_mode", "a cast of int32 to float16 always rounds to nearest even")
 

@@ -95,6 +95,7 @@ def _set_register(ctx: Context, form: str, value: Callable[[Storage, tuple[Lanes
         storage.registers[form] = np.broadcast_to(value(storage, data), (storage.lanes, 1))
 
     ctx.set_modes(deq_words=None)
+    ctx.sets = ("deq_scale",)
     ctx.emit(Op(ctx.name, Pipe.S, execute=execute))
 
 
@@ -133,6 +134,7 @@ def _fused(ctx: Context, dst: Tensor, src0: Tensor, src1: Tensor, extent: Extent
             values = np.maximum(values * deq_scale(storage, name), 0)
         target.write(storage, rounding.convert(values, dst.dtype, "rint", saturate))
 
+    ctx.uses = ("deq_scale",) if src0.dtype is int32 else ()
     steps, passes = sweep.repeats, 1
     if src0.dtype is int32 and ctx.version == 220:  # the library goes through its spare UB, a part at a time
         need_spare_ub(ctx)
@@ -182,6 +184,7 @@ def _cast_deq(ctx: Context, dst: Tensor, src: Tensor, extent: Extent, by_lane: b
         for target, part in zip(targets, np.split(values, [targets[0].sweep.elements], axis=1)):
             target.write(storage, part)
 
+    ctx.uses = () if table else ("deq_scale",)
     emit_vector(
         ctx, src.dtype, sweep.repeats, execute, writes=targets, reads=[source], accesses=table, flops=sweep.elements
     )

@@ -174,6 +174,7 @@ def _load(
             loaded = pack(values.take(gather_index(), axis=1), dtype)
         return loaded.reshape(lanes, count, -1) if target.dims else loaded
 
+    ctx.uses, ctx.sets = ((), (_PAD_REGISTER,)) if sets_padding else ((_PAD_REGISTER,), ())
     op = move(ctx, name, target, source, dtype, img2col, cycles=count * _cycles_per_fractal(ctx, dst.memory, w))
     op.latency += ctx.chip.dma.img2col_setup_cycles
     ctx.emit(op)

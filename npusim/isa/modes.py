@@ -68,6 +68,7 @@ def write_register(ctx: Context, register: str, dtype: DataType) -> None:
     def execute(storage: Storage, _: Addresses, data: tuple[Lanes, ...]) -> None:
         storage.registers[register] = np.broadcast_to(storage.column(data[0], dtype), (storage.lanes, 1))
 
+    ctx.sets = (register,)
     ctx.emit(Op(ctx.name, Pipe.S, execute=execute))
 
 

@@ -169,6 +169,8 @@ class Op:
     moving: Access | None = None  # relative to an address that comes with each execution
     strays: tuple[Access, ...] = ()  # reads past their tensor and hidden writes, which checks/strays.py judges
     execute: Execute | None = None  # (storage, address, data operands) -> value read back
+    uses: tuple[str, ...] = ()  # the special registers whose data it reads
+    sets: tuple[str, ...] = ()  # and those that it writes
     flag: Flag | CrossCoreFlag | None = None
     lead: float = 0.0  # cycles by which the work after a unit flag may overlap the work before it
     route: Route | None = None

@@ -341,5 +341,6 @@ def gather_mask(
         for lane, room in enumerate(storage.view(target).view(dtype.numpy)):
             room[: kept[lane]] = values[lane][keep[lane]]
 
+    ctx.sets = ("remain_count",)
     steps = max(1, sweep.repeats * ceil_div(sweep.width, width))
     emit_vector(ctx, dtype, steps, execute, accesses=[a for a in (*source.footprint, *bits, target) if a.burst])

@@ -180,6 +180,7 @@ def _reduce_groups(
             storage.write(target, raw[:, repeat : repeat + target.bursts, byte : byte + target.burst])
 
     writes = [target for *_, target in targets]
+    ctx.sets = ("extreme",) if how != "sum" and group == "repeat" else ()
     emit_vector(ctx, dtype, sweep.repeats, execute, reads=[source], accesses=writes, flops=sweep.elements)
 
 
@@ -236,6 +237,7 @@ def _accumulate(ctx: Context, dst: Tensor, src: Tensor, count: int) -> None:
         total = storage.registers["sum"] = np.ascontiguousarray(rounding.finish(total, dtype, saturate))
         storage.write(target, total.view(np.uint8))
 
+    ctx.sets = ("sum",)
     emit_vector(ctx, dtype, sweep.repeats, execute, reads=[source], accesses=[target], flops=count, passes=2)
     emit_library_flags(ctx, *_SCALAR_WRITES_RESULT)
 
@@ -277,6 +279,7 @@ def _reduce_in_passes(ctx: Context, dst: Tensor, src: Tensor, work: Tensor, exte
             storage.view(access)[...] = storage.poison
         storage.write(target, result.view(np.uint8))
 
+    ctx.sets = () if how == "sum" else ("extreme",)
     second_pass = ceil_div(sweep.repeats * 2, sweep.width) if sweep.repeats > 1 else 0
     emit_vector(
         ctx, dtype, sweep.repeats + second_pass, execute,
@@ -345,4 +348,5 @@ def reduced_extreme(ctx: Context, wants_index: bool) -> None:
         index = _place_of_extreme(values, how)
         return np.asarray(index if wants_index else values[np.arange(storage.lanes), index], np.float32)
 
+    ctx.uses = ("extreme",)
     ctx.emit(Op(ctx.name, Pipe.S, execute=execute))

@@ -45,7 +45,7 @@ def get_value(ctx: Context, tensor: Element) -> None:
 
     def execute(storage: Storage, address: Addresses, _: object) -> np.ndarray:
         if tensor.memory is Memory.GM:
-            return storage.read(element, address).view(dtype.numpy)[:, 0]
+            return storage.read(element, address).view(dtype.numpy)[..., 0]
         return np.asarray(storage.elements(Memory.UB, dtype)[np.arange(storage.lanes), address // dtype.sizeof()])
 
     op.execute = execute

@@ -176,6 +176,7 @@ def merge(ctx: Context, dst: Tensor, sort_list: MrgSortSrcList, params: MrgSort4
             room[0, : count * size] = result[0, : count * size]
 
     steps = repeats * ceil_div(total, _RECORDS_PER_REPEAT[version])
+    ctx.sets = ("merged_counts",) if stops else ()
     emit_vector(ctx, dtype, steps, execute, accesses=[*sources, target])
 
 

@@ -60,6 +60,7 @@ def read_register(ctx: Context, register: str, column: int = 0) -> None:
     def execute(storage: Storage, *_: object) -> np.ndarray:
         return rounding.widen(storage.register(register, unset)[:, column])
 
+    ctx.uses = (register,)
     ctx.emit(Op(ctx.name, Pipe.S, execute=execute))
 
 

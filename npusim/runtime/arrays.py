@@ -5,7 +5,7 @@ import operator
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, SupportsIndex, TypeGuard
+from typing import TYPE_CHECKING, Literal, SupportsIndex, TypeGuard
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Placeholder:
         self.dtype, self.base = DataType(dtype).numpy, base
         self.size, self.ndim, self.itemsize = math.prod(self.shape), len(self.shape), self.dtype.itemsize
         self.nbytes = self.size * self.itemsize
+        self.blank: Literal["zeros", "unwritten"] | None = None  # what it holds, if it was allocated for an output
+        self.assignments = 0
 
     @property
     def owner(self) -> "HostArray":
@@ -40,6 +42,9 @@ class Placeholder:
 
     def __setitem__(self, where: object, values: object) -> None:
         """Drop the values, so that host code which fills its arrays also serves a timing-only run."""
+        if isinstance(self.owner, Placeholder):
+            self.owner.blank = None
+            self.owner.assignments += 1
 
     def __repr__(self) -> str:
         return f"placeholder({self.shape}, {self.dtype.name!r})"

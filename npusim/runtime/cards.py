@@ -17,6 +17,7 @@ from npusim.runtime.arrays import HostArray
 from npusim.runtime.dispatch import Activity, HostThread, QueuePoint, TaskQueue
 from npusim.runtime.heap import Heap
 from npusim.runtime.ordering import RaceDetector
+from npusim.runtime.value_history import ValueHistory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,6 +55,7 @@ class BaseCluster:
         self.env = env or simpy.Environment()
         self.simulated_cards = 1 if like_cards else system.cards
         self.cards: list[Card] = []
+        self.values = ValueHistory()  # of all cards, since copies cross them
         self.links = Links(self.env, self.chip)
         self.races = RaceDetector()
         self.activities: list[Activity] = []  # in the order of submission

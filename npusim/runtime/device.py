@@ -34,6 +34,7 @@ from npusim.runtime.cards import BaseCluster
 from npusim.runtime.heap import Heap
 from npusim.runtime.launch import Launch
 from npusim.runtime.streams import DeviceStreams, Stream
+from npusim.runtime.value_history import ValueHistory
 from npusim.trace.traces import Trace
 
 _OPEN: ContextVar[tuple["Device", ...]] = ContextVar("devices", default=())
@@ -85,6 +86,7 @@ class Device:
             self.l2.fill_with_dirty_data()
         self._code_cache = CodeCache()
         self.heap = Heap(self.chip, self.index)
+        self.values = cluster.values if cluster else ValueHistory()  # stays empty in a run with numerics
         self.on_launch: list[Callable[[Run], object]] = []
         self.on_demands: list[Callable[[list[Trace], StartUp, Demands], object]] = []  # called before a kernel starts
         self.print_warnings = True
@@ -127,14 +129,17 @@ class Device:
         with (
             without_cycle_collection(),
             launch.rewording(),
-            launch.global_memory() if numerics else nullcontext() as gm,
+            launch.global_memory() if numerics else nullcontext(self.values.inputs(launch.arrays)) as memory,
         ):
-            traces, warnings, left = launch.trace(self.chip, gm, self.fold, self.shortcuts, self.allow, self._left)
+            traced = launch.trace(self.chip, memory, self.fold, self.shortcuts, self.allow, self._left)
+            traces, warnings, left, _ = traced
             addresses = [self._address(argument) for argument in launch.arrays]
             execution = Execution(launch, traces, addresses, self.cache == "warm", self.fold, self.shortcuts, numerics)
             prepare = functools.partial(self._prepare, execution)
             task = KernelTask(self._state, traces, prepare, self.fold, self.shortcuts, warnings)
             schedule = chosen.launch(name, task, launch.arrays) if chosen else task.run_alone()
+        if self.timing_only:
+            launch.note_in(self.values, traced)
         warnings, fresh_core = launch.reworded(warnings), CoreState()
         self._left = {core: state for core, state in (self._left | left).items() if state != fresh_core}
         run = Run(name, self.chip, schedule, warnings, launch.blocks, execution)
@@ -211,6 +216,7 @@ class Device:
         self.cluster.drain(self.streams.card.queues)
 
     def _join(self, cluster: BaseCluster) -> DeviceStreams:
+        cluster.values = self.values
         return DeviceStreams(self, cluster, cluster.add_card(self._state, self.heap), not self.timing_only, self.allow)
 
     def _prepare(self, execution: Execution) -> Prepared:

@@ -35,7 +35,9 @@ def allocate(
 ) -> HostArray:
     """An array that the host writes only through `assign` need not be `patterned`. Its bytes then start as zeros."""
     array = zeros_like(like, timing_only)
-    if isinstance(array, np.ndarray):
+    if isinstance(array, Placeholder):
+        array.blank = "zeros" if zeroed or not patterned else "unwritten"
+    else:
         followed = not zeroed and 0 < array.nbytes <= MAX_FOLLOWED_BYTES and like.dtype.name != int4.name
         _ALLOCATIONS[id(array)] = _Allocation(padding, followed, patterned)
         weakref.finalize(array, _ALLOCATIONS.pop, id(array))

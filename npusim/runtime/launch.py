@@ -19,7 +19,7 @@ from npusim.hardware import Chip
 from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
 from npusim.isa.context import LaunchRules
-from npusim.isa.op import FIRST_MARK_ID, SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag, Op
+from npusim.isa.op import FIRST_MARK_ID, SIGNAL, SOFTWARE_FLAG_ID, CrossCoreFlag, Memory, Op
 from npusim.isa.state import CoreState
 from npusim.isa.storage import GlobalMemory
 from npusim.isa.sync import EVERY_CORE, SAME_KIND, SYNC_ALL_FLAG_IDS, Core
@@ -28,6 +28,8 @@ from npusim.result.execution import ElementIndex
 from npusim.runtime import fresh_memory
 from npusim.runtime.arrays import Argument, Placeholder, find_element, to_argument
 from npusim.runtime.placement import KernelType, infer_kernel_type, place
+from npusim.runtime.value_history import Recompute, ValueHistory
+from npusim.trace.partial_memory import Contents, Inputs
 from npusim.trace.tracer import ArrayInfo, Tracer
 from npusim.trace.traces import Trace
 from npusim.views.recorded_run import LaunchOperand
@@ -47,6 +49,7 @@ class Traced(NamedTuple):
     traces: list[Trace]
     warnings: list[Finding]
     left: dict[Core, CoreState]  # on each core, for the next kernel
+    recompute: Recompute
 
 
 def _merged(warnings: list[Finding], findings: list[Finding]) -> list[Finding]:
@@ -128,17 +131,24 @@ class Launch:
         marks.keep()
 
     def trace(
-        self, chip: Chip, gm: GlobalMemory | None, fold: bool, shortcuts: bool, allow: frozenset[Kind],
+        self, chip: Chip, memory: GlobalMemory | Inputs, fold: bool, shortcuts: bool, allow: frozenset[Kind],
         inherited: Mapping[Core, CoreState],
     ) -> Traced:  # fmt: skip
-        """Without `gm`, nothing is computed and only flags are checked."""
+        """With Inputs, only what decides branches, sizes and addresses is computed, and only flags are checked."""
+        gm = memory if isinstance(memory, GlobalMemory) else None
         arrays = [ArrayInfo(a.name, a.size_bytes, self.readable_before.get(i, 0)) for i, a in enumerate(self.arrays)]
         kernel_type = infer_kernel_type(self.program) if self.kernel_type is None else self.kernel_type
         groups = place(chip, kernel_type, self.blocks, fold)
         has_two_kinds = len({group.cores[0].kind for group in groups}) > 1
         mixed, two_tasks = has_two_kinds and not chip.coupled, has_two_kinds and chip.coupled
         rules = LaunchRules(self.policy, allow, mixed, self.program.reads_mask, two_tasks)
-        tracer = Tracer(self.program, chip, arrays, gm, rules, shortcuts, inherited)
+        tracer = Tracer(self.program, chip, arrays, memory, rules, shortcuts, inherited)
+        program, scalars = self.program, self.scalars
+
+        def recompute(inputs: Inputs, array: int) -> Contents:
+            """It holds neither the launch nor its arrays, which the user may drop."""
+            return Tracer(program, chip, arrays, inputs, rules, True, inherited).contents(array, groups, scalars)
+
         initial_marks = {number: marks.copy() for number, marks in gm.unwritten.items()} if gm else {}
 
         def second_run(record: LaunchRecord) -> SecondRun | None:
@@ -158,7 +168,14 @@ class Launch:
             findings = _merged(findings, check(record, self.policy, second_run(record), allow))
         if has_errors(findings):
             raise KernelError(findings)
-        return Traced(traces, findings, tracer.left)
+        return Traced(traces, findings, tracer.left, recompute)
+
+    def note_in(self, history: ValueHistory, traced: Traced) -> None:
+        """Let the later launches of a timing-only device find out what this one wrote."""
+        moves = {op.moving for body in {trace.body for trace in traced.traces} for op in body.counts}
+        touched = [move for move in moves if move and move.memory is Memory.GM and move.burst]
+        used, written = {move.base for move in touched}, sorted({move.base for move in touched if move.write})
+        history.note_launch(self.program.name, self.arrays, used, written, traced.recompute)
 
     def _impossible_signals(self, traces: list[Trace], resident: int, has_all_kinds: bool) -> Iterator[Finding]:
         for op, flag in _signals(traces):

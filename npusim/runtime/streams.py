@@ -130,6 +130,8 @@ class Stream:
         activity = self.submit("copy", name, process, uses=uses, size_bytes=size_bytes)
         if self._owner.numerics:
             fresh_memory.assign(dst, src)
+        else:
+            self._cluster.values.note_copy(dst, src)
         return activity
 
     def fill(self, dst: HostArray, value: float) -> Activity:
@@ -139,7 +141,10 @@ class Stream:
         use = ArrayUse.whole("dst", dst, True)
         _, process = copy_process(self._cluster, dst, dst, use.argument.size_bytes)
         activity = self.submit("copy", "fill", process, uses=[use], size_bytes=use.argument.size_bytes)
-        fresh_memory.assign(dst, value)
+        if self._owner.numerics or not isinstance(dst, Placeholder):
+            fresh_memory.assign(dst, value)
+        if not self._owner.numerics:
+            self._cluster.values.note_fill(dst, value)
         return activity
 
     def hold(self, name: str, time_us: float) -> Activity:

@@ -50,7 +50,8 @@ class TikKernel:
         for tensor, contents in self.hidden.items():
             allocate = device.workspace if contents is None and tensor not in self.zeroed else device.zeros
             array = allocate(self._on_host(host, tensor.size, f"the size of '{tensor.name}'"), tensor.dtype)
-            if contents is not None and isinstance(array, np.ndarray):
+            if contents is not None:  # they may be offsets, which a timing-only run needs too
+                array = array if isinstance(array, np.ndarray) else np.zeros(array.shape, array.dtype)
                 array[:] = np.ravel(contents)
             arrays.append(to_argument(tensor.name, array))
         scalars = [host.bound(p) for p in self.inputs if isinstance(p, Index)]

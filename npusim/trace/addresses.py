@@ -96,13 +96,13 @@ class Bounds:
     def check_transfers(self, trace: Trace) -> None:
         if len(trace.transfer_numbers):
             lowest, highest = trace.addresses.min(axis=1), trace.addresses.max(axis=1)
-            limits = np.array([self._limits(op) for op in trace.transfer_ops])[trace.transfer_numbers]
+            limits = np.array([self.limits(op) for op in trace.transfer_ops])[trace.transfer_numbers]
             for row in np.flatnonzero((lowest < limits[:, 0]) | (highest > limits[:, 1])):
                 self.goes_outside(trace.transfer_ops[trace.transfer_numbers[row]], lowest[row], highest[row])
 
     def goes_outside(self, op: Op, lowest: int, highest: int) -> bool:
         """Return whether an op leaves its array in a way that only gets a warning. Any other way is an error."""
-        access, (low, high) = op.moving, self._limits(op)
+        access, (low, high) = op.moving, self.limits(op)
         assert access
         if (low <= lowest and highest <= high) or not access.span:
             return False
@@ -145,7 +145,7 @@ class Bounds:
             )
             self._decoder.warn("out_of_bounds", message, op.line)
 
-    def _limits(self, op: Op) -> tuple[int, int]:
+    def limits(self, op: Op) -> tuple[int, int]:
         """Return the lowest and the highest address at which an op stays inside."""
         access = op.moving
         assert access

@@ -2,12 +2,13 @@
 
 import operator
 import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from npusim.errors import Line
 from npusim.ir import arithmetic
 from npusim.ir.call_code import MaskSetting, mask_after, set_up_code
-from npusim.ir.liveness import LoopUses, is_affine, is_dead, live_registers
+from npusim.ir.liveness import Dependences, LoopUses, is_affine, is_dead
 from npusim.ir.program import (
     PLACEMENT,
     Block,
@@ -51,18 +52,18 @@ _MAX_CARRIED_ARRAY = 64
 
 _DIVIDER_OPCODES = frozenset((Opcode.DIV, Opcode.MOD, Opcode.CEILDIV, Opcode.SQRT))
 
-_FLATTENED: weakref.WeakKeyDictionary[Program, dict[tuple[bool, bool], FlatProgram]] = weakref.WeakKeyDictionary()
+_FLATTENED: weakref.WeakKeyDictionary[Program, dict[Hashable, FlatProgram]] = weakref.WeakKeyDictionary()
 
 
-def flatten(program: Program, numerics: bool, huge_arrays: bool) -> FlatProgram:
-    """Without numerics, what only feeds data operands is charged for but not computed.
+def flatten(program: Program, numerics: bool, huge_arrays: bool, wanted: frozenset[int] = frozenset()) -> FlatProgram:
+    """Without numerics, what only feeds data operands is charged for but not computed, unless they are `wanted`.
 
     A sum of offsets can overflow 32 bits only in `huge_arrays`, so only then are sums watched as products are.
     """
-    known = _FLATTENED.setdefault(program, {})
-    if (numerics, huge_arrays) not in known:
-        known[numerics, huge_arrays] = _Flattener(program, numerics, huge_arrays).flat
-    return known[numerics, huge_arrays]
+    known, key = _FLATTENED.setdefault(program, {}), (numerics, huge_arrays, wanted)
+    if key not in known:
+        known[key] = _Flattener(program, numerics, huge_arrays, wanted).flat
+    return known[key]
 
 
 @dataclass
@@ -73,12 +74,13 @@ class _OpenRegion:
 
 
 class _Flattener:
-    def __init__(self, program: Program, numerics: bool, huge_arrays: bool) -> None:
+    def __init__(self, program: Program, numerics: bool, huge_arrays: bool, wanted: frozenset[int]) -> None:
         statements = list(walk(program.body))
-        self.numerics, self.dtypes = numerics, program.dtypes
-        self.charged = live_registers(statements, True, program.block_index)
+        self.dtypes, dependences = program.dtypes, Dependences(statements)
+        controls = [program.block_index, *dependences.controls]
+        self.charged = dependences.behind(controls + dependences.data)
         ends = [s.declared_end for s in statements if numerics and isinstance(s, Call) and s.declared_end is not None]
-        self.computed = live_registers(statements, numerics, program.block_index, *ends)
+        self.computed = dependences.behind([*controls, *(dependences.data if numerics else wanted), *ends])
         self.watched = watched_registers(program, statements, huge_arrays)
         read_back = {statement.read_back for statement in statements if isinstance(statement, Call)}
         self.meets_unknown = not numerics and not read_back.isdisjoint(self.computed)
@@ -199,7 +201,7 @@ class _Flattener:
         open_ended = not loop.counted or any(outer.open_ended for outer in self.loops)
         may_leave = bool(self.regions) and bool(exits([loop]))
         info = LoopInfo(loop.condition, loop.counted, loop.line, open_ended, may_leave)
-        info.polls = self.numerics and not loop.counted and may_poll(loop)
+        info.polls = not loop.counted and may_poll(loop)
         self._charge(loop.line)
         self._add(EnterStep(info), loop.line)
         info.head = self._next
@@ -221,4 +223,5 @@ class _Flattener:
         if info.runs_ahead:
             info.carried, info.written = tuple(sorted(carried)), tuple(sorted(use.written))
             info.carried_dtypes = tuple(self.dtypes[register] for register in info.carried)
-            info.affine = loop.counted and is_affine((s for s in loop.body if not is_dead(s, self.computed)), carried)
+            body = (statement for statement in loop.body if not is_dead(statement, self.computed))
+            info.affine = loop.counted and is_affine(body, carried, self.computed)

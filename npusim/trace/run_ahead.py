@@ -109,6 +109,7 @@ def _run_batch(
 ) -> Thread:
     depth = len(thread.batch)
     batch = Thread(thread.cores, list(thread.registers), None, thread.state, batch=(len(numbers), *thread.batch))
+    batch.buffers = thread.buffers  # which it only reads
     for register, step, dtype in zip(loop.carried, steps, loop.carried_dtypes):
         if type(step) is np.ndarray or step:
             batch.registers[register] = _extrapolate(thread.registers[register], step, numbers, dtype)

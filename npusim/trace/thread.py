@@ -10,6 +10,7 @@ import numpy as np
 from npusim.isa.op import Lanes, Op
 from npusim.isa.storage import Storage
 from npusim.isa.sync import Core
+from npusim.trace.partial_memory import PartialBuffers
 from npusim.trace.traces import MAX_PERIOD, Iterations, Repeat
 
 
@@ -48,6 +49,10 @@ def simplest(value: Lanes) -> Lanes:
     return value.item() if value.dtype.kind in "iu" else value.flat[0]
 
 
+def extremes(address: Lanes) -> tuple[int, int]:
+    return (int(address.min()), int(address.max())) if isinstance(address, np.ndarray) else (int(address),) * 2
+
+
 @dataclass(eq=False, slots=True)
 class Frame:
     """A loop that is under way."""
@@ -76,6 +81,7 @@ class Thread:
     is_polling: bool = False  # it lets the other threads run before its next iteration
     # While running ahead: how many iterations of each enclosing loop run at once, innermost first.
     batch: tuple[int, ...] = ()
+    buffers: PartialBuffers | None = None  # in place of `storage`, in a timing-only run that executes some calls
 
     def split(self, values: np.ndarray) -> list["Thread"]:
         """Return one thread for each distinct value."""
@@ -90,6 +96,7 @@ class Thread:
             part.cores = [self.cores[lane] for lane in chosen]
             part.registers = _select(self.registers, chosen)
             part.storage = self.storage and self.storage.select(chosen)
+            part.buffers = self.buffers and self.buffers.select(chosen)
             part.items, part.scalar_ops = list(self.items), list(self.scalar_ops)
             part.addresses, part.scalar_addresses = (
                 [LogEntries(addresses[:, chosen])],

@@ -1,10 +1,12 @@
 """Runs a program on groups of cores, executing it if asked, and records what each group issues."""
 
+import contextlib
 import copy
 import itertools
 import math
+import operator
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,7 +18,7 @@ from npusim.ir.program import PLACEMENT, Call, Load, Program
 from npusim.isa import leftovers
 from npusim.isa.console import Console
 from npusim.isa.context import LaunchRules
-from npusim.isa.op import SIGNAL, TRANSFER, Addresses, CrossCoreFlag, Lanes, Op
+from npusim.isa.op import SIGNAL, TRANSFER, Addresses, CrossCoreFlag, Lanes, Memory, Op
 from npusim.isa.state import CoreState
 from npusim.isa.storage import POISON, GlobalMemory, Storage
 from npusim.isa.sync import Core, Semaphores
@@ -25,7 +27,10 @@ from npusim.trace.addresses import ArrayInfo, Bounds, OutOfBounds
 from npusim.trace.budget import Budget, PastLimit, check_ops, check_trace
 from npusim.trace.decoder import Decoded, Decoder
 from npusim.trace.flatten import flatten
+from npusim.trace.partial_memory import Contents, Inputs
 from npusim.trace.run_ahead import cut_at, run_ahead
+from npusim.trace.sliced_run import NoValue, SlicedRun, hold_back
+from npusim.trace.slicing import Slice, SliceGrew
 from npusim.trace.steps import (
     ArrayStep,
     BranchStep,
@@ -40,7 +45,7 @@ from npusim.trace.steps import (
     TestStep,
     WatchedStep,
 )
-from npusim.trace.thread import Diverged, Frame, Thread, pack_addresses, simplest
+from npusim.trace.thread import Diverged, Frame, Thread, extremes, pack_addresses, simplest
 from npusim.trace.traces import Iterations, Stretch, Stretches, Trace
 
 
@@ -52,16 +57,27 @@ class Group(NamedTuple):
 
 
 class Tracer:
-    """With `gm`, instructions execute as they are traced. Without it, values read back are unknown."""
+    """With a GlobalMemory, instructions execute as they are traced.
+
+    With Inputs, only those do on which a branch, a size or an address depends. With neither, none does.
+    """
 
     def __init__(
-        self, program: Program, chip: Chip, arrays: Sequence[ArrayInfo], gm: GlobalMemory | None, rules: LaunchRules,
-        shortcuts: bool, inherited: Mapping[Core, CoreState],
+        self, program: Program, chip: Chip, arrays: Sequence[ArrayInfo], memory: GlobalMemory | Inputs | None,
+        rules: LaunchRules, shortcuts: bool, inherited: Mapping[Core, CoreState],
     ) -> None:  # fmt: skip
-        self.program, self.chip, self.arrays, self.gm = program, chip, arrays, gm
+        self.program, self.chip, self.arrays = program, chip, arrays
+        self.gm = gm = memory if isinstance(memory, GlobalMemory) else None
         self.poison = POISON
         self.runs_ahead = shortcuts and gm is None
-        self.code = flatten(program, gm is not None, any(array.size_bytes >= 2**31 for array in arrays))
+        self._has_huge_arrays = any(array.size_bytes >= 2**31 for array in arrays)
+        self.code = flatten(program, gm is not None, self._has_huge_arrays)
+        self._inputs = memory if isinstance(memory, Inputs) else None
+        self._wanted_array: int | None = None
+        self._sliced: SlicedRun | None = None
+        self._executed: Collection[int] = ()  # the ids of the calls in the slice
+        self._follows_all_calls = False
+        self._keeps_core_order = gm is not None  # whether a core waits for the others' flags and writes
         self.decoder = Decoder(chip, rules, self.code.states_code)
         self.bounds = Bounds(arrays, self.decoder)
         self.inherited = inherited
@@ -93,7 +109,7 @@ class Tracer:
     def trace(self, groups: Sequence[Group], scalars: Sequence[float]) -> list[Trace]:
         """Run every core to its end, or until all that are left wait for one another."""
         try:
-            return self._trace(groups, scalars)
+            return self._trace_sliced(self._inputs, groups, scalars) if self._inputs else self._trace(groups, scalars)
         except Fault as fault:
             if self._overflows and fault.kind == "out_of_bounds":
                 line = next(iter(self._overflows.values()))
@@ -102,6 +118,28 @@ class Tracer:
         finally:
             if self._console:
                 self._console.show()
+
+    def contents(self, array: int, groups: Sequence[Group], scalars: Sequence[float]) -> Contents:
+        """Trace a timing-only launch for what it leaves in an array's allocation."""
+        self._wanted_array = array
+        self.trace(groups, scalars)
+        assert self._sliced
+        return self._sliced.memory.contents(array)
+
+    def _trace_sliced(self, inputs: Inputs, groups: Sequence[Group], scalars: Sequence[float]) -> list[Trace]:
+        """Trace until the slice has all that it needs."""
+        slice_ = Slice(self.program, inputs.sources, self._wanted_array)
+        while True:
+            self.code = flatten(self.program, False, self._has_huge_arrays, slice_.data_registers)
+            self._executed, self._follows_all_calls = slice_.calls, slice_.follows_all_calls
+            self._keeps_core_order, self._budget = slice_.follows_stores, Budget()
+            self._sliced = SlicedRun(slice_, inputs, [array.size_bytes for array in self.arrays], self.bounds)
+            with contextlib.suppress(SliceGrew):
+                try:
+                    return self._trace(groups, scalars)
+                except NoValue as fault:
+                    raise self._sliced.explain(fault) from None
+            slice_.start_again()
 
     def _trace(self, groups: Sequence[Group], scalars: Sequence[float]) -> list[Trace]:
         self._launch = groups, scalars
@@ -170,6 +208,8 @@ class Tracer:
             registers[register] = simplest(group.placement[name])
         storage = Storage(self.chip, self.gm, len(group.cores), self.poison, self._console) if self.gm else None
         thread, kind = Thread(group.cores, registers, storage), group.cores[0].kind
+        if self._sliced and (self._executed or self._follows_all_calls):
+            thread.buffers = self._sliced.memory.buffers(self.chip, len(group.cores))
         if not self.inherited:
             thread.state = self.decoder.state_number(kind, CoreState())
             return [thread]
@@ -183,7 +223,7 @@ class Tracer:
     def _run(self, thread: Thread, one_iteration_of: LoopInfo | None) -> bool:
         """Step until the program ends or must wait, or one iteration is over. Return whether that one ran."""
         steps, registers, memo = self.code.steps, thread.registers, self.decoder.memo
-        at = thread.step
+        at, executed, follows_all = thread.step, self._executed, self._follows_all_calls or bool(thread.storage)
         try:
             while True:
                 step = steps[at]
@@ -203,12 +243,12 @@ class Tracer:
                             registers[register] = result
                     if mover:
                         self._log_address(thread, mover, step.call)
-                    if active and thread.storage is None:
-                        if step.call.read_back is not None:
+                    if active:
+                        if step.call.read_back is not None and thread.storage is None:
                             registers[step.call.read_back] = arithmetic.UNKNOWN
-                    elif active and self._execute(thread, step, active):
-                        at += 1
-                        return False
+                        if (follows_all or id(step.call) in executed) and self._execute(thread, step.call, active):
+                            at += 1
+                            return False
                 elif type(step) is WatchedStep:
                     self._compute_watched(thread, step)
                 elif type(step) is SelectStep:
@@ -218,7 +258,7 @@ class Tracer:
                 elif type(step) is BranchStep:
                     condition = registers[step.condition]
                     if type(condition) is not int:
-                        condition = self._holds(thread, condition != 0 if type(condition) is np.ndarray else condition)
+                        condition = self._holds(thread, step.condition, operator.ne)
                     if not condition:
                         at = step.otherwise - 1
                 elif type(step) is JumpStep:
@@ -229,7 +269,7 @@ class Tracer:
                     at = step.to - 1
                 elif type(step) is TestStep:
                     left = registers[step.loop.condition]
-                    if not self._holds(thread, left if left is arithmetic.UNKNOWN else left > 0):
+                    if not (left > 0 if type(left) is int else self._holds(thread, step.loop.condition, operator.gt)):
                         if step.loop is one_iteration_of:
                             return False
                         self._leave_loop(thread)
@@ -239,7 +279,7 @@ class Tracer:
                         return True
                     self._end_iteration(thread, step.loop)
                     at = step.loop.head - 1
-                    if step.loop.polls:
+                    if step.loop.polls and self._keeps_core_order:
                         thread.is_polling, at = True, at + 1
                         return False
                 elif type(step) is EnterStep:
@@ -283,13 +323,14 @@ class Tracer:
                 raise cut_at(differs, len(thread.batch))
         scalar_arrays.store(registers, access, step.dtype)
 
-    def _holds(self, thread: Thread, condition: Lanes) -> Lanes:
-        return condition if type(condition) is bool else self._agreed(thread, condition, "a branch or a loop")
+    def _holds(self, thread: Thread, register: int, compare: arithmetic.Function) -> float:
+        """Compare a condition with 0."""
+        if thread.registers[register] is arithmetic.UNKNOWN:
+            raise NoValue("a branch or a loop", register)
+        return self._agreed(thread, compare(thread.registers[register], 0))
 
-    def _agreed(self, thread: Thread, value: Lanes, decides: str) -> float:
+    def _agreed(self, thread: Thread, value: Lanes) -> float:
         """Return the one value that all lanes have."""
-        if value is arithmetic.UNKNOWN:
-            raise _unknown(decides)
         if not isinstance(value, np.ndarray):
             return value.item() if isinstance(value, np.generic) else value
         first = value.item(0)
@@ -302,8 +343,10 @@ class Tracer:
         registers, values = thread.registers, []
         for register in step.call.control:
             value = registers[register]
+            if value is arithmetic.UNKNOWN:
+                raise NoValue("a size, a stride or a buffer", register)
             if type(value) is not int:
-                value = self._agreed(thread, value, "a size, a stride or a buffer")
+                value = self._agreed(thread, value)
                 if type(value) is int:
                     registers[register] = value
             values.append(value)
@@ -315,11 +358,12 @@ class Tracer:
         return decoded
 
     def _log_address(self, thread: Thread, op: Op, call: Call) -> None:
-        address = thread.registers[call.address]  # type: ignore[index]
+        assert call.address is not None
+        address = thread.registers[call.address]
         if address is arithmetic.UNKNOWN:
-            if not op.size_bytes:  # a flush, whose line only the checks ask for
-                return
-            raise _unknown("an address")
+            if op.size_bytes and op.moving and op.moving.memory is Memory.GM:
+                raise NoValue("an address", call.address)
+            return  # only the checks ask for the line of a flush, or for the place of an element in UB
         if op.kind == TRANSFER:
             thread.addresses.append(address)
             if not thread.batch:
@@ -328,34 +372,49 @@ class Tracer:
             thread.scalar_ops.append(op)
             thread.scalar_addresses.append(address)
         if thread.storage:
-            ends = (address.min(), address.max()) if isinstance(address, np.ndarray) else (address, address)
-            if self.bounds.goes_outside(op, *ends):
+            if self.bounds.goes_outside(op, *extremes(address)):
                 thread.storage.gm.overrun_fill = self.poison
             elif call.declared_end is not None:
                 self.bounds.check_declared_size(op, address, thread.registers[call.declared_end])
 
-    def _execute(self, thread: Thread, step: CallStep, ops: tuple[Op, ...]) -> bool:
+    def _execute(self, thread: Thread, call: Call, ops: tuple[Op, ...]) -> bool:
         """Give the ops their effect. Return whether the thread must now wait for other cores."""
-        call, registers, storage = step.call, thread.registers, thread.storage
-        assert storage
-        storage.blocks = registers[self.program.block_index]
         for op in ops:
-            self._budget.execution(op, storage.lanes)
-            if op.execute:
-                address = 0 if call.address is None else registers[call.address]
+            if not op.execute:
+                if self._keeps_core_order:
+                    self._synchronise(thread, op)
+            elif self._sliced and id(call) not in self._executed:
+                self._sliced.skip(thread, call, op)
+            else:
+                self._budget.execution(op, len(thread.cores))
                 try:
-                    value = op.execute(storage, cast(Addresses, address), tuple([registers[r] for r in call.data]))
+                    self._compute(thread, call, op)
+                except OutOfBounds:
+                    raise
                 except Fault as fault:
                     self.decoder.leave_out(call, fault)
-                    continue
-                if call.read_back is not None and value is not None:
-                    registers[call.read_back] = simplest(value)
-            elif isinstance(op.flag, CrossCoreFlag) and op.kind == SIGNAL:
-                for core in thread.cores:
-                    self._semaphores.signal(core, op.flag, None, op.only_cores)
-            elif op.flag:
-                thread.awaited_flag = op.flag.id
         return thread.awaited_flag is not None
+
+    def _compute(self, thread: Thread, call: Call, op: Op) -> None:
+        registers, storage = thread.registers, thread.buffers.values if thread.buffers else thread.storage
+        assert storage and op.execute
+        storage.blocks = registers[self.program.block_index]
+        if self._sliced:
+            self._sliced.execute(thread, call, op)
+            return
+        address = 0 if call.address is None else registers[call.address]
+        value = op.execute(storage, cast(Addresses, address), tuple([registers[r] for r in call.data]))
+        if call.read_back is not None and value is not None:
+            registers[call.read_back] = simplest(value)
+
+    def _synchronise(self, thread: Thread, op: Op) -> None:
+        hold_back(thread)
+        self._budget.execution(op, len(thread.cores))
+        if isinstance(op.flag, CrossCoreFlag) and op.kind == SIGNAL:
+            for core in thread.cores:
+                self._semaphores.signal(core, op.flag, None, op.only_cores)
+        elif op.flag:
+            thread.awaited_flag = op.flag.id
 
     def _release(self, waiting: list[Thread]) -> tuple[deque[Thread], list[Thread]]:
         """Return the threads whose flags have come, and the rest. Part of a thread goes only if no whole one can."""
@@ -385,7 +444,7 @@ class Tracer:
         iterations = frame.iterations
         iterations.add(self.stretches[tuple(thread.items)])
         thread.items = []
-        if self.runs_ahead and loop.runs_ahead:
+        if self.runs_ahead and loop.runs_ahead and not (loop.polls and self._keeps_core_order):
             frame.history.append((thread.state, [thread.registers[register] for register in loop.carried]))
             pattern = iterations.pattern
             if pattern and not iterations.phase:
@@ -412,14 +471,6 @@ class Tracer:
         order = body.transfer_numbers(numbers, {})
         moved, touched = pack_addresses(thread.addresses, lanes), pack_addresses(thread.scalar_addresses, lanes)
         trace = Trace(thread.cores, body, moved, list(numbers), order, touched)
-        thread.storage, thread.addresses = None, []
+        thread.storage, thread.buffers, thread.addresses = None, None, []
         self.bounds.check_transfers(trace)
         return trace
-
-
-def _unknown(decides: str) -> Fault:
-    return Fault(
-        "unsupported",
-        f"a value read back from memory decides {decides}, but a timing-only run computes no values; "
-        "run it with numerics, or pass the value as an argument",
-    )

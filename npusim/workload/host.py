@@ -39,6 +39,7 @@ class Host:
         self._arrays: dict[str, np.ndarray] = {}
         self._expectations: list[_Expectation] = []
         self._to_be_written: dict[str, np.ndarray] = {}
+        self._names: set[str] = set()
         self._bytes = 0
 
     @staticmethod
@@ -49,9 +50,12 @@ class Host:
         """Record what the host tiling picked for parameters that were left open, so that the Run shows them."""
         self.chosen.update(values)
 
-    def zeros(self, name: str, shape: int | Sequence[int], dtype: DataTypeLike = "float16") -> HostArray:
-        """Return an array of zeros, or a placeholder in a timing-only run."""
-        return self._allocate(name, Placeholder(shape, dtype), np.zeros)
+    def zeros(
+        self, name: str, shape: int | Sequence[int], dtype: DataTypeLike = "float16", *, real: bool = False
+    ) -> HostArray:
+        """Return an array of zeros, or a placeholder in a timing-only run unless it is to be `real`."""
+        make = self.device.zeros if self.timing_only and not real else np.zeros
+        return self._allocate(name, Placeholder(shape, dtype), make)
 
     def empty(self, name: str, shape: int | Sequence[int], dtype: DataTypeLike = "float16") -> HostArray:
         """Return an array for an output. It counts as never written, so that a kernel that reads it is caught."""
@@ -60,8 +64,9 @@ class Host:
     def _allocate(
         self, name: str, blank: Placeholder, make: Callable[[tuple[int, ...], np.dtype], HostArray]
     ) -> HostArray:
+        self._names.add(name)
         if self.timing_only:
-            return blank
+            return make(blank.shape, blank.dtype)
         self._bytes += blank.nbytes
         if self._bytes > MAX_ARRAY_BYTES:
             raise TooLargeForNumerics(
@@ -78,14 +83,21 @@ class Host:
         dtype: DataTypeLike = "float16",
         low: float | None = None,
         high: float | None = None,
+        *,
+        real: bool = False,
     ) -> HostArray:
-        """Return an array that is the same in every run: uniform in [low, high), by default -1 to 1 or -8 to 8."""
-        array = self.zeros(name, shape, dtype)
-        if isinstance(array, np.ndarray):
+        """Return an array that is the same in every run: uniform in [low, high), by default -1 to 1 or -8 to 8.
+
+        In a timing-only run it is a placeholder unless it is to be `real`, as indices and lengths must be.
+        """
+        array = self.zeros(name, shape, dtype, real=real)
+        if isinstance(array, Placeholder):
+            array.blank = None
+        else:
             kind = DataType(dtype)
             reach = 1 if kind.is_float() else 8
             low, high = (0 if kind.is_unsigned() else -reach) if low is None else low, reach if high is None else high
-            random = np.random.default_rng(len(self._arrays))
+            random = np.random.default_rng(len(self._names))
             if kind.is_float():
                 # Picking among rounded values is much quicker than rounding each element.
                 levels = random.uniform(low, high, min(array.size, 2**16)).astype(array.dtype)

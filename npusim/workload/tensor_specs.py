@@ -1,6 +1,7 @@
 """An operator's tensors as the command line describes them, such as 8x2048:float16 or 64:int32:0..1000."""
 
 import ast
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from npusim.cpp.operators.element_types import FORMATS, numpy_type, type_name
 from npusim.errors import InputError
 from npusim.runtime.arrays import HostArray, Placeholder
+from npusim.runtime.value_history import MAX_KEPT_ARRAY_BYTES
 from npusim.workload.host import Host
 
 SIZE_NAME = re.compile(r"[A-Z]")
@@ -76,7 +78,7 @@ class TensorSpec(NamedTuple):
         ]
 
     def arrays(self, host: Host, name: str, type_: str, sizes: Mapping[str, int]) -> list[HostArray]:
-        """Return inputs. Those without values get seeded ones, or are placeholders in a timing-only run."""
+        """Return inputs. Those without values get seeded ones; in a timing-only run, only small ones with a range."""
         arrays: list[HostArray] = []
         for place, (part, shape) in enumerate(zip(self.parts, self.shapes(sizes))):
             own_name = f"{name}[{place}]" if len(self.parts) > 1 else name
@@ -95,10 +97,13 @@ class TensorSpec(NamedTuple):
                 else host.random(name, shape, "uint8", 0, 2)
             )
             return np.zeros(shape, dtype) if isinstance(parts, Placeholder) else parts.view(dtype).reshape(shape)
-        if self.low is None or self.high is None or "float" in type_:
-            return host.random(name, shape, type_, self.low, self.high)
+        if self.low is None or self.high is None:
+            return host.random(name, shape, type_)
+        real = math.prod(shape) * dtype.itemsize <= MAX_KEPT_ARRAY_BYTES
+        if "float" in type_:
+            return host.random(name, shape, type_, self.low, self.high, real=real)
         _converted(name, np.array([self.low, self.high]), dtype)
-        return host.random(name, shape, type_, self.low, self.high + 1)
+        return host.random(name, shape, type_, self.low, self.high + 1, real=real)
 
 
 def _part(text: str) -> tuple[str, ...] | np.ndarray | Path:

@@ -16,8 +16,7 @@ from npusim.runtime import fresh_memory
 from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.streams import Event
-
-_SMALL_BLOCK_BYTES = 2**20  # a timing-only device keeps the values of such a block, which may be tiling data
+from npusim.runtime.value_history import MAX_KEPT_ARRAY_BYTES
 
 
 class _Mirrored(NamedTuple):
@@ -65,7 +64,7 @@ class ProgramMemory(Session):
         New memory holds zeros, as it mostly does on a card, where programs that rely on that pass. They get a warning.
         """
         like = Placeholder(size, "uint8")
-        if device.timing_only and size <= _SMALL_BLOCK_BYTES:
+        if device.timing_only and size <= MAX_KEPT_ARRAY_BYTES:  # it may be for tiling data or indices
             return device.heap.allocate(like, lambda: np.zeros(size, np.uint8))
         return device.heap.allocate(
             like, lambda: fresh_memory.allocate(like, device.timing_only, "unknown", patterned=patterned)
@@ -155,11 +154,7 @@ class ProgramMemory(Session):
                 lent.add(block)
         for block in lent:
             self._read(block.start, self.blocks[block.mirror])
-        memory = {
-            address: block if self._has_values(address) else Placeholder(block.size, "uint8", block)
-            for address, block in self.blocks.items()
-            if block in self.device.heap
-        }
+        memory = {address: block for address, block in self.blocks.items() if block in self.device.heap}
         yield struct.pack(f"{len(words)}Q", *words), memory
         for block in lent:
             self._write(block.start, self.blocks[block.mirror])

@@ -17,7 +17,6 @@ class ArrayUse(NamedTuple):
 
     arrays: frozenset[int]
     read_by_pointer: frozenset[int]  # plain loads read these
-    read_by_get_value: frozenset[int]
     otherwise: frozenset[int]  # these are stored to, or given to another call of the API
     reads_anywhere: bool  # some address comes as data, so it can be in any allocation
     writes_anywhere: bool
@@ -81,4 +80,4 @@ class Analysis:
             frozenset(int(place.name) for place in places if place.kind == "array")
             for places in (loaded, got, otherwise)
         )
-        return ArrayUse(read | by_call | other, read, by_call, other, ANYWHERE in loaded | got, ANYWHERE in otherwise)
+        return ArrayUse(read | by_call | other, read, other, ANYWHERE in loaded | got, ANYWHERE in otherwise)

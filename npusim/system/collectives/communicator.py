@@ -99,6 +99,9 @@ class Communicator:
         if not self.devices[0].timing_only:
             for result, values in zip(results, exchange(plan, list(map(np.asarray, arrays)), op)):
                 result[...] = values.reshape(shape)
+        else:
+            for result in results:
+                self.devices[0].values.note_unknown(result, f"the result of {collective}, which was only timed")
         return results if isinstance(given, list | tuple) else results[0]
 
     def _submit(
