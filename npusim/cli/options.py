@@ -5,12 +5,13 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Protocol, TextIO, TypeAlias
+from typing import Annotated, Protocol, TextIO, TypeAlias
 
 import typer
 
 from npusim.errors import InputError, Kind, allowed_kinds
 from npusim.files import json_text
+from npusim.result.execution import CacheState
 from npusim.workload import definition
 from npusim.workload.catalog import find_workload
 
@@ -31,7 +32,10 @@ Set = Annotated[
 Hw = Annotated[list[str] | None, typer.Option("--hw", metavar="KEY=VALUE", help="Change a key of the chip.")]
 TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Skip the numerics and the checks that need them.")]
 Cache = Annotated[
-    Literal["cold", "warm"], typer.Option("--cache", metavar="cold|warm", help="The state in which a launch finds L2.")
+    CacheState,
+    typer.Option(
+        "--cache", metavar="cold|warm|steady", help="L2 is empty, holds the data, or is full of other dirty data."
+    ),
 ]
 Allow = Annotated[
     list[str] | None,

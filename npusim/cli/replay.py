@@ -36,7 +36,7 @@ def replay(
     """Predict each row of an msprof table, on the same chip or another."""
     # Imported here, since `npusim --help` loads this file and the operator library is slow to load.
     from npusim.replay.replaying import replay_rows
-    from npusim.replay.results import summarise
+    from npusim.replay.results import summarise_with_cache_fit
 
     changes = options.parse_assignments("--hw", hw)
     try:
@@ -57,7 +57,7 @@ def replay(
         else:
             _print(so_far)
         raise
-    summary = summarise(results)
+    summary = summarise_with_cache_fit(results)
     if json:
         options.print_json(summary)
     else:
@@ -80,6 +80,11 @@ def _print(summary: "Summary") -> None:
             f"{summary['moved_rows']:,} rows come from another chip, so their Block Dim is chosen anew"
             + ", and their errors compare the two chips" * timed
             + ". --from names the profile's chip."
+        )
+    if fit := summary.get("better_cache"):
+        print(
+            f"--cache {fit['cache']} fits this profile far better: on a sample of {fit['rows']} rows, the mean error "
+            f"falls from {fit['replayed_mean_error']:.0%} to {fit['mean_error']:.0%}."
         )
     for status, totals in (("simulated", summary["simulated"]), ("estimated", summary["estimated"])):
         if totals["rows"]:

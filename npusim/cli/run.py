@@ -60,9 +60,15 @@ def run(
     if json:
         options.print_json(result.summary() | {name: extra.to_dict() for name, extra in extras.items() if extra})
     else:
-        print(describe(result), *filter(None, extras.values()), sep="\n\n")
+        print(_describe(result), *filter(None, extras.values()), sep="\n\n")
     if out:
         note = write_folder(result, out)
         print(f"saved in {out}; open report.html" + (f"\n{note}" if note else ""), file=sys.stderr)
     if result.correct is False:
         raise typer.Exit(1)
+
+
+def _describe(result: Run) -> str:
+    if not (others := result.other_cache_times_us):
+        return describe(result)
+    return f"{describe(result)}\n  {'cache':<14}{summary.cache_text(result.cache, result.time_us, others.items())}"

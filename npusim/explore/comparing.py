@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from npusim.errors import InputError, KernelError
 from npusim.explore import grid, tables, tuning
@@ -13,6 +13,7 @@ from npusim.explore.trial import Point, PointResult, quiet_device
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import ChipLike
 from npusim.progress import Interrupted
+from npusim.result.execution import CacheState
 from npusim.result.run import Run
 from npusim.views.exploration_text import describe_comparison, disagreement, quickest, row_name
 from npusim.views.limits import find_limit
@@ -92,7 +93,7 @@ def compare(
     hw: Mapping[str, object] | None = None,
     tune: bool = True,
     timing_only: bool = False,
-    cache: Literal["cold", "warm"] = "cold",
+    cache: CacheState = "cold",
     allow: str | Iterable[str] = frozenset(),
     trials: int | None = None,
     jobs: int | None = None,
@@ -125,7 +126,9 @@ def compare(
                 device = quiet_device(point)  # a bad option is refused here, and does not become a row
                 try:
                     if tune:
-                        comparison.tunings[name] = tuning.tune_with(workers, point, axes, trials, progress)
+                        comparison.tunings[name] = tuning.tune_with(
+                            workers, point, axes, trials, progress, other_caches=False
+                        )
                     comparison.runs[name] = (
                         comparison.tunings[name].best if tune else found.run_on(device, point.params)
                     )

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
 from npusim.outputs import check_sweep, replacing_sweep
 from npusim.progress import Interrupted, Progress
+from npusim.result.execution import CacheState
 from npusim.runtime.device import Device
 from npusim.views.exploration_text import readable
 from npusim.workload.catalog import WorkloadLike, find_with_params
@@ -43,7 +44,7 @@ def sweep(
     *,
     hw: Mapping[str, object] | None = None,
     timing_only: bool = False,
-    cache: Literal["cold", "warm"] = "cold",
+    cache: CacheState = "cold",
     allow: str | Iterable[str] = frozenset(),
     out: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
@@ -134,7 +135,7 @@ class _SweepPoints:
 
     def __init__(
         self, workload: Workload, chips: ChipLike | Iterable[ChipLike], hw: Mapping[str, object],
-        given: Mapping[str, object], timing_only: bool, cache: Literal["cold", "warm"], allow: frozenset[Kind],
+        given: Mapping[str, object], timing_only: bool, cache: CacheState, allow: frozenset[Kind],
     ) -> None:  # fmt: skip
         self.workload, self.opaque = workload, ""
         self._inputs = Inputs()

@@ -5,12 +5,13 @@ import math
 import traceback
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from npusim.errors import InputError, KernelError, Kind, Line
 from npusim.explore.bounds import CutoffExceeded, LowerBound
 from npusim.explore.inputs import FileDigests
 from npusim.hardware import Chip
+from npusim.result.execution import CacheState
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.views import summary
@@ -27,7 +28,7 @@ class Point(NamedTuple):
     chip: Chip
     params: dict[str, object]
     timing_only: bool
-    cache: Literal["cold", "warm"]
+    cache: CacheState
     hw: dict[str, object] | None = None
     allow: frozenset[Kind] = frozenset()
     cutoff_us: float | None = None  # if given, bound the time from below, and give up past this

@@ -13,11 +13,13 @@ from npusim.explore.search import GuidedSearch
 from npusim.explore.trial import Point, PointResult, evaluate, quiet_device, without_provenance
 from npusim.explore.workers import Workers
 from npusim.progress import Progress
+from npusim.result.execution import CACHE_STATES
 from npusim.result.run import Run
 from npusim.workload.definition import Workload
 from npusim.workload.host import TooLargeForNumerics
 
 RUNNERS_UP = 4
+_CACHE_RIVALS = 7  # the next quickest, which are timed against the winner under the other cache states
 _ROUND = 12  # fixed, so that the result does not depend on the number of workers
 _ILLEGAL_PER_TRIAL = 3
 _MAX_REJECTED_WINNERS = 8
@@ -182,6 +184,25 @@ class Tuner:
         if wrong and not first_wrong:  # the trials had numerics
             return self._run_with_checks(min(wrong, key=lambda number: self._results[number].metrics["time_us"] or 0))
         return first_wrong or self._raise_commonest_failure()
+
+    def winners_by_cache(self, winner: Winner) -> list[dict[str, object]]:
+        """Return, for each other cache state under which a leader clearly beats the winner, the quickest of them."""
+        rivals = [number for number in self._ranking() if number != winner.number][:_CACHE_RIVALS]
+        if not rivals or winner.run.correct is False:
+            return []
+        found: list[dict[str, object]] = []
+        for cache in (state for state in CACHE_STATES if state != self._trial_point.cache):
+            point = self._trial_point._replace(cache=cache, params=self.candidates[winner.number])
+            winner_us = evaluate(self._workload, point).time_us
+            points = [point._replace(params=self.candidates[number], cutoff_us=winner_us) for number in rivals]
+            with contextlib.closing(self._workers.evaluate(points)) as evaluated:
+                results = {rivals[index]: result for index, result in evaluated}
+            best = min(rivals, key=lambda number: results[number].time_us)
+            if results[best].time_us * _SHORTCUT_MARGIN < winner_us < math.inf:
+                row = tables.row({}, self._params(best), results[best])
+                params = {name: row.get(name) for name in self.tuned}
+                found.append({"cache": cache, "params": params, "time_us": row["time_us"], "winner_us": winner_us})
+        return found
 
     def leader_so_far(self) -> Winner | None:
         """Time the quickest candidate again to get its Run, without the checks, which may take long."""

@@ -4,9 +4,9 @@ import functools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from npusim.errors import InputError, KernelError
 from npusim.explore import grid, tables
@@ -16,6 +16,7 @@ from npusim.explore.tuner import RUNNERS_UP, Tuner, Winner
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.progress import Interrupted
+from npusim.result.execution import CacheState
 from npusim.result.run import Run
 from npusim.views.exploration_text import describe_tuning, disagreement
 from npusim.workload.catalog import WorkloadLike, find_with_params
@@ -41,6 +42,7 @@ class Tuning:
     tuned: list[str]  # the columns of the parameters that were searched
     rows: list[dict[str, object]]  # every trial, quickest first
     partial: bool = False  # whether Ctrl-C cut the search short
+    other_cache_winners: list[dict[str, object]] = field(default_factory=list)  # for the states with another winner
 
     @property
     def time_us(self) -> float:
@@ -84,6 +86,7 @@ class Tuning:
             "candidates": self.candidates,
             "tuned": self.tuned,
             "winner": self.rows[0],
+            "other_cache_winners": self.other_cache_winners,
             "trials": dict(Counter(row["status"] for row in self.rows)),
             "runners_up": [row for row in self.rows[1:] if row["status"] == "ok"][:RUNNERS_UP],
             "faulty": [row for row in self.rows if row["status"] not in ("ok", "pruned", *DOES_NOT_FIT)],
@@ -116,7 +119,7 @@ def tune(
     *,
     hw: Mapping[str, object] | None = None,
     timing_only: bool = False,
-    cache: Literal["cold", "warm"] = "cold",
+    cache: CacheState = "cold",
     allow: str | Iterable[str] = frozenset(),
     trials: int | None = None,
     jobs: int | None = None,
@@ -174,9 +177,13 @@ def check_trials(trials: int | None) -> None:
 
 
 def tune_with(
-    workers: Workers, default: Point, axes: dict[str, list[object]], trials: int | None, progress: bool | None
-) -> Tuning:
-    """Tune around a point, which holds the chip, the fixed parameters and the options of the winner's run."""
+    workers: Workers, default: Point, axes: dict[str, list[object]], trials: int | None, progress: bool | None,
+    other_caches: bool = True,
+) -> Tuning:  # fmt: skip
+    """Tune around a point, which holds the chip, the fixed parameters and the options of the winner's run.
+
+    With `other_caches`, the leaders are also timed under the other cache states.
+    """
     tuner = Tuner(workers, default, axes)
     try:
         tuner.search(_trials_in(tuner.space_size, trials), progress)
@@ -185,7 +192,13 @@ def tune_with(
         if (leader := tuner.leader_so_far()) is None:
             raise
         raise TuningInterrupted(_outcome(workers, default, tuner, leader, partial=True)) from None
-    return _outcome(workers, default, tuner, winner, partial=False)
+    tuning = _outcome(workers, default, tuner, winner, partial=False)
+    try:
+        tuning.other_cache_winners = tuner.winners_by_cache(winner) if other_caches else []
+    except KeyboardInterrupt:
+        tuning.partial = True
+        raise TuningInterrupted(tuning) from None
+    return tuning
 
 
 def _outcome(workers: Workers, default: Point, tuner: Tuner, winner: Winner, partial: bool) -> Tuning:

@@ -12,7 +12,7 @@ from npusim.outputs import check_file
 from npusim.progress import Interrupted
 from npusim.replay.batch import predict_each
 from npusim.replay.profile import Entry, read_profile
-from npusim.replay.results import Result, to_table
+from npusim.replay.results import Result, rows_table, summarise
 from npusim.replay.row import Folders
 from npusim.replay.targets import assign_chips
 
@@ -57,7 +57,7 @@ def replay_rows(
         raise Interrupted(message + (f"; this partial result is in {out}" if out else ""), table) from None
     results = [done[number] for number in range(len(entries))]
     if destination:
-        _save(to_table(results), destination)
+        _save(rows_table(results), destination)
     return results
 
 
@@ -65,12 +65,13 @@ def _partial_table(entries: Sequence[Entry], done: Mapping[int, Result]) -> "pd.
     """Return every row. Those that are not done have the status `interrupted`, and are not in the summary."""
     import pandas as pd
 
-    finished = to_table([done[number] for number in sorted(done)]).set_axis(sorted(done))
+    results = [done[number] for number in sorted(done)]
+    finished = rows_table(results).set_axis(sorted(done))
     table = finished.reindex(range(len(entries))).fillna({"Status": "interrupted"})
     profile = pd.DataFrame([entry.cells for entry in entries])
     own_columns = list(table.columns[: table.columns.get_loc("Predicted(us)")])
     table[own_columns] = profile[own_columns]
-    table.attrs = {"summary": finished.attrs["summary"], "partial": True}
+    table.attrs = {"summary": summarise(results), "partial": True}
     return table
 
 

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, NamedTuple, NotRequired, TypedDict
 
+from npusim.replay.cache_fit import CacheFit, better_cache_state
 from npusim.replay.profile import Entry
 from npusim.replay.simulate import Prediction
 from npusim.replay.targets import Job
@@ -64,6 +65,7 @@ class Summary(TypedDict):
     simulated: Totals
     estimated: Totals
     operators: list[OperatorTotals]
+    better_cache: NotRequired[CacheFit]  # only if another cache state fits far better
 
 
 def _totals(results: Sequence[Result]) -> Totals:
@@ -112,7 +114,22 @@ def summarise(results: Sequence[Result]) -> Summary:
     }
 
 
+def summarise_with_cache_fit(results: Sequence[Result]) -> Summary:
+    """This may simulate a sample of the rows again."""
+    summary = summarise(results)
+    if fit := better_cache_state(results):
+        summary["better_cache"] = fit
+    return summary
+
+
 def to_table(results: Sequence[Result]) -> "pd.DataFrame":
+    """Return the rows, with their summary in `attrs`."""
+    table = rows_table(results)
+    table.attrs["summary"] = summarise_with_cache_fit(results)
+    return table
+
+
+def rows_table(results: Sequence[Result]) -> "pd.DataFrame":
     """Return the profile's own columns, as text, followed by the predictions."""
     import pandas as pd
 
@@ -135,6 +152,4 @@ def to_table(results: Sequence[Result]) -> "pd.DataFrame":
     table = pd.DataFrame([result.entry.cells for result in results])
     # The file may be an earlier replay's.
     stale = [name for name in table if name in added or name.startswith("Predicted ")]
-    table = table.drop(columns=stale).assign(**added)
-    table.attrs["summary"] = summarise(results)
-    return table
+    return table.drop(columns=stale).assign(**added)

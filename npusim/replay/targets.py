@@ -18,6 +18,7 @@ class Job(NamedTuple):
     row: Row
     chip: Chip
     moved: bool  # to another chip than the one that it was measured on
+    chip_changed: bool = False  # by `hw`
 
 
 def _came_from_another(entries: Sequence[Entry], chip: Chip) -> bool:
@@ -49,7 +50,8 @@ def assign_chips(
     @functools.cache
     def job(row: Row) -> Job:
         chosen, moved = target(row.chip)
-        return Job(dataclasses.replace(row, chip=chosen.name, blocks=None if moved else row.blocks), chosen, moved)
+        row = dataclasses.replace(row, chip=chosen.name, blocks=None if moved else row.blocks)
+        return Job(row, chosen, moved, bool(hw))
 
     jobs = []
     for entry in entries:

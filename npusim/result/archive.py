@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, Protocol, TypedDict
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,6 +18,7 @@ from npusim.errors import InputError
 from npusim.files import replacing
 from npusim.hardware import Chip, load_chip
 from npusim.isa.dtypes import DataType
+from npusim.result.execution import CacheState
 from npusim.result.stored_launch import LoadedLaunch, StoredLaunch, pack_launch, unpack_launch
 from npusim.views.recorded_run import RecordedRun
 
@@ -40,6 +41,8 @@ class Header(TypedDict):
     correct: bool | None
     mismatch: str | None
     not_compared: NotRequired[str]
+    cache: NotRequired[CacheState | None]
+    other_cache_times_us: NotRequired[Mapping[CacheState, float]]
     computed: bool
     joined: bool  # whether the run is made of its launches, and is not itself the only one
     launches: list[StoredLaunch]
@@ -52,9 +55,19 @@ class LoadedRun(NamedTuple):
     params: dict[str, object]
     launches: list[LoadedLaunch]
     arrays: dict[str, np.ndarray]
+    cache: CacheState | None
+    other_cache_times_us: dict[CacheState, float]
 
 
-def save(path: str | os.PathLike[str], run: RecordedRun, arrays: Mapping[str, np.ndarray], joined: bool) -> None:
+class SavedRun(RecordedRun, Protocol):
+    @property
+    def cache(self) -> CacheState | None: ...
+
+    @property
+    def other_cache_times_us(self) -> Mapping[CacheState, float]: ...
+
+
+def save(path: str | os.PathLike[str], run: SavedRun, arrays: Mapping[str, np.ndarray], joined: bool) -> None:
     members: dict[str, np.ndarray] = {}
     launches = [pack_launch(part, f"launch{number}", members) for number, part in enumerate(run.parts)]
     members |= {f"array{number}": array for number, array in enumerate(arrays.values())}
@@ -63,6 +76,7 @@ def save(path: str | os.PathLike[str], run: RecordedRun, arrays: Mapping[str, np
         "chip": run.chip.model_dump(mode="json", exclude={"provenance"}), "params": run.params,
         "max_error": run.max_error, "correct": run.correct, "mismatch": run.mismatch, "computed": run.computed,
         "joined": joined, "launches": launches, "arrays": [(name, array.dtype.name) for name, array in arrays.items()],
+        "cache": run.cache, "other_cache_times_us": run.other_cache_times_us,
     }  # fmt: skip
     if run.not_compared:
         header["not_compared"] = run.not_compared
@@ -121,7 +135,8 @@ def _unpack(header: Header, members: Mapping[str, np.ndarray]) -> LoadedRun:
     for number, (name, dtype) in enumerate(header["arrays"]):
         array = members[f"array{number}"]
         arrays[name] = array if array.dtype.name == dtype else array.astype(DataType(dtype).numpy)
-    return LoadedRun(header, chip, params, launches, arrays)
+    other_times = {state: float(time_us) for state, time_us in header.get("other_cache_times_us", {}).items()}
+    return LoadedRun(header, chip, params, launches, arrays, header.get("cache"), other_times)
 
 
 def _current_keys(stored: object, default: BaseModel) -> dict[str, object]:

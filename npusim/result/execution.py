@@ -8,7 +8,7 @@ from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.writers import Writer, last_write, writer_of
 from npusim.engine.l2.model import L2Model
 from npusim.engine.traffic import ArrayAddress
-from npusim.errors import InputError
+from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
@@ -42,13 +42,23 @@ class Execution:
     launch: LaunchedKernel
     traces: list[Trace]
     addresses: list[ArrayAddress]
-    warm: bool
+    cache: CacheState | None  # None if it found L2 as earlier launches left it
     fold: bool
     shortcuts: bool
     numerics: bool
+    stream: int | None = None  # the same for launches on one stream
     # These are known once the kernel has started.
     l2_before: L2Model = field(init=False, repr=False)
     code_cached: bool = field(init=False, repr=False)
+
+    @property
+    def warm(self) -> bool:
+        return self.cache == "warm"
+
+
+def check_cache_state(cache: str) -> None:
+    if cache not in CACHE_STATES:
+        raise InputError(unknown_name("cache state", str(cache), CACHE_STATES))
 
 
 def find_writer(chip: Chip, executions: Sequence[Execution], array: object, index: ElementIndex) -> Writer | None:

@@ -1,6 +1,7 @@
 """The result of a launch, or of a workload's launches."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,8 @@ from npusim.errors import Finding, InputError, unknown_name
 from npusim.files import replacing
 from npusim.hardware import Chip
 from npusim.outputs import check_folder
-from npusim.result.execution import ElementIndex, Execution, find_writer
+from npusim.result import cache_states
+from npusim.result.execution import CACHE_STATES, CacheState, ElementIndex, Execution, check_cache_state, find_writer
 from npusim.result.folder import MAX_TRACE_INSTRUCTIONS, write_folder
 from npusim.views import launches, limits, report, summary
 from npusim.views.recorded_run import CoreNames, LaunchOperand
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from npusim.views.explanation import Explanation
 
 PathLike = str | os.PathLike[str]
+
+_NOTABLE_CHANGE = 0.1  # of the time, by another cache state
 
 
 class Run:
@@ -124,12 +128,67 @@ class Run:
 
         return tables.utilization(self.chip, self.schedule)
 
+    @functools.cached_property
+    def cache(self) -> CacheState | None:
+        """The state in which it found L2. None if earlier launches or `preload` had changed that, or it is unknown."""
+        execution = self._single_launches[0].execution
+        return execution.cache if execution else None
+
+    @functools.cached_property
+    def other_cache_times_us(self) -> dict[CacheState, float]:
+        """The time under each other cache state, if one of them changes it by more than 10%. Otherwise it is empty."""
+        if not self._is_a_row_of_traces:
+            return {}
+        others, notable_us = [state for state in CACHE_STATES if state != self.cache], _NOTABLE_CHANGE * self.time_us
+        time_us = functools.cache(self.time_us_with_cache)
+        suspects = (state for state in others if self._most_changed_us(state) > notable_us)
+        if any(abs(time_us(state) - self.time_us) > notable_us for state in suspects):
+            return {state: time_us(state) for state in others}
+        return {}
+
+    def time_us_with_cache(self, cache: CacheState) -> float:
+        """Return the time of the same launches on a new Device with that `cache`. Gaps between them are kept."""
+        check_cache_state(cache)
+        if not self._is_a_row_of_traces:
+            raise InputError(
+                "this run cannot be timed again: it was loaded or made by what_if, or it used several streams; "
+                f"run it with cache='{cache}'"
+            )
+        gaps_us = sum(launch.gap_us for launch in launches.timed_launches(self))
+        return gaps_us + cache_states.cycles_with_cache(self.chip, self._executions, cache) / self.chip.clock_mhz
+
+    @property
+    def _is_a_row_of_traces(self) -> bool:
+        streams = {execution.stream for execution in self._executions} - {None}
+        return len(self._executions) == len(self._single_launches) and len(streams) <= 1
+
+    def _most_changed_us(self, cache: CacheState) -> float:
+        """Bound the change by another state. That needs the misses which a cold or a steady L2 has shown.
+
+        A warm L2 can be slower than a cold one, since it holds the launch's own dirty data.
+        """
+        if self.cache not in ("cold", "steady"):
+            return math.inf
+        by_dirty_data = by_hits = 0.0
+        for launch, execution in zip(self._single_launches, self._executions):
+            by_dirty_data += cache_states.most_lost_to_dirty_data(self.chip, execution, launch.schedule)
+            by_hits += cache_states.most_saved_by_warm(self.chip, launch.schedule) if cache == "warm" else 0
+        cycles = by_dirty_data + by_hits if self.cache == "steady" else max(by_dirty_data, by_hits)
+        return cycles / self.chip.clock_mhz
+
+    @property
+    def _single_launches(self) -> list["Run"]:
+        return self.on_streams or self.parts
+
+    @property
+    def _executions(self) -> list[Execution]:
+        return [launch.execution for launch in self._single_launches if launch.execution]
+
     def writer(self, array: object, index: ElementIndex) -> Writer | None:
         """Return the instruction and line that last wrote an element of an array, or of a workload's named array."""
         if isinstance(array, str):
             array = self.arrays.get(array, array)
-        executions = [part.execution for part in self.on_streams or self.parts if part.execution]
-        return find_writer(self.chip, executions, array, index)
+        return find_writer(self.chip, self._executions, array, index)
 
     def explain(self, what_if: bool = True) -> "Explanation":
         """Say where the time goes and what limits the run. With `what_if`, simulate changes that might help."""
@@ -204,6 +263,8 @@ class Run:
             "cycles": self.cycles,
             "blocks": self.blocks,
             "limit": self.limit,
+            "cache": self.cache,
+            "other_cache_times_us": self.other_cache_times_us,
             "params": self.params,
             **launches.launches_json(self),
             **summary.metrics(self.chip, self.schedule),
@@ -235,6 +296,7 @@ class Run:
             run.params, run.arrays, run.computed = saved.params, saved.arrays, header["computed"]
             run.max_error, run.correct, run.mismatch = header["max_error"], header["correct"], header["mismatch"]
             run.not_compared = header.get("not_compared")
+            run.cache, run.other_cache_times_us = saved.cache, saved.other_cache_times_us
             return run
 
     def export(self, folder: PathLike) -> None:

@@ -13,12 +13,11 @@ import simpy
 
 from npusim.engine import rehearsal
 from npusim.engine.cores import ChipState
-from npusim.engine.l2.fast import FastL2
-from npusim.engine.l2.model import Allocation, L2Model
+from npusim.engine.l2.model import Allocation
 from npusim.engine.startup import CodeCache, StartUp, start_up
 from npusim.engine.task import KernelTask, Prepared
 from npusim.engine.traffic import ArrayAddress, Demands, LaunchTraffic
-from npusim.errors import InputError, allowed_kinds, unknown_name
+from npusim.errors import allowed_kinds
 from npusim.hardware import DEFAULT_CHIP, ChipLike, load_chip
 from npusim.hardware.system import system_of
 from npusim.ir.printer import program_text
@@ -26,7 +25,8 @@ from npusim.ir.verifier import verify
 from npusim.isa.dtypes import DataTypeLike
 from npusim.isa.state import CoreState
 from npusim.isa.sync import Core
-from npusim.result.execution import CACHE_STATES, CacheState, Execution
+from npusim.result.cache_states import starting_l2
+from npusim.result.execution import CacheState, Execution, check_cache_state
 from npusim.result.run import Run
 from npusim.runtime import fresh_memory
 from npusim.runtime.arrays import Argument, HostArray, Placeholder, ShapeLike, to_argument
@@ -75,15 +75,13 @@ class Device:
         dump_ir: bool = False,
         cluster: BaseCluster | None = None,
     ) -> None:
-        if cache not in CACHE_STATES:
-            raise InputError(unknown_name("cache state", str(cache), CACHE_STATES))
+        check_cache_state(cache)
         self.chip = load_chip(chip, hw)
         self.timing_only, self.cache, self.fold, self.shortcuts = timing_only, cache, fold, shortcuts
         self.index = len(cluster.cards) if cluster else 0
         self.env = cluster.env if cluster else simpy.Environment()
-        self.l2: L2Model = FastL2(self.chip)
-        if cache == "steady":
-            self.l2.fill_with_dirty_data()
+        self.l2 = starting_l2(self.chip, cache)
+        self._l2_is_used = False
         self._code_cache = CodeCache()
         self.heap = Heap(self.chip, self.index)
         self.values = cluster.values if cluster else ValueHistory()  # stays empty in a run with numerics
@@ -134,7 +132,10 @@ class Device:
             traced = launch.trace(self.chip, memory, self.fold, self.shortcuts, self.allow, self._left)
             traces, warnings, left, _ = traced
             addresses = [self._address(argument) for argument in launch.arrays]
-            execution = Execution(launch, traces, addresses, self.cache == "warm", self.fold, self.shortcuts, numerics)
+            cache = None if self._l2_is_used and self.cache != "warm" else self.cache
+            execution = Execution(launch, traces, addresses, cache, self.fold, self.shortcuts, numerics)
+            execution.stream = id(chosen) if chosen else None
+            self._l2_is_used = True
             prepare = functools.partial(self._prepare, execution)
             task = KernelTask(self._state, traces, prepare, self.fold, self.shortcuts, warnings)
             schedule = chosen.launch(name, task, launch.arrays) if chosen else task.run_alone()
@@ -182,6 +183,7 @@ class Device:
     def preload(self, array: HostArray, dirty: float = 0) -> None:
         """Put an array in L2, as a kernel would that has just read it, and written the share `dirty` of it."""
         self.l2.preload(self._address(to_argument("array", array)).allocation, dirty)
+        self._l2_is_used = True
 
     def preload_code(self) -> None:
         """Give the cores the code of the next kernel that starts, as an earlier run of that kernel would have."""

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel
 
+from npusim.views.summary import cache_text
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -14,6 +16,13 @@ _R = TypeVar("_R", bound=TableRow)
 
 _MAX_ROWS = 60
 PARTIAL_COMPARISON = "partial: the comparison was interrupted, so chips may be missing or not fully tuned"
+
+
+class _CacheWinner(BaseModel, defer_build=True):
+    cache: str
+    params: dict[str, object]
+    time_us: float
+    winner_us: float
 
 
 class TuningSummary(BaseModel, defer_build=True):
@@ -38,6 +47,9 @@ class TuningSummary(BaseModel, defer_build=True):
     faulty: list[TableRow]
     not_compared: str = ""
     disagreement: str = ""
+    cache: str | None = None
+    other_cache_times_us: dict[str, float] = {}
+    other_cache_winners: list[_CacheWinner] = []
 
 
 class ProblemTuningsSummary(BaseModel, defer_build=True):
@@ -175,6 +187,19 @@ def _checks_text(tuning: TuningSummary) -> str:
     return "timing-only (as asked, or since the arrays are too large for numerics): races and results are not checked"
 
 
+def _cache_facts(tuning: TuningSummary) -> dict[str, str]:
+    """Return the winner's times under the other cache states, and the choices that beat it there."""
+    facts = {}
+    if others := tuning.other_cache_times_us:
+        facts["cache"] = cache_text(tuning.cache, tuning.time_us, others.items())
+    for rival in tuning.other_cache_winners:
+        facts[f"if {rival.cache}"] = (
+            f"the winner changes: {settings_text(rival.params, tuning.tuned) or 'the default'} takes "
+            f"{rival.time_us:,.2f} us against {rival.winner_us:,.2f}; tune with --cache {rival.cache} to search there"
+        )
+    return facts
+
+
 def tuning_facts(tuning: TuningSummary) -> dict[str, str]:
     counts = ", ".join(f"{count} {status}" for status, count in tuning.trials.items())
     gain = "none to give, as the default does not run"
@@ -184,6 +209,7 @@ def tuning_facts(tuning: TuningSummary) -> dict[str, str]:
         "best": settings_text(tuning.winner, tuning.tuned) or "nothing is left to tune",
         "time": f"{tuning.time_us:,.2f} us, limited by {tuning.limit}",
         "gain": gain,
+        **_cache_facts(tuning),
         "checks": _checks_text(tuning),
         **({"outputs": tuning.disagreement} if tuning.disagreement else {}),
         "search": f"{tuning.candidates:,} in the space; of those tried, {counts}",
@@ -211,7 +237,7 @@ def problem_notes(found: ProblemTuningsSummary) -> list[str]:
         facts = tuning_facts(tuning)
         if tuning.faulty:
             facts["faulty candidates"] = ", ".join(sorted({str(row["status"]) for row in tuning.faulty}))
-        for label in ("checks", "outputs", "warnings", "faulty candidates"):
+        for label in ("checks", "outputs", "warnings", "faulty candidates", "if cold", "if warm", "if steady"):
             if label in facts:
                 problems.setdefault(f"{label}: {facts[label]}", []).append(name)
     notes = [f"{note} ({', '.join(names)})" for note, names in problems.items()]

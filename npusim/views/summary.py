@@ -1,5 +1,6 @@
 """A run's headline metrics, without pandas, so that the command line starts quickly."""
 
+from collections.abc import Iterable
 from typing import TypedDict
 
 from pydantic import JsonValue
@@ -12,6 +13,7 @@ from npusim.isa.sync import Core
 from npusim.views.resources import dram_bytes, vector_units
 
 CORE_KINDS = {"aic": "cube cores", "aiv": "vector cores", "core": "AI cores"}
+_CACHE_STATES = {"cold": "L2 empty", "warm": "data in L2", "steady": "after kernels that write"}
 
 
 def busy_cycles(schedule: Schedule) -> dict[Core, dict[Pipe, float]]:
@@ -71,6 +73,14 @@ def metrics(chip: Chip, schedule: Schedule) -> Metrics:
             "dram": dram_gb_s / chip.dram.bandwidth_gb_s,
         },
     }
+
+
+def cache_text(cache: str | None, time_us: float, other_times_us: Iterable[tuple[str, float]]) -> str:
+    """Put a run's time beside its times under the other cache states."""
+    own = f"{time_us:,.2f} us {cache or 'as earlier launches left L2'}"
+    return f"{own}, but " + " and ".join(
+        f"{us:,.2f} us {state} ({_CACHE_STATES[state]})" for state, us in other_times_us
+    )
 
 
 def _line(line: Line) -> dict[str, JsonValue]:

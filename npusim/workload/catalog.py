@@ -5,12 +5,12 @@ import os
 import runpy
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
 from npusim.errors import InputError, Kind, unknown_name
 from npusim.files import shipped
 from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.project.folders import run_host_file
+from npusim.result.execution import CacheState
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.workload.definition import Workload
@@ -149,7 +149,7 @@ def run(
     chip: ChipLike = DEFAULT_CHIP,
     *,
     timing_only: bool = False,
-    cache: Literal["cold", "warm"] = "cold",
+    cache: CacheState = "cold",
     fold: bool = True,
     shortcuts: bool = True,
     hw: Mapping[str, object] | None = None,
