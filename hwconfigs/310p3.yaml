@@ -31,6 +31,7 @@ cores:
   vector_cores_per_ai_core: 0
   extra_vector_cores: 7
   extra_vector_bytes_per_cycle: 57
+  vector_queue_entries: {value: 32, confidence: assumed, source: unmeasured}
   event_ids: {value: 8, source: manual}
 
 buffers:
@@ -197,6 +198,7 @@ l2:
   size_mib: {value: 16, confidence: documented, source: platform}
   bandwidth_gb_s: {value: 1600, confidence: fitted, source: operators}
   requests_per_ns: {value: 12.5, confidence: assumed, source: One request for each sector at the L2 bandwidth}
+  merges_per_ns: {value: 37.5, confidence: assumed, source: "A write of 32 bytes costs one more request; the 910B's rate makes narrow writes far too slow"}
   read_latency_cycles: {value: 100, confidence: fitted, source: kernels}
   write_latency_cycles: {value: 50, confidence: fitted, source: kernels}
   bank_period_kib: {value: 32, confidence: assumed, source: As many banks as give the bandwidth}

@@ -38,7 +38,8 @@ cores:
   ai_cores: 20
   vector_cores_per_ai_core: 2
   extra_vector_cores: 0
-  queue_entries: {value: 32, source: "The Ascend C manual, for MTE1 and the cube; taken for every pipe"}
+  queue_entries: {value: 32, source: "The Ascend C manual, for MTE1 and the cube; taken for the other copy pipes"}
+  vector_queue_entries: {value: 54.9, confidence: fitted, source: kernels}
   event_ids: {value: 8, source: manual}
 
 buffers:
@@ -63,7 +64,7 @@ launch:
   per_core_us: {value: 0.037, confidence: measured, source: vtriton}
   core_start_cycles: {value: 280, confidence: fitted, source: short_kernels}
   argument_word_cycles: {value: 9.4, confidence: fitted, source: short_kernels}
-  mixed_start_cycles: {value: 1420, confidence: fitted, source: kernels}
+  mixed_start_cycles: {value: 1500, confidence: fitted, source: kernels}
   block_dispatch_cycles: {value: 680, confidence: assumed, source: unmeasured}
 
 instruction_cache:
@@ -91,7 +92,7 @@ scalar:
 sync:
   flag_cycles: {value: 1, confidence: assumed, source: pto}
   barrier_cycles: {value: 4, confidence: measured, source: vtriton}
-  cross_core_cycles: {value: 442, confidence: fitted, source: kernels}
+  cross_core_cycles: {value: 490, confidence: fitted, source: kernels}
 
 matmul_api:
   init_cycles: {value: 2700, confidence: fitted, source: matmul_guide}
@@ -219,14 +220,14 @@ paths:
     pipe: MTE2
     bytes_per_cycle: {value: 128, source: profiler}
     issue_cycles: {value: 9, confidence: measured, source: notebook}
-    latency_cycles: {value: 246, confidence: fitted, source: kernels}
+    latency_cycles: {value: 285, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
-    requests_in_flight: {value: 56, confidence: fitted, source: kernels}
+    requests_in_flight: {value: 53.5, confidence: fitted, source: kernels}
   gm_to_l1:
     pipe: MTE2
     bytes_per_cycle: {value: 143, source: profiler}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 172, confidence: fitted, source: kernels}
+    latency_cycles: {value: 129, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
     requests_in_flight: {value: 64, source: cost_model}
   gm_to_l0a: {pipe: MTE2, bytes_per_cycle: 150, issue_cycles: 9, latency_cycles: 210, requests_in_flight: 64, confidence: measured, source: mskpp}
@@ -235,7 +236,7 @@ paths:
     pipe: MTE3
     bytes_per_cycle: {value: 128, source: profiler}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 226, confidence: fitted, source: kernels}
+    latency_cycles: {value: 213, confidence: fitted, source: kernels}
     request_cycles: {value: 2, confidence: assumed, source: unmeasured}
     requests_in_flight: {value: 48, source: cost_model}
   l1_to_gm: {pipe: MTE3, bytes_per_cycle: 115, issue_cycles: 9, latency_cycles: 230, request_cycles: 2, requests_in_flight: 48, confidence: assumed, source: profiler}
@@ -243,8 +244,8 @@ paths:
     pipe: Fixpipe
     bytes_per_cycle: {value: 128, source: cost_model}
     issue_cycles: {value: 9, confidence: assumed, source: notebook}
-    latency_cycles: {value: 93.6, confidence: fitted, source: kernels}
-    request_cycles: {value: 2, confidence: assumed, source: unmeasured}
+    latency_cycles: {value: 70, confidence: fitted, source: kernels}
+    request_cycles: {value: 3.21, confidence: fitted, source: kernels}
     requests_in_flight: {value: 48, source: cost_model}
     request_bytes: {value: 256, source: cost_model}
   l1_to_l0a:
@@ -274,30 +275,30 @@ dma:
   sector_bytes: {value: 128, confidence: documented, source: manual}
   copies_in_flight: {value: 23, confidence: measured, source: notebook}
   img2col_setup_cycles: {value: 25, confidence: measured, source: samples}
-  l1_write_stall_ratio: {value: 0.462, confidence: fitted, source: kernels}
-  l1_read_stall_ratio: {value: 0.383, confidence: fitted, source: kernels}
+  l1_write_stall_ratio: {value: 0.427, confidence: fitted, source: kernels}
+  l1_read_stall_ratio: {value: 0.631, confidence: fitted, source: kernels}
   nd2nz_rate_ratio: {value: 0.9, confidence: documented, source: cost_model}
 
 l2:
   size_mib: {value: 192, confidence: documented, source: platform}
   line_bytes: {value: 512, confidence: documented, source: manual}
   ways: {value: 24, confidence: documented, source: simulator}
-  read_latency_cycles: {value: 214, confidence: fitted, source: kernels}
-  write_latency_cycles: {value: 155, confidence: fitted, source: kernels}
-  bandwidth_gb_s: {value: 5950, confidence: fitted, source: kernels}
+  read_latency_cycles: {value: 200, confidence: fitted, source: kernels}
+  write_latency_cycles: {value: 96, confidence: documented, source: simulator}
+  bandwidth_gb_s: {value: 5960, confidence: fitted, source: kernels}
   requests_per_ns: {value: 28, confidence: assumed, source: No measured kernel reaches this rate}
-  merges_per_ns: {value: 6.9, confidence: fitted, source: kernels}
+  merges_per_ns: {value: 6.34, confidence: fitted, source: kernels}
   bank_period_kib: {value: 128, confidence: assumed, source: "Rows become very slow from this pitch on, says github.com/hicann/catlass"}
   bank_busy_cycles: {value: 32, confidence: fitted, source: kernels}
   queue_entries: {value: 13.4, confidence: fitted, source: kernels}
-  same_line_cycles: {value: 23.3, confidence: fitted, source: kernels}
+  same_line_cycles: {value: 22.2, confidence: fitted, source: kernels}
 
 dram:
   size_gib: {value: 64, confidence: documented, source: platform}
   bandwidth_gb_s: {value: 1530, confidence: fitted, source: kernels}
-  latency_cycles: {value: 238, confidence: fitted, source: kernels}
-  write_latency_cycles: {value: 106, confidence: fitted, source: kernels}
-  channel_busy_cycles: {value: 36.8, confidence: fitted, source: kernels}
-  burst_overhead_bytes: {value: 51.1, confidence: fitted, source: kernels}
+  latency_cycles: {value: 214, confidence: fitted, source: kernels}
+  write_latency_cycles: {value: 88.7, confidence: fitted, source: kernels}
+  channel_busy_cycles: {value: 42.8, confidence: fitted, source: kernels}
+  burst_overhead_bytes: {value: 48.6, confidence: fitted, source: kernels}
   drift_cycles: {value: 6000, confidence: assumed, source: unmeasured}
-  turnaround_cost_ratio: {value: 0.417, confidence: fitted, source: kernels}
+  turnaround_cost_ratio: {value: 0.41, confidence: fitted, source: kernels}

@@ -8,4 +8,4 @@ l2:
   bandwidth_gb_s: {value: 5390, confidence: fitted, source: kernels}
 dram:
   size_gib: {value: 32, confidence: documented, source: platform}
-  bandwidth_gb_s: {value: 741, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 710, confidence: fitted, source: kernels}

@@ -111,7 +111,9 @@ class Comparison(NamedTuple):
 
     @property
     def pipe_errors(self) -> dict[str, float]:
-        return {pipe: self.pipes_us[pipe] / measured - 1 for pipe, measured in self.case.pipes_us.items()}
+        """Of the pipes that are busy for a fifth of the task."""
+        busy = {pipe: us for pipe, us in self.case.pipes_us.items() if us >= self.case.duration_us / 5}
+        return {pipe: self.pipes_us[pipe] / measured - 1 for pipe, measured in busy.items()}
 
 
 @functools.cache

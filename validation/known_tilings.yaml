@@ -3,7 +3,8 @@
 # A series has its kernel in series/. The keys beside `cases` hold for all of its cases.
 #   trust      A: the whole kernel is known. B: part of it is assumed. C: a library call, timed with events.
 #   structure  The words by which the series chooses a variant of its kernel.
-#   pipes_us   The busy time of each pipe, as a mean over the cores. Only those busy for a fifth of the task are listed.
+#   pipes_us   The busy time of each pipe, as a mean over the cores. Those busy for a fifth of the task are listed and
+#              scored. Fixpipe is also listed for the fit where its time has no waits in it.
 #   slow       It takes about a second or more to simulate, so only `make gate` checks it.
 
 add_ladder:
@@ -56,13 +57,13 @@ matmul_ladder:
        pipes_us: {mac_us: 3394.884, aic_mte2_us: 8616.671, aic_scalar_us: 2656.33}}
     - {name: '4', blocks: 24, duration_us: 5039.86,
        tiling: {base_mnk: [128, 256, 64], single_core_mn: [2048, 1536], depthA1: 4, depthB1: 8},
-       pipes_us: {mac_us: 3116.472, mte1_us: 2332.914, aic_mte2_us: 4051.458, aic_scalar_us: 2073.97}}
+       pipes_us: {mac_us: 3116.472, mte1_us: 2332.914, aic_mte2_us: 4051.458, fixpipe_us: 44.749, aic_scalar_us: 2073.97}}
     - {name: '5', blocks: 24, duration_us: 4156.76,
        tiling: {base_mnk: [128, 256, 64], single_core_mn: [2048, 1536], depthA1: 16, depthB1: 8, stepKa: 8},
-       pipes_us: {mac_us: 3352.087, mte1_us: 2750.454, aic_mte2_us: 3778.555, aic_scalar_us: 1464.492}}
+       pipes_us: {mac_us: 3352.087, mte1_us: 2750.454, aic_mte2_us: 3778.555, fixpipe_us: 47.853, aic_scalar_us: 1464.492}}
     - {name: '7', blocks: 24, duration_us: 4053.44,
        tiling: {base_mnk: [128, 256, 64], single_core_mn: [1024, 1536], depthA1: 16, depthB1: 8, stepKa: 8, m_passes: 2, const_tiling: true},
-       pipes_us: {mac_us: 3163.682, mte1_us: 2609.617, aic_mte2_us: 3513.806, aic_scalar_us: 968.616}}
+       pipes_us: {mac_us: 3163.682, mte1_us: 2609.617, aic_mte2_us: 3513.806, fixpipe_us: 45.76, aic_scalar_us: 968.616}}
     - {name: '8', blocks: 24, duration_us: 4012.44,
        tiling: {base_mnk: [128, 256, 64], single_core_mn: [1024, 1536], depthA1: 16, depthB1: 8, stepKa: 8, m_passes: 2, const_tiling: true, unit_flag: true},
        pipes_us: {mac_us: 3076.396, mte1_us: 2533.512, aic_mte2_us: 3435.584, aic_scalar_us: 1026.069}}
@@ -104,7 +105,7 @@ quant_group_matmul:
   cases:
     - {name: '0', duration_us: 583.512,
        tiling: {base_mnk: [128, 256, 128], stepKa: 8, stepKb: 4, single_core_mn: [128, 1024], aiv_per_aic: 1, workspace_slots: 1},
-       pipes_us: {mac_us: 192.02, mte1_us: 168.645, aic_mte2_us: 141.648, vec_us: 471.71, aiv_mte2_us: 139.25, aiv_scalar_us: 228.275}}
+       pipes_us: {mac_us: 192.02, mte1_us: 168.645, aic_mte2_us: 141.648, fixpipe_us: 79.47, vec_us: 471.71, aiv_mte2_us: 139.25, aiv_scalar_us: 228.275}}
     - {name: '1', duration_us: 353.887,
        tiling: {base_mnk: [128, 256, 128], stepKa: 8, stepKb: 4, single_core_mn: [128, 1024], aiv_per_aic: 2, workspace_slots: 1},
        pipes_us: {mac_us: 192.612, mte1_us: 170.031, aic_mte2_us: 160.396, fixpipe_us: 107.662, aic_scalar_us: 143.518, vec_us: 235.871, aiv_mte2_us: 107.715, aiv_scalar_us: 122.424}}

@@ -56,7 +56,7 @@ def _pairs(scored: Sequence[Scored]) -> list[tuple[Scored, Scored]]:
 def _likely_cause(found: Comparison) -> str:
     """Name the pipe whose error in time accounts for most of the task's."""
     case, gap = found.case, found.duration_us - found.case.duration_us
-    gaps = {pipe: (found.pipes_us[pipe] - case.pipes_us[pipe]) / gap for pipe in case.pipes_us}
+    gaps = {pipe: (found.pipes_us[pipe] - case.pipes_us[pipe]) / gap for pipe in found.pipe_errors}
     if not gaps:
         unknown = "part of the tiling is assumed" if case.trust == "B" else "the cache state is not stated"
         return f"No pipe times were published, and {unknown}"
@@ -151,7 +151,7 @@ def section(scored: Sequence[Scored], image: str) -> str:
         "where the source states the whole structure, B where something is assumed, and C for library copies "
         "timed with events. Errors are means of |predicted / measured - 1|.",
         _headline(tilings, pairs, len(swapped)),
-        "For *series left out*, the parameters of the memory system and of cross-core flags are fitted again without "
+        "For *series left out*, the parameters of the memory system, the vector queue and cross-core flags are fitted again without "
         "the series, and the series is simulated with them. That fit starts from the shipped values, and simulates "
         "each of its steps. The plot, the pairs and the worst cases are of these runs too. The mechanisms and the "
         "priors were chosen with all series in view, and the parameters of the scalar unit, of the start of a core "

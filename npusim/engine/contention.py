@@ -45,7 +45,7 @@ class Queue:
         """
         busy, load, wait, backlog = self.busy_cycles, self.load, self.wait, self.backlog
         if load > _IDLE:
-            unhindered = 1 - self.give / load * wait
+            unhindered = max(1 - self.give / load * wait, _IDLE)  # 0 if round trips consist of nothing but this wait
             damping, arriving = self.give / load / unhindered, scale * horizon * load / unhindered
         elif backlog > _IDLE:
             damping = arriving = horizon = 0.0

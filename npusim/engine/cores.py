@@ -78,12 +78,12 @@ class CoreGroup:
         chip = state.chip
         self.state, self.env, self.memory, self.crossbar = state, state.env, state.memory, crossbar
         self.stand_in, self.cores, self.body, self.demands = folded
-        self.shortcuts, self.queue_entries, self.round_cycles = shortcuts, chip.cores.queue_entries, round_cycles
+        self.shortcuts, self.round_cycles = shortcuts, round_cycles
         self.port = Port(len(self.cores), self.env.now)
         self.flags: Flags = defaultdict(FlagState)
-        barrier_cycles, l1, signal = chip.sync.barrier_cycles, L1Banks(chip), functools.partial(crossbar.signal, self)
+        l1, signal = L1Banks(chip), functools.partial(crossbar.signal, self)
         self.pipes: dict[Pipe, PipeProcess] = {
-            pipe: PipeProcess(pipe, barrier_cycles, l1, self.memory, self.port, self.flags, self.demands, signal)
+            pipe: PipeProcess(pipe, chip, l1, self.memory, self.port, self.flags, self.demands, signal)
             for pipe in Pipe
             if pipe in self.body.pipes and pipe is not Pipe.S
         }
@@ -106,7 +106,7 @@ class CoreGroup:
         yield self.env.timeout(max(self.clock + self.port.offset - self.env.now, 0))
 
     def issue(self, stretch: Stretch) -> Process:
-        pipes, entries, record = self.pipes, self.queue_entries, self.rows.append
+        pipes, record = self.pipes, self.rows.append
         clock = self.clock
         for op in stretch.items:
             if type(op) is Repeat:
@@ -129,7 +129,7 @@ class CoreGroup:
                 if row.done == PENDING:
                     row.done = clock
                 continue
-            rows = pipe.rows
+            rows, entries = pipe.rows, pipe.queue_entries
             if len(rows) >= entries:
                 oldest = rows[-entries]
                 if oldest.end == PENDING:

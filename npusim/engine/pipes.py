@@ -101,7 +101,7 @@ class PipeProcess:
     def __init__(
         self,
         pipe: Pipe,
-        barrier_cycles: float,
+        chip: Chip,
         l1: L1Banks,
         memory: MemorySystem,
         port: Port,
@@ -109,7 +109,10 @@ class PipeProcess:
         demands: np.ndarray,
         signal: Callable[[ScheduleRow[Op]], None],
     ) -> None:
-        self.pipe, self.barrier_cycles, self.l1 = pipe, barrier_cycles, l1
+        self.pipe, self.barrier_cycles, self.l1 = pipe, chip.sync.barrier_cycles, l1
+        self.queue_entries = chip.cores.queue_entries
+        if pipe is Pipe.V and chip.cores.vector_queue_entries:
+            self.queue_entries = round(chip.cores.vector_queue_entries)
         self.rows: list[ScheduleRow[Op]] = []
         self.next = 0  # rows before this one have their times
         self.done = 0.0  # when all of them are complete

@@ -22,7 +22,7 @@ class TransferOps(NamedTuple):
     span: np.ndarray
     runs: np.ndarray  # rows that follow on from each other in memory count as one
     step: np.ndarray  # within a line, the runs start at evenly spread places this far apart
-    by_lines: np.ndarray  # whether its rows have gaps, and all start at the same place in a line
+    fill_bytes: np.ndarray  # the unit to which L2 widens its rows when it takes them in, or 0
     write: np.ndarray
     through_ub: np.ndarray
     bypass: np.ndarray
@@ -71,7 +71,7 @@ def _entry(op: Op, arrays: Sequence[tuple[int, int]], line_bytes: int) -> dict[s
         span=access.span,
         runs=1 if contiguous else access.bursts,
         step=line_bytes if contiguous else math.gcd(line_bytes, *(stride for _, stride in dims)),
-        by_lines=pitch > access.burst and pitch % line_bytes == 0 and not access.bypass_l2,
+        fill_bytes=0 if access.bypass_l2 else _fill_bytes(access.burst, pitch, line_bytes),
         write=access.write,
         through_ub=op.accesses[0].memory is Memory.UB,
         bypass=access.bypass_l2,
@@ -81,8 +81,17 @@ def _entry(op: Op, arrays: Sequence[tuple[int, int]], line_bytes: int) -> dict[s
         port_rate=route.path.bytes_per_cycle * route.rate_ratio,
         request_cycles=route.path.request_cycles,
         request_bytes=min(route.path.request_bytes or line_bytes, line_bytes),
-        requests_in_flight=route.path.requests_in_flight or math.inf,
+        requests_in_flight=(route.path.requests_in_flight or math.inf) * route.rate_ratio,
     )
+
+
+def _fill_bytes(burst: int, pitch: int, line_bytes: int) -> int:
+    """A miss brings in a whole line. Where no line fits into the gap between two rows, that is all of the gap."""
+    if pitch <= burst:
+        return 0
+    if pitch % line_bytes == 0:
+        return line_bytes
+    return pitch if pitch - burst < line_bytes else 0
 
 
 def request_costs(chip: Chip, ops: TransferOps, misalignment: np.ndarray) -> RequestCosts:
@@ -118,6 +127,7 @@ def _cut(chip: Chip, ops: TransferOps, misalignment: np.ndarray) -> list[np.ndar
         block *= 2
     partial = sectors - np.maximum(stop // sector + -start // sector, 0)
     lines = -(-stop // line) - start // line
-    by_lines = ops.by_lines[case] | (ops.through_ub[case] & (start % sector != 0))
-    fetched = np.where(by_lines, lines * line, sectors * sector)
+    fill = ops.fill_bytes[case]
+    by_lines = (fill == line) | (ops.through_ub[case] & (start % sector != 0))
+    fetched = np.where((fill > 0) & (fill != line), fill, np.where(by_lines, lines * line, sectors * sector))
     return [np.bincount(case, each) * ops.runs / places for each in (requests, partial, sectors * sector, fetched)]

@@ -11,11 +11,13 @@ from npusim.isa.traits import CODE_FETCH, CODE_TURN
 from npusim.trace.traces import Repeat, Stretch, Trace
 
 _WORD_BYTES = 8
+# Cores ask for several lines of code at once, so even the first one to go on has waited half as long as the last.
+_UNSHARED_WAIT = 0.5
 
 
 class StartUp(NamedTuple):
     launch_cycles: float  # from the task's start until its last core starts
-    spread_cycles: float  # the part of that between the start of the first core and of the last
+    spread_cycles: float  # by which the first core gets to the kernel's first line before the last
     core_cycles: float  # that each core then spends before the kernel's first line
     bodies: Mapping[Stretch, Stretch]  # for that of each trace, the same with its waits for code and for cold data
 
@@ -40,11 +42,12 @@ def start_up(chip: Chip, traces: Sequence[Trace], argument_bytes: int, ran_befor
     launch, cores = chip.launch, Counter(core.kind for trace in traces for core in trace.cores)
     arguments_cycles = argument_bytes / _WORD_BYTES * launch.argument_word_cycles
     kinds = {trace.body: trace.cores[0].kind for trace in traces}
+    turns = {kind: 0 if ran_before else _turns_cycles(chip, count) for kind, count in cores.items()}
     return StartUp(
         launch_cycles=(launch.task_us + launch.per_core_us * cores.total()) * chip.clock_mhz,
-        spread_cycles=launch.per_core_us * (cores.total() - 1) * chip.clock_mhz,
+        spread_cycles=launch.per_core_us * (cores.total() - 1) * chip.clock_mhz + _UNSHARED_WAIT * max(turns.values()),
         core_cycles=launch.core_start_cycles + arguments_cycles + (len(cores) > 1) * launch.mixed_start_cycles,
-        bodies={body: _with_waits(chip, body, cores[kind], ran_before) for body, kind in kinds.items()},
+        bodies={body: _with_waits(chip, body, turns[kind], ran_before) for body, kind in kinds.items()},
     )
 
 
@@ -53,12 +56,15 @@ def code_bytes(body: Stretch) -> int:
     return sum({op.call_site: op.code_bytes for op in body.counts if op.code_bytes}.values())
 
 
-def _with_waits(chip: Chip, body: Stretch, cores: int, ran_before: bool) -> Stretch:
+def _turns_cycles(chip: Chip, cores: int) -> float:
+    """The cores take turns at the first fill. That leaves them apart, so they do not meet at the later ones."""
+    return (cores - 1) * chip.instruction_cache.turn_us * chip.clock_mhz
+
+
+def _with_waits(chip: Chip, body: Stretch, turns_cycles: float, ran_before: bool) -> Stretch:
     cache = _InstructionCache(chip, ran_before)
     if ran_before:
         return body if code_bytes(body) <= cache.capacity else Stretch(cache.run(body))
-    # The cores take turns at the first fill. That leaves them apart, so they do not meet at the later ones.
-    turns_cycles = (cores - 1) * chip.instruction_cache.turn_us * chip.clock_mhz
     turns = [Op(CODE_TURN, Pipe.S, busy=turns_cycles, line=next(reversed(body.counts)).line)] if turns_cycles else []
     return Stretch((*turns, *cache.run(_with_cold_data(body, chip.scalar.cold_miss_cycles))))
 

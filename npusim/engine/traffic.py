@@ -11,7 +11,7 @@ from npusim.engine.l2.model import Allocation, L2Model, L2Outcome, L2Requests, T
 from npusim.engine.l2.touches import Touches
 from npusim.engine.requests import tabulate
 from npusim.hardware import Chip
-from npusim.isa.op import CoreKind, round_up
+from npusim.isa.op import CoreKind
 from npusim.trace.traces import Trace
 
 Demands = list[np.ndarray]
@@ -135,20 +135,21 @@ class LaunchTraffic:
         op, address, core, step, start, duration = (column[chosen] for column in traffic)
         run_bytes, pitch = ops.rows * ops.burst // ops.runs, ops.pitch * (ops.runs > 1)
         shapes = TileShapes(ops.allocation, ops.runs, run_bytes, pitch, ops.span, self._in_written_array)
-        shapes, shape, address = _whole_lines(shapes, ops.by_lines, op, address, self.chip.l2.line_bytes)
+        shapes, shape, address = _as_filled(shapes, ops.fill_bytes, op, address)
         size = (shapes.rows * shapes.burst)[shape]
         return L2Requests(self._allocations, shapes, shape, address, size, ops.write[op], core, step, start, duration)
 
 
-def _whole_lines(
-    shapes: TileShapes, widened: np.ndarray, shape: np.ndarray, address: np.ndarray, line: int
+def _as_filled(
+    shapes: TileShapes, fill_bytes: np.ndarray, shape: np.ndarray, address: np.ndarray
 ) -> tuple[TileShapes, np.ndarray, np.ndarray]:
-    """Widen rows to whole lines, which is what L2 takes in. Each shape becomes two, as a row may reach a line more."""
-    if not widened.any():
+    """Widen rows to what L2 takes in. Each shape becomes two, as a row may reach into one unit more."""
+    if not fill_bytes.any():
         return shapes, shape, address
-    fewest = np.where(widened, round_up(shapes.burst, line), shapes.burst)
-    most = np.where(widened, np.minimum(fewest + line, shapes.pitch), shapes.burst)
+    widened, unit = fill_bytes > 0, np.maximum(fill_bytes, 1)
+    fewest = -(-shapes.burst // unit) * unit
+    most = np.where(widened, np.minimum(fewest + unit, shapes.pitch), shapes.burst)
     wide = [shapes._replace(burst=burst, span=shapes.span - shapes.burst + burst) for burst in (fewest, most)]
-    into_line = address % line * widened[shape]
-    reaches_more = into_line > (fewest - shapes.burst)[shape]
-    return TileShapes(*map(np.concatenate, zip(*wide))), shape + len(widened) * reaches_more, address - into_line
+    into_unit = address % unit[shape]
+    reaches_more = into_unit > (fewest - shapes.burst)[shape]
+    return TileShapes(*map(np.concatenate, zip(*wide))), shape + len(widened) * reaches_more, address - into_unit

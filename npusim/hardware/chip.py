@@ -63,6 +63,7 @@ class Cores(Section):
     extra_vector_cores: CountOrZero
     extra_vector_bytes_per_cycle: Positive | None = None
     queue_entries: Count
+    vector_queue_entries: Annotated[float, Field(ge=1)] | None = None
     event_ids: Count
 
 

@@ -211,8 +211,8 @@ def behind_a_full_queue(x, adds: int):
 
 
 def test_a_full_queue_stops_issue():
-    assert cycles(behind_a_full_queue, X, 31) == 1000
-    assert cycles(behind_a_full_queue, X, 32) == 128 + 200 + 1000
+    assert cycles(behind_a_full_queue, X, 39, cores__vector_queue_entries=40) == 1000
+    assert cycles(behind_a_full_queue, X, 40, cores__vector_queue_entries=40) == 128 + 200 + 1000
 
 
 @asc.jit

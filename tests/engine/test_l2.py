@@ -103,6 +103,20 @@ def test_what_the_cube_writes_is_in_l2_only_if_it_is_read_soon_enough(signal_eac
 
 
 @asc.jit
+def by_columns(x, pitch_blocks: int, columns: int):
+    ub = asc.LocalTensor(asc.float16, asc.TPosition.VECIN, 0, TILE)
+    for column in range(columns):
+        asc.data_copy(ub, gm(x + column * 32), asc.DataCopyParams(64, 2, pitch_blocks - 2, 0))
+
+
+@pytest.mark.parametrize(("pitch", "columns"), [(128, 2), (256, 1), (256, 4), (384, 6), (512, 3), (1024, 16)])
+def test_narrow_columns_bring_each_line_in_once(pitch, columns):
+    with npusim.Device("310p3", timing_only=True):
+        schedule = by_columns[1](npusim.placeholder(2**16), pitch // 32, columns).schedule
+    assert schedule.traffic(DRAM_READ_BYTES) == pytest.approx(64 * pitch)
+
+
+@asc.jit
 def written_then_read(x, written: asc.ConstExpr, read: asc.ConstExpr):
     """Both shapes are (rows, blocks of a row, blocks between rows). A third, further on, has the commonest pitch."""
     ub = asc.LocalTensor(asc.float16, asc.TPosition.VECIN, 0, 2**16)
