@@ -151,12 +151,12 @@ def section(scored: Sequence[Scored], image: str) -> str:
         "where the source states the whole structure, B where something is assumed, and C for library copies "
         "timed with events. Errors are means of |predicted / measured - 1|.",
         _headline(tilings, pairs, len(swapped)),
-        "For *series left out*, the parameters of the memory system, the vector queue and cross-core flags are fitted again without "
-        "the series, and the series is simulated with them. That fit starts from the shipped values, and simulates "
-        "each of its steps. The plot, the pairs and the worst cases are of these runs too. The mechanisms and the "
-        "priors were chosen with all series in view, and the parameters of the scalar unit, of the start of a core "
-        "and of the Matmul API are not fitted again. Where a kernel states scalar work, that count was read off the "
-        "measured scalar time, which is then no prediction.",
+        "For *series left out*, the parameters of the memory system, the vector queue and cross-core flags are fitted "
+        "again without the series, and the series is simulated with them. That fit starts from the shipped values, "
+        "and simulates each of its steps. The plot, the pairs and the worst cases are of these runs too. The "
+        "mechanisms and the priors were chosen with all series in view, and the parameters of the scalar unit, of the "
+        "start of a core and of the Matmul API are not fitted again. Where a kernel states scalar work, that count "
+        "was read off the measured scalar time, which is then no prediction.",
         f"![Predicted against measured]({image})",
         _by_series(scored),
         "### Worst cases",
