@@ -25,7 +25,7 @@ def site(tmp_path_factory):
 
 
 def test_the_wheel_neither_holds_nor_imports_the_developers_tools(site):
-    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["npusim"]
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"npusim", "pytest_npusim"}
     assert not [path for path in site.rglob("*") if path.name in ("validation", "known_tilings.yaml")]
     importing = re.compile(r"^\s*(from|import) (validation|benchmarks|tests)\b", re.M)
     assert not [path for path in site.rglob("*.py") if importing.search(path.read_text(encoding="utf-8"))]
@@ -41,3 +41,14 @@ def test_the_wheel_runs_on_its_own(site, tmp_path):
         command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True
     )
     assert done.stderr.startswith(str(site)) and json.loads(done.stdout)["correct"]
+
+
+@pytest.mark.parametrize("again", [[], ["-p", "pytest_npusim"]])
+def test_pytest_finds_the_plugin_by_its_entry_point(site, tmp_path, again):
+    test = "def test_add(npusim_run, npusim_chip):\n    assert npusim_run('add').chip.name == npusim_chip.name\n"
+    (tmp_path / "test_it.py").write_text(test)
+    command = [sys.executable, "-m", "pytest", *again, "--chip", "310p", "--chip", "910b4"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True
+    )
+    assert "2 passed" in done.stdout, done.stdout + done.stderr

@@ -16,9 +16,9 @@ _LANGUAGE_MODULES = (
 )  # fmt: skip
 
 
-def _module(contents: dict[str, object]) -> ModuleType:
-    module = ModuleType(asc.__name__)  # by this name the stager knows it for one of npusim's
-    vars(module).update(contents)
+def _module(name: str, contents: dict[str, object]) -> ModuleType:
+    module = ModuleType(name)
+    vars(module).update(contents, __name__=name, __package__=asc.__name__)  # the stager knows ours by the package
     return module
 
 
@@ -26,10 +26,10 @@ def _modules() -> dict[str, ModuleType]:
     """Return each module by its name in pyasc."""
     types = {name: value for name, value in vars(asc).items() if isinstance(value, asc.DataType)}
     names = {name: value for name, value in vars(asc).items() if not isinstance(value, ModuleType)}
-    names["KnownTypes"] = _module({**types, "bool_": asc.int8})
+    names["KnownTypes"] = _module("asc.KnownTypes", {**types, "bool_": asc.int8})
     names["__path__"] = []  # or any file of npusim.asc could be imported a second time
     copies = ["asc", "asc.language", *(f"asc.language.{name}" for name in _LANGUAGE_MODULES)]
-    modules = {name: _module(names) for name in copies}
+    modules = {name: _module(name, names) for name in copies}
     modules |= {f"asc.{name}": importlib.import_module(f"npusim.asc.{name}") for name in _HOST_MODULES}
     modules |= dict.fromkeys(["asc.adv", "asc.language.adv"], importlib.import_module("npusim.adv"))
     for name in copies[1:]:
@@ -39,14 +39,14 @@ def _modules() -> dict[str, ModuleType]:
 
 
 @contextmanager
-def pyasc_imports() -> Iterator[None]:
-    """Inside the block, `import asc` gives npusim's, even where pyasc is installed."""
+def pyasc_imports() -> Iterator[list[ModuleType]]:
+    """Inside the block, `import asc` gives npusim's, even where pyasc is installed. Yield the modules made for it."""
     modules = _modules()
     hidden = {name: sys.modules[name] for name in modules.keys() & sys.modules.keys()}
     sys.modules.update(modules)
     try:
-        yield
+        yield [module for name, module in modules.items() if module.__name__ == name]
     finally:
         for name in modules:
-            del sys.modules[name]
+            sys.modules.pop(name, None)
         sys.modules.update(hidden)

@@ -202,7 +202,7 @@ class ExpressionStager:
         if name in _VALUE_ATTRIBUTES and is_number(owner) and not hasattr(owner, name):
             owner = self.builder.variable(dtype_of(owner), cast(float, owner)).load()
         value = getattr(owner, name)
-        if isinstance(owner, types.ModuleType) and not owner.__name__.startswith("npusim"):
+        if isinstance(owner, types.ModuleType) and not refusals.is_npusims(owner):
             self.builder.outer_reads.append((functools.partial(getattr, owner, name), value))
         return value.load() if type(value) is Cell else value
 

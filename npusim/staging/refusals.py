@@ -82,10 +82,18 @@ def complaint(error: Exception) -> Fault:
     return Fault("unsupported", f"{type(error).__name__}: {error}")
 
 
+def is_npusims(value: object) -> bool:
+    """Whether it is a module of npusim, or an object of one of its classes."""
+    home = value.__package__ if isinstance(value, types.ModuleType) else type(value).__module__
+    return (home or "").partition(".")[0] == "npusim"
+
+
 def missing_attribute(owner: object, name: str) -> str:
-    is_ours = getattr(owner, "__name__", type(owner).__module__).startswith("npusim.")
+    is_ours = is_npusims(owner)
     label = getattr(owner, "__name__", type(owner).__name__)
-    label = {"npusim.asc": "asc", "npusim.adv": "asc.adv", "Value": "a run-time number"}.get(label, label)
+    label = {"npusim.asc": "asc", "asc.language": "asc", "npusim.adv": "asc.adv", "Value": "a run-time number"}.get(
+        label, label
+    )
     if is_ours and name in _OTHER_SPELLINGS:
         return f"{label} has no '{name}'; use {_OTHER_SPELLINGS[name]}"
     may_be_ascend_c = label.startswith("asc") or (is_ours and "_" in name)  # tensor.sum is NumPy's

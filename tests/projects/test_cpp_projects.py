@@ -1,12 +1,12 @@
 import json
 import os
-import runpy
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pytest_projects import Project, outcomes
 
 import npusim
 from npusim import cpp
@@ -58,11 +58,10 @@ def mixed(tmp_path_factory):
     return project(tmp_path_factory.mktemp("mixed"), MIXED)
 
 
-@pytest.mark.parametrize(("chip", "combination"), [("910b", 0), ("310p", 1)])
-def test_its_own_test_passes_at_ragged_lengths(mixed, chip, combination):
-    own = runpy.run_path(str(mixed / "test_mixed.py"))
-    for length in (1, 70_001):
-        own["test_mixed_matches_its_reference"](length, own["COMBINATIONS"][combination], chip)
+@pytest.mark.parametrize("chosen", ["910b3 and combination0", "310p3 and combination1"])
+def test_its_own_test_passes_at_ragged_lengths(mixed, chosen):
+    _, printed = Project(mixed).pytest("-k", chosen, "-p", "no:cacheprovider", PYTHONDONTWRITEBYTECODE="1")
+    assert list(outcomes(printed).values()) == ["PASSED"] * 3
 
 
 def test_attributes_and_optional_tensors_reach_the_kernel(mixed):

@@ -1,11 +1,11 @@
 import json
-import runpy
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from on_chip import both_chips
+from pytest_projects import Project
 
 import npusim
 from npusim.explore.op_info import OpInfo
@@ -59,11 +59,10 @@ def test_a_new_project_runs_at_once(description, dtype, language, chip, tmp_path
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_its_own_test_passes_until_the_reference_changes(language, tmp_path):
     folder = project(tmp_path, ADD, language)
-    own_test = runpy.run_path(str(folder / "test_add_custom.py"))["test_add_custom_matches_its_reference"]
-    own_test(1000, "float16")
+    assert Project(folder).pytest("-k", "1000 and float16")[0] == 0
     (folder / "reference.py").write_text("def reference(x, y):\n    return x + y\n")
-    with pytest.raises(AssertionError, match="elements are wrong"):
-        own_test(1000, "float16")
+    status, printed = Project(folder).pytest("-k", "1000 and float16")
+    assert status == 1 and "elements are wrong" in printed
 
 
 def test_the_command_never_overwrites(tmp_path):
