@@ -26,6 +26,21 @@ def host_tiling(m, n, k, cores, fix=(-1, -1, -1), bias=False, flip_b=False, dtyp
     return tiling if maker.get_tiling(tiling) == 0 else None
 
 
+def test_shares_that_cut_a_fixed_base_tile_are_rounded_up_with_a_warning_unless_an_alignment_is_set():
+    maker, tiling = host.MultiCoreMatmulTiling(), asc.adv.TCubeTiling()
+    maker.set_dim(5)
+    maker.set_shape(128, 28672, 4096)
+    maker.set_fix_split(128, 128)
+    with pytest.warns(
+        UserWarning, match=r"on a card, get_tiling gives each core 128 x 5735.*set_align_split\(128, 128"
+    ):
+        assert maker.get_tiling(tiling) == 0
+    assert tiling.single_core_n == 45 * 128
+    maker.set_align_split(1, 1, 1)
+    assert maker.get_tiling(tiling) == 0
+    assert tiling.single_core_n == 5735
+
+
 def operands(m, n, k):
     random = np.random.default_rng(0)
     a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in ((m, k), (k, n)))

@@ -1,6 +1,7 @@
 """The host's tiling classes, which asc.lib.host exports."""
 
 import sys
+import warnings
 from enum import Enum, IntEnum
 from typing import NamedTuple, NoReturn
 
@@ -206,6 +207,30 @@ class BatchMatmulTiling(MatmulApiTiling):
 class MultiCoreMatmulTiling(MatmulApiTiling):
     """Also shares the product out. In a mixed kernel, `set_dim` counts vector cores."""
 
+    _has_alignment = False
+
+    def get_tiling(self, tiling: TCubeTiling) -> int:
+        """Until `set_align_split` is called, shares are whole base tiles if those are fixed."""
+        if failure := super().get_tiling(tiling):
+            return failure
+        given, shares = self._given, self.get_single_shape()
+        align_m, align_n = (max(side, 1) for side in given.base[:2])
+        cuts_tiles = any(
+            share < size and share % side for share, size, side in zip(shares, given.whole, (align_m, align_n))
+        )
+        if not cuts_tiles or self._has_alignment or max(given.single) > 0:
+            return 0
+        given.align = align_m, align_n, 1
+        failure = super().get_tiling(tiling)
+        given.align = 1, 1, 1
+        warnings.warn(
+            f"on a card, get_tiling gives each core {shares[0]} x {shares[1]}, which cuts the base tiles of "
+            f"set_fix_split; npusim rounds that up to whole tiles. Call set_align_split({align_m}, {align_n}, 1) to "
+            "get the same on a card, or set_align_split(1, 1, 1) to simulate the card's shares",
+            stacklevel=2,
+        )
+        return failure
+
     def set_dim(self, dim: int) -> int:
         self._given.cores = dim
         return 0
@@ -219,6 +244,7 @@ class MultiCoreMatmulTiling(MatmulApiTiling):
 
     def set_align_split(self, align_m: int, align_n: int, align_k: int) -> int:
         self._given.align = max(1, align_m), max(1, align_n), max(1, align_k)
+        self._has_alignment = True
         return 0
 
     def set_single_range(

@@ -121,13 +121,20 @@ def _refuse(message: str) -> NoReturn:
     raise InputError(message)
 
 
+def _multi_core_search(platform: host.PlatformAscendC) -> host.MultiCoreMatmulTiling:
+    """C++ gets a card's shares, even where they cut a fixed base tile."""
+    search = host.MultiCoreMatmulTiling(platform)
+    search.set_align_split(1, 1, 1)
+    return search
+
+
 def tiling_functions(chip: Chip) -> dict[str, Callable[..., Answer]]:
     calls = TilingCalls(chip)
     return {
         **{name: functools.partial(calls.ask_platform, name) for name in PLATFORM_QUERIES},
         "MatmulApiTiling": functools.partial(calls.create, host.MatmulApiTiling),
         "BatchMatmulTiling": functools.partial(calls.create, host.BatchMatmulTiling),
-        "MultiCoreMatmulTiling": functools.partial(calls.create, host.MultiCoreMatmulTiling),
+        "MultiCoreMatmulTiling": functools.partial(calls.create, _multi_core_search),
         "MatmulTiling": calls.call,
         "GetTiling": calls.get_tiling,
         "SaveToBuffer": save_to_buffer,
