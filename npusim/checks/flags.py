@@ -17,6 +17,7 @@ from npusim.isa.traits import Trait
 from npusim.trace.traces import Stretch
 
 COUNTER_LIMIT = 15
+_LONG_LISTING = 2**10
 
 
 def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
@@ -27,6 +28,8 @@ def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
             left[op.flag] += count if op.kind == SET else -count
     if any(count < 0 for count in left.values()):
         raise Deadlocked
+    if len(listing.numbers) > _LONG_LISTING and not any(left.values()) and _take_turns(listing, list(left)):
+        return
     level = dict.fromkeys(left, 0)
     setters: dict[Flag | CrossCoreFlag | None, Op] = {}
     doubled: dict[Flag | CrossCoreFlag | None, tuple[Op, Op]] = {}
@@ -45,6 +48,17 @@ def local_flags(body: Stretch, listing: Listing) -> Iterator[Finding]:
     left_set |= {flag: setters[flag] for flag, count in left.items() if count}
     yield from (_set_twice(first, second) for first, second in doubled.values())
     yield from (_left_set(op) for flag, op in left_set.items() if flag not in doubled)
+
+
+def _take_turns(listing: Listing, flags: list[Flag | CrossCoreFlag | None]) -> bool:
+    """Whether each flag is set and awaited in turn, within one block. It is the usual case, and quick to test."""
+    numbers = {flag: number for number, flag in enumerate(flags)}
+    changes = listing.column(lambda op: (op.kind == SET) - (op.kind == WAIT))
+    if np.cumsum(changes)[listing.where(lambda op: Trait.STARTS_BLOCK in op.traits)].any():
+        return False
+    by_flag = np.argsort(listing.column(lambda op: numbers.get(op.flag, 0)).astype(np.int16), kind="stable")
+    levels = np.cumsum(changes[by_flag])
+    return bool(levels.min() >= 0 and levels.max() <= 1)
 
 
 def _set_twice(first: Op, second: Op) -> Finding:

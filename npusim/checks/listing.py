@@ -7,7 +7,7 @@ import numpy as np
 
 from npusim.isa.op import Access, Op
 from npusim.isa.traits import Trait
-from npusim.trace.traces import Repeat, Stretch
+from npusim.trace.traces import Stretch
 
 
 class Listing:
@@ -16,20 +16,7 @@ class Listing:
     def __init__(self, body: Stretch, periods: int | None = None) -> None:
         self.ops = list(body.counts)
         numbers = {op: number for number, op in enumerate(self.ops)}
-
-        @functools.cache
-        def flatten(stretch: Stretch) -> np.ndarray:
-            parts: list[np.ndarray | list[int]] = []
-            plain: list[int] = []
-            for item in stretch.items:
-                if isinstance(item, Repeat):
-                    parts += [plain, np.tile(flatten(item.body), min(item.times, periods or item.times))]
-                    plain = []
-                else:
-                    plain.append(numbers[item])
-            return np.concatenate([np.asarray(part, np.intp) for part in (*parts, plain)])
-
-        self.numbers = flatten(body)  # by position: the place in `ops`
+        self.numbers = body.written_out(numbers, periods)  # by position: the place in `ops`
 
     @functools.cached_property
     def sequence(self) -> list[Op]:

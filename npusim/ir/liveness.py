@@ -1,5 +1,6 @@
 """Which registers matter, and which a loop carries from one iteration to the next."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -51,6 +52,20 @@ class Dependences:
                     pending += sources
         return found
 
+    def ahead_of(self, registers: Iterable[int | None]) -> set[int | None]:
+        """Return some registers, and all that depend on them."""
+        pending, found = list(registers), set()
+        users: dict[int | None, list[int]] = {}
+        for target, lists in self._sources.items() if pending else ():
+            for source in itertools.chain(*lists):
+                users.setdefault(source, []).append(target)
+        while pending:
+            register = pending.pop()
+            if register not in found:
+                found.add(register)
+                pending += users.get(register, ())
+        return found
+
 
 def is_dead(statement: Statement, live: set[int]) -> bool:
     return not isinstance(statement, Call) and bool(written := writes(statement)) and written[0] not in live
@@ -87,12 +102,12 @@ class LoopUses:
 
     def of(self, loop: Loop) -> RegisterUse:
         if id(loop) not in self._known:
-            use = self._known[id(loop)] = self._block(loop.head)
+            use = self._known[id(loop)] = self.of_block(loop.head)
             use.read([loop.condition])
-            use.may_run(self._block(loop.body))
+            use.may_run(self.of_block(loop.body))
         return self._known[id(loop)]
 
-    def _block(self, block: Block) -> RegisterUse:
+    def of_block(self, block: Block) -> RegisterUse:
         use = RegisterUse()
         for statement in block:
             if isinstance(statement, (Compute, Call, Load, Store)):
@@ -120,14 +135,14 @@ class LoopUses:
     def _branch(self, use: RegisterUse, branch: If) -> None:
         use.read([branch.condition])
         sides = branch.then, branch.otherwise
-        ends = [self._block(side) for side in sides]
+        ends = [self.of_block(side) for side in sides]
         for end in ends:
             use.may_run(end)
         reaching = [end for side, end in zip(sides, ends) if not (side and isinstance(side[-1], Leave))]
         use.defined |= set.intersection(*(end.defined for end in reaching or ends))
 
     def _region(self, use: RegisterUse, region: Region) -> None:
-        body = self._block(region.body)
+        body = self.of_block(region.body)
         at_own_leaves = [defined for label, defined in body.at_leaves if label == region.label]
         body.at_leaves = [(label, defined) for label, defined in body.at_leaves if label != region.label]
         use.may_run(body)

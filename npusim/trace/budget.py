@@ -68,6 +68,10 @@ class Budget:
             message = f"the launch passes the limit of {MAX_TRANSFERS:,} copies to and from global memory"
             raise PastLimit("capacity", f"{message}; check its loops, or use larger tiles or several launches")
 
+    def replay(self, body: Stretch) -> None:
+        """Count a loop that is not traced again, but whose ops take room."""
+        self._spend(len(body.items))
+
     def batch(self, loop: LoopInfo, lanes: int) -> None:
         """Count one pass over a loop's body that stands for many iterations."""
         self._spend((loop.exit - loop.head) * (2 * _ARRAY_STEPS + lanes // _LANES_PER_STEP))

@@ -1,5 +1,7 @@
 """Turns a call with concrete operands into ops, once for each state of the core that meets it."""
 
+import threading
+import weakref
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -9,13 +11,14 @@ from npusim.ir.calls import concrete
 from npusim.ir.program import Call
 from npusim.isa import ledger, leftovers
 from npusim.isa.context import Context, LaunchRules
-from npusim.isa.op import AWAIT, SIGNAL, TRANSFER, WORK, CoreKind, Op, Pipe
+from npusim.isa.op import AWAIT, SIGNAL, TRANSFER, WORK, CoreKind, Memory, Op, Pipe
 from npusim.isa.scalar_code import BYTES_PER_INSTRUCTION, ScalarCode
 from npusim.isa.state import CoreState
 from npusim.isa.traits import SCALAR_CODE, TRAITS, Trait
-from npusim.trace.steps import CallStep
+from npusim.trace.steps import CallStep, FlatProgram
 
 LEFT_OUT = " (so the instruction is left out)"
+_MAX_KEPT_CALLS = 2**9
 
 
 class Decoded(NamedTuple):
@@ -33,9 +36,27 @@ class Decoder:
         self.chip, self.rules, self._states_code = chip, rules, states_code
         self.memo: dict[tuple[CallStep, int, Hashable], Decoded] = {}
         self.warnings: dict[tuple[Kind, tuple[Line, ...]], Finding] = {}
+        self.transfer_calls: dict[Op, Call] = {}
         self._states: list[tuple[CoreKind, CoreState]] = []
         self._numbers: dict[tuple[CoreKind, CoreState], int] = {}
-        self._ops: dict[Hashable, Op] = {}
+        self._ops: dict[tuple[Hashable, ...], Op] = {}
+        self._own_steps: set[CallStep] = set()  # that have warned, or whose ops this launch changes
+        self._warning_count = 0
+
+    def resume(self, code: FlatProgram) -> None:
+        """Start with what the last launch of a program has decoded, which is most of a small launch's work."""
+        last = _LAST_DECODERS.get(code, {}).get(threading.get_ident())  # a second run borrows its ops for a while
+        if last and last.chip is self.chip and last.rules == self.rules:
+            self._states, self._numbers = list(last._states), dict(last._numbers)
+            self.memo = {key: decoded for key, decoded in last.memo.items() if key[0] not in last._own_steps}
+            self._ops = {key: op for key, op in last._ops.items() if key[0] not in last._own_steps}
+            self.transfer_calls = {op: last.transfer_calls[op] for *_, op, _ in self.memo.values() if op}
+
+    def keep_for(self, code: FlatProgram) -> None:
+        decoders = _LAST_DECODERS.setdefault(code, {})
+        decoders.clear()
+        if max(len(self.memo), len(self._states)) <= _MAX_KEPT_CALLS:
+            decoders[threading.get_ident()] = self
 
     def state_number(self, kind: CoreKind, state: CoreState) -> int:
         number = self._numbers.setdefault((kind, state), len(self._states))
@@ -47,6 +68,7 @@ class Decoder:
         return self._states[number][1]
 
     def warn(self, kind: Kind, message: str, *lines: Line) -> None:
+        self._warning_count += 1
         self.warnings.setdefault((kind, lines), Finding(kind, message, lines, "warning"))
 
     def leave_out(self, call: Call, fault: Fault) -> None:
@@ -87,7 +109,10 @@ class Decoder:
     def decode(self, step: CallStep, state_number: int, values: tuple[float, ...]) -> Decoded:
         call, scalar = step.call, self.chip.scalar
         kind, state = self._states[state_number]
+        warnings_before = self._warning_count
         ctx, results = self._apply(call, kind, state, values)
+        if self._warning_count > warnings_before or any(map(_is_changed_by_launch, ctx.ops)):
+            self._own_steps.add(step)
         code = self._scalar_code(step, ctx)
         cycles = code.cycles(scalar) + ctx.loop_cycles
         emitted = ctx.ops or ([Op(SCALAR_CODE, Pipe.S)] if code or cycles else [])
@@ -108,7 +133,16 @@ class Decoder:
             if op.execute or op.kind in (SIGNAL, AWAIT):
                 active.append(op)
             if op.moving and not mover:
-                mover = op
+                mover, self.transfer_calls[op] = op, call
             cycles = 0
         after = state_number if ctx.state == state else self.state_number(kind, ctx.state)
         return Decoded(after, tuple(ops), results, mover, tuple(active))
+
+
+_LAST_DECODERS: weakref.WeakKeyDictionary[FlatProgram, dict[int, Decoder]] = weakref.WeakKeyDictionary()
+
+
+def _is_changed_by_launch(op: Op) -> bool:
+    """A scalar access gets its share of cache misses, and a gather the bytes that it has really read."""
+    is_scalar_access = op.pipe is Pipe.S and op.moving is not None and op.moving.memory is Memory.GM
+    return is_scalar_access or (op.pipe is Pipe.V and Trait.DATA_DEPENDENT in op.traits)

@@ -82,12 +82,12 @@ class _Flattener:
         ends = [s.declared_end for s in statements if numerics and isinstance(s, Call) and s.declared_end is not None]
         self.computed = dependences.behind([*controls, *(dependences.data if numerics else wanted), *ends])
         self.watched = watched_registers(program, statements, huge_arrays)
-        read_back = {statement.read_back for statement in statements if isinstance(statement, Call)}
-        self.meets_unknown = not numerics and not read_back.isdisjoint(self.computed)
+        read_back = [s.read_back for s in statements if isinstance(s, Call) and s.read_back in self.computed]
+        self.may_be_unknown = set() if numerics else dependences.ahead_of(read_back)
         self.variables = {*PLACEMENT, *program.parameters, *(register for s in statements for register in writes(s))}
-        self.flat = FlatProgram(
-            [], [], any(isinstance(s, Call) and s.instruction.name == "state_code" for s in statements)
-        )
+        states_code = any(isinstance(s, Call) and s.instruction.name == "state_code" for s in statements)
+        self.flat = FlatProgram([], [], self.variables, self.computed, self.watched, states_code)
+        self.read_backs = 0  # so far, of those whose values are used
         self.mask: MaskSetting | None = None  # as the last call set it, unless paths have parted or met since
         self.uses = LoopUses(self.computed, numerics)
         self.work = ScalarCode()  # since the last call
@@ -144,7 +144,7 @@ class _Flattener:
         if s.opcode is Opcode.SELECT:
             return SelectStep(s.dtype, s.target, s.operands)
         function = arithmetic.meaning(s.opcode, s.dtype)
-        function = arithmetic.unless_unknown(function) if self.meets_unknown else function
+        function = arithmetic.unless_unknown(function) if s.target in self.may_be_unknown else function
         if s.target in self.watched:
             return WatchedStep(function, s)
         return ComputeStep(function, s.target, s.operands[0], s.operands[-1])
@@ -157,6 +157,7 @@ class _Flattener:
 
     def _call(self, call: Call) -> None:
         before, self.mask = self.mask, mask_after(call, self.mask)
+        self.read_backs += call.read_back in self.computed
         key = operator.itemgetter(*call.control) if call.control else len
         self._add(CallStep(call, self._next, self.work, set_up_code(call, before, self.mask), key), call.line)
         self.work = ScalarCode()
@@ -200,12 +201,13 @@ class _Flattener:
     def _loop(self, loop: Loop) -> None:
         open_ended = not loop.counted or any(outer.open_ended for outer in self.loops)
         may_leave = bool(self.regions) and bool(exits([loop]))
-        info = LoopInfo(loop.condition, loop.counted, loop.line, open_ended, may_leave)
+        info = LoopInfo(loop, self.uses.of(loop), loop.condition, loop.counted, loop.line, open_ended, may_leave)
         info.polls = not loop.counted and may_poll(loop)
         self._charge(loop.line)
         self._add(EnterStep(info), loop.line)
         info.head = self._next
         self.loops.append(info)
+        read_backs = self.read_backs
         self.work = ScalarCode(integer=1, branch=1)
         self._block(loop.head)
         self._add(TestStep(info), loop.line)
@@ -214,10 +216,11 @@ class _Flattener:
         self._add(RepeatStep(info), loop.line)
         info.exit = self._next
         self.loops.pop()
+        info.is_self_contained = not may_leave and self.read_backs == read_backs
         self._find_carried(loop, info)
 
     def _find_carried(self, loop: Loop, info: LoopInfo) -> None:
-        use = self.uses.of(loop)
+        use = info.use
         carried = use.exposed & use.written
         info.runs_ahead = not any(len(array) > _MAX_CARRIED_ARRAY and array.start in carried for array in use.stored)
         if info.runs_ahead:

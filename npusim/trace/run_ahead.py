@@ -58,15 +58,15 @@ def run_ahead(thread: Thread, loop: LoopInfo, frame: Frame, run_iteration: RunIt
     if frame.patience:
         frame.patience -= 1
         return 0
-    size, transfers = sum(part.size for part in pattern), sum(part.transfers for part in pattern)
     periods = _MAX_LANES
     if loop.counted:
         left = thread.registers[loop.condition]
         periods = int(left.min() if isinstance(left, np.ndarray) else left) // period
     if not loop.counted or loop.may_leave:  # most such loops are short, so the guess grows with what has been seen
         periods = min(periods, _WHILE_GROWTH * frame.iterations.repeats)
-    if periods < 2 or periods * size < _MIN_SAVED_OPS:
+    if periods < 2 or periods * sum(part.size for part in pattern) < _MIN_SAVED_OPS:
         return 0
+    transfers = sum(part.transfers for part in pattern)
     steps = [
         0 if a is UNKNOWN or b is UNKNOWN else meaning(Opcode.SUB, dtype)(b, a)
         for a, b, dtype in zip(before, now, loop.carried_dtypes)

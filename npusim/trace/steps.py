@@ -6,7 +6,8 @@ from typing import final
 
 from npusim.errors import Line
 from npusim.ir.arithmetic import Function
-from npusim.ir.program import Call, Compute, Load, Store
+from npusim.ir.liveness import RegisterUse
+from npusim.ir.program import Call, Compute, Load, Loop, Store
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Lanes
 from npusim.isa.scalar_code import ScalarCode
@@ -14,6 +15,8 @@ from npusim.isa.scalar_code import ScalarCode
 
 @dataclass(eq=False, slots=True)
 class LoopInfo:
+    statement: Loop
+    use: RegisterUse
     condition: int
     counted: bool
     line: Line
@@ -27,6 +30,7 @@ class LoopInfo:
     polls: bool = False  # it may be waiting for another core to write global memory
     runs_ahead: bool = True
     affine: bool = False  # every value in it is linear in the iteration, so its two ends stand for all
+    is_self_contained: bool = False  # only its condition ends it, and it reads no value from memory
 
 
 @final
@@ -130,8 +134,11 @@ TracerStep = (
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class FlatProgram:
     steps: list[TracerStep]
     lines: list[Line]
+    variables: set[int]  # the registers that are not constants
+    computed: set[int]
+    watched: set[int]
     states_code: bool = False  # it stands for a closed kernel, whose code is not its own

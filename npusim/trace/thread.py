@@ -2,8 +2,9 @@
 
 import copy
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,12 +54,23 @@ def extremes(address: Lanes) -> tuple[int, int]:
     return (int(address.min()), int(address.max())) if isinstance(address, np.ndarray) else (int(address),) * 2
 
 
+class Recording(NamedTuple):
+    """How a loop started, if it is to be remembered."""
+
+    key: Hashable
+    offsets: list[Lanes]
+    transfers: int  # the lengths of the logs
+    scalar_accesses: int
+
+
 @dataclass(eq=False, slots=True)
 class Frame:
     """A loop that is under way."""
 
     outer_items: list[Op | Repeat]
     iterations: Iterations
+    steps_before: int = 0  # of the launch's budget
+    recording: Recording | None = None
     # The core's state and the carried registers at the start of the latest iterations.
     history: deque[tuple[int, list[Lanes]]] = field(default_factory=lambda: deque(maxlen=MAX_PERIOD + 1))
     patience: int = 0  # chances to pass up before trying to run ahead again
@@ -102,7 +114,7 @@ class Thread:
                 [LogEntries(addresses[:, chosen])],
                 [LogEntries(scalar_addresses[:, chosen])],
             )
-            part.frames = [Frame(list(frame.outer_items), frame.iterations.copy()) for frame in self.frames]
+            part.frames = [Frame(list(f.outer_items), f.iterations.copy(), f.steps_before) for f in self.frames]
             for mine, theirs in zip(self.frames, part.frames):
                 theirs.history.extend((state, _select(carried, chosen)) for state, carried in mine.history)
             parts.append(part)

@@ -27,6 +27,7 @@ from npusim.trace.addresses import ArrayInfo, Bounds, OutOfBounds
 from npusim.trace.budget import Budget, PastLimit, check_ops, check_trace
 from npusim.trace.decoder import Decoded, Decoder
 from npusim.trace.flatten import flatten
+from npusim.trace.loop_memo import LoopMemo
 from npusim.trace.partial_memory import Contents, Inputs
 from npusim.trace.run_ahead import cut_at, run_ahead
 from npusim.trace.sliced_run import NoValue, SlicedRun, hold_back
@@ -71,7 +72,7 @@ class Tracer:
         self.poison = POISON
         self.runs_ahead = shortcuts and gm is None
         self._has_huge_arrays = any(array.size_bytes >= 2**31 for array in arrays)
-        self.code = flatten(program, gm is not None, self._has_huge_arrays)
+        self.code = self._first_code = flatten(program, gm is not None, self._has_huge_arrays)
         self._inputs = memory if isinstance(memory, Inputs) else None
         self._wanted_array: int | None = None
         self._sliced: SlicedRun | None = None
@@ -79,6 +80,7 @@ class Tracer:
         self._follows_all_calls = False
         self._keeps_core_order = gm is not None  # whether a core waits for the others' flags and writes
         self.decoder = Decoder(chip, rules, self.code.states_code)
+        self.decoder.resume(self.code)
         self.bounds = Bounds(arrays, self.decoder)
         self.inherited = inherited
         self.left: dict[Core, CoreState] = {}  # what the launch leaves on each of its cores
@@ -143,6 +145,7 @@ class Tracer:
 
     def _trace(self, groups: Sequence[Group], scalars: Sequence[float]) -> list[Trace]:
         self._launch = groups, scalars
+        self._loops = LoopMemo(self.program, self.code, scalars, self.decoder.transfer_calls)
         self._semaphores = Semaphores[None](core for group in groups for core in group.cores)
         ready = deque(thread for group in groups for thread in self._start(group, scalars))
         waiting: list[Thread] = []
@@ -173,6 +176,7 @@ class Tracer:
             self.bounds.goes_outside(reach.op, reach.lowest.min(), reach.highest.max())
         if self._is_first_run:
             addresses.charge_cache_misses(self.chip, reaches)
+            self.decoder.keep_for(self._first_code)
             self.left = {
                 core: leftovers.passed_on(self.inherited.get(core, CoreState()), self.decoder.state(thread.state))
                 for thread in finished
@@ -272,7 +276,7 @@ class Tracer:
                     if not (left > 0 if type(left) is int else self._holds(thread, step.loop.condition, operator.gt)):
                         if step.loop is one_iteration_of:
                             return False
-                        self._leave_loop(thread)
+                        self._end_loop(thread, step.loop)
                         at = step.loop.exit - 1
                 elif type(step) is RepeatStep:
                     if step.loop is one_iteration_of:
@@ -283,8 +287,8 @@ class Tracer:
                         thread.is_polling, at = True, at + 1
                         return False
                 elif type(step) is EnterStep:
-                    thread.frames.append(Frame(thread.items, Iterations(self.stretches)))
-                    thread.items = []
+                    if not self._enter_loop(thread, step.loop):
+                        at = step.loop.exit - 1
                 elif type(step) is ArrayStep:
                     self._access_array(thread, step)
                 else:
@@ -458,19 +462,40 @@ class Tracer:
         batch.step, batch.items = loop.head, []
         return self.stretches[tuple(batch.items)] if self._run(batch, loop) else None
 
+    def _enter_loop(self, thread: Thread, loop: LoopInfo) -> bool:
+        """Return whether it has to be traced."""
+        found = self._loops.start(thread, loop) if loop in self._loops.signatures else None
+        if isinstance(found, Stretch):
+            thread.items += found.items
+            self._budget.replay(found)
+            self._budget.transfers(0 if thread.batch else found.transfers * len(thread.cores))
+            return False
+        thread.frames.append(Frame(thread.items, Iterations(self.stretches), self._budget.steps, found))
+        thread.items = []
+        return True
+
+    def _end_loop(self, thread: Thread, loop: LoopInfo) -> None:
+        frame = thread.frames[-1]
+        start = len(frame.outer_items)
+        self._leave_loop(thread)
+        if frame.recording:
+            self._loops.finish(thread, loop, frame.recording, thread.items[start:])
+        elif self.runs_ahead and not self._follows_all_calls:
+            self._loops.note_effort(loop, self._budget.steps - frame.steps_before)
+
     def _leave_loop(self, thread: Thread) -> None:
         frame = thread.frames.pop()
-        thread.items = frame.outer_items + frame.iterations.finish() + thread.items
+        frame.outer_items += frame.iterations.finish()
+        frame.outer_items += thread.items
+        thread.items = frame.outer_items
 
     def _finish(self, thread: Thread) -> Trace:
         while thread.frames:
             self._leave_loop(thread)
         body, lanes = self.stretches[tuple(thread.items)], (len(thread.cores),)
         check_trace(body)
-        numbers: dict[Op, int] = {}
-        order = body.transfer_numbers(numbers, {})
         moved, touched = pack_addresses(thread.addresses, lanes), pack_addresses(thread.scalar_addresses, lanes)
-        trace = Trace(thread.cores, body, moved, list(numbers), order, touched)
+        trace = Trace(thread.cores, body, moved, *body.numbered_transfers(), touched)
         thread.storage, thread.buffers, thread.addresses = None, None, []
         self.bounds.check_transfers(trace)
         return trace

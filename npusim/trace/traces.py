@@ -22,10 +22,19 @@ class Stretch:
         self.items = items
 
     @functools.cached_property
+    def _item_counts(self) -> Counter["Op | Repeat"]:
+        return Counter(self.items)
+
+    @functools.cached_property
+    def repeats(self) -> list["Repeat"]:
+        """The distinct ones among its own items."""
+        return [item for item in self._item_counts if isinstance(item, Repeat)]
+
+    @functools.cached_property
     def counts(self) -> Counter[Op]:
         """How often each op runs."""
         counts: Counter[Op] = Counter()
-        for item, times in Counter(self.items).items():
+        for item, times in self._item_counts.items():
             if isinstance(item, Repeat):
                 for op, count in item.body.counts.items():
                     counts[op] += count * item.times * times
@@ -79,26 +88,33 @@ class Stretch:
         """Return the same sequence with some of its ops replaced."""
         if self.counts.keys().isdisjoint(ops):
             return self
-        return Stretch(
-            tuple(
-                Repeat(i.body.replacing(ops), i.times) if isinstance(i, Repeat) else ops.get(i, i) for i in self.items
-            )
-        )
+        changes: dict[Op | Repeat, Op | Repeat] = {op: ops[op] for op in self.counts.keys() & ops.keys()}
+        changes |= {repeat: Repeat(repeat.body.replacing(ops), repeat.times) for repeat in self.repeats}
+        return Stretch(tuple(map(changes.get, self.items, self.items)))
 
-    def transfer_numbers(self, numbers: dict[Op, int], known: dict["Stretch", np.ndarray]) -> np.ndarray:
-        """Return, for each transfer in program order, its op's entry in `numbers`, which grows as needed."""
-        if self not in known:
-            parts: list[list[int] | np.ndarray] = []
-            single: list[int] = []
-            for item in self.items:
-                if isinstance(item, Repeat):
-                    if item.body.transfers:
-                        parts += [single, np.tile(item.body.transfer_numbers(numbers, known), item.times)]
-                        single = []
-                elif item.kind == TRANSFER:
-                    single.append(numbers.setdefault(item, len(numbers)))
-            known[self] = np.concatenate([np.asarray(part, np.int32) for part in (*parts, single)])
-        return known[self]
+    def written_out(self, numbers: Mapping[Op, int], periods: int | None = None) -> np.ndarray:
+        """Return the numbers of some ops, in the order in which they run. Each repeat is cut to `periods` if given."""
+
+        @functools.cache
+        def of(stretch: Stretch) -> np.ndarray:
+            # Python touches each item only through map, since a trace can have millions.
+            marks: dict[Op | Repeat, int] = {op: numbers[op] for op in stretch.counts.keys() & numbers.keys()}
+            repeats = [repeat for repeat in stretch.repeats if len(of(repeat.body))]
+            marks |= {repeat: ~place for place, repeat in enumerate(repeats)}
+            found = np.fromiter(map(marks.__getitem__, filter(marks.__contains__, stretch.items)), np.int32)
+            parts, start = [], 0
+            for place in np.flatnonzero(found < 0).tolist() if repeats else ():
+                body, times = repeats[~found[place]]
+                parts += [found[start:place], np.tile(of(body), min(times, periods or times))]
+                start = place + 1
+            return np.concatenate([*parts, found[start:]])
+
+        return of(self)
+
+    def numbered_transfers(self) -> tuple[list[Op], np.ndarray]:
+        """Return the distinct transfers, and for each transfer in program order its place among those."""
+        ops = [op for op in self.counts if op.kind == TRANSFER]
+        return ops, self.written_out({op: number for number, op in enumerate(ops)})
 
 
 @final

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MAX_ARRAY_BYTES = 2**30  # over all arrays of a run with numerics
+_LEVELS = 2**16
 
 
 class TooLargeForNumerics(InputError):
@@ -99,11 +100,7 @@ class Host:
             low, high = (0 if kind.is_unsigned() else -reach) if low is None else low, reach if high is None else high
             random = np.random.default_rng(len(self._names))
             if kind.is_float():
-                # Picking among rounded values is much quicker than rounding each element.
-                levels = random.uniform(low, high, min(array.size, 2**16)).astype(array.dtype)
-                array.reshape(-1)[:] = (
-                    levels if array.size <= 2**16 else levels[random.integers(0, 2**16, array.size, np.uint16)]
-                )
+                _fill_uniformly(array.reshape(-1), low, high, random)
             else:
                 array[...] = random.integers(math.floor(low), math.ceil(high), array.shape)
         return array
@@ -159,6 +156,17 @@ class Host:
             if verdict.mismatch and not run.mismatch:
                 run.mismatch = verdict.mismatch + _hint(run, actual, expected, verdict)
             run.max_error, run.correct = max(verdict.max_error, run.max_error or 0), not run.mismatch
+
+
+def _fill_uniformly(array: np.ndarray, low: float, high: float, random: "np.random.Generator") -> None:
+    """Picking among rounded values, a piece at a time, is much quicker than rounding each element."""
+    levels = random.uniform(low, high, min(array.size, _LEVELS)).astype(array.dtype)
+    if array.size <= _LEVELS:
+        array[:] = levels
+        return
+    for start in range(0, array.size, _LEVELS):
+        piece = array[start : start + _LEVELS]
+        levels.take(random.integers(0, _LEVELS, piece.size, np.uint16), out=piece, mode="wrap")
 
 
 def _as_numbers(name: str, reference: "ArrayLike") -> np.ndarray:
