@@ -89,7 +89,7 @@ class TilingCalls:
     def ask_platform(self, query: str, chip_name: str, *operands: int) -> int:
         return PLATFORM_QUERIES[query](self._chip(chip_name), *operands)
 
-    def create(self, kind: type[host.MatmulApiTiling], chip_name: str) -> int:
+    def create(self, kind: Callable[[host.PlatformAscendC], host.MatmulApiTiling], chip_name: str) -> int:
         self._searches.append(kind(host.PlatformAscendC(self._chip(chip_name))))
         return len(self._searches) - 1
 
