@@ -38,7 +38,7 @@ def refusal(body, timing_only, n=LONG):
 
 @pytest.fixture
 def small_budget(monkeypatch):
-    for name in ("MAX_WHILE_STEPS", "_FORESIGHT_STEPS", "_SPARE_STEPS", "_STUBBORN_ITERATIONS"):
+    for name in ("MAX_WHILE_STEPS", "_FORESIGHT_STEPS", "_SPARE_STEPS", "_STUBBORN_ITERATIONS", "_FEW_TURNS"):
         monkeypatch.setattr(budget, name, getattr(budget, name) // 128)
 
 
@@ -98,6 +98,21 @@ def counts_up(gm, ub, n):
 
 def test_a_while_that_ends_may_compute_for_longer_than_the_limit(small_budget):
     assert len(launch(counts_up, False, 2000).timeline.query("name == 'adds'")) == 8 * 2000
+
+
+@asc.jit
+def few_long_turns(gm, ub, n):
+    i = 0
+    while i < n:
+        for j in range(700):
+            asc.adds(ub, ub, 1.0, 1 + (i + j) % 29)
+        i += 1
+
+
+def test_a_while_with_a_long_body_is_not_taken_for_endless(small_budget, monkeypatch):
+    assert len(launch(few_long_turns, True, 25).timeline.query("name == 'adds'")) == 8 * 25 * 700
+    monkeypatch.setattr(budget, "_FEW_TURNS", 2**12)
+    assert refusal(few_long_turns, True).kind == "capacity"
 
 
 @asc.jit

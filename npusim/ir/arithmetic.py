@@ -64,10 +64,6 @@ def checked_index(index: Lanes, length: Lanes) -> Lanes:
     return index
 
 
-def unless_unknown(function: Function) -> Function:
-    return lambda a, b: UNKNOWN if a is UNKNOWN or b is UNKNOWN else function(a, b)
-
-
 @functools.cache
 def meaning(opcode: Opcode, dtype: DataType) -> Function:
     """Return the operation for operands of `dtype`. Integers wrap, and divide towards zero."""
@@ -88,9 +84,19 @@ def _truth(compare: Callable[[Lanes, Lanes], bool | np.ndarray]) -> Function:
     return truth
 
 
-def _wrapping(function: Callable[..., _Whole], dtype: DataType) -> Function:
+def _bounds(dtype: DataType) -> tuple[int, int]:
+    """Return an integer type's least value, and the first past its greatest."""
     low = wrap(1 << dtype.bits - 1, dtype) if dtype.is_signed() else 0
-    high = low + (1 << dtype.bits)
+    return low, low + (1 << dtype.bits)
+
+
+def _cast(dtype: DataType) -> Function:
+    low, high = (0, 0) if dtype.is_float() else _bounds(dtype)
+    return lambda value, _: value if type(value) is int and low <= value < high else convert(value, dtype)
+
+
+def _wrapping(function: Callable[..., _Whole], dtype: DataType) -> Function:
+    low, high = _bounds(dtype)
 
     def wrapping(a: Lanes, b: Lanes) -> Lanes:
         result = function(a, b)
@@ -164,7 +170,7 @@ def _sign_copies(word: int) -> int:
 
 _BY_TYPE: dict[Opcode, Callable[[DataType], Function]] = {
     Opcode.MOVE: lambda _: lambda value, _: value,
-    Opcode.CAST: lambda dtype: lambda value, _: convert(value, dtype),
+    Opcode.CAST: _cast,
     Opcode.BITCAST: _bitcast,
     Opcode.ROUND: _round,
     Opcode.CEILDIV: _ceildiv,

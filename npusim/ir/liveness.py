@@ -1,6 +1,5 @@
 """Which registers matter, and which a loop carries from one iteration to the next."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -50,20 +49,6 @@ class Dependences:
                 found.add(register)
                 for sources in self._sources.get(register, ()):
                     pending += sources
-        return found
-
-    def ahead_of(self, registers: Iterable[int | None]) -> set[int | None]:
-        """Return some registers, and all that depend on them."""
-        pending, found = list(registers), set()
-        users: dict[int | None, list[int]] = {}
-        for target, lists in self._sources.items() if pending else ():
-            for source in itertools.chain(*lists):
-                users.setdefault(source, []).append(target)
-        while pending:
-            register = pending.pop()
-            if register not in found:
-                found.add(register)
-                pending += users.get(register, ())
         return found
 
 

@@ -24,6 +24,8 @@ MAX_TRANSFERS = 2**23  # over all cores
 MAX_BARRIERS = 2**19  # among all cores; the engine simulates each
 
 _FORESIGHT_STEPS = 2**23  # a run with numerics that gets this far finds out how much is still to come
+_FEW_TURNS = 2**12  # a while loop that has gone round less often is long rather than endless
+_LONG_BODY_ALLOWANCE = 8  # times its limit, for such a loop
 _SPARE_STEPS = 2**22  # of a second run, which may stray into a long loop
 _STUBBORN_ITERATIONS = 2**16  # a loop that was traced one by one for so long will go on that way
 _DECODE_STEPS = 640
@@ -44,6 +46,7 @@ class Budget:
 
     def __init__(self, foresee: Callable[[], Sequence[Trace] | None] | None = None) -> None:
         self.steps = self._transfers = 0
+        self.turns = 0  # of the outermost while loop
         self._foresee, self._numerics, self._ends = foresee, foresee is not None, False
         self._effort = self._effort_outside_while = 0
         self._allowed_effort: float = float("inf")
@@ -68,6 +71,9 @@ class Budget:
             message = f"the launch passes the limit of {MAX_TRANSFERS:,} copies to and from global memory"
             raise PastLimit("capacity", f"{message}; check its loops, or use larger tiles or several launches")
 
+    def start_while(self) -> None:
+        self.turns, self._effort_outside_while = 0, self._effort
+
     def replay(self, body: Stretch) -> None:
         """Count a loop that is not traced again, but whose ops take room."""
         self._spend(len(body.items))
@@ -86,6 +92,7 @@ class Budget:
         steps = (loop.exit - loop.head) * (_ARRAY_STEPS if on_lanes else min(lanes, 2)) + 8
         self._spend(steps)
         self._iterations[loop] += 1
+        self.turns += loop.is_outer_while
         if self._foresee and self._effort > _FORESIGHT_STEPS:
             traces, self._foresee = self._foresee(), None
             self._ends = traces is not None
@@ -100,11 +107,18 @@ class Budget:
         if not loop.open_ended:
             self._effort_outside_while = self._effort
         elif self._effort - self._effort_outside_while > MAX_WHILE_STEPS:
-            message = f"a while loop has not ended within the limit of {MAX_WHILE_STEPS:,} steps"
-            raise PastLimit("deadlock", f"{message}; check its condition, or write a loop that does end with range")
+            self._check_while()
         if self.steps + (left * steps if self._iterations[loop] > _STUBBORN_ITERATIONS else 0) > MAX_STEPS:
             message = f"the launch passes the limit of {MAX_STEPS:,} steps traced one by one"
             raise PastLimit("capacity", f"{message}; check its loops, or use larger tiles or several launches")
+
+    def _check_while(self) -> None:
+        has_long_body = self.turns < _FEW_TURNS
+        limit = MAX_WHILE_STEPS * (_LONG_BODY_ALLOWANCE if has_long_body else 1)
+        if self._effort - self._effort_outside_while > limit:
+            message = f"a while loop has not ended after {self.turns:,} turns, within the limit of {limit:,} steps"
+            advice = "check its condition, or write a loop that does end with range"
+            raise PastLimit("capacity" if has_long_body else "deadlock", f"{message}; {advice}")
 
     def _spend(self, steps: int) -> None:
         self.steps += steps

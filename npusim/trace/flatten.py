@@ -82,8 +82,6 @@ class _Flattener:
         ends = [s.declared_end for s in statements if numerics and isinstance(s, Call) and s.declared_end is not None]
         self.computed = dependences.behind([*controls, *(dependences.data if numerics else wanted), *ends])
         self.watched = watched_registers(program, statements, huge_arrays)
-        read_back = [s.read_back for s in statements if isinstance(s, Call) and s.read_back in self.computed]
-        self.may_be_unknown = set() if numerics else dependences.ahead_of(read_back)
         self.variables = {*PLACEMENT, *program.parameters, *(register for s in statements for register in writes(s))}
         states_code = any(isinstance(s, Call) and s.instruction.name == "state_code" for s in statements)
         self.flat = FlatProgram([], [], self.variables, self.computed, self.watched, states_code)
@@ -144,7 +142,6 @@ class _Flattener:
         if s.opcode is Opcode.SELECT:
             return SelectStep(s.dtype, s.target, s.operands)
         function = arithmetic.meaning(s.opcode, s.dtype)
-        function = arithmetic.unless_unknown(function) if s.target in self.may_be_unknown else function
         if s.target in self.watched:
             return WatchedStep(function, s)
         return ComputeStep(function, s.target, s.operands[0], s.operands[-1])
@@ -199,9 +196,11 @@ class _Flattener:
         self._add(region.jumps[-1], leave.line)
 
     def _loop(self, loop: Loop) -> None:
-        open_ended = not loop.counted or any(outer.open_ended for outer in self.loops)
+        inside_while = any(outer.open_ended for outer in self.loops)
+        open_ended = inside_while or not loop.counted
         may_leave = bool(self.regions) and bool(exits([loop]))
         info = LoopInfo(loop, self.uses.of(loop), loop.condition, loop.counted, loop.line, open_ended, may_leave)
+        info.is_outer_while = open_ended and not inside_while
         info.polls = not loop.counted and may_poll(loop)
         self._charge(loop.line)
         self._add(EnterStep(info), loop.line)

@@ -44,8 +44,8 @@ class Signature:
         self, program: Program, code: FlatProgram, loop: LoopInfo, all_reads: Counter[int], constants: dict[int, int]
     ) -> None:
         statements = _live(code, list(walk([loop.statement])))
-        read_outside = all_reads - _count_reads(statements)
-        self.outputs = [r for r in sorted(loop.use.written) if r in read_outside or r in loop.use.exposed]
+        own_reads = _count_reads(statements)
+        self.outputs = [r for r in sorted(loop.use.written) if all_reads[r] > own_reads[r] or r in loop.use.exposed]
         inputs = {r for r in (*loop.use.exposed, *self.outputs) if r in code.variables and r not in constants}
         self.forms = Offsets(loop.statement, inputs, program.dtypes, constants, code.computed, code.watched)
         self.offsets, self.keys = sorted(self.forms.registers), sorted(inputs - self.forms.registers)

@@ -27,6 +27,7 @@ class LoopInfo:
     carried: tuple[int, ...] = ()  # registers that one iteration leaves for the next
     carried_dtypes: tuple[DataType, ...] = ()
     written: tuple[int, ...] = ()
+    is_outer_while: bool = False
     polls: bool = False  # it may be waiting for another core to write global memory
     runs_ahead: bool = True
     affine: bool = False  # every value in it is linear in the iteration, so its two ends stand for all

@@ -14,6 +14,7 @@ import numpy as np
 from npusim.errors import Fault, Finding, KernelError, Line
 from npusim.hardware import Chip
 from npusim.ir import arithmetic
+from npusim.ir.arithmetic import UNKNOWN
 from npusim.ir.program import PLACEMENT, Call, Load, Program
 from npusim.isa import leftovers
 from npusim.isa.console import Console
@@ -232,7 +233,8 @@ class Tracer:
             while True:
                 step = steps[at]
                 if type(step) is ComputeStep:
-                    registers[step.target] = step.function(registers[step.first], registers[step.second])
+                    a, b = registers[step.first], registers[step.second]
+                    registers[step.target] = UNKNOWN if a is UNKNOWN or b is UNKNOWN else step.function(a, b)
                 elif type(step) is MoveStep:
                     registers[step.target] = registers[step.source]
                 elif type(step) is CallStep:
@@ -249,7 +251,7 @@ class Tracer:
                         self._log_address(thread, mover, step.call)
                     if active:
                         if step.call.read_back is not None and thread.storage is None:
-                            registers[step.call.read_back] = arithmetic.UNKNOWN
+                            registers[step.call.read_back] = UNKNOWN
                         if (follows_all or id(step.call) in executed) and self._execute(thread, step.call, active):
                             at += 1
                             return False
@@ -300,8 +302,8 @@ class Tracer:
     def _compute_watched(self, thread: Thread, step: WatchedStep) -> None:
         compute, registers = step.compute, thread.registers
         a, b = registers[compute.operands[0]], registers[compute.operands[-1]]
-        result = registers[compute.target] = step.function(a, b)
-        if result is arithmetic.UNKNOWN or step in self._overflows:
+        result = registers[compute.target] = UNKNOWN if a is UNKNOWN or b is UNKNOWN else step.function(a, b)
+        if result is UNKNOWN or step in self._overflows:
             return
         wrapped = overflow.exact(compute.opcode, a, b) != result
         if compute.target in self.program.either_sign:
@@ -329,7 +331,7 @@ class Tracer:
 
     def _holds(self, thread: Thread, register: int, compare: arithmetic.Function) -> float:
         """Compare a condition with 0."""
-        if thread.registers[register] is arithmetic.UNKNOWN:
+        if thread.registers[register] is UNKNOWN:
             raise NoValue("a branch or a loop", register)
         return self._agreed(thread, compare(thread.registers[register], 0))
 
@@ -347,7 +349,7 @@ class Tracer:
         registers, values = thread.registers, []
         for register in step.call.control:
             value = registers[register]
-            if value is arithmetic.UNKNOWN:
+            if value is UNKNOWN:
                 raise NoValue("a size, a stride or a buffer", register)
             if type(value) is not int:
                 value = self._agreed(thread, value)
@@ -364,7 +366,7 @@ class Tracer:
     def _log_address(self, thread: Thread, op: Op, call: Call) -> None:
         assert call.address is not None
         address = thread.registers[call.address]
-        if address is arithmetic.UNKNOWN:
+        if address is UNKNOWN:
             if op.size_bytes and op.moving and op.moving.memory is Memory.GM:
                 raise NoValue("an address", call.address)
             return  # only the checks ask for the line of a flush, or for the place of an element in UB
@@ -453,6 +455,7 @@ class Tracer:
             pattern = iterations.pattern
             if pattern and not iterations.phase:
                 periods = run_ahead(thread, loop, frame, self._run_iteration)
+                self._budget.turns += periods * len(pattern) * loop.is_outer_while
                 if periods and not thread.batch:
                     self._budget.transfers(sum(part.transfers for part in pattern) * periods * lanes)
                     check_ops(sum(part.size for part in pattern) * iterations.repeats)
@@ -464,6 +467,8 @@ class Tracer:
 
     def _enter_loop(self, thread: Thread, loop: LoopInfo) -> bool:
         """Return whether it has to be traced."""
+        if loop.is_outer_while:
+            self._budget.start_while()
         found = self._loops.start(thread, loop) if loop in self._loops.signatures else None
         if isinstance(found, Stretch):
             thread.items += found.items
