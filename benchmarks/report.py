@@ -10,6 +10,7 @@ from yardstick import yardstick
 
 HERE = Path(__file__).parent
 TITLES = {
+    "irregular": "Irregular kernels",
     "cpp_kernels": "C++",
     "tuning": "Tuning",
     "shortcuts": "Error of the shortcuts",

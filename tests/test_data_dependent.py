@@ -187,6 +187,19 @@ def test_a_value_may_pass_through_a_special_register():
         assert copies_in(through_special_registers[1](rows(device), counts)) == 2 + counts[:8].sum()
 
 
+def test_the_count_of_gather_mask_needs_only_its_pattern():
+    @asc.jit
+    def compact(x, pattern):
+        pipe = asc.TPipe()
+        row, kept, bits = local(pipe, asc.float16, WIDTH), local(pipe, asc.float16, WIDTH), local(pipe, asc.uint16, 16)
+        load(row, x, WIDTH)
+        load(bits, pattern, 16)
+        copy_rows(row, x, 0, asc.gather_mask(kept, row, bits, True, WIDTH, asc.GatherMaskParams(1, 1, 8, 0)))
+
+    with npusim.Device(timing_only=True) as device:
+        assert copies_in(compact[1](rows(device), np.full(16, 0b1011, np.uint16))) == 2 + 3 * WIDTH // 16
+
+
 @pytest.mark.parametrize("allocate", [npusim.Device.workspace, npusim.Device.zeros, lambda _, *a: np.zeros(*a)])
 def test_a_value_may_come_from_another_core(allocate):
     assert_timed_alike(

@@ -171,6 +171,7 @@ class Op:
     execute: Execute | None = None  # (storage, address, data operands) -> value read back
     uses: tuple[str, ...] = ()  # the special registers whose data it reads
     sets: tuple[str, ...] = ()  # and those that it writes
+    sets_from: tuple[Access, ...] | None = None  # the reads on which those depend, if not all
     flag: Flag | CrossCoreFlag | None = None
     lead: float = 0.0  # cycles by which the work after a unit flag may overlap the work before it
     route: Route | None = None

@@ -344,3 +344,5 @@ def gather_mask(
     ctx.sets = ("remain_count",)
     steps = max(1, sweep.repeats * ceil_div(sweep.width, width))
     emit_vector(ctx, dtype, steps, execute, accesses=[a for a in (*source.footprint, *bits, target) if a.burst])
+    if ctx.ops:
+        ctx.ops[-1].sets_from = tuple(bits)

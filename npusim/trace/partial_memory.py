@@ -107,15 +107,18 @@ class PartialMemory:
         assert op.execute
         reads, writes = [a for a in accesses if not a.write], [a for a in accesses if a.write]
         found = [self._read_gaps(op, access, buffers, address) for access in reads]
-        register_gaps = [buffers.register_gaps.get(name, KNOWN) for name in op.uses]
-        gap = max([operand_gap, *register_gaps, *(g if isinstance(g, int) else int(g.max()) for g in found)])
+        worst = [gaps if isinstance(gaps, int) else int(gaps.max()) for gaps in found]
+        gap = max([operand_gap, *worst, *(buffers.register_gaps.get(name, KNOWN) for name in op.uses)])
         results: Gaps = KNOWN if gap == UNWRITTEN and writes else gap
         if gap and _is_plain_copy(op, reads, writes):
             results = found[0]
         for access in writes:
             self._write_gaps(op, access, buffers, address, results)
-        buffers.register_gaps |= dict.fromkeys(op.sets, gap if gap > UNWRITTEN else KNOWN)
-        has_effect = (results if isinstance(results, int) else results.min()) <= UNWRITTEN
+        set_gap = gap
+        if op.sets_from is not None:
+            set_gap = max((own for own, access in zip(worst, reads) if access in op.sets_from), default=KNOWN)
+        buffers.register_gaps |= dict.fromkeys(op.sets, set_gap if set_gap > UNWRITTEN else KNOWN)
+        has_effect = min(set_gap, results if isinstance(results, int) else results.min()) <= UNWRITTEN
         return op.execute(buffers.values, address, data) if has_effect else None, gap
 
     def _read_gaps(self, op: Op, access: Access, buffers: PartialBuffers, address: Addresses) -> Gaps:
