@@ -12,7 +12,7 @@ import numpy as np
 
 from npusim.asc.language import Field, Struct
 from npusim.asc.tensors import GlobalAddress
-from npusim.errors import Fault, InputError, Line, unknown_name
+from npusim.errors import Fault, Finding, InputError, Line, unknown_name
 from npusim.hardware import Chip
 from npusim.ir.builder import Builder
 from npusim.ir.program import Program
@@ -80,6 +80,7 @@ class _Constant(NamedTuple):
 class _Staged(NamedTuple):
     program: Program
     outer_reads: list[tuple[Callable[[], object], object]]  # the globals on which it rests
+    warnings: list[Finding]
 
 
 class Kernel(Launchable):
@@ -91,6 +92,10 @@ class Kernel(Launchable):
         functools.update_wrapper(self, function)
         self.name, self.options = function.__name__, options
         self.source, self._signature = Source(function), inspect.signature(function)
+        parameters = self._signature.parameters
+        self._positional = (
+            list(parameters) if all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters.values()) else None
+        )
         self._programs: dict[Hashable, _Staged] = {}
 
     def __get__(self, owner: object, _: type | None = None) -> Callable[..., object]:
@@ -124,14 +129,16 @@ class Kernel(Launchable):
         except TypeError as error:
             raise InputError(f"{self.name}: {error}") from None
         kinds = tuple((name, self._classify(name, value, arrays, scalars)) for name, value in bound.items())
-        program = self._program(kinds, Device.current().chip, options)
+        program, _, warnings = self._staged(kinds, Device.current().chip, options)
         kernel_type = options.kernel_type
         if options.matmul_cube_only and kernel_type is None:
             kernel_type = KernelType.MIX_AIC_1_0
         insert_sync = options.insert_sync or program.automatic_ub_bytes > 0
-        return Launch(program, blocks, arrays, scalars, kernel_type, options.auto_sync, insert_sync)
+        return Launch(program, blocks, arrays, scalars, kernel_type, options.auto_sync, insert_sync, findings=warnings)
 
     def _bind(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> dict[str, object]:
+        if not keywords and self._positional is not None and len(arguments) == len(self._positional):
+            return dict(zip(self._positional, arguments))  # the usual call, for which Signature.bind is slow
         bound = self._signature.bind(*arguments, **keywords)
         bound.apply_defaults()
         return dict(bound.arguments)
@@ -167,30 +174,31 @@ class Kernel(Launchable):
             )
         return _Constant(repr(value), value)
 
-    def _program(self, kinds: tuple[tuple[str, object], ...], chip: Chip, options: Options) -> Program:
+    def _staged(self, kinds: tuple[tuple[str, object], ...], chip: Chip, options: Options) -> _Staged:
         reusable = all(_is_immutable(kind.value) for _, kind in kinds if isinstance(kind, _Constant))
         key = (kinds, options, chip.cores, chip.buffers, chip.features, chip.matmul_api) if reusable else None
         if (staged := self._programs.get(key)) and all(read() is value for read, value in staged.outer_reads):
-            return staged.program
+            return staged
         staged = self._stage(kinds, chip, options)
         # A program that rests on something mutable is staged again for each launch.
         if reusable and all(_is_immutable(value) for _, value in staged.outer_reads):
             if len(self._programs) >= _MAX_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
             self._programs[key] = staged
-        return staged.program
+        return staged
 
     def _stage(self, kinds: tuple[tuple[str, object], ...], chip: Chip, options: Options) -> _Staged:
         attempts = []
 
         def body() -> None:
             builder = staging()
-            attempts.append(builder.outer_reads)
+            attempts.append(builder)
             if Stager(builder, self.source, {name: _declare(builder, kind) for name, kind in kinds}).run() is not None:
                 raise Fault("unsupported", "a kernel cannot return a value; write it to an array")
 
         line = Line(self.source.file, self.source.first_line)
-        return _Staged(stage(self.name, chip, line, body, options.matmul_cube_only), attempts[-1])
+        program = stage(self.name, chip, line, body, options.matmul_cube_only)
+        return _Staged(program, attempts[-1].outer_reads, attempts[-1].differences.findings())
 
 
 def _scalar(where: str, value: object, dtype: DataType, scalars: list[float]) -> _Scalar:

@@ -84,7 +84,7 @@ class BaseTensor(Record):
         __hash__ = object.__hash__
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _not_a_number
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __neg__ = __abs__ = __and__ = __or__ = _not_a_number
-        __lt__ = __le__ = __gt__ = __ge__ = __index__ = __iter__ = __len__ = __setitem__ = _not_a_number
+        __lt__ = __le__ = __gt__ = __ge__ = __rmatmul__ = __index__ = __iter__ = __len__ = __setitem__ = _not_a_number
 
     def __getitem__(self, index: int | slice) -> Self:
         """tensor[offset:] and tensor[offset] are views that start `offset` elements on."""

@@ -18,6 +18,7 @@ from npusim.isa.op import BLOCK_BYTES, Memory
 from npusim.staging.address_types import AddressTypes
 from npusim.staging.aliases import Aliases
 from npusim.staging.call_stacks import frames_within, stack_of
+from npusim.staging.differences import Differences
 from npusim.staging.source import Source
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class StagingBuilder(Builder):
         self.has_pipe = False
         self.plain_call: FrameType | None = None  # the frame that called into a function that is not jit
         self.aliases = Aliases(self)
+        self.differences = Differences(self)
         self.address_types = AddressTypes()
         self.record_attributes: list[Cell] = []  # the attributes that hold records in variables
         # These four hold their object, so that no other gets its id.

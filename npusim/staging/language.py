@@ -7,7 +7,8 @@ import math
 import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, TypeVar
+from enum import Enum
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.ir.values import ScalarArray, Value, common_dtype, square_root
 from npusim.isa.dtypes import DataType, float32, int64
-from npusim.staging import ranges, refusals
+from npusim.isa.operands import is_number
+from npusim.staging import maths, ranges, refusals
 
 T = TypeVar("T")
 
@@ -35,13 +37,51 @@ def _not(x: object) -> object:
     return x == 0 if isinstance(x, Value) else not x
 
 
+def _sequence_of_values(items: object) -> bool:
+    """Whether it is an asc.array, or a tuple or a list with a run-time value anywhere in it."""
+    if isinstance(items, tuple | list):
+        return any(isinstance(item, Value) or _sequence_of_values(item) for item in items)
+    return isinstance(items, ScalarArray)
+
+
+def _equal(a: object, b: object) -> object:
+    """Python would stop at the first pair of items that differ, which needs constants."""
+    sequences = tuple, list, ScalarArray
+    if not (isinstance(a, sequences) and isinstance(b, sequences) and _sequence_of_values((a, b))):
+        return a == b
+    if len(a) != len(b) or isinstance(a, tuple) != isinstance(b, tuple):
+        return False
+    return functools.reduce(operator.and_, map(_equal, a, b), True)
+
+
+def _unequal(a: object, b: object) -> object:
+    return _not(_equal(a, b)) if isinstance(a, tuple | list | ScalarArray) and _sequence_of_values((a, b)) else a != b
+
+
+def _ordering(compare: Callable[..., object]) -> Callable[[object, object], object]:
+    def ordered(a: object, b: object) -> object:
+        if isinstance(a, tuple | list) and _sequence_of_values((a, b)):
+            raise Fault("unsupported", "tuples or lists of run-time values have no order; compare their items in turn")
+        return compare(a, b)
+
+    return ordered
+
+
+def _is(a: object, b: object) -> object:
+    if a is b or not (_holds_value((a, b)) and is_number(a) and is_number(b)):
+        return a is b
+    if any(isinstance(each, bool | Enum) or getattr(each, "enum", None) for each in (a, b)):
+        return a == b
+    raise Fault("unsupported", "'is' cannot compare run-time numbers; write ==")
+
+
 def _contains(x: object, items: Iterable[object]) -> object:
     if isinstance(items, ranges.range) and not items.is_constant() and isinstance(x, int | Value):
         builder, offset = current(), x - items.start
         inside = builder.choose(items.step > 0, (offset >= 0) & (x < items.stop), (offset <= 0) & (x > items.stop))
         return inside & (offset % items.step == 0)
-    if isinstance(x, Value) or _holds_value(items):
-        return functools.reduce(operator.or_, (x == item for item in items), False)
+    if not isinstance(items, str) and _sequence_of_values((x, items)):
+        return functools.reduce(operator.or_, (_equal(x, item) for item in items), False)
     return x in items
 
 
@@ -51,7 +91,7 @@ def _holds_value(items: object) -> bool:
     )
 
 
-def _modulo(a: float | str, b: float) -> object:
+def _mod(a: float | str, b: float) -> object:
     if isinstance(a, str) and (isinstance(b, Value) or _holds_value(b)):
         raise refusals.formatted_value()
     if _holds_value((a, b)) and common_dtype(a, b).is_float():
@@ -61,11 +101,12 @@ def _modulo(a: float | str, b: float) -> object:
 
 OPERATORS: dict[type, Callable[..., object]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv, ast.Mod: _modulo, ast.Pow: operator.pow, ast.LShift: operator.lshift,
+    ast.FloorDiv: operator.floordiv, ast.Mod: _mod, ast.Pow: operator.pow, ast.LShift: operator.lshift,
     ast.RShift: operator.rshift, ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
     ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert, ast.Not: _not,
-    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq,
-    ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not,
+    ast.Lt: _ordering(operator.lt), ast.LtE: _ordering(operator.le), ast.Gt: _ordering(operator.gt),
+    ast.GtE: _ordering(operator.ge), ast.Eq: _equal, ast.NotEq: _unequal, ast.MatMult: operator.matmul,
+    ast.Is: _is, ast.IsNot: lambda a, b: _not(_is(a, b)),
     ast.In: _contains, ast.NotIn: lambda x, items: _not(_contains(x, items)), ast.Subscript: operator.getitem,
 }  # fmt: skip
 
@@ -75,6 +116,8 @@ def _extreme(name: str) -> Callable[..., float]:
         if keywords:
             raise Fault("unsupported", f"{name} of run-time values takes no key or default; compare them with if")
         values: tuple[float, ...] = (first, *others) if others else tuple(first)  # type: ignore[arg-type]
+        if not all(map(is_number, values)):
+            raise Fault("unsupported", f"{name} takes only numbers once one is a run-time value; compare them with if")
         return functools.reduce(functools.partial(current().binary, name), values)
 
     return pick
@@ -84,11 +127,37 @@ def _print(*_: object, **__: object) -> None:
     raise Fault("unsupported", "a compiled kernel cannot call print; use asc.printf, or asc.dump_tensor for a tensor")
 
 
-def rounded_quotient(rounding: Callable[[float], int], a: float, b: float) -> int:
-    """Return math.ceil, math.floor or round of a / b, before which integers must not round towards zero."""
+def _any(items: Iterable[object]) -> object:
+    found: int = False
+    for item in items:
+        if isinstance(item, Value):
+            found = item != 0 if found is False else found | (item != 0)
+        elif item:
+            return True
+    return found
+
+
+def _all(items: Iterable[object]) -> object:
+    holds: int = True
+    for item in items:
+        if isinstance(item, Value):
+            holds = item != 0 if holds is True else holds & (item != 0)
+        elif not item:
+            return False
+    return holds
+
+
+def _enumerate(iterable: Iterable[object], start: int = 0) -> object:
+    return ((start + place, item) for place, item in enumerate(iterable))
+
+
+def rounded_quotient(rounding: Callable[..., object], a: float, b: float) -> int:
+    """Return math.ceil, math.floor, round or int of a / b, before which integers must not round towards zero."""
     if not _holds_value((a, b)) or common_dtype(a, b).is_float():
-        return rounding(a / b)
+        return cast(int, meaning(rounding, [quotient := a / b])(quotient))
     builder = current()
+    if rounding in (int, math.trunc):
+        return builder.binary("div", a, b)
     if rounding is round:
         return round(builder.cast(a, float32) / b)
     sign = 1 if rounding is math.ceil else -1
@@ -96,7 +165,7 @@ def rounded_quotient(rounding: Callable[[float], int], a: float, b: float) -> in
     return builder.cast(sign * rounded_up, common_dtype(a, b))
 
 
-_ALWAYS: dict[object, Callable[..., object]] = {builtins.range: ranges.range, print: _print}
+_ALWAYS: dict[object, Callable[..., object]] = {builtins.range: ranges.range, print: _print, any: _any, all: _all}
 _ON_RUN_TIME_RANGES: dict[object, Callable[..., object]] = {
     len: ranges.run_time_len,
     enumerate: ranges.run_time_enumerate,
@@ -106,14 +175,15 @@ _ON_RUN_TIME_RANGES: dict[object, Callable[..., object]] = {
 _ON_RUN_TIME_ITEMS: dict[object, Callable[..., object]] = {
     min: _extreme("min"),
     max: _extreme("max"),
-    any: lambda items: functools.reduce(operator.or_, (item != 0 for item in items)),
-    all: lambda items: functools.reduce(operator.and_, (item != 0 for item in items)),
+    math.fsum: lambda items: sum(items, 0.0),
 }
 _ON_RUN_TIME_VALUES: dict[object, Callable[..., object]] = {
     **dict.fromkeys((min, np.minimum), _extreme("min")),
     **dict.fromkeys((max, np.maximum), _extreme("max")),
-    **dict.fromkeys((int, math.trunc), Value.__trunc__),
-    **dict.fromkeys((math.sqrt, np.sqrt), square_root),
+    **maths.FUNCTIONS,
+    int: Value.__trunc__,
+    np.sqrt: square_root,
+    enumerate: _enumerate,
     **{
         kind: functools.partial(Value.cast, dtype=DataType(kind))
         for kind in (
@@ -131,20 +201,13 @@ _ON_RUN_TIME_VALUES: dict[object, Callable[..., object]] = {
     },
     float: lambda x: x.cast(float32),
     bool: lambda x: x != 0,
-    divmod: lambda a, b: (a // b, _modulo(a, b)),
+    divmod: lambda a, b: (a // b, _mod(a, b)),
     np.abs: abs,
-    math.ceil: Value.__ceil__,
-    math.floor: Value.__floor__,
-    math.fabs: lambda x: abs(x * 1.0),
-    math.pow: lambda x, y: (x * 1.0) ** y,
-    math.isnan: lambda x: x != x,
-    math.isinf: lambda x: abs(x) == math.inf,
-    math.isfinite: lambda x: abs(x) < math.inf,
 }
 
 
 def meaning(function: Callable[..., object], arguments: Sequence[object]) -> Callable[..., object]:
-    """Return what stands for a function of Python, math or NumPy with these arguments. Any other stays."""
+    """Return what stands for a function of Python, math or NumPy with these arguments and keywords. Any other stays."""
     if not isinstance(function, type | types.BuiltinFunctionType | np.ufunc):
         return function
     if any(map(ranges.has_run_time_length, arguments)):
@@ -152,5 +215,5 @@ def meaning(function: Callable[..., object], arguments: Sequence[object]) -> Cal
     elif _holds_value(arguments):
         table = _ON_RUN_TIME_VALUES
     else:
-        table = _ON_RUN_TIME_ITEMS if len(arguments) == 1 and _holds_value(arguments[0]) else {}
+        table = _ON_RUN_TIME_ITEMS if _sequence_of_values(arguments) else {}
     return table.get(function) or _ALWAYS.get(function, function)

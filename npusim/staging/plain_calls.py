@@ -5,11 +5,13 @@ import traceback
 import types
 from collections.abc import Callable, Iterable
 from enum import Enum
+from typing import TypeGuard
 
 from npusim.errors import KernelError
 from npusim.staging.call_stacks import stack_of
 from npusim.staging.kernel import StagingBuilder
 from npusim.staging.records import Cell, Record, assign
+from npusim.staging.source import Source
 
 
 def adopt(builder: StagingBuilder, created: object) -> None:
@@ -20,11 +22,21 @@ def adopt(builder: StagingBuilder, created: object) -> None:
             assign(builder, created, name, value)
 
 
+def is_users_object(value: object) -> bool:
+    """Whether it is of a class of the user's, whose attributes the kernel may keep in variables."""
+    if type(value).__module__.startswith(("npusim.", "builtins")):
+        return False
+    return hasattr(value, "__dict__") and not callable(value) and not isinstance(value, Record | Enum)
+
+
+def is_users_function(function: object) -> TypeGuard[types.FunctionType]:
+    plain = getattr(function, "__func__", function)
+    return isinstance(plain, types.FunctionType) and not Source.is_library(plain.__code__.co_filename)
+
+
 def _users_objects(values: Iterable[object], found: dict[int, object]) -> dict[int, object]:
     for value in values:
-        is_plain = not callable(value) and not isinstance(value, Record | Enum | types.ModuleType)
-        is_users = not type(value).__module__.startswith("npusim.")
-        if is_plain and is_users and hasattr(value, "__dict__") and id(value) not in found:
+        if is_users_object(value) and id(value) not in found:
             found[id(value)] = value
             _users_objects(vars(value).values(), found)
     return found

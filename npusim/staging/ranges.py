@@ -9,6 +9,7 @@ from npusim.errors import Fault
 from npusim.ir.builder import current
 from npusim.ir.values import ScalarArray, Value, common_dtype, merged_dtype
 from npusim.isa.dtypes import int32, int64
+from npusim.staging import containers
 from npusim.staging.kernel import staging
 from npusim.staging.records import choose
 
@@ -53,6 +54,8 @@ class RunTimeSequence:
     def __iter__(self) -> NoReturn:
         raise Fault("unsupported", _ONLY_IN_FOR)
 
+    __next__ = __iter__
+
 
 def has_run_time_length(items: object) -> bool:
     return isinstance(items, RunTimeSequence) or (isinstance(items, range) and not items.is_constant())
@@ -61,6 +64,7 @@ def has_run_time_length(items: object) -> bool:
 def _sequence(items: object) -> RunTimeSequence:
     builder = staging()
     if isinstance(items, RunTimeSequence):
+        containers.freeze(builder, items)
         return items
     if isinstance(items, ScalarArray):
         return RunTimeSequence(len(items), items.__getitem__)
@@ -82,8 +86,8 @@ def run_time_len(items: object) -> int:
     return current().binary("max", _sequence(items).length, 0)
 
 
-def run_time_enumerate(items: object, start: int = 0) -> RunTimeSequence:
-    inner = _sequence(items)
+def run_time_enumerate(iterable: object, start: int = 0) -> RunTimeSequence:
+    inner = _sequence(iterable)
     return RunTimeSequence(inner.length, lambda place: (start + place, inner.item(place)))
 
 

@@ -29,21 +29,36 @@ _CONSTRUCTS: dict[type[ast.AST], tuple[str, str]] = {
     ast.Delete: ("'del'", "leave it out, and give a queue's tensor back with free_tensor"),
     ast.Yield: ("'yield'", "return a list, or write the loop in the caller"),
     ast.YieldFrom: ("'yield from'", "return a list, or write the loop in the caller"),
-    ast.Starred: ("a starred name in an assignment", "take a slice, as in rest = items[1:]"),
+    ast.TryStar: ("'try'", _NO_EXCEPTIONS),
+    ast.AsyncFunctionDef: ("a nested function", _OUTSIDE),
 }
+
+_BY_NAME = "write the name itself"
+_ON_THE_HOST = "do that on the host"
+_BUILTINS = {
+    **dict.fromkeys(("eval", "exec"), "write the code out"),
+    **dict.fromkeys(("locals", "globals", "vars"), _BY_NAME),
+    **dict.fromkeys(("input", "open", "breakpoint"), _ON_THE_HOST),
+    "delattr": "leave it out",
+}
+_TO_TEXT = ("str", "repr", "ascii", "format", "hex", "oct", "bin")
 
 # What stands for a vector call or a NumPy function when the operands are scalars.
 _ON_SCALARS = {
     "sqrt": "math.sqrt(x)", "rsqrt": "x ** -0.5", "reciprocal": "1.0 / x", "abs": "abs(x)", "relu": "max(x, 0)",
     "min": "min(a, b)", "max": "max(a, b)", "add": "a + b", "sub": "a - b", "mul": "a * b", "div": "a / b",
     "ceil": "math.ceil(x)", "floor": "math.floor(x)", "round": "round(x)", "trunc": "int(x)", "power": "x ** 2",
+    "square": "x * x", "isnan": "math.isnan(x)", "isinf": "math.isinf(x)", "float64": "x.cast(asc.float64)",
+    "bool": "bool(x)", "sum": "sum(items)", "mean": "sum(items) / float(len(items))", "prod": "math.prod(items)",
     "cast": "x.cast(dtype)", "where": "a if test else b", "clip": "min(max(x, low), high)",
 }  # fmt: skip
 _INSTEAD_OF_CONSTANT = {
     "static_range": "write range, which stays a loop",
     "static_assert": "write assert, which is checked when the kernel runs",
     "array": "give it the largest length that you need",
-    "sorted": "order the values with min and max",
+    **dict.fromkeys(("sorted", "sort"), "order the values with min and max"),
+    **dict.fromkeys(("index", "count", "remove"), "write a for loop that compares each item"),
+    "reduce": "write a for loop",
 }
 
 # Looked at only for a name that is missing, so one that becomes simulated does no harm here.
@@ -64,7 +79,7 @@ _OTHER_SPELLINGS = {
 
 
 def construct(node: ast.AST) -> Fault:
-    name, remedy = _CONSTRUCTS.get(type(node), (repr(type(node).__name__.lower()), "do that on the host"))
+    name, remedy = _CONSTRUCTS.get(type(node), (repr(type(node).__name__.lower()), _ON_THE_HOST))
     return Fault("unsupported", f"a compiled kernel cannot contain {name}; {remedy}")
 
 
@@ -75,11 +90,16 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return unknown_name(what, name, [by_lower_case[other] for other in close])
 
 
-def complaint(error: Exception) -> Fault:
+def complaint(error: BaseException) -> Fault:
     """Put an exception of Python's into words."""
     if isinstance(error, AttributeError) and error.name:
         return Fault("unsupported", missing_attribute(error.obj, error.name))
-    return Fault("unsupported", f"{type(error).__name__}: {error}")
+    if isinstance(error, SystemExit):
+        return Fault("unsupported", "a compiled kernel cannot call exit; write return, or call asc.trap()")
+    text = str(error).replace("'Value'", "'run-time number'").replace("'ScalarArray'", "'asc.array'")
+    if "'numpy.ndarray'" in text and "'run-time number'" in text:
+        text += "; a NumPy array is a constant in a kernel, so index it first"
+    return Fault("unsupported", f"{type(error).__name__}: {text}")
 
 
 def is_npusims(value: object) -> bool:
@@ -91,9 +111,13 @@ def is_npusims(value: object) -> bool:
 def missing_attribute(owner: object, name: str) -> str:
     is_ours = is_npusims(owner)
     label = getattr(owner, "__name__", type(owner).__name__)
-    label = {"npusim.asc": "asc", "asc.language": "asc", "npusim.adv": "asc.adv", "Value": "a run-time number"}.get(
-        label, label
-    )
+    label = {
+        "npusim.asc": "asc",
+        "asc.language": "asc",
+        "npusim.adv": "asc.adv",
+        "Value": "a run-time number",
+        "ScalarArray": "an asc.array",
+    }.get(label, label)
     if is_ours and name in _OTHER_SPELLINGS:
         return f"{label} has no '{name}'; use {_OTHER_SPELLINGS[name]}"
     may_be_ascend_c = label.startswith("asc") or (is_ours and "_" in name)  # tensor.sum is NumPy's
@@ -124,15 +148,36 @@ def _scalar_remedy(name: str) -> str:
     )
 
 
+def _has_value(value: object) -> bool:
+    return any(map(_has_value, value)) if isinstance(value, tuple | list) else isinstance(value, Value)
+
+
+def check_text(value: object) -> None:
+    if _has_value(value):
+        raise formatted_value()
+
+
+def _check_builtin(name: str, arguments: Sequence[object]) -> None:
+    if name in _BUILTINS and not (name == "vars" and arguments):
+        raise Fault("unsupported", f"a compiled kernel cannot call {name}; {_BUILTINS[name]}")
+    if name in _TO_TEXT:
+        check_text(arguments)
+    if name in ("type", "id") and _has_value(arguments[:1]) and is_number(arguments[0]):
+        raise Fault("unsupported", f"{name} cannot take a run-time value; its type is x.dtype")
+
+
 def check_call(function: object, arguments: Sequence[object]) -> None:
     """Refuse a call that confuses tensors, run-time numbers and the host's numbers."""
     name = getattr(function, "__name__", "")
     module = "numpy" if type(function).__name__ == "ufunc" else getattr(function, "__module__", None) or ""
+    if isinstance(function, types.BuiltinFunctionType) or module == "builtins":
+        _check_builtin(name, arguments)
     if isinstance(function, DataType):
         raise Fault("unsupported", f"asc.{function} cannot be called; write x.cast(asc.{function})")
     if isinstance(function, EnumType) and any(isinstance(argument, Value) for argument in arguments):
         raise Fault("unsupported", f"{name} cannot take a run-time value; index a tuple of its members")
-    if module in ("math", "numpy") and any(isinstance(argument, Value) for argument in arguments):
+    takes_items = module == "numpy" and name in ("mean", "max", "min") and _has_value(arguments)
+    if takes_items or (module in ("math", "numpy") and any(isinstance(argument, Value) for argument in arguments)):
         raise Fault("unsupported", f"{module}.{name} cannot take a run-time value; {_scalar_remedy(name)}")
     is_vector_call = module == "npusim.asc.calls" or module.startswith("npusim.adv")
     if is_vector_call and name in (*_ON_SCALARS, "exp", "ln", "log") and arguments and is_number(arguments[0]):
@@ -141,12 +186,36 @@ def check_call(function: object, arguments: Sequence[object]) -> None:
         raise formatted_value()
 
 
+def check_assignable(owner: object, name: str) -> None:
+    kind = type(owner)
+    if not hasattr(owner, "__dict__") and hasattr(kind, "__slots__") and not isinstance(owner, tuple):
+        raise Fault("unsupported", f"a kernel cannot set '{name}' of a {kind.__name__}; remove the class's __slots__")
+    is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+    if is_frozen or not hasattr(owner, "__dict__") or isinstance(getattr(kind, name, None), property):
+        raise Fault("unsupported", f"'{name}' of a {kind.__name__} cannot be set; make a new one with that value")
+
+
+def check_width(operands: Sequence[object]) -> None:
+    for operand in operands:
+        if isinstance(operand, int) and not -(2**63) <= operand < 2**64:
+            raise Fault(
+                "unsupported", f"{operand} does not fit 64 bits, so it cannot meet a run-time value; use a float"
+            )
+
+
 def tensor_as_number() -> Fault:
     return Fault(
         "unsupported",
         "a tensor has no operators and no items, and tensor[i] is a view from element i on; use get_value(i) and "
         "set_value(i, x) for one element, get_size() for the length, and calls such as asc.add for many elements",
     )
+
+
+def run_time_index(owner: object, is_slice: bool) -> Fault:
+    if is_slice:
+        return Fault("unsupported", "only a tensor can be sliced at a run-time place; loop over range(start, stop)")
+    kind = "NumPy array" if type(owner).__name__ == "ndarray" else type(owner).__name__
+    return Fault("unsupported", f"a run-time index cannot assign to an item of a {kind}; make it an asc.array")
 
 
 def replaced_item() -> Fault:

@@ -2,8 +2,8 @@
 
 import ast
 import builtins
+import contextlib
 import functools
-import inspect
 import linecache
 import os
 import types
@@ -48,10 +48,7 @@ class Source:
             raise InputError(
                 f"the source of {self.function.__name__} cannot be read; define kernels in a file or a notebook cell"
             )
-        lines = inspect.getblock(self.lines[self.first_line - 1 :])
-        indented = lines[0][0].isspace()
-        tree = ast.parse("\n" * (self.first_line - 1 - indented) + "if 1:\n" * indented + "".join(lines)).body[0]
-        definition = tree.body[0] if isinstance(tree, ast.If) else tree
+        definition = _parse_statement(self.lines, self.first_line - 1)
         assert isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef)
         return definition.body
 
@@ -61,6 +58,29 @@ class Source:
         if function.__closure__ and name in function.__code__.co_freevars:
             return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
         return function.__globals__[name] if name in function.__globals__ else vars(builtins)[name]
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _parse_statement(lines: list[str], first: int) -> ast.stmt:
+    """Parse the statement that starts at a line. This is several times quicker than finding its end by tokens.
+
+    It ends before a line that is indented no further than its first, and that is not within brackets or a string.
+    """
+    indent = _indent(lines[first])
+    start = "\n" * (first - bool(indent)) + "if 1:\n" * bool(indent)
+    for end in range(first + 1, len(lines)):
+        if _indent(lines[end]) <= indent and lines[end].strip()[:1] not in ("", "#"):
+            with contextlib.suppress(SyntaxError):
+                return _innermost(ast.parse(start + "".join(lines[first:end])))
+    return _innermost(ast.parse(start + "".join(lines[first:])))
+
+
+def _innermost(module: ast.Module) -> ast.stmt:
+    statement = module.body[0]
+    return statement.body[0] if isinstance(statement, ast.If) else statement
 
 
 def _statements_in(node: ast.stmt) -> list[ast.stmt]:

@@ -13,6 +13,7 @@ from npusim.staging import containers, ranges, refusals
 from npusim.staging.expressions import RETURNED, ExpressionStager, Unset
 from npusim.staging.kernel import Restage
 from npusim.staging.language import OPERATORS
+from npusim.staging.plain_calls import call_plain, is_users_object
 from npusim.staging.records import Cell
 
 MAX_CALL_DEPTH = 40
@@ -95,7 +96,7 @@ class Stager(ExpressionStager):
                 raise
             except Fault as fault:
                 raise KernelError([fault.at(self.builder.line)]) from None
-            except Exception as error:  # Python's own complaints about the user's line
+            except (Exception, SystemExit) as error:  # Python's own complaints about the user's line
                 raise KernelError([refusals.complaint(error).at(self.builder.line)]) from error
         return None
 
@@ -129,15 +130,19 @@ class Stager(ExpressionStager):
                 self._bind(target, self._augmented(self._value(target), node))
 
     def _augmented(self, old: object, node: ast.AugAssign) -> object:
-        other, function = self._value(node.value), OPERATORS[type(node.op)]
+        other = self._value(node.value)
+        in_place = getattr(operator, f"i{OPERATORS[type(node.op)].__name__.strip('_')}")
         if isinstance(old, containers.MUTABLE):
             containers.check_may_change(self.builder, old)
-            function = getattr(operator, f"i{function.__name__.rstrip('_')}")
-        return function(old, other)
+            return in_place(old, other)
+        if is_users_object(old):
+            return call_plain(self.builder, in_place, [old, other], {})
+        return self._operate(type(node.op), node.target, old, other)
 
     def _Assert(self, node: ast.Assert) -> None:
         test, message = self._condition(node.test), f"the assertion '{ast.unparse(node.test)}' fails"
         if isinstance(test, Value):
+            message += f": {node.msg.value!s}" if isinstance(node.msg, ast.Constant) else ""
             with self.builder.branch(test == 0):
                 self.builder.call("fail", message)
         elif not test:
@@ -205,12 +210,16 @@ class Stager(ExpressionStager):
 
     def _For(self, node: ast.For) -> Ending | None:
         items = self._value(node.iter)
+        containers.check_may_advance(self.builder, items)
+        has_exits = self._exit_key(node) in self.builder.hints.run_time_exits
+        if containers.is_iterator(items) and (has_exits or isinstance(items, ranges.RunTimeSequence)):
+            containers.freeze(self.builder, items)
         if isinstance(items, ranges.RunTimeSequence):
             return self._loop(node, lambda loop: self._repeat(loop, self._each(items), node.target))
         if isinstance(items, ranges.range):
             bounds = items.start, items.stop, items.step
             return self._loop(node, lambda loop: self._repeat(loop, self.builder.range(*bounds), node.target))
-        if self._exit_key(node) in self.builder.hints.run_time_exits:
+        if has_exits:
             return self._loop(node, lambda loop: self._unroll_with_exits(loop, items, node.target))
         ending = None
         self._loops.append(_OpenLoop(node, self.builder.scope))
@@ -231,12 +240,13 @@ class Stager(ExpressionStager):
 
     def _While(self, node: ast.While) -> Ending | None:
         def iterations(loop: _OpenLoop) -> bool:
-            tests = []
+            tests: list[int] = []
 
             def test() -> float:
                 self._load(loop)
-                tests.append(self._condition(node.test))
-                return tests[0]  # type: ignore[return-value]
+                value = self._condition(node.test)
+                tests.append(value if isinstance(value, Value) else bool(value))
+                return tests[0]
 
             self._repeat(loop, self.builder.loop_while(test), None)
             return isinstance(tests[0], Value) or not tests[0]

@@ -84,8 +84,6 @@ def refused(n, t):
             pass
     if CASE == "statement of its own":
         _ = (n := 1)
-    if CASE == "take a slice":
-        _, *_ = 1, 2
     if CASE == "use get_value(i) and set_value(i, x)":
         t[0] = 1.0
     if CASE == "tensor[i] is a view" and t[0]:
