@@ -19,12 +19,14 @@ TINY_LAUNCHES = 2000
 Position = asc.TPosition
 
 
+@asc.jit
 def tensor_at(address):
     tensor = asc.GlobalTensor()
     tensor.set_global_buffer(address)
     return tensor
 
 
+@asc.jit
 def queue_of(pipe, position, buffers, size_bytes):
     queue = asc.TQue(position, 1)
     pipe.init_buffer(queue, buffers, size_bytes)
@@ -53,20 +55,21 @@ def tiling_of(share, whole, dtype, result, position="GM", base=(-1, -1)):
 
 @asc.jit(matmul_cube_only=True)
 def experts_kernel(x, weights, y, row_counts, tiling: asc.adv.TCubeTiling, experts: int, n: int, k: int):
-    """The tiles of all experts are dealt out in turn."""
+    """The tiles of all experts are dealt out in turn. Each core goes through all of them, so no two fold."""
     matmul, columns = matmul_of(asc.TPipe(), tiling, x.dtype, y.dtype), n // COLUMNS_PER_TILE
-    first_row, next_tile = 0, asc.get_block_idx()
+    first_row, first_tile = 0, 0
     for expert in range(experts):
         rows = tensor_at(row_counts).get_value(expert)
         tiles = asc.ceildiv(rows, ROWS_PER_TILE) * columns
-        while next_tile < tiles:
-            top, left = next_tile // columns * ROWS_PER_TILE, next_tile % columns * COLUMNS_PER_TILE
+        for tile in range(tiles):
+            if (first_tile + tile) % asc.get_block_num() != asc.get_block_idx():
+                continue
+            top, left = tile // columns * ROWS_PER_TILE, tile % columns * COLUMNS_PER_TILE
             matmul.set_single_shape(min(ROWS_PER_TILE, rows - top), COLUMNS_PER_TILE, k)
             matmul.set_tensor_a(tensor_at(x + (first_row + top) * k))
             matmul.set_tensor_b(tensor_at(weights + expert * k * n + left))
             matmul.iterate_all(tensor_at(y + (first_row + top) * n + left))
-            next_tile += asc.get_block_num()
-        first_row, next_tile = first_row + rows, next_tile - tiles
+        first_row, first_tile = first_row + rows, first_tile + tiles
     matmul.end()
 
 

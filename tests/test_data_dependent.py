@@ -295,6 +295,16 @@ def test_views_of_one_array_share_its_values():
     assert_timed_alike(host_code)
 
 
+@pytest.mark.parametrize(("written", "read"), [(np.s_[::2], np.s_[:]), (np.s_[:], np.s_[::2]), (np.s_[::2],) * 2])
+def test_a_strided_view_never_gives_the_values_from_before_a_write(written, read):
+    counts = some_counts()
+    with npusim.Device(timing_only=True) as device:
+        assert copies_in(by_scalar_reads[2](rows(device), counts[read])) == counts[read][:2].sum()
+        add_to[1](counts[written], some_counts(), 7)
+        with pytest.raises(npusim.KernelError, match="not contiguous"):
+            by_scalar_reads[2](rows(device), counts[read])
+
+
 def test_copies_and_fills_carry_values():
     with npusim.Device(timing_only=True) as device, device.stream() as stream:
         first, second = device.malloc(200, "int32"), device.malloc(200, "int32")

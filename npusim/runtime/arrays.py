@@ -77,6 +77,7 @@ class Argument:
     owner_bytes: int
     offset: int
     array: np.ndarray | None
+    base: HostArray | None = None  # the array that it is a view of, if the kernel gets a packed copy
 
     @property
     def in_place(self) -> bool:
@@ -157,6 +158,8 @@ def to_argument(name: str, value: HostArray) -> Argument:
     if argument.in_place and whole.flags.c_contiguous:
         argument.owner, argument.owner_bytes = owner, whole.nbytes
         argument.offset = array.ctypes.data - whole.ctypes.data
+    elif owner is not value:
+        argument.base = owner
     return argument
 
 

@@ -22,6 +22,7 @@ MAX_KEPT_BYTES = 2**27
 
 Recompute = Callable[[Inputs, int], Contents]  # traces a launch again, for what it leaves in the array of that number
 _TOO_LARGE = f"is past the limit of {MAX_KEPT_ARRAY_BYTES // 2**20} MiB for values that pass between launches"
+_STRIDED = "a view that is not contiguous, of an array that a kernel has written"
 _Load = Callable[[], Contents]
 _GAPS_AS_OUTPUT = {"zeros": KNOWN, "unwritten": UNWRITTEN, None: None}
 
@@ -146,6 +147,11 @@ class ValueHistory:
 
     def _valid_record(self, argument: Argument) -> _Record | None:
         """Once the host has changed an array, all of it counts as the host's."""
+        if argument.base is not None:
+            record = self._valid_record(to_argument(argument.name, argument.base))
+            if record and record.write:
+                unknown = self._unknown(argument.owner_bytes, f"'{argument.name}', {_STRIDED}")
+                return record._replace(write=_Write(argument.owner_bytes, unknown, 0))
         record = self._records.get(id(argument.owner))
         if record is None or _is_unplaced(argument):
             return None
@@ -160,6 +166,9 @@ class ValueHistory:
         self._note_write(target, functools.partial(_copied, before, incoming, *spans), kept_bytes + more_bytes)
 
     def _note_write(self, argument: Argument, compute: _Load, kept_bytes: int) -> None:
+        if argument.base is not None:
+            self.note_unknown(argument.base, f"'{argument.name}', {_STRIDED}")
+            return
         owner, size = argument.owner, argument.owner_bytes
         on_host: np.ndarray | int | None = None
         if _is_unplaced(argument):

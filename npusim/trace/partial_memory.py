@@ -96,6 +96,12 @@ class PartialMemory:
         self._values.finish()
         return self._load(array)
 
+    def known_bytes(self, array: int) -> np.ndarray | None:
+        """Return an array that the kernel cannot change, if all of it is known."""
+        gaps = self._load(array).gaps
+        is_known = self._sources[array].allocation not in self._outputs and not np.any(gaps)
+        return self._values.arrays[array] if is_known else None
+
     def execute(
         self, op: Op, accesses: Sequence[Access], buffers: PartialBuffers, address: Addresses, data: tuple[Lanes, ...],
         operand_gap: int,

@@ -31,7 +31,15 @@ class SlicedRun:
         self._slice, self._reasons, self._bounds = slice_, inputs.reasons, bounds
         self.memory = PartialMemory(inputs.sources, sizes, slice_.outputs)
         self._gaps: dict[int, int] = {}  # by the id of a call: that of the last unknown value that it read back
+        self._tables: dict[Op, np.ndarray | None] = {}  # the integer that a scalar read finds at each byte
         self._behind: dict[int, list[Call]] = {}  # by register
+
+    def look_up(self, op: Op, address: Lanes) -> Lanes | None:
+        """Return at once what a scalar read finds in a constant array, if it has done so before."""
+        table = self._tables.get(op)
+        if table is None or type(address) is not int or not 0 <= address < len(table):
+            return None
+        return cast(int, table.item(address))
 
     def skip(self, thread: Thread, call: Call, op: Op) -> None:
         self._slice.skip(op, call)
@@ -60,6 +68,8 @@ class SlicedRun:
             registers[call.read_back], self._gaps[id(call)] = UNKNOWN, gap
         elif call.read_back is not None and value is not None:
             registers[call.read_back] = simplest(value)
+            if op not in self._tables:
+                self._tables[op] = self._table(op, value.dtype)
 
     def explain(self, fault: NoValue) -> Fault:
         """Compute the value in the next attempt, or else return the error that names where it comes from."""
@@ -72,6 +82,13 @@ class SlicedRun:
         )
         error.add_cause(f"The value is read at {read.line}", read.line)
         return error
+
+    def _table(self, op: Op, dtype: np.dtype) -> np.ndarray | None:
+        is_global = op.moving and op.moving.memory is Memory.GM and dtype.kind in "iu"
+        raw = self.memory.known_bytes(op.moving.base) if op.moving and is_global else None
+        if raw is None or raw.size < dtype.itemsize:
+            return None
+        return np.ndarray(raw.size - dtype.itemsize + 1, dtype, raw, strides=(1,))
 
     def _gap_behind(self, registers: Sequence[int]) -> tuple[int, Call]:
         """Return why some registers are unknown, and the call that read that in."""

@@ -250,9 +250,10 @@ class Tracer:
                     if mover:
                         self._log_address(thread, mover, step.call)
                     if active:
+                        runs = follows_all or id(step.call) in executed
                         if step.call.read_back is not None and thread.storage is None:
-                            registers[step.call.read_back] = UNKNOWN
-                        if (follows_all or id(step.call) in executed) and self._execute(thread, step.call, active):
+                            runs = not self._read_at_once(registers, step.call, mover) and runs
+                        if runs and self._execute(thread, step.call, active):
                             at += 1
                             return False
                 elif type(step) is WatchedStep:
@@ -382,6 +383,15 @@ class Tracer:
                 thread.storage.gm.overrun_fill = self.poison
             elif call.declared_end is not None:
                 self.bounds.check_declared_size(op, address, thread.registers[call.declared_end])
+
+    def _read_at_once(self, registers: list[Lanes], call: Call, op: Op | None) -> bool:
+        """Give a timing-only read its value, or else leave it unknown for now. Return whether it has one."""
+        assert call.read_back is not None
+        value = None
+        if self._sliced and op and call.address is not None:
+            value = self._sliced.look_up(op, registers[call.address])
+        registers[call.read_back] = UNKNOWN if value is None else value
+        return value is not None
 
     def _execute(self, thread: Thread, call: Call, ops: tuple[Op, ...]) -> bool:
         """Give the ops their effect. Return whether the thread must now wait for other cores."""
