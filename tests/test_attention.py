@@ -5,7 +5,7 @@ from ml_dtypes import bfloat16
 import npusim
 from npusim import InputError, placeholder
 from npusim.isa.op import Pipe
-from npusim.ops.attention import flash_attention, launch_sample
+from npusim.ops.attention import flash_attention, launch_sample, paged_attention
 from npusim.ops.timing import time_operator
 
 
@@ -74,6 +74,55 @@ def test_a_window_matches_numpy(seed):
 
 def test_a_window_under_the_default_tiles_matches_numpy():
     check("910b3", 1, 400, 1500, (1, 1), (64, 64), True, window=700, cores=2)
+
+
+def paged_case(lengths, queries, heads, page_tokens):
+    """Pages are shuffled, and all that no sequence uses is NaN."""
+    random, width = np.random.default_rng(sum(lengths)), -(-max(lengths) // page_tokens)
+    table = random.permutation(len(lengths) * width).astype(np.int32).reshape(-1, width)
+    q = random.normal(size=(len(lengths), queries, heads[0], 64)).astype(np.float16)
+    ordered = random.normal(size=(2, len(lengths), width * page_tokens, heads[1], 64)).astype(np.float16)
+    for sequence, length in enumerate(lengths):
+        ordered[:, sequence, length:] = np.nan
+    caches = np.empty((2, table.size, page_tokens, heads[1], 64), np.float16)
+    caches[:, table.ravel()] = ordered.reshape(caches.shape)
+    return q, ordered, caches, table, np.array(lengths, np.int32)
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+@pytest.mark.parametrize(
+    "case", [([1, 700, 128, 333], 1, (4, 2), 128), ([3, 650], 3, (2, 2), 256), ([150, 600], 150, (2, 1), 128)]
+)
+def test_a_paged_cache_matches_numpy_and_takes_as_long_when_only_timed(chip, case):
+    q, ordered, caches, table, lengths = paged_case(*case)
+    with npusim.Device(chip) as device, device.record() as runs:
+        out = paged_attention(q, *caches, table, lengths, causal=True, scale=0.2, cores=3)
+    for i, length in enumerate(lengths):
+        expected = by_rows(q[i : i + 1], *ordered[:, i : i + 1, :length], True, 0.2)
+        np.testing.assert_allclose(out[i : i + 1].astype(float), expected, atol=4e-3)
+    assert not runs[0].findings
+    with npusim.Device(chip, timing_only=True) as device, device.record() as timed_runs:
+        paged_attention(*(placeholder(x.shape) for x in (q, *caches)), table, lengths, causal=True, cores=3)
+    assert timed_runs[0].time_us == pytest.approx(runs[0].time_us, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("page_tokens", "table", "lengths", "message"),
+    [
+        (16, [[0, 1]], [20], "multiple of 128 tokens, not 16"),
+        (128, [[0, 1]], [257], r"lengths\[0\] is 257, but it must be from 1 to 256"),
+        (128, [[0, 4]], [129], r"block_table\[0\] names a page outside"),
+        (128, [[0], [1]], [1, 1], "each of the 1 sequences"),
+    ],
+)
+def test_a_bad_page_table_is_named(page_tokens, table, lengths, message):
+    q, cache = placeholder((1, 1, 2, 64)), placeholder((4, page_tokens, 2, 64))
+    with npusim.Device(timing_only=True), pytest.raises(InputError, match=message):
+        paged_attention(q, cache, cache, np.array(table, np.int32), np.array(lengths, np.int32))
+
+
+def test_interleaved_heads_match_numpy():
+    check("910b3", 2, 40, 2100, (4, 2), (32, 32), True, cores=3)
 
 
 def timed(**params):

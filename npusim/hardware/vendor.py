@@ -45,6 +45,7 @@ class AttentionKernels(NamedTuple):
     plain: AttentionKernel = AttentionKernel()
     decode: AttentionKernel = AttentionKernel()
     causal_prefill: AttentionKernel = AttentionKernel()
+    grouped_prefill: AttentionKernel = AttentionKernel()  # causal too, where query heads share their keys
     paged: AttentionKernel = AttentionKernel()
     training: AttentionKernel = AttentionKernel()
 

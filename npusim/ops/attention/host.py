@@ -17,7 +17,7 @@ from npusim.ops.attention.tasks import LANES, AttentionProblem, AttentionTiling,
 from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.timing import Sample
 from npusim.ops.vector.transfers import with_slack
-from npusim.ops.vendor import vendor_kernels
+from npusim.ops.vendor import imitates_vendor, vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 
@@ -26,6 +26,7 @@ MAX_HEAD_SIZE = 1024
 MAX_VALUE_SIZE = 512
 _MAX_KEYS = 8 * LANES  # two reductions span a row of scores
 _QUERY_ELEMENTS = 2**16  # that L1 has room for beside the keys
+_INTERLEAVED_KEYS = 2048  # from here on, cores that read the same keys at once would wait for each other
 _MAX_LAG = 4
 _DECODE_TOKENS = 16
 _MAX_KEYS_READ = 2**28  # by all tasks; each 128 take about eight copies
@@ -49,14 +50,14 @@ def _strides(array: HostArray, layout: str) -> Strides:
     return Strides(batch=batch, token=token, head=head)
 
 
-def _check(chip: Chip, arrays: tuple[HostArray, ...], layout: str) -> None:
+def _check(chip: Chip, arrays: tuple[HostArray, ...], layout: str, in_pages: bool) -> None:
     if layout not in LAYOUTS:
         raise InputError(unknown_name("attention layout", layout, LAYOUTS))
     shapes = ", ".join(str(array.shape) for array in arrays)
     if any(len(array.shape) != 4 or not array.size for array in arrays):
         raise InputError(f"attention takes q, k and v with the four axes {layout}, none empty, but got {shapes}")
     q, k, v = (_sizes(array, layout) for array in arrays)
-    if k[:3] != v[:3] or (q.batch, q.size) != (k.batch, k.size) or q.heads % k.heads:
+    if k[:3] != v[:3] or q.size != k.size or not (in_pages or q.batch == k.batch) or q.heads % k.heads:
         raise InputError(
             f"q, k and v of {shapes} do not fit as {layout}: k needs the batch and head size of q and a divisor of "
             "its heads, and v the batch, length and heads of k"
@@ -68,6 +69,33 @@ def _check(chip: Chip, arrays: tuple[HostArray, ...], layout: str) -> None:
         raise InputError(f"heads are limited to {MAX_HEAD_SIZE} elements, and {MAX_VALUE_SIZE} in v, but got {shapes}")
     if v.size % 16 and "data_copy_pad" not in chip.features:
         raise InputError(f"the {chip.name} stores whole blocks, so v needs heads of a multiple of 16, not {v.size}")
+
+
+class PageTable(NamedTuple):
+    """For each sequence, the pages of a cache that hold its keys, and how many keys those are."""
+
+    pages: HostArray
+    lengths: HostArray
+
+    def check(self, q: _Sizes, cache: _Sizes, causal: bool) -> None:
+        pages, lengths = self
+        if cache.tokens % SIDE:
+            raise InputError(f"the pages of k and v must hold a multiple of {SIDE} tokens, not {cache.tokens}")
+        fits = len(pages.shape) == 2 and pages.size and pages.shape[:1] == lengths.shape == (q.batch,)
+        if not fits or {pages.dtype.name, lengths.dtype.name} != {"int32"}:
+            raise InputError(
+                f"block_table and lengths must be int32, with a row and a value for each of the {q.batch} sequences, "
+                f"but are {pages.dtype} {pages.shape} and {lengths.dtype} {lengths.shape}"
+            )
+        if isinstance(pages, Placeholder) or isinstance(lengths, Placeholder):
+            return
+        least, most = q.tokens if causal else 1, pages.shape[1] * cache.tokens
+        for sequence, length in enumerate(lengths.tolist()):
+            if not least <= length <= most:
+                raise InputError(f"lengths[{sequence}] is {length}, but it must be from {least} to {most}")
+            used = pages[sequence, : ceil_div(length, cache.tokens)]
+            if used.min() < 0 or used.max() >= cache.batch:
+                raise InputError(f"block_table[{sequence}] names a page outside the cache's {cache.batch} pages")
 
 
 def _hiding_window(window: int | None, causal: bool, queries: int, keys: int) -> int | None:
@@ -89,7 +117,7 @@ def _knob(name: str, value: int | None, default: int, unit: int, most: int, leas
 
 
 class Attention:
-    """One attention, tiled for the current device. Arguments are those of `flash_attention`.
+    """One attention, tiled for the current device. Arguments are those of `flash_attention` and `paged_attention`.
 
     `vendor` is the kernel of Huawei's that it stands in for, where the arguments do not tell.
     """
@@ -98,12 +126,19 @@ class Attention:
         self, q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, scale: float | None = None,
         layout: str = "BSND", cores: int | None = None, query_tile: int | None = None, key_tile: int | None = None,
         lag: int | None = None, paged: bool = False, window: int | None = None, vendor: AttentionKernel | None = None,
+        table: PageTable | None = None,
     ) -> None:  # fmt: skip
         chip, self.arrays, layout = Device.current().chip, (q, k, v), layout.upper()
-        _check(chip, self.arrays, layout)
+        _check(chip, self.arrays, layout, table is not None)
         (batch, queries, heads, size), (_, keys, key_heads, value_size) = _sizes(q, layout), _sizes(v, layout)
         self.out = Device.current().zeros((*q.shape[:3], value_size), q.dtype)
         self.block_table = Device.current().zeros((batch, ceil_div(keys, SIDE)), "int32") if paged else None
+        self.lengths, page_tokens = None, None
+        if table:
+            table.check(_sizes(q, layout), _sizes(v, layout), causal)
+            self.block_table, self.lengths = table
+            page_tokens, room = keys, keys * table.pages.shape[1]
+            keys = room if isinstance(table.lengths, Placeholder) else int(table.lengths.max())
         strides = dict(zip(("q", "k", "v", "out"), (_strides(array, layout) for array in (q, k, v, self.out))))
 
         sharing, group = max(1, chip.cores.vector_cores_per_ai_core), heads // key_heads
@@ -120,21 +155,29 @@ class Attention:
         masked = causal and (queries > 1 or window is not None)
         drains = masked and not decodes
         kernels = vendor_kernels().attention
-        unpaged = kernels.decode if decodes else kernels.causal_prefill if drains else kernels.plain
+        causal_prefill = kernels.causal_prefill if group == 1 else kernels.grouped_prefill
+        unpaged = kernels.decode if decodes else causal_prefill if drains else kernels.plain
+        vendor = vendor or (kernels.paged if paged else unpaged)
+        tile = _knob("key_tile", key_tile, most_keys, SIDE if table else LANES, most_keys)
         self.tiling = AttentionTiling(
-            rows, _knob("key_tile", key_tile, most_keys, LANES, most_keys), packed, size, value_size,
-            _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, window, drains, keys % LANES,
-            vendor or (kernels.paged if paged else unpaged),
+            rows, tile, packed, size, value_size, _knob("lag", lag, min(2, most_lag), 1, most_lag, 0), masked, window,
+            drains or table is not None, page_tokens, vendor,
         )  # fmt: skip
 
         tokens, units = min(queries, rows), batch * heads // packed
         self.blocks = ceil_div(queries, tokens)
-        self.cores = min(_knob("cores", cores, chip.cube_cores, 1, 65535), units * self.blocks)
+        tasks = units * self.blocks
+        self.cores = min(_knob("cores", cores, chip.cube_cores, 1, 65535), tasks)
+        if cores is None and not self.tiling.drains:  # equal tasks, for which more cores would save no turn
+            self.cores = ceil_div(tasks, ceil_div(tasks, self.cores))
         # A wave fills whole turns of the cores, and its keys and values stay in L2 if any wave's do.
         waves = [count for count in range(1, self.cores + 1) if count * self.blocks % self.cores == 0]
         fitting = [count for count in waves if count * (k.nbytes + v.nbytes) / units <= chip.l2.size_bytes * 0.6]
+        interleaved = batch * key_heads if drains and keys >= _INTERLEAVED_KEYS else 1
         self.problem = AttentionProblem(
             units=units, wave_units=max(fitting, default=waves[0]), sequence_units=heads // packed, group=group,
+            interleaved=interleaved, run_units=units // interleaved,
+            table_pitch=0 if self.block_table is None else self.block_table.shape[1],
             queries=queries, task_tokens=tokens, keys=keys, scale=size**-0.5 if scale is None else scale, **strides,
         )  # fmt: skip
 
@@ -205,7 +248,8 @@ class Attention:
         sums = device.zeros((self.cores, tiling.rows, tiling.value_size), "float32") if spills else None
         ragged = device.chip.coupled and tiling.head_size % 16  # the 310P reads such rows in whole blocks
         arrays = [with_slack(array, True) if ragged else array for array in self.arrays]
-        attention_kernel[self.cores](*arrays, self.out, mask, *workspaces, sums, self.block_table, self.problem, tiling)
+        table = self.block_table, self.lengths
+        attention_kernel[self.cores](*arrays, self.out, mask, *workspaces, sums, *table, self.problem, tiling)
         return self.out
 
 
@@ -227,11 +271,38 @@ def flash_attention(
     ).launch()  # fmt: skip
 
 
+def paged_attention(
+    q: HostArray, k: HostArray, v: HostArray, block_table: HostArray, lengths: HostArray, *, causal: bool = False,
+    scale: float | None = None, layout: str = "BSND", cores: int | None = None, query_tile: int | None = None,
+    key_tile: int | None = None, lag: int | None = None,
+) -> HostArray:  # fmt: skip
+    """Return `flash_attention` over a paged cache: the batch axis of k and v counts pages.
+
+    Sequence i has `lengths[i]` keys, in the pages `block_table[i]`. A timing-only run needs the values of those two.
+    """
+    return Attention(
+        q, k, v, causal=causal, scale=scale, layout=layout, cores=cores, query_tile=query_tile, key_tile=key_tile,
+        lag=lag, table=PageTable(block_table, lengths),
+    ).launch()  # fmt: skip
+
+
+def _moves_pairs(q: HostArray, k: HostArray, v: HostArray) -> bool:
+    """Huawei's paged kernel reads two heads at a time, for the longer rows, if they are short and share no keys."""
+    _, tokens, heads, size = q.shape
+    alike = k.shape[2:] == v.shape[2:] == (heads, size) and heads % 2 == size % 16 == 0
+    return imitates_vendor() and not Device.current().chip.coupled and alike and tokens == 1 and size <= SIDE
+
+
 def launch_sample(
     q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, layout: str = "BSND", cores: int | None = None,
     paged: bool = False, window: int | None = None, vendor: AttentionKernel | None = None,
 ) -> Sample:  # fmt: skip
     """Launch as much of an attention as it takes to time the whole."""
+    if paged and layout == "BSND" and _moves_pairs(q, k, v):
+        # A pair is timed as one wide head with two rows. The cube does no more for that, since it pads rows to 16.
+        k, v = (array.reshape(*array.shape[:2], -1, 2 * array.shape[3]) for array in (k, v))
+        q, vendor = Placeholder((*q.shape[:3], 2 * q.shape[3]), q.dtype), vendor_kernels().attention.paged
+        vendor = vendor._replace(task_cycles=2 * vendor.task_cycles)
     tiled = Attention(q, k, v, causal=causal, layout=layout, cores=cores, paged=paged, window=window, vendor=vendor)
     repeats, device = tiled.keep_sample(), Device.current()
     if repeats > 1 and sum(array.nbytes for array in (q, k, v, tiled.out)) > device.chip.l2.size_bytes:

@@ -12,7 +12,7 @@ from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeySte
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.ring import block_number
 from npusim.ops.matmul.rows import has, read_rows, write_rows
-from npusim.ops.stages import Stages, local_buffer, start_kernel
+from npusim.ops.stages import Stages, global_tensor, local_buffer, start_kernel
 from npusim.ops.strided import signal
 
 _SUMS_ID = 3  # the first event id that no Stages of a vector core has
@@ -170,12 +170,14 @@ class _CoupledCore:
 def attention_kernel(
     q: asc.GlobalAddress, k: asc.GlobalAddress, v: asc.GlobalAddress, out: asc.GlobalAddress, mask: asc.GlobalAddress,
     scores: asc.GlobalAddress, weights: asc.GlobalAddress, products: asc.GlobalAddress, sums: asc.GlobalAddress | None,
-    block_table: asc.GlobalAddress | None, problem: AttentionProblem, tiling: AttentionTiling,
+    block_table: asc.GlobalAddress | None, key_lengths: asc.GlobalAddress | None, problem: AttentionProblem,
+    tiling: AttentionTiling,
 ) -> None:  # fmt: skip
     pipe, core = start_kernel(), block_number()
+    lengths = None if key_lengths is None else global_tensor(key_lengths)
     if not has("fixpipe"):
         units = Products(pipe, tiling, problem, q, k, v, block_table), Softmax(pipe, tiling, problem, mask, out)
-        walk(problem, tiling, core, _CoupledCore(pipe, *units))
+        walk(problem, tiling, core, _CoupledCore(pipe, *units), lengths)
         return
     rings = (
         _Ring.over(scores, core, tiling, tiling.keys),
@@ -183,7 +185,8 @@ def attention_kernel(
         _Ring.over(products, core, tiling, tiling.value_size),
     )
     if asc.ascend_is_aic():
-        walk(problem, tiling, core, _CubeCore(Products(pipe, tiling, problem, q, k, v, block_table), rings))
+        walk(problem, tiling, core, _CubeCore(Products(pipe, tiling, problem, q, k, v, block_table), rings), lengths)
     else:
         own_sums = Matrix.over(sums, tiling.value_size).at(core * tiling.rows, 0) if sums else None
-        walk(problem, tiling, core, _VectorCore(pipe, Softmax(pipe, tiling, problem, mask, out), rings, own_sums))
+        vectors = _VectorCore(pipe, Softmax(pipe, tiling, problem, mask, out), rings, own_sums)
+        walk(problem, tiling, core, vectors, lengths)

@@ -1,16 +1,19 @@
 """The cube's part: queries times keys, and weights times values."""
 
+import dataclasses
 from typing import NamedTuple
 
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
 from npusim.isa.op import round_up
-from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask
+from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask, Strides
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, Panel
+from npusim.ops.matmul.weights import Slabs
 from npusim.ops.stages import global_tensor, local_buffer
 
 SIDE = 128  # of a tile in L0
 _SHAPE = BlockShape((SIDE, SIDE, 2 * SIDE), (SIDE, SIDE, SIDE), l1_buffers=3, l0c_buffers=2, unit_flag=True)
+_PAGED_SHAPE = dataclasses.replace(_SHAPE, l1_tile=(SIDE, SIDE, SIDE))  # no copy of values spans two pages
 
 
 class Resident(NamedTuple):
@@ -33,7 +36,7 @@ class Products(BlockMmad):
         self, pipe: asc.TPipe, tiling: AttentionTiling, problem: AttentionProblem, q: asc.GlobalAddress,
         k: asc.GlobalAddress, v: asc.GlobalAddress, block_table: asc.GlobalAddress | None,
     ) -> None:  # fmt: skip
-        super().__init__(pipe, _SHAPE, q.dtype, asc.float32)
+        super().__init__(pipe, _PAGED_SHAPE if tiling.page_tokens else _SHAPE, q.dtype, asc.float32)
         self.tiling, self.problem = tiling, problem
         self.block_table = None if block_table is None else global_tensor(block_table)
         self.q = Matrix.over(q, problem.q.token if tiling.heads == 1 else problem.q.head)
@@ -44,20 +47,31 @@ class Products(BlockMmad):
     @asc.jit
     def scores(self, step: KeyStep, columns: int, left: int) -> None:
         """Multiply the task's queries by `columns` of the step's keys, from `left` on."""
-        task, problem = step.task, self.problem
-        rows = task.rows
+        task, rows = step.task, step.task.rows
         if self.tiling.vendor.page_cycles:  # which include the read of the table
             asc.scalar_work(self.tiling.vendor.page_cycles)
-        elif self.block_table is not None:
-            # The pages are in order, so the entry is paid for and not followed.
-            page = (task.first_key + step.start + left) // SIDE
-            self.block_table.get_value(task.sequence * asc.ceildiv(problem.keys, SIDE) + page)
+        elif self.block_table is not None and not self.tiling.page_tokens:
+            self._page(task, (task.first_key + step.start + left) // SIDE)  # paid for, and not followed
         if step.start + left == 0:
             self._fetch_queries(task, rows)
-        keys = self.k.skip(task.key_offset(problem.k, problem.group)).at(task.first_key + step.start + left, 0)
+        keys = self._from_key(self.k, self.problem.k, task, step.start + left)
         self.multiply(Resident(self.queries, round_up(rows, 16)), keys.T, rows, columns, self.tiling.head_size)
         if step.start + left + columns == task.keys:
             self.query_stages.release()
+
+    @asc.jit
+    def _page(self, task: QueryTask, number: int) -> int:
+        assert self.block_table is not None
+        return int(self.block_table.get_value(task.sequence * self.problem.table_pitch + number))
+
+    @asc.jit
+    def _from_key(self, cache: Matrix, strides: Strides, task: QueryTask, key: int) -> Matrix:
+        """Return the task's head of k or v from this key on. In a paged cache it ends with the key's page."""
+        if not self.tiling.page_tokens:
+            return cache.skip(task.key_offset(strides, self.problem.group)).at(task.first_key + key, 0)
+        number, token = divmod(key, self.tiling.page_tokens)
+        in_page = task._replace(sequence=self._page(task, number))
+        return cache.skip(in_page.key_offset(strides, self.problem.group)).at(token, 0)
 
     @asc.jit
     def _fetch_queries(self, task: QueryTask, rows: int) -> None:
@@ -74,9 +88,12 @@ class Products(BlockMmad):
 
     def values(self, step: KeyStep, weights: Matrix | Resident, columns: int, left: int) -> None:
         """Multiply the step's weights by `columns` of its values, from `left` on."""
-        task, problem = step.task, self.problem
-        values = self.v.skip(task.key_offset(problem.v, problem.group)).at(task.first_key + step.start, left)
-        self.multiply(weights, values, task.rows, columns, step.columns)
+
+        def from_key(start: int, _depth: int = 0) -> Matrix:
+            return self._from_key(self.v, self.problem.v, step.task, step.start + start).at(0, left)
+
+        values = Slabs(from_key, lambda: None, False) if self.tiling.page_tokens else from_key(0)
+        self.multiply(weights, values, step.task.rows, columns, step.columns)
 
     @asc.jit
     def into_rows(self, ub: asc.LocalTensor, pitch: int, rows: int, columns: int) -> None:

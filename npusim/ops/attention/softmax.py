@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 from npusim import asc
 from npusim.asc import HardEvent, TPosition
+from npusim.ir.builder import current
 from npusim.isa.op import round_up
 from npusim.ops.attention.tasks import LANES, AttentionProblem, AttentionTiling, KeyStep, QueryTask
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.rows import broadcast, convert, read_rows, spread, write_rows
 from npusim.ops.stages import Stages, local_buffer
+from npusim.ops.strided import as_int64
 from npusim.ops.vector.instructions import UbRows, reduce_rows
 
 CHUNK = 8192  # elements of scores, or of output, in UB at a time
@@ -92,8 +94,8 @@ class Softmax:
     @asc.jit
     def _hide(self, scores: asc.LocalTensor, step: KeyStep, top: int, rows: int) -> None:
         tiling, task, width = self.tiling, step.task, step.width
-        if tiling.ragged and step.columns < width:
-            past_the_end = [2**LANES - 2**tiling.ragged, 0]
+        if step.columns < width:
+            past_the_end = [current().cast(-1 << as_int64(step.columns % LANES), asc.uint64), 0]
             asc.duplicate(scores[width - LANES :], HIDDEN, past_the_end, rows, 1, width // 8)
             _drain()
         if tiling.masked and step.start + step.columns > task.seen:

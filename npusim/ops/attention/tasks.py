@@ -21,7 +21,7 @@ class AttentionTiling(NamedTuple):
     masked: bool
     window: int | None  # the latest keys that a query sees, if it does not see all
     drains: bool  # whether a task ends before the next begins
-    ragged: int  # keys past the last whole repeat
+    page_tokens: int | None  # of a paged cache, whose pages stand in for the sequences of k and v
     vendor: AttentionKernel
 
     @property
@@ -42,6 +42,9 @@ class AttentionProblem(asc.Struct):
     wave_units = asc.Field(asc.int32)
     sequence_units = asc.Field(asc.int32)
     group = asc.Field(asc.int32)  # query heads for each key head
+    interleaved = asc.Field(asc.int32)  # runs of units that take turns, so that cores read different keys
+    run_units = asc.Field(asc.int32)
+    table_pitch = asc.Field(asc.int32)  # entries of the block table for each sequence
     queries = asc.Field(asc.int32)
     task_tokens = asc.Field(asc.int32)
     keys = asc.Field(asc.int32)
@@ -105,17 +108,21 @@ class _Core(Protocol):
 
 
 @asc.jit
-def _task(p: AttentionProblem, tiling: AttentionTiling, turn: int, core: int) -> QueryTask:
+def _task(
+    p: AttentionProblem, tiling: AttentionTiling, turn: int, core: int, lengths: asc.GlobalTensor | None = None
+) -> QueryTask:
     """Within a wave the last queries, which see the most keys, go first."""
     cores, blocks = asc.get_block_num(), asc.ceildiv(p.queries, p.task_tokens)
     wave, place = divmod(turn * cores, p.wave_units * blocks)
     units = min(p.wave_units, p.units - wave * p.wave_units)
-    sequence, head = divmod(wave * p.wave_units + (place + core) % units, p.sequence_units)
-    token, earlier = (blocks - 1 - (place + core) // units) * p.task_tokens, max(p.keys - p.queries, 0)
-    seen = keys = p.keys
+    within, run = divmod(wave * p.wave_units + (place + core) % units, p.interleaved)
+    sequence, head = divmod(run * p.run_units + within, p.sequence_units)
+    length = p.keys if lengths is None else int(lengths.get_value(sequence))
+    token, earlier = (blocks - 1 - (place + core) // units) * p.task_tokens, max(length - p.queries, 0)
+    seen = keys = length
     if tiling.masked:
         seen = earlier + max(blocks - 1 - (place + cores - 1) // units, 0) * p.task_tokens + 1
-        keys = min(asc.ceildiv(earlier + (blocks - place // units) * p.task_tokens, LANES) * LANES, p.keys)
+        keys = min(asc.ceildiv(earlier + (blocks - place // units) * p.task_tokens, LANES) * LANES, length)
     tokens = min(p.task_tokens, p.queries - token)
     queries = sequence, head * tiling.heads, tiling.heads, token, tokens
     if tiling.window is None:
@@ -131,15 +138,20 @@ def _step(task: QueryTask, tiling: AttentionTiling, number: int, count: int) -> 
 
 
 @asc.jit
-def walk(p: AttentionProblem, tiling: AttentionTiling, core: int, worker: _Core) -> None:
-    """Call `worker.scores` for each step, and `worker.values` for it `lag` steps later."""
+def walk(
+    p: AttentionProblem, tiling: AttentionTiling, core: int, worker: _Core, lengths: asc.GlobalTensor | None
+) -> None:
+    """Call `worker.scores` for each step, and `worker.values` for it `lag` steps later.
+
+    `lengths` has the keys of each sequence, if they differ.
+    """
     lag, vendor = tiling.lag, tiling.vendor
     turns = asc.ceildiv(p.units * asc.ceildiv(p.queries, p.task_tokens) - core, asc.get_block_num())
     start_as_vendor(vendor.code_bytes, vendor.start_cycles)
     for turn in range(turns):
         if vendor.task_cycles:
             asc.scalar_work(vendor.task_cycles)
-        task = _task(p, tiling, turn, core)
+        task = _task(p, tiling, turn, core, lengths)
         # Tasks that overlap all take the same number of steps.
         steps = asc.ceildiv(task.keys if tiling.drains or tiling.window else p.keys, tiling.keys)
         before = 0 if tiling.drains else turn * steps
