@@ -6,6 +6,7 @@ import npusim
 from npusim.errors import InputError
 from npusim.hardware import load_chip
 from npusim.isa.op import Pipe
+from npusim.ops import layout
 from npusim.ops.matmul import Nz, matmul, quantisation_words
 from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import time_row
@@ -187,7 +188,7 @@ def test_int8_weights(chip, dtype, flip):
         (((4, 8), (9, 4)), {}, "inner sizes differ"),
         (((2, 4, 8), (3, 8, 4)), {}, "do not broadcast"),
         (((4, 8), (8, 4), (5,)), {}, "bias must hold 4 values"),
-        (((4, 8), (2, 8, 4)), {"group_sizes": [1, 2]}, "share out the rows"),
+        (((4, 8), (2, 8, 4)), {"group_sizes": [1, 2]}, "share out the 4 rows"),
         (((4, 8), (8, 4)), {"activation": "gelo"}, "gelu"),
         (((4, 8), (8, 4)), {"l1_tiles": 1}, "l1_tile"),
         (((4, 8), (8, 4)), {"l1_tile": (16, 16, 20)}, "multiples of"),
@@ -234,3 +235,24 @@ def test_the_library_cuts_stored_rows_on_whole_lines():
     with npusim.Device("910b2", timing_only=True) as device, device.record() as runs:
         matmul(npusim.placeholder((1, 4096)), npusim.placeholder((4096, 14336)))
     assert runs[0].summary()["dram_gb_s"] * runs[0].time_us * 1e3 == pytest.approx(2 * 4096 * 14336, rel=0.01)
+
+
+@pytest.mark.parametrize(("chip", "dtype"), [("910b3", "int64"), ("310p3", "int32")])
+def test_a_group_list_in_memory_is_followed_with_and_without_numerics(chip, dtype):
+    random, sizes = np.random.default_rng(0), np.array([0, 300, 17, 83], dtype)
+    a, b = (random.integers(-2, 3, shape).astype(np.float16) for shape in ((400, 64), (4, 64, 96)))
+    with npusim.Device(chip) as device, device.record() as runs:
+        c = matmul(a, b, group_sizes=sizes)
+    np.testing.assert_array_equal(c, np.einsum("mk,mkn->mn", a, b.repeat(sizes, 0)))
+    with npusim.Device(chip, timing_only=True) as device, device.record() as timed:
+        matmul(npusim.placeholder(a.shape), npusim.placeholder(b.shape), group_sizes=sizes)
+    assert timed[0].time_us == pytest.approx(runs[0].time_us, rel=0.01) and not runs[0].findings
+
+
+def test_a_timing_only_run_takes_a_group_list_from_an_earlier_launch():
+    """Tiles of 64 rows: 1 + 4 of them for 10 and 246 rows, where equal groups would have 2 + 2."""
+    a, b = npusim.placeholder((256, 64)), npusim.placeholder((2, 64, 64))
+    with npusim.Device(timing_only=True) as device, device.record() as runs:
+        sizes = layout.copy(np.array([10, 246], np.int32))
+        matmul(a, b, group_sizes=sizes, l1_tile=(64, 64, 64), cores=1)
+    assert (runs[-1].timeline.name == "mmad").sum() == 5

@@ -102,7 +102,7 @@ def weight_quant_matmul(
 
     With `group_sizes`, b and its scales have a leading axis, and so many rows of a go to each of its matrices.
     """
-    device, groups = Device.current(), tuple(group_sizes or ())
+    device, groups = Device.current(), tuple(map(int, () if group_sizes is None else group_sizes))
     stacked = (len(groups),) if groups else ()
     if len(a.shape) != 2 or b.shape[:-1] != (*stacked, a.shape[1]) or not a.size or not b.size:
         raise InputError(f"weight_quant_matmul takes m x k times k x n for each group, not {a.shape} and {b.shape}")

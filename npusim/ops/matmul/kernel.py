@@ -10,7 +10,7 @@ from npusim.asc import GlobalAddress, PipeID
 from npusim.isa.op import round_up
 from npusim.ops.matmul.block import BlockMmad
 from npusim.ops.matmul.epilogue import Epilogue, Terms
-from npusim.ops.matmul.order import Grid, TileTask
+from npusim.ops.matmul.order import Grid, GroupList, TileTask
 from npusim.ops.matmul.ring import Ring, block_number, own_rows
 from npusim.ops.matmul.rows import CHUNK_ELEMENTS, RowWriter, UbDrain, chunk_rows, has
 from npusim.ops.matmul.tiles import Matrix
@@ -45,7 +45,7 @@ class MatmulPlan:
     c: OperandLayout
     finish: Literal["direct", "epilogue", "split"] = "direct"
     activation: str | None = None
-    groups: tuple[int, ...] = ()
+    groups: tuple[int, ...] = ()  # with a list in global memory, only their count matters
     hf32: bool = False
     padded: bool = False  # whether the padding of C's rows is written too
 
@@ -64,6 +64,7 @@ class TaskOperands:
         sizes: MatmulSizes,
         matrices: Sequence[GlobalAddress],
         terms: Sequence[GlobalAddress | None],
+        group_list: GlobalAddress | None,
     ) -> None:
         """`matrices` are A, B, C, and where the cube leaves its sums."""
         self.plan, self.sizes, self.sums, tiling = plan, sizes, matrices[3], plan.tiling
@@ -75,9 +76,10 @@ class TaskOperands:
         self.c = self.c._replace(result=True)
         lengths = (sizes.n, sizes.m, sizes.n, as_int64(sizes.n))
         self.terms = Terms(*(Matrix.over(term, pitch) if term else None for term, pitch in zip(terms, lengths)))
+        groups = GroupList(global_tensor(group_list), len(plan.groups)) if group_list else plan.groups
         self.grid = Grid(
             sizes.items if plan.c.batch else 1, sizes.m, sizes.n, tiling.shape.l1_tile[:2], tiling.split_k,
-            tiling.band, tiling.direction, tiling.strip, plan.groups, tiling.partition,
+            tiling.band, tiling.direction, tiling.strip, groups, tiling.partition,
         )  # fmt: skip
 
     @staticmethod
@@ -270,11 +272,11 @@ def matmul_kernel(
     a: GlobalAddress, b: GlobalAddress, c: GlobalAddress, table_bias: GlobalAddress | None, words: GlobalAddress | None,
     scale: GlobalAddress | None, token_scale: GlobalAddress | None, bias: GlobalAddress | None,
     residual: GlobalAddress | None, weight_scale: GlobalAddress | None, weight_offset: GlobalAddress | None,
-    workspace: GlobalAddress | None, slabs: GlobalAddress | None, arrivals: GlobalAddress | None, sizes: MatmulSizes,
-    plan: MatmulPlan,
+    workspace: GlobalAddress | None, slabs: GlobalAddress | None, arrivals: GlobalAddress | None,
+    group_list: GlobalAddress | None, sizes: MatmulSizes, plan: MatmulPlan,
 ) -> None:  # fmt: skip
     """`table_bias` and `words` are applied by the cube and Fixpipe; the next four are the Terms of an Epilogue."""
-    operands = TaskOperands(plan, sizes, (a, b, c, workspace or c), (scale, token_scale, bias, residual))
+    operands = TaskOperands(plan, sizes, (a, b, c, workspace or c), (scale, token_scale, bias, residual), group_list)
     pipe, splits = start_kernel(), plan.finish == "split"
     mixed = has("cross_core_flags") and (slabs is not None or plan.finish != "direct")
     if not mixed or asc.ascend_is_aic():

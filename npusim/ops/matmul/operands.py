@@ -1,6 +1,7 @@
 """The arrays that a product takes, and how they are stored."""
 
 import math
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -96,6 +97,27 @@ class MatmulOperand(NamedTuple):
             axes = [axis for axis, size in enumerate(own) if size > 1]
             terms = [(math.prod(batch[axis + 1 :]), own[axis], math.prod(own[axis + 1 :])) for axis in axes]
         return OperandLayout(self.transposed, self.nz, tuple(terms))
+
+
+def read_groups(
+    name: str, sizes: Sequence[int] | HostArray | None, rows: int
+) -> tuple[tuple[int, ...], HostArray | None]:
+    """Return the sizes to tile for, and the array from which the kernel reads them, if they came as one.
+
+    The host cannot see what an earlier launch of a timing-only run wrote, so it then tiles for equal groups.
+    """
+    if sizes is None:
+        return (), None
+    array = sizes if isinstance(sizes, np.ndarray | Placeholder) else None
+    if array is not None and (array.dtype.name not in ("int32", "int64") or len(array.shape) != 1):
+        raise InputError(f"{name}: group_sizes must have one axis of int32 or int64, not {array.dtype} {array.shape}")
+    if isinstance(sizes, Placeholder):
+        groups = tuple(ceil_div(rows - group, sizes.size) for group in range(sizes.size))
+    else:
+        groups = tuple(map(int, sizes))
+    if min(groups, default=-1) < 0 or sum(groups) != rows:
+        raise InputError(f"{name}: group_sizes must share out the {rows} rows of a")
+    return groups, array
 
 
 def quantisation_words(scales: HostArray) -> HostArray:

@@ -13,7 +13,7 @@ from npusim.isa.op import ceil_div, round_up
 from npusim.ops import layout
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 from npusim.ops.matmul.kernel import MatmulPlan, MatmulSizes, matmul_kernel
-from npusim.ops.matmul.operands import MatmulOperand, Nz
+from npusim.ops.matmul.operands import MatmulOperand, Nz, read_groups
 from npusim.ops.matmul.problem import MatmulProblem
 from npusim.ops.matmul.shapes import ScalarWork, TileShape, need_whole
 from npusim.ops.matmul.tiles import MAX_PITCH, accumulator_of
@@ -33,7 +33,7 @@ def matmul(
     a: HostArray | Nz, b: HostArray | Nz, bias: HostArray | None = None, *, transpose_a: bool = False,
     transpose_b: bool = False, scale: HostArray | None = None, token_scale: HostArray | None = None,
     activation: str | None = None, residual: HostArray | None = None, weight_scale: HostArray | None = None,
-    weight_offset: HostArray | None = None, group_sizes: Sequence[int] | None = None,
+    weight_offset: HostArray | None = None, group_sizes: Sequence[int] | HostArray | None = None,
     out_dtype: DataTypeLike | None = None, out_nz: bool = False, hf32: bool = False, cores: int | None = None,
     l1_tile: TileShape | None = None, l0_tile: TileShape | None = None, split_k: int | None = None,
     **knobs: int | ScalarWork | None,
@@ -43,9 +43,9 @@ def matmul(
     docs/operators/matmul.md explains the arguments. `knobs` are fields of BlockShape and of MatmulTiling.
     """
     device = Device.current()
-    chip, groups = device.chip, tuple(map(int, () if group_sizes is None else group_sizes))
     left, right = MatmulOperand.of("a", a, transpose_a), MatmulOperand.of("b", b, transpose_b)
-    batch = _batch_of(left, right, groups if group_sizes is not None else None)
+    chip, (groups, group_list) = device.chip, read_groups("matmul", group_sizes, left.shape[0])
+    batch = _batch_of(left, right, len(groups))
     (m, k), n = left.shape, right.shape[1]
     shape = (*batch, m, n)
     if chip.coupled and left.dtype is right.dtype and left.dtype.bits == 8:  # its loads cannot transpose bytes
@@ -102,7 +102,8 @@ def matmul(
     out = MatmulOperand(array, batch, (m, pitch), nz=out_nz)
     plan = MatmulPlan(
         tiling, left.layout(batch), right.layout(right.batch if groups else batch), out.layout(batch),
-        "direct" if direct else "split" if tiling.split_k > 1 else "epilogue", activation, groups, bool(hf32),
+        "direct" if direct else "split" if tiling.split_k > 1 else "epilogue", activation,
+        groups if group_list is None else (0,) * len(groups), bool(hf32),
         n % 16 != 0 and (out_nz or "data_copy_pad" not in chip.features),
     )  # fmt: skip
     sums, workspace, slabs = accumulator_of(left.dtype), None, None
@@ -121,7 +122,8 @@ def matmul(
     )  # fmt: skip
     operands = [_with_slack(chip, x.array, not x.nz and x.pitch % x.dtype.per_block != 0) for x in (left, right)]
     vectors = [_with_slack(chip, x, n % 16 != 0 or x is token_scale) for x in (*terms, weight_scale, weight_offset)]
-    matmul_kernel[cores](*operands, array, table_bias, words, *vectors, workspace, slabs, arrivals, sizes, plan)
+    scratch = workspace, slabs, arrivals
+    matmul_kernel[cores](*operands, array, table_bias, words, *vectors, *scratch, group_list, sizes, plan)
     if out_nz:
         return Nz(array, shape)
     return array if pitch == n else layout.slice(array.reshape(rows, pitch), np.s_[:, :n]).reshape(shape)
@@ -153,12 +155,12 @@ def _for_copying(chip: Chip, operand: MatmulOperand, reads: int) -> MatmulOperan
     return operand._replace(array=converted, nz=True)
 
 
-def _batch_of(a: MatmulOperand, b: MatmulOperand, groups: tuple[int, ...] | None) -> tuple[int, ...]:
+def _batch_of(a: MatmulOperand, b: MatmulOperand, groups: int) -> tuple[int, ...]:
     shapes = f"a is {(*a.batch, *a.shape)} and b is {(*b.batch, *b.shape)}, after any transposes"
     if a.shape[1] != b.shape[0]:
         raise InputError(f"matmul: the inner sizes differ: {shapes}")
-    if groups is not None:
-        if a.batch or b.batch != (len(groups),) or min(groups) < 0 or sum(groups) != a.shape[0]:
+    if groups:
+        if a.batch or b.batch != (groups,):
             raise InputError(f"matmul: group_sizes must share out the rows of a, one for each matrix of b: {shapes}")
         if a.transposed or a.nz:
             raise InputError("matmul: with group_sizes, a must be stored row by row")

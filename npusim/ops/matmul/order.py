@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from npusim import asc
+from npusim.ir.builder import current
 
 
 @asc.jit
@@ -66,6 +67,13 @@ class TileTask(NamedTuple):
     follows: bool = False  # whether the core's last tile had the same rows, or in direction 1 the same columns
 
 
+class GroupList(NamedTuple):
+    """The rows of each group, which the kernel reads from global memory."""
+
+    sizes: asc.GlobalTensor
+    groups: int
+
+
 class Grid(NamedTuple):
     """The tasks of a launch. `groups` holds the rows of each group, which then stand in for `items` and `m`.
 
@@ -81,7 +89,7 @@ class Grid(NamedTuple):
     band: int = 3
     direction: int = 0
     strip: int | None = None
-    groups: tuple[int, ...] = ()
+    groups: tuple[int, ...] | GroupList = ()
     partition: tuple[int, int, int] | None = None
 
     @asc.jit
@@ -92,8 +100,8 @@ class Grid(NamedTuple):
             self._walk_block(visit, core, self.partition)
         elif self.groups:
             top, first = 0, core
-            for group in range(len(self.groups)):
-                m = self.groups[group]
+            for group in range(self.groups.groups if isinstance(self.groups, GroupList) else len(self.groups)):
+                m = self._rows_of(group)
                 tasks = asc.ceildiv(m, self.tile[0]) * columns
                 for number in range(first, tasks, cores):
                     visit(self._task(group, number, top, m, 0))
@@ -104,6 +112,12 @@ class Grid(NamedTuple):
                 tile, split = divmod(number, self.splits) if self.splits > 1 else (number, 0)
                 item, tile = (0, tile) if isinstance(self.items, int) and self.items == 1 else divmod(tile, tiles)
                 visit(self._task(item, tile, 0, self.m, split))
+
+    @asc.jit
+    def _rows_of(self, group: int) -> int:
+        if isinstance(self.groups, GroupList):
+            return current().cast(self.groups.sizes.get_value(group), asc.int32)
+        return self.groups[group]
 
     @asc.jit
     def _walk_block(self, visit: Callable[[TileTask], None], core: int, parts: tuple[int, int, int]) -> None:
