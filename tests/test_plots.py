@@ -1,7 +1,10 @@
+import json
+
 import explained_kernels as kernels
 import numpy as np
 import pandas as pd
 import pytest
+import slow_cases
 
 import npusim
 from npusim.isa.op import Pipe
@@ -23,6 +26,39 @@ def bars(ax, lane):
         corners = np.array([path.vertices[:4] for path in drawn.get_paths()])
         if len(corners) and np.allclose(corners[0, :2, 1], [y - 0.4, y + 0.4]):
             return corners[:, 0, 0], corners[:, 2, 0], drawn.get_facecolors()[:, 3]
+
+
+def band_cycles(ax, lane, cause):
+    """Return the time for which a lane shows a wait: its band's area, over the height of a whole wait."""
+    y = dict(zip((label.get_text() for label in ax.get_yticklabels()), ax.get_yticks()))[lane]
+    for drawn in ax.collections:
+        x, top = drawn.get_paths()[0].vertices.T if drawn.get_label() == cause else ([], [])
+        if len(x) and abs(top.mean() - y) < 0.5:
+            return abs(np.trapezoid(top, x)) / 0.4 * 1000
+    return 0
+
+
+def test_a_wait_is_drawn_for_as_long_as_it_lasts():
+    run = kernels.launch(kernels.fill_then_work, np.zeros(16, np.float16), hw=kernels.PAPER)
+    ax = run.plot(ax=offscreen_axes())
+    assert band_cycles(ax, "aiv0 Scalar", "flag from Vector") == pytest.approx(119, abs=1)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["flag from Vector"]
+
+
+@pytest.mark.parametrize("rows", [8, 2000])
+def test_an_empty_pipe_shows_what_holds_up_the_scalar_unit(rows, tmp_path):
+    run = slow_cases.vector("normalise", 2**29, rows=rows, width=4096, prefetches=0)(
+        "python", 8, hw={"clock_mhz": 1000}
+    )
+    blocked = run.explain(what_if=False).stalls["flag from Vector"]["aiv0", "MTE2"]
+    assert blocked > 0.15 * run.cycles
+    ax = run.plot(ax=offscreen_axes(), cores="aiv0")
+    assert band_cycles(ax, "aiv0 MTE2", "flag from Vector") == pytest.approx(blocked, rel=0.15)
+    run.export_trace(tmp_path / "trace.json", cores="aiv0", max_instructions=10**5)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    (thread,) = (e["tid"] for e in events if e["name"] == "thread_name" and e["args"]["name"] == "MTE2")
+    in_trace = sum(e["dur"] for e in events if e.get("tid") == thread and e["name"] == "flag from Vector")
+    assert 1000 * in_trace == pytest.approx(blocked, rel=0.02)
 
 
 @pytest.mark.parametrize("kind", plots.KINDS)

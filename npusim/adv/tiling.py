@@ -33,6 +33,20 @@ class TCubeTiling(asc.Struct):
 
 
 SHAPING_FIELDS = tuple(name for name, field in TCubeTiling._fields.items() if isinstance(field, _Shaping))
+_IRREGULAR_NAMES = {
+    "m": "M", "n": "N", "k_a": "Ka", "k_b": "Kb", "step_k_a": "stepKa", "step_k_b": "stepKb", "batch_num": "BatchNum",
+    "depth_a_l1_cache_ub": "depthAL1CacheUB", "depth_b_l1_cache_ub": "depthBL1CacheUB",
+}  # fmt: skip
+
+
+def _cpp_name(name: str) -> str:
+    first, *others = name.split("_")
+    regular = (first.upper() if len(first) == 1 else first) + "".join(word.title() for word in others)
+    return _IRREGULAR_NAMES.get(name, regular)
+
+
+CPP_FIELD_NAMES = {name: _cpp_name(name) for name in TCubeTiling._fields}
+"""By Python's names, in the order of the structure. Each field is an int32."""
 
 
 def constant(name: str, value: int) -> int:

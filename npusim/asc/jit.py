@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from enum import Enum
 from typing import Concatenate, NamedTuple, TypeVar, overload
 
@@ -134,7 +134,10 @@ class Kernel(Launchable):
         if options.matmul_cube_only and kernel_type is None:
             kernel_type = KernelType.MIX_AIC_1_0
         insert_sync = options.insert_sync or program.automatic_ub_bytes > 0
-        return Launch(program, blocks, arrays, scalars, kernel_type, options.auto_sync, insert_sync, findings=warnings)
+        return Launch(
+            program, blocks, arrays, scalars, kernel_type, options.auto_sync, insert_sync, findings=warnings,
+            named_values=_numbers(bound),
+        )  # fmt: skip
 
     def _bind(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> dict[str, object]:
         if not keywords and self._positional is not None and len(arguments) == len(self._positional):
@@ -199,6 +202,17 @@ class Kernel(Launchable):
         line = Line(self.source.file, self.source.first_line)
         program = stage(self.name, chip, line, body, options.matmul_cube_only)
         return _Staged(program, attempts[-1].outer_reads, attempts[-1].differences.findings())
+
+
+def _numbers(arguments: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    """Return the whole numbers among some arguments. A structure's are called as in tiling.tile."""
+    found: dict[str, object] = {}
+    for name, value in arguments.items():
+        if isinstance(value, Struct):
+            found |= _numbers({field: getattr(value, field) for field in value._fields}, f"{prefix}{name}.")
+        elif type(number := ConstExpr.unwrap(value)) is int:
+            found[prefix + name] = number
+    return found
 
 
 def _scalar(where: str, value: object, dtype: DataType, scalars: list[float]) -> _Scalar:

@@ -70,7 +70,9 @@ class Kernel(Launchable):
         kernel = self.optimised()
         packer = Packer(kernel.signature, functools.cache(self._source_types))
         packer.pack(arguments, keywords)
-        return prepare_launch(kernel, blocks, bytes(packer.buffer), packer.memory, packer.names)
+        launch = prepare_launch(kernel, blocks, bytes(packer.buffer), packer.memory, packer.names)
+        launch.named_values = {name: int(text) for name, text in self.source.constants if text.isdecimal()}
+        return launch
 
     def prepare_bytes(self, blocks: int, arguments: bytes, memory: Mapping[int, HostArray]) -> Launch:
         """Take the arguments as a host program laid them out, and each live allocation by its address."""

@@ -41,6 +41,11 @@ class GroupSchedule:
         """How many each core makes, those of skipped periods included."""
         return len(self._demands)
 
+    @property
+    def transfer_demands(self) -> np.ndarray:
+        """[transfers, costs.COLUMNS] for one core, those of skipped periods included."""
+        return self._demands
+
     @functools.cached_property
     def ops(self) -> list[Op]:
         return [op for op in dict.fromkeys([row.op for row in self.rows]) if isinstance(op, Op)]

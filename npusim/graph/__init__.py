@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from npusim.collector import without_cycle_collection
 from npusim.errors import InputError
 from npusim.graph.config import Architecture, architecture_of, read_config
 from npusim.graph.result import ModelRun
@@ -13,7 +14,6 @@ from npusim.graph.serving import run_serving
 from npusim.graph.settings import ServingSettings, read_settings
 from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.hardware.system import System, SystemLike, load_system, system_of
-from npusim.runtime.device import without_cycle_collection
 from npusim.tolerance import Tolerance
 
 if TYPE_CHECKING:

@@ -141,6 +141,7 @@ class MatmulTiling(Protocol):
 
     line: Line
     fields: dict[str, int]
+    cpp_names: Mapping[str, str]
 
     def alternatives(self, k: int) -> list[dict[str, int]]: ...
 

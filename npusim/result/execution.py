@@ -1,6 +1,6 @@
 """What a Run keeps of its launch, so that it can be timed again and asked what wrote an element."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, get_args
 
@@ -8,7 +8,7 @@ from npusim.checks.launch_record import LaunchRecord
 from npusim.checks.writers import Writer, last_write, writer_of
 from npusim.engine.l2.model import L2Model
 from npusim.engine.traffic import ArrayAddress
-from npusim.errors import InputError, unknown_name
+from npusim.errors import Finding, InputError, Kind, unknown_name
 from npusim.hardware import Chip
 from npusim.ir.program import Program
 from npusim.isa.autosync import Policy
@@ -24,11 +24,16 @@ class LaunchedKernel(Protocol):
     """The runtime's Launch, as far as a result knows it."""
 
     program: Program
+    named_values: Mapping[str, object]
 
     @property
     def policy(self) -> Policy: ...
 
     def as_record(self, chip: Chip, traces: list[Trace]) -> LaunchRecord: ...
+
+    def trace_changed(
+        self, chip: Chip, blocks: int, program: Program, fold: bool, allow: frozenset[Kind]
+    ) -> tuple[list[Trace], list[Finding]]: ...
 
     def operands(self, written: Collection[int]) -> list[LaunchOperand]: ...
 

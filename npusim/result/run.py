@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from npusim.result.whatif import Retimer
+    from npusim.result.advice.advisor import Rerunnable
+    from npusim.result.resimulation import Resimulator
     from npusim.views.comparison import RunComparison
     from npusim.views.explanation import Explanation
 
@@ -51,6 +52,7 @@ class Run:
         self.launches: list[Run] = []  # the parts, where there are several
         self.on_streams: list[Run] = []  # the launches, where they ran on streams
         self.params: dict[str, object] = {}
+        self.workload: Rerunnable | None = None  # that made it, for `explain` to run with other parameters
         self.arrays: dict[str, np.ndarray] = {}
         self.max_error: float | None = None  # against the reference; None if there was nothing to compare
         self.correct: bool | None = None
@@ -190,17 +192,25 @@ class Run:
             array = self.arrays.get(array, array)
         return find_writer(self.chip, self._executions, array, index)
 
-    def explain(self, what_if: bool = True) -> "Explanation":
-        """Say where the time goes and what limits the run. With `what_if`, simulate changes that might help."""
+    def explain(self, what_if: bool | Literal["all"] = True) -> "Explanation":
+        """Say where the time goes, what limits the run and what to change.
+
+        With `what_if`, simulate the most promising changes. "all" leaves none out, however long the run.
+        """
+        from npusim.result.whatif import Retimer
         from npusim.views.explanation import Explanation
 
+        if what_if not in (True, False, "all"):
+            raise InputError(f'what_if is True, False or "all", not {what_if!r}')
         if self.on_streams:  # no one path leads through launches that overlap
             longest = max(self.on_streams, key=lambda run: run.time_us)
             number = 1 + [launch.run for launch in launches.timed_launches(self)].index(longest)
             explanation = longest.explain(what_if)
             explanation.launch = f"launch {number} of {len(self.on_streams)}"
             return explanation
-        return Explanation(self, self._retimer if what_if and self._can_retime else None)
+        if not (what_if and self._can_retime):
+            return Explanation(self, None)
+        return Explanation(self, Retimer(self, self._simulators(), self.workload, thorough=what_if == "all"))
 
     def compare(self, after: "Run", labels: Sequence[str] | None = None) -> "RunComparison":
         """Say where the time went from this run to another."""
@@ -220,12 +230,13 @@ class Run:
         throughput of pipes, as in {"Vector": 2}. `without` takes "bank conflicts", "latency", "buffer waits",
         "auto-sync", "barriers", "waits", or the line of a barrier, as 57 or "kernel.py:57".
         """
-        from npusim.result.whatif import Change
+        from npusim.result.whatif import Change, barrier_lines
 
-        change = Change(self.chip, self._retimer.barriers, hw, warm, speed, without)
+        simulators = self._simulators()
+        change = Change(self.chip, barrier_lines(own.execution for own in simulators), hw, warm, speed, without)
         parts = [
-            Run(part.name, change.chip, change.schedule(execution), [], part.blocks)
-            for part, execution in zip(self.parts, self._retimer.executions)
+            Run(part.name, change.chip, change.schedule(simulator), [], part.blocks)
+            for part, simulator in zip(self.parts, simulators)
         ]
         changed = Run.of_sequence(self.name, parts)
         changed.params = dict(self.params)
@@ -235,16 +246,14 @@ class Run:
     def _can_retime(self) -> bool:
         return all(part.execution for part in self.parts)
 
-    @functools.cached_property
-    def _retimer(self) -> "Retimer":
-        from npusim.result.whatif import Retimer
+    def _simulators(self) -> list["Resimulator"]:
+        from npusim.result.resimulation import Resimulator
 
         if not self._can_retime:
             raise InputError(
                 "this run has no traces to time again: it was loaded, made by what_if or joined from streams"
             )
-        rows = sum(len(group.rows) for group in self.schedule.groups)
-        return Retimer(self.chip, [part.execution for part in self.parts if part.execution], rows)
+        return [Resimulator(self.chip, p.execution, p.schedule, p.queued) for p in self.parts if p.execution]
 
     def plot(self, kind: str = "timeline", ax: "Axes | None" = None, **options: object) -> "Axes":
         """Draw the timeline, utilization, activity, stalls, buffers, bandwidth or roofline, and return the axes."""
@@ -304,9 +313,8 @@ class Run:
         write_folder(self, folder)
 
     def export_html(self, path: PathLike) -> None:
-        """Write the explanation and the plots as one self-contained page. What-ifs that would be slow are left out."""
-        what_if = self._can_retime and self._retimer.quick
-        page = report.report_html(self, self.explain(what_if))
+        """Write the explanation and the plots as one self-contained page."""
+        page = report.report_html(self, self.explain())
         with replacing(path) as scratch:
             scratch.write_text(page, encoding="utf-8")
 

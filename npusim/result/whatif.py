@@ -1,27 +1,26 @@
 """Times a launch's traces again with something changed. Nothing is traced or computed again."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-import simpy
-
 from npusim.checks.hazards import find_hazards
 from npusim.checks.order import Deadlocked
-from npusim.engine import rehearsal
-from npusim.engine.cores import ChipState
 from npusim.engine.schedule import Schedule
-from npusim.engine.startup import start_up
-from npusim.engine.task import KernelTask, Prepared
-from npusim.engine.traffic import Demands, LaunchTraffic
 from npusim.errors import InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip, load_chip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe, Route
-from npusim.isa.traits import SCALAR_CODE
+from npusim.result.advice.advisor import Advisor, Rerunnable
+from npusim.result.advice.edits import each_op, left_out
 from npusim.result.execution import Execution
+from npusim.result.resimulation import Resimulator, engine_effort
 from npusim.trace.traces import Trace
-from npusim.views.advice import WhatIf, is_barrier, is_inserted
+from npusim.views.advice.diagnosis import Advice
+from npusim.views.advice.evidence import Evidence
+from npusim.views.recorded_run import RecordedRun
 from npusim.views.stalls import releases_buffer
+from npusim.views.what_ifs import WhatIf, is_barrier, is_inserted
 
 # Other keys shape the instructions, the tiling or what L2 held before, so they need a new run.
 _RETIMABLE = ("dram.", "l2.bandwidth_gb_s", "l2.requests_per_ns", "launch.task_us", "launch.per_core_us")
@@ -33,7 +32,8 @@ _REMOVABLE = {
     "waits": lambda op: op.flag is not None or is_barrier(op),
 }
 _WITHOUT = ("bank conflicts", "latency", *_REMOVABLE)
-_QUICK_EFFORT = 2**18
+_EFFORT = 200_000  # for one explanation, as Resimulator counts; it keeps that to well under a second
+_CHECK_EFFORT = 1  # of the race checker, for each instruction
 _MAX_CHECKED_OPS = 2**18  # for each group, in a run that did not have its races checked
 
 
@@ -49,25 +49,11 @@ class Change:
         self.chip = load_chip(chip, {**(hw or {}), **dict.fromkeys(_LATENCIES if "latency" in self.without else (), 0)})
         self._changes_memory = bool(hw) or warm or "latency" in self.without
 
-    def schedule(self, execution: Execution, shared: dict[Execution, Demands] | None = None) -> Schedule:
-        """Changes that leave the memory system alone have the same demands, which they keep in `shared`."""
-        traces = self._traces(execution)
-        moves_faster = any(op.pipe in self.speed for trace in traces for op in trace.transfer_ops)
-        known = {} if shared is None or self._changes_memory or moves_faster else shared
-
-        def prepare() -> Prepared:
-            ran_before = self.warm or execution.code_cached
-            start = start_up(self.chip, traces, execution.launch.program.argument_bytes, ran_before)
-            if execution in known:
-                return Prepared(start, known[execution])
-            warm = self.warm or execution.warm
-            traffic = LaunchTraffic(self.chip, execution.l2_before, execution.addresses, traces, warm)
-            prepared, _ = rehearsal.prepare(traffic, start, execution.fold, execution.shortcuts)
-            known[execution] = prepared.demands
-            return prepared
-
-        state = ChipState(simpy.Environment(), self.chip)
-        return KernelTask(state, traces, prepare, execution.fold, execution.shortcuts).run_alone()
+    def schedule(self, simulator: Resimulator, exact: bool = True) -> Schedule:
+        """Unless `exact`, a change that leaves the memory system alone also leaves each transfer its hits in L2."""
+        if exact or self._changes_memory or self.speed:
+            return simulator.with_traces(self._traces(simulator.execution), self.chip, warm=self.warm)
+        return simulator.with_bodies(lambda body: each_op(body, self._edit))
 
     def is_safe(self, execution: Execution) -> bool | None:
         """Whether the changed kernel has no new race, or None if a timing-only run cannot tell."""
@@ -98,11 +84,8 @@ class Change:
 
     def _edit(self, original: Op) -> Op:
         op = dataclasses.replace(original, issue=original.issue / self.speed.get(Pipe.S, 1))
-        if self._removes(op):  # the scalar code that led up to it still runs
-            return Op(
-                SCALAR_CODE, Pipe.S, issue=max(op.issue - self.chip.scalar.issue_cycles, 0), line=op.line,
-                data_misses=op.data_misses, call_site=op.call_site, code_bytes=op.code_bytes,
-            )  # fmt: skip
+        if self._removes(op):
+            return left_out(self.chip, op)
         if "bank conflicts" in self.without:
             op.busy, op.conflict = op.busy - op.conflict, 0
         if "latency" in self.without and op.kind in (WORK, TRANSFER):
@@ -119,42 +102,53 @@ class Change:
         return any(name in self.without and test(op) for name, test in _REMOVABLE.items())
 
 
+def barrier_lines(executions: Iterable[Execution]) -> list[Line]:
+    bodies = dict.fromkeys(trace.body for execution in executions for trace in execution.traces)
+    return list(dict.fromkeys(op.line for body in bodies for op in body.counts if is_barrier(op)))
+
+
 class Retimer:
-    """Times the launches of a run again, one after another, and remembers the answers."""
+    """The simulations behind one explanation. Unless it is `thorough`, it stops when their effort is spent."""
 
-    def __init__(self, chip: Chip, executions: list[Execution], rows: int) -> None:
-        self.chip, self.executions = chip, executions
-        traces = [trace for execution in executions for trace in execution.traces]
-        self.barriers = list(dict.fromkeys(op.line for trace in traces for op in trace.body.counts if is_barrier(op)))
-        transfers = sum(trace.addresses.size for trace in traces)
-        self._effort = rows + transfers // 4 + 500 * len(executions)  # of one rerun, in simulated instructions
-        self._cycles: dict[str, float] = {}
+    def __init__(
+        self, run: RecordedRun, simulators: list[Resimulator], workload: Rerunnable | None, thorough: bool
+    ) -> None:
+        self._run, self._simulators, self._workload = run, simulators, workload
+        self._barriers = barrier_lines(simulator.execution for simulator in simulators)
+        self._one_rerun = sum(engine_effort(simulator.schedule) for simulator in simulators)
+        # Reading the schedule takes about as long as one rerun, and comes out of the same allowance.
+        self._allowance = math.inf if thorough else _EFFORT - self._one_rerun
 
-    @property
-    def quick(self) -> bool:
-        """Whether a dozen reruns would take no more than seconds, or have been made already."""
-        return len(self._cycles) > 1 or self._effort <= _QUICK_EFFORT
+    def can_afford(self) -> bool:
+        """The first simulation is always made."""
+        spent = sum(simulator.effort for simulator in self._simulators)
+        return not spent or spent + self._one_rerun <= self._allowance
 
-    def speedups(self, changes: Sequence[WhatIf]) -> list[float]:
-        """Each is against a rerun with no change, which differs from the run itself if that shared the chip.
+    def advice(self, facts: Evidence) -> list[Advice]:
+        simulator = self._simulators[self._run.parts.index(facts.run)]
+        return Advisor(self._run, facts, simulator, self._workload, self.can_afford).advice()
 
-        A change that makes the kernel hang, such as dropping one side of a sync_all, gives NaN.
-        """
-        asked = [WhatIf(), *changes]
-        new = {repr(c): Change(self.chip, self.barriers, **c) for c in asked if repr(c) not in self._cycles}
-        cycles = dict.fromkeys(new, 0.0)
-        for execution in self.executions:
-            shared: dict[Execution, Demands] = {}
-            for key, change in new.items():
-                try:
-                    cycles[key] += change.schedule(execution, shared).cycles
-                except KernelError:
-                    cycles[key] = math.nan
-        self._cycles |= cycles
-        return [self._cycles["{}"] / self._cycles[repr(c)] for c in changes]
+    def speedup(self, what_if: WhatIf) -> float:
+        """A change that makes the kernel hang, such as dropping one side of a sync_all, gives NaN."""
+        change = Change(self._run.chip, self._barriers, **what_if)
+        try:
+            return self._alone_cycles / sum(change.schedule(own, exact=False).cycles for own in self._simulators)
+        except KernelError:
+            return math.nan
+
+    @functools.cached_property
+    def _alone_cycles(self) -> float:
+        """A launch on a stream may have shared the chip, which its what-ifs do not."""
+        return sum(
+            (own.with_traces(own.execution.traces) if own.shared_the_chip else own.schedule).cycles
+            for own in self._simulators
+        )
 
     def is_safe(self, *, without: str) -> bool | None:
-        verdicts = set(map(Change(self.chip, self.barriers, without=without).is_safe, self.executions))
+        change = Change(self._run.chip, self._barriers, without=without)
+        for simulator in self._simulators:
+            simulator.effort += _CHECK_EFFORT * sum(trace.body.size for trace in simulator.execution.traces)
+        verdicts = {change.is_safe(simulator.execution) for simulator in self._simulators}
         return False if False in verdicts else None if None in verdicts else True
 
 

@@ -1,7 +1,6 @@
 """A simulated chip, and the one path by which a kernel is launched on it."""
 
 import functools
-import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import TypedDict
 
 import simpy
 
+from npusim.collector import without_cycle_collection
 from npusim.engine import rehearsal
 from npusim.engine.cores import ChipState
 from npusim.engine.l2.model import Allocation
@@ -242,15 +242,3 @@ class Device:
             allocation = Allocation(self._allocation_count, argument.owner_bytes)
             self._allocations[id(argument.owner)] = (weakref.ref(argument.owner), allocation)
         return ArrayAddress(allocation, argument.offset)
-
-
-@contextmanager
-def without_cycle_collection() -> Iterator[None]:
-    """A launch makes a great many small objects that all stay alive, which the collector would scan in vain."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

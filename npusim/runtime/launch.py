@@ -87,6 +87,7 @@ class Launch:
     wording: Callable[[str], str] = str  # puts a finding's message in the terms of the kernel's language
     findings: Sequence[Finding] = ()  # that the front end has made
     readable_before: Mapping[int, int] = field(default_factory=dict)  # by array: the bytes of its allocation before it
+    named_values: Mapping[str, object] = field(default_factory=dict)  # of arguments and constants, for advice to quote
 
     def __post_init__(self) -> None:
         if not hasattr(self.blocks, "__index__") or not 1 <= self.blocks <= MAX_BLOCKS:
@@ -169,6 +170,13 @@ class Launch:
         if has_errors(findings):
             raise KernelError(findings)
         return Traced(traces, findings, tracer.left, recompute)
+
+    def trace_changed(
+        self, chip: Chip, blocks: int, program: Program, fold: bool, allow: frozenset[Kind]
+    ) -> tuple[list[Trace], list[Finding]]:
+        """Trace another block count or program with the same arguments, for timing only."""
+        changed = replace(self, blocks=blocks, program=program)
+        return changed.trace(chip, ValueHistory().inputs(self.arrays), fold, True, allow, {})[:2]
 
     def note_in(self, history: ValueHistory, traced: Traced) -> None:
         """Let the later launches of a timing-only device find out what this one wrote."""

@@ -11,13 +11,16 @@ import numpy as np
 from pydantic import JsonValue
 
 from npusim.engine.task import core_name
-from npusim.isa.op import AWAIT, SET, SIGNAL, WAIT, WORK, CrossCoreFlag, Op, Pipe
+from npusim.isa.op import AWAIT, BARRIER_ALL, SET, SIGNAL, WAIT, WORK, CrossCoreFlag, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
+from npusim.isa.traits import Trait
 from npusim.views.recorded_run import PIPE_ORDER, LaunchSpan, RecordedRun, launch_spans, title
 from npusim.views.stalls import cause_of
 from npusim.views.unroll import Excerpt, instructions
 
 TraceEvent = dict[str, JsonValue]
+
+_LEAST_STALL_NS = 10
 
 
 class _Slice(NamedTuple):
@@ -49,9 +52,13 @@ def _events(run: RecordedRun, excerpt: Excerpt) -> Iterator[TraceEvent]:
     for span in launch_spans(run.schedule):
         slices, arrows = _slices(run, span, excerpt)
         looks = {op: _look(op) for group in span.groups for op in group.ops}
-        for piece in itertools.chain(*slices.values()):
-            threads[piece.process, piece.op.pipe] = place = piece.place
-            yield from _slice_events(piece, place | looks[piece.op])
+        for pieces in slices.values():
+            for piece, holds in zip(pieces, _holds_while_empty(pieces)):
+                threads[piece.process, piece.op.pipe] = place = piece.place
+                for hold in holds:
+                    look: TraceEvent = {"name": cause_of(hold.op), "cat": "stall", "args": {"line": str(hold.op.line)}}
+                    yield _interval(hold.start, hold.end) | place | look
+                yield from _slice_events(piece, place | looks[piece.op])
         for source, target in (*arrows, *_cross_core_arrows(slices)):
             if source.start < target.end:
                 yield from _arrow_events(source, target, next(numbers))
@@ -66,6 +73,24 @@ def _slice_events(piece: _Slice, look: TraceEvent) -> Iterator[TraceEvent]:
     if start > piece.start:
         yield _interval(piece.start, start) | look | {"name": cause_of(piece.op), "cat": "stall"}
     yield _interval(start, piece.end) | look
+
+
+def _holds_while_empty(pieces: list[_Slice]) -> Iterator[list[_Slice]]:
+    """Yield, for each instruction, the waits of the scalar unit during which its pipe had run dry before it."""
+    holds: list[_Slice] = []
+    idle_from: dict[Pipe, int] = defaultdict(int)
+    unseen: dict[Pipe, int] = defaultdict(int)  # the first of the holds since each pipe's last instruction
+    for piece in pieces:
+        pipe = piece.op.pipe
+        recent = holds[unseen[pipe] :] if pipe is not Pipe.S and Trait.ENDS_BLOCK not in piece.op.traits else []
+        cut = (own._replace(start=max(own.start, idle_from[pipe]), end=min(own.end, piece.start)) for own in recent)
+        yield [hold for hold in cut if hold.end - hold.start > _LEAST_STALL_NS]
+        if pipe is Pipe.S and piece.op.kind in (WAIT, AWAIT, BARRIER_ALL):
+            holds.append(piece)
+        unseen[pipe], idle_from[pipe] = (
+            len(holds),
+            max(piece.end, idle_from[pipe], piece.done * (piece.op.flag is None)),
+        )
 
 
 def _arrow_events(source: _Slice, target: _Slice, number: int) -> Iterator[TraceEvent]:

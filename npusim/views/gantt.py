@@ -1,5 +1,8 @@
 """Lanes of a timeline. They are drawn again for each view, so that zooming in brings out single instructions."""
 
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +15,18 @@ from npusim.engine.schedule import GroupSchedule
 from npusim.engine.task import core_name
 from npusim.isa.op import Pipe
 from npusim.isa.sync import Core
+from npusim.isa.traits import Trait
 from npusim.views.recorded_run import PIPE_ORDER, RecordedRun, RowColumns, launch_spans
-from npusim.views.style import FAINT, PIPE_COLOURS, legend
+from npusim.views.stalls import CAUSES, Cause, waits
+from npusim.views.style import CAUSE_STYLES, FAINT, PIPE_COLOURS, cause_key, legend
 from npusim.views.unroll import Unrolled, unroll
 
 _BINS = 600
 _MAX_BARS = 1200  # in a lane; past that it is shaded by how busy it is
 _MAX_LABELLED_LANES = 64
 _LATENCY_OPACITY = 0.3
+_HALF_LANE, _WAIT_HEIGHT = 0.4, 0.4  # a pipe that only waits fills the lower half of its lane
+_VISIBLE_SHARE = 0.004  # of a lane
 
 Marks = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # starts and ends in cycles, and opacities
 
@@ -39,6 +46,8 @@ class Gantt:
         self._core_labels: dict[float, str] = {}
         self._drawn: list[Collection] = []
         self._columns: dict[GroupSchedule, RowColumns] = {}
+        self._waits = functools.cache(waits)
+        self._pipe_keys: list[Patch] = []
         self._y = 0.0
 
     def add(self, run: RecordedRun, cores: list[Core], heading: str = "") -> None:
@@ -74,7 +83,7 @@ class Gantt:
         self.ax.set_yticks(list(labels), list(labels.values()), fontsize="small")
         if labels is self._core_labels:
             pipes = [pipe for pipe in Pipe if any(lane.pipe is pipe for lane in self._lanes)]
-            legend(self.ax, handles=[Patch(color=PIPE_COLOURS[pipe], label=pipe) for pipe in pipes])
+            self._pipe_keys = [Patch(color=PIPE_COLOURS[pipe], label=pipe) for pipe in pipes]
         self.ax.tick_params(axis="y", length=0)
         self.ax.set(ylim=(self._y - 0.8, -0.6), xlabel="time (µs)")
         # Matplotlib keeps only weak references to methods, but keeps a function alive.
@@ -86,23 +95,55 @@ class Gantt:
         while self._drawn:
             self._drawn.pop().remove()
         views: dict[GroupSchedule, Unrolled] = {}
-        known: dict[tuple[Pipe, tuple[GroupSchedule, ...]], list[np.ndarray]] = {}
+        known: dict[tuple[Pipe, tuple[GroupSchedule, ...]], tuple[list[np.ndarray], dict[Cause, np.ndarray]]] = {}
+        causes: set[Cause] = set()
         for lane in self._lanes:
             pipe, groups, clock = lane.pipe, lane.groups, lane.run.chip.clock_mhz
             edges = np.linspace(min(self.ax.get_xlim()), max(self.ax.get_xlim()), _BINS + 1) * clock
             if (pipe, groups) not in known:
                 views |= {g: unroll(g, edges[0], edges[-1], edges[1] - edges[0]) for g in groups if g not in views}
-                marks = self._marks([views[group] for group in groups], pipe, edges)
-                known[pipe, groups] = [np.concatenate(column) for column in zip(*marks)]
-            bars = _bars(lane, known[pipe, groups], edges)
-            self._drawn.append(self.ax.add_collection(bars, autolim=False))
+                own = [views[group] for group in groups]
+                columns = [np.concatenate(column) for column in zip(*self._marks(own, pipe, edges))]
+                known[pipe, groups] = columns, self._wait_shares(own, pipe, edges)
+            marks, shares = known[pipe, groups]
+            causes |= shares.keys()
+            for collection in (_bars(lane, marks, edges), *_wait_bands(lane, shares, edges)):
+                self._drawn.append(self.ax.add_collection(collection, autolim=False))
+        if keys := self._pipe_keys + [cause_key(cause) for cause in Cause if cause in causes]:
+            legend(self.ax, handles=keys, title=None if self._pipe_keys else "blocked by")
+        elif old := self.ax.get_legend():
+            old.remove()
+
+    def _wait_shares(self, views: list[Unrolled], pipe: Pipe, edges: np.ndarray) -> dict[Cause, np.ndarray]:
+        """Return the share of each interval for which a pipe is blocked, by cause."""
+        shares: dict[Cause, np.ndarray] = defaultdict(lambda: np.zeros(_BINS))
+        for view in views:
+            if pipe not in self._columns[view.group].pipes or not len(view.rows):
+                continue
+            own = self._blocked(view, pipe, edges)
+            for cause, share in own.items():
+                shares[cause] += share
+            if pipe is not Pipe.S:  # an empty pipe shares what holds up the scalar unit, until its last instruction
+                last = view.group.times[view.group.work_on(pipe), 1].max(initial=0)
+                empty = (1 - view.busy_share(pipe, edges) - sum(own.values())).clip(0) * (edges[:-1] < last)
+                held = self._blocked(view, Pipe.S, edges)
+                total = np.maximum(sum(held.values()), np.maximum(empty, 1e-9))
+                for cause, share in held.items():
+                    shares[cause] += empty * share / total
+        return {cause: shares[cause] for cause in Cause if cause in shares and shares[cause].mean() >= _VISIBLE_SHARE}
+
+    def _blocked(self, view: Unrolled, pipe: Pipe, edges: np.ndarray) -> dict[Cause, np.ndarray]:
+        start, end, cause = self._waits(view.group)[pipe]
+        numbers = np.unique(cause[end > start])
+        return {CAUSES[number]: view.rate(start, end, (end - start) * (cause == number), edges) for number in numbers}
 
     def _marks(self, views: list[Unrolled], pipe: Pipe, edges: np.ndarray) -> Marks:
         marks: Marks = []
         for group, rows, shifts in views:
             columns = self._columns[group]
             issued, start, end, done = (group.times[rows] + shifts[:, None]).T
-            mine = (columns.works & (columns.pipe == PIPE_ORDER.index(pipe)))[rows]
+            fetches_code = group.rows_where(lambda op: op.traits == Trait.AWAITS_CODE)
+            mine = (columns.works & ~fetches_code & (columns.pipe == PIPE_ORDER.index(pipe)))[rows]
             if pipe is Pipe.S:
                 marks.append((issued - group.by_row("issue")[rows], issued, np.ones(len(rows))))
             else:
@@ -119,7 +160,7 @@ def _bars(lane: _PipeLane, marks: list[np.ndarray], edges: np.ndarray) -> PolyCo
     start, end, opacity = marks
     corners = np.empty((len(start), 4, 2))
     corners[..., 0] = np.c_[start, start, end, end] / lane.run.chip.clock_mhz
-    corners[..., 1] = lane.y + np.r_[-1, 1, 1, -1] * 0.4
+    corners[..., 1] = lane.y + np.r_[-1, 1, 1, -1] * _HALF_LANE
     colours = np.tile(to_rgba(PIPE_COLOURS[lane.pipe]), (len(start), 1))
     colours[:, 3] = opacity
     shaded = len(start) == _BINS and start[0] == edges[0]
@@ -129,3 +170,14 @@ def _bars(lane: _PipeLane, marks: list[np.ndarray], edges: np.ndarray) -> PolyCo
     bars = PolyCollection(corners, facecolors=colours, edgecolors="white", linewidths=widths)  # type: ignore[arg-type]
     bars.set(antialiased=not shaded, snap=shaded)
     return bars
+
+
+def _wait_bands(lane: _PipeLane, shares: dict[Cause, np.ndarray], edges: np.ndarray) -> Iterator[PolyCollection]:
+    """Stack the causes from the foot of the lane."""
+    x, foot = np.repeat(edges, 2)[1:-1] / lane.run.chip.clock_mhz, np.full(2 * _BINS, lane.y + _HALF_LANE)
+    for cause, share in shares.items():
+        top = foot - np.repeat(share.clip(0, 1), 2) * _WAIT_HEIGHT
+        colour, hatch = CAUSE_STYLES[cause]
+        outline = np.c_[np.r_[x, x[::-1]], np.r_[foot, top[::-1]]]
+        yield PolyCollection([outline], facecolors=colour, hatch=hatch, edgecolors="white", linewidths=0, label=cause)
+        foot = top

@@ -1,13 +1,16 @@
 """What limits a run, read off its busy times without simulating again."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from npusim.engine.costs import DRAM, L2
-from npusim.engine.schedule import Schedule
-from npusim.isa.op import TRANSFER, Pipe
+from npusim.engine.schedule import GroupSchedule, Schedule
+from npusim.isa.op import TRANSFER, WORK, Op, Pipe
+from npusim.isa.traits import Trait
 from npusim.views.recorded_run import launch_spans
+from npusim.views.resources import transferred_bytes
 from npusim.views.summary import busy_cycles
 
 LAUNCH, DRAM_BANDWIDTH, L2_BANDWIDTH = "launch overhead", "DRAM bandwidth", "L2 bandwidth"
@@ -25,6 +28,23 @@ class Limit(NamedTuple):
 def launch_cycles(schedule: Schedule) -> float:
     """Return the time before the first instruction, summed over the launches."""
     return sum(span.begin - span.start + span.start_up for span in launch_spans(schedule))
+
+
+def least_cycles(schedule: Schedule) -> float:
+    """Return the time to start each launch, and for its busiest pipe to work with no wait, conflict or latency."""
+
+    def work(op: Op) -> float:
+        if op.kind == TRANSFER and op.route:
+            return transferred_bytes(op) / (op.route.path.bytes_per_cycle * op.route.rate_ratio)
+        return op.busy - op.conflict if op.kind == WORK and Trait.AWAITS_CODE not in op.traits else 0
+
+    def busiest_pipe(group: GroupSchedule) -> float:
+        cycles: dict[Pipe, float] = defaultdict(float)
+        for op, count in zip(group.ops, np.bincount(group.op_numbers + 1, group.weight)[1:]):
+            cycles[op.pipe] += work(op) * count
+        return max(cycles.values())
+
+    return sum(span.begin - span.start + max(map(busiest_pipe, span.groups)) for span in launch_spans(schedule))
 
 
 def find_limit(schedule: Schedule) -> Limit:

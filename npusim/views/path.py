@@ -1,5 +1,6 @@
 """The critical path: from the last instruction back, always to whatever made it wait."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ import numpy as np
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, WORK, Op, Pipe
 from npusim.isa.traits import Trait
-from npusim.views.recorded_run import LaunchSpan, RowColumns, launch_spans, links
+from npusim.views.recorded_run import LaunchSpan, RowColumns, RowPlaces, launch_spans
 from npusim.views.stalls import Cause, cause_of, contention_cycles, trailing_contention_cycles
 
 SYNCHRONISATION = "flags and barriers"
@@ -33,6 +34,7 @@ class PathStep:
     repeats: float
     parts: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     reason: str = ""
+    waits: list[Op] = field(default_factory=list)  # that ended just before it and held it back, the nearest first
 
     @property
     def cycles(self) -> float:
@@ -41,10 +43,9 @@ class PathStep:
 
 def critical_path(schedule: Schedule) -> list[PathStep]:
     """Return the steps in order. Their cycles, times their repeats, add up to the run."""
-    waited_for = links(schedule)
     steps: list[PathStep] = []
     for span in launch_spans(schedule):
-        walk = _BackwardWalk(span, waited_for)
+        walk = _BackwardWalk(span)
         found = walk.steps[::-1]
         if not found or Trait.STARTS_CORE not in found[0].op.traits:  # it takes no time on this chip
             found.insert(0, PathStep(walk.group, walk.group.ops[0], Pipe.S, 0, 1))
@@ -64,30 +65,39 @@ def _fit_repeats(steps: list[PathStep], cycles: float) -> None:
         step.repeats = 1 + (step.repeats - 1) * missing / skipped
 
 
+def _reason_of(wait: Op) -> str:
+    return "end of the block" if Trait.ENDS_BLOCK in wait.traits else f"{cause_of(wait)} ({wait.name}, {wait.line})"
+
+
 class _RowLists:
     """A group's rows as lists, which are quicker than arrays to read one at a time."""
 
     def __init__(self, group: GroupSchedule) -> None:
         columns = self.columns = RowColumns(group)
         self.times, self.free = group.own_times.tolist(), columns.free.tolist()
+        self.op_numbers, self.weight = group.op_numbers.tolist(), group.weight.tolist()
+        self.skipped = (group.times[:, 0] - group.own_times[:, 0]).tolist()
         self.delays = {  # by the point at which they end
             point: [(cause.value, cycles) for cause, cycles in delays.items() if cycles.any()]
             for point, delays in ((_END, contention_cycles(group)), (_DONE, trailing_contention_cycles(group)))
         }
-        self.before, self.last_done = np.full((2, len(group.rows)), -1)
+        before, last_done = np.full((2, len(group.rows)), -1)
         for pipe in columns.pipes:
             mine = columns.on(pipe)
             done = np.where(columns.works[mine], columns.done[mine], -1)
-            self.before[mine[1:]] = mine[:-1]
-            self.last_done[mine] = np.maximum.accumulate(np.where(done == np.maximum.accumulate(done), mine, -1))
+            before[mine[1:]] = mine[:-1]
+            last_done[mine] = np.maximum.accumulate(np.where(done == np.maximum.accumulate(done), mine, -1))
+        self.before, self.last_done = before.tolist(), last_done.tolist()
 
 
 class _BackwardWalk:
     """Goes from point to point, where a point is one of a row's four times."""
 
-    def __init__(self, span: LaunchSpan, waited_for: dict[GroupSchedule, dict[int, tuple[GroupSchedule, int]]]) -> None:
+    def __init__(self, span: LaunchSpan) -> None:
         self.steps: list[PathStep] = []
-        self._waited_for, self._last_row = waited_for, -1
+        self._places, self._last_row = RowPlaces(span.groups), -1
+        self._cause_of = functools.cache(cause_of)
+        self._reason_of = functools.cache(_reason_of)
         self._known: dict[GroupSchedule, _RowLists] = {}
         last = max(span.groups, key=lambda group: group.end)
         self._enter(last, len(last.rows) - 1, None)
@@ -104,7 +114,7 @@ class _BackwardWalk:
 
     @property
     def op(self) -> Op:
-        return self.group.ops[self.group.op_numbers[self.index]]
+        return self.group.ops[self.rows.op_numbers[self.index]]
 
     def _go(self, index: int, point: int, part: str, reason: str = "") -> None:
         self._spend(self.rows.times[index][point], part, self.op.pipe)
@@ -115,14 +125,14 @@ class _BackwardWalk:
         cycles, self.now = self.now - since, min(self.now, since)
         if cycles <= _EPSILON:
             return
-        repeats = float(self.group.weight[self.index])
+        repeats = self.rows.weight[self.index]
         step = self.steps[-1] if self.steps else None
         if not (step and step.group is self.group and step.repeats == repeats and self._continues(step, part, pipe)):
             step = PathStep(self.group, self.op, pipe, 0, repeats)
             self.steps.append(step)
         if part != SYNCHRONISATION:
             step.op, step.pipe, step.reason, self._last_row = self.op, pipe, "", self.index
-        step.start = since + self.group.times[self.index, 0] - self.rows.times[self.index][0]
+        step.start = since + self.rows.skipped[self.index]
         for name, share in self._split(cycles, part):
             step.parts[name] += share
 
@@ -161,15 +171,17 @@ class _BackwardWalk:
 
     def _end(self) -> None:
         op, index, times = self.op, self.index, self.rows.times
-        group, link = self._waited_for[self.group].get(index, (self.group, -1))
         if op.kind in (WORK, TRANSFER):
-            cause = cause_of(op)
+            cause = self._cause_of(op)
             self._go(index, _START, cause.value if cause in (Cause.LAUNCH, Cause.CODE_FETCH) else f"{op.pipe} work")
             return
-        if link < 0 or times[index][_END] - times[index][_START] <= _EPSILON:
+        awaited = self.group.rows[index].link
+        if awaited is None or times[index][_END] - times[index][_START] <= _EPSILON:
             self._go(index, _START, SYNCHRONISATION)
             return
-        reason = "end of the block" if Trait.ENDS_BLOCK in op.traits else f"{cause_of(op)} ({op.name}, {op.line})"
+        (group, link), reason = self._places.of(awaited, self.group), self._reason_of(op)
+        if self.steps:
+            self.steps[-1].waits.append(op)
         if op.kind == AWAIT:
             self._because(reason)
             self._enter(group, link, _DONE)
@@ -191,7 +203,7 @@ class _BackwardWalk:
 
     def _issue(self) -> None:
         index, rows = self.index, self.rows
-        if self.group.op_numbers[index] >= 0:
+        if rows.op_numbers[index] >= 0:
             op, issued, taken = self.op, rows.times[index][_ISSUED], rows.free[index - 1] if index else 0
             if op.pipe is not Pipe.S and issued > taken + op.issue + _EPSILON:
                 self._wait_for_queue(issued)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
@@ -24,19 +23,10 @@ from npusim.views.recorded_run import (
     title,
 )
 from npusim.views.stalls import Cause
-from npusim.views.style import FAINT, INK, MARKERS, PIPE_COLOURS, axes, legend
+from npusim.views.style import CAUSE_STYLES, FAINT, INK, MARKERS, PIPE_COLOURS, axes, cause_key, legend
 from npusim.views.summary import busy_cycles
 from npusim.views.unroll import Unrolled, unroll
 
-# Hues belong to the pipes, so other causes and the buffers differ by shade and pattern.
-_CAUSE_STYLES: dict[Cause, tuple[str, str]] = {
-    Cause.BUSY: (INK, ""), Cause.BANK_CONFLICT: ("#F0E442", "xxxx"), Cause.L2: ("#F0E442", "...."),
-    Cause.DRAM: ("#F0E442", ""), Cause.BARRIER: ("#5b2a86", ""), Cause.NO_FREE_BUFFER: ("#c9b3de", ""),
-    Cause.ANOTHER_CORE: ("#c9b3de", "xxxx"), Cause.FULL_QUEUE: ("#b8bdc2", "...."),
-    Cause.CODE_FETCH: ("#d5d8db", "xxxx"),
-    Cause.NOT_ISSUED: ("#b8bdc2", "\\\\\\\\"), Cause.LAUNCH: ("#d5d8db", ""), Cause.FINISHED: ("#f3f4f5", ""),
-    **{Cause(f"flag from {pipe}"): (colour, "////") for pipe, colour in PIPE_COLOURS.items()},
-}  # fmt: skip
 _UNIT_COLOURS = {"cube": PIPE_COLOURS[Pipe.M], "vector": PIPE_COLOURS[Pipe.V]}
 _BUFFER_STYLES = {
     Memory.UB: (Pipe.V, "-"), Memory.L1: (Pipe.MTE2, "-"), Memory.L0A: (Pipe.MTE1, "-"), Memory.L0B: (Pipe.MTE1, "--"),
@@ -52,7 +42,10 @@ def timeline(
     start_us: float = 0.0,
     end_us: float | None = None,
 ) -> Axes:
-    """A lane for each pipe of the chosen cores. A pale tail is the time until a result can be used."""
+    """A lane for each pipe of the chosen cores.
+
+    A pale tail is the time until a result can be used, and a low band a wait.
+    """
     window, chosen = _window(run, start_us, end_us), choose_cores(run, cores)
     chart = Gantt(axes(ax, f"{title(run)}: {run.time_us:,.2f} µs", lanes_height(len(chosen))))
     chart.add(run, chosen)
@@ -108,10 +101,10 @@ def stalls(run: RecordedRun, ax: Axes | None = None) -> Axes:
     ax = axes(ax, f"{title(run)}: where each pipe's time goes", stalls_height(len(pipes)))
     keys = []
     for cause, share, left in zip(Cause, shares.T, (np.cumsum(shares, axis=1) - shares).T):
-        colour, hatch = _CAUSE_STYLES[cause]
+        colour, hatch = CAUSE_STYLES[cause]
         ax.barh(range(len(pipes)), share, left=left, facecolor=colour, hatch=hatch, edgecolor="white", linewidth=0.5)
         if share.max() >= 0.005:
-            keys.append(Patch(label=cause, facecolor=colour, hatch=hatch, edgecolor="white", linewidth=0.5))
+            keys.append(cause_key(cause))
     legend(ax, handles=keys)
     return _share_axes(ax, pipes)
 

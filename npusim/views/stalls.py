@@ -12,7 +12,7 @@ from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.isa.op import AWAIT, BARRIER, BARRIER_ALL, TRANSFER, WAIT, Flag, Op, Pipe
 from npusim.isa.sync import Core
 from npusim.isa.traits import Trait
-from npusim.views.recorded_run import RowColumns, launch_spans
+from npusim.views.recorded_run import PIPE_ORDER, RowColumns, launch_spans
 
 
 class Cause(StrEnum):
@@ -105,6 +105,30 @@ def account(group: GroupSchedule) -> dict[Pipe, np.ndarray]:
     """
     ledger = _Ledger(group)
     return {pipe: ledger.of_scalar() if pipe is Pipe.S else ledger.of_pipe(pipe) for pipe in ledger.rows.pipes}
+
+
+class Waits(NamedTuple):
+    """For each row of a group, when it blocks one pipe, in cycles from the start of the launch."""
+
+    start: np.ndarray
+    end: np.ndarray
+    cause: np.ndarray  # a place in CAUSES
+
+
+def waits(group: GroupSchedule) -> dict[Pipe, Waits]:
+    """Return when each pipe is blocked, and by what. A row that does not block a pipe takes no time in its arrays."""
+    ledger, found = _Ledger(group), {}
+    rows, shift = ledger.rows, group.times[:, 0] - group.own_times[:, 0]
+    for pipe in rows.pipes:
+        start, end, cause = ledger.held, ledger.free, ledger.holder
+        if pipe is not Pipe.S:
+            mine = rows.pipe == PIPE_ORDER.index(pipe)
+            drained = np.maximum.accumulate(np.where(mine & rows.works, rows.done, 0))
+            start, cause = np.clip(drained, rows.start, rows.end), ledger.cause
+            end = np.where(mine, rows.end, start)
+        blocks = ~np.isin(cause, [_NUMBER[own] for own in (Cause.BUSY, Cause.LAUNCH, Cause.FINISHED)])
+        found[pipe] = Waits(start + shift, np.where(blocks, end, start) + shift, cause)
+    return found
 
 
 class _Ledger:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from npusim.isa.op import Pipe
 from npusim.views.fonts import add_cjk_font
+from npusim.views.stalls import Cause
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +17,15 @@ PIPE_COLOURS = {
     Pipe.V: "#009E73", Pipe.MTE3: "#E69F00",
 }  # fmt: skip
 INK, FAINT = "#1c2126", "#e6e8ea"
+# Hues belong to the pipes, so other causes differ by shade and pattern.
+CAUSE_STYLES: dict[Cause, tuple[str, str]] = {
+    Cause.BUSY: (INK, ""), Cause.BANK_CONFLICT: ("#F0E442", "xxxx"), Cause.L2: ("#F0E442", "...."),
+    Cause.DRAM: ("#F0E442", ""), Cause.BARRIER: ("#5b2a86", ""), Cause.NO_FREE_BUFFER: ("#c9b3de", ""),
+    Cause.ANOTHER_CORE: ("#c9b3de", "xxxx"), Cause.FULL_QUEUE: ("#b8bdc2", "...."),
+    Cause.CODE_FETCH: ("#d5d8db", "xxxx"),
+    Cause.NOT_ISSUED: ("#b8bdc2", "\\\\\\\\"), Cause.LAUNCH: ("#d5d8db", ""), Cause.FINISHED: ("#f3f4f5", ""),
+    **{Cause(f"flag from {pipe}"): (colour, "////") for pipe, colour in PIPE_COLOURS.items()},
+}  # fmt: skip
 MARKERS = "osD^vPX*"
 WIDTH_INCHES = 10
 
@@ -39,11 +49,19 @@ def offscreen_axes(height_inches: float = 3.2) -> "Axes":
     return Figure((WIDTH_INCHES, height_inches), layout="constrained").subplots()
 
 
-def legend(ax: "Axes", handles: Sequence["Patch"] | None = None) -> None:
+def legend(ax: "Axes", handles: Sequence["Patch"] | None = None, title: str | None = None) -> None:
     """Put the legend beside the axes. Labels are plain text."""
     box = ax.legend(
-        handles=handles, loc="upper left", bbox_to_anchor=(1.005, 1), frameon=False, fontsize="small", borderaxespad=0
-    )
+        handles=handles, loc="upper left", bbox_to_anchor=(1.005, 1), frameon=False, fontsize="small", borderaxespad=0,
+        title=title, title_fontsize="small", alignment="left",
+    )  # fmt: skip
     for text in box.get_texts():
         text.set_parse_math(False)
         add_cjk_font(text)
+
+
+def cause_key(cause: Cause) -> "Patch":
+    from matplotlib.patches import Patch
+
+    colour, hatch = CAUSE_STYLES[cause]
+    return Patch(label=cause, facecolor=colour, hatch=hatch, edgecolor="white", linewidth=0.5)

@@ -17,6 +17,7 @@ from npusim.isa.dtypes import DataTypeLike
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.workload.host import Host
+from npusim.workload.reruns import Reruns
 
 Size = Annotated[int, pydantic.Field(gt=0)]
 """Annotates a parameter that is a whole number above zero."""
@@ -144,6 +145,7 @@ class Workload:
             raise InputError(f"the workload {self.name} launched no kernel")
         run = Run.of_sequence(self.name, launches)
         run.params = values | host.chosen
+        run.workload = Reruns(self, device, values, run)
         host.judge(run)
         return run
 

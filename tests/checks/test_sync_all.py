@@ -184,4 +184,4 @@ def test_a_few_blocks_may_meet_in_a_launch_of_more_blocks_than_cores(tmp_path):
     run = in_gm(body, marks, chip="310p", blocks=12)
     assert marks[:, 0].tolist() == [1, 1, 1, 0, 0, 0]
     run.export(tmp_path)
-    assert npusim.load(tmp_path / "run.npusim").explain().verdict == run.explain().verdict.partition(" With its")[0]
+    assert npusim.load(tmp_path / "run.npusim").explain().verdict == run.explain(what_if=False).verdict

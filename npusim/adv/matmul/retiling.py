@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from npusim.adv.search.buffers import Problem, halve_l1, l0_buffers
+from npusim.adv.tiling import CPP_FIELD_NAMES
 from npusim.ir.program import Program
-from npusim.isa.op import Memory, round_up
+from npusim.isa.op import Memory, ceil_div, round_up
 from npusim.ops.matmul.shapes import TileShape
 from npusim.staging.kernel import staging
 
@@ -17,6 +18,8 @@ _USUAL_TILES = ((128, 256), (256, 128), (128, 128))
 
 class StagedTiling:
     """`fields` are the shaping ones. The others say which cores do what, and the kernel's own code reads them."""
+
+    cpp_names: Mapping[str, str] = CPP_FIELD_NAMES
 
     def __init__(self, matmul: "MatmulSettings", fields: dict[str, int]) -> None:
         builder = staging()
@@ -61,4 +64,7 @@ class StagedTiling:
         base: TileShape = (*tile, max(min(deepest, round_up(k, unit)), unit))
         steps = halve_l1(problem, base)
         del steps["iterate_order"], steps["step_m"], steps["step_n"]  # these decide the order of the tiles
+        for side in "ab":  # no panel is deeper than K
+            steps[f"step_k_{side}"] = min(steps[f"step_k_{side}"], ceil_div(k, base[2]))
+            steps[f"depth_{side}1"] = min(steps[f"depth_{side}1"], 2 * steps[f"step_k_{side}"])
         return dict(zip(("base_m", "base_n", "base_k"), base)) | steps | l0_buffers(chip, problem, base)
