@@ -53,7 +53,7 @@ def test_an_empty_pipe_shows_what_holds_up_the_scalar_unit(rows, tmp_path):
     blocked = run.explain(what_if=False).stalls["flag from Vector"]["aiv0", "MTE2"]
     assert blocked > 0.15 * run.cycles
     ax = run.plot(ax=offscreen_axes(), cores="aiv0")
-    assert band_cycles(ax, "aiv0 MTE2", "flag from Vector") == pytest.approx(blocked, rel=0.15)
+    assert band_cycles(ax, "aiv0 MTE2", "flag from Vector") == pytest.approx(blocked, rel=0.02)
     run.export_trace(tmp_path / "trace.json", cores="aiv0", max_instructions=10**5)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     (thread,) = (e["tid"] for e in events if e["name"] == "thread_name" and e["args"]["name"] == "MTE2")

@@ -120,22 +120,10 @@ class Gantt:
         for view in views:
             if pipe not in self._columns[view.group].pipes or not len(view.rows):
                 continue
-            own = self._blocked(view, pipe, edges)
-            for cause, share in own.items():
-                shares[cause] += share
-            if pipe is not Pipe.S:  # an empty pipe shares what holds up the scalar unit, until its last instruction
-                last = view.group.times[view.group.work_on(pipe), 1].max(initial=0)
-                empty = (1 - view.busy_share(pipe, edges) - sum(own.values())).clip(0) * (edges[:-1] < last)
-                held = self._blocked(view, Pipe.S, edges)
-                total = np.maximum(sum(held.values()), np.maximum(empty, 1e-9))
-                for cause, share in held.items():
-                    shares[cause] += empty * share / total
+            start, end, cause = self._waits(view.group)[pipe]
+            for number in np.unique(cause[end > start]):
+                shares[CAUSES[number]] += view.rate(start, end, (end - start) * (cause == number), edges)
         return {cause: shares[cause] for cause in Cause if cause in shares and shares[cause].mean() >= _VISIBLE_SHARE}
-
-    def _blocked(self, view: Unrolled, pipe: Pipe, edges: np.ndarray) -> dict[Cause, np.ndarray]:
-        start, end, cause = self._waits(view.group)[pipe]
-        numbers = np.unique(cause[end > start])
-        return {CAUSES[number]: view.rate(start, end, (end - start) * (cause == number), edges) for number in numbers}
 
     def _marks(self, views: list[Unrolled], pipe: Pipe, edges: np.ndarray) -> Marks:
         marks: Marks = []

@@ -120,12 +120,7 @@ def waits(group: GroupSchedule) -> dict[Pipe, Waits]:
     ledger, found = _Ledger(group), {}
     rows, shift = ledger.rows, group.times[:, 0] - group.own_times[:, 0]
     for pipe in rows.pipes:
-        start, end, cause = ledger.held, ledger.free, ledger.holder
-        if pipe is not Pipe.S:
-            mine = rows.pipe == PIPE_ORDER.index(pipe)
-            drained = np.maximum.accumulate(np.where(mine & rows.works, rows.done, 0))
-            start, cause = np.clip(drained, rows.start, rows.end), ledger.cause
-            end = np.where(mine, rows.end, start)
+        start, end, cause = (ledger.held, ledger.free, ledger.holder) if pipe is Pipe.S else ledger.waits_of(pipe)
         blocks = ~np.isin(cause, [_NUMBER[own] for own in (Cause.BUSY, Cause.LAUNCH, Cause.FINISHED)])
         found[pipe] = Waits(start + shift, np.where(blocks, end, start) + shift, cause)
     return found
@@ -193,18 +188,30 @@ class _Ledger:
         }
         return self._total(charges, group.weight[mine], tail)
 
+    def waits_of(self, pipe: Pipe) -> Waits:
+        """A row blocks its own pipe while it waits, and an empty one while it holds up the scalar unit."""
+        rows, mine = self.rows, self.rows.on(pipe)
+        is_mine = rows.pipe == PIPE_ORDER.index(pipe)
+        drained = np.maximum.accumulate(np.where(is_mine & rows.works, rows.done, 0))
+        empty_from = np.maximum(drained, np.maximum.accumulate(np.where(is_mine, rows.end, 0)))
+        start, end = np.where(is_mine, rows.start, self.held), np.where(is_mine, rows.end, self.free)
+        next_cause = np.r_[self.cause[mine], _NUMBER[Cause.FINISHED]][np.searchsorted(mine, np.arange(len(start)))]
+        cause = np.where(is_mine | (next_cause == _NUMBER[Cause.FINISHED]), next_cause, self.holder)
+        return Waits(np.clip(np.where(is_mine, drained, empty_from), start, end), end, cause)
+
     def _while_empty(self, mine: np.ndarray, idle_from: np.ndarray, excused: np.ndarray) -> Iterator[_Charge]:
-        """Before each of its rows, an empty pipe shares what holds up the scalar unit."""
+        """Before each of its rows, an empty pipe shares what holds up the scalar unit, unless it has finished."""
         start, cause, ops = self.rows.start[mine], self.cause[mine], self.group.op_numbers[mine]
-        rest = start - idle_from
+        rest, has_finished = start - idle_from, cause == _NUMBER[Cause.FINISHED]
         for holder in np.unique(self.holder[self.holder != _NUMBER[Cause.BUSY]]):
             held, culprit = self._held(holder, idle_from, start)
+            held *= ~has_finished
             rest = rest - held
             if holder == _NUMBER[Cause.FULL_QUEUE]:
                 yield _Charge(np.where(excused, cause, holder), held, np.where(excused, ops, culprit))
             else:
                 yield _Charge(holder, held, culprit)
-        yield _Charge(np.where(cause == _NUMBER[Cause.FINISHED], cause, _NUMBER[Cause.NOT_ISSUED]), rest, ops)
+        yield _Charge(np.where(has_finished, cause, _NUMBER[Cause.NOT_ISSUED]), rest, ops)
 
     def _skipped_without(self, mine: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the skipped cycles of loops in which a pipe has no part: before each of its rows, and at the end.

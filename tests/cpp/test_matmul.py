@@ -7,7 +7,7 @@ import pytest
 
 import npusim
 from npusim import KernelError, cpp
-from npusim.cpp.cube_tiling import CPP_FIELD_NAMES
+from npusim.adv.tiling import CPP_FIELD_NAMES
 
 A, B = np.random.default_rng(0).integers(-3, 4, (2, 64, 64)).astype(np.float16)
 PRODUCT = A.astype(np.float32) @ B

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from npusim.adv import host
-from npusim.adv.tiling import TCubeTiling
-from npusim.cpp.cube_tiling import CPP_FIELD_NAMES
+from npusim.adv.tiling import CPP_FIELD_NAMES, TCubeTiling
 from npusim.cpp.high_level.calls import from_host
 from npusim.cpp.host.serving import Answer
 from npusim.errors import Fault, InputError
