@@ -53,7 +53,7 @@ class AttentionKernels(NamedTuple):
 class LayoutKernel(NamedTuple):
     code_bytes: int = 0
     start_cycles: int = 0
-    cycles_per_32_bytes: int = 0
+    cycles_per_32_bytes: float = 0
     turn_cycles: int = 0  # at the start, for each further core
 
 
@@ -75,19 +75,26 @@ class LayoutKernels(NamedTuple):
     gather_tiles: LayoutTiles = LayoutTiles()
 
 
-class VectorKernel(NamedTuple):
+class KernelStart(NamedTuple):
     code_bytes: int = 0
     start_cycles: int = 0
+    turn_cycles: int = 0  # for each further core
+
+
+class VectorKernel(NamedTuple):
+    start: str = ""  # its name among the starts
     row_cycles: int = 0
     buffers: int = 2
     rows: int | None = None  # the most in a tile
     tile: int | None = None  # the most elements in one
     element_cycles: int = 0
-    turn_cycles: int = 0  # at the start, for each further core
     extra_cores: bool = False  # whether it also runs on the vector-only cores
+    writes_broadcasts: bool = False  # whether it repeats a row's value in UB, where a stride of zero would do
 
 
 class VectorKernels(NamedTuple):
+    starts: Mapping[str, KernelStart] = {}
+    starts_310p: Mapping[str, KernelStart] = {}  # where they differ
     kernels: Mapping[str, VectorKernel] = {}
     kernels_310p: Mapping[str, VectorKernel] = {}  # where they differ
     generated_code_bytes: int = 0  # of a kernel that the graph compiler generates

@@ -67,13 +67,16 @@ def _code_fetch_cycles(group: GroupSchedule) -> float:
 
 def time_operator(
     name: str, launch: Callable[[], Sample | None], chip: Chip, l2: Sequence[Preload] = (), warm: bool = False,
-    vendor: bool = True,
+    vendor: bool = True, repeated: bool = False,
 ) -> OperatorTime:  # fmt: skip
     """Call `launch` on a fresh device that only times. With `vendor`, operators stand in for Huawei's kernels on it.
 
     `l2` is what the cache holds, oldest first. With `warm` it is as a run of the same operator would leave it.
+    `repeated` says that the same launch ran just before, as in a benchmark.
     """
     device = (VendorDevice if vendor else Device)(chip, timing_only=True, cache="warm" if warm else "cold")
+    if isinstance(device, VendorDevice):
+        device.repeats_launch = repeated
     with device, device.record() as runs:
         for array, dirty in l2:
             if array.size:

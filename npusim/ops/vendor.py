@@ -1,15 +1,24 @@
 """Whether the library's operators run as themselves, or stand in for Huawei's closed kernels."""
 
-from npusim.hardware.vendor import VendorKernels, load_vendor_kernels
+from npusim.hardware.vendor import KernelStart, LayoutKernel, VendorKernels, load_vendor_kernels
 from npusim.runtime.device import Device
 
 
 class VendorDevice(Device):
     """On this device operators add the scalar work of Huawei's kernels. Only replay and models open one."""
 
+    repeats_launch = False  # as a benchmark does, so that the cores need not take turns at new tiling data
+
 
 def imitates_vendor() -> bool:
     return isinstance(Device.innermost(), VendorDevice)
+
+
+def start_cycles(kernel: KernelStart | LayoutKernel, cores: int) -> int:
+    """Return the scalar work with which a kernel begins on so many cores."""
+    device = Device.innermost()
+    turns = 0 if isinstance(device, VendorDevice) and device.repeats_launch else cores - 1
+    return kernel.start_cycles + kernel.turn_cycles * turns
 
 
 def vendor_kernels() -> VendorKernels:

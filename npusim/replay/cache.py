@@ -14,6 +14,9 @@ _ACTIVATIONS = {
     **dict.fromkeys(("AddRmsNorm", "AddRmsNormBias", "InplaceAddRmsNorm"), slice(2)),
     "Gather": slice(1, None),
 }
+# These copy their inputs only once another operator needs them so. By then other data has come into L2.
+_LAYOUT = ("Transpose", "TransData", "Concat", "Pack", "Slice", "StridedSlice", "Split", "SplitV", "AsStrided")
+_SHARE_IN_BETWEEN = 0.5  # of the operator's own bytes
 
 
 def l2_within_model(row: Row, profile_type: str, chip: Chip) -> list[Preload]:
@@ -25,7 +28,11 @@ def l2_within_model(row: Row, profile_type: str, chip: Chip) -> list[Preload]:
     # The 310P runs compiled graphs, whose results go to buffers just freed. Those are still in L2, if all of it fits.
     reuses_buffers = chip.coupled and size_bytes(row.tensors) <= chip.l2.size_bytes
     others = other_data(chip, 0 if reuses_buffers else written)
-    return [others, *(Preload(array, _dirty_share(array, chip)) for array in activations)]
+    held = [others, *(Preload(array, _dirty_share(array, chip)) for array in activations)]
+    if profile_type in _LAYOUT:
+        between_bytes = min(size_bytes(row.tensors) * _SHARE_IN_BETWEEN, others.array.nbytes)
+        held.append(Preload(Placeholder(int(between_bytes), "uint8"), others.dirty))
+    return held
 
 
 def _dirty_share(activation: Placeholder, chip: Chip) -> float:

@@ -1,6 +1,7 @@
 """Simulating one row."""
 
 import dataclasses
+import functools
 import gc
 from dataclasses import dataclass, field
 
@@ -44,7 +45,8 @@ def time_row(row: Row, chip: Chip) -> OperatorTime:
     _check_runnable(row, chip)
     _check_types(row, operator, chip)
     l2 = l2_within_model(row, profile_type, chip) if row.cache == "model" else []
-    return time_operator(profile_type, lambda: launch_row(row, profile_type, operator), chip, l2, row.cache == "warm")
+    launch = functools.partial(launch_row, row, profile_type, operator)
+    return time_operator(profile_type, launch, chip, l2, row.cache == "warm", repeated=row.cache != "model")
 
 
 def _time_own_row(row: Row, operator: OwnOperator, chip: Chip) -> OperatorTime:

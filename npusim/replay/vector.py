@@ -11,42 +11,54 @@ from npusim.ops.registry import Operator, expression_of
 from npusim.ops.vector import Expr, evaluate, tensor
 from npusim.ops.vector.expression import axes_of, storage_type
 from npusim.ops.vector.operators import as_tuple
+from npusim.ops.vector.tiling import Imitation
 from npusim.ops.vector.transfers import copies_bytes
-from npusim.ops.vector.variants import rms_norm_in_steps
+from npusim.ops.vector.variants import rms_norm_in_steps, softmax_by_division
 from npusim.replay.row import Row
 from npusim.runtime.device import Device
 
 # RmsNorm takes many rows at a time up to this width, or at just that one where copies must be whole blocks.
 _MANY_ROWS_WIDTH, _WHOLE_BLOCKS_WIDTH = 2000, 128
 _LEAST_QUANT_WIDTH = 128  # from which DynamicQuant computes many rows at a time, if they are a multiple of 8 long
+_GENERIC = ("power", "rotary_embedding", "triu")  # which look elementwise, but are not built on that template
 
 
 def plain(row: Row, operator: Operator) -> None:
-    """The operands are the row's first inputs."""
+    """The operands are the row's first inputs. A second one that the profile does not list was a number."""
     count = _operand_count(operator)
-    if count == 2:
-        _binary(row, operator)
-    else:
-        _launch(row, _kernel(operator.name), _build(operator, *_operands(row, count)))
-
-
-def _binary(row: Row, operator: Operator) -> None:
-    """A second operand that the profile does not list was a number."""
-    tensors = _operands(row, 2 if any(row.inputs[1:2]) else 1)
-    by_scalar = operator.name in ("add", "sub", "mul") and tensors[0].dtype == "int64"
-    by_scalar = by_scalar and not Device.current().chip.coupled  # a 310P has no cast from int64
-    if by_scalar:  # the entry's cycles stand for Huawei's scalar loop, which is quicker than the library's
-        tensors = [x.astype("int32") for x in tensors]
-    results = _build(operator, tensors[0], tensors[1] if len(tensors) == 2 else 2)
+    tensors = _operands(row, 1 if count == 2 and not any(row.inputs[1:2]) else count)
+    results = _build(operator, *map(_narrowed, tensors), *[2] * (count - len(tensors)))
     result = results[0]
     repeated = [x for x in tensors if 1 < x.size < result.size]
-    kernel = _kernel(operator.name, "int64" if by_scalar else "broadcast" if repeated else "elementwise")
+    if operator.name in _GENERIC:
+        kernel = _kernel("generic")
+    elif _is_narrowed(tensors[0]):
+        kernel = _kernel("int64_arithmetic" if operator.name in ("add", "sub", "mul") else "int64")
+    elif repeated:
+        kernel = _kernel("broadcast")
+    else:
+        kernel = _kernel(operator.name, "several_steps" if result.dtype == "bool" else "elementwise")
     if any(x.shape[-1] < result.shape[-1] for x in repeated):
-        # The scalar unit repeats a value along a row, 256 bytes at a time.
-        vendor = load_vendor_kernels().vector
-        repeats = min(ceil_div(result.shape[-1], 128 if result.dtype == "float16" else 64), vendor.most_repeats)
-        kernel = _with_row_cycles(kernel, max(_ragged_row_cycles(result), (repeats + 1) * vendor.repeat_cycles))
+        kernel = _with_row_cycles(kernel, _repeat_cycles(result))
     _launch(row, kernel, results)
+
+
+def _is_narrowed(x: Expr) -> bool:
+    return x.dtype == "int64" and not Device.current().chip.coupled  # a 310P has no cast from int64
+
+
+def _narrowed(x: Expr) -> Expr:
+    """Huawei's kernels are quicker on int64 than the library's scalar loop. Their entries give the cycles."""
+    return x.astype("int32") if _is_narrowed(x) else x
+
+
+def _repeat_cycles(result: Expr) -> int:
+    """The scalar unit repeats a value along a row, 256 bytes at a time. Rows under a block are transposed instead."""
+    vendor, per_block = load_vendor_kernels().vector, storage_type(result.dtype).per_block
+    if result.shape[-1] < per_block:
+        return 0
+    repeats = min(ceil_div(result.shape[-1], 128 if result.dtype == "float16" else 64), vendor.most_repeats)
+    return max(_ragged_row_cycles(result), (repeats + 1) * vendor.repeat_cycles)
 
 
 def logic(row: Row, operator: Operator) -> None:
@@ -54,7 +66,9 @@ def logic(row: Row, operator: Operator) -> None:
 
 
 def cast(row: Row, operator: Operator) -> None:
-    _launch(row, _kernel(operator.name), _build(operator, *_operands(row, 1), row.output.dtype.name))
+    (x,) = _operands(row, 1)
+    kernel = _kernel("several_steps" if x.dtype == "int64" else "elementwise")
+    _launch(row, kernel, _build(operator, x, row.output.dtype.name))
 
 
 def fill(row: Row, operator: Operator) -> None:
@@ -77,7 +91,7 @@ def swiglu(row: Row, operator: Operator) -> None:
     (x,) = _operands(row, 1)
     halved = [axis for axis, (before, after) in enumerate(zip(x.shape, row.output.shape)) if before != after]
     results = _build(operator, x, halved[0] if halved else -1)
-    _launch(row, _with_row_cycles(_kernel(operator.name), _ragged_row_cycles(results[0])), results)
+    _launch(row, _with_row_cycles(_kernel("generic"), _ragged_row_cycles(results[0])), results)
 
 
 def reduced_axes(before: tuple[int, ...], after: tuple[int, ...]) -> list[int]:
@@ -109,8 +123,8 @@ def argmax(row: Row, operator: Operator) -> None:
 
 
 def _reduce(row: Row, operator: Operator, x: Expr, axes: int | list[int]) -> None:
-    kernel = _kernel("reduction" if x.ndim - 1 in axes_of(x, axes) else "column_reduction", "reduction")
-    _launch(row, kernel if x.size > 1 else VectorKernel(), _build(operator, x, axes))
+    kernel = _kernel("row_reduction" if x.ndim - 1 in axes_of(x, axes) else "generic", "generic")
+    _launch(row, kernel if x.size > 1 else _kernel("elementwise"), _build(operator, _narrowed(x), axes))
 
 
 def softmax(row: Row, operator: Operator) -> None:
@@ -118,7 +132,8 @@ def softmax(row: Row, operator: Operator) -> None:
     axes = axes_of(x, row.integers("axis") or -1)
     inner = x.reshape(-1, math.prod(x.shape[axes[-1] + 1 :]))
     row_cycles = _ragged_row_cycles(inner) if inner.shape[-1] > 1 else 0
-    _launch(row, _with_row_cycles(_kernel(operator.name, "softmax"), row_cycles), _build(operator, x, axes))
+    results = (softmax_by_division(x, axes),) if operator.name == "softmax" else _build(operator, x, axes)
+    _launch(row, _with_row_cycles(_kernel("softmax"), row_cycles), results)
 
 
 def rms_norm(row: Row, operator: Operator) -> None:
@@ -133,7 +148,7 @@ def rms_norm(row: Row, operator: Operator) -> None:
     if many_rows:
         _launch(row, _with_row_cycles(_kernel("rms_norm"), _ragged_row_cycles(tensors[0])), results)
     else:  # the factors are written only once in 64 rows, which is left out
-        _launch(row, _kernel(f"{operator.name}_by_row", "rms_norm_by_row"), results, unwritten=1)
+        _launch(row, _kernel("rms_norm_by_row"), results, unwritten=1)
 
 
 def dynamic_quant(row: Row, operator: Operator) -> None:
@@ -184,9 +199,13 @@ def _launch(row: Row, kernel: VectorKernel, results: tuple[Expr, ...], unwritten
     cores = row.blocks and min(row.blocks, chip.vector_cores)
     if kernel.extra_cores and cores == chip.vector_cores:  # Block Dim leaves the vector-only cores out
         cores += chip.cores.extra_vector_cores
-    if row.cache == "cold" and kernel.code_bytes <= chip.instruction_cache.fill_bytes:
+    vendor = load_vendor_kernels().vector
+    start = ({**vendor.starts, **vendor.starts_310p} if chip.coupled else vendor.starts)[kernel.start]
+    if row.cache == "cold" and start.code_bytes <= chip.instruction_cache.fill_bytes:
         # Between a benchmark's flushes of L2, only the smallest kernels start as quickly as if they were still there.
         device.preload_code()
+    # Further launches stand for further passes of the same kernel.
+    device.on_launch.append(lambda _: device.preload_code())
     evaluate(
         *stored,
         cores=cores,
@@ -194,5 +213,5 @@ def _launch(row: Row, kernel: VectorKernel, results: tuple[Expr, ...], unwritten
         rows=kernel.rows,
         buffers=kernel.buffers,
         name=row.op_type,
-        vendor=kernel,
+        vendor=Imitation(start, kernel, cores or 0),
     )

@@ -17,7 +17,7 @@ from npusim.ops.layout.tiling import LayoutTiling, Shuffle
 from npusim.ops.strided import MAX_BURSTS
 from npusim.ops.vector import evaluate, tensor
 from npusim.ops.vector.transfers import copies_bytes, with_slack
-from npusim.ops.vendor import vendor_kernels
+from npusim.ops.vendor import start_cycles, vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 
@@ -38,7 +38,7 @@ def layout_kernels() -> LayoutKernels:
 
 
 def _on_cores(vendor: LayoutKernel, cores: int) -> LayoutKernel:
-    return vendor._replace(start_cycles=vendor.start_cycles + vendor.turn_cycles * (cores - 1))
+    return vendor._replace(start_cycles=start_cycles(vendor, cores))
 
 
 def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel) -> int:

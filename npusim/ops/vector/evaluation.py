@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npusim.errors import InputError
-from npusim.hardware.vendor import VectorKernel
+from npusim.hardware.vendor import KernelStart
 from npusim.isa.op import BLOCK_BYTES, dense_strides
 from npusim.ops.vector import kernel, transfers
 from npusim.ops.vector.expression import (
@@ -24,7 +24,7 @@ from npusim.ops.vector.expression import (
     written_at,
 )
 from npusim.ops.vector.lowering import Kind
-from npusim.ops.vector.tiling import LoopAxis, LoopNest, VectorOptions, arrange
+from npusim.ops.vector.tiling import Imitation, LoopAxis, LoopNest, VectorOptions, arrange
 from npusim.ops.vendor import vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 from npusim.runtime.device import Device
@@ -32,7 +32,7 @@ from npusim.runtime.device import Device
 
 def evaluate(
     *expressions: TensorLike, out: Sequence[HostArray] | None = None, cores: int | None = None, tile: int | None = None,
-    rows: int | None = None, buffers: int = 2, name: str = "vector", vendor: VectorKernel | None = None,
+    rows: int | None = None, buffers: int = 2, name: str = "vector", vendor: Imitation | None = None,
 ) -> HostArray | tuple[HostArray, ...]:  # fmt: skip
     """Compute expressions on the current device. Return an array for one, and a tuple for several.
 
@@ -43,11 +43,11 @@ def evaluate(
         _check_output(root, array)
     if out is not None and len(out) != len(roots):
         raise InputError(f"{len(roots)} results need as many output arrays, not {len(out)}")
-    vendor = vendor or VectorKernel(vendor_kernels().vector.generated_code_bytes)
+    vendor = vendor or Imitation(KernelStart(vendor_kernels().vector.generated_code_bytes))
     options = VectorOptions(cores, tile, rows, buffers, name, vendor)
     direct = out is not None and all(_can_fill(array, roots) for array in out)
     with Device.current():
-        results = _evaluate(roots, options, out if direct else None)
+        results = _Stores(options).evaluate(roots, out if direct else None)
         for result, array in zip(results, () if direct else out or ()):
             copy_result(result, array)
     arrays = tuple(out or (result.view.array for result in results))
@@ -89,28 +89,6 @@ def _blank(shape: Shape, dtype: str) -> Expr:
     return dataclasses.replace(blank, view=blank.view._replace(spare=True))
 
 
-def _evaluate(roots: Sequence[Expr], options: VectorOptions, out: Sequence[HostArray] | None = None) -> list[Expr]:
-    """Return dense tensors that hold the roots' values."""
-    inner = [_joinable(root.args[0] if root.op == "reshape" else root) for root in roots]
-    if out is None:
-        blanks = [_blank(root.shape, root.dtype) for root in inner]
-    else:
-        blanks = [tensor(array.reshape(root.shape), root.dtype) for array, root in zip(out, inner)]
-    stores, sources, targets = _Stores(options), [], []
-    for root, blank in zip(inner, blanks):
-        start = 0
-        if root.size and _joins_ragged_parts(root):
-            stores.clear(blank.view.array)  # now, since the parts may take several launches
-        for part in root.args if root.op == "concatenate" else [root]:
-            length = 0 if part is root else part.shape[root.axis]
-            if part.size:
-                sources.append(part)
-                targets.append(blank if part is root else blank.narrow(root.axis, start, length))
-            start += length
-    stores.compute(sources, targets)
-    return [tensor(blank.view.array.reshape(root.shape), root.dtype) for root, blank in zip(roots, blanks)]
-
-
 def _joins_ragged_parts(root: Expr) -> bool:
     if root.op != "concatenate" or transfers.copies_bytes(Device.current().chip):
         return False
@@ -121,16 +99,6 @@ def _joinable(root: Expr) -> Expr:
     if storage_type(root.dtype).bits > 8 or not _joins_ragged_parts(root):
         return root
     return concatenate([part.astype("float16") for part in root.args], root.axis).astype(root.dtype)
-
-
-def _stored(node: Expr, options: VectorOptions) -> Expr:
-    with written_at(node.line):
-        if node.op == "narrow":
-            source = node.args[0] if node.args[0].op == "tensor" else _stored(node.args[0], options)
-            return source.narrow(node.axis, node.start, node.shape[node.axis])
-        if node.op == "reshape" and node.args[0].op == "tensor" and node.args[0].reshape(node.shape).op == "tensor":
-            return node.args[0].reshape(node.shape)
-        return _evaluate([node], options)[0]
 
 
 def _space(domain: Shape, reduced: Shape, tensors: Sequence[Expr]) -> LoopNest:
@@ -149,6 +117,36 @@ class _Stores:
         self.options, self.chip = options, Device.current().chip
         self._cleared = [] if cleared is None else cleared
 
+    def evaluate(self, roots: Sequence[Expr], out: Sequence[HostArray] | None = None) -> list[Expr]:
+        """Return dense tensors that hold the roots' values."""
+        inner = [_joinable(root.args[0] if root.op == "reshape" else root) for root in roots]
+        if out is None:
+            blanks = [_blank(root.shape, root.dtype) for root in inner]
+        else:
+            blanks = [tensor(array.reshape(root.shape), root.dtype) for array, root in zip(out, inner)]
+        sources, targets = [], []
+        for root, blank in zip(inner, blanks):
+            start = 0
+            if root.size and _joins_ragged_parts(root):
+                self.clear(blank.view.array)  # now, since the parts may take several launches
+            for part in root.args if root.op == "concatenate" else [root]:
+                length = 0 if part is root else part.shape[root.axis]
+                if part.size:
+                    sources.append(part)
+                    targets.append(blank if part is root else blank.narrow(root.axis, start, length))
+                start += length
+        self.compute(sources, targets)
+        return [tensor(blank.view.array.reshape(root.shape), root.dtype) for root, blank in zip(roots, blanks)]
+
+    def _stored(self, node: Expr) -> Expr:
+        with written_at(node.line):
+            if node.op == "narrow":
+                source = node.args[0] if node.args[0].op == "tensor" else self._stored(node.args[0])
+                return source.narrow(node.axis, node.start, node.shape[node.axis])
+            if node.op == "reshape" and node.args[0].op == "tensor" and node.args[0].reshape(node.shape).op == "tensor":
+                return node.args[0].reshape(node.shape)
+            return self.evaluate([node])[0]
+
     def compute(self, roots: list[Expr], targets: list[Expr]) -> None:
         """Launch one kernel for all the roots, after others for whatever stands in its way."""
         if not roots:
@@ -158,7 +156,7 @@ class _Stores:
         reductions = [node for node in nodes if node.op == "reduce"]
 
         def first(node: Expr, value: Expr | None = None) -> None:
-            self.compute(substitute(roots, node, _stored(node, self.options) if value is None else value), targets)
+            self.compute(substitute(roots, node, self._stored(node) if value is None else value), targets)
 
         def apart() -> None:
             for root, target in zip(roots, targets):
@@ -179,7 +177,7 @@ class _Stores:
         for index, node in enumerate([*leaves, *roots]):
             if space.kind(index) is Kind.PER_ROW and space.rows.strides[index] > 1:  # no copy could gather these
                 dense = index < len(leaves) and node.view.strides == dense_strides(node.shape)
-                return first(node, _stored(node.broadcast_to(domain) if dense else node, self.options))
+                return first(node, self._stored(node.broadcast_to(domain) if dense else node))
         plan = kernel.VectorPlan(self.chip, space, leaves, roots, self.options)
         if plan.pieces > 1:
             return self._in_pieces(plan, targets) if alone else first(reductions[0])
@@ -199,6 +197,7 @@ class _Stores:
         for target in itertools.compress(targets, adds):
             self.clear(target.view.array)
         kernel.launch(plan, [target.view for target in targets], adds)
+        self.options = dataclasses.replace(self.options, vendor=self.options.vendor.continued())
 
     def _innermost_first(self, node: Expr) -> Expr:
         """Split a reduction whose axes do not run together."""
@@ -207,7 +206,7 @@ class _Stores:
         run = [axis for place, axis in enumerate(axes) if axes[-1] - axis == len(axes) - 1 - place]
         with written_at(node.line):
             inner = source if run == axes else source.reduce(node.mode, run, keepdims=True)
-            return _stored(inner, self.options).reduce(node.mode, axes, keepdims=True)
+            return self._stored(inner).reduce(node.mode, axes, keepdims=True)
 
     def _in_pieces(self, plan: kernel.VectorPlan, targets: list[Expr]) -> None:
         """Reduce each tile of a long axis, and then those results."""

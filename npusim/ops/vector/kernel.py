@@ -21,6 +21,7 @@ from npusim.ops.vector.lowering import Kind, TileLowering, UbSlot
 from npusim.ops.vector.routine import Routine, slot_bytes
 from npusim.ops.vector.tiling import LoopAxis, LoopNest, VectorOptions, VectorTiling, choose_tiling
 from npusim.ops.vector.transfers import Bursts
+from npusim.ops.vendor import start_cycles
 from npusim.runtime.arrays import to_argument
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
@@ -50,7 +51,9 @@ class VectorPlan:
             moves = Kind.PER_ROW in kind or any(axis.strides[index] for axis in space.outer)
             inputs[leaf] = UbSlot(storage_type(leaf.dtype), kind, fixed=not moves and (whole_rows or not kind))
         kinds = [space.kind(index) for index in self.stores]
-        routine = self.routine = Routine(TileLowering(self.chip, self.roots, kinds, inputs, space.reduced, roomy=True))
+        writes = self.options.vendor.kernel.writes_broadcasts
+        lowering = TileLowering(self.chip, self.roots, kinds, inputs, space.reduced, roomy=True, writes_broadcasts=writes)
+        routine = self.routine = Routine(lowering)
         self.slots = [*routine.inputs, *routine.outputs]
         wide = [*self.slots, *(step.target for step in routine.steps)]
         block = max((s.dtype.per_block for s in wide if Kind.PER_COLUMN in s.kind and s.form == "dense"), default=8)
@@ -61,6 +64,10 @@ class VectorPlan:
         # The library keeps the top of UB for select, and on the 310P for brcb.
         spare = any(step.op == "select" or (step.op == "spread" and self.chip.coupled) for step in self.routine.steps)
         return queued + self.routine.scratch_bytes(rows, pitch) + spare * SPARE_UB_BYTES
+
+    @property
+    def blocks(self) -> int:
+        return max(self.tiling.blocks, self.options.vendor.blocks)
 
     @property
     def pieces(self) -> int:
@@ -138,8 +145,8 @@ def launch(plan: VectorPlan, outputs: Sequence[View], adds: Sequence[bool]) -> N
     names = [f"input {i}" for i in range(len(plan.leaves))] + [f"output {i}" for i in range(len(outputs))]
     arguments = [to_argument(name, array) for name, array in zip(names, arrays)]
     device = Device.current()
-    kernel_type = KernelType.MIX_VECTOR_CORE if plan.options.vendor.extra_cores else None
-    device.launch(Launch(program, plan.tiling.blocks, arguments, [], kernel_type))
+    kernel_type = KernelType.MIX_VECTOR_CORE if plan.options.vendor.kernel.extra_cores else None
+    device.launch(Launch(program, plan.blocks, arguments, [], kernel_type))
     for view in outputs:
         if isinstance(result := padded.get(id(view.array)), np.ndarray) and not view.spare and not device.timing_only:
             view.array[...] = result[: view.array.size].reshape(view.array.shape)
@@ -149,8 +156,8 @@ class _Kernel:
     def __init__(self, plan: VectorPlan, views: Sequence[View], adds: Sequence[bool]) -> None:
         self.plan, self.views, self.builder = plan, views, current()
         tiling, pipe = plan.tiling, start_kernel()
-        vendor = plan.options.vendor
-        start_as_vendor(vendor.code_bytes, vendor.start_cycles + vendor.turn_cycles * (tiling.blocks - 1))
+        start = plan.options.vendor.start
+        start_as_vendor(start.code_bytes, start_cycles(start, plan.blocks))
         ports = []
         for number, (slot, node) in enumerate(zip(plan.slots, [*plan.leaves, *plan.roots])):
             memory = global_tensor(asc.GlobalAddress(self.builder.array(), 0, slot.dtype) + views[number].offset)
@@ -227,7 +234,7 @@ class _Kernel:
         queue.pass_on()
 
     def _tile(self, places: Sequence[int], tile: TileSize) -> None:
-        plan, tensors, vendor = self.plan, self.tensors, self.plan.options.vendor
+        plan, tensors, vendor = self.plan, self.tensors, self.plan.options.vendor.kernel
         stores = [(port, plan.bursts(port.number, tile.rows, tile.columns)) for port in self.outputs.ports]
         self._load(self.inputs, places, tile)
         if cycles := (vendor.row_cycles + vendor.element_cycles * tile.columns) * tile.rows:

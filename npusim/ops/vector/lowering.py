@@ -65,9 +65,9 @@ class TileLowering:
 
     def __init__(
         self, chip: Chip, roots: Sequence[Expr], kinds: Sequence[Kind], inputs: Mapping[Expr, UbSlot], reduced: Kind,
-        roomy: bool,
+        roomy: bool, writes_broadcasts: bool = False,
     ) -> None:  # fmt: skip
-        self.chip, self.reduced, self.roomy = chip, reduced, roomy
+        self.chip, self.reduced, self.roomy, self.writes_broadcasts = chip, reduced, roomy, writes_broadcasts
         self.inputs = list(inputs.values())
         self.steps: list[VectorStep] = []
         self.outputs: list[UbSlot] = []
@@ -162,6 +162,8 @@ class TileLowering:
         if not self._has(op, dtype):
             return self._step(op, dtype, *sources, by_scalar=True)
         kind = _joint_kind(*sources)
+        if self.writes_broadcasts:
+            sources = tuple(self._expand(x, dtype, kind) if _joint_kind(x) is Kind.PER_ROW else x for x in sources)
         return self._step(op, dtype, *(self._spread(source, kind) for source in sources))
 
     def _binary(self, op: str, dtype: DataType, a: StepSource, b: StepSource) -> UbSlot:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.hardware import Chip
-from npusim.hardware.vendor import VectorKernel
+from npusim.hardware.vendor import KernelStart, VectorKernel
 from npusim.isa.op import ceil_div, round_up
 from npusim.ops.vector.expression import Shape
 from npusim.ops.vector.lowering import Kind
@@ -19,19 +19,28 @@ BYTES_PER_CORE = 4096  # the least work worth another core, as in Huawei's eleme
 LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on cache lines
 
 
+class Imitation(NamedTuple):
+    """How a launch stands in for Huawei's kernel. The defaults add nothing."""
+
+    start: KernelStart = KernelStart()
+    kernel: VectorKernel = VectorKernel()
+    blocks: int = 0  # that it is launched with, even if some get no work
+
+    def continued(self) -> "Imitation":
+        """Huawei's kernel makes all its passes in one launch, so a further launch does not start anew."""
+        return Imitation(KernelStart(self.start.code_bytes), self.kernel)
+
+
 @dataclasses.dataclass(frozen=True)
 class VectorOptions:
-    """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB.
-
-    `vendor` gives the code and the scalar work of Huawei's kernel, where this one stands in for it.
-    """
+    """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB."""
 
     cores: int | None = None
     tile: int | None = None
     rows: int | None = None
     buffers: int = 2
     name: str = "vector"
-    vendor: VectorKernel = VectorKernel()  # noqa: RUF009
+    vendor: Imitation = Imitation()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         for name in ("cores", "tile", "rows", "buffers"):

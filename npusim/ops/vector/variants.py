@@ -9,6 +9,12 @@ from npusim.ops.vector.expression import Expr
 half_softmax = inspect.unwrap(expr.softmax)  # without the widening to float32
 
 
+def softmax_by_division(x: Expr, axis: Sequence[int]) -> Expr:
+    wide = x.astype("float32")
+    grown = expr.exp(wide - wide.max(axis, keepdims=True))
+    return grown / grown.sum(axis, keepdims=True)
+
+
 def half_layer_norm(x: Expr, gamma: Expr, beta: Expr | None = None, *, epsilon: float) -> Expr:
     """Only the variance is summed in float32."""
     axes = range(-gamma.ndim, 0)
