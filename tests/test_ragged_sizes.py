@@ -56,3 +56,80 @@ def test_columns_narrower_than_a_block_are_joined_on_all_cores(dtype, widths):
     np.testing.assert_array_equal(joined, np.concatenate(parts, 1), strict=True)
     assert not [finding for run in runs for finding in run.findings]
     assert sum(run.time_us for run in runs) < 100  # the scalar unit would take 30 ns for each element
+
+
+# Each operator on many rows of one width. `new` makes an array of a shape.
+NARROW = {
+    "exp": lambda new, r, w: vector.exp(new(r, w)),
+    "add_bias": lambda new, r, w: vector.add(new(r, w), new(w)),
+    "less": lambda new, r, w: vector.less(new(r, w), new(w)),
+    "scale_rows": lambda new, r, w: vector.mul(new(r, w), new(r, 1)),
+    "row_sum": lambda new, r, w: vector.reduce_sum(new(r, w), -1),
+    "column_sum": lambda new, r, w: vector.reduce_sum(new(r, w), 0),
+    "softmax": lambda new, r, w: vector.softmax(new(r, w)),
+    "rms_norm": lambda new, r, w: vector.rms_norm(new(r, w), new(w)),
+    "layer_norm": lambda new, r, w: vector.layer_norm(new(r, w), new(w), new(w)),
+    "swiglu": lambda new, r, w: vector.swiglu(new(r, 2 * w)),
+    "rotary_embedding": lambda new, r, w: vector.rotary_embedding(*(new(r, 2 * w) for _ in range(3))),
+    "dynamic_quant": lambda new, r, w: vector.dynamic_quant(new(r, w)),
+    "argmax": lambda new, r, w: vector.argmax(new(r, w)),
+    "triu": lambda new, r, w: vector.triu(new(r, w)),
+    "transpose": lambda new, r, w: layout.transpose(new(r, w)),
+    "transpose_back": lambda new, r, w: layout.transpose(new(w, r)),
+    "swap_outer_axes": lambda new, r, w: layout.transpose(new(r // 64, 64, w), (1, 0, 2)),
+    "concat": lambda new, r, w: layout.concat([new(r, w), new(r, w)], 1),
+    "slice": lambda new, r, w: layout.slice(new(r, 2 * w), np.s_[:, :w]),
+    "gather": lambda new, r, w: layout.gather(new(r, w), placeholder(r, "int32")),
+    "repeat_column": lambda new, r, w: layout.broadcast_to(new(r, 1), (r, w)),
+    "repeat_row": lambda new, r, w: layout.broadcast_to(new(1, w), (r, w)),
+    "to_nz": lambda new, r, w: layout.trans_data(new(r, w), "ND", "NZ"),
+    "from_nz": lambda new, r, w: layout.trans_data(new(-(-w // 16), r // 16, 16, 16), "NZ", "ND", (r, w)),
+    "to_nc1hwc0": lambda new, r, w: layout.trans_data(new(r // 64, 64, 1, w), "NCHW", "NC1HWC0"),
+}
+
+
+def narrow_time_us(chip, name, width):
+    """The inputs are in L2, as an earlier operator leaves them."""
+
+    def new(*shape):
+        device.preload(array := placeholder(shape))
+        return array
+
+    with npusim.Device(chip, timing_only=True) as device, device.record() as runs:
+        NARROW[name](new, 4096, int(width))
+    return sum(run.time_us for run in runs)
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+@pytest.mark.parametrize("name", NARROW)
+def test_narrow_rows_take_at_most_two_and_a_half_times_as_long_as_whole_blocks(chip, name):
+    random = np.random.default_rng(list(NARROW).index(name))
+    for aligned in (16, random.choice([32, 48, 80, 128, 208])):
+        width = aligned - random.integers(1, 16)
+        assert narrow_time_us(chip, name, width) < 2.5 * narrow_time_us(chip, name, aligned), width
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+@pytest.mark.parametrize("width", [1, 3, 24, 67, 1001])
+def test_ragged_rows_are_joined_to_add_a_bias(dtype, width):
+    random = np.random.default_rng(width)
+    x, bias, wide = (random.integers(-40, 40, shape).astype(dtype) for shape in ((2, 160, width), width, 2 * width))
+    with npusim.Device("310p3") as device, device.record() as runs:
+        half = vector.tensor(wide).narrow(0, width, width)
+        total, below = vector.evaluate(vector.tensor(x) + bias + half, vector.tensor(x) < bias)
+    np.testing.assert_array_equal(total, x + bias + wide[width:], strict=True)
+    np.testing.assert_array_equal(below, x < bias, strict=True)
+    assert not [finding for run in runs for finding in run.findings]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+@pytest.mark.parametrize("seed", range(6))
+def test_ragged_rows_come_back_from_blocked_formats(dtype, seed):
+    random = np.random.default_rng(seed)
+    x = random.integers(-100, 100, (*random.integers(1, [3, 4, 40]), random.integers(9, 130))).astype(dtype)
+    with npusim.Device("910b3") as device, device.record() as runs:
+        for plain, blocked in (("ND", "NZ"), ("NHWC", "NC1HWC0"), ("NHWC", "FRACTAL_Z")):
+            there = layout.trans_data(x, plain, blocked)
+            back = layout.trans_data(there, blocked, plain, x.shape, tile_bytes=[None, 64, 2048][seed % 3])
+            np.testing.assert_array_equal(back, x, strict=True)
+    assert not [finding for run in runs for finding in run.findings]

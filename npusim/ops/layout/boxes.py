@@ -27,6 +27,7 @@ class Box(NamedTuple):
     src_offset: int = 0
     dst_offset: int = 0
     source: int = 0  # which of the operator's inputs
+    row: int = 0  # if given, the output's rows are so long, and what the inner dims hold beyond that is dropped
 
     @property
     def size(self) -> int:
@@ -61,13 +62,15 @@ def in_words(boxes: Sequence[Box], item_bytes: int) -> tuple[list[Box], int]:
         if (dims[0].src, dims[0].dst, dims[0].indexed) != (1, 1, False):
             dims.insert(0, Dim(1, 1, 1))
         offsets = box.src_offset * item_bytes, box.dst_offset * item_bytes
+        word = math.gcd(word, box.row * item_bytes)
         word = math.gcd(word, dims[0].size, dims[0].zeros, *offsets, *(s for d in dims[1:] for s in (d.src, d.dst)))
-        found.append((dims, offsets, box.source))
+        found.append((dims, offsets, box))
     restated = []
-    for (run, *rest), (src_offset, dst_offset), source in found:
+    for (run, *rest), (src_offset, dst_offset), box in found:
         dims = [Dim(run.size // word, 1, 1, run.zeros // word)]
         dims += [d._replace(src=d.src // word, dst=d.dst // word) for d in rest]
-        restated.append(Box(simplified(dims), src_offset // word, dst_offset // word, source))
+        row = box.row * item_bytes // word
+        restated.append(Box(simplified(dims), src_offset // word, dst_offset // word, box.source, row))
     return restated, word
 
 
@@ -81,7 +84,7 @@ def choose_tile(box: Box, words: int, word_bytes: int, both_sides: bool) -> list
     If only the source's rows start inside sectors, they fetch too much at each end, and grow four times as long.
     """
     dims = box.dims
-    tile = [dim.size if dim.zeros else 1 for dim in dims]
+    tile = [dim.size if dim.zeros or dim.dst < box.row else 1 for dim in dims]
     orders = [list(range(len(dims))), source_order(dims)][: 1 + both_sides]
 
     def off_sectors(strides: Iterator[int]) -> bool:
@@ -130,5 +133,6 @@ def grids(box: Box, tile: Sequence[int], word_bytes: int) -> Iterator[TileGrid]:
             box.src_offset + sum(dim.src * start for dim, start in placed if not dim.indexed),
             box.dst_offset + sum(dim.dst * start for dim, start in placed),
             box.source,
+            box.row,
         )
         yield TileGrid(first, counts, sum(start for dim, start in placed if dim.indexed))

@@ -6,16 +6,19 @@ from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
 from npusim.errors import InputError, unknown_name
-from npusim.isa.op import BLOCK_BYTES, ceil_div, dense_strides
+from npusim.isa.op import BLOCK_BYTES, ceil_div, dense_strides, round_up
 from npusim.ops.layout.boxes import Box, Dim
 from npusim.ops.layout.launch import LayoutOptions, layout_kernels, move_boxes, output
 from npusim.ops.layout.operators import transpose
+from npusim.ops.vector.transfers import copies_bytes
 from npusim.runtime.arrays import HostArray
+from npusim.runtime.device import Device
 
 # Where each plain format keeps N (or O), C (or I), H and W.
 _PLAIN = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2), "HWCN": (3, 2, 0, 1)}
 BLOCKED = ("NZ", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_C04")
 _ALIASES = {"FRACTAL_NZ": "NZ", "OIHW": "NCHW", "OHWI": "NHWC", "HWIO": "HWCN"}
+_JOINED_ROW_BYTES = 1024
 
 
 class _Axis(NamedTuple):
@@ -101,6 +104,17 @@ def _boxes(axes: Sequence[_Axis], to_blocked: bool) -> list[Box]:
     return boxes
 
 
+def _boxes_to_plain(axes: Sequence[_Axis], item_bytes: int) -> list[Box]:
+    """Short rows that end inside a block are put together in UB, since stores of their parts would share sectors."""
+    for axis in axes if copies_bytes(Device.current().chip) else ():
+        whole_blocks = axis.stride == axis.within == 1 and axis.block * item_bytes % BLOCK_BYTES == 0
+        if whole_blocks and axis.size % axis.block and axis.block < axis.size <= _JOINED_ROW_BYTES // item_bytes:
+            padded = axis._replace(size=round_up(axis.size, axis.block))
+            boxes = _boxes([padded if other is axis else other for other in axes], to_blocked=False)
+            return [box._replace(row=axis.size) for box in boxes]
+    return _boxes(axes, to_blocked=False)
+
+
 def trans_data(
     x: HostArray, src: str, dst: str, shape: Sequence[int] | None = None, *, c0: int | None = None, groups: int = 1,
     **options: Unpack[LayoutOptions],
@@ -135,4 +149,5 @@ def trans_data(
         expected, axes = _blocking(result, dst, src, x.shape[-1], groups)
         if expected != x.shape:
             raise InputError(f"trans_data: {result} in {dst} is {expected} in {src}, but the array is {x.shape}")
-    return move_boxes(output(result, x.dtype), [x], _boxes(axes, dst in BLOCKED), vendor=vendor, **options)
+    boxes = _boxes(axes, to_blocked=True) if dst in BLOCKED else _boxes_to_plain(axes, x.itemsize)
+    return move_boxes(output(result, x.dtype), [x], boxes, vendor=vendor, **options)

@@ -41,9 +41,9 @@ def _on_cores(vendor: LayoutKernel, cores: int) -> LayoutKernel:
     return vendor._replace(start_cycles=start_cycles(vendor, cores))
 
 
-def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel) -> int:
+def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel, gather_cycles: float = 0) -> int:
     """Each further core takes a share of the work, and adds its start. The sum is least where the two are equal."""
-    alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * vendor.cycles_per_32_bytes
+    alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * vendor.cycles_per_32_bytes + gather_cycles
     start = (chip.launch.per_core_us + chip.instruction_cache.turn_us) * chip.clock_mhz + vendor.turn_cycles
     return min(chip.vector_cores, math.ceil(math.sqrt(alone / max(start, 1))))
 
@@ -140,8 +140,11 @@ class _Launch(NamedTuple):
         if cores is not None and cores < 1:
             raise InputError(f"cores must be at least 1, but is {cores}")
         boxes, word_bytes = in_words([box for box in boxes if box.size], y.itemsize)
-        wanted = cores or _best_cores(chip, sum(box.size for box in boxes) * word_bytes, job.vendor)
+        size_bytes = sum(box.size for box in boxes) * word_bytes
+        wanted = cores or _best_cores(chip, size_bytes, job.vendor)
         tiling = LayoutTiling.choose(chip, boxes, word_bytes, wanted, tile_bytes, buffers)
+        if not cores and (more := _best_cores(chip, size_bytes, job.vendor, tiling.gather_cycles(chip))) > wanted:
+            wanted, tiling = more, LayoutTiling.choose(chip, boxes, word_bytes, more, tile_bytes, buffers)
         overrun = tiling.overrun([x.nbytes // word_bytes for x in sources])
         sources = [with_slack(x, True) if number in overrun else x for number, x in enumerate(sources)]
         spills = not tiling.to_the_byte and (y.nbytes < BLOCK_BYTES or any(piece.short for piece in tiling.pieces))

@@ -15,6 +15,7 @@ from npusim.ops.strided import Stride, StridedRows
 
 _LONG_ROW_BYTES = 256  # rows this long are worth a burst each
 _SHORT_ROW_BYTES = 64
+_REPEAT_BYTES = 256
 _HOLE_BYTES = 128  # reading across a gap of this size is cheaper than a new burst
 _LEAST_TILE_BYTES, _LEAST_EDGE_BYTES = 4096, 2048
 
@@ -75,6 +76,13 @@ class LayoutTiling(NamedTuple):
         inner, outer, table = self.buffer_words
         widened = 2 * (inner + outer) if table and self.word_bytes == 1 else 0
         return (inner + outer) * self.word_bytes * self.buffers + 4 * table + widened
+
+    def gather_cycles(self, chip: Chip) -> float:
+        """Return how long one core would take for all gathers. Bytes are gathered as float16."""
+        timing = chip.vector.instructions["gather"]
+        per_repeat = timing.cycles_per_repeat_32bit if self.word_bytes == 4 else timing.cycles_per_repeat_16bit
+        words = sum(piece.tiles * piece.outer_size for piece in self.pieces if piece.shuffle is Shuffle.WORDS)
+        return words * max(2, self.word_bytes) / _REPEAT_BYTES * per_repeat
 
     @staticmethod
     def choose(
@@ -159,6 +167,13 @@ def _piece(grid: TileGrid, word_bytes: int, to_the_byte: bool) -> Piece:
         short = not to_the_byte and store.length < per_block
         size = inner.size + per_block * (shuffle is Shuffle.WORDS and (clears or short))  # a block of zeros
         return Piece(grid, shuffle, inner.strides, outer.strides, size, outer.size, load, store, short)
+
+    if row := grid.tile.row:
+        inner = _stack(dims, [([0], per_block), ([axis for axis in by_source if axis], 1)])
+        outer = _stack(dims, [([0], per_block), (by_output[1:], 1)])
+        steps = [Stride(d.size, d.dst, ub) for d, ub in zip(dims, outer.strides) if d.dst >= row]
+        store = StridedRows.of([Stride(row, 1, 1), *steps], word_bytes, to_the_byte)
+        return build(Shuffle.BLOCKS, inner, outer)._replace(store=store)
 
     # A tile of short rows that start inside blocks reads across the gaps between them, which only a gather can undo.
     gappy = any(d.src % per_block and d.src <= dims[0].size + _HOLE_BYTES // word_bytes for d in dims[1:])

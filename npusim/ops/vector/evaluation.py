@@ -29,6 +29,8 @@ from npusim.ops.vendor import vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder, to_argument
 from npusim.runtime.device import Device
 
+_LEAST_JOINED_ROWS = 256  # fewer do not repay the launches that repeat an operand
+
 
 def evaluate(
     *expressions: TensorLike, out: Sequence[HostArray] | None = None, cores: int | None = None, tile: int | None = None,
@@ -178,6 +180,12 @@ class _Stores:
             if space.kind(index) is Kind.PER_ROW and space.rows.strides[index] > 1:  # no copy could gather these
                 dense = index < len(leaves) and node.view.strides == dense_strides(node.shape)
                 return first(node, self._stored(node.broadcast_to(domain) if dense else node))
+        if not reductions and (together := self._rows_to_join(space, [*leaves, *targets])) > 1:
+            for index, leaf in enumerate(leaves):
+                if space.kind(index) is Kind.PER_COLUMN:
+                    leaves[index] = self._repeated(leaf, space.columns.size, together)
+                    roots = substitute(roots, leaf, leaves[index])
+            space = space.with_rows_joined(together)
         plan = kernel.VectorPlan(self.chip, space, leaves, roots, self.options)
         if plan.pieces > 1:
             return self._in_pieces(plan, targets) if alone else first(reductions[0])
@@ -186,6 +194,21 @@ class _Stores:
             if added and storage_type(root.dtype).bits == 8:
                 return self._bytes_last(roots, targets, target)
         self._launch(plan, targets, adds)
+
+    def _rows_to_join(self, space: LoopNest, operands: Sequence[Expr]) -> int:
+        """Return how many ragged rows make whole blocks, if the chip needs those and the rows can be taken as one."""
+        height, width = space.rows.size, space.columns.size
+        block = max(storage_type(x.dtype).per_block for x in operands)
+        together = block // math.gcd(block, width)
+        dense = all(down in (0, width * along) for down, along in zip(space.rows.strides, space.columns.strides))
+        worth_it = height >= _LEAST_JOINED_ROWS and not transfers.copies_bytes(self.chip)
+        return together if worth_it and dense and not space.outer and height % together == 0 else 1
+
+    def _repeated(self, leaf: Expr, width: int, times: int) -> Expr:
+        """Return an operand that is the same for all rows, in an array where it follows itself so many times."""
+        row = dataclasses.replace(leaf, shape=(width,), view=leaf.view._replace(strides=(1,)))
+        copies = _Stores(VectorOptions(name=self.options.name))._stored(row.broadcast_to((times, width)))
+        return dataclasses.replace(leaf, view=copies.view._replace(strides=leaf.view.strides))
 
     def clear(self, array: HostArray) -> None:
         if not any(array is done for done in self._cleared):

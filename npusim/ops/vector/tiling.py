@@ -76,6 +76,10 @@ class LoopNest(NamedTuple):
         """The kind of value that a reduction leaves."""
         return Kind.PER_COLUMN if self.rows.reduced else Kind.PER_ROW
 
+    def with_rows_joined(self, count: int) -> "LoopNest":
+        rows = LoopAxis(self.rows.size // count, tuple(stride * count for stride in self.rows.strides))
+        return LoopNest(self.outer, rows, self.columns._replace(size=self.columns.size * count))
+
 
 def arrange(axes: Sequence[LoopAxis], operands: int) -> LoopNest:
     """Merge the axes that every operand walks through as one. At most one of the merged axes may be reduced."""
