@@ -17,6 +17,7 @@ def gather(
     buffers: Size = 2,
 ):
     """Lookup of `count` random rows in a table."""
-    table, indices = host.random("table", (rows, width), dtype), host.random("indices", count, "int32", 0, rows)
+    table = host.random("table", (rows, width), dtype)
+    indices = host.random("indices", count, "int32", 0, rows, real=True)
     y = layout.gather(table, indices, cores=cores, tile_bytes=tile_bytes, buffers=buffers)
     host.expect("y", y, lambda: table[indices], rtol=0)

@@ -98,6 +98,7 @@ class VectorKernels(NamedTuple):
     kernels: Mapping[str, VectorKernel] = {}
     kernels_310p: Mapping[str, VectorKernel] = {}  # where they differ
     generated_code_bytes: int = 0  # of a kernel that the graph compiler generates
+    generated_cores: int = 0  # up to which such a kernel takes cores that save less than their start costs
     ragged_row_cycles: int = 0  # to copy a row that is not whole blocks
     repeat_cycles: int = 0  # to repeat a value along 256 bytes of a row
     most_repeats: int = 0  # for one row

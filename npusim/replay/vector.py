@@ -209,9 +209,9 @@ def _launch(row: Row, kernel: VectorKernel, results: tuple[Expr, ...], unwritten
     evaluate(
         *stored,
         cores=cores,
-        tile=kernel.tile,
+        tile=kernel.tile or chip.buffer_bytes("UB"),
         rows=kernel.rows,
         buffers=kernel.buffers,
         name=row.op_type,
-        vendor=Imitation(start, kernel, cores or 0),
+        vendor=Imitation(start, kernel, cores or 0, eager_cores=chip.vector_cores),
     )

@@ -166,7 +166,7 @@ def _transpose(dst: LocalTensor, src: LocalTensor, rows: int, columns: int) -> N
 
 @asc.jit
 def _index(indices: GlobalTensor, place: int, job: LayoutJob) -> int:
-    """A timing-only run pays for the read, but has no value, and scatters the places evenly instead."""
+    """Indices that are placeholders cost their read, but have no value, so the places are scattered evenly."""
     index = as_int64(indices.get_value(place))
     if job.stand_in_indices:
         return place * _STAND_IN_MULTIPLIER % job.index_range

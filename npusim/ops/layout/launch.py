@@ -11,6 +11,7 @@ from npusim.hardware import Chip
 from npusim.hardware.vendor import LayoutKernel, LayoutKernels
 from npusim.isa.dtypes import DataTypeLike
 from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
+from npusim.ops.cores import BYTES_PER_CYCLE, best_cores
 from npusim.ops.layout.boxes import Box, Dim, in_words
 from npusim.ops.layout.kernel import MAX_BUFFERS, MAX_SOURCES, JoinTiling, LayoutJob, join_kernel, layout_kernel
 from npusim.ops.layout.tiling import LayoutTiling, Shuffle
@@ -21,7 +22,6 @@ from npusim.ops.vendor import start_cycles, vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 
-_BYTES_PER_CYCLE = 32  # about what one core moves in and out again when its source is not in L2
 _JOINED_ROW_BYTES = 2048
 
 
@@ -42,10 +42,8 @@ def _on_cores(vendor: LayoutKernel, cores: int) -> LayoutKernel:
 
 
 def _best_cores(chip: Chip, size_bytes: int, vendor: LayoutKernel, gather_cycles: float = 0) -> int:
-    """Each further core takes a share of the work, and adds its start. The sum is least where the two are equal."""
-    alone = size_bytes / _BYTES_PER_CYCLE + size_bytes / BLOCK_BYTES * vendor.cycles_per_32_bytes + gather_cycles
-    start = (chip.launch.per_core_us + chip.instruction_cache.turn_us) * chip.clock_mhz + vendor.turn_cycles
-    return min(chip.vector_cores, math.ceil(math.sqrt(alone / max(start, 1))))
+    work_cycles = size_bytes / BLOCK_BYTES * vendor.cycles_per_32_bytes + gather_cycles
+    return best_cores(chip, 2 * size_bytes / BYTES_PER_CYCLE + work_cycles, vendor.turn_cycles)
 
 
 def output(shape: Sequence[int] | int, dtype: DataTypeLike) -> HostArray:
@@ -64,8 +62,8 @@ def move_boxes(
     index_range: int = 0, **options: Unpack[LayoutOptions],
 ) -> HostArray:  # fmt: skip
     """Move `boxes`, which cover `y`, from `sources`, and return the result. A launch takes up to MAX_SOURCES."""
-    device = Device.current()
-    job = LayoutJob(vendor or layout_kernels().plain, None, index_range, device.timing_only)
+    stand_in_indices = bool(index_range) and isinstance(sources[1], Placeholder)
+    job = LayoutJob(vendor or layout_kernels().plain, None, index_range, stand_in_indices)
     launches = []
     for first in range(0, len(sources), MAX_SOURCES):
         own = [box._replace(source=box.source - first) for box in boxes if 0 <= box.source - first < MAX_SOURCES]

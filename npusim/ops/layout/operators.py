@@ -96,7 +96,7 @@ def concat(arrays: Sequence[HostArray], axis: int = 0, **options: Unpack[LayoutO
 def gather(
     x: HostArray, indices: HostArray | Sequence[int] | int, axis: int = 0, **options: Unpack[LayoutOptions]
 ) -> HostArray:
-    """Return np.take(x, indices, axis). A timing-only run assumes indices that are scattered evenly."""
+    """Return np.take(x, indices, axis). Indices that are a placeholder are taken to be scattered evenly."""
     axis = _axis("gather", axis, x.ndim)
     indices = np.asarray(indices) if isinstance(indices, Sequence | int) else indices
     before, choices, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]

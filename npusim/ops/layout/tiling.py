@@ -10,12 +10,14 @@ import numpy as np
 from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, round_up
+from npusim.ops.cores import cores_to_try
 from npusim.ops.layout.boxes import Box, Dim, TileGrid, choose_tile, grids, source_order
 from npusim.ops.strided import Stride, StridedRows
 
 _LONG_ROW_BYTES = 256  # rows this long are worth a burst each
 _SHORT_ROW_BYTES = 64
 _REPEAT_BYTES = 256
+_USUAL_TILE_BYTES = 65536  # larger tiles copy no faster, and overlap less
 _HOLE_BYTES = 128  # reading across a gap of this size is cheaper than a new burst
 _LEAST_TILE_BYTES, _LEAST_EDGE_BYTES = 4096, 2048
 
@@ -91,7 +93,7 @@ class LayoutTiling(NamedTuple):
         """Take the largest tile, up to `tile_bytes`, that UB holds and that leaves work for every core."""
         room, to_the_byte = chip.buffer_bytes(Memory.UB), "data_copy_pad" in chip.features
         share = max(_LEAST_TILE_BYTES, sum(box.size for box in boxes) * word_bytes // cores)
-        budget = min(share, tile_bytes or room, room // buffers)
+        budget = min(share, tile_bytes or _USUAL_TILE_BYTES, room // buffers)
         while True:
             pieces = []
             for box in boxes:
@@ -147,8 +149,7 @@ class LayoutTiling(NamedTuple):
 
 def tuning_space(chip: Chip, _: object) -> dict[str, list[int]]:
     """The knobs of every layout workload."""
-    cores = sorted({max(1, chip.vector_cores // share) for share in (1, 2, 4, 8)})
-    return {"tile_bytes": [4096, 8192, 16384, 32768, 65536], "buffers": [1, 2], "cores": cores}
+    return {"tile_bytes": [4096, 8192, 16384, 32768, 65536], "buffers": [1, 2], "cores": cores_to_try(chip)}
 
 
 def _piece(grid: TileGrid, word_bytes: int, to_the_byte: bool) -> Piece:

@@ -45,7 +45,8 @@ def evaluate(
         _check_output(root, array)
     if out is not None and len(out) != len(roots):
         raise InputError(f"{len(roots)} results need as many output arrays, not {len(out)}")
-    vendor = vendor or Imitation(KernelStart(vendor_kernels().vector.generated_code_bytes))
+    generated = vendor_kernels().vector
+    vendor = vendor or Imitation(KernelStart(generated.generated_code_bytes), eager_cores=generated.generated_cores)
     options = VectorOptions(cores, tile, rows, buffers, name, vendor)
     direct = out is not None and all(_can_fill(array, roots) for array in out)
     with Device.current():

@@ -13,6 +13,7 @@ from npusim.hardware import Chip
 from npusim.ir.builder import current
 from npusim.isa.elementwise import SPARE_UB_BYTES
 from npusim.isa.op import ceil_div
+from npusim.ops.cores import BYTES_PER_CYCLE
 from npusim.ops.stages import global_tensor, start_as_vendor, start_kernel
 from npusim.ops.vector import transfers
 from npusim.ops.vector.expression import Expr, View, storage_type
@@ -27,6 +28,8 @@ from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
 from npusim.runtime.placement import KernelType
 from npusim.staging.kernel import stage
+
+_STEP_CYCLES, _SCALAR_CYCLES = 2 / 64, 30  # for each element of a step, on the vector unit and on the scalar unit
 
 
 class VectorPlan:
@@ -57,7 +60,15 @@ class VectorPlan:
         self.slots = [*routine.inputs, *routine.outputs]
         wide = [*self.slots, *(step.target for step in routine.steps)]
         block = max((s.dtype.per_block for s in wide if Kind.PER_COLUMN in s.kind and s.form == "dense"), default=8)
-        self.tiling: VectorTiling = choose_tiling(space, self.chip, self.options, max(8, block), self._ub_bytes)
+        self.tiling: VectorTiling = choose_tiling(
+            space, self.chip, self.options, max(8, block), self._ub_bytes, self._element_cycles()
+        )
+
+    def _element_cycles(self) -> float:
+        """Roughly, since only the number of cores depends on it."""
+        moved_bytes = sum(slot.dtype.bits / 8 for slot in self.slots if slot.kind is Kind.FULL)
+        steps = (step for step in self.routine.body if step.target.kind is Kind.FULL or step.op == "reduce")
+        return moved_bytes / BYTES_PER_CYCLE + sum(_SCALAR_CYCLES if step.by_scalar else _STEP_CYCLES for step in steps)
 
     def _ub_bytes(self, rows: int, pitch: int) -> int:
         queued = sum(slot_bytes(s, rows, pitch) * (1 if s.fixed else self.options.buffers) for s in self.slots)

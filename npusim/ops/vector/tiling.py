@@ -10,12 +10,14 @@ from npusim.errors import InputError
 from npusim.hardware import Chip
 from npusim.hardware.vendor import KernelStart, VectorKernel
 from npusim.isa.op import ceil_div, round_up
+from npusim.ops.cores import best_cores, cores_to_try
 from npusim.ops.vector.expression import Shape
 from npusim.ops.vector.lowering import Kind
 
 MAX_ROWS = 224  # under the 255 repeats of an instruction, and whole blocks of any type
 MAX_BUFFERS = 4
 BYTES_PER_CORE = 4096  # the least work worth another core, as in Huawei's elementwise template
+_TILES_PER_CORE, _LEAST_TILE = 4, 8192  # several tiles let copies overlap, unless they become short
 LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on cache lines
 
 
@@ -25,15 +27,16 @@ class Imitation(NamedTuple):
     start: KernelStart = KernelStart()
     kernel: VectorKernel = VectorKernel()
     blocks: int = 0  # that it is launched with, even if some get no work
+    eager_cores: int = 0  # up to so many, it takes a core for each BYTES_PER_CORE, whatever the core's start costs
 
     def continued(self) -> "Imitation":
         """Huawei's kernel makes all its passes in one launch, so a further launch does not start anew."""
-        return Imitation(KernelStart(self.start.code_bytes), self.kernel)
+        return self._replace(start=KernelStart(self.start.code_bytes), blocks=0)
 
 
 @dataclasses.dataclass(frozen=True)
 class VectorOptions:
-    """`tile` and `rows` bound a tile's elements and rows; by default it is the largest that fits in UB."""
+    """`tile` and `rows` bound a tile's elements and rows."""
 
     cores: int | None = None
     tile: int | None = None
@@ -52,8 +55,7 @@ class VectorOptions:
 
 
 def tuning_space(chip: Chip, params: Mapping[str, object]) -> dict[str, list[int]]:
-    cores = sorted({max(1, chip.vector_cores // share) for share in (1, 2, 4, 8)})
-    return {"tile": [1024, 2048, 4096, 8192, 16384, 32768], "buffers": [1, 2], "cores": cores}
+    return {"tile": [1024, 2048, 4096, 8192, 16384, 32768], "buffers": [1, 2], "cores": cores_to_try(chip)}
 
 
 class LoopAxis(NamedTuple):
@@ -130,13 +132,21 @@ def _even(length: int, parts: int, most: int, multiple: int) -> int:
 
 
 def choose_tiling(
-    space: LoopNest, chip: Chip, options: VectorOptions, block: int, ub_bytes: Callable[[int, int], int]
-) -> VectorTiling:
-    """`block` is the narrowest type's elements in 32 bytes, and ub_bytes(rows, pitch) what a tile needs."""
+    space: LoopNest, chip: Chip, options: VectorOptions, block: int, ub_bytes: Callable[[int, int], int],
+    element_cycles: float,
+) -> VectorTiling:  # fmt: skip
+    """`block` is the narrowest type's elements in 32 bytes, and ub_bytes(rows, pitch) what a tile needs.
+
+    `element_cycles` is about how long a core takes for each element.
+    """
     height, width, outer = space.rows.size, space.columns.size, math.prod(axis.size for axis in space.outer)
     room = chip.buffer_bytes("UB")
-    limit = options.tile or room
-    cores = options.cores or min(chip.vector_cores, ceil_div(outer * height * width * 32 // block, BYTES_PER_CORE))
+    elements = outer * height * round_up(width, block)
+    useful = max(best_cores(chip, elements * element_cycles), min(chip.vector_cores, options.vendor.eager_cores))
+    cores = options.cores or min(useful, ceil_div(outer * height * width * 32 // block, BYTES_PER_CORE))
+    limit = options.tile or max(_LEAST_TILE, elements // (cores * _TILES_PER_CORE))
+    if not options.tile and (space.rows.reduced or space.columns.reduced):  # a cut there would cost another launch
+        limit = room if space.rows.reduced else max(limit, round_up(width, block))
 
     def widest(rows: int) -> int:
         blocks = range(1, min(ceil_div(width, block), room // 32) + 1)
