@@ -13,9 +13,9 @@ from npusim.replay.adapters import launch_row
 from npusim.replay.cache import l2_within_model
 from npusim.replay.estimate import roofline_us, size_bytes
 from npusim.replay.row import OwnOperator, Row, TensorSpec
+from npusim.runtime.device import without_cycle_collection
 from npusim.views.summary import mean_busy_cycles
 
-_COLLECT_EFFORT = 15_000
 _NOTE_LETTERS = 1000
 MAX_TENSORS, MAX_AXES = 1024, 16
 _PIPE_NAMES = {"Vector": "vec", "Cube": "mac"}
@@ -120,14 +120,14 @@ def _one_line(text: str) -> str:
 def predict(row: Row, chip: Chip) -> Prediction:
     """Simulate the row, or else estimate it and say why. Only a deliberate refusal leads to an estimate."""
     try:
-        prediction = simulate(row, chip)
+        with without_cycle_collection():
+            prediction = simulate(row, chip)
+            gc.collect(0)  # the dead run holds large arrays in cycles, and all of it is still in this generation
     except InputError as refusal:
         return _estimate(row, chip, _one_line(str(refusal)))
     except Exception as error:
         shapes = "; ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in row.input_tensors if tensor)
         raise RuntimeError(f"a bug in npusim, on the {row.op_type} of {shapes} on the {chip.name}: {error}") from error
-    if prediction.effort > _COLLECT_EFFORT:
-        gc.collect()  # dead runs hold large arrays in cycles, which the collector's object counts underrate
     return prediction
 
 
