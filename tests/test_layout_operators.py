@@ -104,14 +104,24 @@ def test_feature_maps_and_filters_there_and_back(device, plain, perm, dtype):
         np.testing.assert_array_equal(layout.trans_data(expected.copy(), blocked, plain, x.shape, cores=2), x)
 
 
-def test_a_timing_only_gather_takes_as_long_as_one_with_scattered_indices():
-    def time_us(timing_only):
-        indices = np.random.default_rng(0).permutation(2048)[:256]
-        with npusim.Device("910b3", timing_only=timing_only) as device, device.record() as runs:
-            layout.gather(np.zeros((2048, 512), np.float16), indices, cores=4)
-        return runs[0].time_us
+def gather_time_us(chip, indices, timing_only):
+    table = npusim.placeholder((2048, 512)) if timing_only else np.zeros((2048, 512), np.float16)
+    with npusim.Device(chip, timing_only=timing_only) as device, device.record() as runs:
+        layout.gather(table, indices, cores=8)
+    return runs[0].time_us
 
-    assert time_us(True) == pytest.approx(time_us(False), rel=0.03)
+
+def test_a_gather_through_a_placeholder_takes_as_long_as_one_with_scattered_indices():
+    scattered = gather_time_us("910b3", np.random.default_rng(0).permutation(2048)[:256], False)
+    assert gather_time_us("910b3", npusim.placeholder(256, "int64"), True) == pytest.approx(scattered, rel=0.03)
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+def test_a_timing_only_gather_follows_real_indices(chip):
+    scattered = np.random.default_rng(0).permutation(2048)[:1024] - 1024
+    times = [gather_time_us(chip, indices, True) for indices in (scattered, scattered % 64)]
+    assert times == pytest.approx([gather_time_us(chip, indices, False) for indices in (scattered, scattered % 64)])
+    assert times[1] < times[0]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,11 @@ from npusim.ops.attention import flash_attention
 from npusim.ops.matmul import matmul
 from npusim.ops.timing import time_operator
 from npusim.ops.vector import evaluate, tensor
-from npusim.ops.vector.variants import rms_norm_in_steps
+from npusim.ops.vector.variants import rms_norm_in_steps, softmax_by_division
+from npusim.ops.vector.tiling import Imitation
+from npusim.replay.batch import predict_all
+from npusim.replay.targets import Job
+from npusim.hardware.vendor import VectorKernel
 from npusim.ops.vendor import VendorDevice
 from npusim.replay.cache import l2_within_model
 from npusim.replay.row import Row, TensorSpec
@@ -124,7 +128,7 @@ def test_paged_attention_reads_an_entry_for_each_page(chip):
 def test_replay_shows_the_share(tmp_path):
     profile = tmp_path / "profile.csv"
     profile.write_text("OP Type,Input Shapes,Input Data Types,Output Shapes\nSoftmax,64,FLOAT,64\nMystery,4,FLOAT,4\n")
-    start_us = VENDOR.vector.kernels["softmax"].start_cycles / CHIP.clock_mhz
+    start_us = VENDOR.vector.starts["generic"].start_cycles / CHIP.clock_mhz
     table = npusim.replay(profile)
     summary = table.attrs["summary"]
     assert list(table["Predicted vendor(us)"]) == pytest.approx([start_us, 0], abs=1e-3)
@@ -166,10 +170,44 @@ def test_some_kernels_of_the_310p_take_its_vector_only_cores(op_type, blocks, co
     assert time_row(row, load_chip("310p3")).run.parts[0].blocks == cores
 
 
-def test_each_further_core_lengthens_the_start():
-    kernel = VENDOR.vector.kernels["swiglu"]
-    row = dataclasses.replace(row_of("SwiGlu", (40, 512), (40, 256)), blocks=10)
-    assert stated_cycles(time_row(row, CHIP).run) == {kernel.start_cycles + 9 * kernel.turn_cycles}
+@pytest.mark.parametrize(("cache", "turns"), [("model", 9), ("cold", 0), ("warm", 0)])
+def test_each_further_core_lengthens_the_start_unless_the_launch_is_repeated(cache, turns):
+    start = VENDOR.vector.starts["generic"]
+    row = dataclasses.replace(row_of("SwiGlu", (40, 512), (40, 256), cache=cache), blocks=10)
+    assert stated_cycles(time_row(row, CHIP).run) == {start.start_cycles + turns * start.turn_cycles}
+
+
+def test_a_row_starts_all_its_blocks_even_if_some_get_no_work():
+    assert time_row(dataclasses.replace(row_of("Neg", (64,), (64,)), blocks=30), CHIP).run.parts[0].blocks == 30
+
+
+def test_a_kernel_of_several_passes_starts_once():
+    first, *others = time_row(row_of("Softmax", (2, 200_000), (2, 200_000)), CHIP).run.parts
+    assert stated_cycles(first) and others
+    assert not any(stated_cycles(run) or not run.execution.code_cached for run in others)
+
+
+def test_a_comparison_of_int64_is_no_scalar_loop():
+    def time_us(dtype):
+        x = TensorSpec((4096,), dtype)
+        return time_row(Row("Less", (x, x), (TensorSpec((4096,), "uint8"),), blocks=1), CHIP).time_us
+
+    assert time_us("int64") < 4 * time_us("float32")
+
+
+def test_softmax_by_division_with_its_broadcasts_written_out():
+    x = np.random.default_rng(0).normal(size=(37, 200)).astype(np.float32)
+    with npusim.Device(CHIP):
+        y = evaluate(softmax_by_division(tensor(x), [1]), vendor=Imitation(kernel=VectorKernel(writes_broadcasts=True)))
+    np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(-1, keepdims=True), rtol=1e-5)
+
+
+def test_rows_with_the_same_sample_simulate_it_once(monkeypatch):
+    rows = [row_of("FusedInferAttentionScore", *[(n, 2048, 16, 128)] * 4, cache="warm", causal=True) for n in (8, 16)]
+    alone, launches, launch = [predict(row, CHIP) for row in rows], [], npusim.Device.launch
+    monkeypatch.setattr(npusim.Device, "launch", lambda *arguments: launches.append(1) or launch(*arguments))
+    assert predict_all([Job(row, CHIP, False) for row in rows]) == alone
+    assert len(launches) == 1
 
 
 def test_distinct_tokens_agree_with_drawn_texts():

@@ -1,7 +1,7 @@
 """Times one operator on a prepared L2, for replay and for models."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +12,10 @@ from npusim.isa.traits import Trait
 from npusim.ops.vendor import VendorDevice
 from npusim.ops.vendor_share import vendor_cycles
 from npusim.result.run import Run
-from npusim.runtime.arrays import Placeholder
+from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
+from npusim.runtime.launch import Launch
+from npusim.runtime.streams import Stream
 
 
 class Preload(NamedTuple):
@@ -65,18 +67,44 @@ def _code_fetch_cycles(group: GroupSchedule) -> float:
     return sum(op.busy for op in group.ops if Trait.AWAITS_CODE in op.traits)
 
 
+class _RememberingDevice(VendorDevice):
+    """It takes the run of its first launch from `samples`, if a launch that was just the same is there."""
+
+    def __init__(self, chip: Chip, warm: bool, samples: Mapping[Hashable, Run]) -> None:
+        super().__init__(chip, timing_only=True, cache="warm" if warm else "cold")
+        self._samples, self._has_launched = samples, False
+        self._preloads: list[tuple[int, float]] = []
+        self.first_launch: Hashable = None  # all that its time depends on
+
+    def preload(self, array: HostArray, dirty: float = 0) -> None:
+        self._preloads.append((array.nbytes, dirty))
+        super().preload(array, dirty)
+
+    def launch(self, launch: Launch, stream: Stream | int | None = None) -> Run:
+        is_first, self._has_launched = not self._has_launched, True
+        if is_first and all(argument.array is None for argument in launch.arrays):
+            self.first_launch = launch.program, launch.blocks, *launch.scalars, self.cache, *self._preloads
+            if run := self._samples.get(self.first_launch):
+                for listener in self.on_launch:
+                    listener(run)
+                return run
+        return super().launch(launch, stream)
+
+
 def time_operator(
     name: str, launch: Callable[[], Sample | None], chip: Chip, l2: Sequence[Preload] = (), warm: bool = False,
-    vendor: bool = True, repeated: bool = False,
+    vendor: bool = True, repeated: bool = False, samples: dict[Hashable, Run] | None = None,
 ) -> OperatorTime:  # fmt: skip
     """Call `launch` on a fresh device that only times. With `vendor`, operators stand in for Huawei's kernels on it.
 
     `l2` is what the cache holds, oldest first. With `warm` it is as a run of the same operator would leave it.
-    `repeated` says that the same launch ran just before, as in a benchmark.
+    `repeated` says that the same launch ran just before, as in a benchmark. Calls for one operator on one chip can
+    share `samples`, so that a sample that stands for several sizes is simulated once.
     """
-    device = (VendorDevice if vendor else Device)(chip, timing_only=True, cache="warm" if warm else "cold")
-    if isinstance(device, VendorDevice):
-        device.repeats_launch = repeated
+    samples = {} if samples is None else samples
+    imitating = _RememberingDevice(chip, warm, samples)
+    imitating.repeats_launch = repeated
+    device = imitating if vendor else Device(chip, timing_only=True, cache=imitating.cache)
     with device, device.record() as runs:
         for array, dirty in l2:
             if array.size:
@@ -84,4 +112,8 @@ def time_operator(
         sample = launch() or Sample()
     if not runs:
         raise InputError("the operator has nothing to do")
+    if len(runs) > 1 and imitating.first_launch in samples:  # the later launches lacked what it leaves in L2
+        return time_operator(name, launch, chip, l2, warm, vendor, repeated)
+    if len(runs) == 1 and sample.repeats > 1 and imitating.first_launch:
+        samples[imitating.first_launch] = runs[0]
     return OperatorTime(Run.of_sequence(name, runs), sample)

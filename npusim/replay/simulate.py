@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import gc
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from npusim.errors import InputError, KernelError
@@ -13,6 +14,7 @@ from npusim.replay.adapters import launch_row
 from npusim.replay.cache import l2_within_model
 from npusim.replay.estimate import roofline_us, size_bytes
 from npusim.replay.row import OwnOperator, Row, TensorSpec
+from npusim.result.run import Run
 from npusim.runtime.device import without_cycle_collection
 from npusim.views.summary import mean_busy_cycles
 
@@ -34,7 +36,7 @@ class Prediction:
     other_blocks: bool = False  # the user's operator chose another block count than the row has
 
 
-def time_row(row: Row, chip: Chip) -> OperatorTime:
+def time_row(row: Row, chip: Chip, samples: dict[Hashable, Run] | None = None) -> OperatorTime:
     """Run the row's operator on a fresh device, with L2 as `row.cache` says."""
     if row.own_operator:
         return _time_own_row(row, row.own_operator, chip)
@@ -46,7 +48,8 @@ def time_row(row: Row, chip: Chip) -> OperatorTime:
     _check_types(row, operator, chip)
     l2 = l2_within_model(row, profile_type, chip) if row.cache == "model" else []
     launch = functools.partial(launch_row, row, profile_type, operator)
-    return time_operator(profile_type, launch, chip, l2, row.cache == "warm", repeated=row.cache != "model")
+    warm, repeated = row.cache == "warm", row.cache != "model"
+    return time_operator(profile_type, launch, chip, l2, warm, repeated=repeated, samples=samples)
 
 
 def _time_own_row(row: Row, operator: OwnOperator, chip: Chip) -> OperatorTime:
@@ -92,8 +95,8 @@ def _pipes_us(timed: OperatorTime) -> dict[str, float]:
     return times
 
 
-def simulate(row: Row, chip: Chip) -> Prediction:
-    timed = time_row(row, chip)
+def simulate(row: Row, chip: Chip, samples: dict[Hashable, Run] | None = None) -> Prediction:
+    timed = time_row(row, chip, samples)
     effort = sum(len(group.rows) for group in timed.run.schedule.groups)
     if row.own_operator:
         return _own_prediction(row, timed, effort)
@@ -117,11 +120,11 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())[:_NOTE_LETTERS]
 
 
-def predict(row: Row, chip: Chip) -> Prediction:
+def predict(row: Row, chip: Chip, samples: dict[Hashable, Run] | None = None) -> Prediction:
     """Simulate the row, or else estimate it and say why. Only a deliberate refusal leads to an estimate."""
     try:
         with without_cycle_collection():
-            prediction = simulate(row, chip)
+            prediction = simulate(row, chip, samples)
             gc.collect(0)  # the dead run holds large arrays in cycles, and all of it is still in this generation
     except InputError as refusal:
         return _estimate(row, chip, _one_line(str(refusal)))
