@@ -53,7 +53,7 @@ class AttentionKernels(NamedTuple):
 class LayoutKernel(NamedTuple):
     code_bytes: int = 0
     start_cycles: int = 0
-    cycles_per_32_bytes: float = 0
+    cycles_per_32_bytes: int = 0
     turn_cycles: int = 0  # at the start, for each further core
 
 
@@ -67,12 +67,13 @@ class LayoutKernels(NamedTuple):
     copy: LayoutKernel = LayoutKernel()
     transpose: LayoutKernel = LayoutKernel()
     trans_data: LayoutKernel = LayoutKernel()
-    to_fractal_z: LayoutKernel = LayoutKernel()
-    from_fractal_z: LayoutKernel = LayoutKernel()
+    to_fractal_z_cycles: int = 0  # that TransData adds for each 32 bytes
+    from_fractal_z_cycles: int = 0
     transpose_tiles: LayoutTiles = LayoutTiles()
     trans_data_tiles: LayoutTiles = LayoutTiles()
     large_nz_tiles: LayoutTiles = LayoutTiles()  # of TransData, for a matrix that UB cannot hold
     gather_tiles: LayoutTiles = LayoutTiles()
+    strided_tiles: LayoutTiles = LayoutTiles()  # of Slice, AsStrided and the like
 
 
 class KernelStart(NamedTuple):

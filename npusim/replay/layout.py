@@ -82,7 +82,7 @@ def slices(row: Row, operator: Operator) -> None:
         shape = list(y.shape)
         while len(shape) < x.ndim:  # axes that the slice dropped
             shape.insert(_first_difference(x.shape, (*shape, 0)), 1)
-        operator.launch(x, shape, dense_strides(x.shape), cores=row.blocks)
+        operator.launch(x, shape, dense_strides(x.shape), cores=row.blocks, **layout_kernels().strided_tiles._asdict())
 
 
 def as_strided(row: Row, operator: Operator) -> None:
@@ -91,7 +91,8 @@ def as_strided(row: Row, operator: Operator) -> None:
     width = y.shape[-1] if y.size and y.shape else 1
     rows = max(1, y.size // width)
     pitch = x.size // rows if x.size >= y.size else 0
-    operator.launch(x, (rows, width), (pitch, int(x.size >= width)), cores=row.blocks)
+    tiles = layout_kernels().strided_tiles._asdict()
+    operator.launch(x, (rows, width), (pitch, int(x.size >= width)), cores=row.blocks, **tiles)
 
 
 def gather(row: Row, operator: Operator) -> None:

@@ -133,13 +133,10 @@ def trans_data(
     if c0 is not None and c0 < 1:
         raise InputError(f"trans_data: c0 must be at least 1, but is {c0}")
     kernels = layout_kernels()
-    vendor = (
-        kernels.to_fractal_z
-        if "FRACTAL_Z" in dst
-        else kernels.from_fractal_z
-        if "FRACTAL_Z" in src
-        else kernels.trans_data
-    )
+    vendor = kernels.trans_data
+    if "FRACTAL_Z" in src + dst:
+        cycles = kernels.to_fractal_z_cycles if dst in BLOCKED else kernels.from_fractal_z_cycles
+        vendor = vendor._replace(cycles_per_32_bytes=cycles)
     if dst in BLOCKED:
         result, axes = _blocking(x.shape, src, dst, c0 or BLOCK_BYTES // x.itemsize, groups)
     elif shape is None:
