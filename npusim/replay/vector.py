@@ -9,7 +9,7 @@ from npusim.hardware.vendor import VectorKernel, load_vendor_kernels
 from npusim.isa.op import ceil_div
 from npusim.ops.registry import Operator, expression_of
 from npusim.ops.vector import Expr, evaluate, tensor
-from npusim.ops.vector.expression import axes_of, storage_type
+from npusim.ops.vector.expression import axes_of, in_order, storage_type
 from npusim.ops.vector.operators import as_tuple
 from npusim.ops.vector.tiling import Imitation
 from npusim.ops.vector.transfers import copies_bytes
@@ -20,6 +20,7 @@ from npusim.runtime.device import Device
 # RmsNorm takes many rows at a time up to this width, or at just that one where copies must be whole blocks.
 _MANY_ROWS_WIDTH, _WHOLE_BLOCKS_WIDTH = 2000, 128
 _LEAST_QUANT_WIDTH = 128  # from which DynamicQuant computes many rows at a time, if they are a multiple of 8 long
+_LONG_FORMULA = 12  # values, from which so many buffers are live that tiles are short
 _GENERIC = ("power", "rotary_embedding", "triu")  # which look elementwise, but are not built on that template
 
 
@@ -36,6 +37,8 @@ def plain(row: Row, operator: Operator) -> None:
         kernel = _kernel("int64_arithmetic" if operator.name in ("add", "sub", "mul") else "int64")
     elif repeated:
         kernel = _kernel("broadcast")
+    elif len(in_order(results)) >= _LONG_FORMULA:
+        kernel = _kernel("long_formula")
     else:
         kernel = _kernel(operator.name, "several_steps" if result.dtype == "bool" else "elementwise")
     if any(x.shape[-1] < result.shape[-1] for x in repeated):

@@ -18,7 +18,7 @@ from npusim.runtime.device import Device
 _PLAIN = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2), "HWCN": (3, 2, 0, 1)}
 BLOCKED = ("NZ", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_C04")
 _ALIASES = {"FRACTAL_NZ": "NZ", "OIHW": "NCHW", "OHWI": "NHWC", "HWIO": "HWCN"}
-_JOINED_ROW_BYTES = 1024
+_JOINED_ROW_BYTES, _GATHERED_ROW_BYTES = 1024, 256  # without data_copy_pad, only a gather can join a row
 
 
 class _Axis(NamedTuple):
@@ -106,9 +106,10 @@ def _boxes(axes: Sequence[_Axis], to_blocked: bool) -> list[Box]:
 
 def _boxes_to_plain(axes: Sequence[_Axis], item_bytes: int) -> list[Box]:
     """Short rows that end inside a block are put together in UB, since stores of their parts would share sectors."""
-    for axis in axes if copies_bytes(Device.current().chip) else ():
+    longest = _JOINED_ROW_BYTES if copies_bytes(Device.current().chip) else _GATHERED_ROW_BYTES
+    for axis in axes:
         whole_blocks = axis.stride == axis.within == 1 and axis.block * item_bytes % BLOCK_BYTES == 0
-        if whole_blocks and axis.size % axis.block and axis.block < axis.size <= _JOINED_ROW_BYTES // item_bytes:
+        if whole_blocks and axis.size % axis.block and axis.block < axis.size <= longest // item_bytes:
             padded = axis._replace(size=round_up(axis.size, axis.block))
             boxes = _boxes([padded if other is axis else other for other in axes], to_blocked=False)
             return [box._replace(row=axis.size) for box in boxes]

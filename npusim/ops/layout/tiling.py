@@ -137,6 +137,8 @@ class LayoutTiling(NamedTuple):
     def _table(self, piece: Piece) -> np.ndarray:
         per_block, dims = BLOCK_BYTES // self.word_bytes, piece.grid.tile.dims
         places = np.indices([dim.size for dim in dims]).reshape(len(dims), -1)
+        if row := piece.grid.tile.row:
+            places = places[:, np.dot([dim.dst * (dim.dst < row) for dim in dims], places) < row]
         table = np.full(piece.outer_size, piece.inner_size - 1 if piece.clears else 0)
         table[np.dot(piece.outer, places)] = np.dot(piece.inner, places)
         # Without data_copy_pad, the last block of a ragged row holds the row's last 32 B.
@@ -155,6 +157,7 @@ def tuning_space(chip: Chip, _: object) -> dict[str, list[int]]:
 def _piece(grid: TileGrid, word_bytes: int, to_the_byte: bool) -> Piece:
     dims, per_block = grid.tile.dims, BLOCK_BYTES // word_bytes
     by_output, by_source = list(range(len(dims))), source_order(dims)
+    run, clears = grid.tile.run, any(dim.zeros for dim in dims)
 
     def build(shuffle: Shuffle, inner: "_Layout", outer: "_Layout", hole: int = 0) -> Piece:
         loads = [Stride(d.size, ub, d.src) for d, ub in zip(dims, inner.strides) if not d.indexed]
@@ -171,14 +174,13 @@ def _piece(grid: TileGrid, word_bytes: int, to_the_byte: bool) -> Piece:
 
     if row := grid.tile.row:
         inner = _stack(dims, [([0], per_block), ([axis for axis in by_source if axis], 1)])
-        outer = _stack(dims, [([0], per_block), (by_output[1:], 1)])
+        outer = _stack(dims, [([0], per_block), (by_output[1:], 1)]) if to_the_byte else _in_rows(dims, row, per_block)
         steps = [Stride(d.size, d.dst, ub) for d, ub in zip(dims, outer.strides) if d.dst >= row]
         store = StridedRows.of([Stride(row, 1, 1), *steps], word_bytes, to_the_byte)
-        return build(Shuffle.BLOCKS, inner, outer)._replace(store=store)
+        return build(Shuffle.BLOCKS if to_the_byte else Shuffle.WORDS, inner, outer)._replace(store=store, short=False)
 
     # A tile of short rows that start inside blocks reads across the gaps between them, which only a gather can undo.
     gappy = any(d.src % per_block and d.src <= dims[0].size + _HOLE_BYTES // word_bytes for d in dims[1:])
-    run, clears = grid.tile.run, any(dim.zeros for dim in dims)
     one_row = len(dims) == 1 and run == dims[0].padded and (to_the_byte or run >= per_block)
     # Without data_copy_pad a ragged row takes two copies each way, so it must be longer to beat a gather.
     if (
@@ -247,6 +249,14 @@ def _as_in_memory(
             strides[axis], in_row = round_up(size, per_block), False
             size = strides[axis] * count
     return _Layout(tuple(strides), round_up(size, per_block))
+
+
+def _in_rows(dims: Sequence[Dim], row: int, per_block: int) -> _Layout:
+    """Lay out a tile as the output has it, where the inner dims are cut off at `row`."""
+    within = [dim.dst for dim in dims if dim.dst < row]
+    rows = [(row, 1), *((dim.size, dim.dst) for dim in dims[len(within) :])]
+    (_, *strides), size = _as_in_memory(rows, range(len(rows)), per_block, 0, [False] * len(rows))
+    return _Layout((*within, *strides), size)
 
 
 def _leading(dims: Sequence[tuple[int, int]], order: Sequence[int], taken: Sequence[int]) -> list[int]:

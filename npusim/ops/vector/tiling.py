@@ -142,8 +142,9 @@ def choose_tiling(
     height, width, outer = space.rows.size, space.columns.size, math.prod(axis.size for axis in space.outer)
     room = chip.buffer_bytes("UB")
     elements = outer * height * round_up(width, block)
-    useful = max(best_cores(chip, elements * element_cycles), min(chip.vector_cores, options.vendor.eager_cores))
-    cores = options.cores or min(useful, ceil_div(outer * height * width * 32 // block, BYTES_PER_CORE))
+    paying = min(best_cores(chip, elements * element_cycles), ceil_div(elements * 32 // block, BYTES_PER_CORE))
+    eager = min(options.vendor.eager_cores, ceil_div(outer * height * width * 32 // block, BYTES_PER_CORE))
+    cores = options.cores or min(chip.vector_cores, max(paying, eager))
     limit = options.tile or max(_LEAST_TILE, elements // (cores * _TILES_PER_CORE))
     if not options.tile and (space.rows.reduced or space.columns.reduced):  # a cut there would cost another launch
         limit = room if space.rows.reduced else max(limit, round_up(width, block))
