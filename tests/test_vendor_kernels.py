@@ -13,22 +13,21 @@ from on_chip import FREE_QUEUES
 import npusim
 from npusim import asc, dsl, load_chip, placeholder
 from npusim.hardware import chip_names
-from npusim.hardware.vendor import load_vendor_kernels, read_vendor_file
+from npusim.hardware.vendor import VectorKernel, load_vendor_kernels, read_vendor_file
 from npusim.ops import layout
 from npusim.ops.attention import flash_attention
 from npusim.ops.matmul import matmul
 from npusim.ops.timing import time_operator
 from npusim.ops.vector import evaluate, tensor
-from npusim.ops.vector.variants import rms_norm_in_steps, softmax_by_division
 from npusim.ops.vector.tiling import Imitation
-from npusim.replay.batch import predict_all
-from npusim.replay.targets import Job
-from npusim.hardware.vendor import VectorKernel
+from npusim.ops.vector.variants import rms_norm_in_steps, softmax_by_division
 from npusim.ops.vendor import VendorDevice
+from npusim.replay.batch import predict_all
 from npusim.replay.cache import l2_within_model
 from npusim.replay.row import Row, TensorSpec
 from npusim.replay.simulate import predict, time_row
 from npusim.replay.sparse import distinct_tokens
+from npusim.replay.targets import Job
 from npusim.workload.catalog import workload_names
 from validation.architectures import Builder
 

@@ -34,7 +34,8 @@ def _family(row: Row) -> Row:
     if not found or not found[1].launch_sample:
         return row
     inputs, outputs = (
-        tuple(x and x._replace(shape=x.shape[1:]) for x in tensors) for tensors in (row.input_tensors, row.output_tensors)
+        tuple(x and x._replace(shape=x.shape[1:]) for x in tensors)
+        for tensors in (row.input_tensors, row.output_tensors)
     )
     return dataclasses.replace(row, input_tensors=inputs, output_tensors=outputs)
 

@@ -55,7 +55,9 @@ class VectorPlan:
             inputs[leaf] = UbSlot(storage_type(leaf.dtype), kind, fixed=not moves and (whole_rows or not kind))
         kinds = [space.kind(index) for index in self.stores]
         writes = self.options.vendor.kernel.writes_broadcasts
-        lowering = TileLowering(self.chip, self.roots, kinds, inputs, space.reduced, roomy=True, writes_broadcasts=writes)
+        lowering = TileLowering(
+            self.chip, self.roots, kinds, inputs, space.reduced, roomy=True, writes_broadcasts=writes
+        )
         routine = self.routine = Routine(lowering)
         self.slots = [*routine.inputs, *routine.outputs]
         wide = [*self.slots, *(step.target for step in routine.steps)]
