@@ -1,15 +1,17 @@
 """A group of cores that do the same thing: its scalar unit, which issues the trace in order to its pipes."""
 
 import functools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Generator, Sequence
 
 import simpy
 
 from npusim.engine.folding import FoldedCores
 from npusim.engine.memory import MemorySystem, Port
-from npusim.engine.pipes import PENDING, Flags, FlagState, L1Banks, PipeProcess, Process, ScheduleRow, TransferRow
-from npusim.engine.steady import Skip, SteadyLoop
+from npusim.engine.pipes import PENDING, PipeProcess, Process, ScheduleRow, TransferRow, Wiring
+from npusim.engine.sampling import SampledLoop, can_be_sampled
+from npusim.engine.skips import Skip
+from npusim.engine.steady import SteadyLoop
 from npusim.hardware import Chip
 from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, CrossCoreFlag, Op, Pipe
 from npusim.isa.sync import Core, Semaphores
@@ -30,10 +32,10 @@ class ChipState:
 class _Signal:
     """One group's set of a cross-core flag."""
 
-    __slots__ = ("row", "team", "time")
+    __slots__ = ("row", "sender", "time")
 
-    def __init__(self, time: float, team: int, row: ScheduleRow[Op]) -> None:
-        self.time, self.team, self.row = time, team, row  # the time is on the device's clock
+    def __init__(self, time: float, sender: "CoreGroup", row: ScheduleRow[Op]) -> None:
+        self.time, self.sender, self.row = time, sender, row  # the time is on the device's clock
 
 
 class Crossbar:
@@ -46,7 +48,7 @@ class Crossbar:
         self.cores_of_kind: Counter[CoreKind] = Counter()
 
     def signal(self, group: "CoreGroup", row: ScheduleRow[Op]) -> None:
-        flag, signal = row.op.flag, _Signal(row.done + group.port.offset, group.stand_in.unit, row)
+        flag, signal = row.op.flag, _Signal(row.done + group.port.offset, group, row)
         assert isinstance(flag, CrossCoreFlag)
         for receiver in self.semaphores.signal(group.stand_in, flag, signal, row.op.only_cores, len(group.cores)):
             if (receiver, flag.id) in self.waiters:
@@ -57,14 +59,15 @@ class Crossbar:
         for team in self.teams.values():
             for group in team:
                 for pipe in group.pipes.values():
-                    pipe.stop()
+                    if pipe.idle:
+                        pipe.steps.close()
         self.teams.clear()
 
-    def delay(self, team: int, cycles: float) -> None:
-        """Move a team's flags in flight along with its frozen clocks."""
+    def delay(self, frozen: Sequence["CoreGroup"], cycles: float) -> None:
+        """Move the flags in flight from these groups along with their frozen clocks."""
         tokens = [token for queue in self.semaphores.tokens.values() for token in queue]
         for signal in {signal for token in (*tokens, *self.semaphores.rounds.values()) for signal in token}:
-            if signal.team == team:
+            if signal.sender in frozen:
                 signal.time += cycles
 
 
@@ -75,17 +78,13 @@ class CoreGroup:
         self, state: ChipState, crossbar: Crossbar, folded: FoldedCores, shortcuts: bool, start_cycles: float,
         round_cycles: float,
     ) -> None:  # fmt: skip
-        chip = state.chip
         self.state, self.env, self.memory, self.crossbar = state, state.env, state.memory, crossbar
         self.stand_in, self.cores, self.body, self.demands = folded
         self.shortcuts, self.round_cycles = shortcuts, round_cycles
         self.port = Port(len(self.cores), self.env.now)
-        self.flags: Flags = defaultdict(FlagState)
-        l1, signal = L1Banks(chip), functools.partial(crossbar.signal, self)
+        self.wiring = Wiring(state.chip, self.memory, self.port, self.demands, functools.partial(crossbar.signal, self))
         self.pipes: dict[Pipe, PipeProcess] = {
-            pipe: PipeProcess(pipe, chip, l1, self.memory, self.port, self.flags, self.demands, signal)
-            for pipe in Pipe
-            if pipe in self.body.pipes and pipe is not Pipe.S
+            pipe: PipeProcess(pipe, self.wiring) for pipe in Pipe if pipe in self.body.pipes and pipe is not Pipe.S
         }
         self.rows: list[ScheduleRow[Op] | ScheduleRow[Skip]] = []
         self.loops: list[SteadyLoop] = []
@@ -101,12 +100,13 @@ class CoreGroup:
         kernel = next(reversed(self.body.counts)).line
         yield from self.issue(Stretch((Op(CORE_START, Pipe.S, busy=start_cycles, line=kernel),)))
         yield from self.issue(self.body)
+        self.wiring.run_pipes()
         self.state.groups.remove(self)
         self.state.last_departure = self.env.now
         yield self.env.timeout(max(self.clock + self.port.offset - self.env.now, 0))
 
     def issue(self, stretch: Stretch) -> Process:
-        pipes, record = self.pipes, self.rows.append
+        pipes, record, wiring = self.pipes, self.rows.append, self.wiring
         clock = self.clock
         for op in stretch.items:
             if type(op) is Repeat:
@@ -133,7 +133,9 @@ class CoreGroup:
             if len(rows) >= entries:
                 oldest = rows[-entries]
                 if oldest.end == PENDING:
-                    yield self._watch(pipe, len(rows) - entries)
+                    wiring.run_pipes()
+                    if oldest.end == PENDING:
+                        yield self._watch(pipe, len(rows) - entries)
                 if oldest.end > clock:
                     clock = oldest.end
             if op.kind == TRANSFER:
@@ -145,14 +147,14 @@ class CoreGroup:
             row.op, row.issued, row.end = op, clock, PENDING
             record(row)
             rows.append(row)
-            if pipe.idle is not None:
-                pipe.idle.succeed()
-                pipe.idle = None
+            if pipe.idle:
+                pipe.idle = False
+                wiring.ready.append(pipe.steps)
         self.clock = clock
 
     def _repeat(self, repeat: Repeat) -> Process:
         if self.shortcuts and repeat.body.leaves_flags_as_found:
-            yield from SteadyLoop(self, repeat).run()
+            yield from (SampledLoop if can_be_sampled(repeat) else SteadyLoop)(self, repeat).run()
         else:
             for _ in range(repeat.times):
                 yield from self.issue(repeat.body)
@@ -164,12 +166,14 @@ class CoreGroup:
 
     def _synchronise(self, row: ScheduleRow[Op], clock: float) -> Generator[simpy.Event, object, float]:
         """Run a flag or barrier on the scalar pipe, and return the scalar unit's clock after it."""
-        op = row.op
+        op, flags = row.op, self.wiring.flags
+        self.wiring.run_pipes()
         if op.kind == WAIT:
-            flag = self.flags[op.flag]
+            flag = flags[op.flag]
             if not flag.sets:
-                flag.waiter = self.env.event()
-                yield flag.waiter
+                event = self.env.event()
+                flag.wake = event.succeed
+                yield event
             row.link = flag.sets.popleft()
             return max(clock, row.link.done)
         if op.kind == BARRIER_ALL:
@@ -190,7 +194,7 @@ class CoreGroup:
             return max(clock, last.time - self.port.offset)
         row.done = clock + op.latency
         if op.kind == SET:
-            self.flags[op.flag].set(row)
+            flags[op.flag].set(row)
         else:
             self.crossbar.signal(self, row)
         return clock

@@ -20,6 +20,10 @@ _IDLE_SHARE = 0.15
 _STEADY_HEADROOM = 3  # a steady load gives way only when round trips have grown by this factor
 
 
+Moved = tuple[float, float, float]
+"""A transfer's end on its port's clock, the latency after it, and its delay that was not due to DRAM."""
+
+
 class BandwidthUse(NamedTuple):
     """Shares of the bandwidth that there is."""
 
@@ -60,15 +64,14 @@ class _Flow:
     """A transfer of all the cores of a port. The first fields are its demands; see costs.py."""
 
     __slots__ = (
-        "cycles", "dram", "dram_give", "dram_load", "dram_rounds", "end", "event", "in_flight", "l2", "l2_delay",
-        "l2_delay_rate", "l2_give", "l2_load", "latency", "left", "port", "round_trips", "rounds", "since",
+        "cycles", "dram", "dram_give", "dram_load", "dram_rounds", "end", "in_flight", "l2", "l2_delay",
+        "l2_delay_rate", "l2_give", "l2_load", "latency", "left", "on_end", "port", "round_trips", "rounds", "since",
         "solo",
     )  # fmt: skip
 
-    def __init__(self, port: Port, event: simpy.Event, demands: Sequence[float]) -> None:
-        self.port, self.event = port, event
-        self.solo, self.latency, l2, dram = demands[:4]
-        self.round_trips, self.rounds, self.dram_rounds, self.in_flight = demands[4:]
+    def __init__(self, port: Port, demands: Sequence[float], on_end: Callable[[Moved], object]) -> None:
+        self.port, self.on_end = port, on_end
+        self.solo, self.latency, l2, dram, self.round_trips, self.rounds, self.dram_rounds, self.in_flight = demands
         self.l2, self.dram = l2 * port.cores, dram * port.cores
         self.left = 1.0  # the share of it, as of `since`
         self.cycles = self.end = math.inf  # that all of it would take at its present pace, and when it will end
@@ -104,19 +107,18 @@ class MemorySystem:
         self._timer_at = math.inf
         self._first_end = math.inf  # no active transfer ends before it
 
-    def transfer(self, port: Port, start: float, demands: Sequence[float], is_last: bool = False) -> simpy.Event:
-        """Start at `start` on the port's clock, with the demands of one core.
-
-        The event gives the end on that clock, the latency after it, and the delay that was not due to DRAM.
-        """
-        flow = _Flow(port, self.env.event(), demands)
+    def transfer(
+        self, port: Port, start: float, demands: Sequence[float], on_end: Callable[[Moved], object],
+        is_last: bool = False,
+    ) -> None:  # fmt: skip
+        """Start at `start` on the port's clock, with the demands of one core."""
+        flow = _Flow(port, demands, on_end)
         if is_last:
             port.last_flow = flow
         start += port.offset
         self._enqueue(start if start >= port.thaws_at else port.thaws_at, flow)
         if self._all_frozen and port.thaws_at <= self.env.now:
             self._arm(self.env.now)
-        return flow.event
 
     def start_cores(self, spread_cycles: float) -> None:
         """A launch starts its cores over this time. Nothing is left of a kernel that has ended."""
@@ -166,7 +168,7 @@ class MemorySystem:
         now, misses = self.env.now, float(use.dram > 0)
         rounds = 1 / (_STEADY_HEADROOM * (self._miss_cycles + self._l2.wait + self._dram.wait))
         demands = 1, 0, use.l2, use.dram, rounds * self._miss_cycles, rounds, rounds * misses, 1
-        flow = _Flow(Port(1, 0.0), self.env.event(), demands)
+        flow = _Flow(Port(1, 0.0), demands, id)
         self._advance(now)
         self._steady.append(flow)
         self._pace([flow], now)
@@ -223,7 +225,7 @@ class MemorySystem:
             l2.load = l2.give = dram.load = dram.give = 0.0
         flow.l2_load = flow.dram_load = flow.l2_give = flow.dram_give = 0.0
 
-    def _finish(self, flow: _Flow, now: float) -> None:
+    def _finish(self, flow: _Flow, now: float) -> Moved:
         """The last requests still have to pass the queues, as far as that has not stretched the transfer already."""
         l2, dram, rounds = self._l2, self._dram, flow.rounds
         misses = flow.dram_rounds / rounds
@@ -237,22 +239,19 @@ class MemorySystem:
         port.alone_cycles += flow.solo + flow.latency
         port.queued_cycles += queueing + (stretch if stretch > 0 else 0)
         self._stop(flow, now)
-        flow.event.succeed((now - port.offset, flow.latency + queueing, flow.l2_delay))
+        return now - port.offset, flow.latency + queueing, flow.l2_delay
 
     def _on_timer(self, timer: simpy.Event) -> None:
         if timer is not self._timer:
             return
         now, pending = self.env.now, self._pending
         due = now + _EPSILON + now * 1e-14
-        self._timer, self._timer_at = None, math.inf
+        self._timer, self._timer_at = None, -math.inf  # the next one is set at the end
         self._advance(now)
-        if self._first_end <= due and (ended := [flow for flow in self._active if flow.end <= due]):
-            for flow in ended:
-                self._finish(flow, now)
-            # Let their pipes start the next transfers before the bandwidth is shared out again.
-            self._first_end = math.inf
-            self._arm(now)
-            return
+        if self._first_end <= due:
+            # Their pipes start the next transfers before the bandwidth is shared out again.
+            for flow in [flow for flow in self._active if flow.end <= due]:
+                flow.on_end(self._finish(flow, now))
         started = []
         while pending and pending[0][0] <= due:
             started.append(heapq.heappop(pending)[2])
@@ -261,6 +260,7 @@ class MemorySystem:
             self._pace(started, now)
         # While every group skips, the queues stay as they are, so that the loops go on just where they stopped.
         self._all_frozen = bool(self._steady) and not self._active and all(f.port.thaws_at > now for *_, f in pending)
+        self._timer_at = math.inf
         self._arm(self._next_event() if self._all_frozen else self._settle(now))
 
     def _next_event(self) -> float:

@@ -1,5 +1,9 @@
-"""One pipe of a group of cores: a SimPy process with its own clock, which yields only when it must."""
+"""The pipes of a group of cores. Each has its own clock, and runs ahead until it must wait.
 
+Only a transfer depends on what other cores do, so only that waits for a SimPy event. A flag wakes its pipe directly.
+"""
+
+import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
 from typing import Generic, Self, TypeVar
@@ -8,7 +12,7 @@ import numpy as np
 import simpy
 
 from npusim.engine.costs import IN_FLIGHT
-from npusim.engine.memory import MemorySystem, Port
+from npusim.engine.memory import MemorySystem, Moved, Port
 from npusim.hardware import Chip
 from npusim.isa.op import BARRIER, SET, TRANSFER, WAIT, WORK, Memory, Op, Pipe
 
@@ -49,17 +53,17 @@ class TransferRow(ScheduleRow[Op]):
 class FlagState:
     """One flag of a core. It keeps the rows that set it, until they are awaited."""
 
-    __slots__ = ("sets", "waiter")
+    __slots__ = ("sets", "wake")
 
     def __init__(self) -> None:
         self.sets: deque[ScheduleRow[Op]] = deque()
-        self.waiter: simpy.Event | None = None
+        self.wake: Callable[[], object] | None = None  # whoever waits for it
 
     def set(self, row: ScheduleRow[Op]) -> None:
         self.sets.append(row)
-        if self.waiter is not None:
-            self.waiter.succeed()
-            self.waiter = None
+        if self.wake is not None:
+            self.wake()
+            self.wake = None
 
 
 Flags = defaultdict[Hashable, FlagState]
@@ -95,64 +99,69 @@ class L1Banks:
         return overlap * self._write_stall
 
 
+class Wiring:
+    """What the pipes of one group share. `signal` sets a cross-core flag."""
+
+    def __init__(
+        self, chip: Chip, memory: MemorySystem, port: Port, demands: np.ndarray,
+        signal: Callable[[ScheduleRow[Op]], None],
+    ) -> None:  # fmt: skip
+        self.chip, self.memory, self.port, self.demands, self.signal = chip, memory, port, demands, signal
+        self.flags: Flags = defaultdict(FlagState)
+        self.l1 = L1Banks(chip)
+        self.ready: deque[Generator[None, None, None]] = deque()  # the pipes that can go on
+
+    def run_pipes(self) -> None:
+        """Let the pipes work until each has to wait."""
+        ready = self.ready
+        while ready:
+            next(ready.popleft())
+
+
 class PipeProcess:
     """Starts its instructions in order. One may start when the one before has left the pipe, before it is done."""
 
-    def __init__(
-        self,
-        pipe: Pipe,
-        chip: Chip,
-        l1: L1Banks,
-        memory: MemorySystem,
-        port: Port,
-        flags: Flags,
-        demands: np.ndarray,
-        signal: Callable[[ScheduleRow[Op]], None],
-    ) -> None:
-        self.pipe, self.barrier_cycles, self.l1 = pipe, chip.sync.barrier_cycles, l1
-        self.queue_entries = chip.cores.queue_entries
-        if pipe is Pipe.V and chip.cores.vector_queue_entries:
-            self.queue_entries = round(chip.cores.vector_queue_entries)
+    def __init__(self, pipe: Pipe, wiring: Wiring) -> None:
+        cores = wiring.chip.cores
+        self.queue_entries = round((pipe is Pipe.V and cores.vector_queue_entries) or cores.queue_entries)
         self.rows: list[ScheduleRow[Op]] = []
         self.next = 0  # rows before this one have their times
         self.done = 0.0  # when all of them are complete
         self.transferring = False
-        self.idle: simpy.Event | None = None  # set while it has nothing to do
+        self.idle = True  # whether it has nothing to do
         self.watcher: tuple[int, simpy.Event] | None = None  # the scalar unit, waiting for `next` to pass a row
-        self._steps = self._run(memory, port, flags, demands, signal)
-        memory.env.process(self._steps)
+        self._wiring, self._moved = wiring, (0.0, 0.0, 0.0)
+        self.steps = self._run(reads_l1=pipe is Pipe.MTE1)
 
-    def stop(self) -> None:
-        """End the process, which would otherwise wait for more rows for ever."""
-        if self.idle is not None:
-            self._steps.close()
-
-    def _run(
-        self,
-        memory: MemorySystem,
-        port: Port,
-        flags: Flags,
-        demands: np.ndarray,
-        signal: Callable[[ScheduleRow[Op]], None],
-    ) -> Generator[simpy.Event, tuple[float, float, float], None]:
-        env, rows, reads_l1 = memory.env, self.rows, self.pipe is Pipe.MTE1
+    def _run(self, reads_l1: bool) -> Generator[None, None, None]:
+        wiring, rows = self._wiring, self.rows
+        flags, l1, demands, barrier_cycles = wiring.flags, wiring.l1, wiring.demands, wiring.chip.sync.barrier_cycles
+        wake = functools.partial(wiring.ready.append, self.steps)
         clock = done = 0.0
         index, last_work, last_transfer = 0, None, len(demands) - 1
         while True:
             if index == len(rows):
-                self.idle = env.event()
-                yield self._pause(index, done, self.idle)
+                self.idle = True
+                self._publish(index, done)
+                yield
             row = rows[index]
             op = row.op
             if row.issued > clock:
                 clock = row.issued
             row.start = clock
             kind = op.kind
-            if kind == WAIT:
+            if kind == WORK:
+                clock = l1.read(clock, op.busy) if reads_l1 else clock + op.busy
+                row.done = finished = clock + op.latency
+                row.link, last_work = None, row
+                if finished > done:
+                    done = finished
+            elif kind == WAIT:
                 flag = flags[op.flag]
                 if not flag.sets:
-                    flag.waiter = env.event()
-                    yield self._pause(index, done, flag.waiter)
+                    flag.wake = wake
+                    self._publish(index, done)
+                    yield
                 setter = row.link = flag.sets.popleft()
                 ready = setter.done
                 if op.lead and setter.link:
@@ -163,38 +172,40 @@ class PipeProcess:
             elif kind == SET:
                 row.done, row.link = (done if done > clock else clock) + op.latency, last_work
                 flags[op.flag].set(row)
-            elif kind in (WORK, TRANSFER):
-                if kind == WORK:
-                    clock = self.l1.read(clock, op.busy) if reads_l1 else clock + op.busy
-                    latency = op.latency
-                else:
-                    assert isinstance(row, TransferRow)
-                    self.transferring = True
-                    asked = demands[row.transfer, : IN_FLIGHT + 1].tolist()
-                    moved = memory.transfer(port, clock, asked, row.transfer == last_transfer)
-                    clock, latency, row.l2_delay = yield self._pause(index, done, moved)
-                    self.transferring = False
-                    if op.accesses[0].memory is Memory.L1:
-                        assert op.route
-                        delay = self.l1.write_delay(row.start, clock) * op.route.scatters
-                        clock, row.l2_delay = clock + delay, row.l2_delay + delay
-                row.done, row.link, last_work = clock + latency, None, row
-                if row.done > done:
-                    done = row.done
             elif kind == BARRIER:
-                if last_work and done + self.barrier_cycles > clock:
-                    clock = done + self.barrier_cycles
+                if last_work and done + barrier_cycles > clock:
+                    clock = done + barrier_cycles
                 row.done, row.link = clock, last_work
+            elif kind == TRANSFER:
+                assert isinstance(row, TransferRow)
+                self.transferring = True
+                asked = demands[row.transfer, : IN_FLIGHT + 1].tolist()
+                wiring.memory.transfer(wiring.port, clock, asked, self._on_moved, row.transfer == last_transfer)
+                self._publish(index, done)
+                yield
+                clock, latency, row.l2_delay = self._moved
+                if op.accesses[0].memory is Memory.L1:
+                    assert op.route
+                    delay = l1.write_delay(row.start, clock) * op.route.scatters
+                    clock, row.l2_delay = clock + delay, row.l2_delay + delay
+                row.done = finished = clock + latency
+                row.link, last_work = None, row
+                if finished > done:
+                    done = finished
             else:
                 row.done, row.link = max(clock, done) + op.latency, last_work
-                signal(row)
+                wiring.signal(row)
             row.end = clock
             index += 1
 
-    def _pause(self, index: int, done: float, event: simpy.Event) -> simpy.Event:
-        """Publish how far the pipe has got, before it yields."""
+    def _on_moved(self, moved: Moved) -> None:
+        self._moved, self.transferring = moved, False
+        next(self.steps)
+        self._wiring.run_pipes()
+
+    def _publish(self, index: int, done: float) -> None:
+        """Say how far the pipe has got, before it waits."""
         self.next, self.done = index, done
         if self.watcher and self.watcher[0] < index:
             self.watcher[1].succeed()
             self.watcher = None
-        return event

@@ -53,4 +53,6 @@ class MeanLoad(NamedTuple):
     def _transfer(self, memory: MemorySystem) -> simpy.Event:
         memory.start_cores(0)
         demands = self.solo, 0, self.l2, self.dram, self.round_trips, max(self.rounds, 1e-9), self.dram_rounds, 1
-        return memory.transfer(Port(1, 0.0), memory.env.now, demands)
+        moved = memory.env.event()
+        memory.transfer(Port(1, 0.0), memory.env.now, demands, moved.succeed)
+        return moved

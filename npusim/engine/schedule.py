@@ -9,7 +9,7 @@ import numpy as np
 
 from npusim.engine.costs import COLUMNS
 from npusim.engine.pipes import ScheduleRow, TransferRow
-from npusim.engine.steady import Skip
+from npusim.engine.skips import Skip
 from npusim.isa.op import TRANSFER, WORK, Op, Pipe
 from npusim.isa.sync import Core
 from npusim.isa.traits import Trait

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import simpy
 
-from npusim.engine.costs import DRAM, L2, LATENCY, SOLO
-from npusim.engine.memory import BandwidthUse, Reading
-from npusim.engine.pipes import Process, ScheduleRow
-from npusim.isa.op import AWAIT, SIGNAL
-from npusim.isa.sync import CUBE_AND_VECTORS
+from npusim.engine.memory import BandwidthUse
+from npusim.engine.pipes import Process
+from npusim.engine.skips import Mark, Skip, Window, demand_weights, mark, mean_load, others_are_idle, record
+from npusim.isa.op import AWAIT, SIGNAL, CoreKind, CrossCoreFlag
+from npusim.isa.sync import CUBE_AND_VECTORS, message_client
 from npusim.trace.traces import Repeat
 
 if TYPE_CHECKING:
@@ -36,47 +36,10 @@ _SHORT_PERIOD_OPS = 64  # shorter periods beat against those of other groups, an
 _SELF_AVERAGING_OPS = 256  # a period this long is a window by itself
 
 
-class Skip(NamedTuple):
-    """Stands in a row's place for `copies` repetitions of the rows from `first` to `stop`."""
-
-    first: int
-    stop: int
-    copies: int
-    cycles: float  # of one copy
-    distance: float  # from the original to the first copy
-    frozen: bool = True  # whether the group's clock left this time out
-
-
-class _Mark(NamedTuple):
-    """The start of a period."""
-
-    time: float
-    skipped: float
-    row: int
-    pipe_rows: list[int]
-    transfer: int
-    queues: Reading
-    alone_cycles: float
-    queued_cycles: float
-
-
-class _Window(NamedTuple):
-    first: _Mark
-    last: _Mark
-    periods: int
-    cycles: float
-
-    @property
-    def contention(self) -> float:
-        """The share by which the queues have lengthened its transfers."""
-        first, last = self.first, self.last
-        return (last.queued_cycles - first.queued_cycles) / max(last.alone_cycles - first.alone_cycles, 1)
-
-
 class _LinkedLoops:
     """Loops that trade cross-core flags and so skip together, each with its window and how many make one span."""
 
-    def __init__(self, members: list[tuple["SteadyLoop", _Window, int]]) -> None:
+    def __init__(self, members: list[tuple["SteadyLoop", Window, int]]) -> None:
         self.members = members
         self.groups = [loop.group for loop, _, _ in members]
         _, self.window, copies = members[0]
@@ -99,7 +62,7 @@ class _LinkedLoops:
 
     def skip(self, spans: int) -> simpy.Event:
         self._spans -= spans
-        self._loads = self._loads or [loop.mean_load(window) for loop, window, _ in self.members]
+        self._loads = self._loads or [mean_load(loop.group, window) for loop, window, _ in self.members]
         thaws = []
         for (loop, window, copies), load in zip(self.members, self._loads):
             periods = spans * copies * window.periods
@@ -108,7 +71,7 @@ class _LinkedLoops:
             loop.advance(periods)
             thaws.append(loop.group.memory.freeze(loop.group.port, spans * self.cycles, load))
         if len(self.members) > 1:
-            self.groups[0].crossbar.delay(self.groups[0].stand_in.unit, spans * self.cycles)
+            self.groups[0].crossbar.delay(self.groups, spans * self.cycles)
         return thaws[0]
 
 
@@ -118,8 +81,8 @@ class SteadyLoop:
         self.behind = 0
         self.next_transfer = group.transfer  # the first of the next period
         self.pipes = [pipe for name, pipe in group.pipes.items() if name in self.body.pipes]
-        self.marks: list[_Mark] = []
-        self.unrecorded: list[tuple[_Window, int]] = []  # skips that have no row yet
+        self.marks: list[Mark] = []
+        self.unrecorded: list[tuple[Window, int]] = []  # skips that have no row yet
 
     def run(self) -> Process:
         group, body = self.group, self.body
@@ -132,7 +95,7 @@ class SteadyLoop:
             self._record_skips()
             if not self.left:
                 break
-            self.marks.append(self._mark())
+            self.marks.append(mark(group, self.pipes))
             if len(self.marks) > next_try:
                 next_try += 1 + next_try // 8
                 if (yield from self._skip()):
@@ -147,30 +110,21 @@ class SteadyLoop:
         self.behind += periods
         self.next_transfer += periods * self.body.transfers
 
-    def _mark(self) -> _Mark:
-        group, pipe_rows = self.group, [len(pipe.rows) for pipe in self.pipes]
-        memory = group.memory.reading(), group.port.alone_cycles, group.port.queued_cycles
-        return _Mark(group.clock, group.skipped, len(group.rows), pipe_rows, group.transfer, *memory)
-
     def _run_scalar(self) -> Process:
         """Nothing in the body can wait, so every period takes the same time."""
         group = self.group
         first, start = len(group.rows), group.clock
         yield from group.issue(self.body)
         cycles = group.clock - start
-        self._record(Skip(first, len(group.rows), self.left - 1, cycles, cycles, frozen=False))
+        record(group, Skip(first, len(group.rows), self.left - 1, cycles, cycles, frozen=False))
         group.clock += cycles * (self.left - 1)
-
-    def _record(self, skip: Skip) -> None:
-        now = self.group.clock
-        self.group.rows.append(ScheduleRow.of(skip, now, now, now, now))
 
     def _record_skips(self) -> None:
         """Enter the skips that were decided since the last period began."""
         group = self.group
         for window, copies in self.unrecorded:
             distance = group.clock + group.skipped - window.first.time - window.first.skipped
-            self._record(Skip(window.first.row, window.last.row, copies, window.cycles, distance))
+            record(group, Skip(window.first.row, window.last.row, copies, window.cycles, distance))
             group.skipped += copies * window.cycles
             group.transfer = self.next_transfer
             self.marks = []
@@ -179,6 +133,7 @@ class SteadyLoop:
     def _skip(self) -> Generator[simpy.Event, object, bool]:
         """Skip as far as is safe. Return whether anything was skipped."""
         group, memory = self.group, self.group.memory
+        group.wiring.run_pipes()
         own = self.linked_loops()
         if not own:
             return False
@@ -216,11 +171,11 @@ class SteadyLoop:
             horizon = min(horizon, max(skipping[0].cycles, _BLIND_SHARE * elapsed / contention))
         return [min(loops.spans(), round(horizon / loops.cycles)) for loops in skipping]
 
-    def _window(self) -> _Window | None:
+    def _window(self) -> Window | None:
         """Return the latest window of complete periods, if the loop is steady over it."""
         marks, group = self.marks, self.group
         last = len(marks) - 1
-        while last > 0 and any(pipe.next < count for pipe, count in zip(self.pipes, marks[last].pipe_rows)):
+        while last > 0 and not marks[last].is_complete(self.pipes):
             last -= 1
         long_body = self.body.size >= _SELF_AVERAGING_OPS
         contends = len(group.state.groups) > 1 and self.body.size < _SHORT_PERIOD_OPS
@@ -244,30 +199,26 @@ class SteadyLoop:
             > (_DRIFT_TOLERANCE if long_body else _TIMING_TOLERANCE) * cycles
         ):
             return None
-        # Another pipe's work would go on during the skipped time, so it must be over.
-        for pipe in group.pipes.values():
-            if pipe not in self.pipes and (pipe.transferring or pipe.done > group.clock):
-                return None
-        window = _Window(first, marks[last], periods, cycles)
+        if not others_are_idle(group, self.pipes):
+            return None
+        window = Window(first, marks[last], periods, cycles)
         # Cores that queue and are still drifting apart will get quicker.
         return None if window.contention > _LIGHT_CONTENTION and group.memory.drifts_since(first.queues) else window
 
-    def _advances(self, first: _Mark, last: _Mark) -> list[float]:
+    def _advances(self, first: Mark, last: Mark) -> list[float]:
         skipped = last.skipped - first.skipped
         ends = zip(self.pipes, first.pipe_rows, last.pipe_rows)
         return [last.time - first.time + skipped] + [
             pipe.rows[b - 1].end - pipe.rows[a - 1].end + skipped for pipe, a, b in ends
         ]
 
-    def similar_windows(self, window: _Window) -> int:
+    def similar_windows(self, window: Window) -> int:
         """Return how many of the coming windows ask as much of memory as `window` did."""
         count = min(self.left, _LOOK_AHEAD * self.behind) // window.periods
         transfers = self.body.transfers * window.periods
         if not transfers or not count:
             return count
-        demands, cores = self.group.demands, self.group.crossbar.cores_of_kind[self.group.stand_in.kind]
-        weights = np.zeros(demands.shape[1])
-        weights[[SOLO, LATENCY, L2, DRAM]] = 1, 1, cores, cores
+        demands, weights = self.group.demands, demand_weights(self.group)
         sample = (demands[window.first.transfer : window.last.transfer] @ weights).sum()
         coming = demands[self.next_transfer : self.next_transfer + count * transfers] @ weights
         excess = (coming.reshape(count, -1).sum(axis=1) - sample) / max(sample, window.cycles)
@@ -276,20 +227,15 @@ class SteadyLoop:
         fitting = np.flatnonzero(np.abs(np.cumsum(excess)) <= _DRIFT_TOLERANCE * np.arange(1, len(excess) + 1))
         return int(fitting[-1]) + 1 if len(fitting) else 0
 
-    def mean_load(self, window: _Window) -> BandwidthUse:
-        group = self.group
-        work = group.demands[window.first.transfer : window.last.transfer, [L2, DRAM]].sum(axis=0)
-        return BandwidthUse(*(work * len(group.cores) / window.cycles).tolist())
-
     def linked_loops(self) -> _LinkedLoops | None:
         """Return this loop with those that answer its cross-core flags, if all are steady."""
         flags = self.body.cross_core
         mine = None if self.unrecorded else self._window()
-        if not mine or any(kind == SIGNAL and flag.mode != CUBE_AND_VECTORS for kind, flag in flags):
+        if not mine or not all(self._can_link(kind, flag) for kind, flag in flags):
             return None
         found = [(self, mine, Fraction(1))]
         for other in self.group.crossbar.teams[self.group.stand_in.unit] if flags else ():
-            if other is not self.group:
+            if other is not self.group and any(_concerns(flag, other) for _, flag in flags):
                 matches = (self._match(mine, loop) for loop in reversed(other.loops))
                 match = next(filter(None, matches), None)
                 if match is None:
@@ -298,11 +244,18 @@ class SteadyLoop:
         span = math.lcm(*(ratio.denominator for _, _, ratio in found))
         return _LinkedLoops([(loop, window, int(ratio * span)) for loop, window, ratio in found])
 
-    def _match(self, mine: _Window, other: "SteadyLoop") -> tuple["SteadyLoop", _Window, Fraction] | None:
+    def _can_link(self, kind: int, flag: CrossCoreFlag) -> bool:
+        """Only the cube core knows all parties to a Matmul's messages, so it alone starts their skip."""
+        if message_client(flag) is not None:
+            return self.group.stand_in.kind is CoreKind.CUBE
+        return kind == AWAIT or flag.mode == CUBE_AND_VECTORS
+
+    def _match(self, mine: Window, other: "SteadyLoop") -> tuple["SteadyLoop", Window, Fraction] | None:
         """Pair this loop with one that answers its flags at the same pace."""
         opposite = other.group.stand_in.kind is not self.group.stand_in.kind
         answer = {SIGNAL: AWAIT, AWAIT: SIGNAL} if opposite else {SIGNAL: SIGNAL, AWAIT: AWAIT}
-        asked = {(answer[kind], flag.id): count for (kind, flag), count in self.body.cross_core.items()}
+        flags = self.body.cross_core.items()
+        asked = {(answer[kind], flag.id): count for (kind, flag), count in flags if _concerns(flag, other.group)}
         given = {(kind, flag.id): count for (kind, flag), count in other.body.cross_core.items()}
         ratios = (
             {Fraction(count, given[key]) for key, count in asked.items()} if asked.keys() == given.keys() else set()
@@ -312,6 +265,10 @@ class SteadyLoop:
             return None
         ratio = ratios.pop() * mine.periods / window.periods
         return (other, window, ratio) if abs(window.cycles * ratio / mine.cycles - 1) < _DRIFT_TOLERANCE else None
+
+
+def _concerns(flag: CrossCoreFlag, group: "CoreGroup") -> bool:
+    return message_client(flag) in (None, group.stand_in.sub)
 
 
 def _steady_loops_of(groups: list["CoreGroup"]) -> list[_LinkedLoops] | None:

@@ -43,7 +43,7 @@ SAME_KIND, SIBLINGS, CUBE_AND_VECTORS, EVERY_CORE, CUBE_AND_ONE_VECTOR = range(5
 MARK, MARK_IN_TURN = -1, -2
 # The ids that the hardware sync_all uses, by its mode.
 SYNC_ALL_FLAG_IDS: dict[int | None, tuple[int, ...]] = {SAME_KIND: (14,), EVERY_CORE: (11, 12, 13)}
-_FIRST_MESSAGE_FLAG_ID = 16  # past the ids that kernels can name
+_FIRST_MESSAGE_FLAG_ID = SOFTWARE_FLAG_ID + 1  # past the ids that kernels can name
 _CROSS_CORE_FLAGS: tuple[Feature, str] = (
     "cross_core_flags",
     "cross-core flags; its cube and vector units share a core and use set_flag and wait_flag",
@@ -189,6 +189,12 @@ def send_message(ctx: Context, client: int, pipe: Pipe) -> None:
 def receive_message(ctx: Context, client: int) -> None:
     ctx.emit(Op(ctx.name, Pipe.S, AWAIT, flag=CrossCoreFlag(_FIRST_MESSAGE_FLAG_ID + client)))
     scalar.work(ctx, ctx.chip.matmul_api.message_cycles)
+
+
+def message_client(flag: CrossCoreFlag) -> int | None:
+    """Return the number of the vector core whose Matmul messages a flag carries, if it carries any."""
+    client = flag.id - _FIRST_MESSAGE_FLAG_ID
+    return client if client in (0, 1) and flag.mode in (None, CUBE_AND_ONE_VECTOR + client) else None
 
 
 class Core(NamedTuple):

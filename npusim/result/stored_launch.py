@@ -11,7 +11,7 @@ import numpy as np
 from npusim.engine import costs
 from npusim.engine.pipes import ScheduleRow, TransferRow
 from npusim.engine.schedule import GroupSchedule, Schedule
-from npusim.engine.steady import Skip
+from npusim.engine.skips import Skip
 from npusim.errors import Finding, Kind, Line
 from npusim.isa import op as isa
 from npusim.isa.op import Access, CoreKind, CrossCoreFlag, Flag, Memory, Op, Pipe
