@@ -9,7 +9,7 @@ from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
 from npusim.engine.pipes import Process
-from npusim.engine.skips import Mark, Skip, Window, demand_weights, mark, mean_load, others_are_idle, record
+from npusim.engine.skips import BLIND_SHARE, LIGHT_CONTENTION, Mark, Skip, Window, demand_weights, mark, mean_load, others_are_idle, record
 from npusim.trace.traces import Repeat
 
 if TYPE_CHECKING:
@@ -19,8 +19,6 @@ _LONG_BODY_OPS = 256  # a period this long averages the bursts of other cores ou
 _FEWEST_PERIODS = 5
 _PERIOD_TOLERANCE = 0.15  # between the demands of a period and its sample, as a share of the sample's time
 _CARRY_TOLERANCE = 0.005  # of the time so far, by which the demands of the samples may differ from the real ones in all
-_LOAD_TOLERANCE = 0.1  # of the bandwidth, by which other cores may change their load before samples go stale
-_BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
 _LOOK_AHEAD = 8  # a period is simulated again when the loop has gone so many times as far
 
 
@@ -87,10 +85,13 @@ class SampledLoop:
         near = [s for s in self._samples if abs(s.demand - demand) <= _PERIOD_TOLERANCE * s.window.cycles]
         if not near or not others_are_idle(group, self._pipes):
             return None, 0
-        sample = min(reversed(near), key=lambda sample: round(abs(sample.demand - demand - self._carry) / sample.window.cycles, 2))
+        wanted = demand + self._carry
+        sample = min(reversed(near), key=lambda s: round(abs(s.demand - wanted) / s.window.cycles, 2))  # the latest of equals
+        if len(self._samples) < 2 and sample.window.contention > LIGHT_CONTENTION:  # the cores are still in step
+            return None, 0
         cycles, elapsed = sample.window.cycles, group.clock + group.skipped
         if len(group.state.groups) > 1 and sample.window.contention > 0:  # the others may finish meanwhile
-            stop = min(stop, period + max(1, int(_BLIND_SHARE * elapsed / sample.window.contention / cycles)))
+            stop = min(stop, period + max(1, int(BLIND_SHARE * elapsed / sample.window.contention / cycles)))
         copies = 0
         for demand in self._demands[period:stop]:
             excess = demand - sample.demand

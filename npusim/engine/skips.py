@@ -12,6 +12,9 @@ from npusim.engine.pipes import PipeProcess, ScheduleRow
 if TYPE_CHECKING:
     from npusim.engine.cores import CoreGroup
 
+LIGHT_CONTENTION = 0.1  # up to this slowdown by the other cores, one period can stand for others
+BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
+
 
 class Skip(NamedTuple):
     """Stands in a row's place for `copies` repetitions of the rows from `first` to `stop`."""

@@ -15,7 +15,7 @@ import simpy
 
 from npusim.engine.memory import BandwidthUse
 from npusim.engine.pipes import Process
-from npusim.engine.skips import Mark, Skip, Window, demand_weights, mark, mean_load, others_are_idle, record
+from npusim.engine.skips import BLIND_SHARE, LIGHT_CONTENTION, Mark, Skip, Window, demand_weights, mark, mean_load, others_are_idle, record
 from npusim.isa.op import AWAIT, SIGNAL, CoreKind, CrossCoreFlag
 from npusim.isa.sync import CUBE_AND_VECTORS, message_client
 from npusim.trace.traces import Repeat
@@ -26,10 +26,8 @@ if TYPE_CHECKING:
 _TIMING_TOLERANCE = 0.01  # between the pipes' advances over the window
 _DRIFT_TOLERANCE = 0.02  # between the halves of the window, and of the skipped periods' mean demand
 _PERIOD_TOLERANCE = 0.3  # of any one skipped period's demand
-_LIGHT_CONTENTION = 0.1  # up to this slowdown by the other cores, one period is a window
 _LOAD_TOLERANCE = 0.08  # of a round trip, by which the other cores may change it during a skip
 _HEAVY_CONTENTION = 0.3  # past this slowdown, groups skip all together or not at all
-_BLIND_SHARE = 0.015  # of the time so far: the most that one skip may be off if the contention ends during it
 _JOINT_SHARE = 1.0  # of the time so far: the longest skip of contending groups together
 _LOOK_AHEAD = 16  # demands are compared for at most so many times the periods behind
 _SHORT_PERIOD_OPS = 64  # shorter periods beat against those of other groups, and need longer windows
@@ -143,7 +141,7 @@ class SteadyLoop:
         others = [other for other in group.state.groups if other not in own.groups]
         skipping, contention = [own], own.window.contention if others else 0.0
         # Their bursts decide each other's pace, which one period cannot stand in for, nor a mean load if heavy.
-        if contention > _LIGHT_CONTENTION and own.window.periods < 2:
+        if contention > LIGHT_CONTENTION and own.window.periods < 2:
             return False
         if contention > _HEAVY_CONTENTION:
             rivals = _steady_loops_of(others)
@@ -168,7 +166,7 @@ class SteadyLoop:
         if len(skipping) > 1:  # their pace may drift as their bursts move against each other
             horizon = min(horizon, max(_JOINT_SHARE * elapsed, *(loops.cycles for loops in skipping)))
         if contention:  # the others may finish meanwhile
-            horizon = min(horizon, max(skipping[0].cycles, _BLIND_SHARE * elapsed / contention))
+            horizon = min(horizon, max(skipping[0].cycles, BLIND_SHARE * elapsed / contention))
         return [min(loops.spans(), round(horizon / loops.cycles)) for loops in skipping]
 
     def _window(self) -> Window | None:
@@ -203,7 +201,7 @@ class SteadyLoop:
             return None
         window = Window(first, marks[last], periods, cycles)
         # Cores that queue and are still drifting apart will get quicker.
-        return None if window.contention > _LIGHT_CONTENTION and group.memory.drifts_since(first.queues) else window
+        return None if window.contention > LIGHT_CONTENTION and group.memory.drifts_since(first.queues) else window
 
     def _advances(self, first: Mark, last: Mark) -> list[float]:
         skipped = last.skipped - first.skipped

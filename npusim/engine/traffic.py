@@ -126,7 +126,7 @@ class LaunchTraffic:
                 column[cached] = found
         if len(direct := order[bypasses]):
             touches = Touches(self._requests(traffic, direct))
-            none = np.zeros(len(touches.size))
+            none = np.zeros(len(touches.uses.size))
             outcome.sharers[direct] = touches.by_transfer(L2Outcome(*touches.share_fetches(none), none)).sharers
         return outcome
 

@@ -1,5 +1,7 @@
 import pickle
 
+import pytest
+
 import npusim
 from npusim.engine.l2.fast import FastL2
 from npusim.engine.l2.model import Allocation
@@ -11,10 +13,10 @@ def test_the_state_of_l2_does_not_grow_with_the_arrays_that_it_has_seen():
     for number in range(1, 1001):
         cache.preload(Allocation(number, 2**16), dirty=0.5)
     for copy, most_bytes in ((cache.copy(), 2**22), (cache.copy([last]), 2**15)):
-        parts = copy.contents.residents.values()
+        recency = copy.contents.recency
         assert len(pickle.dumps(copy)) < most_bytes
-        assert sum(r.slabs.present.sum() * r.slab_bytes for r in parts) == 1000 * 2**16
-        assert sum(r.slabs.dirty.sum() * r.slab_bytes for r in parts) == 500 * 2**16
+        assert recency.depth_of(1.0) == pytest.approx(1000 * 2**16, rel=0.02)  # what was there before them all
+        assert recency.dirty_bytes.sum() == 500 * 2**16
         assert copy.contents.residents[last.number].slabs.present.all()
 
 

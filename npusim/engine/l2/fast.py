@@ -13,10 +13,11 @@ import numpy as np
 from npusim.engine.l2.contents import Contents, RegionState, SlabMap
 from npusim.engine.l2.model import Allocation, L2Model, L2Outcome, L2Requests
 from npusim.engine.l2.stack import GONE, Entries, Stack, Survival
-from npusim.engine.l2.touches import Touches
+from npusim.engine.l2.touches import Touches, Uses
 from npusim.hardware import Chip
 
 _MARKERS = 129
+_REPEAT_SHARE = 1 / 32  # of L2: a region that is used again within so many bytes keeps its place in the order of use
 
 
 class _Others(NamedTuple):
@@ -37,6 +38,7 @@ class FastL2(L2Model):
     def __init__(self, chip: Chip) -> None:
         self._survival = Survival(chip.l2.size_bytes, chip.l2.ways)
         self._contents = Contents(self._survival.deepest)
+        self._markers = np.linspace(self._survival.deepest, 0, _MARKERS)
         self._pending_update: Callable[[], None] | None = None
 
     @property
@@ -61,34 +63,38 @@ class FastL2(L2Model):
 
     def access(self, requests: L2Requests, warm: bool) -> L2Outcome:
         contents, touches = self.contents, Touches(requests)
+        uses, kept = touches.uses.without_repeats(_REPEAT_SHARE * self._survival.capacity)
+        sizes = touches.regions.size
         slabs = functools.cache(lambda: SlabMap(requests.allocations, touches.regions))
         known = slabs() if contents.has_any(requests.allocations) else None
-        before = contents.look_up(known) if known else RegionState(*np.zeros((3, len(touches.first))))
-        markers = np.linspace(self._survival.deepest, 0, _MARKERS)
-        done = self._pass_through(touches, before, _Others(markers, contents.other_dirty_bytes(known, markers)))
+        before = contents.look_up(known) if known else RegionState(*np.zeros((3, len(sizes))))
+        markers = self._markers
+        done = self._pass_through(uses, sizes, before, _Others(markers, contents.other_dirty_bytes(known, markers)))
         if warm:
-            done = self._pass_through(touches, done.regions, done.others)
+            done = self._pass_through(uses, sizes, done.regions, done.others)
         regions, pushed = done.regions, done.others.depth
         self._pending_update = lambda: contents.add_launch(slabs(), regions, markers, pushed)
-        return touches.by_transfer(L2Outcome(*touches.share_fetches(done.hit), done.written_back))
+        hit, written_back = np.ones(len(touches.uses.size)), np.zeros(len(touches.uses.size))
+        hit[kept], written_back[kept] = done.hit, done.written_back
+        return touches.by_transfer(L2Outcome(*touches.share_fetches(hit), written_back))
 
-    def _pass_through(self, touches: Touches, before: RegionState, others: _Others) -> _Pass:
-        """The stack's entries are the markers, of which the deepest is GONE, the regions there, and the touches."""
+    def _pass_through(self, uses: Uses, sizes: np.ndarray, before: RegionState, others: _Others) -> _Pass:
+        """The stack's entries are the markers, of which the deepest is GONE, the regions there, and the uses."""
         there = np.flatnonzero(before.present)
         earlier = _MARKERS + len(there)
-        previous, present = touches.previous + earlier, np.ones(len(touches.size))
-        previous[touches.first], present[touches.first] = GONE, before.present
-        previous[touches.first[there]] = _MARKERS + np.arange(len(there))
-        entries = Entries(np.r_[others.depth, before.depth[there]], touches.size, touches.size * present, previous)
+        previous, present = uses.previous + earlier, np.ones(len(uses.size))
+        previous[uses.first], present[uses.first] = GONE, before.present
+        previous[uses.first[there]] = _MARKERS + np.arange(len(there))
+        entries = Entries(np.append(others.depth, before.depth[there]), uses.size, uses.size * present, previous)
         stack = Stack(self._survival, entries)
 
         survives = self._survival.at(stack.touch_depth)
-        hit, dirty = present * survives, touches.dirty_after(before.dirty, survives)
-        dirty_bytes = np.r_[others.dirty_bytes, (before.dirty * touches.regions.size)[there], dirty * touches.size]
-        written_back = stack.write_backs(dirty_bytes, touches.size * (1 - hit))
+        hit, dirty = present * survives, uses.dirty_after(before.dirty, survives)
+        dirty_bytes = np.concatenate([others.dirty_bytes, (before.dirty * sizes)[there], dirty * uses.size])
+        written_back = stack.write_backs(dirty_bytes, uses.size * (1 - hit))
 
         depth = stack.final_depth()
-        left = depth[earlier + touches.last]
+        left = depth[earlier + uses.last]
         kept = (left < self._survival.deepest).astype(np.float64)
-        after = RegionState(kept, dirty[touches.last] * kept, left)
+        after = RegionState(kept, dirty[uses.last] * kept, left)
         return _Pass(hit, written_back, after, others._replace(depth=depth[:_MARKERS]))

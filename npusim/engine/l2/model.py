@@ -66,4 +66,4 @@ class L2Model(ABC):
 
     @abstractmethod
     def copy(self, needed: Collection[Allocation] | None = None) -> "L2Model":
-        """Return an independent copy. If it will meet only the `needed` allocations, it may merge the others."""
+        """Return an independent copy. If it will meet only the `needed` allocations, it may forget the others."""

@@ -28,14 +28,16 @@ def expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _distinct(values: np.ndarray) -> np.ndarray:
     # np.unique hashes when asked for the values alone, which is many times slower on large arrays.
     ordered = np.sort(values, axis=None)
-    return np.asarray(ordered[np.r_[True, ordered[1:] != ordered[:-1]]])
+    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])])
 
 
 def find_regions(shapes: TileShapes, shape: np.ndarray, address: np.ndarray) -> tuple[Regions, np.ndarray, np.ndarray]:
     """Return the regions, and the region and the transfer of each touch. A transfer's touches are consecutive."""
-    table, same = np.unique(np.stack(shapes, axis=1), axis=0, return_inverse=True)
-    keys, tile_of_transfer = np.unique(same.ravel()[shape] << 40 | address, return_inverse=True)
-    tiles, start = TileShapes(*table[keys >> 40].T), keys & (1 << 40) - 1
+    listed = list(zip(*(column.tolist() for column in shapes)))
+    numbers = {entry: number for number, entry in enumerate(sorted(set(listed)))}
+    same = np.array([numbers[entry] for entry in listed])
+    keys, tile_of_transfer = np.unique(same[shape] << 40 | address, return_inverse=True)
+    tiles, start = TileShapes(*np.array(list(numbers))[keys >> 40].T), keys & (1 << 40) - 1
     parts, counts, members, total = [], [], [], 0
     bounds = np.searchsorted(tiles.allocation, _distinct(tiles.allocation)).tolist()
     for low, high in zip(bounds, [*bounds[1:], len(keys)]):
@@ -72,6 +74,8 @@ def _split_overlaps(tiles: TileShapes, start: np.ndarray) -> tuple[np.ndarray, .
     """
     size = tiles.rows * tiles.burst
     whole = start, start + tiles.span, size, np.ones(len(start), np.int64), np.arange(len(start))
+    if (start[1:] >= whole[1][:-1]).all():
+        return whole
     width = _commonest_pitch(tiles, size)
     top, left = np.divmod(start, width)
     is_rectangle = (tiles.rows > 1) & (tiles.pitch == width) & (left + tiles.burst <= width)
@@ -82,7 +86,7 @@ def _split_overlaps(tiles: TileShapes, start: np.ndarray) -> tuple[np.ndarray, .
     left, right = np.where(wraps, 0, left), np.where(wraps, width, left + length)
     if not fits.any():
         return whole
-    ys, xs = _distinct(np.r_[top[fits], bottom[fits]]), _distinct(np.r_[left[fits], right[fits]])
+    ys, xs = _distinct(np.append(top[fits], bottom[fits])), _distinct(np.append(left[fits], right[fits]))
     y, x = np.searchsorted(ys, top), np.searchsorted(xs, left)
     across = np.where(fits, np.searchsorted(xs, right) - x, 1)
     count = np.where(fits, np.searchsorted(ys, bottom) - y, 1) * across

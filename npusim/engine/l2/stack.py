@@ -98,7 +98,7 @@ class Stack:
         for first, stop, entries, rows, bins, depths in self._chunks:
             dirty = np.flatnonzero(dirty_bytes[entries])
             own_bins = depths.shape[1] - 1
-            ending_bin = np.r_[bins, own_bins][np.minimum(self._next_touch[entries[dirty]], stop) - first]
+            ending_bin = np.append(bins, own_bins)[np.minimum(self._next_touch[entries[dirty]], stop) - first]
             shape = len(depths) - 1, own_bins + 1
             ending = _histogram(rows[dirty], ending_bin, dirty_bytes[entries[dirty]], shape)
             # Data that is touched again within a bin is at risk for half of it.
@@ -133,7 +133,7 @@ class Stack:
         coarse = _between(np.ascontiguousarray(depths[::2, ::2]), since[unsure] / 2, time[unsure] / 2)
         self.touch_depth[first + unsure] += depth[unsure] - coarse
 
-        entries = np.r_[self._live, own]
+        entries = np.append(self._live, own)
         all_rows = np.minimum(self._place[entries].astype(np.intp), len(new) - 1)
         self._chunks.append(_Chunk(first, stop, entries, all_rows, bins, depths))
         staying = entries[self._next_touch[entries] >= stop]
