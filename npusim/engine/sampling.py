@@ -9,7 +9,18 @@ from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
 from npusim.engine.pipes import Process
-from npusim.engine.skips import BLIND_SHARE, LIGHT_CONTENTION, Mark, Skip, Window, demand_weights, mark, mean_load, others_are_idle, record
+from npusim.engine.skips import (
+    BLIND_SHARE,
+    LIGHT_CONTENTION,
+    Mark,
+    Skip,
+    Window,
+    demand_weights,
+    mark,
+    mean_load,
+    others_are_idle,
+    record,
+)
 from npusim.trace.traces import Repeat
 
 if TYPE_CHECKING:
@@ -37,7 +48,9 @@ class _Simulated(NamedTuple):
 
 def can_be_sampled(repeat: Repeat) -> bool:
     body = repeat.body
-    return body.size >= _LONG_BODY_OPS and repeat.times >= _FEWEST_PERIODS and body.transfers > 0 and not body.cross_core
+    return (
+        body.size >= _LONG_BODY_OPS and repeat.times >= _FEWEST_PERIODS and body.transfers > 0 and not body.cross_core
+    )
 
 
 class SampledLoop:
@@ -86,7 +99,9 @@ class SampledLoop:
         if not near or not others_are_idle(group, self._pipes):
             return None, 0
         wanted = demand + self._carry
-        sample = min(reversed(near), key=lambda s: round(abs(s.demand - wanted) / s.window.cycles, 2))  # the latest of equals
+        sample = min(
+            reversed(near), key=lambda s: round(abs(s.demand - wanted) / s.window.cycles, 2)
+        )  # the latest of equals
         if len(self._samples) < 2 and sample.window.contention > LIGHT_CONTENTION:  # the cores are still in step
             return None, 0
         cycles, elapsed = sample.window.cycles, group.clock + group.skipped

@@ -71,9 +71,7 @@ def record(group: "CoreGroup", skip: Skip) -> None:
 
 def others_are_idle(group: "CoreGroup", pipes: Sequence[PipeProcess]) -> bool:
     """The work of a pipe outside the loop would go on during the skipped time, so it must be over."""
-    return not any(
-        pipe.transferring or pipe.done > group.clock for pipe in group.pipes.values() if pipe not in pipes
-    )
+    return not any(pipe.transferring or pipe.done > group.clock for pipe in group.pipes.values() if pipe not in pipes)
 
 
 def demand_weights(group: "CoreGroup") -> np.ndarray:

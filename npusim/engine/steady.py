@@ -8,14 +8,25 @@ for as long as they would take, while their mean traffic goes on loading L2 and 
 import math
 from collections.abc import Generator
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import simpy
 
 from npusim.engine.memory import BandwidthUse
 from npusim.engine.pipes import Process
-from npusim.engine.skips import BLIND_SHARE, LIGHT_CONTENTION, Mark, Skip, Window, demand_weights, mark, mean_load, others_are_idle, record
+from npusim.engine.skips import (
+    BLIND_SHARE,
+    LIGHT_CONTENTION,
+    Mark,
+    Skip,
+    Window,
+    demand_weights,
+    mark,
+    mean_load,
+    others_are_idle,
+    record,
+)
 from npusim.isa.op import AWAIT, SIGNAL, CoreKind, CrossCoreFlag
 from npusim.isa.sync import CUBE_AND_VECTORS, message_client
 from npusim.trace.traces import Repeat
