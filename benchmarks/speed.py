@@ -57,13 +57,13 @@ def run_scalar_loop():
 
 # Each row's work, and its targets in yardsticks and MiB.
 ROWS = {
-    "matmul 4096^3, timing only": (matmul(4096, 4096, 4096, timing_only=True), 0.35, 100),
-    "matmul 4001 x 3999 x 4097, timing only": (matmul(4001, 3999, 4097, timing_only=True), 0.7, None),
-    "The same in a kernel that takes its tiles row by row": (run_row_by_row, 0.7, None),
-    "matmul 8192^3, timing only": (matmul(8192, 8192, 8192, timing_only=True), 1.0, 150),
+    "matmul 4096^3, timing only": (matmul(4096, 4096, 4096, timing_only=True), 0.2, 100),
+    "matmul 4001 x 3999 x 4097, timing only": (matmul(4001, 3999, 4097, timing_only=True), 0.35, None),
+    "The same in a kernel that takes its tiles row by row": (run_row_by_row, 0.35, None),
+    "matmul 8192^3, timing only": (matmul(8192, 8192, 8192, timing_only=True), 0.5, 150),
     "add of 2^24 fp16 in 8 KiB tiles, timing only": (run_add, 0.1, None),
     "2^26 scalar reads and writes, timing only": (run_scalar_loop, 1.0, None),
-    "matmul 2048^3 with numerics and checks": (matmul(2048, 2048, 2048), 3.5, None),
+    "matmul 2048^3 with numerics and checks": (matmul(2048, 2048, 2048), 2.5, None),
 }  # fmt: skip
 WHOLE_PROCESS = "`npusim run sinh`, whole process"
 REPEATS = 3

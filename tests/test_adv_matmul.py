@@ -132,6 +132,47 @@ def test_a_vector_core_that_iterates_holds_its_cube_core_until_it_ends():
     assert [len(list(own)) for _, own in itertools.groupby(relus)] == [32, 32]
 
 
+def simulated_rows(run):
+    return sum(len(group.rows) for group in run.schedule.groups)
+
+
+@pytest.mark.parametrize("sync", [True, False])
+def test_a_loop_that_asks_for_tiles_is_skipped_and_keeps_its_time(sync):
+    shapes = ((256, 512), "float16"), ((512, 16384), "float16"), ((256, 16384), "float32")
+
+    def run(shortcuts):
+        a, b, c = itertools.starmap(npusim.placeholder, shapes)
+        with npusim.Device(timing_only=True, shortcuts=shortcuts):
+            return with_relu[1](a, b, None, c, host_tiling(256, 16384, 512, 2, (128, 128, -1)), sync)
+
+    quick, whole = run(True), run(False)
+    assert quick.cycles == pytest.approx(whole.cycles, rel=0.01)
+    assert quick.schedule.instructions == whole.schedule.instructions
+    assert simulated_rows(quick) < 0.4 * simulated_rows(whole)
+
+
+def test_the_software_barrier_does_not_take_a_matmul_s_message_for_an_arrival():
+    @asc.jit
+    def kernel(a, b, c, marks, tiling: asc.adv.TCubeTiling):
+        pipe, scratch = asc.TPipe(), asc.TBuf()
+        pipe.init_buffer(scratch, 64)
+        product, corner, _ = prepare(pipe, a, b, None, tiling, False)
+        product.iterate_all(tensor(c + corner), sync=False, wait_iterate_all=True)
+        if asc.get_block_idx() == 1:
+            asc.scalar_work(1_000_000)
+        asc.sync_all(tensor(marks), scratch.get(asc.int32), 2)
+        asc.scalar_work(1_000_000)
+        product.wait_iterate_all()
+        product.end()
+
+    a, b, _, c = operands(64, 64, 64)
+    run = kernel[1](a, b, c, np.zeros(16, np.int32), host_tiling(64, 64, 64, 2))
+    assert not run.findings
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b)
+    ends = run.timeline.query("core in ('aiv0', 'aiv1')").groupby("core", observed=True).end.max()
+    assert ends.min() > 2_000_000  # both wait at the barrier for the late one
+
+
 @pytest.mark.parametrize(
     "sizes, fix, expected",
     [  # Huawei's AOT sample has the first tiling as bytes, and the kernels of two others count on their shares

@@ -149,7 +149,7 @@ def test_the_command_prints_the_other_times():
 
 
 def test_tune_names_the_choice_that_wins_under_another_state():
-    settings = {"length": 8_000_000, "tile": 16384, "buffers": 2, "cores": [20, 40], "timing_only": True, "jobs": 1}
+    settings = {"length": 4_000_000, "tile": 16384, "buffers": 2, "cores": [24, 40], "timing_only": True, "jobs": 1}
     cold, warm = (npusim.tune("add", cache=state, **settings) for state in ("cold", "warm"))
     assert cold.params["cores"] != warm.params["cores"]
     (rival,) = cold.other_cache_winners

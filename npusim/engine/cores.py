@@ -27,6 +27,7 @@ class ChipState:
         self.memory = MemorySystem(env, chip)
         self.groups: list[CoreGroup] = []  # that are running
         self.last_departure = 0.0  # when one last finished
+        self.shared = False  # whether another stream had work when the latest kernel started
 
 
 class _Signal:
@@ -154,7 +155,9 @@ class CoreGroup:
 
     def _repeat(self, repeat: Repeat) -> Process:
         if self.shortcuts and repeat.body.leaves_flags_as_found:
-            yield from (SampledLoop if can_be_sampled(repeat) else SteadyLoop)(self, repeat).run()
+            # Another stream's load comes and goes, so an earlier period says little about a later one.
+            sampled = can_be_sampled(repeat) and not self.state.shared
+            yield from (SampledLoop if sampled else SteadyLoop)(self, repeat).run()
         else:
             for _ in range(repeat.times):
                 yield from self.issue(repeat.body)

@@ -99,9 +99,8 @@ class SampledLoop:
         if not near or not others_are_idle(group, self._pipes):
             return None, 0
         wanted = demand + self._carry
-        sample = min(
-            reversed(near), key=lambda s: round(abs(s.demand - wanted) / s.window.cycles, 2)
-        )  # the latest of equals
+        latest_first = reversed(near)  # so that the latest of equals is taken
+        sample = min(latest_first, key=lambda s: round(abs(s.demand - wanted) / s.window.cycles, 2))
         if len(self._samples) < 2 and sample.window.contention > LIGHT_CONTENTION:  # the cores are still in step
             return None, 0
         cycles, elapsed = sample.window.cycles, group.clock + group.skipped

@@ -36,8 +36,9 @@ class KernelTask:
         self._groups: list[CoreGroup] = []
         self._schedule: Schedule | None = None
 
-    def start(self) -> simpy.Process:
+    def start(self, chip_is_shared: bool) -> simpy.Process:
         """Put the kernel on the cores now. The process ends with the last core, or when the kernel is aborted."""
+        self._state.shared = chip_is_shared
         return self._start(self._prepare())
 
     def run_alone(self) -> Schedule:

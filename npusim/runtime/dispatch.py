@@ -82,12 +82,12 @@ class TaskQueue:
         self._env, self._host = env, host
         self.after: VectorClock = {}  # what the next task is known to follow
         self._waiting: deque[tuple[float, Process]] = deque()
-        self._busy = False
+        self.busy = False
 
     def put(self, process: Process) -> None:
         self._waiting.append((self._host.free_at, process))
-        if not self._busy:
-            self._busy = True
+        if not self.busy:
+            self.busy = True
             self._env.process(self._work())
 
     def mark(self) -> QueuePoint:
@@ -116,7 +116,7 @@ class TaskQueue:
             if dispatched > self._env.now:
                 yield self._env.timeout(dispatched - self._env.now)
             yield from process
-        self._busy = False
+        self.busy = False
 
 
 def checked_duration(time_us: float) -> float:

@@ -89,7 +89,7 @@ class Stream:
         cluster = self._cluster
 
         def process() -> Process:
-            ended = task.start()
+            ended = task.start(any(queue.busy for queue in self._card.queues if queue is not self.queue))
             cluster.running.append(task)
             yield ended
             cluster.running.remove(task)

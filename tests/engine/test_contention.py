@@ -9,6 +9,7 @@ from l2_oracle import gm
 
 import npusim
 from npusim import asc
+from npusim.engine.contention import Queue
 
 CHANNELS, BUSY, WINDOW, ROUND_TRIP, LINE = 64, 32, 48, 400, 512
 CHIP = {
@@ -67,3 +68,9 @@ def test_the_time_is_that_of_single_requests_at_random_channels(cores, requests,
     assert run.cycles - run.schedule.groups[0].begin == pytest.approx(
         cycles_by_requests(cores, requests, pause, tiles), rel=0.12
     )
+
+
+def test_a_queue_settles_when_round_trips_are_nothing_but_its_wait():
+    queue = Queue(busy_cycles=4, entries=16)
+    queue.wait, queue.load, queue.give = 8.0, 0.5, 0.5 / 8  # the load is inversely proportional to the wait
+    assert 0 < queue.settle(spread=100, horizon=1000) < 8  # it is half idle, so the wait falls

@@ -56,6 +56,20 @@ def test_a_kernel_takes_the_same_time_on_a_stream_and_replayed():
     assert cluster.time_us == pytest.approx(2 * run.time_us, rel=1e-3)
 
 
+@pytest.mark.parametrize("tiles_before", [1, 300])
+def test_a_matmul_feels_another_stream_s_load_come_and_go_as_it_does_without_shortcuts(tiles_before):
+    def end_us(shortcuts):
+        cluster, device = one_card({"dram.bandwidth_gb_s": 500}, shortcuts=shortcuts)
+        with device.stream():
+            matmul(placeholder((4096, 2048)), placeholder((2048, 8192)))
+        with device.stream():
+            launch(1, tiles=tiles_before)
+            launch(20, tiles=200)
+        return cluster.timeline.query("kind == 'kernel'").end_us.tolist()
+
+    assert end_us(True) == pytest.approx(end_us(False), rel=0.01)
+
+
 @pytest.mark.parametrize("replayed", [False, True])
 @pytest.mark.parametrize(("blocks", "dram_gb_s", "ratio"), [(2, 9000, 1), (40, 9000, 2), (20, 300, 2)])
 def test_two_streams_share_cores_and_dram(blocks, dram_gb_s, ratio, replayed):
