@@ -17,7 +17,7 @@ from npusim.hardware.vendor import VectorKernel, load_vendor_kernels, read_vendo
 from npusim.ops import layout
 from npusim.ops.attention import flash_attention
 from npusim.ops.matmul import matmul
-from npusim.ops.timing import time_operator
+from npusim.ops.timing import Sample, time_operator
 from npusim.ops.vector import evaluate, tensor
 from npusim.ops.vector.tiling import Imitation
 from npusim.ops.vector.variants import rms_norm_in_steps, softmax_by_division
@@ -201,12 +201,25 @@ def test_softmax_by_division_with_its_broadcasts_written_out():
     np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(-1, keepdims=True), rtol=1e-5)
 
 
-def test_rows_with_the_same_sample_simulate_it_once(monkeypatch):
+def test_a_sample_is_simulated_again_only_if_its_launch_or_the_cache_differs():
+    samples = {}
+
+    def timed(rows, repeats, warm=False):
+        def launch():
+            layout.copy(placeholder((rows, 1024)))
+            return Sample(repeats)
+
+        return time_operator("copy", launch, CHIP, warm=warm, samples=samples)
+
+    twice, thrice = timed(512, 2), timed(512, 3)
+    assert thrice.run.parts[0] is twice.run.parts[0] and thrice.time_us > twice.time_us
+    assert timed(512, 2, warm=True).time_us < twice.time_us < timed(1024, 2).time_us
+
+
+def test_rows_that_differ_in_their_batch_take_the_same_time_together_as_alone():
     rows = [row_of("FusedInferAttentionScore", *[(n, 2048, 16, 128)] * 4, cache="warm", causal=True) for n in (8, 16)]
-    alone, launches, launch = [predict(row, CHIP) for row in rows], [], npusim.Device.launch
-    monkeypatch.setattr(npusim.Device, "launch", lambda *arguments: launches.append(1) or launch(*arguments))
+    alone = [predict(row, CHIP) for row in rows]
     assert predict_all([Job(row, CHIP, False) for row in rows]) == alone
-    assert len(launches) == 1
 
 
 def test_distinct_tokens_agree_with_drawn_texts():
