@@ -135,7 +135,7 @@ def random_run(seed):
 
 def test_a_stated_bound_is_never_beaten():
     stated = 0
-    for seed in range(48):
+    for seed in range(64):
         run = random_run(seed)
         why = run.explain("all")
         assert (why.bound_us is None) == ("cannot take less" not in why.verdict)
