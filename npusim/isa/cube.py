@@ -1,5 +1,7 @@
 """The cube's multiply-accumulate."""
 
+import functools
+
 import numpy as np
 
 from npusim.errors import Fault
@@ -7,7 +9,7 @@ from npusim.isa import rounding
 from npusim.isa.context import Context, need_aligned, need_memory
 from npusim.isa.dtypes import DataType, float16, float32, int4, int8, uint8, unpack
 from npusim.isa.loads import sparse_index
-from npusim.isa.op import FRACTAL_BYTES, Access, Memory, Op, Pipe, Tensor, ceil_div
+from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Memory, Op, Pipe, Tensor, ceil_div
 from npusim.isa.operands import UInt12
 from npusim.isa.storage import Storage
 from npusim.isa.structures import MmadParams
@@ -106,18 +108,18 @@ def _multiply(
     compute = np.float32 if dtype.is_float() or k <= 256 else np.float64
     saturate = ctx.chip.vector.saturates
 
-    def operand(storage: Storage, access: Access, of: DataType) -> np.ndarray:
-        values = rounding.widen(unpack(storage.view(access), of)).astype(compute, copy=False)
+    def operand(raw: np.ndarray, of: DataType) -> np.ndarray:
+        values = rounding.widen(unpack(raw, of)).astype(compute, copy=False)
         return rounding.keep_mantissa_bits(values, _HF32_MANTISSA_BITS, modes.hf32_ties_away) if hf32 else values
 
     def execute(storage: Storage, *_: object) -> None:
         lanes = storage.lanes
-        x = operand(storage, left, dtype)
-        x = x[:, None] if m == 1 else x.reshape(lanes, m1, k1, 16, c0).swapaxes(2, 3).reshape(lanes, m1 * 16, -1)
-        y = operand(storage, right, b.dtype)
+        x = operand(storage.view(left)[:, None] if m == 1 else _as_rows(storage.view(left), m1, k1, 16), dtype)
         if sparse:
-            y = _with_zeros(y, sparse_index(storage, right.start, right.burst))
-        y = y.reshape(lanes, steps, n1 * 16, -1).swapaxes(1, 2).reshape(lanes, n1 * 16, -1)
+            y = _with_zeros(operand(storage.view(right), b.dtype), sparse_index(storage, right.start, right.burst))
+            y = y.reshape(lanes, steps, n1 * 16, -1).swapaxes(1, 2).reshape(lanes, n1 * 16, -1)
+        else:
+            y = operand(_as_rows(storage.view(right), 1, steps, n1 * 16), b.dtype)
         product = x[:, :m, :k] @ y[:, :, :k].swapaxes(1, 2)
         total = product.reshape(lanes, m, n1, 16).swapaxes(1, 2)
         if not dtype.is_float():
@@ -142,6 +144,18 @@ def _multiply(
     op.peak_cycles = m * n * k / (256 * unit.k_per_cycle) / (1 + sparse)
     op.extent = () if sparse else (m, dtype.bytes(k))
     emit_under_unit_flag(ctx, op, result, params.unit_flag, lead=busy)
+
+
+def _as_rows(raw: np.ndarray, bands: int, strips: int, rows: int) -> np.ndarray:
+    """Return [lanes, bands * rows, bytes] from bands of rows that are each stored as strips, one block wide."""
+    blocks = raw.reshape(len(raw), -1, BLOCK_BYTES).take(_row_order(bands, strips, rows), axis=1)
+    return blocks.reshape(len(raw), bands * rows, -1)
+
+
+@functools.lru_cache(256)
+def _row_order(bands: int, strips: int, rows: int) -> np.ndarray:
+    """Taking blocks by their numbers is several times quicker than copying a transposed view."""
+    return np.arange(bands * strips * rows).reshape(bands, strips, rows).swapaxes(1, 2).ravel()
 
 
 def _with_zeros(weights: np.ndarray, index: np.ndarray) -> np.ndarray:

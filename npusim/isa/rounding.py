@@ -6,6 +6,7 @@ import numpy as np
 
 from npusim.isa.dtypes import DataType
 
+_FLOAT16_EXPONENT = np.int16(0x7C00)
 _TO_INTEGER: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "none": np.rint,
     "rint": np.rint,
@@ -18,18 +19,21 @@ _TO_INTEGER: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def widen(values: np.ndarray) -> np.ndarray:
     """Return 16-bit floats as float32, in which one operation and a rounding give the 16-bit result."""
-    if values.dtype == np.float16 and values.size >= 4096:
+    if values.dtype == np.float16 and values.size >= 4096 and _are_finite(halves := values.view(np.int16)):
         # Moving the bits is several times faster than NumPy's conversion, but turns inf and NaN into numbers.
-        bits = values.view(np.int16).astype(np.int32)
+        bits = halves.astype(np.int32)
         bits <<= 13
         bits &= -0x70002000  # the sign, and the exponent and mantissa in their new places
         wide = bits.view(np.float32)
         wide *= np.float32(2.0**112)  # the difference between the exponents' biases
-        if wide.max() < 65536 and wide.min() > -65536:
-            return wide
+        return wide
     if values.dtype.itemsize == 2 and values.dtype.kind not in "iu":
         return values.astype(np.float32)
     return values
+
+
+def _are_finite(float16_bits: np.ndarray) -> bool:
+    return bool(np.maximum.reduce(float16_bits & _FLOAT16_EXPONENT, axis=None) < _FLOAT16_EXPONENT)
 
 
 def finish(values: np.ndarray, dtype: DataType, saturate: bool) -> np.ndarray:

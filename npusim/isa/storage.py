@@ -154,6 +154,7 @@ class Storage:
         self.blocks: Lanes = 0  # the block that each lane is running
         self.buffers: dict[Memory, np.ndarray] = {}
         self.registers: dict[str, np.ndarray] = {}  # each with a first axis of lanes
+        self._views: dict[Access, np.ndarray] = {}
 
     def select(self, lanes: np.ndarray) -> "Storage":
         part = Storage(self.chip, self.gm, len(lanes), self.poison, self.console)
@@ -181,10 +182,13 @@ class Storage:
 
     def view(self, access: Access) -> np.ndarray:
         """Return the bytes of a local access in place, as [lanes, *dims, burst]."""
-        buffer = self.buffer(access.memory)
-        shape = (self.lanes, *(count for count, _ in access.dims), access.burst)
-        strides = (buffer.shape[1], *(stride for _, stride in access.dims), 1)
-        return np.ndarray(shape, np.uint8, buffer, access.start, strides)
+        view = self._views.get(access)
+        if view is None:
+            buffer = self.buffer(access.memory)
+            shape = (self.lanes, *(count for count, _ in access.dims), access.burst)
+            strides = (buffer.shape[1], *(stride for _, stride in access.dims), 1)
+            view = self._views[access] = np.ndarray(shape, np.uint8, buffer, access.start, strides)
+        return view
 
     def read(self, access: Access, address: Addresses = 0) -> np.ndarray:
         return self.gm.read(access, address) if access.memory is Memory.GM else self.view(access)
