@@ -60,6 +60,10 @@ class Builder:
     def layer_norm(self, x: str, width: int) -> str:
         return self.op("LayerNormalization", x, self.weight(width, centre=1), self.weight(width), epsilon=1e-12)
 
+    def gelu(self, x: str) -> str:
+        gate = self.op("Add", self.op("Erf", self.op("Div", x, math.sqrt(2))), 1.0)
+        return self.op("Mul", self.op("Mul", x, gate), 0.5)
+
     def model(
         self, name: str, inputs: Mapping[str, Sequence[int | str]], *outputs: str, integers: bool = False
     ) -> onnx.ModelProto:
@@ -118,8 +122,7 @@ def bert(
         scores = b.op("Add", b.op("Div", b.op("MatMul", q, k), math.sqrt(size)), mask)
         y = b.op("Transpose", b.op("MatMul", b.op("Softmax", scores, axis=-1), v), perm=[0, 2, 1, 3])
         x = b.layer_norm(b.op("Add", b.linear(b.op("Reshape", y, [0, 0, width]), width, width), x), width)
-        y = b.linear(x, width, 4 * width)
-        y = b.op("Mul", b.op("Mul", y, b.op("Add", b.op("Erf", b.op("Div", y, math.sqrt(2))), 1.0)), 0.5)
+        y = b.gelu(b.linear(x, width, 4 * width))
         x = b.layer_norm(b.op("Add", b.linear(y, 4 * width, width), x), width)
     inputs = dict.fromkeys(("ids", "mask", "types"), ("batch", "sequence"))
     return b.model("bert", inputs, b.linear(x, width, 2), integers=True)

@@ -4,19 +4,32 @@ import csv
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
 import onnx
 
 from npusim.graph import model
+from npusim.hardware.loader import chip_names
 from npusim.parallel import parallel_map
-from validation import architectures
+from validation import architectures, image_models
 from validation.markdown import mean_error, table
 
-_TARGETS = {"310P3, all models": 0.15, "Qwen3-14B, graph mode": 0.10}
-_GRAPHS: dict[str, Callable[[], onnx.ModelProto]] = {"VGG-16": architectures.vgg16, "BERT-Base": architectures.bert}
+_TARGETS = {
+    "310P3, ResNet, VGG and BERT": 0.15,
+    "310P3, more models": 0.15,
+    "310B1, more models": 0.25,
+    "Qwen3-14B, graph mode": 0.10,
+}
+_GRAPHS: dict[str, Callable[[], onnx.ModelProto]] = {
+    "VGG-16": architectures.vgg16, "BERT-Base": architectures.bert, "GoogLeNet": image_models.googlenet,
+    "Inception-v3": image_models.inception_v3, "MobileNetV1": image_models.mobilenet_v1,
+    "MobileNetV2": image_models.mobilenet_v2, "EfficientNet-B0": image_models.efficientnet_b0,
+    "ShuffleNetV2": image_models.shufflenet_v2, "ViT-B/16": image_models.vit_b16, "U-Net": image_models.unet,
+}  # fmt: skip
+_FILES = {"models.csv": "ResNet, VGG and BERT", "more_models.csv": "more models"}
+_LEFT_OUT = ("ResNet-34", "Inception-v3", "MobileNetV2", "ViT-B/16")
 _SIZE_PATTERNS: dict[Literal["sequence", "input", "output", "chunk"], str] = {
     "sequence": r"seq (\d+)", "input": r"input (\d+)", "output": r"output (\d+)", "chunk": r"(\d+)-token"
 }  # fmt: skip
@@ -37,13 +50,17 @@ class Settings(TypedDict, total=False):
 
 class MeasuredModel(NamedTuple):
     name: str
+    chip: str
+    collection: str  # what its file holds
     batch: int
     settings: Settings
     time_us: float
 
     @property
     def group(self) -> str:
-        return f"{self.name}, {self.settings['mode']} mode" if "mode" in self.settings else self.name
+        if "mode" in self.settings:
+            return f"{self.name}, {self.settings['mode']} mode"
+        return self.name if self.chip == "310p3" else f"{self.name} on the {self.chip.upper()}"
 
     @property
     def label(self) -> str:
@@ -56,37 +73,41 @@ class MeasuredModel(NamedTuple):
         if "mode" in self.settings:
             return self.settings["input"] == 1024 and self.batch in (1, 32)
         return (
-            self.name != "ResNet-34" and self.batch in (1, 8, 64) and self.settings.get("sequence", 128) in (128, 512)
+            self.name not in _LEFT_OUT and self.batch in (1, 8, 64) and self.settings.get("sequence", 128) in (128, 512)
         )
 
 
-def _read(folder: Path) -> list[MeasuredModel]:
-    with Path(folder, "models.csv").open(encoding="utf-8-sig", newline="") as file:
-        return [_measured_model(row) for row in csv.DictReader(file)]
+def read_models(folder: Path) -> list[MeasuredModel]:
+    """Return the rows of the chips that npusim has."""
+    cases = []
+    for name, collection in _FILES.items():
+        with Path(folder, name).open(encoding="utf-8-sig", newline="") as file:
+            cases += [_measured_model(row, collection) for row in csv.DictReader(file)]
+    return [case for case in cases if case.chip in chip_names()]
 
 
-def _measured_model(row: dict[str, str]) -> MeasuredModel:
+def _measured_model(row: dict[str, str], collection: str) -> MeasuredModel:
     text, batch, value = row["conditions"], int(row["batch"]), float(row["value"])
-    settings = Settings()
+    settings, chip = Settings(), "910b4-1" if row["chip"] == "910B4 (64 GB)" else row["chip"].lower()
     for key, pattern in _SIZE_PATTERNS.items():
         if found := re.search(pattern, text):
             settings[key] = int(found[1])
     if row["metric"] == "batch_latency":
         settings |= {"dtype": "bfloat16", "mode": "eager" if "eager" in text else "graph"}
-        return MeasuredModel(row["model"], batch, settings, value * 1e6)
+        return MeasuredModel(row["model"], chip, collection, batch, settings, value * 1e6)
     if "sequence" not in settings:
         settings |= {"aipp": "AIPP" in text, "small_channel": "small-channel" in text}
-    return MeasuredModel(row["model"], batch, settings, batch / value * 1e6)
+    return MeasuredModel(row["model"], chip, collection, batch, settings, batch / value * 1e6)
 
 
-def _time_us(case: MeasuredModel) -> float:
+def simulated_us(case: MeasuredModel, hw: Mapping[str, object] | None = None) -> float:
     if case.name == "Qwen3-14B":
-        return model(architectures.QWEN3_14B, "910b4-1", batch=case.batch, **case.settings).time_us
+        return model(architectures.QWEN3_14B, case.chip, hw=hw, batch=case.batch, **case.settings).time_us
     if case.name.startswith("ResNet-"):
         graph = architectures.resnet(int(case.name.removeprefix("ResNet-")))
     else:
         graph = _GRAPHS[case.name]()
-    return model(graph, "310p3", batch=case.batch, **case.settings).time_us
+    return model(graph, case.chip, hw=hw, batch=case.batch, **case.settings).time_us
 
 
 def _mean_and_count(errors: Sequence[float]) -> str:
@@ -94,12 +115,13 @@ def _mean_and_count(errors: Sequence[float]) -> str:
 
 
 def section(measured_dir: Path) -> str:
-    cases = _read(measured_dir)
+    cases = read_models(measured_dir)
     distinct = {case.label: case for case in cases}  # some conditions were measured twice
-    times = dict(parallel_map(_time_us, distinct, label="models", progress=None))
+    times = dict(parallel_map(simulated_us, distinct, label="models", progress=None))
     groups = defaultdict(list)
     for case in cases:
-        for group in [case.group] if "mode" in case.settings else ["310P3, all models", case.group]:
+        together = f"{case.chip.upper()}, {case.collection}"
+        for group in [case.group] if "mode" in case.settings else [together, case.group]:
             groups[group].append((case, times[case.label] / case.time_us - 1))
     rows = []
     for group, scored in groups.items():
@@ -115,14 +137,17 @@ def section(measured_dir: Path) -> str:
 
 _INTRODUCTION = """## Models
 
-The error is that of the time for a batch. The 310P3 rows are throughputs of ATC's offline models, from Ascend's
-ModelZoo-PyTorch; the graphs are rebuilt from the published architectures. The Qwen3-14B rows are batch latencies of
-vLLM on a 64 GB 910B4, from Cheongroach/910BvsH20, simulated on `910b4-1`."""
+The error is that of the time for a batch. The 310P3 and 310B1 rows are throughputs of ATC's offline models, from
+Ascend's ModelZoo-PyTorch; the graphs are rebuilt from the published architectures. The Qwen3-14B rows are batch
+latencies of vLLM on a 64 GB 910B4, from Cheongroach/910BvsH20, simulated on `910b4-1`."""
 
 _METHOD = """The studied rows are batches 1, 8 and 64 of ResNet-18, -50 and -152, of VGG-16, and of BERT at 128 and 512
 tokens; and batches 1 and 32 of Qwen3-14B with 1,024 input tokens. Their errors guided the passes, the 310P's float16
 kernels and rates, and the default weight format of language models. The measured values of the other rows were in
 view, but nothing was tuned to them. `host.framework_op_us` is the only parameter fitted to whole models.
+
+Of the further models, Inception-v3, MobileNetV2 and ViT-B/16 were left out before any of them was simulated. Batches 1,
+8 and 64 of the other five were studied.
 
 No measurement covers tensor parallelism, int8, mixtures of experts, an ONNX graph on a 910B or a language model on a
 310P."""
