@@ -19,6 +19,10 @@ sources:
     and of exp, div, mul_add_dst and brcb on 32 bits, and latencies 6 cycles below the 910B's. ln is taken to be as slow
     as exp, and sqrt as div. On 16 bits those four borrow the 910B's rates, since BERT's times rule out much slower ones.
     The other rates are the 910B's
+  ai_cpu_tasks: The median of six kinds of small AI CPU task, and a ViewCopy and an IndexPut, in the profiles below
+  dvpp: >-
+    Frame rates at 1080p in the pages on JPEGD, VDEC and VPC of Huawei's CANN 8.5 manual, hiascend.com. The copies that were
+    read lack some titles of tables, which were matched to chips by their order
   mte1: MTE1 times of matmuls in the profiles below agree with the profiler's peak; the platform file says twice that
   profiles: Profiles of a 310P3 and a 310P1, github.com/ychy7001/ascend310p-llm at f36f9ce
 
@@ -210,3 +214,20 @@ dram:
   latency_cycles: {value: 217, confidence: fitted, source: operators}
   write_latency_cycles: {value: 62, confidence: fitted, source: kernels}
   turnaround_cost_ratio: {value: 0.075, confidence: fitted, source: operators}
+
+ai_cpu:
+  confidence: fitted
+  source: ai_cpu_tasks
+  cores: {value: 7, confidence: documented, source: platform}
+  task_us: 85
+  element_ns: 3.4
+
+dvpp:
+  confidence: documented
+  source: dvpp
+  jpeg_decoders: 16
+  jpeg_pixels_per_us: 265.4
+  video_decoders: 12
+  video_pixels_per_us: 497.7
+  resizers: 12
+  resize_pixels_per_us: 746.5

@@ -28,6 +28,10 @@ sources:
     Types and rates from the Ascend C manual, and for the two multiply-adds from msKPP's measured tables.
     Latencies of add, mul, max and the transcendentals
     from vTriton's microbenchmarks; the others keep their distance from add in Huawei's TileSim tables
+  ai_cpu_tasks: Eight kinds of AI CPU task on the 310P, in github.com/ychy7001/ascend310p-llm at f36f9ce; none is known of a 910B
+  dvpp: >-
+    Frame rates at 1080p in the pages on JPEGD, VDEC and VPC of Huawei's CANN 8.5 manual, hiascend.com. The copies that were
+    read lack some titles of tables, which were matched to chips by their order
   dual_issue: The profiler counts single and dual scalar issue; no cost per operation is public
 
 clock_mhz: {value: 1800, confidence: documented, source: platform}
@@ -302,3 +306,22 @@ dram:
   burst_overhead_bytes: {value: 48.6, confidence: fitted, source: kernels}
   drift_cycles: {value: 6000, confidence: assumed, source: unmeasured}
   turnaround_cost_ratio: {value: 0.41, confidence: fitted, source: kernels}
+
+ai_cpu:
+  confidence: assumed
+  source: ai_cpu_tasks
+  cores: {value: 6, confidence: documented, source: platform}
+  task_us: 85
+  element_ns: 3.4
+  elements_per_core: {value: 32768, source: unmeasured}
+
+dvpp:
+  confidence: documented
+  source: dvpp
+  jpeg_decoders: 28
+  jpeg_pixels_per_us: 1061.7
+  video_decoders: {value: 4, confidence: assumed, source: As on the 310B}
+  video_pixels_per_us: {value: 622.1, confidence: assumed, source: As on the 310B}
+  resizers: 10
+  resize_pixels_per_us: 2986
+  aipp_pixels_per_cycle: {value: 1, confidence: assumed, source: unmeasured}

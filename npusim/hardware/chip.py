@@ -214,6 +214,23 @@ class Dram(Section):
     turnaround_cost_ratio: Amount
 
 
+class AiCpu(Section):
+    cores: Count
+    task_us: Amount
+    element_ns: Amount
+    elements_per_core: Count
+
+
+class Dvpp(Section):
+    jpeg_decoders: Count
+    jpeg_pixels_per_us: Positive
+    video_decoders: Count
+    video_pixels_per_us: Positive
+    resizers: Count
+    resize_pixels_per_us: Positive
+    aipp_pixels_per_cycle: Positive
+
+
 class Chip(Section):
     """One chip. Nothing else in npusim knows which chip it is simulating."""
 
@@ -235,6 +252,8 @@ class Chip(Section):
     dma: Dma
     l2: L2
     dram: Dram
+    ai_cpu: AiCpu
+    dvpp: Dvpp
     provenance: dict[str, Provenance] = Field(default_factory=dict, repr=False)
 
     def __repr__(self) -> str:

@@ -39,7 +39,7 @@ ADDED = (
     "matmul_api.", "instruction_cache.", "launch.argument_word_cycles", "scalar.division_cycles", "scalar.stack_cycles",
     "scalar.store_cycles", "scalar.cache_kib", "scalar.cache_hit_cycles", "scalar.cold_miss_cycles",
     "l2.ways", "l2.read_latency_cycles", "l2.write_latency_cycles", "l2.queue_entries", "l2.merges_per_ns",
-    "dram.write_latency_cycles", "dram.channel_busy_cycles",
+    "dram.write_latency_cycles", "dram.channel_busy_cycles", "ai_cpu.", "dvpp.",
 )  # fmt: skip
 # It borrows these too. In a file that lacks none of the above, leaving one out means that there is no such limit.
 _ADDED_OPTIONAL = ("paths.*.requests_in_flight", "paths.*.request_bytes")

@@ -35,6 +35,14 @@ class Card:
         self._ai_cores = simpy.Container(state.env, state.chip.cube_cores, state.chip.cube_cores)
         aiv_cores = max(1, state.chip.aiv_cores)  # simpy has no empty pool
         self._vector_cores = simpy.Container(state.env, aiv_cores, aiv_cores)
+        dvpp = state.chip.dvpp
+        counts = {
+            "ai_cpu": state.chip.ai_cpu.cores, "jpeg_decoder": dvpp.jpeg_decoders, "video_decoder": dvpp.video_decoders,
+            "resizer": dvpp.resizers,
+        }  # fmt: skip
+        # What the tasks of each kind share, other than kernels.
+        self.units = {kind: simpy.Container(state.env, count, count) for kind, count in counts.items()}
+        self.units["aipp"] = self._ai_cores
 
     def needs_of(self, cores: Iterable[Core]) -> CoreNeeds:
         """AI cores come first, so that waits cannot form a cycle."""

@@ -50,7 +50,7 @@ class Stream:
 
     def __init__(self, owner: "DeviceStreams", name: str, synchronous: bool = False) -> None:
         self._owner, self._cluster, self._card = owner, owner.cluster, owner.card
-        self.name, self.synchronous = name, synchronous
+        self.chip, self.name, self.synchronous = owner.cluster.chip, name, synchronous
         self.queue = TaskQueue(self._cluster.env, self._card.host)
         self._card.queues.append(self.queue)
 
@@ -151,6 +151,13 @@ class Stream:
         """Queue a task of known duration, which takes neither cores nor bandwidth."""
         cycles = checked_duration(time_us) * self._cluster.chip.clock_mhz
         return self.submit("kernel", name, self._cluster.links.carry([], cycles, []))
+
+    def occupy(self, kind: str, name: str, time_us: float, units: int = 1, size_bytes: int = 0) -> Activity:
+        """Queue a task that holds so many of the card's units of its kind, and moves its bytes through DRAM."""
+        moving = size_bytes / self.chip.bytes_per_cycle(self.chip.dram.bandwidth_gb_s)
+        cycles = max(checked_duration(time_us) * self.chip.clock_mhz, moving)
+        process = self._cluster.links.carry([], cycles, [(self._card.memory, size_bytes)])
+        return self.submit(kind, name, process, cores=[(self._card.units[kind], units)], size_bytes=size_bytes)
 
     def submit(
         self, kind: str, name: str, process: Process, *, cores: CoreNeeds = (), uses: Sequence[ArrayUse] = (),

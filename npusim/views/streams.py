@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLUMNS = ("device", "stream", "kind", "name", "submitted_us", "start_us", "end_us", "time_us", "size_bytes")
-_COLOURS = {"kernel": "#D55E00", "collective": "#0072B2", "copy": "#009E73", "host": "#999999"}
+_COLOURS = {
+    "kernel": "#D55E00", "collective": "#0072B2", "copy": "#009E73", "host": "#999999", "ai_cpu": "#5b2a86",
+    "jpeg_decoder": "#56B4E9", "video_decoder": "#56B4E9", "resizer": "#CC79A7", "aipp": "#E69F00",
+}  # fmt: skip
 _DEFAULT_DEVICES = 8
 _LETTERS_ACROSS = 150  # of the labels' size
 
