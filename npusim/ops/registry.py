@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from npusim.errors import InputError
-from npusim.ops import attention, conv, layout
+from npusim.ops import attention, conv, layout, serving
 from npusim.ops.digit_matmul import digit_matmul
 from npusim.ops.matmul.fractal import fractal_matmul
 from npusim.ops.matmul.operands import Nz
@@ -175,6 +175,12 @@ for _operator in (
     Operator("gather", layout.gather, ("Gather",)),
     Operator("trans_data", layout.trans_data, ("TransData",)),
     Operator("transpose", layout.transpose, ("Transpose",)),
+    Operator("scatter_rows", serving.scatter_rows),
+    Operator("write_cache", serving.write_cache),
+    Operator("top_k", serving.top_k),
+    Operator("moe_gating", serving.moe_gating),
+    Operator("moe_route", serving.moe_route),
+    Operator("moe_combine", serving.moe_combine),
     *(vector_operator(name, function, *_VECTOR_TYPES.get(name, ())) for name, function in EXPRESSIONS.items()),
     vector_operator("affine", variants.affine),
     vector_operator("full", variants.full, profile="ZerosLike OnesLike"),
