@@ -7,9 +7,10 @@ from collections.abc import Generator, Sequence
 import simpy
 
 from npusim.engine.folding import FoldedCores
+from npusim.engine.lookalikes import split_at_loops
 from npusim.engine.memory import MemorySystem, Port
 from npusim.engine.pipes import PENDING, PipeProcess, Process, ScheduleRow, TransferRow, Wiring
-from npusim.engine.sampling import SampledLoop, can_be_sampled
+from npusim.engine.sampling import SampledLoop, can_be_sampled, stands_alone
 from npusim.engine.skips import Skip
 from npusim.engine.steady import SteadyLoop
 from npusim.hardware import Chip
@@ -100,7 +101,8 @@ class CoreGroup:
     def _run(self, start_cycles: float) -> Process:
         kernel = next(reversed(self.body.counts)).line
         yield from self.issue(Stretch((Op(CORE_START, Pipe.S, busy=start_cycles, line=kernel),)))
-        yield from self.issue(self.body)
+        for part in split_at_loops(self.body) if self.shortcuts else [self.body]:
+            yield from self.issue(part) if isinstance(part, Stretch) else self._lookalikes(part)
         self.wiring.run_pipes()
         self.state.groups.remove(self)
         self.state.last_departure = self.env.now
@@ -156,11 +158,20 @@ class CoreGroup:
     def _repeat(self, repeat: Repeat) -> Process:
         if self.shortcuts and repeat.body.leaves_flags_as_found:
             # Another stream's load comes and goes, so an earlier period says little about a later one.
-            sampled = can_be_sampled(repeat) and not self.state.shared
-            yield from (SampledLoop if sampled else SteadyLoop)(self, repeat).run()
+            if can_be_sampled(repeat) and not self.state.shared:
+                yield from SampledLoop(self, [repeat.body] * repeat.times).run()
+            else:
+                yield from SteadyLoop(self, repeat).run()
         else:
             for _ in range(repeat.times):
                 yield from self.issue(repeat.body)
+
+    def _lookalikes(self, periods: list[Stretch]) -> Process:
+        if stands_alone(periods[0]) and not self.state.shared:
+            yield from SampledLoop(self, periods, warmed_up=self.transfer >= periods[0].transfers).run()
+        else:
+            for period in periods:
+                yield from self.issue(period)
 
     def _watch(self, pipe: PipeProcess, index: int) -> simpy.Event:
         event = self.env.event()

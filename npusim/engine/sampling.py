@@ -6,6 +6,7 @@ what is left over is carried to the next choice. A period that no sample fits is
 """
 
 from collections import deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from npusim.engine.pipes import Process
@@ -21,7 +22,7 @@ from npusim.engine.skips import (
     others_are_idle,
     record,
 )
-from npusim.trace.traces import Repeat
+from npusim.trace.traces import Repeat, Stretch
 
 if TYPE_CHECKING:
     from npusim.engine.cores import CoreGroup
@@ -47,18 +48,22 @@ class _Simulated(NamedTuple):
 
 
 def can_be_sampled(repeat: Repeat) -> bool:
-    body = repeat.body
-    return (
-        body.size >= _LONG_BODY_OPS and repeat.times >= _FEWEST_PERIODS and body.transfers > 0 and not body.cross_core
-    )
+    return repeat.body.size >= _LONG_BODY_OPS and repeat.times >= _FEWEST_PERIODS and stands_alone(repeat.body)
+
+
+def stands_alone(period: Stretch) -> bool:
+    """Whether it moves data, and can be left out without leaving another pipe or core waiting."""
+    return period.transfers > 0 and not period.cross_core and period.leaves_flags_as_found
 
 
 class SampledLoop:
-    def __init__(self, group: "CoreGroup", repeat: Repeat) -> None:
-        self._group, self._body = group, repeat.body
+    """If it is `warmed_up`, work like its own has filled the pipes, so that its first period is a sample already."""
+
+    def __init__(self, group: "CoreGroup", periods: Sequence[Stretch], warmed_up: bool = False) -> None:
+        self._group, self._periods, self._body, self._warmed_up = group, periods, periods[0], warmed_up
         self._pipes = [pipe for name, pipe in group.pipes.items() if name in self._body.pipes]
-        own = group.demands[group.transfer : group.transfer + repeat.times * self._body.transfers]
-        self._demands: list[float] = (own @ demand_weights(group)).reshape(repeat.times, -1).sum(axis=1).tolist()
+        own = group.demands[group.transfer : group.transfer + len(periods) * self._body.transfers]
+        self._demands: list[float] = (own @ demand_weights(group)).reshape(len(periods), -1).sum(axis=1).tolist()
         self._under_way: deque[_Simulated] = deque()
         self._samples: list[_Sample] = []
         self._carry = 0.0  # by which the demands of the skipped periods exceed those of their samples
@@ -73,8 +78,8 @@ class SampledLoop:
                 period += copies
                 continue
             first = mark(group, self._pipes)
-            yield from group.issue(self._body)
-            if period:  # the first one fills the pipes
+            yield from group.issue(self._periods[period])
+            if period or self._warmed_up:
                 self._under_way.append(_Simulated(first, mark(group, self._pipes), self._demands[period]))
             period = last_simulated = period + 1
 
@@ -101,7 +106,8 @@ class SampledLoop:
         wanted = demand + self._carry
         latest_first = reversed(near)  # so that the latest of equals is taken
         sample = min(latest_first, key=lambda s: round(abs(s.demand - wanted) / s.window.cycles, 2))
-        if len(self._samples) < 2 and sample.window.contention > LIGHT_CONTENTION:  # the cores are still in step
+        still_in_step = len(self._samples) < 2 and not self._warmed_up
+        if still_in_step and sample.window.contention > LIGHT_CONTENTION:
             return None, 0
         cycles, elapsed = sample.window.cycles, group.clock + group.skipped
         if len(group.state.groups) > 1 and sample.window.contention > 0:  # the others may finish meanwhile

@@ -66,7 +66,8 @@ def _with_waits(chip: Chip, body: Stretch, turns_cycles: float, ran_before: bool
     if ran_before:
         return body if code_bytes(body) <= cache.capacity else Stretch(cache.run(body))
     turns = [Op(CODE_TURN, Pipe.S, busy=turns_cycles, line=next(reversed(body.counts)).line)] if turns_cycles else []
-    return Stretch((*turns, *cache.run(_with_cold_data(body, chip.scalar.cold_miss_cycles))))
+    run = cache.run_once_each if code_bytes(body) <= cache.capacity else cache.run
+    return Stretch((*turns, *run(_with_cold_data(body, chip.scalar.cold_miss_cycles))))
 
 
 def _with_cold_data(body: Stretch, cycles_per_miss: float) -> Stretch:
@@ -110,6 +111,21 @@ class _InstructionCache:
                 items.append(Repeat(Stretch(self.run(item.body)), item.times - 1))
         self._fill = None
         return tuple(items)
+
+    def run_once_each(self, stretch: Stretch) -> tuple[Op | Repeat, ...]:
+        """The same for code that fits, of which only an item's first run can wait. That is far quicker."""
+        items: list[Op | Repeat] = []
+        done = 0
+        for item in stretch.item_counts:
+            waits: list[Op | Repeat] = []
+            for op in item.body.counts if isinstance(item, Repeat) else [item]:
+                if op.code_bytes:
+                    self._fetch(op, waits)
+            if waits:
+                place = stretch.items.index(item, done)
+                items += [*stretch.items[done:place], *waits]
+                done = place
+        return (*items, *stretch.items[done:])
 
     def _fetch(self, op: Op, items: list[Op | Repeat]) -> None:
         if op.call_site in self._held:

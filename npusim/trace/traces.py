@@ -22,19 +22,19 @@ class Stretch:
         self.items = items
 
     @functools.cached_property
-    def _item_counts(self) -> Counter["Op | Repeat"]:
+    def item_counts(self) -> Counter["Op | Repeat"]:
         return Counter(self.items)
 
     @functools.cached_property
     def repeats(self) -> list["Repeat"]:
         """The distinct ones among its own items."""
-        return [item for item in self._item_counts if isinstance(item, Repeat)]
+        return [item for item in self.item_counts if isinstance(item, Repeat)]
 
     @functools.cached_property
     def counts(self) -> Counter[Op]:
         """How often each op runs."""
         counts: Counter[Op] = Counter()
-        for item, times in self._item_counts.items():
+        for item, times in self.item_counts.items():
             if isinstance(item, Repeat):
                 for op, count in item.body.counts.items():
                     counts[op] += count * item.times * times
