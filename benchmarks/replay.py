@@ -12,7 +12,7 @@ from yardstick import yardstick
 from npusim.replay.replaying import replay_rows
 from npusim.replay.simulate import predict
 
-TARGET_YARDSTICKS = 700
+TARGET_YARDSTICKS = 250
 TARGET_ROW_YARDSTICKS = 10
 TARGET_ROW_MIB = 500
 

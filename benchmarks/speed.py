@@ -41,6 +41,10 @@ def run_add():
     npusim.run("add", length=2**24, tile=4096, timing_only=True)
 
 
+def attention(queries):
+    return lambda: npusim.run("attention", queries=queries, timing_only=True)
+
+
 @asc.jit
 def scalar_loop(x: asc.GlobalAddress, y: asc.GlobalAddress, count: int):
     source, target = asc.GlobalTensor(), asc.GlobalTensor()
@@ -64,6 +68,8 @@ ROWS = {
     "add of 2^24 fp16 in 8 KiB tiles, timing only": (run_add, 0.1, None),
     "2^26 scalar reads and writes, timing only": (run_scalar_loop, 1.0, None),
     "matmul 2048^3 with numerics and checks": (matmul(2048, 2048, 2048), 2.5, None),
+    "Causal attention with 12,000 queries, timing only": (attention(12_000), 2, None),
+    "Causal attention with 32,768 queries, timing only": (attention(32_768), 6, 400),
 }  # fmt: skip
 WHOLE_PROCESS = "`npusim run sinh`, whole process"
 REPEATS = 3

@@ -14,6 +14,7 @@ import simpy
 from npusim.engine.cores import ChipState
 from npusim.engine.costs import DRAM, LATENCY, MISSED_BYTES, SOLO
 from npusim.engine.l2.model import L2Model
+from npusim.engine.l2.scratch import FEWEST_TRANSFERS
 from npusim.engine.pipes import TransferRow
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.startup import StartUp
@@ -26,6 +27,7 @@ from npusim.isa.sync import Core
 _ORDER_TOLERANCE = 0.04  # of the mean time by which the guess has misplaced a transfer
 _DEMAND_TOLERANCE = 0.025
 _BORDERLINE_TOLERANCE = 0.01  # of the time at DRAM of the hits that the right order could turn into misses
+_SMALL_WORKSPACE = 0.25  # of L2
 
 
 def prepare(
@@ -55,7 +57,8 @@ def prepare(
     misplaced = _misplacement(traffic, schedule, times) / schedule.cycles
     in_step = misplaced < _ORDER_TOLERANCE
     could_matter = fills_l2 or _could_turn_hits(traffic, guess, misplaced, schedule.cycles)
-    if in_step and not traffic.trades_flags and not could_matter:
+    hand_over_is_sure = not traffic.trades_flags or _hands_over_within_l2(traffic, guess)
+    if in_step and hand_over_is_sure and not could_matter:
         return guessed._replace(alone=schedule), guess.l2
     columns = [np.stack([times[core] for core in trace.cores], axis=-1).reshape(2, -1) for trace in traces]
     timed = traffic.pass_through(TransferTimes(*np.concatenate(columns, axis=1)), in_step)
@@ -67,6 +70,13 @@ def prepare(
 def _leaves_borderline_data(traffic: LaunchTraffic, guess: Passage) -> bool:
     """A launch that about fills L2 leaves data at its edge, so its order decides what the next launch finds."""
     return not guess.is_shared and 0.5 < guess.used_bytes / traffic.chip.l2.size_bytes < 1.5
+
+
+def _hands_over_within_l2(traffic: LaunchTraffic, guess: Passage) -> bool:
+    """Whether a long launch passes data between its cores through a workspace that stays in L2 in any order."""
+    is_long = sum(trace.addresses.size for trace in traffic.traces) >= FEWEST_TRANSFERS
+    is_small = traffic.read_back_bytes <= _SMALL_WORKSPACE * traffic.chip.l2.size_bytes
+    return is_long and is_small and guess.assumed_bytes <= traffic.read_back_bytes  # once each, at the start
 
 
 def _could_turn_hits(traffic: LaunchTraffic, guess: Passage, misplaced: float, cycles: float) -> bool:

@@ -40,6 +40,7 @@ class Passage(NamedTuple):
     used_bytes: float  # those that cores use together count once
     borderline_bytes: float  # of those, the ones that L2 is about to lose, or has only just lost
     is_shared: bool  # whether most transfers are of bytes that other cores use at the same time
+    assumed_bytes: float = 0.0  # that reads are taken to find in L2, though in this order they would not
 
 
 class LaunchTraffic:
@@ -61,6 +62,12 @@ class LaunchTraffic:
         ]
         self._in_written_array = np.isin(self._ops.allocation, self._ops.allocation[self._ops.write.nonzero()])
         self.trades_flags = len(traces) > 1 and any(trace.body.cross_core for trace in traces)
+
+    @property
+    def read_back_bytes(self) -> int:
+        """The size of the arrays that the launch both writes and reads."""
+        numbers = self._ops.allocation[self._in_written_array & ~self._ops.write]
+        return sum(self._allocations[number].size_bytes for number in set(numbers.tolist()))
 
     @functools.cached_property
     def times_by_bytes(self) -> list[TransferTimes]:
@@ -94,13 +101,16 @@ class LaunchTraffic:
         outcome = self._outcome(l2, traffic)
         size = (self._ops.rows * self._ops.burst).astype(np.float32)[traffic.op]
         borderline_bytes = 4 * float((size / outcome.sharers) @ (outcome.missed * (1 - outcome.missed)))
+        assumed_bytes = 0.0
         if taken_to_hit is not None and taken_to_hit.any():
-            outcome.missed[(taken_to_hit & ~self._ops.bypass)[traffic.op]] = 0
+            hits = taken_to_hit & ~self._ops.bypass
+            assumed_bytes = float((size * outcome.missed) @ (hits & ~self._ops.write)[traffic.op])
+            outcome.missed[hits[traffic.op]] = 0
         ends = np.cumsum([trace.addresses.size for trace in self.traces])
         parts = np.split(cost_table(self.chip, self._ops, traffic, outcome), ends[:-1], axis=1)
         demands = [part.reshape(COLUMNS, *trace.addresses.shape) for part, trace in zip(parts, self.traces)]
         used_bytes = float((size / outcome.sharers).sum())
-        return Passage(demands, l2, used_bytes, borderline_bytes, bool(size.sum() > 2 * used_bytes))
+        return Passage(demands, l2, used_bytes, borderline_bytes, bool(size.sum() > 2 * used_bytes), assumed_bytes)
 
     def _traffic(self, times: TransferTimes, in_step: bool) -> Traffic:
         ops, cores = self._ops, sorted(core for trace in self.traces for core in trace.cores)
@@ -120,7 +130,7 @@ class LaunchTraffic:
         order = np.argsort(traffic.start, kind="stable")
         bypasses = self._ops.bypass[traffic.op[order]]
         # A transfer that bypasses L2 misses, and pushes nothing out.
-        outcome = L2Outcome(*(np.full(len(order), value, np.float32) for value in (1, 1, 0)))
+        outcome = L2Outcome.of_all(len(order), missed=1)
         if len(cached := order[~bypasses]):
             for column, found in zip(outcome, l2.access(self._requests(traffic, cached), self._warm)):
                 column[cached] = found

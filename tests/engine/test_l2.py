@@ -7,7 +7,9 @@ from l2_oracle import ExactL2, fast_model_error, gm
 
 import npusim
 from npusim import asc
+from npusim.engine import rehearsal
 from npusim.engine.costs import DRAM_READ_BYTES, DRAM_WRITE_BYTES
+from npusim.engine.l2 import fast, scratch
 
 # A small 910B keeps the exact model quick. benchmarks/l2.py tries a larger one, and more workloads.
 SMALL_L2 = {"310p3": {}, "910b3": {"l2.size_mib": 8, "cores.ai_cores": 4}}
@@ -146,3 +148,24 @@ def test_a_narrow_row_brings_in_its_whole_line_for_its_neighbours(strips, lines)
     with npusim.Device("910b3", timing_only=True):
         schedule = columns[1](npusim.placeholder((100, 1024)), strips).schedule
     assert schedule.traffic(DRAM_READ_BYTES) == 100 * lines * 512
+
+
+@pytest.mark.parametrize("cache", ["cold", "steady"])
+def test_leaving_out_the_uses_of_a_workspace_keeps_the_time_and_the_traffic(cache, monkeypatch):
+    def run():
+        hw = {"l2.size_mib": 16, "cores.ai_cores": 4}
+        return npusim.run("attention", queries=2048, heads=12, key_tile=128, timing_only=True, cache=cache, hw=hw)
+
+    def noting(*arguments):
+        left_out.append(scratch.sure_hits(*arguments))
+        return left_out[-1]
+
+    whole, left_out = run(), []
+    monkeypatch.setattr(fast, "sure_hits", noting)
+    for module in (scratch, rehearsal):
+        monkeypatch.setattr(module, "FEWEST_TRANSFERS", 0)
+    thinned = run()
+    assert left_out[0].mean() > 0.4
+    assert thinned.cycles == pytest.approx(whole.cycles, rel=0.01)
+    for column in (DRAM_READ_BYTES, DRAM_WRITE_BYTES):
+        assert thinned.schedule.traffic(column) == pytest.approx(whole.schedule.traffic(column), rel=0.03)

@@ -12,6 +12,7 @@ import numpy as np
 
 from npusim.engine.l2.contents import Contents, RegionState, SlabMap
 from npusim.engine.l2.model import Allocation, L2Model, L2Outcome, L2Requests
+from npusim.engine.l2.scratch import sure_hits
 from npusim.engine.l2.stack import GONE, Entries, Stack, Survival
 from npusim.engine.l2.touches import Touches, Uses
 from npusim.hardware import Chip
@@ -62,6 +63,15 @@ class FastL2(L2Model):
         self.contents.fill_with_dirty_data()
 
     def access(self, requests: L2Requests, warm: bool) -> L2Outcome:
+        left_out = sure_hits(requests, self._survival.shallowest)
+        if left_out is None:
+            return self._access(requests, warm)
+        outcome, kept = L2Outcome.of_all(len(left_out), missed=0), np.flatnonzero(~left_out)
+        for column, found in zip(outcome, self._access(requests.select(kept), warm)):
+            column[kept] = found
+        return outcome
+
+    def _access(self, requests: L2Requests, warm: bool) -> L2Outcome:
         contents, touches = self.contents, Touches(requests)
         uses, kept = touches.uses.without_repeats(_REPEAT_SHARE * self._survival.capacity)
         sizes = touches.regions.size

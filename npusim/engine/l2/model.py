@@ -37,6 +37,9 @@ class L2Requests(NamedTuple):
     start: np.ndarray  # on any clock that all cores share
     duration: np.ndarray
 
+    def select(self, chosen: np.ndarray) -> "L2Requests":
+        return L2Requests(self.allocations, self.shapes, *(column[chosen] for column in self[2:]))
+
 
 class L2Outcome(NamedTuple):
     """An entry for each transfer."""
@@ -44,6 +47,11 @@ class L2Outcome(NamedTuple):
     missed: np.ndarray  # the share of its bytes that are not there yet
     sharers: np.ndarray  # cores that touch the same bytes at the same time, and share one fetch
     written_back: np.ndarray  # bytes of dirty data that it pushes out
+
+    @staticmethod
+    def of_all(transfers: int, missed: float) -> "L2Outcome":
+        """Return that of transfers that share nothing and push nothing out."""
+        return L2Outcome(*(np.full(transfers, value, np.float32) for value in (missed, 1, 0)))
 
 
 class L2Model(ABC):
