@@ -24,7 +24,8 @@ def l2_within_model(row: Row, profile_type: str, chip: Chip) -> list[Preload]:
     written = size_bytes(row.output_tensors) / max(size_bytes(row.tensors), 1)
     activations = [array for array in _activations(row, profile_type) if array is not None]
     if any(word in profile_type.lower() for word in ("matmul", "conv", "attention")):
-        return [other_data(chip, written), *(Preload(array, dirty=1) for array in activations)]
+        # Nearly all of a product's bytes can be its result, but its neighbours read at least as much as they write.
+        return [other_data(chip, min(written, 0.5)), *(Preload(array, dirty=1) for array in activations)]
     # The 310P runs compiled graphs, whose results go to buffers just freed. Those are still in L2, if all of it fits.
     reuses_buffers = chip.coupled and size_bytes(row.tensors) <= chip.l2.size_bytes
     others = other_data(chip, 0 if reuses_buffers else written)

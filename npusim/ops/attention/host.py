@@ -10,6 +10,7 @@ from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.hardware.vendor import AttentionKernel
 from npusim.isa.op import ceil_div, round_up
+from npusim.ops.cores import BYTES_PER_CYCLE, MOST_VENDOR_CORES, best_mixed_cores
 from npusim.ops.attention.kernel import attention_kernel
 from npusim.ops.attention.products import SIDE
 from npusim.ops.attention.softmax import HIDDEN, MAX_ROWS, rows_in_ub
@@ -26,6 +27,7 @@ MAX_HEAD_SIZE = 1024
 MAX_VALUE_SIZE = 512
 _MAX_KEYS = 8 * LANES  # two reductions span a row of scores
 _QUERY_ELEMENTS = 2**16  # that L1 has room for beside the keys
+_SCORES_PER_CYCLE = 8  # about what the softmax of one AI core gets through
 _INTERLEAVED_KEYS = 2048  # from here on, cores that read the same keys at once would wait for each other
 _MAX_LAG = 4
 _DECODE_TOKENS = 16
@@ -168,6 +170,10 @@ class Attention:
         self.blocks = ceil_div(queries, tokens)
         tasks = units * self.blocks
         self.cores = min(_knob("cores", cores, chip.cube_cores, 1, 65535), tasks)
+        if cores is None and self.cores > MOST_VENDOR_CORES:
+            scores = batch * heads * queries * keys
+            alone = tasks * vendor.task_cycles + (k.nbytes + v.nbytes) / BYTES_PER_CYCLE + scores / _SCORES_PER_CYCLE
+            self.cores = min(self.cores, max(MOST_VENDOR_CORES, best_mixed_cores(chip, alone)))
         if cores is None and not self.tiling.drains:  # equal tasks, for which more cores would save no turn
             self.cores = ceil_div(tasks, ceil_div(tasks, self.cores))
         # A wave fills whole turns of the cores, and its keys and values stay in L2 if any wave's do.

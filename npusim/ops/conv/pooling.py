@@ -9,6 +9,7 @@ from npusim.errors import InputError
 from npusim.ops.conv.images import Images
 from npusim.ops.conv.pooling_kernel import Pooling, pool2d_kernel
 from npusim.ops.conv.windows import Padding, Pair, WindowAxis, axes_of
+from npusim.ops.cores import best_cores
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
@@ -25,7 +26,8 @@ def _launch(
     """`divisors` holds those of the rows and of the columns, or None for the maximum."""
     device, (height, width) = Device.current(), axes
     whole = Pooling(asc.DataType(x.dtype), bool(divisors), x.shape[0] * x.shape[1], height, width)
-    p = whole.tiled(device.chip, cores or device.chip.vector_cores)
+    wanted = cores or best_cores(device.chip, whole.alone_cycles)
+    p = whole.tiled(device.chip, wanted)
     if p is None and min(height.kernel, width.kernel) == 1:
         raise InputError(f"a window of {height.window} x {width.window} does not fit the UB of the {device.chip.name}")
     if p is None:  # pool along the rows, and then down the columns
@@ -36,7 +38,7 @@ def _launch(
     y = device.zeros((*x.shape[:2], height.outputs, width.outputs, x.shape[4]), x.dtype)
     factors = 1 / np.outer(*divisors or (1, 1)).astype(np.float32)
     table = None if factors.min() == factors.max() else factors.repeat(x.shape[4])
-    pool2d_kernel[cores or min(device.chip.vector_cores, math.prod(p.counts))](x, y, table, float(factors[0, 0]), p)
+    pool2d_kernel[cores or min(wanted, math.prod(p.counts))](x, y, table, float(factors[0, 0]), p)
     return y
 
 

@@ -12,10 +12,13 @@ from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
 from npusim.ops.conv.windows import WindowAxis, even_part, part_of
 from npusim.ops.matmul.rows import convert
 from npusim.ops.stages import Stages, global_tensor, local_buffer, start_kernel
+from npusim.ops.cores import BYTES_PER_CYCLE
 from npusim.ops.strided import MAX_BURSTS, Stride, as_int64, copy_blocks
 
 _MAX_REPEATS = 255
 _MAX_REPEAT_STRIDE = 255
+
+_BLOCKS_PER_CYCLE = 4  # half of a repeat, since strided windows meet in the banks of UB
 
 
 class Pooling(NamedTuple):
@@ -72,6 +75,14 @@ class Pooling(NamedTuple):
     def counts(self) -> tuple[int, ...]:
         totals = self.all_planes, self.height.outputs, self.width.outputs
         return tuple(map(ceil_div, totals, (self.planes, self.rows, self.columns)))
+
+    @property
+    def alone_cycles(self) -> float:
+        """A rough time on one core: the copies, and a pass over the blocks for each tap down and each tap along."""
+        height, width = self.height, self.width
+        moved = height.size * width.size + height.outputs * width.outputs
+        combined = height.outputs * (width.size * height.kernel + width.outputs * width.kernel)
+        return self.all_planes * (moved * BLOCK_BYTES / BYTES_PER_CYCLE + combined / _BLOCKS_PER_CYCLE)
 
     def tiled(self, chip: Chip, cores: int) -> "Pooling | None":
         """Grow the tile along a row, down, and through the planes, while it fits and each core has work."""

@@ -9,6 +9,7 @@ from npusim.hardware import Chip
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import BLOCK_BYTES, FRACTAL_BYTES, Memory, ceil_div, round_up
 from npusim.ops.conv.windows import InputSpan, WindowAxis, even_part
+from npusim.ops.cores import core_start_cycles
 
 _PIXELS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _CHANNELS = (16, 32, 48, 64, 96, 128, 192, 256)
@@ -177,6 +178,7 @@ class _Estimate:
     def __init__(self, chip: Chip, p: ConvProblem, cores: int) -> None:
         rates = {name: path.bytes_per_cycle for name, path in chip.paths.items()}
         self.p, self.l1_bytes = p, chip.buffer_bytes(Memory.L1) - _VECTOR_BYTES
+        self.core_start = core_start_cycles(chip)
         self.to_a, self.to_b = FRACTAL_BYTES / rates["l1_to_l0a"], FRACTAL_BYTES / rates["l1_to_l0b"]
         self.port = min(rates["gm_to_l1"], chip.bytes_per_cycle(chip.l2.bandwidth_gb_s) / cores)
         self.mmad = p.dtype.per_block / chip.cube.inputs["hfloat32" if p.hf32 else p.dtype.name].k_per_cycle
@@ -211,7 +213,8 @@ class _Estimate:
         if t.l0c_buffers == 1 and not (self.overlaps_drain and t.images == 1):
             tile += result
         ends = (t.input_bytes + t.weight_bytes) / self.port + result
-        return math.prod(shares) * tile + ends
+        cores = math.prod(map(ceil_div, t.counts(p), shares))
+        return math.prod(shares) * tile + ends + cores * self.core_start
 
     def shared_out(self, t: ConvTiling, shares: tuple[int, ...]) -> ConvTiling:
         input_stays, weights_stay, weight_slots = self._what_stays(t, shares)

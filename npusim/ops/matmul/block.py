@@ -119,22 +119,23 @@ class BlockMmad(CubePipeline):
     ) -> None:
         """Multiply two panels, from `offsets` along their K, one L0 tile at a time."""
         (m0, n0, k0), (rows, columns, depth) = self.shape.l0_tile, size
-        for inner in range(0, depth, k0):
-            step, first = min(k0, depth - inner), done + inner == 0
-            last = done + inner + step == k if self.unit_flag else False
-            for part, (i, j) in enumerate(self.shape.parts):
-                if (i == 0 or i < rows) and (j == 0 or j < columns):
-                    a_start, b_start = offsets[0] + inner, offsets[1] + inner
-                    m, n, bias = min(m0, rows - i), min(n0, columns - j), self.bias2[j:] if biased else None
-                    a2, b2 = self.l0.slot(self.a2, m0 * k0), self.l0.slot(self.b2, k0 * n0)
-                    _work(self.shape.scalar.step)
-                    self.l0.acquire()
-                    panels[0].load_a(a2, i, a_start, m, step)
-                    panels[1].load_b(b2, j, b_start, n, step)
-                    self.l0.commit()
-                    self._mmad(self._sums(part), a2, b2, (m, n, step), first, last, bias, panels[0].transposed)
-            if biased and first:
-                self.bias_table.release()
+        for parts in self.shape.passes:
+            for inner in range(0, depth, k0):
+                step, first = min(k0, depth - inner), done + inner == 0
+                last = done + inner + step == k if self.unit_flag else False
+                for part, (i, j) in parts:
+                    if (i == 0 or i < rows) and (j == 0 or j < columns):
+                        a_start, b_start = offsets[0] + inner, offsets[1] + inner
+                        m, n, bias = min(m0, rows - i), min(n0, columns - j), self.bias2[j:] if biased else None
+                        a2, b2 = self.l0.slot(self.a2, m0 * k0), self.l0.slot(self.b2, k0 * n0)
+                        _work(self.shape.scalar.step)
+                        self.l0.acquire()
+                        panels[0].load_a(a2, i, a_start, m, step)
+                        panels[1].load_b(b2, j, b_start, n, step)
+                        self.l0.commit()
+                        self._mmad(self._sums(part), a2, b2, (m, n, step), first, last, bias, panels[0].transposed)
+                if biased and first and parts[-1][0] == len(self.shape.parts) - 1:  # the last part has read it
+                    self.bias_table.release()
 
     @asc.jit
     def store(

@@ -6,6 +6,8 @@ from npusim import asc
 from npusim.hardware import Chip
 from npusim.isa.op import ceil_div, round_up
 
+_L1_OF_910B, _L1_OF_310P = 2**19, 2**20
+
 
 class MatmulProblem(NamedTuple):
     m: int
@@ -40,5 +42,6 @@ class Room(NamedTuple):
 
     @staticmethod
     def of(chip: Chip, cores: int) -> "Room":
+        """The rules get no more L1 than they were made for. They would fill it before the cube could start."""
         l1, l0a, l0b, l0c = map(chip.buffer_bytes, ("L1", "L0A", "L0B", "L0C"))
-        return Room(cores, l1, min(l0a, l0b), l0c)
+        return Room(cores, min(l1, _L1_OF_310P if chip.coupled else _L1_OF_910B), min(l0a, l0b), l0c)

@@ -98,6 +98,15 @@ class BlockShape:
         (m1, n1, _), (m0, n0, _) = self.l1_tile, self.l0_tile
         return [(i, j) for i in range(0, m1, m0) for j in range(0, n1, n0)]
 
+    @property
+    def passes(self) -> list[list[tuple[int, tuple[int, int]]]]:
+        """The numbered parts that go through a panel's K together.
+
+        Beside a resident operand each goes alone, so that Fixpipe stores one while the cube sums the next.
+        """
+        parts = list(enumerate(self.parts))
+        return [parts] if self.resident is None else [[part] for part in parts]
+
 
 def _checked(name: str, tile: Sequence[int], units: TileShape, dtype: asc.DataType) -> TileShape:
     if len(tile) != 3 or any(side < 1 or side % unit for side, unit in zip(tile, units)):

@@ -10,6 +10,7 @@ from typing import TypeVar
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.isa.op import ceil_div, round_up
+from npusim.ops.cores import MOST_VENDOR_CORES, core_start_cycles
 from npusim.ops.matmul.matmul_v2 import Cut, choose_cut
 from npusim.ops.matmul.problem import MatmulProblem, Room
 from npusim.ops.matmul.ring import MAX_SLOTS
@@ -73,7 +74,7 @@ def choose_tiling(
     need_whole("split_k", 1 if split_k is None else split_k, 1, 2**10)
     if l1_tile is None and l0_tile is None:
         splits = split_k or _splits(p, cores)
-        imitates = imitates_vendor() and not chip.coupled and p.plain and splits == 1 and not (split_k or knobs)
+        imitates = imitates_vendor() and p.plain and splits == 1 and not (split_k or knobs)
         tiling = (_vendor_tiling(chip, p, cores) if imitates else None) or _library_tiling(chip, p, cores, splits)
     else:
         shape = BlockShape.choose(*p[:4], l1_tile, l0_tile, transpose_a=p.transpose_a, transpose_b=p.transpose_b)
@@ -103,14 +104,18 @@ def _library_tiling(chip: Chip, p: MatmulProblem, cores: int, splits: int) -> Ma
     return MatmulTiling(shape, _BAND, 0, _strip(chip, p, tile[1], cores), splits)
 
 
-def _is_small(p: MatmulProblem) -> bool:
-    """Huawei's choice between its two kernels is closed. In profiles, MatMulV3 takes what has many whole tiles."""
-    return min(p.m, p.n, p.k) <= 256 or p.tiles(128, 256) < vendor_kernels().matmul.large_tiles
+def _is_small(chip: Chip, p: MatmulProblem) -> bool:
+    """Huawei's choice between its two kernels is closed. In a 910B's profiles, MatMulV3 takes what has many whole tiles.
+
+    QuantBatchMatmulV3 gives each core one block at any size, as MatMulV2 does.
+    """
+    few_tiles = p.tiles(128, 256) < vendor_kernels().matmul.large_tiles
+    return chip.coupled or p.dtype.bits == 8 or min(p.m, p.n, p.k) <= 256 or few_tiles
 
 
 def _vendor_tiling(chip: Chip, p: MatmulProblem, cores: int) -> MatmulTiling | None:
     """Return the tiling of Huawei's kernels where it is not the library's."""
-    if _is_small(p):
+    if _is_small(chip, p):
         return _matmul_v2_tiling(chip, p, cores)
     # Rows 32 KiB apart meet in the same banks of L2. On 24 cores, MatMulV3 then reads them less often.
     conflicts = p.dtype.bits == 16 and p.transpose_b and not (p.transpose_a or any(p.nz)) and p.k % 16384 == 0
@@ -124,8 +129,8 @@ def _single_core_split(p: MatmulProblem, room: Room, scalar: ScalarWork) -> Matm
     most = min(room.cores // ceil_div(p.n, _SUMMED_COLUMNS), ceil_div(p.m, 256))
     rows = max(parts for parts in range(1, most + 1) if room.cores % parts == 0)
     share = ceil_div(p.m, rows)
-    height = round_up(ceil_div(share, ceil_div(share, 256)), 16)
-    shape = BlockShape((height, 128, 256), (height, 128, 64), unit_flag=True, a_depth=512, resident=0, scalar=scalar)
+    half = round_up(ceil_div(share, 2 * ceil_div(share, 256)), 16)
+    shape = BlockShape((2 * half, 128, 512), (half, 128, 128), unit_flag=True, resident=0, scalar=scalar)
     fits = 2 * sum(shape.l1_elements) <= room.l1_bytes and room.l0_bytes >= 2**16 and room.l0c_bytes >= 2**17
     return MatmulTiling(shape, split_k=p.k // 512, partition=(1, rows, room.cores // rows)) if fits else None
 
@@ -136,7 +141,7 @@ def vendor_work(chip: Chip, p: MatmulProblem) -> ScalarWork:
         kernel = kernels.fixed_shape
     elif p.dtype.bits <= 8:
         kernel = kernels.quantised
-    elif not _is_small(p):
+    elif not _is_small(chip, p):
         kernel = kernels.large
     else:
         kernel = kernels.small_ragged if p.ragged else kernels.small
@@ -145,11 +150,28 @@ def vendor_work(chip: Chip, p: MatmulProblem) -> ScalarWork:
 
 def _matmul_v2_tiling(chip: Chip, p: MatmulProblem, cores: int) -> MatmulTiling | None:
     """A profile's block count is the result of the rules, so they get all cores unless they would then take more."""
+    scalar = vendor_work(chip, p)
+    if cores > MOST_VENDOR_CORES:  # on such a chip, the start of a core may outweigh its work
+        cuts = filter(None, (choose_cut(p, Room.of(chip, cores * eighths // 8)) for eighths in (8, 6, 4, 3, 2)))
+        best = min(cuts, key=lambda cut: _cut_cycles(chip, p, cut, scalar), default=None)
+        return _tiling_of(best, p, Room.of(chip, cores), scalar) if best else None
     for room in (Room.of(chip, chip.cube_cores), Room.of(chip, cores)):
         cut = choose_cut(p, room)
         if cut and math.prod(cut.partition) <= cores:
-            return _tiling_of(cut, p, room, vendor_work(chip, p))
+            return _tiling_of(cut, p, room, scalar)
     return None
+
+
+def _cut_cycles(chip: Chip, p: MatmulProblem, cut: Cut, scalar: ScalarWork) -> float:
+    """A rough time, with B in DRAM. Its reads are held up by DRAM's bandwidth, and by each core's requests in flight."""
+    (m, n, step), blocks = cut.tile, math.prod(cut.partition)
+    tiles = math.prod(map(ceil_div, (p.items, ceil_div(p.m, m), ceil_div(p.n, n)), cut.partition))
+    path, round_trip = chip.paths["gm_to_l1"], chip.l2.read_latency_cycles + chip.dram.latency_cycles
+    waiting = tiles * p.dtype.bytes(n * p.k) / chip.l2.line_bytes / (path.requests_in_flight or math.inf) * round_trip
+    streaming = p.items * p.dtype.bytes(p.n * p.k) / chip.bytes_per_cycle(chip.dram.bandwidth_gb_s)
+    issuing = tiles * (ceil_div(p.k, step) * scalar.step + sum(ceil_div(p.k, d) for d in cut.depths) * scalar.fetch)
+    cold = max(math.hypot(waiting, streaming), issuing) + blocks * core_start_cycles(chip)
+    return max(cold, estimate_cycles(chip, p, (m, n), blocks))
 
 
 def _tiling_of(cut: Cut, p: MatmulProblem, room: Room, scalar: ScalarWork) -> MatmulTiling:
@@ -170,9 +192,8 @@ def _tiling_of(cut: Cut, p: MatmulProblem, room: Room, scalar: ScalarWork) -> Ma
 
 
 def _default_tile(chip: Chip, p: MatmulProblem, cores: int) -> tuple[int, int]:
-    """The tile that fills L0C. On a 310P, MatMulV2 fills only half of it if A comes as ND."""
-    longest = 128 if imitates_vendor() and chip.coupled and not p.nz[0] else 256
-    short = max(16, min(longest, chip.buffer_bytes("L0C") // 4 // 256 // 32 * 32))
+    """The tile that fills L0C."""
+    short = max(16, min(256, chip.buffer_bytes("L0C") // 4 // 256 // 32 * 32))
     large_m, large_n = (side >= cores // 2 * 256 for side in (p.m, p.n))
     tall = p.transpose_a and p.transpose_b
     if p.transpose_a != p.transpose_b and large_m and large_n:
@@ -204,7 +225,7 @@ def estimate_cycles(chip: Chip, p: MatmulProblem, tile: tuple[int, ...], cores: 
     load = loaded / chip.paths["gm_to_l1"].bytes_per_cycle
     each = max(cube, to_l0, load) + tile_m * tile_n / 32 + chip.paths["gm_to_l1"].latency_cycles
     shared = p.tiles(tile_m, tile_n) * loaded / chip.bytes_per_cycle(chip.l2.bandwidth_gb_s)
-    launch = min(cores, p.tiles(tile_m, tile_n)) * chip.instruction_cache.turn_us * chip.clock_mhz
+    launch = min(cores, p.tiles(tile_m, tile_n)) * core_start_cycles(chip)
     return float(ceil_div(p.tiles(tile_m, tile_n), cores) * each + shared + launch)
 
 
