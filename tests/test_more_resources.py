@@ -1,10 +1,11 @@
-"""Twice as much of a buffer or of L2 must not slow an operator or a model."""
+"""Twice as much of a buffer, of L2 or of the cores must not slow an operator or a model."""
 
 from operator import attrgetter
 
 import pytest
 
 import npusim
+from npusim.ops import conv
 
 LANGUAGE_MODEL = {
     "model_type": "qwen3", "hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 2,
@@ -31,10 +32,30 @@ def decoding_us(hw):
     return npusim.model(LANGUAGE_MODEL, "910b3", hw=hw, batch=4, input=16, output=2).time_per_output_token_us
 
 
-def test_no_larger_buffer_or_cache_slows_decoding():
+def test_no_doubled_resource_slows_decoding():
     usual = decoding_us({})
-    for key in ("buffers.l1_kib", "buffers.l0c_kib", "l2.size_mib"):
+    buffers = "buffers.l1_kib", "buffers.l0c_kib", "buffers.ub_kib"
+    for key in (*buffers, "l2.size_mib", "l2.ways", "cores.ai_cores", "paths.gm_to_l1.requests_in_flight"):
         assert decoding_us(doubled("910b3", key)) <= 1.01 * usual, key
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+def test_twice_the_l1_does_not_slow_a_short_prefill(chip):
+    """MatMulV2's rules would keep all of A in it, and the cube would wait for that copy."""
+    usual, roomy = (
+        npusim.model(LANGUAGE_MODEL, chip, hw=hw, batch=1, input=512, output=1).time_us
+        for hw in ({}, doubled(chip, "buffers.l1_kib"))
+    )
+    assert roomy <= 1.01 * usual
+
+
+def test_twice_the_cores_do_not_slow_a_small_pooling():
+    def time_us(hw):
+        with npusim.Device(npusim.load_chip("910b3", hw), timing_only=True) as device, device.record() as runs:
+            conv.max_pool2d(npusim.placeholder((1, 4, 112, 112, 16)), 3, 2, 1)
+        return runs[0].time_us
+
+    assert time_us(doubled("910b3", "cores.ai_cores")) <= 1.01 * time_us({})
 
 
 def test_twice_the_cores_still_speed_up_a_prefill():

@@ -88,8 +88,12 @@ NARROW = {
 }
 
 
-# Only the 310P's slow gather can move words within a block, so these take up to about four times as long there.
-GATHERED_ON_310P = ("transpose_back", "swap_outer_axes", "concat", "to_nz", "from_nz")
+# The 310P moves words within a block only by its slow gather or by more copies. docs/operators/layout.md states these
+# limits. Each comes with the width that is nearest to it.
+SLOWER_ON_310P = {
+    "transpose_back": (3.2, 127), "concat": (3.2, 31), "to_nz": (3.2, 79), "swap_outer_axes": (4.2, 79),
+    "from_nz": (4.2, 127),
+}  # fmt: skip
 
 
 def narrow_time_us(chip, name, width):
@@ -104,15 +108,33 @@ def narrow_time_us(chip, name, width):
     return sum(run.time_us for run in runs)
 
 
-@pytest.mark.parametrize("chip", ["910b3", "310p3"])
-@pytest.mark.parametrize("name", NARROW)
-def test_narrow_rows_take_at_most_two_and_a_half_times_as_long_as_whole_blocks(chip, name, request):
-    if chip == "310p3" and name in GATHERED_ON_310P:
-        request.applymarker(pytest.mark.xfail(reason="it needs a gather", strict=False))
+@pytest.mark.parametrize("name", SLOWER_ON_310P)
+def test_the_slowest_narrow_rows_of_the_310p_keep_to_their_stated_limits(name):
+    limit, width = SLOWER_ON_310P[name]
+    assert narrow_time_us("310p3", name, width) < limit * narrow_time_us("310p3", name, width + 1)
+
+
+@pytest.mark.parametrize(
+    ("chip", "name"),
+    [("910b3", name) for name in NARROW] + [("310p3", name) for name in NARROW if name not in SLOWER_ON_310P],
+)
+def test_narrow_rows_take_at_most_two_and_a_half_times_as_long_as_whole_blocks(chip, name):
     random = np.random.default_rng(list(NARROW).index(name))
     for aligned in (16, random.choice([32, 48, 80, 128, 208])):
         width = aligned - random.integers(1, 16)
         assert narrow_time_us(chip, name, width) < 2.5 * narrow_time_us(chip, name, aligned), width
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+@pytest.mark.parametrize("width", [17, 33, 63, 127])
+def test_many_ragged_rows_arrive_whole_on_the_310p(dtype, width):
+    x = np.random.default_rng(width).integers(-100, 100, (1500, width)).astype(dtype)
+    with npusim.Device("310p3") as device, device.record() as runs:
+        joined = layout.concat([x, -x], 1, cores=2)
+        back = layout.trans_data(layout.trans_data(x, "ND", "NZ", cores=2), "NZ", "ND", x.shape)
+    np.testing.assert_array_equal(joined, np.concatenate([x, -x], 1), strict=True)
+    np.testing.assert_array_equal(back, x, strict=True)
+    assert not [finding for run in runs for finding in run.findings]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])

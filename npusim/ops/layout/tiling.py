@@ -16,6 +16,7 @@ from npusim.ops.strided import Stride, StridedRows
 
 _LONG_ROW_BYTES = 256  # rows this long are worth a burst each
 _SHORT_ROW_BYTES = 64
+_MANY_ROWS = 128
 _REPEAT_BYTES = 256
 _USUAL_TILE_BYTES = 65536  # larger tiles copy no faster, and overlap less
 _HOLE_BYTES = 128  # reading across a gap of this size is cheaper than a new burst
@@ -182,10 +183,13 @@ def _piece(grid: TileGrid, word_bytes: int, to_the_byte: bool) -> Piece:
     # A tile of short rows that start inside blocks reads across the gaps between them, which only a gather can undo.
     gappy = any(d.src % per_block and d.src <= dims[0].size + _HOLE_BYTES // word_bytes for d in dims[1:])
     one_row = len(dims) == 1 and run == dims[0].padded and (to_the_byte or run >= per_block)
-    # Without data_copy_pad a ragged row takes two copies each way, so it must be longer to beat a gather.
+    # Without data_copy_pad a ragged row takes two copies each way, and one copy takes only every 16th row or so.
+    # Such rows must be long or many to beat a gather.
+    many_rows = any(dim.size >= _MANY_ROWS and not dim.indexed for dim in dims[1:])
+    copied_from = _SHORT_ROW_BYTES if to_the_byte else BLOCK_BYTES if many_rows else _LONG_ROW_BYTES
     if (
         (run % per_block == 0 and not (gappy and run * word_bytes < _LONG_ROW_BYTES))
-        or run * word_bytes >= (_SHORT_ROW_BYTES if to_the_byte else _LONG_ROW_BYTES)
+        or run * word_bytes >= copied_from
         or one_row
     ):
         inner = outer = _stack(dims, [([0], per_block), (by_output[1:], 1)])

@@ -105,7 +105,7 @@ def _library_tiling(chip: Chip, p: MatmulProblem, cores: int, splits: int) -> Ma
 
 
 def _is_small(chip: Chip, p: MatmulProblem) -> bool:
-    """Huawei's choice between its two kernels is closed. In a 910B's profiles, MatMulV3 takes what has many whole tiles.
+    """Huawei's choice between its two kernels is closed. On a 910B, MatMulV3 takes what has many whole tiles.
 
     QuantBatchMatmulV3 gives each core one block at any size, as MatMulV2 does.
     """
@@ -163,7 +163,7 @@ def _matmul_v2_tiling(chip: Chip, p: MatmulProblem, cores: int) -> MatmulTiling 
 
 
 def _cut_cycles(chip: Chip, p: MatmulProblem, cut: Cut, scalar: ScalarWork) -> float:
-    """A rough time, with B in DRAM. Its reads are held up by DRAM's bandwidth, and by each core's requests in flight."""
+    """A rough time, with B in DRAM. Its reads wait for DRAM's bandwidth, and for each core's requests in flight."""
     (m, n, step), blocks = cut.tile, math.prod(cut.partition)
     tiles = math.prod(map(ceil_div, (p.items, ceil_div(p.m, m), ceil_div(p.n, n)), cut.partition))
     path, round_trip = chip.paths["gm_to_l1"], chip.l2.read_latency_cycles + chip.dram.latency_cycles
