@@ -1,8 +1,10 @@
 """The chips and devices of a test, and the check of their findings."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from types import UnionType
 from typing import cast
 
 import pytest
@@ -25,6 +27,14 @@ class _Options(_DeviceKeywords, total=False):
     """The keywords of the marker."""
 
     chips: ChipLike | Iterable[ChipLike]
+
+
+_KEYWORD_TYPES: dict[str, tuple[type | UnionType, str]] = {
+    "chips": (str | os.PathLike | Chip | list | tuple, 'a chip or a list of chips, such as ["910b3"]'),
+    "allow": (str | Collection, 'a kind of finding or a list of kinds, such as ["race"]'),
+    "hw": (Mapping, 'a dict, such as {"dram.bandwidth_gb_s": 800}'),
+    **dict.fromkeys(("timing_only", "fold", "shortcuts"), (bool, "True or False")),
+}
 
 
 @contextmanager
@@ -57,7 +67,12 @@ def _kinds(allow: str | Iterable[str]) -> frozenset[Kind]:
 def _named_chips(given: ChipLike | Iterable[ChipLike]) -> dict[str, Chip]:
     """A chip goes by its own name in a test's id, and so among the stored times, however it was spelled."""
     chips: dict[str, Chip] = {}
-    for chip in map(load_chip, given if isinstance(given, list | tuple) else [cast(ChipLike, given)]):
+    for each in given if isinstance(given, list | tuple) else [given]:
+        if not isinstance(each, str | os.PathLike | Chip):
+            raise InputError(
+                f'chips takes a name, a file or a Chip, or a list of them, such as ["910b3"], not {each!r}'
+            )
+        chip = load_chip(each)
         if chips.setdefault(chip.name, chip) != chip:
             raise InputError(f"two different chips are called {chip.name}; change the name in the file of one")
     return chips
@@ -71,8 +86,17 @@ def _options(test: pytest.Item) -> _Options:
             raise InputError('the npusim marker takes only keywords, as in chips=["910b3"]')
         for name in marker.kwargs.keys() - _Options.__annotations__.keys():
             raise InputError(unknown_name("keyword of the npusim marker", name, _Options.__annotations__))
+        for name, value in marker.kwargs.items():
+            _check_keyword(name, value)
         options |= marker.kwargs
     return cast(_Options, options)
+
+
+def _check_keyword(name: str, value: object) -> None:
+    """A Device checks the values; this checks only what would pass unseen, or end in a traceback."""
+    kinds, wanted = _KEYWORD_TYPES.get(name, (object, ""))
+    if not isinstance(value, kinds) or (name == "chips" and not value):
+        raise InputError(f"{name} of the npusim marker takes {wanted}, not {value!r}")
 
 
 def run_on_each_chip(metafunc: pytest.Metafunc) -> None:
@@ -85,6 +109,9 @@ def run_on_each_chip(metafunc: pytest.Metafunc) -> None:
 
 def chip_of(request: pytest.FixtureRequest) -> Chip:
     with failing_on_bad_input():
+        own_marks = request.node.callspec.marks if hasattr(request.node, "callspec") else ()
+        if any(mark.name == "npusim" and "chips" in mark.kwargs for mark in own_marks):
+            raise InputError("chips cannot stand on one pytest.param; put that marker on the test or on its class")
         return load_chip(request.param if hasattr(request, "param") else _only_chip(request))
 
 

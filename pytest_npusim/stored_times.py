@@ -63,6 +63,8 @@ class TimeCheck:
             pytest.fail(f"npusim_check_time takes a Run, not {type(run).__name__}")
         if not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
             pytest.fail(f"tolerance is a share from 0 to below 1, such as 0.05 for 5%, not {tolerance!r}")
+        if not isinstance(name, str):
+            pytest.fail(f"a run's name is text, not {name!r}; a tolerance goes by keyword, as in tolerance=0.05")
         if name in self._names:
             pytest.fail("this test checks several times; give each its own name, as in npusim_check_time(run, 'small')")
         self._names.add(name)

@@ -39,7 +39,7 @@ def cube(name, rows, n, k, cores, **defaults):
 
     def run(language, chip="910b3", **settings):
         python_names = {cpp_name: name for name, cpp_name in CPP_FIELD_NAMES.items()}
-        constants = {key: settings.pop(key) for key in list(settings) if key == "IS_SYNC"}
+        constants = {key: settings.pop(key) for key in list(settings) if key.startswith("IS_")}
         m = cores * rows
         fields = {"m": m, "n": n, "k_a": k, "k_b": k, "single_core_m": rows, "single_core_n": n, "single_core_k": k}
         fields |= {"used_core_num": cores, "base_m": 128, "base_n": 256, "base_k": 64, "step_m": 1, "step_n": 1}
@@ -68,11 +68,16 @@ in_rectangles = vector("in_rectangles", rows=512, pitch=256, width=256, by_row=0
 first_column = vector("first_column", tiles=100, pitch=17)
 weighted = vector("weighted", tiles=32, reloads=0)
 in_passes = vector("in_passes", 40 * 160 * 16384, tiles=160, passes=4, part=160)
+halved = vector("halved", 40 * 640 * 8192, tiles=16, has_flag=0, joins=0)
+passed_on = vector("passed_on", reach=0, has_flag=0)
+row_sums = vector("row_sums", tiles=4, by_row=0)
+into_l1 = vector("into_l1", 20 * 1024 * 1152, pitch=1152)
 product = cube("product", 256, 2048, 2048, 20)
 shallow_product = cube(
     "product", 512, 4096, 128, 20, base_n=128, base_k=128, step_k_a=1, step_k_b=1, depth_a1=2, depth_b1=2
 )
 fused = cube("fused", 128, 2048, 2048, 40, base_n=128, base_k=128)
+wide_fused = cube("fused", 128, 16384, 1024, 40, base_n=128, base_k=128)
 
 
 class Case(NamedTuple):
@@ -98,6 +103,11 @@ CASES = {
         stream, {"block_dim": 1280, "share": 4096}, "fewer blocks", {"block_dim": 40, "share": LENGTH // 40}
     ),
     "a barrier of all pipes": Case(stream, {"has_barrier": 1}, "no PIPE_ALL barrier", {"has_barrier": 0}),
+    "a flag that the queues make needless": Case(halved, {"has_flag": 1}, "no needless wait", {"has_flag": 0}),
+    "a needless barrier of all cores": Case(halved, {"joins": 1}, "no needless wait", {"joins": 0}),
+    "a scalar read for each row": Case(row_sums, {"by_row": 1}, "no scalar read for each row", {"by_row": 0}),
+    "inputs that crowd L2": Case(halved, {"tiles": 128}, "inputs past L2", {"HAS_HINT": True}),
+    "misaligned rows into L1": Case(into_l1, {"block_dim": 20, "pitch": 1151}, "aligned rows", {"pitch": 1152}),
     "a scalar read before the next load": Case(normalise, {}, "load ahead", {"prefetches": 1}),
     "a scalar loop": Case(doubled, {"by_element": 1}, "vector instructions", {"by_element": 0}),
     "an instruction for each row": Case(
@@ -112,6 +122,8 @@ CASES = {
     "an invariant operand": Case(weighted, {"reloads": 1}, "load once", {"reloads": 0}),
     "an order that misses L2": Case(in_passes, {}, "another tile order", {"part": 20}),
     "a synchronous Matmul": Case(fused, {}, "asynchronous Matmul", {"IS_SYNC": False}),
+    "a synchronous Matmul of many tiles": Case(wide_fused, {}, "asynchronous Matmul", {"IS_SYNC": False}),
+    "the Norm template": Case(product, {"IS_MDL": False}, "another cube tiling", {"IS_MDL": True}),
     "a small baseK": Case(product, {"base_k": 16}, "another cube tiling", None, ("base_k",)),
     "a small stepK": Case(
         product, {"step_k_a": 1, "step_k_b": 1, "depth_a1": 1, "depth_b1": 1}, "another cube tiling", None,

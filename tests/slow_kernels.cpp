@@ -1,4 +1,4 @@
-// The kernels of slow_kernels.py, which says what each does.
+// Kernels of slow_kernels.py, which says what each does.
 #include "kernel_operator.h"
 #include "lib/matmul_intf.h"
 
@@ -9,6 +9,8 @@ using Outputs = TQue<TPosition::VECOUT, 1>;
 constexpr int BUFFER_NUM = 2;
 constexpr int TILE_LENGTH = 4096;
 constexpr bool IS_SYNC = true;
+constexpr bool IS_MDL = true;
+constexpr bool HAS_HINT = false;
 constexpr int FLOATS = 8;
 
 template <class T = float> __aicore__ inline GlobalTensor<T> at(GM_ADDR address, long offset = 0) {
@@ -193,9 +195,71 @@ __global__ __vector__ void in_passes(GM_ADDR x, GM_ADDR y, int tiles, int passes
     store(outputs, largest, at(y, 8192 * GetBlockIdx()), 8192);
 }
 
+__global__ void halved(GM_ADDR x, GM_ADDR y, int tiles, int hasFlag, int joins) {
+    TPipe pipe;
+    Inputs inputs;
+    Outputs outputs;
+    pipe.InitBuffer(inputs, 2, 4 * 8192);
+    pipe.InitBuffer(outputs, 2, 4 * 8192);
+    auto source = at(x);
+    if (HAS_HINT) {
+        source.SetL2CacheHint(CacheMode::CACHE_MODE_DISABLE);
+    }
+    for (int number = 0; number < tiles; number++) {
+        long start = (GetBlockIdx() * tiles + number) * 8192;
+        fetch(inputs, source[start], 8192);
+        auto tile = inputs.DeQue<float>();
+        auto result = outputs.AllocTensor<float>();
+        Muls(result, tile, 0.5f, 8192);
+        inputs.FreeTensor(tile);
+        store(outputs, result, at(y, start), 8192);
+        if (hasFlag) {
+            SetFlag<HardEvent::MTE3_MTE2>(3);
+            WaitFlag<HardEvent::MTE3_MTE2>(3);
+        }
+        if (joins) {
+            SyncAll();
+        }
+    }
+}
+
+__global__ __vector__ void row_sums(GM_ADDR x, GM_ADDR y, int tiles, int byRow) {
+    TPipe pipe;
+    Inputs inputs;
+    Outputs outputs;
+    pipe.InitBuffer(inputs, 2, 4 * 8192);
+    pipe.InitBuffer(outputs, 2, 4 * 128);
+    auto one = scratch(pipe, 64), work = scratch(pipe, 64);
+    for (int number = GetBlockIdx() * tiles; number < (GetBlockIdx() + 1) * tiles; number++) {
+        fetch(inputs, at(x, number * 8192), 8192);
+        auto tile = inputs.DeQue<float>();
+        auto sums = outputs.AllocTensor<float>();
+        if (byRow) {
+            for (int row = 0; row < 128; row++) {
+                ReduceSum(one, tile[row * 64], work, 64);
+                sums.SetValue(row, one.GetValue(0));
+            }
+        } else {
+            WholeReduceSum(sums, tile, 64, 128, 1, 1, 8);
+        }
+        inputs.FreeTensor(tile);
+        store(outputs, sums, at(y, number * 128), 128);
+    }
+}
+
+__global__ __cube__ void into_l1(GM_ADDR x, GM_ADDR y, int pitch) {
+    LocalTensor<float> tile(TPosition::A1, 0, 64 * 128);
+    for (int row = GetBlockIdx() * 1024; row < (GetBlockIdx() + 1) * 1024; row += 64) {
+        for (int column = 0; column < 1024; column += 128) {
+            DataCopy(tile, at(x, row * pitch + column), Nd2NzParams(1, 64, 128, 0, pitch, 64, 1, 0));
+        }
+    }
+}
+
 using Half = MatmulType<TPosition::GM, CubeFormat::ND, half>;
 template <TPosition at> using Float = MatmulType<at, CubeFormat::ND, float>;
-template <TPosition at> using MatmulOf = Matmul<Half, Half, Float<at>, Float<TPosition::GM>, CFG_MDL>;
+constexpr MatmulConfig CONFIG = IS_MDL ? CFG_MDL : CFG_NORM;
+template <TPosition at> using MatmulOf = Matmul<Half, Half, Float<at>, Float<TPosition::GM>, CONFIG>;
 
 __global__ __cube__ void product(GM_ADDR a, GM_ADDR b, GM_ADDR c, TCubeTiling tiling) {
     TPipe pipe;

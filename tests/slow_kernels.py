@@ -171,15 +171,87 @@ def in_passes(x, y, tiles: int, passes: int, part: int):
     store(outputs, largest, at(y, 8192 * asc.get_block_idx()), 8192)
 
 
-def matmul_of(result_at):
+@asc.jit
+def halved(x, y, tiles: int, has_flag: int, joins: int, HAS_HINT: asc.ConstExpr[bool] = False):
+    pipe, inputs, outputs = asc.TPipe(), asc.TQue(P.VECIN, 1), asc.TQue(P.VECOUT, 1)
+    pipe.init_buffer(inputs, 2, 4 * 8192)
+    pipe.init_buffer(outputs, 2, 4 * 8192)
+    source = at(x)
+    if HAS_HINT:
+        source.set_l2_cache_hint(asc.CacheMode.CACHE_MODE_DISABLE)
+    for number in range(tiles):
+        start = (asc.get_block_idx() * tiles + number) * 8192
+        fetch(inputs, source[start:], 8192)
+        tile, result = inputs.deque(asc.float32), outputs.alloc_tensor(asc.float32)
+        asc.muls(result, tile, 0.5, 8192)
+        inputs.free_tensor(tile)
+        store(outputs, result, at(y, start), 8192)
+        if has_flag:
+            asc.set_flag(asc.HardEvent.MTE3_MTE2, 3)
+            asc.wait_flag(asc.HardEvent.MTE3_MTE2, 3)
+        if joins:
+            asc.sync_all()
+
+
+@asc.jit
+def passed_on(x, y, reach: int, has_flag: int):
+    """In each round, a block halves what the block `reach` places on has stored in the round before."""
+    pipe, inputs, outputs = asc.TPipe(), asc.TQue(P.VECIN, 1), asc.TQue(P.VECOUT, 1)
+    pipe.init_buffer(inputs, 2, 4 * 2048)
+    pipe.init_buffer(outputs, 2, 4 * 2048)
+    block, blocks = asc.get_block_idx(), asc.get_block_num()
+    for number in range(8):
+        fetch(inputs, at(y, (number * blocks + (block + reach) % blocks) * 2048), 2048)
+        tile, result = inputs.deque(asc.float32), outputs.alloc_tensor(asc.float32)
+        asc.muls(result, tile, 0.5, 2048)
+        inputs.free_tensor(tile)
+        store(outputs, result, at(y, ((number + 1) * blocks + block) * 2048), 2048)
+        if has_flag:
+            asc.set_flag(asc.HardEvent.MTE3_MTE2, 3)
+            asc.wait_flag(asc.HardEvent.MTE3_MTE2, 3)
+        else:
+            asc.sync_all()
+
+
+@asc.jit
+def row_sums(x, y, tiles: int, by_row: int):
+    """A tile has 128 rows of 64 elements."""
+    pipe, inputs, outputs = asc.TPipe(), asc.TQue(P.VECIN, 1), asc.TQue(P.VECOUT, 1)
+    pipe.init_buffer(inputs, 2, 4 * 8192)
+    pipe.init_buffer(outputs, 2, 4 * 128)
+    one, work = scratch(pipe, 64), scratch(pipe, 64)
+    for number in range(asc.get_block_idx() * tiles, (asc.get_block_idx() + 1) * tiles):
+        fetch(inputs, at(x, number * 8192), 8192)
+        tile, sums = inputs.deque(asc.float32), outputs.alloc_tensor(asc.float32)
+        if by_row:
+            for row in range(128):
+                asc.reduce_sum(one, tile[row * 64 :], work, 64)
+                sums.set_value(row, one.get_value(0))
+        else:
+            asc.whole_reduce_sum(sums, tile, 64, 128, 1, 1, 8)
+        inputs.free_tensor(tile)
+        store(outputs, sums, at(y, number * 128), 128)
+
+
+@asc.jit(kernel_type=asc.KernelType.AIC_ONLY)
+def into_l1(x, y, pitch: int):
+    """Each block loads 1024 rows, 64 by 128 elements at a time."""
+    tile = asc.LocalTensor(asc.float32, P.A1, 0, 64 * 128)
+    for row in range(asc.get_block_idx() * 1024, (asc.get_block_idx() + 1) * 1024, 64):
+        for column in range(0, 1024, 128):
+            asc.data_copy(tile, at(x, row * pitch + column), asc.Nd2NzParams(1, 64, 128, 0, pitch, 64, 1, 0))
+
+
+def matmul_of(result_at, is_mdl=True):
     half = asc.adv.MatmulType(P.GM, asc.CubeFormat.ND, asc.float16)
     result = asc.adv.MatmulType(result_at, asc.CubeFormat.ND, asc.float32)
-    return asc.adv.Matmul(half, half, result, matmul_config=asc.adv.get_mdl_config())
+    config = asc.adv.get_mdl_config() if is_mdl else asc.adv.get_normal_config()
+    return asc.adv.Matmul(half, half, result, matmul_config=config)
 
 
 @asc.jit(matmul_cube_only=True)
-def product(a, b, c, tiling: asc.adv.TCubeTiling):
-    matmul, top = matmul_of(P.GM), asc.get_block_idx() * tiling.single_core_m
+def product(a, b, c, tiling: asc.adv.TCubeTiling, IS_MDL: asc.ConstExpr[bool] = True):
+    matmul, top = matmul_of(P.GM, IS_MDL), asc.get_block_idx() * tiling.single_core_m
     asc.adv.register_matmul(asc.TPipe(), asc.get_sys_workspace(), matmul, tiling)
     matmul.set_tensor_a(at(a, top * tiling.k_a))
     matmul.set_tensor_b(at(b))

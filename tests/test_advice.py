@@ -1,12 +1,14 @@
 """The advice of `explain`, against what the fix of each slow kernel really gains."""
 
 import random
+import re
 
 import pytest
 import slow_cases
 from slow_cases import CASES
 
 import npusim
+from npusim import cpp
 from npusim.adv.tiling import CPP_FIELD_NAMES
 
 LANGUAGES = ("python", "cpp")
@@ -45,7 +47,70 @@ def test_a_saved_run_gets_the_same_advice_or_none(name, tmp_path):
     assert advice.time_us.isna().all()
 
 
-NEED_A_SIMULATION = {"an invariant operand", "an order that misses L2", "a synchronous Matmul"}
+NEED_A_SIMULATION = {
+    "an invariant operand", "an order that misses L2", "a synchronous Matmul", "a synchronous Matmul of many tiles",
+    "a flag that the queues make needless", "a needless barrier of all cores", "inputs that crowd L2",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("settings", [{"reach": 1}, {"has_flag": 1}])
+def test_a_wait_that_prevents_a_race_is_not_called_needless(settings):
+    assert "no needless wait" not in list(slow_cases.passed_on("python", **settings).explain("all").advice.change)
+
+
+@pytest.mark.parametrize(("language", "config"), [("python", "get_mdl_config()"), ("cpp", "CFG_MDL")])
+def test_the_mdl_template_is_named_in_the_kernels_language(language, config):
+    first = slow_cases.product(language, IS_MDL=False).explain().advice.iloc[0]
+    assert first.settings == {"matmul_config": config}
+    assert config in first.action
+
+
+PASSED_DOWN = """
+#include "kernel_operator.h"
+using namespace AscendC;
+constexpr int kDepth = 2;
+constexpr int kLength = 8192;
+
+template <typename T, int DEPTH>
+class Kernel {
+public:
+    __aicore__ inline void Init(GM_ADDR x, GM_ADDR y, uint32_t length) {
+        in.SetGlobalBuffer((__gm__ T*)x); out.SetGlobalBuffer((__gm__ T*)y); this->length = length;
+        pipe.InitBuffer(queue, DEPTH, this->length * sizeof(T));
+    }
+    __aicore__ inline void Process() {
+        for (uint32_t start = GetBlockIdx() << 18; start < (GetBlockIdx() + 1) << 18; start += length) {
+            auto tile = queue.template AllocTensor<T>();
+            DataCopy(tile, in[start], length);
+            queue.EnQue(tile);
+            tile = queue.template DeQue<T>();
+            DataCopy(out[start], tile, length);
+            queue.FreeTensor(tile);
+        }
+    }
+    TPipe pipe; TQueBind<TPosition::VECIN, TPosition::VECOUT, 1> queue; GlobalTensor<T> in, out; uint32_t length;
+};
+
+__global__ __vector__ void copy(GM_ADDR x, GM_ADDR y) {
+    Kernel<half, kDepth> kernel;
+    kernel.Init(x, y, kLength);
+    kernel.Process();
+}
+"""
+
+
+@pytest.mark.parametrize(("name", "slow_value"), [("kDepth", 1), ("kLength", 256)])
+def test_a_constant_is_named_through_the_parameters_that_pass_it_on(name, slow_value, tmp_path):
+    def run(constants):
+        path = tmp_path / "copy.cpp"
+        path.write_text(re.sub(rf"{name} = \d+", f"{name} = {slow_value}", PASSED_DOWN))
+        with npusim.Device(timing_only=True):
+            return cpp.load(path, constants=constants).copy[8](npusim.placeholder(2**21), npusim.placeholder(2**21))
+
+    slow = run({})
+    first = slow.explain().advice.set_index("change").drop("more cores", errors="ignore").iloc[0]
+    assert list(first.settings) == [name]
+    assert_gain_is_real(first, slow, run(first.settings))
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
@@ -70,6 +135,7 @@ def test_a_second_buffer_that_does_not_fit_comes_with_half_the_tile(language):
     [
         ("add", {"length": 2**22, "cores": 40, "tile": 128}, {"tile"}),
         ("add", {"length": 2**22, "cores": 4, "tile": 16384}, {"cores"}),
+        ("add", {"length": 2**26, "tile": 16384}, {"bypass_l2"}),
         ("gelu", {"shape": 2**23, "buffers": 1}, {"buffers"}),
         ("matmul", {"m": 2560, "n": 2048, "k": 2048, "l1_buffers": 1}, {"l1_buffers"}),
         ("matmul", {"m": 2560, "n": 2048, "k": 2048, "l0_buffers": 1}, {"l0_buffers"}),
@@ -103,7 +169,7 @@ def test_a_base_tile_for_which_ub_has_no_room_is_not_advised(language):
 
 
 def test_a_kernel_at_the_limit_of_dram_gets_no_advice():
-    why = npusim.run("add", length=2**26, tile=16384, timing_only=True).explain()
+    why = npusim.run("add", length=2**26, tile=16384, bypass_l2=True, timing_only=True).explain()
     assert why.advice.empty
     assert "What limits it is DRAM bandwidth." in " ".join(str(why).split())
 

@@ -136,12 +136,16 @@ class Placement(NamedTuple):
 PLACEMENT = Placement(*range(len(Placement._fields)))  # they come first in every program
 
 
+USES_MDL = "do_multi_data_load"  # among the fields of a MatmulTiling's alternative, it replaces the Norm template
+
+
 class MatmulTiling(Protocol):
     """The TCubeTiling that a Matmul object was staged for, so that advice can try others."""
 
     line: Line
     fields: dict[str, int]
     cpp_names: Mapping[str, str]
+    single_replies: int  # the tiles of an asynchronous iterate that the cube reports one by one
 
     def alternatives(self, k: int) -> list[dict[str, int]]: ...
 

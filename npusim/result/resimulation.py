@@ -7,17 +7,23 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import simpy
 
+from npusim.checks.hazards import find_hazards
+from npusim.checks.order import Deadlocked
 from npusim.engine import rehearsal
 from npusim.engine.cores import ChipState
 from npusim.engine.l2.model import L2Model
 from npusim.engine.schedule import GroupSchedule, Schedule
 from npusim.engine.startup import start_up
 from npusim.engine.task import KernelTask, Prepared
-from npusim.engine.traffic import Demands, LaunchTraffic
+from npusim.engine.traffic import ArrayAddress, Demands, LaunchTraffic
+from npusim.errors import Line
 from npusim.hardware import Chip
 from npusim.isa.sync import Core
 from npusim.result.execution import Execution
 from npusim.trace.traces import Stretch, Trace
+
+_CHECK_EFFORT = 1  # of the race checker, for each instruction
+_MAX_CHECKED_OPS = 2**18  # for each group, in a run that did not have its races checked
 
 
 class Resimulator:
@@ -28,12 +34,13 @@ class Resimulator:
         self.effort = 0
 
     def with_traces(
-        self, traces: Sequence[Trace], chip: Chip | None = None, l2: L2Model | None = None, warm: bool = False
-    ) -> Schedule:
+        self, traces: Sequence[Trace], chip: Chip | None = None, l2: L2Model | None = None, warm: bool = False,
+        arrays: list[ArrayAddress] | None = None,
+    ) -> Schedule:  # fmt: skip
         """Pass the transfers through L2 again, as the launch found it."""
-        execution, chip = self.execution, chip or self.chip
+        execution, chip, arrays = self.execution, chip or self.chip, arrays or self.execution.addresses
         start = start_up(chip, traces, execution.launch.program.argument_bytes, warm or execution.code_cached)
-        traffic = LaunchTraffic(chip, l2 or execution.l2_before, execution.addresses, traces, warm or execution.warm)
+        traffic = LaunchTraffic(chip, l2 or execution.l2_before, arrays, traces, warm or execution.warm)
         prepared, _ = rehearsal.prepare(traffic, start, execution.fold, execution.shortcuts)
         self.effort += traffic_effort(traces)
         return self._run(chip, traces, prepared)
@@ -57,6 +64,24 @@ class Resimulator:
             demands.append(np.broadcast_to(table[..., None], (*table.shape, len(own))))
         start = start_up(self.chip, traces, execution.launch.program.argument_bytes, execution.code_cached)
         return self._run(self.chip, traces, Prepared(start, demands))
+
+    def is_safe(self, traces: list[Trace]) -> bool | None:
+        """Return whether edited traces have no new race, or None if a timing-only run cannot tell."""
+        execution, launch = self.execution, self.execution.launch
+        sizes = [trace.body.size for trace in execution.traces]
+        if not execution.numerics and (launch.program.scalar_accesses or max(sizes) > _MAX_CHECKED_OPS):
+            return None
+        self.effort += _CHECK_EFFORT * sum(sizes)
+
+        def errors(checked: list[Trace]) -> set[tuple[Line, ...]]:
+            findings = find_hazards(launch.as_record(self.chip, checked), launch.policy, True)
+            return {finding.lines for finding in findings if finding.severity == "error"}
+
+        try:
+            found = errors(traces)
+        except Deadlocked:
+            return False
+        return not found or found <= errors(execution.traces)  # such as a moved-back tail, which only values excuse
 
     def _run(self, chip: Chip, traces: Sequence[Trace], prepared: Prepared) -> Schedule:
         state, execution = ChipState(simpy.Environment(), chip), self.execution

@@ -5,8 +5,6 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from npusim.checks.hazards import find_hazards
-from npusim.checks.order import Deadlocked
 from npusim.engine.schedule import Schedule
 from npusim.errors import InputError, KernelError, Line, unknown_name
 from npusim.hardware import Chip, load_chip
@@ -33,8 +31,6 @@ _REMOVABLE = {
 }
 _WITHOUT = ("bank conflicts", "latency", *_REMOVABLE)
 _EFFORT = 200_000  # for one explanation, as Resimulator counts; it keeps that to well under a second
-_CHECK_EFFORT = 1  # of the race checker, for each instruction
-_MAX_CHECKED_OPS = 2**18  # for each group, in a run that did not have its races checked
 
 
 class Change:
@@ -55,21 +51,8 @@ class Change:
             return simulator.with_traces(self._traces(simulator.execution), self.chip, warm=self.warm)
         return simulator.with_bodies(lambda body: each_op(body, self._edit))
 
-    def is_safe(self, execution: Execution) -> bool | None:
-        """Whether the changed kernel has no new race, or None if a timing-only run cannot tell."""
-        launch, longest = execution.launch, max(trace.body.size for trace in execution.traces)
-        if not execution.numerics and (launch.program.scalar_accesses or longest > _MAX_CHECKED_OPS):
-            return None
-
-        def errors(traces: list[Trace]) -> set[tuple[Line, ...]]:
-            findings = find_hazards(launch.as_record(self.chip, traces), launch.policy, True)
-            return {finding.lines for finding in findings if finding.severity == "error"}
-
-        try:
-            found = errors(self._traces(execution))
-        except Deadlocked:
-            return False
-        return not found or found <= errors(execution.traces)  # such as a moved-back tail, which only values excuse
+    def is_safe(self, simulator: Resimulator) -> bool | None:
+        return simulator.is_safe(self._traces(simulator.execution))
 
     def _traces(self, execution: Execution) -> list[Trace]:
         bodies = dict.fromkeys(trace.body for trace in execution.traces)
@@ -146,9 +129,7 @@ class Retimer:
 
     def is_safe(self, *, without: str) -> bool | None:
         change = Change(self._run.chip, self._barriers, without=without)
-        for simulator in self._simulators:
-            simulator.effort += _CHECK_EFFORT * sum(trace.body.size for trace in simulator.execution.traces)
-        verdicts = {change.is_safe(simulator.execution) for simulator in self._simulators}
+        verdicts = {change.is_safe(simulator) for simulator in self._simulators}
         return False if False in verdicts else None if None in verdicts else True
 
 

@@ -13,7 +13,7 @@ from npusim.isa.sync import Core
 from npusim.views.resources import dram_bytes, vector_units
 
 CORE_KINDS = {"aic": "cube cores", "aiv": "vector cores", "core": "AI cores"}
-_CACHE_STATES = {"cold": "L2 empty", "warm": "data in L2", "steady": "after kernels that write"}
+_CACHE_STATES = {"cold": "L2 empty", "warm": "run again on the same data", "steady": "after kernels that write"}
 
 
 def busy_cycles(schedule: Schedule) -> dict[Core, dict[Pipe, float]]:

@@ -1,5 +1,6 @@
 """What is known of a Matmul when its kernel is compiled: the types of its operands, its template and any tiling."""
 
+import copy
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import NamedTuple
@@ -246,6 +247,12 @@ class MatmulApiStaticTiling:
     @property
     def given(self) -> dict[str, int]:
         return {name: vars(self)[name] for name in TCubeTiling._fields if vars(self)[name] != NOT_SET}
+
+    def under_mdl(self) -> "MatmulApiStaticTiling":
+        """Return the same with the template of get_mdl_config."""
+        changed = copy.deepcopy(self)
+        changed.cfg.do_multi_data_load, changed.cfg.en_unit_flag = True, False
+        return changed
 
     @property
     def is_complete(self) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from npusim.adv.matmul.messages import MOST_UNREAD
 from npusim.adv.search.buffers import Problem, halve_l1, l0_buffers
 from npusim.adv.tiling import CPP_FIELD_NAMES
-from npusim.ir.program import Program
+from npusim.ir.program import USES_MDL, Program
 from npusim.isa.op import Memory, ceil_div, round_up
 from npusim.ops.matmul.shapes import TileShape
 from npusim.staging.kernel import staging
@@ -20,6 +21,7 @@ class StagedTiling:
     """`fields` are the shaping ones. The others say which cores do what, and the kernel's own code reads them."""
 
     cpp_names: Mapping[str, str] = CPP_FIELD_NAMES
+    single_replies = MOST_UNREAD
 
     def __init__(self, matmul: "MatmulSettings", fields: dict[str, int]) -> None:
         builder = staging()
@@ -35,9 +37,14 @@ class StagedTiling:
         found: list[dict[str, int]] = []
         for fields in self._tilings(k):
             changes = {name: value for name, value in fields.items() if value != max(self.fields[name], 1)}
-            if changes and changes not in found:
-                found.append(changes)
+            with_mdl = [changes | {USES_MDL: 1}] if self._could_use_mdl and k > fields.get("base_k", k) else []
+            found += [own for own in (*with_mdl, changes) if own and own not in found]
         return found
+
+    @property
+    def _could_use_mdl(self) -> bool:
+        config = self._matmul.config
+        return not (config.is_mdl or config.is_basic_block or config.do_ib_share_norm or config.is_n_batch)
 
     def _tilings(self, k: int) -> Iterator[dict[str, int]]:
         own, l0c_bytes = (self.fields["base_m"], self.fields["base_n"]), self._chip.buffer_bytes(Memory.L0C)

@@ -20,6 +20,7 @@ from npusim.adv.tiling import SHAPING_FIELDS, TCubeTiling, constant
 from npusim.asc import GlobalAddress, GlobalTensor, IterateMode, LocalTensor, TPosition
 from npusim.errors import Fault
 from npusim.ir.builder import current
+from npusim.ir.program import USES_MDL
 from npusim.isa.op import BLOCK_BYTES, round_up
 from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.strips import spare_ub
@@ -41,9 +42,11 @@ class MatmulSettings:
         builder, config = current(), matmul_config or MatmulConfig()
         bias = bias or MatmulType(TPosition.GM, c.format, c.dtype)
         self.static = config if isinstance(config, MatmulApiStaticTiling) else MatmulApiStaticTiling(config)
+        self.number = next(KernelState.current().numbers)
+        if USES_MDL in staging().cube_tilings.get(self.number, {}):
+            self.static = self.static.under_mdl()
         self.types, self.config, self.policy = MatmulTypes(a, b, c, bias), self.static.cfg, matmul_policy
         check_config(self.config, self.types, self.policy)
-        self.number = next(KernelState.current().numbers)
         self.link = Link(not builder.chip.coupled and not builder.cube_only, a.ib_share and b.ib_share)
         self.a, self.b, self.bias = (
             LocalVariable(kind.dtype, TPosition.A1) if kind.is_in_l1 else GlobalVariable(kind.dtype)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 
 import numpy as np
+import pandas as pd
 
 from npusim.errors import Line
 from npusim.hardware import Chip
@@ -122,6 +123,28 @@ def packed(traces: list[Trace], lines: Collection[Line], alignment: int = 1) -> 
         tiles = np.unique(np.concatenate([trace.addresses[own].ravel() for trace, own in zip(traces, places)]))
         for trace, own in zip(traces, places):
             trace.addresses[own] = np.searchsorted(tiles, trace.addresses[own]) * round_up(max(sizes), alignment)
+
+
+def with_a_place_for_each_turn(traces: list[Trace], array: int) -> int:
+    """Move each use of a place in an array to a new one, as if none were reused. Return the bytes that this takes."""
+    moves = [[op.moving if op.moving and op.moving.base == array else None for op in t.transfer_ops] for t in traces]
+    rows = [np.flatnonzero(np.array(list(map(bool, own)), bool)[t.transfer_numbers]) for t, own in zip(traces, moves)]
+    places = np.unique(np.concatenate([trace.addresses[own].ravel() for trace, own in zip(traces, rows)]))
+    size_bytes = max(access.span for own in moves for access in own if access)
+    for trace, own in zip(traces, rows):
+        for addresses in trace.addresses.T:
+            turns = pd.Series(addresses[own]).groupby(addresses[own]).cumcount().to_numpy()
+            addresses[own] = (turns * len(places) + np.searchsorted(places, addresses[own])) * size_bytes
+    return max(int(trace.addresses[own].max(initial=0)) for trace, own in zip(traces, rows)) + size_bytes
+
+
+def only_repeats(chip: Chip, op: Op) -> Op:
+    """Return what an op adds to one instruction for many rows. Scalar work, flags and barriers add nothing."""
+    is_vector_work = op.pipe is Pipe.V and op.kind == WORK and op.accesses
+    if not is_vector_work:
+        return Op(SCALAR_CODE, Pipe.S, line=op.line, call_site=op.call_site, code_bytes=op.code_bytes)
+    repeats = ceil_div(max(access.size_bytes for access in op.accesses), REPEAT_BYTES)
+    return dataclasses.replace(op, busy=repeats * _cycles_per_repeat(chip, op), conflict=0, latency=0, issue=0)
 
 
 def in_one_run(op: Op) -> Op:

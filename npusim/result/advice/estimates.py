@@ -7,21 +7,25 @@ import numpy as np
 
 from npusim.engine.costs import LATENCY
 from npusim.engine.l2.fast import FastL2
+from npusim.engine.l2.model import Allocation
 from npusim.engine.schedule import GroupSchedule, Schedule
+from npusim.engine.traffic import ArrayAddress
 from npusim.errors import Line
 from npusim.hardware import load_chip
-from npusim.isa.op import AWAIT, TRANSFER, WAIT, CoreKind, Flag, Op, Pipe
+from npusim.isa.op import AWAIT, SIGNAL, TRANSFER, WAIT, CoreKind, Flag, Memory, Op, Pipe
 from npusim.isa.sync import Core
 from npusim.isa.traits import SCALAR_CODE, Trait
 from npusim.result.advice import edits
 from npusim.result.resimulation import Resimulator
-from npusim.trace.traces import Stretch
+from npusim.trace.traces import Stretch, Trace
 from npusim.views.advice.cores import available_cores, has_loop
 from npusim.views.advice.diagnosis import Diagnosis, Remedy
-from npusim.views.advice.evidence import Evidence
+from npusim.views.advice.evidence import Evidence, moved
 from npusim.views.recorded_run import launch_spans
 from npusim.views.stalls import releases_buffer
 from npusim.views.what_ifs import ends_kernel
+
+_NEW_ALLOCATION = 2**20  # a number that no array of the device has
 
 
 class Estimator:
@@ -32,8 +36,9 @@ class Estimator:
         self._traces = simulator.execution.traces
         self._methods: dict[Remedy, Callable[[Diagnosis], float | None]] = {
             Remedy.MORE_BUFFERS: self._more_buffers, Remedy.LOAD_AHEAD: self._load_ahead,
-            Remedy.NO_BARRIER: self._without_waits, Remedy.CUBE_AHEAD: self._cube_ahead,
-            Remedy.ASYNC_MATMUL: self._without_waits, Remedy.LARGER_TILES: self._larger_tiles,
+            Remedy.NO_BARRIER: self._no_barrier, Remedy.NO_WAIT: self._no_wait, Remedy.CUBE_AHEAD: self._cube_ahead,
+            Remedy.NO_READ_FOR_EACH_ROW: self._all_rows_at_once, Remedy.BYPASS_L2: self._bypass_l2,
+            Remedy.ASYNC_MATMUL: self._asynchronous_matmul, Remedy.LARGER_TILES: self._larger_tiles,
             Remedy.FEWER_INSTRUCTIONS: self._fewer_instructions, Remedy.VECTOR_INSTRUCTIONS: self._vector_instructions,
             Remedy.NO_BANK_CONFLICTS: self._no_bank_conflicts, Remedy.LONGER_ROWS: self._whole_lines,
             Remedy.ALIGNED_ROWS: self._whole_lines, Remedy.LOAD_ONCE: self._load_once,
@@ -52,6 +57,9 @@ class Estimator:
 
     def _with_ops(self, edit: Callable[[Op], Op]) -> float:
         return self._with_bodies(lambda body: edits.each_op(body, edit))
+
+    def _edited(self, edit: Callable[[Op], Op]) -> list[Trace]:
+        return [edits.with_body(trace, edits.each_op(trace.body, edit)) for trace in self._traces]
 
     def _more_buffers(self, diagnosis: Diagnosis) -> float:
         events = {op.flag[:2] for op in diagnosis.ops if op.flag}
@@ -84,16 +92,64 @@ class Estimator:
 
         return self._with_bodies(ahead)
 
-    def _without_waits(self, diagnosis: Diagnosis) -> float:
-        calls = {(op.line, op.name, op.kind) for op in diagnosis.ops}
+    def _without(self, diagnosis: Diagnosis, body: Stretch) -> Stretch:
+        calls = {(op.line, op.name, op.kind, op.flag) for op in diagnosis.ops}
 
         def edit(op: Op) -> Op:
-            return edits.left_out(self._chip, op) if (op.line, op.name, op.kind) in calls else op
+            return edits.left_out(self._chip, op) if (op.line, op.name, op.kind, op.flag) in calls else op
 
-        if diagnosis.remedy is Remedy.NO_BARRIER:
-            return self._with_ops(edit)
-        # The vector cores still wait for each result.
-        return self._with_bodies(lambda body: edits.each_op(body, edit) if Pipe.M in body.pipes else body)
+        return edits.each_op(body, edit)
+
+    def _no_barrier(self, diagnosis: Diagnosis) -> float:
+        return self._with_bodies(lambda body: self._without(diagnosis, body))
+
+    def _no_wait(self, diagnosis: Diagnosis) -> float | None:
+        traces = [dataclasses.replace(trace, body=self._without(diagnosis, trace.body)) for trace in self._traces]
+        return self._no_barrier(diagnosis) if self._simulator.is_safe(traces) else None
+
+    def _asynchronous_matmul(self, diagnosis: Diagnosis) -> float:
+        """The vector cores still wait for each result. One that they take into UB needs a place of its own."""
+        traces = [
+            edits.with_body(trace, self._without(diagnosis, trace.body) if Pipe.M in trace.body.pipes else trace.body)
+            for trace in self._traces
+        ]
+        arrays = list(self._simulator.execution.addresses)
+        library = [op for op in self._facts.transfers if op.in_library]
+        drained = {moved(op).base for op in library if op.pipe is Pipe.FIX}
+        takes = [op for op in library if op.accesses[0].memory is Memory.UB and moved(op).base in drained]
+        for array in {moved(op).base for op in takes}:
+            size_bytes = edits.with_a_place_for_each_turn(traces, array)
+            arrays[array] = ArrayAddress(Allocation(_NEW_ALLOCATION - array, size_bytes), 0)
+        tiles = max(map(self._facts.times, takes), default=0)
+        return self._simulator.with_traces(traces, arrays=arrays).cycles + self._after_last_reply(tiles)
+
+    def _after_last_reply(self, tiles: float) -> float:
+        """The cube reports only its first tiles singly, so a vector core starts on the rest when all are done."""
+        matmuls = self._simulator.execution.launch.program.matmuls
+        late = tiles - min((matmul.single_replies for matmul in matmuls), default=tiles)
+        if late <= 0:
+            return 0
+
+        def alone(op: Op) -> Op:
+            return edits.left_out(self._chip, op) if op.kind in (SIGNAL, AWAIT) else op
+
+        group = self._facts.slowest[CoreKind.VECTOR]
+        schedule = self._simulator.with_groups({group: group.cores}, lambda body: edits.each_op(body, alone))
+        return self._scaled(schedule, late / tiles) - self._scaled(schedule, 0)
+
+    def _all_rows_at_once(self, diagnosis: Diagnosis) -> float:
+        """Of the loop over the rows, only the repeats of its vector instructions remain."""
+        calls = {(op.line, op.name) for op in diagnosis.ops}
+        return self._with_ops(lambda op: edits.only_repeats(self._chip, op) if (op.line, op.name) in calls else op)
+
+    def _bypass_l2(self, diagnosis: Diagnosis) -> float:
+        arrays = {moved(op).base for op in diagnosis.ops}
+
+        def edit(op: Op) -> Op:
+            is_input = op.kind == TRANSFER and op.moving and op.moving.base in arrays
+            return dataclasses.replace(op, moving=moved(op)._replace(bypass_l2=True)) if is_input else op
+
+        return self._simulator.with_traces(self._edited(edit)).cycles
 
     def _no_bank_conflicts(self, diagnosis: Diagnosis) -> float:
         lines = diagnosis.lines
@@ -149,7 +205,7 @@ class Estimator:
         def edit(op: Op) -> Op:
             return edits.in_one_run(op) if op.kind == TRANSFER and op.line in lines else op
 
-        traces = [edits.with_body(trace, edits.each_op(trace.body, edit)) for trace in self._traces]
+        traces = self._edited(edit)
         edits.packed(traces, lines, self._chip.l2.line_bytes)
         return self._simulator.with_traces(traces).cycles
 
@@ -157,7 +213,7 @@ class Estimator:
         def edit(op: Op) -> Op:
             return edits.left_out(self._chip, op) if op.kind == TRANSFER and op.line in diagnosis.lines else op
 
-        traces = [edits.with_body(trace, edits.each_op(trace.body, edit)) for trace in self._traces]
+        traces = self._edited(edit)
         without = self._simulator.with_traces(traces).cycles
         return without + diagnosis.factor * (self._facts.cycles - without)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from npusim.errors import Line
-from npusim.ir.program import MatmulTiling
+from npusim.ir.program import USES_MDL, MatmulTiling
 from npusim.isa.op import Memory
 from npusim.result.advice.source_names import SourceName, Sources
 from npusim.views.advice.cores import available_cores
@@ -21,6 +21,7 @@ _A_NUMBER_OF = re.compile(r"num|count|cnt|tiles$|chunks$")
 _CORES = re.compile(r"cores?(num)?$|blockdim|blocks$|blocknum")
 _SLOTS = re.compile(r"slots|stages|ring")
 _ORDER = re.compile(r"band|swizzle|groupm")
+_BYPASS = re.compile(r"bypass")
 _BASE_SIDES = re.compile(r"^(b|base|tile|block)m$"), re.compile(r"^(b|base|tile|block)n$")
 _MEMORY_WORDS = {"l1": {Memory.L1}, "l0c": {Memory.L0C}, "l0": {Memory.L0A, Memory.L0B}, "ub": {Memory.UB}}
 
@@ -65,6 +66,10 @@ class Knobs:
             yield from ({name: value + 1} for name, value in self._named(_SLOTS).items())
         elif remedy is Remedy.TILE_ORDER:
             yield from ({name: width} for name in self._named(_ORDER) for width in (8, 4))
+        elif remedy is Remedy.BYPASS_L2:
+            yield {
+                name: True for name, value in self._params.items() if value is False and _BYPASS.search(_plain(name))
+            }
         elif remedy is Remedy.LARGER_BASE_TILE and (product := usual_product(facts)):
             sides = zip(_BASE_SIDES, (product.m, product.n), USUAL_BASE_TILE)
             yield {name: new for side, old, new in sides for name, value in self._named(side).items() if value == old}
@@ -153,9 +158,10 @@ class Knobs:
         names = [name for name in self._size_names(first) if name.text not in counts]
         tiles = [name for name in names if _TILE.search(_plain(name.last_part)) and name.text != "tiling"]
         tiles = [name for name in tiles if name.last_part.lower().endswith("k")] or tiles
-        if not (tiles or len(names) == 1):
+        numbers = [name for name in names if name.value or name.text in self._values] or names
+        if not (tiles or len(numbers) == 1):
             return Knob({}, "")
-        name = (tiles or names)[-1]
+        name = (tiles or numbers)[-1]
         factor = 1 / diagnosis.factor if name.divides else diagnosis.factor
         value = self._values.get(name.text) or name.value
         if isinstance(value, int) and value * factor >= 1:
@@ -174,8 +180,13 @@ def _with_place(name: SourceName) -> str:
 
 def cube_tiling_knob(matmul: MatmulTiling, fields: Mapping[str, int]) -> Knob:
     names = {} if is_python(matmul.line) else matmul.cpp_names
-    settings: dict[str, object] = {names.get(name, name): value for name, value in fields.items()}
-    return Knob(settings, f"In its TCubeTiling, set {_assignments(settings)}.")
+    tiling: dict[str, object] = {names.get(name, name): value for name, value in fields.items() if name != USES_MDL}
+    action = f"In its TCubeTiling, set {_assignments(tiling)}." if tiling else ""
+    if USES_MDL not in fields:
+        return Knob(tiling, action)
+    config = "CFG_MDL" if names else "get_mdl_config()"
+    change = f"Give the Matmul {config}, whose template copies many base tiles at once."
+    return Knob({"matmul_config": config} | tiling, f"{change} {action}".strip())
 
 
 def _assignments(settings: Mapping[str, object]) -> str:

@@ -11,7 +11,10 @@ from npusim.errors import Line, decode_source
 
 _NAME = re.compile(r"(/\s*\(?\s*)?(?<![\w.])((?:[A-Za-z_]\w*(?:\.|->|::))*[A-Za-z_]\w*)(?!\w|\s*[(<.]|->|::)")
 _NOT_VALUES = re.compile(r"sizeof\s*\([^)]*\)|[\w.]*\.sizeof\(\)|<[\w:]+>|\b(this->|self\.)")
-_MOST_STEPS = 4
+_FUNCTION = re.compile(r"(?:\bdef|__aicore__[\w\s]*?)\s(?P<owner>\w+)\s*\((?P<parameters>)")
+_TEMPLATE = re.compile(r"template\s*<(?P<parameters>)[^<>]*>\s*(?:class|struct|[\w\s]*?)\s(?P<owner>\w+)\s*[({:]")
+_NEAR_LINES = 3
+_MOST_STEPS = 6
 _MOST_HEADERS = 32
 
 
@@ -30,7 +33,9 @@ class Sources:
     """The files of some lines, and the headers beside them."""
 
     def __init__(self, lines: Iterable[Line]) -> None:
-        self._files = list(dict.fromkeys(Path(each.file) for line in lines for each in (line, *line.callers)))
+        distinct = list(dict.fromkeys(lines))
+        self._files = list(dict.fromkeys(Path(each.file) for line in distinct for each in (line, *line.callers)))
+        self._calls = list(dict.fromkeys(Line(each.file, each.number) for line in distinct for each in line.callers))
 
     @functools.cached_property
     def _texts(self) -> dict[Path, str]:
@@ -44,18 +49,18 @@ class Sources:
 
     def arguments(self, line: Line) -> list[str]:
         """Return those of the init_buffer on a line."""
-        following = self._texts.get(Path(line.file), "").split("\n")[line.number - 1 : line.number + 3]
-        _, *rest = re.split(r"init_?buffer\s*\(", " ".join(following) or line.text, maxsplit=1, flags=re.I)
-        arguments, depth = [""], 0
-        for character in "".join(rest):
-            depth += (character in "([") - (character in ")]")
-            if depth < 0:
-                return [re.sub(r"^\s*\w+\s*=", "", argument).strip() for argument in arguments]
-            if character == "," and not depth:
-                arguments.append("")
-            else:
-                arguments[-1] += character
-        return []
+        return [(_keyword(own) or ("", own))[1] for own in self._bracketed(line, r"(?i)init_?buffer\s*\(")]
+
+    def _bracketed(self, line: Line, opening: str) -> list[str]:
+        """Return the arguments after a pattern that ends in a bracket. A template's may stand on the lines before."""
+        lines = self._texts.get(Path(line.file), "").split("\n")
+        own = "".join(lines[line.number - 1 : line.number]) or line.text
+        if opening.endswith("<"):
+            before = lines[max(line.number - 1 - _NEAR_LINES, 0) : line.number - 1]
+            found = (re.search(opening + "(.*)", text) for text in (own, *reversed(before)))
+            return next((_split(each[1], ")]>") for each in found if each), [])
+        call = re.search(opening + "(.*)", own)
+        return _split(" ".join([call[1], *lines[line.number : line.number + _NEAR_LINES]]), ")]") if call else []
 
     def names_behind(self, expression: str, divides: bool = False, seen: tuple[str, ...] = ()) -> Iterator[SourceName]:
         """Yield the names in an expression, each followed by those from which the source works it out."""
@@ -69,11 +74,55 @@ class Sources:
                 yield from self.names_behind(definition, name.divides, (*seen, text))
 
     def _definition(self, name: str) -> tuple[str, Line | None]:
-        """A member that is declared as 0 gets its value later."""
-        start = r"^[ \t]*(?:(?:[\w:<>]+[ \t]+)*(?:this->|self\.)?{0}[ \t]*=(?!=)|#define[ \t]+{0}[ \t])"
-        pattern = re.compile(start.format(re.escape(name)) + r"[ \t]*([^;#\n]*[^;#,\s])[ \t]*(?:[;#].*)?$", re.M)
+        """A member that is declared as 0, or copied from a parameter of its own name, gets its value elsewhere."""
+        start = r"(?:^|(?<=[;{{]))[ \t]*(?:(?:[\w:<>]+[ \t]+)*(?:this->|self\.)?{0}[ \t]*=(?!=)|#define[ \t]+{0}[ \t])"
+        pattern = re.compile(start.format(re.escape(name)) + r"[ \t]*([^;#\n]*[^;#,\s])[ \t]*(?=[;#]|$)", re.M)
         for file, text in self._texts.items():
             for found in pattern.finditer(text) if name in text else ():
-                if (value := re.sub(r"\s//\s[A-Za-z].*" * (file.suffix != ".py") or "$^", "", found[1])) != "0":
+                value = re.sub(r"\s//\s[A-Za-z].*" * (file.suffix != ".py") or "$^", "", found[1])
+                if value not in ("0", name):
                     return value, Line(str(file), text.count("\n", 0, found.start(1)) + 1)
-        return "", None
+        return self._passed_for(name)
+
+    def _passed_for(self, name: str) -> tuple[str, Line | None]:
+        """Return what the calls that ran pass for a parameter of a function or a template, if they agree."""
+        passed: dict[str, Line] = {}
+        for text in self._texts.values():
+            for owner, bracket, parameters in _signatures(text) if name in text else ():
+                if name not in parameters:
+                    continue
+                for line in self._calls:
+                    arguments = self._bracketed(line, rf"\b{owner}(?:<[^<>]*>)?\s*" + re.escape(bracket))
+                    by_name = dict(zip(parameters, arguments)) | dict(filter(None, map(_keyword, arguments)))
+                    passed |= {by_name[name]: line} if by_name.get(name, name) != name else {}
+        return next(iter(passed.items())) if len(passed) == 1 else ("", None)
+
+
+def _signatures(text: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield each function and template, the bracket that opens its arguments, and the names of its parameters."""
+    for bracket, pattern in (("(", _FUNCTION), ("<", _TEMPLATE)):
+        for found in pattern.finditer(text):
+            parameters = (
+                re.findall(r"\w+", re.split(r"=|(?<!:):(?!:)", part)[0])
+                for part in _split(text[found.start("parameters") :], ")]>")
+            )
+            yield found["owner"], bracket, [words[-1] for words in parameters if words and words[-1] != "self"]
+
+
+def _split(text: str, closers: str) -> list[str]:
+    """Return the parts between commas, up to the bracket that closes them."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([" + "<" * (">" in closers)) - (character in closers)
+        if depth < 0:
+            return [part.strip() for part in parts]
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return []
+
+
+def _keyword(argument: str) -> tuple[str, str] | None:
+    found = re.fullmatch(r"(\w+)\s*=(?!=)\s*(.*)", argument)
+    return (found[1], found[2]) if found else None

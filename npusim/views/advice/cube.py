@@ -50,8 +50,11 @@ def cube_tiling(facts: Evidence) -> Iterator[Diagnosis]:
         faults.append(f"its base tile is only {product.k} deep along K")
     if in_l0a <= _bytes_in(op, Memory.L0A) and facts.times(op) > 1:
         faults.append("it has one buffer in L0A and L0B")
-    if in_l1 <= chip.buffer_bytes(Memory.L1) // 2 and product.k < product.whole_k:
+    if in_l1 < 0.75 * chip.buffer_bytes(Memory.L1) and product.k < product.whole_k:
         faults.append(f"it keeps only {size_text(in_l1)} in L1")
+    copied_bytes = max((_bytes_in(own, Memory.L1) for own in facts.transfers), default=0)
+    if 0 < copied_bytes <= max(_bytes_in(op, Memory.L0A), _bytes_in(op, Memory.L0B)) and product.k < product.whole_k:
+        faults.append("each copy into L1 brings one base tile")
     cycles = min(facts.above_floor(lambda op: op.pipe is not Pipe.M), facts.path_cycles(_feeds_cube)) * bool(faults)
     if in_l0c <= _bytes_in(op, Memory.L0C) <= chip.buffer_bytes(Memory.L0C) // 2:
         faults.append("it has one buffer in L0C, where two fit")

@@ -80,6 +80,28 @@ def row_by_row(facts: Evidence) -> Iterator[Diagnosis]:
     yield Diagnosis(Remedy.FEWER_INSTRUCTIONS, cycles, problem, action, tuple(ops))
 
 
+def read_for_each_row(facts: Evidence) -> Iterator[Diagnosis]:
+    """A loop over a tile's rows reduces each, and takes the result through the scalar unit."""
+    tiles = max([*map(facts.times, facts.transfers), 1])
+    in_loop = facts.ranked(lambda op: not op.in_library and facts.times(op) >= _MANY_ROWS * tiles)
+    reads = [op for op in in_loop if op.name == "get_value" and moved(op).memory is Memory.UB]
+    reductions = [op for op in in_loop if "reduce" in op.name and op.pipe is Pipe.V and op.accesses]
+    if not (reads and reductions):
+        return
+    lines = {op.line for op in in_loop}
+    cycles = min(facts.path_cycles(lambda op: op.line in lines), facts.slack)
+    problem = (
+        f"{called(reads[0])} waits for {called(reductions[0])} once for each row, "
+        f"{facts.times(reads[0]) / tiles:,.0f} times for each tile, and the Vector pipe then waits for the scalar unit."
+    )
+    whole = spelled("whole_reduce_" + reductions[0].name.rpartition("_")[2], reads[0].line)
+    action = (
+        f"Keep the rows' results in a tensor: call {whole} with a repeat for each row, and spread them over the rows "
+        f"with {spelled('brcb', reads[0].line)} if you need to."
+    )
+    yield Diagnosis(Remedy.NO_READ_FOR_EACH_ROW, cycles, problem, action, (reads[0], *in_loop))
+
+
 def element_by_element(facts: Evidence) -> Iterator[Diagnosis]:
     others = max([facts.times(op) for op in facts.counts if op.pipe is not Pipe.S and op.accesses] + [1])
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from npusim.engine.costs import DRAM, DRAM_READ_BYTES, MISSED_BYTES
+from npusim.engine.costs import DRAM, DRAM_READ_BYTES, DRAM_WRITE_BYTES, MISSED_BYTES
 from npusim.errors import Line
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Memory, Op, Pipe
-from npusim.views.advice.diagnosis import Diagnosis, Remedy, called, size_text
+from npusim.views.advice.diagnosis import Diagnosis, Remedy, called, listed, size_text, spelled
 from npusim.views.advice.evidence import Evidence, moved
+from npusim.views.resources import op_counts, transferred_bytes
 
 _RELOADS = 4
 _WASTE = 1.05  # of the bytes fetched over those asked for
@@ -26,7 +27,8 @@ def row_bytes(op: Op) -> int:
 def short_rows(facts: Evidence) -> Iterator[Diagnosis]:
     """The tiles of a cube kernel have their shape for other reasons."""
     line_bytes = facts.chip.l2.line_bytes
-    ops = [op for op in _users_ub_copies(facts) if row_bytes(op) <= min(line_bytes, moved(op).size_bytes) // 2]
+    copies = [op for op in facts.transfers if not op.in_library and op.accesses[0].memory is Memory.UB]
+    ops = [op for op in copies if row_bytes(op) <= min(line_bytes, moved(op).size_bytes) // 2]
     if not ops:
         return
     row = row_bytes(ops[0])
@@ -49,7 +51,7 @@ def misaligned_rows(facts: Evidence) -> Iterator[Diagnosis]:
         is_usual = 8 * facts.counts[op] > facts.calls[op.line, op.name] > 1  # and not a last, shorter tile
         return row_bytes(op) > line_bytes // 2 and is_usual and (is_ragged or op in wasteful)
 
-    ops = [op for op in _users_ub_copies(facts) if is_misaligned(op)]
+    ops = [op for op in facts.transfers if not op.in_library and is_misaligned(op)]
     if not ops:
         return
     extra = line_bytes / (row_bytes(ops[0]) + line_bytes)
@@ -60,10 +62,6 @@ def misaligned_rows(facts: Evidence) -> Iterator[Diagnosis]:
     )
     action = f"Align them to {line_bytes} bytes: round the tile length, each core's share and the row pitch up to that."
     yield Diagnosis(Remedy.ALIGNED_ROWS, cycles, problem, action, tuple(ops))
-
-
-def _users_ub_copies(facts: Evidence) -> list[Op]:
-    return [op for op in facts.transfers if not op.in_library and op.accesses[0].memory is Memory.UB]
 
 
 def _wasteful(facts: Evidence) -> set[Op]:
@@ -122,6 +120,27 @@ def tile_order(facts: Evidence) -> Iterator[Diagnosis]:
     action = "Order the tiles so that all cores finish with one part of the inputs that fits L2, before the next part."
     cycles = min(facts.schedule.traffic(DRAM) * (1 - needed / missed), facts.above_floor(lambda op: False))
     yield Diagnosis(Remedy.TILE_ORDER, cycles, problem, action, tuple(loads))
+
+
+def inputs_crowd_l2(facts: Evidence) -> Iterator[Diagnosis]:
+    """Inputs that are read once gain nothing from L2, and push the results out of it."""
+    written = {moved(op).base for op in facts.transfers if moved(op).write}
+    loads = [op for op in facts.transfers if not (moved(op).base in written or moved(op).bypass_l2 or op.in_library)]
+    missed, spilled = facts.schedule.traffic(MISSED_BYTES), facts.schedule.traffic(DRAM_WRITE_BYTES)
+    counts = op_counts(facts.schedule)
+    loaded = sum(transferred_bytes(op) * n for op, n in counts.items() if op.moving and not op.moving.write)
+    if not (loads and spilled and loaded <= _WASTE * missed and "l2_bypass" in facts.chip.features):
+        return
+    problem = (
+        f"Each input is read once, but takes room in L2, so {size_text(spilled)} of dirty data are written to DRAM "
+        "while the kernel runs."
+    )
+    hint = f"{spelled('set_l2_cache_hint', loads[0].line)} with CACHE_MODE_DISABLE"
+    action = f"If the next kernel does not need them, call {hint} on the inputs of {listed(map(called, loads))}."
+    cycles = facts.schedule.traffic(DRAM) * min(spilled, facts.chip.l2.size_bytes) / (missed + spilled)
+    yield Diagnosis(
+        Remedy.BYPASS_L2, min(cycles, facts.path_cycles(lambda op: op.moving)), problem, action, tuple(loads)
+    )
 
 
 def _array_bytes(facts: Evidence) -> dict[int, int]:

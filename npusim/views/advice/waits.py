@@ -8,7 +8,7 @@ from npusim.isa.traits import Trait
 from npusim.views.advice.diagnosis import Buffers, Diagnosis, Remedy, called, is_python, listed, place, size_text
 from npusim.views.advice.evidence import Evidence, moved
 from npusim.views.stalls import releases_buffer
-from npusim.views.what_ifs import ends_kernel, is_users_barrier
+from npusim.views.what_ifs import ends_kernel, is_inserted, is_users_barrier
 
 _IN_A_LOOP = 3  # times in each block
 
@@ -145,6 +145,32 @@ def barriers_of_all_pipes(facts: Evidence) -> Iterator[Diagnosis]:
         action = "Pass the tiles through queues in its place, with two "
         action += "buffers each." if _fit_twice(facts, single) else "buffers of half the size each."
     yield Diagnosis(Remedy.NO_BARRIER, cycles, problem, action, ops)
+
+
+def needless_waits(facts: Evidence) -> Iterator[Diagnosis]:
+    """Yield the suspects. Only the race checker can tell whether the kernel can do without one."""
+    in_loop = [op for op in facts.counts if not op.in_library and facts.times(op) >= _IN_A_LOOP]
+    joins = [op for op in in_loop if Trait.JOINS_ALL_CORES in op.traits and is_users_barrier(op)]
+    for line in dict.fromkeys(op.line for op in joins):
+        ops = tuple(op for op in joins if op.line == line)
+        problem = f"{called(ops[0])} empties every pipe and waits for the slowest core, in each turn of a loop."
+        yield _needless(facts, ops, problem)
+    if not any(Trait.PASSES_BUFFER in op.traits for op in in_loop):  # then the kernel's own flags are all that it has
+        return
+    scalar_has_data = any(op.pipe is Pipe.S and op.moving for op in in_loop)
+    flags = [op for op in facts.counts if Trait.PLAIN_FLAG in op.traits and not (op.in_library or is_inserted(op))]
+    for flag, wait in {op.flag: op for op in flags if op.kind == WAIT and op in in_loop}.items():
+        if isinstance(flag, Flag) and not flag.unit and not (scalar_has_data and Pipe.S in flag[:2]):
+            problem = (
+                f"The flag {flag.source.name}_{flag.target.name} at {place(wait.line)} stops the {flag.target} pipe "
+                f"until {flag.source} has finished, in each turn of a loop whose queues order the pipes already."
+            )
+            yield _needless(facts, (wait, *(op for op in flags if op.flag == flag)), problem)
+
+
+def _needless(facts: Evidence, ops: tuple[Op, ...], problem: str) -> Diagnosis:
+    _, cycles = facts.held(lambda hold: hold.wait in ops)
+    return Diagnosis(Remedy.NO_WAIT, cycles, problem, "Drop it: the race checker finds no race without it.", ops)
 
 
 def cube_waits_for_vector_cores(facts: Evidence) -> Iterator[Diagnosis]:
