@@ -71,6 +71,7 @@ sync:
   barrier_cycles: {value: 8.5, confidence: fitted, source: kernels}
 
 vector:
+  width_bytes: {value: 256, confidence: documented, source: manual}
   saturates: {value: true, confidence: documented, source: manual}
   bank_groups: {value: 16, confidence: documented, source: platform}
   instructions:
@@ -139,6 +140,8 @@ vector:
       int16: [none]
 
 cube:
+  m_per_cycle: {value: 16, confidence: documented, source: platform}
+  n_per_cycle: {value: 16, confidence: documented, source: platform}
   inputs:
     confidence: documented
     source: platform

@@ -114,6 +114,7 @@ matmul_api:
   message_cycles: {value: 100, confidence: assumed, source: unmeasured}
 
 vector:
+  width_bytes: {value: 256, confidence: documented, source: manual}
   saturates: {value: false, confidence: documented, source: manual}
   approximation_bits: {value: 8, confidence: measured, source: estimates}
   min_cycles: {value: 3, confidence: measured, source: mskpp}
@@ -205,6 +206,8 @@ vector:
       float32: [rint, round, floor, ceil, trunc]
 
 cube:
+  m_per_cycle: {value: 16, confidence: documented, source: platform}
+  n_per_cycle: {value: 16, confidence: documented, source: platform}
   issue_cycles: {value: 2, confidence: measured, source: mskpp}
   latency_cycles: {value: 60, confidence: measured, source: vtriton}
   inputs:

@@ -68,7 +68,7 @@ def test_parts_of_k_on_one_core_are_added_up(monkeypatch):
     with VendorDevice("910b2") as device, device.record() as runs:
         c = matmul(a, b, transpose_b=True, cores=4)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.T.astype(np.float32))
-    assert (runs[0].timeline.name == "fixpipe").sum() == 4 * 6 * 3 and not runs[0].findings
+    assert (runs[0].timeline.name == "fixpipe").sum() == 4 * 2 * 6 * 3 and not runs[0].findings
 
 
 @pytest.mark.parametrize("seed", range(24))

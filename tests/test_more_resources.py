@@ -1,6 +1,7 @@
 """Twice as much of a buffer, of L2 or of the cores must not slow an operator or a model."""
 
-from operator import attrgetter
+import functools
+import operator
 
 import pytest
 
@@ -14,7 +15,7 @@ LANGUAGE_MODEL = {
 
 
 def doubled(chip, key):
-    return {key: 2 * attrgetter(key)(npusim.load_chip(chip))}
+    return {key: 2 * functools.reduce(operator.getitem, key.split("."), npusim.load_chip(chip).model_dump())}
 
 
 @pytest.mark.parametrize("chip", ["910b3", "310p3"])

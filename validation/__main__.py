@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from npusim.files import replacing
-from validation import collectives, gate, models, operators, refit, tilings
+from validation import board, collectives, gate, models, operators, refit, tilings
 from validation.cases import compare, read_cases
 
 Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False, help="The folder of measurements.")]
@@ -30,8 +30,8 @@ These filters decide which rows count. No other row is dropped.
 | Copies on the device (trust C) | 7 of 30 count. The rest repeat a size, or are near their timer's floor |
 | The vendor's operators | None. The three `_grid` sets came without their rows near the timer's floor |
 | Collectives | Rows of low confidence are left aside |
-| Models | None |
-| Other microbenchmarks, the 310B and the AI CPU | Not scored |"""
+| The 310B, and models | None |
+| Other microbenchmarks and the AI CPU | Not scored |"""
 
 
 @app.command("gate")
@@ -58,7 +58,7 @@ def report(folder: Folder, out: Path = Path("reports/accuracy.md")) -> None:
     """Write the accuracy report and its plot."""
     scored, image = tilings.score(folder), out.with_suffix(".png")
     sections = [_HEAD, tilings.section(scored, image.name)]
-    sections += [part.section(folder).strip() for part in (operators, collectives, models)]
+    sections += [part.section(folder).strip() for part in (operators, board, collectives, models)]
     tilings.plot(scored, image)
     with replacing(out) as path:
         path.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
@@ -74,6 +74,12 @@ def fit(folder: Folder, rounds: int = 3) -> None:
 def fit_collectives(folder: Folder) -> None:
     """Fit the parameters of 8x910b that rest on the AlltoAll sweep, and print them."""
     print(collectives.fit(folder))
+
+
+@app.command()
+def fit_board(folder: Folder) -> None:
+    """Fit the parameters of the 310B1 that rest on its kernels, and print them."""
+    print(board.fit(folder))
 
 
 @app.command()

@@ -13,13 +13,12 @@ from npusim import asc
 from npusim.asc import unsupported
 from npusim.cpp.api import declarations, spellings, unsimulated
 from npusim.hardware import Chip, load_chip
-from npusim.isa.context import isa_version
 from npusim.isa.operands import OperandType, Range, Structure
 from npusim.isa.table import OVERLOADS, REQUIRED, Instruction
 
 _Key = TypeVar("_Key")
 
-_CHIPS = {"910B": load_chip("910b"), "310P": load_chip("310p")}
+_CHIPS = {"910B": load_chip("910b"), "310P": load_chip("310p"), "310B": load_chip("310b1")}
 # What the chips' features allow, apart from whole rows of the table.
 _FEATURES = {
     "unit flags, the bias table": "fixpipe",
@@ -39,7 +38,7 @@ This page lists what `npusim.asc` has, and what each family of chips accepts. Ar
 _NOTATION = """\
 Each call has a line for each of its forms. `u8` marks an unsigned field of 8 bits, and `1..4095` gives a field's lowest
 and highest value. Any other value is an error. Limits that depend on the chip or on other arguments are not shown, but
-are checked too. A form that only one family of chips has ends with that family's name."""
+are checked too. A form that only some families of chips have ends with their names."""
 _CPP_RULE = """\
 In C++ only the case changes: `data_copy` is `DataCopy`, and the field `block_len` is `blockLen`. Signatures, the widths
 of fields and their defaults are those of the Ascend C manual. These names differ, or have a second form:"""
@@ -115,7 +114,7 @@ def _python_form(function: Callable[..., object]) -> str:
 
 
 def _has(chip: Chip, row: Instruction) -> bool:
-    return row.only_in in (None, isa_version(chip)) and (row.needs is None or row.needs[0] in chip.features)
+    return row.exists_on(chip) and (row.needs is None or row.needs[0] in chip.features)
 
 
 def _own_names(function: Callable[..., object]) -> set[str]:

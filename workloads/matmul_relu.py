@@ -1,7 +1,7 @@
 """relu(A B): the cube hands each tile to the vector unit.
 
-On a 910B the tile goes through a ring of slots in global memory, under cross-core flags. On a 310P both
-units share a core, and it goes straight from L0C to UB.
+On a 910B the tile goes through a ring of slots in global memory, under cross-core flags. On a 310P or a 310B
+both units share a core, and the ReLU is applied on the way out of L0C.
 """
 
 import numpy as np
@@ -55,16 +55,16 @@ def matmul_relu_kernel(a, b, c, ring, m: int, n: int, k: int, pitch: int, shape,
         block.finish()
     else:
         queues = asc.TQue(asc.TPosition.VECIN, 1), asc.TQue(asc.TPosition.VECOUT, 1)
+        share = asc.ceildiv(tile_m, max(2, asc.get_task_ratio()))  # the vector cores divide the rows; UB holds half
         for queue in queues:
-            pipe.init_buffer(queue, 2, tile_m // 2 * tile_n * 2)
-        first = asc.get_sub_block_idx() * (tile_m // 2)  # each vector core takes half the rows
+            pipe.init_buffer(queue, 2, share * tile_n * 2)
         for turn in range(tasks):
             i, j = swizzle(core + turn * cores, *grid)
-            rows, columns = min(tile_m // 2, m - i * tile_m - first), min(tile_n, n - j * tile_n)
+            rows, columns = min(tile_m, m - i * tile_m), min(tile_n, n - j * tile_n)
             asc.cross_core_wait_flag(FILLED, CUBE_WITH_VECTORS, asc.PipeID.PIPE_MTE2)
-            if rows > 0:
+            for first in range(asc.get_sub_block_idx() * share, rows, asc.get_task_ratio() * share):
                 out, slot = c_gm.at(i * tile_m + first, j * tile_n), turn % slots * tile_m + first
-                relu_rows(out, ring_gm.at(slot, 0), rows, columns, queues)
+                relu_rows(out, ring_gm.at(slot, 0), min(share, rows - first), columns, queues)
             if turn + slots < tasks:
                 asc.cross_core_set_flag(EMPTIED, CUBE_WITH_VECTORS, asc.PipeID.PIPE_MTE2)
 

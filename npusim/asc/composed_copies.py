@@ -83,7 +83,7 @@ def _copy_row(dst: BaseTensor, src: BaseTensor, pieces: int, blocks: int, dst_ga
 def copy_nd_to_nz(dst: BaseTensor, src: BaseTensor, params: Nd2NzParams) -> None:
     issue("data_copy", dst, src, params)  # into a 310P's L1, this only checks the operands
     if (
-        current().chip.coupled
+        current().chip.architecture == 200
         and isinstance(dst, LocalTensor)
         and dst.dtype is src.dtype
         and src.dtype.bits in (16, 32)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from npusim.cpp.compiler import compile_unit
 from npusim.cpp.source import PathLike, Source, Value
 from npusim.errors import InputError
-from npusim.isa.context import isa_version
 from npusim.runtime.device import Device
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def load(
 
     source, device = Source(path, defines, include, constants), Device.innermost()
     errors = []
-    for version in [isa_version(device.chip)] if device else [220, 200]:  # a file may be for one chip only
+    for version in [device.chip.architecture] if device else [220, 200, 300]:  # a file may be for one chip only
         try:
             compile_unit(source, version)
         except InputError as error:

@@ -42,6 +42,7 @@ _REPORT_FLAGS = (
     *("-H", "-fshow-skipped-includes"),
 )
 _SUSPECT_DEPTH = 20  # templates that each ask for two more cannot pass a limit at a smaller depth
+NPU_ARCH = {220: 2201, 200: 2002, 300: 3002}  # by the architecture, as __CCE_AICORE__ counts
 _CORE_TEST = re.compile(rb"ASCEND_IS_|g_coreType|__DAV_|SPLIT_CORE")
 
 _printed_warnings: set[str] = set()
@@ -64,7 +65,7 @@ class Unit:
 def compile_unit(
     source: Source, version: int | None, cube: bool = False, appended: str = "", debug_types: bool = False
 ) -> Unit:
-    """Compile for the instruction set `version`, 220 or 200, or with None for the host alone.
+    """Compile for a chip's architecture `version`, or with None for the host alone.
 
     `appended` is C++ that follows the main file.
     """
@@ -83,17 +84,12 @@ def compile_unit(
 
 def _target_macros(version: int, cube: bool) -> dict[str, str]:
     """Return what Huawei's compiler defines, and the kind of core for our own headers."""
-    if version == 200:
-        return {
-            "__CCE__": "1",
-            "__NPU_ARCH__": "2002",
-            "__CCE_AICORE__": "200",
-            "__DAV_M200__": "1",
-            "NPUSIM_CUBE": "0",
-        }
+    common = {"__CCE__": "1", "__NPU_ARCH__": str(NPU_ARCH[version]), "__CCE_AICORE__": str(version)}
+    if version != 220:
+        return {**common, f"__DAV_M{version}__": "1", "NPUSIM_CUBE": "0"}
     core = "CUBE" if cube else "VEC"
     marks = {f"__DAV_C220_{core}__": "1", f"__DAV_{core}__": "1", "NPUSIM_CUBE": str(int(cube))}
-    return {"__CCE__": "1", "__NPU_ARCH__": "2201", "__CCE_AICORE__": "220", **marks}
+    return {**common, **marks}
 
 
 @functools.cache

@@ -15,7 +15,6 @@ from npusim.cpp.llvm.tokens import NAME
 from npusim.cpp.programs import OptimisedKernel
 from npusim.cpp.source import Source
 from npusim.errors import InputError, unknown_name
-from npusim.isa.context import isa_version
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 from npusim.runtime.launch import Launch
@@ -80,15 +79,15 @@ class Kernel(Launchable):
 
     def optimised(self) -> OptimisedKernel:
         """The files are read each time, so that a launch never runs code from before an edit."""
-        version = isa_version(Device.current().chip)
+        version = Device.current().chip.architecture
         units = self._units(version, cube=False)
         signature = self._find(units[0], _signatures(units[0]))
-        has_cube = any(unit.tells_cores_apart for unit in units) and version != 200 and signature.cores != "vector"
+        has_cube = any(unit.tells_cores_apart for unit in units) and version == 220 and signature.cores != "vector"
         return _optimised(signature, units, self._units(version, cube=True) if has_cube else ())
 
     def unit(self, debug_types: bool = False) -> Unit:
         """Return the kernel's own source, compiled for the current device's vector cores."""
-        return compile_unit(self.source, isa_version(Device.current().chip), False, self._appended, debug_types)
+        return compile_unit(self.source, Device.current().chip.architecture, False, self._appended, debug_types)
 
     def _units(self, version: int, cube: bool) -> tuple[Unit, ...]:
         own = compile_unit(self.source, version, cube, self._appended)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import simpy
 
 from npusim.engine.memory import BandwidthUse, MemorySystem
@@ -12,9 +13,16 @@ from npusim.hardware.system import Link, System
 LinkName = tuple[str, int | str, int]  # its kind, then two cards, or "in" or "out" and one card
 
 
-def link_between(system: System, src: int, dst: int) -> Link:
+def links_between(system: System, src: np.ndarray, dst: np.ndarray) -> list[tuple[Link, np.ndarray]]:
+    """Return each kind of link that these pairs of cards use, with a mask of the pairs that do."""
     apart = src // system.cards_per_server != dst // system.cards_per_server
-    return system.across if apart and system.across else system.inside
+    joined = (src // system.cards_per_module == dst // system.cards_per_module) & (system.module is not None)
+    kinds = ((system.module, joined), (system.inside, ~apart & ~joined), (system.across, apart))
+    return [(link, pairs) for link, pairs in kinds if link is not None and pairs.any()]
+
+
+def link_between(system: System, src: int, dst: int) -> Link:
+    return links_between(system, np.array([src]), np.array([dst]))[0][0]
 
 
 def link_names(link: Link, src: int, dst: int) -> list[LinkName]:

@@ -35,7 +35,7 @@ def compile_graph(graph: Graph, settings: OnnxSettings, chip: Chip, ranges: Mapp
     layouts.assign_fractals(graph)
     if settings.dtype == "int8":
         quantise(graph, ranges)
-    if chip.coupled:
+    if chip.architecture == 200:
         layouts.transpose_byte_weights(graph)
     layouts.pack_weights(graph)
     return graph

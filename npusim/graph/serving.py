@@ -69,7 +69,7 @@ def _time_steps(shard: Shard, system: System, steps: Sequence[BatchStep]) -> lis
     settings, timer = shard.settings, GraphTimer(system, shard.settings)
     # PyTorch leaves floats row by row, except on chips whose copies are slow to convert them.
     int8 = any(scheme.activations != "float" for scheme in shard.schemes if scheme)
-    usual = settings.layout and (int8 or system.chip.coupled)
+    usual = settings.layout and (int8 or system.chip.architecture == 200)
     nz_weights = usual if settings.nz_weights is None else settings.nz_weights
 
     @functools.cache

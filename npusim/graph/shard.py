@@ -105,7 +105,7 @@ class Shard:
     def operator(self, linear: Linear, rows: int) -> str:
         """Return the operator that multiplies so many rows. The library's matmul widens only int8, by channel."""
         scheme = linear.scheme
-        if scheme is None or scheme.activations != "float" or self.chip.coupled:
+        if scheme is None or scheme.activations != "float" or self.chip.cores.vector_cores_per_ai_core != 2:
             return "matmul"
         if not linear.experts and suits_digits(rows, linear.depth, scheme.bits, scheme.group_size or None):
             return "digit_matmul"

@@ -59,7 +59,7 @@ class Section(BaseModel):
 
 class Cores(Section):
     ai_cores: Annotated[Count, Field(le=1024)]
-    vector_cores_per_ai_core: Annotated[CountOrZero, Field(le=2)]
+    vector_cores_per_ai_core: Annotated[CountOrZero, Field(le=8)]
     extra_vector_cores: CountOrZero
     extra_vector_bytes_per_cycle: Positive | None = None
     queue_entries: Count
@@ -142,6 +142,7 @@ class VectorInstruction(Section):
 
 
 class VectorUnit(Section):
+    width_bytes: Annotated[Count, Field(ge=32, le=4096, multiple_of=32)] = 256
     saturates: bool
     approximation_bits: Annotated[Count, Field(le=23)]
     min_cycles: Amount
@@ -153,6 +154,11 @@ class VectorUnit(Section):
     instructions: dict[VectorName, VectorInstruction]
     casts: dict[DTypeName, dict[DTypeName, tuple[Rounding, ...]]]
 
+    def repeat_cycles(self, timing: VectorInstruction, bits: int) -> float:
+        """Return the time of one repeat. It has 256 bytes whatever the unit's width, so kernels stay as they are."""
+        cycles = timing.cycles_per_repeat_16bit if bits <= 16 else timing.cycles_per_repeat_32bit
+        return cycles * 256 / self.width_bytes
+
 
 class CubeInput(Section):
     k_per_cycle: Positive
@@ -160,9 +166,18 @@ class CubeInput(Section):
 
 
 class CubeUnit(Section):
+    m_per_cycle: Annotated[Count, Field(le=256)] = 16
+    n_per_cycle: Annotated[Count, Field(le=256)] = 16
     issue_cycles: Amount
     latency_cycles: Amount
     inputs: dict[DTypeName, CubeInput]
+
+    def multiply_adds_per_cycle(self, dtype: DTypeName) -> float:
+        return self.m_per_cycle * self.n_per_cycle * self.inputs[dtype].k_per_cycle
+
+    def passes(self, m: int, n: int) -> int:
+        """Return the pieces of an m x n result that the unit computes one after another."""
+        return -(-m // self.m_per_cycle) * -(-n // self.n_per_cycle)
 
 
 class Path(Section):
@@ -236,6 +251,7 @@ class Chip(Section):
 
     name: str
     description: str = ""
+    server: str | None = None
     clock_mhz: Positive
     cores: Cores
     buffers: Buffers
@@ -263,6 +279,13 @@ class Chip(Section):
     def coupled(self) -> bool:
         """Whether one core holds both the cube and the vector unit."""
         return self.cores.vector_cores_per_ai_core == 0
+
+    @property
+    def architecture(self) -> int:
+        """As __CCE_AICORE__ counts: 220 has separate cores, 200 coupled ones, and 300 coupled ones with a Fixpipe."""
+        if not self.coupled:
+            return 220
+        return 300 if "fixpipe" in self.features else 200
 
     @property
     def cube_cores(self) -> int:
@@ -295,9 +318,8 @@ class Chip(Section):
 
     def cube_tflops(self, dtype: DTypeName = "float16") -> float:
         """Return the peak of all cube units; a multiply-add counts as two."""
-        per_cycle = 2 * 16 * 16 * self.cube.inputs[dtype].k_per_cycle
-        return self.cube_cores * per_cycle * self.clock_mhz / 1e6
+        return 2 * self.cube_cores * self.cube.multiply_adds_per_cycle(dtype) * self.clock_mhz / 1e6
 
     def vector_tflops(self, element_bytes: int = 2) -> float:
         """Return the peak of all vector units, at one multiply-add per lane and cycle."""
-        return 2 * self.vector_cores * 256 / element_bytes * self.clock_mhz / 1e6
+        return 2 * self.vector_cores * self.vector.width_bytes / element_bytes * self.clock_mhz / 1e6

@@ -12,7 +12,12 @@ from npusim.hardware.chip import Chip, Provenance, Section
 from npusim.hardware.documents import Document, read_document, validate
 
 DEFAULT_CHIP = "910b3"
-_ALIASES = {"910b": "910b3", "310p": "310p3"}
+_ALIASES = {
+    "910b": "910b3",
+    "310p": "310p3",
+    "310b": "310b1",
+    **dict.fromkeys(("910c", "910-93", "910-9391", "910-9392"), "a3"),
+}
 
 ChipLike = Chip | str | os.PathLike[str]
 
@@ -38,6 +43,11 @@ def _locate(name: str, folder: Path) -> Path:
         return folder / Path(name).expanduser()
     short = name.strip().lower().removeprefix("ascend").strip(" _-").replace("_", "-")
     short = _ALIASES.get(short, short)
+    if short.startswith(("950", "a5", "910-95")):
+        raise InputError(
+            f"the core of the '{name}' is not modelled: it has vector registers and SIMT, which no chip file can "
+            f"describe. The chips are {', '.join(chip_names())}."
+        )
     if short not in chip_names():
         raise InputError(unknown_name("chip", name, chip_names()) + " A chip file's name ends in .yaml.")
     return shipped("hwconfigs") / f"{short}.yaml"
@@ -104,5 +114,5 @@ _read_shipped = functools.cache(_read)
 
 
 def _build(document: Document, origin: str) -> Chip:
-    provenance = {key: p for key, p in document.provenance.items() if key not in ("name", "description")}
+    provenance = {key: p for key, p in document.provenance.items() if key not in ("name", "description", "server")}
     return validate(Chip, document.values | {"provenance": provenance}, origin)

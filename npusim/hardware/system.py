@@ -18,6 +18,7 @@ from npusim.hardware.loader import ChipLike, load_chip
 DEFAULT_SYSTEM = "8x910b"
 MAX_CARDS = 2048
 
+LinkKind = Literal["hccs", "sio", "hccs_switch", "roce", "pcie"]
 Share = Annotated[Positive, Field(le=1)]
 
 
@@ -39,7 +40,7 @@ class CardDma(Section):
 
 
 class Link(Section):
-    kind: Annotated[Literal["hccs", "roce", "pcie"], BeforeValidator(lambda name: str(name).strip().lower())]
+    kind: Annotated[LinkKind, BeforeValidator(lambda name: str(name).strip().lower())]
     link_gb_s: Positive
     card_gb_s: Positive
     latency_us: Amount
@@ -50,7 +51,7 @@ class Link(Section):
     @property
     def point_to_point(self) -> bool:
         """Whether each pair of cards has a link of its own. Otherwise each card has one port to a switch."""
-        return self.kind == "hccs"
+        return self.kind in ("hccs", "sio")
 
 
 class Hccl(Section):
@@ -70,8 +71,10 @@ class System(Section):
     chip: Chip
     cards: Annotated[Count, Field(le=MAX_CARDS)]
     cards_per_server: Annotated[Count, Field(le=64)]
+    cards_per_module: Annotated[Count, Field(le=64)] = 1
     host: HostCosts
     dma: CardDma
+    module: Link | None = None
     inside: Link
     across: Link | None = None
     hccl: Hccl
@@ -80,9 +83,14 @@ class System(Section):
     def __repr__(self) -> str:
         return f"System({self.name!r})"
 
+    @property
+    def neighbours(self) -> tuple[int, Link]:
+        """The number of cards that are closest to each other, and the link between them."""
+        return (self.cards_per_module, self.module) if self.module else (self.cards_per_server, self.inside)
+
 
 SystemLike = System | str | os.PathLike[str]
-_SECTIONS = ("cards", "cards_per_server", "host", "inside", "across", "hccl")
+_SECTIONS = ("cards", "cards_per_server", "cards_per_module", "host", "module", "inside", "across", "hccl")
 
 
 def system_names() -> list[str]:
@@ -110,13 +118,21 @@ def load_system(
             f"{origin}: {loaded.cards} cards need several servers of {loaded.cards_per_server}, "
             "and the system has no link between servers (the key 'across')"
         )
+    if (loaded.cards_per_module > 1) != (loaded.module is not None):
+        raise InputError(
+            f"{origin}: the link 'module' and a 'cards_per_module' above 1 go together; give both or neither"
+        )
+    if loaded.cards > loaded.cards_per_server and loaded.cards_per_server % loaded.cards_per_module:
+        raise InputError(
+            f"{origin}: a server of {loaded.cards_per_server} cannot hold whole modules of {loaded.cards_per_module}"
+        )
     return loaded
 
 
 def system_of(chip: ChipLike, hw: Mapping[str, object] | None = None) -> System:
-    """Return one card of a chip, in the shipped server whose own chip is organised like it."""
+    """Return one card of a chip, in its usual server."""
     chip = load_chip(chip)
-    system = load_system(_smallest_system(chip.coupled), chip, {"cards": 1, **(hw or {})})
+    system = load_system(_usual_server(chip), chip, {"cards": 1, **(hw or {})})
     return system.model_copy(update={"name": f"1x{chip.name}", "description": ""})
 
 
@@ -141,11 +157,16 @@ def _locate(name: str, folder: Path, hint: str = "") -> Path:
     return _folder() / f"{name.strip().lower()}.yaml"
 
 
+def _usual_server(chip: Chip) -> System:
+    name = (chip.server or ("4x310p" if chip.coupled else DEFAULT_SYSTEM)).strip().lower()
+    if name not in system_names():
+        raise InputError(f"{chip.name}: server: " + unknown_name("shipped system", name, system_names()))
+    return _shipped_system(name)
+
+
 @functools.cache
-def _smallest_system(coupled: bool) -> System:
-    """Return the shipped server for chips with coupled cores, or for those with separate ones."""
-    systems = (load_system(_folder() / f"{name}.yaml") for name in system_names())
-    return min((system for system in systems if system.chip.coupled == coupled), key=lambda system: system.cards)
+def _shipped_system(name: str) -> System:
+    return load_system(_folder() / f"{name}.yaml")
 
 
 def _document_of(system: System) -> Document:
@@ -165,7 +186,7 @@ def _read(name: str) -> Document:
     servers, per_server, chip = int(counted[1] or 1), int(counted[2]), load_chip(counted[3])
     if not 1 <= servers * per_server <= MAX_CARDS:
         raise InputError(f"{name}: a system has from 1 to {MAX_CARDS:,} cards, not {servers * per_server:,}")
-    server = _smallest_system(chip.coupled)
+    server = _usual_server(chip)
     if counted[1] and per_server > server.cards_per_server:
         raise InputError(f"{name}: a server holds at most {server.cards_per_server} of these cards")
     document = _document_of(server)

@@ -20,8 +20,8 @@ _GUARD_ADVICE = "; a kernel that uses both the cube and UB needs a kernel_type o
 
 
 def isa_version(chip: Chip) -> int:
-    """Return the version of the instruction set, as __CCE_AICORE__ counts: 200 is the 310P's, and 220 the 910B's."""
-    return 200 if chip.coupled else 220
+    """Return the version of the instruction set: 200 is the 310P's, and 220 the 910B's, which the 310B follows."""
+    return 200 if chip.architecture == 200 else 220
 
 
 class LaunchRules(NamedTuple):
@@ -94,7 +94,7 @@ class Context:
         self.ops += [*inserted, op]
 
     def need_pipe(self, pipe: Pipe, name: str) -> None:
-        if pipe not in PIPES[self.core]:
+        if pipe not in PIPES[self.core] or (pipe is Pipe.FIX and self.version == 200):
             core = f"the {self.chip.name}'s {_CORE_NAMES[self.core]}"
             advice = "" if self.rules.mixed else self._kernel_type_advice()
             raise Fault("unsupported", f"{name} needs the {pipe} pipe, which {core} does not have{advice}")

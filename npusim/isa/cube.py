@@ -138,10 +138,11 @@ def _multiply(
         else:
             np.add(start, total, out=c)
 
-    busy = ctx.chip.cube.issue_cycles + m1 * n1 * steps * c0 / unit.k_per_cycle
-    op = Op(name, Pipe.M, busy=busy, latency=ctx.chip.cube.latency_cycles, accesses=tuple(accesses), execute=execute)
+    cube = ctx.chip.cube
+    busy = cube.issue_cycles + cube.passes(16 * m1, 16 * n1) * steps * c0 / unit.k_per_cycle
+    op = Op(name, Pipe.M, busy=busy, latency=cube.latency_cycles, accesses=tuple(accesses), execute=execute)
     op.flops, op.size_bytes = 2 * m * n * k, left.size_bytes + right.size_bytes
-    op.peak_cycles = m * n * k / (256 * unit.k_per_cycle) / (1 + sparse)
+    op.peak_cycles = m * n * k / (cube.m_per_cycle * cube.n_per_cycle * unit.k_per_cycle) / (1 + sparse)
     op.extent = () if sparse else (m, dtype.bytes(k))
     emit_under_unit_flag(ctx, op, result, params.unit_flag, lead=busy)
 

@@ -1,4 +1,4 @@
-"""The ways out of L0C: the 910B's fixpipe, and the 310P's copies between L0C and UB."""
+"""The ways out of L0C: Fixpipe, and the 310P's copies between L0C and UB."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -107,7 +107,7 @@ def _drain(
 ) -> None:  # fmt: skip
     name = ctx.name
     need_memory(name, (Memory.L0C,), src)
-    need_memory(name, (Memory.GM, Memory.L1), dst)
+    need_memory(name, (Memory.GM, Memory.L1, Memory.UB) if ctx.chip.coupled else (Memory.GM, Memory.L1), dst)
     need_aligned(name, dst, src)
     _check_conversion(ctx, dst, src, scales, p)
     to_nd = _check_layout(ctx, dst, p, layout)
@@ -167,7 +167,7 @@ def _check_conversion(ctx: Context, dst: Tensor, src: Tensor, scales: Tensor | N
 
 def _check_layout(ctx: Context, dst: Tensor, p: FixpipeParamsV220, layout: CO2Layout) -> bool:
     """Return whether the result is stored row by row."""
-    name, to_nd = ctx.name, layout is CO2Layout.ROW_MAJOR and dst.memory is Memory.GM
+    name, to_nd = ctx.name, layout is CO2Layout.ROW_MAJOR and dst.memory is not Memory.L1
     if layout is CO2Layout.ROW_MAJOR and not to_nd:
         ctx.warnings.append(("unsupported", f"{name} into L1 writes NZ whatever its config; pass FixpipeConfig.cfg_nz"))
     if to_nd:
@@ -222,6 +222,8 @@ def copy_fractals(
             ctx.warnings.append(("unsupported", message))
         copy_blocks(ctx, dst, src, intri_params)
         return
+    if ctx.chip.architecture == 300:
+        raise Fault("unsupported", f"{name} does not reach L0C on the {ctx.chip.name}; use fixpipe")
     ctx.path(src.memory, dst.memory)
     need_memory(name, (Memory.L0C, Memory.UB), dst, src)
     need_aligned(name, dst, src)

@@ -136,7 +136,7 @@ def spare_ub_writes(ctx: Context, size_bytes: int) -> tuple[Access, ...]:
 
 def _spare_ub_shortage(ctx: Context) -> str:
     needed, size = ctx.state.top(Memory.UB) + SPARE_UB_BYTES, ctx.chip.buffer_bytes(Memory.UB)
-    if needed <= size:
+    if needed <= size or ctx.chip.architecture == 300:  # whose spare UB lies past the part that kernels get
         return ""
     return (
         f"this {ctx.name} keeps {SPARE_UB_BYTES} bytes of UB for itself: {needed} bytes needed, {size} available. "

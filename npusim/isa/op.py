@@ -53,7 +53,7 @@ class CoreKind(StrEnum):
 PIPES = {
     CoreKind.CUBE: (Pipe.S, Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.FIX, Pipe.MTE3),
     CoreKind.VECTOR: (Pipe.S, Pipe.MTE2, Pipe.V, Pipe.MTE3),
-    CoreKind.COUPLED: (Pipe.S, Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.V, Pipe.MTE3),
+    CoreKind.COUPLED: (Pipe.S, Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.FIX, Pipe.V, Pipe.MTE3),
 }
 
 # How the engine treats an op. Plain integers, because its inner loop compares them.

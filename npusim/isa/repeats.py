@@ -314,7 +314,7 @@ def emit_vector(
     if not repeats:
         return
     narrowest = min((operand.dtype.bits for operand in (*writes, *reads)), default=dtype.bits)
-    rate = timing.cycles_per_repeat_16bit if narrowest <= 16 else timing.cycles_per_repeat_32bit
+    rate = vector.repeat_cycles(timing, narrowest)
     streams = tuple(operand.stream for operand in writes), tuple(operand.stream for operand in reads)
     pattern = banks.conflicts(*streams, min(repeats, vector.bank_groups), vector.bank_groups, vector.bank_span_kib * 32)
     delays = [
@@ -326,7 +326,9 @@ def emit_vector(
         for found in pattern
     ]
     unhindered = max(vector.min_cycles, repeats * rate)
-    busy = max(unhindered, repeats * sum(max(rate, 1 + delay) if delay else rate for delay in delays) / len(delays))
+    access_cycles = REPEAT_BYTES / vector.width_bytes  # UB's ports are as wide as the unit
+    each = [max(rate, (1 + delay) * access_cycles) if delay else rate for delay in delays]
+    busy = max(unhindered, repeats * sum(each) / len(each))
     if any(o.block_stride == 0 and o.stream.blocks > 1 for o in writes):
         raise Fault("out_of_bounds", f"{name}: dst_blk_stride is 0, so all blocks of a repeat would write one block")
     lane_reads = [a for o in reads for a in o.accesses(False)]
@@ -335,6 +337,6 @@ def emit_vector(
     op.accesses, op.execute, op.conflict, op.flops = (*touched, *accesses), execute, busy - unhindered, flops
     op.size_bytes = sum(access.size_bytes for access in op.accesses if access.write)
     ctx.loop_cycles += (passes - 1) * _FURTHER_PASS.cycles(ctx.chip.scalar)
-    op.peak_cycles = dtype.bytes(flops) / (2 * REPEAT_BYTES)
+    op.peak_cycles = dtype.bytes(flops) / (2 * vector.width_bytes)
     op.strays = hidden_writes
     ctx.emit(op, lane_reads)

@@ -44,6 +44,7 @@ MARK, MARK_IN_TURN = -1, -2
 # The ids that the hardware sync_all uses, by its mode.
 SYNC_ALL_FLAG_IDS: dict[int | None, tuple[int, ...]] = {SAME_KIND: (14,), EVERY_CORE: (11, 12, 13)}
 _FIRST_MESSAGE_FLAG_ID = SOFTWARE_FLAG_ID + 1  # past the ids that kernels can name
+_MOST_CLIENTS = 8
 _CROSS_CORE_FLAGS: tuple[Feature, str] = (
     "cross_core_flags",
     "cross-core flags; its cube and vector units share a core and use set_flag and wait_flag",
@@ -124,6 +125,8 @@ def sync_all(ctx: Context, vector_only: bool, in_software: bool, only_cores: int
 def check_arrival(ctx: Context, used_cores: int, blocks: int, resident: int, is_unused: bool) -> None:
     """Refuse a software sync_all that can never end. `is_unused` says that this block is past `used_cores`."""
     ctx.need_one_task()
+    if ctx.chip.architecture == 300:
+        raise Fault("unsupported", f"the {ctx.chip.name} has no sync_all; its blocks run one after another")
     if ctx.core is CoreKind.CUBE:
         return
     if not 0 <= used_cores <= blocks:
@@ -194,7 +197,7 @@ def receive_message(ctx: Context, client: int) -> None:
 def message_client(flag: CrossCoreFlag) -> int | None:
     """Return the number of the vector core whose Matmul messages a flag carries, if it carries any."""
     client = flag.id - _FIRST_MESSAGE_FLAG_ID
-    return client if client in (0, 1) and flag.mode in (None, CUBE_AND_ONE_VECTOR + client) else None
+    return client if 0 <= client < _MOST_CLIENTS and flag.mode in (None, CUBE_AND_ONE_VECTOR + client) else None
 
 
 class Core(NamedTuple):

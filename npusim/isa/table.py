@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
 from npusim.errors import Fault
-from npusim.hardware.chip import Feature
-from npusim.isa.context import Context
+from npusim.hardware.chip import Chip, Feature
+from npusim.isa.context import Context, isa_version
 from npusim.isa.dtypes import DataType
 from npusim.isa.op import Memory, Tensor
 from npusim.isa.operands import OperandType, operand_type
@@ -23,6 +23,10 @@ Decode = Callable[..., tuple[int, ...] | None]
 _Function = TypeVar("_Function", bound=Decode)
 
 REQUIRED = inspect.Parameter.empty
+# The 310B has the 910B's calls, apart from these.
+_ON_310B = {"scatter": True} | dict.fromkeys(
+    ("mmad_with_sparse", "load_data_with_sparse", "set_atomic_max", "set_atomic_min", "icache_preload"), False
+)
 
 
 class Parameter(NamedTuple):
@@ -56,9 +60,13 @@ class Instruction:
         _, *operands = inspect.signature(self.decode).parameters.values()
         return tuple(Parameter(p.name, operand_type(p.annotation), p.default) for p in operands)
 
+    def exists_on(self, chip: Chip) -> bool:
+        by_version = self.only_in in (None, isa_version(chip))
+        return _ON_310B.get(self.name, by_version) if chip.architecture == 300 else by_version
+
     def apply(self, ctx: Context, operands: Sequence[object]) -> tuple[int, ...]:
         """Decode concrete operands into `ctx`, and return the results."""
-        if self.only_in not in (None, ctx.version):
+        if not self.exists_on(ctx.chip):
             raise Fault("unsupported", f"the {ctx.chip.name} has no {self.name}" + " of this form" * bool(self.form))
         if self.needs:
             ctx.need(*self.needs)

@@ -168,6 +168,8 @@ def digit_matmul(
 ) -> HostArray:  # fmt: skip
     """Return what `weight_quant_matmul` does, for a b that is stored as n x k in NZ."""
     device = Device.current()
+    if device.chip.cores.vector_cores_per_ai_core != 2:
+        raise InputError(f"digit_matmul needs two vector cores for each cube core, which the {device.chip.name} lacks")
     (m, k), n = a.shape, b.shape[0]
     check_weights("digit_matmul", a, b.array, (k, n), scale_rows, weight_scale, weight_offset)
     if b.shape != (n, k) or not 0 < m <= _MOST_ROWS or k % _UNIT or scale_rows not in (None, 64, 128):

@@ -23,7 +23,7 @@ class Job(NamedTuple):
 
 def _came_from_another(entries: Sequence[Entry], chip: Chip) -> bool:
     """A profile names no chip, but some of its operators use every vector core."""
-    counts = {load_chip(name).vector_cores for name in chip_names()} | {chip.vector_cores}
+    counts = {load_chip(name).vector_cores for name in chip_names()} - {1} | {chip.vector_cores}
     blocks = [e.row.blocks for e in entries if not e.row.chip and e.row.blocks and e.row.blocks <= max(counts)]
     most = max(blocks, default=0)
     return most > chip.vector_cores or (len(blocks) >= _TELLING_ROWS and most in counts - {chip.vector_cores})

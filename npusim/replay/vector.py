@@ -47,7 +47,7 @@ def plain(row: Row, operator: Operator) -> None:
 
 
 def _is_narrowed(x: Expr) -> bool:
-    return x.dtype == "int64" and not Device.current().chip.coupled  # a 310P has no cast from int64
+    return x.dtype == "int64" and Device.current().chip.architecture != 200  # a 310P has no cast from int64
 
 
 def _narrowed(x: Expr) -> Expr:

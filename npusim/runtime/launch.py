@@ -42,7 +42,7 @@ _UNSYNCHRONISED = {KernelType.AIV_ONLY: KernelType.MIX_AIV_1_0, KernelType.AIC_O
 
 def reserved_workspace_bytes(chip: Chip) -> int:
     """Return how much of the start of a kernel's workspace CANN keeps for itself."""
-    return 2 * 2**20 if chip.coupled else SYSTEM_WORKSPACE_BYTES
+    return 2 * 2**20 if chip.architecture == 200 else SYSTEM_WORKSPACE_BYTES
 
 
 class Traced(NamedTuple):

@@ -84,7 +84,8 @@ def pipe_utilization(run: RecordedRun) -> pd.DataFrame:
             block = core.unit if mixed else core.unit * chip.cores.vector_cores_per_ai_core + core.sub
             part = f"vector{core.sub * mixed}" if core.kind is CoreKind.VECTOR else "cube0"
             rows.append({"block_id": block, "sub_block_id": part, **cores[core]})
-    return _frame(rows, PIPE_UTILIZATION_COUPLED if chip.coupled else PIPE_UTILIZATION)
+    fixpipe = _columns("aic_", "fixpipe") * ("fixpipe" in chip.features)
+    return _frame(rows, PIPE_UTILIZATION_COUPLED + fixpipe if chip.coupled else PIPE_UTILIZATION)
 
 
 def _core_row(chip: Chip, group: GroupSchedule) -> dict[str, float]:
@@ -117,7 +118,8 @@ def op_summary(run: RecordedRun) -> pd.DataFrame:
         row |= {"Task Start Time(us)": start_us, "Task Start Time": round(start_us * 1e3), "Task Wait Time(us)": gap_us}
         row |= {"Task Duration(us)": duration_us, "Block Num": launch.blocks, "Block Dim": launch.blocks}
         rows.append(row | _operands(launch.operands) | _metrics(run.chip, span, launch.blocks))
-    return _frame(rows, OP_SUMMARY_COUPLED if run.chip.coupled else OP_SUMMARY)
+    fixpipe = _columns("", "fixpipe") * ("fixpipe" in run.chip.features)
+    return _frame(rows, OP_SUMMARY_COUPLED + fixpipe if run.chip.coupled else OP_SUMMARY)
 
 
 def _operands(operands: Sequence[LaunchOperand]) -> ProfileRow:

@@ -101,7 +101,7 @@ class L1Operand:
     def _copy(self, matrix: Matrix, l1: LocalTensor, rows: int, depth: int) -> None:
         """The 310P turns ND into NZ in UB. Without en_vec_nd2nz, whole strips skip UB and are copied one by one."""
         config = self.side.config
-        if not current().chip.coupled or matrix.nz or (matrix.transposed and matrix.strip == 32):
+        if current().chip.architecture != 200 or matrix.nz or (matrix.transposed and matrix.strip == 32):
             matrix.fetch(l1, rows, depth)
             return
         height, width = (depth, rows) if matrix.transposed else (rows, depth)

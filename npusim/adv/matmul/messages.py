@@ -167,8 +167,22 @@ def bring_to_ub(
     """Nothing holds back a result that was computed ahead. Any other comes long after the earlier uses of UB."""
     if not is_ahead:
         _signal(HardEvent.V_MTE2, HardEvent.MTE3_MTE2)
+    if fixpipe_reaches_ub():  # no reply from a cube core has said that the result is written
+        _signal(HardEvent.FIX_MTE2)
     read_rows(tensor, Matrix(source, pitch), rows, columns, pitch)
     _signal(HardEvent.MTE2_V, HardEvent.MTE2_MTE3)
+
+
+def fixpipe_reaches_ub() -> bool:
+    return current().chip.architecture == 300
+
+
+def open_ub_to_fixpipe() -> None:
+    _signal(HardEvent.MTE3_V, HardEvent.V_FIX)
+
+
+def take_ub_from_fixpipe() -> None:
+    _signal(HardEvent.FIX_V, HardEvent.FIX_MTE3)
 
 
 def _signal(*events: HardEvent) -> None:

@@ -42,8 +42,10 @@ class Result(NamedTuple):
         )
 
     def bring_to(self, ub: LocalTensor, top: int, left: int, rows: int, columns: int, is_ahead: bool = False) -> None:
-        """Copy a rectangle to the same place in a tensor in UB."""
-        assert isinstance(self.tensor, GlobalTensor)
+        """Copy a rectangle to the same place in a tensor in UB, unless Fixpipe has written it there."""
+        if isinstance(self.tensor, LocalTensor):
+            messages.take_ub_from_fixpipe()
+            return
         start, strip = self.offset(top, left), self.strip
         runs = (asc.ceildiv(columns, strip), rows * strip, self.pitch * strip) if strip else (rows, columns, self.pitch)
         messages.bring_to_ub(ub[start:], self.tensor[start:], *runs, is_ahead)
@@ -70,6 +72,9 @@ class TileCalls(MatmulSettings):
             return self.result(tensor, self.whole[0], self.whole[4], atomic)
         if not isinstance(tensor, LocalTensor):
             raise Fault("unsupported", f"{call} is simulated for one GlobalTensor or LocalTensor")
+        if self._goes_to_ub(tensor) and messages.fixpipe_reaches_ub():
+            messages.open_ub_to_fixpipe()
+            return self.result(tensor, share.m, share.n, in_blocks=True)
         if self._goes_to_ub(tensor):
             return self.result(self.result_slot(call), share.m, share.n, in_blocks=True)
         if self.link.served or not self.types.c.is_nz:

@@ -132,7 +132,7 @@ def search(chip: Chip, given: Constraints) -> dict[str, int]:
         fields["iterate_order"] = given.order - 1
     base = fields["base_m"], fields["base_n"], fields["base_k"]
     a_bytes, b_bytes = problem.tile_bytes(base)
-    in_ub = 4 * base[1] * max(base[0], _LEAST_ROWS_IN_UB) * chip.coupled
+    in_ub = 4 * base[1] * max(base[0], _LEAST_ROWS_IN_UB) * (chip.architecture == 200)
     shares = math.prod(map(ceil_div, shape, sharing.single))
     return {
         **fields, **given.layouts, **l0_buffers(chip, problem, base),

@@ -15,7 +15,6 @@ from npusim.cpp.host.serving import Server, Stopped, at
 from npusim.cpp.host.worker import Input, Request, Worker
 from npusim.cpp.source import Source
 from npusim.errors import InputError, Line
-from npusim.isa.context import isa_version
 from npusim.runtime.device import Device
 
 
@@ -27,7 +26,7 @@ def run_program(
     It sees the device, or all of its Cluster's. `block_dim` replaces the block count of every launch.
     """
     given = [sources] if isinstance(sources, Source) else sources
-    units = {source: compile_unit(source, isa_version(device.chip)) for source in map(with_launch_headers, given)}
+    units = {source: compile_unit(source, device.chip.architecture) for source in map(with_launch_headers, given)}
     executable = executable_of([*units.values()])
     lines = LineTable(executable, {file.resolve() for unit in units.values() for file in unit.files})
     with Worker(executable, [given[0].path.stem, *arguments]) as worker:

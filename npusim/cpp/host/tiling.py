@@ -7,18 +7,18 @@ from typing import NoReturn
 
 from npusim.adv import host
 from npusim.adv.tiling import CPP_FIELD_NAMES, TCubeTiling
+from npusim.cpp.compiler import NPU_ARCH
 from npusim.cpp.high_level.calls import from_host
 from npusim.cpp.host.serving import Answer
 from npusim.errors import Fault, InputError
 from npusim.hardware import Chip, load_chip
-from npusim.isa.context import isa_version
 from npusim.isa.op import ceil_div
 from npusim.names import snake_case
 from npusim.runtime.launch import reserved_workspace_bytes
 
 _MEMORIES = ("L0A", "L0B", "L0C", "L1", "L2", "UB", "HBM", "FB", "BIAS")  # in the order of CoreMemType
 _MESSAGE_BYTES = 256  # of UB and L1, which CANN keeps for messages between cube and vector cores
-_SOC_VERSIONS, _ARCHITECTURES = {220: 1, 200: 2}, {220: 2201, 200: 2002}
+_SOC_VERSIONS = {220: 1, 200: 2, 300: 3}
 _DATA_TYPES = {0: "FLOAT", 1: "FLOAT16", 2: "INT8", 3: "INT32", 4: "UINT8", 10: "UINT64", 27: "BF16", 29: "INT4"}
 _DATA_TYPES[33] = "BF16"
 
@@ -53,8 +53,8 @@ PLATFORM_QUERIES: dict[str, Callable[..., int]] = {
     "GetCoreNumAiv": lambda chip: chip.vector_cores,
     "GetCoreNumVector": lambda chip: chip.cores.extra_vector_cores,
     "GetLibApiWorkSpaceSize": reserved_workspace_bytes,
-    "GetSocVersion": lambda chip: _SOC_VERSIONS[isa_version(chip)],
-    "GetCurNpuArch": lambda chip: _ARCHITECTURES[isa_version(chip)],
+    "GetSocVersion": lambda chip: _SOC_VERSIONS[chip.architecture],
+    "GetCurNpuArch": lambda chip: NPU_ARCH[chip.architecture],
     "GetCoreMemSize": _memory_size,
     "GetCoreMemBw": _memory_bandwidth,
     "CalcTschNumBlocks": _block_count,

@@ -17,7 +17,6 @@ from npusim.cpp.operators.template_keys import decode_key, key_parameters
 from npusim.cpp.scopes import exported_functions
 from npusim.cpp.source import Source
 from npusim.errors import InputError, decode_source
-from npusim.isa.context import isa_version
 from npusim.names import snake_case
 from npusim.runtime.device import Device
 from npusim.runtime.placement import KernelType
@@ -88,7 +87,7 @@ def _has_own_struct(source: Source, structs: str) -> bool:
             errors = str(error)
         answer.write_text(" ".join(name for name in names if f"redefinition of '{name}'" in errors), encoding="utf-8")
 
-    key: list[str | bytes] = [repr(source), str(isa_version(Device.current().chip)), *contents.values()]
+    key: list[str | bytes] = [repr(source), str(Device.current().chip.architecture), *contents.values()]
     return bool(cached(key, ".txt", ask_compiler).read_bytes())
 
 

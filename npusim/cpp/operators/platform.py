@@ -1,12 +1,11 @@
 """What CANN calls a chip, and the entries of its platform file that tiling functions read by name."""
 
 from npusim.hardware import Chip
-from npusim.isa.context import isa_version
 
 
 def soc_names(chip: Chip) -> list[str]:
     """Return the names under which a definition may list the chip. Code for one runs on the others."""
-    return ["ascend310p"] if isa_version(chip) == 200 else ["ascend910b", "ascend910_93"]
+    return {220: ["ascend910b", "ascend910_93"], 200: ["ascend310p"], 300: ["ascend310b"]}[chip.architecture]
 
 
 def platform_entry(chip: Chip, section: str, key: str) -> tuple[bytes, int]:
@@ -25,7 +24,7 @@ def platform_entry(chip: Chip, section: str, key: str) -> tuple[bytes, int]:
         "AICoreSpec": {"cube_freq": round(chip.clock_mhz)},
         "AICoreintrinsicDtypeMap": {"Intrinsic_mmad": "f162f16,f162f32,s32s8s8"},
     }
-    if not chip.coupled:
+    if "fixpipe" in chip.features:
         entries["AICoreintrinsicDtypeMap"] = {
             "Intrinsic_mmad": "f162f32,bf162f32,f322f32,s32s8s8,s32s4s4",
             "Intrinsic_fix_pipe_l0c2out": "f32,s32",

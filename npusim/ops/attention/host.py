@@ -10,11 +10,11 @@ from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
 from npusim.hardware.vendor import AttentionKernel
 from npusim.isa.op import ceil_div, round_up
-from npusim.ops.cores import BYTES_PER_CYCLE, MOST_VENDOR_CORES, best_mixed_cores
 from npusim.ops.attention.kernel import attention_kernel
 from npusim.ops.attention.products import SIDE
 from npusim.ops.attention.softmax import HIDDEN, MAX_ROWS, rows_in_ub
 from npusim.ops.attention.tasks import LANES, AttentionProblem, AttentionTiling, Strides
+from npusim.ops.cores import BYTES_PER_CYCLE, MOST_VENDOR_CORES, best_mixed_cores
 from npusim.ops.matmul.tiles import MAX_PITCH
 from npusim.ops.timing import Sample
 from npusim.ops.vector.transfers import with_slack
@@ -252,7 +252,7 @@ class Attention:
         sharing = max(1, device.chip.cores.vector_cores_per_ai_core)
         spills = self.problem.task_tokens > sharing * rows_in_ub(tiling.value_size)
         sums = device.zeros((self.cores, tiling.rows, tiling.value_size), "float32") if spills else None
-        ragged = device.chip.coupled and tiling.head_size % 16  # the 310P reads such rows in whole blocks
+        ragged = device.chip.architecture == 200 and tiling.head_size % 16  # the 310P reads such rows in whole blocks
         arrays = [with_slack(array, True) if ragged else array for array in self.arrays]
         table = self.block_table, self.lengths
         attention_kernel[self.cores](*arrays, self.out, mask, *workspaces, sums, *table, self.problem, tiling)

@@ -11,7 +11,7 @@ from npusim.ops.attention.softmax import CHUNK, MAX_ROWS, Softmax, rows_in_ub
 from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask, walk
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.ring import block_number
-from npusim.ops.matmul.rows import has, read_rows, write_rows
+from npusim.ops.matmul.rows import is_coupled, read_rows, write_rows
 from npusim.ops.stages import Stages, global_tensor, local_buffer, start_kernel
 from npusim.ops.strided import signal
 
@@ -175,7 +175,7 @@ def attention_kernel(
 ) -> None:  # fmt: skip
     pipe, core = start_kernel(), block_number()
     lengths = None if key_lengths is None else global_tensor(key_lengths)
-    if not has("fixpipe"):
+    if is_coupled():
         units = Products(pipe, tiling, problem, q, k, v, block_table), Softmax(pipe, tiling, problem, mask, out)
         walk(problem, tiling, core, _CoupledCore(pipe, *units), lengths)
         return

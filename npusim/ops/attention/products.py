@@ -8,8 +8,10 @@ from npusim.asc import HardEvent, TPosition
 from npusim.isa.op import round_up
 from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask, Strides
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, Panel
+from npusim.ops.matmul.rows import has
 from npusim.ops.matmul.weights import Slabs
 from npusim.ops.stages import global_tensor, local_buffer
+from npusim.ops.strided import signal
 
 SIDE = 128  # of a tile in L0
 _SHAPE = BlockShape((SIDE, SIDE, 2 * SIDE), (SIDE, SIDE, SIDE), l1_buffers=3, l0c_buffers=2, unit_flag=True)
@@ -99,6 +101,12 @@ class Products(BlockMmad):
     def into_rows(self, ub: asc.LocalTensor, pitch: int, rows: int, columns: int) -> None:
         """Move the tile to UB, on a core that has both units."""
         height, strips = round_up(rows, 16), asc.ceildiv(columns, 16)
+        if has("fixpipe"):
+            signal(HardEvent.V_FIX, 0)
+            self._fixpipe(ub, self._sums(0), asc.FixpipeParamsV220(16 * strips, rows, height, pitch), None, False)
+            self.l0c.release(notify=False)  # the unit flag guards L0C
+            signal(HardEvent.FIX_V, 0)
+            return
         self.l0c.commit()
         matrix_mode = asc.DataCopyEnhancedParams(asc.BlockMode.BLOCK_MODE_MATRIX)
         asc.data_copy(self.drain.nz, self._sums(0), asc.DataCopyParams(1, height * strips // 16), matrix_mode)

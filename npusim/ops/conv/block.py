@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from npusim import asc
 from npusim.asc import GlobalTensor, LocalTensor
 from npusim.isa.op import round_up
-from npusim.ops.conv.epilogue import TAKEN, TILES_AHEAD, WRITTEN, UbEpilogue
+from npusim.ops.conv.epilogue import TAKEN, TILES_AHEAD, WRITTEN, FixpipeFinish, UbEpilogue
 from npusim.ops.conv.tiling import ConvProblem, ConvTile, ConvTiling
 from npusim.ops.conv.windows import part_of
 from npusim.ops.matmul.pipeline import CubePipeline, allocator_of
-from npusim.ops.matmul.rows import has
+from npusim.ops.matmul.rows import has, is_coupled
 from npusim.ops.matmul.shapes import BlockShape
 from npusim.ops.strided import Stride, copy_blocks
 
@@ -26,6 +26,8 @@ class BlockConv(CubePipeline):
     ) -> None:  # fmt: skip
         self.p, self.t, self.x, self.w, self.y, self.input_turn = p, t, x, w, y, asc.array(asc.int32, 1)
         self.epilogue = None if has("fixpipe") else UbEpilogue(pipe, p, t, y, bias, scales, residual)
+        finishes = has("fixpipe") and is_coupled() and p.needs_vector
+        self.finisher = FixpipeFinish(pipe, p, t, y, residual) if finishes else None
         self.bias, self.scales = (None, None) if self.epilogue else (bias, scales)
         self.input_size, self.weight_size = t.input_bytes // p.dtype.sizeof(), t.weight_bytes // p.dtype.sizeof()
         self.depth = t.step_fractals * p.dtype.per_block
@@ -47,6 +49,8 @@ class BlockConv(CubePipeline):
         super().finish()
         if self.epilogue:
             self.epilogue.stages.finish()
+        elif self.finisher:
+            self.finisher.stages.finish()
         elif self.p.needs_vector:
             for _ in range(TILES_AHEAD):
                 asc.cross_core_wait_flag(TAKEN)
@@ -148,20 +152,23 @@ class BlockConv(CubePipeline):
             self.bias_table.release()
 
     def _store(self, tile: ConvTile, sums: LocalTensor) -> None:
-        """Fixpipe converts, scales and applies ReLU. For more than that, the vector cores take the tile after it."""
+        """Fixpipe converts, scales and applies ReLU. For more than that, the vector unit takes the tile after it."""
         p, t = self.p, self.t
         words = self._load_scales(self.scales[tile.output_channel(p) :], tile.channels) if self.scales else None
-        rows = round_up(tile.pixels, 16)
+        rows, pitch = round_up(tile.pixels, 16), tile.pixels if self.finisher else p.pixels
         fields = asc.FixpipeParamsV220(
-            tile.channels, tile.pixels, t.images * rows, p.pixels * p.out_c0 // p.output.per_block,
+            tile.channels, tile.pixels, t.images * rows, pitch * p.out_c0 // p.output.per_block,
             relu_en=p.slope == 0 and not p.needs_vector, is_channel_split=p.out_c0 == 8,
         )  # fmt: skip
         for image in range(t.images):
-            out = self.y[tile.output_offset(p) + image * p.channels * p.pixels :]
+            offset = tile.output_offset(p) + image * p.channels * p.pixels
+            out = self.finisher.take(tile, offset) if self.finisher else self.y[offset:]
             self._fixpipe(out, sums[image * 16 * rows :], fields, words, nz=True)
+            if self.finisher:
+                self.finisher.send(tile, offset)
         self.l0c.release(not self.unit_flag)
         if words:
             self.scales_l1.release()
-        if p.needs_vector:
+        if p.needs_vector and not self.finisher:
             asc.cross_core_wait_flag(TAKEN)
             asc.cross_core_set_flag(WRITTEN, 2, asc.PipeID.PIPE_FIX)

@@ -1,4 +1,4 @@
-"""What the vector unit does to a convolution's tiles: after Fixpipe, or in its place on a coupled core."""
+"""What the vector unit does to a convolution's tiles: after Fixpipe, or in its place."""
 
 from collections.abc import Callable
 
@@ -15,6 +15,7 @@ from npusim.runtime.arrays import HostArray, Placeholder
 
 WRITTEN, TAKEN = 0, 1  # cross-core flags
 TILES_AHEAD = 2  # that a cube core may be of its vector cores
+_FINISH_ID = 2  # after the ids of the scales' two buffers
 _SHRINK = np.float32(2**-11)  # brings int32 sums into the range of float16, on their way out of L0C
 
 
@@ -55,19 +56,72 @@ def _requantise(
     _vector(convert, out, values, count)
 
 
-class VectorFinish:
-    """A vector core reads its share of a tile's planes back, adds the residual and applies the activation."""
+class _Finish:
+    """Two buffers of `size` elements in which the residual is added and the activation applied, after Fixpipe."""
+
+    def __init__(
+        self, pipe: asc.TPipe, p: ConvProblem, size: int, y: GlobalTensor, residual: GlobalTensor | None
+    ) -> None:
+        self.p, self.size, self.y, self.residual = p, size, y, residual
+        self.values, self.others = (local_buffer(pipe, TPosition.VECIN, 2 * size, p.output) for _ in range(2))
+        # These two types have no arithmetic.
+        if wide := {asc.bfloat16: asc.float32, asc.int8: asc.float16}.get(p.output):
+            self.wide = [local_buffer(pipe, TPosition.VECCALC, size, wide) for _ in range(2)]
+        self.stages = Stages(HardEvent.MTE2_MTE3, 2)
+
+    def _compute(self, values: LocalTensor, others: LocalTensor | None, count: int) -> None:
+        if self.p.output is asc.int8:
+            _vector(convert, self.wide[0], values, count)
+            _requantise(self.p, values, self.wide[0], others, self.wide[1], count, self.p.slope)
+        elif self.p.output is asc.bfloat16:
+            _vector(convert, self.wide[0], values, count)
+            if others:
+                convert(self.wide[1], others, count)
+            _add_and_activate(self.wide[0], self.wide[0], self.wide[1] if others else None, count, self.p.slope)
+            _vector(convert, values, self.wide[0], count)
+        else:
+            _add_and_activate(values, values, others, count, self.p.slope)
+
+
+class FixpipeFinish(_Finish):
+    """On a coupled core, Fixpipe writes one image's part of a tile into UB, between `take` and `send`."""
 
     def __init__(
         self, pipe: asc.TPipe, p: ConvProblem, t: ConvTiling, y: GlobalTensor, residual: GlobalTensor | None
     ) -> None:
-        self.p, self.t, self.y, self.residual = p, t, y, residual
-        self.size = t.rows * t.columns * p.out_c0
-        self.values, self.others = (local_buffer(pipe, TPosition.VECIN, 2 * self.size, p.output) for _ in range(2))
-        # These two types have no arithmetic.
-        if wide := {asc.bfloat16: asc.float32, asc.int8: asc.float16}.get(p.output):
-            self.wide = [local_buffer(pipe, TPosition.VECCALC, self.size, wide) for _ in range(2)]
-        self.stages = Stages(HardEvent.MTE2_MTE3, 2)
+        super().__init__(pipe, p, t.rows * t.columns * t.channels, y, residual)
+
+    def take(self, tile: ConvTile, offset: int) -> LocalTensor:
+        self.stages.acquire()
+        signal(HardEvent.MTE2_FIX, _FINISH_ID)
+        if self.residual:
+            blocks, planes = self._planes(tile, tile.pixels, self.p.pixels)
+            copy_blocks(self.stages.slot(self.others, self.size), self.residual[offset:], blocks, planes)
+        signal(HardEvent.MTE2_V, 0)
+        return self.stages.slot(self.values, self.size)
+
+    def send(self, tile: ConvTile, offset: int) -> None:
+        values, others = self.stages.slot(self.values, self.size), self.stages.slot(self.others, self.size)
+        signal(HardEvent.FIX_V, 0)
+        self._compute(values, others if self.residual else None, tile.pixels * tile.channels)
+        signal(HardEvent.V_MTE3, 0)
+        copy_blocks(self.y[offset:], values, *self._planes(tile, self.p.pixels, tile.pixels))
+        self.stages.release()
+
+    def _planes(self, tile: ConvTile, target_pixels: int, source_pixels: int) -> tuple[int, Stride]:
+        c0 = self.p.out_c0
+        blocks = tile.pixels * (c0 // self.p.output.per_block)
+        return blocks, Stride(tile.channels // c0, target_pixels * c0, source_pixels * c0)
+
+
+class VectorFinish(_Finish):
+    """A vector core reads its share of a tile's planes back."""
+
+    def __init__(
+        self, pipe: asc.TPipe, p: ConvProblem, t: ConvTiling, y: GlobalTensor, residual: GlobalTensor | None
+    ) -> None:
+        super().__init__(pipe, p, t.rows * t.columns * p.out_c0, y, residual)
+        self.t = t
         for _ in range(TILES_AHEAD):
             asc.cross_core_set_flag(TAKEN, 2, PipeID.PIPE_MTE2)
 
@@ -90,25 +144,12 @@ class VectorFinish:
                 self.stages.release()
         asc.cross_core_set_flag(TAKEN, 2, PipeID.PIPE_MTE2)
 
-    def _compute(self, values: LocalTensor, others: LocalTensor | None, count: int) -> None:
-        if self.p.output is asc.int8:
-            _vector(convert, self.wide[0], values, count)
-            _requantise(self.p, values, self.wide[0], others, self.wide[1], count, self.p.slope)
-        elif self.p.output is asc.bfloat16:
-            _vector(convert, self.wide[0], values, count)
-            if others:
-                convert(self.wide[1], others, count)
-            _add_and_activate(self.wide[0], self.wide[0], self.wide[1] if others else None, count, self.p.slope)
-            _vector(convert, values, self.wide[0], count)
-        else:
-            _add_and_activate(values, values, others, count, self.p.slope)
-
     def finish(self) -> None:
         self.stages.finish()
 
 
 class UbEpilogue:
-    """On a coupled core the whole epilogue runs in UB. The residual is loaded into the buffer that will be stored."""
+    """Without Fixpipe the whole epilogue runs in UB. The residual is loaded into the buffer that will be stored."""
 
     def __init__(
         self, pipe: asc.TPipe, p: ConvProblem, t: ConvTiling, y: GlobalTensor, bias: GlobalTensor | None,

@@ -7,7 +7,7 @@ from npusim.ops.conv.epilogue import VectorFinish
 from npusim.ops.conv.tiling import ConvProblem, ConvTile, ConvTiling
 from npusim.ops.conv.windows import part_of
 from npusim.ops.matmul.ring import block_number
-from npusim.ops.matmul.rows import has
+from npusim.ops.matmul.rows import is_coupled
 from npusim.ops.stages import global_tensor, start_kernel
 from npusim.ops.strided import as_int64
 
@@ -56,7 +56,7 @@ def conv2d_kernel(
     """`blocks` have work to do; a launch may have more."""
     x_gm, w_gm, y_gm = [global_tensor(array) for array in (x, w, y)]
     bias_gm, scales_gm, residual_gm = [global_tensor(array) if array else None for array in (bias, scales, residual)]
-    pipe, mixed = start_kernel(), has("fixpipe") and p.needs_vector
+    pipe, mixed = start_kernel(), p.needs_vector and not is_coupled()
     block = block_number()
     if block >= blocks:
         return

@@ -10,9 +10,9 @@ from npusim.asc.tensors import BaseTensor
 from npusim.hardware import Chip
 from npusim.isa.op import BLOCK_BYTES, Memory, ceil_div
 from npusim.ops.conv.windows import WindowAxis, even_part, part_of
+from npusim.ops.cores import BYTES_PER_CYCLE
 from npusim.ops.matmul.rows import convert
 from npusim.ops.stages import Stages, global_tensor, local_buffer, start_kernel
-from npusim.ops.cores import BYTES_PER_CYCLE
 from npusim.ops.strided import MAX_BURSTS, Stride, as_int64, copy_blocks
 
 _MAX_REPEATS = 255

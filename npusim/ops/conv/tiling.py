@@ -144,7 +144,9 @@ def _tile(chip: Chip, p: ConvProblem, pixels: tuple[int, int, int], channels: in
     step = min(room(Memory.L0A) // m, room(Memory.L0B) // channels) // (buffers * BLOCK_BYTES)
     l0c_buffers = min(buffers, room(Memory.L0C) // (4 * m * channels))
     if "fixpipe" in chip.features:
+        in_ub = m * channels * (4 * p.output.sizeof() + 8 * (p.output.name in ("bfloat16", "int8")))
         fits = not p.bias or 4 * channels <= room(Memory.BIAS)
+        fits &= not (chip.coupled and p.needs_vector) or in_ub <= images * room(Memory.UB)
     else:
         carried = 4 if p.scaled else p.output.sizeof() * p.residual
         fits = m * channels * (buffers * p.output.sizeof() + carried) + _VECTOR_BYTES <= room(Memory.UB)
@@ -181,7 +183,7 @@ class _Estimate:
         self.core_start = core_start_cycles(chip)
         self.to_a, self.to_b = FRACTAL_BYTES / rates["l1_to_l0a"], FRACTAL_BYTES / rates["l1_to_l0b"]
         self.port = min(rates["gm_to_l1"], chip.bytes_per_cycle(chip.l2.bandwidth_gb_s) / cores)
-        self.mmad = p.dtype.per_block / chip.cube.inputs["hfloat32" if p.hf32 else p.dtype.name].k_per_cycle
+        self.mmad = 256 * p.dtype.per_block / chip.cube.multiply_adds_per_cycle("hfloat32" if p.hf32 else p.dtype.name)
         self.overlaps_drain = "fixpipe" in chip.features and p.out_c0 != 8  # a channel split takes no unit flag
 
     def _what_stays(self, t: ConvTiling, shares: tuple[int, ...]) -> tuple[bool, bool, int]:

@@ -82,8 +82,7 @@ class LayoutTiling(NamedTuple):
 
     def gather_cycles(self, chip: Chip) -> float:
         """Return how long one core would take for all gathers. Bytes are gathered as float16."""
-        timing = chip.vector.instructions["gather"]
-        per_repeat = timing.cycles_per_repeat_32bit if self.word_bytes == 4 else timing.cycles_per_repeat_16bit
+        per_repeat = chip.vector.repeat_cycles(chip.vector.instructions["gather"], 8 * self.word_bytes)
         words = sum(piece.tiles * piece.outer_size for piece in self.pieces if piece.shuffle is Shuffle.WORDS)
         return words * max(2, self.word_bytes) / _REPEAT_BYTES * per_repeat
 

@@ -7,10 +7,10 @@ from npusim.asc import GlobalTensor, LocalTensor
 from npusim.errors import Fault
 from npusim.isa.op import FRACTAL_BYTES, round_up
 from npusim.ops.matmul.pipeline import Allocator, CubePipeline, allocator_of
-from npusim.ops.matmul.rows import RowEpilogue, UbDrain, has
+from npusim.ops.matmul.rows import RowEpilogue, RowWriter, UbDrain, has, is_coupled
 from npusim.ops.matmul.shapes import BlockShape, TileShape
 from npusim.ops.matmul.tiles import Matrix, Panel, PanelSource, Transposable, accumulator_of
-from npusim.ops.stages import Stages, start_as_vendor
+from npusim.ops.stages import Stages, local_buffer, start_as_vendor
 
 _Side = tuple[PanelSource, int, LocalTensor, int]  # an operand, its rows, its buffers in L1, and the elements of one
 
@@ -23,7 +23,7 @@ def _work(cycles: int) -> None:
 class BlockMmad(CubePipeline):
     """Call `multiply` and `store` for each tile, and `finish` at the end.
 
-    `bias` is the type of a bias, and `scaled` makes room for Fixpipe's scales. On a chip without Fixpipe,
+    `bias` is the type of a bias, and `scaled` makes room for Fixpipe's scales. On a coupled core,
     `epilogue=True` makes room for an epilogue's rows in UB. Blocks that take turns can share a `drain`, and lie over
     one another through `allocate(position, elements, dtype)`.
     """
@@ -39,6 +39,11 @@ class BlockMmad(CubePipeline):
             self.deep_l1.acquire()  # a resident operand's buffer is given back only when the next one comes
         if not has("fixpipe"):
             self.drain = drain or UbDrain(pipe, shape.l0_tile[1], output, accumulator_of(dtype) if epilogue else None)
+        elif epilogue:
+            self._height = UbDrain.rows_at_once(shape.l0_tile[1], True)
+            self._rows = local_buffer(pipe, asc.TPosition.VECCALC, 2 * self._height * shape.l0_tile[1], self.c.dtype)
+            self._rows_stages = self._stages(asc.HardEvent.FIX_V, 2)
+            self._writer = RowWriter(pipe, self._height * shape.l0_tile[1], output)
 
     def clear(self) -> None:
         """Zero B's buffers first, where the padding of a ragged tile will reach global memory."""
@@ -144,11 +149,11 @@ class BlockMmad(CubePipeline):
     ) -> None:  # fmt: skip
         """Write the tile out in the type of `out`. `scales` is a 64-bit quantisation word, or has one for each column.
 
-        Without Fixpipe the rows pass through UB, where `epilogue(result, sums, row, column, rows, columns)` can
+        On a coupled core the rows can pass through UB, where `epilogue(result, sums, row, column, rows, columns)` can
         turn the sums into the result. Rows in UB are padded to 16 elements.
         """
         m0, n0, _ = self.shape.l0_tile
-        if epilogue and has("fixpipe"):
+        if epilogue and not is_coupled():
             raise Fault("unsupported", "a cube core has no vector unit; hand the tile over with a Ring")
         words = self._load_scales(scales, columns) if isinstance(scales, GlobalTensor) else scales
         if not self.unit_flag:
@@ -156,13 +161,30 @@ class BlockMmad(CubePipeline):
         for part, (i, j) in enumerate(self.shape.parts):
             if (i == 0 or i < rows) and (j == 0 or j < columns):
                 corner, c, m, n = out.at(i, j), self._sums(part), min(m0, rows - i), min(n0, columns - j)
-                if has("fixpipe"):
-                    self._write(corner, c, m, n, relu, words[j:] if isinstance(words, LocalTensor) else words)
-                else:
+                if not has("fixpipe"):
                     self.drain.store(corner, c, (i, j), m, n, relu, epilogue)
+                elif epilogue:
+                    self._write_by_way_of_ub(corner, c, (i, j), m, n, epilogue)
+                else:
+                    self._write(corner, c, m, n, relu, words[j:] if isinstance(words, LocalTensor) else words)
         if isinstance(words, LocalTensor):
             self.scales_l1.release()
         self.l0c.release(not self.unit_flag)
+
+    @asc.jit
+    def _write_by_way_of_ub(
+        self, out: Matrix, c: LocalTensor, corner: tuple[int, int], m: int, n: int, epilogue: RowEpilogue
+    ) -> None:
+        stages, width = self._rows_stages, round_up(n, 16)
+        for top in range(0, m, self._height):
+            rows, sums = min(self._height, m - top), stages.slot(self._rows, self._height * self.shape.l0_tile[1])
+            stages.acquire()
+            self._fixpipe(sums, c[top * 16 :], asc.FixpipeParamsV220(width, rows, round_up(m, 16), width), None, False)
+            stages.commit()
+            result = self._writer.take()
+            epilogue(result, sums, corner[0] + top, corner[1], rows, n)
+            stages.release()
+            self._writer.send(result, out.at(top, 0), rows, n)
 
     def _write(self, out: Matrix, c: LocalTensor, m: int, n: int, relu: bool, words: int | LocalTensor | None) -> None:
         bits = out.tensor.dtype.bits

@@ -12,7 +12,7 @@ from npusim.ops.matmul.block import BlockMmad
 from npusim.ops.matmul.epilogue import Epilogue, Terms
 from npusim.ops.matmul.order import Grid, GroupList, TileTask
 from npusim.ops.matmul.ring import Ring, block_number, own_rows
-from npusim.ops.matmul.rows import CHUNK_ELEMENTS, RowWriter, UbDrain, chunk_rows, has
+from npusim.ops.matmul.rows import CHUNK_ELEMENTS, RowWriter, UbDrain, chunk_rows, has, is_coupled
 from npusim.ops.matmul.tiles import Matrix
 from npusim.ops.matmul.tiling import MatmulTiling
 from npusim.ops.matmul.weights import Slabs, Widener, slab_shape
@@ -178,7 +178,7 @@ class CubeSide:
     ) -> None:  # fmt: skip
         plan, shape = operands.plan, operands.plan.tiling.shape
         self.operands, self.vectors, self.weights = operands, (bias, words), weights
-        in_core = plan.finish == "epilogue" and not has("fixpipe")
+        in_core = plan.finish == "epilogue" and is_coupled()
         dtypes = operands.a.tensor.dtype, (operands.sums if plan.finish == "split" else operands.c.tensor).dtype
         self.block = BlockMmad(pipe, shape, *dtypes, bias.dtype if bias else None, bool(words), in_core)
         self.shift = _place_in_line(plan.tiling.partition) if plan.tiling.partition and plan.tiling.staggered else None
@@ -238,7 +238,7 @@ class VectorSide:
         plan, tile = operands.plan, operands.grid.tile
         self.operands, self.weights = operands, weights
         if plan.finish != "direct":
-            height = chunk_rows(tile[1], CHUNK_ELEMENTS if has("fixpipe") else CHUNK_ELEMENTS // 2)
+            height = chunk_rows(tile[1], CHUNK_ELEMENTS // 2 if is_coupled() else CHUNK_ELEMENTS)
             self.epilogue = Epilogue(
                 pipe, height, tile[1], operands.terms, plan.activation, plan.tiling.shape.scalar.chunk
             )
@@ -286,9 +286,12 @@ def matmul_kernel(
         cube.finish()
         if splits and mixed:
             asc.sync_all(False)
-        elif arrivals is not None:
-            counts = local_buffer(pipe, asc.TPosition.VECCALC, 8 * asc.get_block_num(), asc.int32)
-            asc.sync_all(global_tensor(arrivals), counts)
+        elif splits:
+            if arrivals is None:  # one core has all the parts
+                asc.pipe_barrier(PipeID.PIPE_ALL)
+            else:
+                counts = local_buffer(pipe, asc.TPosition.VECCALC, 8 * asc.get_block_num(), asc.int32)
+                asc.sync_all(global_tensor(arrivals), counts)
             VectorSide(pipe, operands, None).add_parts()
     else:
         weights = WeightFeed(pipe, operands, slabs, weight_scale, weight_offset, False) if slabs else None

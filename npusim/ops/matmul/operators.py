@@ -48,7 +48,7 @@ def matmul(
     batch = _batch_of(left, right, len(groups))
     (m, k), n = left.shape, right.shape[1]
     shape = (*batch, m, n)
-    if chip.coupled and left.dtype is right.dtype and left.dtype.bits == 8:  # its loads cannot transpose bytes
+    if chip.architecture == 200 and left.dtype is right.dtype and left.dtype.bits == 8:  # it cannot transpose bytes
         left, right = _turned(left) if left.transposed else left, right if right.transposed else _turned(right)
     if math.prod(right.batch) == 1 and not (left.transposed or left.nz or out_nz):  # one tall matrix
         m, batch = m * math.prod(batch), ()
@@ -113,7 +113,7 @@ def matmul(
         workspace = device.zeros((cores, tiling.slots, tile_m, tile_n), sums)
     if weight_scale is not None:
         slabs = device.zeros((cores, tiling.slots, *slab_shape(tile_n, depth, right.transposed)), left.dtype)
-    in_software = plan.finish == "split" and "cross_core_flags" not in chip.features
+    in_software = plan.finish == "split" and cores > 1 and "cross_core_flags" not in chip.features
     arrivals = device.zeros((cores, 8), asc.int32) if in_software else None  # for sync_all
     sizes = MatmulSizes(
         items=items, m=m, n=n, k=k, split_depth=split_depth(problem, tiling.split_k),
@@ -183,7 +183,7 @@ def _check_types(
         raise InputError(f"matmul: a is {a.dtype} but b is {b.dtype}; int8 weights need a weight_scale")
     if a.dtype is asc.int4 and (a.transposed or not b.transposed):
         raise InputError("matmul: int4 cannot be transposed on the chip; store b as n x k and pass transpose_b=True")
-    if a.dtype is asc.int4 and chip.coupled and a.shape[1] % 4 and not (a.nz and b.nz):
+    if a.dtype is asc.int4 and chip.architecture == 200 and a.shape[1] % 4 and not (a.nz and b.nz):
         raise InputError(f"matmul: on the {chip.name}, int4 needs a k that is a multiple of 4, or Nz.pack")
     if a.dtype is asc.int4 and a.shape[1] % 2:
         raise InputError(f"matmul: int4 needs an even k, not {a.shape[1]}")

@@ -18,6 +18,11 @@ def has(feature: str) -> bool:
     return feature in current().chip.features
 
 
+def is_coupled() -> bool:
+    """Whether the kernel is staged for a core that has both the cube and the vector unit."""
+    return current().chip.coupled
+
+
 def chunk_rows(width: int, elements: int = CHUNK_ELEMENTS, unit: int = 8) -> int:
     """Rows of a tile that the vector unit takes at a time. One instruction repeats at most 255 times."""
     return min(240, max(unit, elements // width // unit * unit))
@@ -132,7 +137,7 @@ class RowWriter:
 
 
 class UbDrain:
-    """The way out of L0C on a coupled core: to UB as NZ, into rows, through any epilogue, and on to global memory."""
+    """The way out of L0C without a Fixpipe: to UB as NZ, into rows, through any epilogue, and on to global memory."""
 
     def __init__(self, pipe: asc.TPipe, width: int, output: asc.DataType, carried: asc.DataType | None) -> None:
         """`carried` is the type in which an epilogue gets the rows."""

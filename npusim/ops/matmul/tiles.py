@@ -65,7 +65,7 @@ class Matrix(NamedTuple):
 
     @property
     def _is_transposed_in_ub(self) -> bool:
-        return self.transposed and self.strip == 32 and current().chip.coupled
+        return self.transposed and self.strip == 32 and current().chip.architecture == 200
 
     def _height_in_l1(self, rows: int, depth: int) -> int:
         if self._is_transposed_in_ub:
@@ -89,7 +89,7 @@ class Matrix(NamedTuple):
         height, width = (depth, rows) if self.transposed else (rows, depth)
         if self._is_transposed_in_ub:
             strips.transpose_bytes(l1, self.tensor, height, width, self.pitch, self.nz, stride)
-        elif current().chip.coupled and not self.nz:
+        elif current().chip.architecture == 200 and not self.nz:
             self.fetch_through_ub(l1, height, width, stride, asc.pop_stack_buffer(asc.uint8))
         elif self.pitch > MAX_PITCH:
             self._fetch_piecewise(l1, height, width, stride)

@@ -219,7 +219,7 @@ def estimate_cycles(chip: Chip, p: MatmulProblem, tile: tuple[int, ...], cores: 
         return width + line - math.gcd(width, line) if along_rows and side < length else side * size
 
     loaded = p.k * (line_cost(tile_m, p.m, p.transpose_a) + line_cost(tile_n, p.n, not p.transpose_b))
-    cube = tile_m * tile_n * p.k / (256 * chip.cube.inputs[p.dtype.name].k_per_cycle)
+    cube = tile_m * tile_n * p.k / chip.cube.multiply_adds_per_cycle(p.dtype.name)
     to_a, to_b = chip.paths["l1_to_l0a"], chip.paths["l1_to_l0b"]
     to_l0 = p.k * size * (tile_m / to_a.bytes_per_cycle + tile_n / to_b.bytes_per_cycle)
     load = loaded / chip.paths["gm_to_l1"].bytes_per_cycle

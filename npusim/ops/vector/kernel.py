@@ -75,7 +75,8 @@ class VectorPlan:
     def _ub_bytes(self, rows: int, pitch: int) -> int:
         queued = sum(slot_bytes(s, rows, pitch) * (1 if s.fixed else self.options.buffers) for s in self.slots)
         # The library keeps the top of UB for select, and on the 310P for brcb.
-        spare = any(step.op == "select" or (step.op == "spread" and self.chip.coupled) for step in self.routine.steps)
+        users = ("select", "spread") if self.chip.architecture == 200 else ("select",)
+        spare = any(step.op in users for step in self.routine.steps)
         return queued + self.routine.scratch_bytes(rows, pitch) + spare * SPARE_UB_BYTES
 
     @property

@@ -138,6 +138,17 @@ def with_a_place_for_each_turn(traces: list[Trace], array: int) -> int:
     return max(int(trace.addresses[own].max(initial=0)) for trace, own in zip(traces, rows)) + size_bytes
 
 
+def reading_from(trace: Trace, array: int, other: int) -> Trace:
+    """Return the trace with its loads from an array taken from the same places of another."""
+
+    def edit(op: Op) -> Op:
+        if op.kind == TRANSFER and op.moving and op.moving.base == array and not op.moving.write:
+            return dataclasses.replace(op, moving=op.moving._replace(base=other))
+        return op
+
+    return with_body(trace, each_op(trace.body, edit))
+
+
 def only_repeats(chip: Chip, op: Op) -> Op:
     """Return what an op adds to one instruction for many rows. Scalar work, flags and barriers add nothing."""
     is_vector_work = op.pipe is Pipe.V and op.kind == WORK and op.accesses
@@ -207,7 +218,7 @@ def _grown(chip: Chip, op: Op, factor: float, step: int) -> Op:
 
 def _cycles_per_repeat(chip: Chip, op: Op) -> float:
     timing = chip.vector.instructions.get(op.name, chip.vector.instructions["add"])
-    return timing.cycles_per_repeat_32bit if op.size_bytes > 2 * op.flops else timing.cycles_per_repeat_16bit
+    return chip.vector.repeat_cycles(timing, 32 if op.size_bytes > 2 * op.flops else 16)
 
 
 def _grown_access(access: Access, factor: float, step: int) -> Access:

@@ -117,25 +117,27 @@ class Estimator:
         library = [op for op in self._facts.transfers if op.in_library]
         drained = {moved(op).base for op in library if op.pipe is Pipe.FIX}
         takes = [op for op in library if op.accesses[0].memory is Memory.UB and moved(op).base in drained]
+        # The cube reports only its first tiles singly, so a vector core starts on the rest when all are done.
+        tiles, matmuls = max(map(self._facts.times, takes), default=0), self._simulator.execution.launch.program.matmuls
+        late = tiles - min((matmul.single_replies for matmul in matmuls), default=tiles)
         for array in {moved(op).base for op in takes}:
             size_bytes = edits.with_a_place_for_each_turn(traces, array)
             arrays[array] = ArrayAddress(Allocation(_NEW_ALLOCATION - array, size_bytes), 0)
-        tiles = max(map(self._facts.times, takes), default=0)
-        return self._simulator.with_traces(traces, arrays=arrays).cycles + self._after_last_reply(tiles)
+            if late > 0 and size_bytes > self._chip.l2.size_bytes:  # by then they have left L2
+                traces = [edits.reading_from(trace, array, len(arrays)) for trace in traces]
+                arrays.append(ArrayAddress(Allocation(_NEW_ALLOCATION - len(arrays), size_bytes), 0))
+        cycles = self._simulator.with_traces(traces, arrays=arrays).cycles
+        return cycles + self._vector_work(late / tiles) if late > 0 else cycles
 
-    def _after_last_reply(self, tiles: float) -> float:
-        """The cube reports only its first tiles singly, so a vector core starts on the rest when all are done."""
-        matmuls = self._simulator.execution.launch.program.matmuls
-        late = tiles - min((matmul.single_replies for matmul in matmuls), default=tiles)
-        if late <= 0:
-            return 0
+    def _vector_work(self, share: float) -> float:
+        """Return the cycles of a share of the vector cores' work, if they never wait for the cube."""
 
         def alone(op: Op) -> Op:
             return edits.left_out(self._chip, op) if op.kind in (SIGNAL, AWAIT) else op
 
         group = self._facts.slowest[CoreKind.VECTOR]
         schedule = self._simulator.with_groups({group: group.cores}, lambda body: edits.each_op(body, alone))
-        return self._scaled(schedule, late / tiles) - self._scaled(schedule, 0)
+        return self._scaled(schedule, share) - self._scaled(schedule, 0)
 
     def _all_rows_at_once(self, diagnosis: Diagnosis) -> float:
         """Of the loop over the rows, only the repeats of its vector instructions remain."""

@@ -43,16 +43,16 @@ def make_plan(
     system: System, cards: Sequence[int], collective: str, size_bytes: int, algorithm: str | None, graph: bool,
     root: int = 0, peer: int = 0,
 ) -> CollectivePlan:  # fmt: skip
-    """`size_bytes` is the whole buffer, as hccl_test counts it. Across servers, `algorithm` is the one between them."""
+    """`size_bytes` is the whole buffer, as hccl_test counts it. `algorithm` is the one between modules or servers."""
     n, grid, hccl = len(cards), _grid(system, cards), system.hccl
     small = size_bytes <= 1024 * (hccl.small_all_reduce_graph_kib if graph else hccl.small_all_reduce_kib)
-    one_server = len({card // system.cards_per_server for card in cards}) == 1
+    one_group = len({card // system.neighbours[0] for card in cards}) == 1
     if algorithm is None:
-        algorithm = _choose(system, grid, one_server, collective, size_bytes, small)
+        algorithm = _choose(system, grid, one_group, collective, size_bytes, small)
     algorithm = canonical_name(f"algorithm for {collective}", algorithm, ALGORITHMS[collective])
-    if algorithm == "pairwise" or (one_server and algorithm not in ("mesh", "pipeline")):
+    if algorithm == "pairwise" or (one_group and algorithm not in ("mesh", "pipeline")):
         grid = RankGrid(n, 1)
-    elif one_server:
+    elif one_group:
         grid = RankGrid(1, n)
     plan = functools.partial(CollectivePlan, collective, algorithm)
     if collective == "send":
@@ -62,7 +62,7 @@ def make_plan(
     if collective == "broadcast":
         return plan(algorithms.broadcast(grid, algorithm, root), grid.columns, (1, 1))
     doubles = algorithm == "halving_doubling" and n & (n - 1) == 0
-    if collective == "all_reduce" and small and one_server and (algorithm == "mesh" or doubles):
+    if collective == "all_reduce" and small and one_group and (algorithm == "mesh" or doubles):
         return plan(algorithms.whole_buffer_all_reduce(n, algorithm), 1, (1, 0))
     gather = algorithms.all_gather(grid, algorithm, rows_first=collective != "all_reduce")
     if collective == "all_gather":
@@ -73,14 +73,15 @@ def make_plan(
 
 
 def _grid(system: System, cards: Sequence[int]) -> RankGrid:
-    """Servers are rows if they are meshes with equal runs of ranks. Otherwise all ranks form one column."""
-    servers = np.array(cards) // system.cards_per_server
-    rows = len(set(servers.tolist()))
-    even = len(cards) % rows == 0 and not np.ptp(servers.reshape(rows, -1), axis=1).any()
-    return RankGrid(rows, len(cards) // rows) if even and system.inside.point_to_point else RankGrid(len(cards), 1)
+    """Modules, or else servers, are rows if they are meshes with equal runs of ranks. Otherwise there is one column."""
+    size, link = system.neighbours
+    groups = np.array(cards) // size
+    rows = len(set(groups.tolist()))
+    even = len(cards) % rows == 0 and not np.ptp(groups.reshape(rows, -1), axis=1).any()
+    return RankGrid(rows, len(cards) // rows) if even and link.point_to_point else RankGrid(len(cards), 1)
 
 
-def _choose(system: System, grid: RankGrid, one_server: bool, collective: str, size_bytes: int, small: bool) -> str:
+def _choose(system: System, grid: RankGrid, one_group: bool, collective: str, size_bytes: int, small: bool) -> str:
     n = grid.rows * grid.columns
     if collective == "send":
         return "direct"
@@ -88,7 +89,7 @@ def _choose(system: System, grid: RankGrid, one_server: bool, collective: str, s
         return "mesh" if grid.columns > 1 else "pairwise"
     if grid.rows == 1:
         return "mesh"
-    if one_server:
+    if one_group:
         return "halving_doubling" if collective == "all_reduce" and small and n & (n - 1) == 0 else "ring"
     least_kib = system.hccl.pipeline_all_reduce_kib if collective == "all_reduce" else system.hccl.pipeline_gather_kib
     if collective != "broadcast" and grid.columns > 1 and size_bytes / n >= least_kib * 1024:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.engine.links import LinkName, link_names
+from npusim.engine.links import LinkName, link_names, links_between
 from npusim.engine.pipes import Process
 from npusim.hardware.system import Link
 from npusim.runtime.cards import BaseCluster
@@ -76,14 +76,12 @@ class CollectiveTiming:
     def _time_step(self, step: TransferStep) -> _TimedStep:
         system, transfers, handshake_us = self._cluster.system, [], 0.0
         all_src, all_dst = self._cards[step.src], self._cards[step.dst]
-        apart = all_src // system.cards_per_server != all_dst // system.cards_per_server
-        for link, chosen in ((system.inside, ~apart), (system.across, apart)):
-            if link is not None and chosen.any():
-                src, dst, size = all_src[chosen], all_dst[chosen], step.slices[chosen] * self._slice_bytes
-                peers = np.maximum(np.bincount(src)[src], np.bincount(dst)[dst])
-                handshake_us = max(handshake_us, link.handshake_us * int(peers.max()))
-                time_us = link.latency_us + size / self._rate_gb_s(link, peers, step.reduce) / 1e3
-                transfers += self._transfers(link, src, dst, size, time_us, step.reduce)
+        for link, chosen in links_between(system, all_src, all_dst):
+            src, dst, size = all_src[chosen], all_dst[chosen], step.slices[chosen] * self._slice_bytes
+            peers = np.maximum(np.bincount(src)[src], np.bincount(dst)[dst])
+            handshake_us = max(handshake_us, link.handshake_us * int(peers.max()))
+            time_us = link.latency_us + size / self._rate_gb_s(link, peers, step.reduce) / 1e3
+            transfers += self._transfers(link, src, dst, size, time_us, step.reduce)
         return _TimedStep(handshake_us, transfers)
 
     def _rate_gb_s(self, link: Link, peers: np.ndarray, reduce: bool) -> np.ndarray:

@@ -34,7 +34,7 @@ template <class Object, class... Rest> NPUSIM_INLINE void register_matmuls(Objec
 }  // namespace npusim
 
 // The core that has no part in what follows returns: the vector core, or the cube core, which serves from here on.
-#if __CCE_AICORE__ == 200
+#if __CCE_AICORE__ == 200 || __CCE_AICORE__ == 300
 #define NPUSIM_LEAVE_TO_MATMUL
 #elif defined(ASCENDC_CUBE_ONLY)
 #define NPUSIM_LEAVE_TO_MATMUL if (NPUSIM_QUERY(bool, "matmul.is_vector_core")) return;

@@ -30,8 +30,8 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
-// The 310P's one kind of core is neither an AIC nor an AIV.
-#define g_coreType (__CCE_AICORE__ == 200 ? ::AscendC::MIX : NPUSIM_CUBE ? ::AscendC::AIC : ::AscendC::AIV)
+// A coupled core is neither an AIC nor an AIV.
+#define g_coreType (__CCE_AICORE__ != 220 ? ::AscendC::MIX : NPUSIM_CUBE ? ::AscendC::AIC : ::AscendC::AIV)
 #define ASCEND_IS_AIC constexpr(g_coreType == ::AscendC::AIC)
 #define ASCEND_IS_AIV constexpr(g_coreType == ::AscendC::AIV)
 #define ASCEND_IS_NOT_AIC constexpr(g_coreType != ::AscendC::AIC)
