@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yardstick import yardstick
 
-TARGET_YARDSTICKS = {"ResNet-50": 30, "Qwen3-14B": 40}
+TARGET_YARDSTICKS = {"ResNet-50": 15, "Qwen3-14B": 15, "DeepSeek-V3": 40}
 CASES = [
     ("ResNet-50", "310p3", {"batch": 1}),
     ("ResNet-50", "310p3", {"batch": 64}),
@@ -15,6 +15,7 @@ CASES = [
     ("Qwen3-14B", "910b4-1", {"batch": 1, "input": 1024, "output": 128}),
     ("Qwen3-14B", "910b4-1", {"batch": 128, "input": 2048, "output": 128}),
     ("Qwen3-14B", "910b3", {"batch": 32, "input": 1024, "output": 128, "tp": 8}),
+    ("DeepSeek-V3", "910b2", {"batch": 128, "tp": 8, "ep": 32, "quantization": "w8a8_dynamic"}),
 ]
 
 
@@ -22,9 +23,10 @@ def time_case(number: int) -> None:
     sys.path.append(str(Path(__file__).parent.parent))  # for validation/, which is not installed
     began, (name, chip, settings) = time.process_time(), CASES[number]
     from npusim.graph import model
-    from validation.architectures import QWEN3_14B, resnet
+    from validation.architectures import DEEPSEEK_V3, QWEN3_14B, resnet
 
-    model(resnet(50) if name == "ResNet-50" else QWEN3_14B, chip, **settings).summary()
+    configs = {"Qwen3-14B": QWEN3_14B, "DeepSeek-V3": DEEPSEEK_V3}
+    model(configs.get(name) or resnet(50), chip, **settings).summary()
     print(time.process_time() - began)
 
 

@@ -5,7 +5,7 @@ from ml_dtypes import bfloat16
 import npusim
 from npusim import InputError, placeholder
 from npusim.isa.op import Pipe
-from npusim.ops.attention import flash_attention, launch_sample, paged_attention
+from npusim.ops.attention import flash_attention, latent_attention, launch_sample, paged_attention
 from npusim.ops.timing import time_operator
 
 
@@ -183,3 +183,57 @@ def test_a_length_past_the_limit_is_refused():
 def test_bad_arguments_are_named(chip, k, dtype, knobs, message):
     with npusim.Device(chip, timing_only=True), pytest.raises(InputError, match=message):
         flash_attention(placeholder((1, 64, 4, 64), dtype), placeholder(k, dtype), placeholder(k, dtype), **knobs)
+
+
+@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+@pytest.mark.parametrize(
+    ("case", "knobs"),
+    [
+        ((1, 1, 2300, (8, 2), (128, 128), False), {}),
+        ((2, 3, 515, (6, 2), (64, 32), True), {"key_parts": 5, "layout": "BNSD"}),  # the last part hides from a query
+        ((3, 1, 200, (2, 2), (64, 48), False), {"key_parts": 4, "cores": 5}),  # two parts have no keys
+    ],
+)
+def test_keys_split_among_cores_match_numpy(chip, case, knobs):
+    check(chip, *case, **knobs)
+
+
+def test_splitting_the_keys_speeds_up_a_long_decode_of_few_heads():
+    q, cache = placeholder((1, 1, 8, 128)), placeholder((1, 32768, 1, 128))
+
+    def time_us(**knobs):
+        with npusim.Device("910b3", timing_only=True) as device, device.record() as runs:
+            flash_attention(q, cache, placeholder(cache.shape), **knobs)
+        return sum(run.time_us for run in runs)
+
+    assert time_us() < time_us(key_parts=1) / 3
+
+
+def test_split_pages_follow_each_sequence_s_length():
+    random = np.random.default_rng(5)
+    q, (k, v) = random.normal(size=(2, 1, 4, 64)), random.normal(size=(2, 12, 128, 1, 64))
+    q, k, v = (x.astype(np.float16) for x in (q, k, v))
+    table, lengths = random.permutation(12).reshape(2, 6).astype(np.int32), np.array([700, 90], np.int32)
+    with npusim.Device("910b3"):
+        out = paged_attention(q, k, v, table, lengths, scale=0.2, key_parts=3)
+    for i, length in enumerate(lengths):
+        keys, values = (x[table[i]].reshape(1, -1, 1, 64)[:, :length] for x in (k, v))
+        np.testing.assert_allclose(out[i : i + 1], by_rows(q[i : i + 1], keys, values, False, 0.2), atol=4e-3)
+
+
+@pytest.mark.parametrize(("chip", "heads", "keys"), [("910b3", 128, 600), ("910b3", 64, 2100), ("310p3", 16, 200)])
+def test_latent_attention_takes_its_values_from_the_keys(chip, heads, keys):
+    random = np.random.default_rng(heads)
+    q, cache = (random.normal(size=(1, *shape, 576)).astype(np.float16) for shape in ((1, heads), (keys, 1)))
+    with npusim.Device(chip):
+        out = latent_attention(q, cache, value_size=512)
+    np.testing.assert_allclose(out, by_rows(q, cache, cache[..., :512], False, 576**-0.5), atol=4e-3)
+
+
+@pytest.mark.parametrize(("queries", "keys", "size"), [(1, 700, 128), (3, 2100, 64), (70, 70, 80)])
+def test_int8_attention_is_within_the_rounding_of_its_weights(queries, keys, size):
+    random = np.random.default_rng(keys)
+    q, k, v = (random.integers(-127, 128, (2, *shape, size), np.int8) for shape in ((queries, 4), (keys, 2), (keys, 2)))
+    with npusim.Device("910b3"):
+        out = flash_attention(q, k, v, causal=True, scale=1e-5, value_scale=0.01)
+    np.testing.assert_allclose(out, 0.01 * by_rows(q, k, v, True, 1e-5), atol=1e-2)

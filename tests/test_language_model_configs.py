@@ -54,6 +54,9 @@ def test_transformers_4_and_5_spell_the_same_model(family):
     if FAMILIES[family].has_experts:
         keys |= {"num_experts_per_tok": 2, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64}
         old, new = old | {"num_experts": 4}, new | {"num_local_experts": 4}
+    keys = dict(FAMILIES[family].defaults) | keys | {"n_group": 1, "topk_group": 1}
+    keys |= {"num_key_value_heads": None} if FAMILIES[family].latent else {}
+    keys.pop("num_experts", None)
     read = architecture_of(keys | new)
     assert read == architecture_of(keys | old) and read.dtype == "bfloat16" and not read.notes
 
@@ -77,7 +80,7 @@ def test_transformers_4_and_5_spell_the_same_model(family):
 def test_layers_slide_as_in_transformers_and_keep_only_their_window(keys, windows):
     shard = shard_of(keys, input=5000, output=120)
     assert [layer.window for layer in shard.layers] == windows
-    assert shard.cache_bytes == sum(window or 5120 for window in windows) * 2 * (2 * 64) * 2
+    assert shard.cache_bytes() == sum(window or 5120 for window in windows) * 2 * (2 * 64) * 2
 
 
 def test_a_window_bounds_the_work_of_prefill_and_decode():
@@ -262,7 +265,7 @@ def test_an_unknown_key_is_named():
         (compressed(INT8 | {"type": "float"}), {}, "the weights are fp8"),
         (compressed(INT4, BY_TOKEN), {}, "W4A8 is not simulated"),
         (compressed(INT8 | {"strategy": "block"}), {}, "the strategy 'block'"),
-        (compressed(INT8, kv_cache_scheme={"type": "float"}), {}, "an fp8 KV cache"),
+        (compressed(INT8, kv_cache_scheme={"type": "float"}), {}, "the fp8 KV cache"),
         (compressed(INT8, sparsity_config={"format": "sparse-24-bitmask"}), {}, "sparsity_config"),
         (compressed(INT8, transform_config={"config_groups": {}}), {}, "transform_config is"),
         (compressed(INT8, ignore=["re:("]), {}, "not a valid regular expression"),
@@ -272,8 +275,8 @@ def test_an_unknown_key_is_named():
         (quantised("gptq"), {}, "the key 'bits' is missing"),
         (quantised("awq"), {"chip": "310p3"}, "W4A16 in groups of 128 is not simulated on the 310p3"),
         ({"quantize": "w8a8sc"}, {}, "'w8a8sc' is not simulated"),
-        ({"quantize": "w8a8", "quantization_config": {"kv_quant_type": "C8"}}, {}, "kv_quant_type is 'C8'"),
-        ({"quantize": "w8a8", "quantization_config": {"fa_quant_type": "FAQuant"}}, {}, "fa_quant_type is"),
+        ({"quantize": "w8a8", "quantization_config": {"kv_quant_type": "C4"}}, {}, "c4 KV cache is not"),
+        ({}, {"kv_cache": "int8", "chip": "310p3"}, "int8 KV cache is not simulated on the 310p3"),
         ({}, {"dtype": "int8", "quantization": "w4a16"}, "dtype=int8 stands for"),
         ({"layer_types": [FULL] * 3}, {}, "layer_types names 3 layers"),
         ({"layer_types": [SLIDING] * 4}, {}, "needs a sliding_window"),
@@ -284,7 +287,15 @@ def test_an_unknown_key_is_named():
         (EXPERTS | {"num_local_experts": 8}, {}, "'num_experts' is given twice"),
         ({"hidden_act": "xielu"}, {}, "hidden_act is 'xielu'"),
         ({"is_causal": False}, {}, "is_causal is False"),
-        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, {}, "partial_rotary_factor is 0.5"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.3}}, {}, "19 elements of a head"),
+        ({"n_shared_experts": 2}, {}, "n_shared_experts is 2, but the model has no num_experts"),
+        ({"model_type": "chatglm", "add_bias_linear": True}, {}, "add_bias_linear is True"),
+        ({"model_type": "deepseek_v3", "index_topk": 2048, "index_n_heads": 64}, {}, "index_n_heads is 64"),
+        ({}, {"ep": 2}, "this model has none"),
+        (EXPERTS, {"ep": 3}, "cannot share out 4 experts"),
+        (EXPERTS, {"ep": 4, "dp": 2}, "divides tp x dp = 2"),
+        ({}, {"pp": 5}, "more than the model's 4 layers"),
+        ({}, {"tp": 2, "dp": 8, "system": "8x910b"}, "need 16 cards"),
         ({"rope_scaling": {"type": "mrope"}}, {}, "the rope_type is 'mrope'"),
         ({"architectures": ["LlamaForSequenceClassification"]}, {}, "models that generate"),
         ({"dual_chunk_attention_config": {"chunk_size": 8}}, {}, "dual_chunk_attention_config is"),

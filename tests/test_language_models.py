@@ -54,8 +54,8 @@ def test_a_configuration_reads_the_same_however_it_was_saved(tmp_path):
 
 def test_the_weights_are_the_published_parameters():
     shard = Shard(architecture_of(QWEN3_14B), ServingSettings(input=1, output=1), load_chip("910b3"))
-    assert shard.weight_bytes == pytest.approx(2 * 14.768e9, rel=1e-4)
-    assert shard.cache_bytes == 2 * 160 * 1024
+    assert shard.weight_bytes() == pytest.approx(2 * 14.768e9, rel=1e-4)
+    assert shard.cache_bytes() == 2 * 160 * 1024
 
 
 def test_batching_does_all_the_work_within_its_budgets():

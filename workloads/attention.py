@@ -42,14 +42,16 @@ def attention(
     key_tile: Size | None = None,
     lag: int | None = None,
     window: Size | None = None,
+    key_parts: Size | None = None,
 ):
     """Flash attention with grouped queries, on the cube and vector units together."""
     keys, kv_heads = keys or queries, kv_heads or heads
     q = host.random("q", (batch, queries, heads, head_size), dtype, -4, 4)
     k, v = (host.random(name, (batch, keys, kv_heads, head_size), dtype) for name in "kv")
     tiled = Attention(
-        q, k, v, causal=causal, cores=cores, query_tile=query_tile, key_tile=key_tile, lag=lag, window=window
-    )
-    host.choose(keys=keys, kv_heads=kv_heads, cores=tiled.cores)
+        q, k, v, causal=causal, cores=cores, query_tile=query_tile, key_tile=key_tile, lag=lag, window=window,
+        key_parts=key_parts,
+    )  # fmt: skip
+    host.choose(keys=keys, kv_heads=kv_heads, cores=tiled.cores, key_parts=tiled.tiling.parts)
     host.choose(query_tile=tiled.tiling.rows, key_tile=tiled.tiling.keys, lag=tiled.tiling.lag)
     host.expect("out", tiled.launch(), lambda: reference(q, k, v, causal, window))

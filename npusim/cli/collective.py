@@ -27,7 +27,8 @@ def collective(
     system: Annotated[str, typer.Option(help="COUNTxCHIP, as in 64x910b or 4x310p, or a YAML file.")] = DEFAULT_SYSTEM,
     ranks: Annotated[int | None, typer.Option(help="Use only the first cards.")] = None,
     algorithm: Annotated[
-        str | None, typer.Option(help="mesh, ring, halving_doubling, nhr, pipeline or pairwise. By default, HCCL's.")
+        str | None,
+        typer.Option(help="mesh, ring, halving_doubling, nhr, pipeline, pairwise or direct. By default, HCCL's."),
     ] = None,
     dtype: Annotated[str, typer.Option(help="The element type.")] = "float32",
     op: Annotated[str, typer.Option(metavar="sum|prod|max|min", help="The reduction.")] = "sum",

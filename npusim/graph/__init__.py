@@ -12,6 +12,7 @@ from npusim.graph.config import Architecture, architecture_of, read_config
 from npusim.graph.result import ModelRun
 from npusim.graph.serving import run_serving
 from npusim.graph.settings import ServingSettings, read_settings
+from npusim.graph.timing import SimulatedOperators
 from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.hardware.system import System, SystemLike, load_system, system_of
 from npusim.tolerance import Tolerance
@@ -42,6 +43,7 @@ def model(
 def run_model(
     source: ModelLike, chip: ChipLike | None, system: SystemLike | None, hw: Mapping[str, object] | None, check: bool,
     settings: Mapping[str, object], rtol: float | None = None, atol: float | None = None,
+    earlier: SimulatedOperators | None = None,
 ) -> ModelRun:  # fmt: skip
     if not check and (rtol, atol) != (None, None):
         raise InputError("--rtol and --atol are the tolerances of --check, which is not given")
@@ -49,33 +51,38 @@ def run_model(
     server = load_system(system, chip, hw) if system else system_of(chip or DEFAULT_CHIP, hw=hw)
     if isinstance(source, Mapping):
         architecture = architecture_of(dict(source))
-        return _run_language_model(architecture.model_type, architecture, server, bool(system), check, settings)
+        return _run_language_model(
+            architecture.model_type, architecture, server, bool(system), check, settings, earlier
+        )
     if not isinstance(source, str | os.PathLike):
-        return _run_onnx(source, server, allowed, settings)
+        return _run_onnx(source, server, allowed, settings, earlier)
     path = Path(source, "config.json") if Path(source).is_dir() else Path(source)
     if path.suffix.lower() == ".json":
         architecture = read_config(path)
         name = architecture.model_type if path.stem.lower() == "config" else path.stem
-        return _run_language_model(name, architecture, server, bool(system), check, settings)
+        return _run_language_model(name, architecture, server, bool(system), check, settings, earlier)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"{path}: expected an ONNX model (.onnx), a Hugging Face config.json, or a folder with one")
-    return _run_onnx(path, server, allowed, settings)
+    return _run_onnx(path, server, allowed, settings, earlier)
 
 
 def _run_language_model(
-    name: str, architecture: Architecture, server: System, server_named: bool, check: bool, given: Mapping[str, object]
-) -> ModelRun:
+    name: str, architecture: Architecture, server: System, server_named: bool, check: bool,
+    given: Mapping[str, object], earlier: SimulatedOperators | None,
+) -> ModelRun:  # fmt: skip
     if check:
         raise InputError("--check needs an ONNX graph: a configuration has no weights to compute with")
     settings = read_settings(ServingSettings, given, server.chip)
-    if server_named and settings.tp > server.cards:
-        raise InputError(f"tp={settings.tp} needs more cards than the {server.cards} of {server.name}")
-    return run_serving(name, architecture, _with_cards(server, settings.tp), settings)
+    if server_named and settings.cards > server.cards:
+        shares = f"tp={settings.tp}, dp={settings.replicas} and pp={settings.pp}"
+        raise InputError(f"{shares} need {settings.cards} cards, more than the {server.cards} of {server.name}")
+    return run_serving(name, architecture, _with_cards(server, settings.cards), settings, earlier)
 
 
 def _run_onnx(
-    source: "Path | ModelProto", server: System, check: Tolerance | None, given: Mapping[str, object]
-) -> ModelRun:
+    source: "Path | ModelProto", server: System, check: Tolerance | None, given: Mapping[str, object],
+    earlier: SimulatedOperators | None,
+) -> ModelRun:  # fmt: skip
     if not importlib.util.find_spec("onnx"):
         raise InputError("reading ONNX models needs the onnx extra: pip install 'npusim[onnx]'")
     from npusim.graph.network import run_network
@@ -83,7 +90,7 @@ def _run_onnx(
 
     onnx_model = OnnxModel(read_model(source, weights=bool(check)) if isinstance(source, Path) else source)
     name = source.stem if isinstance(source, Path) else onnx_model.proto.graph.name
-    return run_network(name, onnx_model, _with_cards(server, 1), given, check)
+    return run_network(name, onnx_model, _with_cards(server, 1), given, check, earlier)
 
 
 def _with_cards(server: System, cards: int) -> System:

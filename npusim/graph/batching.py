@@ -63,6 +63,7 @@ def merge_similar(steps: Sequence[BatchStep], few_rows_alike: bool = True) -> li
     `few_rows_alike` says that a product takes about one time for any number of rows within a tile.
     """
     fewest = _TILE_ROWS if few_rows_alike else 1
+    prefills = {step for step in steps if step.prompts}
 
     def level(size: int, ratio: float) -> int:
         return math.ceil(math.log(size, ratio) - 1e-9) if size else -1
@@ -71,7 +72,7 @@ def merge_similar(steps: Sequence[BatchStep], few_rows_alike: bool = True) -> li
         groups = defaultdict(list)
         for step in steps:
             groups[key(step)].append(getattr(step, field))
-        mean = {name: _mean(sizes) for name, sizes in groups.items()}
+        mean = {name: _mean(sizes, is_mixed=len(prefills) > 2) for name, sizes in groups.items()}
         return [mean[key(step)] for step in steps]
 
     def decoding(step: BatchStep) -> Hashable:
@@ -89,8 +90,10 @@ def merge_similar(steps: Sequence[BatchStep], few_rows_alike: bool = True) -> li
     return [BatchStep(*sizes) for sizes in zip(*columns)]
 
 
-def _mean(sizes: Sequence[int]) -> int:
-    """Large sizes that differ are rounded to whole tiles, by at most 3%: ragged ones are much slower to simulate."""
+def _mean(sizes: Sequence[int], is_mixed: bool) -> int:
+    """Among steps of many sizes, large ones are rounded by at most 3%: ragged ones are much slower to simulate."""
     mean = sum(sizes) / len(sizes)
-    unit = 128 if mean > 2048 and len(set(sizes)) > 1 else 1
-    return round(mean / unit) * unit
+    tiled = round(mean / _TILE_ROWS) * _TILE_ROWS
+    return (
+        tiled if (is_mixed or len(set(sizes)) > 1) and mean > 1024 and abs(tiled - mean) < 0.03 * mean else round(mean)
+    )

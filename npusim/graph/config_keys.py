@@ -14,6 +14,7 @@ _WITHOUT_EFFECT = re.compile(
     r"_.*|.*_token_ids?|.*version|.*dropout|.*_eps(ilon)?|output_(attentions|hidden_states|router_logits|scores|past)"
     r"|name_or_path|initializer_range|use_cache|pretraining_tp|gradient_checkpointing|router_aux_loss_coef"
     r"|norm_topk_prob|rope_theta|original_max_position_embeddings|(attn|experts)_implementation|use_flash_attn|unsloth_.*"
+    r"|routed_scaling_factor|aux_loss_alpha|seq_aux|router_jitter_noise|rope_interleave|auto_map"
     r"|id2label|label2id|num_labels|problem_type|finetuning_task|task_specific_params|tokenizer(_class)?|prefix"
     r"|return_dict(_in_generate)?|torchscript|use_bfloat16|tf_legacy_loss|chunk_size_feed_forward|is_decoder"
     r"|is_llama_config|(min|max)_length|do_sample|early_stopping|num_beams|num_beam_groups|temperature|top_[kp]"

@@ -104,6 +104,7 @@ class Node:
     attributes: dict[str, Attribute] = field(default_factory=dict)
     calls: tuple[VectorCall, ...] = ()
     micro_batch: int = 0  # these do not wait for each other's collectives
+    cards: tuple[int, ...] = ()  # that take part in a collective
 
     @property
     def output(self) -> GraphTensor:

@@ -7,9 +7,9 @@ from npusim.graph import fusion, layouts, planning
 from npusim.graph.ir import Graph
 from npusim.graph.onnx_import import OnnxModel
 from npusim.graph.quantise import quantise
-from npusim.graph.result import ModelRun, does_not_fit
+from npusim.graph.result import ModelRun, PlacedStep, does_not_fit
 from npusim.graph.settings import OnnxSettings, read_settings
-from npusim.graph.timing import GraphTimer
+from npusim.graph.timing import GraphTimer, SimulatedOperators
 from npusim.hardware import Chip
 from npusim.hardware.system import System
 from npusim.tolerance import Tolerance
@@ -51,8 +51,9 @@ def _plan_segments(name: str, graph: Graph, chip: Chip, settings: OnnxSettings) 
 
 
 def run_network(
-    name: str, source: OnnxModel, system: System, given: Mapping[str, object], check: Tolerance | None
-) -> ModelRun:
+    name: str, source: OnnxModel, system: System, given: Mapping[str, object], check: Tolerance | None,
+    earlier: SimulatedOperators | None = None,
+) -> ModelRun:  # fmt: skip
     """`check` is the tolerance by which to check the values, if they are to be checked."""
     chip, sizes = system.chip, (*source.symbols, *(value.name for value in source.inputs))
     settings = read_settings(OnnxSettings, given, chip, sizes)
@@ -69,10 +70,11 @@ def run_network(
 
         comparison = compare(source, shapes, settings, chip, compile_graph, check)
 
-    timer = GraphTimer(system, settings)
-    step = timer.dispatch("inference", timer.tasks(segments, memory, settings.cache == "warm"))
+    timer = GraphTimer(system, settings, earlier)
+    (tasks,) = timer.tasks([(timer.rounds(segments, memory, settings.cache == "warm"), 1)])
+    step = timer.dispatch("inference", tasks)
     params = settings.model_dump() | {"batch": graph.batch} | {key: given[key] for key in sizes if key in given}
-    run = ModelRun(name, system, params, [step], needs)
+    run = ModelRun(name, system, params, [PlacedStep(0, step, 0, range(1))], needs)
     run.metrics["samples_per_s"] = graph.batch / run.time_us * 1e6
     if comparison:
         run.max_error, run.correct, run.mismatch = comparison

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,10 @@ _SHOWN_ROWS = 12
 _PARTS = {"weights": "weights", "activations": "activations", "kv_cache": "KV cache"}
 
 
+class DoesNotFit(InputError):
+    """The model is too large for the cards' memory."""
+
+
 def in_units(size_bytes: float) -> str:
     return f"{size_bytes / 2**30:,.2f} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:,.2f} MiB"
 
@@ -36,25 +40,52 @@ def _itemised(needs: Mapping[str, int]) -> str:
     return ", ".join(f"{_PARTS[part]} {in_units(size)}" for part, size in needs.items())
 
 
-def does_not_fit(name: str, needs: Mapping[str, int], chip: Chip, share: float, advice: str) -> InputError:
+def does_not_fit(name: str, needs: Mapping[str, int], chip: Chip, share: float, advice: str) -> DoesNotFit:
     capacity, total = chip.dram.size_gib * 2**30 * share, sum(needs.values())
     usable = f" to use (memory_share={share:g})" * (share < 1)
-    return InputError(
+    return DoesNotFit(
         f"{name} does not fit in memory, by {in_units(total - capacity)}: a card needs {in_units(total)} "
         f"({_itemised(needs)}), and the {chip.name} has {in_units(capacity)}{usable}. {advice}"
     )
+
+
+class PlacedStep(NamedTuple):
+    """When a step, or one pipeline stage's part of it, starts, and the cards that all do the same in it."""
+
+    number: int
+    step: TimedStep
+    start_us: float
+    cards: range
+
+
+def _timeline(placed: Sequence[PlacedStep]) -> "pd.DataFrame":
+    import pandas as pd
+
+    from npusim.views.streams import timeline
+
+    tables = {step: timeline(step.activities).assign(phase=step.phase) for step in {one.step for one in placed}}
+    by_card = []
+    for cards in dict.fromkeys(one.cards for one in placed):
+        numbers, steps, starts, _ = zip(*(one for one in placed if one.cards == cards))
+        table = pd.concat([tables[step] for step in steps], ignore_index=True)
+        lengths = [len(step.activities) for step in steps]
+        table.insert(0, "step", np.repeat(numbers, lengths))
+        for column in ("submitted_us", "start_us", "end_us"):
+            table[column] += np.repeat(starts, lengths)
+        by_card += [table.assign(device=card) for card in cards]
+    return pd.concat(by_card, ignore_index=True)
 
 
 class ModelRun:
     """`time_us` is the time to finish the batch. `memory_bytes` is one card's, at its peak."""
 
     def __init__(
-        self, name: str, system: System, params: dict[str, object], steps: Sequence[TimedStep],
+        self, name: str, system: System, params: dict[str, object], placed: Sequence[PlacedStep],
         memory_bytes: dict[str, int],
     ) -> None:  # fmt: skip
         self.name, self.system, self.chip, self.params = name, system, system.chip, params
-        self.memory_bytes, self._steps = memory_bytes, steps
-        self.time_us = sum(step.time_us for step in steps)
+        self.memory_bytes, self._placed, self._steps = memory_bytes, placed, [one.step for one in placed]
+        self.time_us = max(one.start_us + one.step.time_us for one in placed)
         self.metrics: dict[str, float | None] = {}
         self.notes: list[str] = []
         self.max_error: float | None = None  # against ONNX's reference, as a share of the largest output
@@ -100,35 +131,32 @@ class ModelRun:
     @functools.cached_property
     def timeline(self) -> "pd.DataFrame":
         """A row for each task and each piece of host work, by step, device and stream. A long one is cut short."""
-        import pandas as pd
-
-        from npusim.views.streams import timeline
-
-        tables = {step: timeline(step.activities).assign(phase=step.phase) for step in set(self._steps)}
-        lengths, cards = np.array([len(tables[step]) for step in self._steps]), self.system.cards
-        kept = max(1, int((np.cumsum(lengths) * cards <= MAX_TIMELINE_ROWS).sum()))
-        table = pd.concat([tables[step] for step in self._steps[:kept]], ignore_index=True)
-        table.insert(0, "step", np.repeat(np.arange(kept), lengths[:kept]))
-        starts = np.cumsum([0, *(step.time_us for step in self._steps)])[table.step]
-        for column in table.columns.intersection(["submitted_us", "start_us", "end_us"]):
-            table[column] += starts
-        return pd.concat([table.assign(device=card) for card in range(cards)], ignore_index=True)
+        placed, rows = list[PlacedStep](), 0
+        for one in self._placed:
+            rows += len(one.step.activities) * len(one.cards)
+            if placed and rows > MAX_TIMELINE_ROWS:
+                break
+            placed.append(one)
+        return _timeline(placed)
 
     def plot(
         self, ax: "Axes | None" = None, *, step: int = 0, start_us: float = 0, end_us: float | None = None
     ) -> "Axes":
-        """Draw the streams of one card in one step, with times from the step's start, and return the axes."""
+        """Draw the streams of one card of each stage in one step, with times from its start, and return the axes."""
         from npusim.views import streams
 
-        if not -len(self._steps) <= step < len(self._steps):
-            raise InputError(f"there is no step {step}: the model took steps 0 to {len(self._steps) - 1}")
-        return streams.plot(streams.timeline(self._steps[step].activities), ax, start_us=start_us, end_us=end_us)
+        count = self._placed[-1].number + 1
+        if not -count <= step < count:
+            raise InputError(f"there is no step {step}: the model took steps 0 to {count - 1}")
+        stages = [one for one in self._placed if one.number == step % count]
+        shown = [one._replace(start_us=one.start_us - stages[0].start_us, cards=one.cards[:1]) for one in stages]
+        return streams.plot(_timeline(shown), ax, start_us=start_us, end_us=end_us)
 
     def summary(self) -> dict[str, object]:
         """Return the metrics and the table by operator, ready for JSON."""
         return {
             "name": self.name, "chip": self.chip.name, "cards": self.system.cards, "time_us": self.time_us,
-            "vendor_us": self.vendor_us, **self.metrics, "steps": len(self._steps),
+            "vendor_us": self.vendor_us, **self.metrics, "steps": self._placed[-1].number + 1,
             "peak_memory_bytes": sum(self.memory_bytes.values()),
             "memory_bytes": self.memory_bytes, "params": self.params, "notes": self.notes, "max_error": self.max_error,
             "correct": self.correct, "mismatch": self.mismatch, "operators": [row for row, _ in self._rows],
@@ -151,7 +179,8 @@ class ModelRun:
 
     @property
     def _title(self) -> str:
-        shown = [key for key in ("batch", "input", "output", "tp", "dtype", "mode") if key in self.params]
+        shown: list[str] = [key for key in ("batch", "input", "output", "tp", "dtype", "mode") if key in self.params]
+        shown += [key for key in ("dp", "ep", "pp") if self.params.get(key, 1) != 1]
         return f"{self.name} on {self.chip.name}  " + " ".join(f"{key}={self.params[key]}" for key in shown)
 
     def _facts(self) -> dict[str, str]:

@@ -77,6 +77,10 @@ class _Format(BaseModel):
     def schemes(self) -> SchemeOf:
         raise NotImplementedError
 
+    def cache_type(self) -> str:
+        """Return the type of the KV cache, or "float" for that of the activations."""
+        return "float"
+
 
 class _Awq(_Format):
     bits: int = 4
@@ -138,7 +142,7 @@ class _Numbers(BaseModel):
 
     def check(self, what: str, strategies: Sequence[str]) -> None:
         if self.type != "int":
-            raise InputError(f"the {what} are fp{self.num_bits}, which Ascend's 910B and 310P cannot multiply")
+            raise InputError(f"the {what} are fp{self.num_bits}, which these chips cannot multiply")
         if (self.strategy or ("group" if (self.group_size or 0) > 0 else "tensor")) not in strategies:
             raise InputError(f"{what} with the strategy '{self.strategy or 'group'}' are not simulated here")
 
@@ -174,10 +178,11 @@ class _CompressedTensors(_Format):
     kv_cache_scheme: _Numbers | None = None
     sparsity_config: dict[str, object] = {}
 
+    def cache_type(self) -> str:
+        cache = self.kv_cache_scheme
+        return f"{'int' if cache.type == 'int' else 'fp'}{cache.num_bits}" if cache else "float"
+
     def schemes(self) -> SchemeOf:
-        if cache := self.kv_cache_scheme:
-            kind = "int" if cache.type == "int" else "fp"
-            raise InputError(f"kv_cache_scheme asks for an {kind}{cache.num_bits} KV cache, which is not simulated")
         if self.sparsity_config.get("format", "dense") != "dense":
             raise InputError("sparsity_config stores the weights sparsely, which is not simulated")
         groups = [(group.targets, group.scheme()) for group in self.config_groups.values()]
@@ -206,6 +211,8 @@ class _Ascend(_Format):
     disable_names: tuple[str, ...] = ()
     is_dynamic: bool = False
     kv_cache_type: Word = ""
+    kv_quant_type: Word = ""
+    fa_quant_type: Word = ""
     tensor_types: dict[str, Word]
 
     def scheme(self, name: str) -> Scheme | None:
@@ -217,9 +224,11 @@ class _Ascend(_Format):
         group_size = scheme.group_size if self.group_size is None else self.group_size
         return _weight_only(scheme.bits, group_size, True) if scheme.activations == "float" else scheme
 
+    def cache_type(self) -> str:
+        named = self.kv_cache_type or self.kv_quant_type or self.fa_quant_type or "float"
+        return "int8" if named in ("c8", "faquant", "fakquant") else named
+
     def schemes(self) -> SchemeOf:
-        if self.kv_cache_type:
-            raise InputError(f"kv_cache_type asks for a {self.kv_cache_type.upper()} KV cache, which is not simulated")
         if not (self.model_quant_type or self.tensor_types):
             raise InputError(
                 "no type is given by quant_method, quantize, model_quant_type or quant_model_description.json"
@@ -245,18 +254,24 @@ _FORMATS: dict[str, type[_Format]] = {
 }
 
 
-def read_schemes(config: Mapping[str, object], quantize: str) -> tuple[SchemeOf, list[str]]:
-    """Take a file's `quantization_config` and `quantize`. Return its modules' schemes, and the unknown keys."""
+class Quantisation(NamedTuple):
+    scheme_of: SchemeOf
+    cache_type: str = "float"
+    unknown_keys: Sequence[str] = ()
+
+
+def read_quantisation(config: Mapping[str, object], quantize: str) -> Quantisation:
+    """Take a file's `quantization_config` and `quantize`."""
     values = {key.strip().lower(): value for key, value in config.items() if value is not None}
     if not (values or quantize):
-        return in_all_layers(None), []
+        return Quantisation(in_all_layers(None))
     method = as_word(values.pop("quant_method", quantize if quantize in _FORMATS else "ascend")).replace("_", "-")
     if "fp8" in method or "fp4" in method:
-        raise InputError(f"the weights are {method}, which Ascend's 910B and 310P cannot multiply")
+        raise InputError(f"the weights are {method}, which these chips cannot multiply")
     if method not in _FORMATS:
         raise InputError(f"the quant_method '{method}' is not simulated, only {', '.join(_FORMATS)}")
     if method == "ascend":
         tensor_types = {key: values.pop(key) for key in list(values) if "." in key}
         values = {"model_quant_type": quantize, **values, "tensor_types": tensor_types}
-    schemes = validated(_FORMATS[method], values).schemes()
-    return schemes, unread_keys(values, _FORMATS[method].model_fields)
+    stated = validated(_FORMATS[method], values)
+    return Quantisation(stated.schemes(), stated.cache_type(), unread_keys(values, _FORMATS[method].model_fields))

@@ -55,6 +55,9 @@ class ServingSettings(Settings):
     input: Tokens = 1024
     output: Tokens = 128
     tp: Count = 1
+    dp: Count | None = None
+    ep: Count = 1
+    pp: Count = 1
     chunk: Tokens = 4096
     overlap: bool = False
     nz_weights: bool | None = None
@@ -62,6 +65,16 @@ class ServingSettings(Settings):
     quantization: Annotated[
         Literal["auto", "none", "w8a8", "w8a8_dynamic", "w8a16", "w4a16"], BeforeValidator(as_word)
     ] = "auto"
+    kv_cache: Annotated[Literal["auto", "float", "int8"], BeforeValidator(as_word)] = "auto"
+
+    @property
+    def replicas(self) -> int:
+        """`dp`, or else as many tensor-parallel groups as the experts span."""
+        return self.dp or max(1, self.ep // self.tp)
+
+    @property
+    def cards(self) -> int:
+        return self.tp * self.replicas * self.pp
 
     @property
     def scheme_name(self) -> str:

@@ -1,8 +1,10 @@
 """Times a planned graph: each distinct operator is simulated once, and then redispatched on the streams of a card."""
 
 import contextlib
+import functools
 import gc
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,14 +13,19 @@ from npusim.graph.launch import launch_sample
 from npusim.graph.planning import MemoryPlan, Segment
 from npusim.graph.residency import L2Residency, L2State
 from npusim.graph.settings import Settings
+from npusim.hardware import Chip
 from npusim.hardware.system import System
 from npusim.ops.timing import OperatorTime, Preload, other_data, time_operator
 from npusim.ops.vector.expression import storage_type
+from npusim.result.run import Run
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.streams import Activity, Event, Stream
 from npusim.system.cluster import Cluster
+from npusim.system.collectives.communicator import Communicator
 
-COLLECTIVES = ("all_reduce", "all_gather")
+COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send")
+_KEPT_OPERATORS = 500  # from one model to the next; each takes up to a few MiB
+_RARE_SHARE = 0.1  # of an operator's calls
 _WALKED_SLICES = 2  # the first finds the weights cold, and the second stands for the rest
 
 
@@ -37,7 +44,7 @@ class TimedStep:
     time_us: float
 
 
-class _Round(NamedTuple):
+class Round(NamedTuple):
     """One run of a segment's nodes, which stands for `repeats` in a row."""
 
     nodes: list[tuple[Node, L2State]]
@@ -49,22 +56,61 @@ def _shape(tensor: GraphTensor, samples: int) -> Shape:
     return (samples, *tensor.stored_shape[1:]) if samples and not tensor.constant else tensor.stored_shape
 
 
-class GraphTimer:
-    def __init__(self, system: System, settings: Settings) -> None:
-        self.system, self.chip, self.settings = system, system.chip, settings
-        self._simulated: dict[Hashable, OperatorTime] = {}
+def signature(node: Node, samples: int = 0) -> Hashable:
+    """Return all that an operator's time depends on, apart from the chip and what L2 holds."""
+    inputs = tuple((role, _shape(x, samples), x.dtype, x.packing) for role, x in node.inputs.items())
+    return node.op, inputs, tuple(node.attributes.items()), node.calls, len(node.outputs)
 
-    def tasks(self, segments: Sequence[Segment], memory: MemoryPlan, warm: bool = False) -> list[NodeTask]:
+
+def _shared_states(rounds: Sequence[Round]) -> dict[tuple[Hashable, L2State], L2State]:
+    """Return the state in which to time each operator that finds a state. A rare one gives way to its commonest."""
+    calls: defaultdict[Hashable, Counter[L2State]] = defaultdict(Counter)
+    for visits, samples, count in rounds:
+        for node, found in visits:
+            calls[signature(node, samples)][found] += count
+    return {
+        (operator, state): state if count > _RARE_SHARE * counts.total() else counts.most_common(1)[0][0]
+        for operator, counts in calls.items()
+        for state, count in counts.items()
+    }
+
+
+class SimulatedOperators:
+    """Lets models that run one after another, as the points of a sweep do, share the operators of the latest chip."""
+
+    def __init__(self) -> None:
+        self._chip: Chip | None = None
+        self._times: dict[Hashable, OperatorTime] = {}
+
+    def on(self, chip: Chip) -> dict[Hashable, OperatorTime]:
+        kept = list(self._times.items())[-_KEPT_OPERATORS:] if chip == self._chip else []
+        self._chip, self._times = chip, dict(kept)
+        return self._times
+
+
+class GraphTimer:
+    def __init__(self, system: System, settings: Settings, earlier: SimulatedOperators | None = None) -> None:
+        self.system, self.chip, self.settings = system, system.chip, settings
+        self._simulated = earlier.on(self.chip) if earlier else {}
+        self._samples: dict[Hashable, Run] = {}
+
+    def rounds(self, segments: Sequence[Segment], memory: MemoryPlan, warm: bool = False) -> list[Round]:
         """With `warm`, L2 starts as a pass through the same graph leaves it."""
         cache = L2Residency(self.chip)
         for _ in range(1 + warm):
             rounds = [found for segment in segments for found in self._walk(segment, memory, cache)]
-        tasks: list[NodeTask] = []
-        for visits, samples, count in rounds:
-            tasks += [self._task(node, samples, found) for node, found in visits] * count
-        return tasks
+        return rounds
 
-    def _walk(self, segment: Segment, memory: MemoryPlan, cache: L2Residency) -> Iterator[_Round]:
+    def tasks(self, graphs: Sequence[tuple[Sequence[Round], int]]) -> list[list[NodeTask]]:
+        """Return the tasks of each graph, given its rounds and how often it runs."""
+        states = _shared_states([one._replace(repeats=one.repeats * runs) for rounds, runs in graphs for one in rounds])
+
+        def of_round(one: Round) -> list[NodeTask]:
+            return [self._task(node, one.samples, states[signature(node, one.samples), l2]) for node, l2 in one.nodes]
+
+        return [[task for one in rounds for task in of_round(one) * one.repeats] for rounds, _ in graphs]
+
+    def _walk(self, segment: Segment, memory: MemoryPlan, cache: L2Residency) -> Iterator[Round]:
         """Pass a segment through the cache, and yield each round that differs in what its nodes find there."""
         nodes = [node for node in segment.nodes if node.op != "view"]
 
@@ -79,19 +125,19 @@ class GraphTimer:
             return visits
 
         if not segment.samples:
-            yield _Round(visit(0, 0), 0, segment.repeats)
+            yield Round(visit(0, 0), 0, segment.repeats)
             return
         (whole, rest), size = divmod(segment.batch, segment.samples), segment.samples
         walked = min(whole, _WALKED_SLICES)
         for number in range(walked):
-            yield _Round(visit(number * size, size), size, 1 if number + 1 < walked else whole - number)
+            yield Round(visit(number * size, size), size, 1 if number + 1 < walked else whole - number)
         if skipped := (whole - walked) * size:
             edges = ([x for node in nodes for x in node.inputs.values()], [x for node in nodes for x in node.outputs])
             cache.run(
                 *([memory.span(x, walked * size, skipped) for x in xs if memory.outlasts_slice(x)] for xs in edges)
             )
         if rest:
-            yield _Round(visit(whole * size, rest), rest, 1)
+            yield Round(visit(whole * size, rest), rest, 1)
 
     def _task(self, node: Node, samples: int, found: L2State) -> NodeTask:
         if node.op in COLLECTIVES:
@@ -99,8 +145,7 @@ class GraphTimer:
         inputs = tuple((role, _shape(x, samples), x.dtype) for role, x in node.inputs.items())
         # Whether a bias is in L2 matters too little to be worth another simulation.
         present = tuple(here and len(x.shape) > 1 for here, x in zip(found.inputs, node.inputs.values()))
-        packings = tuple(x.packing for x in node.inputs.values())
-        key = node.op, inputs, packings, tuple(node.attributes.items()), node.calls, present, found.dirty
+        key = signature(node, samples), present, found.dirty
         if key not in self._simulated:
             self._simulated[key] = self._simulate(node, inputs, L2State(present, found.dirty))
             gc.collect(0)  # only what this simulation left behind
@@ -111,12 +156,13 @@ class GraphTimer:
         l2 = [Preload(array) for array, here in zip(arrays.values(), found.inputs) if here]
         if found.dirty:
             l2.insert(0, other_data(self.chip, found.dirty))
-        return time_operator("+".join(node.op_types), lambda: launch_sample(node, arrays), self.chip, l2)
+        launch = functools.partial(launch_sample, node, arrays)
+        return time_operator("+".join(node.op_types), launch, self.chip, l2, samples=self._samples)
 
     def dispatch(self, phase: str, tasks: Sequence[NodeTask], host_us: float = 0) -> TimedStep:
         """Dispatch the tasks, after `host_us` of the host's own work, and wait for them."""
         cluster = Cluster(self.system, like_cards=True)
-        device, group = cluster.devices[0], cluster.communicator()
+        device, group_of = cluster.devices[0], functools.cache(cluster.communicator)
         compute = device.stream("compute")
         links = device.stream("collectives") if any(task.timed is None for task in tasks) else compute
         pending: dict[int, Event] = {}
@@ -131,7 +177,7 @@ class GraphTimer:
                     device.host_work(self.system.host.framework_op_us, node.name)
                 if task.timed is None:
                     links.wait(compute.record())
-                    getattr(group, node.op)(Placeholder(node.inputs["x"].shape, node.inputs["x"].dtype), links)
+                    _communicate(node, group_of, links)
                     pending[node.micro_batch] = links.record()
                     dispatched.append((task, cluster.activities[-1:]))
                     continue
@@ -139,6 +185,14 @@ class GraphTimer:
                     compute.wait(pending.pop(node.micro_batch))
                 dispatched.append((task, _replay(compute, task.timed, node.name)))
         return TimedStep(phase, dispatched, cluster.activities, cluster.time_us)
+
+
+def _communicate(node: Node, group_of: Callable[[tuple[int, ...]], Communicator], links: Stream) -> None:
+    group, array = group_of(node.cards), Placeholder(node.inputs["x"].shape, node.inputs["x"].dtype)
+    if node.op == "send":
+        group.send(array, 0, 1, links)
+    else:
+        group.call(node.op, array, links, "direct" if node.attributes.get("direct") else None)
 
 
 def _replay(stream: Stream, timed: OperatorTime, name: str) -> list[Activity]:

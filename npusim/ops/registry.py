@@ -165,6 +165,7 @@ for _operator in (
     Operator("digit_matmul", digit_matmul),
     Operator("weight_quant_matmul", weight_quant_matmul),
     Operator("flash_attention", attention.flash_attention, _ATTENTION_TYPES, launch_sample=attention.launch_sample),
+    Operator("latent_attention", attention.latent_attention, launch_sample=attention.launch_latent_sample),
     Operator("conv2d", conv.conv2d, ("Conv2D", "DepthwiseConv2D")),
     Operator("max_pool2d", conv.max_pool2d, ("MaxPool",)),
     Operator("avg_pool2d", conv.avg_pool2d, ("AvgPool",)),
@@ -190,6 +191,5 @@ for _operator in (
     vector_operator("prelu", variants.prelu, onnx="PRelu"),
     vector_operator("quantize_planes", variants.quantize_planes),
     vector_operator("residual_rms_norm", variants.residual_rms_norm),
-    vector_operator("weighted_sum", variants.weighted_sum),
 ):
     register(_operator)

@@ -77,6 +77,8 @@ class _RememberingDevice(VendorDevice):
         self.first_launch: Hashable = None  # all that its time depends on
 
     def preload(self, array: HostArray, dirty: float = 0) -> None:
+        if array.nbytes >= 2 * self.chip.l2.size_bytes:  # it pushes all the earlier ones out
+            self._preloads.clear()
         self._preloads.append((array.nbytes, dirty))
         super().preload(array, dirty)
 

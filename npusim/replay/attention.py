@@ -2,7 +2,7 @@
 
 from npusim.errors import InputError, unknown_name
 from npusim.hardware.vendor import AttentionKernel, load_vendor_kernels
-from npusim.ops.attention.host import MAX_HEAD_SIZE
+from npusim.ops.attention.arguments import MAX_HEAD_SIZE
 from npusim.ops.registry import Operator
 from npusim.ops.timing import Sample
 from npusim.replay.row import Row

@@ -1,5 +1,11 @@
 """Flash attention: the cube makes scores and weighted values, and the vector unit the softmax between them."""
 
-from npusim.ops.attention.host import flash_attention, launch_sample, paged_attention
+from npusim.ops.attention.host import (
+    flash_attention,
+    latent_attention,
+    launch_latent_sample,
+    launch_sample,
+    paged_attention,
+)
 
-__all__ = ["flash_attention", "launch_sample", "paged_attention"]
+__all__ = ["flash_attention", "latent_attention", "launch_latent_sample", "launch_sample", "paged_attention"]

@@ -11,7 +11,7 @@ from npusim.ops.attention.softmax import CHUNK, MAX_ROWS, Softmax, rows_in_ub
 from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask, walk
 from npusim.ops.matmul import Matrix
 from npusim.ops.matmul.ring import block_number
-from npusim.ops.matmul.rows import is_coupled, read_rows, write_rows
+from npusim.ops.matmul.rows import convert, is_coupled, read_rows, write_rows
 from npusim.ops.stages import Stages, global_tensor, local_buffer, start_kernel
 from npusim.ops.strided import signal
 
@@ -82,8 +82,9 @@ class _VectorCore:
         for done in range(0, rows, height):
             chunk, size = self.stages.slot(self.chunks, CHUNK), (min(height, rows - done), step.columns, step.width)
             self.stages.acquire()
-            read_rows(chunk, self.rings[_SCORES].at(step, top + done), *size)
+            read_rows(self._as_sums(chunk), self.rings[_SCORES].at(step, top + done), *size)
             self.stages.commit()
+            self._to_floats(chunk, size[0] * step.width)
             weights = softmax.weigh(chunk, step, top, done, size[0])
             self.stages.release()
             write_rows(self.rings[_WEIGHTS].at(step, top + done), weights, *size)
@@ -105,12 +106,13 @@ class _VectorCore:
     def _accumulate(self, step: KeyStep, top: int, rows: int, done: int) -> None:
         softmax, size = self.softmax, (rows, self.softmax.tiling.value_size, self.softmax.pitch)
         softmax.incoming_stages.acquire()
-        read_rows(softmax.incoming, self.rings[_PRODUCTS].at(step, top), *size)
+        read_rows(self._as_sums(softmax.incoming), self.rings[_PRODUCTS].at(step, top), *size)
         if self.sums and not step.first:
             signal(HardEvent.V_MTE2, _SUMS_ID)
             signal(HardEvent.MTE3_MTE2, _SUMS_ID)
             read_rows(softmax.sums, self.sums.at(top, 0), *size)
         softmax.incoming_stages.commit()
+        self._to_floats(softmax.incoming, rows * softmax.pitch)
         softmax.accumulate(softmax.incoming, step, rows, done)
         softmax.incoming_stages.release()
         if step.last:
@@ -119,6 +121,15 @@ class _VectorCore:
             signal(HardEvent.V_MTE3, _SUMS_ID)
             write_rows(self.sums.at(top, 0), softmax.sums, *size)
             signal(HardEvent.MTE3_V, _SUMS_ID)
+
+    def _as_sums(self, floats: asc.LocalTensor) -> asc.LocalTensor:
+        """Return the tensor in the type in which the cube writes its sums."""
+        return floats.reinterpret_cast(asc.int32) if self.softmax.tiling.quantised else floats
+
+    def _to_floats(self, floats: asc.LocalTensor, count: int) -> None:
+        if self.softmax.tiling.quantised:
+            convert(floats, self._as_sums(floats), count)
+            asc.pipe_barrier(PipeID.PIPE_V)
 
     def finish(self) -> None:
         self.stages.finish()
@@ -168,16 +179,18 @@ class _CoupledCore:
 
 @asc.jit(auto_sync=False)
 def attention_kernel(
-    q: asc.GlobalAddress, k: asc.GlobalAddress, v: asc.GlobalAddress, out: asc.GlobalAddress, mask: asc.GlobalAddress,
-    scores: asc.GlobalAddress, weights: asc.GlobalAddress, products: asc.GlobalAddress, sums: asc.GlobalAddress | None,
+    q: asc.GlobalAddress, k: asc.GlobalAddress, v: asc.GlobalAddress, out: asc.GlobalAddress,
+    log_totals: asc.GlobalAddress | None, mask: asc.GlobalAddress, scores: asc.GlobalAddress,
+    weights: asc.GlobalAddress, products: asc.GlobalAddress, sums: asc.GlobalAddress | None,
     block_table: asc.GlobalAddress | None, key_lengths: asc.GlobalAddress | None, problem: AttentionProblem,
     tiling: AttentionTiling,
 ) -> None:  # fmt: skip
     pipe, core = start_kernel(), block_number()
     lengths = None if key_lengths is None else global_tensor(key_lengths)
     if is_coupled():
-        units = Products(pipe, tiling, problem, q, k, v, block_table), Softmax(pipe, tiling, problem, mask, out)
-        walk(problem, tiling, core, _CoupledCore(pipe, *units), lengths)
+        cube = Products(pipe, tiling, problem, q, k, v, block_table)
+        softmax = Softmax(pipe, tiling, problem, mask, out, log_totals)
+        walk(problem, tiling, core, _CoupledCore(pipe, cube, softmax), lengths)
         return
     rings = (
         _Ring.over(scores, core, tiling, tiling.keys),
@@ -188,5 +201,5 @@ def attention_kernel(
         walk(problem, tiling, core, _CubeCore(Products(pipe, tiling, problem, q, k, v, block_table), rings), lengths)
     else:
         own_sums = Matrix.over(sums, tiling.value_size).at(core * tiling.rows, 0) if sums else None
-        vectors = _VectorCore(pipe, Softmax(pipe, tiling, problem, mask, out), rings, own_sums)
+        vectors = _VectorCore(pipe, Softmax(pipe, tiling, problem, mask, out, log_totals), rings, own_sums)
         walk(problem, tiling, core, vectors, lengths)

@@ -9,6 +9,7 @@ from npusim.isa.op import round_up
 from npusim.ops.attention.tasks import AttentionProblem, AttentionTiling, KeyStep, QueryTask, Strides
 from npusim.ops.matmul import BlockMmad, BlockShape, Matrix, Panel
 from npusim.ops.matmul.rows import has
+from npusim.ops.matmul.tiles import accumulator_of
 from npusim.ops.matmul.weights import Slabs
 from npusim.ops.stages import global_tensor, local_buffer
 from npusim.ops.strided import signal
@@ -28,7 +29,7 @@ class Resident(NamedTuple):
         return self._replace(tensor=self.tensor[column * self.height :])
 
     def fetch(self, _l1: asc.LocalTensor, _rows: int, depth: int) -> Panel:
-        return Panel(self.tensor, self.height, round_up(depth, 16))
+        return Panel(self.tensor, self.height, round_up(depth, self.tensor.dtype.per_block))
 
 
 class Products(BlockMmad):
@@ -38,12 +39,13 @@ class Products(BlockMmad):
         self, pipe: asc.TPipe, tiling: AttentionTiling, problem: AttentionProblem, q: asc.GlobalAddress,
         k: asc.GlobalAddress, v: asc.GlobalAddress, block_table: asc.GlobalAddress | None,
     ) -> None:  # fmt: skip
-        super().__init__(pipe, _PAGED_SHAPE if tiling.page_tokens else _SHAPE, q.dtype, asc.float32)
+        super().__init__(pipe, _PAGED_SHAPE if tiling.page_tokens else _SHAPE, q.dtype, accumulator_of(q.dtype))
         self.tiling, self.problem = tiling, problem
         self.block_table = None if block_table is None else global_tensor(block_table)
         self.q = Matrix.over(q, problem.q.token if tiling.heads == 1 else problem.q.head)
         self.k, self.v = Matrix.over(k, problem.k.token), Matrix.over(v, problem.v.token)
-        self.queries = local_buffer(pipe, TPosition.A1, tiling.rows * round_up(tiling.head_size, 16), q.dtype)
+        self.strip = q.dtype.per_block
+        self.queries = local_buffer(pipe, TPosition.A1, tiling.rows * round_up(tiling.head_size, self.strip), q.dtype)
         self.query_stages = self._stages(HardEvent.MTE2_MTE1, 1, _SHAPE.l1_buffers)
 
     @asc.jit
@@ -71,7 +73,7 @@ class Products(BlockMmad):
         """Return the task's head of k or v from this key on. In a paged cache it ends with the key's page."""
         if not self.tiling.page_tokens:
             return cache.skip(task.key_offset(strides, self.problem.group)).at(task.first_key + key, 0)
-        number, token = divmod(key, self.tiling.page_tokens)
+        number, token = divmod(task.first_key + key, self.tiling.page_tokens)
         in_page = task._replace(sequence=self._page(task, number))
         return cache.skip(in_page.key_offset(strides, self.problem.group)).at(token, 0)
 
@@ -85,7 +87,8 @@ class Products(BlockMmad):
         else:
             one_token = asc.Nd2NzParams(1, heads, size, 0, queries.pitch, round_up(rows, 16), 1, 0)
             for token in range(task.tokens):
-                asc.data_copy(self.queries[token * heads * 16 :], queries.tensor[token * strides.token :], one_token)
+                target = self.queries[token * heads * self.strip :]
+                asc.data_copy(target, queries.tensor[token * strides.token :], one_token)
         self.query_stages.commit()
 
     def values(self, step: KeyStep, weights: Matrix | Resident, columns: int, left: int) -> None:

@@ -1,5 +1,6 @@
 """The vector unit's part: an online softmax, and the running sum of weighted values that it rescales."""
 
+import math
 from collections.abc import Callable
 
 from npusim import asc
@@ -16,6 +17,7 @@ from npusim.ops.vector.instructions import UbRows, reduce_rows
 CHUNK = 8192  # elements of scores, or of output, in UB at a time
 MAX_ROWS = 64  # of one vector unit
 HIDDEN = -1e30  # the score of a key that a query must not see
+_LARGEST_INT8 = 127
 _RECORD = 2 * MAX_ROWS  # a step's factors for the older sums, then its totals
 
 
@@ -38,6 +40,7 @@ class Softmax:
         problem: AttentionProblem,
         mask: asc.GlobalAddress,
         out: asc.GlobalAddress,
+        log_totals: asc.GlobalAddress | None,
     ) -> None:
         def floats(count: int) -> asc.LocalTensor:
             return local_buffer(pipe, TPosition.VECCALC, count, asc.float32)
@@ -45,6 +48,8 @@ class Softmax:
         self.tiling, self.problem = tiling, problem
         self.mask = Matrix.over(mask, tiling.mask_pitch)
         self.out = Matrix.over(out, problem.out.token if tiling.heads == 1 else problem.out.head)
+        self.log_totals = None if log_totals is None else Matrix.over(log_totals, self._in_blocks(self.out.pitch))
+        self.halves = local_buffer(pipe, TPosition.VECCALC, CHUNK, asc.float16) if tiling.quantised else None
         self.pitch = round_up(tiling.value_size, 16)
         self.incoming, self.incoming_stages = floats(CHUNK), Stages(HardEvent.MTE2_V, 1, 2)
         self.outgoing = local_buffer(pipe, TPosition.VECCALC, 2 * CHUNK, out.dtype)
@@ -83,9 +88,17 @@ class Softmax:
         asc.max(peak, peak, self.old_peak[done:], rows)
         _drain()
         self._by_row(asc.sub, scores, peak, rows, width)
+        if self.halves:  # the weights then fill int8, and the factor cancels against their total
+            asc.adds(scores, scores, math.log(_LARGEST_INT8), rows * width)
+            _drain()
         asc.exp(scores, scores, rows * width)
         _drain()
-        weights = self._send(scores, rows * width)
+        if self.halves:
+            convert(self.halves, scores, rows * width)
+            _drain()
+            weights = self._send(self.halves, rows * width, asc.int8)
+        else:
+            weights = self._send(scores, rows * width)
         asc.block_reduce_sum(self.scratch, scores, rows * width // LANES, LANES, 1, 1, 8)
         _drain()
         asc.whole_reduce_sum(self.subtotal[done:], self.scratch, width // 8, rows, 1, 1, width // LANES)
@@ -147,25 +160,54 @@ class Softmax:
     @asc.jit
     def write(self, task: QueryTask, top: int, rows: int, done: int = 0) -> None:
         """Divide the sums by their totals, and store them."""
-        size, heads, strides = self.tiling.value_size, self.tiling.heads, self.problem.out
         totals = self.records[self.tiling.lag * _RECORD + MAX_ROWS + done :]
         self._by_row(asc.div, self.sums, totals, rows, self.pitch)
-        result, out = self._send(self.sums, rows * self.pitch), self.out.skip(task.query_offset(strides))
+        if self.tiling.quantised:
+            asc.muls(self.sums, self.sums, self.problem.value_scale, rows * self.pitch)
+            _drain()
+        offset, token_pitch = task.query_offset(self.problem.out), self.problem.out.token
+        if self.log_totals:
+            offset += task.part * self.problem.out_size
+        result = self._send(self.sums, rows * self.pitch)
+        self._store(self.out.skip(offset), token_pitch, result, task, top, rows, self.tiling.value_size)
+        if self.log_totals:
+            corner = self.log_totals.skip(self._in_blocks(offset))
+            self._store(corner, self._in_blocks(token_pitch), self._send_logs(totals, rows, done), task, top, rows, 8)
+
+    def _in_blocks(self, elements: int) -> int:
+        """Turn a distance in the result into that in `log_totals`, which has a block for each row."""
+        return elements // self.tiling.value_size * 8
+
+    def _send_logs(self, totals: asc.LocalTensor, rows: int, done: int) -> asc.LocalTensor:
+        logs = self.subtotal
+        asc.ln(logs, totals, rows)
+        _drain()
+        asc.add(logs, logs, self.peak[done:], rows)
+        _drain()
+        spread(self.scratch, logs, rows)
+        _drain()
+        return self._send(self.scratch, 8 * rows, asc.float32)
+
+    @asc.jit
+    def _store(
+        self, out: Matrix, token_pitch: int, result: asc.LocalTensor, task: QueryTask, top: int, rows: int, size: int
+    ) -> None:
+        heads, pitch = self.tiling.heads, round_up(size, result.dtype.per_block)
         if heads == 1 or task.tokens == 1:
-            write_rows(out.at(top, 0), result, rows, size, self.pitch)
+            write_rows(out.at(top, 0), result, rows, size, pitch)
         else:
             for row in range(0, rows, heads):
-                corner = out.skip((top + row) // heads * strides.token)
-                write_rows(corner, result[row * self.pitch :], heads, size, self.pitch)
+                write_rows(out.skip((top + row) // heads * token_pitch), result[row * pitch :], heads, size, pitch)
         self.outgoing_stages.release()
         _drain()
 
-    def _send(self, tensor: asc.LocalTensor, count: int) -> asc.LocalTensor:
-        narrow = self.outgoing_stages.slot(self.outgoing, CHUNK)
+    def _send(self, tensor: asc.LocalTensor, count: int, dtype: asc.DataType | None = None) -> asc.LocalTensor:
+        slot = self.outgoing_stages.slot(self.outgoing, CHUNK)
+        converted = slot.reinterpret_cast(dtype) if dtype else slot
         self.outgoing_stages.acquire()
-        convert(narrow, tensor, count)
+        convert(converted, tensor, count)
         self.outgoing_stages.commit()
-        return narrow
+        return converted
 
     def _by_row(
         self, instruction: Callable[..., None], matrix: asc.LocalTensor, values: asc.LocalTensor, rows: int, pitch: int

@@ -7,6 +7,7 @@ from npusim.hardware.vendor import AttentionKernel
 from npusim.ops.stages import start_as_vendor
 
 LANES = 64  # float32 elements in one repeat of a vector instruction
+PAGE_KEYS = 128  # a part of the keys starts on a multiple of this, so that no copy spans two pages
 
 
 class AttentionTiling(NamedTuple):
@@ -23,6 +24,8 @@ class AttentionTiling(NamedTuple):
     drains: bool  # whether a task ends before the next begins
     page_tokens: int | None  # of a paged cache, whose pages stand in for the sequences of k and v
     vendor: AttentionKernel
+    parts: int  # into which the keys of a head are split, each a task of its own
+    quantised: bool  # whether the products are of int8
 
     @property
     def mask_pitch(self) -> int:
@@ -36,7 +39,10 @@ class Strides(asc.Struct):
 
 
 class AttentionProblem(asc.Struct):
-    """A unit is one sequence's group of `AttentionTiling.heads` query heads. A wave of units shares the cores."""
+    """A unit is one sequence's group of `AttentionTiling.heads` query heads, with one part of their keys.
+
+    A wave of units shares the cores.
+    """
 
     units = asc.Field(asc.int32)
     wave_units = asc.Field(asc.int32)
@@ -49,6 +55,8 @@ class AttentionProblem(asc.Struct):
     task_tokens = asc.Field(asc.int32)
     keys = asc.Field(asc.int32)
     scale = asc.Field(asc.float32)
+    value_scale = asc.Field(asc.float32)
+    out_size = asc.Field(asc.int64)  # elements of the result of one part, if there are several
     q, k, v, out = (asc.StructField(Strides) for _ in range(4))
 
 
@@ -66,8 +74,9 @@ class QueryTask(NamedTuple):
     position: int  # of its first token among the keys
     seen: int  # keys that the causal mask does not hide
     keys: int
-    first_key: int = 0  # earlier ones are outside the window
+    first_key: int = 0  # earlier ones are outside the window, or belong to other parts
     expiring: int = 0  # keys that are outside the window of some query
+    part: int = 0
 
     @property
     def rows(self) -> int:
@@ -116,7 +125,10 @@ def _task(
     wave, place = divmod(turn * cores, p.wave_units * blocks)
     units = min(p.wave_units, p.units - wave * p.wave_units)
     within, run = divmod(wave * p.wave_units + (place + core) % units, p.interleaved)
-    sequence, head = divmod(run * p.run_units + within, p.sequence_units)
+    unit, part = run * p.run_units + within, 0
+    if tiling.parts > 1:
+        unit, part = divmod(unit, tiling.parts)
+    sequence, head = divmod(unit, p.sequence_units)
     length = p.keys if lengths is None else int(lengths.get_value(sequence))
     token, earlier = (blocks - 1 - (place + core) // units) * p.task_tokens, max(length - p.queries, 0)
     seen = keys = length
@@ -125,6 +137,10 @@ def _task(
         keys = min(asc.ceildiv(earlier + (blocks - place // units) * p.task_tokens, LANES) * LANES, length)
     tokens = min(p.task_tokens, p.queries - token)
     queries = sequence, head * tiling.heads, tiling.heads, token, tokens
+    if tiling.parts > 1:
+        share = asc.ceildiv(length, tiling.parts * PAGE_KEYS) * PAGE_KEYS
+        first = min(part * share, length)
+        return QueryTask(*queries, earlier - first, seen - first, min(share, length - first), first, 0, part)
     if tiling.window is None:
         return QueryTask(*queries, earlier + token, seen, keys)
     first = max(seen - tiling.window, 0) // LANES * LANES

@@ -59,10 +59,5 @@ def prelu(x: Expr, slope: Expr | float) -> Expr:
     return expr.relu(x) + expr.minimum(x, 0) * slope
 
 
-def weighted_sum(x: Expr, weights: Expr) -> Expr:
-    """Combine each token's results from its experts, which lie along the second axis."""
-    return (x * weights).sum(1)
-
-
 def full(shape: Sequence[int], value: float, dtype: str) -> Expr:
     return expr.constant(value, dtype).broadcast_to(shape)

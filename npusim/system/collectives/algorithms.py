@@ -162,5 +162,11 @@ def all_to_all(grid: RankGrid) -> list[TransferStep]:
     return steps
 
 
+def at_once(steps: list[TransferStep]) -> list[TransferStep]:
+    """Join steps that do not reduce. Their order stays, so that no two cards call on one port first."""
+    arrays = {name: [getattr(step, name) for step in steps] for name in ("src", "dst", "first", "slices")}
+    return [step._replace(**{name: np.concatenate(parts) for name, parts in arrays.items()}) for step in steps[:1]]
+
+
 def send(src: int, dst: int) -> list[TransferStep]:
     return [_step(np.array(src), dst, 0, 1)]

@@ -17,7 +17,7 @@ ALGORITHMS = {
     "all_gather": (*_TREES, "pipeline"),
     "reduce_scatter": (*_TREES, "pipeline"),
     "broadcast": _TREES,
-    "all_to_all": ("mesh", "pairwise"),
+    "all_to_all": ("mesh", "pairwise", "direct"),
     "send": ("direct",),
 }
 
@@ -28,6 +28,7 @@ class CollectivePlan(NamedTuple):
     steps: list[TransferStep]
     slices: int
     staged: tuple[int, int]  # slices that each rank copies to HCCL's buffer before the steps, and back after them
+    by_vector_cores: bool = False  # which serve all peers at once, where HCCL's stream takes them in turn
 
 
 def canonical_name(what: str, name: str, names: Sequence[str]) -> str:
@@ -57,6 +58,8 @@ def make_plan(
     plan = functools.partial(CollectivePlan, collective, algorithm)
     if collective == "send":
         return plan(algorithms.send(root, peer), 1, (0, 0))
+    if collective == "all_to_all" and algorithm == "direct":
+        return plan(algorithms.at_once(algorithms.all_to_all(grid)), n, (0, 0), by_vector_cores=True)
     if collective == "all_to_all":
         return plan(algorithms.all_to_all(grid), n, (n, 0))
     if collective == "broadcast":

@@ -38,7 +38,8 @@ class CollectiveTiming:
         slice_bytes = size_bytes / plan.slices
         # The caller's own blocks lie where they lie. HCCL aligns the slices that it cuts itself.
         given = plan.collective in ("all_gather", "reduce_scatter", "all_to_all")
-        self._unaligned = given and slice_bytes % alignment != 0
+        self._at_once = plan.by_vector_cores
+        self._unaligned = given and slice_bytes % alignment != 0 and not self._at_once
         self._slice_bytes = slice_bytes / self._rounds
         steps = [self._time_step(step) for step in plan.steps]
         before, after = ([self._copies(count)] if count and steps else [] for count in plan.staged)
@@ -79,8 +80,12 @@ class CollectiveTiming:
         for link, chosen in links_between(system, all_src, all_dst):
             src, dst, size = all_src[chosen], all_dst[chosen], step.slices[chosen] * self._slice_bytes
             peers = np.maximum(np.bincount(src)[src], np.bincount(dst)[dst])
-            handshake_us = max(handshake_us, link.handshake_us * int(peers.max()))
-            time_us = link.latency_us + size / self._rate_gb_s(link, peers, step.reduce) / 1e3
+            time_us = size / self._rate_gb_s(link, peers, step.reduce) / 1e3
+            if self._at_once:  # the latencies overlap, so one is shared between the two handshakes
+                handshake_us = max(handshake_us, link.handshake_us + link.latency_us / 2)
+            else:
+                handshake_us = max(handshake_us, link.handshake_us * int(peers.max()))
+                time_us += link.latency_us
             transfers += self._transfers(link, src, dst, size, time_us, step.reduce)
         return _TimedStep(handshake_us, transfers)
 
