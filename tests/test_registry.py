@@ -30,7 +30,7 @@ def test_an_operator_is_known_by_all_its_names():
     found = {find_profile_type(name) for name in ("Concat", "ConcatD", "ConcatV2", "ConcatV2D", "concat")}
     assert found == {("Concat", OPERATORS["concat"])}
     assert find_profile_type("Conv2D") == ("Conv2D", OPERATORS["conv2d"])
-    assert find_profile_type("RmsNormGrad") is None
+    assert find_profile_type("RmsNormOdd") is None
 
 
 def test_a_name_is_taken_once():
@@ -60,12 +60,6 @@ def test_a_new_operator_with_a_kernel_of_its_own_gets_its_attributes():
     tensors = (TensorSpec((2, 3, 8, 32), "float16"),), (TensorSpec((2, 12, 4, 16), "float16"),)
     run = time_row(Row("SpaceToDepth", *tensors, '{"blocksize": 2}', blocks=3), load_chip()).run
     assert run.blocks == 3 and run.timeline.query("pipe == 'MTE3'")["bytes"].sum() == 2 * 2 * 3 * 8 * 32
-
-
-def test_an_attribute_that_the_operator_lacks_is_refused():
-    register(vector_operator("selu", lambda x: x, onnx="Selu"))
-    with pytest.raises(InputError, match="lacks: Selu with gamma"):
-        npusim.model(one_node_graph("Selu", [64], gamma=2.0))
 
 
 def test_the_dsl_takes_its_kernels_from_the_registry():

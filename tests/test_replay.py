@@ -124,7 +124,15 @@ def test_what_cannot_be_simulated_is_estimated_and_counted_apart(profile):
     odd = ["Mystery,1000000,FLOAT,1000000", "MatMulV2,5,FLOAT,5", "Add,-1;-1,FLOAT;FLOAT,-1", "Abs,8,COMPLEX64,8"]
     lines = [*odd, f"Relu,{10**15},FLOAT,{10**15}", "hcom_allReduce_,N/A,N/A,N/A", ADD]
     table = npusim.replay(profile(HEADER, *lines), hw={"dram.bandwidth_gb_s": 1000, "launch.task_us": 1})
-    assert list(table["Status"]) == ["estimated"] * 6 + ["simulated"]
+    assert list(table["Status"]) == [
+        "estimated",
+        "estimated",
+        "unpredictable",
+        "estimated",
+        "estimated",
+        "unpredictable",
+        "simulated",
+    ]
     assert table["Predicted(us)"][0] == 1 + 8  # 8 MB at 1 TB/s
     assert "dynamic" in table["Prediction note"][2]
     assert "do not fit" in table["Prediction note"][4]

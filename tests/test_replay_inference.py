@@ -47,9 +47,9 @@ def test_a_paged_cache_takes_as_long_as_the_keys_in_use(q, cache):
     assert (stated.status, stated.time_us) == ("simulated", pytest.approx(dense_us))
 
 
-def test_an_assumed_length_makes_an_estimate_that_says_so():
+def test_an_assumed_length_is_named():
     guessed, roomier = (paged((8, 16, 128), (pages, 128, 256)) for pages in (1000, 20000))
-    assert (guessed.status, guessed.time_us) == ("estimated", roomier.time_us)
+    assert (guessed.assumed, guessed.time_us) == (True, roomier.time_us)
     assert "1,024 keys" in guessed.note and "actual_seq_lengths_kv" in guessed.note
     assert "256 keys" in paged((8, 16, 128), (16, 128, 256)).note
 
@@ -58,10 +58,10 @@ def test_estimates_count_only_the_part_of_a_cache_or_a_table_in_use():
     cache, new, slots = (4000, 128, 8, 128), (4096, 8, 128), [(4096,), "int32"]
     new_bytes = 4096 * 8 * 128 * 2
     for outputs in ([cache, cache], []):
-        stored_us = time_us("ReshapeAndCache", [new, new, cache, cache, slots], outputs)
+        stored_us = time_us("OddCache", [new, new, cache, cache, slots], outputs)
         assert stored_us == pytest.approx(dram_us(4 * new_bytes), rel=0.01)
-    assert time_us("Index", [(10**6, 1024), slots], [(4096, 1024)]) == pytest.approx(dram_us(2 * new_bytes), rel=0.01)
-    read_us = paged((8, 16, 128), cache, "PagedAttention").time_us
+    assert time_us("MyIndex", [(10**6, 1024), slots], [(4096, 1024)]) == pytest.approx(dram_us(2 * new_bytes), rel=0.01)
+    read_us = paged((8, 16, 128), cache, "MyAttention").time_us
     assert read_us == pytest.approx(dram_us(2 * 8 * 1024 * 8 * 128 * 2), rel=0.01)
 
 

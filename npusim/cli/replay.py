@@ -70,7 +70,12 @@ def replay(
 
 def _print(summary: "Summary") -> None:
     timed = any(one["measured_us"] for one in summary["operators"])
-    print(f"{summary['rows']:,} rows on {', '.join(summary['chips'])}: {summary['time_us']:,.1f} us in all")
+    print(_headline(summary))
+    if summary["inferred_chip"]:
+        print(f"The profile's cycles show {summary['inferred_chip']}.")
+    if assumed := summary["assumed"]["rows"]:
+        time_us = summary["assumed"]["time_us"]
+        print(f"{assumed:,} of those rows ({time_us:,.1f} us) rest on values that a profile lacks; --out names them.")
     if summary["vendor_us"]:
         print(f"{_vendor_share(summary)} of that is scalar work fitted to Huawei's kernels.")
     if summary["host_us"]:
@@ -86,17 +91,31 @@ def _print(summary: "Summary") -> None:
             f"--cache {fit['cache']} fits this profile far better: on a sample of {fit['rows']} rows, the mean error "
             f"falls from {fit['replayed_mean_error']:.0%} to {fit['mean_error']:.0%}."
         )
-    for status, totals in (("simulated", summary["simulated"]), ("estimated", summary["estimated"])):
-        if totals["rows"]:
+    for status in ("simulated", "communication", "estimated", "unpredictable"):
+        if summary[status]["rows"]:
             print()
-            _print_operators(summary, status, totals, timed)
+            _print_operators(summary, status, summary[status], timed)
+        if status == "communication" and summary[status]["measured_us"]:
+            print(
+                "The measured times of communication include waits for other cards, which one profile cannot predict."
+            )
     if own := [one for one in summary["operators"] if one["folder"]]:
         print("", *map(_about_own_operator, own), sep="\n")
 
 
+def _headline(summary: "Summary") -> str:
+    simulated, share = summary["simulated"], summary["simulated_share"]
+    line = f"{simulated['rows']:,} of {summary['rows']:,} rows simulated on {', '.join(summary['chips'])}: "
+    line += f"{summary['time_us']:,.1f} us"
+    if simulated["measured_us"]:
+        line += f", against {simulated['measured_us']:,.1f} us measured ({simulated['sum_error']:+.1%})."
+        line += f" They are {share:.1%} of the kernels' measured time."
+    return line
+
+
 def _about_own_operator(one: "OperatorTotals") -> str:
     start = f"{_printable(one['operator'])}, from {one['folder']}: "
-    if one["status"] == "estimated":
+    if one["status"] != "simulated":
         return start + f"estimated in {one['rows']:,} of its rows, mostly since {_printable(one['reason'], None)}"
     blocks = f"; in {one['other_block_rows']:,}, its tiling chose another block count than the profile's"
     return start + f"simulated in {one['rows']:,} of its rows" + blocks * bool(one["other_block_rows"])
@@ -105,11 +124,17 @@ def _about_own_operator(one: "OperatorTotals") -> str:
 def _print_operators(summary: "Summary", status: str, totals: "Totals", timed: bool) -> None:
     def line(name: str, one: "Totals", reason: str) -> list[str]:
         last = _vendor_share(one) if status == "simulated" else _printable(reason)
+        if status == "unpredictable":
+            return [_printable(name), f"{one['rows']:,}", *[f"{one['measured_us'] or 0:,.1f}"] * timed, last]
         return [_printable(name), *_cells(one, timed), last]
 
     header = [status, "rows", "predicted us", *["measured us", "error of sum", "mean error"] * timed]
+    header = [status, "rows", *["measured us"] * timed] if status == "unpredictable" else header
     lines = [line(one["operator"], one, one["reason"]) for one in summary["operators"] if one["status"] == status]
-    print_table([*header, "vendor share" if status == "simulated" else "why"], [*lines, line("all", totals, "")])
+    print_table(
+        [*header, {"simulated": "vendor share", "communication": ""}.get(status, "why")],
+        [*lines, line("all", totals, "")],
+    )
 
 
 def _cells(totals: "Totals", timed: bool) -> list[str]:

@@ -1,6 +1,7 @@
 """Times one operator on a prepared L2, for replay and for models."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from npusim.engine.schedule import GroupSchedule
 from npusim.errors import InputError
 from npusim.hardware import Chip
+from npusim.isa.op import Pipe
 from npusim.isa.traits import Trait
 from npusim.ops.vendor import VendorDevice
 from npusim.ops.vendor_share import vendor_cycles
@@ -36,6 +38,8 @@ class Sample(NamedTuple):
     repeats: float = 1  # the whole, in units of what was launched
     start_cycles: float = 0  # scalar work at the kernel's start, which does not repeat
     host_us: float = 0  # what a call costs the host, beside the kernel
+    is_pipelined: bool = False  # its launches stand for stages of one kernel, in which cube and vector cores overlap
+    link_us: float = 0  # for which the kernel waits for its exchange with other cards
     guess: str = ""  # what had to be assumed, where that decides the time
 
 
@@ -48,8 +52,13 @@ class OperatorTime:
     def time_us(self) -> float:
         """The time of the whole operator. The launch and the start of the cores count once."""
         schedule = self.run.schedule
-        if self.sample.repeats == 1:
-            return self.run.time_us
+        if self.sample.is_pipelined:
+            stages_us = defaultdict[bool, float](float)
+            for part in self.run.parts:
+                stages_us[any(op.pipe is Pipe.M for group in part.schedule.groups for op in group.ops)] += part.time_us
+            return max(stages_us.values()) * self.sample.repeats
+        if self.sample.repeats == 1 or len(self.run.parts) > 1:  # then the launches repeat too
+            return self.run.time_us * self.sample.repeats
         cores_started = max(group.begin + group.rows[0].end + _code_fetch_cycles(group) for group in schedule.groups)
         return self.whole_us(schedule.cycles, cores_started + self.sample.start_cycles)
 

@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable
 
 from npusim.errors import InputError
+from npusim.ops import registry
 from npusim.ops.registry import Operator
 from npusim.ops.timing import Sample
-from npusim.replay import attention, conv, layout, matmul, vector
+from npusim.replay import attention, conv, layout, matmul, serving, vector
 from npusim.replay.row import Row
 
 Adapter = Callable[[Row, Operator], Sample | None]
@@ -18,7 +19,20 @@ _ADAPTERS: dict[str, Adapter] = {
     "QuantBatchMatmul": matmul.quantised,
     "WeightQuantBatchMatmul": matmul.int8_weights,
     "GroupedMatmul": matmul.grouped,
-    **dict.fromkeys(("FusedInferAttentionScore", "PromptFlashAttention", "IncreFlashAttention"), attention.inference),
+    "GroupedMatmulSwigluQuant": matmul.grouped_with_swiglu,
+    "TransposeBatchMatMul": matmul.transposed_batch,
+    **dict.fromkeys(registry.INFERENCE_ATTENTION_TYPES, attention.inference),
+    **dict.fromkeys(("RINGMLAPrefill", "RINGMLAPrefillBF16"), attention.ring_prefill),
+    "FlashAttentionScoreGrad": attention.gradient,
+    **dict.fromkeys(registry.SCATTER_TYPES, serving.scatter),
+    **dict.fromkeys(registry.CACHE_TYPES, serving.write_cache),
+    "KvRmsNormRopeCache": serving.norm_and_write_cache,
+    **dict.fromkeys((*registry.GATING_TYPES, "TopK", "Sort"), serving.gating),
+    **dict.fromkeys((*registry.ROUTING_TYPES, "MoeDistributeDispatch"), serving.route),
+    **dict.fromkeys((*registry.COMBINING_TYPES, "MoeDistributeCombine"), serving.combine),
+    **dict.fromkeys(("Index", "GatherElements"), layout.index),
+    "ViewCopy": layout.view_copy,
+    "Pad": layout.pad,
     "FlashAttentionScore": attention.training,
     **dict.fromkeys(("Conv2D", "DepthwiseConv2D"), conv.conv2d),
     **dict.fromkeys(("MaxPool", "AvgPool"), conv.pool),
@@ -36,7 +50,10 @@ _ADAPTERS: dict[str, Adapter] = {
     **dict.fromkeys(("LogicalAnd", "LogicalOr"), vector.logic),
     **dict.fromkeys(("ZerosLike", "OnesLike"), vector.fill),
     "Range": vector.arange,
-    "SwiGlu": vector.swiglu,
+    **dict.fromkeys(("SwiGlu", "SwiGluQuant", "DequantSwigluQuant"), vector.swiglu),
+    **dict.fromkeys(("AddRmsNormQuant", "AddRmsNormDynamicQuant"), vector.rms_norm),
+    **dict.fromkeys(("ApplyRotaryPosEmb", "AtbRope", "RopeWithSinCosCache"), vector.rotate_both),
+    **dict.fromkeys(("ApplyAdamW", "ApplyAdam"), vector.optimise),
     "AscendQuant": vector.quantize,
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "LpNorm"), vector.reduce),
     **dict.fromkeys(("ReduceAll", "ReduceAny"), vector.reduce_booleans),

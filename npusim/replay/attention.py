@@ -2,6 +2,7 @@
 
 from npusim.errors import InputError, unknown_name
 from npusim.hardware.vendor import AttentionKernel, load_vendor_kernels
+from npusim.ops.attention import launch_latent_sample
 from npusim.ops.attention.arguments import MAX_HEAD_SIZE
 from npusim.ops.registry import Operator
 from npusim.ops.timing import Sample
@@ -13,6 +14,7 @@ _CAUSAL_MASK = (2048, 2048)  # the fixed triangle that Huawei's kernels take for
 _WHOLE_MASK_MODE = 1  # the sparse_mode in which the kernel skips nothing
 _USUAL_HEAD_SIZE = 128
 _DECODE_TOKENS = 16
+_LATENT_SIZE, _ROTARY_SIZE = 512, 64  # of MLA, whose keys and values are one cache, beside another for the positions
 _FOUR_AXES = {"BSH": "BSND", "SBH": "SBND", "TND": "BSND", "BSND": "BSND", "BNSD": "BNSD", "SBND": "SBND"}
 
 
@@ -23,6 +25,21 @@ def inference(row: Row, operator: Operator) -> Sample:
 
 def training(row: Row, operator: Operator) -> Sample:
     return _launch(row, operator, load_vendor_kernels().attention.training)
+
+
+def gradient(row: Row, operator: Operator) -> Sample:
+    return _launch(row, operator, None)
+
+
+def ring_prefill(row: Row, operator: Operator) -> Sample:
+    """MLA's queries and keys each come as a plain part and a rotated one, followed by the values."""
+    plain, rotated, keys, _, values = (row.input(index) for index in range(5))
+    if {plain.ndim, rotated.ndim, keys.ndim, values.ndim} != {3}:
+        raise InputError("its queries, keys and values must be tokens x heads x size")
+    size = plain.shape[2] + rotated.shape[2]
+    q, k = (Placeholder((1, *x.shape[:2], size), x.dtype) for x in (plain, keys))
+    assert operator.launch_sample
+    return operator.launch_sample(q, k, values.reshape(1, *values.shape), causal=True, cores=row.blocks)
 
 
 def _launch(row: Row, operator: Operator, vendor: AttentionKernel | None) -> Sample:
@@ -36,6 +53,8 @@ def _launch(row: Row, operator: Operator, vendor: AttentionKernel | None) -> Sam
         raise InputError("its keys are a paged cache, and the profile has no block table for it")
     causal = _is_causal(row, q.shape[axes.index("S")], k.shape[axes.index("S")])
     assert operator.launch_sample
+    if operator.name == "flash_attention_grad":
+        return operator.launch_sample(q, k, v, causal=causal, layout=axes)
     return operator.launch_sample(q, k, v, causal=causal, layout=axes, cores=row.blocks, paged=paged, vendor=vendor)
 
 
@@ -48,12 +67,14 @@ def _launch_paged(row: Row, operator: Operator, cache: PagedCache) -> Sample:
     if not queries or not key_heads or key_width % size:
         raise InputError(f"queries of {q.shape} do not fit a cache of {row.input(1).shape} and its block table")
     keys = max(queries, cache.keys(stated))
-    q = _part(q, cache.sequences, queries, heads, size)
+    q = Placeholder((cache.sequences, queries, heads, size), row.input(1).dtype, q.owner)
     k, v = (Placeholder((cache.sequences, keys, key_heads, n // key_heads), q.dtype) for n in (key_width, value_width))
-    if row.input(1).dtype != q.dtype:
-        raise InputError("a quantised cache is not simulated")
     assert operator.launch_sample
-    sample = operator.launch_sample(q, k, v, causal=_is_causal(row, queries, keys), cores=row.blocks, paged=True)
+    if (key_heads, size, value_width) == (1, _LATENT_SIZE, _LATENT_SIZE):
+        q, k = (Placeholder((*x.shape[:3], _LATENT_SIZE + _ROTARY_SIZE), x.dtype) for x in (q, k))
+        sample = launch_latent_sample(q, k, value_size=_LATENT_SIZE, cores=row.blocks)
+    else:
+        sample = operator.launch_sample(q, k, v, causal=_is_causal(row, queries, keys), cores=row.blocks, paged=True)
     guess = f"{keys:,} keys a sequence are assumed; give the attribute {KEY_LENGTHS}"
     return sample if stated else sample._replace(guess=guess)
 
@@ -83,8 +104,10 @@ def _is_causal(row: Row, queries: int, keys: int) -> bool:
 
 
 def _statistics(row: Row) -> tuple[int, ...] | None:
-    """The training kernel also writes each row's peak, as batch x heads x queries x 8."""
-    first = row.outputs[0] if len(row.outputs) > 2 else None
+    """The training kernel also writes each row's peak, as batch x heads x queries x 8, and its gradient reads it."""
+    is_gradient = row.op_type.lower().endswith("grad")
+    found = [x for x in row.given_inputs[4:] if x.dtype == "float32"] if is_gradient else row.outputs[:-2]
+    first = found[0] if found else None
     return first.shape[:3] if first is not None and first.ndim == 4 and first.shape[3] == 8 else None
 
 

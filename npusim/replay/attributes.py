@@ -11,7 +11,14 @@ from npusim.replay.sparse import KEY_LENGTHS
 
 _FLAGS = ("causal", "paged", "enable_hf32", *matmul.TRANSPOSE_NAMES[0], *matmul.TRANSPOSE_NAMES[1])
 _WINDOWS = ("kernel", "ksize", "strides", "dilations")
-_LEAST = {"num_heads": 1, "groups": 1, "sparse_mode": 0, "group_sizes": 0, KEY_LENGTHS: 0} | dict.fromkeys(_WINDOWS, 1)
+_LEAST = {
+    "num_heads": 1,
+    "groups": 1,
+    "sparse_mode": 0,
+    "group_sizes": 0,
+    "ep_world_size": 2,
+    KEY_LENGTHS: 0,
+} | dict.fromkeys(_WINDOWS, 1)
 _LENGTHS = dict.fromkeys(("num_heads", "groups", "sparse_mode"), (1,)) | dict.fromkeys(_WINDOWS, (1, 2, 4))
 
 
@@ -24,7 +31,7 @@ def check_attributes(row: Row) -> None:
         attention.stated_layout(row)
     if row.input_tensors and (first := row.input_tensors[0]) and first.shape and not row.is_dynamic:
         _check_axes(row, first.shape)
-        if "matmul" in found[0].lower():
+        if found[0].lower().endswith("matmul") and found[0] != "TransposeBatchMatMul":
             _check_product(row, first.shape)
 
 

@@ -1,6 +1,7 @@
 """What L2 holds when a row's operator starts within a model. A profile does not say, so it is guessed."""
 
 from npusim.hardware import Chip
+from npusim.ops.registry import CACHE_TYPES, SCATTER_TYPES
 from npusim.ops.timing import Preload, other_data
 from npusim.replay.estimate import size_bytes
 from npusim.replay.row import Row
@@ -12,7 +13,10 @@ _ACTIVATIONS = {
     **dict.fromkeys(("MatMul", "BatchMatMul", "QuantBatchMatmul", "WeightQuantBatchMatmul", "GroupedMatmul"), slice(1)),
     **dict.fromkeys(("Conv2D", "DepthwiseConv2D", "RmsNorm", "LayerNorm", "IncreFlashAttention"), slice(1)),
     **dict.fromkeys(("AddRmsNorm", "AddRmsNormBias", "InplaceAddRmsNorm"), slice(2)),
-    "Gather": slice(1, None),
+    **dict.fromkeys(("GroupedMatmulSwigluQuant", "TransposeBatchMatMul", "KvRmsNormRopeCache"), slice(1)),
+    **dict.fromkeys(("Gather", "Index", "ViewCopy", "ScatterNdUpdate", "ScatterUpdate", "IndexPut"), slice(1, None)),
+    **dict.fromkeys(("ApplyAdamW", "ApplyAdam"), slice(0)),
+    **dict.fromkeys(("RmsNormGrad", "LayerNormGrad", "SwiGluGrad", "GeluGrad", "SiluGrad"), slice(1)),
 }
 # These copy their inputs only once another operator needs them so. By then other data has come into L2.
 _LAYOUT = ("Transpose", "TransData", "Concat", "Pack", "Slice", "StridedSlice", "Split", "SplitV", "AsStrided")
@@ -22,6 +26,8 @@ _SHARE_IN_BETWEEN = 0.5  # of the operator's own bytes
 def l2_within_model(row: Row, profile_type: str, chip: Chip) -> list[Preload]:
     """L2 is full. The operator's neighbours are taken to write as large a share of their bytes as it does."""
     written = size_bytes(row.output_tensors) / max(size_bytes(row.tensors), 1)
+    if profile_type in (*CACHE_TYPES, *SCATTER_TYPES, "KvRmsNormRopeCache", "ViewCopy"):
+        written = 0  # they list all of a table among their outputs
     activations = [array for array in _activations(row, profile_type) if array is not None]
     if any(word in profile_type.lower() for word in ("matmul", "conv", "attention")):
         # Nearly all of a product's bytes can be its result, but its neighbours read at least as much as they write.
@@ -45,6 +51,8 @@ def _dirty_share(activation: Placeholder, chip: Chip) -> float:
 def _activations(row: Row, profile_type: str) -> list[Placeholder | None]:
     if "Attention" in profile_type and paged_cache(row):
         return row.inputs[:1]
+    if profile_type in CACHE_TYPES:
+        return [*sorted(row.given_inputs, key=lambda x: x.size)[:-2]]
     if profile_type not in ("Add", "Mul", "Cast"):
         return row.inputs[_ACTIVATIONS.get(profile_type, slice(None))]
     # These three also run on parameters and gradients, which only their shapes tell apart.

@@ -30,6 +30,10 @@ def roofline_us(row: Row, chip: Chip) -> float:
     )
 
 
+def touched_elements(row: Row) -> int:
+    return int(max(map(_elements, _parts_in_use(row)), default=0))
+
+
 def _elements(tensor: TensorSpec) -> float:
     return min(math.prod(float(size if size >= 0 else 1) for size in tensor.shape), 1e30)
 

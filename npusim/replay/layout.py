@@ -121,3 +121,29 @@ def copy(row: Row, operator: Operator) -> None:
 
 def fill(row: Row, operator: Operator) -> None:
     operator.launch(row.output.shape, 0, row.output.dtype, cores=row.blocks)
+
+
+def index(row: Row, operator: Operator) -> None:
+    """Its indices pick whole rows along the leading axes, or with GatherElements single elements."""
+    x, y = row.input(0), row.output
+    counts = [z.size for z in row.given_inputs[1:] if z.dtype.name in ("int32", "int64") and 0 < z.size <= y.size]
+    count = max((count for count in counts if y.size % count == 0), default=0)
+    if not count or x.size < y.size // count:
+        raise InputError(f"no indices of {x.shape} give {y.shape}")
+    table = Placeholder((x.size // (y.size // count), y.size // count), x.dtype, x.owner)
+    operator.launch(table, Placeholder(count, "int32"), 0, cores=row.blocks, **layout_kernels().gather_tiles._asdict())
+
+
+def view_copy(row: Row, operator: Operator) -> None:
+    """Only the source, the largest other input of that type, is written into the larger destination."""
+    sources = [x for x in row.given_inputs[1:] if x.dtype == row.input(0).dtype]
+    operator.launch(max(sources, key=lambda x: x.size, default=row.input(0)), cores=row.blocks)
+
+
+def pad(row: Row, operator: Operator) -> None:
+    x, y = row.input(0), row.output
+    axes = [axis for axis, (size, padded) in enumerate(zip(x.shape, y.shape)) if size != padded]
+    if x.ndim != y.ndim or len(axes) != 1 or y.size < x.size:
+        raise InputError("only padding along one axis is simulated")
+    border = [padded - size if axis in axes else size for axis, (size, padded) in enumerate(zip(x.shape, y.shape))]
+    operator.launch(x, Placeholder(tuple(border), x.dtype), axis=axes[0], cores=row.blocks)

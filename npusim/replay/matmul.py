@@ -1,5 +1,6 @@
 """Matrix products. The profiler records no transposes, so they are worked out from the shapes."""
 
+import dataclasses
 import itertools
 import math
 from typing import TypedDict
@@ -11,7 +12,8 @@ from npusim.isa.op import ceil_div, round_up
 from npusim.ops.matmul.operands import Nz
 from npusim.ops.registry import Operator
 from npusim.ops.timing import Sample
-from npusim.replay.row import Row
+from npusim.ops.vector import evaluate, expr
+from npusim.replay.row import Row, TensorSpec
 from npusim.replay.sparse import busy_experts
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
@@ -124,9 +126,32 @@ def grouped(row: Row, operator: Operator) -> None:
     a, b, keywords = _operands(row)
     if len(a.shape) != 2 or len(b.shape) != 3:
         raise InputError("only groups that share out the rows of one input are simulated")
-    (m, _), groups, n = a.shape, b.shape[0], row.output.shape[-1]
+    (m, k), groups, n = a.shape, b.shape[0], row.output.shape[-1]
+    if 0 < row.used_rows < m and not row.integers("group_sizes") and isinstance(a, Placeholder):
+        m, a = row.used_rows, Placeholder((row.used_rows, k), a.dtype, a.owner)
     busy = busy_experts(m, groups)  # the others' weights are not read
     sizes = row.integers("group_sizes") or [ceil_div(m - group, busy) for group in range(busy)] + [0] * (groups - busy)
     scale = Placeholder((groups, n), "float32") if b.dtype == "int8" and row.output.dtype != "int32" else None
     scales = {"scale" if a.dtype == b.dtype else "weight_scale": scale}
     operator.launch(a, b, group_sizes=sizes, **scales, **keywords)
+
+
+def grouped_with_swiglu(row: Row, operator: Operator) -> None:
+    """The product has twice the columns of the int8 result."""
+    if row.output.ndim != 2:
+        raise InputError(f"its result must be a matrix, not {row.output.shape}")
+    rows, columns = row.output.shape
+    product = dataclasses.replace(row, output_tensors=(TensorSpec((rows, 2 * columns), "float16"),))
+    vars(product)["inputs"] = row.inputs  # which L2 knows
+    grouped(product, operator)
+    gated = expr.swiglu(Placeholder((min(row.used_rows or rows, rows), 2 * columns)))
+    evaluate(*expr.dynamic_quant(gated))
+
+
+def transposed_batch(row: Row, operator: Operator) -> None:
+    """The batch axis of x and of the result may come second, which changes only the pitch of their rows."""
+    x, w, y = row.input(0), row.input(1), row.output
+    if (x.ndim, w.ndim, y.ndim) != (3, 3, 3) or not w.size or sorted(x.shape[:2]) != sorted(y.shape[:2]):
+        raise InputError(f"no transposes make {x.shape} times {w.shape} give {y.shape}")
+    a = Placeholder((w.shape[0], math.prod(x.shape[:2]) // w.shape[0], x.shape[2]), x.dtype, x.owner)
+    operator.launch(a, w, transpose_b=w.shape[1] != x.shape[2], cores=row.blocks)

@@ -17,7 +17,9 @@ from typing import TYPE_CHECKING
 from npusim.errors import InputError, unknown_name
 from npusim.files import read_text
 from npusim.replay.attributes import check_attributes
+from npusim.replay.communication import is_communication, read_exchanges
 from npusim.replay.row import Folders, Row, TensorSpec
+from npusim.replay.sparse import rows_in_use
 
 if TYPE_CHECKING:
     from npusim.replay.own_operators import OwnOperators
@@ -75,6 +77,7 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model", operators: 
     _, header, separator = next(lines)
     places, names = _places(file, header), _unique(header)
     row_of = functools.lru_cache(maxsize=4096)(functools.partial(_row, cache, separator, _own_operators(operators)))
+    exchanges = functools.cache(functools.partial(read_exchanges, file.absolute().parent))
     entries: list[Entry] = []
     for number, cells, _ in lines:
         if len(entries) == MAX_ROWS:
@@ -93,11 +96,16 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model", operators: 
             row = row_of(tuple(fields.items()))
         except InputError as error:
             raise InputError(f"{file}, line {number}: {error}") from None
+        if is_communication(row.op_type):
+            row = dataclasses.replace(row, exchange=exchanges().get(task_name))
         entries.append(Entry(len(entries), number, dict(zip(names, cells)), row, measured or None))
     if not entries:
         raise InputError(f"{file}: there are no rows under the header")
     if not any(tensor and tensor.shape for entry in entries for tensor in entry.row.tensors):
         raise InputError(f"{file}: the profile lacks shapes; {_RECORD_SHAPES}")
+    used = rows_in_use({entry.row for entry in entries})
+    for entry in entries:
+        entry.row = used.get(entry.row, entry.row)
     return entries
 
 
@@ -109,7 +117,7 @@ def _own_operators(folders: Folders) -> "OwnOperators | None":
     return OwnOperators(folders)
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower().replace("μ", "u"))
 
 
@@ -119,7 +127,7 @@ def _lines(file: Path) -> Iterator[tuple[int, list[str], str]]:
     for first, text in enumerate(itertools.islice(stream, _HEADER_LINES), 1):
         separator = max(",;\t|", key=text.count)
         header = next(csv.reader([text[:100_000].replace("\0", "")], delimiter=separator, skipinitialspace=True), [])
-        if {"optype", "type"} & set(map(_key, header)) and len(header) > 1:
+        if {"optype", "type"} & set(map(column_key, header)) and len(header) > 1:
             yield first, header, separator
             break
     else:
@@ -142,9 +150,9 @@ def _lines(file: Path) -> Iterator[tuple[int, list[str], str]]:
 
 
 def _places(file: Path, header: list[str]) -> dict[str, int]:
-    keys, places = [_key(name) for name in header], {}
+    keys, places = [column_key(name) for name in header], {}
     for column, others in _COLUMNS.items():
-        key = next((key for key in map(_key, (column, *others)) if key in keys), None)
+        key = next((key for key in map(column_key, (column, *others)) if key in keys), None)
         if key and keys.count(key) > 1:
             raise InputError(f"{file}: the column '{header[keys.index(key)].strip()}' is there twice")
         if key:

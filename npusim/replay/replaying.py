@@ -50,7 +50,7 @@ def replay_rows(
         if not done:
             raise
         table = _partial_table(entries, done)
-        time_us = table.attrs["summary"]["time_us"]
+        time_us = table.attrs["summary"]["total_us"]
         message = f"interrupted after {len(done):,} of {len(entries):,} rows, which take {time_us:,.1f} us"
         if destination:
             _save(table, destination)

@@ -6,12 +6,16 @@ from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple, NotRequired, TypedDict
 
 from npusim.replay.cache_fit import CacheFit, better_cache_state
+from npusim.replay.communication import is_communication
 from npusim.replay.profile import Entry
 from npusim.replay.simulate import Prediction
 from npusim.replay.targets import Job
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+GROUPS = ("simulated", "communication", "estimated", "unpredictable")
 
 
 class Result(NamedTuple):
@@ -27,7 +31,16 @@ class Result(NamedTuple):
     def source(self) -> str:
         """Where its time came from."""
         own = self.job.row.own_operator
-        return "roofline" if self.prediction.status == "estimated" else str(own.folder) if own else "library"
+        return "roofline" if self.prediction.status != "simulated" else str(own.folder) if own else "library"
+
+    @property
+    def group(self) -> str:
+        """Simulated communication stands apart, since it overlaps the kernels and its rows include waits for peers."""
+        return (
+            "communication"
+            if self.job.row.exchange and self.prediction.status == "simulated"
+            else self.prediction.status
+        )
 
 
 def mean_error(results: Iterable[Result]) -> float | None:
@@ -49,21 +62,29 @@ class Totals(TypedDict):
 
 class OperatorTotals(Totals):
     operator: str
-    status: str
-    reason: str  # why most of its rows were estimated
+    status: str  # one of GROUPS
+    reason: str  # why most of its rows were not simulated
     folder: str  # of the user's own operator, or empty
     other_block_rows: int  # in which that chose another block count than the profile has
 
 
 class Summary(TypedDict):
+    """`time_us`, `vendor_us` and `host_us` are those of the simulated kernels."""
+
     time_us: float
+    simulated_share: float | None  # of the measured time of all rows but communication
+    total_us: float
     vendor_us: float
     host_us: float
     chips: list[str]
     rows: int
     moved_rows: int
     simulated: Totals
+    assumed: Totals  # the simulated rows that rest on an assumed value
+    communication: Totals
     estimated: Totals
+    unpredictable: Totals
+    inferred_chip: str
     operators: list[OperatorTotals]
     better_cache: NotRequired[CacheFit]  # only if another cache state fits far better
 
@@ -85,11 +106,11 @@ def _totals(results: Sequence[Result]) -> Totals:
 def _by_operator(results: Sequence[Result]) -> list[OperatorTotals]:
     groups = defaultdict(list)
     for result in results:
-        groups[result.job.row.op_type, result.prediction.status].append(result)
+        groups[result.job.row.op_type, result.group].append(result)
     operators: list[OperatorTotals] = []
     for (name, status), group in groups.items():
         notes = Counter(result.prediction.note for result in group)
-        reason = notes.most_common(1)[0][0] if status == "estimated" else ""
+        reason = notes.most_common(1)[0][0] if status in ("estimated", "unpredictable") else ""
         own, other_blocks = group[0].job.row.own_operator, sum(result.prediction.other_blocks for result in group)
         operators.append({
             "operator": name, "status": status, "reason": reason, "folder": str(own.folder) if own else "",
@@ -99,17 +120,27 @@ def _by_operator(results: Sequence[Result]) -> list[OperatorTotals]:
 
 
 def summarise(results: Sequence[Result]) -> Summary:
-    """Return the totals, with simulated and estimated rows apart, and those of each operator, longest first."""
-    whole = _totals(results)
+    """Return the totals of each group of rows, and those of each operator, longest first."""
+    totals = {group: _totals([result for result in results if result.group == group]) for group in GROUPS}
+    kernels_us = sum(
+        result.entry.measured_us or 0 for result in results if not is_communication(result.job.row.op_type)
+    )
+    simulated = totals["simulated"]
     return {
-        "time_us": whole["time_us"],
-        "vendor_us": whole["vendor_us"],
-        "host_us": whole["host_us"],
+        "time_us": simulated["time_us"],
+        "simulated_share": (simulated["measured_us"] or 0) / kernels_us if kernels_us else None,
+        "total_us": sum(result.prediction.time_us for result in results),
+        "vendor_us": simulated["vendor_us"],
+        "host_us": simulated["host_us"],
         "chips": sorted({result.job.chip.name for result in results}),
+        "inferred_chip": next((result.job.inferred for result in results if result.job.inferred), ""),
         "rows": len(results),
         "moved_rows": sum(result.job.moved for result in results),
-        "simulated": _totals([result for result in results if result.prediction.status == "simulated"]),
-        "estimated": _totals([result for result in results if result.prediction.status == "estimated"]),
+        "simulated": simulated,
+        "assumed": _totals([result for result in results if result.prediction.assumed]),
+        "communication": totals["communication"],
+        "estimated": totals["estimated"],
+        "unpredictable": totals["unpredictable"],
         "operators": _by_operator(results),
     }
 

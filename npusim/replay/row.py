@@ -32,6 +32,14 @@ class OwnOperator(NamedTuple):
     failure: str = ""  # why its host code cannot run
 
 
+class Exchange(NamedTuple):
+    """What a communication row did. `size_bytes` is the whole buffer, as hccl_test counts it."""
+
+    collective: str
+    cards: int
+    size_bytes: int
+
+
 @dataclass(frozen=True)
 class Row:
     """All that a prediction may depend on, so no measured time. Equal rows take equal times."""
@@ -45,6 +53,8 @@ class Row:
     cache: str = "model"
     on_cpu: bool = False  # it ran on the card's AI CPU
     own_operator: OwnOperator | None = None  # which takes the place of the library's
+    exchange: Exchange | None = None
+    used_rows: int = 0  # of the experts' input, where other rows show that it is mostly spare room
 
     @property
     def tensors(self) -> tuple[TensorSpec | None, ...]:

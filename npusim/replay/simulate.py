@@ -12,9 +12,11 @@ from npusim.ops.registry import Operator, find_profile_type
 from npusim.ops.timing import OperatorTime, time_operator
 from npusim.replay.adapters import launch_row
 from npusim.replay.cache import l2_within_model
-from npusim.replay.estimate import roofline_us, size_bytes
+from npusim.replay.communication import collective_us, is_communication
+from npusim.replay.estimate import roofline_us, size_bytes, touched_elements
 from npusim.replay.row import OwnOperator, Row, TensorSpec
 from npusim.result.run import Run
+from npusim.runtime.ai_cpu import ai_cpu_us
 from npusim.runtime.device import without_cycle_collection
 from npusim.views.summary import mean_busy_cycles
 
@@ -33,6 +35,7 @@ class Prediction:
     effort: int = 0  # instructions that the engine stepped through
     vendor_us: float = 0  # the part of the time that is the scalar work of Huawei's kernel
     host_us: float = 0  # the part that is the host's
+    assumed: bool = False  # the time rests on a value that the profile lacks
     other_blocks: bool = False  # the user's operator chose another block count than the row has
 
 
@@ -42,7 +45,7 @@ def time_row(row: Row, chip: Chip, samples: dict[Hashable, Run] | None = None) -
         return _time_own_row(row, row.own_operator, chip)
     found = find_profile_type(row.op_type)
     if found is None:
-        raise InputError("not in the operator library")
+        raise InputError("it ran on the AI CPU" if row.on_cpu else "not in the operator library")
     profile_type, operator = found
     _check_runnable(row, chip)
     _check_types(row, operator, chip)
@@ -96,6 +99,11 @@ def _pipes_us(timed: OperatorTime) -> dict[str, float]:
 
 
 def simulate(row: Row, chip: Chip, samples: dict[Hashable, Run] | None = None) -> Prediction:
+    if row.exchange:
+        collective, cards, size = row.exchange
+        return Prediction(
+            collective_us(chip, *row.exchange), note=f"{collective} of {size:,} bytes among {cards} cards"
+        )
     timed = time_row(row, chip, samples)
     effort = sum(len(group.rows) for group in timed.run.schedule.groups)
     if row.own_operator:
@@ -104,8 +112,10 @@ def simulate(row: Row, chip: Chip, samples: dict[Hashable, Run] | None = None) -
     note = f"{1 / repeats:.1%} of the work was simulated, and stands for the rest" if repeats > 1 else ""
     # A profiler's task duration leaves the host out. Only a timing loop, which leaves L2 warm, counts it.
     host_us = timed.sample.host_us if row.cache == "warm" else 0
-    status, note = ("estimated", timed.sample.guess) if timed.sample.guess else ("simulated", note)
-    return Prediction(timed.time_us + host_us, status, _pipes_us(timed), note, effort, timed.vendor_us, host_us)
+    time_us, guess = timed.time_us + host_us + timed.sample.link_us, timed.sample.guess
+    return Prediction(
+        time_us, "simulated", _pipes_us(timed), guess or note, effort, timed.vendor_us, host_us, bool(guess)
+    )
 
 
 def _own_prediction(row: Row, timed: OperatorTime, effort: int) -> Prediction:
@@ -136,9 +146,15 @@ def predict(row: Row, chip: Chip, samples: dict[Hashable, Run] | None = None) ->
 
 def _estimate(row: Row, chip: Chip, reason: str) -> Prediction:
     """No kernel is quicker than one that starts, fetches its code and moves a block."""
-    time_us = roofline_us(row, chip)
-    if not row.on_cpu and not row.op_type.lower().startswith(("hcom", "hccl")):
-        time_us = max(time_us, simulate(dataclasses.replace(_LEAST_KERNEL, cache=row.cache), chip).time_us)
+    if is_communication(row.op_type):
+        unsized = "its size is not in a communication.json beside the profile"
+        return Prediction(chip.launch.task_us, "unpredictable", note=reason if row.exchange else unsized)
+    if row.on_cpu:
+        time_us = ai_cpu_us(chip, touched_elements(row))
+    else:
+        time_us = max(
+            roofline_us(row, chip), simulate(dataclasses.replace(_LEAST_KERNEL, cache=row.cache), chip).time_us
+        )
     if not any(row.tensors):
-        reason = "the profile has no shapes for it, so only its start is counted"
-    return Prediction(time_us, "estimated", note=reason)
+        return Prediction(time_us, "unpredictable", note="the profile has no shapes for it")
+    return Prediction(time_us, "unpredictable" if row.is_dynamic else "estimated", note=reason)

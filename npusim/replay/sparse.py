@@ -1,6 +1,8 @@
 """How much of a paged cache, of experts or of a vocabulary a row uses. A profile lacks the values that decide it."""
 
+import dataclasses
 import math
+from collections.abc import Collection
 from statistics import fmean
 from typing import NamedTuple
 
@@ -47,6 +49,25 @@ def paged_cache(row: Row) -> PagedCache | None:
 def busy_experts(rows: int, experts: int) -> int:
     """Return how many experts get a row, on average, if each row goes to any of them alike."""
     return round(experts * (1 - (1 - 1 / experts) ** rows)) if min(rows, experts) > 0 else 0
+
+
+def rows_in_use(rows: Collection[Row]) -> dict[Row, Row]:
+    """Return the grouped products that follow an exchange of tokens, with the rows that a card gets on average.
+
+    Their input has room for all that the other cards could send.
+    """
+    used: dict[tuple[int, ...], int] = {}
+    for row in rows:
+        name, (first, second, *_) = row.op_type.lower(), (*row.input_tensors, None, None)
+        room = first if "combine" in name else next(iter(row.output_tensors), None)
+        if name.startswith("moedistribute") and room and second and len(second.shape) == 2:
+            used[room.shape[:1]] = math.prod(second.shape)
+    grouped = (row for row in rows if row.op_type.lower().startswith("groupedmatmul") and any(row.input_tensors[:1]))
+    return {
+        row: dataclasses.replace(row, used_rows=used[x.shape[:1]])
+        for row in grouped
+        if (x := row.input_tensors[0]) and x.shape[:1] in used
+    }
 
 
 def distinct_tokens(tokens: int, vocabulary: int) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from npusim.errors import InputError
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, chip_names, load_chip
+from npusim.replay.counters import counted_chip
 from npusim.replay.profile import Entry
 from npusim.replay.row import Row
 
@@ -19,6 +20,7 @@ class Job(NamedTuple):
     chip: Chip
     moved: bool  # to another chip than the one that it was measured on
     chip_changed: bool = False  # by `hw`
+    inferred: str = ""  # what the profile's cycles say of its chip, where nothing else names that
 
 
 def _came_from_another(entries: Sequence[Entry], chip: Chip) -> bool:
@@ -36,10 +38,17 @@ def assign_chips(
     """`chip` is where to predict, by default where each row was measured. `measured_on` stands in for a Chip column."""
     asked = None if chip is None else load_chip(chip, hw)
     stated = None if measured_on is None else load_chip(measured_on)
+    counted = None if stated or all(entry.row.chip for entry in entries) else counted_chip(entries)
 
     @functools.cache
     def target(name: str) -> tuple[Chip, bool]:
         source = load_chip(name) if name else stated
+        if source is None and counted:
+            chosen = asked or load_chip(counted.chip, hw)
+            return chosen, (chosen.cube_cores, chosen.vector_cores) != (
+                counted.chip.cube_cores,
+                counted.chip.vector_cores,
+            )
         chosen = asked or load_chip(source or DEFAULT_CHIP, hw)
         if source is None:
             return chosen, _came_from_another(entries, chosen)
@@ -50,8 +59,9 @@ def assign_chips(
     @functools.cache
     def job(row: Row) -> Job:
         chosen, moved = target(row.chip)
+        inferred = counted.description if counted and not row.chip else ""
         row = dataclasses.replace(row, chip=chosen.name, blocks=None if moved else row.blocks)
-        return Job(row, chosen, moved, bool(hw))
+        return Job(row, chosen, moved, bool(hw), inferred)
 
     jobs = []
     for entry in entries:

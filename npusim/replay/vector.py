@@ -8,26 +8,28 @@ from npusim.errors import InputError
 from npusim.hardware.vendor import VectorKernel, load_vendor_kernels
 from npusim.isa.op import ceil_div
 from npusim.ops.registry import Operator, expression_of
-from npusim.ops.vector import Expr, evaluate, tensor
+from npusim.ops.vector import Expr, evaluate, expr, tensor
 from npusim.ops.vector.expression import axes_of, in_order, storage_type
 from npusim.ops.vector.operators import as_tuple
 from npusim.ops.vector.tiling import Imitation
 from npusim.ops.vector.transfers import copies_bytes
 from npusim.ops.vector.variants import rms_norm_in_steps, softmax_by_division
 from npusim.replay.row import Row
+from npusim.runtime.arrays import Placeholder
 from npusim.runtime.device import Device
 
 # RmsNorm takes many rows at a time up to this width, or at just that one where copies must be whole blocks.
 _MANY_ROWS_WIDTH, _WHOLE_BLOCKS_WIDTH = 2000, 128
 _LEAST_QUANT_WIDTH = 128  # from which DynamicQuant computes many rows at a time, if they are a multiple of 8 long
 _LONG_FORMULA = 12  # values, from which so many buffers are live that tiles are short
-_GENERIC = ("power", "rotary_embedding", "triu")  # which look elementwise, but are not built on that template
+_GENERIC = ("power", "rotary_embedding", "rotary_embedding_grad", "triu")  # not built on the elementwise template
 
 
 def plain(row: Row, operator: Operator) -> None:
     """The operands are the row's first inputs. A second one that the profile does not list was a number."""
     count = _operand_count(operator)
-    tensors = _operands(row, 1 if count == 2 and not any(row.inputs[1:2]) else count)
+    takes_a_number = count == 2 and not operator.name.endswith("_grad") and operator.name != "masked_fill"
+    tensors = _operands(row, 1 if takes_a_number and not any(row.inputs[1:2]) else count)
     results = _build(operator, *map(_narrowed, tensors), *[2] * (count - len(tensors)))
     result = results[0]
     repeated = [x for x in tensors if 1 < x.size < result.size]
@@ -92,6 +94,10 @@ def quantize(row: Row, operator: Operator) -> None:
 
 def swiglu(row: Row, operator: Operator) -> None:
     (x,) = _operands(row, 1)
+    if row.output.dtype == "int8":
+        scaled = x if x.is_float else x.astype("float32") * tensor(Placeholder(x.shape[-1:], "float32"))
+        _launch(row, _kernel("dynamic_quant"), expr.dynamic_quant(expr.swiglu(scaled)))
+        return
     halved = [axis for axis, (before, after) in enumerate(zip(x.shape, row.output.shape)) if before != after]
     results = _build(operator, x, halved[0] if halved else -1)
     _launch(row, _with_row_cycles(_kernel("generic"), _ragged_row_cycles(results[0])), results)
@@ -148,7 +154,11 @@ def rms_norm(row: Row, operator: Operator) -> None:
         results = _build(operator, *tensors)
     if row.op_type.lower().endswith("bias") and (bias := row.optional_input(len(tensors))):
         results = (results[0] + tensor(bias), *results[1:])
-    if many_rows:
+    if row.output.dtype == "int8":
+        dynamic = "dynamic" in row.op_type.lower()
+        quantised = expr.dynamic_quant(results[0])[0] if dynamic else expr.quantize(results[0], gamma)
+        _launch(row, _kernel("rms_norm_by_row"), (quantised, total), are_outputs=False)
+    elif many_rows:
         _launch(row, _with_row_cycles(_kernel("rms_norm"), _ragged_row_cycles(tensors[0])), results)
     else:  # the factors are written only once in 64 rows, which is left out
         _launch(row, _kernel("rms_norm_by_row"), results, unwritten=1)
@@ -158,6 +168,25 @@ def dynamic_quant(row: Row, operator: Operator) -> None:
     (x,) = _operands(row, 1)
     many_rows = x.shape and x.shape[-1] >= _LEAST_QUANT_WIDTH and x.shape[-1] % 8 == 0
     _launch(row, _kernel("dynamic_quant" if many_rows else "dynamic_quant_by_row"), _build(operator, x))
+
+
+def rotate_both(row: Row, operator: Operator) -> None:
+    """Queries and keys are rotated by one kernel, which is timed as if they were one tensor."""
+    floats = [x for x in row.given_inputs if "float" in x.dtype.name and x.ndim > 1]
+    if len(floats) < 3 or not all(x.size for x in floats):
+        raise InputError(f"{row.op_type} needs queries, keys and their angles")
+    (q, k, angles), size = floats[:3], floats[2].shape[-1]
+    tokens = q.size // math.prod(q.shape[2:] if q.ndim == 4 else q.shape[1:])
+    both, cos = Placeholder((tokens, (q.size + k.size) // tokens // size, size), q.dtype), (tokens, 1, size)
+    results = _build(operator, tensor(both), *(tensor(Placeholder(cos, angles.dtype)) for _ in range(2)))
+    _launch(row, _kernel("generic"), results, are_outputs=False)
+
+
+def optimise(row: Row, operator: Operator) -> None:
+    """The weights and the running means come first, and are updated in place. The gradient has their shape."""
+    state = _operands(row, 3)
+    grad = next(x for x in reversed(row.given_inputs) if x.shape == state[0].shape)
+    _launch(row, _kernel("long_formula"), _build(operator, *state, tensor(grad)), are_outputs=False)
 
 
 def layer_norm(row: Row, operator: Operator) -> None:
@@ -193,12 +222,19 @@ def _ragged_row_cycles(x: Expr) -> int:
     return load_vendor_kernels().vector.ragged_row_cycles if ragged else 0
 
 
-def _launch(row: Row, kernel: VectorKernel, results: tuple[Expr, ...], unwritten: int | None = None) -> None:
-    """Compute as many results as the row has outputs, in their types, but for the one at `unwritten`."""
+def _launch(
+    row: Row, kernel: VectorKernel, results: tuple[Expr, ...], unwritten: int | None = None, are_outputs: bool = True
+) -> None:
+    """Compute as many results as the row has outputs, in their types, but for the one at `unwritten`.
+
+    Results that do not line up with the outputs are all computed as they are.
+    """
     device = Device.current()
     chip = device.chip
-    pairs = enumerate(zip(results, [row.output, *row.outputs[1:]]))
-    stored = [result.astype(output.dtype) for place, (result, output) in pairs if output and place != unwritten]
+    stored = list(results)
+    if are_outputs:
+        pairs = enumerate(zip(results, [row.output, *row.outputs[1:]]))
+        stored = [result.astype(output.dtype) for place, (result, output) in pairs if output and place != unwritten]
     cores = row.blocks and min(row.blocks, chip.vector_cores)
     if kernel.extra_cores and cores == chip.vector_cores:  # Block Dim leaves the vector-only cores out
         cores += chip.cores.extra_vector_cores

@@ -262,7 +262,7 @@ def _moves_pairs(q: HostArray, k: HostArray, v: HostArray) -> bool:
 def launch_sample(
     q: HostArray, k: HostArray, v: HostArray, *, causal: bool = False, layout: str = "BSND", cores: int | None = None,
     paged: bool = False, window: int | None = None, vendor: AttentionKernel | None = None,
-    value_size: int | None = None,
+    value_size: int | None = None, scale: float | None = None,
 ) -> Sample:  # fmt: skip
     """Launch as much of an attention as it takes to time the whole."""
     if paged and layout == "BSND" and not value_size and _moves_pairs(q, k, v):
@@ -272,7 +272,7 @@ def launch_sample(
         vendor = vendor._replace(task_cycles=2 * vendor.task_cycles)
     tiled = Attention(
         q, k, v, causal=causal, layout=layout, cores=cores, paged=paged, window=window, vendor=vendor,
-        value_size=value_size,
+        value_size=value_size, scale=scale,
     )  # fmt: skip
     repeats, device = tiled.keep_sample(), Device.current()
     if repeats > 1 and sum(array.nbytes for array in (q, k, v, tiled.out)) > device.chip.l2.size_bytes:

@@ -18,6 +18,7 @@ MAX_ROWS = 224  # under the 255 repeats of an instruction, and whole blocks of a
 MAX_BUFFERS = 4
 BYTES_PER_CORE = 4096  # the least work worth another core, as in Huawei's elementwise template
 _TILES_PER_CORE, _LEAST_TILE = 4, 8192  # several tiles let copies overlap, unless they become short
+_SHORT_ROW = 16
 LINE_ELEMENTS = 256  # cuts between columns fall on multiples of this, and so on cache lines
 
 
@@ -100,9 +101,10 @@ def arrange(axes: Sequence[LoopAxis], operands: int) -> LoopNest:
     choice = next((place for place, axis in enumerate(others) if axis.reduced), None)
     if choice is None:
         choice = len(others) - 1
+        tiny = BYTES_PER_CORE if columns.size > _SHORT_ROW else _SHORT_ROW * _SHORT_ROW  # each row becomes a burst
         for place, axis in enumerate(others):
             dense = all(along or down <= 1 for along, down in zip(columns.strides, axis.strides))
-            if dense and others[choice].size * columns.size < BYTES_PER_CORE and axis.size > others[choice].size:
+            if dense and others[choice].size * columns.size < tiny and axis.size > others[choice].size:
                 choice = place
     rows = others.pop(choice)
     return LoopNest(tuple(others), rows, columns)

@@ -44,11 +44,11 @@ def mish_by_definition(x: Expr) -> Expr:
     return wide * expr.tanh(expr.relu(wide) + expr.log(expr.exp(-abs(wide)) + 1))
 
 
-def quantize_planes(x: Expr, factor: float) -> Expr:
+def quantize_planes(x: Expr, factor: float, offset: float = 0) -> Expr:
     """Turn NC1HWC0 with a C0 of 16 into int8 with one of 32."""
     batch, planes, height, width, c0 = x.shape
     halves = x.reshape(batch, planes // 2, 2, height * width, c0).split(2, 2)
-    return expr.quantize(expr.concatenate(halves), factor).reshape(batch, planes // 2, height, width, 2 * c0)
+    return expr.quantize(expr.concatenate(halves), factor, offset).reshape(batch, planes // 2, height, width, 2 * c0)
 
 
 def affine(x: Expr, scale: Expr | float, shift: Expr | float) -> Expr:
@@ -61,3 +61,64 @@ def prelu(x: Expr, slope: Expr | float) -> Expr:
 
 def full(shape: Sequence[int], value: float, dtype: str) -> Expr:
     return expr.constant(value, dtype).broadcast_to(shape)
+
+
+def is_nan(x: Expr) -> Expr:
+    return ~expr.equal(x, x)
+
+
+def instance_norm(x: Expr, gamma: Expr | float, beta: Expr | float, *, axis: Sequence[int], epsilon: float) -> Expr:
+    wide = x.astype("float32")
+    centred = wide - wide.mean(axis, keepdims=True)
+    return centred * (expr.rsqrt((centred * centred).mean(axis, keepdims=True) + epsilon) * gamma) + beta
+
+
+def quantize_linear(x: Expr, scale: Expr | float, zero: Expr | float, *, dtype: str) -> Expr:
+    steps = expr.rint(x.astype("float32") / scale) + zero
+    return (expr.clip(steps, 0, 65535) if dtype == "uint16" else steps).astype(dtype, "rint")  # the others saturate
+
+
+def dequantize_linear(x: Expr, scale: Expr | float, zero: Expr | float) -> Expr:
+    return (x.astype("float32") - zero) * scale
+
+
+def fake_quantize(x: Expr, low: float, high: float, *, step: float) -> Expr:
+    """Round to the values that a quantised tensor can take."""
+    return expr.clip(expr.rint(x.astype("float32") / step) * step, low, high)
+
+
+def dynamic_range(x: Expr) -> tuple[Expr, Expr]:
+    """Return the scale and the zero point with which uint8 spans a tensor's values and zero."""
+    low, high = expr.minimum(x.min().astype("float32"), 0), expr.maximum(x.max().astype("float32"), 0)
+    scale = expr.where(expr.equal(low, high), 1, (high - low) * (1 / 255))
+    return scale, (-low / scale).astype("uint8", "rint")
+
+
+def _gates(from_input: Expr, from_state: Expr, count: int) -> list[Expr]:
+    return [a.astype("float32") + b for a, b in zip(from_input.split(count), from_state.split(count))]
+
+
+def lstm_cell(from_input: Expr, from_state: Expr, cell: Expr) -> tuple[Expr, Expr]:
+    """Return the new state and cell. The gates are in ONNX's order."""
+    entering, leaving, keeping, candidate = _gates(from_input, from_state, 4)
+    new = expr.sigmoid(keeping) * cell + expr.sigmoid(entering) * expr.tanh(candidate)
+    return expr.sigmoid(leaving) * expr.tanh(new), new.astype(cell.dtype)
+
+
+def gru_cell(from_input: Expr, from_state: Expr, state: Expr) -> Expr:
+    """The reset gate applies after the state's product, as in PyTorch."""
+    keeping, resetting, _ = map(expr.sigmoid, _gates(from_input, from_state, 3))
+    candidate = expr.tanh(from_input.split(3)[2] + resetting * from_state.split(3)[2])
+    return candidate + keeping * (state - candidate)
+
+
+def rnn_cell(from_input: Expr, from_state: Expr) -> Expr:
+    return expr.tanh(from_input.astype("float32") + from_state)
+
+
+def masked_fill(x: Expr, mask: Expr, value: float = 0) -> Expr:
+    return expr.where(mask, value, x)
+
+
+def floor_div(a: Expr, b: Expr | float) -> Expr:
+    return expr.floor(a.astype("float32") / b)
