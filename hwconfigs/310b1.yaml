@@ -9,6 +9,7 @@ sources:
   library: Huawei's Ascend C library for this core, github.com/cannmirror/asc-devkit at 0da921b9
   board: The notes on one Orange Pi AIpro 20T in github.com/dong-12345/qwen38-27B-ascendc at 2505676
   kernels: Streaming and matmul kernels on that board, scored in reports/accuracy.md
+  within_l2: Together these give the 24 to 27 GB/s that the notes on that board report for copies within 4 MB
   models: Throughputs of Ascend's ModelZoo-PyTorch on a 310B1, scored in reports/accuracy.md
   dvpp_rates: Frames a second at 1080p, in the pages on VDEC and JPEGD of Huawei's CANN 8.5 manual
   like_910b: Taken to be as on the 910B
@@ -38,7 +39,7 @@ features: {value: [data_copy_pad, fixpipe], confidence: documented, source: libr
 atomic_dtypes: {value: [int16, int32, float16, float32], confidence: documented, source: library}
 
 sync:
-  barrier_cycles: {value: 55, confidence: fitted, source: kernels}
+  barrier_cycles: {value: 62, confidence: fitted, source: kernels}
 
 vector:
   width_bytes: {value: 256, confidence: documented, source: platform}
@@ -145,19 +146,19 @@ paths:
   gm_to_ub:
     pipe: MTE2
     bytes_per_cycle: 256
-    latency_cycles: {value: 120, confidence: fitted, source: kernels}
-    requests_in_flight: {value: 6, confidence: fitted, source: kernels}
+    latency_cycles: {value: 168, confidence: fitted, source: kernels}
+    requests_in_flight: {value: 6, confidence: assumed, source: within_l2}
   gm_to_l1:
     pipe: MTE2
     bytes_per_cycle: 256
-    requests_in_flight: {value: 32, confidence: fitted, source: models}
+    requests_in_flight: {value: 64, confidence: fitted, source: models}
   gm_to_l0a: {pipe: MTE2}
   gm_to_l0b: {pipe: MTE2}
   ub_to_gm:
     pipe: MTE3
     bytes_per_cycle: 128
-    latency_cycles: {value: 200, confidence: fitted, source: kernels}
-    requests_in_flight: {value: 6, confidence: fitted, source: kernels}
+    latency_cycles: {value: 24, confidence: fitted, source: kernels}
+    requests_in_flight: {value: 6, confidence: assumed, source: within_l2}
   l1_to_gm: {pipe: MTE3}
   l0c_to_gm: {pipe: Fixpipe, bytes_per_cycle: 128}
   l0c_to_l1: {pipe: Fixpipe}
@@ -183,19 +184,22 @@ paths:
   ub_to_ub: {pipe: Vector}
 
 dma:
-  nd2nz_rate_ratio: {value: 0.2, confidence: fitted, source: kernels}
+  l1_write_stall_ratio: {value: 0.1, confidence: fitted, source: models}
+  l1_read_stall_ratio: {value: 0.1, confidence: fitted, source: models}
+  nd2nz_rate_ratio: {value: 0.12, confidence: fitted, source: kernels}
 
 l2:
   size_mib: {value: 4, confidence: documented, source: platform}
   bandwidth_gb_s: {value: 313, confidence: documented, source: "256 bytes a cycle, in Huawei's platform file"}
-  read_latency_cycles: {value: 140, confidence: fitted, source: kernels}
-  write_latency_cycles: {value: 140, confidence: fitted, source: kernels}
+  read_latency_cycles: {value: 140, confidence: assumed, source: within_l2}
+  write_latency_cycles: {value: 140, confidence: assumed, source: within_l2}
 
 dram:
   size_gib: {value: 24, confidence: documented, source: board}
-  bandwidth_gb_s: {value: 45.5, confidence: documented, source: "Huawei's reference result of a copy on the device, as that board's notes cite it"}
-  latency_cycles: {value: 215, confidence: fitted, source: kernels}
-  write_latency_cycles: {value: 215, confidence: fitted, source: kernels}
+  bandwidth_gb_s: {value: 48, confidence: assumed, source: "With the cost of turning round, a copy then reaches the 45.5 GB/s that the board's notes cite from Huawei"}
+  turnaround_cost_ratio: {value: 0.05, confidence: fitted, source: models}
+  latency_cycles: {value: 223, confidence: fitted, source: kernels}
+  write_latency_cycles: {value: 188, confidence: fitted, source: kernels}
 
 ai_cpu:
   cores: {value: 4, confidence: documented, source: platform}
@@ -207,5 +211,6 @@ dvpp:
   jpeg_pixels_per_us: 530.8
   video_decoders: 4
   video_pixels_per_us: 622.1
+  aipp_pixels_per_cycle: {value: 4, confidence: fitted, source: models}
   resizers: {value: 4, confidence: assumed, source: As on the first Ascend 310}
   resize_pixels_per_us: {value: 746.5, confidence: assumed, source: As on the first Ascend 310}

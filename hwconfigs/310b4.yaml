@@ -13,6 +13,6 @@ l2:
 
 dram:
   size_gib: {value: 8, confidence: assumed, source: The boards come with 4 to 16 GB}
-  bandwidth_gb_s: {value: 21.4, confidence: assumed, source: "The 310B1's, times 8/17 as in Huawei's platform files"}
-  latency_cycles: {value: 88, confidence: assumed, source: same_time}
-  write_latency_cycles: {value: 88, confidence: assumed, source: same_time}
+  bandwidth_gb_s: {value: 22.6, confidence: assumed, source: "The 310B1's, times 8/17 as in Huawei's platform files"}
+  latency_cycles: {value: 91, confidence: assumed, source: same_time}
+  write_latency_cycles: {value: 77, confidence: assumed, source: same_time}

@@ -234,3 +234,4 @@ dvpp:
   video_pixels_per_us: 497.7
   resizers: 12
   resize_pixels_per_us: 746.5
+  aipp_pixels_per_cycle: {value: 0.5, confidence: fitted, source: "ResNet-18 and GoogLeNet in Ascend's ModelZoo-PyTorch"}

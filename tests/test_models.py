@@ -128,14 +128,6 @@ def test_l2_keeps_the_latest_bytes_and_writes_back_only_what_is_not_overwritten(
     assert cache.run([a], [d]) == ((False,), 0)
 
 
-def test_all_missing_operators_are_listed():
-    b = Builder()
-    x = b.op("Einsum", b.op("CumSum", b.op("CumSum", "x", 0), 0), equation="ij->ji")
-    graph = b.model("odd", {"x": [4, 4]}, x, b.op("Slice", "x", [3], [0], [0], [-1]))
-    with pytest.raises(InputError, match=r"lacks: CumSum \(2\), Einsum \(1\), Slice with negative steps \(1\)"):
-        model(graph)
-
-
 @pytest.mark.parametrize(
     ("source", "settings", "message"),
     [

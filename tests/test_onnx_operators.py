@@ -34,10 +34,12 @@ def computed(proto, x):
     """Return the outputs of npusim's kernels, and those of the reference that --check uses."""
     source = OnnxModel(proto)
     graph = source.graph(source.input_shapes({}, None), None, "float32", weights=True)
+    if any(node.on_ai_cpu for node in graph.nodes):
+        raise InputError("no kernel runs it")
     values = {stored.name: numpy_helper.to_array(stored) for stored in proto.graph.initializer}
     values[proto.graph.input[0].name] = x
     outputs = check.compute(compile_graph(graph, OnnxSettings(dtype="float32"), CHIP, {}), values, CHIP)
-    for node in proto.graph.node:
+    for node in source.nodes:
         values |= evaluate(node, source.opset, values)
     return outputs, [values[output.name] for output in proto.graph.output]
 
@@ -45,7 +47,7 @@ def computed(proto, x):
 def published_cases():
     """Importing a module of ONNX's node tests adds its cases to a list. Those of other operators are slow to make."""
     known = [schema.name for schema in onnx.defs.get_all_schemas() if onnx_operators.find_converter(schema.name)]
-    modules = {name.lower() for name in known} | {"batchnorm", "greaterequal", "lessequal"}
+    modules = {name.lower() for name in known} - {"attention"} | {"batchnorm", "greaterequal", "lessequal"}
     with warnings.catch_warnings(action="ignore"):
         for module in pkgutil.iter_modules(node_tests.__path__):
             if module.name.replace("_", "") in modules:
@@ -72,8 +74,8 @@ def test_onnxs_node_tests_match_or_are_refused():
             rtol = 1e-2 if "16" in case.name else 1e-3
             np.testing.assert_allclose(actual.astype(float), wanted.astype(float), rtol, 1e-4, err_msg=case.name)
         matched.add(case.name)
-    assert len(matched) > 380
-    assert {"test_resize_downsample_scales_nearest", "test_maxpool_2d_ceil", "test_lrn"} <= matched
+    assert len(matched) > 550
+    assert {"test_resize_downsample_scales_cubic", "test_maxpool_2d_ceil", "test_convtranspose_dilations"} <= matched
 
 
 def scales(last):
@@ -120,17 +122,13 @@ def test_a_case_worked_by_hand(op_type, opset, x, constants, attributes, expecte
     [
         ("Dropout", 13, [np.float32(0.5), np.array(True)], {}, "Dropout in training mode"),
         ("Dropout", 6, [], {}, "Dropout in training mode"),
-        ("BatchNormalization", 7, np.ones((4, 1, 4), "f"), {"spatial": 0}, "one statistic for each channel"),
         ("Add", 6, [np.ones(1, "f")], {"broadcast": 1, "axis": 1}, "broadcasts along an axis"),
         ("Cast", 19, [], {"to": TensorProto.FLOAT8E5M2}, "FLOAT8E5M2, which npusim does not compute in"),
         ("Gather", 13, [np.int64(4)], {"axis": 2}, "an index outside its axis"),
         ("Conv", 11, [np.ones((1, 1, 2), "f")], {"kernel_shape": [3]}, "not that of its weights"),
         ("MaxPool", 12, [], {"kernel_shape": [2], "auto_pad": "SAME"}, "auto_pad=SAME"),
         ("MaxPool", 12, [], {"kernel_shape": [3], "strides": [2], "auto_pad": "VALID", "ceil_mode": 1}, "both"),
-        ("LayerNormalization", 17, [np.ones(4, "f")], {"stash_type": 16}, "stash_type"),
-        ("Resize", 13, [None, scales(2)], {"mode": "linear"}, "with interpolation"),
         ("Softmax", 9, [], {"axis": 3}, "along axis 3 of 3"),
-        ("RandomNormalLike", 13, [], {}, "lacks: RandomNormalLike"),
     ],
 )
 def test_what_is_not_honoured_is_refused(op_type, opset, constants, attributes, message):
@@ -138,10 +136,10 @@ def test_what_is_not_honoured_is_refused(op_type, opset, constants, attributes, 
         model(graph_of(op_type, opset, ROW, *constants, **attributes))
 
 
-def test_an_attribute_that_a_converter_does_not_read_is_refused(monkeypatch):
-    monkeypatch.setitem(onnx_operators._CONVERTERS, "LeakyRelu", lambda op: op.vector("relu", [op.x]))
-    with pytest.raises(InputError, match="LeakyRelu with alpha"):
-        model(graph_of("LeakyRelu", 16, ROW, alpha=0.5))
+def test_an_attribute_that_a_converter_does_not_read_sends_it_to_the_ai_cpu(monkeypatch):
+    monkeypatch.setitem(onnx_operators._CONVERTERS, "Hardmax", lambda op: op.vector("relu", [op.x]))
+    run = model(graph_of("Hardmax", 13, ROW, axis=1), check=True)
+    assert run.correct and run.notes == ["Hardmax (1) runs on the AI CPU: no kernel runs it with axis."]
 
 
 def test_a_resize_along_named_axes_takes_another_batch():

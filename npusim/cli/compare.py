@@ -20,7 +20,7 @@ def compare(
     hw: options.Hw = None,
     tune: Annotated[bool, typer.Option(help="Give each chip its best tiling, or else the workload's default.")] = True,
     timing_only: options.TimingOnly = False,
-    cache: options.Cache = "cold",
+    cache: options.CacheOrDefault = None,
     allow: options.Allow = None,
     trials: options.Trials = None,
     jobs: options.Jobs = None,

@@ -15,7 +15,7 @@ Set = Annotated[
     typer.Option(
         "--set", metavar="NAME=VALUE",
         help="batch, dtype, mode, a symbolic size, or a pass as in fusion=false. For a config.json: input, output, tp, "
-        "quantization.",
+        "dp, ep, pp, quantization, kv_cache.",
     ),
 ]  # fmt: skip
 System = Annotated[

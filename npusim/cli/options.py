@@ -19,7 +19,8 @@ Workload = Annotated[
     list[str],
     typer.Argument(
         metavar="WORKLOAD",
-        help="A shipped workload, C++ files, an operator's or a project's folder, FILE.py[:NAME] or a pyasc script.",
+        help="A shipped workload, C++ files, an operator's or a project's folder, FILE.py[:NAME] or a pyasc script. "
+        "sweep and compare also take a model.",
         show_default=False,
     ),
 ]
@@ -31,12 +32,11 @@ Set = Annotated[
 ]
 Hw = Annotated[list[str] | None, typer.Option("--hw", metavar="KEY=VALUE", help="Change a key of the chip.")]
 TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Skip the numerics and the checks that need them.")]
-Cache = Annotated[
-    CacheState,
-    typer.Option(
-        "--cache", metavar="cold|warm|steady", help="L2 is empty, holds the data, or is full of other dirty data."
-    ),
-]
+_CACHE = typer.Option(
+    "--cache", metavar="cold|warm|steady", help="L2 is empty, holds the data, or is full of other dirty data."
+)
+Cache = Annotated[CacheState, _CACHE]
+CacheOrDefault = Annotated[CacheState | None, _CACHE]  # a model has a default of its own
 Allow = Annotated[
     list[str] | None,
     typer.Option("--allow", metavar="KIND", help="Make errors of this kind warnings. Repeat it for several."),

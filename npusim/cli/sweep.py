@@ -36,7 +36,7 @@ def sweep(
     include: options.Include = None,
     hw: options.Hw = None,
     timing_only: options.TimingOnly = False,
-    cache: options.Cache = "cold",
+    cache: options.CacheOrDefault = None,
     allow: options.Allow = None,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,

@@ -1,6 +1,7 @@
 """Sets chips side by side on one workload, each with its own best tiling."""
 
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,21 +10,25 @@ from typing import TYPE_CHECKING
 
 from npusim.errors import InputError, KernelError
 from npusim.explore import grid, tables, tuning
-from npusim.explore.trial import Point, PointResult, quiet_device
+from npusim.explore.trial import Point, PointResult, quiet_device, with_cache_option
 from npusim.explore.workers import DaskCluster, Workers
-from npusim.hardware import ChipLike
+from npusim.hardware import Chip, ChipLike
 from npusim.progress import Interrupted
 from npusim.result.execution import CacheState
 from npusim.result.run import Run
 from npusim.views.exploration_text import describe_comparison, disagreement, quickest, row_name
 from npusim.views.limits import find_limit
 from npusim.workload.catalog import WorkloadLike, find_with_params
+from npusim.workload.model import ModelWorkload
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+    from npusim.graph import ModelRun
+
 DEFAULT_CHIPS = ("910b3", "310p3")
+_SHOWN_TYPES = 8  # of a model's operators
 
 
 @dataclass(repr=False)
@@ -35,7 +40,7 @@ class ChipComparison:
 
     name: str
     rows: list[dict[str, object]]
-    runs: dict[str, Run]
+    runs: "dict[str, Run | ModelRun]"
     tunings: dict[str, tuning.Tuning]
     partial: bool = False  # whether Ctrl-C cut it short
     problem: list[str] = field(default_factory=list)  # the columns in which the problems differ
@@ -69,7 +74,11 @@ class ChipComparison:
         """Write the table, the summary and an HTML page."""
         from npusim.views.exploration_pages import save_comparison
 
-        save_comparison(self.summary(), self.table, self.runs, Path(folder))
+        kernels = {name: run for name, run in self.runs.items() if isinstance(run, Run)}
+        models = {
+            name: run.sections(_SHOWN_TYPES)["By type"] for name, run in self.runs.items() if not isinstance(run, Run)
+        }
+        save_comparison(self.summary(), self.table, kernels, models, Path(folder))
 
     def __repr__(self) -> str:
         return describe_comparison(self.summary())
@@ -93,7 +102,7 @@ def compare(
     hw: Mapping[str, object] | None = None,
     tune: bool = True,
     timing_only: bool = False,
-    cache: CacheState = "cold",
+    cache: CacheState | None = None,
     allow: str | Iterable[str] = frozenset(),
     trials: int | None = None,
     jobs: int | None = None,
@@ -108,7 +117,14 @@ def compare(
     """
     found, allowed, given = find_with_params(workload, allow, {**(params or {}), **keywords})
     chips = given.pop("chips") if "chips" in given and "chips" not in found.parameters else chip
+    given, cache = with_cache_option(found, given, cache, allowed)
     fixed, axes = grid.split(given, found.convert)
+    if isinstance(found, ModelWorkload):
+        if (trials, cluster) != (None, None) or (jobs or 1) > 1:
+            raise InputError(
+                "trials, jobs and cluster are for tuning, and a model's operators choose their own tilings"
+            )
+        return _compare_model(found, grid.named_chips(chips), dict(hw or {}), fixed, axes)
     tuning.check_trials(trials)
     problems = {name: axes.pop(name) for name in found.problem_axes(fixed, axes)}
     if axes and not tune:
@@ -141,9 +157,36 @@ def compare(
                     if not results and not comparison.rows:
                         raise
                     comparison.partial = True
-                if run := comparison.runs.get(name):
+                if isinstance(run := comparison.runs.get(name), Run):
                     results[chip_name] = _result_of(run, comparison.tunings.get(name), timing_only)
             comparison.rows += _rows(results, found.defaults | fixed | problem)
+    if comparison.partial:
+        raise ComparisonInterrupted(comparison)
+    return comparison
+
+
+def _compare_model(
+    model: ModelWorkload, chips: Mapping[str, Chip], hw: dict[str, object], fixed: dict[str, object],
+    axes: Mapping[str, list[object]],
+) -> ChipComparison:  # fmt: skip
+    """Each chip takes all its settings in a row, so that they share its operators."""
+    from npusim.explore.model_points import limit_detail, run_point
+
+    comparison = ChipComparison(model.name, rows=[], runs={}, tunings={}, problem=[*map(tables.column, axes)])
+    choices = grid.combinations(axes)
+    results: list[dict[str, PointResult]] = [{} for _ in choices]
+    try:
+        for (name, chip), (number, choice) in itertools.product(chips.items(), enumerate(choices)):
+            result, run = run_point(model, Point(chip, fixed | choice, True, "cold", hw))
+            if run:
+                comparison.runs[row_name(tables.row({"chip": name}, choice, result), comparison.problem)] = run
+                result.metrics["limit_detail"] = limit_detail(run)
+            results[number][name] = result
+    except KeyboardInterrupt:
+        if not any(results):
+            raise
+        comparison.partial = True
+    comparison.rows = [row for choice, own in zip(choices, results) for row in _rows(own, fixed | choice)]
     if comparison.partial:
         raise ComparisonInterrupted(comparison)
     return comparison

@@ -18,9 +18,10 @@ from npusim.explore import grid, tables
 from npusim.explore.inputs import FileDigests, Inputs, installed_packages, own_version
 from npusim.explore.journal import Journal
 from npusim.explore.memory import Opaque, fingerprint
-from npusim.explore.trial import Point, PointResult, without_provenance
+from npusim.explore.trial import Point, PointResult, with_cache_option, without_provenance
 from npusim.explore.workers import DaskCluster, Workers
 from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
+from npusim.hardware.system import system_of
 from npusim.outputs import check_sweep, replacing_sweep
 from npusim.progress import Interrupted, Progress
 from npusim.result.execution import CacheState
@@ -28,6 +29,7 @@ from npusim.runtime.device import Device
 from npusim.views.exploration_text import readable
 from npusim.workload.catalog import WorkloadLike, find_with_params
 from npusim.workload.definition import Workload
+from npusim.workload.model import ModelWorkload
 from npusim.workload.user_code import user_modules
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ def sweep(
     *,
     hw: Mapping[str, object] | None = None,
     timing_only: bool = False,
-    cache: CacheState = "cold",
+    cache: CacheState | None = None,
     allow: str | Iterable[str] = frozenset(),
     out: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
@@ -55,11 +57,13 @@ def sweep(
 ) -> "pd.DataFrame":
     """Return a row for each combination. A list in place of a parameter, of `chip` or of a value in `hw` is varied.
 
+    A model can stand for the workload, with its settings as the parameters.
     A point that fails is a row with its `status` and `reason`. `out` is a CSV file or a folder; points are saved
     there as they end, and are not run again. `jobs` is the number of processes, by default one for each core.
     `cluster` is a Dask client, cluster or scheduler address. `params` takes parameters named like these options.
     """
     found, allowed, given = find_with_params(workload, allow, {**(params or {}), **keywords})
+    given, cache = with_cache_option(found, given, cache, allowed)
     points = _SweepPoints(found, chip, hw or {}, given, timing_only, cache, allowed)
     workers = Workers(points.workload, jobs, cluster, note_files=True)
     files = None if out is None else _SweepFiles(Path(out).expanduser(), points)
@@ -147,7 +151,7 @@ class _SweepPoints:
         first = next(iter(named.values()))
         Device(first, cache=cache)  # refuses a bad option now, and not at each point
         fixed, self._axes = grid.split(given, workload.convert)
-        fixed_hw, hw_axes = _split_chip_keys(first, hw, len(named) * math.prod(map(len, self._axes.values())))
+        fixed_hw, hw_axes = _split_chip_keys(workload, first, hw, len(named) * math.prod(map(len, self._axes.values())))
         self._varied = ["chip"] * (len(named) > 1) + [*hw_axes, *map(tables.column, self._axes)]
         self._problem = [*map(tables.column, workload.problem_axes(fixed, self._axes))]
         settings = [workload.bind(fixed | choice) for choice in grid.combinations(self._axes)]
@@ -197,12 +201,12 @@ class _SweepPoints:
 
 
 def _split_chip_keys(
-    chip: Chip, hw: Mapping[str, object], other_points: int
+    workload: Workload, chip: Chip, hw: Mapping[str, object], other_points: int
 ) -> tuple[dict[str, object], dict[str, list[object]]]:
     """Return the single values and the axes, unless with `other_points` for each they make too many."""
 
     def check(key: str, value: object) -> object:
-        load_chip(chip, {key: value})
+        (system_of if isinstance(workload, ModelWorkload) else load_chip)(chip, {key: value})
         return value
 
     # Checking a value is slow, so lists of numbers are counted first.

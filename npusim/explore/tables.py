@@ -11,8 +11,10 @@ if TYPE_CHECKING:
 
 _ALWAYS = ("time_us", "status", "reason", "limit", "cycles")
 _IF_KNOWN = (
-    "relative_time", "gain_over_default", "limit_detail", "bound_us", *(f"{pipe.lower()}_busy" for pipe in Pipe),
-    "cube_tflops", "vector_tflops", "dram_gb_s", "max_error", "warnings", "not_compared", "output_digest",
+    "samples_per_s", "frames_per_s", "tokens_per_s", "time_to_first_token_us", "time_per_output_token_us",
+    "memory_gib", "estimated_us", "relative_time", "gain_over_default", "limit_detail", "bound_us",
+    *(f"{pipe.lower()}_busy" for pipe in Pipe), "cube_tflops", "vector_tflops", "dram_gb_s", "max_error", "warnings",
+    "not_compared", "output_digest", "model_notes",
 )  # fmt: skip
 
 

@@ -17,6 +17,7 @@ from npusim.runtime.device import Device
 from npusim.views import summary
 from npusim.workload.definition import Workload
 from npusim.workload.host import TooLargeForNumerics
+from npusim.workload.model import ModelWorkload
 
 DOES_NOT_FIT = ("invalid", "capacity", "unsupported", "alignment")
 """Statuses which say that a point does not suit the workload or the chip, and not that the kernel is faulty."""
@@ -137,8 +138,25 @@ def quiet_device(point: Point) -> Device:
     return device
 
 
+def with_cache_option(
+    workload: Workload, given: dict[str, object], cache: CacheState | None, allow: frozenset[Kind]
+) -> tuple[dict[str, object], CacheState]:
+    """Return the parameters and the device's cache state. For a model, the state is a setting."""
+    if not isinstance(workload, ModelWorkload):
+        return given, cache or "cold"
+    if allow:
+        raise InputError("allow is for kernels; a model has no findings")
+    if cache and "cache" in given:
+        raise InputError("the cache state is given both as an option and as a setting")
+    return given | ({"cache": cache} if cache else {}), "cold"
+
+
 def evaluate(workload: Workload, point: Point) -> PointResult:
     try:
+        if isinstance(workload, ModelWorkload):
+            from npusim.explore.model_points import run_point  # here, since it loads the operator library
+
+            return run_point(workload, point)[0]
         device = quiet_device(point)
         bound = None if point.cutoff_us is None else LowerBound(device, point.cutoff_us)
         result = PointResult.of_run(workload.run_on(device, point.params), workload.bind(point.params))

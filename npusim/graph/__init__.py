@@ -11,7 +11,7 @@ from npusim.errors import InputError
 from npusim.graph.config import Architecture, architecture_of, read_config
 from npusim.graph.result import ModelRun
 from npusim.graph.serving import run_serving
-from npusim.graph.settings import ServingSettings, read_settings
+from npusim.graph.settings import OnnxSettings, ServingSettings, read_settings
 from npusim.graph.timing import SimulatedOperators
 from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.hardware.system import System, SystemLike, load_system, system_of
@@ -19,6 +19,8 @@ from npusim.tolerance import Tolerance
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from npusim.graph.onnx_import import OnnxModel
 
 __all__ = ["ModelRun", "model"]
 
@@ -49,48 +51,51 @@ def run_model(
         raise InputError("--rtol and --atol are the tolerances of --check, which is not given")
     allowed = Tolerance(rtol, atol) if check else None
     server = load_system(system, chip, hw) if system else system_of(chip or DEFAULT_CHIP, hw=hw)
-    if isinstance(source, Mapping):
-        architecture = architecture_of(dict(source))
-        return _run_language_model(
-            architecture.model_type, architecture, server, bool(system), check, settings, earlier
-        )
-    if not isinstance(source, str | os.PathLike):
-        return _run_onnx(source, server, allowed, settings, earlier)
-    path = Path(source, "config.json") if Path(source).is_dir() else Path(source)
-    if path.suffix.lower() == ".json":
-        architecture = read_config(path)
-        name = architecture.model_type if path.stem.lower() == "config" else path.stem
-        return _run_language_model(name, architecture, server, bool(system), check, settings, earlier)
-    if path.suffix.lower() != ".onnx":
-        raise InputError(f"{path}: expected an ONNX model (.onnx), a Hugging Face config.json, or a folder with one")
-    return _run_onnx(path, server, allowed, settings, earlier)
+    name, opened = open_model(source, weights=check)
+    if not isinstance(opened, Architecture):
+        from npusim.graph.network import run_network
 
-
-def _run_language_model(
-    name: str, architecture: Architecture, server: System, server_named: bool, check: bool,
-    given: Mapping[str, object], earlier: SimulatedOperators | None,
-) -> ModelRun:  # fmt: skip
+        return run_network(name, opened, _with_cards(server, 1), settings, allowed, earlier)
     if check:
         raise InputError("--check needs an ONNX graph: a configuration has no weights to compute with")
-    settings = read_settings(ServingSettings, given, server.chip)
-    if server_named and settings.cards > server.cards:
-        shares = f"tp={settings.tp}, dp={settings.replicas} and pp={settings.pp}"
-        raise InputError(f"{shares} need {settings.cards} cards, more than the {server.cards} of {server.name}")
-    return run_serving(name, architecture, _with_cards(server, settings.cards), settings, earlier)
+    serving = read_settings(ServingSettings, settings, server.chip)
+    if system and serving.cards > server.cards:
+        shares = f"tp={serving.tp}, dp={serving.replicas} and pp={serving.pp}"
+        raise InputError(f"{shares} need {serving.cards} cards, more than the {server.cards} of {server.name}")
+    return run_serving(name, opened, _with_cards(server, serving.cards), serving, earlier)
 
 
-def _run_onnx(
-    source: "Path | ModelProto", server: System, check: Tolerance | None, given: Mapping[str, object],
-    earlier: SimulatedOperators | None,
-) -> ModelRun:  # fmt: skip
+def open_model(source: ModelLike, weights: bool = False) -> tuple[str, "Architecture | OnnxModel"]:
+    """Return a model's name, and what was read."""
+    if isinstance(source, Mapping):
+        architecture = architecture_of(dict(source))
+        return architecture.model_type, architecture
+    if not isinstance(source, str | os.PathLike):
+        return _open_onnx(source, weights)
+    path = Path(source).expanduser()
+    path = path / "config.json" if path.is_dir() else path
+    if path.suffix.lower() == ".json":
+        architecture = read_config(path)
+        return architecture.model_type if path.stem.lower() == "config" else path.stem, architecture
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"{path}: expected an ONNX model (.onnx), a Hugging Face config.json, or a folder with one")
+    return _open_onnx(path, weights)
+
+
+def setting_names(opened: "Architecture | OnnxModel") -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the settings that a model takes, and its own names for sizes."""
+    if isinstance(opened, Architecture):
+        return (*ServingSettings.model_fields, "fusion"), ()
+    return (*OnnxSettings.model_fields, "fusion"), opened.size_names
+
+
+def _open_onnx(source: "Path | ModelProto", weights: bool) -> tuple[str, "OnnxModel"]:
     if not importlib.util.find_spec("onnx"):
         raise InputError("reading ONNX models needs the onnx extra: pip install 'npusim[onnx]'")
-    from npusim.graph.network import run_network
     from npusim.graph.onnx_import import OnnxModel, read_model
 
-    onnx_model = OnnxModel(read_model(source, weights=bool(check)) if isinstance(source, Path) else source)
-    name = source.stem if isinstance(source, Path) else onnx_model.proto.graph.name
-    return run_network(name, onnx_model, _with_cards(server, 1), given, check, earlier)
+    opened = OnnxModel(read_model(source, weights) if isinstance(source, Path) else source)
+    return source.stem if isinstance(source, Path) else opened.proto.graph.name, opened
 
 
 def _with_cards(server: System, cards: int) -> System:

@@ -1,13 +1,13 @@
 """Runs a compiled graph with numerics, against ONNX's reference evaluator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from npusim import tolerance
 from npusim.errors import InputError
-from npusim.graph.ir import Graph, GraphTensor, Shape
+from npusim.graph.ir import Graph, GraphTensor, Node, Shape
 from npusim.graph.launch import launch
 from npusim.graph.onnx_import import OnnxModel
 from npusim.graph.onnx_reference import evaluate
@@ -34,6 +34,9 @@ def compare(
             f"--check is for small graphs: this one's tensors take {size / 2**20:,.0f} MiB, "
             f"and the limit is {MAX_CHECKED_BYTES // 2**20} MiB"
         )
+    for node in graph.nodes:
+        if node.on_ai_cpu and not node.on_ai_cpu.compute:
+            raise InputError(f"--check cannot foresee the result of the operator '{node.name}' ({node.op_types[0]})")
     feeds = _random_inputs(source, graph)
     expected = _reference(source, shapes, feeds)
     ranges = {name: max(map(_largest, parts)) for name, parts in expected.items()}
@@ -41,10 +44,13 @@ def compare(
     graph = compile_graph(graph, settings.model_copy(update={"aipp": False}), chip, ranges)
     # The reference rounds to the graph's own types, which may be narrower than the one that npusim computes in.
     types = {settings.dtype, *(parts[0].dtype.name for parts in expected.values() if "float" in parts[0].dtype.name)}
+    is_quantised = any(node.op_type.endswith("QuantizeLinear") for node in source.nodes)
+    types |= {"int8"} if is_quantised else set()
     rtol = max(DEFAULT_RTOL.get(name, 0) for name in types) if allowed.rtol is None else allowed.rtol
     worst, mismatch = 0.0, None
     for tensor, actual in zip(graph.outputs, compute(graph, feeds, chip)):
         wanted, is_float = _whole_batch(expected[tensor.name], tensor.shape), "float" in tensor.dtype
+        is_float |= is_quantised and tensor.dtype in ("int8", "uint8")  # these stand for floats
         # In the narrower type, a result that overflows would agree with its rounded reference.
         actual, wanted = (x.astype(np.float32 if is_float else np.int64) for x in (actual, wanted))
         verdict = tolerance.compare(tensor.name, actual, wanted, Tolerance(rtol, allowed.atol) if is_float else allowed)
@@ -77,9 +83,15 @@ def compute(graph: Graph, feeds: Mapping[str, np.ndarray], chip: Chip) -> list[n
 
     with Device(chip):
         for node in graph.nodes:
-            results = launch(node, {role: array_of(x) for role, x in node.inputs.items()})
+            given = {role: array_of(x) for role, x in node.inputs.items()}
+            results = _on_ai_cpu(node, list(given.values())) if node.on_ai_cpu else launch(node, given)
             arrays |= {y: np.asarray(result).reshape(y.stored_shape) for y, result in zip(node.outputs, results)}
     return [array_of(tensor) for tensor in graph.outputs]
+
+
+def _on_ai_cpu(node: Node, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    assert node.on_ai_cpu and node.on_ai_cpu.compute
+    return tuple(map(_stored, node.on_ai_cpu.compute(arrays), node.outputs))
 
 
 def _stored(value: np.ndarray, tensor: GraphTensor) -> np.ndarray:
@@ -121,7 +133,7 @@ def _reference(
     found: dict[str, list[np.ndarray]] = {}
     for part in range(count):
         values = weights | {name: np.split(x, count)[part] if name in changed else x for name, x in feeds.items()}
-        for node in source.proto.graph.node:
+        for node in source.nodes:
             values |= evaluate(node, source.opset, values)
         for name, value in values.items():
             found.setdefault(name, []).append(value)

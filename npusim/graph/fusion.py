@@ -2,12 +2,11 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Callable
 
-import numpy as np
-
+from npusim.graph.folding import add_bias, fold_leading_norms, fold_pads, has_fixed_floats, per_channel
 from npusim.graph.ir import Graph, GraphTensor, Node, ValueRef, derive, numbered, vector_node
+from npusim.ops.conv.convolution import ACTIVATIONS as CONV_ACTIVATIONS
 from npusim.ops.matmul import fractal
 from npusim.ops.matmul.epilogue import ACTIVATIONS
 
@@ -20,6 +19,8 @@ def recognise_activations(graph: Graph) -> None:
     for place, node in enumerate(graph.nodes):
         if x := patterns.silu_input(node.output):
             graph.nodes[place] = vector_node(node.name, "Silu", "silu", [x], node.outputs)
+        elif x := patterns.hard_swish_input(node.output):
+            graph.nodes[place] = vector_node(node.name, "HardSwish", "hard_swish", [x], node.outputs)
         elif x := patterns.gelu_input(node.output):
             graph.nodes[place] = vector_node(node.name, "Gelu", "gelu", [x], node.outputs, approximate="none")
     graph.prune()
@@ -35,6 +36,13 @@ class _Patterns:
         """Return x, if y is x * sigmoid(x)."""
         for x, gate in itertools.permutations(self._arguments(y, "mul"), 2):
             if isinstance(x, GraphTensor) and self._arguments(gate, "sigmoid") == [x]:
+                return x
+        return None
+
+    def hard_swish_input(self, y: GraphTensor) -> GraphTensor | None:
+        for x, gate in itertools.permutations(self._arguments(y, "mul"), 2):
+            arguments = self._arguments(gate, "hard_sigmoid")
+            if arguments[2:] == [0.5] and _tensor_times(arguments[:2], 1 / 6) is x and isinstance(x, GraphTensor):
                 return x
         return None
 
@@ -76,8 +84,27 @@ def use_half_maths(graph: Graph) -> None:
 
 
 def fuse_convolutions(graph: Graph) -> None:
-    """Fold batch norms into the weights, and take a residual and an activation into the epilogue."""
+    """Fold pads and batch norms into the convolutions, and take a residual and an activation into the epilogue."""
+    fold_pads(graph)
     _fuse_epilogues(graph, "conv2d", _into_conv)
+    fold_leading_norms(graph)
+    graph.prune()
+
+
+def drop_copies(graph: Graph) -> None:
+    """Remove the views that change nothing, which would stand between operators that can fuse."""
+    same: dict[GraphTensor, GraphTensor] = {}
+    writers, readers = graph.writers(), graph.readers()
+    for node in graph.nodes:
+        node.inputs = {role: same.get(x, x) for role, x in node.inputs.items()}
+        if node.op == "view" and node.output not in graph.outputs:
+            x = node.inputs["x"]
+            origin = writers[x].inputs["x"] if x in writers and writers[x].op == "view" else x
+            if alike := [one for one in (origin, x) if one.shape == node.output.shape]:
+                same[node.output] = alike[0]
+                if len(readers[alike[0]]) == 1:  # so that it is found among the reference's values
+                    alike[0].name = node.output.name if alike[0] in writers else alike[0].name
+    graph.prune()
 
 
 def fuse_matmuls(graph: Graph) -> None:
@@ -90,7 +117,7 @@ def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Gra
     """A fused node runs where its last part did, by when any residual is there."""
     readers = graph.readers()
     places = {node: place for place, node in enumerate(graph.nodes)}
-    for node in [node for node in graph.nodes if node.op == op]:
+    for node in [node for node in graph.nodes if node.op == op and "float" in node.output.dtype]:
         while len(readers[node.output]) == 1 and (after := readers[node.output][0]) in places:
             assert after
             call = after.call
@@ -107,22 +134,6 @@ def _fuse_epilogues(graph: Graph, op: str, absorb: Callable[[Node, str, list[Gra
     graph.nodes = sorted(places, key=places.__getitem__)
 
 
-def _per_channel(node: Node, x: GraphTensor | float, axis: int) -> GraphTensor | None:
-    """Return `x` as a vector, if it is a constant that varies only along this axis of the result."""
-    shape = node.output.shape
-    if not isinstance(x, GraphTensor):
-        x = GraphTensor(node.name, (), node.output.dtype, True, np.array(x, np.float32))
-    sizes = (1,) * (len(shape) - len(x.shape)) + x.shape
-    if not x.constant or sizes[axis] != x.size:
-        return None
-    return derive(x.name, (shape[axis],), x.dtype, lambda value: np.resize(value, shape[axis]), x)
-
-
-def _add_bias(node: Node, shift: GraphTensor) -> None:
-    bias = node.inputs.get("bias")
-    node.inputs["bias"] = derive(bias.name, bias.shape, bias.dtype, operator.add, bias, shift) if bias else shift
-
-
 def _take_residual(node: Node, function: str, others: list[GraphTensor | float]) -> bool:
     residual = others[0] if function == "add" else None
     if not isinstance(residual, GraphTensor) or residual.shape != node.output.shape or "residual" in node.inputs:
@@ -134,19 +145,21 @@ def _take_residual(node: Node, function: str, others: list[GraphTensor | float])
 def _into_conv(node: Node, function: str, others: list[GraphTensor | float]) -> bool:
     if "activation" in node.attributes:
         return False
-    if function in ("relu", "leaky_relu"):
-        node.attributes["activation"] = function
-        if others and not isinstance(others[0], GraphTensor):
-            node.attributes["negative_slope"] = others[0]
+    numbers = (0.0, 6.0) if function == "relu6" else tuple(x for x in others if not isinstance(x, GraphTensor))
+    if function in (*CONV_ACTIVATIONS, "relu6") and len(numbers) >= len(others):
+        node.attributes["activation"] = "clip" if function == "relu6" else function
+        if numbers:
+            node.attributes |= {"negative_slope": numbers[0]} if function == "leaky_relu" else {"bounds": numbers}
         return True
-    vectors = [vector for x in others if (vector := _per_channel(node, x, 1))]
-    if function not in ("add", "mul", "affine") or len(vectors) < len(others) or "residual" in node.inputs:
+    vectors = [vector for x in others if (vector := per_channel(node, x, 1))]
+    folds = function in ("add", "mul", "affine") and len(vectors) == len(others) and has_fixed_floats(node)
+    if not folds or "residual" in node.inputs:
         return _take_residual(node, function, others)
     for role in node.inputs.keys() & ({"w", "bias"} if function != "add" else ()):
         x = node.inputs[role]
         node.inputs[role] = derive(x.name, x.shape, x.dtype, lambda value, by: (value.T * by).T, x, vectors[0])
     if function != "mul":
-        _add_bias(node, vectors[-1])
+        add_bias(node, vectors[-1])
     return True
 
 
@@ -156,8 +169,8 @@ def _into_matmul(node: Node, function: str, others: list[GraphTensor | float]) -
     if bare and function in (ACTIVATIONS if general else fractal.ACTIVATIONS) and not others:
         node.attributes["activation"] = function
         return True
-    if bare and function == "add" and (shift := _per_channel(node, others[0], -1)):
-        _add_bias(node, shift)
+    if bare and function == "add" and (shift := per_channel(node, others[0], -1)):
+        add_bias(node, shift)
         return True
     return general and _take_residual(node, function, others)
 
@@ -173,9 +186,18 @@ def fuse_elementwise(graph: Graph) -> None:
         group = groups[0] if groups and all(other is groups[0] for other in groups) else None
         # A smaller result would be computed again for each place that it is broadcast to, unless it is a row's own.
         sizes = [x.size for x in node.inputs.values()] + [node.output.size]
-        if group and len(node.outputs) == 1 and len(group) < _MAX_CALLS and len(_outer([node, *group])) <= _MAX_INPUTS:
+        # Huawei's compiler keeps a global pooling apart.
+        pools = dict(node.calls[0].keywords).get("axis") == (2, 3) and node.output.shape[2:] == (1, 1)
+        if (
+            group
+            and not pools
+            and len(node.outputs) == 1
+            and len(group) < _MAX_CALLS
+            and len(_outer([node, *group])) <= _MAX_INPUTS
+        ):
             reduced = any("axis" in dict(member.call.keywords) for member in group if member.call)
-            if max(sizes) >= group[-1].output.size or reduced or node.output.shape[-1:] == (1,):
+            of_a_row = node.output.shape[-1:] == (1,) and node.output.shape[-2:] != (1, 1)
+            if max(sizes) >= group[-1].output.size or reduced or of_a_row:
                 group.insert(0, node)
                 group_of[node] = group
         group_of.setdefault(node, [node])

@@ -39,6 +39,17 @@ class PackedFilter(NamedTuple):
         return Filter(array, self.shape, self.groups, self.c0)
 
 
+class Int8Grid(NamedTuple):
+    """The integer q stands for (q - zero) * step."""
+
+    step: float
+    zero: int = 0
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (-128 - self.zero) * self.step, (127 - self.zero) * self.step
+
+
 @dataclass(eq=False)
 class GraphTensor:
     name: str
@@ -48,6 +59,8 @@ class GraphTensor:
     value: np.ndarray | None = None  # of a constant; a model that is only timed has no weights
     c0: int = 0  # the channels in a block of NC1HWC0, or 0 for row-major
     packing: PackedMatrix | PackedFilter | None = None
+    integers: bool = False  # of weights that the model stores as int8, or of the sums of an integer product
+    grid: Int8Grid | None = None  # of an activation that the model quantises with a fixed scale
 
     @property
     def size(self) -> int:
@@ -71,7 +84,8 @@ def derive(
     """Return a constant that the compiler works out from others. It has a value if they all have."""
     values = [source.value for source in sources]
     known = all(value is not None for value in values)
-    return GraphTensor(name, shape, dtype, True, np.asarray(function(*values)).reshape(shape) if known else None)
+    value = np.asarray(function(*values)).reshape(shape) if known else None
+    return GraphTensor(name, shape, dtype, True, value, integers=sources[0].integers)
 
 
 class ValueRef(NamedTuple):
@@ -89,11 +103,18 @@ class VectorCall(NamedTuple):
     dtype: str
 
 
+class AiCpuWork(NamedTuple):
+    reason: str  # why no kernel runs it
+    elements: int
+    compute: Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]] | None = None  # for a check of the values
+
+
 @dataclass(eq=False)
 class Node:
     """`op` names an operator of the registry, which takes the inputs and the attributes.
 
-    It may also be "vector" for `calls` that run as one kernel, "view" for a free change of shape, or a collective.
+    It may also be "vector" for `calls` that run as one kernel, "view" for a free change of shape, "ai_cpu" for what
+    has no kernel, or a collective.
     """
 
     op: str
@@ -105,6 +126,8 @@ class Node:
     calls: tuple[VectorCall, ...] = ()
     micro_batch: int = 0  # these do not wait for each other's collectives
     cards: tuple[int, ...] = ()  # that take part in a collective
+    on_ai_cpu: AiCpuWork | None = None
+    is_free: bool = False  # the operators before it write their results where it would put them
 
     @property
     def output(self) -> GraphTensor:

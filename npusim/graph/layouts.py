@@ -1,14 +1,17 @@
 """Decides which images stay in NC1HWC0, inserts the conversions, and packs the weights."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from npusim.graph.ir import Graph, GraphTensor, Node, PackedFilter, PackedMatrix, derive
+from npusim.graph.ir import Attribute, Graph, GraphTensor, Node, PackedFilter, PackedMatrix, derive
 from npusim.isa.dtypes import DataType
+from npusim.isa.op import ceil_div
 from npusim.ops.conv import pack_filter
 from npusim.ops.conv.filters import SMALL_C0
+from npusim.ops.conv.tiling import output_c0
 from npusim.ops.matmul.fractal import MAX_COLUMNS
 from npusim.ops.matmul.operands import Nz
 from npusim.runtime.arrays import Placeholder
@@ -18,13 +21,15 @@ _MAX_SMALL_CHANNEL_WIDTH = 512
 # These keep the channels that pad a block finite, so that the next convolution's zero weights hide them.
 _KEEP_FINITE = {
     "abs", "add", "affine", "clip", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "maximum", "minimum", "mish",
-    "mul", "neg", "prelu", "quantize", "relu", "relu6", "sigmoid", "silu", "square", "sub", "tanh",
+    "mul", "neg", "prelu", "quantize", "relu", "relu6", "sigmoid", "silu", "square", "sub", "tanh", "fake_quantize",
+    "instance_norm", "reduce_max", "reduce_mean",
 }  # fmt: skip
+_OVER_PIXELS = ((2, 3), (3, 2))
 _NEED_AXES = {"layer_norm", "half_layer_norm", "rms_norm", "residual_rms_norm", "dynamic_quant"}
 
 
 def _c0(tensor: GraphTensor) -> int:
-    return int(DataType(tensor.dtype).per_block)
+    return output_c0(DataType(tensor.dtype)) if tensor.dtype == "int32" else int(DataType(tensor.dtype).per_block)
 
 
 def _takes_either(node: Node) -> bool:
@@ -35,13 +40,37 @@ def _takes_either(node: Node) -> bool:
     if node.op == "concat":
         whole = all(x.shape[1] % _c0(x) == 0 for x in list(node.inputs.values())[:-1])
         return whole or node.attributes["axis"] != 1
+    if node.op == "as_strided":
+        return _view_of_blocks(node) is not None
     if node.op != "vector":
         return node.op == "view" and node.inputs["x"].shape == shape
     calls = node.calls
-    if any(call.function in _NEED_AXES or "axis" in dict(call.keywords) for call in calls):
+    if any(
+        call.function in _NEED_AXES or dict(call.keywords).get("axis", (2, 3)) not in _OVER_PIXELS for call in calls
+    ):
         return False
     finite = shape[1] % _c0(node.output) == 0 or all(call.function in _KEEP_FINITE for call in calls)
     return finite and all(x.constant or (len(x.shape), x.shape[1:2]) == (4, shape[1:2]) for x in tensors)
+
+
+def _view_of_blocks(node: Node) -> dict[str, Attribute] | None:
+    """Return a strided copy of NCHW images as one of each image in NC1HWC0, if it takes channels in whole planes."""
+    x, y, c0 = node.inputs["x"], node.output, _c0(node.output)
+    sizes, strides, offset = (np.array(node.attributes[name], np.int64) for name in ("shape", "strides", "offset"))
+    if len(x.shape) != 4 or x.shape[0] != y.shape[0] or y.shape[1] == 1:
+        return None
+    plane, image = math.prod(x.shape[2:]), math.prod(x.shape[1:])
+    axes = [(int(size), int(stride)) for size, stride in zip(sizes, strides) if size > 1]
+    if axes[: 1 + (y.shape[0] > 1)] != [(y.shape[0], image)] * (y.shape[0] > 1) + [(y.shape[1], plane)]:
+        return None
+    others = axes[1 + (y.shape[0] > 1) :]
+    steps = [divmod(stride, plane) for _, stride in [*others, (0, int(offset))]]
+    last_pixel = sum((size - 1) * pixels for (size, _), (_, pixels) in zip(others, steps)) + steps[-1][1]
+    if any(channels % c0 for channels, _ in steps) or last_pixel >= plane:
+        return None
+    *blocked, start = (channels * plane + pixels * c0 for channels, pixels in steps)
+    shape = (ceil_div(y.shape[1], c0), *(size for size, _ in others), c0)
+    return {"shape": shape, "strides": (c0 * plane, *blocked, 1), "offset": start}
 
 
 def _regions(graph: Graph) -> Iterator[list[Node]]:
@@ -89,7 +118,7 @@ class _Forms:
         source = self.with_c0(x, 0) if x.c0 and c0 else x
         y = self._known[x, c0] = dataclasses.replace(x, c0=c0)
         if self._blocked_inputs and x in self._graph.inputs:
-            self._graph.inputs.append(y)
+            self.nodes.append(Node("aipp", x.name, ["AIPP"], {}, [y]))
         elif x.shape[2:] == (1, 1) and y.size_bytes == source.size_bytes:
             self.nodes.append(Node("view", x.name, ["TransData"], {"x": source}, [y]))
         else:
@@ -104,16 +133,28 @@ def assign_layouts(graph: Graph, keep_blocks: bool, small_channel: bool, blocked
     for node in graph.nodes:
         for role, x in node.inputs.items():
             if node.op == "conv2d" and role not in ("x", "residual"):
+                node.inputs[role] = forms.with_c0(x, 0)
                 continue
             c0 = SMALL_C0 if small_channel and role == "x" and _has_small_channels(node) else 0
             channels = node.output.shape[1] if node in blocked and node.op != "concat" else 0
             source = x if keep_blocks else forms.with_c0(x, 0)
             node.inputs[role] = forms.with_c0(source, (c0 or _c0(x)) if node in blocked else 0, channels)
+        if node in blocked and node.op == "as_strided":
+            node.op, node.attributes = "strided_images", _view_of_blocks(node) or {}
         if node in blocked:
             node.output.c0 = _c0(node.output)
         forms.nodes.append(node)
     graph.outputs = [forms.with_c0(x, 0) for x in graph.outputs]
     graph.nodes = forms.nodes
+
+
+def write_into_concats(graph: Graph) -> None:
+    """Fixpipe writes with any stride, so convolutions can put their planes straight into a concat's result."""
+    readers, writers = graph.readers(), graph.writers()
+    for node in graph.nodes:
+        if node.op == "concat" and node.output.c0 and node.attributes["axis"] == 1:
+            parts = node.inputs.values()
+            node.is_free = all(x in writers and writers[x].op == "conv2d" and readers[x] == [node] for x in parts)
 
 
 def _conversion(x: GraphTensor, y: GraphTensor) -> Node:
@@ -128,7 +169,7 @@ def _conversion(x: GraphTensor, y: GraphTensor) -> Node:
 
 def _has_small_channels(node: Node) -> bool:
     x = node.inputs["x"]
-    if node.op != "conv2d" or x.c0 or node.groups > 1 or DataType(x.dtype).bits != 16:
+    if node.op != "conv2d" or x.c0 or node.groups > 1 or DataType(x.dtype).bits != 16 or not node.inputs["w"].constant:
         return False
     return x.shape[1] <= SMALL_C0 and x.shape[3] % 4 == 0 and node.output.shape[3] <= _MAX_SMALL_CHANNEL_WIDTH
 
@@ -147,7 +188,14 @@ def choose_fractal_matmuls(graph: Graph) -> None:
     for node in (node for node in graph.nodes if node.op == "matmul"):
         a, b, columns = node.inputs["a"], node.inputs["b"], node.output.shape[-1]
         whole = all(size % 16 == 0 for size in (*b.shape, a.size // a.shape[-1])) and columns <= MAX_COLUMNS
-        if whole and b.constant and len(b.shape) == 2 and not node.attributes.get("transpose_a"):
+        whole = whole and not (a.grid and b.integers)  # those run in int8
+        if (
+            whole
+            and b.constant
+            and b.dtype == "float16"
+            and len(b.shape) == 2
+            and not node.attributes.get("transpose_a")
+        ):
             node.op = "fractal_matmul"
             node.attributes.pop("transpose_a", None)
 
@@ -187,7 +235,7 @@ def pack_weights(graph: Graph) -> None:
     """Store filters as FRACTAL_Z and matrices as NZ, as a compiler does before the model runs."""
     packed: dict[GraphTensor, GraphTensor] = {}
     for node in graph.nodes:
-        if node.op == "conv2d":
+        if node.op == "conv2d" and node.inputs["w"].constant:
             small_channel = node.inputs["x"].c0 == SMALL_C0
             node.inputs["w"] = _packed_filter(node.inputs["w"], node.groups, small_channel)
         elif node.op in ("matmul", "fractal_matmul") and node.inputs["b"].constant:

@@ -14,7 +14,11 @@ _LARGEST = {"float16": 65504.0, "int32": 2**31 - 1}
 
 
 class UnsupportedVariant(Exception):
-    """A variant of an operator that cannot be run. The message follows the operator's name."""
+    """A variant of an operator that no kernel runs, so it goes to the AI CPU. The message follows its name."""
+
+
+class RefusedVariant(Exception):
+    """A variant that is invalid, or has no one meaning in inference."""
 
 
 @dataclass
@@ -26,7 +30,9 @@ class OnnxNode:
     outputs: list[GraphTensor]
     attributes: Mapping[str, OnnxAttribute]
     nodes: list[Node]  # of the graph so far
+    float_type: str = "float32"
     read: set[str] = field(default_factory=set)  # the attributes that were asked for
+    used: list[GraphTensor | None] = field(default_factory=list)  # the outputs by place, with None for the unread
 
     @property
     def given(self) -> list[GraphTensor]:
@@ -42,6 +48,9 @@ class OnnxNode:
 
     def optional(self, place: int) -> GraphTensor | None:
         return self.inputs[place] if place < len(self.inputs) else None
+
+    def output(self, place: int) -> GraphTensor | None:
+        return self.used[place] if place < len(self.used) else None
 
     def numbers(self, name: str, place: int | None = None) -> list[float] | None:
         """Return an attribute, which later opsets may have moved to the input at `place`."""
@@ -108,6 +117,17 @@ class OnnxNode:
             return derive(x.name, tuple(shape), x.dtype, np.asarray, x)
         return self.emit("view", {"x": x}, GraphTensor(f"{x.name}#{len(self.nodes)}", tuple(shape), x.dtype))
 
+    def constant(self, value: np.ndarray, dtype: str = "") -> GraphTensor:
+        return GraphTensor(f"{self.name}#{len(self.nodes)}#constant", value.shape, dtype or self.y.dtype, True, value)
+
+    def transposed(self, x: GraphTensor, perm: Sequence[int]) -> GraphTensor:
+        shape, moved = tuple(x.shape[axis] for axis in perm), [axis for axis in perm if x.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.view(x, shape)
+        if x.constant:
+            return derive(x.name, shape, x.dtype, lambda value: value.transpose(perm), x)
+        return self.emit("transpose", {"x": x}, self.temporary(shape, x.dtype), perm=tuple(perm))
+
     def as_shape(self, shape: Sequence[int], make: Callable[[GraphTensor], GraphTensor]) -> None:
         """Let `make` write the output as if it had another shape."""
         y = self.y if self.y.shape == tuple(shape) else self.temporary(shape)
@@ -115,8 +135,14 @@ class OnnxNode:
         if y is not self.y:
             self.emit("view", {"x": y})
 
-    def strided(self, y: GraphTensor, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> None:
-        self.emit("as_strided", {"x": self.x}, y, shape=tuple(shape), strides=tuple(strides), offset=offset)
+    def strided(
+        self, x: GraphTensor, y: GraphTensor, shape: Sequence[int], strides: Sequence[int], offset: int = 0
+    ) -> GraphTensor:
+        return self.emit("as_strided", {"x": x}, y, shape=tuple(shape), strides=tuple(strides), offset=offset)
+
+
+Converter = Callable[[OnnxNode], None]
+"""Appends nodes that end in the operator's outputs."""
 
 
 def attributes_of(node: NodeProto) -> dict[str, OnnxAttribute]:
@@ -134,7 +160,7 @@ def softmax_axes(op: OnnxNode) -> tuple[int, ...]:
     rank, flattens = len(op.x.shape), op.opset < 13
     axis = op.integer("axis", 1 if flattens else -1)
     if not -rank <= axis < rank:
-        raise UnsupportedVariant(f"along axis {axis} of {rank}")
+        raise RefusedVariant(f"along axis {axis} of {rank}")
     return tuple(range(axis % rank, rank)) if flattens else (axis % rank,)
 
 

@@ -15,18 +15,33 @@ from npusim.errors import InputError
 from npusim.graph import onnx_geometry as geometry
 from npusim.graph.ir import GraphTensor
 from npusim.graph.onnx_node import OnnxNode, attributes_of, broadcasts_as_numpy, softmax_axes
+from npusim.graph.onnx_rewrites import chosen_branch
+
+
+def opset_for(node: onnx.NodeProto, opset: int) -> int:
+    """Later opsets only add to these two, and the evaluator lacks the early ones."""
+    return max(opset, 19) if node.op_type in ("QuantizeLinear", "DequantizeLinear") else opset
 
 
 def evaluate(node: onnx.NodeProto, opset: int, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Return the node's outputs by name, given the values of its inputs."""
     feeds = {name: values[name] for name in node.input if name}
     inputs = [GraphTensor(x, feeds[x].shape, feeds[x].dtype.name, True, feeds[x]) if x else None for x in node.input]
-    op = OnnxNode(node.name or node.output[0], node.op_type, opset, inputs, [], attributes_of(node), [])
+    if node.op_type == "If":
+        for inner in chosen_branch(node, bool(feeds[node.input[0]].all())):
+            values = {**values, **evaluate(inner, opset, values)}
+        return {name: values[name] for name in node.output}
+    op = OnnxNode(
+        node.name or node.output[0], node.op_type, opset_for(node, opset), inputs, [], attributes_of(node), []
+    )
     with np.errstate(all="ignore"):
         own = _OWN.get(node.op_type)
-        if own and op.text("mode", "nearest") == "nearest" and not op.integer("training_mode"):
+        is_plain = (
+            len([*filter(None, node.output)]) == 1 and op.text("coordinate_transformation_mode") != "tf_crop_and_resize"
+        )
+        if own and is_plain and op.text("mode", "nearest") == "nearest" and not op.integer("training_mode"):
             return {node.output[0]: own(op, *(feeds[name] for name in node.input if name)).astype(op.x.dtype)}
-        if node.op_type == "Conv":
+        if node.op_type in ("Conv", "ConvInteger"):
             node = _with_explicit_pads(node, op)
         elif "broadcast" in op.attributes and op.op_type != "Gemm" and broadcasts_as_numpy(op):
             node = helper.make_node(node.op_type, node.input, node.output)

@@ -64,6 +64,12 @@ def _liveness(graph: Graph) -> tuple[list[int], list[int]]:
     return live, crossing
 
 
+def has_bottlenecks(graph: Graph) -> bool:
+    """Whether it has ResNet-50's blocks. Of the measured networks, ATC slices the batch only of those that do."""
+    ends = (node for node in graph.nodes if node.op == "conv2d" and "residual" in node.inputs)
+    return any(node.attributes.get("activation") and node.inputs["x"].shape[1] < node.output.shape[1] for node in ends)
+
+
 def slice_batch(graph: Graph, chip: Chip) -> list[Segment]:
     """Run as many images at a time through a segment of layers as keep its activations in L2.
 

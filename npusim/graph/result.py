@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from npusim.errors import InputError, unknown_name
 from npusim.files import json_text, replacing
+from npusim.graph.camera import CameraPipeline
 from npusim.graph.table import OperatorRow, operator_rows
 from npusim.graph.timing import NodeTask, TimedStep
 from npusim.hardware import Chip
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_TIMELINE_ROWS = 1_000_000
 _SHOWN_ROWS = 12
+_SHOWN_CHANNELS = 4
 _PARTS = {"weights": "weights", "activations": "activations", "kv_cache": "KV cache"}
 
 
@@ -76,6 +79,12 @@ def _timeline(placed: Sequence[PlacedStep]) -> "pd.DataFrame":
     return pd.concat(by_card, ignore_index=True)
 
 
+def _ai_cpu_notes(steps: Sequence[TimedStep]) -> list[str]:
+    tasks = (task for step in dict.fromkeys(steps) for task, _ in step.tasks)
+    counts = Counter((task.node.op_types[0], task.on_ai_cpu.reason) for task in tasks if task.on_ai_cpu)
+    return [f"{op_type} ({count}) runs on the AI CPU: {reason}." for (op_type, reason), count in counts.items()]
+
+
 class ModelRun:
     """`time_us` is the time to finish the batch. `memory_bytes` is one card's, at its peak."""
 
@@ -87,7 +96,8 @@ class ModelRun:
         self.memory_bytes, self._placed, self._steps = memory_bytes, placed, [one.step for one in placed]
         self.time_us = max(one.start_us + one.step.time_us for one in placed)
         self.metrics: dict[str, float | None] = {}
-        self.notes: list[str] = []
+        self.notes = _ai_cpu_notes(self._steps)
+        self.camera: CameraPipeline | None = None
         self.max_error: float | None = None  # against ONNX's reference, as a share of the largest output
         self.correct: bool | None = None
         self.mismatch: str | None = None
@@ -105,6 +115,21 @@ class ModelRun:
     def vendor_us(self) -> float:
         """The part of `time_us` that is scalar work fitted to Huawei's kernels."""
         return sum(row["vendor_us"] for row, _ in self._rows)
+
+    @property
+    def limit(self) -> str:
+        """What limits the operators that take most of the time, or the unit that limits the cameras."""
+        if self.camera:
+            return self.camera.limit
+        times = Counter[str]()
+        for row, _ in self._rows:
+            times[row["limit"]] += round(row["time_us"] * 1e3)
+        return times.most_common(1)[0][0]
+
+    @property
+    def estimated_us(self) -> float:
+        """The part of `time_us` that is spent on the AI CPU, whose tasks are estimated and not simulated."""
+        return sum(row["time_us"] for row, _ in self._rows if row["status"] == "estimated")
 
     @functools.cached_property
     def operators(self) -> "pd.DataFrame":
@@ -124,6 +149,8 @@ class ModelRun:
         if not found:
             raise InputError(f"there is no operator {operator}: the table has rows 0 to {len(self._rows) - 1}")
         row, task = max(found, key=lambda entry: entry[0]["time_us"])
+        if task.on_ai_cpu or task.node.op == "aipp":
+            raise InputError(f"'{row['name']}' runs on the {row['limit']}, so it has no kernel to open")
         if task.timed is None:
             raise InputError(f"'{row['name']}' is a collective and runs no kernel; `npusim collective` times those")
         return task.timed.run
@@ -152,14 +179,29 @@ class ModelRun:
         shown = [one._replace(start_us=one.start_us - stages[0].start_us, cards=one.cards[:1]) for one in stages]
         return streams.plot(_timeline(shown), ax, start_us=start_us, end_us=end_us)
 
+    def plot_camera(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the streams of the cameras' pipeline, and return the axes."""
+        from npusim.views import streams
+
+        if not self.camera:
+            raise InputError("this model ran without cameras; set camera to jpeg or video")
+        table = streams.timeline(self.camera.activities)
+        shown = table.stream.isin(
+            ["model", *(f"{work} {n}" for work in ("decode", "resize") for n in range(_SHOWN_CHANNELS))]
+        )
+        return streams.plot(table[shown], ax)
+
     def summary(self) -> dict[str, object]:
         """Return the metrics and the table by operator, ready for JSON."""
         return {
             "name": self.name, "chip": self.chip.name, "cards": self.system.cards, "time_us": self.time_us,
-            "vendor_us": self.vendor_us, **self.metrics, "steps": self._placed[-1].number + 1,
+            "vendor_us": self.vendor_us, "estimated_us": self.estimated_us, **self.metrics,
+            "steps": self._placed[-1].number + 1,
             "peak_memory_bytes": sum(self.memory_bytes.values()),
             "memory_bytes": self.memory_bytes, "params": self.params, "notes": self.notes, "max_error": self.max_error,
-            "correct": self.correct, "mismatch": self.mismatch, "operators": [row for row, _ in self._rows],
+            "correct": self.correct, "mismatch": self.mismatch, "limit": self.limit,
+            **({"camera_busy": self.camera.busy} if self.camera else {}),
+            "operators": [row for row, _ in self._rows],
         }  # fmt: skip
 
     def export(self, folder: str | os.PathLike[str]) -> None:
@@ -168,8 +210,9 @@ class ModelRun:
         from npusim.views.spreadsheet import write_csv
         from npusim.views.style import offscreen_axes
 
-        sections = self._sections(len(self.operators))
+        sections = self.sections(len(self.operators))
         sections["The first step"] = [self.plot(offscreen_axes())]
+        sections["The cameras"] = [self.plot_camera(offscreen_axes(4.5))] if self.camera else []
         with replacing_folder(Path(folder)) as scratch:
             with replacing(scratch / "summary.json") as path:
                 path.write_text(json_text(self.summary(), indent=2), encoding="utf-8")
@@ -188,21 +231,27 @@ class ModelRun:
         for name, value in self.metrics.items():
             if value is not None and name.endswith("_us"):
                 facts[name[:-3].replace("_", " ")] = f"{value / 1e3:,.3f} ms"
-            elif value is not None:
+            elif value is not None and name != "frames_per_s":
                 facts["throughput"] = f"{value:,.1f} {name.replace('_per_', '/')}"
+        if camera := self.camera:
+            shares = ", ".join(f"{unit} {share:.0%}" for unit, share in camera.busy.items())
+            facts["cameras"] = f"{camera.frames_per_s:,.1f} frames/s, limited by the {camera.limit} ({shares} busy)"
         facts["vendor share"] = f"{self.vendor_us / self.time_us:.1%} is scalar work fitted to Huawei's kernels"
+        if estimated_us := self.estimated_us:
+            facts["estimated"] = f"{estimated_us / 1e3:,.3f} ms ({estimated_us / self.time_us:.1%}) is on the AI CPU"
         facts["peak memory"] = f"{in_units(sum(self.memory_bytes.values()))} a card ({_itemised(self.memory_bytes)})"
         if self.correct is not None:
             verdict = "matches ONNX's reference" if self.correct else f"WRONG: {self.mismatch}"
             facts["result"] = f"{verdict} (largest error {self.max_error:.2g} of the largest value)"
         return facts
 
-    def _sections(self, rows: int) -> dict[str, list["Block"]]:
+    def sections(self, rows: int) -> dict[str, list["Block"]]:
         from npusim.views.page import Table
 
         table, formats = self.operators, {"share": ".1%", "time_us": ",.1f", "vendor_us": ",.1f", "dram_mib": ",.1f"}
         by_type = table.groupby(["phase", "type"], sort=False)[["calls", "time_us", "share"]].sum().reset_index()
         longest = [part.nlargest(rows, "time_us") for part in (by_type, table.rename_axis("row"))]
+        longest[1] = longest[1].drop(columns="status")
         if table.phase.nunique() == 1:
             longest = [part.drop(columns="phase") for part in longest]
         return {
@@ -214,12 +263,12 @@ class ModelRun:
     def __str__(self) -> str:
         from npusim.views.page import render_text
 
-        return render_text(self._title, self._sections(_SHOWN_ROWS))
+        return render_text(self._title, self.sections(_SHOWN_ROWS))
 
     def _repr_html_(self) -> str:
         from npusim.views.page import render_page
 
-        return render_page(self._title, self._sections(_SHOWN_ROWS), fragment=True)
+        return render_page(self._title, self.sections(_SHOWN_ROWS), fragment=True)
 
     def __repr__(self) -> str:
         return f"<ModelRun {self.name} on {self.chip.name}: {self.time_us:,.2f} us>"

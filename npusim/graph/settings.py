@@ -11,6 +11,7 @@ from npusim.hardware import Chip
 from npusim.hardware.chip import Count
 
 MAX_TOKENS = 2**21
+MAX_CHANNELS = 256
 FUSIONS = ("fuse_conv", "fuse_matmul", "fuse_elementwise")
 _SHORT_NAMES = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32"}
 
@@ -43,10 +44,13 @@ class Settings(BaseModel):
 
 
 class OnnxSettings(Settings):
-    slice_batch: bool = True
+    slice_batch: bool | None = None
     small_channel: bool = True
     half_maths: bool = True
     aipp: bool = False
+    camera: Annotated[Literal["none", "jpeg", "video"], BeforeValidator(as_word)] = "none"
+    frame: tuple[Count, Count] = (1920, 1080)
+    channels: Annotated[Count, Field(le=MAX_CHANNELS)] = 16
     cache: Annotated[Literal["warm", "cold"], BeforeValidator(as_word)] = "warm"
 
 

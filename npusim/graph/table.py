@@ -9,6 +9,8 @@ from npusim.graph.timing import NodeTask, TimedStep
 from npusim.ops.timing import OperatorTime
 from npusim.views.resources import dram_bytes
 
+_UNITS = {"aipp": "AIPP"}
+
 
 class OperatorRow(TypedDict):
     phase: str
@@ -21,6 +23,7 @@ class OperatorRow(TypedDict):
     vendor_us: float
     dram_mib: float
     limit: str
+    status: str  # simulated, or estimated on the AI CPU
 
 
 class _Calls(NamedTuple):
@@ -58,7 +61,12 @@ def _row(phase: str, calls: Sequence[_Calls], total_us: float) -> tuple[Operator
         "share": time_us / total_us,
         "vendor_us": sum(timed.vendor_us * count for timed, count in kernels.items()),
         "dram_mib": sum(_dram_bytes(timed) * count for timed, count in kernels.items()) / 2**20,
-        "limit": task.timed.run.limit if task.timed else "Links",
+        "limit": task.timed.run.limit
+        if task.timed
+        else "AI CPU"
+        if task.on_ai_cpu
+        else _UNITS.get(task.node.op, "Links"),
+        "status": "estimated" if task.on_ai_cpu else "simulated",
     }
     return row, task
 

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import gc
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from npusim.graph.ir import GraphTensor, Node, Shape
+from npusim.errors import InputError
+from npusim.graph.ir import AiCpuWork, GraphTensor, Node, Shape
 from npusim.graph.launch import launch_sample
 from npusim.graph.planning import MemoryPlan, Segment
 from npusim.graph.residency import L2Residency, L2State
@@ -18,6 +20,8 @@ from npusim.hardware.system import System
 from npusim.ops.timing import OperatorTime, Preload, other_data, time_operator
 from npusim.ops.vector.expression import storage_type
 from npusim.result.run import Run
+from npusim.runtime import media
+from npusim.runtime.ai_cpu import submit_ai_cpu
 from npusim.runtime.arrays import Placeholder
 from npusim.runtime.streams import Activity, Event, Stream
 from npusim.system.cluster import Cluster
@@ -26,12 +30,15 @@ from npusim.system.collectives.communicator import Communicator
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send")
 _KEPT_OPERATORS = 500  # from one model to the next; each takes up to a few MiB
 _RARE_SHARE = 0.1  # of an operator's calls
+_LINE_ELEMENTS = 512  # where a copy starts matters only within a line of L2
 _WALKED_SLICES = 2  # the first finds the weights cold, and the second stands for the rest
 
 
 class NodeTask(NamedTuple):
     node: Node
-    timed: OperatorTime | None  # None for a collective
+    timed: OperatorTime | None  # None unless it is a kernel
+    on_ai_cpu: AiCpuWork | None = None
+    samples: int = 0  # of a slice of the batch
 
 
 @dataclass(eq=False)
@@ -59,7 +66,10 @@ def _shape(tensor: GraphTensor, samples: int) -> Shape:
 def signature(node: Node, samples: int = 0) -> Hashable:
     """Return all that an operator's time depends on, apart from the chip and what L2 holds."""
     inputs = tuple((role, _shape(x, samples), x.dtype, x.packing) for role, x in node.inputs.items())
-    return node.op, inputs, tuple(node.attributes.items()), node.calls, len(node.outputs)
+    attributes = node.attributes
+    if isinstance(offset := attributes.get("offset"), int):
+        attributes = attributes | {"offset": offset % _LINE_ELEMENTS}
+    return node.op, inputs, tuple(attributes.items()), node.calls, len(node.outputs)
 
 
 def _shared_states(rounds: Sequence[Round]) -> dict[tuple[Hashable, L2State], L2State]:
@@ -89,8 +99,12 @@ class SimulatedOperators:
 
 
 class GraphTimer:
-    def __init__(self, system: System, settings: Settings, earlier: SimulatedOperators | None = None) -> None:
-        self.system, self.chip, self.settings = system, system.chip, settings
+    """With `falls_back`, an operator whose kernel refuses its operands runs on the AI CPU."""
+
+    def __init__(
+        self, system: System, settings: Settings, earlier: SimulatedOperators | None = None, falls_back: bool = False
+    ) -> None:
+        self.system, self.chip, self.settings, self._falls_back = system, system.chip, settings, falls_back
         self._simulated = earlier.on(self.chip) if earlier else {}
         self._samples: dict[Hashable, Run] = {}
 
@@ -106,7 +120,11 @@ class GraphTimer:
         states = _shared_states([one._replace(repeats=one.repeats * runs) for rounds, runs in graphs for one in rounds])
 
         def of_round(one: Round) -> list[NodeTask]:
-            return [self._task(node, one.samples, states[signature(node, one.samples), l2]) for node, l2 in one.nodes]
+            return [
+                self._task(node, one.samples, states[signature(node, one.samples), l2])
+                for node, l2 in one.nodes
+                if not node.is_free
+            ]
 
         return [[task for one in rounds for task in of_round(one) * one.repeats] for rounds, _ in graphs]
 
@@ -140,14 +158,20 @@ class GraphTimer:
             yield Round(visit(whole * size, rest), rest, 1)
 
     def _task(self, node: Node, samples: int, found: L2State) -> NodeTask:
-        if node.op in COLLECTIVES:
-            return NodeTask(node, None)
+        if node.op in COLLECTIVES or node.on_ai_cpu or node.op == "aipp":
+            return NodeTask(node, None, node.on_ai_cpu, samples)
         inputs = tuple((role, _shape(x, samples), x.dtype) for role, x in node.inputs.items())
         # Whether a bias is in L2 matters too little to be worth another simulation.
         present = tuple(here and len(x.shape) > 1 for here, x in zip(found.inputs, node.inputs.values()))
         key = signature(node, samples), present, found.dirty
         if key not in self._simulated:
-            self._simulated[key] = self._simulate(node, inputs, L2State(present, found.dirty))
+            try:
+                self._simulated[key] = self._simulate(node, inputs, L2State(present, found.dirty))
+            except InputError as refusal:
+                if not self._falls_back:
+                    raise
+                elements = max(math.prod(_shape(x, samples)) for x in (*node.inputs.values(), *node.outputs))
+                return NodeTask(node, None, AiCpuWork(f"its kernel refuses {refusal}", elements))
             gc.collect(0)  # only what this simulation left behind
         return NodeTask(node, self._simulated[key])
 
@@ -164,7 +188,7 @@ class GraphTimer:
         cluster = Cluster(self.system, like_cards=True)
         device, group_of = cluster.devices[0], functools.cache(cluster.communicator)
         compute = device.stream("compute")
-        links = device.stream("collectives") if any(task.timed is None for task in tasks) else compute
+        links = device.stream("collectives") if any(task.node.op in COLLECTIVES for task in tasks) else compute
         pending: dict[int, Event] = {}
         dispatched = []
         if host_us:
@@ -175,6 +199,13 @@ class GraphTimer:
                 node = task.node
                 if eager:
                     device.host_work(self.system.host.framework_op_us, node.name)
+                if task.on_ai_cpu:
+                    dispatched.append((task, [submit_ai_cpu(compute, node.name, task.on_ai_cpu.elements)]))
+                    continue
+                if node.op == "aipp":
+                    images, _, height, width = node.output.shape
+                    dispatched.append((task, [media.aipp(compute, (width, height), task.samples or images)]))
+                    continue
                 if task.timed is None:
                     links.wait(compute.record())
                     _communicate(node, group_of, links)

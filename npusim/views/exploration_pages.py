@@ -30,6 +30,7 @@ def write_sweep_page(table: pd.DataFrame, path: Path) -> None:
         facts["time"] = f"{best['time_us']:,.2f} µs, limited by {best['limit']}"
     if names and (table.status == "ok").any():
         images = [curves(table, ax=offscreen_axes()), *_heat_maps(table)]
+        images += [curves(table, y=rate, ax=offscreen_axes()) for rate in choices.MODEL_RATES if rate in table]
     sections: Sections = {
         "": [facts, *choices.unchecked_notes(table)],
         "Times": images,
@@ -68,15 +69,17 @@ def save_problem_tunings(
 
 
 def save_comparison(
-    summary: Mapping[str, object], table: pd.DataFrame, runs: Mapping[str, RecordedRun], folder: Path
-) -> None:
+    summary: Mapping[str, object], table: pd.DataFrame, runs: Mapping[str, RecordedRun],
+    tables: Mapping[str, list[Block]], folder: Path,
+) -> None:  # fmt: skip
+    """A chip has either the run of a kernel, or the tables of a model."""
     comparison = choices.ComparisonSummary.model_validate(summary)
     sections: dict[str, list[Block]] = {"": [chip_bars(table, offscreen_axes(bars_height(len(table))))]}
     sections[""] += [choices.PARTIAL_COMPARISON] * comparison.partial
     for row in comparison.chips:
         chip = choices.row_name(row, comparison.problem)
         timelines = [plots.timeline(runs[chip], ax=offscreen_axes())] if chip in runs else []
-        sections[f"On {chip}"] = [choices.chip_facts(row, comparison.tuned), *timelines]
+        sections[f"On {chip}"] = [choices.chip_facts(row, comparison.tuned), *timelines, *tables.get(chip, ())]
     if runs:
         sections["Roofline"] = [plots.roofline(dict(runs), ax=offscreen_axes(4))]
     _save(folder, summary, table, "comparison.csv", f"{comparison.name} on {', '.join(table.chip.unique())}", sections)
@@ -112,7 +115,9 @@ def _point_tables(table: pd.DataFrame, names: list[str]) -> Sections:
     ran, others = table[table.status == "ok"].sort_values("time_us", kind="stable"), table[table.status != "ok"]
     shares = [name for name in table if name.endswith("_busy")]
     warnings = ["warnings"] if len(ran) and ran.warnings.any() else []
-    shown = ran[[*names, "time_us", "limit", *shares, *warnings]]
+    shown = ran[
+        [*names, "time_us", *(name for name in choices.MODEL_RESULTS if name in table), "limit", *shares, *warnings]
+    ]
     return {
         "Points that ran, quickest first": [Table(shown, dict.fromkeys(shares, ".0%"))] if len(ran) else [],
         "Other points": [others[[*names, "status", "reason"]]] if len(others) else [],

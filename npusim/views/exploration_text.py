@@ -74,6 +74,10 @@ class ComparisonSummary(BaseModel, defer_build=True):
     partial: bool
 
 
+MODEL_RATES = ("samples_per_s", "frames_per_s", "tokens_per_s")
+MODEL_RESULTS = (*MODEL_RATES, "time_to_first_token_us", "time_per_output_token_us")
+
+
 def value_text(value: object) -> str:
     """Write a parameter as the command line reads it."""
     return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
@@ -131,12 +135,13 @@ def row_name(row: TableRow, problem: Sequence[str]) -> str:
 
 def text_table(rows: Sequence[TableRow], names: Sequence[str], indent: str = "") -> str:
     """Show each row's choices, its time, and what limits it or why it did not run."""
-    cells = [[*names, "time_us", "limit"]]
+    numbers = [name for name in MODEL_RESULTS if any(row.get(name) for row in rows)]
+    cells = [[*names, "time_us", *numbers, "limit"]]
     for row in rows:
         note = str(row["limit"]) if row["status"] == "ok" else f"{row['status']}: {row['reason']}"
         note += f"  (output {row['output_digest']}, unchecked)" if row.get("output_digest") else ""
-        time = "-" if row.get("time_us") is None else f"{row['time_us']:,.2f}"
-        cells.append([*("auto" if row[name] is None else value_text(row[name]) for name in names), time, note])
+        times = ["-" if row.get(name) is None else f"{row[name]:,.2f}" for name in ("time_us", *numbers)]
+        cells.append([*("auto" if row[name] is None else value_text(row[name]) for name in names), *times, note])
     widths = [max(map(len, column)) for column in zip(*cells)][:-1]
     return "\n".join(indent + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in cells)
 
@@ -264,10 +269,12 @@ def chip_facts(row: TableRow, tuned: Sequence[str]) -> dict[str, str]:
     facts = {
         "time": f"{row['time_us']:,.2f} us{behind}",
         "limit": f"{row['limit']}. {row['limit_detail']}",
-        "reaches": ", ".join(f"{unit} {row[key]:,.2f} {measure}" for unit, key, measure in rates if row[key]),
+        "reaches": ", ".join(f"{unit} {row[key]:,.2f} {measure}" for unit, key, measure in rates if row.get(key)),
+        "results": ", ".join(f"{name} {row[name]:,.1f}" for name in MODEL_RESULTS if row.get(name)),
         "tuned": settings_text(row, tuned),
         "warnings": row["warnings"],
         "unchecked": row.get("not_compared"),
+        "notes": row.get("model_notes"),
     }
     return {label: str(text) for label, text in facts.items() if text}
 

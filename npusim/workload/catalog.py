@@ -5,6 +5,7 @@ import os
 import runpy
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from npusim.errors import InputError, Kind, unknown_name
 from npusim.files import shipped
@@ -14,10 +15,14 @@ from npusim.result.execution import CacheState
 from npusim.result.run import Run
 from npusim.runtime.device import Device
 from npusim.workload.definition import Workload
+from npusim.workload.model import ModelWorkload, is_model
 from npusim.workload.user_code import import_from
 
+if TYPE_CHECKING:
+    from npusim.graph import ModelLike
+
 _Path = str | os.PathLike[str]
-WorkloadLike = Workload | _Path | Sequence[_Path]
+WorkloadLike: TypeAlias = "Workload | Sequence[_Path] | ModelLike"
 
 CPP_SUFFIXES = (".asc", ".cpp", ".cc", ".cxx")
 _MOST_NAMED = 8
@@ -71,6 +76,8 @@ def find_workload(workload: WorkloadLike, defines: object = None, include: objec
         raise InputError(
             f"-D and -I are for C++ operators and for C++ files, whose names end in {', '.join(CPP_SUFFIXES)}"
         )
+    if is_model(workload):
+        return ModelWorkload(workload)
     if isinstance(workload, list | tuple):
         raise InputError(f"give one workload, or the C++ files of one program, and not: {' '.join(map(str, workload))}")
     if isinstance(workload, Workload):

@@ -131,7 +131,7 @@ class BlockConv(CubePipeline):
         window = asc.LoadData3DParamsV2(
             (columns.before, columns.after, rows.before, rows.after), rows.length, columns.length, planes * p.c0,
             fractals * k0, round_up(tile.pixels, 16), start * k0, 0, p.width.stride, p.height.stride, p.width.kernel,
-            p.height.kernel, p.width.dilation, p.height.dilation,
+            p.height.kernel, p.width.dilation, p.height.dilation, pad_value=p.pad_value,
         )  # fmt: skip
         asc.load_data(a2, a1, window)
         for image in range(1, t.images):

@@ -18,6 +18,8 @@ from npusim.ops.matmul.operands import quantisation_words
 from npusim.runtime.arrays import HostArray
 from npusim.runtime.device import Device
 
+GATES = ("silu", "hard_swish")
+ACTIVATIONS = ("relu", "leaky_relu", "clip", *GATES)
 _TYPES = ("float16", "bfloat16", "float32", "int8")
 _LOAD_LIMITS = {"kernel": 255, "stride": 63, "dilation": 255, "before": 255, "after": 255}
 
@@ -28,18 +30,22 @@ def conv2d(
     scale: HostArray | None = None, residual: HostArray | None = None, activation: str | None = None,
     negative_slope: float = 0.01, hf32: bool = False, cores: int | None = None, tile: tuple[int, int] | None = None,
     buffers: int = 2, requantise: bool = False, residual_scale: float = 1.0,
+    bounds: tuple[float, float] = (0.0, 6.0), pad_value: int = 0,
 ) -> HostArray:  # fmt: skip
     """Return activation(scale * (conv(x, w) + bias) + residual), in the layout of `x`.
 
     `w` is OIHW, or OHWI beside NHWC, or a Filter from `pack_filter`. Plain layouts are converted on the chip.
     `scale` dequantises int8 to float16; without it the result is int32. With `requantise` the result is rounded to
-    int8 instead, and a residual is int8 too, times `residual_scale`.
+    int8 instead, and a residual is int8 too, times `residual_scale`. The activation "clip" keeps to `bounds`.
+    `pad_value` fills the padding, as the zero point of an int8 input must.
     """
     device, images, dtype = Device.current(), Images.of("conv2d", x, layout), DataType(x.dtype)
     chip = device.chip
-    slopes = {None: None, "relu": 0.0, "leaky_relu": float(negative_slope)}
-    if activation not in slopes:
-        raise InputError(unknown_name("activation", str(activation), ("relu", "leaky_relu")))
+    if activation is not None and activation not in ACTIVATIONS:
+        raise InputError(unknown_name("activation", str(activation), ACTIVATIONS))
+    low, high = map(float, bounds) if activation == "clip" else (-math.inf, math.inf)
+    slope = float(negative_slope) if activation == "leaky_relu" else 0.0 if activation == "relu" or low == 0 else None
+    gate = activation if activation in GATES else None
     known = [name for name in _TYPES if name in chip.cube.inputs]
     if dtype.name not in known or (hf32 and dtype.name != "float32"):
         raise InputError(f"conv2d on the {chip.name} takes {', '.join(known)}, and hf32 only with float32; got {dtype}")
@@ -58,8 +64,10 @@ def conv2d(
     output = dtype if requantise else output
     if scale is not None and dtype.is_float():
         raise InputError(f"conv2d: scale dequantises int8, but the input is {dtype}")
-    if output is int32 and (residual is not None or slopes[activation]):
-        raise InputError("conv2d: a residual or LeakyReLU needs a float result; give int8 a scale")
+    if output is int32 and (residual is not None or activation not in (None, "relu")):
+        raise InputError("conv2d: a residual or any activation but ReLU needs a float result; give int8 a scale")
+    if gate and requantise:
+        raise InputError(f"conv2d: {gate} needs the real values, so it does not go with requantise")
     if not dtype.is_float() and bias is not None and bias.dtype != np.int32:
         raise InputError(f"conv2d: the bias of an int8 convolution is int32, not {bias.dtype}")
 
@@ -71,8 +79,9 @@ def conv2d(
         dtype, output, images.batch, ceil_div(inputs * groups, c0), c0, round_up(outputs, out_c0),
         *_as_the_kernel_sees(height, width, c0 == SMALL_C0), images.height * images.width, joined.groups,
         ceil_div(joined.inputs, c0), round_up(joined.outputs, 16), hf32, bias is not None or bool(batch_norm),
-        scale is not None, residual is not None, slopes[activation],
+        scale is not None, residual is not None, slope,
         isinstance(scale, np.ndarray) and bool((scale < 0).any()), float(residual_scale),
+        None if low in (0, -math.inf) else low, None if high == math.inf else high, gate, pad_value,
     )  # fmt: skip
     tiling = choose_tiling(chip, problem, min(cores or chip.cube_cores, chip.cube_cores), tile, buffers)
 

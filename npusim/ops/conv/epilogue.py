@@ -44,6 +44,23 @@ def _add_and_activate(
         _vector(asc.relu, result, result, count)
 
 
+def _clip_and_gate(p: ConvProblem, values: LocalTensor, spare: LocalTensor, count: int) -> None:
+    if p.floor is not None:
+        _vector(asc.maxs, values, values, p.floor, count)
+    if p.ceiling is not None:
+        _vector(asc.mins, values, values, p.ceiling, count)
+    if p.gate == "silu":
+        _vector(asc.muls, spare, values, -1.0, count)
+        _vector(asc.exp, spare, spare, count)
+        _vector(asc.adds, spare, spare, 1.0, count)
+        _vector(asc.div, values, values, spare, count)
+    elif p.gate == "hard_swish":
+        _vector(asc.muls, spare, values, 1 / 6, count)
+        for instruction, number in ((asc.adds, 0.5), (asc.maxs, 0.0), (asc.mins, 1.0)):
+            _vector(instruction, spare, spare, number, count)
+        _vector(asc.mul, values, values, spare, count)
+
+
 def _requantise(
     p: ConvProblem, out: LocalTensor, values: LocalTensor, residual: LocalTensor | None, spare: LocalTensor, count: int,
     slope: float | None,
@@ -53,6 +70,7 @@ def _requantise(
         _vector(convert, spare, residual, count)
         _vector(asc.axpy, values, spare, p.residual_scale, count)
     _add_and_activate(values, values, None, count, slope)
+    _clip_and_gate(p, values, spare, count)
     _vector(convert, out, values, count)
 
 
@@ -69,7 +87,9 @@ class _Finish:
             self.wide = [local_buffer(pipe, TPosition.VECCALC, size, wide) for _ in range(2)]
         self.stages = Stages(HardEvent.MTE2_MTE3, 2)
 
-    def _compute(self, values: LocalTensor, others: LocalTensor | None, count: int) -> None:
+    def _compute(self, values: LocalTensor, spare: LocalTensor, count: int) -> None:
+        """`spare` holds the residual, if there is one."""
+        others = spare if self.residual else None
         if self.p.output is asc.int8:
             _vector(convert, self.wide[0], values, count)
             _requantise(self.p, values, self.wide[0], others, self.wide[1], count, self.p.slope)
@@ -78,9 +98,11 @@ class _Finish:
             if others:
                 convert(self.wide[1], others, count)
             _add_and_activate(self.wide[0], self.wide[0], self.wide[1] if others else None, count, self.p.slope)
+            _clip_and_gate(self.p, self.wide[0], self.wide[1], count)
             _vector(convert, values, self.wide[0], count)
         else:
             _add_and_activate(values, values, others, count, self.p.slope)
+            _clip_and_gate(self.p, values, spare, count)
 
 
 class FixpipeFinish(_Finish):
@@ -103,7 +125,7 @@ class FixpipeFinish(_Finish):
     def send(self, tile: ConvTile, offset: int) -> None:
         values, others = self.stages.slot(self.values, self.size), self.stages.slot(self.others, self.size)
         signal(HardEvent.FIX_V, 0)
-        self._compute(values, others if self.residual else None, tile.pixels * tile.channels)
+        self._compute(values, others, tile.pixels * tile.channels)
         signal(HardEvent.V_MTE3, 0)
         copy_blocks(self.y[offset:], values, *self._planes(tile, self.p.pixels, tile.pixels))
         self.stages.release()
@@ -138,7 +160,7 @@ class VectorFinish(_Finish):
                 if self.residual:
                     asc.data_copy(others, self.residual[offset:], count)
                 signal(HardEvent.MTE2_V, self.stages.stage)
-                self._compute(values, others if self.residual else None, count)
+                self._compute(values, others, count)
                 signal(HardEvent.V_MTE3, self.stages.stage)
                 asc.data_copy(self.y[offset:], values, count)
                 self.stages.release()
@@ -158,7 +180,7 @@ class UbEpilogue:
         self.p, self.t, self.y, self.bias, self.scales, self.residual = p, t, y, bias, scales, residual
         self.size = t.m * t.channels
         self.out = local_buffer(pipe, TPosition.VECOUT, t.buffers * self.size, p.output)
-        if scales or residual:
+        if scales or residual or p.gate:
             self.work = local_buffer(pipe, TPosition.VECCALC, self.size, asc.int32 if scales else p.output)
         if bias:
             self.biases = local_buffer(pipe, TPosition.VECIN, t.buffers * t.channels, bias.dtype)
@@ -208,6 +230,7 @@ class UbEpilogue:
             values = wide.reinterpret_cast(p.output) if self.residual else out
             _vector(convert, values, wide, count)
         _add_and_activate(out, values, out if self.residual else None, count, None if early_relu else p.slope)
+        _clip_and_gate(p, out, self.work.reinterpret_cast(p.output) if p.gate else out, count)
 
     def _to_int8(
         self, out: LocalTensor, sums: LocalTensor, l0c: Stages, biases: LocalTensor | None, factors: LocalTensor | None,

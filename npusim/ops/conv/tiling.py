@@ -45,6 +45,10 @@ class ConvProblem(NamedTuple):
     slope: float | None = None  # of the activation below zero
     flips_signs: bool = False  # whether a scale is negative
     residual_scale: float = 1.0  # of an int8 residual
+    floor: float | None = None  # to which the results are clipped
+    ceiling: float | None = None
+    gate: str | None = None  # silu or hard_swish, which multiply each result by a function of itself
+    pad_value: int = 0
 
     @property
     def pixels(self) -> int:
@@ -57,7 +61,8 @@ class ConvProblem(NamedTuple):
     @property
     def needs_vector(self) -> bool:
         """Whether the epilogue is more than Fixpipe can do. Its ReLU comes before its scale."""
-        return self.residual or bool(self.slope) or (self.slope == 0 and self.flips_signs)
+        reshapes = bool(self.slope) or (self.floor, self.ceiling, self.gate) != (None, None, None)
+        return self.residual or reshapes or (self.slope == 0 and self.flips_signs)
 
     def fractals(self, planes: int) -> int:
         """The depth of the product over so many planes, in fractals."""
@@ -148,7 +153,7 @@ def _tile(chip: Chip, p: ConvProblem, pixels: tuple[int, int, int], channels: in
         fits = not p.bias or 4 * channels <= room(Memory.BIAS)
         fits &= not (chip.coupled and p.needs_vector) or in_ub <= images * room(Memory.UB)
     else:
-        carried = 4 if p.scaled else p.output.sizeof() * p.residual
+        carried = 4 if p.scaled else p.output.sizeof() * (p.residual or bool(p.gate))
         fits = m * channels * (buffers * p.output.sizeof() + carried) + _VECTOR_BYTES <= room(Memory.UB)
     if not (step and l0c_buffers and fits) or (p.c0 < p.dtype.per_block and columns < p.width.outputs):
         return None

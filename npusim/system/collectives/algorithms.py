@@ -164,8 +164,10 @@ def all_to_all(grid: RankGrid) -> list[TransferStep]:
 
 def at_once(steps: list[TransferStep]) -> list[TransferStep]:
     """Join steps that do not reduce. Their order stays, so that no two cards call on one port first."""
-    arrays = {name: [getattr(step, name) for step in steps] for name in ("src", "dst", "first", "slices")}
-    return [step._replace(**{name: np.concatenate(parts) for name, parts in arrays.items()}) for step in steps[:1]]
+    if not steps:
+        return []
+    src, dst, first, slices = map(np.concatenate, zip(*(step[:4] for step in steps)))
+    return [TransferStep(src, dst, first, slices)]
 
 
 def send(src: int, dst: int) -> list[TransferStep]:

@@ -1,0 +1,151 @@
+"""Layers that take several kernels, quantised graphs, fusions, the AI CPU and cameras, against ONNX's reference."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from npusim import InputError, load_chip, model
+from npusim.graph import check
+from npusim.graph.onnx_import import OnnxModel
+from validation.architectures import Builder
+
+CHIPS = ["910b3", "310p3", "310b1"]
+
+
+def types(run):
+    return [name for name in run.operators.type if name != "TransData"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_transposed_convolution_of_any_geometry(seed):
+    random, b = np.random.default_rng(seed), Builder(seed)
+    kernel, strides, dilations = (random.integers(1, top, 2).tolist() for top in (5, 4, 3))
+    how = {"strides": strides, "dilations": dilations, "pads": random.integers(0, 2, 4).tolist()}
+    how["output_padding"] = random.integers(0, strides).tolist()
+    y = b.op("ConvTranspose", b.conv("x", 3, 16, 1), b.weight(16, 20, *kernel), b.weight(20), **how)
+    run = model(b.model("up", {"x": [2, 3, 4, 5]}, b.conv(y, 20, 4, 1)), CHIPS[seed % 2], check=True)
+    assert run.correct and not run.estimated_us and list(run.operators.type).count("TransData") == 2
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("residual", [False, True])
+def test_pad_clip_and_silu_join_their_convolutions(chip, residual):
+    b = Builder(1)
+    x = b.conv("x", 3, 16, 1)
+    y = b.op("Conv", b.op("Pad", x, [0, 0, 0, 1, 0, 0, 2, 1]), b.weight(16, 16, 3, 3))
+    y = b.op("Clip", b.op("Add", y, x) if residual else y, np.float32(-0.1), np.float32(0.2))
+    y = b.conv(y, 16, 16, 1)
+    y = b.op("HardSwish", b.conv(b.op("Mul", y, b.op("Sigmoid", y)), 16, 16, 1))
+    run = model(b.model("fused", {"x": [1, 3, 8, 8]}, y), chip, check=True)
+    assert run.correct and all("Conv" in name for name in types(run)) and len(types(run)) == 4
+
+
+@pytest.mark.parametrize(("pads", "kernels"), [(0, 1), (1, 2)])
+def test_a_leading_batch_norm_joins_a_convolution_without_padding(pads, kernels):
+    b, statistics = Builder(2), np.random.default_rng(0).uniform(0.5, 2, (4, 32)).astype(np.float32)
+    y = b.op("Conv", b.op("BatchNormalization", "x", *statistics), b.weight(32, 16, 3, 3), group=2, pads=[pads] * 4)
+    run = model(b.model("norm", {"x": [1, 32, 6, 6]}, y), check=True)
+    assert run.correct and len(types(run)) == kernels
+
+
+def test_slices_and_upsampling_of_whole_planes_stay_in_blocks():
+    b = Builder(3)
+    x = b.op("Slice", b.conv("x", 3, 48, 1), [16, 1], [40, 6], [1, 2], [1, 2])
+    y = b.conv(b.op("Resize", x, "", np.float32([1, 1, 2, 2])), 24, 8, 3)
+    run = model(b.model("planes", {"x": [2, 3, 6, 6]}, y), check=True)
+    assert run.correct and list(run.operators.type).count("TransData") == 2
+
+
+@pytest.mark.parametrize(("kind", "gates", "how"), [("LSTM", 4, {}), ("GRU", 3, {"linear_before_reset": 1})])
+def test_a_recurrence_in_both_directions(kind, gates, how):
+    """ONNX's evaluator has only the forward one in some releases, so the other is that on the reversed input."""
+    b = Builder(4)
+    weights = [np.random.default_rng(1).uniform(-0.4, 0.4, (1, gates * 16, size)).astype("f") for size in (8, 16)]
+    flip = [[-1], [-99], [0], [-1]]
+    forward = b.op("Slice", b.op(kind, b.op("Slice", "x", *flip), *weights, hidden_size=16, **how), *flip)
+    assert model(b.model("forward", {"x": [5, 2, 8]}, forward), check=True).correct
+    backward = b.op(kind, "x", *weights, hidden_size=16, direction="reverse", **how)
+    graph = b.model("both", {"x": [5, 2, 8]}, b.op("Sub", forward, backward))
+    source = OnnxModel(graph)
+    imported = source.graph(source.input_shapes({}, None), None, "float32", weights=True)
+    x = np.random.default_rng(2).uniform(-1, 1, (5, 2, 8)).astype("f")
+    (difference,) = check.compute(imported, {"x": x}, load_chip("910b3"))
+    np.testing.assert_allclose(difference, 0, atol=1e-6)
+
+
+def q_and_dq(b, x, scale, zero):
+    factors = b.constant(np.float32(scale)), b.constant(np.int8(zero))
+    return b.op("DequantizeLinear", b.op("QuantizeLinear", x, *factors), *factors)
+
+
+@pytest.mark.parametrize("chip", CHIPS[:2])
+def test_convolutions_between_q_and_dq_run_in_int8(chip):
+    def network(quantised, size):
+        b, x = Builder(5), "x"
+        for layer in range(3):
+            w = np.random.default_rng(layer).integers(-127, 128, (64, 64, 3, 3), np.int8)
+            w = b.op("DequantizeLinear", w, np.float32(1e-3)) if quantised else (w * 1e-3).astype("f")
+            x = b.op("Conv", q_and_dq(b, x, 0.02, -128) if quantised else b.op("Relu", x), w, pads=[1] * 4)
+        return b.model("qdq", {"x": [1, 64, size, size]}, x)
+
+    assert model(network(True, 8), chip, check=True).correct
+    quantised, plain = (model(network(flag, 112), chip).operators for flag in (True, False))
+    assert quantised[quantised.type.str.contains("Conv")].time_us.sum() < 0.9 * plain.time_us.nlargest(3).sum()
+
+
+@pytest.mark.parametrize("chip", CHIPS[:2])
+def test_a_dynamically_quantised_convolution_keeps_its_large_sums(chip):
+    b = Builder(6)
+    b.nodes.append(helper.make_node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"]))
+    w = np.random.default_rng(0).integers(0, 256, (8, 32, 3, 3), np.uint8)
+    sums = b.op("Cast", b.op("ConvInteger", "q", w, "zero", np.uint8(100), pads=[1] * 4), to=TensorProto.FLOAT)
+    y = b.op("Mul", sums, b.op("Mul", "scale", np.float32(1e-3)))
+    run = model(b.model("dynamic", {"x": [1, 32, 5, 5]}, y), chip, check=True, rtol=0.01)
+    assert run.correct and not run.estimated_us
+
+
+def test_an_operator_without_a_kernel_runs_on_the_ai_cpu():
+    b = Builder()
+    graph = b.model("odd", {"x": [4, 250]}, b.op("Relu", b.op("CumSum", b.op("Neg", "x"), 1)))
+    run = model(graph, "310p3", check=True, hw={"ai_cpu.task_us": 100, "ai_cpu.element_ns": 2})
+    assert run.correct and list(run.operators.status) == ["simulated", "estimated", "simulated"]
+    assert run.summary()["estimated_us"] == pytest.approx(102) and "ai_cpu" in set(run.timeline.kind)
+
+
+@pytest.mark.parametrize(
+    "node", [helper.make_node("Mine", ["x"], ["y"], domain="me"), helper.make_node("NonZero", ["x"], ["y"])]
+)
+def test_an_unknown_result_is_timed_and_cannot_be_checked(node):
+    b = Builder()
+    b.nodes.append(node)
+    graph = b.model("odd", {"x": [4, 16]}, b.op("Neg", "y"))
+    assert "is taken to" in model(graph).notes[0]
+    with pytest.raises(InputError, match="cannot foresee"):
+        model(graph, check=True)
+
+
+def test_a_branch_on_a_shape_is_followed():
+    def branch(op_type):
+        y = helper.make_empty_tensor_value_info(op_type)
+        return helper.make_graph([helper.make_node(op_type, ["x"], [op_type])], op_type, [], [y])
+
+    b = Builder()
+    y = b.op("If", b.op("Equal", b.op("Size", "x"), 8), then_branch=branch("Exp"), else_branch=branch("Neg"))
+    run = model(b.model("branch", {"x": [8]}, y), check=True)
+    assert run.correct and types(run) == ["Exp"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit", "frames_per_s"),
+    [
+        ({"camera": "video", "channels": 2}, "video decoder", 480),
+        ({"camera": "jpeg", "channels": 32}, "JPEG decoder", 2048),
+        ({"camera": "video", "hw": {"dvpp.resizers": 1}}, "resizer", 360),
+        ({"camera": "video", "frame": (64, 64)}, "AI Core", None),
+    ],
+)
+def test_cameras_are_limited_by_their_slowest_unit(settings, limit, frames_per_s):
+    b = Builder()
+    run = model(b.model("small", {"x": [1, 3, 64, 64]}, b.conv("x", 3, 64, 3)), "310p3", **settings)
+    assert run.limit == limit and run.frames_per_s == pytest.approx(frames_per_s or run.samples_per_s, rel=0.03)
+    assert run.operators.type[0] == "AIPP" and run.plot_camera().get_yticklabels()
