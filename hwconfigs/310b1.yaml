@@ -195,6 +195,7 @@ l2:
   write_latency_cycles: {value: 140, confidence: assumed, source: within_l2}
 
 dram:
+  kind: {value: LPDDR, confidence: documented, source: board}
   size_gib: {value: 24, confidence: documented, source: board}
   bandwidth_gb_s: {value: 48, confidence: assumed, source: "With the cost of turning round, a copy then reaches the 45.5 GB/s that the board's notes cite from Huawei"}
   turnaround_cost_ratio: {value: 0.05, confidence: fitted, source: models}

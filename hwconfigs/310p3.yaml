@@ -8,7 +8,7 @@ sources:
   manual: Huawei's Ascend C manual, github.com/cannmirror/asc-devkit at 0da921b9
   profiler: Constants of Huawei's profiler, github.com/Ascend/msopprof at d6c29dfa
   own_ub_path: As this chip's path into UB
-  unmeasured: No public figure was found
+  unmeasured: No public value was found
   like_loads: The 910B lacks this path, so it is taken to be like that chip's loads into L0
   operators: The vendor's operators in github.com/ychy7001/ascend310p-llm at f36f9ce, scored in reports/accuracy.md
   kernels: >-
@@ -212,6 +212,7 @@ l2:
   bank_busy_cycles: {value: 40, confidence: fitted, source: operators}
 
 dram:
+  kind: {value: LPDDR, confidence: documented, source: Huawei's specifications of the Atlas 300I cards}
   size_gib: {value: 22.35, confidence: documented, source: platform}
   bandwidth_gb_s: {value: 172, confidence: fitted, source: operators}
   latency_cycles: {value: 217, confidence: fitted, source: operators}

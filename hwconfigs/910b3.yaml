@@ -1,4 +1,4 @@
-# The other 910B chips extend this file. docs/chips.md explains each key.
+# The other 910B chips extend this file. docs/chips.md and docs/timing-model.md explain the keys.
 format_version: 1
 description: Atlas A2, 20 AI cores, 64 GiB
 
@@ -8,7 +8,7 @@ sources:
   profiler: Constants of Huawei's profiler, github.com/Ascend/msopprof at d6c29dfa
   cost_model: The cost model of Huawei's matmul tiling, github.com/Hayden727/cann-ops at eef0ff7
   simulator: The configuration of Huawei's simulator of the 910B1
-  unmeasured: No public figure was found
+  unmeasured: No public value was found
   samples: Measurements in Huawei's samples, github.com/cannmirror/asc-devkit at 0da921b9
   tuning_sample: The scalar times of Huawei's matmul tuning sample, the series matmul_ladder of reports/accuracy.md
   matmul_guide: The constant-tiling and IBShare cases of Huawei's tuning guide, github.com/cannmirror/asc-devkit at 0da921b9
@@ -301,6 +301,7 @@ l2:
   same_line_cycles: {value: 22.2, confidence: fitted, source: kernels}
 
 dram:
+  kind: {value: HBM, confidence: documented, source: platform}
   size_gib: {value: 64, confidence: documented, source: platform}
   bandwidth_gb_s: {value: 1530, confidence: fitted, source: kernels}
   latency_cycles: {value: 214, confidence: fitted, source: kernels}

@@ -1,11 +1,12 @@
 """Past a limit of docs/limits.md, the refusal is quick and names its cause."""
 
-import importlib
+import pkgutil
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import npusim
 from npusim import asc
@@ -161,8 +162,8 @@ def meets(gm, ub, n):
     [
         (copies, True, LONG, "8,388,608 copies"),
         (computes, True, 100_000, "4,294,967,296 instructions"),
-        (computes, False, 10_000, "2,097,152 instructions for a run with numerics"),
-        (computes, False, LONG, "2,097,152 instructions for a run with numerics"),
+        (computes, False, 10_000, "2,097,152 instructions for a run that computes its results"),
+        (computes, False, LONG, "2,097,152 instructions for a run that computes its results"),
         (never_repeats, True, LONG, "134,217,728 steps"),
         (meets, True, 10**6, "524,288 barriers"),
     ],
@@ -195,12 +196,16 @@ def test_a_file_without_an_end_is_refused():
 
 
 def test_the_page_gives_each_limit_its_value():
-    page = (Path(__file__).parent.parent / "docs" / "limits.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| [^|]+ \| ([\d,]+)( MiB| GiB)? \| `([\w.]+)\.(\w+)` \|", page, re.M)
-    assert len(rows) == page.count("\n| ") - 1
-    for number, unit, module, name in rows:
-        stated = int(number.replace(",", "")) * {"": 1, " MiB": 2**20, " GiB": 2**30}[unit]
-        assert getattr(importlib.import_module(f"npusim.{module}"), name) == stated, name
+    tests = Path(__file__).parent
+    page = (tests.parent / "docs" / "limits.md").read_text(encoding="utf-8")
+    constants = yaml.safe_load((tests / "data" / "limits.yaml").read_text(encoding="utf-8"))
+    rows = dict(re.findall(r"^\| ([^|]+) \| ([^|]+) \|", page, re.M)[1:])
+    assert list(rows) == list(constants)
+    units = {"": 1, " MiB": 2**20, " GiB": 2**30}
+    for subject, text in rows.items():
+        numbers = re.findall(r"(\d[\d,]*)( MiB| GiB)?", text)
+        stated = [int(number.replace(",", "")) * units[unit] for number, unit in numbers]
+        assert stated == [pkgutil.resolve_name(f"npusim.{name}") for name in constants[subject]], subject
 
 
 def test_a_cycle_of_extends_is_refused(tmp_path):

@@ -219,4 +219,4 @@ def test_ctrl_c_in_replay_saves_the_rows_so_far(tmp_path, monkeypatch, capsys):
     assert list(saved.Status) == ["simulated", "interrupted"] * 2 and list(saved["Op Name"]) == list(whole["Op Name"])
     assert list(saved["Predicted(us)"].dropna()) == list(whole["Predicted(us)"][::2])
     printed = capsys.readouterr()
-    assert "after 2 of 4 rows" in printed.err and printed.out.startswith("2 rows on")
+    assert "after 2 of 4 rows" in printed.err and printed.out.startswith("2 of 2 rows simulated")

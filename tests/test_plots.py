@@ -19,18 +19,18 @@ def run():
     return npusim.run("add", length=2**23, cores=4, tile=1024, timing_only=True)
 
 
-def bars(ax, lane):
-    """Return the starts and ends of what is drawn in a lane, and its opacities."""
-    y = dict(zip((label.get_text() for label in ax.get_yticklabels()), ax.get_yticks()))[lane]
+def bars(ax, track):
+    """Return the starts and ends of what is drawn in a track, and its opacities."""
+    y = dict(zip((label.get_text() for label in ax.get_yticklabels()), ax.get_yticks()))[track]
     for drawn in ax.collections:
         corners = np.array([path.vertices[:4] for path in drawn.get_paths()])
         if len(corners) and np.allclose(corners[0, :2, 1], [y - 0.4, y + 0.4]):
             return corners[:, 0, 0], corners[:, 2, 0], drawn.get_facecolors()[:, 3]
 
 
-def band_cycles(ax, lane, cause):
-    """Return the time for which a lane shows a wait: its band's area, over the height of a whole wait."""
-    y = dict(zip((label.get_text() for label in ax.get_yticklabels()), ax.get_yticks()))[lane]
+def band_cycles(ax, track, cause):
+    """Return the time for which a track shows a wait: its band's area, over the height of a whole wait."""
+    y = dict(zip((label.get_text() for label in ax.get_yticklabels()), ax.get_yticks()))[track]
     for drawn in ax.collections:
         x, top = drawn.get_paths()[0].vertices.T if drawn.get_label() == cause else ([], [])
         if len(x) and abs(top.mean() - y) < 0.5:

@@ -88,7 +88,7 @@ NARROW = {
 }
 
 
-# The 310P moves words within a block only by its slow gather or by more copies. docs/operators/layout.md states these
+# The 310P moves words within a block only by its slow gather or by more copies. docs/operators.md states these
 # limits. Each comes with the width that is nearest to it.
 SLOWER_ON_310P = {
     "transpose_back": (3.2, 127), "concat": (3.2, 31), "to_nz": (3.2, 79), "swap_outer_axes": (4.2, 79),

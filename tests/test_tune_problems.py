@@ -36,6 +36,6 @@ def test_a_workload_without_a_space_tunes_any_size():
 
 
 @pytest.mark.parametrize(("name", "has_winner"), [("length", False), ("tile", True)])
-def test_a_sweep_names_no_quickest_among_problems(name, has_winner):
+def test_a_sweep_names_no_fastest_among_problems(name, has_winner):
     table = npusim.sweep("add", **{name: [2048, 4096]}, timing_only=True, jobs=1)
-    assert ("the quickest is" in describe_sweep(table)) == has_winner
+    assert ("the fastest is" in describe_sweep(table)) == has_winner

@@ -43,7 +43,7 @@ def test_bad_usage_gets_one_line(npusim, line, words):
 def test_a_missing_extra_says_what_to_install(npusim, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     status, _, err = npusim("sweep add --cluster nowhere")
-    assert status == 2 and "pip install 'npusim[cluster]'" in err
+    assert status == 2 and "pip install '.[cluster]'" in err
 
 
 def test_output_that_cannot_be_written_gets_one_line(npusim, monkeypatch):

@@ -28,13 +28,11 @@ _FEATURES = {
 _STARS: dict[int, str] = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
 _INTERNAL_METHODS = ("operand", "over")
 _INTRODUCTION = """\
-# The `asc` API
+# The basic API
 
-This page lists what `npusim.asc` has, and what each family of chips accepts. Arguments are those of pyasc 1.1.1.
-[Kernels](kernels.md) describes the language, and [matmul](matmul.md) and
-[the high-level API](high-level-api.md) describe `asc.adv`. [Names in C++](#names-in-c) gives the same API for
-[C++ kernels](cpp.md).
-`python -m validation.api_page > docs/api.md` writes this page."""
+This page lists the calls that are simulated, and what each family of chips accepts. It uses the spelling of
+pyasc 1.1.1, and [Names in C++](#names-in-c) translates that. [Instruction rules](instructions.md) describes what
+they do. `python -m validation.api_page > docs/api.md` writes this page."""
 _NOTATION = """\
 Each call has a line for each of its forms. `u8` marks an unsigned field of 8 bits, and `1..4095` gives a field's lowest
 and highest value. Any other value is an error. Limits that depend on the chip or on other arguments are not shown, but

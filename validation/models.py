@@ -144,10 +144,12 @@ latencies of vLLM on a 64 GB 910B4, from Cheongroach/910BvsH20, simulated on `91
 _METHOD = """The studied rows are batches 1, 8 and 64 of ResNet-18, -50 and -152, of VGG-16, and of BERT at 128 and 512
 tokens; and batches 1 and 32 of Qwen3-14B with 1,024 input tokens. Their errors guided the passes, the 310P's float16
 kernels and rates, and the default weight format of language models. The measured values of the other rows were in
-view, but nothing was tuned to them. `host.framework_op_us` is the only parameter fitted to whole models.
+view, but nothing was tuned to them. These parameters are fitted to the studied models:
+`host.framework_op_us`, the rates of AIPP, and on the 310B the stalls at L1, the requests in flight and the cost of
+turning the memory bus round.
 
 Of the further models, Inception-v3, MobileNetV2 and ViT-B/16 were left out before any of them was simulated. Batches 1,
 8 and 64 of the other five were studied.
 
-No measurement covers tensor parallelism, int8, mixtures of experts, an ONNX graph on a 910B or a language model on a
-310P."""
+No measurement covers several cards, int8, mixtures of experts, MLA, a camera pipeline, an ONNX graph on a 910B or a
+language model on a 310P."""

@@ -6,7 +6,7 @@ sources:
   profiles: Profiles of a 310P3, github.com/ychy7001/ascend310p-llm at f36f9ce
   library: Thresholds in HCCL's source of mid-2025, github.com/yzh1703456/cann-hccl at 9aeddc0
   borrowed: Taken from a 910B3 server, whose host link is also PCIe Gen4 x16
-  unmeasured: No public figure was found
+  unmeasured: No public value was found
 
 chip: 310p3
 cards: 4

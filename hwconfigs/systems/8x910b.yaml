@@ -9,14 +9,14 @@ sources:
   sweep: An hccl_test log of AlltoAll, github.com/superQCman/CPU_NPU_model at 6d5a7d6
   guide: The HCCL user guide, github.com/hicann/hccl at 09300b7
   library: Thresholds in HCCL's source of mid-2025, github.com/yzh1703456/cann-hccl at 9aeddc0
-  unmeasured: No public figure was found
+  unmeasured: No public value was found
 
 chip: 910b3
 cards: 8
 cards_per_server: {value: 8, confidence: documented, source: topology}
 
 host:
-  launch_us: {value: 20, confidence: assumed, source: Public figures run from a few us for a bare launch to tens through PyTorch}
+  launch_us: {value: 20, confidence: assumed, source: Public values run from a few us for a bare launch to tens through PyTorch}
   collective_us: {value: 129, confidence: fitted, source: sweep}
   graph_launch_us: {value: 20, confidence: assumed, source: Taken to cost as much as one kernel}
   task_gap_us: {value: 0.1, confidence: measured, source: traces}

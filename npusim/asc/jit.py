@@ -29,7 +29,7 @@ from npusim.staging.language import ConstExpr
 from npusim.staging.source import Source
 from npusim.staging.stager import Stager
 
-# pyasc's options that steer only its compiler.
+# pyasc's options that affect only its compiler.
 _COMPILER_OPTIONS = (
     "verify_sync",
     "always_compile",

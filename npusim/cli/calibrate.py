@@ -13,12 +13,18 @@ from npusim.cli.replay import Cache, Operators, Profile
 
 def calibrate(
     profile: Profile,
-    chip: Annotated[str | None, typer.Option("--chip", help="The chip to start from. By default the rows'.")] = None,
+    chip: Annotated[
+        str | None, typer.Option("--chip", metavar="CHIP", help="Start from this chip. The default is the profile's.")
+    ] = None,
     hw: options.Hw = None,
-    key: Annotated[list[str] | None, typer.Option("--key", help="Fit only this key. Repeat it for several.")] = None,
+    key: Annotated[
+        list[str] | None, typer.Option("--key", metavar="KEY", help="Fit only this parameter. Repeat it for several.")
+    ] = None,
     cache: Cache = "model",
-    rows: Annotated[int, typer.Option("--rows", min=1, help="How many distinct rows to fit to, at most.")] = 48,
-    rounds: Annotated[int, typer.Option("--rounds", min=1, help="How often to measure slopes and step.")] = 3,
+    rows: Annotated[
+        int, typer.Option("--rows", min=1, metavar="N", help="Fit to at most this many distinct rows.")
+    ] = 48,
+    rounds: Annotated[int, typer.Option("--rounds", min=1, metavar="N", help="Improve the fit this many times.")] = 3,
     operators: Operators = None,
     jobs: options.Jobs = None,
     out: Annotated[Path | None, typer.Option("--out", metavar="FILE.yaml", help="Save the chip file here.")] = None,

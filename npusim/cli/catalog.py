@@ -11,7 +11,8 @@ from npusim.replay.fitting import chip_parameters
 from npusim.workload.catalog import find_workload, workload_names
 
 _CHIP_COLUMNS = (
-    "chip", "cores", "MHz", "UB KiB", "L1 KiB", "L2 MiB", "DRAM GB/s", "fp16 TFLOPS", "int8 TOPS", "vector TFLOPS"
+    "chip", "cores", "MHz", "UB KiB", "L1 KiB", "L2 MiB", "DRAM GB/s", "DRAM", "fp16 TFLOPS", "int8 TOPS",
+    "vector TFLOPS",
 )  # fmt: skip
 
 
@@ -32,7 +33,7 @@ def _values(chip: Chip) -> dict[str, object]:
 
 
 def chips(
-    name: Annotated[str | None, typer.Argument(help="A chip's name, or a YAML file.")] = None,
+    name: Annotated[str | None, typer.Argument(help="Show this chip, given by its name or its YAML file.")] = None,
     hw: options.Hw = None,
     json: options.Json = False,
 ) -> None:
@@ -53,7 +54,13 @@ def _row(chip: Chip) -> tuple[str, ...]:
     cores = f"{chip.cube_cores} coupled" if chip.coupled else f"{chip.cube_cores} cube + {chip.vector_cores} vector"
     sizes = (chip.clock_mhz, chip.buffers.ub_kib, chip.buffers.l1_kib, chip.l2.size_mib, chip.dram.bandwidth_gb_s)
     peaks = (chip.cube_tflops(), chip.cube_tflops("int8"), chip.vector_tflops())
-    return chip.name, cores, *(f"{size:.0f}" for size in sizes), *(f"{peak:.1f}" for peak in peaks)
+    return (
+        chip.name,
+        cores,
+        *(f"{size:.0f}" for size in sizes),
+        chip.dram.kind or "",
+        *(f"{peak:.1f}" for peak in peaks),
+    )
 
 
 def _print_json(chip: Chip) -> None:

@@ -17,28 +17,40 @@ MAX_SIZES = 1000
 
 
 def collective(
-    name: Annotated[str, typer.Argument(help="all_reduce, all_gather, reduce_scatter, broadcast, all_to_all or send.")],
+    name: Annotated[
+        str, typer.Argument(help="Choose all_reduce, all_gather, reduce_scatter, broadcast, all_to_all or send.")
+    ],
     sizes: Annotated[
         str,
         typer.Option(
-            "--bytes", metavar="SIZES", help="64MiB, 1K,4K, or a range: 8K..64M doubles; 8K..64M:x4; 1M..8M:1M."
+            "--bytes",
+            metavar="SIZES",
+            help="Time these sizes, as in 64MiB or 1K,4K or 1M..8M:1M. The range 8K..64M doubles at each step.",
         ),
     ] = "8K..64M",
-    system: Annotated[str, typer.Option(help="COUNTxCHIP, as in 64x910b or 4x310p, or a YAML file.")] = DEFAULT_SYSTEM,
-    ranks: Annotated[int | None, typer.Option(help="Use only the first cards.")] = None,
+    system: Annotated[
+        str, typer.Option(help="Simulate this system, such as 64x910b, 4x310p or a YAML file.")
+    ] = DEFAULT_SYSTEM,
+    ranks: Annotated[int | None, typer.Option(help="Use only this many of the cards.")] = None,
     algorithm: Annotated[
         str | None,
-        typer.Option(help="mesh, ring, halving_doubling, nhr, pipeline, pairwise or direct. By default, HCCL's."),
+        typer.Option(
+            help="Replace HCCL's choice with mesh, ring, halving_doubling, nhr, pipeline, pairwise or direct."
+        ),
     ] = None,
-    dtype: Annotated[str, typer.Option(help="The element type.")] = "float32",
-    op: Annotated[str, typer.Option(metavar="sum|prod|max|min", help="The reduction.")] = "sum",
-    root: Annotated[int, typer.Option(help="The rank that broadcasts or sends.")] = 0,
-    mode: Annotated[str, typer.Option(metavar="eager|graph", help="A graph has no host cost for each call.")] = "eager",
+    dtype: Annotated[str, typer.Option(help="Use elements of this type.")] = "float32",
+    op: Annotated[str, typer.Option(metavar="sum|prod|max|min", help="Reduce with this operation.")] = "sum",
+    root: Annotated[int, typer.Option(help="Broadcast or send from this rank.")] = 0,
+    mode: Annotated[
+        str, typer.Option(metavar="eager|graph", help="In graph mode, the host spends no time on each call.")
+    ] = "eager",
     check: Annotated[bool, typer.Option("--check", help="Move real data, and compare it with NumPy's.")] = False,
-    timing_only: Annotated[bool, typer.Option("--timing-only", help="Only time, as is the default.")] = False,
+    timing_only: Annotated[
+        bool, typer.Option("--timing-only", help="Compute only the time, which is the default.")
+    ] = False,
     chip: Annotated[str | None, typer.Option(help="Put another chip in the system.")] = None,
     hw: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Change a key of the system or its chip.")
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Change a parameter of the system or its chip.")
     ] = None,
     out: options.OutDir = None,
     json: options.Json = False,

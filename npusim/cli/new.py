@@ -13,13 +13,22 @@ from npusim.project.generator import new_project
 
 
 def new(
-    description: Annotated[Path, typer.Argument(metavar="OPERATOR.json", help="An operator, in msopgen's JSON.")],
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder; by default the operator's name.")] = None,
+    description: Annotated[
+        Path, typer.Argument(metavar="OPERATOR.json", help="Give the operator's description, as for msopgen.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write this folder. The default is the operator's name.")
+    ] = None,
     language: Annotated[
         str | None,
-        typer.Option("--language", "--lang", metavar="asc|tik|dsl|cpp", help="By default the file's, or asc."),
+        typer.Option(
+            "--language",
+            "--lang",
+            metavar="asc|tik|dsl|cpp",
+            help="Write the kernel in this language. The default is the description's, or asc.",
+        ),
     ] = None,
-    op: Annotated[str | None, typer.Option(metavar="NAME", help="The operator, if the file has several.")] = None,
+    op: Annotated[str | None, typer.Option(metavar="NAME", help="Choose an operator, if the file has several.")] = None,
     json: options.Json = False,
 ) -> None:
     """Start an operator project: a kernel that already runs, its tiling, a reference and a test."""

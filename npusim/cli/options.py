@@ -19,40 +19,66 @@ Workload = Annotated[
     list[str],
     typer.Argument(
         metavar="WORKLOAD",
-        help="A shipped workload, C++ files, an operator's or a project's folder, FILE.py[:NAME] or a pyasc script. "
-        "sweep and compare also take a model.",
+        help="Give C++ files, an operator's folder, FILE.py[:NAME], a pyasc script, or a name from `npusim workloads`. "
+        "sweep and compare also take an ONNX model or a config.json.",
         show_default=False,
     ),
 ]
 Defines = Annotated[list[str] | None, typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro for C++.")]
 Include = Annotated[list[Path] | None, typer.Option("-I", metavar="DIR", help="Look for C++ headers in this folder.")]
-Chip = Annotated[str, typer.Option("--chip", help="A chip's name, or a YAML file.")]
-Set = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a workload parameter, or a C++ constant.")
+Chip = Annotated[
+    str, typer.Option("--chip", metavar="CHIP", help="Simulate this chip, given by its name or its YAML file.")
 ]
-Hw = Annotated[list[str] | None, typer.Option("--hw", metavar="KEY=VALUE", help="Change a key of the chip.")]
-TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Skip the numerics and the checks that need them.")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a C++ constant, an input or a parameter.")
+]
+Hw = Annotated[
+    list[str] | None,
+    typer.Option("--hw", metavar="KEY=VALUE", help="Change a parameter of the chip, such as clock_mhz."),
+]
+TimingOnly = Annotated[
+    bool,
+    typer.Option("--timing-only", help="Compute only the time, without the results and the checks that need them."),
+]
 _CACHE = typer.Option(
-    "--cache", metavar="cold|warm|steady", help="L2 is empty, holds the data, or is full of other dirty data."
+    "--cache",
+    metavar="cold|warm|steady",
+    help="Start with an L2 that is empty, holds the data, or is full of other kernels' results.",
 )
 Cache = Annotated[CacheState, _CACHE]
 CacheOrDefault = Annotated[CacheState | None, _CACHE]  # a model has a default of its own
 Allow = Annotated[
     list[str] | None,
-    typer.Option("--allow", metavar="KIND", help="Make errors of this kind warnings. Repeat it for several."),
+    typer.Option("--allow", metavar="KIND", help="Treat errors of this kind as warnings. Repeat it for several."),
 ]
 OutDir = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Save the results in this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Chips = Annotated[
-    list[str] | None, typer.Option("--chip", help="A chip's name, or a YAML file. Repeat it for several.")
+    list[str] | None,
+    typer.Option(
+        "--chip", metavar="CHIP", help="Simulate this chip, given by its name or file. Repeat it for several."
+    ),
 ]
 Vary = Annotated[
     list[str] | None,
-    typer.Option("--vary", metavar="NAME=VALUES", help="Values to try: 1,2,4 or 1..8 or 16..256:16 or 1024..65536:x2."),
+    typer.Option(
+        "--vary",
+        metavar="NAME=VALUES",
+        help="Try each value of a list or a range, as in 1,2,4 or 1..8 or 16..256:16 or 1024..65536:x2.",
+    ),
 ]
-Trials = Annotated[int | None, typer.Option("--trials", min=1, help="How many legal candidates to try.")]
-Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Worker processes. By default, one per core.")]
-Cluster = Annotated[str | None, typer.Option("--cluster", metavar="ADDRESS", help="The scheduler of a Dask cluster.")]
+Trials = Annotated[
+    int | None, typer.Option("--trials", min=1, metavar="N", help="Try at most this many valid candidates.")
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs", "-j", min=1, metavar="N", help="Use this many processes. The default is one for each CPU core."
+    ),
+]
+Cluster = Annotated[
+    str | None, typer.Option("--cluster", metavar="ADDRESS", help="Send the work to this Dask scheduler.")
+]
 
 Value: TypeAlias = bool | int | float | str | tuple["Value", ...] | None
 

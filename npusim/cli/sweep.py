@@ -80,7 +80,7 @@ def _print(table: "pd.DataFrame", as_json: bool, partial: bool) -> None:
         print(choices.describe_sweep(table))
         return
     rows = choices.records(table)
-    best = choices.quickest(rows)
+    best = choices.fastest(rows)
     found = {"time_us": best and best["time_us"], "best": best, "points": rows, "partial": partial}
     if disagreement := choices.disagreement(rows, table.attrs["problem"]):
         found["disagreement"] = disagreement

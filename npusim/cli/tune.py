@@ -27,7 +27,7 @@ def tune(
     out: options.OutDir = None,
     json: options.Json = False,
 ) -> None:
-    """Find the quickest tiling, and run it with all checks. --set fixes a parameter; --vary replaces its choices."""
+    """Find the fastest tiling, and run it with all checks. --set fixes a parameter; --vary replaces its choices."""
     if out:
         check_folder(out, ["report.html", "summary.json", "trials.csv"])
     try:

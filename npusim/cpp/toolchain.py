@@ -62,7 +62,7 @@ class LimitPassed(InputError):
 def zig_path() -> Path:
     package = importlib.util.find_spec("ziglang")
     if package is None or package.origin is None:
-        raise InputError("C++ needs a compiler; install it with: pip install 'npusim[cpp]'")
+        raise InputError("C++ needs a compiler; install npusim with its cpp extra, as in: pip install '.[cpp]'")
     return Path(package.origin).with_name("zig.exe" if sys.platform == "win32" else "zig")
 
 

@@ -1,4 +1,4 @@
-"""The TBE DSL: describe an operator on whole tensors, and leave the tiling to npusim. See docs/dsl.md."""
+"""The TBE DSL: describe an operator on whole tensors, and leave the tiling to npusim. See docs/languages.md."""
 
 # ruff: noqa: F401
 from npusim.dsl.calls import (

@@ -16,7 +16,7 @@ from npusim.hardware import Chip, ChipLike
 from npusim.progress import Interrupted
 from npusim.result.execution import CacheState
 from npusim.result.run import Run
-from npusim.views.exploration_text import describe_comparison, disagreement, quickest, row_name
+from npusim.views.exploration_text import describe_comparison, disagreement, fastest, row_name
 from npusim.views.limits import find_limit
 from npusim.workload.catalog import WorkloadLike, find_with_params
 from npusim.workload.model import ModelWorkload
@@ -51,8 +51,8 @@ class ChipComparison:
         return tables.table(self.rows, self.name, ["chip", *self.problem], self.problem)
 
     def summary(self) -> dict[str, object]:
-        """Return the quickest chip, its time and every row, ready for JSON. Of several problems, none is quickest."""
-        best = {} if self.problem else quickest(self.rows) or {}
+        """Return the fastest chip, its time and every row, ready for JSON. Of several problems, none is fastest."""
+        best = {} if self.problem else fastest(self.rows) or {}
         tuned = list(dict.fromkeys(name for found in self.tunings.values() for name in found.tuned))
         return {
             "name": self.name,

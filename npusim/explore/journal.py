@@ -1,4 +1,4 @@
-"""A sweep's finished points on disk: a header line, then one JSON object for each. docs/exploring.md has the format."""
+"""A sweep's finished points on disk: a header line, then one JSON object for each. docs/exports.md has the format."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""The steps of a tuning: list the candidates, time the promising ones, and check the quickest."""
+"""The steps of a tuning: list the candidates, time the promising ones, and check the fastest."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from npusim.workload.definition import Workload
 from npusim.workload.host import TooLargeForNumerics
 
 RUNNERS_UP = 4
-_CACHE_RIVALS = 7  # the next quickest, which are timed against the winner under the other cache states
+_CACHE_RIVALS = 7  # the next fastest, which are timed against the winner under the other cache states
 _ROUND = 12  # fixed, so that the result does not depend on the number of workers
 _ILLEGAL_PER_TRIAL = 3
 _MAX_REJECTED_WINNERS = 8
@@ -148,7 +148,7 @@ class Tuner:
         return self.candidates[number] == self._trial_point.params
 
     def _ranking(self) -> list[int]:
-        """Return the legal candidates, quickest first, without those that the host tiling made into an earlier one."""
+        """Return the legal candidates, fastest first, without those that the host tiling made into an earlier one."""
         legal = [number for number, result in self._results.items() if result.status == "ok"]
         # Of equals the default wins, since it changes nothing.
         legal.sort(key=lambda number: (self._results[number].time_us, not self._is_default(number), number))
@@ -158,7 +158,7 @@ class Tuner:
         return list(firsts.values())
 
     def check_leaders(self) -> Winner:
-        """Check the quickest candidates in turn, until one passes. If all give wrong results, the quickest wins."""
+        """Check the fastest candidates in turn, until one passes. If all give wrong results, the fastest wins."""
         first_error: Exception | None = None
         first_wrong: Winner | None = None
         rejected = 0
@@ -186,7 +186,7 @@ class Tuner:
         return first_wrong or self._raise_commonest_failure()
 
     def winners_by_cache(self, winner: Winner) -> list[dict[str, object]]:
-        """Return, for each other cache state under which a leader clearly beats the winner, the quickest of them."""
+        """Return, for each other cache state under which a leader clearly beats the winner, the fastest of them."""
         rivals = [number for number in self._ranking() if number != winner.number][:_CACHE_RIVALS]
         if not rivals or winner.run.correct is False:
             return []
@@ -205,7 +205,7 @@ class Tuner:
         return found
 
     def leader_so_far(self) -> Winner | None:
-        """Time the quickest candidate again to get its Run, without the checks, which may take long."""
+        """Time the fastest candidate again to get its Run, without the checks, which may take long."""
         self._enter_default()
         if not (ranking := self._ranking()):
             return None

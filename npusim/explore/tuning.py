@@ -1,4 +1,4 @@
-"""Searches a workload's space for its quickest legal choice of parameters."""
+"""Searches a workload's space for its fastest legal choice of parameters."""
 
 import functools
 import os
@@ -40,7 +40,7 @@ class Tuning:
     checked: bool  # whether the winner ran with numerics and all checks
     candidates: int
     tuned: list[str]  # the columns of the parameters that were searched
-    rows: list[dict[str, object]]  # every trial, quickest first
+    rows: list[dict[str, object]]  # every trial, fastest first
     partial: bool = False  # whether Ctrl-C cut the search short
     other_cache_winners: list[dict[str, object]] = field(default_factory=list)  # for the states with another winner
 
@@ -55,7 +55,7 @@ class Tuning:
 
     @functools.cached_property
     def trials(self) -> "pd.DataFrame":
-        """A row for each candidate that was tried, quickest first, with the columns of a sweep and `bound_us`."""
+        """A row for each candidate that was tried, fastest first, with the columns of a sweep and `bound_us`."""
         return tables.table(self.rows, self.best.name, self.tuned)
 
     @property

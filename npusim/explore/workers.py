@@ -58,7 +58,9 @@ class Workers:
         try:
             import distributed
         except ImportError:
-            raise InputError("a cluster needs Dask: pip install 'npusim[cluster]'") from None
+            raise InputError(
+                "a cluster needs Dask; install npusim with its cluster extra, as in: pip install '.[cluster]'"
+            ) from None
         if isinstance(self._cluster, distributed.Client):
             return self._cluster
         try:

@@ -1,4 +1,4 @@
-"""The schema of a chip file. docs/chips.md explains each key."""
+"""The schema of a chip file. docs/chips.md and docs/timing-model.md explain the keys."""
 
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
@@ -219,6 +219,7 @@ class L2(Section):
 
 
 class Dram(Section):
+    kind: Literal["HBM", "LPDDR"] | None = None
     size_gib: Positive
     bandwidth_gb_s: Positive
     latency_cycles: Amount
@@ -227,6 +228,10 @@ class Dram(Section):
     burst_overhead_bytes: Amount
     drift_cycles: Amount
     turnaround_cost_ratio: Amount
+
+    @property
+    def label(self) -> str:
+        return f"DRAM ({self.kind})" if self.kind else "DRAM"
 
 
 class AiCpu(Section):

@@ -79,7 +79,7 @@ class LayoutKernels(NamedTuple):
 class KernelStart(NamedTuple):
     code_bytes: int = 0
     start_cycles: int = 0
-    turn_cycles: int = 0  # for each further core
+    turn_cycles: int = 0  # for each further core, probably as cores read the same tiling data in turn
 
 
 class VectorKernel(NamedTuple):

@@ -1,4 +1,4 @@
-"""Work of the scalar unit: single reads and writes, its data cache, and stated work."""
+"""Work of the scalar unit: single reads and writes, its data cache, and asc.scalar_work."""
 
 from typing import cast
 

@@ -69,7 +69,7 @@ def check_cache_state(cache: str) -> None:
 def find_writer(chip: Chip, executions: Sequence[Execution], array: object, index: ElementIndex) -> Writer | None:
     """Return what last wrote an element of an array that launches took, or None if nothing did."""
     if not executions or not all(execution.numerics for execution in executions):
-        raise InputError("only a run with numerics, made in this process, knows what wrote an element")
+        raise InputError("only a run that computed its results in this process knows what wrote an element")
     taken = False
     for execution in reversed(executions):
         record = execution.launch.as_record(chip, execution.traces)

@@ -1,4 +1,4 @@
-"""Images on their way into a model: DVPP decodes and resizes them, and AIPP converts them. See docs/cameras.md.
+"""Images on their way into a model: DVPP decodes and resizes them, and AIPP converts them. See docs/models.md.
 
 These tasks take the time of the chip's rates, and compute no pixels.
 """

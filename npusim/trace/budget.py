@@ -98,7 +98,9 @@ class Budget:
             self._ends = traces is not None
             left = max(left, sum(trace.body.size for trace in traces or ()))
         if self._numerics and left > MAX_COMPUTED_OPS:
-            message = f"the launch passes the limit of {MAX_COMPUTED_OPS:,} instructions for a run with numerics"
+            message = (
+                f"the launch passes the limit of {MAX_COMPUTED_OPS:,} instructions for a run that computes its results"
+            )
             raise PastLimit("capacity", f"{message}; check its loops, or run it timing-only")
         if self._effort > self._allowed_effort:
             raise PastLimit("capacity", "the second run takes much longer than the first")

@@ -78,7 +78,7 @@ class SlicedRun:
         error = Fault(
             "unsupported",
             f"{fault.decides} depends on {self._reasons[gap]}. A timing-only run needs real values for what decides "
-            "a branch, a size or an address: pass a NumPy array in its place, or run with numerics",
+            "a branch, a size or an address: pass a NumPy array in its place, or run without --timing-only",
         )
         error.add_cause(f"The value is read at {read.line}", read.line)
         return error

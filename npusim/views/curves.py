@@ -26,7 +26,7 @@ def curves(
     y: str = "time_us",
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a column against a choice, with a curve for each value of `by`. Each point is its quickest row."""
+    """Draw a column against a choice, with a curve for each value of `by`. Each point is its fastest row."""
     counts = {name: len(levels(table[name])[1]) for name in varied(table)}
     x = x or max(counts, key=lambda name: (name != "chip", counts[name]), default=None)
     if x is None:

@@ -22,11 +22,11 @@ _MAX_HEAT_MAPS = 8
 
 
 def write_sweep_page(table: pd.DataFrame, path: Path) -> None:
-    names, best = choices.varied(table), choices.quickest_of_sweep(table)
+    names, best = choices.varied(table), choices.fastest_of_sweep(table)
     facts = {"points": ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())}
     images = []
     if best:
-        facts["quickest"] = choices.settings_text(best, names or ["chip"])
+        facts["fastest"] = choices.settings_text(best, names or ["chip"])
         facts["time"] = f"{best['time_us']:,.2f} µs, limited by {best['limit']}"
     if names and (table.status == "ok").any():
         images = [curves(table, ax=offscreen_axes()), *_heat_maps(table)]
@@ -119,6 +119,6 @@ def _point_tables(table: pd.DataFrame, names: list[str]) -> Sections:
         [*names, "time_us", *(name for name in choices.MODEL_RESULTS if name in table), "limit", *shares, *warnings]
     ]
     return {
-        "Points that ran, quickest first": [Table(shown, dict.fromkeys(shares, ".0%"))] if len(ran) else [],
+        "Points that ran, fastest first": [Table(shown, dict.fromkeys(shares, ".0%"))] if len(ran) else [],
         "Other points": [others[[*names, "status", "reason"]]] if len(others) else [],
     }

@@ -109,7 +109,7 @@ def _time_us(row: TableRow) -> float:
     return time_us if row["status"] == "ok" and isinstance(time_us, int | float) else math.inf
 
 
-def quickest(rows: Sequence[_R]) -> _R | None:
+def fastest(rows: Sequence[_R]) -> _R | None:
     return min((row for row in rows if row["status"] == "ok"), key=_time_us, default=None)
 
 
@@ -146,22 +146,22 @@ def text_table(rows: Sequence[TableRow], names: Sequence[str], indent: str = "")
     return "\n".join(indent + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in cells)
 
 
-def quickest_of_sweep(table: "pd.DataFrame") -> TableRow | None:
+def fastest_of_sweep(table: "pd.DataFrame") -> TableRow | None:
     """Points that solve different problems have no winner."""
-    return None if table.attrs.get("problem") else quickest(records(table))
+    return None if table.attrs.get("problem") else fastest(records(table))
 
 
 def describe_sweep(table: "pd.DataFrame") -> str:
     rows, names = records(table), varied(table) or ["chip"]
-    best, ran = quickest_of_sweep(table), sum(row["status"] == "ok" for row in rows)
+    best, ran = fastest_of_sweep(table), sum(row["status"] == "ok" for row in rows)
     if len(rows) > _MAX_ROWS:
         shown = sorted(rows, key=_time_us)[:_MAX_ROWS]
-        lines = [text_table(shown, names), f"These are the {_MAX_ROWS} quickest; --out or --json gives every point."]
+        lines = [text_table(shown, names), f"These are the {_MAX_ROWS} fastest; --out or --json gives every point."]
     else:
         lines = [text_table(rows, names)]
     verdict = f"{ran:,} of {len(rows):,} points ran"
     lines.append(
-        verdict + (f"; the quickest is {settings_text(best, names)}, {best['time_us']:,.2f} us" if best else "")
+        verdict + (f"; the fastest is {settings_text(best, names)}, {best['time_us']:,.2f} us" if best else "")
     )
     warned = [row for row in rows if row.get("warnings")]
     if warned:
@@ -227,7 +227,7 @@ def tuning_facts(tuning: TuningSummary) -> dict[str, str]:
 def describe_tuning(summary: Mapping[str, object]) -> str:
     tuning = TuningSummary.model_validate(summary)
     given = settings_text(tuning.params, [name for name in tuning.params if name not in tuning.tuned])
-    lines = [f"{tuning.name} on {tuning.chip}  {given}"]
+    lines = [f"{tuning.name} on {tuning.chip}  {given}".rstrip()]
     lines += [f"  {label:<10}{text}" for label, text in tuning_facts(tuning).items()]
     for heading, rows in (("runners-up", tuning.runners_up), ("faulty candidates", tuning.faulty[:4])):
         if rows and tuning.tuned:
@@ -264,7 +264,7 @@ def describe_problem_tunings(summary: Mapping[str, object]) -> str:
 def chip_facts(row: TableRow, tuned: Sequence[str]) -> dict[str, str]:
     if row["status"] != "ok":
         return {"wrong" if row["status"] == "wrong" else "does not run": f"[{row['status']}] {row['reason']}"}
-    behind = "" if row["relative_time"] == 1 else f", {row['relative_time']:.2f}x the quickest"
+    behind = "" if row["relative_time"] == 1 else f", {row['relative_time']:.2f}x the fastest"
     rates = (("cube", "cube_tflops", "TFLOPS"), ("vector", "vector_tflops", "TFLOPS"), ("DRAM", "dram_gb_s", "GB/s"))
     facts = {
         "time": f"{row['time_us']:,.2f} us{behind}",

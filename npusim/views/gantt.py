@@ -1,4 +1,4 @@
-"""Lanes of a timeline. They are drawn again for each view, so that zooming in brings out single instructions."""
+"""Tracks of a timeline. They are drawn again for each view, so that zooming in brings out single instructions."""
 
 import functools
 from collections import defaultdict
@@ -22,16 +22,16 @@ from npusim.views.style import CAUSE_STYLES, FAINT, PIPE_COLOURS, cause_key, leg
 from npusim.views.unroll import Unrolled, unroll
 
 _BINS = 600
-_MAX_BARS = 1200  # in a lane; past that it is shaded by how busy it is
-_MAX_LABELLED_LANES = 64
+_MAX_BARS = 1200  # in a track; past that it is shaded by how busy it is
+_MAX_LABELLED_TRACKS = 64
 _LATENCY_OPACITY = 0.3
-_HALF_LANE, _WAIT_HEIGHT = 0.4, 0.4  # a pipe that only waits fills the lower half of its lane
-_VISIBLE_SHARE = 0.004  # of a lane
+_HALF_TRACK, _WAIT_HEIGHT = 0.4, 0.4  # a pipe that only waits fills the lower half of its track
+_VISIBLE_SHARE = 0.004  # of a track
 
 Marks = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # starts and ends in cycles, and opacities
 
 
-class _PipeLane(NamedTuple):
+class _PipeTrack(NamedTuple):
     run: RecordedRun
     pipe: Pipe
     groups: tuple[GroupSchedule, ...]
@@ -41,7 +41,7 @@ class _PipeLane(NamedTuple):
 class Gantt:
     def __init__(self, ax: Axes) -> None:
         self.ax = ax
-        self._lanes: list[_PipeLane] = []
+        self._tracks: list[_PipeTrack] = []
         self._labels: dict[float, str] = {}
         self._core_labels: dict[float, str] = {}
         self._drawn: list[Collection] = []
@@ -62,7 +62,7 @@ class Gantt:
             self._core_labels[self._y] = name
             for pipe in Pipe:
                 if any(pipe in self._columns[group].pipes for group in groups):
-                    self._lanes.append(_PipeLane(run, pipe, groups, self._y))
+                    self._tracks.append(_PipeTrack(run, pipe, groups, self._y))
                     self._labels[self._y] = f"{name} {pipe}"
                     self._y += 1
             self._y += 0.4
@@ -79,10 +79,10 @@ class Gantt:
             )
 
     def show(self, start_us: float, end_us: float) -> Axes:
-        labels = self._labels if len(self._labels) <= _MAX_LABELLED_LANES else self._core_labels
+        labels = self._labels if len(self._labels) <= _MAX_LABELLED_TRACKS else self._core_labels
         self.ax.set_yticks(list(labels), list(labels.values()), fontsize="small")
         if labels is self._core_labels:
-            pipes = [pipe for pipe in Pipe if any(lane.pipe is pipe for lane in self._lanes)]
+            pipes = [pipe for pipe in Pipe if any(track.pipe is pipe for track in self._tracks)]
             self._pipe_keys = [Patch(color=PIPE_COLOURS[pipe], label=pipe) for pipe in pipes]
         self.ax.tick_params(axis="y", length=0)
         self.ax.set(ylim=(self._y - 0.8, -0.6), xlabel="time (µs)")
@@ -97,8 +97,8 @@ class Gantt:
         views: dict[GroupSchedule, Unrolled] = {}
         known: dict[tuple[Pipe, tuple[GroupSchedule, ...]], tuple[list[np.ndarray], dict[Cause, np.ndarray]]] = {}
         causes: set[Cause] = set()
-        for lane in self._lanes:
-            pipe, groups, clock = lane.pipe, lane.groups, lane.run.chip.clock_mhz
+        for track in self._tracks:
+            pipe, groups, clock = track.pipe, track.groups, track.run.chip.clock_mhz
             edges = np.linspace(min(self.ax.get_xlim()), max(self.ax.get_xlim()), _BINS + 1) * clock
             if (pipe, groups) not in known:
                 views |= {g: unroll(g, edges[0], edges[-1], edges[1] - edges[0]) for g in groups if g not in views}
@@ -107,7 +107,7 @@ class Gantt:
                 known[pipe, groups] = columns, self._wait_shares(own, pipe, edges)
             marks, shares = known[pipe, groups]
             causes |= shares.keys()
-            for collection in (_bars(lane, marks, edges), *_wait_bands(lane, shares, edges)):
+            for collection in (_bars(track, marks, edges), *_wait_bands(track, shares, edges)):
                 self._drawn.append(self.ax.add_collection(collection, autolim=False))
         if keys := self._pipe_keys + [cause_key(cause) for cause in Cause if cause in causes]:
             legend(self.ax, handles=keys, title=None if self._pipe_keys else "blocked by")
@@ -144,12 +144,12 @@ class Gantt:
         return [(edges[:-1], edges[1:], share.clip(0, 1))]
 
 
-def _bars(lane: _PipeLane, marks: list[np.ndarray], edges: np.ndarray) -> PolyCollection:
+def _bars(track: _PipeTrack, marks: list[np.ndarray], edges: np.ndarray) -> PolyCollection:
     start, end, opacity = marks
     corners = np.empty((len(start), 4, 2))
-    corners[..., 0] = np.c_[start, start, end, end] / lane.run.chip.clock_mhz
-    corners[..., 1] = lane.y + np.r_[-1, 1, 1, -1] * _HALF_LANE
-    colours = np.tile(to_rgba(PIPE_COLOURS[lane.pipe]), (len(start), 1))
+    corners[..., 0] = np.c_[start, start, end, end] / track.run.chip.clock_mhz
+    corners[..., 1] = track.y + np.r_[-1, 1, 1, -1] * _HALF_TRACK
+    colours = np.tile(to_rgba(PIPE_COLOURS[track.pipe]), (len(start), 1))
     colours[:, 3] = opacity
     shaded = len(start) == _BINS and start[0] == edges[0]
     # Only a bar that is wide enough to survive it gets a white edge.
@@ -160,9 +160,9 @@ def _bars(lane: _PipeLane, marks: list[np.ndarray], edges: np.ndarray) -> PolyCo
     return bars
 
 
-def _wait_bands(lane: _PipeLane, shares: dict[Cause, np.ndarray], edges: np.ndarray) -> Iterator[PolyCollection]:
-    """Stack the causes from the foot of the lane."""
-    x, foot = np.repeat(edges, 2)[1:-1] / lane.run.chip.clock_mhz, np.full(2 * _BINS, lane.y + _HALF_LANE)
+def _wait_bands(track: _PipeTrack, shares: dict[Cause, np.ndarray], edges: np.ndarray) -> Iterator[PolyCollection]:
+    """Stack the causes from the foot of the track."""
+    x, foot = np.repeat(edges, 2)[1:-1] / track.run.chip.clock_mhz, np.full(2 * _BINS, track.y + _HALF_TRACK)
     for cause, share in shares.items():
         top = foot - np.repeat(share.clip(0, 1), 2) * _WAIT_HEIGHT
         colour, hatch = CAUSE_STYLES[cause]

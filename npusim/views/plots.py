@@ -42,12 +42,12 @@ def timeline(
     start_us: float = 0.0,
     end_us: float | None = None,
 ) -> Axes:
-    """A lane for each pipe of the chosen cores.
+    """A track for each pipe of the chosen cores.
 
     A pale tail is the time until a result can be used, and a low band a wait.
     """
     window, chosen = _window(run, start_us, end_us), choose_cores(run, cores)
-    chart = Gantt(axes(ax, f"{title(run)}: {run.time_us:,.2f} µs", lanes_height(len(chosen))))
+    chart = Gantt(axes(ax, f"{title(run)}: {run.time_us:,.2f} µs", tracks_height(len(chosen))))
     chart.add(run, chosen)
     return chart.show(*window)
 
@@ -66,13 +66,13 @@ def side_by_side(
     runs = first, second
     longest = max(runs, key=lambda run: run.time_us)
     window, chosen = _window(longest, start_us, end_us), [choose_cores(run, cores) for run in runs]
-    chart = Gantt(axes(ax, "", lanes_height(sum(map(len, chosen))) + 0.4))
+    chart = Gantt(axes(ax, "", tracks_height(sum(map(len, chosen))) + 0.4))
     for run, shown, label in zip(runs, chosen, labels or distinct_labels(runs)):
         chart.add(run, shown, f"{label}: {run.time_us:,.2f} µs")
     return chart.show(*window)
 
 
-def lanes_height(cores: int) -> float:
+def tracks_height(cores: int) -> float:
     return min(1.2 + 1.3 * cores, 14)
 
 
@@ -160,18 +160,18 @@ def activity(
 ) -> Axes:
     """Each pipe's busy share over time, as the mean over the chosen cores of each kind."""
     intervals, chosen = _Intervals(run, start_us, end_us, bins), choose_cores(run, cores)
-    lanes: dict[tuple[str, Pipe], np.ndarray] = {}
+    tracks: dict[tuple[str, Pipe], np.ndarray] = {}
     for view, count in intervals.views(chosen):
         kind = view.group.cores[0].kind
         for pipe in view.group.busy_cycles:
             share = view.busy_share(pipe, intervals.edges) * count / sum(core.kind is kind for core in chosen)
-            lanes[kind, pipe] = lanes.get((kind, pipe), 0) + share
-    order = sorted(lanes, key=lambda lane: (lane[0], PIPE_ORDER.index(lane[1])))
-    ax = axes(ax, f"{title(run)}: how busy each pipe is over time (a full lane is 100%)", 1.2 + 0.4 * len(lanes))
-    for y, lane in enumerate(order):
+            tracks[kind, pipe] = tracks.get((kind, pipe), 0) + share
+    order = sorted(tracks, key=lambda track: (track[0], PIPE_ORDER.index(track[1])))
+    ax = axes(ax, f"{title(run)}: how busy each pipe is over time (a full row is 100%)", 1.2 + 0.4 * len(tracks))
+    for y, track in enumerate(order):
         ax.axhspan(y - 0.42, y + 0.42, color=FAINT, alpha=0.5, linewidth=0, zorder=0)
-        tops = y + 0.42 - 0.84 * np.minimum(lanes[lane], 1)
-        ax.stairs(tops, intervals.edges_us, baseline=y + 0.42, fill=True, color=PIPE_COLOURS[lane[1]])
+        tops = y + 0.42 - 0.84 * np.minimum(tracks[track], 1)
+        ax.stairs(tops, intervals.edges_us, baseline=y + 0.42, fill=True, color=PIPE_COLOURS[track[1]])
     _label_pipes(ax, order)
     ax.set(xlim=intervals.edges_us[[0, -1]], xlabel="time (µs)")
     return ax
@@ -217,7 +217,7 @@ def bandwidth(
         dram_bytes = group.demands[:, [DRAM_READ_BYTES, DRAM_WRITE_BYTES]].sum(1)
         l2 += view.rate(start, done, resources.transferred_by_row(group), intervals.edges) * count
         dram += view.rate(start, done, dram_bytes, intervals.edges) * count
-    for name, rate, peak, colour in (("L2", l2, chip.l2, "#a67bd0"), ("DRAM", dram, chip.dram, INK)):
+    for name, rate, peak, colour in (("L2", l2, chip.l2, "#a67bd0"), (chip.dram.label, dram, chip.dram, INK)):
         intervals.draw(ax, rate * chip.clock_mhz / 1e3, name, colour)
         ax.axhline(peak.bandwidth_gb_s, color=colour, ls=":", linewidth=1, label=f"{name} peak")
     return intervals.finish(ax, "GB/s", shares=False)

@@ -29,7 +29,7 @@ def headline(run: RecordedRun) -> dict[str, str]:
     reached = {
         "cube": ("cube", f"{metrics['cube_tflops']:,.1f} TFLOPS"),
         "vector": ("vector", f"{metrics['vector_tflops']:,.2f} TFLOPS"),
-        "dram": ("DRAM", f"{metrics['dram_gb_s']:,.0f} GB/s"),
+        "dram": (run.chip.dram.label, f"{metrics['dram_gb_s']:,.0f} GB/s"),
     }
     shares = metrics["share_of_peak"]
     peaks = [f"{name} {shares[unit]:.1%} ({rate})" for unit, (name, rate) in reached.items() if shares[unit]]
@@ -80,5 +80,5 @@ def _opening(run: RecordedRun) -> list["Block"]:
     from npusim.views.page import Preformatted
     from npusim.views.style import offscreen_axes
 
-    timeline = plots.timeline(run, offscreen_axes(plots.lanes_height(len(choose_cores(run, None)))))
+    timeline = plots.timeline(run, offscreen_axes(plots.tracks_height(len(choose_cores(run, None)))))
     return [headline(run), *(Preformatted(str(finding)) for finding in run.findings), timeline]

@@ -46,7 +46,7 @@ def plot(
     table: pd.DataFrame, ax: "Axes | None" = None, *, devices: int | Iterable[int] | None = None, start_us: float = 0.0,
     end_us: float | None = None,
 ) -> "Axes":  # fmt: skip
-    """A lane for each stream, and one for the host thread that feeds them. By default, the first eight devices."""
+    """A track for each stream, and one for the host thread that feeds them. By default, the first eight devices."""
     from matplotlib.patches import Patch
 
     used = sorted(set(table["device"].tolist()))
@@ -58,26 +58,26 @@ def plot(
     if not start_us < end_us:
         raise InputError(f"the window from {start_us:g} to {end_us:g} us is empty")
     table = table[table["device"].isin(chosen)].sort_values("device", kind="stable")
-    lanes = table.groupby(["device", "stream"], sort=False)
-    ax = axes(ax, f"Tasks by device and stream: {total_us:,.1f} µs", min(1.3 + 0.35 * len(lanes), 14))
-    for y, (_, lane) in enumerate(lanes):
-        _draw_lane(ax, lane, y, start_us, end_us)
-    ax.set_yticks(range(len(lanes)), [f"{device}: {stream}" for (device, stream), _ in lanes], parse_math=False)
-    ax.set(xlim=(start_us, end_us), ylim=(len(lanes) - 0.5, -0.5), xlabel="time (µs)", ylabel="device: stream")
+    tracks = table.groupby(["device", "stream"], sort=False)
+    ax = axes(ax, f"Tasks by device and stream: {total_us:,.1f} µs", min(1.3 + 0.35 * len(tracks), 14))
+    for y, (_, track) in enumerate(tracks):
+        _draw_track(ax, track, y, start_us, end_us)
+    ax.set_yticks(range(len(tracks)), [f"{device}: {stream}" for (device, stream), _ in tracks], parse_math=False)
+    ax.set(xlim=(start_us, end_us), ylim=(len(tracks) - 0.5, -0.5), xlabel="time (µs)", ylabel="device: stream")
     kinds = set(table["kind"])
     legend(ax, handles=[Patch(color=colour, label=kind) for kind, colour in _COLOURS.items() if kind in kinds])
     return ax
 
 
-def _draw_lane(ax: "Axes", lane: pd.DataFrame, y: int, start_us: float, end_us: float) -> None:
+def _draw_track(ax: "Axes", track: pd.DataFrame, y: int, start_us: float, end_us: float) -> None:
     letter_us = (end_us - start_us) / _LETTERS_ACROSS
-    lane = lane.assign(start_us=lane["start_us"].clip(lower=start_us), end_us=lane["end_us"].clip(upper=end_us))
-    lane = lane[lane["end_us"] > lane["start_us"]]
-    widths = lane["end_us"] - lane["start_us"]
+    track = track.assign(start_us=track["start_us"].clip(lower=start_us), end_us=track["end_us"].clip(upper=end_us))
+    track = track[track["end_us"] > track["start_us"]]
+    widths = track["end_us"] - track["start_us"]
     ax.broken_barh(
-        list(zip(lane["start_us"], widths)), (y - 0.4, 0.8), facecolors=lane["kind"].map(_COLOURS).tolist(),
+        list(zip(track["start_us"], widths)), (y - 0.4, 0.8), facecolors=track["kind"].map(_COLOURS).tolist(),
         edgecolors="white", linewidths=((widths > letter_us / 2) * 0.5).tolist(),
     )  # fmt: skip
-    for task in lane[widths > letter_us * (lane["name"].map(len) + 1)].itertuples():
+    for task in track[widths > letter_us * (track["name"].map(len) + 1)].itertuples():
         middle = (task.start_us + task.end_us) / 2
         ax.text(middle, y, task.name, ha="center", va="center", color="white", size="x-small", parse_math=False)

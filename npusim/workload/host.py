@@ -72,7 +72,7 @@ class Host:
         if self._bytes > MAX_ARRAY_BYTES:
             raise TooLargeForNumerics(
                 f"'{name}' takes the arrays to {self._bytes / 2**20:,.0f} MiB, past the limit of "
-                f"{MAX_ARRAY_BYTES // 2**20:,} MiB for a run with numerics; run it timing-only"
+                f"{MAX_ARRAY_BYTES // 2**20:,} MiB for a run that computes its results; run it timing-only"
             )
         self._arrays[name] = np.asanyarray(make(blank.shape, blank.dtype))
         return self._arrays[name]

@@ -14,14 +14,16 @@ def test_the_api_page_is_current():
     assert (DOCS / "api.md").read_text() == api_page.page(), "run: python -m validation.api_page > docs/api.md"
 
 
-def test_the_chips_page_explains_every_key():
+def test_the_manual_explains_every_key_of_a_chip():
     keys = {
         key
         for section in schema.Section.__subclasses__()
         if section.__module__ == schema.__name__
         for key in section.model_fields
     }
-    assert keys - set(re.findall(r"`(\w+)`", (DOCS / "chips.md").read_text())) == {"provenance"}
+    pages = (DOCS / "chips.md").read_text() + (DOCS / "timing-model.md").read_text()
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", pages, re.S))
+    assert keys - set(re.findall(r"\w+", code)) == {"provenance"}
 
 
 def test_the_chip_file_on_the_page_loads(tmp_path):

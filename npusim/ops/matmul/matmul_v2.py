@@ -1,7 +1,9 @@
 """How Huawei's MatMulV2 tiles a product on a 910B. Its rules are public, in cache_tiling.cc of cann-ops.
 
 Each core gets one block of the result. The rules list ways to cut the result and to fill L1, and take the one that
-their own estimate finds quickest. That estimate is the vendor's, so it does not follow a chip file's rates.
+their own estimate finds quickest. That estimate is the vendor's, so it does not follow a chip file's rates, and
+the rules use no more L1 than Huawei's chips have. Basic tiles are ranked by a simpler estimate than Huawei's, which
+often picks the same tile turned round.
 """
 
 import functools

@@ -40,7 +40,14 @@ def matmul(
 ) -> HostArray | Nz:  # fmt: skip
     """Return activation(a b * scale * token_scale + bias) + residual. Leading axes are broadcast as in NumPy.
 
-    docs/operators/matmul.md explains the arguments. `knobs` are fields of BlockShape and of MatmulTiling.
+    `Nz.pack` stores an operand as FRACTAL_NZ. int4 needs `transpose_b`, and on the 310P int8 is slow without it.
+    `bias` and `scale` have a value for each column, and `token_scale` one for each row. An int32 bias is added before
+    the scales, and Fixpipe applies a `scale` from `quantisation_words`. With `weight_scale`, an int8 `b` stands for
+    (b + weight_offset) * weight_scale. `group_sizes` are the rows of `a` for each matrix of `b`: a list is compiled
+    in, and an array is read by the kernel. Integers give int32, or float16 with a scale, unless `out_dtype` is set.
+
+    Tiles are (m, n, k) in multiples of 16, and `knobs` are fields of BlockShape and of MatmulTiling. With a tile, what
+    is left open follows catlass's ping-pong example. Without one, the tiling follows Huawei's MatMulV3.
     """
     device = Device.current()
     left, right = MatmulOperand.of("a", a, transpose_a), MatmulOperand.of("b", b, transpose_b)

@@ -1,7 +1,14 @@
-"""Vector operators, all from one generator. docs/operators/vector.md describes them.
+"""Vector operators, all from one generator, which makes a tiled kernel of an expression. `dir(vector)` lists them.
 
 `vector.gelu(x)` runs an operator on arrays. `vector.expr.gelu(x)` only builds its expression, to be fused with
 others by `evaluate`, or issued on UB tensors inside another kernel by a `Formula`.
+
+Each takes `cores`, the most elements of a `tile`, its most `rows`, and 1 to 4 `buffers`. A reduction shares a launch
+with the work around it if a tile holds its whole axis. On the 310P, rows that end inside a block are added into a
+cleared output with atomics.
+
+Arithmetic in float16 and float32 rounds at each step, while reductions and longer functions work in float32. Mixed
+operands take the wider type, `div` of integers gives float32, and sums of small integers are int32.
 """
 
 from collections.abc import Callable

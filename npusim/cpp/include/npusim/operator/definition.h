@@ -35,7 +35,7 @@ private:
 #define NPUSIM_FLAG(method) auto& method() { return record(#method), *this; }
 #define NPUSIM_NUMBER(method, Type) auto& method(Type value) { return record(#method, (int64_t)value), *this; }
 #define NPUSIM_VALUE(method, ...) auto& method(const __VA_ARGS__& value) { return record(#method, value), *this; }
-// These only steer CANN's build, its graph compiler or the generated aclnn functions.
+// These only affect CANN's build, its graph compiler or the generated aclnn functions.
 #define NPUSIM_FOR_CANN(method) template <class... T> auto& method(const T&...) { return *this; }
 
 namespace gert {
