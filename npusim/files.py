@@ -19,18 +19,23 @@ def shipped(folder: str) -> Path:
     return in_wheel if in_wheel.is_dir() else package.parent / folder
 
 
-def read_text(path: Path, limit_bytes: int) -> str:
-    """Read a UTF-8 file, with or without a byte-order mark."""
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(limit_bytes + 1) if path.stat().st_size <= limit_bytes else None
-        if content is None or len(content) > limit_bytes:  # a pipe or a device has no size to ask for
-            raise InputError(f"{path}: the file is larger than the limit of {limit_bytes / 2**20:g} MiB")
-        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    if content is None or len(content) > limit_bytes:  # a pipe or a device has no size to ask for
+        raise InputError(f"{path}: the file is larger than the limit of {limit_bytes / 2**20:g} MiB")
+    return content
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """Read a UTF-8 file, with or without a byte-order mark."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, limit_bytes)), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
 @contextmanager

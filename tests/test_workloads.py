@@ -37,3 +37,22 @@ def test_a_small_run_imports_no_heavy_library():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "simpy" in modules
     assert not {"ml_dtypes", "pandas", "matplotlib"} & set(modules)
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "big5", "utf-8-sig"])
+def test_a_workload_is_read_in_the_encoding_that_it_declares(tmp_path, encoding):
+    source = f"""# coding: {encoding.removesuffix("-sig")}
+import npusim
+from npusim import asc
+
+@asc.jit
+def 核(x: asc.GlobalAddress):
+    asc.wait_flag(asc.HardEvent.MTE2_V, 0)  # 等待
+
+@npusim.workload()
+def waits(host: npusim.Host):
+    核[1](host.zeros("x", 16))
+"""
+    (tmp_path / "waits.py").write_bytes(source.encode(encoding))
+    with pytest.raises(npusim.KernelError, match="# 等待"):
+        npusim.run(str(tmp_path / "waits.py"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from npusim.asc.runtime.config import Platform
 from npusim.errors import InputError, Line
-from npusim.files import read_text
+from npusim.files import read_bytes
 from npusim.hardware import DEFAULT_CHIP
 from npusim.project.pyasc_imports import pyasc_imports
 from npusim.runtime.device import Device
@@ -21,7 +21,7 @@ MAX_SCRIPT_BYTES = 2**22
 def _nodes(path: Path) -> list[ast.AST]:
     if path.suffix != ".py" or not path.is_file():
         return []
-    return list(ast.walk(ast.parse(read_text(path, MAX_SCRIPT_BYTES), str(path))))
+    return list(ast.walk(ast.parse(read_bytes(path, MAX_SCRIPT_BYTES), str(path))))
 
 
 def is_script(path: Path) -> bool:
