@@ -155,7 +155,7 @@ def section(scored: Sequence[Scored], image: str) -> str:
         "again without the series, and the series is simulated with them. That fit starts from the shipped values, "
         "and simulates each of its steps. The plot, the pairs and the worst cases are of these runs too. The "
         "mechanisms and the priors were chosen with all series in view, and the parameters of the scalar unit, of the "
-        "start of a core and of the Matmul API are not fitted again. Where a kernel calls `asc.scalar_work`, that count "
+        "start of a core and of the Matmul API are not fitted again. Where a kernel calls `scalar_work`, that count "
         "was read off the measured scalar time, which is then no prediction.",
         f"![Predicted against measured]({image})",
         _by_series(scored),

@@ -54,7 +54,7 @@ def _write_files(run: ExportedRun, folder: Path) -> str | None:
     spreadsheet.write_csv(tables.utilization(run.chip, run.schedule), folder / "utilization.csv", index=True)
     run.export_msprof(folder)
     with replacing(folder / "timeline.png") as path:
-        ax = plots.timeline(run, style.offscreen_axes(plots.lanes_height(len(choose_cores(run, None)))))
+        ax = plots.timeline(run, style.offscreen_axes(plots.tracks_height(len(choose_cores(run, None)))))
         fonts.save_png(ax.figure.figure, path, dpi=150)  # axes may belong to a subfigure, and that to the figure
     part = unroll.excerpt(run, None, MAX_TRACE_INSTRUCTIONS)
     spreadsheet.write_csv(tables.timeline(run.chip, run.schedule, part).round(2), folder / "timeline.csv")
