@@ -149,3 +149,17 @@ def test_cameras_are_limited_by_their_slowest_unit(settings, limit, frames_per_s
     run = model(b.model("small", {"x": [1, 3, 64, 64]}, b.conv("x", 3, 64, 3)), "310p3", **settings)
     assert run.limit == limit and run.frames_per_s == pytest.approx(frames_per_s or run.samples_per_s, rel=0.03)
     assert run.operators.type[0] == "AIPP" and run.plot_camera().get_yticklabels()
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_each_sample_of_a_larger_batch_reads_its_own_mask(flat):
+    """These are the two forms in which PyTorch exports mask[batch_index, key_index] at a fixed batch."""
+    b = Builder(0)
+    if flat:
+        picked = b.op("Gather", b.op("Reshape", "x", [-1]), np.array([[3, 2, 1, 0]]))
+    else:
+        picked = b.op("GatherND", "x", np.array([[[0, 3], [0, 2], [0, 1], [0, 0]]]))
+    source = OnnxModel(b.model("mask", {"x": [1, 4]}, b.op("Add", picked, "x")))
+    x = np.float32([[1, 2, 4, 8], [16, 32, 64, 128], [0, 3, 0, 5]])
+    (y,) = check.compute(source.graph({"x": (1, 4)}, 3, "float32", weights=True), {"x": x}, load_chip("910b3"))
+    assert (y == x + x[:, ::-1]).all()

@@ -265,6 +265,8 @@ class Importer:
         if node.op_type in ("LSTM", "GRU", "RNN") and axis == 1:
             states = (_repeated(y, 1, x.shape[1]) if y and y.constant else y for y in inputs[5:7])
             return [*inputs[:5], *states, *inputs[7:]]
+        if node.op_type in ("Gather", "GatherND") and axis == 0 and inputs[1] and inputs[1].constant:
+            return [x, _indices_for_new_batch(node.op_type, attributes, inputs[1], old, x.shape[0])]
         if node.op_type == "Expand" and len(wanted) == len(old):
             wanted[axis] = x.shape[axis] if wanted[axis] == old[axis] else wanted[axis]
         elif node.op_type == "Reshape" and len(inputs) == 2:
@@ -294,3 +296,17 @@ def _repeated(constant: GraphTensor, axis: int, size: int) -> GraphTensor:
     shape = (*constant.shape[:axis], size, *constant.shape[axis + 1 :])
     value = None if constant.value is None else np.take(constant.value, np.arange(size), axis, mode="wrap")
     return GraphTensor(constant.name, shape, constant.dtype, True, value)
+
+
+def _indices_for_new_batch(
+    op_type: str, attributes: Mapping[str, OnnxAttribute], indices: GraphTensor, old: Shape, rows: int
+) -> GraphTensor:
+    """The table has grown from the shape `old` to so many rows. Each further sample reads its own, as of a mask."""
+    is_nd = op_type == "GatherND"
+    if len(indices.shape) <= is_nd or attributes.get("axis", 0) not in (0, -len(old)):
+        return indices
+    grown = _repeated(indices, 0, max(1, indices.shape[0] * rows // old[0]))
+    if grown.value is not None and not attributes.get("batch_dims"):
+        places = (grown.value[..., 0] if is_nd else grown.value).T
+        places[...] = (places % old[0] + np.arange(grown.shape[0]) // indices.shape[0] * old[0]) % rows
+    return grown
