@@ -110,3 +110,7 @@ def test_requests_wait_when_the_cache_is_short():
     run = model(TINY | experts, batch=400, input=16, output=1, chunk=8192, hw={"dram.size_gib": 0.028})
     assert "does not fit, by" in run.notes[0] and run.summary()["steps"] > 1
     assert sum(run.memory_bytes.values()) <= 0.9 * 0.028 * 2**30
+
+
+def test_a_short_prompt_is_not_averaged_with_decoding():
+    assert [step.tokens for step in merge_similar(plan_steps(1, 100, 4, 4096, 1)[0])] == [100, 1, 1, 1]

@@ -81,8 +81,12 @@ def merge_similar(steps: Sequence[BatchStep], few_rows_alike: bool = True) -> li
     def prefilling(step: BatchStep) -> Hashable:
         return level(step.prompts, _TOKEN_RATIO), level(step.queries, _TOKEN_RATIO), level(step.keys, _KEY_RATIO)
 
+    def multiplying(step: BatchStep) -> Hashable:
+        # A short prompt stays apart from decoding: each has a latency of its own, and more tokens wake more experts.
+        return bool(step.prompts), level(max(step.tokens, fewest), _TOKEN_RATIO)
+
     columns = [
-        means("tokens", lambda step: level(max(step.tokens, fewest), _TOKEN_RATIO)),
+        means("tokens", multiplying),
         means("sampled", lambda step: level(step.sampled and max(step.sampled, fewest), _TOKEN_RATIO)),
         *(means(field, decoding) for field in ("decodes", "context")),
         *(means(field, prefilling) for field in ("prompts", "queries", "keys")),
