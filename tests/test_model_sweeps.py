@@ -74,3 +74,19 @@ def test_a_model_that_does_not_fit_is_a_row():
 def test_what_a_model_cannot_take_is_refused(function, options, message):
     with pytest.raises(InputError, match=f"(?i){message}"):
         function(TINY, **options)
+
+
+def test_a_system_brings_its_own_chip():
+    systems, graph = ["16xa3", "4x310p"], convolution()
+    alone = [npusim.model(graph, system=system).time_us for system in systems]
+    for table in (npusim.sweep(graph, system=systems, jobs=1), npusim.compare(graph, system=systems).table):
+        assert list(table.chip) == ["a3", "310p3"] and list(table.time_us) == alone
+    assert list(npusim.sweep(graph, "910b3", system=systems, jobs=1).chip) == ["910b3"] * 2
+
+
+def test_a_comparison_varies_the_keys_of_its_chips():
+    table = npusim.compare(convolution(), ["310p3"], hw={"clock_mhz": [500, 1000]}).table
+    assert list(table.clock_mhz) == [500, 1000]
+    assert list(table.time_us) == [
+        npusim.model(convolution(), "310p3", hw={"clock_mhz": f}).time_us for f in (500, 1000)
+    ]

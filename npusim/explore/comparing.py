@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -97,7 +98,7 @@ class ComparisonInterrupted(Interrupted):
 def compare(
     workload: WorkloadLike,
     /,
-    chip: Iterable[ChipLike] = DEFAULT_CHIPS,
+    chip: Iterable[ChipLike] | None = None,
     *,
     hw: Mapping[str, object] | None = None,
     tune: bool = True,
@@ -114,9 +115,13 @@ def compare(
     """Run a workload on each chip, tuning the parameters that are not given, unless `tune` is false.
 
     A chip on which it does not run is a row that says what the chip lacks. The options are those of tune.
+    Without `chip`, a model runs on the chip of its `system`, and anything else on the 910B3 and the 310P3.
+    For a model, a list in `hw` is varied.
     """
     found, allowed, given = find_with_params(workload, allow, {**(params or {}), **keywords})
     chips = given.pop("chips") if "chips" in given and "chips" not in found.parameters else chip
+    own_chips = grid.chips_of_systems(found, given) if chips is None else {}
+    chips = (own_chips.values() or DEFAULT_CHIPS) if chips is None else chips
     given, cache = with_cache_option(found, given, cache, allowed)
     fixed, axes = grid.split(given, found.convert)
     if isinstance(found, ModelWorkload):
@@ -124,7 +129,7 @@ def compare(
             raise InputError(
                 "trials, jobs and cluster are for tuning, and a model's operators choose their own tilings"
             )
-        return _compare_model(found, grid.named_chips(chips), dict(hw or {}), fixed, axes)
+        return _compare_model(found, grid.named_chips(chips), own_chips, hw or {}, fixed, axes)
     tuning.check_trials(trials)
     problems = {name: axes.pop(name) for name in found.problem_axes(fixed, axes)}
     if axes and not tune:
@@ -166,18 +171,25 @@ def compare(
 
 
 def _compare_model(
-    model: ModelWorkload, chips: Mapping[str, Chip], hw: dict[str, object], fixed: dict[str, object],
-    axes: Mapping[str, list[object]],
+    model: ModelWorkload, chips: Mapping[str, Chip], own_chips: Mapping[str, Chip], hw: Mapping[str, object],
+    fixed: dict[str, object], axes: Mapping[str, list[object]],
 ) -> ChipComparison:  # fmt: skip
     """Each chip takes all its settings in a row, so that they share its operators."""
     from npusim.explore.model_points import limit_detail, run_point
 
+    other_points = len(chips) * math.prod(map(len, axes.values()))
+    fixed_hw, hw_axes = grid.split_chip_keys(model, next(iter(chips.values())), hw, other_points)
+    axes = {**hw_axes, **axes}
     comparison = ChipComparison(model.name, rows=[], runs={}, tunings={}, problem=[*map(tables.column, axes)])
     choices = grid.combinations(axes)
     results: list[dict[str, PointResult]] = [{} for _ in choices]
     try:
         for (name, chip), (number, choice) in itertools.product(chips.items(), enumerate(choices)):
-            result, run = run_point(model, Point(chip, fixed | choice, True, "cold", hw))
+            settings = fixed | choice
+            changes = fixed_hw | {key: settings.pop(key) for key in hw_axes}
+            if not grid.belongs(chip, settings, own_chips):
+                continue
+            result, run = run_point(model, Point(chip, settings, True, "cold", changes))
             if run:
                 comparison.runs[row_name(tables.row({"chip": name}, choice, result), comparison.problem)] = run
                 result.metrics["limit_detail"] = limit_detail(run)

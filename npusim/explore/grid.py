@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -10,6 +11,9 @@ import numpy as np
 
 from npusim.errors import InputError
 from npusim.hardware import Chip, load_chip
+from npusim.hardware.system import load_system, system_of
+from npusim.workload.definition import Workload
+from npusim.workload.model import ModelWorkload
 
 MAX_POINTS = 100_000
 
@@ -85,3 +89,34 @@ def named_chips(chips: object, hw: Mapping[str, object] | None = None) -> dict[s
     if not named:
         raise InputError("'chip' has no values to try")
     return named
+
+
+def chips_of_systems(workload: Workload, given: Mapping[str, object]) -> dict[str, Chip]:
+    """Return the chip of each system that a model is given. It runs there unless a chip is named."""
+    if not isinstance(workload, ModelWorkload) or "system" not in given:
+        return {}
+    fixed, axes = split({"system": given["system"]}, workload.convert)
+    systems = axes.get("system") or [fixed["system"]]
+    return {str(system): load_system(system).chip for system in systems if isinstance(system, str | os.PathLike)}
+
+
+def belongs(chip: Chip, params: Mapping[str, object], own_chips: Mapping[str, Chip]) -> bool:
+    """Whether a point is wanted on this chip, given the result of `chips_of_systems`."""
+    return not own_chips or own_chips.get(str(params["system"]), chip) == chip
+
+
+def split_chip_keys(
+    workload: Workload, chip: Chip, hw: Mapping[str, object], other_points: int
+) -> tuple[dict[str, object], dict[str, list[object]]]:
+    """Return the single values and the axes, unless with `other_points` for each they make too many."""
+
+    def check(key: str, value: object) -> object:
+        (system_of if isinstance(workload, ModelWorkload) else load_chip)(chip, {key: value})
+        return value
+
+    # Checking a value is slow, so lists of numbers are counted first.
+    lists = (values for values in hw.values() if isinstance(values, list | range | np.ndarray) and len(values))
+    check_size(other_points * math.prod(len(values) for values in lists if isinstance(values[0], numbers.Real)))
+    fixed, axes = split(hw, check)
+    check_size(other_points * math.prod(map(len, axes.values())))
+    return fixed, axes

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import numbers
 import os
 import sys
 import time
@@ -11,8 +10,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from npusim.errors import Kind
 from npusim.explore import grid, tables
 from npusim.explore.inputs import FileDigests, Inputs, installed_packages, own_version
@@ -20,8 +17,7 @@ from npusim.explore.journal import Journal
 from npusim.explore.memory import Opaque, fingerprint
 from npusim.explore.trial import Point, PointResult, with_cache_option, without_provenance
 from npusim.explore.workers import DaskCluster, Workers
-from npusim.hardware import DEFAULT_CHIP, Chip, ChipLike, load_chip
-from npusim.hardware.system import system_of
+from npusim.hardware import DEFAULT_CHIP, ChipLike
 from npusim.outputs import check_sweep, replacing_sweep
 from npusim.progress import Interrupted, Progress
 from npusim.result.execution import CacheState
@@ -29,7 +25,6 @@ from npusim.runtime.device import Device
 from npusim.views.exploration_text import readable
 from npusim.workload.catalog import WorkloadLike, find_with_params
 from npusim.workload.definition import Workload
-from npusim.workload.model import ModelWorkload
 from npusim.workload.user_code import user_modules
 
 if TYPE_CHECKING:
@@ -42,7 +37,7 @@ _rescued: dict[str, PointResult] = {}
 def sweep(
     workload: WorkloadLike,
     /,
-    chip: ChipLike | Iterable[ChipLike] = DEFAULT_CHIP,
+    chip: ChipLike | Iterable[ChipLike] | None = None,
     *,
     hw: Mapping[str, object] | None = None,
     timing_only: bool = False,
@@ -57,7 +52,8 @@ def sweep(
 ) -> "pd.DataFrame":
     """Return a row for each combination. A list in place of a parameter, of `chip` or of a value in `hw` is varied.
 
-    A model can stand for the workload, with its settings as the parameters.
+    A model can stand for the workload, with its settings as the parameters. Without `chip`, it runs on the chip of
+    its `system`, and anything else on the 910B3.
     A point that fails is a row with its `status` and `reason`. `out` is a CSV file or a folder; points are saved
     there as they end, and are not run again. `jobs` is the number of processes, by default one for each core.
     `cluster` is a Dask client, cluster or scheduler address. `params` takes parameters named like these options.
@@ -138,7 +134,7 @@ class _SweepPoints:
     """
 
     def __init__(
-        self, workload: Workload, chips: ChipLike | Iterable[ChipLike], hw: Mapping[str, object],
+        self, workload: Workload, chips: ChipLike | Iterable[ChipLike] | None, hw: Mapping[str, object],
         given: Mapping[str, object], timing_only: bool, cache: CacheState, allow: frozenset[Kind],
     ) -> None:  # fmt: skip
         self.workload, self.opaque = workload, ""
@@ -147,12 +143,15 @@ class _SweepPoints:
         sources = [*map(str, workload.files), *filter(os.path.isfile, [workload.function.__code__.co_filename])]
         for file in [*sources, *user_modules().values(), *installed_packages(list(sys.modules))]:
             self._inputs.note(file)
-        named = grid.named_chips(chips)
+        own_chips = grid.chips_of_systems(workload, given) if chips is None else {}
+        named = grid.named_chips((own_chips.values() or DEFAULT_CHIP) if chips is None else chips)
         first = next(iter(named.values()))
         Device(first, cache=cache)  # refuses a bad option now, and not at each point
         fixed, self._axes = grid.split(given, workload.convert)
-        fixed_hw, hw_axes = _split_chip_keys(workload, first, hw, len(named) * math.prod(map(len, self._axes.values())))
-        self._varied = ["chip"] * (len(named) > 1) + [*hw_axes, *map(tables.column, self._axes)]
+        fixed_hw, hw_axes = grid.split_chip_keys(
+            workload, first, hw, len(named) * math.prod(map(len, self._axes.values()))
+        )
+        self._varied = ["chip"] * (len(named) > 1 and not own_chips) + [*hw_axes, *map(tables.column, self._axes)]
         self._problem = [*map(tables.column, workload.problem_axes(fixed, self._axes))]
         settings = [workload.bind(fixed | choice) for choice in grid.combinations(self._axes)]
         digests = [self._fingerprint(params) for params in settings]
@@ -166,8 +165,9 @@ class _SweepPoints:
                 hardware = {"chip": name, **changes}
                 prefix = fingerprint((chip_digest, hardware))
                 for digest, params in zip(digests, settings):
-                    point = Point(chip, params, timing_only, cache, changes, allow)
-                    self.by_key[fingerprint(prefix + digest)] = _LabelledPoint(hardware, point)
+                    if grid.belongs(loaded, params, own_chips):
+                        point = Point(chip, params, timing_only, cache, changes, allow)
+                        self.by_key[fingerprint(prefix + digest)] = _LabelledPoint(hardware, point)
 
     def _fingerprint(self, value: object) -> str:
         try:
@@ -198,23 +198,6 @@ class _SweepPoints:
             if key in done
         ]
         return tables.table(rows, self.workload.name, self._varied, self._problem)
-
-
-def _split_chip_keys(
-    workload: Workload, chip: Chip, hw: Mapping[str, object], other_points: int
-) -> tuple[dict[str, object], dict[str, list[object]]]:
-    """Return the single values and the axes, unless with `other_points` for each they make too many."""
-
-    def check(key: str, value: object) -> object:
-        (system_of if isinstance(workload, ModelWorkload) else load_chip)(chip, {key: value})
-        return value
-
-    # Checking a value is slow, so lists of numbers are counted first.
-    lists = (values for values in hw.values() if isinstance(values, list | range | np.ndarray) and len(values))
-    grid.check_size(other_points * math.prod(len(values) for values in lists if isinstance(values[0], numbers.Real)))
-    fixed, axes = grid.split(hw, check)
-    grid.check_size(other_points * math.prod(map(len, axes.values())))
-    return fixed, axes
 
 
 class _SweepFiles:
