@@ -125,3 +125,9 @@ def test_an_int8_cache_halves_what_decoding_reads():
 )
 def test_a_family_runs_its_own_operators(chip, config, names):
     assert names <= set(model(config, chip, **SHORT).operators.name)
+
+
+def test_stages_that_work_at_once_do_not_add_up_their_vendor_share():
+    run = model(DENSE, batch=4, pp=4, **SHORT)
+    table = run.operators
+    assert run.vendor_us / run.time_us == pytest.approx((table.share * table.vendor_us / table.time_us).sum())

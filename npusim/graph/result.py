@@ -114,7 +114,8 @@ class ModelRun:
     @property
     def vendor_us(self) -> float:
         """The part of `time_us` that is scalar work fitted to Huawei's kernels."""
-        return sum(row["vendor_us"] for row, _ in self._rows)
+        stages_at_once = sum(step.time_us for step in self._steps) / self.time_us
+        return sum(row["vendor_us"] for row, _ in self._rows) / stages_at_once
 
     @property
     def limit(self) -> str:
