@@ -163,3 +163,18 @@ def test_each_sample_of_a_larger_batch_reads_its_own_mask(flat):
     x = np.float32([[1, 2, 4, 8], [16, 32, 64, 128], [0, 3, 0, 5]])
     (y,) = check.compute(source.graph({"x": (1, 4)}, 3, "float32", weights=True), {"x": x}, load_chip("910b3"))
     assert (y == x + x[:, ::-1]).all()
+
+
+@pytest.mark.parametrize(
+    ("declared", "settings", "message"),
+    [
+        (["n", 8], {"n": 4, "batch": 2}, "batch=2, but the first axis of the input 'x' is 4"),
+        (["n", 8], {"x": (4, 8), "batch": 2}, "batch=2, but the first axis of the input 'x' is 4"),
+        (["n", 8], {"x": (1, 4, 8)}, "this input has 2 axes, not 3"),
+        ([1, 8], {"x": (1, 16)}, "exported with 8 on axis 1 of 'x'"),
+    ],
+)
+def test_sizes_that_contradict_each_other_or_the_graph_are_refused(declared, settings, message):
+    b = Builder(0)
+    with pytest.raises(InputError, match=message):
+        model(b.model("add", {"x": declared}, b.op("Add", "x", b.weight(8))), **settings)

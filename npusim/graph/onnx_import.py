@@ -64,7 +64,7 @@ class OnnxModel:
             if not value.type.HasField("tensor_type"):
                 raise InputError(f"the input '{value.name}' is not a tensor")
             if value.name in given:
-                shapes[value.name] = _sizes(value.name, given[value.name])
+                shapes[value.name] = _whole_shape(value, given[value.name])
                 continue
             if not value.type.tensor_type.HasField("shape"):
                 open_sizes.append(f"{value.name}=SHAPE")
@@ -84,6 +84,9 @@ class OnnxModel:
         if open_sizes:
             options = " ".join(f"--set {size}" for size in dict.fromkeys(open_sizes))
             raise InputError(f"the graph leaves sizes of its inputs open; give them with {options}")
+        first = next((value for value in self.inputs if shapes[value.name]), None)
+        if batch and first and (own := self.rebatched(shapes, batch)[first.name][0]) != batch:
+            raise InputError(f"batch={batch}, but the first axis of the input '{first.name}' is {own}; give only one")
         return shapes
 
     def rebatched(self, shapes: Mapping[str, Shape], batch: int | None) -> dict[str, Shape]:
@@ -97,12 +100,30 @@ class OnnxModel:
         rebatched = self.rebatched(shapes, batch)
         importer = functools.partial(Importer, self.proto.graph, self.nodes, self.opset, float_type)
         exported = importer(weights and rebatched == shapes)
-        graph = exported.run(shapes)
+        try:
+            graph = exported.run(shapes)
+        except InputError as error:
+            raise InputError(f"{error}{self._fixed_size_advice(shapes)}") from None
         return graph if rebatched == shapes else importer(weights, exported).run(rebatched)
+
+    def _fixed_size_advice(self, shapes: Mapping[str, Shape]) -> str:
+        for value in self.inputs:
+            for axis, (dim, size) in enumerate(zip(_dims(value), shapes[value.name])):
+                if 0 < dim.dim_value != size:
+                    advice = "export it with that axis dynamic" if axis else "change it with batch"
+                    return f". The graph was exported with {dim.dim_value} on axis {axis} of '{value.name}'; {advice}"
+        return ""
 
 
 def _dims(value: onnx.ValueInfoProto) -> Sequence[onnx.TensorShapeProto.Dimension]:
     return value.type.tensor_type.shape.dim
+
+
+def _whole_shape(value: onnx.ValueInfoProto, given: object) -> Shape:
+    shape, rank = _sizes(value.name, given), len(_dims(value))
+    if rank and len(shape) != rank:
+        raise InputError(f"{value.name}={'x'.join(map(str, shape))}: this input has {rank} axes, not {len(shape)}")
+    return shape
 
 
 def _sizes(name: str, given: object) -> Shape:
