@@ -7,7 +7,7 @@ from npusim import InputError, placeholder
 from npusim.ops import serving
 
 
-@pytest.fixture(params=["910b3", "310p3"])
+@pytest.fixture(params=["910b3", "310p3", "310b1"])
 def device(request):
     with npusim.Device(request.param) as opened:
         yield opened
@@ -102,7 +102,7 @@ def test_long_ragged_rows_of_bfloat16_are_combined():
     np.testing.assert_allclose(y.astype(np.float32), expected, rtol=1e-2, atol=1e-5)
 
 
-@pytest.mark.parametrize("chip", ["910b3", "310p3"])
+@pytest.mark.parametrize("chip", ["910b3", "310p3", "310b1"])
 def test_a_layer_of_experts_is_timed_without_values(chip):
     x = placeholder((16, 256))
     with npusim.Device(chip, timing_only=True) as device:

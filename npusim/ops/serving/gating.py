@@ -95,7 +95,7 @@ class _Gate:
 
     def _sort(self, keys: LocalTensor, labels: LocalTensor, count: int, wanted: int) -> None:
         """Put the labels of the `wanted` largest keys in `order`."""
-        if current().chip.coupled:
+        if current().chip.architecture == 200:
             asc.proposal_concat(self.proposals, keys, count // 16, PROPOSAL_SCORE)
             asc.sort(self.records, self.proposals, labels, self.work, count // 16, True)
             asc.proposal_extract(

@@ -64,10 +64,10 @@ class _Counters:
         signal(HardEvent.S_MTE3, _EVENT)
         asc.data_copy(workspace[asc.get_block_idx() * pitch :], self.own, pitch)
         asc.pipe_barrier(PipeID.PIPE_ALL)
-        if current().chip.coupled:
-            asc.sync_all(flags, self.for_sync, cores)
-        else:
+        if not current().chip.coupled:
             asc.sync_all()
+        elif cores > 1:
+            asc.sync_all(flags, self.for_sync, cores)
         asc.data_copy(self.of_cores, workspace, cores * pitch)
         signal(HardEvent.MTE2_V, _EVENT)
         for core in range(cores):
@@ -134,6 +134,8 @@ def moe_route(
         )
     indices = Indices.of("moe_route", experts, expert_count)
     together = 1 if copies_bytes(device.chip) else _BLOCK // math.gcd(_BLOCK, chosen)
+    if device.chip.architecture == 300:  # its cores cannot meet to add up their counts
+        cores = 1 if cores is None else min(cores, 1)
     share = share_rows(tokens, (1 + chosen) * size, cores, together)
     plan = _Routing(share, chosen, size, indices, indices._replace(limit=experts.size), together)
     rows, counts = output((experts.size, x.shape[1]), x.dtype), device.zeros(round_up(expert_count, _BLOCK), "int32")
