@@ -8,6 +8,9 @@ import pytest
 import npusim
 from npusim import InputError
 from npusim.graph import timing
+from npusim.views.curves import curves
+from npusim.views.exploration_text import describe_sweep
+from npusim.views.style import offscreen_axes
 from validation.architectures import Builder
 
 TINY = {
@@ -90,3 +93,14 @@ def test_a_comparison_varies_the_keys_of_its_chips():
     assert list(table.time_us) == [
         npusim.model(convolution(), "310p3", hw={"clock_mhz": f}).time_us for f in (500, 1000)
     ]
+
+
+def test_a_curve_of_throughput_takes_the_batch_with_the_most():
+    table = npusim.sweep(convolution(), batch=[1, 8], mode=["graph", "eager"], jobs=1)
+    (line,) = curves(table, "mode", by=[], y="samples_per_s", ax=offscreen_axes()).lines
+    assert list(line.get_ydata()) == list(table[table.batch == 8].samples_per_s)
+
+
+def test_cameras_of_different_sizes_have_no_winner():
+    table = npusim.sweep(convolution(), "310p3", camera="video", channels=[1, 2], jobs=1)
+    assert "quickest" not in describe_sweep(table)

@@ -9,7 +9,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from npusim.errors import InputError
-from npusim.views.exploration_text import records, row_name, settings_text, varied
+from npusim.views.exploration_text import MODEL_RATES, MODEL_RESULTS, records, row_name, settings_text, varied
 from npusim.views.heatmap import column_or_part, label_levels, levels, time_text
 from npusim.views.style import MARKERS, axes, legend
 
@@ -26,7 +26,10 @@ def curves(
     y: str = "time_us",
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a column against a choice, with a curve for each value of `by`. Each point is its fastest row."""
+    """Draw a column against a choice, with a curve for each value of `by`.
+
+    Each point is its fastest row or, for a model's throughput or latency, the row in which that is best.
+    """
     counts = {name: len(levels(table[name])[1]) for name in varied(table)}
     x = x or max(counts, key=lambda name: (name != "chip", counts[name]), default=None)
     if x is None:
@@ -36,7 +39,9 @@ def curves(
     places, x_levels = levels(column_or_part(table, x))
     chosen = pd.DataFrame({name: column_or_part(table, name) for name in names}, table.index)
     labels = [settings_text(row, names) for row in records(chosen)] if names else ""
-    points = pd.DataFrame({"label": labels, "place": places, "y": column_or_part(table, y), "time_us": table.time_us})
+    values = column_or_part(table, y)
+    costs = -values if y in MODEL_RATES else values if y in MODEL_RESULTS else table.time_us
+    points = pd.DataFrame({"label": labels, "place": places, "y": values, "cost": costs})
     points = points[table.status == "ok"]
 
     hidden = [name for name in counts if name not in (x, *names)]
@@ -47,7 +52,7 @@ def curves(
     for (label, curve), (colour, marker) in zip(
         points.groupby("label", sort=False), itertools.cycle(zip(_COLOURS, MARKERS))
     ):
-        best = curve.sort_values("time_us").drop_duplicates("place").set_index("place").y.reindex(range(len(x_levels)))
+        best = curve.sort_values("cost").drop_duplicates("place").set_index("place").y.reindex(range(len(x_levels)))
         marker = marker if len(x_levels) <= 64 else ""
         ax.plot(best.index, best.to_numpy(float), color=colour, marker=marker, label=label.replace("$", r"\$"))
     label_levels(ax.xaxis, x_levels)
@@ -76,6 +81,7 @@ def _scale_y(ax: Axes, y: str, values: pd.Series) -> None:
         ax.yaxis.set_minor_formatter(ticker.NullFormatter())
     else:
         ax.set_ylim(0, 1.08 * values.max() if values.max() > 0 else 1)
+        ax.yaxis.set_major_formatter("{x:,.10g}")
     ax.grid(axis="y", alpha=0.4)
 
 
@@ -95,4 +101,5 @@ def chip_bars(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.bar_label(bars, notes, padding=5, fontsize="small")
     label_levels(ax.yaxis, [row_name(row, table.attrs.get("problem", ())) for row in records(table)])
     ax.set(xlabel="time (µs)", xlim=(0, 1.4 * times.max() or 1), ylim=(len(table) - 0.5, -0.5))
+    ax.xaxis.set_major_formatter("{x:,.10g}")
     return ax

@@ -29,8 +29,10 @@ def write_sweep_page(table: pd.DataFrame, path: Path) -> None:
         facts["fastest"] = choices.settings_text(best, names or ["chip"])
         facts["time"] = f"{best['time_us']:,.2f} µs, limited by {best['limit']}"
     if names and (table.status == "ok").any():
-        images = [curves(table, ax=offscreen_axes()), *_heat_maps(table)]
-        images += [curves(table, y=rate, ax=offscreen_axes()) for rate in choices.MODEL_RATES if rate in table]
+        results = [name for name in choices.MODEL_RESULTS if name in table and table[name].notna().any()]
+        images = [curves(table, y=name, ax=offscreen_axes()) for name in (*results, "time_us")]
+        # A heat map marks the least time, which says nothing among a model's batches or cameras.
+        images += [] if results and table.attrs.get("problem") else _heat_maps(table)
     sections: Sections = {
         "": [facts, *choices.unchecked_notes(table)],
         "Times": images,

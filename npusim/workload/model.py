@@ -14,7 +14,7 @@ from npusim.workload.definition import Workload
 if TYPE_CHECKING:
     from npusim.graph import ModelLike
 
-_SIZES = ("batch", "input", "output")
+_PROBLEM = ("batch", "input", "output", "camera", "frame", "channels")
 
 
 def is_model(source: object) -> "TypeGuard[ModelLike]":
@@ -47,7 +47,7 @@ class ModelWorkload(Workload):
         raise InputError("a model has no tiling to tune, since each operator chooses its own; use sweep or compare")
 
     def problem_axes(self, fixed: Mapping[str, object], axes: Mapping[str, Sequence[object]]) -> list[str]:
-        return [name for name in axes if name in (*_SIZES, *self.sizes)]
+        return [name for name in axes if name in self.sizes or name.lower() in _PROBLEM]
 
     def has_parameter(self, name: str) -> bool:
         return name in self.sizes or name.lower() in (*self.names, "system")
