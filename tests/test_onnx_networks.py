@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 from npusim import InputError, load_chip, model
 from npusim.graph import check
 from npusim.graph.onnx_import import OnnxModel
+from npusim.views.style import offscreen_axes
 from validation.architectures import Builder
 
 CHIPS = ["910b3", "310p3", "310b1"]
@@ -178,3 +179,11 @@ def test_sizes_that_contradict_each_other_or_the_graph_are_refused(declared, set
     b = Builder(0)
     with pytest.raises(InputError, match=message):
         model(b.model("add", {"x": declared}, b.op("Add", "x", b.weight(8))), **settings)
+
+
+def test_the_cameras_plot_says_what_it_leaves_out():
+    b = Builder(0)
+    run = model(b.model("one", {"x": [1, 3, 8, 8]}, b.conv("x", 3, 16, 1)), "310p3", camera="jpeg", channels=5)
+    ax = run.plot_camera(offscreen_axes())
+    lanes = [label.get_text() for label in ax.get_yticklabels()]
+    assert ax.get_title("left").startswith("4 of 5 channels") and len(lanes) == 9 and lanes[-1] == "0: model"

@@ -14,6 +14,7 @@ _FRAMES_OF_A_CHANNEL = 32  # so many that a last, partly filled turn of the deco
 
 
 class CameraPipeline(NamedTuple):
+    channels: int
     frames_per_s: float
     busy: dict[str, float]  # each unit's share, of as many of it as the channels can use
     activities: list[Activity]
@@ -48,4 +49,4 @@ def run_cameras(system: System, settings: OnnxSettings, image_shape: Sequence[in
     units = [(*decoders, decoded), ("resizer", dvpp.resizers, resized), ("AI Core", 1, inferred)]
     span_us = max(max(task.end_us for task in tasks) - tasks[0].start_us for _, _, tasks in units)
     busy = {name: sum(task.time_us for task in tasks) / min(count, channels) / span_us for name, count, tasks in units}
-    return CameraPipeline(len(decoded) / span_us * 1e6, busy, cluster.activities)
+    return CameraPipeline(channels, len(decoded) / span_us * 1e6, busy, cluster.activities)

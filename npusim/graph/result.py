@@ -181,16 +181,18 @@ class ModelRun:
         return streams.plot(_timeline(shown), ax, start_us=start_us, end_us=end_us)
 
     def plot_camera(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the streams of the cameras' pipeline, and return the axes."""
+        """Draw the streams of the first cameras and of the model, and return the axes."""
         from npusim.views import streams
 
         if not self.camera:
             raise InputError("this model ran without cameras; set camera to jpeg or video")
-        table = streams.timeline(self.camera.activities)
-        shown = table.stream.isin(
-            ["model", *(f"{work} {n}" for work in ("decode", "resize") for n in range(_SHOWN_CHANNELS))]
-        )
-        return streams.plot(table[shown], ax)
+        camera, shown = self.camera, min(self.camera.channels, _SHOWN_CHANNELS)
+        lanes = [*(f"{work} {number}" for number in range(shown) for work in ("decode", "resize")), "model"]
+        tasks = (task for lane in lanes for task in camera.activities if task.stream == lane)
+        ax = streams.plot(streams.timeline(tasks), ax)
+        rate = f"{camera.frames_per_s:,.1f} frames/s, limited by the {camera.limit}"
+        ax.set_title(f"{shown} of {camera.channels} channels: {rate}", loc="left", fontsize="medium")
+        return ax
 
     def summary(self) -> dict[str, object]:
         """Return the metrics and the table by operator, ready for JSON."""
