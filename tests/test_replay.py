@@ -234,3 +234,10 @@ def test_calibrate_recovers_a_card_without_the_rows_left_out(profile, tmp_path):
 def test_calibrate_says_what_it_lacks(profile, lines, options, message):
     with pytest.raises(InputError, match=message):
         npusim.calibrate(profile(*lines), jobs=1, **options)
+
+
+def test_a_profilers_folder_points_to_its_table(tmp_path):
+    (tmp_path / "ASCEND_PROFILER_OUTPUT").mkdir()
+    (tmp_path / "ASCEND_PROFILER_OUTPUT" / "kernel_details.csv").write_text(PLAIN)
+    with pytest.raises(InputError, match=r"is a folder; give its table, such as .*OUTPUT.kernel_details\.csv"):
+        npusim.replay(tmp_path)

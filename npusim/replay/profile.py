@@ -73,6 +73,8 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model", operators: 
     if cache not in CACHE_STATES:
         raise InputError(unknown_name("cache state", str(cache), CACHE_STATES))
     file = Path(path).expanduser()
+    if file.is_dir():
+        raise InputError(_name_a_table(file))
     lines = _lines(file)
     _, header, separator = next(lines)
     places, names = _places(file, header), _unique(header)
@@ -107,6 +109,14 @@ def read_profile(path: str | os.PathLike[str], cache: str = "model", operators: 
     for entry in entries:
         entry.row = used.get(entry.row, entry.row)
     return entries
+
+
+def _name_a_table(folder: Path) -> str:
+    """The profilers put their tables up to three levels below the folder that they are given."""
+    patterns = ["*/" * depth + name for depth in range(4) for name in ("kernel_details.csv", "op_summary*.csv")]
+    table = next((path for pattern in patterns for path in sorted(folder.glob(pattern))), None)
+    advice = f"its table, such as {table}" if table else "a profile's op_summary or kernel_details.csv"
+    return f"{folder} is a folder; give {advice}"
 
 
 def _own_operators(folders: Folders) -> "OwnOperators | None":
