@@ -114,3 +114,8 @@ def test_requests_wait_when_the_cache_is_short():
 
 def test_a_short_prompt_is_not_averaged_with_decoding():
     assert [step.tokens for step in merge_similar(plan_steps(1, 100, 4, 4096, 1)[0])] == [100, 1, 1, 1]
+
+
+def test_a_refused_scheme_is_not_offered_in_its_own_place():
+    with pytest.raises(InputError, match="Set quantization to none, w8a8, w8a8_dynamic, w8a16 to time"):
+        model(TINY, "310b1", quantization="w4a16")

@@ -49,6 +49,10 @@ class Layer(NamedTuple):
     experts: Mlp | None
 
 
+def _is_simulated(scheme: Scheme, chip: Chip) -> bool:
+    return not (chip.coupled and (scheme.bits == 4 or scheme.group_size))
+
+
 class Shard:
     """Key heads are copied where there are fewer than cards, and so is the cache of MLA."""
 
@@ -64,7 +68,8 @@ class Shard:
             self.layers = [self._layer(number) for number in range(model.num_hidden_layers)]
             self.lm_head = Linear("lm_head", self.vocabulary, model.hidden_size, self._scheme(["lm_head"]))
         except InputError as error:
-            advice = f"Set quantization to none, {', '.join(NAMED_SCHEMES)} to time another form of the model"
+            names = [name for name, scheme in NAMED_SCHEMES.items() if _is_simulated(scheme, chip)]
+            advice = f"Set quantization to none, {', '.join(names)} to time another form of the model"
             raise InputError(f"the model's quantisation: {error}. {advice}") from None
         self.cache_type = self._cache_type()
         self.stages = [
@@ -91,7 +96,7 @@ class Shard:
         for module in modules[1:]:
             if self.quantisation.scheme_of(module) != scheme:
                 raise InputError(f"{modules[0]} and {module} run as one product, but are quantised differently")
-        if scheme and self.chip.coupled and (scheme.bits == 4 or scheme.group_size):
+        if scheme and not _is_simulated(scheme, self.chip):
             raise InputError(f"{scheme} is not simulated on the {self.chip.name}, only int8 weights by channel")
         return scheme
 
