@@ -187,3 +187,9 @@ def test_the_cameras_plot_says_what_it_leaves_out():
     ax = run.plot_camera(offscreen_axes())
     lanes = [label.get_text() for label in ax.get_yticklabels()]
     assert ax.get_title("left").startswith("4 of 5 channels") and len(lanes) == 9 and lanes[-1] == "0: model"
+
+
+def test_a_constant_that_holds_the_exported_batch_is_explained():
+    b = Builder(0)
+    with pytest.raises(InputError, match=r"batch=3: .* exported for a batch of 2"):
+        model(b.model("add", {"x": [2, 8]}, b.op("Add", "x", b.weight(2, 8))), batch=3)

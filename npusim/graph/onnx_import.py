@@ -104,7 +104,11 @@ class OnnxModel:
             graph = exported.run(shapes)
         except InputError as error:
             raise InputError(f"{error}{self._fixed_size_advice(shapes)}") from None
-        return graph if rebatched == shapes else importer(weights, exported).run(rebatched)
+        try:
+            return graph if rebatched == shapes else importer(weights, exported).run(rebatched)
+        except InputError as error:
+            advice = f"The graph was exported for a batch of {graph.batch}; export it with a dynamic one"
+            raise InputError(f"batch={batch}: {error}. {advice}") from None
 
     def _fixed_size_advice(self, shapes: Mapping[str, Shape]) -> str:
         for value in self.inputs:
