@@ -1,6 +1,8 @@
 """Sweeps and comparisons of whole models."""
 
 import json
+import subprocess
+import sys
 
 import onnx
 import pytest
@@ -60,6 +62,15 @@ def test_a_comparison_has_a_row_for_each_chip_and_setting(tmp_path):
     assert len(json.loads((tmp_path / "summary.json").read_text())["chips"]) == 4
 
 
+def test_the_command_compares_chip_keys_on_the_chip_of_a_system(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    settings = "--set system=16xa3 --set input=16 --set output=2 --vary clock_mhz=900,1800 --jobs 1 --json"
+    command = [sys.executable, "-m", "npusim", "compare", tmp_path / "config.json", *settings.split()]
+    rows = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["chips"]
+    alone = [npusim.model(TINY, system="16xa3", hw={"clock_mhz": mhz}, **SHORT).time_us for mhz in (900, 1800)]
+    assert [(row["chip"], row["time_us"]) for row in rows] == [("a3", time_us) for time_us in alone]
+
+
 def test_a_model_that_does_not_fit_is_a_row():
     assert list(npusim.compare(TINY, hw={"dram.size_gib": 0.001}).table.status) == ["capacity"] * 2
 
@@ -103,4 +114,4 @@ def test_a_curve_of_throughput_takes_the_batch_with_the_most():
 
 def test_cameras_of_different_sizes_have_no_winner():
     table = npusim.sweep(convolution(), "310p3", camera="video", channels=[1, 2], jobs=1)
-    assert "quickest" not in describe_sweep(table)
+    assert "fastest" not in describe_sweep(table)

@@ -133,7 +133,7 @@ def test_replay_shows_the_share(tmp_path):
     assert list(table["Predicted vendor(us)"]) == pytest.approx([start_us, 0], abs=1e-3)
     assert summary["vendor_us"] == summary["operators"][0]["vendor_us"] == pytest.approx(start_us)
     printed = subprocess.check_output([sys.executable, "-m", "npusim", "replay", profile], text=True)
-    assert f"{start_us / summary['time_us']:.1%} of that is scalar work fitted" in printed
+    assert f"{start_us / summary['time_us']:.1%} of that is overhead fitted" in printed
 
 
 def test_a_model_shows_the_share():
@@ -142,7 +142,7 @@ def test_a_model_shows_the_share():
     start_us = VENDOR.layout.transpose.start_cycles / CHIP.clock_mhz
     assert list(run.operators.vendor_us) == pytest.approx([start_us, 0])
     assert run.summary()["vendor_us"] == pytest.approx(start_us)
-    assert f"{start_us / run.time_us:.1%} is scalar work fitted" in str(run)
+    assert f"{start_us / run.time_us:.1%} is overhead fitted" in str(run)
 
 
 @pytest.mark.parametrize("chip", ["910b3", "310p3"])

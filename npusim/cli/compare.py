@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from npusim.cli import options
-from npusim.cli.sweep import exit_status
+from npusim.cli.sweep import exit_status, take_hardware
 from npusim.explore import comparing
 from npusim.outputs import check_folder
 
@@ -34,10 +34,13 @@ def compare(
     try:
         with options.output_aside(json):
             loaded = options.load_workload(workload, defines, include)
+            params = options.parse_choices(set_, vary, loaded)
+            changes = dict[str, object](options.parse_assignments("--hw", hw))
+            chips = take_hardware(params, changes, chip, loaded)
             found = comparing.compare(
-                loaded, chip or comparing.DEFAULT_CHIPS, hw=options.parse_assignments("--hw", hw), tune=tune,
+                loaded, chips, hw=changes, tune=tune,
                 timing_only=timing_only, cache=cache, trials=trials, jobs=jobs, cluster=cluster,
-                params=options.parse_choices(set_, vary, loaded), allow=options.parse_allow(allow),
+                params=params, allow=options.parse_allow(allow),
             )  # fmt: skip
     except comparing.ComparisonInterrupted as stop:
         options.report(stop.result, json, out)

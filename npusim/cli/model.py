@@ -9,23 +9,23 @@ import typer
 from npusim.cli import options
 from npusim.views.report import describe
 
-File = Annotated[Path, typer.Argument(help="An ONNX graph, or a Hugging Face config.json.", show_default=False)]
+File = Annotated[Path, typer.Argument(help="Give an ONNX graph or a Hugging Face config.json.", show_default=False)]
 Set = Annotated[
     list[str] | None,
     typer.Option(
         "--set", metavar="NAME=VALUE",
-        help="batch, dtype, mode, a symbolic size, or a pass as in fusion=false. For a config.json: input, output, tp, "
-        "dp, ep, pp, quantization, kv_cache.",
+        help="Set batch, dtype, mode, camera, a symbolic size, or a pass as in fusion=false. A language model also "
+        "takes input, output, tp, dp, ep, pp, quantization and kv_cache.",
     ),
 ]  # fmt: skip
 System = Annotated[
-    str, typer.Option("--system", help="A system's name or YAML file. By default the chip's own server.")
+    str, typer.Option("--system", help="Simulate this system, given by its name or file. The default is the chip's.")
 ]
 Check = Annotated[bool, typer.Option("--check", help="Also compute a small ONNX graph, against ONNX's reference.")]
-Rtol = Annotated[float | None, typer.Option("--rtol", help="For --check: the error allowed, relative to each element.")]
-Atol = Annotated[float | None, typer.Option("--atol", help="For --check: the absolute error allowed on top of that.")]
+Rtol = Annotated[float | None, typer.Option("--rtol", help="Allow this relative error in --check.")]
+Atol = Annotated[float | None, typer.Option("--atol", help="Allow this absolute error on top of that.")]
 Open = Annotated[str, typer.Option("--open", metavar="OPERATOR", help="Explain one operator, by its row or its name.")]
-TimingOnly = Annotated[bool, typer.Option("--timing-only", help="The default: compute nothing.")]
+TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Compute only the time, which is the default.")]
 
 
 def model(

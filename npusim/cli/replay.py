@@ -13,18 +13,26 @@ from npusim.progress import Interrupted
 if TYPE_CHECKING:
     from npusim.replay.results import OperatorTotals, Summary, Totals
 
-Profile = Annotated[Path, typer.Argument(help="op_summary.csv, kernel_details.csv or a table with their columns.")]
-Cache = Annotated[str, typer.Option("--cache", metavar="model|cold|warm", help="L2's state for rows that name none.")]
+Profile = Annotated[Path, typer.Argument(help="Give op_summary.csv, kernel_details.csv or a table like them.")]
+Cache = Annotated[
+    str, typer.Option("--cache", metavar="model|cold|warm", help="Assume this state of L2 for rows without a Cache.")
+]
 Operators = Annotated[
     list[Path] | None,
-    typer.Option("--operators", metavar="DIR", help="A C++ operator of your own, or a folder of them. Repeatable."),
+    typer.Option(
+        "--operators", metavar="DIR", help="Simulate your own C++ operators from this folder. Repeat it for several."
+    ),
 ]
 
 
 def replay(
     profile: Profile,
-    chip: Annotated[str | None, typer.Option("--chip", help="Where to predict. By default each row's Chip.")] = None,
-    measured_on: Annotated[str | None, typer.Option("--from", help="The chip that the profile was taken on.")] = None,
+    chip: Annotated[
+        str | None, typer.Option("--chip", help="Predict on this chip. The default is the profile's.")
+    ] = None,
+    measured_on: Annotated[
+        str | None, typer.Option("--from", help="Name the chip that the profile was taken on.")
+    ] = None,
     hw: options.Hw = None,
     cache: Cache = "model",
     operators: Operators = None,
@@ -77,7 +85,7 @@ def _print(summary: "Summary") -> None:
         time_us = summary["assumed"]["time_us"]
         print(f"{assumed:,} of those rows ({time_us:,.1f} us) rest on values that a profile lacks; --out names them.")
     if summary["vendor_us"]:
-        print(f"{_vendor_share(summary)} of that is scalar work fitted to Huawei's kernels.")
+        print(f"{_vendor_share(summary)} of that is overhead fitted to Huawei's kernels.")
     if summary["host_us"]:
         print(f"{summary['host_us']:,.1f} us is the host's, as a timing loop counts it in warm rows.")
     if summary["moved_rows"]:

@@ -11,7 +11,7 @@ from npusim.cli import options
 from npusim.errors import InputError
 from npusim.explore import sweeping
 from npusim.explore.trial import DOES_NOT_FIT
-from npusim.hardware import DEFAULT_CHIP, Chip
+from npusim.hardware import Chip
 from npusim.progress import Interrupted
 from npusim.views import exploration_text as choices
 from npusim.workload.definition import Workload
@@ -46,21 +46,13 @@ def sweep(
     """Run every combination of choices. --vary takes a parameter, a chip key such as dram.bandwidth_gb_s, or chip."""
     with options.output_aside(json):
         found = options.load_workload(workload, defines, include)
-    params, changes = options.parse_choices(set_, vary, found), options.parse_lists("--hw", hw)
-    chips = list(chip or [])
-    for name, values in _varied_hardware(params, found).items():
-        del params[name]
-        key = name.removeprefix("hw.")
-        if name == "chip":
-            chips += map(str, values)
-        elif key in changes:
-            raise InputError(f"'{key}' is given by both --hw and --vary")
-        else:
-            changes[key] = values
+    params = options.parse_choices(set_, vary, found)
+    changes = dict[str, object](options.parse_lists("--hw", hw))
+    chips = take_hardware(params, changes, chip, found)
     try:
         with options.output_aside(json):
             table = sweeping.sweep(
-                found, chips or DEFAULT_CHIP, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,
+                found, chips, hw=changes, timing_only=timing_only, cache=cache, out=out, jobs=jobs,
                 cluster=cluster, params=params, allow=options.parse_allow(allow),
             )  # fmt: skip
     except Interrupted as interruption:
@@ -85,6 +77,24 @@ def _print(table: "pd.DataFrame", as_json: bool, partial: bool) -> None:
     if disagreement := choices.disagreement(rows, table.attrs["problem"]):
         found["disagreement"] = disagreement
     options.print_json({"name": table.attrs["workload"], **found})
+
+
+def take_hardware(
+    params: dict[str, options.Value | list[options.Value]], changes: dict[str, object], chip: list[str] | None,
+    found: Workload,
+) -> list[str] | None:  # fmt: skip
+    """Move the chip keys of --vary from `params` to `changes`, and return the chips, if any is named."""
+    chips = list(chip or [])
+    for name, values in _varied_hardware(params, found).items():
+        del params[name]
+        key = name.removeprefix("hw.")
+        if name == "chip":
+            chips += map(str, values)
+        elif key in changes:
+            raise InputError(f"'{key}' is given by both --hw and --vary")
+        else:
+            changes[key] = values
+    return chips or None
 
 
 def _varied_hardware(

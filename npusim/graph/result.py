@@ -113,7 +113,7 @@ class ModelRun:
 
     @property
     def vendor_us(self) -> float:
-        """The part of `time_us` that is scalar work fitted to Huawei's kernels."""
+        """The part of `time_us` that is overhead fitted to Huawei's kernels."""
         stages_at_once = sum(step.time_us for step in self._steps) / self.time_us
         return sum(row["vendor_us"] for row, _ in self._rows) / stages_at_once
 
@@ -239,7 +239,7 @@ class ModelRun:
         if camera := self.camera:
             shares = ", ".join(f"{unit} {share:.0%}" for unit, share in camera.busy.items())
             facts["cameras"] = f"{camera.frames_per_s:,.1f} frames/s, limited by the {camera.limit} ({shares} busy)"
-        facts["vendor share"] = f"{self.vendor_us / self.time_us:.1%} is scalar work fitted to Huawei's kernels"
+        facts["vendor share"] = f"{self.vendor_us / self.time_us:.1%} is overhead fitted to Huawei's kernels"
         if estimated_us := self.estimated_us:
             facts["estimated"] = f"{estimated_us / 1e3:,.3f} ms ({estimated_us / self.time_us:.1%}) is on the AI CPU"
         facts["peak memory"] = f"{in_units(sum(self.memory_bytes.values()))} a card ({_itemised(self.memory_bytes)})"

@@ -92,7 +92,7 @@ def _time_steps(shard: Shard, timer: GraphTimer, plans: Sequence[Sequence[BatchS
     settings, system = shard.settings, timer.system
     # PyTorch leaves floats row by row, except on chips whose copies are slow to convert them.
     int8 = any(scheme.activations != "float" for scheme in shard.schemes if scheme)
-    usual = settings.layout and (int8 or system.chip.architecture == 200)
+    usual = settings.layout and (int8 or system.chip.coupled)
     nz_weights = usual if settings.nz_weights is None else settings.nz_weights
 
     def rounds(step: BatchStep, stage: int) -> list[Round]:
