@@ -39,7 +39,8 @@ def cached(key_parts: Sequence[str | bytes], suffix: str, make: Callable[[Path],
 
     The folder around that path is `make`'s own, for scratch files. Processes that want one entry make it once.
     """
-    entry = cache_folder() / "cpp" / (content_key(key_parts) + suffix)
+    name = content_key(key_parts) + suffix  # first, since this is what reports a missing extra
+    entry = cache_folder() / "cpp" / name
     if entry.exists():
         with suppress(OSError):  # a read-only cache still serves
             os.utime(entry)

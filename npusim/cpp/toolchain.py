@@ -60,8 +60,9 @@ class LimitPassed(InputError):
 
 @functools.cache
 def zig_path() -> Path:
-    package = importlib.util.find_spec("ziglang")
-    if package is None or package.origin is None:
+    """Also refuse an installation that lacks any other package of the cpp extra."""
+    package, *others = map(importlib.util.find_spec, ("ziglang", "locket", "platformdirs"))
+    if package is None or package.origin is None or None in others:
         raise InputError("C++ needs a compiler; install npusim with its cpp extra, as in: pip install '.[cpp]'")
     return Path(package.origin).with_name("zig.exe" if sys.platform == "win32" else "zig")
 

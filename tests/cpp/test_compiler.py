@@ -5,6 +5,7 @@ import pickle
 import re
 import shutil
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -240,10 +241,16 @@ def test_source_as_windows_saves_it(write, capsys, encoding, line_end):
     assert ("核.cpp:3: a compiler that does not know GBK" in capsys.readouterr().err) == (encoding == "gbk")
 
 
-def test_without_the_extra_the_message_names_it(monkeypatch):
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"npusim\[cpp\]"):
-        toolchain.zig_path.__wrapped__()
+@pytest.mark.parametrize("missing", [["ziglang", "locket", "platformdirs"], ["locket"]])
+def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch, missing):
+    monkeypatch.delenv("NPUSIM_CACHE", raising=False)
+    for package in missing:
+        monkeypatch.setitem(sys.modules, package, None)
+    toolchain.zig_path.cache_clear()
+    toolchain.toolchain_version.cache_clear()
+    (tmp_path / "any.cpp").write_text("int x;")
+    with pytest.raises(InputError, match="install npusim with its cpp extra"):
+        compile_unit(Source(tmp_path / "any.cpp"), 220)
 
 
 @pytest.mark.parametrize(
