@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ from npusim.errors import InputError, Line, unknown_name
 _MARK = "/* /* */"
 
 _OPERATORS = frozenset(["+", "-", "*", "/", "%", "&", "|", "^", "?", "<<", "<=", "==", "!=", "&&", "||"])
+_ARITHMETIC = frozenset(["+", "-", "*", "/", "%", "&", "|", "^", "<<", "(", ")"])
+_FLOAT = re.compile(r"(?:\d*\.\d*|\d+(?=[eE]))(?:[eE][+-]?\d+)?([fFlL]?)")  # each with its suffix
+_INTEGER = re.compile(r"(?:\d+|0[xXbB][\da-fA-F]+)([uUlL]*)")
 _NOT_IN_A_VALUE = re.compile(r"[;#\\\0]|/[/*]|\*/|<%|%>|<:(?!:)|:>|%:|_Pragma")
 
 
@@ -65,6 +69,7 @@ def _declarators(scope: Scope, statement: list[Token]) -> Iterator[tuple[Token, 
     """Yield the name and value of each constant that a statement defines."""
     if not any(token.text in ("const", "constexpr") for token in statement):
         return
+    statement = _without_attributes(statement)
     outside = list(outside_brackets(statement))
     words = [token.text for token in outside]
     first = next((index for index, word in enumerate(words) if word in ("=", "{", "[")), None)
@@ -77,9 +82,29 @@ def _declarators(scope: Scope, statement: list[Token]) -> Iterator[tuple[Token, 
     ends = [statement.index(outside[index - 2]) for index in later] + [len(statement)]
     for index, end in zip([first, *later], ends):
         name, start = outside[index - 1], statement.index(outside[index])
-        value = statement[start + 1 : end if words[index] == "=" else closing_bracket(statement, start)]
+        if words[index] == "=":
+            value = _before_next_declarator(statement[start + 1 : end])
+        else:
+            value = statement[start + 1 : closing_bracket(statement, start)]
         if name.kind == "name" and words[index] != "[" and value:
             yield name, value
+
+
+def _without_attributes(statement: list[Token]) -> list[Token]:
+    """Leave out each `[[...]]` and `__attribute__((...))` before the first value."""
+    for index, (token, after) in enumerate(pairwise(statement)):
+        if token.text in ("=", "{"):
+            break
+        if (token.text, after.text) in (("[", "["), ("__attribute__", "(")):
+            last = closing_bracket(statement, index + (token.text != "["))
+            return statement if last is None else _without_attributes(statement[:index] + statement[last + 1 :])
+    return statement
+
+
+def _before_next_declarator(value: list[Token]) -> list[Token]:
+    """Cut `2, table[] = {1, 2}` at its comma. After a `<`, a comma may belong to a template."""
+    outside = takewhile(lambda token: token.text != "<", outside_brackets(value))
+    return next((value[: value.index(token)] for token in outside if token.text == ","), value)
 
 
 def _defines_constants(scope: Scope, head: list[str]) -> bool:
@@ -136,19 +161,28 @@ def _is_whole_literal(text: str) -> bool:
 
 
 def replacement(constant: Constant, value: str) -> Edit:
-    """A plain number takes the type of the literal that it replaces, since a macro or `auto` has no other."""
-    is_number = re.fullmatch(r"-?\d+(\.\d*)?(e[+-]?\d+)?", value)
-    old_float = re.fullmatch(r"-? ?(?:\d*\.\d*|\d+(?=[eE]))(?:[eE][+-]?\d+)?([fFlL]?)", constant.value)
-    old_integer = re.fullmatch(r"(?:\d+|0[xX][\da-fA-F]+)([uUlL]+)", constant.value)
-    if old_float and is_number:
-        value = repr(float(value)) + old_float[1]
-    elif old_integer and value.isdecimal():
-        value += old_integer[1]
-    if is_number and constant.takes_braces:
+    """A plain number takes the type of the numbers that it replaces, since a macro or `auto` has no other."""
+    old = _literals(constant.value)
+    floats = [match[1].lower() for literal in old if (match := _FLOAT.fullmatch(literal))]
+    integers = [match[1] for literal in old if (match := _INTEGER.fullmatch(literal))]
+    if floats and re.fullmatch(r"-?\d+(\.\d*)?(e[+-]?\d+)?", value):
+        value = repr(float(value)) + max(floats, key=("f", "", "l").index)
+    elif integers and re.fullmatch(r"\d+|0[xX][\da-fA-F]+", value):
+        value += max(integers, key=lambda suffix: ("l" in suffix.lower(), "u" in suffix.lower(), len(suffix)))
+    if _literals(value) and constant.takes_braces:
         value = f"{{{value}}}"
     elif _needs_brackets(tokenize(value).code, constant.is_macro):
         value = f"({value})"
     return Edit(constant.start, constant.end, f" {_MARK}{value} ")
+
+
+def _literals(value: str) -> list[str]:
+    """If a value is arithmetic on numbers, return those that decide its type, as the count of a shift does not."""
+    tokens = tokenize(value.replace(">>", "<<")).code
+    if not all(token.kind == "number" or token.text in _ARITHMETIC for token in tokens):
+        return []
+    before = ["", *(token.text for token in tokens)]
+    return [each.text.replace("'", "") for each, word in zip(tokens, before) if each.kind == "number" and word != "<<"]
 
 
 def _needs_brackets(tokens: list[Token], is_macro: bool) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from npusim.cpp.tokens import Edit, Token, closing_bracket, edited, tokenize
 
 _KEYWORDS_BEFORE_A_CALL = ("return", "else", "do")
+_FORKS = ("elif", "else", "endif")
 
 
 def rewrite_launches(text: str, drop: bool = False) -> str:
@@ -17,7 +18,8 @@ def rewrite_launches(text: str, drop: bool = False) -> str:
     code, directives = tokenize(text)
     bodies = [_macro_body(directive) for directive in directives if directive[1:] and directive[1].text == "define"]
     untyped = {c.text for a, b, c in zip(code, code[1:], code[2:]) if (a.text, b.text, c.kind) == ("void", "*", "name")}
-    return edited(text, [edit for tokens in (code, *bodies) for edit in _edits(text, tokens, untyped, drop)])
+    forks = [directive[0].start for directive in directives if directive[1:] and directive[1].text in _FORKS]
+    return edited(text, [edit for tokens in (code, *bodies) for edit in _edits(text, tokens, untyped, forks, drop)])
 
 
 def _macro_body(directive: list[Token]) -> list[Token]:
@@ -25,8 +27,8 @@ def _macro_body(directive: list[Token]) -> list[Token]:
     return directive[(closing_bracket(directive, 3) or 0) + 1 if has_parameters else 3 :]
 
 
-def _edits(text: str, tokens: Sequence[Token], untyped: set[str], drop: bool) -> Iterator[Edit]:
-    done = 0
+def _edits(text: str, tokens: Sequence[Token], untyped: set[str], forks: list[int], drop: bool) -> Iterator[Edit]:
+    done, wrapped = 0, set[Edit]()  # the branches of an #if may share arguments
     for opening, token in enumerate(tokens):
         if token.text != "<<<" or opening <= done or tokens[opening - 1].text == "operator":
             continue
@@ -39,12 +41,15 @@ def _edits(text: str, tokens: Sequence[Token], untyped: set[str], drop: bool) ->
         configuration = text[token.end : tokens[closing].start]
         launch = f"::npusim::configure({configuration}), {kernel}"
         # In a macro, the arguments may come from outside. The launch is then a statement, and needs no brackets.
+        # It gets none either if an #if splits it, since the closing bracket could be in another branch.
         last = closing_bracket(tokens, done) if done < len(tokens) and tokens[done].text == "(" else None
         if last is not None:
-            yield from _untyped_arguments(tokens[done : last + 1], untyped)
-            done, launch = last + 1, f"({launch}"
-            yield Edit(tokens[last].end, tokens[last].end, ")")
+            wrapped.update(_untyped_arguments(tokens[done : last + 1], untyped))
+            if not any(tokens[closing].start < fork < tokens[last].start for fork in forks):
+                launch = f"({launch}"
+                yield Edit(tokens[last].end, tokens[last].end, ")")
         yield Edit(tokens[first].start, tokens[closing + 2].end, launch)
+    yield from wrapped
 
 
 def _untyped_arguments(bracketed: Sequence[Token], untyped: set[str]) -> Iterator[Edit]:

@@ -63,6 +63,15 @@ def test_a_launch_becomes_two_calls_and_no_line_moves(before, kernel, configurat
         ("k<A<B>><<<N<int>>>>(a);", "(::npusim::configure(N<int>), k<A<B>>(a));"),
         ("#define GO(k) k##_f<<<1>>>", "#define GO(k) ::npusim::configure(1), k##_f"),
         ("#define GO (k)<<<1>>>()", "#define GO (::npusim::configure(1), (k)())"),
+        (
+            "#if A\nk<<<1>>>\n#else\nk<<<2>>>\n#endif\n(a);",
+            "#if A\n::npusim::configure(1), k\n#else\n::npusim::configure(2), k\n#endif\n(a);",
+        ),
+        (
+            "#if A\nk<<<1>>>(a,\n#else\nk<<<2>>>(b,\n#endif\nc);",
+            "#if A\n::npusim::configure(1), k(a,\n#else\n::npusim::configure(2), k(b,\n#endif\nc);",
+        ),
+        ("k<<<1>>>([] { j<<<2>>>(); }());", "(::npusim::configure(1), k([] { (::npusim::configure(2), j()); }()));"),
         ("friend S& operator<<<T>(S&, A<B<C<T>>>);", None),
         ("<<<<<<< HEAD\nint a;\n>>>>>>> theirs", None),
         ("k<<<1>>(a);", None),
@@ -132,6 +141,14 @@ def replaced(text, name, value):
     [
         ("#define N 0.5f", "2", "2.0f"),
         ("#define N 8UL", "16", "16UL"),
+        ("#define N (0.5f)", "2", "2.0f"),
+        ("#define N (1ULL << 20)", "0x10", "0x10ULL"),
+        ("#define N (1 << 20u)", "16", "16"),
+        ("#define N (4u * 1'024L)", "16", "16L"),
+        ("constexpr auto N = 1.f / 2;", "2", "2.0f"),
+        ("constexpr auto N = 1.f / 2.0;", "2", "2.0"),
+        ("constexpr uint16_t N = 2;", "64 * 1024", "{64 * 1024}"),  # so that clang refuses what does not fit
+        ("[[maybe_unused]] constexpr int N __attribute__((used)) = 8;", "M", "M"),
         ("#define N 8", "4 + 4", "(4 + 4)"),
         ("constexpr auto N = 8u;", "16", "16u"),
         ("#define N 8", "-1", "(-1)"),
@@ -142,6 +159,13 @@ def replaced(text, name, value):
 )
 def test_a_new_value_keeps_the_type_and_stays_one_value(old, value, new):
     assert replaced(old, "N", value) == {"::N": new}
+
+
+@pytest.mark.parametrize("rest", ["table[2] = {1, 2}", "*pointer = nullptr", "other(3)"])
+def test_a_new_value_leaves_the_next_variable_of_its_statement(rest):
+    text = f"constexpr int N = f(1, 2), {rest};"
+    (constant,) = definitions_of("N", {FILE: text})
+    assert text[: constant.start] + text[constant.end :] == f"constexpr int N = , {rest};"
 
 
 def test_which_definitions_a_name_stands_for():
