@@ -11,7 +11,7 @@ from npusim.cpp.compiler import Unit, compile_unit
 from npusim.cpp.launching import prepare_launch
 from npusim.cpp.llvm.debug_types import parameter_dtypes
 from npusim.cpp.llvm.signatures import Signature, kernel_signatures
-from npusim.cpp.llvm.tokens import NAME
+from npusim.cpp.llvm.tokens import NAME, unquoted
 from npusim.cpp.programs import OptimisedKernel
 from npusim.cpp.source import Source
 from npusim.errors import InputError, unknown_name
@@ -47,7 +47,7 @@ class Module:
 
     def kernel(self, name: str) -> "Kernel":
         """Return a kernel by its name in the source, or by its symbol."""
-        if not isinstance(name, str) or not re.fullmatch(r"[\w:]+(<[^;{}\n]*>)?", name.strip()):
+        if not isinstance(name, str) or not re.fullmatch(r"[\w$:]+(<[^;{}\n]*>)?", name.strip()):
             raise InputError(f"a kernel's name is a C++ name, such as 'add' or 'add<half, 2>', not {name!r}")
         return Kernel(self.source, name.strip(), self._others)
 
@@ -99,7 +99,8 @@ class Kernel(Launchable):
 
     def _find(self, unit: Unit, kernels: list[Signature]) -> Signature:
         chosen = re.search(rf"^@{_CHOSEN} = .* ptr @({NAME})", unit.ir, re.M) if self._appended else None
-        found = [kernel for kernel in kernels if (chosen[1] if chosen else self.name) in (kernel.symbol, kernel.name)]
+        wanted = unquoted(chosen[1]) if chosen else self.name
+        found = [kernel for kernel in kernels if wanted in (unquoted(kernel.symbol), kernel.name)]
         if len(found) == 1:
             return found[0]
         file, instance = self.source.path.name, f'module["{self.name}<half>"]'

@@ -115,7 +115,7 @@ def checked_defines(defines: object) -> _Pairs:
         name, value = _split_define(define)
         # `#if` takes true and false, but a macro may also be pasted into a name or an attribute.
         text = "1" if value is None else _as_text(name, int(value) if isinstance(value, bool | np.bool_) else value)
-        if not re.fullmatch(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", name):
+        if not re.fullmatch(r"(?!\d)\w+(\([\w\s,.]*\))?", name):
             raise InputError(f"-D {name}: that is not the name of a macro")
         if re.search(r"[\r\n\0]|\\$", text):
             raise InputError(f"-D {name}: its value must be on one line")

@@ -111,3 +111,33 @@ def test_the_kernel_api_is_refused_in_host_code(tmp_path):
     (tmp_path / "wrong.cpp").write_text('#include "kernel_operator.h"\nint main() { return AscendC::GetBlockIdx(); }')
     with pytest.raises(InputError, match=r"host code calls the kernel API.*\n  wrong.cpp:2"):
         run_program(Source(tmp_path / "wrong.cpp"), [], npusim.Device())
+
+
+CHINESE = """
+#include "acl/acl.h"
+#include "npusim/bridge.h"
+int 别处(int);
+struct 参数 { int 倍数; };
+template <class T> __global__ void 缩放(T* 输出, 参数 设置) { 输出[0] = 设置.倍数 < 9 ? 基数 * 设置.倍数 : 别处(1); }
+int main() {
+    int *device, host = 0;
+    aclInit(nullptr);
+    aclrtSetDevice(0);
+    aclrtMalloc((void**)&device, 4, ACL_MEM_MALLOC_HUGE_FIRST);
+    缩放<int><<<1, nullptr, nullptr>>>(device, 参数{6});
+    aclrtSynchronizeDevice();
+    aclrtMemcpy(&host, 4, device, 4, ACL_MEMCPY_DEVICE_TO_HOST);
+    return host != 42;
+}
+"""
+
+
+def test_kernels_parameters_and_macros_may_have_chinese_names(tmp_path):
+    path, out = tmp_path / "算子.cpp", np.zeros(1, np.int32)
+    path.write_text(CHINESE, encoding="utf-8")
+    assert run_program([Source(path, {"基数": 7})], (), npusim.Device("910b3"), None) == ""
+    kernel = cpp.load(path, defines={"基数": 7})["缩放<int>"]
+    kernel[1](输出=out, 设置={"倍数": 3})
+    assert out[0] == 21
+    with pytest.raises(KernelError, match="calls 别处,"):
+        kernel[1](out, {"倍数": 9})

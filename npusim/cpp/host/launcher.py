@@ -14,6 +14,7 @@ from npusim.cpp.host.stubs import kernel_id
 from npusim.cpp.host.worker import Input, Worker
 from npusim.cpp.kernels import Module
 from npusim.cpp.llvm.signatures import KernelParameter, Signature, kernel_signatures
+from npusim.cpp.llvm.tokens import unquoted
 from npusim.cpp.source import Source
 from npusim.errors import InputError, unknown_name
 from npusim.isa.dtypes import DataType
@@ -61,7 +62,7 @@ class Launcher:
     def launch(self, kernel: str, blocks: int, arguments: bytes, stream: int) -> int:
         source, signature = self._kernels[kernel]
         device, queue = self._memory.device, self._memory.streams[stream] if stream else None
-        compiled = self._modules[source].kernel(signature.symbol)
+        compiled = self._modules[source].kernel(unquoted(signature.symbol))
         with self._memory.lent_to_kernel(arguments) as (arguments, memory):
             launch = compiled.prepare_bytes(blocks if self._block_dim is None else self._block_dim, arguments, memory)
             run = device.launch(launch, queue)

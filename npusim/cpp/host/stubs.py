@@ -3,13 +3,14 @@
 import re
 
 from npusim.cpp.llvm.signatures import Signature, kernel_signatures
+from npusim.cpp.llvm.tokens import unquoted
 
 _ATTRIBUTES = re.compile(r"^attributes #\d+ = \{", re.M)
 
 
 def kernel_id(unit_key: str, signature: Signature) -> str:
     """Return the name by which a stub asks for its kernel. Two sources may each have a static one of one name."""
-    return unit_key + ":" + signature.symbol.strip('"')
+    return unit_key + ":" + unquoted(signature.symbol)
 
 
 def host_code(unit_key: str, module: str) -> str:
@@ -17,7 +18,7 @@ def host_code(unit_key: str, module: str) -> str:
     additions = ["declare void @npusim_launch(ptr, ptr, i64)"]
     for number, signature in enumerate(kernel_signatures(module)):
         name, text = f"@npusim.kernel.{number}", kernel_id(unit_key, signature)
-        additions.append(f'{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"')
+        additions.append(f'{name} = private constant [{len(text.encode()) + 1} x i8] c"{text}\\00"')
         header = re.search(rf"^define [^@\n]*@{re.escape(signature.symbol)}\(.*\n", module, re.M)
         assert header
         module = module[: header.end()] + _stub(signature, name) + module[module.index("\n}\n", header.end()) :]

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from npusim.cpp.llvm.metadata import Metadata
-from npusim.cpp.llvm.tokens import NAME, Tokens
+from npusim.cpp.llvm.tokens import NAME, Tokens, unquoted
 from npusim.cpp.llvm.types import Type, Types
 from npusim.errors import Line
 from npusim.isa.op import round_up
@@ -60,6 +60,6 @@ def _parameters(text: str, types: Types) -> tuple[KernelParameter, ...]:
     for spelling, name in re.findall(rf'((?:"[^"]*"|\([^()]*\)|[^,"(])+) %({NAME})(?:, |$)', text):
         _, by_value, pointee = spelling.partition("byval(")
         layout = types.read(Tokens(pointee or spelling))
-        parameters.append(KernelParameter(name.strip('"'), spelling, offset, layout.size, bool(by_value), layout))
+        parameters.append(KernelParameter(unquoted(name), spelling, offset, layout.size, bool(by_value), layout))
         offset += round_up(layout.size, _WORD_BYTES)
     return tuple(parameters)

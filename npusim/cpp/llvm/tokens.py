@@ -57,10 +57,16 @@ def _escaped_byte(match: re.Match[bytes]) -> bytes:
     return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
 
 
+def unquoted(name: str) -> str:
+    """LLVM quotes and escapes a name that has other than ASCII's letters, as a Chinese one has."""
+    return unescape(name).decode(errors="replace") if name.startswith('"') else name
+
+
 def source_name(symbol: str) -> str:
     """Return the names within a mangled one, or else the symbol itself."""
-    rest, names = symbol.removeprefix("@").removeprefix("_Z").lstrip("NKL").removeprefix("St"), []
-    while digits := rest[: len(rest) - len(rest.lstrip("0123456789"))]:
-        names.append(rest[len(digits) :][: int(digits)])
-        rest = rest[len(digits) + int(digits) :].removeprefix("L")  # which marks a static name
-    return "::".join(names) or symbol.removeprefix("@").removeprefix("llvm.")
+    symbol = unquoted(symbol.removeprefix("@"))
+    rest, names = symbol.removeprefix("_Z").lstrip("NKL").removeprefix("St").encode(), []
+    while digits := rest[: len(rest) - len(rest.lstrip(b"0123456789"))]:  # which count bytes
+        names.append(rest[len(digits) :][: int(digits)].decode(errors="replace"))
+        rest = rest[len(digits) + int(digits) :].removeprefix(b"L")  # which marks a static name
+    return "::".join(names) or symbol.removeprefix("llvm.")
