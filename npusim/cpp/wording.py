@@ -41,6 +41,7 @@ def in_cpp_terms(message: str, variables: Sequence[str] = ()) -> str:
         return f"{message}, or to the __gm__ variable {' or '.join(variables)}, which can only be read here"
     for phrase, own in _PHRASES.items():
         message = message.replace(phrase, own)
+    message = re.sub(r"pipe_barrier\((PIPE_\w+)\)", r"PipeBarrier<\1>()", message)
     if any(_looks_unset(int(number)) for number in re.findall(r"\d{5,}", message)):
         message += f". Is a variable never set? npusim fills those with the byte {UNSET_BYTE:#x}"
     return _NAME.sub(lambda match: _names().get(match[0], match[0]), message)

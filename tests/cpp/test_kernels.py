@@ -446,6 +446,7 @@ def test_the_cube_matmul_is_right_with_tails():
             "data_copy_pad: block_len is 9; add one, or deque first",
             "DataCopyPad: blockLen is 9; add one, or DeQue first",
         ),
+        ("put pipe_barrier(PIPE_MTE2) between them", "put PipeBarrier<PIPE_MTE2>() between them"),
         ("set cmatrix_init_val=False", "set cmatrixInitVal=false"),
     ],
 )
@@ -465,3 +466,30 @@ def test_a_kernel_may_call_a_function_of_another_source_and_sees_its_edits(tmp_p
             kernel = Module(Source(tmp_path / "kernel.cpp"), [Source(tmp_path / "step.cpp")]).k
         kernel[1](x)
     assert x[0] == 300
+
+
+def small_kernel(folder, body):
+    (folder / "small.cpp").write_text(f'#include "npusim/bridge.h"\n__global__ void k(int* out, int n) {{ {body} }}\n')
+    return cpp.load(folder / "small.cpp").k
+
+
+def test_a_table_of_strings_is_indexed_at_run_time(tmp_path):
+    out = np.zeros(1, np.int32)
+    small_kernel(tmp_path, 'const char* names[] = {"one", "two", "six", "ten"}; out[0] = names[n][1];')[1](out, 2)
+    assert out[0] == ord("i")
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("static const long double table[] = {1.5L, 2.5L}; out[0] = table[n];", "type long double"),
+        (
+            "bool v __attribute__((ext_vector_type(8))); __builtin_memcpy(&v, &n, 1); out[0] = v[3]; out[1] = v[5];",
+            "vector of bools",
+        ),
+        ("out[0] = __atomic_load_n(out + 1, __ATOMIC_SEQ_CST);", "an atomic load"),
+    ],
+)
+def test_what_the_reader_cannot_take_is_named(tmp_path, body, words):
+    finding = only_finding(lambda: small_kernel(tmp_path, body)[1](np.zeros(2, np.int32), 1))
+    assert finding.kind == "unsupported" and words in finding.message

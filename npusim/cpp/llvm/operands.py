@@ -124,5 +124,5 @@ def _float(word: str) -> float:
     if word.startswith("0xR"):
         return float(struct.unpack(">f", bytes.fromhex(word[3:]) + bytes(2))[0])
     if word.startswith(("0xK", "0xL")):
-        raise Unreadable("a long double")
+        raise Unreadable("a constant of the type long double")
     return float(struct.unpack(">d", int(word, 16).to_bytes(8))[0] if word.startswith("0x") else word)

@@ -19,6 +19,7 @@ CALL_PREFIX, QUERY_PREFIX = "@_ZN6npusim4callI", "@_ZN6npusim5queryI"  # the two
 
 FLAGS = (
     "--target=x86_64-linux-gnu", "-x", "ir", "-O2", "-S", "-emit-llvm", "-Wno-everything",
+    "-fno-pic",  # or a table of pointers would become one of distances
     # The scalar unit has no vectors, and the tracer finds the periods of a loop best while it is still a loop.
     "-fno-vectorize", "-fno-slp-vectorize", "-fno-jump-tables",
     *(part for option in (

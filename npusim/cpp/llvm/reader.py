@@ -8,7 +8,7 @@ from npusim.cpp.llvm.code import BasicBlock, Function, Global, Instruction, Oper
 from npusim.cpp.llvm.metadata import Metadata
 from npusim.cpp.llvm.operands import OperandReader, read_flags, scalar_names
 from npusim.cpp.llvm.optimiser import ENTRY
-from npusim.cpp.llvm.tokens import NAME, Tokens, Unreadable, unescape
+from npusim.cpp.llvm.tokens import NAME, Tokens, Unreadable, source_name, unescape
 from npusim.cpp.llvm.types import POINTER, VOID, Type, Types, integer, starts_type
 from npusim.errors import Fault, KernelError, Line
 
@@ -59,14 +59,15 @@ class _Reader:
                 self.function.texts[name] = unescape(string[1] or '""').partition(b"\0")[0].decode(errors="replace")
             if f'section "{GM_SECTION}"' in text:
                 self.function.gm_variables.add(name)
-            self.function.globals[name] = self._variable(name, Tokens(text))
+            try:
+                self.function.globals[name] = self._variable(name, Tokens(text))
+            except Unreadable as reason:
+                raise Fault("unsupported", f"npusim cannot read the variable {source_name(name)}: {reason}") from None
 
     def _variable(self, name: str, tokens: Tokens) -> Global:
         type_ = self.types.read(tokens)
         if type_.size > MAX_GLOBAL_BYTES:
-            message = (
-                f"the kernel uses a variable of {type_.size:,} bytes, {name[1:]}; the limit is {MAX_GLOBAL_BYTES:,}"
-            )
+            message = f"the kernel uses a variable of {type_.size:,} bytes, {source_name(name)}; the limit is {MAX_GLOBAL_BYTES:,}"
             raise Fault("capacity", message)
         values = self.operands.value(tokens, type_)
         return Global(type_, [(offset, value) for (offset, _), value in zip(type_.scalars(), values)])
@@ -108,6 +109,8 @@ class _Reader:
             return [self.operands.address(tokens)._replace(results=results)]
         if opcode in ("ret", "unreachable", "resume"):
             return [Instruction((), "ret" if opcode == "ret" else "unreachable")]
+        if tokens.peek() == "atomic":
+            raise Unreadable(f"an atomic {opcode}")
         if opcode not in _READERS:
             raise Unreadable(f"the LLVM instruction {opcode}")
         return _READERS[opcode](self, result, tokens)
@@ -139,6 +142,7 @@ class _Reader:
         align = int(tokens.take()) if tokens.accept(",") and tokens.accept("align") else 1
         if not type_.is_aggregate:
             return [], [(type_, address, align)]
+        _refuse_packed_bits(type_)
         code, places = [], []
         for offset, scalar in type_.scalars():
             name = f"{address.value}#at{offset}"
@@ -176,6 +180,7 @@ class _Reader:
         target = self.types.read(tokens)
         if not source.is_aggregate and not target.is_aggregate:
             return [Instruction((result,), "bitcast", target, tuple(values))]
+        _refuse_packed_bits(source, target)
         # Small structs of floats travel as vectors. Their bytes are regrouped through a stack slot.
         slot = Operand(POINTER, f"{result}#slot")
         code = [Instruction((f"{result}#slot",), "alloca", source)]
@@ -250,7 +255,10 @@ class _Reader:
         if callee == "asm":
             return self._assembly(tokens)
         if callee in self.defined:
-            message = "this calls a recursive function, but a kernel's calls must all be inlined; write it as a loop"
+            message = (
+                "a kernel's calls must all be inlined, but this calls a function that is recursive, or that uses "
+                "va_arg or a computed goto; write it with a loop or a switch"
+            )
             self._refuse(message, self.metadata.line(self.defined[callee]))
         if callee[0] != "@":
             raise Unreadable("virtual calls, or other calls through pointers, that nest this deeply")
@@ -294,6 +302,12 @@ def _copies(result: str, type_: Type, values: list[Operand]) -> list[Instruction
     return [
         Instruction((name,), "copy", value.type, (value,)) for name, value in zip(scalar_names(result, type_), values)
     ]
+
+
+def _refuse_packed_bits(*types: Type) -> None:
+    """A vector of bools has a bit for each, where an array has a byte."""
+    if any(type_.kind == "array" and type_.members[0].bits == 1 for type_ in types):
+        raise Unreadable("a vector of bools")
 
 
 def _labels(tokens: Tokens) -> tuple[str, ...]:
