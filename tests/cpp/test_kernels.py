@@ -493,3 +493,9 @@ def test_a_table_of_strings_is_indexed_at_run_time(tmp_path):
 def test_what_the_reader_cannot_take_is_named(tmp_path, body, words):
     finding = only_finding(lambda: small_kernel(tmp_path, body)[1](np.zeros(2, np.int32), 1))
     assert finding.kind == "unsupported" and words in finding.message
+
+
+def test_a_huge_local_array_is_refused_before_it_is_made(tmp_path):
+    kernel = small_kernel(tmp_path, "int cells[200000000]; cells[n] = n; out[0] = cells[out[1]];")
+    finding = only_finding(lambda: kernel[1](np.zeros(2, np.int32), 1))
+    assert finding.kind == "capacity" and "not 200,000,000" in finding.message

@@ -141,3 +141,9 @@ def test_kernels_parameters_and_macros_may_have_chinese_names(tmp_path):
     assert out[0] == 21
     with pytest.raises(KernelError, match="calls 别处,"):
         kernel[1](out, {"倍数": 9})
+
+
+def test_a_large_struct_is_passed_without_a_long_compile(tmp_path):
+    source = CHINESE.replace("int 倍数;", "int 倍数, unused[20000];")
+    (tmp_path / "large.cpp").write_text(source, encoding="utf-8")
+    assert run_program([Source(tmp_path / "large.cpp", {"基数": 7})], (), npusim.Device("910b3"), None) == ""

@@ -29,7 +29,7 @@ def host_code(unit_key: str, module: str) -> str:
 def _stub(signature: Signature, name: str) -> str:
     buffer = f"[{signature.argument_bytes} x i8]"
     lines = ["npusim.stub:", f"%npusim.buffer = alloca {buffer}, align 16"]
-    lines.append(f"store {buffer} zeroinitializer, ptr %npusim.buffer")
+    lines.append(f"call void @llvm.memset.p0.i64(ptr %npusim.buffer, i8 0, i64 {signature.argument_bytes}, i1 false)")
     for number, parameter in enumerate(signature.parameters):
         place, value = f"%npusim.place{number}", f'%"{parameter.name}"'
         lines.append(f"{place} = getelementptr i8, ptr %npusim.buffer, i64 {parameter.offset}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from npusim.cpp.llvm.code import Instruction
+from npusim.cpp.llvm.tokens import source_name
 from npusim.cpp.llvm.types import Type
 from npusim.cpp.translate.analysis import Analysis
 from npusim.cpp.translate.cells import Access, Column
@@ -13,6 +14,7 @@ from npusim.cpp.translate.pointers import Place
 from npusim.cpp.translate.spans import Span
 from npusim.cpp.translate.values import Values, initial_bytes
 from npusim.errors import Fault
+from npusim.ir.builder import check_array_length
 from npusim.ir.program import Opcode
 from npusim.ir.values import ScalarArray, Scope, Value
 from npusim.isa.dtypes import int64
@@ -57,7 +59,9 @@ class Stack:
 
     def _access(self, instruction: Instruction, place: Place, span: Span) -> Access:
         if place not in self._analysis.sizes:
-            raise Fault("unsupported", f"the kernel uses the variable {str(place.name)[1:]}, which no file defines")
+            raise Fault(
+                "unsupported", f"the kernel uses the variable {source_name(str(place.name))}, which no file defines"
+            )
         access = self._analysis.access(instruction, span, self._analysis.sizes[place])
         if access is None:
             raise outside(instruction, span, self._analysis.sizes[place], "a variable")
@@ -75,6 +79,7 @@ class Stack:
 
     def _array(self, place: Place, column: Column) -> ScalarArray:
         if (place, column) not in self._arrays:
+            check_array_length(len(column.offsets))
             dtype, image = self._values.dtype_of(column.type), self._first_bytes(place)
             found = [image[offset : offset + column.type.size].view(dtype.numpy)[0] for offset in column.offsets]
             self._arrays[place, column] = self._builder.preset_array(dtype, found)
