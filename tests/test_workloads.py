@@ -56,3 +56,9 @@ def waits(host: npusim.Host):
     (tmp_path / "waits.py").write_bytes(source.encode(encoding))
     with pytest.raises(npusim.KernelError, match="# 等待"):
         npusim.run(str(tmp_path / "waits.py"))
+
+
+def test_a_workload_in_utf_16_is_refused_by_name(tmp_path):
+    (tmp_path / "wide.py").write_text("import npusim\n", encoding="utf-16")
+    with pytest.raises(npusim.InputError, match=r"wide\.py: .* save it as UTF-8"):
+        npusim.run(str(tmp_path / "wide.py"))

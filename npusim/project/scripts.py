@@ -21,7 +21,10 @@ MAX_SCRIPT_BYTES = 2**22
 def _nodes(path: Path) -> list[ast.AST]:
     if path.suffix != ".py" or not path.is_file():
         return []
-    return list(ast.walk(ast.parse(read_bytes(path, MAX_SCRIPT_BYTES), str(path))))
+    source = read_bytes(path, MAX_SCRIPT_BYTES)
+    if b"\0" in source:  # Python's own error names neither the file nor a line
+        raise InputError(f"{path}: the file has null bytes, as one in UTF-16 has; save it as UTF-8")
+    return list(ast.walk(ast.parse(source, str(path))))
 
 
 def is_script(path: Path) -> bool:
