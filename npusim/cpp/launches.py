@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from npusim.cpp.tokens import Edit, Token, closing_bracket, edited, tokenize
 
 _KEYWORDS_BEFORE_A_CALL = ("return", "else", "do")
-_FORKS = ("elif", "else", "endif")
 
 
 def rewrite_launches(text: str, drop: bool = False) -> str:
@@ -18,7 +17,7 @@ def rewrite_launches(text: str, drop: bool = False) -> str:
     code, directives = tokenize(text)
     bodies = [_macro_body(directive) for directive in directives if directive[1:] and directive[1].text == "define"]
     untyped = {c.text for a, b, c in zip(code, code[1:], code[2:]) if (a.text, b.text, c.kind) == ("void", "*", "name")}
-    forks = [directive[0].start for directive in directives if directive[1:] and directive[1].text in _FORKS]
+    forks = [directive[0].start for directive in directives]  # where an #if may split the code
     return edited(text, [edit for tokens in (code, *bodies) for edit in _edits(text, tokens, untyped, forks, drop)])
 
 

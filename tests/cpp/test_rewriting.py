@@ -72,6 +72,10 @@ def test_a_launch_becomes_two_calls_and_no_line_moves(before, kernel, configurat
             "#if A\n::npusim::configure(1), k(a,\n#else\n::npusim::configure(2), k(b,\n#endif\nc);",
         ),
         ("k<<<1>>>([] { j<<<2>>>(); }());", "(::npusim::configure(1), k([] { (::npusim::configure(2), j()); }()));"),
+        (
+            "k<<<1>>>(a\n#if A\n)\n#else\n, b)\n#endif\n;",
+            "::npusim::configure(1), k(a\n#if A\n)\n#else\n, b)\n#endif\n;",
+        ),
         ("friend S& operator<<<T>(S&, A<B<C<T>>>);", None),
         ("<<<<<<< HEAD\nint a;\n>>>>>>> theirs", None),
         ("k<<<1>>(a);", None),
