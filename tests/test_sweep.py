@@ -211,6 +211,7 @@ def test_names_stay_text_in_the_table_and_the_page(tmp_path):
     assert pd.read_csv(tmp_path / "sweep.csv").chip[0] == "'=<script>$\\frac$"
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page and "data:image/png" in page
+    assert '"></a>' not in page  # a section without a heading has no link
 
 
 def test_the_heat_map_shows_the_least_time_of_each_tile_shape():
