@@ -37,7 +37,6 @@ A C++ kernel:
   - cpp.llvm.reader.MAX_INSTRUCTIONS
   - cpp.llvm.reader.MAX_GLOBAL_BYTES
   - cpp.translate.block_copies.MAX_COPY_BYTES
-  - cpp.launching.MAX_TABLE_BYTES
 An operator's host code:
   - cpp.operators.host_code.MAX_HOST_SECONDS
   - cpp.operators.contexts.MAX_RANK

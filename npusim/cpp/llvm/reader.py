@@ -67,7 +67,8 @@ class _Reader:
     def _variable(self, name: str, tokens: Tokens) -> Global:
         type_ = self.types.read(tokens)
         if type_.size > MAX_GLOBAL_BYTES:
-            message = f"the kernel uses a variable of {type_.size:,} bytes, {source_name(name)}; the limit is {MAX_GLOBAL_BYTES:,}"
+            variable = f"a variable of {type_.size:,} bytes, {source_name(name)}"
+            message = f"the kernel uses {variable}; the limit is {MAX_GLOBAL_BYTES:,}"
             raise Fault("capacity", message)
         values = self.operands.value(tokens, type_)
         return Global(type_, [(offset, value) for (offset, _), value in zip(type_.scalars(), values)])

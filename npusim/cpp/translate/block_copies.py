@@ -51,7 +51,9 @@ def _pieces(layout: Type, start: int, length: int) -> Iterator[tuple[int, Type]]
 def _expanded(call: Instruction, prefix: str, layout: Type, start: int) -> list[Instruction]:
     target, source, length = call.operands[:3]
     if isinstance(length.value, str) or not 0 <= length.value <= MAX_COPY_BYTES:
-        what = f"a memcpy or memset whose length is not a constant of at most {MAX_COPY_BYTES:,} bytes"
+        what = (
+            f"a memcpy, memset or copy of a struct whose length is not a constant of at most {MAX_COPY_BYTES:,} bytes"
+        )
         return [Instruction((), "refused", detail=what)]
     loads, stores = [], []
     for offset, piece in _pieces(layout, start, int(length.value)):
