@@ -130,13 +130,13 @@ def allowed_kinds(allow: str | Iterable[str]) -> frozenset[Kind]:
 
 
 def unknown_name(what: str, name: str, valid: Iterable[str]) -> str:
-    """Say that `name` is not a valid `what`, and offer the nearest one that is."""
+    """Say that `name` is not a valid `what`, and offer one that is, if any is like it."""
     choices = sorted(valid)
     by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.0)
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.25)
     message = f"unknown {what} '{name}'"
     if nearest:
         message += f"; did you mean '{by_lower_case[nearest[0]]}'?"
-    if 1 < len(choices) <= 16:
-        message += f" Choose from: {', '.join(choices)}."
+    if len(nearest) < len(choices) <= 16:
+        message += f"{'' if nearest else '.'} Choose from: {', '.join(choices)}."
     return message

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from npusim.cli import _COMMANDS, main
+from npusim.errors import unknown_name
 
 
 @pytest.fixture
@@ -59,3 +60,8 @@ def test_help_and_version(npusim):
     assert npusim("--version")[1].startswith("npusim 0.")
     assert (npusim("--help")[0], npusim("")[0]) == (0, 2)
     assert "sweep" in npusim("")[1]
+
+
+def test_a_name_is_suggested_only_if_it_is_like_the_unknown_one():
+    assert "did you mean 'block_dim'?" in unknown_name("parameter", "blockdim", ["args", "block_dim"])
+    assert unknown_name("parameter", "N", ["block_dim"]) == "unknown parameter 'N'. Choose from: block_dim."

@@ -91,7 +91,7 @@ def setting_names(opened: "Architecture | OnnxModel") -> tuple[tuple[str, ...], 
 
 def _open_onnx(source: "Path | ModelProto", weights: bool) -> tuple[str, "OnnxModel"]:
     if not importlib.util.find_spec("onnx"):
-        raise InputError("reading ONNX models needs the onnx extra: pip install 'npusim[onnx]'")
+        raise InputError("ONNX models need onnx; install npusim with its onnx extra, as in: pip install '.[onnx]'")
     from npusim.graph.onnx_import import OnnxModel, read_model
 
     opened = OnnxModel(read_model(source, weights) if isinstance(source, Path) else source)
