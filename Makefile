@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)/lowest
 
-.PHONY: demo test lowest gate golden notebooks lint accuracy speed
+.PHONY: demo test test-slow lowest gate golden notebooks lint accuracy speed
 
 demo: $(VENV)/.installed
 	$(BIN)/npusim run sinh_cpp
@@ -11,8 +11,17 @@ demo: $(VENV)/.installed
 	$(BIN)/npusim run sinh
 	$(BIN)/npusim run matmul --set m=4096 --set n=4096 --set k=4096 --timing-only
 
+# These start many processes or simulate large problems, and take as long as all the other tests together.
+SLOW_TESTS := $(addprefix tests/, test_accuracy_gate.py test_advice.py test_docs.py test_language_model_configs.py \
+	test_more_resources.py test_onnx_operators.py test_outputs.py test_pytest_plugin.py test_ragged_sizes.py \
+	test_sweep_reuse.py checks/test_mutation.py cpp/test_data_dependent_sources.py cpp/test_operator_workloads.py \
+	engine/test_l2.py)
+
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto $(SLOW_TESTS:%=--ignore=%)
+
+test-slow: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto $(SLOW_TESTS)
 
 # The tests that lean most on libraries, with the lowest versions that pyproject.toml allows.
 LOWEST_TESTS := exports hardware_files host models plots spreadsheet stored_files sweep tune usage workloads

@@ -93,13 +93,13 @@ def test_folded_periods_keep_their_share(resolution):
 def test_the_area_under_the_bandwidth_plot_is_the_bytes_moved(run):
     steps = {patch.get_label(): patch.get_data() for patch in run.plot("bandwidth", offscreen_axes()).patches}
     moved = {name: step.values @ np.diff(step.edges) * 1e3 for name, step in steps.items()}
-    assert moved == pytest.approx({"L2": 3 * 2**24, "DRAM": 2 * 2**24}, rel=0.02)
+    assert moved == pytest.approx({"L2": 3 * 2**24, "DRAM (HBM)": 2 * 2**24}, rel=0.02)
 
 
 def test_a_steady_stream_from_dram_is_drawn_near_the_peak_and_not_above():
     run = npusim.run("add", "310p3", length=5 * 2**20, timing_only=True)
     steps = {patch.get_label(): patch.get_data() for patch in run.plot("bandwidth", offscreen_axes()).patches}
-    assert steps["DRAM"].values.max() == pytest.approx(run.chip.dram.bandwidth_gb_s, rel=0.05)
+    assert steps["DRAM (LPDDR)"].values.max() == pytest.approx(run.chip.dram.bandwidth_gb_s, rel=0.05)
 
 
 def test_double_buffering_keeps_more_data_live():
