@@ -9,6 +9,7 @@ from typing import NamedTuple
 from npusim.errors import InputError
 from npusim.graph.config import Architecture
 from npusim.graph.settings import ServingSettings
+from npusim.isa.op import ceil_div
 
 
 class Parallelism(NamedTuple):
@@ -48,7 +49,7 @@ class Parallelism(NamedTuple):
 
     def layers(self, stage: int, count: int) -> range:
         """Where the layers do not divide evenly, the last stage, which also has the head, gets fewer."""
-        return range(-(-stage * count // self.pp), -(-(stage + 1) * count // self.pp))
+        return range(ceil_div(stage * count, self.pp), ceil_div((stage + 1) * count, self.pp))
 
 
 def rows_of_experts(tokens: int, chosen: int, experts: int, cards: int) -> tuple[int, ...]:

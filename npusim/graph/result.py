@@ -187,8 +187,8 @@ class ModelRun:
         if not self.camera:
             raise InputError("this model ran without cameras; set camera to jpeg or video")
         camera, shown = self.camera, min(self.camera.channels, _SHOWN_CHANNELS)
-        lanes = [*(f"{work} {number}" for number in range(shown) for work in ("decode", "resize")), "model"]
-        tasks = (task for lane in lanes for task in camera.activities if task.stream == lane)
+        names = [*(f"{work} {number}" for number in range(shown) for work in ("decode", "resize")), "model"]
+        tasks = (task for name in names for task in camera.activities if task.stream == name)
         ax = streams.plot(streams.timeline(tasks), ax)
         rate = f"{camera.frames_per_s:,.1f} frames/s, limited by the {camera.limit}"
         ax.set_title(f"{shown} of {camera.channels} channels: {rate}", loc="left", fontsize="medium")

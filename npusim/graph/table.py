@@ -9,8 +9,6 @@ from npusim.graph.timing import NodeTask, TimedStep
 from npusim.ops.timing import OperatorTime
 from npusim.views.resources import dram_bytes
 
-_UNITS = {"aipp": "AIPP"}
-
 
 class OperatorRow(TypedDict):
     phase: str
@@ -61,11 +59,7 @@ def _row(phase: str, calls: Sequence[_Calls], total_us: float) -> tuple[Operator
         "share": time_us / total_us,
         "vendor_us": sum(timed.vendor_us * count for timed, count in kernels.items()),
         "dram_mib": sum(_dram_bytes(timed) * count for timed, count in kernels.items()) / 2**20,
-        "limit": task.timed.run.limit
-        if task.timed
-        else "AI CPU"
-        if task.on_ai_cpu
-        else _UNITS.get(task.node.op, "Links"),
+        "limit": _limit(task),
         "status": "estimated" if task.on_ai_cpu else "simulated",
     }
     return row, task
@@ -81,3 +75,11 @@ def _costliest(calls: Sequence[_Calls]) -> NodeTask:
 
 def _dram_bytes(timed: OperatorTime) -> float:
     return dram_bytes(timed.run.schedule) * timed.sample.repeats
+
+
+def _limit(task: NodeTask) -> str:
+    if task.timed:
+        return task.timed.run.limit
+    if task.on_ai_cpu:
+        return "AI CPU"
+    return "AIPP" if task.node.op == "aipp" else "Links"
