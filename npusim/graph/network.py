@@ -96,7 +96,7 @@ def run_network(
 
         comparison = compare(source, shapes, settings, chip, compile_graph, check)
 
-    timer = GraphTimer(system, settings, earlier, falls_back=True)
+    timer = GraphTimer(system, settings, earlier)
     (tasks,) = timer.tasks([(timer.rounds(segments, memory, settings.cache == "warm"), 1)])
     step = timer.dispatch("inference", tasks)
     params = settings.model_dump() | {"batch": graph.batch} | {key: given[key] for key in sizes if key in given}

@@ -14,7 +14,7 @@ from npusim.graph.ir import AiCpuWork, GraphTensor, Node, Shape
 from npusim.graph.launch import launch_sample
 from npusim.graph.planning import MemoryPlan, Segment
 from npusim.graph.residency import L2Residency, L2State
-from npusim.graph.settings import Settings
+from npusim.graph.settings import OnnxSettings, Settings
 from npusim.hardware import Chip
 from npusim.hardware.system import System
 from npusim.ops.timing import OperatorTime, Preload, other_data, time_operator
@@ -99,12 +99,12 @@ class SimulatedOperators:
 
 
 class GraphTimer:
-    """With `falls_back`, an operator whose kernel refuses its operands runs on the AI CPU."""
+    """In an ONNX graph, an operator whose kernel refuses its operands runs on the AI CPU."""
 
-    def __init__(
-        self, system: System, settings: Settings, earlier: SimulatedOperators | None = None, falls_back: bool = False
-    ) -> None:
-        self.system, self.chip, self.settings, self._falls_back = system, system.chip, settings, falls_back
+    def __init__(self, system: System, settings: Settings, earlier: SimulatedOperators | None = None) -> None:
+        self.system, self.chip, self.settings = system, system.chip, settings
+        self._falls_back = isinstance(settings, OnnxSettings)
+        self._fixed_shapes = isinstance(settings, OnnxSettings) and settings.mode == "graph"
         self._simulated = earlier.on(self.chip) if earlier else {}
         self._samples: dict[Hashable, Run] = {}
 
@@ -163,7 +163,7 @@ class GraphTimer:
         inputs = tuple((role, _shape(x, samples), x.dtype) for role, x in node.inputs.items())
         # Whether a bias is in L2 matters too little to be worth another simulation.
         present = tuple(here and len(x.shape) > 1 for here, x in zip(found.inputs, node.inputs.values()))
-        key = signature(node, samples), present, found.dirty
+        key = signature(node, samples), present, found.dirty, self._fixed_shapes
         if key not in self._simulated:
             try:
                 self._simulated[key] = self._simulate(node, inputs, L2State(present, found.dirty))
@@ -181,7 +181,8 @@ class GraphTimer:
         if found.dirty:
             l2.insert(0, other_data(self.chip, found.dirty))
         launch = functools.partial(launch_sample, node, arrays)
-        return time_operator("+".join(node.op_types), launch, self.chip, l2, samples=self._samples)
+        name = "+".join(node.op_types)
+        return time_operator(name, launch, self.chip, l2, samples=self._samples, fixed_shapes=self._fixed_shapes)
 
     def dispatch(self, phase: str, tasks: Sequence[NodeTask], host_us: float = 0) -> TimedStep:
         """Dispatch the tasks, after `host_us` of the host's own work, and wait for them."""

@@ -69,6 +69,7 @@ class LayoutKernels(NamedTuple):
     trans_data: LayoutKernel = LayoutKernel()
     to_fractal_z_cycles: int = 0  # that TransData adds for each 32 bytes
     from_fractal_z_cycles: int = 0
+    ragged_plane_bytes: int = 0  # up to which planes that are not whole blocks cost as much as those of a filter
     transpose_tiles: LayoutTiles = LayoutTiles()
     trans_data_tiles: LayoutTiles = LayoutTiles()
     large_nz_tiles: LayoutTiles = LayoutTiles()  # of TransData, for a matrix that UB cannot hold

@@ -106,17 +106,18 @@ class _RememberingDevice(VendorDevice):
 
 def time_operator(
     name: str, launch: Callable[[], Sample | None], chip: Chip, l2: Sequence[Preload] = (), warm: bool = False,
-    vendor: bool = True, repeated: bool = False, samples: dict[Hashable, Run] | None = None,
+    vendor: bool = True, repeated: bool = False, samples: dict[Hashable, Run] | None = None, fixed_shapes: bool = False,
 ) -> OperatorTime:  # fmt: skip
     """Call `launch` on a fresh device that only times. With `vendor`, operators stand in for Huawei's kernels on it.
 
     `l2` is what the cache holds, oldest first. With `warm` it is as a run of the same operator would leave it.
-    `repeated` says that the same launch ran just before, as in a benchmark. Calls for one operator on one chip can
-    share `samples`, so that a sample that stands for several sizes is simulated once.
+    `repeated` says that the same launch ran just before, as in a benchmark, and `fixed_shapes` that ATC has compiled
+    the kernel. Calls for one operator on one chip can share `samples`, so that a sample that stands for several sizes
+    is simulated once.
     """
     samples = {} if samples is None else samples
     imitating = _RememberingDevice(chip, warm, samples)
-    imitating.repeats_launch = repeated
+    imitating.repeats_launch, imitating.fixed_shapes = repeated, fixed_shapes
     device = imitating if vendor else Device(chip, timing_only=True, cache=imitating.cache)
     with device, device.record() as runs:
         for array, dirty in l2:
@@ -126,7 +127,7 @@ def time_operator(
     if not runs:
         raise InputError("the operator has nothing to do")
     if len(runs) > 1 and imitating.first_launch in samples:  # the later launches lacked what it leaves in L2
-        return time_operator(name, launch, chip, l2, warm, vendor, repeated)
+        return time_operator(name, launch, chip, l2, warm, vendor, repeated, fixed_shapes=fixed_shapes)
     if len(runs) == 1 and sample.repeats > 1 and imitating.first_launch:
         samples[imitating.first_launch] = runs[0]
     return OperatorTime(Run.of_sequence(name, runs), sample)

@@ -8,10 +8,16 @@ class VendorDevice(Device):
     """On this device operators add the scalar work of Huawei's kernels. Only replay and models open one."""
 
     repeats_launch = False  # as a benchmark does, so that the cores need not take turns at new tiling data
+    fixed_shapes = False  # whether kernels are compiled for their shapes, as in an offline model
 
 
 def imitates_vendor() -> bool:
     return isinstance(Device.innermost(), VendorDevice)
+
+
+def has_fixed_shapes() -> bool:
+    device = Device.innermost()
+    return isinstance(device, VendorDevice) and device.fixed_shapes
 
 
 def start_cycles(kernel: KernelStart | LayoutKernel, cores: int) -> int:

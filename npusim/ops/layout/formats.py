@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
 from npusim.errors import InputError, unknown_name
+from npusim.hardware.vendor import LayoutKernel
 from npusim.isa.op import BLOCK_BYTES, ceil_div, dense_strides, round_up
 from npusim.ops.layout.boxes import Box, Dim
 from npusim.ops.layout.launch import LayoutOptions, layout_kernels, move_boxes, output
@@ -116,6 +117,16 @@ def _boxes_to_plain(axes: Sequence[_Axis], item_bytes: int) -> list[Box]:
     return _boxes(axes, to_blocked=False)
 
 
+def _vendor_kernel(src: str, dst: str, plain_shape: Sequence[int], item_bytes: int) -> LayoutKernel:
+    """Huawei's kernel is slow on a filter's small planes. Without data_copy_pad, those of an image are no easier."""
+    kernels, is_slow = layout_kernels(), "FRACTAL_Z" in src + dst
+    if {src, dst} == {"NCHW", "NC1HWC0"} and not copies_bytes(Device.current().chip):
+        plane_bytes = math.prod(plain_shape[2:]) * item_bytes
+        is_slow = plane_bytes % BLOCK_BYTES > 0 and item_bytes < plane_bytes <= kernels.ragged_plane_bytes
+    cycles = kernels.to_fractal_z_cycles if dst in BLOCKED else kernels.from_fractal_z_cycles
+    return kernels.trans_data._replace(cycles_per_32_bytes=cycles) if is_slow else kernels.trans_data
+
+
 def trans_data(
     x: HostArray, src: str, dst: str, shape: Sequence[int] | None = None, *, c0: int | None = None, groups: int = 1,
     **options: Unpack[LayoutOptions],
@@ -133,11 +144,6 @@ def trans_data(
         raise InputError(f"trans_data converts between a plain format and a blocked one, not from {src} to {dst}")
     if c0 is not None and c0 < 1:
         raise InputError(f"trans_data: c0 must be at least 1, but is {c0}")
-    kernels = layout_kernels()
-    vendor = kernels.trans_data
-    if "FRACTAL_Z" in src + dst:
-        cycles = kernels.to_fractal_z_cycles if dst in BLOCKED else kernels.from_fractal_z_cycles
-        vendor = vendor._replace(cycles_per_32_bytes=cycles)
     if dst in BLOCKED:
         result, axes = _blocking(x.shape, src, dst, c0 or BLOCK_BYTES // x.itemsize, groups)
     elif shape is None:
@@ -148,4 +154,5 @@ def trans_data(
         if expected != x.shape:
             raise InputError(f"trans_data: {result} in {dst} is {expected} in {src}, but the array is {x.shape}")
     boxes = _boxes(axes, to_blocked=True) if dst in BLOCKED else _boxes_to_plain(axes, x.itemsize)
+    vendor = _vendor_kernel(src, dst, x.shape if dst in BLOCKED else result, x.itemsize)
     return move_boxes(output(result, x.dtype), [x], boxes, vendor=vendor, **options)

@@ -18,7 +18,7 @@ from npusim.ops.layout.tiling import LayoutTiling, Shuffle
 from npusim.ops.strided import MAX_BURSTS
 from npusim.ops.vector import evaluate, tensor
 from npusim.ops.vector.transfers import copies_bytes, with_slack
-from npusim.ops.vendor import start_cycles, vendor_kernels
+from npusim.ops.vendor import has_fixed_shapes, start_cycles, vendor_kernels
 from npusim.runtime.arrays import HostArray, Placeholder
 from npusim.runtime.device import Device
 
@@ -34,7 +34,11 @@ class LayoutOptions(TypedDict, total=False):
 def layout_kernels() -> LayoutKernels:
     """Return what a layout operator that is launched now must add, to stand in for Huawei's on this chip."""
     vendor = vendor_kernels()
-    return vendor.layout_310p if Device.current().chip.coupled else vendor.layout
+    kernels = vendor.layout_310p if Device.current().chip.coupled else vendor.layout
+    if has_fixed_shapes():  # no tiling data is read, and the code for other shapes is left out
+        generated = LayoutKernel(code_bytes=vendor.vector.generated_code_bytes)
+        return kernels._replace(plain=generated, copy=generated, transpose=generated, trans_data=generated)
+    return kernels
 
 
 def _on_cores(vendor: LayoutKernel, cores: int) -> LayoutKernel:
