@@ -8,7 +8,7 @@ from npusim import InputError, load_chip, model
 from npusim.graph import check
 from npusim.graph.onnx_import import OnnxModel
 from npusim.views.style import offscreen_axes
-from validation.architectures import Builder
+from validation.architectures import Builder, resnet
 
 CHIPS = ["910b3", "310p3", "310b1"]
 
@@ -123,6 +123,40 @@ def test_an_unknown_result_is_timed_and_cannot_be_checked(node):
     assert "is taken to" in model(graph).notes[0]
     with pytest.raises(InputError, match="cannot foresee"):
         model(graph, check=True)
+
+
+def masked_by_lengths(halved=False):
+    """Frames past each sample's length are zeroed, as speech models do. There are more channels than frames."""
+    b = Builder()
+    x, lengths = "x", "lengths"
+    if halved:
+        x, lengths = b.op("Slice", "x", [0], [50], [2], [2]), b.op("Div", b.op("Add", "lengths", 1), 2)
+    places = b.op("Range", 0, b.op("ReduceMax", lengths, keepdims=0), 1)
+    mask = b.op("Cast", b.op("Less", places, b.op("Unsqueeze", lengths, [1, 2])), to=TensorProto.FLOAT)
+    graph = b.model("masked", {"x": [2, 80, 50], "lengths": [2]}, b.op("Mul", x, mask))
+    graph.graph.input[1].type.tensor_type.elem_type = TensorProto.INT64
+    return graph
+
+
+@pytest.mark.parametrize(("halved", "frames"), [(False, 50), (True, 25)])
+def test_a_range_up_to_a_length_in_the_data_is_as_long_as_the_padded_input(halved, frames):
+    source = OnnxModel(masked_by_lengths(halved))
+    graph = source.graph(source.input_shapes({}, None), None, "float16")
+    assert [node.output.shape for node in graph.nodes if node.on_ai_cpu] == [(frames,)]
+    run = model(masked_by_lengths(halved), batch=4)
+    assert run.estimated_us and "assumed_length=50" in run.notes[0]
+
+
+def test_a_length_in_the_data_can_be_given():
+    b = Builder()
+    count = b.op("Cast", b.op("ReduceSum", "x", keepdims=0), to=TensorProto.INT64)
+    graph = b.model("counted", {"x": [2, 8]}, b.op("Range", 0, count, 1))
+    short, long = (model(graph, assumed_length=n, hw={"ai_cpu.element_ns": 1000}) for n in (100, 300))
+    assert long.estimated_us - short.estimated_us == pytest.approx(200)
+    with pytest.raises(InputError, match="taken to be 7; give another"):
+        model(masked_by_lengths(), assumed_length=7)
+    with pytest.raises(InputError, match="no length that must be assumed"):
+        model(resnet(18), assumed_length=7)
 
 
 def test_a_branch_on_a_shape_is_followed():

@@ -27,7 +27,7 @@ def compare(
     compile_graph: Callable[..., Graph], allowed: Tolerance,
 ) -> tuple[float, bool, str | None]:  # fmt: skip
     """Return the largest relative error on seeded random inputs, whether all outputs match, and if not why."""
-    graph = source.graph(shapes, settings.batch, settings.float_type)
+    graph = source.graph(shapes, settings.batch, settings.float_type, assumed_length=settings.assumed_length)
     size = sum(x.size_bytes for x in {x for node in graph.nodes for x in (*node.inputs.values(), *node.outputs)})
     if size > MAX_CHECKED_BYTES:
         raise InputError(

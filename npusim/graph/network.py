@@ -84,7 +84,8 @@ def run_network(
     chip, sizes = system.chip, source.size_names
     settings = _with_camera(read_settings(OnnxSettings, given, chip, sizes))
     shapes = source.input_shapes(given, settings.batch)
-    graph = compile_graph(source.graph(shapes, settings.batch, settings.float_type), settings, chip, {})
+    imported = source.graph(shapes, settings.batch, settings.float_type, assumed_length=settings.assumed_length)
+    graph = compile_graph(imported, settings, chip, {})
     segments = _plan_segments(name, graph, chip, settings)
     memory = planning.MemoryPlan(graph, segments, settings.reuse_memory)
     needs = {"weights": memory.constant_bytes, "activations": memory.peak_bytes}

@@ -1,7 +1,7 @@
 """Reads an ONNX file, and settles the shapes of its inputs."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -96,19 +96,39 @@ class OnnxModel:
             return dict(shapes)
         return {name: (batch, *shape[1:]) if shape[:1] == (exported,) else shape for name, shape in shapes.items()}
 
-    def graph(self, shapes: Mapping[str, Shape], batch: int | None, float_type: str, weights: bool = False) -> Graph:
+    def graph(
+        self, shapes: Mapping[str, Shape], batch: int | None, float_type: str, weights: bool = False,
+        assumed_length: int | None = None,
+    ) -> Graph:  # fmt: skip
         rebatched = self.rebatched(shapes, batch)
         importer = functools.partial(Importer, self.proto.graph, self.nodes, self.opset, float_type)
-        exported = importer(weights and rebatched == shapes)
+        first_pass = functools.partial(importer, weights and rebatched == shapes)
+        exported, graph = self._import_as_exported(first_pass, shapes, assumed_length)
+        if assumed_length and not exported.lengths.is_used:
+            raise InputError(f"assumed_length={assumed_length}, but the graph has no length that must be assumed")
         try:
-            graph = exported.run(shapes)
-        except InputError as error:
-            raise InputError(f"{error}{self._fixed_size_advice(shapes)}") from None
-        try:
-            return graph if rebatched == shapes else importer(weights, exported).run(rebatched)
+            return graph if rebatched == shapes else importer(weights, exported.lengths.length, exported).run(rebatched)
         except InputError as error:
             advice = f"The graph was exported for a batch of {graph.batch}; export it with a dynamic one"
             raise InputError(f"batch={batch}: {error}. {advice}") from None
+
+    def _import_as_exported(
+        self, importer_for: Callable[[int], Importer], shapes: Mapping[str, Shape], assumed_length: int | None
+    ) -> tuple[Importer, Graph]:
+        """A length in the data is mostly that of a padded input, so take the longest axis that the graph accepts."""
+        lengths = [assumed_length] if assumed_length else sorted({1}.union(*shapes.values()) - {0}, reverse=True)
+        messages = []
+        for importer in map(importer_for, lengths):
+            try:
+                return importer, importer.run(shapes)
+            except InputError as error:
+                messages.append(str(error))
+            if not importer.lengths.is_used:
+                break
+        advice = self._fixed_size_advice(shapes)
+        if importer.lengths.is_used and (assumed_length or len(set(messages)) > 1):
+            advice += f". A length in the data was taken to be {lengths[0]}; give another with --set assumed_length=N"
+        raise InputError(messages[0] + advice)
 
     def _fixed_size_advice(self, shapes: Mapping[str, Shape]) -> str:
         for value in self.inputs:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from npusim.errors import InputError
 from npusim.graph import onnx_fallback, onnx_rewrites
 from npusim.graph.ir import Graph, GraphTensor, Node, Shape
 from npusim.graph.onnx_geometry import own_shape
+from npusim.graph.onnx_lengths import AssumedLengths
 from npusim.graph.onnx_node import OnnxAttribute, OnnxNode, RefusedVariant, UnsupportedVariant, attributes_of
 from npusim.graph.onnx_operators import convert, find_converter
 from npusim.graph.onnx_reference import evaluate, opset_for
@@ -25,6 +27,10 @@ _COMPUTED_TYPES = {
     TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64,
     TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64,
 }  # fmt: skip
+
+
+class _OpenShape(RefusedVariant):
+    """The shapes and the constants of an operator's inputs do not settle that of its result."""
 
 
 def _known_shape(kind: onnx.TypeProto.Tensor) -> Shape | None:
@@ -42,16 +48,20 @@ def _check_type(name: str, element_type: int) -> None:
 
 
 class Importer:
-    """`exported` is the pass at the batch that the graph's constants were written for."""
+    """`exported` is the pass at the batch that the graph's constants were written for.
+
+    `assumed_length` stands for any length that is known only when the model runs.
+    """
 
     def __init__(
         self, proto: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], opset: int, float_type: str, weights: bool,
-        exported: "Importer | None" = None,
+        assumed_length: int, exported: "Importer | None" = None,
     ) -> None:  # fmt: skip
         self.proto, self.given_nodes, self.opset = proto, nodes, opset
         self.float_type, self.weights, self.exported = float_type, weights, exported
         self.tensors: dict[str, GraphTensor] = {}
         self.element_types: dict[str, int] = {}
+        self.lengths = AssumedLengths(assumed_length, self.tensors, self.element_types)
         self.nodes: list[Node] = []
         self.refused: Counter[str] = Counter()
         self._needed = {value.name for value in proto.output}
@@ -124,6 +134,7 @@ class Importer:
                 self._fold(node, op)
             else:
                 self._run(node, op)
+                self.lengths.note(node, op.opset)
         except (RefusedVariant, UnsupportedVariant) as detail:
             self.refused[f"{op.op_type} {detail}"] += 1
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
@@ -154,7 +165,10 @@ class Importer:
         if self.exported and node.output[0] in self.exported.tensors and op.given:
             op.inputs = self._for_new_batch(node, op.inputs, op.attributes)
         inputs, start = op.inputs, len(self.nodes)
-        op.outputs = self._infer(node, op, constant=False)
+        try:
+            op.outputs = self._infer(node, op, constant=False)
+        except _OpenShape:
+            return self._run_on_assumed_lengths(node, op)
         op.used = [self.tensors.get(y) if y in self._needed else None for y in node.output]
         for name in filter(None, node.input):
             _check_type(name, self.element_types[name])
@@ -173,6 +187,15 @@ class Importer:
         if not self._run_definition(node, op):
             types = [self._numpy_type(x) for x in op.given]
             onnx_fallback.emit(op, reason, onnx_fallback.reference(node, op, types))
+
+    def _run_on_assumed_lengths(self, node: onnx.NodeProto, op: OnnxNode) -> None:
+        values = self.lengths.operands_of(node)
+        assumed = [replace(x, value=values.get(name, x.value)) if x else None for name, x in zip(node.input, op.inputs)]
+        op.outputs = self._infer(node, replace(op, inputs=assumed), constant=False)
+        if not op.y.size:
+            raise RefusedVariant("whose result would be empty")
+        reason = f"its shape depends on the data, and follows here from assumed_length={self.lengths.length}"
+        onnx_fallback.emit(op, reason, None)
 
     def _run_definition(self, node: onnx.NodeProto, op: OnnxNode) -> bool:
         """Return whether ONNX defines the node by other operators, all of which have kernels."""
@@ -223,7 +246,7 @@ class Importer:
             bounds = self._folded_shapes(node, op) if constant else onnx_fallback.largest_shapes(op)
             shapes |= {name: shape for name, shape in zip(node.output, bounds) if name in shapes}
         if shapes.get(next(filter(None, node.output))) is None:
-            raise RefusedVariant("with a shape that depends on the data")
+            raise _OpenShape("with a shape that depends on the data")
         return [
             self._declare(y, kinds[y].elem_type, shape, constant) for y, shape in shapes.items() if shape is not None
         ]

@@ -47,6 +47,7 @@ class OnnxSettings(Settings):
     slice_batch: bool | None = None
     small_channel: bool = True
     half_maths: bool = True
+    assumed_length: Tokens | None = None
     aipp: bool = False
     camera: Annotated[Literal["none", "jpeg", "video"], BeforeValidator(as_word)] = "none"
     frame: tuple[Count, Count] = (1920, 1080)
