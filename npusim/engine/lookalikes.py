@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from npusim.isa.op import Op
-from npusim.trace.traces import Repeat, Stretch
+from npusim.trace.traces import Repeat, Stretch, Stretches
 
 _FEWEST_ITEMS = 2**13  # a shorter trace is simulated quickly anyway
 _SHORTEST_PERIOD, _FEWEST_PERIODS = 128, 4
@@ -19,10 +19,10 @@ Periods = list[Stretch]
 
 def split_at_loops(body: Stretch) -> Iterator[Stretch | Periods]:
     """Yield the body in order, with each such loop as its periods."""
-    items, done = body.items, 0
+    items, done, stretches = body.items, 0, Stretches()
     for start, stop, period in _loops(body) if len(items) >= _FEWEST_ITEMS else ():
         yield Stretch(items[done:start])
-        yield [Stretch(items[place : place + period]) for place in range(start, stop, period)]
+        yield [stretches[items[place : place + period]] for place in range(start, stop, period)]
         done = stop
     yield Stretch(items[done:])
 

@@ -15,6 +15,7 @@ from npusim.hardware import Chip
 
 _EPSILON = 1e-6
 _PACE_TOLERANCE = 0.01  # transfers keep their pace until a round trip has changed by this share
+_EARLY_SHARE = 0.1  # a transfer that starts or ends within this share of its length is dealt with in the same event
 _MAX_SETTLING_STEPS = 12
 _IDLE_SHARE = 0.15
 _STEADY_HEADROOM = 3  # a steady load gives way only when round trips have grown by this factor
@@ -105,7 +106,6 @@ class MemorySystem:
         self._all_frozen, self._last_thaw = False, 0.0
         self._timer: simpy.Event | None = None
         self._timer_at = math.inf
-        self._first_end = math.inf  # no active transfer ends before it
 
     def transfer(
         self, port: Port, start: float, demands: Sequence[float], on_end: Callable[[Moved], object],
@@ -248,16 +248,13 @@ class MemorySystem:
         due = now + _EPSILON + now * 1e-14
         self._timer, self._timer_at = None, -math.inf  # the next one is set at the end
         self._advance(now)
-        if self._first_end <= due:
-            # Their pipes start the next transfers before the bandwidth is shared out again.
-            for flow in [flow for flow in self._active if flow.end <= due]:
-                flow.on_end(self._finish(flow, now))
-        started = []
-        while pending and pending[0][0] <= due:
-            started.append(heapq.heappop(pending)[2])
-        if started:
-            self._active += started
-            self._pace(started, now)
+        # Their pipes start the next transfers before the bandwidth is shared out again.
+        for flow in [flow for flow in self._active if flow.end - _EARLY_SHARE * flow.solo <= due]:
+            flow.on_end(self._finish(flow, flow.end if flow.end > due else now))
+        while pending and pending[0][0] - _EARLY_SHARE * pending[0][2].solo <= due:
+            start, _, flow = heapq.heappop(pending)
+            self._active.append(flow)
+            self._pace([flow], start if start > due else now)
         # While every group skips, the queues stay as they are, so that the loops go on just where they stopped.
         self._all_frozen = bool(self._steady) and not self._active and all(f.port.thaws_at > now for *_, f in pending)
         self._timer_at = math.inf
@@ -268,7 +265,7 @@ class MemorySystem:
         for flow in self._active:
             if flow.end < first_end:
                 first_end = flow.end
-        self._first_end, pending = first_end, self._pending
+        pending = self._pending
         return pending[0][0] if pending and pending[0][0] < first_end else first_end
 
     def _settle(self, now: float) -> float:
