@@ -215,10 +215,10 @@ def measure(name):
 
 
 def main() -> int:
-    unit, missed = yardstick(), False
+    missed = False
     print("Timing only, unless a row says otherwise.")
     for name, (_, target) in ROWS.items():
-        value = json.loads(child(__file__, name)[1]) / unit
+        value = json.loads(child(__file__, name)[1]) / yardstick()
         print(f"{name:<52}{value:8.3f}   target {target}" + "   MISSED" * (value > target), flush=True)
         missed |= value > target
     return int(missed)

@@ -97,11 +97,12 @@ def child(*arguments):
 
 
 def main():
-    unit = yardstick()
     print("| Work | Yardsticks | Target | Peak MiB | Target |\n|---|---|---|---|---|")
     for name, (_, target, target_mib) in ROWS.items():
+        unit = yardstick()  # for each row, since a shared machine's speed drifts
         seconds, mib = min(json.loads(child(__file__, name)[1]) for _ in range(REPEATS))
         print(f"| {name} | {seconds / unit:.2f} | {target} | {mib:.0f} | {target_mib or ''} |", flush=True)
+    unit = yardstick()
     seconds = min(child("-m", "npusim", "run", "sinh")[0] for _ in range(REPEATS))
     print(f"| {WHOLE_PROCESS} | {seconds / unit:.2f} | 2.5 | | |")
 

@@ -99,10 +99,10 @@ class LaunchTraffic:
 
     def guess(self) -> Passage:
         """Pass the transfers through L2 before any times are known."""
-        pairs = zip(self.traces, self.times_by_bytes)
-        times = np.concatenate([np.repeat(times, len(trace.cores), axis=1) for trace, times in pairs], axis=1)
+        start, duration = map(np.concatenate, zip(*self.times_by_bytes))
+        times = TransferTimes(self._for_each_core(start), self._for_each_core(duration.astype(np.float32)))
         # Where cores trade flags, an array that is written mostly passes from one to another, and is read soon after.
-        return self.pass_through(TransferTimes(*times), True, self._in_written_array & self.trades_flags)
+        return self.pass_through(times, True, self._in_written_array & self.trades_flags)
 
     def pass_through(self, times: TransferTimes, in_step: bool, taken_to_hit: np.ndarray | None = None) -> Passage:
         """`times` has each transfer of each core, trace by trace, and `taken_to_hit` each op.
@@ -126,25 +126,33 @@ class LaunchTraffic:
         used_bytes = float((size / outcome.sharers).sum())
         return Passage(demands, l2, used_bytes, borderline_bytes, bool(size.sum() > 2 * used_bytes), assumed_bytes)
 
+    def _for_each_core(self, by_transfer: np.ndarray) -> np.ndarray:
+        """Repeat each entry of the traces' transfers for the cores of its trace."""
+        transfers, cores = zip(*(trace.addresses.shape for trace in self.traces))
+        return by_transfer.repeat(np.repeat(cores, transfers))
+
     def _traffic(self, times: TransferTimes, in_step: bool) -> Traffic:
         ops, cores = self._ops, sorted(core for trace in self.traces for core in trace.cores)
         core_numbers = {core: number for number, core in enumerate(cores)}
-        parts = []
-        for number, (trace, op, guess) in enumerate(zip(self.traces, self._op_numbers, self.times_by_bytes)):
-            core = np.array([core_numbers[core] for core in trace.cores], np.int16)
-            address = (trace.addresses + ops.offset[op, None]).ravel()
-            step = guess.start.astype(np.int64) + (0 if in_step else number << 48)
-            parts.append((op.repeat(len(core)), address, np.tile(core, len(op)), step.repeat(len(core))))
-        op, address, core, step = map(np.concatenate, zip(*parts))
+        core_parts, steps = [], []
+        for number, (trace, guess) in enumerate(zip(self.traces, self.times_by_bytes)):
+            own = np.array([core_numbers[core] for core in trace.cores], np.int16)
+            core_parts.append(np.tile(own, len(guess.start)))
+            steps.append(guess.start.astype(np.int64) + (0 if in_step else number << 48))
+        op, core = self._for_each_core(np.concatenate(self._op_numbers)), np.concatenate(core_parts)
+        # A launch can have millions of transfers, so columns are kept narrow and changed in place.
+        step = self._for_each_core(np.unique(np.concatenate(steps), return_inverse=True)[1].astype(np.int32))
+        address = np.concatenate([trace.addresses.ravel() for trace in self.traces], dtype=np.int64)
+        address += ops.offset[op]
         # An access outside its array, which the user can allow, is timed as one at the array's edge.
         sizes = np.array([allocation.size_bytes for allocation in self._allocations])[ops.allocation]
         return Traffic(op, np.clip(address, 0, sizes[op], out=address), core, step, *times)
 
     def _outcome(self, l2: L2Model, traffic: Traffic) -> L2Outcome:
-        order = np.argsort(traffic.start, kind="stable")
+        order = np.argsort(traffic.start, kind="stable").astype(np.int32)
         bypasses = self._ops.bypass[traffic.op[order]]
         cached, direct = order[~bypasses], order[bypasses]
-        del order  # a launch can have millions of transfers
+        del order
         # A transfer that bypasses L2 misses, and pushes nothing out.
         if len(cached):
             outcome = l2.access(self._requests(traffic, cached), self._warm).placed(cached, len(bypasses), missed=1)
@@ -169,17 +177,18 @@ class LaunchTraffic:
 def _as_filled(
     shapes: TileShapes, fill_bytes: np.ndarray, shape: np.ndarray, address: np.ndarray
 ) -> tuple[TileShapes, np.ndarray, np.ndarray]:
-    """Widen rows to what L2 takes in. Each shape becomes two, as a row may reach into one unit more."""
+    """Widen rows to what L2 takes in. Each shape becomes two, as a row may reach into one unit more.
+
+    `address` is changed in place.
+    """
     if not fill_bytes.any():
         return shapes, shape, address
     widened, unit = fill_bytes > 0, np.maximum(fill_bytes, 1)
     fewest = -(-shapes.burst // unit) * unit
     most = np.where(widened, np.minimum(fewest + unit, shapes.pitch), shapes.burst)
     wide = [shapes._replace(burst=burst, span=shapes.span - shapes.burst + burst) for burst in (fewest, most)]
-    into_unit = address % unit[shape]
-    reaches_more = into_unit > (fewest - shapes.burst)[shape]
-    return (
-        TileShapes(*map(np.concatenate, zip(*wide))),
-        shape + np.int32(len(widened)) * reaches_more,
-        address - into_unit,
-    )
+    into_unit = unit[shape]
+    np.remainder(address, into_unit, out=into_unit)
+    address -= into_unit
+    shape = shape + np.int32(len(widened)) * (into_unit > (fewest - shapes.burst)[shape])
+    return TileShapes(*map(np.concatenate, zip(*wide))), shape, address

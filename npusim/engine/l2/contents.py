@@ -44,9 +44,9 @@ class _Resident(NamedTuple):
 
 
 class SlabMap:
-    """Which slabs each region of a launch lies in."""
+    """Which slabs each region of a launch lies in, for the allocations that are `wanted`."""
 
-    def __init__(self, allocations: list[Allocation], regions: Regions) -> None:
+    def __init__(self, allocations: list[Allocation], regions: Regions, wanted: tuple[bool, ...]) -> None:
         self.allocations, self.regions = allocations, regions
         self.slab_bytes = np.array([max(allocation.size_bytes, 1) / _SLABS for allocation in allocations])
         self._keys = regions.start * 1000003 + regions.size
@@ -54,7 +54,7 @@ class SlabMap:
         first = np.minimum(regions.start // slab_bytes, _SLABS - 1).astype(np.int64)
         last = np.minimum((regions.stop - 1) // slab_bytes, _SLABS - 1).astype(np.int64)
         # The rest has an entry for each pair of a region and a slab that overlap.
-        self._region, nth = expand(last - first + 1)
+        self._region, nth = expand((last - first + 1) * np.array(wanted)[regions.allocation])
         slab, width = first[self._region] + nth, slab_bytes[self._region]
         start, stop = regions.start[self._region], regions.stop[self._region]
         overlap = np.minimum(stop, (slab + 1) * width) - np.maximum(start, slab * width)
@@ -67,7 +67,7 @@ class SlabMap:
         return chosen, self._keys[chosen]
 
     def mean_by_region(self, by_slab: np.ndarray) -> np.ndarray:
-        return np.bincount(self._region, by_slab.ravel()[self._slab] * self._share)
+        return np.bincount(self._region, by_slab.ravel()[self._slab] * self._share, len(self.regions.size))
 
     @functools.cached_property
     def touched(self) -> np.ndarray:
@@ -89,8 +89,8 @@ class Contents:
         self.recency = Recency.empty(deepest)
         self.residents: dict[int, _Resident] = {}
 
-    def has_any(self, allocations: Iterable[Allocation]) -> bool:
-        return any(allocation.number in self.residents for allocation in allocations)
+    def has_each(self, allocations: Iterable[Allocation]) -> tuple[bool, ...]:
+        return tuple(allocation.number in self.residents for allocation in allocations)
 
     def look_up(self, slabs: SlabMap) -> RegionState:
         found = {i: self.residents[a.number] for i, a in enumerate(slabs.allocations) if a.number in self.residents}

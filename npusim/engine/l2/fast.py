@@ -75,14 +75,15 @@ class FastL2(L2Model):
         sizes = touches.regions.size
         # The pending update keeps this alive, so it must not refer to the arrays that have every transfer.
         slabs = functools.cache(functools.partial(SlabMap, requests.allocations, touches.regions))
-        known = slabs() if contents.has_any(requests.allocations) else None
+        resident = contents.has_each(requests.allocations)
+        known = slabs(resident) if any(resident) else None
         before = contents.look_up(known) if known else RegionState(*np.zeros((3, len(sizes))))
         markers = self._markers
         done = self._pass_through(uses, sizes, before, _Others(markers, contents.other_dirty_bytes(known, markers)))
         if warm:
             done = self._pass_through(uses, sizes, done.regions, done.others)
         regions, pushed = done.regions, done.others.depth
-        self._pending_update = lambda: contents.add_launch(slabs(), regions, markers, pushed)
+        self._pending_update = lambda: contents.add_launch(slabs((True,) * len(resident)), regions, markers, pushed)
         hit, written_back = np.ones(len(touches.uses.size)), np.zeros(len(touches.uses.size))
         hit[kept], written_back[kept] = done.hit, done.written_back
         return touches.by_transfer(L2Outcome(*touches.share_fetches(hit), written_back))

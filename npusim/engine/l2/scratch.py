@@ -17,7 +17,7 @@ def sure_hits(requests: L2Requests, safe_bytes: float) -> np.ndarray | None:
     """Return which transfers can be left out, if any. L2 loses nothing that lies less deep than `safe_bytes`."""
     if len(requests.size) < FEWEST_TRANSFERS:
         return None
-    allocation = requests.shapes.allocation[requests.shape]
+    allocation = requests.shapes.allocation.astype(np.int32)[requests.shape]
     sizes = np.array([each.size_bytes for each in requests.allocations])
     is_written = np.bincount(allocation[requests.write], minlength=len(sizes)) > 0
     is_scratch = is_written & (np.bincount(allocation, requests.size, len(sizes)) >= _FEWEST_USES * sizes)
@@ -37,8 +37,10 @@ def sure_hits(requests: L2Requests, safe_bytes: float) -> np.ndarray | None:
 def _previous_use(requests: L2Requests) -> np.ndarray:
     """Return the latest earlier transfer of the same tile in the same direction, or -1."""
     # Ops that differ only in their local addresses each have an entry for the same shape.
-    shape = np.unique(np.stack(requests.shapes), axis=1, return_inverse=True)[1].ravel()[requests.shape]
-    tile = (2 * shape + requests.write) << 40 | requests.address
+    tile = (2 * np.unique(np.stack(requests.shapes), axis=1, return_inverse=True)[1].ravel())[requests.shape]
+    tile += requests.write
+    tile <<= 40
+    tile |= requests.address
     order = np.argsort(tile, kind="stable").astype(np.int32)
     tile = tile[order]
     previous = np.full(len(order), -1, np.int32)
