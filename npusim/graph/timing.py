@@ -30,6 +30,7 @@ from npusim.system.collectives.communicator import Communicator
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send")
 _KEPT_OPERATORS = 500  # from one model to the next; each takes up to a few MiB
 _RARE_SHARE = 0.1  # of an operator's calls
+_STREAMING_L2S = 2  # an operator streams its inputs if they would fill L2 so many times
 _LINE_ELEMENTS = 512  # where a copy starts matters only within a line of L2
 _WALKED_SLICES = 2  # the first finds the weights cold, and the second stands for the rest
 
@@ -72,17 +73,26 @@ def signature(node: Node, samples: int = 0) -> Hashable:
     return node.op, inputs, tuple(attributes.items()), node.calls, len(node.outputs)
 
 
-def _shared_states(rounds: Sequence[Round]) -> dict[tuple[Hashable, L2State], L2State]:
+def _shared_states(rounds: Sequence[Round], l2_bytes: int) -> dict[tuple[Hashable, L2State], L2State]:
     """Return the state in which to time each operator that finds a state. A rare one gives way to its commonest."""
     calls: defaultdict[Hashable, Counter[L2State]] = defaultdict(Counter)
+    streaming = set()
     for visits, samples, count in rounds:
         for node, found in visits:
-            calls[signature(node, samples)][found] += count
-    return {
-        (operator, state): state if count > _RARE_SHARE * counts.total() else counts.most_common(1)[0][0]
-        for operator, counts in calls.items()
-        for state, count in counts.items()
-    }
+            calls[operator := signature(node, samples)][found] += count
+            if not samples and sum(x.size_bytes for x in node.inputs.values()) > _STREAMING_L2S * l2_bytes:
+                streaming.add(operator)
+    shared = {}
+    for operator, counts in calls.items():
+        for state, count in counts.items():
+            chosen = state if count > _RARE_SHARE * counts.total() else counts.most_common(1)[0][0]
+            shared[operator, state] = _with_mean_dirty_share(chosen, counts) if operator in streaming else chosen
+    return shared
+
+
+def _with_mean_dirty_share(state: L2State, counts: Counter[L2State]) -> L2State:
+    """Writing dirty data back adds little to a long stream, and in proportion, so one run serves for all amounts."""
+    return state._replace(dirty=round(sum(other.dirty * count for other, count in counts.items()) / counts.total(), 1))
 
 
 class SimulatedOperators:
@@ -117,7 +127,8 @@ class GraphTimer:
 
     def tasks(self, graphs: Sequence[tuple[Sequence[Round], int]]) -> list[list[NodeTask]]:
         """Return the tasks of each graph, given its rounds and how often it runs."""
-        states = _shared_states([one._replace(repeats=one.repeats * runs) for rounds, runs in graphs for one in rounds])
+        weighted = [one._replace(repeats=one.repeats * runs) for rounds, runs in graphs for one in rounds]
+        states = _shared_states(weighted, self.chip.l2.size_bytes)
 
         def of_round(one: Round) -> list[NodeTask]:
             return [
