@@ -28,8 +28,8 @@ HEAD = """# Speed
 
 `make speed MEASURED=FOLDER` regenerates this page; each section is one script in `benchmarks/`. Times are in
 yardsticks: the CPU time that bare SimPy takes to pass the 115,200 instructions of a 4096^3 matmul through three pipes.
-Here that was about {unit:.2f} s, on {cores} shared {machine} cores with Python {python}. The machine's speed drifts, so a
-ratio can differ by a third from one run to the next. They are CPU times unless a section says wall time.
+Here that was about {unit:.2f} s, on {cores} shared {machine} cores with Python {python}. Their speed drifts, so
+a ratio can differ by a third from one run to the next. Times are CPU times unless a section says wall time.
 
 ## One launch
 

@@ -177,7 +177,7 @@ def test_memory_is_reused_down_a_chain():
 @pytest.mark.parametrize("batch", [1, 13, 64])
 def test_tensors_that_are_alive_together_never_overlap(batch):
     graph = compiled(read_model(LIGHT / "light_squeezenet.onnx", weights=False), batch=batch)
-    segments = planning.slice_batch(graph, load_chip("310p3", {"l2.size_mib": 16}))
+    segments = planning.slice_batch(graph, load_chip("310p3", {"l2.size_mib": 16}), only_convolutions=False)
     memory, owner = planning.MemoryPlan(graph, segments, reuse=True), planning.owners(graph.nodes)
     assert any(segment.samples for segment in segments) == (batch > 1)
     written = {x: memory.span(x) for x in graph.inputs}

@@ -52,10 +52,11 @@ def compile_graph(graph: Graph, settings: OnnxSettings, chip: Chip, ranges: Mapp
 def _plan_segments(name: str, graph: Graph, chip: Chip, settings: OnnxSettings) -> list[planning.Segment]:
     if all(node.op == "view" for node in graph.nodes):
         raise InputError(f"{name}: the graph computes nothing from its inputs")
+    if settings.slice_batch is False:
+        return [planning.Segment(graph.nodes)]
     # On a 310B, the measured throughput of every network stays level as the batch outgrows L2.
-    usually_slices = chip.architecture == 300 or planning.has_bottlenecks(graph)
-    slices = usually_slices if settings.slice_batch is None else settings.slice_batch
-    segments = planning.slice_batch(graph, chip) if slices else [planning.Segment(graph.nodes)]
+    only_convolutions = settings.slice_batch is None and chip.architecture != 300
+    segments = planning.slice_batch(graph, chip, only_convolutions)
     if sum(len(part.nodes) * (part.batch // part.samples) for part in segments if part.samples) > MAX_TASKS:
         raise InputError(f"{name}: this batch takes more than the limit of {MAX_TASKS:,} tasks; use a smaller one")
     return segments

@@ -2,12 +2,13 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from npusim.graph.ir import Graph, GraphTensor, Node
 from npusim.hardware import Chip
 from npusim.isa.op import round_up
+from npusim.ops.conv.filters import SMALL_C0
 
 _ALIGNMENT_BYTES = 512
 
@@ -64,18 +65,21 @@ def _liveness(graph: Graph) -> tuple[list[int], list[int]]:
     return live, crossing
 
 
-def has_bottlenecks(graph: Graph) -> bool:
-    """Whether it has ResNet-50's blocks. Of the measured networks, ATC slices the batch only of those that do."""
-    ends = (node for node in graph.nodes if node.op == "conv2d" and "residual" in node.inputs)
-    return any(node.attributes.get("activation") and node.inputs["x"].shape[1] < node.output.shape[1] for node in ends)
+def _goes_with_convolutions(node: Node, writers: Mapping[GraphTensor, Node]) -> bool:
+    """Whether it is one, converts their layout, or is the pooling that ATC fuses with a network's first."""
+    if node.op != "max_pool2d":
+        return node.op in ("conv2d", "trans_data", "aipp")
+    before = writers.get(node.inputs["x"])
+    return before is not None and before.op == "conv2d" and before.inputs["x"].shape[1] <= SMALL_C0
 
 
-def slice_batch(graph: Graph, chip: Chip) -> list[Segment]:
+def slice_batch(graph: Graph, chip: Chip, only_convolutions: bool) -> list[Segment]:
     """Run as many images at a time through a segment of layers as keep its activations in L2.
 
     A segment ends only where one tensor is all that goes on, so a residual block is never cut.
+    With `only_convolutions`, a block that has other work takes the whole batch.
     """
-    batch = graph.batch
+    batch, writers = graph.batch, graph.writers()
     room = chip.l2.size_bytes * _L2_SHARE
     live, crossing = _liveness(graph)
     segments: list[Segment] = []
@@ -84,7 +88,8 @@ def slice_batch(graph: Graph, chip: Chip) -> list[Segment]:
     for place, node in enumerate(graph.nodes):
         block.append(node)
         weights = sum(x.size_bytes for x in node.inputs.values() if x.constant)
-        fitting = min(fitting, int((room - weights) * batch // max(live[place], 1)) if _is_by_image(node, batch) else 0)
+        can_slice = _is_by_image(node, batch) and (not only_convolutions or _goes_with_convolutions(node, writers))
+        fitting = min(fitting, int((room - weights) * batch // max(live[place], 1)) if can_slice else 0)
         if crossing[place] <= 1 or node is graph.nodes[-1]:
             samples = 1 << fitting.bit_length() - 1 if 0 < fitting < batch else 0
             if segments and segments[-1].samples == samples:
