@@ -78,14 +78,15 @@ class _Finish:
     """Two buffers of `size` elements in which the residual is added and the activation applied, after Fixpipe."""
 
     def __init__(
-        self, pipe: asc.TPipe, p: ConvProblem, size: int, y: GlobalTensor, residual: GlobalTensor | None
-    ) -> None:
+        self, pipe: asc.TPipe, p: ConvProblem, size: int, y: GlobalTensor, residual: GlobalTensor | None,
+        filled: HardEvent = HardEvent.MTE2_MTE3,
+    ) -> None:  # fmt: skip
         self.p, self.size, self.y, self.residual = p, size, y, residual
         self.values, self.others = (local_buffer(pipe, TPosition.VECIN, 2 * size, p.output) for _ in range(2))
         # These two types have no arithmetic.
         if wide := {asc.bfloat16: asc.float32, asc.int8: asc.float16}.get(p.output):
             self.wide = [local_buffer(pipe, TPosition.VECCALC, size, wide) for _ in range(2)]
-        self.stages = Stages(HardEvent.MTE2_MTE3, 2)
+        self.stages = Stages(filled, 2)
 
     def _compute(self, values: LocalTensor, spare: LocalTensor, count: int) -> None:
         """`spare` holds the residual, if there is one."""
@@ -111,15 +112,20 @@ class FixpipeFinish(_Finish):
     def __init__(
         self, pipe: asc.TPipe, p: ConvProblem, t: ConvTiling, y: GlobalTensor, residual: GlobalTensor | None
     ) -> None:
-        super().__init__(pipe, p, t.rows * t.columns * t.channels, y, residual)
+        # No flag leads from MTE3 to Fixpipe, so another pipe passes a free buffer on. If MTE2 did so for each of
+        # several images, it could not fetch the next tile meanwhile.
+        self.through_mte2 = residual is not None or t.images == 1
+        filled = HardEvent.MTE2_MTE3 if self.through_mte2 else HardEvent.V_MTE3
+        super().__init__(pipe, p, t.rows * t.columns * t.channels, y, residual, filled)
 
     def take(self, tile: ConvTile, offset: int) -> LocalTensor:
         self.stages.acquire()
-        signal(HardEvent.MTE2_FIX, _FINISH_ID)
+        signal(HardEvent.MTE2_FIX if self.through_mte2 else HardEvent.V_FIX, _FINISH_ID)
         if self.residual:
             blocks, planes = self._planes(tile, tile.pixels, self.p.pixels)
             copy_blocks(self.stages.slot(self.others, self.size), self.residual[offset:], blocks, planes)
-        signal(HardEvent.MTE2_V, 0)
+        if self.through_mte2:
+            signal(HardEvent.MTE2_V, 0)
         return self.stages.slot(self.values, self.size)
 
     def send(self, tile: ConvTile, offset: int) -> None:
