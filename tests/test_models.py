@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,13 @@ from onnx import TensorProto
 
 from npusim import InputError, load_chip
 from npusim.graph import model, planning
+from npusim.graph.ir import GraphTensor, Node
 from npusim.graph.network import compile_graph
 from npusim.graph.onnx_import import OnnxModel, read_model
-from npusim.graph.residency import L2Residency
+from npusim.graph.residency import L2Residency, L2State
 from npusim.graph.settings import OnnxSettings
+from npusim.graph.timing import Round, _shared_states
+from validation import image_models
 from validation.architectures import Builder, bert
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -191,6 +195,24 @@ def test_tensors_that_are_alive_together_never_overlap(batch):
                 }
                 assert all(x.constant or owner.get(x, x) in written for x in node.inputs.values())
                 written[node.output] = memory.span(node.output) if memory.outlasts_slice(node.output) else (start, stop)
+
+
+def test_by_default_only_runs_of_convolutions_are_sliced():
+    def sliced(network):
+        segments = planning.slice_batch(compiled(network, batch=64), load_chip("310p3"), only_convolutions=True)
+        return Counter(node.op for segment in segments if segment.samples for node in segment.nodes)
+
+    assert sliced(image_models.googlenet()) == {"trans_data": 1, "conv2d": 3, "max_pool2d": 1}  # before its branches
+    assert sliced(image_models.mobilenet_v1())["conv2d"] > 10
+
+
+def test_an_operator_that_streams_its_inputs_is_timed_once_with_the_mean_dirty_share():
+    def states(size_mib):
+        node = Node("copy", "copy", ["Copy"], {"x": GraphTensor("x", (size_mib * MIB,), "int8")}, [])
+        rounds = [Round([(node, L2State((False,), dirty))], 0, calls) for dirty, calls in ((0, 7), (1, 3))]
+        return [state.dirty for state in _shared_states(rounds, 16 * MIB).values()]
+
+    assert (states(16), states(64)) == ([0, 1], [0.3, 0.3])
 
 
 def test_l2_keeps_the_latest_bytes_and_writes_back_only_what_is_not_overwritten():

@@ -127,7 +127,9 @@ def test_an_edit_runs_the_points_again(tmp_path, kind, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["late_import_reads"])
-def test_workers_see_an_edit_too(tmp_path, kind):
+def test_workers_see_an_edit_too(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     check_edit(tmp_path, kind, jobs=2)
 
 

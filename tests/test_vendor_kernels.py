@@ -14,6 +14,7 @@ import npusim
 from npusim import asc, dsl, load_chip, placeholder
 from npusim.hardware import chip_names
 from npusim.hardware.vendor import VectorKernel, load_vendor_kernels, read_vendor_file
+from npusim.isa.traits import Trait
 from npusim.ops import layout
 from npusim.ops.attention import flash_attention
 from npusim.ops.matmul import matmul
@@ -138,11 +139,28 @@ def test_replay_shows_the_share(tmp_path):
 
 def test_a_model_shows_the_share():
     b = Builder()
-    run = npusim.model(b.model("turn", {"x": [64, 32]}, b.op("Relu", b.op("Transpose", "x"))))
+    graph = b.model("turn", {"x": [64, 32]}, b.op("Relu", b.op("Transpose", "x")))
+    assert npusim.model(graph).summary()["vendor_us"] == 0  # compiled for its shape, it reads no tiling data
+    run = npusim.model(graph, mode="eager")
     start_us = VENDOR.layout.transpose.start_cycles / CHIP.clock_mhz
     assert list(run.operators.vendor_us) == pytest.approx([start_us, 0])
     assert run.summary()["vendor_us"] == pytest.approx(start_us)
     assert f"{start_us / run.time_us:.1%} is overhead fitted" in str(run)
+
+
+@pytest.mark.parametrize(
+    ("chip", "side", "is_slow"),
+    [("310p3", 14, True), ("310p3", 16, False), ("310p3", 55, False), ("310p3", 1, False), ("310b1", 14, False)],
+)
+def test_small_ragged_planes_take_scalar_work_without_data_copy_pad(chip, side, is_slow):
+    x = npusim.placeholder((1, 32, side, side), "float16")
+    with VendorDevice(chip, timing_only=True) as device, device.record() as runs:
+        layout.trans_data(x, "NCHW", "NC1HWC0", cores=1)
+    kernels = VENDOR.layout_310p
+    expected = kernels.trans_data.start_cycles + is_slow * kernels.to_fractal_z_cycles * x.nbytes / 32
+    (group,) = runs[0].schedule.groups
+    stated = group.rows_where(lambda op: Trait.STATED in op.traits)
+    assert (group.by_row("busy") * group.weight)[stated].sum() == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("chip", ["910b3", "310p3"])

@@ -1,4 +1,7 @@
-"""L2 and DRAM bandwidth as a fluid that transfers share. There is an event only when one starts or ends."""
+"""L2 and DRAM bandwidth as a fluid that transfers share. There is an event only when one starts or ends.
+
+A transfer that is taken into a slightly earlier event keeps its own times; only its load comes or goes early.
+"""
 
 import heapq
 import itertools

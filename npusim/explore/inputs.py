@@ -160,7 +160,7 @@ def _hash(text: str) -> str:
 
 def _digest_of(path: str | os.PathLike[str]) -> str:
     if os.path.isdir(path):
-        return _hash(repr(sorted(os.listdir(path))))
+        return _hash(repr(sorted(set(os.listdir(path)) - {"__pycache__"})))  # which an import adds meanwhile
     if not os.path.isfile(path):  # a pipe, which reading would empty
         return os.urandom(16).hex()
     with open(path, "rb") as file:
