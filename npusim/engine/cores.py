@@ -12,7 +12,6 @@ from npusim.engine.lookalikes import split_at_loops
 from npusim.engine.memory import MemorySystem, Port
 from npusim.engine.pipes import PipeProcess, Process, Wiring
 from npusim.engine.sampling import SampledLoop, can_be_sampled, stands_alone
-from npusim.engine.skips import Window
 from npusim.engine.steady import SteadyLoop
 from npusim.hardware import Chip
 from npusim.isa.op import AWAIT, BARRIER_ALL, SET, TRANSFER, WAIT, WORK, CoreKind, CrossCoreFlag, Op, Pipe
@@ -95,7 +94,6 @@ class CoreGroup:
             pipe: PipeProcess(pipe, self.wiring) for pipe in Pipe if pipe in self.body.pipes and pipe is not Pipe.S
         }
         self.loops: list[SteadyLoop] = []
-        self.windows: dict[Stretch, Window] = {}  # by a loop's body: the periods over which it was last steady
         self.clock = 0.0
         self.skipped = 0.0  # cycles skipped before the instruction that is being issued
         self.transfer = 0  # the number of the next one

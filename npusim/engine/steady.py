@@ -3,7 +3,6 @@
 A loop is steady when the scalar unit and all its pipes advance by the same time over a window of periods.
 Later periods with similar memory demands are then taken out of the trace, and the group's clock stands still
 for as long as they would take, while their mean traffic goes on loading L2 and DRAM.
-A loop that runs again soon takes the window of its earlier run.
 """
 
 import math
@@ -39,10 +38,9 @@ _TIMING_TOLERANCE = 0.01  # between the pipes' advances over the window
 _DRIFT_TOLERANCE = 0.02  # between the halves of the window, and of the skipped periods' mean demand
 _PERIOD_TOLERANCE = 0.3  # of any one skipped period's demand
 _LOAD_TOLERANCE = 0.08  # of a round trip, by which the other cores may change it during a skip
-_HEAVY_CONTENTION = 0.3  # past this slowdown, groups with short periods skip all together or not at all
+_HEAVY_CONTENTION = 0.3  # past this slowdown, most groups skip all together or not at all
 _JOINT_SHARE = 1.0  # of the time so far: the longest skip of contending groups together
 _LOOK_AHEAD = 16  # demands are compared for at most so many times the periods behind
-_REUSE_FACTOR = 2  # a window serves later runs of its loop until the launch has lasted so many times as long
 _SHORT_PERIOD_OPS = 64  # shorter periods beat against those of other groups, and need longer windows
 _SELF_AVERAGING_OPS = 256  # a period this long is a window by itself
 
@@ -56,7 +54,8 @@ class _LinkedLoops:
         _, self.window, copies = members[0]
         self.cycles = self.window.cycles * copies  # of a span
         self.moves_data = any(loop.body.transfers for loop, _, _ in members)
-        self.is_self_averaging = any(loop.body.size >= _SELF_AVERAGING_OPS for loop, _, _ in members)
+        # Cores that work in turns over a long period spread their load evenly over it.
+        self.is_self_averaging = len(members) > 1 and any(loop.body.size >= _SELF_AVERAGING_OPS for loop, *_ in members)
         self._spans = 0
         self._loads: list[BandwidthUse] = []
 
@@ -90,7 +89,7 @@ class _LinkedLoops:
 class SteadyLoop:
     def __init__(self, group: "CoreGroup", repeat: Repeat) -> None:
         self.group, self.body, self.left = group, repeat.body, repeat.times
-        self.behind, self._first_row = 0, len(group.log)
+        self.behind = 0
         self.next_transfer = group.transfer  # the first of the next period
         self.pipes = [pipe for name, pipe in group.pipes.items() if name in self.body.pipes]
         self.marks: list[Mark] = []
@@ -102,7 +101,7 @@ class SteadyLoop:
             yield from self._run_scalar()
             return
         group.loops.append(self)
-        next_try = 1 if body in group.windows else 2
+        next_try = 2
         while True:
             self._record_skips()
             if not self.left:
@@ -182,20 +181,6 @@ class SteadyLoop:
         return [min(loops.spans(), round(horizon / loops.cycles)) for loops in skipping]
 
     def _window(self) -> Window | None:
-        """Return periods that can stand for the coming ones: the latest, or else some of the loop's last run."""
-        if window := self._steady_window():
-            self.group.windows[self.body] = window
-        return window or self._earlier_window()
-
-    def _earlier_window(self) -> Window | None:
-        group, window = self.group, self.group.windows.get(self.body)
-        if not window or not self.marks or window.last.row >= self._first_row or window.periods > self.left:
-            return None
-        is_recent = group.clock + group.skipped <= _REUSE_FACTOR * (window.last.time + window.last.skipped)
-        met_same_cores = window.first.queues.time >= group.state.last_departure and not group.state.shared
-        return window if is_recent and met_same_cores and others_are_idle(group, self.pipes) else None
-
-    def _steady_window(self) -> Window | None:
         """Return the latest window of complete periods, if the loop is steady over it."""
         marks, group = self.marks, self.group
         last = len(marks) - 1
@@ -238,7 +223,7 @@ class SteadyLoop:
 
     def similar_windows(self, window: Window) -> int:
         """Return how many of the coming windows ask as much of memory as `window` did."""
-        count = min(self.left, _LOOK_AHEAD * max(self.behind, window.periods)) // window.periods
+        count = min(self.left, _LOOK_AHEAD * self.behind) // window.periods
         transfers = self.body.transfers * window.periods
         if not transfers or not count:
             return count
