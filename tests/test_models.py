@@ -178,7 +178,7 @@ def test_memory_is_reused_down_a_chain():
     assert model(graph).time_us < warm.time_us < cold.time_us
 
 
-@pytest.mark.parametrize("batch", [1, 13, 64])
+@pytest.mark.parametrize("batch", [1, 29, 64])
 def test_tensors_that_are_alive_together_never_overlap(batch):
     graph = compiled(read_model(LIGHT / "light_squeezenet.onnx", weights=False), batch=batch)
     segments = planning.slice_batch(graph, load_chip("310p3", {"l2.size_mib": 16}), only_convolutions=False)
@@ -204,6 +204,18 @@ def test_by_default_only_runs_of_convolutions_are_sliced():
 
     assert sliced(image_models.googlenet()) == {"trans_data": 1, "conv2d": 3, "max_pool2d": 1}  # before its branches
     assert sliced(image_models.mobilenet_v1())["conv2d"] > 10
+
+
+@pytest.mark.parametrize(
+    ("chip", "batch", "is_sliced"), [("310p3", 12, False), ("310p3", 32, True), ("910b3", 256, False)]
+)
+def test_slicing_by_default_never_slows_a_chain_of_convolutions(chip, batch, is_sliced):
+    b, x = Builder(), "x"
+    for channels in (3, 32, 32, 32):
+        x = b.op("Relu", b.conv(x, channels, 32, 3))
+    graph = b.model("chain", {"x": [batch, 3, 128, 128]}, x)
+    usual, whole = model(graph, chip).time_us, model(graph, chip, slice_batch=False).time_us
+    assert usual < 0.8 * whole if is_sliced else usual == whole
 
 
 def test_an_operator_that_streams_its_inputs_is_timed_once_with_the_mean_dirty_share():

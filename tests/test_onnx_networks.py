@@ -144,7 +144,7 @@ def test_a_range_up_to_a_length_in_the_data_is_as_long_as_the_padded_input(halve
     graph = source.graph(source.input_shapes({}, None), None, "float16")
     assert [node.output.shape for node in graph.nodes if node.on_ai_cpu] == [(frames,)]
     run = model(masked_by_lengths(halved), batch=4)
-    assert run.estimated_us and "assumed_length=50" in run.notes[0]
+    assert run.estimated_us and "a length of 50," in run.notes[0]
 
 
 def test_a_length_in_the_data_can_be_given():
@@ -157,6 +157,72 @@ def test_a_length_in_the_data_can_be_given():
         model(masked_by_lengths(), assumed_length=7)
     with pytest.raises(InputError, match="no length that must be assumed"):
         model(resnet(18), assumed_length=7)
+
+
+def with_lengths(b, shape, y):
+    graph = b.model("lengths", {"x": shape, "lengths": [2]}, y)
+    graph.graph.input[1].type.tensor_type.elem_type = TensorProto.INT64
+    return graph
+
+
+def result_shape(graph, batch=None, assumed_length=None):
+    source = OnnxModel(graph)
+    return source.graph(source.input_shapes({}, batch), batch, "float16", False, assumed_length).outputs[0].shape
+
+
+def longest(b):
+    return b.op("ReduceMax", "lengths")
+
+
+def padded_as_torchscript_does(b):
+    pairs = b.op("Reshape", b.op("Concat", [0, 0, 0], longest(b), [0, 0], axis=0), [3, 2])
+    return b.op("Pad", "x", b.op("Reshape", b.op("Transpose", pairs), [-1]))
+
+
+def first_of_a_split(b):
+    b.nodes.append(helper.make_node("Split", ["x", "lengths"], ["first", "second"], axis=1))
+    return b.op("Relu", "first")
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (padded_as_torchscript_does, (2, 100, 8)),
+        (first_of_a_split, (2, 25, 8)),
+        (lambda b: b.op("Slice", "x", b.op("ReduceMin", "lengths"), longest(b), [1]), (2, 50, 8)),
+    ],
+)
+def test_operators_whose_sizes_come_from_the_data(build, shape):
+    b = Builder()
+    graph = with_lengths(b, [2, 50, 8], build(b))
+    assert result_shape(graph) == shape
+    assert "a length of 50," in " ".join(model(graph).notes)
+
+
+def test_an_assumed_length_keeps_its_note_at_another_batch():
+    b = Builder()
+    y = b.op("Expand", "x", b.op("Concat", [2], longest(b), [8], axis=0))
+    run = model(with_lengths(b, [2, 1, 8], b.op("Neg", y)), batch=3, assumed_length=20)
+    assert "a length of 20," in run.notes[0] and run.operators["shape"].iloc[-1] == "3x20x8"
+
+
+def test_a_computed_length_is_set_apart_from_those_of_the_inputs():
+    b = Builder()
+    places = b.op("Cast", b.op("Range", 0, b.op("ReduceMax", "lengths", keepdims=0), 1), to=TensorProto.FLOAT)
+    frames = b.op("Cast", b.op("ReduceSum", b.op("Mul", "x", places), keepdims=0), to=TensorProto.INT64)
+    assert result_shape(with_lengths(b, [2, 50], b.op("Range", 0, frames, 1)), assumed_length=400) == (400,)
+
+
+@pytest.mark.parametrize(("sizes", "keepdims"), [((), 0), ((), 1), ((3,), 1), (([2, 5, 1],), 1)])
+def test_the_parts_of_a_split_sequence_are_picked(sizes, keepdims):
+    b = Builder()
+    parts = b.op("SplitToSequence", "x", *sizes, axis=1, keepdims=keepdims)
+    graph = b.model("parts", {"x": [2, 8, 16]}, b.op("Neg", b.op("SequenceAt", parts, 2 if sizes == (3,) else 1)))
+    x = np.random.default_rng(0).normal(size=(2, 8, 16)).astype(np.float32)
+    source = OnnxModel(graph)
+    (y,) = check.compute(source.graph({"x": x.shape}, None, "float32", weights=True), {"x": x}, load_chip("910b3"))
+    wanted = (x[:, 6:] if sizes == (3,) else x[:, 2:7]) if sizes else x[:, 1:2] if keepdims else x[:, 1]
+    np.testing.assert_array_equal(y, -wanted, strict=True)
 
 
 def test_a_branch_on_a_shape_is_followed():

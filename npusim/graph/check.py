@@ -36,7 +36,10 @@ def compare(
         )
     for node in graph.nodes:
         if node.on_ai_cpu and not node.on_ai_cpu.compute:
-            raise InputError(f"--check cannot foresee the result of the operator '{node.name}' ({node.op_types[0]})")
+            raise InputError(
+                f"--check cannot foresee the result of the operator '{node.name}' ({node.op_types[0]}): "
+                f"{node.on_ai_cpu.reason}. Time the graph without --check, or check a part that lacks this operator"
+            )
     feeds = _random_inputs(source, graph)
     expected = _reference(source, shapes, feeds)
     ranges = {name: max(map(_largest, parts)) for name, parts in expected.items()}

@@ -52,7 +52,7 @@ def compile_graph(graph: Graph, settings: OnnxSettings, chip: Chip, ranges: Mapp
 def _plan_segments(name: str, graph: Graph, chip: Chip, settings: OnnxSettings) -> list[planning.Segment]:
     if all(node.op == "view" for node in graph.nodes):
         raise InputError(f"{name}: the graph computes nothing from its inputs")
-    if settings.slice_batch is False:
+    if not (chip.coupled if settings.slice_batch is None else settings.slice_batch):
         return [planning.Segment(graph.nodes)]
     # On a 310B, the measured throughput of every network stays level as the batch outgrows L2.
     only_convolutions = settings.slice_batch is None and chip.architecture != 300

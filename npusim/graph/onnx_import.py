@@ -12,7 +12,8 @@ from google.protobuf.message import DecodeError
 from npusim.errors import InputError
 from npusim.graph.ir import Graph, Shape
 from npusim.graph.onnx_importer import OWN_DOMAINS, Importer
-from npusim.graph.onnx_rewrites import with_q_and_dq
+from npusim.graph.onnx_lengths import LengthGuess
+from npusim.graph.onnx_rewrites import with_q_and_dq, without_sequences
 
 MAX_FILE_BYTES = 2**31  # protobuf's own limit; larger models keep their weights in other files
 MAX_NODES = 100_000
@@ -47,7 +48,7 @@ class OnnxModel:
         if len(graph.node) > MAX_NODES:
             raise InputError(f"the graph has {len(graph.node):,} operators, more than the limit of {MAX_NODES:,}")
         self.opset = max((entry.version for entry in model.opset_import if entry.domain in OWN_DOMAINS), default=1)
-        self.nodes = with_q_and_dq(graph.node)
+        self.nodes = with_q_and_dq(without_sequences(graph))
         weights = {tensor.name for tensor in graph.initializer}
         self.inputs = [value for value in graph.input if value.name not in weights]
         self.symbols = tuple(dict.fromkeys(d.dim_param for x in self.inputs for d in _dims(x) if d.dim_param))
@@ -104,31 +105,42 @@ class OnnxModel:
         importer = functools.partial(Importer, self.proto.graph, self.nodes, self.opset, float_type)
         first_pass = functools.partial(importer, weights and rebatched == shapes)
         exported, graph = self._import_as_exported(first_pass, shapes, assumed_length)
-        if assumed_length and not exported.lengths.is_used:
+        if assumed_length and not exported.assumptions:
             raise InputError(f"assumed_length={assumed_length}, but the graph has no length that must be assumed")
         try:
-            return graph if rebatched == shapes else importer(weights, exported.lengths.length, exported).run(rebatched)
+            return graph if rebatched == shapes else importer(weights, exported.lengths.guess, exported).run(rebatched)
         except InputError as error:
             advice = f"The graph was exported for a batch of {graph.batch}; export it with a dynamic one"
             raise InputError(f"batch={batch}: {error}. {advice}") from None
 
     def _import_as_exported(
-        self, importer_for: Callable[[int], Importer], shapes: Mapping[str, Shape], assumed_length: int | None
+        self, importer_for: Callable[[LengthGuess], Importer], shapes: Mapping[str, Shape], assumed_length: int | None
     ) -> tuple[Importer, Graph]:
-        """A length in the data is mostly that of a padded input, so take the longest axis that the graph accepts."""
-        lengths = [assumed_length] if assumed_length else sorted({1}.union(*shapes.values()) - {0}, reverse=True)
-        messages = []
-        for importer in map(importer_for, lengths):
+        """Take the first guess at the lengths in the data that the graph accepts."""
+        axes = self._likely_lengths(shapes)
+        guesses = [LengthGuess(length, length) for length in ([assumed_length] if assumed_length else axes)]
+        guesses += [LengthGuess(length, assumed_length) for length in axes] if assumed_length else []
+        messages: list[str] = []
+        for importer in map(importer_for, guesses):
             try:
-                return importer, importer.run(shapes)
+                graph = importer.run(shapes)
+                if not messages or not assumed_length or assumed_length in importer.lengths.used:
+                    return importer, graph
             except InputError as error:
                 messages.append(str(error))
-            if not importer.lengths.is_used:
+            if not importer.lengths.used:
                 break
         advice = self._fixed_size_advice(shapes)
-        if importer.lengths.is_used and (assumed_length or len(set(messages)) > 1):
-            advice += f". A length in the data was taken to be {lengths[0]}; give another with --set assumed_length=N"
+        if importer.lengths.used and (assumed_length or len(set(messages)) > 1):
+            advice += f". A length in the data was taken to be {guesses[0].given}; give another with assumed_length"
         raise InputError(messages[0] + advice)
+
+    def _likely_lengths(self, shapes: Mapping[str, Shape]) -> list[int]:
+        """A length in the data is mostly that of a padded axis of an input: a dynamic one, or else a long one."""
+        axes = [pair for x in self.inputs for pair in list(zip(_dims(x), shapes[x.name]))[1:]]
+        in_order = sorted(axes, key=lambda pair: (pair[0].dim_value > 0, -pair[1]))
+        batches = [shape[0] for shape in shapes.values() if shape]
+        return list(dict.fromkeys([*(size for _, size in in_order), *batches, 1]))
 
     def _fixed_size_advice(self, shapes: Mapping[str, Shape]) -> str:
         for value in self.inputs:

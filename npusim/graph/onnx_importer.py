@@ -13,7 +13,7 @@ from npusim.errors import InputError
 from npusim.graph import onnx_fallback, onnx_rewrites
 from npusim.graph.ir import Graph, GraphTensor, Node, Shape
 from npusim.graph.onnx_geometry import own_shape
-from npusim.graph.onnx_lengths import AssumedLengths
+from npusim.graph.onnx_lengths import AssumedLengths, LengthGuess
 from npusim.graph.onnx_node import OnnxAttribute, OnnxNode, RefusedVariant, UnsupportedVariant, attributes_of
 from npusim.graph.onnx_operators import convert, find_converter
 from npusim.graph.onnx_reference import evaluate, opset_for
@@ -48,20 +48,18 @@ def _check_type(name: str, element_type: int) -> None:
 
 
 class Importer:
-    """`exported` is the pass at the batch that the graph's constants were written for.
-
-    `assumed_length` stands for any length that is known only when the model runs.
-    """
+    """`exported` is the pass at the batch that the graph's constants were written for."""
 
     def __init__(
         self, proto: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], opset: int, float_type: str, weights: bool,
-        assumed_length: int, exported: "Importer | None" = None,
+        guess: LengthGuess, exported: "Importer | None" = None,
     ) -> None:  # fmt: skip
         self.proto, self.given_nodes, self.opset = proto, nodes, opset
         self.float_type, self.weights, self.exported = float_type, weights, exported
         self.tensors: dict[str, GraphTensor] = {}
         self.element_types: dict[str, int] = {}
-        self.lengths = AssumedLengths(assumed_length, self.tensors, self.element_types)
+        self.lengths = AssumedLengths(guess, self.tensors, self.element_types, {value.name for value in proto.input})
+        self.assumptions: dict[str, str] = dict(exported.assumptions) if exported else {}  # by an operator's output
         self.nodes: list[Node] = []
         self.refused: Counter[str] = Counter()
         self._needed = {value.name for value in proto.output}
@@ -167,8 +165,12 @@ class Importer:
         inputs, start = op.inputs, len(self.nodes)
         try:
             op.outputs = self._infer(node, op, constant=False)
-        except _OpenShape:
-            return self._run_on_assumed_lengths(node, op)
+        except (_OpenShape, UnsupportedVariant):
+            if not self.lengths.could_settle(node):
+                raise
+            op.outputs = self._infer_from_assumed_lengths(node, op)
+        if assumption := self.assumptions.get(node.output[0]):
+            return onnx_fallback.emit(op, f"its shape depends on the data, and follows here from {assumption}", None)
         op.used = [self.tensors.get(y) if y in self._needed else None for y in node.output]
         for name in filter(None, node.input):
             _check_type(name, self.element_types[name])
@@ -188,14 +190,12 @@ class Importer:
             types = [self._numpy_type(x) for x in op.given]
             onnx_fallback.emit(op, reason, onnx_fallback.reference(node, op, types))
 
-    def _run_on_assumed_lengths(self, node: onnx.NodeProto, op: OnnxNode) -> None:
-        values = self.lengths.operands_of(node)
-        assumed = [replace(x, value=values.get(name, x.value)) if x else None for name, x in zip(node.input, op.inputs)]
-        op.outputs = self._infer(node, replace(op, inputs=assumed), constant=False)
-        if not op.y.size:
+    def _infer_from_assumed_lengths(self, node: onnx.NodeProto, op: OnnxNode) -> list[GraphTensor]:
+        operands, self.assumptions[node.output[0]] = self.lengths.operands_of(node, op)
+        outputs = self._infer(node, replace(op, inputs=operands), constant=False)
+        if not outputs[0].size:
             raise RefusedVariant("whose result would be empty")
-        reason = f"its shape depends on the data, and follows here from assumed_length={self.lengths.length}"
-        onnx_fallback.emit(op, reason, None)
+        return outputs
 
     def _run_definition(self, node: onnx.NodeProto, op: OnnxNode) -> bool:
         """Return whether ONNX defines the node by other operators, all of which have kernels."""

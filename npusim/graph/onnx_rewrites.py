@@ -1,4 +1,4 @@
-"""Restates ONNX nodes by others: quantised ones with Q and DQ, and functions and branches by their bodies."""
+"""Restates ONNX nodes by others: quantised ones with Q and DQ, sequences by slices, and functions by their bodies."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, cast
@@ -91,6 +91,44 @@ def _renamed(node: NodeProto, op_type: str, inputs: Sequence[str], outputs: Sequ
     new = helper.make_node(op_type, inputs, outputs, node.name or node.output[0])
     new.attribute.extend(attribute for attribute in node.attribute if attribute.name not in ("channels_last", "opset"))
     return new
+
+
+def without_sequences(graph: onnx.GraphProto) -> list[NodeProto]:
+    """PyTorch's split and unbind may become a sequence from which parts are only picked. Slice those directly."""
+    other_uses = {name for node in graph.node if node.op_type != "SequenceAt" for name in node.input}
+    other_uses |= {value.name for value in graph.output}
+    splits = {n.output[0]: n for n in graph.node if n.op_type == "SplitToSequence" and n.output[0] not in other_uses}
+    nodes: list[NodeProto] = []
+    for node in graph.node:
+        if node.op_type == "SequenceAt" and node.input[0] in splits:
+            nodes += _part_of(splits[node.input[0]], node)
+        elif not any(name in splits for name in node.output):
+            nodes.append(node)
+    return nodes
+
+
+def _part_of(split: NodeProto, pick: NodeProto) -> list[NodeProto]:
+    (x, *sizes), y, attributes, nodes = split.input, pick.output[0], attributes_of(split), list[NodeProto]()
+    axis = cast(int, attributes.get("axis", 0))
+
+    def add(op_type: str, *inputs: str) -> str:
+        nodes.append(helper.make_node(op_type, inputs, [f"{y}#{len(nodes)}"]))
+        return str(nodes[-1].output[0])
+
+    def vector(number: int) -> str:
+        value = helper.make_tensor("", onnx.TensorProto.INT64, [1], [number])
+        nodes.append(helper.make_node("Constant", [], [f"{y}#{len(nodes)}"], value=value))
+        return str(nodes[-1].output[0])
+
+    if not any(sizes):
+        index = add("Reshape", pick.input[1], vector(1)) if attributes.get("keepdims", 1) else pick.input[1]
+        return [*nodes, helper.make_node("Gather", [x, index], [y], pick.name, axis=axis)]
+    # One size stands for all parts, so the sizes are repeated until they reach this part.
+    count = add("Add", add("Reshape", pick.input[1], vector(1)), vector(1))
+    so_far = add("Slice", add("Tile", add("Reshape", sizes[0], vector(-1)), count), vector(0), count)
+    end = add("ReduceSum", so_far)
+    bounds = add("Sub", end, add("Gather", so_far, vector(-1))), end, vector(axis)
+    return [*nodes, helper.make_node("Slice", [x, *bounds], [y], pick.name)]
 
 
 def function_body(

@@ -13,6 +13,7 @@ from npusim.ops.conv.filters import SMALL_C0
 _ALIGNMENT_BYTES = 512
 
 _L2_SHARE = 0.9  # past this, many sets are full and lose lines
+_FEWEST_SLICED = 3  # nodes in a row
 
 
 class Segment(NamedTuple):
@@ -84,7 +85,7 @@ def slice_batch(graph: Graph, chip: Chip, only_convolutions: bool) -> list[Segme
     live, crossing = _liveness(graph)
     segments: list[Segment] = []
     block: list[Node] = []
-    fitting = batch
+    fitting, is_worthwhile = batch, False
     for place, node in enumerate(graph.nodes):
         block.append(node)
         weights = sum(x.size_bytes for x in node.inputs.values() if x.constant)
@@ -92,12 +93,25 @@ def slice_batch(graph: Graph, chip: Chip, only_convolutions: bool) -> list[Segme
         fitting = min(fitting, int((room - weights) * batch // max(live[place], 1)) if can_slice else 0)
         if crossing[place] <= 1 or node is graph.nodes[-1]:
             samples = 1 << fitting.bit_length() - 1 if 0 < fitting < batch else 0
+            is_worthwhile |= 0 < 2 * fitting <= batch  # a batch that nearly fits finds most of its data in L2 anyway
             if segments and segments[-1].samples == samples:
                 segments[-1].nodes.extend(block)
             else:
                 segments.append(Segment(block, 1, samples, batch))
             block, fitting = [], batch
-    return segments
+    return _without_short_slices(segments) if is_worthwhile else [Segment(graph.nodes)]
+
+
+def _without_short_slices(segments: Sequence[Segment]) -> list[Segment]:
+    """A segment's input and output leave L2, so a short one joins a sliced neighbour or takes the whole batch."""
+    joined: list[Segment] = []
+    for segment in segments:
+        last = joined[-1] if joined else None
+        if last and last.samples and segment.samples and min(len(last.nodes), len(segment.nodes)) < _FEWEST_SLICED:
+            joined[-1] = last._replace(nodes=last.nodes + segment.nodes, samples=min(last.samples, segment.samples))
+        else:
+            joined.append(segment)
+    return [part._replace(samples=0) if len(part.nodes) < _FEWEST_SLICED else part for part in joined]
 
 
 class _Buffer(NamedTuple):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from npusim.errors import InputError, unknown_name
 from npusim.hardware import Chip
-from npusim.hardware.chip import Count
+from npusim.hardware.chip import Count, Whole
 
 MAX_TOKENS = 2**21
 MAX_CHANNELS = 256
@@ -21,7 +21,7 @@ def as_word(value: object) -> str:
     return _SHORT_NAMES.get(word, word)
 
 
-Tokens = Annotated[int, Field(gt=0, le=MAX_TOKENS)]
+Tokens = Annotated[Whole, Field(gt=0, le=MAX_TOKENS)]
 
 
 class Settings(BaseModel):

@@ -18,8 +18,9 @@ def _whole(value: object) -> object:
 
 Positive = Annotated[float, BeforeValidator(_not_a_truth_value), Field(ge=1e-6, le=1e9)]
 Amount = Annotated[float, BeforeValidator(_not_a_truth_value), Field(ge=0, le=1e9)]
-Count = Annotated[int, BeforeValidator(_whole), Field(gt=0, le=65536)]
-CountOrZero = Annotated[int, BeforeValidator(_whole), Field(ge=0, le=65536)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Count = Annotated[Whole, Field(gt=0, le=65536)]
+CountOrZero = Annotated[Whole, Field(ge=0, le=65536)]
 
 Confidence = Literal["documented", "measured", "fitted", "assumed"]
 Feature = Literal["data_copy_pad", "fixpipe", "cross_core_flags", "l2_bypass"]

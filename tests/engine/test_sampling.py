@@ -68,7 +68,9 @@ def test_a_grouped_matmul_skips_steps_along_k(monkeypatch):
 
 
 def test_attention_skips_while_its_cores_contend_and_keeps_its_time():
-    quick, full = (npusim.run("attention", queries=8192, heads=5, timing_only=True, shortcuts=s) for s in (True, False))
+    quick, full = (
+        npusim.run("attention", queries=12_000, heads=3, timing_only=True, shortcuts=s) for s in (True, False)
+    )
     assert quick.time_us == pytest.approx(full.time_us, rel=0.01)
     assert quick.schedule.instructions == full.schedule.instructions
     assert quick.schedule.row_count < 0.9 * full.schedule.row_count
