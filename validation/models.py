@@ -145,22 +145,22 @@ latencies of vLLM on a 64 GB 910B4, from Cheongroach/910BvsH20, simulated on `91
 _METHOD = """The studied rows are batches 1, 8 and 64 of ResNet-18, -50 and -152, of VGG-16, and of BERT at 128 and 512
 tokens; and batches 1 and 32 of Qwen3-14B with 1,024 input tokens. Their errors guided the passes, the 310P's float16
 kernels and rates, and the default weight format of language models. The measured values of the other rows were in
-view, but nothing was tuned to them. These parameters are fitted to the studied models:
+view, but no parameter was fitted to them. These parameters are fitted to the studied models:
 `host.framework_op_us`, the rates of AIPP, and on the 310B the stalls at L1, the requests in flight and the cost of
 turning the memory bus round.
 
 Of the further models, Inception-v3 is left out. MobileNetV2 and ViT-B/16 have only four rows, which were all studied,
-and so were batches 1, 8 and 64 of the other five.
+and so were batches 1, 8 and 64 of the other five. The rules for slicing a batch, and the cost of ShuffleNetV2's ragged
+planes, were chosen with the errors of all image rows in view, so the left-out column flatters them.
 
 The largest errors have causes that the measurements cannot settle. MobileNetV1 and ShuffleNetV2 are far quicker at
 batch 32 than at 64, as if ATC had tuned that batch alone. No measurement covers a convolution or a conversion of NCHW
-on the 310P, and ShuffleNetV2 spends about half its time on such conversions and other moves. EfficientNet-B0 on the
-310B is quicker than copies through UB allow, at the rates that were measured on another board.
+on the 310P. On the 310B, copies through UB run at the rates that were measured on another board.
 
-Five ModelZoo networks outside this table were simulated once, with nothing fitted to them, at three batches on the
-310P3 (ResNeXt-50 at two). Their mean error was 32%, and most were too slow: ResNet-101 18%, ResNeXt-50 16%, SqueezeNet
-34%, MnasNet 40% and DenseNet-121 46%. SqueezeNet's error prompted the free Concat on the 310P, with which it is 12%.
-Expect such errors on a network of a new kind.
+The fairest test is of ModelZoo networks outside this table, to which nothing was fitted, at three batches on the 310P3
+(ResNeXt-50 at two). Their mean error is 26%, and most are too slow: ResNet-101 19%, ResNeXt-50 15%, MnasNet 29% and
+DenseNet-121 38%. Expect such errors on a network of a new kind. SqueezeNet is at 8%, but is not counted, since its
+error prompted the free Concat. On the 310B1 it is at 24%.
 
 No measurement covers several cards, int8, mixtures of experts, MLA, a camera pipeline, an ONNX graph on a 910B or a
 language model on a 310P."""
