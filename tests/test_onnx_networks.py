@@ -125,6 +125,12 @@ def test_an_unknown_result_is_timed_and_cannot_be_checked(node):
         model(graph, check=True)
 
 
+def with_lengths(b, shape, y):
+    graph = b.model("lengths", {"x": shape, "lengths": [2]}, y)
+    graph.graph.input[1].type.tensor_type.elem_type = TensorProto.INT64
+    return graph
+
+
 def masked_by_lengths(halved=False):
     """Frames past each sample's length are zeroed, as speech models do. There are more channels than frames."""
     b = Builder()
@@ -133,9 +139,7 @@ def masked_by_lengths(halved=False):
         x, lengths = b.op("Slice", "x", [0], [50], [2], [2]), b.op("Div", b.op("Add", "lengths", 1), 2)
     places = b.op("Range", 0, b.op("ReduceMax", lengths, keepdims=0), 1)
     mask = b.op("Cast", b.op("Less", places, b.op("Unsqueeze", lengths, [1, 2])), to=TensorProto.FLOAT)
-    graph = b.model("masked", {"x": [2, 80, 50], "lengths": [2]}, b.op("Mul", x, mask))
-    graph.graph.input[1].type.tensor_type.elem_type = TensorProto.INT64
-    return graph
+    return with_lengths(b, [2, 80, 50], b.op("Mul", x, mask))
 
 
 @pytest.mark.parametrize(("halved", "frames"), [(False, 50), (True, 25)])
@@ -159,15 +163,9 @@ def test_a_length_in_the_data_can_be_given():
         model(resnet(18), assumed_length=7)
 
 
-def with_lengths(b, shape, y):
-    graph = b.model("lengths", {"x": shape, "lengths": [2]}, y)
-    graph.graph.input[1].type.tensor_type.elem_type = TensorProto.INT64
-    return graph
-
-
-def result_shape(graph, batch=None, assumed_length=None):
+def result_shape(graph, assumed_length=None):
     source = OnnxModel(graph)
-    return source.graph(source.input_shapes({}, batch), batch, "float16", False, assumed_length).outputs[0].shape
+    return source.graph(source.input_shapes({}, None), None, "float16", False, assumed_length).outputs[0].shape
 
 
 def longest(b):

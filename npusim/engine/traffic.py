@@ -152,7 +152,7 @@ class LaunchTraffic:
         order = np.argsort(traffic.start, kind="stable").astype(np.int32)
         bypasses = self._ops.bypass[traffic.op[order]]
         cached, direct = order[~bypasses], order[bypasses]
-        del order
+        del order  # to lower the peak of a long launch
         # A transfer that bypasses L2 misses, and pushes nothing out.
         if len(cached):
             outcome = l2.access(self._requests(traffic, cached), self._warm).placed(cached, len(bypasses), missed=1)

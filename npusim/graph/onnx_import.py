@@ -118,8 +118,10 @@ class OnnxModel:
     ) -> tuple[Importer, Graph]:
         """Take the first guess at the lengths in the data that the graph accepts."""
         axes = self._likely_lengths(shapes)
-        guesses = [LengthGuess(length, length) for length in ([assumed_length] if assumed_length else axes)]
-        guesses += [LengthGuess(length, assumed_length) for length in axes] if assumed_length else []
+        if assumed_length:  # the inputs' own lengths may have to keep to their axes
+            guesses = [LengthGuess(length, assumed_length) for length in (assumed_length, *axes)]
+        else:
+            guesses = [LengthGuess(length, length) for length in axes]
         messages: list[str] = []
         for importer in map(importer_for, guesses):
             try:

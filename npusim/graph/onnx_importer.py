@@ -58,7 +58,7 @@ class Importer:
         self.float_type, self.weights, self.exported = float_type, weights, exported
         self.tensors: dict[str, GraphTensor] = {}
         self.element_types: dict[str, int] = {}
-        self.lengths = AssumedLengths(guess, self.tensors, self.element_types, {value.name for value in proto.input})
+        self.lengths = AssumedLengths(guess, self.tensors, {value.name for value in proto.input}, self._numpy_type)
         self.assumptions: dict[str, str] = dict(exported.assumptions) if exported else {}  # by an operator's output
         self.nodes: list[Node] = []
         self.refused: Counter[str] = Counter()

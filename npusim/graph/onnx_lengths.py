@@ -1,13 +1,12 @@
 """Stand-in values for the operands that give a result its shape, where those are known only when the model runs."""
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from npusim.errors import InputError
 from npusim.graph.ir import GraphTensor
@@ -31,10 +30,10 @@ class AssumedLengths:
     """Gives each length in the data its guess, and follows the graph's arithmetic on it, such as a halving."""
 
     def __init__(
-        self, guess: LengthGuess, tensors: Mapping[str, GraphTensor], element_types: Mapping[str, int],
-        inputs: Collection[str],
+        self, guess: LengthGuess, tensors: Mapping[str, GraphTensor], inputs: Collection[str],
+        numpy_type: Callable[[GraphTensor], np.dtype],
     ) -> None:  # fmt: skip
-        self.guess, self._tensors, self._element_types, self._inputs = guess, tensors, element_types, inputs
+        self.guess, self._tensors, self._inputs, self._numpy_type = guess, tensors, inputs, numpy_type
         self.used: set[int] = set()  # of the guess's two numbers
         self._steps: list[tuple[onnx.NodeProto, int]] = []
         self._followed: set[str] = set()  # the outputs of those steps
@@ -61,7 +60,7 @@ class AssumedLengths:
             if name in values or x.value is not None:
                 return values.get(name, np.asarray(x.value))
             guessed.add(length)
-            return np.full(x.shape, length).astype(helper.tensor_dtype_to_np_dtype(self._element_types[name]))
+            return np.full(x.shape, length).astype(self._numpy_type(x))
 
         for step, opset in self._steps_towards(unknown):
             with contextlib.suppress(InputError):  # a result that cannot be worked out is guessed too
